@@ -19,6 +19,8 @@ from vistx.tracing.dataset_sizes import image_sizes
 from vistx.tracing.trace import Trace, trace
 from vistx.ui.launch import launch
 
+__version__ = "0.2.0"
+
 __all__ = [
     "FCN",
     "BatchPlan",

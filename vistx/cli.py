@@ -4,6 +4,7 @@ import argparse
 import os
 from collections.abc import Sequence
 
+import vistx
 from vistx.checks.finding import CODES
 from vistx.commands import check, plan, report, ui
 from vistx.commands.terminal import remark
@@ -22,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     about = "See and fix what a PyTorch pipeline does to images of different sizes."
     parser = argparse.ArgumentParser(prog="vistx", description=about)
+    parser.add_argument("--version", action="version", version=f"vistx {vistx.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, about: str) -> argparse.ArgumentParser:

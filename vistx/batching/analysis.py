@@ -5,9 +5,9 @@ from itertools import chain
 
 import numpy as np
 
+from vistx._compat import cached_property
 from vistx.batching.plan import BatchPlan
 from vistx.batching.problem import Floats, Groups, Ints
-from vistx.lazy import cached_property
 
 
 class Analysis:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from vistx._compat import cached_property
 from vistx.batching.problem import Groups, Ints, Problem, join
 from vistx.batching.strategies import STRATEGIES, solve
 from vistx.errors import VistxError, check_choice, check_int
-from vistx.lazy import cached_property
 
 _LONGEST_SIDE = 2**24
 # Relative noise on the sizes when shuffling. More mixes better and pads more: docs/batching.md.

@@ -9,7 +9,7 @@ import numpy as np
 import PIL.Image
 import torch
 
-from vistx.lazy import cached_property
+from vistx._compat import cached_property
 from vistx.pipelines.step import NotRun
 from vistx.tracing import known
 from vistx.tracing.items import Item

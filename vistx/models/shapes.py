@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from vistx._compat import cached_property
 from vistx.errors import VistxError, check_size
-from vistx.lazy import cached_property
 from vistx.ragged.trees import leaves
 
 Shape = tuple[int, ...]

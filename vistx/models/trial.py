@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 
+from vistx._compat import cached_property
 from vistx.batching.padded import PaddedBatch, pad_collate
 from vistx.errors import VistxError
-from vistx.lazy import cached_property
 from vistx.models.leaks import Leak, crop, find_leak, main_output
 from vistx.models.runner import Runner, pick_device
 from vistx.models.shapes import Shape

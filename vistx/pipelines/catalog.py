@@ -9,8 +9,8 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import AutoAugmentPolicy, InterpolationMode
 
 from vistx import transforms as vistx
+from vistx._compat import cached_property
 from vistx.errors import VistxError
-from vistx.lazy import cached_property
 from vistx.pipelines.params import (
     Choice,
     Fill,

@@ -8,6 +8,7 @@ import torch
 
 from vistx.ragged import operations
 from vistx.ragged.numbers import CannotFollow, PerImage, gather, varies
+from vistx.ragged.operations import Keywords, Operation
 from vistx.ragged.padded import Padded
 from vistx.ragged.tensor import Memory, Ragged, shares_storage
 from vistx.ragged.trees import leaves, map_leaves
@@ -16,7 +17,9 @@ if TYPE_CHECKING:
     from vistx.ragged.run import Run
 
 
-def split(tree: Any, count: int, instead: dict[int, list[torch.Tensor]] | None = None) -> list[Any]:
+def split(
+    tree: object, count: int, instead: dict[int, list[torch.Tensor]] | None = None
+) -> list[Any]:
     """The tree as each image would see it alone. `instead` gives other pieces, by a leaf's id."""
     own = {
         id(leaf): leaf.values if varies(leaf) else leaf.pieces()
@@ -24,13 +27,15 @@ def split(tree: Any, count: int, instead: dict[int, list[torch.Tensor]] | None =
         if type(leaf) in (Ragged, PerImage)
     } | (instead or {})
 
-    def seen_by(image: int) -> Any:
+    def seen_by(image: int) -> object:
         return map_leaves(lambda leaf: own[id(leaf)][image] if id(leaf) in own else leaf, tree)
 
     return [seen_by(image) for image in range(count)]
 
 
-def run_by_image(run: "Run", func: Any, args: Any, kwargs: Any, target: Ragged | None) -> Any:
+def run_by_image(
+    run: "Run", func: Operation, args: object, kwargs: Keywords, target: Ragged | None
+) -> object:
     """`target` is the argument that `func` writes to, if any."""
     # The pieces of one tensor share a version, so autograd needs a single write to them all.
     packed = target.content if target is not None and isinstance(target.content, Padded) else None
@@ -54,7 +59,7 @@ def run_by_image(run: "Run", func: Any, args: Any, kwargs: Any, target: Ragged |
     return result
 
 
-def _join(run: "Run", column: Sequence[Any], inputs: list[torch.Tensor], may_copy: bool) -> Any:
+def _join(run: "Run", column: Sequence[Any], inputs: list[torch.Tensor], may_copy: bool) -> object:
     """One value that stands for these, which are the images' results."""
     first = column[0]
     if not isinstance(first, torch.Tensor):
@@ -72,5 +77,5 @@ def _join(run: "Run", column: Sequence[Any], inputs: list[torch.Tensor], may_cop
         return Ragged(list(column), Memory(is_shared=source is not None), run)
     if isinstance(source.content, Padded) and first.requires_grad:
         # Autograd lets nothing write to a view of a split, not even an in-place activation.
-        return Ragged([item.clone() for item in column], source.memory.twin(), run)
-    return Ragged(list(column), source.memory.twin() if may_copy else source.memory, run)
+        return Ragged([item.clone() for item in column], source.memory.alias(), run)
+    return Ragged(list(column), source.memory.alias() if may_copy else source.memory, run)

@@ -53,7 +53,7 @@ def without_batch(leaf: Any) -> Any:
     return leaf[0].contiguous() if is_batch else leaf
 
 
-def _kind(value: Any) -> str:
+def _kind(value: object) -> str:
     if isinstance(value, torch.Tensor):
         return f"a {tuple(value.shape)} {str(value.dtype).removeprefix('torch.')} tensor"
     return type(value).__name__

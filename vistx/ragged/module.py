@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 
 import torch
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
+from vistx._compat import BatchNorm, ModuleProxy
 from vistx.errors import VistxError, is_out_of_memory
 from vistx.ragged.by_image import split
 from vistx.ragged.grouping import Costs, regroup
@@ -45,15 +45,10 @@ def exact(model: nn.Module) -> "Exact":
     return model if isinstance(model, Exact) else Exact(model)
 
 
-class Exact(nn.Module):
-    _model: nn.Module
-
+class Exact(ModuleProxy):
     def __init__(self, model: nn.Module) -> None:
-        super().__init__()
+        super().__init__(model)
         self.fallbacks: list[Fallback] = []
-        # The model's own tables, in place of a submodule, whose name would prefix every key.
-        shared = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
-        vars(self).update({name: getattr(model, name) for name in shared}, _model=model)
 
     def forward(self, images: Images) -> list[Any]:
         items = as_images(images, device_of(self._model))
@@ -149,9 +144,6 @@ class Exact(nn.Module):
         self._model.apply(fn)
         return self
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        self._model._load_from_state_dict(*args, **kwargs)
-
     def state_dict(self, *args: Any, **kwargs: Any) -> Any:
         return self._model.state_dict(*args, **kwargs)
 
@@ -164,7 +156,7 @@ class Exact(nn.Module):
 
 def _trains_as_stack(images: list[torch.Tensor], layers: list[nn.Module]) -> bool:
     """Whether plain batching is right: one size, and no norm that must see each image alone."""
-    norms = (layer for layer in layers if isinstance(layer, _BatchNorm))
+    norms = (layer for layer in layers if isinstance(layer, BatchNorm))
     return (
         len({image.shape for image in images}) == 1
         and any(layer.training for layer in layers)
@@ -172,7 +164,7 @@ def _trains_as_stack(images: list[torch.Tensor], layers: list[nn.Module]) -> boo
     )
 
 
-def _rows(output: Any, count: int) -> list[Any] | None:
+def _rows(output: object, count: int) -> list[Any] | None:
     """A plain batch's output as batches of one; None unless the batch is plainly its first axis."""
     tensors = [leaf for leaf in leaves(output) if isinstance(leaf, torch.Tensor)]
     for tensor in tensors:
@@ -184,10 +176,11 @@ def _rows(output: Any, count: int) -> list[Any] | None:
     return split(output, count, {id(tensor): list(tensor.split(1)) for tensor in tensors})
 
 
-def _own_copy(leaf: Any) -> Any:
+def _own_copy(leaf: object) -> object:
     """A view would keep the whole batch alive, and autograd would let nothing write to it."""
-    is_tensor = isinstance(leaf, torch.Tensor)
-    return leaf.clone(memory_format=torch.contiguous_format) if is_tensor else leaf
+    if isinstance(leaf, torch.Tensor):
+        return leaf.clone(memory_format=torch.contiguous_format)
+    return leaf
 
 
 def _live_norms(layers: Sequence[nn.Module], before: Snapshot) -> list[nn.Module]:
@@ -197,7 +190,7 @@ def _live_norms(layers: Sequence[nn.Module], before: Snapshot) -> list[nn.Module
     return [
         layer
         for layer, kind in kinds
-        if (layer.training and isinstance(layer, _BatchNorm))
+        if (layer.training and isinstance(layer, BatchNorm))
         or (layer in moved and "InstanceNorm" not in kind)
     ]
 

@@ -41,7 +41,7 @@ class PerImage:
         return "|".join(map(str, self.values))
 
     @classmethod
-    def __torch_function__(cls, *_: Any, **__: Any) -> Any:
+    def __torch_function__(cls, *_: object, **__: object) -> object:
         # With this, torch's argument parser passes the call on, to the Run that is active.
         return NotImplemented
 
@@ -72,20 +72,20 @@ def as_size(sides: Sequence[Any]) -> Any:
     return Size(sides) if any(map(varies, sides)) else torch.Size(sides)
 
 
-def gather(values: Iterable[Any]) -> Any:
+def gather(values: Iterable[object]) -> Any:
     """The images' common value, or else a PerImage."""
     values = tuple(values)
     return values[0] if values.count(values[0]) == len(values) else PerImage(values)
 
 
-def each(function: Callable[..., Any], *numbers: Any) -> Any:
+def each(function: Callable[..., object], *numbers: Any) -> Any:
     """`function` of each image's own numbers."""
     if not any(map(varies, numbers)):
         return function(*numbers)
     return gather(map(function, *(n.values if varies(n) else repeat(n) for n in numbers)))
 
 
-def varies(number: Any) -> bool:
+def varies(number: object) -> bool:
     return type(number) is PerImage
 
 
@@ -93,12 +93,12 @@ def values_of(number: Any) -> tuple[Any, ...]:
     return number.values if varies(number) else (number,)
 
 
-def same(first: Any, second: Any) -> bool:
+def same(first: object, second: object) -> bool:
     return values_of(first) == values_of(second)
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
-    def method(self: PerImage, *others: Any) -> Any:
+def _method(function: Callable[..., object]) -> Callable[..., object]:
+    def method(self: PerImage, *others: object) -> object:
         is_arithmetic = all(isinstance(other, Number) for other in others)
         return each(function, self, *others) if is_arithmetic else NotImplemented
 

@@ -1,16 +1,21 @@
 """What must be known of an operation that is not in its rule: what it writes, shares or sees."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 from torch.nn import functional as F
 
+from vistx._compat import is_in_autograd_function
 from vistx.ragged.numbers import OPERATORS, CannotFollow
 
+Operation = Callable[..., Any]
+"""A function, method or property of torch."""
+Keywords = dict[str, Any]
 
-def spellings(names: str) -> list[Any]:
+
+def spellings(names: str) -> list[Operation]:
     """The functions, methods and functionals that have one of these names."""
     found = (
         getattr(home, name, None) for name in names.split() for home in (torch, torch.Tensor, F)
@@ -44,42 +49,41 @@ _UNFOLLOWABLE = frozenset(_STRUCTURAL.split())
 
 
 @lru_cache(maxsize=1024)
-def name_of(func: Any) -> str:
+def name_of(func: Operation) -> str:
     name = getattr(func, "__name__", type(func).__name__)
-    return func.__self__.__name__ if name == "__get__" else name
+    return func.__self__.__name__ if name == "__get__" else name  # type: ignore[attr-defined]
 
 
-def writes(func: Any, kwargs: dict[str, Any]) -> bool:
+def writes(func: Operation, kwargs: Keywords) -> bool:
     """Whether it changes its first argument."""
     name = name_of(func).partition(".")[0]
     is_in_place = name.endswith("_") and not name.endswith("__")
     return is_in_place or name in _WRITING_OPERATORS or bool(kwargs.get("inplace"))
 
 
-def draws(func: Any, kwargs: dict[str, Any]) -> bool:
+def draws(func: Operation, kwargs: Keywords) -> bool:
     return func in _RANDOM and kwargs.get("training", True)
 
 
-def may_copy(func: Any, kwargs: dict[str, Any]) -> bool:
+def may_copy(func: Operation, kwargs: Keywords) -> bool:
     """Whether strides decide between a view and a copy, which padding changes."""
     return func in _MAY_COPY or (func is torch.Tensor.to and "memory_format" in kwargs)
 
 
-def check_followable(func: Any, kwargs: dict[str, Any], *, needs_gradients: bool) -> None:
+def check_followable(func: Operation, kwargs: Keywords, *, needs_gradients: bool) -> None:
     if name_of(func) in _UNFOLLOWABLE:
         raise CannotFollow(f"it calls {name_of(func)}")
     if kwargs.get("out") is not None:
         raise CannotFollow(f"it calls {name_of(func)} with out=")
-    # No hook announces an autograd.Function, but only its forward switches this off.
-    if needs_gradients and not forward_ad._is_fwd_grad_enabled():
+    if needs_gradients and is_in_autograd_function():
         raise CannotFollow("it uses an autograd.Function or a backward hook")
 
 
-def is_batch_norm(func: Any, kwargs: dict[str, Any]) -> bool:
+def is_batch_norm(func: Operation, kwargs: Keywords) -> bool:
     return "batch_norm" in name_of(func) and kwargs.get("training", True)
 
 
-def on_piece(func: Any) -> Any:
+def on_piece(func: Operation) -> Operation:
     """`func`, for an image that lies in a padded batch and so is not contiguous."""
     if func in (torch.Tensor.view, torch.Tensor.view_as):
         return lambda piece, *args, **kwargs: func(piece.contiguous(), *args, **kwargs)

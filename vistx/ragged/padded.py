@@ -1,7 +1,7 @@
 """What the rules compute with: the images' tensors in one, and each image's own shape."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ class Padded:
 
     __slots__ = ("_places", "data", "shape", "varying")
 
-    def __init__(self, data: torch.Tensor, shape: Sequence[Side], places: dict[Any, Places]):
+    def __init__(self, data: torch.Tensor, shape: Sequence[Side], places: dict[Hashable, Places]):
         self.data = data
         self.shape = tuple(shape)
         """What each image would see alone, so it starts with 1."""
@@ -40,7 +40,7 @@ class Padded:
         return all(p.shape[:1] == (1,) and p.numel() and p.layout == torch.strided for p in pieces)
 
     @classmethod
-    def pack(cls, pieces: Sequence[torch.Tensor], places: dict[Any, Places]) -> "Padded":
+    def pack(cls, pieces: Sequence[torch.Tensor], places: dict[Hashable, Places]) -> "Padded":
         """A copy of tensors that each start with a dimension of 1."""
         shape = shape_of(pieces)
         return cls(_Pack.apply([max(values_of(side)) for side in shape], *pieces), shape, places)
@@ -152,5 +152,5 @@ class _Pack(torch.autograd.Function):
         return data
 
     @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor) -> Any:
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         return None, *(grad[corner] for corner in ctx.corners)

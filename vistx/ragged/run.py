@@ -1,6 +1,6 @@
 """One pass of a batch through a model: each operation goes by its rule, or image by image."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from numbers import Number
 from typing import Any
 
@@ -13,6 +13,7 @@ from vistx.ragged import operations
 from vistx.ragged.by_image import run_by_image, split
 from vistx.ragged.callers import calling_layer, is_checkpointed
 from vistx.ragged.numbers import BatchOfOne, CannotFollow, PerImage
+from vistx.ragged.operations import Keywords, Operation
 from vistx.ragged.padded import Padded, Places
 from vistx.ragged.rules import RULES, NotBatched
 from vistx.ragged.tensor import Memory, Ragged, shares_storage
@@ -25,7 +26,7 @@ class Run(TorchFunctionMode):
     def __init__(self, count: int) -> None:
         super().__init__()
         self.count = count
-        self.places: dict[Any, Places] = {}
+        self.places: dict[Hashable, Places] = {}
         self.fallbacks: dict[tuple[nn.Module | None, str], str] = {}
         """Why each (layer, operation) ran image by image."""
         self.splits_statistics = False
@@ -47,10 +48,12 @@ class Run(TorchFunctionMode):
         self._check_readable(leaves(output))
         return split(output, self.count)
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Operation, types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
         return self._call(func, args, kwargs or {})
 
-    def call_late(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call_late(self, func: Operation, args: tuple[object, ...], kwargs: Keywords) -> object:
         """Outside the mode, as when the backward pass runs a checkpointed block again."""
         try:
             if self._is_active or is_checkpointed():
@@ -62,7 +65,7 @@ class Run(TorchFunctionMode):
             "has kept it; return it from the model's forward to get one for each image"
         )
 
-    def _call(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call(self, func: Operation, args: tuple[object, ...], kwargs: Keywords) -> object:
         given = leaves(*args, *kwargs.values())
         operands = [leaf for leaf in given if type(leaf) in (Ragged, PerImage)]
         if func in operations.FACTORIES and (operands or BatchOfOne in map(type, given)):
@@ -90,7 +93,14 @@ class Run(TorchFunctionMode):
             self._note(func, kwargs, reason)
         return result
 
-    def _by_rule(self, func: Any, args: Any, kwargs: Any, operands: list[Any], target: Any) -> Any:
+    def _by_rule(
+        self,
+        func: Operation,
+        args: Any,
+        kwargs: Keywords,
+        operands: list[object],
+        target: Ragged | None,
+    ) -> Any:
         if (rule := RULES.get(func)) is None:
             raise NotBatched("it has no rule")
         source = next((operand for operand in operands if type(operand) is Ragged), None)
@@ -113,12 +123,12 @@ class Run(TorchFunctionMode):
         if target is not None:
             return target
 
-        def wrap(leaf: Any) -> Any:
+        def wrap(leaf: object) -> object:
             if not isinstance(leaf, Padded):
                 return leaf
             is_view = shares_storage(leaf.data, packed[id(source)].data)
             if operations.may_copy(func, kwargs) or (is_view and not is_packed):
-                return Ragged(leaf, source.memory.twin(), self)
+                return Ragged(leaf, source.memory.alias(), self)
             return Ragged(leaf, source.memory if is_view else Memory(), self)
 
         return map_leaves(wrap, result)
@@ -131,7 +141,7 @@ class Run(TorchFunctionMode):
         # Not kept: the pieces may be views, which a later write would change.
         return Padded.pack(ragged.content, self.places)
 
-    def _call_shared(self, func: Any, args: Any, kwargs: Any) -> Any:
+    def _call_shared(self, func: Operation, args: tuple[object, ...], kwargs: Keywords) -> object:
         """A call that no image enters into. It runs once, unless it draws for a batch of one."""
         result = func(*args, **kwargs)
         if not (operations.draws(func, kwargs) and result.ndim > 1 and len(result) == 1):
@@ -140,20 +150,20 @@ class Run(TorchFunctionMode):
             raise CannotFollow("it draws random values into a tensor that all images share")
         return self._create(func, args, kwargs)
 
-    def _create(self, func: Any, args: Any, kwargs: Any) -> Ragged:
+    def _create(self, func: Operation, args: tuple[object, ...], kwargs: Keywords) -> Ragged:
         """A new tensor for each image, so that each has its own random draw."""
         self._check_not_checkpointed()
         pieces = [func(*args, **kwargs) for args, kwargs in split((args, kwargs), self.count)]
         content = Padded.pack(pieces, self.places) if Padded.can_pack(pieces) else pieces
         return Ragged(content, Memory(), self)
 
-    def _note(self, func: Any, kwargs: dict[str, Any], reason: str) -> None:
+    def _note(self, func: Operation, kwargs: Keywords, reason: str) -> None:
         layer = calling_layer()
         self.fallbacks.setdefault((layer, operations.name_of(func)), reason)
         if layer is not None and layer.training and operations.is_batch_norm(func, kwargs):
             self.splits_statistics = True
 
-    def _check_readable(self, values: list[Any]) -> None:
+    def _check_readable(self, values: Sequence[object]) -> None:
         for leaf in values:
             if type(leaf) is not Ragged:
                 continue

@@ -8,11 +8,10 @@ import torch
 from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
+from vistx._compat import MODULE_BOOKKEEPING, own_buffers
 from vistx.ragged.numbers import CannotFollow, PerImage
 from vistx.ragged.tensor import Ragged
 from vistx.ragged.trees import leaves
-
-_TORCHS_OWN = vars(nn.Module()).keys() - {"_buffers"}
 
 
 class Snapshot:
@@ -22,15 +21,14 @@ class Snapshot:
         # A lazy layer sets itself up once, and that must stand.
         layers = [layer for layer in layers if not isinstance(layer, LazyModuleMixin)]
         tables: list[Any] = [vars(layer) for layer in layers]
-        inner = (table[name] for table in tables for name in table.keys() - _TORCHS_OWN)
+        inner = (table[name] for table in tables for name in table.keys() - MODULE_BOOKKEEPING)
         tables += [value for value in inner if isinstance(value, list | dict)]
         self._tables = [(table, table.copy()) for table in tables]
         self._buffers = [
             (layer, name, buffer, buffer.clone())
             for layer in layers
             if layer.training
-            for name, buffer in layer._buffers.items()
-            if buffer is not None
+            for name, buffer in own_buffers(layer).items()
         ]
 
     def check_nothing_kept(self) -> None:
@@ -46,7 +44,7 @@ class Snapshot:
         return [
             layer
             for layer, name, _, values in self._buffers
-            if name == "running_mean" and not torch.equal(layer._buffers[name], values)  # type: ignore[arg-type]
+            if name == "running_mean" and not torch.equal(own_buffers(layer)[name], values)
         ]
 
     def restore(self) -> None:

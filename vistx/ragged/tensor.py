@@ -4,7 +4,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 
+from vistx._compat import tensor_without_storage
 from vistx.ragged.numbers import BatchOfOne, CannotFollow, as_size, same
+from vistx.ragged.operations import Operation
 from vistx.ragged.padded import Padded, shape_of
 from vistx.ragged.trees import leaves
 
@@ -16,26 +18,26 @@ class Memory:
     """Shared by tensors that are views of one another.
 
     Whether `reshape` or `contiguous` copies depends on strides, which padding changes. So their
-    result gets a twin of the memory, and a write to one twin makes the others unreadable.
+    result gets an alias of the memory, and a write to one alias makes the others unreadable.
     """
 
-    __slots__ = ("is_shared", "is_stale", "twins")
+    __slots__ = ("aliases", "is_shared", "is_stale")
 
     def __init__(self, is_shared: bool = False) -> None:
         self.is_shared = is_shared
         """Whether every image's tensor is a view of the same plain one."""
         self.is_stale = False
-        self.twins = [self]
+        self.aliases = [self]
 
-    def twin(self) -> "Memory":
-        twin = Memory(self.is_shared)
-        twin.twins = self.twins
-        self.twins.append(twin)
-        return twin
+    def alias(self) -> "Memory":
+        alias = Memory(self.is_shared)
+        alias.aliases = self.aliases
+        self.aliases.append(alias)
+        return alias
 
     def write(self) -> None:
-        for twin in self.twins:
-            twin.is_stale = twin is not self
+        for alias in self.aliases:
+            alias.is_stale = alias is not self
 
 
 class Ragged(torch.Tensor):
@@ -48,9 +50,7 @@ class Ragged(torch.Tensor):
 
     def __new__(cls, content: Padded | list[torch.Tensor], memory: Memory, run: "Run") -> "Ragged":
         first = content.data if isinstance(content, Padded) else content[0]
-        self = torch.Tensor._make_wrapper_subclass(
-            cls, (), dtype=first.dtype, device=first.device, dispatch_sizes_strides_policy="sizes"
-        )
+        self = tensor_without_storage(cls, like=first)
         self.content, self.memory, self.run = content, memory, run
         return self
 
@@ -84,12 +84,14 @@ class Ragged(torch.Tensor):
         return f"Ragged(shape={self.shape}, dtype={self.dtype})"
 
     @classmethod
-    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        cls, func: Operation, types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
         ragged = next(leaf for leaf in leaves(args, kwargs) if type(leaf) is cls)
         return ragged.run.call_late(func, args, kwargs or {})
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, *_: Any, **__: Any) -> NoReturn:  # type: ignore[override]
+    def __torch_dispatch__(cls, func: Operation, *_: object, **__: object) -> NoReturn:  # type: ignore[override]
         raise CannotFollow("it passes a tensor to code that is not Python")
 
 

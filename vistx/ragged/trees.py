@@ -1,4 +1,7 @@
-"""Arguments and results, which hold their tensors in tuples, lists, dicts and the like."""
+"""Arguments and results, which hold their tensors in tuples, lists, dicts and the like.
+
+torch's pytree opens neither slices nor dataclasses, and is several times slower on each operation.
+"""
 
 import copy
 import dataclasses

@@ -13,13 +13,13 @@ import numpy as np
 from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
 from torchvision.datasets import DatasetFolder, folder
 
+from vistx._compat import cached_property
 from vistx.errors import VistxError
 from vistx.images.depth import Range
 from vistx.images.files import UnreadableError, open_image, upright_size
 from vistx.images.folders import Skipped, printable
 from vistx.images.image_set import ImageSet, load_images
 from vistx.images.read import read_clip, read_image, read_tensor
-from vistx.lazy import cached_property
 from vistx.tracing.advance import describe_error
 from vistx.tracing.randomness import random_state
 from vistx.tracing.sizes import Size

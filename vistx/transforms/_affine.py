@@ -11,6 +11,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2 import functional as F
 
+from vistx._compat import call_kernel
 from vistx.transforms._fill import (
     Fill,
     border_color,
@@ -40,7 +41,7 @@ class RandomAffine(v2.RandomAffine):
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         options = {"interpolation": self.interpolation, "center": self.center}
-        return _warp(partial(self._call_kernel, F.affine, **params, **options), inpt, self.fill)
+        return _warp(partial(call_kernel, self, F.affine, **params, **options), inpt, self.fill)
 
 
 class RandomRotation(v2.RandomRotation):
@@ -63,7 +64,7 @@ class RandomRotation(v2.RandomRotation):
             "expand": self.expand,
             "center": self.center,
         }
-        return _warp(partial(self._call_kernel, F.rotate, **params, **options), inpt, self.fill)
+        return _warp(partial(call_kernel, self, F.rotate, **params, **options), inpt, self.fill)
 
 
 def _warp(kernel: partial[Any], inpt: Any, fill: Any) -> Any:

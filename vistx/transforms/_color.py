@@ -4,18 +4,17 @@ from typing import Any
 
 import PIL.Image
 import torch
-from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
+from vistx._compat import transforms_only
 from vistx.errors import VistxError
-from vistx.transforms._functional import like
+from vistx.transforms._functional import IMAGES, like
 
 
+@transforms_only(*IMAGES)
 class Invert(v2.Transform):
     """Swap dark and light, always. Masks, boxes and a PIL image's alpha stay as they are."""
-
-    _transformed_types = (PIL.Image.Image, F.is_pure_tensor, tv_tensors.Image, tv_tensors.Video)
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         if isinstance(inpt, PIL.Image.Image):

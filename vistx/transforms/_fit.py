@@ -10,6 +10,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2 import functional as F
 
+from vistx._compat import transforms_only
 from vistx.errors import VistxError, check_choice, check_int, check_size
 from vistx.transforms import _functional
 from vistx.transforms._fill import Fill, check_fill
@@ -32,17 +33,9 @@ class Placement(NamedTuple):
     canvas: Size
 
 
+@transforms_only(*_functional.IMAGES, tv_tensors.Mask, *_functional.COORDINATES)
 class Fit(v2.Transform):
     """Resize, then pad. A subclass only says where an image of a given size goes."""
-
-    _transformed_types = (
-        PIL.Image.Image,
-        F.is_pure_tensor,
-        tv_tensors.Image,
-        tv_tensors.Video,
-        tv_tensors.Mask,
-        *_functional.COORDINATES,
-    )
 
     def __init__(
         self,

@@ -13,6 +13,7 @@ from vistx.errors import VistxError
 from vistx.transforms._fill import border_color, border_color_pil, fill_for, label_fill
 from vistx.transforms._sizes import Padding, Size
 
+IMAGES = (PIL.Image.Image, F.is_pure_tensor, tv_tensors.Image, tv_tensors.Video)
 COORDINATES = (tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
 PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 

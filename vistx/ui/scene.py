@@ -8,12 +8,12 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from vistx._compat import cached_property
 from vistx.batching.analysis import Analysis
 from vistx.batching.strategies import STRATEGIES
 from vistx.batching.survey import OWN_LOADER, Survey
 from vistx.checks.audit import Examiner
 from vistx.errors import VistxError, check_int
-from vistx.lazy import cached_property
 from vistx.models.runner import Runner
 from vistx.models.trial import Trial
 from vistx.pipelines.pipeline import Pipeline

@@ -9,7 +9,7 @@ from typing import Any
 import gradio as gr
 from starlette.middleware import Middleware
 
-from vistx import limits
+from vistx import _compat, limits
 from vistx.ui.gate import Gate
 from vistx.ui.widgets import static
 from vistx.ui.workbench import Workbench
@@ -68,8 +68,7 @@ def serve(
         prevent_thread_lock=True,
         quiet=True,
     )
-    # By default Gradio shares one folder with every other app on the machine.
-    routes.uploaded_file_dir = str(app.workbench.uploads.inbox)
+    _compat.set_upload_folder(routes, app.workbench.uploads.inbox)
     keeper.start()
     return url
 
@@ -87,7 +86,7 @@ class _Housekeeper(threading.Thread):
             if workbench.is_public:
                 workbench.library.sweep()
                 workbench.uploads.sweep()
-            self._app.upload_file_set.clear()  # Gradio would list every upload for ever
+            _compat.forget_uploads(self._app)
             self.disk_used = workbench.uploads.size()
             if _IS_GLIBC:  # which otherwise keeps gigabytes of freed pixels in its threads' heaps
                 ctypes.CDLL(None).malloc_trim(0)

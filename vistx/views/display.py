@@ -7,8 +7,8 @@ import numpy as np
 import PIL.Image
 import torch
 
+from vistx._compat import cached_property
 from vistx.errors import VistxError
-from vistx.lazy import cached_property
 from vistx.tracing.stage import Normalization, Stage, parts, planes, shape_of
 
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import torch
 
-from vistx.ragged.numbers import each, same, values_of, varies
-from vistx.ragged.operations import spellings
+from vistx.ragged.numbers import Side, each, same, values_of, varies
+from vistx.ragged.operations import Operation, spellings
 from vistx.ragged.padded import Padded
-from vistx.ragged.rules.table import even_dims, inner_dims, require, rule
+from vistx.ragged.rules.table import Ints, even_dims, inner_dims, require, rule
 from vistx.ragged.trees import leaves
 
 
 @rule(*spellings("cat concat concatenate"), is_variadic=True)
-def concatenate(func: Any, tensors: Sequence[Padded], dim: int = 0) -> Padded:
+def concatenate(func: Operation, tensors: Sequence[Padded], dim: int = 0) -> Padded:
     require(all(isinstance(x, Padded) for x in tensors), "it joins a tensor that all images share")
     [dim] = even_dims(tensors[0], dim)
     _require_alike(
@@ -24,51 +24,51 @@ def concatenate(func: Any, tensors: Sequence[Padded], dim: int = 0) -> Padded:
 
 
 @rule(torch.stack, is_variadic=True)
-def stack(func: Any, tensors: Sequence[Padded], dim: int = 0) -> Padded:
+def stack(func: Operation, tensors: Sequence[Padded], dim: int = 0) -> Padded:
     require(all(isinstance(x, Padded) for x in tensors), "it joins a tensor that all images share")
     return concatenate(torch.cat, [unsqueeze(torch.unsqueeze, x, dim) for x in tensors], dim)
 
 
-def _require_alike(shapes: Sequence[Sequence[Any]]) -> None:
+def _require_alike(shapes: Sequence[Sequence[Side]]) -> None:
     keys = {tuple(map(values_of, shape)) for shape in shapes}
     require(len(keys) == 1, "its operands' sizes differ")
 
 
 @rule(*spellings("chunk split"), is_view=True)
-def split(func: Any, x: Padded, parts: Any, dim: int = 0) -> tuple[Padded, ...]:
+def split(func: Operation, x: Padded, parts: Ints, dim: int = 0) -> tuple[Padded, ...]:
     even_dims(x, dim)
     return tuple(x.like(part) for part in func(x.data, parts, dim))
 
 
 @rule(*spellings("permute"), is_view=True)
-def permute(func: Any, x: Padded, *order: Any, dims: Any = ()) -> Padded:
-    order = tuple(leaves(order, dims))
+def permute(func: Operation, x: Padded, *given: Ints, dims: Ints = ()) -> Padded:
+    order = tuple(leaves(given, dims))
     require(order[0] in (0, -len(x.shape)), "it moves the batch dimension")
     return x.like(x.data.permute(order), [x.shape[dim] for dim in order])
 
 
 @rule(*spellings("transpose"), is_view=True)
-def transpose(func: Any, x: Padded, dim0: int, dim1: int) -> Padded:
+def transpose(func: Operation, x: Padded, dim0: int, dim1: int) -> Padded:
     order = list(range(len(x.shape)))
     order[dim0], order[dim1] = order[dim1], order[dim0]
     return permute(func, x, order)
 
 
 @rule(*spellings("unsqueeze"), is_view=True)
-def unsqueeze(func: Any, x: Padded, dim: int) -> Padded:
+def unsqueeze(func: Operation, x: Padded, dim: int) -> Padded:
     [dim] = inner_dims(dim, len(x.shape) + 1)
     return x.like(func(x.data, dim), [*x.shape[:dim], 1, *x.shape[dim:]])
 
 
 @rule(*spellings("squeeze"), is_view=True)
-def squeeze(func: Any, x: Padded, dim: Any = None) -> Padded:
+def squeeze(func: Operation, x: Padded, dim: Ints | None = None) -> Padded:
     dims = even_dims(x, dim)
     sides = [side for d, side in enumerate(x.shape) if not (d in dims and side == 1)]
     return x.like(func(x.data, dims), sides)
 
 
 @rule(torch.Tensor.__getitem__, is_view=True)
-def index(func: Any, x: Padded, key: Any) -> Padded:
+def index(func: Operation, x: Padded, key: Any) -> Padded:
     items = list(key) if isinstance(key, tuple) else [key]
     is_basic = all(item is None or item is ... or type(item) in (int, slice) for item in items)
     require(is_basic, "it indexes with a tensor or a list")
@@ -94,7 +94,7 @@ def _sliced_length(length: int, part: slice) -> int:
 
 
 @rule(*spellings("view reshape"), is_variadic=True, is_view=True)
-def reshape(func: Any, x: Padded, *sides: Any, shape: Any = ()) -> Padded:
+def reshape(func: Operation, x: Padded, *sides: object, shape: object = ()) -> Padded:
     new = leaves(sides, shape)
     require(isinstance(x, Padded) and all(isinstance(s, int) for s in new), "it takes no shape")
     known = math.prod(side for side in new if not same(side, -1))
@@ -105,30 +105,30 @@ def reshape(func: Any, x: Padded, *sides: Any, shape: Any = ()) -> Padded:
     return x.like(x.data.reshape(len(x.data), *longest[1:]), [1, *new[1:]])
 
 
-def _skeleton(shape: Sequence[Any]) -> list[Any]:
+def _skeleton(shape: Sequence[Side]) -> list[Any]:
     """The sides that vary, with the product of the others between them."""
     skeleton: list[Any] = [1]
     for side in shape:
         if varies(side):
-            skeleton += [side.values, 1]
+            skeleton += [values_of(side), 1]
         else:
             skeleton[-1] *= side
     return skeleton
 
 
 @rule(*spellings("flatten"), is_view=True)
-def flatten(func: Any, x: Padded, start_dim: int = 0, end_dim: int = -1) -> Padded:
+def flatten(func: Operation, x: Padded, start_dim: int = 0, end_dim: int = -1) -> Padded:
     start, end = inner_dims((start_dim, end_dim), len(x.shape))
     return reshape(func, x, x.shape[:start], -1, x.shape[end + 1 :])
 
 
 @rule(torch.Tensor.contiguous, is_view=True)
-def contiguous(func: Any, x: Padded, memory_format: Any = None) -> Padded:
+def contiguous(func: Operation, x: Padded, memory_format: object = None) -> Padded:
     return x
 
 
 @rule(torch.Tensor.expand, torch.Tensor.expand_as, is_variadic=True)
-def expand(func: Any, x: Padded, *sides: Any) -> Padded:
+def expand(func: Operation, x: Padded, *sides: object) -> Padded:
     new = leaves(sides[0].shape if isinstance(sides[0], Padded | torch.Tensor) else sides)
     require(isinstance(x, Padded) and len(new) == len(x.shape), "it adds dimensions")
     new = [old if same(side, -1) else side for old, side in zip(x.shape, new, strict=True)]

@@ -9,13 +9,20 @@ from torch.nn import functional as F
 
 from vistx.ragged.callers import calling_layer
 from vistx.ragged.numbers import values_of
+from vistx.ragged.operations import Operation
 from vistx.ragged.padded import Padded
 from vistx.ragged.rules.reductions import true_mean
 from vistx.ragged.rules.table import even_dims, require, require_maps, rule
 
 
 @rule(F.batch_norm)
-def batch_norm(func: Any, x: Padded, running_mean: Any, running_var: Any, **kwargs: Any) -> Padded:
+def batch_norm(
+    func: Operation,
+    x: Padded,
+    running_mean: torch.Tensor | None,
+    running_var: torch.Tensor | None,
+    **kwargs: Any,
+) -> Padded:
     require_maps(x)
     layer = calling_layer() if kwargs["training"] else None
     if layer is not None and not layer.training:
@@ -37,7 +44,15 @@ def batch_norm(func: Any, x: Padded, running_mean: Any, running_var: Any, **kwar
 
 
 @rule(F.group_norm)
-def group_norm(func: Any, x: Padded, num_groups: int, *, weight: Any, bias: Any, eps: float) -> Any:
+def group_norm(
+    func: Operation,
+    x: Padded,
+    num_groups: int,
+    *,
+    weight: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    eps: float,
+) -> Padded:
     require_maps(x)
     # Which dtype comes out depends on autocast and the device, so ask.
     dtype = func(x.data.new_zeros(1, x.data.shape[1], 2), num_groups, weight, bias).dtype
@@ -46,13 +61,13 @@ def group_norm(func: Any, x: Padded, num_groups: int, *, weight: Any, bias: Any,
 
 @rule(F.instance_norm)
 def instance_norm(
-    func: Any,
+    func: Operation,
     x: Padded,
     *,
-    running_mean: Any,
-    running_var: Any,
-    weight: Any,
-    bias: Any,
+    running_mean: torch.Tensor | None,
+    running_var: torch.Tensor | None,
+    weight: torch.Tensor | None,
+    bias: torch.Tensor | None,
     use_input_stats: bool,
     momentum: float,
     eps: float,
@@ -61,7 +76,7 @@ def instance_norm(
     if not use_input_stats:
         return x.like(func(x.data, running_mean, running_var, weight, bias, False, momentum, eps))
     normal, mean, variance = _standardize(x, x.data.shape[1], eps)
-    if running_mean is not None:
+    if running_mean is not None and running_var is not None:
         count = x.counts(range(2, x.data.ndim))
         unbiased = variance * count / (count - 1)
         for running, value in (running_mean, mean), (running_var, unbiased):
@@ -70,14 +85,16 @@ def instance_norm(
 
 
 @rule(F.layer_norm, F.rms_norm)
-def layer_norm(func: Any, x: Padded, normalized_shape: Sequence[int], **kwargs: Any) -> Padded:
+def layer_norm(
+    func: Operation, x: Padded, normalized_shape: Sequence[int], **kwargs: object
+) -> Padded:
     even_dims(x, range(-len(normalized_shape), 0))
     require(kwargs["eps"] != 0, "with no eps, padding would be divided by zero")
     return x.like(func(x.data, normalized_shape, **kwargs))
 
 
 @rule(F.local_response_norm)
-def local_response_norm(func: Any, x: Padded, size: int, **kwargs: Any) -> Padded:
+def local_response_norm(func: Operation, x: Padded, size: int, **kwargs: object) -> Padded:
     require_maps(x)
     return x.like(func(x.filled(1), size, **kwargs))
 
@@ -104,7 +121,13 @@ def _areas(x: Padded) -> tuple[int, ...]:
     return values_of(math.prod(x.shape[2:]))
 
 
-def _affine(x: Padded, data: torch.Tensor, weight: Any, bias: Any, dtype: torch.dtype) -> Padded:
+def _affine(
+    x: Padded,
+    data: torch.Tensor,
+    weight: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    dtype: torch.dtype,
+) -> Padded:
     by_channel = [-1] + [1] * (data.ndim - 2)
     if weight is not None:
         data = data * weight.view(by_channel)

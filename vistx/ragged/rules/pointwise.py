@@ -1,14 +1,13 @@
 """Operations that treat each position by itself: activations, arithmetic and channel mixing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
-from typing import Any
 
 import torch
 from torch.nn import functional as F
 
 from vistx.ragged.numbers import Side, same, varies
-from vistx.ragged.operations import spellings, writes
+from vistx.ragged.operations import Operation, spellings, writes
 from vistx.ragged.padded import Padded
 from vistx.ragged.rules.table import even_dims, require, require_maps, rule
 from vistx.ragged.trees import leaves, map_leaves
@@ -25,17 +24,17 @@ _WILD = """div true_divide __rdiv__ __rtruediv__ reciprocal pow __pow__ __rpow__
     expm1 log log1p log2 log10 where masked_fill"""
 
 
-def _with_in_place(names: str) -> list[Any]:
+def _with_in_place(names: str) -> list[Operation]:
     return spellings(" ".join(f"{name} {name}_" for name in names.split()))
 
 
 @rule(*_with_in_place(_TAME), *spellings(_TAME_OTHERS), is_variadic=True)
-def elementwise(func: Any, *args: Any, **kwargs: Any) -> Padded:
+def elementwise(func: Operation, *args: object, **kwargs: object) -> Padded:
     return _broadcast(func, (args, kwargs), lambda x: x.data)
 
 
 @rule(*_with_in_place(_WILD), is_variadic=True)
-def guarded(func: Any, *args: Any, **kwargs: Any) -> Padded:
+def guarded(func: Operation, *args: object, **kwargs: object) -> Padded:
     """Padding could give an infinity here, and its zero gradient times that is NaN."""
     require(len(args) + len(kwargs) > 1 or func is not torch.where, "it lists positions")
     if func.__name__ in ("div", "div_") and not isinstance(kwargs.get("other", args[-1]), Padded):
@@ -46,11 +45,13 @@ def guarded(func: Any, *args: Any, **kwargs: Any) -> Padded:
     return result.like(result.filled(0))
 
 
-def _broadcast(func: Any, call: Any, data_of: Callable[[Padded], torch.Tensor]) -> Padded:
+def _broadcast(func: Operation, call: object, data_of: Callable[[Padded], torch.Tensor]) -> Padded:
     given = leaves(call)
     require(not any(map(varies, given)), "it takes a number that differs between the images")
     padded = [leaf for leaf in given if isinstance(leaf, Padded)]
-    shapes = [leaf.shape for leaf in given if isinstance(leaf, Padded | torch.Tensor)]
+    shapes: list[Sequence[Side]] = [
+        leaf.shape for leaf in given if isinstance(leaf, Padded | torch.Tensor)
+    ]
     shape = shapes[0] if len(shapes) == 1 else _broadcast_shape(shapes)
     keeps_batch = same(shape[0], 1) and all(len(x.shape) == len(shape) for x in padded)
     require(keeps_batch, "it broadcasts over the batch dimension")
@@ -58,7 +59,7 @@ def _broadcast(func: Any, call: Any, data_of: Callable[[Padded], torch.Tensor]) 
     return padded[0].like(func(*args, **kwargs), shape)
 
 
-def _broadcast_shape(shapes: list[Any]) -> list[Side]:
+def _broadcast_shape(shapes: list[Sequence[Side]]) -> list[Side]:
     shape = []
     for sides in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
         longer = [side for side in sides if not same(side, 1)] or [1]
@@ -68,7 +69,9 @@ def _broadcast_shape(shapes: list[Any]) -> list[Side]:
 
 
 @rule(torch.Tensor.to, torch.Tensor.type_as, is_variadic=True)
-def cast(func: Any, x: Padded | torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+def cast(
+    func: Operation, x: Padded | torch.Tensor, *args: object, **kwargs: object
+) -> Padded | torch.Tensor:
     args, kwargs = map_leaves(lambda a: a.data if isinstance(a, Padded) else a, (args, kwargs))
     if isinstance(x, Padded):
         return x.like(func(x.data, *args, **kwargs))
@@ -76,25 +79,27 @@ def cast(func: Any, x: Padded | torch.Tensor, *args: Any, **kwargs: Any) -> Any:
 
 
 @rule(F.linear)
-def linear(func: Any, x: Padded, weight: torch.Tensor, bias: Any = None) -> Padded:
+def linear(
+    func: Operation, x: Padded, weight: torch.Tensor, bias: torch.Tensor | None = None
+) -> Padded:
     even_dims(x, -1)
     require(weight.ndim == 2, "its weight is no matrix")
     return x.like(func(x.data, weight, bias))
 
 
 @rule(*spellings("prelu"))
-def prelu(func: Any, x: Padded, weight: torch.Tensor) -> Padded:
+def prelu(func: Operation, x: Padded, weight: torch.Tensor) -> Padded:
     require_maps(x)
     return x.like(func(x.data, weight))
 
 
 @rule(*spellings("softmax log_softmax glu"))
-def along_channels(func: Any, x: Padded, dim: int | None = None, **kwargs: Any) -> Padded:
+def along_channels(func: Operation, x: Padded, dim: int | None = None, **kwargs: object) -> Padded:
     even_dims(x, dim)
     return x.like(func(x.data, dim, **kwargs))
 
 
 @rule(F.normalize)
-def normalize(func: Any, x: Padded, *, dim: int, **kwargs: Any) -> Padded:
+def normalize(func: Operation, x: Padded, *, dim: int, **kwargs: object) -> Padded:
     even_dims(x, dim)
     return x.like(func(x.filled(1), dim=dim, **kwargs))

@@ -2,27 +2,36 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch.nn import functional as F
 
 from vistx.ragged.numbers import varies
-from vistx.ragged.operations import spellings
+from vistx.ragged.operations import Operation, spellings
 from vistx.ragged.padded import Padded
-from vistx.ragged.rules.table import even_dims, inner_dims, require, require_maps, rule, spread
+from vistx.ragged.rules.table import (
+    Ints,
+    even_dims,
+    inner_dims,
+    require,
+    require_maps,
+    rule,
+    spread,
+)
 from vistx.ragged.trees import map_leaves
 
 
 @rule(*spellings("sum"))
-def total(func: Any, x: Padded, dim: Any = None, keepdim: bool = False, **kwargs: Any) -> Padded:
+def total(
+    func: Operation, x: Padded, dim: Ints | None = None, keepdim: bool = False, **kwargs: object
+) -> Padded:
     dims = inner_dims(dim, len(x.shape))
     data = x.zeroed() if _meets_padding(x, dims) else x.data
     return _reduced(x, func(data, dims, keepdim, **kwargs), dims, keepdim)
 
 
 @rule(*spellings("mean"))
-def mean(func: Any, x: Padded, dim: Any = None, keepdim: bool = False) -> Padded:
+def mean(func: Operation, x: Padded, dim: Ints | None = None, keepdim: bool = False) -> Padded:
     dims = inner_dims(dim, len(x.shape))
     if not _meets_padding(x, dims):
         return _reduced(x, func(x.data, dims, keepdim), dims, keepdim)
@@ -40,7 +49,7 @@ def true_mean(x: Padded, zeroed: torch.Tensor, dims: Sequence[int]) -> torch.Ten
 
 
 @rule(*spellings("amax amin max min"))
-def extreme(func: Any, x: Padded, dim: Any = None, keepdim: bool = False) -> Any:
+def extreme(func: Operation, x: Padded, dim: Ints | None = None, keepdim: bool = False) -> object:
     require(not isinstance(dim, torch.Tensor), "it compares with another tensor")
     dims = inner_dims(dim, len(x.shape))
     require(x.data.is_floating_point(), "it works on integers")
@@ -55,14 +64,16 @@ def extreme(func: Any, x: Padded, dim: Any = None, keepdim: bool = False) -> Any
 
 
 @rule(*spellings("var std"))
-def spread_of_channels(func: Any, x: Padded, dim: Any = None, **kwargs: Any) -> Padded:
+def spread_of_channels(
+    func: Operation, x: Padded, dim: Ints | None = None, **kwargs: object
+) -> Padded:
     dims = even_dims(x, dim)
     data = func(x.filled(1), dims, **kwargs)
     return _reduced(x, data, dims, keepdim=data.ndim == x.data.ndim)
 
 
 @rule(F.adaptive_avg_pool2d)
-def global_average(func: Any, x: Padded, output_size: Any) -> Padded:
+def global_average(func: Operation, x: Padded, output_size: Ints) -> Padded:
     require_maps(x, 2)
     if not x.varying:
         return x.like(func(x.data, output_size))
@@ -71,7 +82,9 @@ def global_average(func: Any, x: Padded, output_size: Any) -> Padded:
 
 
 @rule(F.adaptive_max_pool2d)
-def global_maximum(func: Any, x: Padded, output_size: Any, return_indices: bool = False) -> Padded:
+def global_maximum(
+    func: Operation, x: Padded, output_size: Ints, return_indices: bool = False
+) -> Padded:
     require_maps(x, 2)
     is_global = spread(output_size, 2) == [1, 1]
     require(is_global or not x.varying, "each image is divided into its own bins")

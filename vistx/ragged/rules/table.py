@@ -1,12 +1,14 @@
 """The table of rules, and the checks that many of them make."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from vistx.ragged.numbers import varies
+from vistx.ragged.operations import Operation
 from vistx.ragged.padded import Padded
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Ints = int | Sequence[int]
+Function = TypeVar("Function", bound=Operation)
 
 
 class NotBatched(Exception):
@@ -14,18 +16,18 @@ class NotBatched(Exception):
 
 
 class Rule(NamedTuple):
-    function: Callable[..., Any]
+    function: Operation
     """Takes the torch function and its arguments, with a Padded for each ragged tensor."""
     is_variadic: bool
     """Whether it copes with arguments after the first that differ between the images."""
     is_view: bool
 
 
-RULES: dict[Any, Rule] = {}
+RULES: dict[Operation, Rule] = {}
 
 
 def rule(
-    *funcs: Any, is_variadic: bool = False, is_view: bool = False
+    *funcs: Operation, is_variadic: bool = False, is_view: bool = False
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         RULES.update(dict.fromkeys(funcs, Rule(function, is_variadic, is_view)))
@@ -60,7 +62,7 @@ def require_maps(x: Padded, spatial: int | None = None) -> None:
     require(fits and not varies(x.shape[1]), "its input is not laid out as (N, C, ...)")
 
 
-def spread(value: int | Sequence[int], count: int) -> list[int]:
+def spread(value: Ints, count: int) -> list[int]:
     """One value for each spatial dimension."""
     values = [value] if isinstance(value, int) else list(value)
     return values * count if len(values) == 1 else values

@@ -1,26 +1,24 @@
 """Operations that look at neighbours. Where they reach past an image's edge, they must find there
 what they would pad it with."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch.nn import functional as F
 
 from vistx.ragged.numbers import Side, each, values_of
+from vistx.ragged.operations import Operation
 from vistx.ragged.padded import Padded
-from vistx.ragged.rules.table import require, require_maps, rule, spread
-
-Ints = int | Sequence[int]
+from vistx.ragged.rules.table import Ints, require, require_maps, rule, spread
 
 
 @rule(F.conv1d, F.conv2d, F.conv3d)
 def convolution(
-    func: Any,
+    func: Operation,
     x: Padded,
     weight: torch.Tensor,
-    bias: Any = None,
+    bias: torch.Tensor | None = None,
     stride: Ints = 1,
     padding: Ints | str = 0,
     dilation: Ints = 1,
@@ -41,10 +39,10 @@ def convolution(
 
 @rule(F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)
 def transposed_convolution(
-    func: Any,
+    func: Operation,
     x: Padded,
     weight: torch.Tensor,
-    bias: Any = None,
+    bias: torch.Tensor | None = None,
     stride: Ints = 1,
     padding: Ints = 0,
     output_padding: Ints = 0,
@@ -59,7 +57,7 @@ def transposed_convolution(
 
 @rule(F.max_pool2d, torch.max_pool2d)
 def max_pool(
-    func: Any,
+    func: Operation,
     x: Padded,
     kernel_size: Ints,
     stride: Ints | None = None,
@@ -81,7 +79,7 @@ def max_pool(
 
 @rule(F.avg_pool2d)
 def average_pool(
-    func: Any,
+    func: Operation,
     x: Padded,
     kernel_size: Ints,
     stride: Ints | None = None,
@@ -119,7 +117,13 @@ def _window_lengths(
 
 
 @rule(F.pad)
-def pad(func: Any, x: Padded, pad: Sequence[int], mode: str = "constant", value: Any = None) -> Any:
+def pad(
+    func: Operation,
+    x: Padded,
+    pad: Sequence[int],
+    mode: str = "constant",
+    value: float | None = None,
+) -> Padded:
     added = [sum(pad[i : i + 2]) for i in range(0, len(pad), 2)][::-1]
     kept = len(x.shape) - len(added)
     require(kept > 0 and min(pad, default=0) >= 0, "it crops, or pads the batch dimension")
@@ -132,11 +136,18 @@ def pad(func: Any, x: Padded, pad: Sequence[int], mode: str = "constant", value:
 
 
 @rule(F.interpolate)
-def interpolate(func: Any, x: Padded, *, scale_factor: Any, mode: str, **kwargs: Any) -> Padded:
+def interpolate(
+    func: Operation,
+    x: Padded,
+    *,
+    scale_factor: float | Sequence[float],
+    mode: str,
+    **kwargs: object,
+) -> Padded:
     require_maps(x)
     if not x.varying:
         return x.like(func(x.data, scale_factor=scale_factor, mode=mode, **kwargs))
-    factors = scale_factor if isinstance(scale_factor, tuple | list) else [scale_factor]
+    factors = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor]
     # Only for these is a source pixel found without rounding, whatever the size.
     is_exact = mode.startswith("nearest") and all(f in (1, 2, 4, 8, 16, 32) for f in factors)
     require(is_exact, "each image is resampled on its own grid")
@@ -145,7 +156,7 @@ def interpolate(func: Any, x: Padded, *, scale_factor: Any, mode: str, **kwargs:
 
 
 @rule(F.pixel_shuffle)
-def pixel_shuffle(func: Any, x: Padded, upscale_factor: int) -> Padded:
+def pixel_shuffle(func: Operation, x: Padded, upscale_factor: int) -> Padded:
     require_maps(x, 2)
     sides = _sides(x, lambda side, factor: side * factor, upscale_factor)
     return _maps(x, func(x.data, upscale_factor), sides)
@@ -166,7 +177,7 @@ def _unslide(side: int, kernel: int, stride: int, padding: int, dilation: int, e
     return (side - 1) * stride - 2 * padding + dilation * (kernel - 1) + extra + 1
 
 
-def _sides(x: Padded, formula: Any, *settings: Ints) -> list[Side]:
+def _sides(x: Padded, formula: Callable[..., int], *settings: Ints) -> list[Side]:
     """The spatial sides of the result, by `formula(side, *settings)` for each dimension."""
     count = len(x.shape) - 2
     axes = zip(x.shape[2:], *(spread(setting, count) for setting in settings), strict=True)

@@ -1,0 +1,102 @@
+"""Every use of another library's private API. tests/test_compat.py fails when one of them moves."""
+
+import functools
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from types import FunctionType, MethodType
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+from torch.autograd import forward_ad
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.utils import _pytree
+from torchvision.transforms import autoaugment, v2
+
+_Value = TypeVar("_Value")
+_Tensor = TypeVar("_Tensor", bound=torch.Tensor)
+
+BatchNorm = _BatchNorm
+tree_leaves, tree_map = _pytree.tree_leaves, _pytree.tree_map
+call_kernel = v2.Transform._call_kernel
+apply_v1_operation = autoaugment._apply_op
+
+MODULE_BOOKKEEPING = vars(nn.Module()).keys() - {"_buffers"}
+DERIVED_ATTRIBUTES = ("_modules", "_fill")
+"""What a transform makes of its arguments, and keeps beside them."""
+
+
+class cached_property(functools.cached_property[_Value]):
+    """Python 3.11's has one lock for all instances, so each visitor would wait for the others."""
+
+    def __init__(self, function: Callable[[Any], _Value]) -> None:
+        super().__init__(function)
+        self.lock = nullcontext()
+
+
+class ModuleProxy(nn.Module):
+    """It shares a model's own tables. As a submodule, the model would prefix every key."""
+
+    _model: nn.Module
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        shared = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
+        vars(self).update({name: getattr(model, name) for name in shared}, _model=model)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._model._load_from_state_dict(*args, **kwargs)
+
+
+def own_buffers(layer: nn.Module) -> dict[str, torch.Tensor]:
+    return {name: buffer for name, buffer in layer._buffers.items() if buffer is not None}
+
+
+def tensor_without_storage(cls: type[_Tensor], like: torch.Tensor) -> _Tensor:
+    return torch.Tensor._make_wrapper_subclass(
+        cls, (), dtype=like.dtype, device=like.device, dispatch_sizes_strides_policy="sizes"
+    )
+
+
+def is_in_autograd_function() -> bool:
+    """No hook announces one, but only its forward switches forward gradients off."""
+    return not forward_ad._is_fwd_grad_enabled()
+
+
+def transforms_only(*types: object) -> Callable[[type[_Value]], type[_Value]]:
+    """For a v2.Transform, which then passes over all other inputs."""
+
+    def restrict(cls: v2.Transform) -> type[_Value]:
+        cls._transformed_types = types
+        return cls
+
+    return restrict
+
+
+def set_v2_fill(transform: v2.Transform, fill: int) -> None:
+    vars(transform).update(fill=fill, _fill={"others": fill})
+
+
+def v2_operation_of(policy: v2.Transform) -> Callable[..., Any]:
+    return policy._apply_image_or_video_transform
+
+
+def set_v2_operation(policy: v2.Transform, apply: Callable[..., object]) -> None:
+    policy._apply_image_or_video_transform = apply
+
+
+def set_v1_operation(policy: nn.Module, apply: Callable[..., object]) -> None:
+    """It calls a function of its module, which other threads must find as it is."""
+    scope = vars(autoaugment) | {"_apply_op": apply}
+    policy.forward = MethodType(FunctionType(type(policy).forward.__code__, scope), policy)
+
+
+def set_upload_folder(gradio_server: Any, folder: Path) -> None:
+    """By default Gradio shares one folder with every other app on the machine."""
+    gradio_server.uploaded_file_dir = str(folder)
+
+
+def forget_uploads(gradio_blocks: Any) -> None:
+    """Gradio would list every upload for ever."""
+    gradio_blocks.upload_file_set.clear()
