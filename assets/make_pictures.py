@@ -11,7 +11,8 @@ from torchvision.transforms import v2
 import vistx
 from tests.ui.browser import launch_chromium
 from vistx import transforms as T
-from vistx.images.samples import CLIPS, SAMPLE_SETS, STILLS
+from vistx.data.bundled import CLIPS, SAMPLE_SETS, STILLS
+from vistx.data.sample import Sample
 from vistx.tracing.advance import next_stage
 from vistx.tracing.trace import first_stage
 from vistx.ui.app import build_app
@@ -55,7 +56,7 @@ def cases():
 
 
 def grid(step, image, axes):
-    before = first_stage(image, 0, axes)
+    before = first_stage(image, Sample(image, axes), 0)
     after = next_stage(before, step)
     row = Row(0, "", {0: cell(before), 1: cell(after)})
     return steps_grid([row], ["Input", after.name], clips="T" in axes)

@@ -16,7 +16,7 @@ from playwright.sync_api import sync_playwright
 
 from tests.ui.browser import launch_chromium
 from vistx import Pipeline, read_image
-from vistx.images.samples import SAMPLE_SETS, STILLS
+from vistx.data.bundled import SAMPLE_SETS, STILLS
 from vistx.pipelines.presets import PRESETS
 from vistx.pipelines.step import Step
 from vistx.ui.app import build_app

@@ -6,8 +6,8 @@ from vistx.batching.plan import BatchPlan, plan_batches
 from vistx.batching.sampler import BucketBatchSampler
 from vistx.checks.diagnose import diagnose
 from vistx.checks.finding import Finding
+from vistx.data.image_set import ImageSet, load_images
 from vistx.errors import VistxError
-from vistx.images.image_set import ImageSet, load_images
 from vistx.images.read import read_clip, read_image, read_tensor
 from vistx.models.fcn import FCN
 from vistx.models.leaks import LeakReport, find_leaks
@@ -15,7 +15,7 @@ from vistx.models.shapes import output_shapes
 from vistx.pipelines.parsing.parse import parse_python
 from vistx.pipelines.pipeline import Pipeline
 from vistx.ragged.module import exact
-from vistx.tracing.dataset_sizes import image_sizes
+from vistx.tracing.sizes import image_sizes
 from vistx.tracing.trace import Trace, trace
 from vistx.ui.launch import launch
 

@@ -12,7 +12,7 @@ import vistx
 from tests.helpers import picture, pixels, write_images
 from vistx import VistxError, diagnose, parse_python, trace
 from vistx.checks.pairs import partners
-from vistx.images.samples import SAMPLE_SETS
+from vistx.data.bundled import SAMPLE_SETS
 from vistx.pipelines.presets import PRESETS
 
 OBJECTS = SAMPLE_SETS["Small objects (generated)"]

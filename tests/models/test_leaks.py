@@ -8,6 +8,7 @@ from torchvision import models
 from tests.helpers import noise
 from tests.ragged.oracle import Calls
 from vistx import FCN, VistxError, find_leaks, output_shapes, pad_collate
+from vistx.data.sample import interpret
 from vistx.models.runner import Runner
 from vistx.models.trial import Trial
 
@@ -69,7 +70,9 @@ def test_bad_input_is_named():
 
 def test_a_trial_tells_the_three_ways_apart():
     model = FCN().requires_grad_(False)
-    trial = Trial(Runner(model), images_of((15, 15), (30, 40)), multiple=8, device="cpu")
+    trial = Trial(
+        Runner(model), list(map(interpret, images_of((15, 15), (30, 40)))), multiple=8, device="cpu"
+    )
     torch.testing.assert_close(trial.exact_outputs[0], trial.leak(0).alone)
     assert trial.leak(1).layer[1] == "deconv"
     assert trial.gradient_errors["exact"] < 1e-5 < 1e-2 < trial.gradient_errors["padded"]
@@ -80,7 +83,7 @@ def test_a_trial_tells_the_three_ways_apart():
 def test_a_batch_that_would_not_fit_is_refused_from_its_shapes():
     strips = [torch.zeros(3, 11, 100_000), torch.zeros(3, 100_000, 11)]
     with pytest.raises(VistxError, match="over the limit"):
-        Trial(Runner(FCN()), strips, multiple=1, device="cpu")
+        Trial(Runner(FCN()), list(map(interpret, strips)), multiple=1, device="cpu")
 
 
 @pytest.mark.parametrize(
@@ -101,6 +104,8 @@ def test_a_scripted_model_that_leaks_is_named_as_a_whole():
 
 def test_a_trial_of_a_model_whose_output_starts_with_time():
     model = Calls(lambda x, layer: layer(x).mean(2).permute(2, 0, 1), nn.Conv2d(3, 5, 3))
-    trial = Trial(Runner(model), images_of((8, 20), (8, 30)), multiple=1, device="cpu")
+    trial = Trial(
+        Runner(model), list(map(interpret, images_of((8, 20), (8, 30)))), multiple=1, device="cpu"
+    )
     assert trial.exact_outputs[0].shape == output_shapes(model, [(8, 20)])[0] == (18, 1, 5)
     assert max(trial.gradient_errors.values()) < 1e-5

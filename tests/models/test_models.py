@@ -8,6 +8,7 @@ from torchvision.transforms.v2 import functional as F
 
 from tests.helpers import devices, noise, picture
 from vistx import FCN, VistxError, output_shapes
+from vistx.data.sample import interpret
 from vistx.models.runner import Runner, available_devices
 from vistx.models.shapes import ShapeProbe
 from vistx.models.unet import UNet
@@ -50,7 +51,9 @@ def test_too_small_names_the_minimum(size):
 def test_the_runner_gives_the_models_own_output(device):
     model, image = FCN(), picture(20, 30)
     expected = model(F.pil_to_tensor(image)[None] / 255)[0]
-    torch.testing.assert_close(Runner(model).run(image, device), expected, atol=1e-3, rtol=0)
+    torch.testing.assert_close(
+        Runner(model).run(interpret(image), device), expected, atol=1e-3, rtol=0
+    )
     assert ("cuda" in available_devices()) == torch.cuda.is_available()
 
 
@@ -67,7 +70,7 @@ def test_the_runner_explains_what_it_cannot_run():
         (Greedy(), noise(3, 20, 20), "cpu", "cpu ran out of memory"),
     ]:
         with pytest.raises(VistxError, match=message):
-            Runner(model).run(image, device)
+            Runner(model).run(interpret(image), device)
 
 
 @pytest.mark.parametrize(

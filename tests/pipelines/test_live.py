@@ -6,13 +6,12 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from tests.helpers import assert_same, picture
-from tests.pipelines import stand_ins
 from vistx import VistxError, trace
 from vistx import transforms as T
-from vistx.pipelines.catalog import CATALOG
 from vistx.pipelines.live import as_pipeline, as_pipelines, live_objects
 from vistx.pipelines.pipeline import salvage
-from vistx.pipelines.step import OwnStep, Step
+from vistx.pipelines.step import CustomStep, Step
+from vistx.steps.catalog import CATALOG
 
 
 @pytest.mark.parametrize("name", [name for name in CATALOG if not name.endswith(".Compose")])
@@ -60,17 +59,8 @@ def hooked():
 )
 def test_what_the_catalog_would_not_build_back_runs_as_it_is(step):
     (kept,) = as_pipeline(step).steps
-    assert isinstance(kept, OwnStep)
+    assert isinstance(kept, CustomStep)
     assert kept.build() is step
-
-
-def test_albumentations_runs_step_by_step_under_the_seed():
-    transform = stand_ins.Compose([stand_ins.PadAtRandom(), stand_ins.PadAtRandom()])
-    results = [trace(transform, picture(20, 30), seed) for seed in (1, 1, 2)]
-    assert [step.name for step in results[0].steps] == ["PadAtRandom"] * 2
-    assert np.array_equal(results[0].output, results[1].output)
-    assert not np.array_equal(results[0].output, results[2].output)
-    np.testing.assert_array_equal(results[0].mask, results[0].output[..., 0] > 0)
 
 
 @pytest.mark.parametrize(("transform", "message"), [([v2.Pad(1)], "Compose"), ({}, "at least one")])

@@ -10,11 +10,11 @@ from torchvision.transforms import v2
 
 from tests.helpers import assert_same, noise, picture
 from vistx import Pipeline, VistxError, limits, transforms
-from vistx.pipelines.catalog import CATALOG
+from vistx._compat import tree_leaves
 from vistx.pipelines.pipeline import salvage
 from vistx.pipelines.presets import PRESETS
 from vistx.pipelines.step import Step
-from vistx.tracing.stage import parts
+from vistx.steps.catalog import CATALOG
 
 VERSION_1 = """{
   "version": 1,
@@ -39,7 +39,7 @@ def spelled(transform):
 
 def run(transform, image):
     torch.manual_seed(3)
-    return parts(transform(image))
+    return tree_leaves(transform(image))
 
 
 def test_a_version_1_file_opens_whole():

@@ -13,9 +13,7 @@ from tests.helpers import assert_same, noise, picture, pixels
 from tests.tracing.steps import side, spatial_steps
 from vistx import trace
 from vistx import transforms as T
-from vistx.pipelines.catalog import CATALOG
 from vistx.pipelines.presets import PRESETS
-from vistx.tracing import known
 
 KINDS = {"pil": F.to_pil_image, "uint8": lambda x: x, "float": lambda x: x.float()}
 
@@ -150,10 +148,6 @@ def test_the_mask_is_unknown_from_a_step_that_is_not_understood_on():
 
 def test_the_mask_is_unknown_when_the_wrong_axes_are_resized():
     assert trace(v2.Compose([v2.Pad(1), T.ConvertHWCtoCHW()]), noise(5, 5, 3)).steps[0].mask is None
-
-
-def test_every_step_of_the_editor_has_a_rule():
-    assert {entry.cls for entry in CATALOG.values()} <= known.ALL
 
 
 def test_frames_added_to_a_channels_first_clip_are_padding():

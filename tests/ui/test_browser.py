@@ -8,7 +8,7 @@ from torch import nn
 import vistx
 from tests.helpers import write_images
 from tests.ui.actions import expect, open_folder, open_tab, shapes, step
-from vistx.images.samples import SQUARES
+from vistx.data.bundled import SQUARES
 
 
 def test_load_a_folder_edit_a_step_and_read_the_shapes(page, folder):

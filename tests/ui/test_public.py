@@ -11,6 +11,8 @@ from pathlib import Path
 import PIL.Image
 import pytest
 
+from vistx.data.sample import interpret
+
 pytest.importorskip("gradio")
 
 import httpx
@@ -169,7 +171,7 @@ def test_a_login_guards_every_route(launch):
 def test_a_model_that_runs_too_long_is_stopped(monkeypatch):
     monkeypatch.setitem(limits.TABLE, "MODEL_SECONDS", (-1, -1))
     with pytest.raises(VistxError, match="limit of -1 seconds"):
-        Runner(nn.Conv2d(3, 1, 1)).run(picture(4, 4))
+        Runner(nn.Conv2d(3, 1, 1)).run(interpret(picture(4, 4)))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import vistx
 from tests.ui.actions import expect, open_tab, shapes, step
-from vistx.images.samples import SAMPLE_SETS
+from vistx.data.bundled import SAMPLE_SETS
 
 RELEASED = Path(__file__).parents[1] / "released"
 STORED = json.loads((RELEASED / "storage.json").read_text())

@@ -1,22 +1,27 @@
 """Name the mistakes of a pipeline on a set of images."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch import nn
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
-from vistx.checks.audit import Audit, Examiner, Verdict, in_order
-from vistx.checks.finding import CODES, Finding, Findings
+from vistx.checks.checker import CheckedImage, check_image
+from vistx.checks.finding import Findings
 from vistx.checks.pairs import partners, train_val_mismatch
+from vistx.checks.tally import Tally, in_order
+from vistx.data.items import Items
+from vistx.data.randomness import random_state
 from vistx.errors import VistxError, check_int
 from vistx.models.runner import Runner
 from vistx.pipelines.live import as_pipelines
 from vistx.pipelines.pipeline import Pipeline
-from vistx.tracing.items import Items, input_stage
-from vistx.tracing.randomness import random_state
+from vistx.tracing.tracer import Tracer
+
+Progress = Callable[[int, int], object]
 
 _CHUNK = 32
 
@@ -28,14 +33,20 @@ def diagnose(
     *,
     seed: int = 0,
     workers: int = 0,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Findings:
-    """Run every image through `transform`, and list what goes wrong, the gravest first.
+    """Run every image through `transform`, and name what goes wrong.
 
-    `transform` is a callable, a Pipeline or a dict of them; None takes the dataset's own.
-    `images` is a folder, a list of paths, PIL images or tensors, a Dataset or a DataLoader.
-    `workers` processes share the work, as in a DataLoader, and `progress` is called with how many
-    images are done and how many there are. docs/checks.md lists the findings.
+    Args:
+        transform: A callable, a Pipeline or a dict of them. None takes the dataset's own.
+        images: A folder, a list of paths, PIL images or tensors, a Dataset or a DataLoader.
+        model: Is held against the results' sizes and channels, and tried for padding leaks.
+        seed: Fixes the one draw that each image gets.
+        workers: How many processes share the work, as in a DataLoader.
+        progress: Is called with how many images are done, and how many there are.
+
+    Returns:
+        A list of Findings, the gravest first. docs/checks.md has their codes.
     """
     items = Items(images)
     if not len(items) and not items.skipped:
@@ -43,52 +54,43 @@ def diagnose(
     if model is not None and not isinstance(model, nn.Module):
         raise VistxError(f"model must be an nn.Module, got {type(model).__name__}")
     pipelines = as_pipelines(items.transform if transform is None else transform)
+    tracer = Tracer(items, Pipeline(), check_int("seed", seed, minimum=0))
+    return check_all(tracer, pipelines, None if model is None else Runner(model), workers, progress)
+
+
+def check_all(
+    tracer: Tracer,
+    pipelines: Mapping[str, Pipeline],
+    runner: Runner | None,
+    workers: int,
+    progress: Progress | None,
+) -> Findings:
+    """Every image through each of `pipelines`, in place of the tracer's own."""
     for pipeline in pipelines.values():
         pipeline.check_fields()
         for step in pipeline.not_run[:1]:
             why = step.note or "it is only text; import the transform itself to run it"
-            warnings.warn(f"nothing is checked from {step.code} on: {why}", stacklevel=2)
-    runner = None if model is None else Runner(model)
-
-    findings = []
+            warnings.warn(f"nothing is checked from {step.code} on: {why}", stacklevel=3)
+    findings, count = [], len(tracer.items)
     for number, (name, pipeline) in enumerate(pipelines.items()):
-        audit = Audit(Examiner(items, pipeline, check_int("seed", seed, minimum=0)))
-        for verdicts in _verdicts(audit.examiner, check_int("workers", workers, minimum=0)):
-            audit.add(verdicts)
+        tally = Tally(replace(tracer, pipeline=pipeline))
+        for images in _in_chunks(tally.tracer, check_int("workers", workers, minimum=0)):
+            tally.add(images)
             if progress:
-                progress(number * len(items) + audit.count, len(pipelines) * len(items))
-        found = audit.findings(runner)
-        findings += [replace(finding, pipeline=name) for finding in found]
-    for pair in partners(pipelines) if len(items) else ():
-        findings += compare(items, {name: pipelines[name] for name in pair})
+                progress(number * count + tally.count, len(pipelines) * count)
+        findings += [replace(finding, pipeline=name) for finding in tally.findings(runner)]
+    for pair in partners(pipelines) if count else ():
+        findings += train_val_mismatch(tracer, {name: pipelines[name] for name in pair})
     return in_order(findings)
 
 
-def compare(items: Items, pair: dict[str, Pipeline]) -> list[Finding]:
-    """Of a training and a validation pipeline, by their names."""
-    kinds = {pipeline.input for pipeline in pair.values()}
-    first = input_stage(items.opened(0, kinds.pop()), 0)
-    if kinds or not (sign := train_val_mismatch(first, pair)):
-        return []
-    indices, name = list(range(len(items))), list(pair)[1]
-    severity = CODES[sign.code]
-    return [Finding(sign.code, severity, None, items.names, sign.what, sign.fix, (), indices, name)]
-
-
-class _Verdicts(Dataset[Verdict]):
-    def __init__(self, examiner: Examiner) -> None:
-        self._examiner = examiner
-
-    def __len__(self) -> int:
-        return len(self._examiner.items)
-
-    def __getitem__(self, index: int) -> Verdict:
-        return self._examiner.verdict(index)
-
-
-def _verdicts(examiner: Examiner, workers: int) -> Iterator[list[Verdict]]:
-    count = len(examiner.items)
-    chunk = max(1, min(_CHUNK, count // (8 * max(workers, 1))))
-    loader = DataLoader(_Verdicts(examiner), chunk, num_workers=workers, collate_fn=list)
+def _in_chunks(tracer: Tracer, workers: int) -> Iterator[list[CheckedImage]]:
+    indices: Any = range(len(tracer.items))
+    chunk = max(1, min(_CHUNK, len(indices) // (8 * max(workers, 1))))
+    loader = DataLoader(indices, chunk, num_workers=workers, collate_fn=partial(_checked, tracer))
     with random_state(0):  # starting a loader draws a seed
         return iter(loader)
+
+
+def _checked(tracer: Tracer, indices: list[int]) -> list[CheckedImage]:
+    return [check_image(tracer, index) for index in indices]

@@ -3,21 +3,20 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from vistx.checks.finding import Edit
 from vistx.errors import VistxError
-from vistx.pipelines.catalog import CATALOG
 from vistx.pipelines.step import AnyStep, Step, is_v1, walk
-from vistx.tracing import known
+from vistx.steps.catalog import CATALOG
+from vistx.steps.effects import Color, Effect, Normalize
 
 
-def change(title: str, to: str | None = None, **args: Any) -> Edit:
+def change(title: str, to: str | None = None, **args: object) -> Edit:
     """Set arguments of the step, or of those inside it with this title; `to` is another class."""
     return partial(_change, title, to, args)
 
 
-def insert(name: str, **args: Any) -> Edit:
+def insert(name: str, **args: object) -> Edit:
     """Before the step; at the end, for a finding about the result."""
     return partial(_insert, name, args)
 
@@ -30,7 +29,7 @@ def remove(steps: list[AnyStep], index: int) -> bool:
 
 
 def _change(
-    title: str, to: str | None, args: dict[str, Any], steps: list[AnyStep], index: int
+    title: str, to: str | None, args: dict[str, object], steps: list[AnyStep], index: int
 ) -> bool:
     def changed(step: AnyStep) -> AnyStep:
         if not isinstance(step, Step):
@@ -48,9 +47,9 @@ def _change(
     return steps[index] != old
 
 
-def _insert(name: str, args: dict[str, Any], steps: list[AnyStep], index: int) -> bool:
-    twin = name.replace("v2.", "v1.")
-    steps.insert(index, Step.checked(twin if is_v1(steps) and twin in CATALOG else name, args))
+def _insert(name: str, args: dict[str, object], steps: list[AnyStep], index: int) -> bool:
+    in_v1 = name.replace("v2.", "v1.")
+    steps.insert(index, Step.checked(in_v1 if is_v1(steps) and in_v1 in CATALOG else name, args))
     return True
 
 
@@ -65,11 +64,11 @@ def to_tensor_first(steps: list[AnyStep], index: int) -> bool:
 def colors_before_normalize(steps: list[AnyStep], index: int) -> bool:
     """This step, and the colour steps after it, whose mistake its clamping hides."""
 
-    def holds(step: AnyStep, kinds: frozenset[type]) -> bool:
-        return any(isinstance(each, Step) and each.entry.cls in kinds for each in walk([step]))
+    def holds(step: AnyStep, effect: type[Effect]) -> bool:
+        return any(isinstance(x, Step) and isinstance(x.entry.effect, effect) for x in walk([step]))
 
-    earlier = [n for n in range(index) if holds(steps[n], known.NORMALIZE)]
-    moved = [index, *(n for n in range(index + 1, len(steps)) if holds(steps[n], known.COLORS))]
+    earlier = [n for n in range(index) if holds(steps[n], Normalize)]
+    moved = [index, *(n for n in range(index + 1, len(steps)) if holds(steps[n], Color))]
     for count, place in enumerate(moved if earlier else ()):
         steps.insert(earlier[0] + count, steps.pop(place))
     return bool(earlier)

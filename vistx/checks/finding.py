@@ -37,7 +37,7 @@ Edit = Callable[[list[AnyStep], int], bool]
 """Changes the steps at an index, in place, and says whether it could."""
 
 
-class Sign(NamedTuple):
+class Mistake(NamedTuple):
     """A mistake, as it shows in one image."""
 
     code: str
@@ -48,28 +48,37 @@ class Sign(NamedTuple):
     edit: Edit | None = None
     severity: str | None = None
     """If it is not the code's usual one."""
+    cause: str = ""
+    """Tells apart those of one code at one position."""
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One mistake, over all the images that it shows in.
+
+    Attributes:
+        code: One of those in docs/checks.md.
+        severity: "error", "warning" or "note".
+        step: The name of the step at which it first shows; None for the loading, set or model.
+        images: The names of all that it shows in.
+        message: What happened.
+        fix: What to do, in words.
+        positions: Of the steps to blame, counted from 1 among those that run.
+        indices: Of `images` in the dataset.
+        pipeline: Its key, if `diagnose` was given a dict.
+        fixed: The pipeline with the fix made, if the fix is an edit to it.
+    """
+
     code: str
     severity: str
-    """ "error" stops training, "warning" is almost surely unintended, "note" is often meant."""
     step: str | None
-    """The name of the step at which it first shows; None for the loading, the set or the model."""
     images: list[str] = field(repr=False)
-    """The names of all that it shows in."""
     message: str
     fix: str
-    """What to do, in words."""
     positions: tuple[int, ...] = field(default=(), repr=False)
-    """Of the steps to blame, counted from 1."""
     indices: list[int] = field(default_factory=list, repr=False)
-    """Of `images` in the dataset."""
     pipeline: str = field(default="", repr=False)
-    """Its key, if `diagnose` was given a dict."""
     fixed: Pipeline | None = field(default=None, repr=False)
-    """The pipeline with the fix made, if the fix is an edit to it."""
 
     def __str__(self) -> str:
         of = f" in {self.pipeline}" if self.pipeline else ""

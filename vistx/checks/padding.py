@@ -1,73 +1,74 @@
 """Checks for padding that shows, or that nobody asked for."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import PIL.Image
 
 from vistx.checks import edits
-from vistx.checks.case import Case, Move, is_float, still_mask, values_of
-from vistx.checks.finding import Edit, Sign
-from vistx.tracing import known
-from vistx.tracing.stage import Stage, padding_share, planes, size_of
+from vistx.checks.finding import Edit, Mistake
+from vistx.checks.traced import ImageRun, TracedImage
+from vistx.data.layout import planes
+from vistx.data.sample import Sample, padding_share
+from vistx.steps.catalog import CATALOG
+from vistx.steps.effects import ManyCrops, Spatial
 
 _PLAIN, _SEAM = 0.08, 0.2
-"""Shares of the way from black to white: how far a ground may vary, and how far a seam shows."""
+"""Of the way from black to white: how far a background may vary, and how far a seam shows."""
 _LINES = 16
 
 
-def fills(case: Case) -> Iterator[Sign]:
+def fills(traced: TracedImage) -> Iterator[Mistake]:
     """fill-range and fill-seam, since padding out of range would also be a seam."""
-    masked = [move for move in case.image_moves if move.after.mask is not None]
-    padding = [move for move in masked if _may_pad(move)]
+    masked = [run for run in traced.image_runs if run.after.padding_mask is not None]
+    padding = [run for run in masked if _may_pad(run)]
     if not padding or not padding_share([masked[-1].after]):
         return
-    is_plain = _has_plain_ground(case.image_moves[0].before)
-    for move in padding:
-        if not (is_plain or is_float(move.after)) or not (seam := _seam(move.after)):
+    is_plain = _has_plain_background(traced.image_runs[0].before)
+    for run in padding:
+        if not (is_plain or run.after.is_float) or not (seam := _seam(run.after)):
             continue
         real, fill = seam
-        if is_float(move.after) and np.abs(fill).max() > 2 * _largest(move.before):
-            yield _fill_range(move, fill)
+        if run.after.is_float and np.abs(fill).max() > 2 * _largest(run.before):
+            yield _fill_range(run, fill)
             return
-        ground = np.median(real, 1)
-        black, white = _black_and_white(move.after)
+        background = np.median(real, 1)
+        black, white = _black_and_white(run.after)
         contrasts = np.sort(np.abs(real - fill[:, None]).mean(0)) / (white - black)
-        is_own = move.kind in known.ALL and str(getattr(move.after.step, "fill", "")) == "border"
-        if is_plain and not is_own and contrasts[len(contrasts) // 4] > _SEAM:
-            shades = (_shade((each - black) / (white - black)) for each in (fill, ground))
-            what = "{} pads with {} around a plain {} ground.".format(move.name, *shades)
+        is_matched = run.stage.effect and str(getattr(run.stage.step, "fill", "")) == "border"
+        if is_plain and not is_matched and contrasts[len(contrasts) // 4] > _SEAM:
+            shades = (_shade((each - black) / (white - black)) for each in (fill, background))
+            what = "{} pads with {} around a plain {} background.".format(run.name, *shades)
             what += " The hard frame gives away each object's size, and the model can learn that."
-            yield Sign("fill-seam", move.position, what, *_seam_fix(move, ground))
+            yield Mistake(
+                "fill-seam", run.position, what, *_seam_fix(run, background), cause=run.name
+            )
 
 
-def _may_pad(move: Move) -> bool:
-    if move.kind in known.ALL:
-        kinds = (known.SPATIAL - known.NEVER_PAD) | known.POLICIES
-        if move.kind not in kinds or move.after.mask is move.before.mask:
-            return False
-    elif move.after.mask is move.before.mask:
+def _may_pad(run: ImageRun) -> bool:
+    effect = run.stage.effect
+    pads = isinstance(effect, Spatial) and effect.pads and not isinstance(effect, ManyCrops)
+    if (effect and not pads) or run.after.padding_mask is run.before.padding_mask:
         return False
-    if not move.after.zoom:
+    if not run.stage.zoom:
         return True
-    sides = zip(size_of(move.before), move.after.zoom, size_of(move.after), strict=True)
+    sides = zip(run.before.size, run.stage.zoom, run.after.size, strict=True)
     is_larger = any(new > round(old * zoom) for old, zoom, new in sides)
-    return is_larger or move.after.is_random  # as RandomCrop, which pads and then crops
+    return is_larger or run.stage.is_random  # as RandomCrop, which pads and then crops
 
 
-def _largest(stage: Stage) -> float:
-    return max(1, np.abs(values_of(stage)).max())
+def _largest(sample: Sample) -> float:
+    return max(1, np.abs(sample.values()).max())
 
 
-def _black_and_white(stage: Stage) -> tuple[Any, Any]:
-    if getattr(stage.output, "mode", None) in ("RGB", "L", "RGBA", "LA", "P", "1"):
+def _black_and_white(sample: Sample) -> tuple[float, float]:
+    if getattr(sample.image, "mode", None) in ("RGB", "L", "RGBA", "LA", "P", "1"):
         return 0, 255
-    if not is_float(stage):
-        dtype = values_of(stage).dtype
+    if not sample.is_float:
+        dtype = sample.values().dtype
         return 0, 1 if dtype.kind == "b" else np.iinfo(dtype).max
-    ends = np.array([0, 255 if not stage.normalizations and _largest(stage) > 8 else 1], float)
-    for mean, std in stage.normalizations:
+    ends = np.array([0, 255 if not sample.normalizations and _largest(sample) > 8 else 1], float)
+    for mean, std in sample.normalizations:
         ends = (ends - np.mean(mean)) / np.mean(std)
     return ends[0], ends[1]
 
@@ -78,94 +79,88 @@ def _ring(values: np.ndarray) -> np.ndarray:
     return np.concatenate(sides, -1)
 
 
-def _has_plain_ground(stage: Stage) -> bool:
-    image = stage.output
+def _has_plain_background(sample: Sample) -> bool:
+    image = sample.image
     if isinstance(image, PIL.Image.Image) and max(image.size) > 256:  # rather than copy it whole
         ring = _ring(planes(image.resize((128, 128), PIL.Image.Resampling.NEAREST), "CHW"))
         white = 255 if ring.dtype == np.uint8 else ring.max()
     else:
-        ring, white = _ring(values_of(stage)), np.ptp(_black_and_white(stage))
+        ring, white = _ring(sample.values()), np.ptp(np.array(_black_and_white(sample)))
     grey = np.sort(ring.mean(0))
     return (np.abs(grey - grey[len(grey) // 2]) <= _PLAIN * white).mean() >= 0.8
 
 
-def _seam(stage: Stage) -> tuple[np.ndarray, np.ndarray] | None:
+def _seam(sample: Sample) -> tuple[np.ndarray, np.ndarray] | None:
     """(C, N) real pixels along the edge of the padding, and the (C,) colour of its outer part."""
-    mask = still_mask(stage)
+    mask = sample.is_real()
     assert mask is not None
     if not (is_outer := ~_ring(mask)).any() or not mask.any():
         return None
-    values, real = values_of(stage), []
+    values, real = sample.values(), []
     for lines, pixels in ((mask, values), (mask.T, values.transpose(0, 2, 1))):
         rows = np.flatnonzero(lines.any(1))
         rows = rows[:: len(rows) // _LINES + 1]
         first, last = lines[rows].argmax(1), lines.shape[1] - 1 - lines[rows, ::-1].argmax(1)
         inset = np.minimum(2, (last - first) // 2)  # past the pixels that a kernel has blended
         real += [pixels[:, rows, first + inset], pixels[:, rows, last - inset]]
-    return np.concatenate(real, 1).astype(float), np.median(
-        _ring(values)[:, is_outer].astype(float), 1
-    )
+    fill = np.median(_ring(values)[:, is_outer].astype(float), 1)
+    return np.concatenate(real, 1).astype(float), fill
 
 
 def _shade(color: np.ndarray) -> str:
     level = color.mean()
-    names = (
-        (0.03, "black"),
-        (0.35, "dark grey"),
-        (0.6, "grey"),
-        (0.97, "light"),
-        (np.inf, "white"),
-    )
-    return next(name for below, name in names if level < below)
+    names = {"black": 0.03, "dark grey": 0.35, "grey": 0.6, "light": 0.97}
+    return next((name for name, below in names.items() if level < below), "white")
 
 
-def _seam_fix(move: Move, ground: np.ndarray) -> tuple[str, Edit | None]:
-    fix = 'Pad with each image\'s own ground, as fill="border" does in vistx.transforms.'
-    if move.kind in known.FITS:
-        return fix, edits.change(move.name, fill="border", padding_mode="constant")
-    if move.kind in known.AFFINES | known.ROTATIONS:
-        return fix, edits.change(move.name, f"vistx.{move.name}", fill="border")
-    if move.name == "CenterCrop":
-        return fix, _pad_first(move)
-    if move.name in ("Pad", "RandomCrop"):
-        fix = 'Carry the ground on with padding_mode="edge".'
-        return fix, edits.change(move.name, padding_mode="edge")
-    color = [round(each, 3) if is_float(move.after) else round(each) for each in ground.tolist()]
+def _seam_fix(run: ImageRun, background: np.ndarray) -> tuple[str, Edit | None]:
+    fix = 'Pad with each image\'s own background, as fill="border" does in vistx.transforms.'
+    if run.stage.effect and (entry := CATALOG.get(f"vistx.{run.name}")):
+        mode = {"padding_mode": "constant"} if "padding_mode" in entry.params else {}
+        return fix, edits.change(run.name, entry.name, fill="border", **mode)
+    if run.name == "CenterCrop":
+        return fix, _pad_first(run)
+    if run.name in ("Pad", "RandomCrop"):
+        fix = 'Carry the background on with padding_mode="edge".'
+        return fix, edits.change(run.name, padding_mode="edge")
+    color = [round(each, 3) if run.after.is_float else round(each) for each in background.tolist()]
     fill = color[0] if len(set(color)) == 1 else tuple(color)
-    return f"Fill with the colour of the ground, here {fill}.", edits.change(move.name, fill=fill)
-
-
-def _pad_first(move: Move) -> Edit:
-    return edits.insert("vistx.PadToSize", size=size_of(move.after), fill="border")
-
-
-def _fill_range(move: Move, fill: np.ndarray) -> Sign:
-    what = f"{move.name} pads with {fill.max():.4g}, but the image's values are floats no larger "
-    what += f"than {_largest(move.before):.3g}."
-    scaled = [round(each / 255, 4) for each in fill.tolist()]
-    edit = edits.change(move.name, fill=scaled[0] if len(set(scaled)) == 1 else scaled)
-    fix = "Give the fill on the scale of the image, where white is 1."
-    return Sign(
-        "fill-range", move.position, what, fix, None if move.before.normalizations else edit
+    return f"Fill with the colour of the background, here {fill}.", edits.change(
+        run.name, fill=fill
     )
 
 
-def silent_pad(case: Case) -> Iterator[Sign]:
-    for move in case.image_moves:
-        if "centercrop" not in move.name.lower().replace("_", "") or "pad" in move.name.lower():
+def _pad_first(run: ImageRun) -> Edit:
+    return edits.insert("vistx.PadToSize", size=run.after.size, fill="border")
+
+
+def _fill_range(run: ImageRun, fill: np.ndarray) -> Mistake:
+    what = f"{run.name} pads with {fill.max():.4g}, but the image's values are floats no larger "
+    what += f"than {_largest(run.before):.3g}."
+    scaled = [round(each / 255, 4) for each in fill.tolist()]
+    edit = edits.change(run.name, fill=scaled[0] if len(set(scaled)) == 1 else scaled)
+    fix = "Give the fill on the scale of the image, where white is 1."
+    return Mistake(
+        "fill-range", run.position, what, fix, None if run.before.normalizations else edit
+    )
+
+
+def silent_pad(traced: TracedImage) -> Iterator[Mistake]:
+    for run in traced.image_runs:
+        if "centercrop" not in run.name.lower().replace("_", "") or "pad" in run.name.lower():
             continue
-        (height, width), size = size_of(move.before), size_of(move.after)
-        if move.after.zoom and np.allclose(move.after.zoom, 1, atol=0.01):
+        (height, width), size = run.before.size, run.after.size
+        if run.stage.zoom and np.allclose(run.stage.zoom, 1, atol=0.01):
             added = 1 - min(height, size[0]) * min(width, size[1]) / (size[0] * size[1])
             if added:
-                what = f"{move.name} takes {size[0]}×{size[1]} from an image of {height}×{width}, "
+                what = f"{run.name} takes {size[0]}×{size[1]} from an image of {height}×{width}, "
                 what += f"so it pads: {added:.0%} of the result is filled in."
                 fix = "Resize first, or pad on purpose with PadToSize and a fill of your choice."
-                yield Sign("silent-pad", move.position, what, fix, _pad_first(move))
+                yield Mistake("silent-pad", run.position, what, fix, _pad_first(run))
 
 
-def mostly_padding(case: Case) -> Iterator[Sign]:
-    if case.result and (share := padding_share([case.result]) or 0) > 0.5:
+def mostly_padding(traced: TracedImage) -> Iterator[Mistake]:
+    if traced.result and (share := padding_share([traced.result]) or 0) > 0.5:
         what = f"{share:.0%} of the result is padding, on which the model computes all the same."
         fix = "Pad or warp less. vistx.BucketBatchSampler batches images without one size for all."
-        yield Sign("mostly-padding", None, what, fix)
+        yield Mistake("mostly-padding", None, what, fix)

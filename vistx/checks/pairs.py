@@ -2,21 +2,22 @@
 
 import difflib
 import re
-from collections.abc import Collection
-from dataclasses import replace
-from typing import Any
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import PIL.Image
 import torch
 
-from vistx.checks.case import values_of
-from vistx.checks.finding import Sign
+from vistx.checks.finding import CODES, Finding
+from vistx.data.layout import Image
+from vistx.data.randomness import RandomState
+from vistx.data.sample import Sample
 from vistx.pipelines.pipeline import Pipeline
-from vistx.tracing import known
+from vistx.steps.catalog import effect_of
+from vistx.steps.effects import Erase, Spatial
 from vistx.tracing.advance import next_stage
-from vistx.tracing.randomness import RandomState
-from vistx.tracing.stage import Stage, channels_of, size_of
+from vistx.tracing.stage import Stage
+from vistx.tracing.tracer import Tracer, input_stage
 
 _COLORS = ((50, 80, 110, 255), (210, 180, 150, 255))
 _SEEDS = 16
@@ -48,65 +49,67 @@ def partners(names: Collection[str]) -> list[tuple[str, str]]:
     return [(found[0], name) for found, name in closest if found]
 
 
-def train_val_mismatch(first: Stage, pipelines: dict[str, Pipeline]) -> Sign | None:
+def train_val_mismatch(tracer: Tracer, pipelines: Mapping[str, Pipeline]) -> list[Finding]:
     """Two flat colours go through both, past any step that treats them by chance."""
     one, other = pipelines.values()
-    if not first.axes or one.not_run != other.not_run:
-        return None
-    (a, b) = (_outcome(first, pipeline) for pipeline in pipelines.values())
+    first = input_stage(tracer.items.opened(0, one.input), 0).sample
+    if not first or one.input != other.input or one.not_run != other.not_run:
+        return []
+    a, b = _outcome(first, one), _outcome(first, other)
     if a is None or b is None:
-        return None
+        return []
     if a.shape == b.shape and np.abs(a - b).max() <= 0.02 * max(np.ptp(a), np.ptp(b)):
-        return None
+        return []
     is_inverted = (a[1] - a[0]).mean() * (b[1] - b[0]).mean() < 0
     how = "One inverts and the other does not" if is_inverted else "They give different values"
     outcomes = (f"({', '.join(f'{value:.3g}' for value in each[0])})" for each in (a, b))
     what = "{}: the same dark pixel becomes {} in {} and {} in {}.".format(
         how, *(word for pair in zip(outcomes, pipelines, strict=True) for word in pair)
     )
-    fix = (
-        "Give both the same conversion, inversion and Normalize, or validation scores will be poor."
-    )
-    return Sign("train-val-mismatch", None, what, fix)
+    fix = "Give both the same conversion, inversion and Normalize, or validation scores "
+    fix += "will be poor."
+    names, code = tracer.items.names, "train-val-mismatch"
+    indices = list(range(len(names)))
+    return [Finding(code, CODES[code], None, names, what, fix, (), indices, list(pipelines)[1])]
 
 
-def _outcome(first: Stage, pipeline: Pipeline) -> np.ndarray | None:
+def _outcome(first: Sample, pipeline: Pipeline) -> np.ndarray | None:
     """(colours, C)."""
-    stages = [replace(first, output=_flat(first, color), mask=None) for color in _COLORS]
+    samples = [Sample(_flat(first, color), first.axes) for color in _COLORS]
     for step in (each.build() for each in pipeline.enabled_steps):
-        if type(step) in known.SPATIAL | known.ERASING | known.POLICIES | known.MANY_CROPS:
+        effect, chance = effect_of(step), getattr(step, "p", 1)
+        if isinstance(effect, Spatial | Erase) or (isinstance(chance, float) and chance < 1):
             continue
-        if isinstance(chance := getattr(step, "p", 1), float) and chance < 1:
-            continue
-        seeds = range(1 if type(step) in known.DETERMINISTIC else _SEEDS)
-        runs = [
-            [next_stage(replace(stage, random_state=state), step) for stage in stages]
-            for state in map(RandomState.seeded, seeds)
-        ]
-        if not all(stage.axes for run in runs for stage in run):
+        runs = []
+        for state in map(RandomState.seeded, range(1 if effect and not effect.draws else _SEEDS)):
+            starts = (Stage("", each.image, each, random_state=state) for each in samples)
+            runs.append(
+                [x for start in starts if (x := next_stage(start, step, probe=False).sample)]
+            )
+        if any(len(run) < len(samples) for run in runs):
             return None
         colors = [_colors(run) for run in runs]
         if all(each.shape == colors[0].shape and np.allclose(each, colors[0]) for each in colors):
-            stages = runs[0]
-        elif type(runs[0][0].output) is not type(stages[0].output):
+            samples = runs[0]
+        elif type(runs[0][0].image) is not type(samples[0].image):
             return None  # it converts as well, so it cannot be passed over
-    return _colors(stages)
+    return _colors(samples)
 
 
-def _colors(stages: list[Stage]) -> np.ndarray:
+def _colors(samples: list[Sample]) -> np.ndarray:
     """The middle pixel of each, on the scale of 0..1 if it is in 8 bits."""
-    middles = [values_of(x)[:, size_of(x)[0] // 2, size_of(x)[1] // 2] for x in stages]
+    middles = [each.values()[:, each.size[0] // 2, each.size[1] // 2] for each in samples]
     return np.array([each / (255 if each.dtype == np.uint8 else 1) for each in middles], float)
 
 
-def _flat(like: Stage, color: tuple[int, ...]) -> Any:
-    image = like.output
+def _flat(like: Sample, color: tuple[int, ...]) -> Image:
+    image = like.image
     if isinstance(image, PIL.Image.Image):
         return PIL.Image.new("RGBA", (_SIDE, _SIDE), color).convert(image.mode)
-    lengths = {"C": channels_of(like), "H": _SIDE, "W": _SIDE}
+    lengths = {"C": like.channels, "H": _SIDE, "W": _SIDE}
     shape = [lengths.get(axis, n) for axis, n in zip(like.axes, image.shape, strict=True)]
     bands = np.resize(color, lengths["C"]).reshape([-1 if a == "C" else 1 for a in like.axes])
-    values = np.broadcast_to(bands / (255 if values_of(like).dtype.kind == "f" else 1), shape)
+    values = np.broadcast_to(bands / (255 if like.is_float else 1), shape)
     if isinstance(image, np.ndarray):
         return values.astype(image.dtype)
     return torch.tensor(values).to(image.dtype)

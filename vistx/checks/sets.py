@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import chain, islice
@@ -21,11 +21,13 @@ from torch.utils.data import (
 
 from vistx.batching.padded import PaddedBatch
 from vistx.checks import edits
-from vistx.checks.finding import Sign
+from vistx.checks.finding import Mistake
+from vistx.data.randomness import random_state
+from vistx.data.sample import Sample
 from vistx.errors import VistxError
 from vistx.models.leaks import find_leak
 from vistx.models.runner import Runner
-from vistx.tracing.randomness import random_state
+from vistx.tracing.tracer import Tracer
 
 _SAMPLED_BATCHES = 10_000
 
@@ -37,11 +39,14 @@ class Results(NamedTuple):
     channels: np.ndarray
     sizes: np.ndarray
     """(N, 2)."""
-    output: Callable[[int], Any]
-    """Of an image, by its index."""
+    tracer: Tracer
+
+    def sample(self, place: int) -> Sample | None:
+        return self.tracer.trace(int(self.indices[place])).stages[-1].sample
 
 
-Found = Iterator[tuple[Sign, np.ndarray]]
+Loader = DataLoader[object] | None
+Found = Iterator[tuple[Mistake, np.ndarray]]
 """Each with the indices of its images."""
 
 
@@ -52,10 +57,10 @@ def mixed_channels(results: Results) -> Found:
         what = f"Most results have {usual} channel{'s' * int(usual > 1)}, but some have {odd}, "
         what += "so a batch cannot be stacked."
         fix = "Convert every image to one mode as it is loaded, as vistx.read_image does."
-        yield Sign("channel-mismatch", None, what, fix), results.indices[is_odd]
+        yield Mistake("channel-mismatch", None, what, fix), results.indices[is_odd]
 
 
-def sizes_differ(results: Results, loader: DataLoader[Any] | None) -> Found:
+def sizes_differ(results: Results, loader: Loader) -> Found:
     counts = Counter(map(tuple, results.sizes.tolist()))
     if len(counts) == 1:
         return
@@ -68,19 +73,21 @@ def sizes_differ(results: Results, loader: DataLoader[Any] | None) -> Found:
     what += ", which your DataLoader cannot stack." if is_fatal else "."
     fix = "Batch them with collate_fn=vistx.pad_collate and vistx.BucketBatchSampler, or end the "
     fix += "pipeline with a step of one size, such as Letterbox."
-    sign = Sign("sizes-differ", None, what, fix, severity="error" if is_fatal else None)
-    yield sign, results.indices[(results.sizes != usual).any(1)]
+    mistake = Mistake("sizes-differ", None, what, fix, severity="error" if is_fatal else None)
+    yield mistake, results.indices[(results.sizes != usual).any(1)]
 
 
-def uncollated(results: Results, loader: DataLoader[Any] | None) -> Found:
+def uncollated(results: Results, loader: Loader) -> Found:
     is_stacked = loader is not None and loader.collate_fn is default_collate
-    if is_stacked and isinstance(results.output(int(results.indices[0])), PIL.Image.Image):
+    if is_stacked and (first := results.sample(0)) and isinstance(first.image, PIL.Image.Image):
         what = "The result is a PIL image, which your DataLoader cannot stack."
-        sign = Sign("step-failed", None, what, "End with ToTensor.", edits.insert("v2.ToTensor"))
-        yield sign, results.indices
+        mistake = Mistake(
+            "step-failed", None, what, "End with ToTensor.", edits.insert("v2.ToTensor")
+        )
+        yield mistake, results.indices
 
 
-def _mixes_sizes(loader: DataLoader[Any] | None, results: Results) -> bool:
+def _mixes_sizes(loader: Loader, results: Results) -> bool:
     """Whether images of different sizes can meet in a batch."""
     if loader is None or loader.batch_sampler is None:
         return loader is None
@@ -105,10 +112,8 @@ def model_fit(results: Results, runner: Runner) -> Found:
         edit = edits.insert("v2.Grayscale", num_output_channels=probe.channels)
         is_grey = {probe.channels, *results.channels.tolist()} <= {1, 3}
         fix = "Change the channels of the images, or of the model's first layer."
-        yield (
-            Sign("channel-mismatch", None, what, fix, edit if is_grey else None),
-            results.indices[is_odd],
-        )
+        mistake = Mistake("channel-mismatch", None, what, fix, edit if is_grey else None)
+        yield mistake, results.indices[is_odd]
 
     least, multiple = probe.needs
 
@@ -139,10 +144,10 @@ def model_fit(results: Results, runner: Runner) -> Found:
             )
             fix = f"End the pipeline with vistx.transforms.{step}({next(iter(args.values()))})."
             edit = edits.insert(f"vistx.{step}", **args, fill="border")
-            yield Sign(code, None, what, fix, edit), results.indices[chosen]
+            yield Mistake(code, None, what, fix, edit), results.indices[chosen]
 
 
-def padding_leak(results: Results, runner: Runner, loader: DataLoader[Any] | None) -> Found:
+def padding_leak(results: Results, runner: Runner, loader: Loader) -> Found:
     """Tried on the smallest result that the model takes, padded as to the next larger ones."""
     is_padded = (results.sizes < results.sizes.max(0)).any(1)
     if runner.is_exact or not is_padded.any() or not _mixes_sizes(loader, results):
@@ -156,15 +161,16 @@ def padding_leak(results: Results, runner: Runner, loader: DataLoader[Any] | Non
     size = results.sizes[place]
     padded = np.minimum(results.sizes.max(0), size + max(64, multiple or 1))
     padded += -padded % (multiple or 1)
+    if not (sample := results.sample(place)):
+        return
     with suppress(VistxError):  # a model that cannot run shows no leak
-        output = results.output(int(results.indices[place]))
-        runner.shapes(output)
+        runner.shapes(sample)
         runner.check_memory(runner.probe.shapes(tuple(padded.tolist())))
-        image = F.pad(runner.as_input(output), (0, padded[1] - size[1], 0, padded[0] - size[0]))
+        image = F.pad(runner.as_input(sample), (0, padded[1] - size[1], 0, padded[0] - size[0]))
         with runner.on("cpu") as model:
             leak = find_leak(model, PaddedBatch(image[None], [tuple(size.tolist())]), 0)
         if leak.layer and not np.allclose(leak.alone.float(), leak.padded.float(), 1e-4, 1e-6):
             what = f"Padding changes the output of {runner.probe.name}, from its layer "
             what += f"{leak.layer[1]} on, so an image's output depends on the others in its batch."
             fix = "Wrap the model in vistx.exact, which runs a batch as if each image were alone."
-            yield Sign("padding-leak", None, what, fix), results.indices[is_padded]
+            yield Mistake("padding-leak", None, what, fix), results.indices[is_padded]

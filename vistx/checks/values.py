@@ -5,18 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from vistx.checks import edits
-from vistx.checks.case import Case, Move, black_level, is_float, still_mask, values_of
-from vistx.checks.finding import Edit, Sign
-from vistx.tracing import known
-from vistx.tracing.stage import Stage
+from vistx.checks.finding import Edit, Mistake
+from vistx.checks.traced import ImageRun, TracedImage
+from vistx.data.sample import Sample
+from vistx.steps.effects import Color, Pointwise, Policy
 
 _FAR_ABOVE_ONE = 8
 """Noise and sharp kernels overshoot 0..1, but not by this much."""
 
 
-def _sample(stage: Stage) -> np.ndarray:
+def _some_values(sample: Sample) -> np.ndarray:
     """Some real values, in order. Padding that is out of range is left to its own check."""
-    values, mask = values_of(stage), still_mask(stage)
+    values, mask = sample.values(), sample.is_real()
     stride = max(1, min(values.shape[1:]) // 16)
     values = values[:, ::stride, ::stride]
     if mask is not None and (real := mask[::stride, ::stride]).any():
@@ -24,95 +24,101 @@ def _sample(stage: Stage) -> np.ndarray:
     return np.sort(values, None)
 
 
-def _quantile(stage: Stage, share: float) -> float:
-    values = _sample(stage)
+def _quantile(sample: Sample, share: float) -> float:
+    values = _some_values(sample)
     return values[int(share * (len(values) - 1))]
 
 
-def _new_mean(move: Move) -> float | None:
+def _new_mean(run: ImageRun) -> float | None:
     """What this step subtracts, if it normalises."""
-    if len(move.after.normalizations) <= len(move.before.normalizations):
+    if len(run.after.normalizations) <= len(run.before.normalizations):
         return None
-    mean = move.after.normalizations[-1][0]
+    mean = run.after.normalizations[-1][0]
     return sum(mean) / len(mean)
 
 
-def _span(stage: Stage) -> str:
-    values = values_of(stage)
+def _black_level(sample: Sample) -> float:
+    """Where the normalisations so far have put black, over where they have put a unit."""
+    offset, gain = 0.0, 1.0
+    for mean, std in sample.normalizations:
+        spread = sum(std) / len(std)
+        offset, gain = (offset - sum(mean) / len(mean)) / spread, gain / spread
+    return offset / gain
+
+
+def _span(sample: Sample) -> str:
+    values = sample.values()
     return f"{values.min():.4g} to {values.max():.4g}"
 
 
-def value_range(case: Case) -> Iterator[Sign]:
-    for move in case.image_moves:
-        mean = _new_mean(move)
-        if (not mean and move.kind not in known.COLORS) or not is_float(move.before):
+def value_range(traced: TracedImage) -> Iterator[Mistake]:
+    for run in traced.image_runs:
+        mean = _new_mean(run)
+        if (not mean and not isinstance(run.stage.effect, Color)) or not run.before.is_float:
             continue
-        if move.before.normalizations or move.after.output is move.before.output:
+        if run.before.normalizations or run.is_skipped:
             continue
-        top = _quantile(move.before, 0.9)
+        top = _quantile(run.before, 0.9)
         if top > _FAR_ABOVE_ONE and (mean or 0) <= 1:
-            what = f"{move.name} expects values from 0 to 1, but is given {_span(move.before)}"
-            fix, edit = (
-                "Scale them first, as ToDtype(torch.float32, scale=True) does.",
-                _scale(case),
-            )
-        elif mean and mean > _FAR_ABOVE_ONE and _sample(move.before).max() <= 1:
-            what = f"{move.name} subtracts {mean:.4g} from values of {_span(move.before)}"
+            what = f"{run.name} expects values from 0 to 1, but is given {_span(run.before)}"
+            fix = "Scale them first, as ToDtype(torch.float32, scale=True) does."
+            edit = _scale(traced)
+        elif mean and mean > _FAR_ABOVE_ONE and _some_values(run.before).max() <= 1:
+            what = f"{run.name} subtracts {mean:.4g} from values of {_span(run.before)}"
             fix, edit = "Divide its mean and std by 255.", None
-        elif mean and top <= 1 / 255 and _is_dimmed(case, move):
-            what = f"{move.name} is given {_span(move.before)}, as if divided by 255 twice"
+        elif mean and top <= 1 / 255 and _is_dimmed(traced, run):
+            what = f"{run.name} is given {_span(run.before)}, as if divided by 255 twice"
             fix, edit = "Scale once: ToTensor already divides by 255.", None
         else:
             continue
-        yield Sign(
-            "value-range", move.position, f"{what}; out come {_span(move.after)}.", fix, edit
+        yield Mistake(
+            "value-range", run.position, f"{what}; out come {_span(run.after)}.", fix, edit
         )
         return
 
 
-def _scale(case: Case) -> Edit | None:
-    return edits.scale_earlier if any(move.name == "ToDtype" for move in case.moves) else None
+def _scale(traced: TracedImage) -> Edit | None:
+    return edits.scale_earlier if any(run.name == "ToDtype" for run in traced.runs) else None
 
 
-def _is_dimmed(case: Case, move: Move) -> bool:
+def _is_dimmed(traced: TracedImage, run: ImageRun) -> bool:
     """Whether even the brightest value is one that a black 8-bit image would have."""
-    first, top = values_of(case.image_moves[0].before), values_of(move.before).max()
+    first, top = traced.image_runs[0].before.values(), run.before.values().max()
     return first.dtype == np.uint8 and first.max() > 16 and 0 < top <= 1 / 255
 
 
-def normalized_twice(case: Case) -> Iterator[Sign]:
-    for move in case.image_moves:
-        if not (mean := _new_mean(move)) or mean < 0.05:
+def normalized_twice(traced: TracedImage) -> Iterator[Mistake]:
+    for run in traced.image_runs:
+        if not (mean := _new_mean(run)) or mean < 0.05:
             continue
-        is_centred = black_level(move.before) < -0.05
+        is_centred = _black_level(run.before) < -0.05
         # The dataset may have done it.
         if (
-            not move.before.normalizations
+            not run.before.normalizations
             and 0.2 < mean < 0.8
-            and is_float(case.image_moves[0].before)
+            and traced.image_runs[0].before.is_float
         ):
-            is_centred = -_FAR_ABOVE_ONE < _quantile(move.before, 0.02) < -0.75
+            is_centred = -_FAR_ABOVE_ONE < _quantile(run.before, 0.02) < -0.75
         if is_centred:
-            what = f"{move.name} is given values that are normalised already, and makes "
-            what += f"{_span(move.after)} of {_span(move.before)}."
-            yield Sign("normalized-twice", move.position, what, "Normalise once.", edits.remove)
+            what = f"{run.name} is given values that are normalised already, and makes "
+            what += f"{_span(run.after)} of {_span(run.before)}."
+            yield Mistake("normalized-twice", run.position, what, "Normalise once.", edits.remove)
             return
 
 
-def color_after_normalize(case: Case) -> Iterator[Sign]:
-    for move in case.image_moves:
-        if black_level(move.before) > -0.05 or move.after.output is move.before.output:
+def color_after_normalize(traced: TracedImage) -> Iterator[Mistake]:
+    for run in traced.image_runs:
+        if _black_level(run.before) > -0.05 or run.is_skipped:
             continue
-        if move.kind in known.ALL - known.POINTWISE - known.POLICIES or _new_mean(move) is not None:
+        effect = run.stage.effect
+        if not isinstance(effect, Pointwise | Policy | None) or _new_mean(run) is not None:
             continue
-        before, after = _sample(move.before), _sample(move.after)
+        before, after = _some_values(run.before), _some_values(run.after)
         outside = ((before < 0) | (before > 1)).mean()
         is_clamped = after.min() >= 0 and after.max() <= 1 and np.isin(after, (0, 1)).mean() > 0.05
-        if outside > 0.05 and (is_clamped or move.kind in known.COLORS) and is_float(move.after):
-            what = (
-                f"{move.name} takes values to lie from 0 to 1, but after Normalize {outside:.0%} "
-            )
-            what += f"do not{', and it clamps them' * bool(is_clamped)}."
-            fix, edit = "Move it before Normalize.", edits.colors_before_normalize
-            yield Sign("color-after-normalize", move.position, what, fix, edit)
+        if outside > 0.05 and (is_clamped or isinstance(effect, Color)) and run.after.is_float:
+            what = f"{run.name} takes values to lie from 0 to 1, but after Normalize "
+            what += f"{outside:.0%} do not{', and it clamps them' * bool(is_clamped)}."
+            fix, edit = "ImageRun it before Normalize.", edits.colors_before_normalize
+            yield Mistake("color-after-normalize", run.position, what, fix, edit)
             return

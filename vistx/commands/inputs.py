@@ -11,8 +11,8 @@ from torch import nn
 from vistx import limits
 from vistx.checks.pairs import is_helper
 from vistx.commands.terminal import remark
+from vistx.data.folders import clean_path
 from vistx.errors import VistxError
-from vistx.images.folders import clean_path
 from vistx.models.lookup import imported, imported_model, load_weights, named_model
 from vistx.pipelines.live import as_pipelines
 from vistx.pipelines.parsing.parse import parse_python, read_value, suggested_values

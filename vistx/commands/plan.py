@@ -1,7 +1,6 @@
 """vistx plan: the batching strategies compared."""
 
 import json
-import math
 from argparse import Namespace
 
 from vistx.batching.plan import plan_batches
@@ -9,13 +8,14 @@ from vistx.batching.size_lists import read_size_list
 from vistx.batching.strategies import STRATEGIES
 from vistx.commands.inputs import named_pipeline
 from vistx.commands.terminal import remark
+from vistx.data.folders import clean_path
+from vistx.data.items import Items
 from vistx.errors import VistxError
 from vistx.images.files import SUFFIXES
-from vistx.images.folders import clean_path
 from vistx.pipelines.pipeline import Pipeline
-from vistx.tracing.census import Census, is_random
-from vistx.tracing.items import Items
-from vistx.tracing.sizes import has_size_rule, size_after
+from vistx.session.plans import Plans
+from vistx.tracing.sizes import Sizer
+from vistx.tracing.tracer import Tracer
 from vistx.views.html import counted
 
 
@@ -55,19 +55,21 @@ def run(options: Namespace) -> None:
 def _sizes(source: str, pipeline: Pipeline, seed: int) -> list[tuple[int, int]]:
     path = clean_path(source)
     if path.is_file() and path.suffix.lower() not in SUFFIXES:
-        steps = [step.build() for step in pipeline.enabled_steps]
-        if not all(map(has_size_rule, steps)):
+        sizer = Sizer(step.build() for step in pipeline.enabled_steps)
+        if not sizer.has_rule:
             raise VistxError("this pipeline's sizes need the pixels; give the folder, not a list")
-        return [size_after(steps, size) for size in read_size_list(path)]
+        return [sizer.size_after(size) for size in read_size_list(path)]
 
     images = Items(source)
     if not len(images):
         raise VistxError(f"no image in {path} is left to plan")
-    census = Census(images, pipeline, seed, value_range=None)
-    census.advance(math.inf)
+    census = Plans(tracer := Tracer(images, pipeline, seed))
+    census.measure()
     notes = [f"skipped {name}: {reason}" for name, reason in images.skipped]
     notes += [f"skipped {images.names[index]}: {why}" for index, why in census.failures.items()]
-    notes += ["a step's output size is random, so this is an estimate"] * is_random(pipeline)
+    notes += ["a step's output size is random, so this is an estimate"] * Sizer(
+        tracer.steps
+    ).is_random
     notes += [f"{step.code} is only text, and is left out" for step in pipeline.not_run]
     for note in notes:
         remark(note)

@@ -8,8 +8,8 @@ from vistx.checks.finding import Finding
 from vistx.commands.check import diagnose_folder
 from vistx.commands.inputs import model_of, named_pipeline
 from vistx.commands.terminal import visible
+from vistx.data.folders import clean_path
 from vistx.errors import VistxError, check_int
-from vistx.images.folders import clean_path
 from vistx.pipelines.live import live_objects
 
 

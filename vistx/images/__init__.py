@@ -1,1 +1,1 @@
-"""Files and folders -> pixels and sizes."""
+"""Files -> pixels and sizes."""

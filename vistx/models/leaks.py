@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -94,7 +94,7 @@ def find_leak(model: nn.Module, batch: PaddedBatch, index: int) -> Leak:
     return Leak(without_batch(alone).cpu(), without_batch(padded).cpu(), layer)
 
 
-def main_output(output: Any) -> torch.Tensor:
+def main_output(output: object) -> torch.Tensor:
     if (tensor := first_tensor(output)) is None:
         raise VistxError(f"the model must return a tensor, got {type(output).__name__}")
     return tensor
@@ -134,7 +134,7 @@ def _differs(alone: torch.Tensor, padded: torch.Tensor) -> bool:
 
 @contextmanager
 def _watching(model: nn.Module, see: Callable[[str, torch.Tensor], None]) -> Iterator[None]:
-    def hook(name: str, layer: nn.Module, inputs: Any, output: Any) -> None:
+    def hook(name: str, layer: nn.Module, inputs: object, output: object) -> None:
         if (tensor := first_tensor(output)) is not None:
             see(name, tensor)
 

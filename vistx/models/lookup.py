@@ -10,11 +10,11 @@ from torch import nn
 from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 from torchvision import models
 
+from vistx.data.randomness import random_state
 from vistx.errors import VistxError
 from vistx.images.files import StrPath
 from vistx.models.fcn import FCN
 from vistx.models.unet import UNet
-from vistx.tracing.randomness import random_state
 
 BUILT_IN = {"FCN": FCN, "UNet": UNet}
 SEGMENTERS = models.list_models(models.segmentation)

@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -16,12 +15,12 @@ from torch import nn
 from torchvision.transforms.v2 import functional as F
 
 from vistx import limits
+from vistx.data.sample import Sample
 from vistx.errors import VistxError, check_choice, is_out_of_memory
 from vistx.models.leaks import main_output
 from vistx.models.shapes import ShapeProbe, Shapes, hookable_layers
 from vistx.ragged.inputs import run_alone, without_batch
 from vistx.ragged.module import Exact
-from vistx.tracing.stage import shape_of
 
 
 def available_devices() -> list[str]:
@@ -53,16 +52,14 @@ class Runner:
         self._lock = threading.Lock()
         self._deadline = math.inf
 
-    def shapes(self, image: Any) -> Shapes:
-        if isinstance(image, np.ndarray):
+    def shapes(self, sample: Sample) -> Shapes:
+        if isinstance(sample.image, np.ndarray):
             raise VistxError(
                 f"{self.probe.name} takes tensors, got a NumPy array; end with ToImage"
             )
-        shape = shape_of(image)
+        shape = () if sample.several else sample.shape
         if len(shape) != 3 or shape[0] != self.probe.channels:
-            got = (
-                "×".join(map(str, shape)) if len(shape) in (1, 2, 3) else "a clip or several images"
-            )
+            got = "×".join(map(str, shape)) if len(shape) in (2, 3) else "a clip or several images"
             hint = "; Grayscale gives 1 or 3 channels" if shape[:-2] in ((1,), (3,)) else ""
             raise VistxError(
                 f"{self.probe.name} takes ({self.probe.channels}, H, W) images, got {got}{hint}"
@@ -79,9 +76,12 @@ class Runner:
                 f"{limits.MODEL_BYTES / 1e9:g} GB; shrink it with a step such as ResizeToFit"
             )
 
-    def as_input(self, image: Any) -> torch.Tensor:
+    def as_input(self, sample: Sample) -> torch.Tensor:
         """In the model's dtype, with integer pixels scaled to 0..1."""
-        pixels = F.pil_to_tensor(image) if isinstance(image, PIL.Image.Image) else image
+        image = sample.image
+        pixels = (
+            F.pil_to_tensor(image) if isinstance(image, PIL.Image.Image) else torch.as_tensor(image)
+        )
         return F.to_dtype_image(pixels.as_subclass(torch.Tensor), self.probe.dtype, scale=True)
 
     @contextmanager
@@ -110,13 +110,13 @@ class Runner:
                 ) from error
             raise VistxError(f"{self.probe.name} fails: {error}") from error
 
-    def _check_time(self, *_: Any) -> None:
+    def _check_time(self, *_: object) -> None:
         if time.monotonic() > self._deadline:
             raise TimeoutError
 
-    def run(self, image: Any, device: str = "auto") -> torch.Tensor:
+    def run(self, sample: Sample, device: str = "auto") -> torch.Tensor:
         """The first output for a (C, H, W) image, on the CPU."""
-        self.check_memory(self.shapes(image))
+        self.check_memory(self.shapes(sample))
         with self.on(device) as model, torch.no_grad():
-            output = run_alone(model, self.as_input(image).to(pick_device(device)), 0)
+            output = run_alone(model, self.as_input(sample).to(pick_device(device)), 0)
             return without_batch(main_output(output)).cpu()

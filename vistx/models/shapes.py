@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import lru_cache, partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -126,7 +126,7 @@ class ShapeProbe:
                 raise VistxError("a layer has no output")
             return Shapes(tuple(self._layers), _first_shape(output))
 
-    def _record(self, name: str, layer: nn.Module, inputs: Any, output: Any) -> None:
+    def _record(self, name: str, layer: nn.Module, inputs: object, output: object) -> None:
         self._layers.append((name, _first_shape(output)))
 
 
@@ -139,7 +139,7 @@ def hookable_layers(model: nn.Module) -> list[tuple[str, nn.Module]]:
     ]
 
 
-def first_tensor(output: Any) -> torch.Tensor | None:
+def first_tensor(output: object) -> torch.Tensor | None:
     return next(filter(torch.is_tensor, leaves(output)), None)
 
 
@@ -148,6 +148,6 @@ def _weightless(tensor: torch.Tensor) -> torch.Tensor:
     return nn.Parameter(meta, requires_grad=False) if isinstance(tensor, nn.Parameter) else meta
 
 
-def _first_shape(output: Any) -> Shape:
+def _first_shape(output: object) -> Shape:
     shape = tuple(getattr(first_tensor(output), "shape", ()))
     return shape[1:] if shape[:1] == (1,) else shape

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import nn
 
 from vistx._compat import cached_property
 from vistx.batching.padded import PaddedBatch, pad_collate
+from vistx.data.sample import Sample
 from vistx.errors import VistxError
 from vistx.models.leaks import Leak, crop, find_leak, main_output
 from vistx.models.runner import Runner, pick_device
@@ -35,10 +35,12 @@ def _own_part(outputs: torch.Tensor, index: int, shape: Shape) -> torch.Tensor:
 class Trial:
     """Each result is computed when it is first asked for, and refused first if it is too large."""
 
-    def __init__(self, runner: Runner, images: Sequence[Any], multiple: int, device: str) -> None:
-        self._runner, self._device, self._count = runner, pick_device(device), len(images)
-        self._shapes = [runner.shapes(image).output for image in images]
-        inputs = [runner.as_input(image) for image in images]
+    def __init__(
+        self, runner: Runner, samples: Sequence[Sample], multiple: int, device: str
+    ) -> None:
+        self._runner, self._device, self._count = runner, pick_device(device), len(samples)
+        self._shapes = [runner.shapes(sample).output for sample in samples]
+        inputs = [runner.as_input(sample) for sample in samples]
         self._padded = runner.probe.shapes(padded_size([x.shape[1:] for x in inputs], multiple))
         runner.check_memory(self._padded)
         self._batch: PaddedBatch = pad_collate(inputs, multiple=multiple)

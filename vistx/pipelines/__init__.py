@@ -1,1 +1,1 @@
-"""A pipeline as data: the step catalog, its JSON form and its Python form."""
+"""A pipeline as data: its JSON form and its Python form."""

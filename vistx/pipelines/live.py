@@ -2,39 +2,23 @@
 
 import secrets
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any
 
-from torch import nn
-from torchvision import transforms as v1
-from torchvision.transforms import v2
-
+from vistx._compat import DERIVED_ATTRIBUTES
 from vistx.errors import VistxError
-from vistx.pipelines import albumentations
-from vistx.pipelines.catalog import CATALOG, Entry
-from vistx.pipelines.params import plain
 from vistx.pipelines.pipeline import Pipeline, check_length
-from vistx.pipelines.step import AnyStep, OwnStep, Step, walk
+from vistx.pipelines.step import AnyStep, CustomStep, Step, walk
+from vistx.steps.adapters import adapter_of, flatten
+from vistx.steps.catalog import ENTRIES
+from vistx.steps.effects import Transform
+from vistx.steps.entry import Entry
+from vistx.steps.params import plain
 
-_ENTRIES = {entry.cls: entry for entry in CATALOG.values()}
-_SEQUENCES = (v1.Compose, v2.Compose, nn.Sequential)
-_FOR_TARGETS = ("RandomIoUCrop", "SanitizeBoundingBoxes")
 _LONGEST_CODE = 200
 
 
-def flatten(transform: Any) -> Iterator[Any]:
-    """The steps that run one after another. By exact type: a subclass may do something else."""
-    if albumentations.is_albumentations(transform):
-        yield from albumentations.steps_of(transform)
-    elif type(transform) in _SEQUENCES:
-        for step in getattr(transform, "transforms", transform):
-            yield from flatten(step)
-    else:
-        yield transform
-
-
-def as_pipelines(transform: Any) -> dict[str, Pipeline]:
+def as_pipelines(transform: Transform) -> dict[str, Pipeline]:
     """Of a Pipeline, a callable, or a dict of either. One that comes alone has no name."""
     if not isinstance(transform, Mapping):
         return {"": as_pipeline(transform)}
@@ -43,7 +27,7 @@ def as_pipelines(transform: Any) -> dict[str, Pipeline]:
     return {str(name): as_pipeline(each) for name, each in transform.items()}
 
 
-def as_pipeline(transform: Any) -> Pipeline:
+def as_pipeline(transform: Transform) -> Pipeline:
     if transform is None or isinstance(transform, Pipeline):
         return transform or Pipeline()
     if not callable(transform):
@@ -57,59 +41,49 @@ def as_pipeline(transform: Any) -> Pipeline:
     return Pipeline(steps)
 
 
-def live_objects(pipelines: Iterable[Pipeline]) -> dict[str, Any]:
+def live_objects(pipelines: Iterable[Pipeline]) -> dict[str, object]:
     every = (step for pipeline in pipelines for step in walk(pipeline.steps, disabled=True))
-    return {step.token: step.live for step in every if isinstance(step, OwnStep) and step.is_live}
+    return {
+        step.token: step.live for step in every if isinstance(step, CustomStep) and step.is_live
+    }
 
 
-def _as_step(transform: Any) -> AnyStep:
-    if entry := _ENTRIES.get(type(transform)):
+def _as_step(transform: Transform) -> AnyStep:
+    if entry := ENTRIES.get(type(transform)):
         with suppress(VistxError, AttributeError):
             step = Step.checked(entry.name, _arguments(entry, transform))
             # Only a step that is built back whole may stand for the user's.
             if _state(step.build()) == _state(transform):
                 return step
-    if type(transform).__name__ in _FOR_TARGETS and isinstance(transform, v2.Transform):
-        return OwnStep(
-            _describe(transform), note="it needs boxes, and vistx follows the image alone"
-        )
-    return OwnStep(_describe(transform), token=secrets.token_hex(8), live=transform)
+    if obstacle := adapter_of(type(transform)).obstacle(transform):
+        return CustomStep(_describe(transform), note=obstacle)
+    return CustomStep(_describe(transform), token=secrets.token_hex(8), live=transform)
 
 
-def _arguments(entry: Entry, transform: Any) -> dict[str, Any]:
-    args = {
+def _arguments(entry: Entry, transform: Transform) -> dict[str, object]:
+    return {
         key: tuple(map(_as_step, transform.transforms))
         if key == "transforms"
-        else param.from_argument(getattr(transform, key))
+        else param.from_argument(entry.adapter.argument(transform, key))
         for key, param in entry.params.items()
     }
-    if entry.cls is v2.RandomCrop and args["padding"]:  # it keeps them in another order
-        left, right, top, bottom = args["padding"]
-        args["padding"] = (
-            left if len({left, right, top, bottom}) == 1 else (left, top, right, bottom)
-        )
-    if entry.cls is v2.RandomErasing and args["value"] is None:
-        args["value"] = "random"
-    if entry.cls is v2.RandomChoice and len(set(args["p"])) == 1:
-        args["p"] = None
-    return args
 
 
-def _state(transform: Any) -> dict[str, Any]:
+def _state(transform: Transform) -> dict[str, object]:
     """What it holds, with equal spellings made the same, but for the steps inside it."""
-    entry = _ENTRIES[type(transform)]
+    entry = ENTRIES[type(transform)]
     state = {}
     for key, value in vars(transform).items():
         if key in entry.params and key != "transforms":
             value = entry.params[key].from_argument(value)
-        elif key in ("transforms", "training", "_modules", "_fill"):
+        elif key in ("transforms", "training", *DERIVED_ATTRIBUTES):
             continue
         value = plain(value)
         state[key] = value[0] if isinstance(value, tuple) and len(value) == 1 else value
     return state
 
 
-def _describe(transform: Any) -> str:
+def _describe(transform: Transform) -> str:
     if name := getattr(transform, "__name__", None):
         return str(name).strip("<>")
     with suppress(Exception), warnings.catch_warnings(action="ignore"):  # it may be half built

@@ -12,7 +12,7 @@ from torchvision.transforms import v2
 from vistx import limits
 from vistx.errors import VistxError, check_choice
 from vistx.pipelines.python import write_python
-from vistx.pipelines.step import AnyStep, Live, OwnStep, check_keys, is_v1, read_step, walk
+from vistx.pipelines.step import AnyStep, CustomStep, Live, check_keys, is_v1, read_step, walk
 
 FORMAT_VERSION = 1
 INPUTS = {"pil": "PIL image", "tensor": "full-depth tensor", "clip": "clip (T, H, W, C)"}
@@ -37,9 +37,9 @@ class Pipeline:
         return tuple(step for step in self.steps if step.enabled)
 
     @property
-    def not_run(self) -> list[OwnStep]:
+    def not_run(self) -> list[CustomStep]:
         """The steps that are only text, such as a lambda in a parsed script."""
-        own = (step for step in walk(self.steps) if isinstance(step, OwnStep))
+        own = (step for step in walk(self.steps) if isinstance(step, CustomStep))
         return [step for step in own if not step.is_live]
 
     @property
@@ -78,6 +78,11 @@ class Pipeline:
         for index, problem in problems.items():
             raise VistxError(f"step {index + 1}: {problem}")
         return pipeline
+
+
+def step_numbers(pipeline: Pipeline) -> list[int]:
+    """Of the steps that run, as the editor counts them."""
+    return [number for number, step in enumerate(pipeline.steps, 1) if step.enabled]
 
 
 def salvage(text: str | bytes, live: Live | None = None) -> tuple[Pipeline, dict[int, str]]:

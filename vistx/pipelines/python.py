@@ -5,20 +5,17 @@ import json
 import textwrap
 from collections.abc import Iterable, Sequence
 from enum import Enum
-from typing import Any
 
 import torch
 
-from vistx.pipelines.params import plain
-from vistx.pipelines.step import AnyStep, OwnStep, Step, is_v1
+from vistx.pipelines.step import AnyStep, CustomStep, Step, is_v1
+from vistx.steps.adapters import ADAPTERS
+from vistx.steps.adapters.torchvision import V1, V2
+from vistx.steps.params import plain
 
 _WIDTH = 84
-_MODULES = {"v1": "transforms", "v2": "v2", "vistx": "vistx.transforms"}
-_IMPORTS = {
-    "torch": "import torch",
-    "vistx": "import vistx",
-    "transforms": "from torchvision import transforms",
-    "v2": "from torchvision.transforms import v2",
+_IMPORTS = {"torch": "import torch"} | {
+    each.alias.partition(".")[0]: each.import_line for each in ADAPTERS if each.alias
 }
 
 
@@ -28,7 +25,7 @@ def write_python(steps: Sequence[AnyStep]) -> str:
 
 
 def write_transform(steps: Sequence[AnyStep]) -> str:
-    api = "transforms" if is_v1(steps) else "v2"
+    api = (V1 if is_v1(steps) else V2).alias
     if not steps:
         return "transform = v2.Identity()\n"
     return f"transform = {api}.Compose({_listed(steps, api)})\n"
@@ -39,11 +36,11 @@ def imports_for(code: str) -> list[str]:
     return [line for name, line in _IMPORTS.items() if name in names]
 
 
-def write_step(step: AnyStep, api: str = "v2") -> str:
+def write_step(step: AnyStep, api: str) -> str:
     """Without the comma after it."""
-    if isinstance(step, OwnStep):
+    if isinstance(step, CustomStep):
         return step.code
-    function = f"{_MODULES[step.entry.library]}.{step.title}"
+    function = f"{step.entry.adapter.alias}.{step.title}"
     if step.title == "Compose":
         return f"{function}({_listed(step.inner, api)})"
     arguments = [_listed(step.inner, api)] if step.inner else []
@@ -64,14 +61,14 @@ def _keywords(step: Step, api: str) -> list[str]:
 
 def _listed(steps: Sequence[AnyStep], api: str) -> str:
     lines = (
-        _placeholder(step) if isinstance(step, OwnStep) else f"{write_step(step, api)},"
+        _placeholder(step) if isinstance(step, CustomStep) else f"{write_step(step, api)},"
         for step in steps
         if step.enabled
     )
     return f"[\n{_indented(lines)}]"
 
 
-def _placeholder(step: OwnStep) -> str:
+def _placeholder(step: CustomStep) -> str:
     """The code may be a stranger's, so it is written as a comment that it cannot end."""
     code = "".join(letter if letter.isprintable() else " " for letter in step.code)
     return f"torch.nn.Identity(),  # put your step here: {code}"
@@ -81,7 +78,7 @@ def _indented(lines: Iterable[str]) -> str:
     return textwrap.indent("".join(f"{line}\n" for line in lines), "    ")
 
 
-def _literal(value: Any, api: str) -> str:
+def _literal(value: object, api: str) -> str:
     if isinstance(value, Enum):
         return f"{api}.{type(value).__name__}.{value.name}"
     if isinstance(value, str):

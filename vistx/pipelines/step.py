@@ -2,18 +2,21 @@
 
 import difflib
 import re
-import warnings
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Self
 
 from vistx.errors import VistxError
-from vistx.pipelines.catalog import CATALOG, Entry
-from vistx.pipelines.params import Flag, Numbers, Steps, Value, plain
+from vistx.steps.adapters.base import NotRun
+from vistx.steps.catalog import CATALOG
+from vistx.steps.effects import Transform
+from vistx.steps.entry import Entry
+from vistx.steps.params import Flag, Numbers, Steps, Value
 
-OWN = "own"
+CUSTOM = "own"
+"""The name of a custom step in JSON."""
 
-Live = Mapping[str, Any]
+Live = Mapping[str, Transform]
 """The user's objects in this process, by their tokens."""
 
 
@@ -26,20 +29,22 @@ class Step:
     enabled: bool = True
 
     @classmethod
-    def of(cls, transform: str, **args: Any) -> Self:
+    def of(cls, transform: str, **args: object) -> Self:
         """As the editor would add it, but for `args`."""
         defaults = {key: param.default for key, param in CATALOG[transform].params.items()}
         return cls.checked(transform, defaults | args)
 
     @classmethod
-    def checked(cls, name: Any, args: Any, enabled: bool = True, live: Live | None = None) -> Self:
+    def checked(
+        cls, name: object, args: object, enabled: bool = True, live: Live | None = None
+    ) -> Self:
         """From JSON values. Those left out take the constructor's defaults."""
         if not isinstance(name, str) or name not in CATALOG:
             close = difflib.get_close_matches(str(name)[:80], CATALOG, n=1)
             hint = f" (did you mean {close[0]}?)" if close else ""
             raise VistxError(f"transform must name a step of the catalog{hint}, got {name!r}")
         entry = CATALOG[name]
-        check_keys("args", args, entry.params)
+        args = check_keys("args", args, entry.params)
         values = {}
         for key, param in entry.params.items():
             value = args[key] if key in args else entry.omitted(key)
@@ -52,13 +57,13 @@ class Step:
             raise VistxError(str(error)) from error
         return step
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         args = dict(self.args) | (
             {"transforms": [step.to_dict() for step in self.inner]} if self.inner else {}
         )
         return {"transform": self.transform, "args": args, "enabled": self.enabled}
 
-    def changed(self, transform: str | None = None, **args: Any) -> "Step":
+    def changed(self, transform: str | None = None, **args: object) -> "Step":
         return Step.checked(transform or self.transform, dict(self.args) | args, self.enabled)
 
     @property
@@ -75,7 +80,7 @@ class Step:
         steps = dict(self.args).get("transforms")
         return steps if isinstance(steps, tuple) else ()
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> dict[str, object]:
         """For the constructor. A number that is off is left out, since v1 spells that as 0."""
         params = self.entry.params
         return {
@@ -84,18 +89,15 @@ class Step:
             if value is not None or not isinstance(params[key], Numbers)
         }
 
-    def build(self) -> Any:
+    def build(self) -> Transform:
         arguments = self.arguments()
         if "transforms" in arguments:
             arguments["transforms"] = [step.build() for step in self.inner if step.enabled]
-        if self.transform != "v2.ToTensor":
-            return self.entry.cls(**arguments)
-        with warnings.catch_warnings(action="ignore"):  # that it is deprecated, at every edit
-            return self.entry.cls()
+        return self.entry.adapter.build(self.entry.cls, arguments)
 
 
 @dataclass(frozen=True)
-class OwnStep:
+class CustomStep:
     """A step outside the catalog. It runs if it came as an object, and never if it is text."""
 
     code: str
@@ -106,7 +108,7 @@ class OwnStep:
     """Why it is not a step of the catalog, where that is not plain."""
     token: str = ""
     """Stands for `live` in JSON. Empty if there is no object."""
-    live: Any = field(default=None, compare=False, repr=False)
+    live: Transform = field(default=None, compare=False, repr=False)
     enabled: bool = True
 
     inner = ()
@@ -120,49 +122,34 @@ class OwnStep:
         head = re.match(r"[\w.]*", self.code)
         return (head and head[0].rpartition(".")[2]) or self.code[:20]
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         args = {"code": self.code, "needs": self.needs, "note": self.note, "token": self.token}
-        return {"transform": OWN, "args": args, "enabled": self.enabled}
+        return {"transform": CUSTOM, "args": args, "enabled": self.enabled}
 
-    def build(self) -> Any:
+    def build(self) -> Transform:
         return self.live if self.is_live else NotRun(self.title)
 
 
-class NotRun:
-    """Keeps the place of a step that is only text."""
-
-    def __init__(self, name: str) -> None:
-        self.__name__ = name
-
-    def __call__(self, sample: Any) -> Any:
-        return sample
-
-    def __repr__(self) -> str:
-        return f"NotRun({self.__name__})"
+AnyStep = Step | CustomStep
 
 
-AnyStep = Step | OwnStep
-
-
-def read_step(data: Any, live: Live) -> AnyStep:
-    check_keys("a step", data, ("transform", "args", "enabled"))
-    args, enabled = (
-        data.get("args", {}),
-        bool(Flag(True).check("enabled", data.get("enabled", True))),
-    )
-    if data.get("transform") != OWN:
+def read_step(data: object, live: Live) -> AnyStep:
+    data = check_keys("a step", data, ("transform", "args", "enabled"))
+    args = data.get("args", {})
+    enabled = bool(Flag(True).check("enabled", data.get("enabled", True)))
+    if data.get("transform") != CUSTOM:
         return Step.checked(data.get("transform"), args, enabled, live)
-    check_keys("args", args, ("code", "needs", "note", "token"))
+    args = check_keys("args", args, ("code", "needs", "note", "token"))
     match {"needs": [], "note": "", "token": ""} | args:
         case {"code": str(code), "needs": [*needs], "note": str(note), "token": str(token)} if all(
             isinstance(name, str) for name in needs
         ):
             token = token if token in live else ""
-            return OwnStep(code, plain(needs), note, token, live.get(token), enabled)
-    raise VistxError("the code, note and token of an own step are texts, and its needs a list")
+            return CustomStep(code, tuple(map(str, needs)), note, token, live.get(token), enabled)
+    raise VistxError("the code, note and token of a custom step are texts, and its needs a list")
 
 
-def _read_steps(steps: Any, live: Live) -> tuple[AnyStep, ...]:
+def _read_steps(steps: object, live: Live) -> tuple[AnyStep, ...]:
     if not isinstance(steps, list | tuple) or not steps:
         raise VistxError(f"transforms takes a list of at least one step, got {steps!r}")
     return tuple(step if isinstance(step, AnyStep) else read_step(step, live) for step in steps)
@@ -177,14 +164,15 @@ def walk(steps: Iterable[AnyStep], *, disabled: bool = False) -> Iterator[AnySte
 
 
 def is_v1(steps: Iterable[AnyStep]) -> bool:
-    libraries = {step.entry.library for step in walk(steps) if isinstance(step, Step)}
+    libraries = {step.entry.adapter.name for step in walk(steps) if isinstance(step, Step)}
     return "v1" in libraries and "v2" not in libraries
 
 
-def check_keys(what: str, data: Any, keys: Collection[str]) -> None:
+def check_keys(what: str, data: object, keys: Collection[str]) -> dict[str, object]:
     """An unknown key is refused, since passing over a misspelt one would lose its value."""
     if not isinstance(data, dict):
         raise VistxError(f"{what} must be a JSON object, got {type(data).__name__}")
     for key in data:
         if key not in keys:
             raise VistxError(f"{what} may hold {', '.join(keys) or 'nothing'}, got {key!r}")
+    return data

@@ -1,26 +1,35 @@
 """Run a transform one step at a time."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from vistx.data.layout import Image, guess_axes
+from vistx.data.randomness import RandomState
+from vistx.data.sample import Sample, interpret
 from vistx.errors import VistxError, check_int
-from vistx.pipelines.live import flatten
-from vistx.tracing import known
+from vistx.steps.adapters import flatten
+from vistx.steps.catalog import effect_of
+from vistx.steps.effects import Reorder, Temporal, Transform
 from vistx.tracing.advance import next_stage
-from vistx.tracing.randomness import RandomState
-from vistx.tracing.stage import Stage, likely_axes, mask_shape
-from vistx.transforms import PackSlowFastPathways
+from vistx.tracing.stage import Stage
 
 
 @dataclass(frozen=True)
 class Trace:
+    """What each step made of one image. In a notebook it draws itself.
+
+    Attributes:
+        input: The stage before the first step.
+        steps: A stage for each step that ran; one that failed is the last. A stage has `.name`,
+            `.output`, `.mask`, `.axes` (such as "CHW"), `.draws` and `.error`.
+    """
+
     input: Stage
     steps: list[Stage]
-    """One for each step that ran. If one failed, it is the last."""
 
     @property
     def stages(self) -> list[Stage]:
@@ -32,8 +41,8 @@ class Trace:
         return self.stages[-1].output
 
     @property
-    def mask(self) -> Any:
-        """True at the result's real pixels, or None if that is unknown."""
+    def mask(self) -> torch.Tensor | list[torch.Tensor] | None:
+        """(H, W) or (T, H, W) bool, True at the result's real pixels. None if that is unknown."""
         return self.stages[-1].mask
 
     def _repr_html_(self) -> str:
@@ -43,9 +52,15 @@ class Trace:
 
 
 def trace(transform: Callable[..., Any], image: Any, seed: int = 0) -> Trace:
-    """Each step's output and mask. `.output` equals `torch.manual_seed(seed); transform(image)`.
+    """Run `transform` step by step, and find the padding after each.
 
-    A step that raises ends the trace, with the message in its `.error`.
+    Args:
+        transform: Any callable. A `Compose` or an `nn.Sequential` is taken apart.
+        image: A PIL image, a (C, H, W) tensor, an (H, W, C) array or a clip.
+        seed: `.output` equals `torch.manual_seed(seed); transform(image)`.
+
+    Returns:
+        A Trace. A step that raises ends it, with the message in its `.error`.
     """
     if not callable(transform):
         hint = "; call its .build()" if hasattr(transform, "build") else ""
@@ -53,29 +68,31 @@ def trace(transform: Callable[..., Any], image: Any, seed: int = 0) -> Trace:
     if isinstance(image, str | os.PathLike):
         raise VistxError(f"read the file first, with vistx.read_image, got the path {image}")
     steps = list(flatten(transform))
-    first = first_stage(image, check_int("seed", seed, minimum=0), _input_axes(image, steps))
-    return trace_from(first, steps)
+    sample = interpret(image, lambda each: _input_axes(each, steps))
+    return trace_from(first_stage(image, sample, check_int("seed", seed, minimum=0)), steps)
 
 
-def trace_from(first: Stage, steps: Iterable[Any]) -> Trace:
+def trace_from(first: Stage, steps: Iterable[Transform], *, probe: bool = True) -> Trace:
     stages = [first]
     for step in steps:
         if stages[-1].error:
             break
-        stages.append(next_stage(stages[-1], step))
+        stages.append(next_stage(stages[-1], step, probe=probe))
     return Trace(first, stages[1:])
 
 
-def _input_axes(image: Any, steps: list[Any]) -> str:
-    """Nothing in a tensor says what its axes are, but the first step to reorder them does."""
-    for step in steps if isinstance(image, torch.Tensor) else ():
-        if type(step) in known.LAYOUTS and image.ndim == len(step.source):
-            return step.source
-        if type(step) is PackSlowFastPathways and image.ndim == 4:
-            return "CTHW"
-    return likely_axes(image)
+def first_stage(output: object, sample: Sample | None, seed: int) -> Stage:
+    return Stage(
+        "input", output, sample and sample.all_real(), random_state=RandomState.seeded(seed)
+    )
 
 
-def first_stage(image: Any, seed: int, axes: str) -> Stage:
-    mask = torch.ones(mask_shape(image, axes), dtype=torch.bool) if axes else None
-    return Stage("input", image, mask, axes=axes, random_state=RandomState.seeded(seed))
+def _input_axes(image: Image, steps: Sequence[Transform]) -> str:
+    """Nothing in a tensor says what its axes are, but the first step that needs to know does."""
+    for step in steps:
+        effect = effect_of(step)
+        axes = step.source if isinstance(effect, Reorder) else ""
+        axes = effect.takes if isinstance(effect, Temporal) else axes
+        if isinstance(image, torch.Tensor) and image.ndim == len(axes):
+            return axes
+    return guess_axes(image)

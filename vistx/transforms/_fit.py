@@ -121,6 +121,11 @@ class Fit(v2.Transform):
         return ", ".join(f"{k}={getattr(v, 'value', v)!r}" for k, v in (own | changed).items())
 
 
+def resized_size(step: Fit, size: Size) -> Size:
+    """Before it is padded."""
+    return step._place(size).resized
+
+
 class SmartResizePad(Fit):
     """Pad an image that fits in `size`, leaving its pixels untouched; resize a larger one to it.
 

@@ -10,8 +10,8 @@ import gradio as gr
 from torch import nn
 
 from vistx import limits
+from vistx.data.bundled import STILLS
 from vistx.errors import VistxError, check_choice
-from vistx.images.samples import STILLS
 from vistx.pipelines.live import as_pipelines, live_objects
 from vistx.pipelines.pipeline import Pipeline, check_length
 from vistx.pipelines.presets import PRESETS
@@ -103,6 +103,7 @@ def _lay_out(workbench: Workbench, pipelines: dict[str, Pipeline]) -> tuple[Cont
     named = {name: json.loads(each.to_json()) for name, each in pipelines.items() if name}
     place = json.dumps({"images": FIRST, "tab": "overview", "named": named, "current": current})
     start = repr((place, first, workbench.library.first.title, workbench.shelf.first))
+    start = start.replace("CustomStep(", "OwnStep(")
 
     controls: Controls = {"place": widget("place", "place.js", value=place, markup="")}
     with gr.Row(elem_id="page"):

@@ -4,14 +4,17 @@ import secrets
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from concurrent.futures import Executor
+from functools import partial
 
 import numpy as np
 
-from vistx.checks.audit import Audit, Examiner
+from vistx.checks.checker import check_image
 from vistx.checks.finding import SEVERITIES, Finding
+from vistx.checks.tally import Tally
 from vistx.models.runner import Runner
+from vistx.tracing.tracer import Tracer
 
 SORTS = {
     "": "name",
@@ -29,23 +32,21 @@ def finding_id(finding: Finding) -> str:
 
 
 class FolderAudit:
-    def __init__(self, key: Hashable, examiner: Examiner) -> None:
+    def __init__(self, key: Hashable, examiner: Tracer) -> None:
         self.key, self.token = key, secrets.token_urlsafe()
-        self.audit, self.total = Audit(examiner), len(examiner.items)
+        self.audit, self.total = Tally(examiner), len(examiner.items)
         self.is_done = False
         self.found: list[Finding] = []
         self._lock = threading.Lock()
 
-    def advance(
-        self, seconds: float, threads: Executor, runner: Runner | None, numbers: Sequence[int]
-    ) -> None:
+    def advance(self, seconds: float, threads: Executor, runner: Runner | None) -> None:
         with self._lock:
             end = time.monotonic() + seconds
             while self.audit.count < self.total and time.monotonic() < end:
                 indices = range(self.total)[self.audit.count :][:_AT_ONCE]
-                self.audit.add(threads.map(self.audit.examiner.verdict, indices))
+                self.audit.add(threads.map(partial(check_image, self.audit.tracer), indices))
             if self.audit.count == self.total and not self.is_done:
-                self.found, self.is_done = self.audit.findings(runner, numbers), True
+                self.found, self.is_done = self.audit.findings(runner), True
 
     def order(self, show: str, sort: str) -> list[int]:
         """The images that have the finding `show`, or all, sorted."""
@@ -71,7 +72,7 @@ class Audits:
         self._recent: OrderedDict[Hashable, FolderAudit] = OrderedDict()
         self._lock = threading.Lock()
 
-    def start(self, key: Hashable, examiner: Examiner) -> FolderAudit:
+    def start(self, key: Hashable, examiner: Tracer) -> FolderAudit:
         with self._lock:
             if key not in self._recent:
                 self._recent[key] = FolderAudit(key, examiner)

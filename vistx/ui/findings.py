@@ -4,10 +4,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from vistx.checks.audit import Audit, in_order
-from vistx.checks.diagnose import compare
+from vistx.checks.checker import check_image
 from vistx.checks.finding import SEVERITIES, Finding
-from vistx.checks.pairs import partners
+from vistx.checks.pairs import partners, train_val_mismatch
+from vistx.checks.tally import Tally, in_order
 from vistx.errors import VistxError
 from vistx.ui.audits import SORTS, finding_id
 from vistx.ui.columns import Column, side_by_side
@@ -25,14 +25,14 @@ def findings_of(scene: Scene) -> list[Finding]:
     if scene.last_check and scene.is_checked:
         found = scene.last_check.found
     else:
-        audit = Audit(scene.examiner(scene.trace))
-        audit.add(map(audit.examiner.verdict, scene.traces))
-        found = audit.findings(scene.judged_model, scene.numbers)
+        audit = Tally(scene.tracer)
+        audit.add(check_image(scene.tracer, index) for index in scene.traces)
+        found = audit.findings(scene.judged_model)
     if partner := partner_of(scene):
         settings = scene.settings
         pair = {partner: settings.named(partner), settings.current: settings.pipeline}
         with suppress(VistxError):
-            return in_order([*found, *compare(scene.images, pair)])
+            return in_order([*found, *train_val_mismatch(scene.tracer, pair)])
     return found
 
 
@@ -59,8 +59,8 @@ def dock(scene: Scene, request: dict[str, Any]) -> str:
 
 def check_all(scene: Scene, request: dict[str, Any]) -> str:
     """One more slice. The page asks until it is done, or cancelled."""
-    folder = scene.workbench.audits.start(scene.audit_key, scene.examiner())
-    folder.advance(0.4, scene.workbench.background, scene.judged_model, scene.numbers)
+    folder = scene.workbench.audits.start(scene.audit_key, scene.tracer.uncached())
+    folder.advance(0.4, scene.workbench.background, scene.judged_model)
     return render("checking.html", folder=folder)
 
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from vistx.data.randomness import image_seed
 from vistx.errors import VistxError
-from vistx.tracing.randomness import image_seed
 from vistx.ui.scene import Scene
 from vistx.ui.widgets import render, widget
 from vistx.ui.workbench import Workbench

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from typing import Any
 
 from vistx.errors import VistxError, check_choice
-from vistx.pipelines.catalog import CATALOG
 from vistx.pipelines.pipeline import salvage
 from vistx.pipelines.step import Live, read_step
+from vistx.steps.catalog import CATALOG
 from vistx.ui.library import FIRST
 from vistx.ui.scene import Scene
 from vistx.ui.settings import Settings

@@ -12,11 +12,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from vistx.data.bundled import SAMPLE_SETS
+from vistx.data.folders import clean_path
+from vistx.data.items import Items
 from vistx.errors import VistxError
 from vistx.images.files import StrPath
-from vistx.images.folders import clean_path
-from vistx.images.samples import SAMPLE_SETS
-from vistx.tracing.items import Items
 
 FIRST = "first"
 SAMPLES = "samples:"

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from vistx.checks.finding import Finding
+from vistx.data.sample import padding_share
 from vistx.errors import VistxError
-from vistx.tracing.stage import padding_share
 from vistx.ui.scene import Scene
 from vistx.ui.tabs import batches, model
 from vistx.ui.widgets import render, static
@@ -19,7 +19,7 @@ def report_html(scene: Scene, findings: Sequence[Finding], checked: int, code: s
     """Of the scene's page and its whole folder's batches. `findings` are of `checked` images."""
     for index in scene.model_inputs:
         model.output(scene, {"image": index})
-    scene.survey.census.advance(math.inf)
+    scene.survey.measure(math.inf)
     clips = scene.settings.pipeline.input == "clip"
     rows = model.with_forecasts(scene, scene.rows([0, -1]))
     parts = {}

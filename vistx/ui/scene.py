@@ -2,26 +2,27 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from vistx._compat import cached_property
 from vistx.batching.analysis import Analysis
 from vistx.batching.strategies import STRATEGIES
-from vistx.batching.survey import OWN_LOADER, Survey
-from vistx.checks.audit import Examiner
+from vistx.data.sample import Sample
 from vistx.errors import VistxError, check_int
 from vistx.models.runner import Runner
 from vistx.models.trial import Trial
 from vistx.pipelines.pipeline import Pipeline
-from vistx.tracing.cache import Source
-from vistx.tracing.census import Layout, size_and_layout, sizing_part
-from vistx.tracing.randomness import image_seed
-from vistx.tracing.stage import Stage, channels_of
+from vistx.session.cache import CachedTracer
+from vistx.session.plans import OWN_LOADER, Plans
+from vistx.steps.effects import same_size
+from vistx.tracing.sizes import Sizer, size_rule
+from vistx.tracing.stage import Stage
 from vistx.tracing.trace import Trace
+from vistx.tracing.tracer import Tracer
 from vistx.ui.settings import Settings
 from vistx.ui.workbench import Workbench
 from vistx.views.cells import cell
@@ -33,6 +34,22 @@ PAGE_SIZE = 8
 _QUICK_IMAGES = 300
 _QUICK_PIXELS = 4_000_000
 _GUESSED_PIXELS = 100_000
+
+
+class Layout(NamedTuple):
+    leading: tuple[int, ...]
+    itemsize: int
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Layout":
+        lengths = (n for n, axis in zip(sample.shape, sample.axes, strict=True) if axis not in "HW")
+        return cls(tuple(lengths), getattr(sample.image, "itemsize", 1))
+
+
+def image_of(trace: Trace) -> Sample:
+    if not (sample := trace.stages[-1].sample):
+        raise VistxError("the result is no image")
+    return sample
 
 
 class Scene:
@@ -50,10 +67,17 @@ class Scene:
         self.classes = workbench.shelf.classes(settings.model, settings.pretrained)
         self.model_key = settings.model, self.weights, settings.device
 
+        self.tracer = CachedTracer(
+            self.images,
+            settings.pipeline,
+            settings.seed,
+            settings.value_range,
+            cache=workbench.traces,
+        )
         traced = self.collection, settings.pipeline, settings.seed, settings.value_range
         self.audit_key = traced, settings.model, self.numbers
         check = workbench.audits.done(settings.check_token)
-        self.last_check = check if check and check.audit.examiner.items is self.images else None
+        self.last_check = check if check and check.audit.tracer.items is self.images else None
         self.is_checked = bool(self.last_check and self.last_check.key == self.audit_key)
         self.order: Sequence[int] = range(len(self.images))
         if self.last_check and (settings.show or settings.sort):
@@ -62,31 +86,16 @@ class Scene:
         self.page_number = min(settings.page, self.pages - 1)
         self.page = self.order[self.page_number * PAGE_SIZE :][:PAGE_SIZE]
 
-    def examiner(self, trace: Callable[[int, Pipeline], Trace] | None = None) -> Examiner:
-        settings = self.settings
-        return Examiner(self.images, settings.pipeline, settings.seed, settings.value_range, trace)
-
     @property
     def judged_model(self) -> Runner | None:
         """The FCN is only an example, so it is no mistake to have other channels than it takes."""
-        is_rgb = all(channels_of(stage) == 3 for stage in self.results)
+        is_rgb = all(stage.channels == 3 for stage in self.results)
         return self.untrained if is_rgb or self.settings.model != "FCN" else None
 
-    def source(self, index: Any) -> Source:
+    def trace(self, index: Any, pipeline: Pipeline | None = None) -> Trace:
         if check_int("image", index, minimum=0) >= len(self.images):
             raise VistxError(f"image must be below {len(self.images)}, got {index}")
-        return Source(self.images, index, self.settings.value_range)
-
-    def trace(self, index: Any, pipeline: Pipeline | None = None) -> Trace:
-        source, own, seed = self._job(index)
-        return self.workbench.traces.trace(source, pipeline or own, seed)
-
-    def is_traced(self, index: int) -> bool:
-        return self.workbench.traces.has(*self._job(index))
-
-    def _job(self, index: Any) -> tuple[Source, Pipeline, int]:
-        source, name = self.source(index), self.images.names[index]
-        return source, self.settings.pipeline, image_seed(self.settings.seed, name)
+        return replace(self.tracer, pipeline=pipeline or self.settings.pipeline).trace(index)
 
     @cached_property
     def traces(self) -> dict[int, Trace]:
@@ -119,16 +128,16 @@ class Scene:
         return ["Input", *steps]
 
     @cached_property
-    def results(self) -> list[Stage]:
+    def results(self) -> list[Sample]:
         """The last stage of each image on the page that got through the pipeline."""
-        return [trace.stages[-1] for trace in self.traces.values() if trace.stages[-1].axes]
+        return [x for trace in self.traces.values() if (x := trace.stages[-1].sample)]
 
     @cached_property
     def layouts(self) -> list[Layout]:
         """Of this page's results, after that of the folder's first, which stands for all."""
         leading = (self.trace(index).stages[-1] for index in range(len(self.images))[:PAGE_SIZE])
-        first = islice((stage for stage in leading if stage.axes), 1)
-        return list(dict.fromkeys(size_and_layout(stage)[1] for stage in [*first, *self.results]))
+        first = islice((x.sample for x in leading if x.sample), 1)
+        return list(dict.fromkeys(Layout.of(stage) for stage in [*first, *self.results]))
 
     def is_quick(self, indices: Iterable[int]) -> bool:
         """Whether these images are small enough to decode while an edit waits."""
@@ -138,17 +147,17 @@ class Scene:
         )
 
     @cached_property
-    def survey(self) -> Survey:
-        settings = self.settings
-        # Keyed by no more than decides the sizes, so that most edits keep their plans.
-        if sizing := sizing_part(self.images, settings.pipeline):
-            survey = self.workbench.survey(self.collection, sizing, 0, None)
-        else:
-            key = settings.pipeline, settings.seed, settings.value_range
-            survey = self.workbench.survey(self.collection, *key)
+    def survey(self) -> Plans:
+        tracer = self.tracer.uncached()
+        if sizing := not Sizer(tracer.steps).decodes(tracer.item(0)):
+            steps = (
+                x for x in tracer.pipeline.enabled_steps if size_rule(x.build()) is not same_size
+            )
+            tracer = Tracer(self.images, Pipeline(tuple(steps)))
+        survey = self.workbench.survey(tracer)
         everything = range(len(self.images))
         if len(everything) <= _QUICK_IMAGES and (sizing or self.is_quick(everything)):
-            survey.census.advance(0.25)
+            survey.measure(0.25)
         return survey
 
     def is_planned(self, strategies: Iterable[str] = ()) -> bool:
@@ -156,7 +165,7 @@ class Scene:
         batching = self.settings.batching
         wanted = [batching, *(replace(batching, strategy=name) for name in strategies)]
         is_small = len(self.images) <= _QUICK_IMAGES
-        return self.survey.census.is_done and (is_small or all(map(self.survey.has, wanted)))
+        return self.survey.is_measured and (is_small or all(map(self.survey.has, wanted)))
 
     def analysis(self, strategy: str | None = None) -> Analysis:
         batching = self.settings.batching
@@ -188,7 +197,7 @@ class Scene:
         taken = {}
         for index, trace in self.traces.items():
             with suppress(VistxError):  # its row says why
-                self.untrained.check_memory(self.untrained.shapes(trace.output))
+                self.untrained.check_memory(self.untrained.shapes(image_of(trace)))
                 taken[index] = trace.stages[-1]
         return taken
 

@@ -8,12 +8,12 @@ from typing import Any, Self
 
 from vistx import limits
 from vistx.batching.strategies import STRATEGIES
-from vistx.batching.survey import OWN_LOADER, Batching
 from vistx.errors import VistxError, check_choice, check_int
 from vistx.images.depth import Range, check_range
 from vistx.models.runner import available_devices
 from vistx.pipelines.pipeline import Pipeline, salvage
 from vistx.pipelines.step import Live
+from vistx.session.plans import OWN_LOADER, Batching
 from vistx.ui.audits import SORTS
 
 DEFAULTS: dict[str, Any] = {

@@ -2,18 +2,18 @@
 
 from typing import Any
 
+from vistx.data.sample import padding_share
 from vistx.errors import VistxError
 from vistx.images.depth import Range
 from vistx.images.read import read_image
-from vistx.tracing.census import is_random
-from vistx.tracing.stage import padding_share
+from vistx.tracing.sizes import Sizer
 from vistx.ui.scene import PAGE_SIZE, Scene
 from vistx.ui.widgets import render
 
 
 def draw(scene: Scene) -> str:
     is_planned = scene.is_planned(_compared(scene))
-    sizes = scene.survey.census.sizes
+    sizes = scene.survey.sizes
     return render(
         "summary.html",
         scene=scene,
@@ -26,7 +26,7 @@ def draw(scene: Scene) -> str:
             for i, trace in scene.traces.items()
             if trace.output is None and sizes[i : i + 1] != [None]
         ],
-        is_random=is_random(scene.settings.pipeline),
+        is_random=Sizer(scene.tracer.steps).is_random,
         pipeline_padding=padding_share(scene.results),
         misfit=_misfit(scene),
     )
@@ -34,8 +34,8 @@ def draw(scene: Scene) -> str:
 
 def survey(scene: Scene, request: dict[str, Any]) -> str:
     """One more slice of measuring and planning. The page asks until it is done, or cancelled."""
-    scene.survey.census.advance(0.25)
-    if not scene.survey.census.is_done:
+    scene.survey.measure(0.25)
+    if not scene.survey.is_measured:
         return _progress(scene)
     for strategy in (None, *_compared(scene)):
         scene.analysis(strategy)
@@ -47,7 +47,7 @@ def _compared(scene: Scene) -> list[str]:
 
 
 def _progress(scene: Scene) -> str:
-    return render("progress.html", census=scene.survey.census)
+    return render("progress.html", census=scene.survey)
 
 
 def _misfit(scene: Scene) -> tuple[list[str], Range] | None:
@@ -59,7 +59,9 @@ def _misfit(scene: Scene) -> tuple[list[str], Range] | None:
         if scene.images[index].reader is not read_image:
             continue
         try:
-            if values := scene.workbench.misfit(scene.source(index)):
+            if values := scene.workbench.misfit(
+                str(scene.images[index].path), scene.settings.value_range
+            ):
                 found[scene.images.names[index]] = values
         except VistxError:
             continue  # its row says why

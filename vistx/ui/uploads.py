@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from vistx import limits
+from vistx.data.items import Items
 from vistx.errors import VistxError
-from vistx.tracing.items import Items
 from vistx.ui.library import Collection
 
 _UNCLAIMED_SECONDS = 600

@@ -12,15 +12,13 @@ from torch import nn
 
 from vistx import limits
 from vistx.batching.strategies import STRATEGIES
-from vistx.batching.survey import OWN_LOADER, Survey
 from vistx.errors import VistxError
-from vistx.images.depth import Range, misfit_range
+from vistx.images.depth import misfit_range
 from vistx.models.runner import Runner
 from vistx.models.trial import Trial
-from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import Live
-from vistx.tracing.cache import Source, TraceCache
-from vistx.tracing.census import Census
+from vistx.session.cache import StageCache
+from vistx.session.plans import OWN_LOADER, Plans
 from vistx.tracing.stage import Stage
 from vistx.ui.audits import Audits
 from vistx.ui.library import Collection, Library
@@ -41,7 +39,11 @@ class Workbench:
     ) -> None:
         self.is_public, self.live = limits.is_public(), live or {}
         self.strategies = [OWN_LOADER] * (first.images.loader is not None) + list(STRATEGIES)
-        self.traces, self.audits, self.shelf = TraceCache(), Audits(), Shelf(model)
+        self.traces, self.audits, self.shelf = (
+            StageCache(limits.CACHE_BYTES),
+            Audits(),
+            Shelf(model),
+        )
         self.library = Library(first, 256 if self.is_public else 16, self.traces.forget)
         self.uploads = Uploads()
         pool = partial(
@@ -54,8 +56,8 @@ class Workbench:
         self._turns = {kind: threading.Semaphore(limits.REQUESTS) for kind in ("edits", "parts")}
         self.outputs: WeakKeyDictionary[Stage, dict[Hashable, Output]] = WeakKeyDictionary()
         self.trial = lru_cache(maxsize=4 if self.is_public else 2)(self._trial)
-        self.survey = lru_cache(maxsize=64)(self._survey)
-        self.misfit = lru_cache(maxsize=256)(self._misfit)
+        self.survey = lru_cache(maxsize=64)(Plans)
+        self.misfit = lru_cache(maxsize=256)(misfit_range)
 
     @contextmanager
     def turn(self, kind: str) -> Iterator[None]:
@@ -77,16 +79,5 @@ class Workbench:
         return [future.result() for future in futures]
 
     @staticmethod
-    def _survey(
-        collection: Collection, pipeline: Pipeline, seed: int, values: Range | None
-    ) -> Survey:
-        return Survey(Census(collection.images, pipeline, seed, values))
-
-    @staticmethod
     def _trial(runner: Runner, stages: tuple[Stage, ...], multiple: int, device: str) -> Trial:
-        return Trial(runner, [stage.output for stage in stages], multiple, device)
-
-    @staticmethod
-    def _misfit(source: Source) -> Range | None:
-        path = source.items[source.place].path
-        return misfit_range(path, source.value_range) if path else None
+        return Trial(runner, [x.sample for x in stages if x.sample], multiple, device)

@@ -11,8 +11,10 @@ import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
+from vistx.data.layout import Image
+from vistx.data.sample import Pathways, padding_share
 from vistx.errors import VistxError
-from vistx.tracing.stage import Stage, padding_share, parts, shape_of
+from vistx.tracing.stage import Stage
 from vistx.views.display import Strip, strips
 
 # One size for every zoom, so that a stage is encoded once and the page does the scaling.
@@ -40,6 +42,7 @@ class Cell:
     pathways: tuple[tuple[Picture, ...], ...] = ()
     shapes: tuple[tuple[int, ...], ...] = ()
     axes: str = ""
+    is_slow_fast: bool = False
     dtype: str = ""
     value_range: str = ""
     padding: float | None = None
@@ -77,7 +80,8 @@ def _describe(stage: Stage, box: int) -> Cell:
         pathways = strips(stage)
     except VistxError as error:
         return Cell(error=str(error))
-    main = pathways[-1]
+    assert stage.sample
+    sample, main = stage.sample, pathways[-1]
     drawn = [[_thumbnail(strip, i, box) for i in _shown_frames(strip)] for strip in pathways]
     notes = ["shown un-normalised"] if main.is_normalized else []
     if main.stretch:
@@ -86,25 +90,26 @@ def _describe(stage: Stage, box: int) -> Cell:
         notes.append(f"{_FRAMES} of {main.shape[0]} frames")
     return Cell(
         pathways=tuple(tuple(picture for picture, _ in frames) for frames in drawn),
-        shapes=tuple(shape_of(part) for part in parts(stage.output)),
-        axes=stage.axes,
-        dtype=_dtype(parts(stage.output)[-1]),
+        shapes=tuple(part.shape for part in sample.parts),
+        axes=sample.axes,
+        is_slow_fast=isinstance(sample.several, Pathways),
+        dtype=_dtype(sample.image),
         value_range=" to ".join(number(value, 3) for value in main.value_range),
-        padding=padding_share([stage]),
+        padding=padding_share([sample]),
         fill=_main_color([color for _, colors in drawn[-1] for color in colors]),
         note=", ".join(notes),
         draws=describe_draws(stage),
     )
 
 
-def _dtype(image: Any) -> str:
+def _dtype(image: Image) -> str:
     if isinstance(image, PIL.Image.Image):
         return "PIL uint8" if image.mode in ("L", "RGB") else f"PIL {image.mode}"
     return "NumPy " * isinstance(image, np.ndarray) + str(image.dtype).removeprefix("torch.")
 
 
 def describe_draws(stage: Stage) -> str:
-    def written(value: Any) -> str:
+    def written(value: object) -> str:
         if isinstance(value, list | tuple):
             return f"({', '.join(map(written, value))})"
         return number(value, 3) if isinstance(value, float) else str(value)

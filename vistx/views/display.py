@@ -1,22 +1,23 @@
 """Turn a stage's output, whatever its layout, dtype and range, into frames for the eye."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import PIL.Image
 import torch
 
 from vistx._compat import cached_property
+from vistx.data.layout import Image, planes, shape_of
+from vistx.data.sample import Normalization
 from vistx.errors import VistxError
-from vistx.tracing.stage import Normalization, Stage, parts, planes, shape_of
+from vistx.tracing.stage import Stage
 
 
 @dataclass(frozen=True)
 class Strip:
     """One pathway of an output. A still image is a strip of one frame."""
 
-    pixels: Any
+    pixels: PIL.Image.Image | torch.Tensor
     """A PIL image, or a (T, C, H, W) tensor."""
     masks: np.ndarray | None
     """(T, H, W)."""
@@ -52,7 +53,8 @@ class Strip:
 
     @property
     def is_normalized(self) -> bool:
-        return bool(self.normalizations) and self.pixels.is_floating_point()
+        is_float = isinstance(self.pixels, torch.Tensor) and self.pixels.is_floating_point()
+        return is_float and bool(self.normalizations)
 
     def frame(self, index: int, stride: int = 1) -> PIL.Image.Image:
         """In 8 bits, as grey or RGB. Transparency is drawn on white."""
@@ -94,31 +96,32 @@ class Strip:
 
 
 def strips(stage: Stage) -> list[Strip]:
-    shape = shape_of(parts(stage.output)[0])
-    if not stage.axes or "N" in stage.axes or 0 in shape:
+    if not (sample := stage.sample) or "N" in sample.axes or 0 in sample.shape:
+        shape = shape_of(stage.output)
         of = f" of shape {'×'.join(map(str, shape))}" if shape else ""
         raise VistxError(stage.error or f"a {type(stage.output).__name__}{of}, which is no image")
-    outputs = parts(stage.output)
-    masks = [None] * len(outputs) if stage.mask is None else parts(stage.mask)
+    mask_axes = sample.axes.replace("C", "")
     return [
         Strip(
-            _pixels(output, stage.axes),
-            None if mask is None else _arranged(mask, stage.axes.replace("C", ""), "THW").numpy(),
-            stage.normalizations,
+            _pixels(part.image, part.axes),
+            None
+            if (mask := part.padding_mask) is None
+            else _arranged(mask, mask_axes, "THW").numpy(),
+            sample.normalizations,
         )
-        for output, mask in zip(outputs, masks, strict=True)
+        for part in sample.parts
     ]
 
 
-def _pixels(output: Any, axes: str) -> Any:
-    if isinstance(output, PIL.Image.Image):
-        if output.mode in ("L", "RGB"):
-            return output
-        is_numbers = output.mode in ("LA", "RGBA", "F") or output.mode.startswith("I")
-        output, axes = planes(output if is_numbers else output.convert("RGB"), axes), "CHW"
-    if isinstance(output, np.ndarray):
-        output = torch.from_numpy(output.astype(output.dtype.newbyteorder("=")))
-    return _arranged(output, axes, "TCHW")
+def _pixels(image: Image, axes: str) -> PIL.Image.Image | torch.Tensor:
+    if isinstance(image, PIL.Image.Image):
+        if image.mode in ("L", "RGB"):
+            return image
+        is_numbers = image.mode in ("LA", "RGBA", "F") or image.mode.startswith("I")
+        image, axes = planes(image if is_numbers else image.convert("RGB"), axes), "CHW"
+    if isinstance(image, np.ndarray):
+        image = torch.from_numpy(image.astype(image.dtype.newbyteorder("=")))
+    return _arranged(image, axes, "TCHW")
 
 
 def _arranged(tensor: torch.Tensor, axes: str, wanted: str) -> torch.Tensor:

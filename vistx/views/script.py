@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from vistx.batching.survey import Batching
 from vistx.images.depth import Range
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.python import imports_for, write_transform
+from vistx.session.plans import Batching
 from vistx.views.html import render
 
 _READERS = {"pil": "read_image", "tensor": "read_tensor", "clip": "read_clip"}

@@ -8,10 +8,9 @@ from typing import Any
 
 from vistx import limits
 from vistx.errors import VistxError
-from vistx.pipelines.catalog import CATALOG
 from vistx.pipelines.parsing import arithmetic
 from vistx.pipelines.parsing.arithmetic import Unsettled, bounded, is_scalar
-from vistx.pipelines.parsing.names import CLASS_NAMES, Guide, constant
+from vistx.pipelines.parsing.names import CLASS_NAMES, Resolver, constant
 from vistx.pipelines.parsing.values import (
     Array,
     Class,
@@ -23,6 +22,7 @@ from vistx.pipelines.parsing.values import (
     leaves,
     needs_of,
 )
+from vistx.steps.catalog import CATALOG
 
 _LIST_METHODS = ("append", "insert", "extend", "pop", "copy", "reverse", "clear")
 _LONGEST_LOOP = 64
@@ -33,7 +33,7 @@ class Script:
 
     def __init__(self, tree: ast.Module, values: Mapping[str, Any]) -> None:
         self.tree, self.values = tree, values
-        self.guide = Guide(tree)
+        self.resolver = Resolver(tree)
         self.code = cache(ast.unparse)
         self.nodes = cache(self._nodes)
         self._operations = 0
@@ -216,7 +216,7 @@ class Evaluator:
                     elif holds_steps(value) or (
                         isinstance(value, Unknown)
                         and value.is_imported
-                        and self.script.guide.entry(value)
+                        and self.script.resolver.entry(value)
                     ):
                         return True
         return False
@@ -337,7 +337,7 @@ class Evaluator:
         positional: list[Any],
         keywords: dict[str, Any],
     ) -> Made | None:
-        if isinstance(function, Unknown) and (entry := self.script.guide.entry(function)):
+        if isinstance(function, Unknown) and (entry := self.script.resolver.entry(function)):
             return Made(entry, node, positional, keywords)
         if name == "Sequential" and holds_steps(positional):
             return Made(CATALOG["v2.Compose"], node, [positional], {})

@@ -2,33 +2,22 @@
 
 import ast
 import math
-from typing import Any
 
 import PIL.Image
 import torch
 from torchvision.transforms import AutoAugmentPolicy, InterpolationMode
 
-from vistx.pipelines.catalog import CATALOG, Entry
 from vistx.pipelines.parsing.values import Unknown
+from vistx.steps.adapters import ADAPTERS
+from vistx.steps.catalog import CATALOG
+from vistx.steps.entry import Entry
 
 CLASS_NAMES = frozenset(entry.cls.__name__ for entry in CATALOG.values())
 
 # How other libraries with classes of the same names are usually imported.
-_FOREIGN = {
-    "A",
-    "alb",
-    "albu",
-    "albumentations",
-    "K",
-    "kornia",
-    "monai",
-    "mt",
-    "iaa",
-    "nn",
-    "torch",
-}
+_FOREIGN = "A alb albu albumentations K kornia monai mt iaa nn torch"
 
-_CONSTANTS: dict[str, Any] = {
+_CONSTANTS: dict[str, object] = {
     "math.pi": math.pi,
     **{f"torch.{name}": v for name, v in vars(torch).items() if isinstance(v, torch.dtype)},
     **{
@@ -40,12 +29,12 @@ _CONSTANTS: dict[str, Any] = {
 }
 
 
-def constant(path: str) -> Any:
+def constant(path: str) -> object:
     """Such as torch.float32 or InterpolationMode.BICUBIC; None if it is none."""
     return _CONSTANTS.get(".".join(path.split(".")[-2:]))
 
 
-class Guide:
+class Resolver:
     """Finds catalog entries, also where the imports were left out."""
 
     def __init__(self, tree: ast.AST) -> None:
@@ -77,22 +66,12 @@ class Guide:
             return _imported(prefix, last)
         # Beside transforms.Compose, utils.GaussianBlur is somebody's own.
         is_usual = prefix in self._composing or parts[-1] in ("", "T", "transforms", "v2")
-        if parts[0] in _FOREIGN or (self._composing and not is_usual):
+        if parts[0] in _FOREIGN.split() or (self._composing and not is_usual):
             return None
         is_v2 = prefix.lower().endswith("v2") or prefix in self._v2_prefixes
         return CATALOG.get(f"{'v2' if is_v2 else 'v1'}.{last}") or CATALOG.get(f"vistx.{last}")
 
 
 def _imported(module: str, name: str) -> Entry | None:
-    match module.split("."):
-        case ["vistx", "transforms"]:
-            return CATALOG.get(f"vistx.{name}")
-        case ["torchvision", "transforms", "v2"]:
-            return CATALOG.get(f"v2.{name}")
-        case ["torchvision", "transforms"] | [
-            "torchvision",
-            "transforms",
-            "transforms" | "autoaugment",
-        ]:
-            return CATALOG.get(f"v1.{name}")
-    return None
+    homes = (adapter.name for adapter in ADAPTERS if module in adapter.modules)
+    return CATALOG.get(f"{next(homes, '')}.{name}")

@@ -42,10 +42,10 @@ def parse_python(text: str, values: Mapping[str, Any] | None = None) -> dict[str
             for name, value, line in _candidates(reader):
                 script.spend(script.tree, 200)
                 try:
-                    pipeline, sound = StepMaker(script.guide, line).pipeline(value), sound + 1
+                    pipeline, sound = StepMaker(script.resolver, line).pipeline(value), sound + 1
                 except VistxError as error:
                     errors.append(error)
-                    pipeline = StepMaker(script.guide, line, is_lenient=True).pipeline(value)
+                    pipeline = StepMaker(script.resolver, line, is_lenient=True).pipeline(value)
                 found.setdefault(
                     (name, pipeline), _Found(name, pipeline, line, reader.decisions, turned)
                 )

@@ -167,7 +167,7 @@ class Reader(Evaluator):
                 module = "." * node.level + (node.module or "")
                 name, path = alias.asname or alias.name, f"{module}.{alias.name}"
             if name == "*":
-                self.script.guide.starred.append(path.removesuffix(".*"))
+                self.script.resolver.starred.append(path.removesuffix(".*"))
             elif (value := self.script.values.get(name, constant(path))) is not None:
                 scope[name] = value
             else:

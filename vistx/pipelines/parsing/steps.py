@@ -7,11 +7,11 @@ from typing import Any
 
 from vistx import limits
 from vistx.errors import VistxError
-from vistx.pipelines.params import plain
-from vistx.pipelines.parsing.names import Guide
+from vistx.pipelines.parsing.names import Resolver
 from vistx.pipelines.parsing.values import Class, Function, Made, Unknown, leaves, needs_of
 from vistx.pipelines.pipeline import Pipeline, check_length
-from vistx.pipelines.step import AnyStep, OwnStep, Step
+from vistx.pipelines.step import AnyStep, CustomStep, Step
+from vistx.steps.params import plain
 
 _LONGEST_CODE = 200
 _MOST_NUMBERS = 64
@@ -20,9 +20,9 @@ _MOST_NUMBERS = 64
 class StepMaker:
     """For one pipeline. It counts as it goes, since a list may hold itself."""
 
-    def __init__(self, guide: Guide, line: int, *, is_lenient: bool = False) -> None:
+    def __init__(self, resolver: Resolver, line: int, *, is_lenient: bool = False) -> None:
         """If lenient, a step that torchvision would refuse stays as text, with the reason."""
-        self._guide, self._line, self._is_lenient = guide, line, is_lenient
+        self._resolver, self._line, self._is_lenient = resolver, line, is_lenient
         self._count = self._sequences = 0
 
     def pipeline(self, value: Any) -> Pipeline:
@@ -52,7 +52,7 @@ class StepMaker:
             if not self._is_lenient:
                 raise
             code = ast.unparse(item.node) if isinstance(item, Made) else getattr(item, "code", "?")
-            return OwnStep(code[:_LONGEST_CODE], note=str(error)[: 2 * _LONGEST_CODE])
+            return CustomStep(code[:_LONGEST_CODE], note=str(error)[: 2 * _LONGEST_CODE])
 
     def _read(self, item: Any) -> AnyStep:
         match item:
@@ -60,11 +60,11 @@ class StepMaker:
                 return self._known(item)
             case Unknown(problem=problem) if problem:
                 raise VistxError(problem)
-            case Unknown() if entry := self._guide.entry(item):
+            case Unknown() if entry := self._resolver.entry(item):
                 name = entry.cls.__name__
                 raise VistxError(f"line {self._line}: {name} is a class; write {name}()")
             case Unknown(code) | Function(code) | Class(code):
-                return OwnStep(code[:_LONGEST_CODE])
+                return CustomStep(code[:_LONGEST_CODE])
         raise VistxError(f"line {self._line}: a step must be a transform, got {_brief(item)}")
 
     def _known(self, made: Made) -> AnyStep:
@@ -75,14 +75,14 @@ class StepMaker:
             if isinstance(leaf, Unknown) and leaf.problem:
                 raise VistxError(leaf.problem)
         if needs := needs_of(given):
-            return OwnStep(code, needs)
+            return CustomStep(code, needs)
         try:
             bound = entry.signature.bind(*made.positional, **made.keywords).arguments
         except TypeError as error:
             raise VistxError(f"line {line}: {entry.cls.__name__}: {error}") from error
         inner = bound.pop("transforms", None)
         if any(map(_is_beyond_json, bound.values())):
-            return OwnStep(code, note="an argument is more than numbers and words")
+            return CustomStep(code, note="an argument is more than numbers and words")
         steps = {}
         if inner is not None:
             items = inner if isinstance(inner, list | tuple) else [inner]

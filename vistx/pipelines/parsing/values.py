@@ -5,7 +5,7 @@ from collections import ChainMap
 from dataclasses import dataclass, field
 from typing import Any
 
-from vistx.pipelines.catalog import Entry
+from vistx.steps.entry import Entry
 
 Scope = ChainMap[str, Any]
 

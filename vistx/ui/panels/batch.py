@@ -2,8 +2,8 @@
 
 import gradio as gr
 
-from vistx.batching.survey import OWN_LOADER
 from vistx.models.runner import available_devices
+from vistx.session.plans import OWN_LOADER
 from vistx.ui.settings import DEFAULTS
 from vistx.ui.widgets import Controls, render, widget
 from vistx.ui.workbench import Workbench

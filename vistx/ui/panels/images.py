@@ -3,8 +3,8 @@
 from typing import Any
 
 from vistx import limits
+from vistx.data.bundled import CLIPS, SAMPLE_SETS, SQUARES, STILLS
 from vistx.images.files import SUFFIXES
-from vistx.images.samples import CLIPS, SAMPLE_SETS, SQUARES, STILLS
 from vistx.ui.library import Collection, open_folder, open_samples
 from vistx.ui.widgets import render, widget
 from vistx.ui.workbench import Workbench

@@ -7,9 +7,9 @@ from typing import Any
 import gradio as gr
 
 from vistx import limits
-from vistx.pipelines.catalog import CATALOG, GROUPS
 from vistx.pipelines.pipeline import INPUTS, Pipeline
 from vistx.pipelines.presets import PRESETS
+from vistx.steps.catalog import CATALOG, GROUPS
 from vistx.ui.settings import DEFAULTS
 from vistx.ui.widgets import Controls, render, widget
 

@@ -124,7 +124,7 @@ def _worst_batches(scene: Scene) -> list[tuple[DrawnBatch, str, float]]:
 
 
 def _outliers(scene: Scene) -> list[tuple[str, tuple[int, int], float]]:
-    sizes = scene.survey.sizes
+    sizes = scene.survey.planned_sizes
     return [
         (scene.images.names[scene.planned[place]], sizes[place], share)
         for place, share in scene.analysis().outliers(_LISTED)
@@ -173,7 +173,7 @@ def drawn_batches(
     is_quick = is_patient or (len(every) <= _IMAGES_IN_A_BATCH and scene.is_quick(every))
 
     def slot(index: int) -> Slot:
-        is_at_hand = is_quick or index in scene.page or scene.is_traced(index)
+        is_at_hand = is_quick or index in scene.page or scene.tracer.has(index)
         return _slot(scene, index, is_at_hand)._replace(is_marked=index in marked)
 
     slots = dict(zip(every, scene.workbench.map(slot, every), strict=True))
@@ -191,7 +191,7 @@ def _batch(scene: Scene, strategy: str | None, number: int, slots: list[Slot]) -
 
 def _slot(scene: Scene, index: int, with_picture: bool) -> Slot:
     result = cell(scene.trace(index).stages[-1]) if with_picture else None
-    sizes = scene.survey.census.sizes
+    sizes = scene.survey.sizes
     size = sizes[index] if index < len(sizes) else None
     return Slot(index, scene.images.names[index], size or (1, 1), result)
 
@@ -201,7 +201,7 @@ def slot(scene: Scene, request: dict[str, Any]) -> str:
 
 
 def scatter(scene: Scene, request: dict[str, Any]) -> str:
-    figure = charts.size_scatter(scene.survey.sizes, scene.analysis().plan)
+    figure = charts.size_scatter(scene.survey.planned_sizes, scene.analysis().plan)
     return render("chart.html", uri=charts.png_uri(figure), alt="Height against width")
 
 

@@ -2,7 +2,7 @@
 
 import difflib
 
-from vistx.checks.diagnose import compare
+from vistx.checks.pairs import train_val_mismatch
 from vistx.pipelines.presets import PRESETS
 from vistx.pipelines.python import write_transform
 from vistx.ui.columns import side_by_side
@@ -33,6 +33,8 @@ def draw(scene: Scene) -> str:
         name=name,
         this=this,
         sides=[[line for line in lines if line[0] in marks] for marks in (" +", " -")],
-        mismatch=compare(scene.images, {name: other, this: settings.pipeline}) if is_twin else [],
+        mismatch=train_val_mismatch(scene.tracer, {name: other, this: settings.pipeline})
+        if is_twin
+        else [],
         grid=side_by_side(scene, rows, [("Input", 0, None), (this, -1, None), (name, -1, other)]),
     )

@@ -7,7 +7,7 @@ from typing import Any
 
 from vistx.batching.strategies import STRATEGIES
 from vistx.errors import VistxError, check_choice
-from vistx.tracing.census import is_random
+from vistx.tracing.sizes import Sizer
 from vistx.ui.findings import findings_of
 from vistx.ui.report import report_html
 from vistx.ui.scene import Scene
@@ -40,12 +40,9 @@ def script(scene: Scene, *, is_sent: bool) -> str:
         settings.pipeline,
         batching if batching.strategy in STRATEGIES else replace(batching, strategy="tight"),
         settings.value_range,
-        left_out=[scene.images.names[index] for index in list(scene.survey.census.failures)],
-        is_random=is_random(settings.pipeline),
-        can_collate=all(
-            stage.axes.endswith("HW") and not isinstance(stage.output, list | tuple)
-            for stage in scene.results
-        ),
+        left_out=[scene.images.names[index] for index in list(scene.survey.failures)],
+        is_random=Sizer(scene.tracer.steps).is_random,
+        can_collate=all(stage.axes.endswith("HW") and not stage.several for stage in scene.results),
     )
 
 

@@ -11,8 +11,7 @@ from vistx.models.leaks import summarize
 from vistx.models.runner import pick_device
 from vistx.models.shapes import Shape
 from vistx.models.trial import padded_size
-from vistx.tracing.stage import shape_of
-from vistx.ui.scene import Scene
+from vistx.ui.scene import Scene, image_of
 from vistx.ui.shelf import Shelf
 from vistx.ui.widgets import Controls, render
 from vistx.views.cells import Cell
@@ -35,7 +34,7 @@ def controls(shelf: Shelf) -> Controls:
 def draw(scene: Scene) -> str:
     rows, probe = with_forecasts(scene, scene.rows([-1])), scene.untrained.probe
     padded = refusal = None
-    if sizes := [shape_of(stage.output)[1:] for stage in scene.model_inputs.values()]:
+    if sizes := [x.sample.size for x in scene.model_inputs.values() if x.sample]:
         padded = padded_shapes(scene)
         try:
             scene.untrained.check_memory(probe.shapes(_padded_size(scene)))
@@ -66,7 +65,7 @@ def draw(scene: Scene) -> str:
 
 
 def _padded_size(scene: Scene) -> tuple[int, int]:
-    sizes = [shape_of(stage.output)[1:] for stage in scene.model_inputs.values()]
+    sizes = [x.sample.size for x in scene.model_inputs.values() if x.sample]
     return padded_size(sizes, scene.settings.batching.multiple)
 
 
@@ -92,7 +91,7 @@ def _with_forecast(scene: Scene, row: Row) -> Row:
     assert row.index is not None
     stage = scene.traces[row.index].stages[-1]
     try:
-        shapes = scene.untrained.shapes(stage.output)
+        shapes = scene.untrained.shapes(image_of(scene.traces[row.index]))
     except VistxError as problem:
         return replace(row, forecast=Forecast(error=str(problem)))
     output = scene.workbench.outputs.get(stage, {}).get(scene.model_key)
@@ -102,14 +101,14 @@ def _with_forecast(scene: Scene, row: Row) -> Row:
 def output(scene: Scene, request: dict[str, Any]) -> str:
     """Run the model on one image. The page asks for one after another, and stops at an edit."""
     stage = scene.trace(request["image"]).stages[-1]
-    values = scene.runner.run(stage.output, scene.settings.device)
+    values = scene.runner.run(image_of(scene.trace(request["image"])), scene.settings.device)
     drawn = draw_output(values, scene.classes, like=values)
     scene.workbench.outputs.setdefault(stage, {})[scene.model_key] = drawn
     return macro("output", drawn)
 
 
 def ways(scene: Scene, request: dict[str, Any]) -> str:
-    scene.untrained.check_memory(scene.untrained.shapes(scene.trace(request["image"]).output))
+    scene.untrained.check_memory(scene.untrained.shapes(image_of(scene.trace(request["image"]))))
     if request["image"] not in scene.model_inputs:
         raise VistxError("this image is not on the page")
     place = list(scene.model_inputs).index(request["image"])

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from vistx.tracing.randomness import RandomState, image_seed
+from vistx.data.randomness import RandomState, image_seed
 from vistx.tracing.trace import trace_from
 from vistx.ui.scene import Scene
 from vistx.ui.widgets import render

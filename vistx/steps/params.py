@@ -21,15 +21,15 @@ class Param:
 
     default: Value
 
-    def check(self, name: str, value: Any) -> Value:
+    def check(self, name: str, value: object) -> Value:
         """`value` in immutable form, or a VistxError."""
         raise NotImplementedError
 
-    def argument(self, value: Any) -> Any:
+    def argument(self, value: object) -> object:
         """What the transform's constructor takes for a checked value."""
         return value
 
-    def from_argument(self, argument: Any) -> Any:
+    def from_argument(self, argument: object) -> object:
         """The reverse: the value, still unchecked, for what a constructor was given."""
         return plain(argument)
 
@@ -38,12 +38,12 @@ class Param:
 class Flag(Param):
     control = "flag"
 
-    def check(self, name: str, value: Any) -> Value:
+    def check(self, name: str, value: object) -> Value:
         if not isinstance(value, bool):
             raise VistxError(f"{name} must be true or false, got {value!r}")
         return value
 
-    def from_argument(self, argument: Any) -> Any:
+    def from_argument(self, argument: object) -> object:
         return bool(argument) if argument in (None, 0, 1) else argument
 
 
@@ -51,19 +51,19 @@ class Flag(Param):
 class Choice(Param):
     control = "choice"
 
-    options: Mapping[Any, Any]
+    options: Mapping[Value, object]
     """From the JSON value to the constructor's argument."""
 
-    def check(self, name: str, value: Any) -> Value:
+    def check(self, name: str, value: object) -> Value:
         return check_choice(name, value, self.options)
 
-    def argument(self, value: Any) -> Any:
-        return self.options[value]
+    def argument(self, value: object) -> object:
+        return self.options[plain(value)]
 
 
 @dataclass(frozen=True)
 class Interpolation(Choice):
-    def from_argument(self, argument: Any) -> Any:
+    def from_argument(self, argument: object) -> object:
         by_pillow = dict(enumerate(["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]))
         value = plain(argument)
         return by_pillow.get(value, value) if isinstance(value, int) else value
@@ -91,7 +91,7 @@ class Numbers(Param):
         forms = [form[0] if len(form) == 1 else f"({', '.join(form)})" for form in self.forms]
         return " or ".join(forms)
 
-    def check(self, name: str, value: Any) -> Value:
+    def check(self, name: str, value: object) -> Value:
         if value is None and self.optional is not None:
             return None
         parts = tuple(value) if isinstance(value, list | tuple) else (value,)
@@ -121,7 +121,7 @@ class Numbers(Param):
 class PerChannel(Numbers):
     """Always a list, and of any length, though only its forms have sliders."""
 
-    def check(self, name: str, value: Any) -> Value:
+    def check(self, name: str, value: object) -> Value:
         checked = super().check(name, value)
         return checked if isinstance(checked, tuple) else (checked,)
 
@@ -136,7 +136,7 @@ class Fill(Param):
     word: str | None = None
     """What the step takes besides numbers, such as "border"."""
 
-    def check(self, name: str, value: Any) -> Value:
+    def check(self, name: str, value: object) -> Value:
         if value is None or is_number(value) or value == self.word:
             return value
         if isinstance(value, list | tuple) and 1 <= len(value) <= 4 and all(map(is_number, value)):
@@ -151,7 +151,7 @@ class Series(Param):
 
     control = "text"
 
-    def check(self, name: str, value: Any) -> Value:
+    def check(self, name: str, value: object) -> Value:
         parts = tuple(value) if isinstance(value, list | tuple) else (value,)
         if value is not None and not all(is_number(part) and part >= 0 for part in parts):
             raise VistxError(f"{name} takes numbers that are not negative, got {value!r}")
@@ -171,7 +171,7 @@ class Lengths(Param):
 
     control = "text"
 
-    def check(self, name: str, value: Any) -> Value:
+    def check(self, name: str, value: object) -> Value:
         if isinstance(value, list | tuple) and all(
             part is None or (type(part) is int and 0 <= part <= _LARGEST) for part in value
         ):
@@ -189,8 +189,8 @@ def plain(value: Any) -> Any:
     return value.value if isinstance(value, Enum) else value
 
 
-def is_number(value: Any) -> TypeGuard[float]:
-    return type(value) in (int, float) and abs(value) <= _LARGEST
+def is_number(value: object) -> TypeGuard[float]:
+    return (type(value) is int or type(value) is float) and abs(value) <= _LARGEST
 
 
 def at_least(low: float) -> tuple[float, float]:

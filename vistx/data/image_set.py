@@ -7,9 +7,9 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
+from vistx.data.folders import File, Skipped, clean_path, is_clutter, printable, walk
 from vistx.errors import VistxError
 from vistx.images.files import StrPath, UnreadableError, upright_size
-from vistx.images.folders import File, Skipped, clean_path, is_clutter, printable, walk
 from vistx.images.read import read_image
 
 

@@ -15,7 +15,7 @@ from torchvision.transforms.v2 import functional as F
 from tests.helpers import noise, picture, write_images
 from tests.tracing.steps import side, spatial_steps
 from vistx import VistxError, image_sizes, load_images, read_clip, read_image, trace
-from vistx.tracing.sizes import has_size_rule, size_after
+from vistx.tracing.sizes import Sizer, size_rule
 
 
 @pytest.fixture
@@ -37,10 +37,10 @@ def loaded_sizes(dataset):
 @settings(max_examples=150)
 @given(data=st.data(), size=st.tuples(side, side))
 def test_size_rules_agree_with_running_the_steps(api, data, size):
-    steps = data.draw(st.lists(spatial_steps(api).filter(has_size_rule), min_size=1, max_size=3))
+    steps = data.draw(st.lists(spatial_steps(api).filter(size_rule), min_size=1, max_size=3))
     output = trace(api.Compose(steps), picture(*size)).output
     assume(output is not None)
-    assert size_after(steps, size) == output.size[::-1]
+    assert Sizer(steps).size_after(size) == output.size[::-1]
 
 
 def test_headers_are_enough_for_known_loaders_and_steps(folder, monkeypatch):

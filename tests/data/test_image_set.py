@@ -5,7 +5,7 @@ import pytest
 
 from tests.helpers import assert_same, picture, write_images
 from vistx import VistxError, load_images
-from vistx.images.samples import SAMPLE_SETS
+from vistx.data.bundled import SAMPLE_SETS
 
 
 def test_a_folder_as_people_keep_it(tmp_path):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 # A wheel carries the samples inside the package; a checkout keeps them in assets/.
-_BUNDLED = Path(__file__).with_name("bundled")
+_BUNDLED = Path(__file__).with_name("samples")
 _ROOT = _BUNDLED if _BUNDLED.is_dir() else Path(__file__).parents[2] / "assets" / "samples"
 
 STILLS, CLIPS = "Mixed sizes", "Clip (generated)"

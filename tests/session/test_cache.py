@@ -1,0 +1,44 @@
+from dataclasses import replace
+
+import pytest
+
+from tests.helpers import assert_same, picture, write_images
+from vistx import Pipeline, trace
+from vistx.data.items import Items
+from vistx.data.randomness import image_seed
+from vistx.pipelines.presets import PRESETS
+from vistx.pipelines.step import Step
+from vistx.session.cache import CachedTracer, StageCache
+
+PIPELINE = PRESETS["Small objects"]
+
+
+@pytest.fixture
+def tracer(tmp_path):
+    items = Items(write_images(tmp_path, {"a.png": (40, 60)}))
+    return CachedTracer(items, PIPELINE, 4, cache=StageCache(10**9))
+
+
+def test_an_edit_reruns_only_from_its_step_and_gives_what_a_fresh_trace_does(tracer):
+    edited = Pipeline((*PIPELINE.steps[:2], Step.of("v2.RandomCrop", size=99), *PIPELINE.steps[3:]))
+    first, second = tracer.trace(0), replace(tracer, pipeline=edited).trace(0)
+    kept = [a is b for a, b in zip(first.stages, second.stages, strict=True)]
+    assert kept == [True] * 3 + [False] * 6
+    for seed in (4, 5):
+        cached = replace(tracer, pipeline=edited, seed=seed).trace(0)
+        fresh = trace(edited.build(), picture(40, 60), image_seed(seed, "a.png"))
+        assert_same(cached.output, fresh.output)
+        assert_same(cached.mask, fresh.mask)
+
+
+def test_a_dragged_slider_leaves_only_its_last_values_behind(tracer):
+    edits = [replace(tracer, pipeline=Pipeline((Step.of("v2.Pad", padding=n),))) for n in range(6)]
+    for edit in edits:
+        edit.trace(0)
+    assert [edit.has(0) for edit in edits] == [False] * 3 + [True] * 3
+
+
+@pytest.mark.parametrize("capacity", [1000, 1_000_000])
+def test_it_forgets_what_does_not_fit(tracer, capacity):
+    tracer = replace(tracer, cache=StageCache(capacity))
+    assert tracer.trace(0).input is not tracer.trace(0).input

@@ -1,0 +1,1 @@
+"""Samples, and any folder, list or dataset as a list of them."""

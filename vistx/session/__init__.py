@@ -1,0 +1,1 @@
+"""Settings in, results out, computed on demand. Nothing here knows Gradio or HTML."""

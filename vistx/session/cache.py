@@ -1,0 +1,93 @@
+"""Keep the stages of traced files, so that an edit reruns only the steps from there on."""
+
+import threading
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from vistx.data.items import Items
+from vistx.data.randomness import RandomState, image_seed
+from vistx.tracing.advance import next_stage
+from vistx.tracing.stage import Stage
+from vistx.tracing.trace import Trace
+from vistx.tracing.tracer import Tracer, input_stage
+
+# The random state, and the thumbnails that live as long as the stage.
+_OVERHEAD_BYTES = 100_000
+# Of one file's stage. More would let a dragged slider fill the memory with pictures gone by.
+_VERSIONS = 3
+
+
+class _Place(NamedTuple):
+    items: Items
+    image: int
+    reading: Hashable
+    steps_in: int
+
+
+class StageCache:
+    """A key is a place, and the version of the stage there: all that was done to get to it."""
+
+    def __init__(self, capacity: int) -> None:
+        self._places: LRUCache[_Place, dict[Hashable, Stage]] = LRUCache(capacity, _bytes)
+        self._lock = threading.Lock()
+
+    def get(self, place: _Place, version: Hashable) -> Stage | None:
+        with self._lock:
+            versions = self._places.get(place, {})
+            if stage := versions.pop(version, None):
+                versions[version] = stage  # the last is the most recent
+            return stage
+
+    def put(self, place: _Place, version: Hashable, stage: Stage) -> Stage:
+        with self._lock, suppress(ValueError):  # that it is larger than the whole cache
+            versions = self._places.get(place, {}) | {version: stage}
+            self._places[place] = dict(list(versions.items())[-_VERSIONS:])
+        return stage
+
+    def forget(self, items: Items) -> None:
+        with self._lock:
+            for place in [place for place in self._places if place.items is items]:
+                del self._places[place]
+
+
+@dataclass(frozen=True)
+class CachedTracer(Tracer):
+    cache: StageCache = field(kw_only=True)
+
+    def trace(self, index: int) -> Trace:
+        (file, *keys), item = self._keys(index), self.item(index)
+        stages = [self.cache.get(*file) or self.cache.put(*file, input_stage(item, self.seed))]
+        for key, step in zip(keys, self.pipeline.enabled_steps, strict=True):
+            if (before := stages[-1]).error:
+                break
+            if not (stage := self.cache.get(*key)):
+                if len(stages) == 1:  # a file is kept once, for all seeds
+                    state = RandomState.seeded(image_seed(self.seed, item.name))
+                    before = replace(before, random_state=state)
+                stage = self.cache.put(*key, next_stage(before, step.build()))
+            stages.append(stage)
+        return Trace(stages[0], stages[1:])
+
+    def has(self, index: int) -> bool:
+        """Whether tracing would run nothing."""
+        return all(self.cache.get(*key) for key in self._keys(index))
+
+    def uncached(self) -> Tracer:
+        """For a whole folder, which would push out everything else."""
+        return Tracer(self.items, self.pipeline, self.seed, self.value_range)
+
+    def _keys(self, index: int) -> list[tuple[_Place, Hashable]]:
+        """One for each stage. A step's holds all before it, which decide its input and draws."""
+        reading, steps = (self.pipeline.input, self.value_range), self.pipeline.enabled_steps
+        versions: list[Hashable] = [None if self.items[index].path else self.seed]
+        versions += [(self.seed, steps[:count]) for count in range(1, len(steps) + 1)]
+        return [(_Place(self.items, index, reading, n), each) for n, each in enumerate(versions)]
+
+
+def _bytes(versions: dict[Hashable, Stage]) -> int:
+    stages = (each for stage in versions.values() for each in (stage, *stage.inner[:-1]))
+    return _OVERHEAD_BYTES * len(versions) + sum(stage.nbytes for stage in stages)

@@ -1,0 +1,107 @@
+"""A whole set's output sizes, and the batches that training would see in its first epoch."""
+
+import copy
+import math
+import threading
+import time
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+from cachetools import LRUCache
+from torch.utils.data import BatchSampler
+
+from vistx.batching.analysis import Analysis
+from vistx.batching.plan import BatchPlan, Planner
+from vistx.batching.problem import Groups
+from vistx.batching.sampler import BucketBatchSampler
+from vistx.data.randomness import random_state
+from vistx.errors import VistxError
+from vistx.tracing.sizes import Sizer
+from vistx.tracing.tracer import Tracer
+from vistx.transforms._sizes import Size
+
+OWN_LOADER = "your loader"
+"""In place of a strategy: the batches that the user's DataLoader makes."""
+
+
+@dataclass(frozen=True)
+class Batching:
+    """The arguments of a BucketBatchSampler."""
+
+    batch_size: int | None
+    max_pixels: int | None
+    strategy: str
+    multiple: int
+    shuffle: bool
+    seed: int
+
+
+class Plans:
+    """It measures in slices of time, so that it can be stopped."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer, self._sizer = tracer, Sizer(tracer.steps)
+        self.total, self.decodes = len(tracer.items), self._sizer.decodes(tracer.item(0))
+        self.sizes: list[Size | None] = []
+        """Of the images so far; None where the pipeline fails."""
+        self.failures: dict[int, str] = {}
+        self.waste = lru_cache(maxsize=1024)(lambda batching: self._plan(batching).plan.waste)
+        self._analyses: LRUCache[Batching, Analysis] = LRUCache(24)
+        self._measuring, self._keeping = threading.Lock(), threading.Lock()
+
+    @property
+    def is_measured(self) -> bool:
+        return len(self.sizes) == self.total
+
+    @property
+    def indices(self) -> list[int]:
+        """The image at each place of a plan. Those on which the pipeline fails are in none."""
+        return [index for index, size in enumerate(self.sizes) if size]
+
+    @property
+    def planned_sizes(self) -> list[Size]:
+        return [size for size in self.sizes if size]
+
+    def measure(self, seconds: float = math.inf) -> None:
+        with self._measuring:
+            end = time.monotonic() + seconds
+            while (index := len(self.sizes)) < self.total and time.monotonic() < end:
+                try:
+                    size = self._sizer.measure(self._tracer.item(index), self._tracer.seed)
+                except VistxError as error:
+                    size, self.failures[index] = None, str(error)
+                self.sizes.append(size)
+
+    def has(self, batching: Batching) -> bool:
+        return batching in self._analyses
+
+    def analysis(self, batching: Batching) -> Analysis:
+        with self._keeping:
+            analysis = self._analyses.get(batching)
+        analysis = analysis or self._plan(batching)
+        with self._keeping:
+            return self._analyses.setdefault(batching, analysis)
+
+    def _plan(self, batching: Batching) -> Analysis:
+        self.measure()
+        sizes = self.planned_sizes
+        if batching.strategy == OWN_LOADER:
+            return Analysis(self._loaders_plan(batching.seed), sizes)
+        sampler = BucketBatchSampler(sizes, **asdict(batching), num_replicas=1)
+        return Analysis(sampler.plan, sizes, batching.multiple)
+
+    def _loaders_plan(self, seed: int) -> BatchPlan:
+        loader, places = self._tracer.items.loader, {i: n for n, i in enumerate(self.indices)}
+        assert loader is not None
+        # A copy, since a sampler may count its epochs.
+        batches: Any = copy.copy(loader.batch_sampler)
+        batches = BatchSampler(loader.sampler, 1, False) if batches is None else batches
+        with random_state(seed):
+            epoch = islice(batches, self.total)  # some never end
+            drawn = [[places[i] for i in map(int, batch) if i in places] for batch in epoch]
+        members = np.fromiter(chain.from_iterable(drawn), np.int64)
+        groups = Groups(members, np.array([len(batch) for batch in drawn if batch], np.int64))
+        return Planner(self.planned_sizes, 1, None, "sequential", 1).describe(groups)

@@ -1,0 +1,1 @@
+"""One description of each transform, and one adapter for each library."""

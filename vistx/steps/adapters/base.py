@@ -1,0 +1,73 @@
+"""What vistx asks of a library. Unchanged, these are the answers for plain callables."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from torch import nn
+
+from vistx.data.layout import Image
+from vistx.steps.effects import Draws, Effect, Identity, Transform
+
+
+class NotRun:
+    """Keeps the place of a step that is only text."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __call__(self, item: object) -> object:
+        return item
+
+    def __repr__(self) -> str:
+        return f"NotRun({self.__name__})"
+
+
+class Adapter:
+    name = ""
+    """Before the names of its entries, as in "v2.Pad"."""
+    modules: tuple[str, ...] = ()
+    """Those from which a script may import its classes."""
+    alias = ""
+    """What exported code calls it, after `import_line`."""
+    import_line = ""
+    draws_from_torch_alone = True
+
+    def owns(self, cls: type) -> bool:
+        return True
+
+    def unpack(self, transform: Transform) -> Iterable[Transform] | None:
+        """The steps that it runs one after another. By exact type: a subclass may do more."""
+        return transform if type(transform) is nn.Sequential else None
+
+    def effect_of(self, cls: type) -> Effect | None:
+        """For a class that is understood, though the editor does not offer it."""
+        return Identity(draws=False) if cls in (nn.Identity, NotRun) else None
+
+    def build(self, cls: type, arguments: Mapping[str, object]) -> Transform:
+        return cls(**arguments)
+
+    def argument(self, transform: Transform, name: str) -> object:
+        """As its constructor would take it."""
+        return getattr(transform, name)
+
+    def drawn_ahead(self, step: Transform, image: Image, draws: Draws) -> Transform | None:
+        """A copy with its draws made and written into `draws`, if they can be made ahead."""
+        return None
+
+    def recording(self, step: Transform, draws: Draws) -> Transform:
+        """A copy that writes what it draws into `draws`."""
+        return step
+
+    def replays(self, step: Transform, draws: Draws) -> Sequence[Callable[[Image], object]]:
+        """The moves of a spatial step, with black as their fill."""
+        return [step]
+
+    def obstacle(self, transform: Transform) -> str:
+        """Why it cannot run on an image alone, if it cannot."""
+        return ""
+
+    def defect(self, step: Transform) -> tuple[str, str] | None:
+        """What is wrong with how a failing step is defined, and the fix."""
+        return None
+
+    def passes_over_arrays(self, step: Transform) -> bool:
+        return False

@@ -1,0 +1,22 @@
+"""The classes that timm's `create_transform` puts among torchvision's, known by their names."""
+
+from vistx.steps.adapters.base import Adapter
+from vistx.steps.effects import Effect, Pointwise, Spatial
+
+_EFFECTS: dict[str, Effect] = {
+    "MaybeToTensor": Pointwise(draws=False),
+    "MaybePILToTensor": Pointwise(draws=False),
+    "RandomResizedCropAndInterpolation": Spatial(
+        size=lambda step, _: step.size, fixes_size=True, pads=False
+    ),
+}
+
+
+class Timm(Adapter):
+    draws_from_torch_alone = False
+
+    def owns(self, cls: type) -> bool:
+        return cls.__module__.startswith("timm.")
+
+    def effect_of(self, cls: type) -> Effect | None:
+        return _EFFECTS.get(cls.__name__)

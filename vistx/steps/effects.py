@@ -1,0 +1,240 @@
+"""What a step does to pixels, to sizes and to the padding mask.
+
+A step that moves pixels is run again, with the same random draws and the same kernel, on a probe
+that is white where the pixels are real, and with black in place of whatever it pads with. Values
+never enter into it, so a black photo is not padding and a reflected border is.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import PIL.Image
+import torch
+
+from vistx._compat import tree_leaves
+from vistx.data.layout import Image, shape_of, torchvision_axes
+from vistx.data.sample import Normalization, Sample
+from vistx.transforms._sizes import Size
+
+Transform = Any
+"""A library's object or the user's own, which may even be no callable."""
+Draws = dict[str, Any]
+SizeRule = Callable[[Transform, Size], Size]
+Masks = Sequence[torch.Tensor | None]
+Shape = tuple[int, ...]
+
+
+class Call(NamedTuple):
+    """A step that has run."""
+
+    step: Transform
+    before: Sample
+    after: Sample
+    draws: Draws
+    replays: Callable[[], Sequence[Callable[[Image], object]]]
+    """Its moves, one after another, with black as their fill."""
+
+
+def same_size(step: Transform, size: Size) -> Size:
+    return size
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effect:
+    draws: bool = True
+    """Whether it may draw random numbers."""
+    size: SizeRule | None = same_size
+    """Raises where the step would. None if the size is random, or needs the pixels."""
+    fixes_size: bool = False
+    """Whether all images come out in one size."""
+    largest: SizeRule | None = None
+    """The most that it can make, on the way too, where `size` does not say."""
+    resized: SizeRule | None = None
+    """Of the content, if the step does no more than scale, pad and crop."""
+    kernel: Callable[[Transform], Sequence[float]] | None = None
+    """The sides of what it convolves with."""
+
+    def size_rule(self, step: Transform) -> SizeRule | None:
+        return self.size
+
+    def has_random_size(self, step: Transform) -> bool:
+        return False
+
+    def peak_shape(self, step: Transform, shape: Shape) -> Shape:
+        size = shape[-2], shape[-1]
+        height, width = (self.largest or self.size or same_size)(step, size)
+        # Kernels work on one side at a time, so the longer of each can meet on the way.
+        return *shape[:-2], max(size[0], height), max(size[1], width)
+
+    def zoom(self, call: Call) -> tuple[float, float] | None:
+        """How much the height and the width were enlarged."""
+        if self.resized is None:
+            return None
+        height, width = call.before.size
+        new = self.resized(call.step, (height, width))
+        return new[0] / height, new[1] / width
+
+    def axes(self, step: Transform, before: Sample, image: Image) -> str:
+        is_alike = isinstance(before.image, torch.Tensor) and len(shape_of(image)) == len(
+            before.axes
+        )
+        is_kept = image is before.image or (is_alike and isinstance(image, torch.Tensor))
+        return before.axes if is_kept else torchvision_axes(image)
+
+    def normalizations(self, step: Transform) -> tuple[Normalization, ...]:
+        return ()
+
+    def padding_masks(self, call: Call) -> Masks:
+        """One for each part of the result, or none if they are unknown."""
+        if call.after.image is call.before.image and not call.after.several:
+            return [call.before.padding_mask]
+        is_known = call.before.padding_mask is not None and not call.before.several
+        return self.carry(call, call.before.padding_mask) if is_known else []  # type: ignore[arg-type]
+
+    def carry(self, call: Call, mask: torch.Tensor) -> Masks:
+        return []
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pointwise(Effect):
+    """Every pixel stays in its place."""
+
+    resized: SizeRule | None = same_size
+
+    def padding_masks(self, call: Call) -> Masks:
+        return [part.padding_mask for part in call.before.parts]
+
+
+class Identity(Pointwise):
+    """The image is passed on as it is."""
+
+
+class Color(Pointwise):
+    """It takes floats to lie in 0..1."""
+
+
+class Normalize(Pointwise):
+    def normalizations(self, step: Transform) -> tuple[Normalization, ...]:
+        mean, std = (torch.as_tensor(x, dtype=torch.float64) for x in (step.mean, step.std))
+        return ((tuple(mean.flatten().tolist()), tuple(std.flatten().tolist())),)
+
+
+class Erase(Effect):
+    def padding_masks(self, call: Call) -> Masks:
+        mask, drawn = call.before.padding_mask, call.draws
+        if mask is None or call.before.several or not call.before.axes.endswith("HW"):
+            return []
+        # With no box that fits, there is no value, or else the box is the whole image.
+        if drawn.get("v") is not None and (drawn["h"], drawn["w"]) != mask.shape[-2:]:
+            top, left, mask = drawn["i"], drawn["j"], mask.clone()
+            mask[..., top : top + drawn["h"], left : left + drawn["w"]] = False
+        return [mask]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spatial(Effect):
+    """It moves pixels within the last two dimensions, whatever their values."""
+
+    pads: bool = True
+
+    def has_random_size(self, step: Transform) -> bool:
+        return self.size_rule(step) is None
+
+    def carry(self, call: Call, mask: torch.Tensor) -> Masks:
+        if not call.before.axes.endswith("HW"):
+            return []
+        if not self.pads and mask.numpy().all():
+            return [torch.ones(part.mask_shape, dtype=torch.bool) for part in call.after.parts]
+        masks = [mask]
+        for move in call.replays():
+            masks = _replay(move, masks[0], call.before.image)
+        return masks
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resize(Spatial):
+    pads: bool = False
+
+    def zoom(self, call: Call) -> tuple[float, float] | None:
+        old, new = call.before.size, call.after.size
+        return new[0] / old[0], new[1] / old[1]
+
+
+class Rotate(Spatial):
+    def size_rule(self, step: Transform) -> SizeRule | None:
+        return None if step.expand else same_size
+
+    def has_random_size(self, step: Transform) -> bool:
+        return step.expand and step.degrees[0] != step.degrees[1]
+
+    def peak_shape(self, step: Transform, shape: Shape) -> Shape:
+        if not step.expand:
+            return shape
+        (low, high), (*leading, height, width) = sorted(step.degrees), shape
+        angles = [math.radians(low + min(high - low, 180) * i / 32) for i in range(33)]
+        turns = [(abs(math.cos(angle)), abs(math.sin(angle))) for angle in angles]
+        box = max(
+            ((height * c + width * s, height * s + width * c) for c, s in turns), key=math.prod
+        )
+        return *leading, max(height, round(box[0])), max(width, round(box[1]))
+
+
+class Policy(Spatial):
+    """It draws from a list of colour operations and warps."""
+
+
+class ManyCrops(Spatial):
+    def has_random_size(self, step: Transform) -> bool:
+        return False
+
+    def peak_shape(self, step: Transform, shape: Shape) -> Shape:
+        return 10, *shape[:-2], *step.size
+
+
+class Reorder(Effect):
+    """From the axes `step.source` to `step.target`."""
+
+    def axes(self, step: Transform, before: Sample, image: Image) -> str:
+        return "".join(before.axes[step.source.index(axis)] for axis in step.target)
+
+    def carry(self, call: Call, mask: torch.Tensor) -> Masks:
+        old, new = (each.axes.replace("C", "") for each in (call.before, call.after))
+        return [mask.permute([old.index(axis) for axis in new])]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Temporal(Effect):
+    """It adds, drops or picks frames."""
+
+    frames: Callable[[Call, torch.Tensor], Masks]
+    peak: Callable[[Transform, Shape], Shape] = lambda _, shape: shape
+    takes: str = ""
+    """The axes that it expects, if no others will do."""
+
+    def peak_shape(self, step: Transform, shape: Shape) -> Shape:
+        return self.peak(step, shape)
+
+    def carry(self, call: Call, mask: torch.Tensor) -> Masks:
+        return self.frames(call, mask) if self.takes in ("", call.before.axes) else []
+
+
+@dataclass(frozen=True, kw_only=True)
+class Container(Effect):
+    """It runs some of its `transforms`, each of which has its own effect."""
+
+    size: SizeRule | None = None
+
+
+def _replay(move: Callable[[Image], object], mask: torch.Tensor, like: Image) -> list[torch.Tensor]:
+    # The probe is of the image's own kind, since Pillow and torch round differently.
+    if isinstance(like, torch.Tensor):
+        dtype = like.dtype if like.is_floating_point() else torch.uint8
+        moved = move(mask[None].to(like.device, dtype) * 255)
+        return [(part[0] > 0.5).cpu() for part in tree_leaves(moved)]
+    probe = PIL.Image.fromarray(mask.numpy().view(np.uint8) * np.uint8(255))
+    if isinstance(like, PIL.Image.Image) and like.mode in ("1", "P"):  # never interpolated
+        probe = probe.convert(like.mode)
+    return [torch.from_numpy(np.asarray(part) > 0) for part in tree_leaves(move(probe))]

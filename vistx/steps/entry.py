@@ -1,0 +1,43 @@
+"""A transform's one description, from which its controls, JSON, Python, sizes and masks follow."""
+
+import inspect
+from dataclasses import dataclass
+
+from vistx._compat import cached_property
+from vistx.errors import VistxError
+from vistx.steps.adapters import adapter_of
+from vistx.steps.adapters.base import Adapter
+from vistx.steps.effects import Effect
+from vistx.steps.params import Param, Value, plain
+
+
+@dataclass(frozen=True)
+class Entry:
+    cls: type
+    summary: str
+    effect: Effect
+    params: dict[str, Param]
+    """By the names of the constructor's arguments."""
+
+    @property
+    def adapter(self) -> Adapter:
+        return adapter_of(self.cls)
+
+    @property
+    def name(self) -> str:
+        return f"{self.adapter.name}.{self.cls.__name__}"
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.cls)
+
+    def omitted(self, key: str) -> Value:
+        """The constructor's own default, in JSON form. A new step in the editor may differ."""
+        parameter = self.signature.parameters[key]
+        if parameter.default is parameter.empty:
+            raise VistxError(f"{self.name} needs the argument {key!r}")
+        return plain(parameter.default)
+
+
+def entry(cls: type, summary: str, effect: Effect, /, **params: Param) -> Entry:
+    return Entry(cls, summary, effect, params)

@@ -1,0 +1,38 @@
+"""Refuse a step that would take too much memory or time, before it runs."""
+
+import math
+
+from vistx import limits
+from vistx._compat import tree_leaves
+from vistx.data.layout import shape_of
+from vistx.errors import VistxError
+from vistx.steps.effects import Effect, Shape, Transform
+from vistx.tracing.stage import Stage
+
+
+def check_growth(step: Transform, effect: Effect, before: Stage) -> None:
+    if len(shape := _pixel_shape(before)) < 2:
+        return
+    pixels, peak = math.prod(shape), effect.peak_shape(step, shape)
+    sides = effect.kernel(step) if effect.kernel else (0, 0)
+    if (work := math.prod(sides) * pixels) > limits.BLUR_WORK:
+        raise VistxError(
+            f"a kernel of {sides[0]:,.0f}×{sides[1]:,.0f} on {pixels:,} pixels takes {work:.2g} "
+            f"products, over the limit of {limits.BLUR_WORK:.2g}; blur less, or resize first"
+        )
+    allowed = max(limits.STEP_PIXELS, min(2 * pixels, limits.IMAGE_PIXELS), pixels)
+    if math.prod(peak) > allowed:
+        raise VistxError(
+            f"this step needs {math.prod(peak):,} pixels (height {peak[-2]:,}, width "
+            f"{peak[-1]:,}), over the limit of {allowed:,}; choose a smaller size"
+        )
+
+
+def _pixel_shape(stage: Stage) -> Shape:
+    """Of the largest image, with four channels as one, after how many there are if several."""
+    shapes = [shape for shape in map(shape_of, tree_leaves(stage.output)) if len(shape) > 1]
+    shape = list(max(shapes, key=math.prod, default=()))
+    # Channels in the last two places are resized and padded like any other length.
+    if len(shape) > 2 and (channel := (stage.axes or "CHW")[:-2].find("C")) >= 0:
+        shape[channel] = -(-shape[channel] // 4)
+    return (len(shapes), *shape) if len(shapes) > 1 else tuple(shape)
