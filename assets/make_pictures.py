@@ -19,7 +19,7 @@ from vistx.ui.app import build_app
 from vistx.ui.server import serve
 from vistx.views.cells import cell
 from vistx.views.grids import Row, steps_grid
-from vistx.views.html import STYLESHEET
+from vistx.views.html import styles
 
 ROOT = Path(__file__).parents[1]
 PAGE = """<style>{styles} body {{ font-family: Inter, sans-serif }} button {{ border: 0 }}
@@ -59,7 +59,7 @@ def grid(step, image, axes):
     before = first_stage(image, Sample(image, axes), 0)
     after = next_stage(before, step)
     row = Row(0, "", {0: cell(before), 1: cell(after)})
-    return steps_grid([row], ["Input", after.name], clips="T" in axes)
+    return steps_grid([row], ["Input", after.name])
 
 
 def main():
@@ -67,7 +67,7 @@ def main():
         page = launch_chromium(playwright).new_page(viewport={"width": 840, "height": 600})
         for step, images, axes in cases():
             grids = "".join(grid(step, image, axes) for image in images)
-            page.set_content(PAGE.format(styles=STYLESHEET.read_text("utf-8"), grids=grids))
+            page.set_content(PAGE.format(styles=styles(), grids=grids))
             path = ROOT / "docs" / "pictures" / f"{type(step).__name__}.jpg"
             page.locator("main").screenshot(path=path, quality=88)
 

@@ -86,7 +86,7 @@ def time_step(empty, page, number):
     """Median milliseconds: an edit to this step, and an empty round trip on each page."""
     slider = f".step:nth-child({number}) .sliders:not([hidden]) input"
     echo = ["#echoed [type=range]", "#echo"]
-    moves = [(page, [slider, "#steps [data-stamp]"], 900), (empty, echo, 100), (page, echo, 100)]
+    moves = [(page, [slider, "#steps .view"], 900), (empty, echo, 100), (page, echo, 100)]
     times = [[], [], []]
     for _ in range(MOVES):
         for taken, (where, move, rest) in zip(times, moves, strict=True):

@@ -36,15 +36,15 @@ def files_of(seed):
 def visit(address, seed, times):
     """One upload, some edits and a model run. It gives a digest of all that was shown."""
     visitor, draw, shown = Visitor(address), random.Random(seed), []
-    token = visitor.upload(files_of(seed))["images"]
+    token = visitor.upload(files_of(seed))["value"]
+    visitor.keep_open(token)
 
-    def timed(kind, request, *arguments, **more):
+    def timed(kind, part, chosen):
         start = time.perf_counter()
-        answer = request(*arguments, **more)
+        answer = visitor.ask(part, settings=chosen)
         times.setdefault(kind, []).append(time.perf_counter() - start)
-        html = answer if isinstance(answer, str) else answer["html"]
-        assert 'role="alert"' not in html, html
-        shown.append(re.sub(r"data-settings='.*?' data-stamp=\"\w+\"", "", html))
+        assert "value" in answer, answer
+        shown.append(str(answer))
 
     for _ in range(EDITS):
         steps = (
@@ -52,11 +52,11 @@ def visit(address, seed, times):
             Step.of("v2.RandomPerspective"),
             Step.of("v2.RandAugment"),
         )
-        raw = settings("steps", Pipeline(steps), token, seed=draw.randrange(1000))
-        timed("edit", visitor.draw, raw)
-        timed("findings", visitor.part, raw, "dock")
+        raw = settings("steps", Pipeline(steps), images=token, seed=draw.randrange(1000))
+        timed("edit", "draw", raw)
+        timed("findings", "findings", raw)
         time.sleep(0.5)
-    timed("model", visitor.part, raw, "verdict")
+    timed("model", "verdict", raw)
     visitor.http.close()
     leave(address, visitor.session)
     return hashlib.sha256("".join(shown).encode()).hexdigest()
@@ -83,12 +83,12 @@ def edits_beside_a_model_run(address):
     runner, editor, seconds = Visitor(address), Visitor(address), []
     runner.draw(raw := settings("model", model="resnet50"))
     with ThreadPoolExecutor(1) as thread:
-        run = thread.submit(runner.part, raw, "verdict")
+        run = thread.submit(runner.ask, "verdict", settings=raw)
         while not run.done():
             start = time.perf_counter()
             editor.draw(settings("steps", seed=len(seconds) + 1))
             seconds.append(time.perf_counter() - start)
-    assert "html" in run.result(), run.result()
+    assert "value" in run.result(), run.result()
     return seconds
 
 

@@ -38,5 +38,11 @@ def test_the_table_of_findings_is_that_of_the_code():
 
 
 def test_the_table_of_limits_is_that_of_the_code():
-    rows = re.findall(r"\| `(\w+)` \| ([\d,]+) \| ([\d,]+) \|", PAGES["docs/limits.md"])
-    assert rows == [(name, f"{a:,}", f"{b:,}") for name, (a, b) in limits.TABLE.items()]
+    def written(value):
+        return {"True": "yes", "False": "no", "inf": "no limit"}.get(str(value), f"{value:,}")
+
+    fixed = {k: (x, x) for k, x in vars(limits).items() if k.isupper() and k[0] != "_"}
+    table = {k: (x, getattr(limits.PUBLIC, k)) for k, x in vars(limits.LOCAL).items()}
+    table |= {name: pair for name, pair in fixed.items() if isinstance(pair[0], int)}
+    rows = re.findall(r"\| `(\w+)` \| (.+?) \| (.+?) \|", PAGES["docs/limits.md"])
+    assert rows == [(name, *map(written, pair)) for name, pair in table.items()]

@@ -35,15 +35,18 @@ def assert_works(address):
     visitor = Visitor(address)
     for tab in ("overview", "steps", "compare", "batches", "model", "export"):
         assert "20 images" in visitor.draw(settings(tab))
-    assert "<img" in visitor.part(settings("overview", device="auto"), "output", image=0)["html"]
+    assert (
+        "<img"
+        in visitor.ask("output", settings=settings("overview", device="auto"), image=0)["value"]
+    )
     request = {"settings": settings("export"), "name": "report.html"}
-    assert visitor.ask("downloads", "download", request).json()["data"]
+    assert visitor.ask("download", **request)["value"]
     return visitor
 
 
 def test_it_starts_as_a_space(scripts):
     with served([scripts / "python", "app.py"], SPACE, cwd=ROOT) as (address, _):
-        assert assert_works(address).ask("images", "folder", "/").status_code == 404
+        assert "part must be one of" in assert_works(address).ask("folder", path="/")["error"]
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -15,8 +15,16 @@ def test_requirements_are_the_dependencies_of_the_package():
     assert (ROOT / "requirements.txt").read_text().split() == project["dependencies"]
 
 
-def test_the_library_and_the_plan_command_load_neither_gradio_nor_matplotlib():
-    code = "import sys, vistx, vistx.cli; print({'gradio', 'matplotlib'} & set(sys.modules))"
+@pytest.mark.parametrize(
+    ("module", "unwanted"),
+    [
+        ("vistx", {"gradio", "matplotlib", "pydantic", "cachetools", "albumentations", "timm"}),
+        ("vistx.session.session", {"gradio", "matplotlib", "vistx.views"}),
+        ("vistx.cli", {"gradio", "matplotlib"}),
+    ],
+)
+def test_an_import_loads_no_more_than_it_needs(module, unwanted):
+    code = f"import sys, {module}; print({unwanted} & set(sys.modules))"
     run = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert run.stdout == "set()\n", run.stderr
 

@@ -74,7 +74,7 @@ def _ui_options(command: argparse.ArgumentParser) -> None:
 def _folder_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("folder")
     _model_options(command)
-    command.add_argument("--seed", type=int, default=0)
+    command.add_argument("--seed", type=int, help="default: that of a saved pipeline, or 0")
     command.add_argument("--workers", type=int, default=_cores(), help="default: all cores")
 
 
@@ -101,7 +101,7 @@ def _plan_options(command: argparse.ArgumentParser) -> None:
     add("--batch-size", type=int, help="default: 32, unless --max-pixels is given")
     add("--max-pixels", type=float, help="the budget of a padded batch, such as 4e6")
     add("--multiple", type=int, default=1, help="round batch shapes up to this")
-    add("--seed", type=int, default=0)
+    add("--seed", type=int, help="default: that of a saved pipeline, or 0")
     add("--json", action="store_true", help="print JSON, for scripts")
     command.set_defaults(run=plan.run)
 

@@ -164,7 +164,7 @@ def test_heic_opens_with_the_extra_and_names_it_without(tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_a_small_file_of_too_many_pixels_is_refused_from_its_header(tmp_path, side):
     (tmp_path / "bomb.png").write_bytes(raw_png(side, side, 8, 0, [b""]))
-    with pytest.raises(VistxError, match=rf"bomb\.png.*{limits.IMAGE_PIXELS:,} pixels"):
+    with pytest.raises(VistxError, match=rf"bomb\.png.*{limits.LOCAL.image_pixels:,} pixels"):
         read_image(tmp_path / "bomb.png")
 
 

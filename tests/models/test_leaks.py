@@ -9,8 +9,8 @@ from tests.helpers import noise
 from tests.ragged.oracle import Calls
 from vistx import FCN, VistxError, find_leaks, output_shapes, pad_collate
 from vistx.data.sample import interpret
+from vistx.models.comparison import PaddingComparison
 from vistx.models.runner import Runner
-from vistx.models.trial import Trial
 
 
 def images_of(*sizes):
@@ -70,20 +70,20 @@ def test_bad_input_is_named():
 
 def test_a_trial_tells_the_three_ways_apart():
     model = FCN().requires_grad_(False)
-    trial = Trial(
+    comparison = PaddingComparison(
         Runner(model), list(map(interpret, images_of((15, 15), (30, 40)))), multiple=8, device="cpu"
     )
-    torch.testing.assert_close(trial.exact_outputs[0], trial.leak(0).alone)
-    assert trial.leak(1).layer[1] == "deconv"
-    assert trial.gradient_errors["exact"] < 1e-5 < 1e-2 < trial.gradient_errors["padded"]
-    assert list(trial.seconds) == ["alone", "padded", "exact"]
+    torch.testing.assert_close(comparison.exact_outputs[0], comparison.leak(0).alone)
+    assert comparison.leak(1).layer[1] == "deconv"
+    assert comparison.gradient_errors["exact"] < 1e-5 < 1e-2 < comparison.gradient_errors["padded"]
+    assert list(comparison.seconds) == ["alone", "padded", "exact"]
     assert not model.conv1.weight.requires_grad
 
 
 def test_a_batch_that_would_not_fit_is_refused_from_its_shapes():
     strips = [torch.zeros(3, 11, 100_000), torch.zeros(3, 100_000, 11)]
     with pytest.raises(VistxError, match="over the limit"):
-        Trial(Runner(FCN()), list(map(interpret, strips)), multiple=1, device="cpu")
+        PaddingComparison(Runner(FCN()), list(map(interpret, strips)), multiple=1, device="cpu")
 
 
 @pytest.mark.parametrize(
@@ -104,8 +104,8 @@ def test_a_scripted_model_that_leaks_is_named_as_a_whole():
 
 def test_a_trial_of_a_model_whose_output_starts_with_time():
     model = Calls(lambda x, layer: layer(x).mean(2).permute(2, 0, 1), nn.Conv2d(3, 5, 3))
-    trial = Trial(
+    comparison = PaddingComparison(
         Runner(model), list(map(interpret, images_of((8, 20), (8, 30)))), multiple=1, device="cpu"
     )
-    assert trial.exact_outputs[0].shape == output_shapes(model, [(8, 20)])[0] == (18, 1, 5)
-    assert max(trial.gradient_errors.values()) < 1e-5
+    assert comparison.exact_outputs[0].shape == output_shapes(model, [(8, 20)])[0] == (18, 1, 5)
+    assert max(comparison.gradient_errors.values()) < 1e-5

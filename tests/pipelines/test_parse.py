@@ -316,7 +316,7 @@ def test_lines_from_the_inside_of_a_compose():
         ("[" * 5000 + "]" * 5000, "nested"),
         ("x = " + "-" * 150 + "1", "line 1: .*nested"),
         ("x = 1" + "+1" * 100_000, "nested"),
-        ("#" * (limits.PASTE_CHARACTERS + 1), "characters"),
+        ("#" * (limits.LOCAL.paste_characters + 1), "characters"),
         ("x = 1\0", "null"),
     ],
     ids=lambda value: value[:24].replace("\0", ""),

@@ -2,6 +2,7 @@ import inspect
 import json
 import pickle
 import re
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,9 +10,10 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from tests.helpers import assert_same, noise, picture
-from vistx import Pipeline, VistxError, limits, transforms
+from vistx import Pipeline, VistxError, transforms
 from vistx._compat import tree_leaves
-from vistx.pipelines.pipeline import salvage
+from vistx.limits import LOCAL
+from vistx.pipelines.pipeline import problems_of, salvage
 from vistx.pipelines.presets import PRESETS
 from vistx.pipelines.step import Step
 from vistx.steps.catalog import CATALOG
@@ -46,6 +48,12 @@ def test_a_version_1_file_opens_whole():
     pipeline = Pipeline.from_json(VERSION_1)
     assert pipeline.to_json() == VERSION_1
     assert_same(pipeline.build()(picture(5, 8)), v2.Pad([0, 0, 0, 3], (1, 2, 3))(picture(5, 8)))
+
+
+def test_a_seed_makes_it_version_2():
+    seeded = replace(Pipeline.from_json(VERSION_1), seed=7)
+    assert json.loads(seeded.to_json()) == json.loads(VERSION_1) | {"version": 2, "seed": 7}
+    assert Pipeline.from_json(seeded.to_json()) == seeded
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -131,8 +139,12 @@ def test_a_bad_step_is_named_and_the_rest_can_be_salvaged(name, args, message):
     text = document({"transform": "vistx.Invert"}, {"transform": name, "args": defaults | args})
     with pytest.raises(VistxError, match=f"step 2: .*{message}"):
         Pipeline.from_json(text)
-    pipeline, problems = salvage(text)
-    assert (pipeline.steps, list(problems)) == ((Step.of("vistx.Invert"),), [1])
+    pipeline = salvage(text, {}, LOCAL)
+    assert (pipeline.enabled_steps, list(problems_of(pipeline))) == (
+        (Step.of("vistx.Invert"),),
+        [1],
+    )
+    assert json.dumps(pipeline.steps[1].to_dict()) in text
 
 
 @pytest.mark.parametrize(
@@ -143,11 +155,12 @@ def test_a_bad_step_is_named_and_the_rest_can_be_salvaged(name, args, message):
         ("[" * 100_000, "nested too deeply"),
         ("[]", '"version": 1'),
         ('{"version": 1, "steps": [], "steps": []}', "'steps' is given 2 times"),
-        (document(version=2, extra=1), "version 2, newer"),
+        (document(version=3, extra=1), "version 3, newer"),
+        (document(version=2, seed=-1), "seed must be a whole number"),
         (document(steps={}), "steps must be a list"),
         (document(input="video"), "'clip'"),
-        (document(*[{}] * (limits.STEPS + 1)), "at most 64 steps"),
-        (" " * (limits.PIPELINE_BYTES + 1), "bytes"),
+        (document(*[{}] * (LOCAL.steps + 1)), "at most 64 steps"),
+        (" " * (LOCAL.pipeline_bytes + 1), "bytes"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -182,7 +195,7 @@ def test_a_file_with_nested_and_own_steps_opens_whole_and_its_code_stays_a_comme
 
 def test_steps_inside_containers_count_towards_the_limit():
     step = {"transform": "v2.Identity"}
-    for _ in range(limits.STEPS):
+    for _ in range(LOCAL.steps):
         step = {"transform": "v2.Compose", "args": {"transforms": [step]}}
     with pytest.raises(VistxError, match="at most 64 steps"):
         Pipeline.from_json(document(step))

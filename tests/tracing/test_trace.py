@@ -11,9 +11,11 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from tests.helpers import assert_same, noise, picture
-from vistx import Pipeline, VistxError, limits, trace
+from vistx import Pipeline, VistxError, trace
 from vistx import transforms as T
+from vistx.limits import Limits
 from vistx.pipelines.presets import PRESETS
+from vistx.tracing.trace import trace_from
 
 SMALL_OBJECTS = PRESETS["Small objects"].build()
 
@@ -90,9 +92,10 @@ def test_a_huge_output_is_refused_before_it_is_made(step, image):
     assert "over the limit" in trace(step, image).steps[0].error
 
 
-def test_the_output_that_fills_a_trace_is_dropped(monkeypatch):
-    monkeypatch.setitem(limits.TABLE, "TRACE_BYTES", (200_000, 0))
-    steps = trace(v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32)]), picture(100, 100)).steps
+def test_the_output_that_fills_a_trace_is_dropped():
+    first = trace(v2.Identity(), picture(100, 100)).input
+    limits = Limits(trace_bytes=200_000)
+    steps = trace_from(first, [v2.ToImage(), v2.ToDtype(torch.float32)], limits).steps
     assert steps[0].error is None
     assert steps[1].output is None
     assert "over the limit of 200,000" in steps[1].error

@@ -1,6 +1,5 @@
 """A visitor without a browser, and a server in a process of its own. Benchmarks use them too."""
 
-import json
 import os
 import secrets
 import socket
@@ -11,15 +10,16 @@ from contextlib import contextmanager
 import httpx
 
 from vistx.pipelines.presets import PRESETS
-from vistx.ui.settings import DEFAULTS
-
-FIELDS = "place pipeline seed batch_size megapixels multiple strategy shuffle device drawn find"
 
 
-def settings(tab, pipeline=PRESETS["Keep sizes"], images="first", **changes):
-    place = json.dumps({"images": images, "tab": tab})
-    chosen = {"place": place, "pipeline": pipeline.to_json(), "device": "cpu", "drawn": []}
-    return DEFAULTS | chosen | changes
+def settings(tab, pipeline=PRESETS["Keep sizes"], **changes):
+    chosen = {"images": "first", "model": "FCN", "device": "cpu", "drawn": []}
+    return chosen | {"tab": tab, "pipeline": pipeline.to_json()} | changes
+
+
+def page_of(answer):
+    """The summary and the tab as one text, or the refusal."""
+    return answer.get("error") or answer["value"]["summary"] + answer["value"]["view"]
 
 
 class Visitor:
@@ -27,32 +27,31 @@ class Visitor:
         self.http = httpx.Client(base_url=address, timeout=180, trust_env=False)
         self.session = secrets.token_hex(8)
         self.config = self.http.get("/config").json()
-        self.widgets = {x["props"].get("elem_id"): x for x in self.config["components"]}
+        (self.page,) = (each for each in self.config["components"] if each["type"] == "html")
 
-    def ask(self, widget, function, data):
-        body = {"component_id": self.widgets[widget]["id"], "fn_name": function, "data": data}
-        return self.http.post(
-            "/gradio_api/component_server", json=body | {"session_hash": self.session}
-        )
+    def post(self, part, **request):
+        body = {"component_id": self.page["id"], "fn_name": "ask", "session_hash": self.session}
+        data = {"part": part, **request}
+        return self.http.post("/gradio_api/component_server", json=body | {"data": data})
 
-    def draw(self, raw):
-        """The summary and the tab, as one text."""
-        (redraw,) = (each for each in self.config["dependencies"] if len(each["inputs"]) > 9)
-        data = [raw[name] for name in (*FIELDS.split(), "model", "pretrained")]
-        body = {"fn_index": redraw["id"], "data": data, "session_hash": self.session}
-        answer = self.http.post("/gradio_api/run/predict", json=body).raise_for_status().json()
-        return "".join(each for each in answer["data"] if isinstance(each, str))
+    def ask(self, part, **request):
+        return self.post(part, **request).raise_for_status().json()
 
-    def part(self, raw, name, **more):
-        request = {"settings": raw, "part": name, **more}
-        return self.ask("dock", "part", request).raise_for_status().json()
+    def draw(self, settings):
+        return page_of(self.ask("draw", settings=settings))
 
     def send(self, content):
         return self.http.post("/gradio_api/upload", files={"files": (secrets.token_hex(), content)})
 
     def upload(self, files):
         sent = [{"name": name, "path": self.send(data).json()[0]} for name, data in files.items()]
-        return self.ask("images", "uploaded", {"files": sent}).raise_for_status().json()
+        return self.ask("uploaded", files=sent)
+
+    def keep_open(self, token):
+        body = {"fn_index": 0, "data": [], "event_data": {"images": token}}
+        self.http.post(
+            "/gradio_api/run/predict", json=body | {"session_hash": self.session}
+        ).raise_for_status()
 
 
 @contextmanager

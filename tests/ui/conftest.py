@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +18,20 @@ def _needs_gradio():
 @pytest.fixture
 def folder(tmp_path):
     return write_images(tmp_path / "pets", SIZES)
+
+
+@pytest.fixture
+def server():
+    """Gives the function that answers a page, on these images."""
+    from vistx.session.source import Source
+    from vistx.ui.answers import Answers
+    from vistx.ui.workbench import Workbench
+
+    def server(images, **options):
+        ask = Answers(Workbench(Source.of(images), **options)).as_function()
+        return lambda part, settings, **more: ask({"part": part, "settings": settings, **more})
+
+    return server
 
 
 @pytest.fixture(scope="session")
@@ -48,6 +63,7 @@ def visit(browser):
     def visit(address, ready="#overview img"):
         pages.append(page := browser.new_page(viewport={"width": 1440, "height": 900}))
         page.on("pageerror", faults.append)
+        page.add_init_script(path=Path(__file__).with_name("network.js"))
         page.route(
             lambda url: not url.startswith(address.partition("#")[0]),
             lambda route: (faults.append(route.request.url), route.abort()),

@@ -1,26 +1,33 @@
 """The server's side of the workbench, without a browser."""
 
-import json
 import re
 import runpy
 import shutil
 
 import pytest
 
+from vistx.steps.catalog import CATALOG
+
 pytest.importorskip("gradio")
 
+import html
+
 from tests.helpers import varied_sizes, write_images
-from tests.ui.client import settings
-from vistx import Pipeline, VistxError, limits
+from tests.ui.client import page_of, settings
+from vistx import Pipeline, VistxError
+from vistx.limits import LOCAL, PUBLIC
 from vistx.pipelines.presets import PRESETS
 from vistx.pipelines.step import Step
-from vistx.ui import findings
-from vistx.ui.app import TABS, draw
-from vistx.ui.library import open_folder
-from vistx.ui.scene import Scene
-from vistx.ui.tabs import steps
 from vistx.ui.uploads import Uploads
-from vistx.ui.workbench import Workbench
+from vistx.views.workbench import TABS
+
+
+def draw(ask, settings):
+    return page_of(ask("draw", settings))
+
+
+def script_of(ask, settings):
+    return html.unescape(re.sub("<.*?>", "", ask("draw", settings)["value"]["view"]))
 
 
 @pytest.mark.parametrize(
@@ -33,13 +40,11 @@ from vistx.ui.workbench import Workbench
         {"pipeline": PRESETS["Small objects"]},
     ],
 )
-def test_the_exported_script_makes_the_batches_shown(tmp_path, capsys, changes):
+def test_the_exported_script_makes_the_batches_shown(server, tmp_path, capsys, changes):
     sizes = {f"{index}.png": size for index, size in enumerate(varied_sizes(14))}
-    workbench = Workbench(open_folder(write_images(tmp_path / 'it\'s "mine"', sizes)))
-    shown = draw(workbench, settings("batches", **changes))["batches"]
-    (script := tmp_path / "train.py").write_text(
-        draw(workbench, settings("export", **changes))["export"]
-    )
+    ask = server(write_images(tmp_path / 'it\'s "mine"', sizes))
+    shown = draw(ask, settings("batches", **changes))
+    (script := tmp_path / "train.py").write_text(script_of(ask, settings("export", **changes)))
     made = runpy.run_path(script, run_name="__main__")
 
     shapes = re.findall(r'title="N×C×H×W">(.*?)<', shown)
@@ -51,19 +56,19 @@ def test_the_exported_script_makes_the_batches_shown(tmp_path, capsys, changes):
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_every_tab_draws_with_every_preset(folder, preset):
-    workbench = Workbench(open_folder(folder))
+def test_every_tab_draws_with_every_preset(server, folder, preset):
+    ask = server(folder)
     for tab in TABS:
-        drawn = draw(workbench, settings(tab, PRESETS[preset]))
-        assert "3 images" in drawn["summary"]
-        assert ("load_images" if tab == "export" else "cats/10.png") in drawn[tab]
+        drawn = draw(ask, settings(tab, PRESETS[preset]))
+        assert "3 images" in drawn
+        assert ("load_images" if tab == "export" else "cats/10.png") in drawn
 
 
-def test_a_file_that_fails_on_decoding_is_named_and_shifts_nothing(folder):
+def test_a_file_that_fails_on_decoding_is_named_and_shifts_nothing(server, folder):
     file = folder / "cats" / "10.png"
     file.write_bytes(file.read_bytes()[:500])
-    html = draw(Workbench(open_folder(folder)), settings("steps"))["steps"]
-    rows = html.split("data-image=")[1:]
+    page = draw(server(folder), settings("steps"))
+    rows = page.split("data-image=")[1:]
     assert ["cannot read cats/10.png" in row for row in rows] == [False, True, False]
 
 
@@ -74,67 +79,74 @@ def test_a_file_that_fails_on_decoding_is_named_and_shifts_nothing(folder):
         ({"batch_size": -1}, "got -1"),
         ({"megapixels": "many"}, "reload"),
         ({"device": "tpu"}, "tpu"),
-        ({"place": json.dumps({"images": "gone", "tab": "steps"})}, "load them again"),
+        ({"seed": 2.5}, "The seed should be a valid integer"),
+        ({"strategy": "your loader"}, "no DataLoader"),
     ],
 )
-def test_bad_settings_get_a_message(folder, changes, cause):
-    assert cause in draw(Workbench(open_folder(folder)), settings("steps", **changes))["summary"]
+def test_bad_settings_get_a_message(server, folder, changes, cause):
+    assert cause in draw(server(folder), settings("steps", **changes))
 
 
-def test_a_preview_holds_only_the_rows_in_sight_from_the_edited_step_on(folder):
-    workbench = Workbench(open_folder(folder))
+def test_a_preview_holds_only_the_rows_in_sight_from_the_edited_step_on(server, folder):
     shown, edited = (
-        Scene(workbench, settings("steps", Pipeline((Step.of("v2.Pad"), crop))))
-        for crop in (Step.of("v2.RandomCrop", size=20), Step.of("v2.RandomCrop", size=30))
+        Pipeline((Step.of("v2.Pad"), Step.of("v2.RandomCrop", size=n))) for n in (20, 30)
     )
-    cells = steps.preview(shown, edited, [0, 2])
-    assert [(cell["image"], cell["stage"]) for cell in cells] == [(0, 2), (2, 2)]
-    assert all("3×30×30" in cell["html"] for cell in cells)
+    chosen = settings("steps", edited, other=["", shown.to_json()])
+    cells = server(folder)("preview", chosen, images=[0, 2])["value"]
+    assert [cell[:2] for cell in cells] == [(0, 2), (2, 2)]
+    assert all("3×30×30" in cell[2] for cell in cells)
 
 
-def test_the_exported_script_leaves_out_what_the_batches_leave_out(folder, tmp_path, capsys):
+def test_the_exported_script_leaves_out_what_the_batches_leave_out(
+    server, folder, tmp_path, capsys
+):
     raw = settings("export", Pipeline((Step.of("v2.RandomCrop", size=40),)))
-    (tmp_path / "train.py").write_text(draw(Workbench(open_folder(folder)), raw)["export"])
+    (tmp_path / "train.py").write_text(script_of(server(folder), raw))
     runpy.run_path(str(tmp_path / "train.py"), run_name="__main__")
     assert capsys.readouterr().out == "(2, 3, 40, 40)\n"
 
 
-def test_a_page_of_damaged_files_keeps_the_plan_and_is_named(tmp_path):
+def test_a_page_of_damaged_files_keeps_the_plan_and_is_named(server, tmp_path):
     write_images(tmp_path, {f"{index}.png": (40, 40) for index in range(9)})
     (tmp_path / "8.png").write_bytes((tmp_path / "8.png").read_bytes()[:500])
-    place = json.dumps({"images": "first", "tab": "overview", "page": 1})
-    summary = draw(Workbench(open_folder(tmp_path)), settings("", place=place))["summary"]
+    summary = draw(server(tmp_path), settings("overview", page=1))
     assert "3 batches" in summary
     assert "Training would stop at <bdi>8.png" in summary
 
 
-def test_an_image_step_on_a_clip_with_channels_last_is_named(folder):
+def test_an_image_step_on_a_clip_with_channels_last_is_named(server, folder):
     pipeline = Pipeline((Step.of("vistx.PadToMultiple"),), "clip")
-    scene = Scene(Workbench(open_folder(folder)), settings("steps", pipeline))
-    assert findings.findings_of(scene)[0].code == "wrong-layout"
+    assert "wrong-layout" in server(folder)("findings", settings("steps", pipeline))["value"]
 
 
-def test_images_that_the_model_cannot_take_are_named_and_left_out_of_the_batch(folder):
+def test_images_that_the_model_cannot_take_are_named_and_left_out_of_the_batch(server, folder):
     write_images(folder, {"fits.png": (16, 24)})
     raw = settings("model", PRESETS["None"], model="UNet")
-    html = draw(Workbench(open_folder(folder)), raw)["model"]
-    assert "needs sides that are multiples of 8 (PadToMultiple makes them so), got 33×47" in html
-    assert "2 images as one batch, padded with zeros to 3×400×200" in html
+    page = draw(server(folder), raw)
+    assert "needs sides that are multiples of 8 (PadToMultiple makes them so), got 33×47" in page
+    assert "2 images as one batch, padded with zeros to 3×400×200" in page
 
 
-def test_only_listed_models_load_and_only_a_local_app_downloads(folder):
-    with limits.applying(public=True):
-        workbench = Workbench(open_folder(folder))
-    assert "must be one of" in draw(workbench, settings("model", model="os:getcwd"))["summary"]
+def test_only_listed_models_load_and_only_a_local_app_downloads(server, folder):
+    ask = server(folder, limits=PUBLIC)
+    assert "must be one of" in draw(ask, settings("model", model="os:getcwd"))
     raw = settings("model", model="resnet18", pretrained=True)
-    assert "downloads no weights" in draw(workbench, raw)["summary"]
+    assert "downloads no weights" in draw(ask, raw)
 
 
 def test_an_upload_reads_and_writes_only_its_own_files(folder):
-    uploads = Uploads()
+    uploads = Uploads(LOCAL)
     (uploads.inbox / "digest").mkdir()
     sent = shutil.copy(folder / "cats/2.png", uploads.inbox / "digest")
     for name, path in [("../c.png", sent), ("c.png", str(folder / "cats/2.png"))]:
         with pytest.raises(VistxError, match="not an uploaded file"):
             uploads.claim([{"name": name, "path": path}])
-    assert uploads.claim([{"name": "a/b/c.png", "path": sent}]).images.labels == ["b"]
+    assert uploads.claim([{"name": "a/b/c.png", "path": sent}]).items.labels == ["b"]
+
+
+@pytest.mark.parametrize("name", [name for name in CATALOG if not name.startswith("v1.")])
+def test_any_step_can_follow_a_normalised_image(server, tmp_path, name):
+    pipeline = Pipeline((*PRESETS["Small objects"].steps, Step.of(name)))
+    ask = server(write_images(tmp_path, {"a.png": (20, 30)}))
+    for part in ("draw", "findings"):
+        assert "value" in ask(part, settings("steps", pipeline))

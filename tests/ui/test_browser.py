@@ -82,9 +82,9 @@ def test_a_saved_pipeline_loads_again_and_a_bad_file_loses_nothing(page, tmp_pat
     page.set_input_files(".file-picker", saved)
     expect(page.locator(".preset")).to_have_value("Small objects")
 
-    (newer := tmp_path / "newer.json").write_text(json.dumps({"version": 2, "steps": []}))
+    (newer := tmp_path / "newer.json").write_text(json.dumps({"version": 3, "steps": []}))
     page.set_input_files(".file-picker", newer)
-    expect(page.locator("#editor .message")).to_contain_text("format version 2")
+    expect(page.locator("#editor .message")).to_contain_text("format version 3")
     expect(page.locator(".preset")).to_have_value("Small objects")
 
 
@@ -106,7 +106,7 @@ def test_file_names_stay_text_in_every_tab(page, tmp_path):
         for name in names:
             expect(page.locator(f"#{tab.lower()}")).to_contain_text(name)
     open_tab(page, "Export")
-    expect(page.locator(".cm-content")).to_contain_text("${6*7}<b>")
+    expect(page.locator(".script")).to_contain_text("${6*7}<b>")
 
 
 def test_a_cell_opens_with_the_value_under_the_pointer(page, tmp_path):
@@ -125,7 +125,7 @@ def test_a_cell_opens_with_the_value_under_the_pointer(page, tmp_path):
 
 
 def test_the_model_tab_gives_the_shapes_and_maps_of_the_four_squares(page):
-    page.select_option("[aria-label=Samples]", SQUARES)
+    page.select_option("[aria-label=Samples]", label=SQUARES)
     open_tab(page, "Model")
     outputs = page.locator("#model tbody td:nth-last-child(2)")
     expect(outputs).to_have_text([f"1×{side}×{side}" for side in (248, 313, 313, 113)])
@@ -173,8 +173,7 @@ def test_launch_shows_the_users_own_model(visit, launch, folder):
     expect(page.locator("#overview .row .cell:last-child").first).to_contain_text("class ")
     open_tab(page, "Model")
     expect(page.locator("#model .verdict")).to_contain_text("real values at 1.")
-    page.get_by_role("combobox", name="Model").fill("UNet")
-    page.get_by_role("option", name="UNet").click()
+    page.get_by_role("combobox", name="Model").select_option("UNet")
     expect(page.locator("#model .about")).to_contain_text("multiples of 8")
     assert model.training
 

@@ -16,11 +16,7 @@ from tests.helpers import noise, picture, write_images
 from tests.ui.actions import expect, open_folder, open_tab, shapes, step
 from tests.ui.client import settings
 from vistx.pipelines.live import as_pipeline, live_objects
-from vistx.ui import findings
-from vistx.ui.app import TABS, draw
-from vistx.ui.library import open_images
-from vistx.ui.scene import Scene
-from vistx.ui.workbench import Workbench
+from vistx.views.workbench import TABS
 
 SCRIPT = """
 parser.add_argument("--size", default=32)
@@ -30,7 +26,7 @@ val = T.Compose([T.CenterCrop(cfg.crop)])
 
 
 def codes(page):
-    return page.locator(".dock-list .badge code")
+    return page.locator(".findings-list .badge code")
 
 
 def test_pasted_code_is_filled_in_edited_and_compared(page, folder):
@@ -62,11 +58,11 @@ def test_a_syntax_error_gives_its_line(page):
 
 
 def test_a_fix_is_applied_from_its_evidence_and_undone(page):
-    page.select_option("[aria-label=Samples]", "Small objects (generated)")
+    page.select_option("[aria-label=Samples]", label="Small objects (generated)")
     page.select_option(".preset", "Small objects")
-    page.locator(".dock-list .open", has_text="fill-seam").click()
-    expect(page.locator("#sheet .head")).to_contain_text("Result with the fix")
-    page.click("#sheet [data-fix]")
+    page.locator(".findings-list .open", has_text="fill-seam").click()
+    expect(page.locator("#details .head")).to_contain_text("Result with the fix")
+    page.click("#details [data-fix]")
     expect(page.locator("#summary")).to_contain_text("no warnings")
     expect(step(page, 2).locator("[name=fill]")).to_have_value("border")
     page.click("[data-action=undo]")
@@ -76,15 +72,15 @@ def test_a_fix_is_applied_from_its_evidence_and_undone(page):
 def test_the_one_bad_file_is_found_by_checking_all(visit, launch, tmp_path):
     sizes = {f"{n}.png": (40, 40) for n in range(60)} | {"47.png": (20, 40)}
     page = visit(launch(write_images(tmp_path, sizes), v1.CenterCrop(32)))
-    expect(page.locator(".dock-list")).to_contain_text("Nothing is wrong")
-    page.click("[data-check]")
+    expect(page.locator(".findings-list")).to_contain_text("Nothing is wrong")
+    page.click("[data-action=check]")
     expect(codes(page)).to_have_text(["silent-pad"])
-    page.select_option("[data-field=sort]", "padding")
+    page.select_option("[data-key=sort]", "padding")
     expect(page.locator("#overview .row .file").first).to_have_text("47.png")
-    page.select_option("[data-field=show]", index=1)
+    page.select_option("[data-key=show]", index=1)
     expect(page.locator("#overview .row .file")).to_have_text(["47.png"])
-    page.click(".dock-list [data-fix]")
-    expect(page.locator(".dock-list")).to_contain_text("Nothing is wrong")
+    page.click(".findings-list [data-fix]")
+    expect(page.locator(".findings-list")).to_contain_text("Nothing is wrong")
     expect(page.locator("#overview .row .file")).to_have_text(["47.png"])
 
 
@@ -93,7 +89,7 @@ def test_a_data_loader_brings_its_transform_and_its_batches(visit, launch, folde
     loader = DataLoader(Subset(ImageFolder(folder, transform), [2, 0, 1]), batch_size=2)
     page = visit(launch(loader))
     expect(page.locator("#overview .batch .shape")).to_have_text(["2×3×201×30", "1×3×26×30"])
-    expect(page.locator(".dock-list .error code")).to_have_text(["step-failed", "sizes-differ"])
+    expect(page.locator(".findings-list .error code")).to_have_text(["step-failed", "sizes-differ"])
     open_tab(page, "Steps")
     step(page, 1).locator("[name=padding]").fill("3")
     expect(shapes(page, 2)).to_have_text(["3×19×30", "3×203×30", "3×28×30"])
@@ -124,31 +120,29 @@ def test_one_image_is_shown_under_many_seeds(page):
         lambda image: picture(9, 9).convert("I;16"),
     ],
 )
-def test_every_tab_draws_whatever_a_step_gives(images, transform):
+def test_every_tab_draws_whatever_a_step_gives(server, images, transform):
     pipeline = as_pipeline(transform)
-    workbench = Workbench(open_images(images), live=live_objects([pipeline]))
+    ask = server(images, live=live_objects([pipeline]))
     for tab in TABS:
-        assert tab in draw(workbench, settings(tab, pipeline))
-    assert "Findings" in findings.dock(Scene(workbench, settings("steps", pipeline)), {})
+        assert ask("draw", settings(tab, pipeline))["value"]["view"]
+    assert "Findings" in ask("findings", settings("steps", pipeline))["value"]
 
 
 def test_the_view_is_marked_while_an_edit_is_on_its_way(visit, launch, folder):
     free = threading.Event()
     free.set()
     page = visit(launch(folder, v1.Compose([v1.Pad(1), lambda image: free.wait(60) and image])))
-    expect(page.locator(".dock-list")).to_be_visible()
+    expect(page.locator(".findings-list")).to_be_visible()
     free.clear()
     step(page, 1).locator("[name=padding]").fill("3")
-    expect(page.locator("#overview").locator("xpath=ancestor::*[@role='tabpanel']")).to_have_css(
-        "opacity", "0.4"
-    )
+    expect(page.locator("#overview .view")).to_have_css("opacity", "0.4")
     free.set()
     expect(page.locator("#main")).to_have_attribute("aria-busy", "false")
 
 
 def test_the_list_of_samples_leads_back_to_the_owners_images(visit, launch, folder):
     page = visit(launch(folder))
-    page.select_option("[aria-label=Samples]", "Mixed sizes")
+    page.select_option("[aria-label=Samples]", label="Mixed sizes")
     expect(page.locator("#summary")).to_contain_text("20 images")
     page.select_option("[aria-label=Samples]", label="pets")
     expect(page.locator("#summary")).to_contain_text("3 images")

@@ -15,6 +15,9 @@ from vistx.data.sample import interpret
 
 pytest.importorskip("gradio")
 
+import json
+from dataclasses import replace
+
 import httpx
 from torch import nn
 
@@ -22,10 +25,12 @@ import vistx
 from tests.helpers import picture
 from tests.ui.actions import expect
 from tests.ui.client import Visitor, served, settings
-from vistx import Pipeline, VistxError, limits
+from vistx import Pipeline, VistxError
+from vistx.limits import LOCAL, PUBLIC
 from vistx.models.runner import Runner
 from vistx.pipelines.step import Step
-from vistx.ui.scene import Scene
+from vistx.session.page import Page
+from vistx.ui.answers import Answers
 
 ROOT = Path(__file__).parents[2]
 
@@ -60,24 +65,22 @@ def test_public_mode_turns_itself_on(monkeypatch, options, env, is_public):
     for name, value in env.items():
         monkeypatch.setenv(name, value)
     app = vistx.launch(block=False, **options)
-    handlers = [
-        f.__name__ for block in app.blocks.values() for f in getattr(block, "server_fns", ())
-    ]
-    assert ("folder" not in handlers, app.workbench.is_public) == (is_public, is_public)
+    assert app.workbench.limits == (PUBLIC if is_public else LOCAL)
+    assert ("folder" not in Answers(app.workbench).parts) == is_public
     assert asked["share"] == options.get("share", False)
 
 
 def test_no_path_of_the_server_is_read_or_shown(app, folder):
     visitor = Visitor(app.local_url)
-    assert visitor.ask("images", "folder", str(folder)).status_code == 404
+    assert "part must be one of" in visitor.ask("folder", path=str(folder))["error"]
     sent = visitor.send(b"x").json()[0]
     assert visitor.http.get(f"/gradio_api/file={sent}").status_code == 404
     stolen = {"files": [{"name": "a.png", "path": str(folder / "cats/2.png")}]}
-    assert "not an uploaded file" in visitor.ask("images", "uploaded", stolen).json()["error"]
+    assert "not an uploaded file" in visitor.ask("uploaded", **stolen)["error"]
 
-    token = visitor.upload({"a.png": png(picture(9, 9))})["images"]
+    token = visitor.upload({"a.png": png(picture(9, 9))})["value"]
     pages = [visitor.draw(settings("export", images=each)) for each in ("first", token)]
-    pages += [str(visitor.config), visitor.ask("dock", "part", None).text]
+    pages += [str(visitor.config), visitor.post("findings", settings=None).text]
     assert "path/to/pets" in pages[0]
     assert not re.search(rf"{folder.parent}|{app.workbench.uploads.root}|Traceback", str(pages))
     assert "downloads no weights" in visitor.draw(
@@ -89,9 +92,11 @@ def test_an_error_of_the_owners_step_loses_its_path(launch, folder):
     path = folder / "Ann Lee/missing.txt"
     address = launch(folder, lambda image: path.read_text(), public=True)
     visitor = Visitor(address)
-    raw = settings("steps") | {"pipeline": visitor.widgets["editor"]["props"]["value"]}
-    html = visitor.draw(raw).partition("data-stamp")[2]
-    assert "No such file or directory: &#39;missing.txt" in html
+    markup = visitor.page["props"]["props"]["markup"]
+    start = json.loads(re.search("data-start='(.*?)'", markup)[1])
+    pipeline = json.dumps(start["bundle"]["pipelines"][0]["pipeline"])
+    page = visitor.draw(settings("steps") | {"pipeline": pipeline})
+    assert "No such file or directory: &#39;missing.txt" in page
 
 
 def test_visitors_at_once_get_what_each_would_get_alone(app, launch, folder):
@@ -109,7 +114,7 @@ def test_visitors_at_once_get_what_each_would_get_alone(app, launch, folder):
 
 
 def test_an_upload_is_its_visitors_own_and_goes_when_they_leave(app, visit, folder, monkeypatch):
-    monkeypatch.setattr("vistx.ui.library._GRACE_SECONDS", 4)
+    monkeypatch.setattr(app.workbench.sources, "_limits", replace(PUBLIC, upload_grace_seconds=4))
     page = visit(app.local_url)
     page.set_input_files("[name=files]", folder / "dogs/1.png")
     expect(page.locator("#summary")).to_contain_text("1 image")
@@ -142,15 +147,15 @@ def test_uploads_go_when_the_server_is_stopped(tmp_path):
 
 
 def test_one_visitors_slow_edit_does_not_hold_up_the_next(launch, monkeypatch):
-    begun, over, waits, trace = threading.Event(), threading.Event(), [], Scene.trace
+    begun, over, waits, trace = threading.Event(), threading.Event(), [], Page.trace
 
-    def slow_for_one(scene, *arguments):
-        if scene.settings.seed == 1:
+    def slow_for_one(page, *arguments):
+        if page.tracer.seed == 1:
             begun.set()
             waits.append(over.wait(20))
-        return trace(scene, *arguments)
+        return trace(page, *arguments)
 
-    monkeypatch.setattr(Scene, "trace", slow_for_one)
+    monkeypatch.setattr(Page, "trace", slow_for_one)
     address = launch(public=True)
     with ThreadPoolExecutor(1) as thread:
         thread.submit(Visitor(address).draw, settings("steps", seed=1))
@@ -168,10 +173,11 @@ def test_a_login_guards_every_route(launch):
         assert http.get("/config").status_code == 200
 
 
-def test_a_model_that_runs_too_long_is_stopped(monkeypatch):
-    monkeypatch.setitem(limits.TABLE, "MODEL_SECONDS", (-1, -1))
+def test_a_model_that_runs_too_long_is_stopped():
     with pytest.raises(VistxError, match="limit of -1 seconds"):
-        Runner(nn.Conv2d(3, 1, 1)).run(interpret(picture(4, 4)))
+        Runner(nn.Conv2d(3, 1, 1), limits=replace(LOCAL, model_seconds=-1)).run(
+            interpret(picture(4, 4))
+        )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
@@ -194,7 +200,7 @@ def test_what_is_too_large_is_refused_within_4_gb_and_the_app_goes_on():
 
         bomb = png(PIL.Image.new("1", (40_000, 40_000)))
         assert "limit of 26,000,000 pixels" in visitor.upload({"bomb.png": bomb})["error"]
-        nested = {"text": "t = " + "Compose([" * 5000 + "])" * 5000, "values": {}}
-        assert "nested" in visitor.ask("paste", "parse", nested).json()["error"]
-        assert visitor.ask("paste", "parse", {"text": "#" * 1_100_000}).status_code == 413
+        nested = {"code": "t = " + "Compose([" * 5000 + "])" * 5000, "values": {}}
+        assert "nested" in visitor.ask("parse", **nested)["error"]
+        assert visitor.post("parse", code="#" * 1_100_000).status_code == 413
         assert "20 images" in visitor.draw(settings("overview"))

@@ -1,14 +1,10 @@
 """Keeping work through a reload, and sending it as a link, a report or a figure."""
 
-import base64
-import json
-
 import PIL.Image
-import pytest
 from torchvision.transforms import v2
 
 from tests.helpers import write_images
-from tests.ui.actions import expect, open_folder, open_tab, shapes, step
+from tests.ui.actions import expect, follow, link_of, open_folder, open_tab, shapes, step
 from vistx.cli import main
 
 NAMES = ["<img src=x onerror=alert(1)>.png", "${6*7}.png", "$x^$.png"]
@@ -39,7 +35,7 @@ def test_a_link_carries_the_pipeline_and_not_the_images(page, visit, folder):
     open_folder(page, folder)
     edit(page)
     open_tab(page, "Export")
-    expect(page.locator(".cm-content")).to_contain_text("size=60")
+    expect(page.locator(".script")).to_contain_text("size=60")
     page.click("[data-link]")
     other = visit(page.input_value("[aria-label=Link]"), ready="#summary .totals")
     expect(step(other, 1).locator("[name=size]")).to_have_value("60")
@@ -50,38 +46,48 @@ def test_a_reload_keeps_an_edit_made_while_a_field_is_refused(page):
     page.get_by_label("Seed", exact=True).fill("-1")
     expect(page.locator("#summary")).to_contain_text("The seed")
     page.select_option(".preset", "Letterbox")
-    page.wait_for_function("Object.values(sessionStorage).some((x) => x.includes('Letterbox'))")
     page.reload()
     expect(page.locator(".preset")).to_have_value("Letterbox")
 
 
 def test_a_link_adds_to_what_the_receiver_has(page, visit, launch, folder):
     edit(page)
-    expect(page.locator("#summary")).to_contain_text("10 batches")
-    raw = page.evaluate("vistx.settings()") | {"device": "none here", "pretrained": True}
-    other = visit(address := launch(folder, {"train": v2.Pad(3)}))
-    other.goto(f"{address}#settings={base64.b64encode(json.dumps(raw).encode()).decode()}")
+    page.get_by_label("Hatch padding").first.uncheck()
+    page.get_by_label("One scale").uncheck()
+    link = link_of(page)
+    link["settings"] |= {"device": "none here", "pretrained": True, "model": "Theirs (yours)"}
+    link["pipelines"][0]["name"] = link["current"] = "train"
+
+    other = visit(launch(folder, {"train": v2.Pad(3)}))
+    follow(other, link)
     expect(shapes(other, 1)).to_have_text(["3×30×60", "3×60×30", "3×33×47"])
-    assert not other.evaluate("vistx.settings().pretrained")
+    expect(other.locator("#notice")).to_contain_text("Theirs (yours)")
+    expect(other.locator(".preset option[value^=own]")).to_have_text(["train", "train (2)"])
+    for key in ("hatch", "one_scale", "pretrained"):
+        expect(other.locator(f"[data-key={key}]").first).not_to_be_checked()
     other.click("[data-action=undo]")
     expect(other.locator(".preset")).to_have_value("own:train")
+    expect(other.get_by_label("Seed", exact=True)).to_have_value("0")
+    open_tab(other, "Steps")
     expect(shapes(other, 1)).to_have_text(["3×56×106", "3×406×206", "3×39×53"])
 
 
-@pytest.mark.parametrize(
-    ("changes", "cause"),
-    [
-        ({"pipeline": '{"version": 1, "steps": [{"transform": "os.system"}]}'}, "os.system"),
-        ({"pipeline": '{"version": 2}'}, "newer"),
-        ({"model": "os:getcwd"}, "os:getcwd"),
-        ({"place": "["}, "incomplete"),
-    ],
-)
-def test_a_bad_link_is_refused_and_changes_nothing(page, address, changes, cause):
-    raw = page.evaluate("vistx.settings()") | changes
-    page.goto(f"{address}#settings={base64.b64encode(json.dumps(raw).encode()).decode()}")
-    expect(page.locator("#kept")).to_contain_text(cause)
-    expect(page.locator(".preset")).to_have_value("Keep sizes")
+def test_a_bad_link_is_refused_and_changes_nothing(page):
+    def holding(pipeline):
+        return {"pipelines": [{"name": "x", "pipeline": pipeline}], "current": "x"}
+
+    link = link_of(page)
+    for changes, cause in [
+        (holding({"version": 1, "steps": [{"transform": "os.system"}]}), "os.system"),
+        (holding({"version": 3}), "format version 3"),
+        ({"version": 3}, "newer vistx"),
+        ({"pipelines": "["}, "incomplete"),
+    ]:
+        follow(page, link | changes)
+        expect(page.locator("#notice")).to_contain_text(cause)
+        expect(page.locator(".preset")).to_have_value("Keep sizes")
+        page.wait_for_function("!location.hash")
+    expect(page.locator("[data-action=undo]")).to_be_disabled()
 
 
 def assert_stands_alone(visit, report):
@@ -96,7 +102,7 @@ def assert_stands_alone(visit, report):
 def test_the_export_tab_saves_a_report_and_figures(page, visit, tmp_path):
     open_folder(page, write_images(tmp_path / "odd", dict.fromkeys(NAMES, (30, 50))))
     open_tab(page, "Export")
-    expect(page.locator(".cm-content")).to_contain_text("odd")
+    expect(page.locator(".script")).to_contain_text("odd")
     for name in ("report.html", "steps.png", "batches.png"):
         with page.expect_download() as download:
             page.click(f"[data-download='{name}']")

@@ -11,7 +11,7 @@ import vistx
 from tests.helpers import assert_same, noise, picture
 from vistx.pipelines.presets import PRESETS
 from vistx.views.cells import cell, draft_cell, full_picture
-from vistx.views.display import strips
+from vistx.views.display import frames_of
 
 
 def decoded(uri):
@@ -26,13 +26,13 @@ def test_a_normalised_tensor_is_shown_as_the_picture_that_it_was():
     image, normalize = picture(20, 30), v2.Normalize([0.4, 0.5, 0.6], [0.1, 0.2, 0.3])
     stage = last_stage(image, v2.ToImage(), v2.ToDtype(torch.float32, scale=True), normalize)
     assert cell(stage).note == "shown un-normalised"
-    assert_same(decoded(full_picture(strips(stage)[0], 0).uri), image)
-    assert strips(stage)[0].values_at(0, 3, 4) == stage.output[:, 3, 4].tolist()
+    assert_same(decoded(full_picture(frames_of(stage)[0], 0).uri), image)
+    assert frames_of(stage)[0].values_at(0, 3, 4) == stage.output[:, 3, 4].tolist()
 
 
 def test_the_full_size_hatch_is_the_mask():
     stage = last_stage(picture(20, 30), v2.RandomRotation((30, 30), expand=True))
-    hatch = np.asarray(decoded(full_picture(strips(stage)[0], 0).padding_uri))
+    hatch = np.asarray(decoded(full_picture(frames_of(stage)[0], 0).padding_uri))
     np.testing.assert_array_equal(hatch, ~stage.mask.numpy())
 
 

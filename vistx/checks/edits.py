@@ -6,7 +6,7 @@ from functools import partial
 
 from vistx.checks.finding import Edit
 from vistx.errors import VistxError
-from vistx.pipelines.step import AnyStep, Step, is_v1, walk
+from vistx.pipelines.step import AnyStep, BadStep, Step, is_v1, walk
 from vistx.steps.catalog import CATALOG
 from vistx.steps.effects import Color, Effect, Normalize
 
@@ -22,9 +22,9 @@ def insert(name: str, **args: object) -> Edit:
 
 
 def remove(steps: list[AnyStep], index: int) -> bool:
-    if steps[index].inner:
+    if (step := steps[index]).inner or isinstance(step, BadStep):
         return False
-    steps[index] = replace(steps[index], enabled=False)
+    steps[index] = replace(step, enabled=False)
     return True
 
 

@@ -12,6 +12,7 @@ from vistx.checks.finding import CODES, Finding
 from vistx.data.layout import Image
 from vistx.data.randomness import RandomState
 from vistx.data.sample import Sample
+from vistx.limits import Limits
 from vistx.pipelines.pipeline import Pipeline
 from vistx.steps.catalog import effect_of
 from vistx.steps.effects import Erase, Spatial
@@ -52,10 +53,10 @@ def partners(names: Collection[str]) -> list[tuple[str, str]]:
 def train_val_mismatch(tracer: Tracer, pipelines: Mapping[str, Pipeline]) -> list[Finding]:
     """Two flat colours go through both, past any step that treats them by chance."""
     one, other = pipelines.values()
-    first = input_stage(tracer.items.opened(0, one.input), 0).sample
+    first = input_stage(tracer.items.opened(0, one.input), 0, tracer.limits).sample
     if not first or one.input != other.input or one.not_run != other.not_run:
         return []
-    a, b = _outcome(first, one), _outcome(first, other)
+    a, b = (_outcome(first, pipeline, tracer.limits) for pipeline in (one, other))
     if a is None or b is None:
         return []
     if a.shape == b.shape and np.abs(a - b).max() <= 0.02 * max(np.ptp(a), np.ptp(b)):
@@ -73,7 +74,7 @@ def train_val_mismatch(tracer: Tracer, pipelines: Mapping[str, Pipeline]) -> lis
     return [Finding(code, CODES[code], None, names, what, fix, (), indices, list(pipelines)[1])]
 
 
-def _outcome(first: Sample, pipeline: Pipeline) -> np.ndarray | None:
+def _outcome(first: Sample, pipeline: Pipeline, limits: Limits) -> np.ndarray | None:
     """(colours, C)."""
     samples = [Sample(_flat(first, color), first.axes) for color in _COLORS]
     for step in (each.build() for each in pipeline.enabled_steps):
@@ -84,7 +85,11 @@ def _outcome(first: Sample, pipeline: Pipeline) -> np.ndarray | None:
         for state in map(RandomState.seeded, range(1 if effect and not effect.draws else _SEEDS)):
             starts = (Stage("", each.image, each, random_state=state) for each in samples)
             runs.append(
-                [x for start in starts if (x := next_stage(start, step, probe=False).sample)]
+                [
+                    x
+                    for start in starts
+                    if (x := next_stage(start, step, limits, probe=False).sample)
+                ]
             )
         if any(len(run) < len(samples) for run in runs):
             return None

@@ -119,6 +119,6 @@ def color_after_normalize(traced: TracedImage) -> Iterator[Mistake]:
         if outside > 0.05 and (is_clamped or isinstance(effect, Color)) and run.after.is_float:
             what = f"{run.name} takes values to lie from 0 to 1, but after Normalize "
             what += f"{outside:.0%} do not{', and it clamps them' * bool(is_clamped)}."
-            fix, edit = "ImageRun it before Normalize.", edits.colors_before_normalize
+            fix, edit = "Move it before Normalize.", edits.colors_before_normalize
             yield Mistake("color-after-normalize", run.position, what, fix, edit)
             return

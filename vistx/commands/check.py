@@ -3,17 +3,16 @@
 import json
 import shutil
 import textwrap
-import warnings
 from argparse import Namespace
 from collections import Counter
-from typing import Any
 
-from torch import nn
-
-from vistx.checks.diagnose import diagnose
 from vistx.checks.finding import SEVERITIES, Finding
-from vistx.commands.inputs import model_of, pipelines_of
-from vistx.commands.terminal import remark, show_progress, visible
+from vistx.commands.inputs import model_of, pipelines_of, seed_of
+from vistx.commands.terminal import reporting, visible
+from vistx.pipelines.pipeline import Pipeline
+from vistx.session.session import Resources, Session
+from vistx.session.settings import Settings
+from vistx.session.source import Source
 from vistx.views.html import counted
 
 _LISTED = 5
@@ -21,10 +20,14 @@ _FIELDS = ("code", "severity", "pipeline", "step", "positions", "message", "fix"
 
 
 def run(options: Namespace) -> int:
-    pipelines, model = pipelines_of(options), model_of(options)
-    not_run = [step.code for each in (pipelines or {}).values() for step in each.not_run]
-    findings = diagnose_folder(options, pipelines, model)
+    pipelines = pipelines_of(options) or {"": Pipeline()}
+    resources = Resources(model=model_of(options))
+    settings = Settings.of(seed=seed_of(options, *pipelines.values()), model=resources.models.first)
+    session = Session(Source.of(options.folder), settings, resources)
+    with reporting() as progress:
+        findings = session.checks.run_all(pipelines, options.workers, progress)
     kept = [finding for finding in findings if finding.code not in options.ignore]
+    not_run = [step.code for each in pipelines.values() for step in each.not_run]
     counts = Counter(finding.severity for finding in kept)
     if options.json:
         listed = [{key: getattr(finding, key) for key in _FIELDS} for finding in kept]
@@ -35,19 +38,6 @@ def run(options: Namespace) -> int:
         print(", ".join(counted(counts[severity], severity) for severity in SEVERITIES), end="")
         print(", in the steps before those that are not run" * bool(not_run))
     return int(bool(counts["error"] or (options.strict and counts["warning"])))
-
-
-def diagnose_folder(options: Namespace, transform: Any, model: nn.Module | None) -> list[Finding]:
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: remark(str(message))
-        return diagnose(
-            transform,
-            options.folder,
-            model,
-            seed=options.seed,
-            workers=options.workers,
-            progress=show_progress,
-        )
 
 
 def _paragraph(finding: Finding) -> str:

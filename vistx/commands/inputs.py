@@ -4,15 +4,14 @@ import inspect
 import re
 import tokenize
 from argparse import Namespace
-from typing import Any
 
 from torch import nn
 
-from vistx import limits
 from vistx.checks.pairs import is_helper
 from vistx.commands.terminal import remark
 from vistx.data.folders import clean_path
 from vistx.errors import VistxError
+from vistx.limits import LOCAL
 from vistx.models.lookup import imported, imported_model, load_weights, named_model
 from vistx.pipelines.live import as_pipelines
 from vistx.pipelines.parsing.parse import parse_python, read_value, suggested_values
@@ -28,7 +27,7 @@ def pipelines_of(options: Namespace) -> dict[str, Pipeline] | None:
         if re.fullmatch(r"[\w.]{2,}:[\w.]+", given) and not clean_path(given).exists():
             return as_pipelines(_made(imported(given)))
         with clean_path(given).open("rb") as file:
-            return {"": Pipeline.from_json(file.read(limits.PIPELINE_BYTES + 1))}
+            return {"": Pipeline.from_json(file.read(LOCAL.pipeline_bytes + 1))}
     except VistxError as error:
         raise VistxError(f"{given}: {error}") from error
 
@@ -40,10 +39,16 @@ def named_pipeline(options: Namespace) -> tuple[str, Pipeline]:
     return first
 
 
+def seed_of(options: Namespace, *pipelines: Pipeline) -> int:
+    """The flag's, or else the one that a pipeline was saved with."""
+    seeds = (options.seed, *(pipeline.seed for pipeline in pipelines), 0)
+    return next(seed for seed in seeds if seed is not None)
+
+
 def _parsed(path: str, name: str | None, settings: list[str]) -> dict[str, Pipeline]:
     try:
         with tokenize.open(clean_path(path)) as file:
-            text = file.read(limits.PASTE_CHARACTERS + 1)
+            text = file.read(LOCAL.paste_characters + 1)
     except (SyntaxError, UnicodeError) as error:
         raise VistxError(f"Python cannot read this text; save it as UTF-8 ({error})") from error
     if bad := [each for each in settings if "=" not in each]:
@@ -69,7 +74,7 @@ def _parsed(path: str, name: str | None, settings: list[str]) -> dict[str, Pipel
     return chosen
 
 
-def _made(found: Any) -> Any:
+def _made(found: object) -> object:
     """What a function or a class makes, if it needs no argument and so is no transform itself."""
     if not inspect.isfunction(found) and not inspect.isclass(found):
         return found

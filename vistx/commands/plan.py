@@ -3,45 +3,52 @@
 import json
 from argparse import Namespace
 
-from vistx.batching.plan import plan_batches
 from vistx.batching.size_lists import read_size_list
-from vistx.batching.strategies import STRATEGIES
-from vistx.commands.inputs import named_pipeline
+from vistx.commands.inputs import named_pipeline, seed_of
 from vistx.commands.terminal import remark
 from vistx.data.folders import clean_path
-from vistx.data.items import Items
+from vistx.data.items import ListedSizes
 from vistx.errors import VistxError
 from vistx.images.files import SUFFIXES
-from vistx.pipelines.pipeline import Pipeline
-from vistx.session.plans import Plans
-from vistx.tracing.sizes import Sizer
-from vistx.tracing.tracer import Tracer
+from vistx.session.session import Resources, Session
+from vistx.session.settings import Settings
+from vistx.session.source import Source
 from vistx.views.html import counted
 
 
 def run(options: Namespace) -> None:
-    sizes = _sizes(options.source, named_pipeline(options)[1], options.seed)
-    batch_size = options.batch_size
-    if batch_size is None and options.max_pixels is None:
-        batch_size = 32
-    shared = {"max_pixels": options.max_pixels, "multiple": options.multiple, "seed": options.seed}
-    rows = {}
-    for name in STRATEGIES:
-        plan = plan_batches(sizes, batch_size, strategy=name, **shared)
-        shapes = zip(plan.batches, plan.shapes, strict=True)
-        rows[name] = {
-            "waste": plan.waste,
-            "batches": len(plan),
-            "largest_batch_mb": max(len(b) * h * w for b, (h, w) in shapes) * 3 * 4 / 1e6,
-            "oversized": len(plan.oversized),
+    pipeline, path = named_pipeline(options)[1], clean_path(options.source)
+    is_unbounded = options.batch_size is None and options.max_pixels is None
+    settings = Settings.of(
+        pipeline=pipeline,
+        batch_size=32 if is_unbounded else options.batch_size,
+        max_pixels=options.max_pixels,
+        multiple=options.multiple,
+        seed=seed_of(options, pipeline),
+    )
+    is_list = path.is_file() and path.suffix.lower() not in SUFFIXES
+    source = Source("", ListedSizes(read_size_list(path))) if is_list else Source.of(options.source)
+    session = Session(source.unless_empty(), settings, Resources())
+    if is_list and not session.batches.sizer.has_rule:
+        raise VistxError("this pipeline's sizes need the pixels; give the folder, not a list")
+    if not (count := _measure(session)):
+        raise VistxError(f"no image in {path} is left to plan")
+    rows = {
+        cost.strategy: {
+            "waste": cost.waste,
+            "batches": cost.batches,
+            "largest_batch_mb": cost.largest_pixels * 3 * 4 / 1e6,
+            "oversized": cost.oversized,
         }
+        for cost in session.batches.costs()
+    }
     if options.json:
-        report = {"images": len(sizes), "batch_size": batch_size, **shared, "strategies": rows}
-        print(json.dumps(report, indent=2))
+        chosen = settings.model_dump(include={"batch_size", "max_pixels", "multiple", "seed"})
+        print(json.dumps({"images": count, **chosen, "strategies": rows}, indent=2))
         return
-    bounds = [f"batch size {batch_size}"] if batch_size else []
-    bounds += [f"at most {options.max_pixels:,.0f} pixels a batch"] if options.max_pixels else []
-    print(", ".join([counted(len(sizes), "image"), *bounds]), end="\n\n")
+    bounds = [f"batch size {settings.batch_size}"] if settings.batch_size else []
+    bounds += [f"at most {settings.max_pixels:,} pixels a batch"] if settings.max_pixels else []
+    print(", ".join([counted(count, "image"), *bounds]), end="\n\n")
     print(f"{'strategy':12}{'padding':>8}{'batches':>10}{'largest batch':>16}")
     for name, row in rows.items():
         print(
@@ -52,27 +59,14 @@ def run(options: Namespace) -> None:
         print(f"Images over the budget even alone, each in a batch of its own: {oversized:,}")
 
 
-def _sizes(source: str, pipeline: Pipeline, seed: int) -> list[tuple[int, int]]:
-    path = clean_path(source)
-    if path.is_file() and path.suffix.lower() not in SUFFIXES:
-        sizer = Sizer(step.build() for step in pipeline.enabled_steps)
-        if not sizer.has_rule:
-            raise VistxError("this pipeline's sizes need the pixels; give the folder, not a list")
-        return [sizer.size_after(size) for size in read_size_list(path)]
-
-    images = Items(source)
-    if not len(images):
-        raise VistxError(f"no image in {path} is left to plan")
-    census = Plans(tracer := Tracer(images, pipeline, seed))
-    census.measure()
-    notes = [f"skipped {name}: {reason}" for name, reason in images.skipped]
-    notes += [f"skipped {images.names[index]}: {why}" for index, why in census.failures.items()]
-    notes += ["a step's output size is random, so this is an estimate"] * Sizer(
-        tracer.steps
-    ).is_random
-    notes += [f"{step.code} is only text, and is left out" for step in pipeline.not_run]
-    for note in notes:
-        remark(note)
-    if len(census.failures) == len(images):
-        raise VistxError(f"no image in {path} is left to plan")
-    return [size for size in census.sizes if size]
+def _measure(session: Session) -> int:
+    """How many images can be planned. It says what is left out."""
+    items, plans = session.items, session.batches.plans
+    plans.measure()
+    for name, reason in [*items.skipped, *((items[i].name, x) for i, x in plans.failures.items())]:
+        remark(f"skipped {name}: {reason}")
+    if session.batches.sizer.is_random:
+        remark("a step's output size is random, so this is an estimate")
+    for step in session.settings.pipeline.not_run:
+        remark(f"{step.code} is only text, and is left out")
+    return len(items) - len(plans.failures)

@@ -1,8 +1,13 @@
 """Write to the terminal."""
 
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-_BAR = 30
+from tqdm import tqdm
+
+from vistx.checks.diagnose import Progress
 
 
 def visible(text: str) -> str:
@@ -11,10 +16,17 @@ def visible(text: str) -> str:
 
 
 def remark(text: str) -> None:
-    print(f"vistx: {visible(text)}", file=sys.stderr)
+    tqdm.write(f"vistx: {visible(text)}", file=sys.stderr)
 
 
-def show_progress(done: int, total: int) -> None:
-    if sys.stderr.isatty():
-        line = f"[{'#' * (_BAR * done // total):{_BAR}}] {done:,} of {total:,}"
-        print(f"\r{line}" if done < total else f"\r{' ' * len(line)}\r", end="", file=sys.stderr)
+@contextmanager
+def reporting() -> Iterator[Progress]:
+    """Inside, warnings are remarks, and a terminal shows a progress bar."""
+    with warnings.catch_warnings(), tqdm(unit=" images", leave=False, disable=None) as bar:
+        warnings.showwarning = lambda message, *_, **__: remark(str(message))
+
+        def advance(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        yield advance

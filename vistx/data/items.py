@@ -62,7 +62,7 @@ class Items:
 
     def __init__(self, images: Any, *, as_returned: bool = False) -> None:
         """Unless `as_returned`, a custom dataset gives its images before its `transform`."""
-        self._as_returned = as_returned
+        self.given, self._as_returned = images, as_returned
         self.loader = images if isinstance(images, DataLoader) else None
         images = images if self.loader is None else images.dataset
         is_list = isinstance(images, list | tuple)
@@ -115,6 +115,13 @@ class Items:
         load = partial(reader, item.path, **options)
         size = None if kind == "clip" else item.size
         return item._replace(load=load, reader=reader, size=size, value_range=value_range)
+
+
+class ListedSizes(Items):
+    """Images of which only the (height, width) is known."""
+
+    def __getitem__(self, index: int) -> Item:
+        return Item(f"row {index + 1}", lambda: None, size=lambda: self.dataset[index])
 
 
 def _is_path(value: object) -> bool:

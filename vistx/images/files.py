@@ -5,6 +5,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,8 +13,8 @@ from pathlib import Path
 import PIL.Image
 from PIL.ExifTags import Base as Tag
 
-from vistx import limits
 from vistx.errors import VistxError
+from vistx.limits import LOCAL, Limits
 
 StrPath = str | os.PathLike[str]
 
@@ -34,6 +35,9 @@ FORMATS = {
 # Pictures all the same, so a folder lists them as skipped instead of passing over them.
 _UNREADABLE = (".arw", ".cr2", ".cr3", ".dcm", ".exr", ".jxl", ".nef", ".psd", ".svg")
 SUFFIXES = frozenset(_UNREADABLE).union(*FORMATS.values())
+
+# Not an argument, since it must also reach the loader that a user's dataset calls.
+_MOST_PIXELS = ContextVar("most_pixels", default=LOCAL.image_pixels)
 
 
 class UnreadableError(VistxError):
@@ -58,8 +62,17 @@ def open_image(path: StrPath) -> Iterator[PIL.Image.Image]:
         raise UnreadableError(name, _reason(Path(path), error)) from error
 
 
+@contextmanager
+def reading_under(limits: Limits) -> Iterator[None]:
+    token = _MOST_PIXELS.set(limits.image_pixels)
+    try:
+        yield
+    finally:
+        _MOST_PIXELS.reset(token)
+
+
 def check_pixels(pixels: int) -> None:
-    if pixels > limits.IMAGE_PIXELS:
+    if pixels > _MOST_PIXELS.get():
         raise PIL.Image.DecompressionBombError
 
 
@@ -109,7 +122,7 @@ def _formats() -> tuple[str, ...]:
 
 def _reason(path: Path, error: Exception) -> str:
     if isinstance(error, PIL.Image.DecompressionBombError):
-        return f"it has more than the limit of {limits.IMAGE_PIXELS:,} pixels"
+        return f"it has more than the limit of {_MOST_PIXELS.get():,} pixels"
     if not isinstance(error, PIL.UnidentifiedImageError):
         return getattr(error, "strerror", None) or str(error) or type(error).__name__
     if path.stat().st_size == 0:

@@ -14,9 +14,9 @@ import torch
 from torch import nn
 from torchvision.transforms.v2 import functional as F
 
-from vistx import limits
 from vistx.data.sample import Sample
 from vistx.errors import VistxError, check_choice, is_out_of_memory
+from vistx.limits import LOCAL, Limits
 from vistx.models.leaks import main_output
 from vistx.models.shapes import ShapeProbe, Shapes, hookable_layers
 from vistx.ragged.inputs import run_alone, without_batch
@@ -42,12 +42,12 @@ def pick_device(name: str) -> str:
 class Runner:
     """It works on copies in eval mode, so the model that it was given stays as it was."""
 
-    def __init__(self, model: nn.Module, name: str = "") -> None:
+    def __init__(self, model: nn.Module, name: str = "", limits: Limits = LOCAL) -> None:
         self.is_exact = isinstance(model, Exact)
         model = model._model if isinstance(model, Exact) else model
         self.probe = ShapeProbe(model, name=name)
         self.parameters = sum(parameter.numel() for parameter in model.parameters())
-        self._model = model
+        self._model, self._limits = model, limits
         self._copies: dict[str, nn.Module] = {}
         self._lock = threading.Lock()
         self._deadline = math.inf
@@ -69,11 +69,11 @@ class Runner:
     def check_memory(self, shapes: Shapes, count: int = 1) -> None:
         """Refuse `count` images of these shapes if their layers' outputs would not fit."""
         values = math.prod(shapes.output) + sum(math.prod(shape) for _, shape in shapes.layers)
-        if (needed := count * values * self.probe.dtype.itemsize) > limits.MODEL_BYTES:
+        if (needed := count * values * self.probe.dtype.itemsize) > self._limits.model_bytes:
             raise VistxError(
                 f"{self.probe.name} needs {needed / 1e9:.1f} GB for "
                 f"{'an image of this size' if count == 1 else 'this batch'}, over the limit of "
-                f"{limits.MODEL_BYTES / 1e9:g} GB; shrink it with a step such as ResizeToFit"
+                f"{self._limits.model_bytes / 1e9:g} GB; shrink it with a step such as ResizeToFit"
             )
 
     def as_input(self, sample: Sample) -> torch.Tensor:
@@ -94,13 +94,13 @@ class Runner:
                     self._copies[device] = copy.deepcopy(self._model).to(device).eval()
                     for _, layer in hookable_layers(self._copies[device]):
                         layer.register_forward_pre_hook(self._check_time)
-                self._deadline = time.monotonic() + limits.MODEL_SECONDS
+                self._deadline = time.monotonic() + self._limits.model_seconds
                 yield self._copies[device]
         except (RuntimeError, MemoryError, TimeoutError, VistxError) as error:
             if time.monotonic() > self._deadline:
                 raise VistxError(
-                    f"{self.probe.name} ran for over the limit of {limits.MODEL_SECONDS} seconds; "
-                    "shrink the images or choose a smaller model"
+                    f"{self.probe.name} ran for over the limit of {self._limits.model_seconds} "
+                    "seconds; shrink the images or choose a smaller model"
                 ) from error
             if isinstance(error, VistxError):
                 raise

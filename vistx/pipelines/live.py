@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from vistx._compat import DERIVED_ATTRIBUTES
 from vistx.errors import VistxError
+from vistx.limits import LOCAL
 from vistx.pipelines.pipeline import Pipeline, check_length
 from vistx.pipelines.step import AnyStep, CustomStep, Step, walk
 from vistx.steps.adapters import adapter_of, flatten
@@ -37,7 +38,7 @@ def as_pipeline(transform: Transform) -> Pipeline:
             f"{hint}, got {type(transform).__name__}"
         )
     steps = tuple(map(_as_step, flatten(transform)))
-    check_length(len(list(walk(steps))))
+    check_length(len(list(walk(steps))), LOCAL)
     return Pipeline(steps)
 
 

@@ -3,31 +3,48 @@
 import json
 import warnings
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from vistx import limits
-from vistx.errors import VistxError, check_choice
+from vistx.errors import VistxError, check_choice, check_int
+from vistx.limits import LOCAL, Limits
 from vistx.pipelines.python import write_python
-from vistx.pipelines.step import AnyStep, CustomStep, Live, check_keys, is_v1, read_step, walk
+from vistx.pipelines.step import (
+    AnyStep,
+    BadStep,
+    CustomStep,
+    Live,
+    check_keys,
+    is_v1,
+    read_step,
+    walk,
+)
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 INPUTS = {"pil": "PIL image", "tensor": "full-depth tensor", "clip": "clip (T, H, W, C)"}
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    """An immutable list of steps. docs/pipelines.md gives the JSON format."""
+    """An immutable list of steps, as the workbench saves it. docs/pipelines.md has the format.
+
+    Attributes:
+        steps: Made by `from_json` or `parse_python`.
+        input: How a file is read for the first step: "pil", "tensor" or "clip".
+        seed: The one that it was saved with, at which the workbench and the commands start.
+    """
 
     steps: tuple[AnyStep, ...] = ()
     input: str = "pil"
-    """How a file is read for the first step: "pil", "tensor" or "clip"."""
+    seed: int | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         check_choice("input", self.input, INPUTS)
+        if self.seed is not None:
+            object.__setattr__(self, "seed", check_int("seed", self.seed, minimum=0))
         for step in self.steps:
             if not isinstance(step, AnyStep):
                 raise VistxError(f"make a Pipeline with from_json, got {step!r} as a step")
@@ -39,8 +56,8 @@ class Pipeline:
     @property
     def not_run(self) -> list[CustomStep]:
         """The steps that are only text, such as a lambda in a parsed script."""
-        own = (step for step in walk(self.steps) if isinstance(step, CustomStep))
-        return [step for step in own if not step.is_live]
+        custom = (step for step in walk(self.steps) if isinstance(step, CustomStep))
+        return [step for step in custom if not step.is_live]
 
     @property
     def fields(self) -> list[str]:
@@ -48,13 +65,14 @@ class Pipeline:
         return list(dict.fromkeys(name for step in self.not_run for name in step.needs))
 
     def check_fields(self) -> None:
+        """Raises a VistxError if there are `fields`."""
         if self.fields:
             raise VistxError(
                 f"this pipeline needs {', '.join(self.fields)}; give parse_python "
                 f"values={{{self.fields[0]!r}: ...}}"
             )
 
-    def build(self) -> Any:
+    def build(self) -> v1.Compose | v2.Compose:
         """The enabled steps as a Compose. It warns of those that are not run."""
         self.check_fields()
         for step in self.not_run:
@@ -63,21 +81,30 @@ class Pipeline:
         return api.Compose([step.build() for step in self.enabled_steps] or [v2.Identity()])
 
     def to_python(self) -> str:
-        """Code that assigns the same transform to `transform`. Own steps are comments."""
+        """Code that assigns the same transform to `transform`. Custom steps are comments."""
         return write_python(self.enabled_steps)
 
     def to_json(self) -> str:
+        """Of version 1 unless there is a seed, so that the first release reads it too."""
+        head: dict[str, object] = {"version": 1, "input": self.input}
+        head |= {} if self.seed is None else {"version": 2, "seed": self.seed}
+        lines = "".join(f'  "{key}": {json.dumps(value)},\n' for key, value in head.items())
         # One step to a line reads, and diffs, better than one number to a line.
         steps = ",".join(f"\n    {json.dumps(step.to_dict())}" for step in self.steps)
-        head = f'"version": {FORMAT_VERSION},\n  "input": {json.dumps(self.input)}'
-        return f'{{\n  {head},\n  "steps": [{steps}\n  ]\n}}\n'
+        return f'{{\n{lines}  "steps": [{steps}\n  ]\n}}\n'
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Pipeline":
-        pipeline, problems = salvage(text)
-        for index, problem in problems.items():
+        """Raises a VistxError that names the first bad step. Nothing in `text` is executed."""
+        pipeline = salvage(text, {}, LOCAL)
+        for index, problem in problems_of(pipeline).items():
             raise VistxError(f"step {index + 1}: {problem}")
         return pipeline
+
+
+def problems_of(pipeline: Pipeline) -> dict[int, str]:
+    """What is wrong with each bad step, by its index."""
+    return {i: step.problem for i, step in enumerate(pipeline.steps) if isinstance(step, BadStep)}
 
 
 def step_numbers(pipeline: Pipeline) -> list[int]:
@@ -85,21 +112,22 @@ def step_numbers(pipeline: Pipeline) -> list[int]:
     return [number for number, step in enumerate(pipeline.steps, 1) if step.enabled]
 
 
-def salvage(text: str | bytes, live: Live | None = None) -> tuple[Pipeline, dict[int, str]]:
-    """The pipeline without its bad steps, and what is wrong with each, by its index."""
-    data = _read_document(text)
-    steps, problems = [], {}
-    for index, step in enumerate(data["steps"]):
+def salvage(text: str | bytes, live: Live, limits: Limits) -> Pipeline:
+    """With a BadStep for each step that cannot be read."""
+
+    def read(step: object) -> AnyStep:
         try:
-            steps.append(read_step(step, live or {}))
+            return read_step(step, live)
         except VistxError as error:
-            problems[index] = str(error)
-    return Pipeline(tuple(steps), data.get("input", "pil")), problems
+            return BadStep(json.dumps(step), str(error))
+
+    data = _read_document(text, limits)
+    return Pipeline(tuple(map(read, data["steps"])), data.get("input", "pil"), data.get("seed"))
 
 
-def _read_document(text: str | bytes) -> dict[str, Any]:
-    if len(text) > limits.PIPELINE_BYTES:
-        raise VistxError(f"a pipeline has at most {limits.PIPELINE_BYTES:,} bytes, got more")
+def _read_document(text: str | bytes, limits: Limits) -> dict[str, Any]:
+    if len(text) > limits.pipeline_bytes:
+        raise VistxError(f"a pipeline has at most {limits.pipeline_bytes:,} bytes, got more")
     try:
         # From bytes, json reads past the byte-order marks that Windows editors write.
         data = json.loads(
@@ -118,19 +146,19 @@ def _read_document(text: str | bytes) -> dict[str, Any]:
             f"this pipeline has format version {version}, newer than the {FORMAT_VERSION} that "
             "this vistx reads; upgrade vistx"
         )
-    check_keys("a pipeline", data, ("version", "input", "steps"))
+    check_keys("a pipeline", data, ("version", "input", "seed", "steps"))
     if not isinstance(steps := data.get("steps"), list):
         raise VistxError(f"steps must be a list, got {type(steps).__name__}")
-    check_length(_count(steps))
+    check_length(_count(steps), limits)
     return data
 
 
-def check_length(steps: int) -> None:
-    if steps > limits.STEPS:
-        raise VistxError(f"a pipeline has at most {limits.STEPS} steps, got {steps}")
+def check_length(steps: int, limits: Limits) -> None:
+    if steps > limits.steps:
+        raise VistxError(f"a pipeline has at most {limits.steps} steps, got {steps}")
 
 
-def _count(steps: list[Any]) -> int:
+def _count(steps: list[object]) -> int:
     """With those inside containers, which also bounds how deep they go."""
     every = list(steps)
     for step in every:
@@ -140,7 +168,7 @@ def _count(steps: list[Any]) -> int:
     return len(every)
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
     for key, count in Counter(key for key, _ in pairs).items():
         if count > 1:
             raise ValueError(f"{key!r} is given {count} times in one object")

@@ -9,7 +9,7 @@ _TO_IMAGENET = (
     _TO_FLOAT,
     Step.of("v2.Normalize", mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)),
 )
-# As people write it: on a light ground, its black padding is inverted into a white frame.
+# As people write it: on a light background, its black padding is inverted into a white frame.
 _SMALL_OBJECTS = (
     Step.of(
         "v2.RandomAffine", degrees=(-5, 5), translate=(0, 0.1), scale=(1, 1.1), shear=(0, 5), fill=0
@@ -49,3 +49,4 @@ PRESETS = {
     ),
     "None": Pipeline(),
 }
+VALIDATION_PRESETS = {"Small objects": "Small objects (validation)"}

@@ -8,7 +8,7 @@ from enum import Enum
 
 import torch
 
-from vistx.pipelines.step import AnyStep, CustomStep, Step, is_v1
+from vistx.pipelines.step import AnyStep, BadStep, CustomStep, Step, is_v1
 from vistx.steps.adapters import ADAPTERS
 from vistx.steps.adapters.torchvision import V1, V2
 from vistx.steps.params import plain
@@ -36,10 +36,7 @@ def imports_for(code: str) -> list[str]:
     return [line for name, line in _IMPORTS.items() if name in names]
 
 
-def write_step(step: AnyStep, api: str) -> str:
-    """Without the comma after it."""
-    if isinstance(step, CustomStep):
-        return step.code
+def _call(step: Step, api: str) -> str:
     function = f"{step.entry.adapter.alias}.{step.title}"
     if step.title == "Compose":
         return f"{function}({_listed(step.inner, api)})"
@@ -61,9 +58,9 @@ def _keywords(step: Step, api: str) -> list[str]:
 
 def _listed(steps: Sequence[AnyStep], api: str) -> str:
     lines = (
-        _placeholder(step) if isinstance(step, CustomStep) else f"{write_step(step, api)},"
+        _placeholder(step) if isinstance(step, CustomStep) else f"{_call(step, api)},"
         for step in steps
-        if step.enabled
+        if step.enabled and not isinstance(step, BadStep)
     )
     return f"[\n{_indented(lines)}]"
 

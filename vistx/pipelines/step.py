@@ -1,6 +1,7 @@
 """One step of a pipeline: a catalog entry and its checked arguments, or the user's own code."""
 
 import difflib
+import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -130,7 +131,24 @@ class CustomStep:
         return self.live if self.is_live else NotRun(self.title)
 
 
-AnyStep = Step | CustomStep
+@dataclass(frozen=True)
+class BadStep:
+    """One that cannot be read. It never runs, but keeps its place and its values until mended."""
+
+    text: str
+    """Its JSON."""
+    problem: str
+
+    title, enabled, inner = "", False, ()
+
+    def to_dict(self) -> dict[str, object]:
+        return json.loads(self.text)
+
+    def build(self) -> Transform:
+        raise VistxError(self.problem)
+
+
+AnyStep = Step | CustomStep | BadStep
 
 
 def read_step(data: object, live: Live) -> AnyStep:

@@ -60,7 +60,10 @@ class CachedTracer(Tracer):
 
     def trace(self, index: int) -> Trace:
         (file, *keys), item = self._keys(index), self.item(index)
-        stages = [self.cache.get(*file) or self.cache.put(*file, input_stage(item, self.seed))]
+        stages = [
+            self.cache.get(*file)
+            or self.cache.put(*file, input_stage(item, self.seed, self.limits))
+        ]
         for key, step in zip(keys, self.pipeline.enabled_steps, strict=True):
             if (before := stages[-1]).error:
                 break
@@ -68,7 +71,7 @@ class CachedTracer(Tracer):
                 if len(stages) == 1:  # a file is kept once, for all seeds
                     state = RandomState.seeded(image_seed(self.seed, item.name))
                     before = replace(before, random_state=state)
-                stage = self.cache.put(*key, next_stage(before, step.build()))
+                stage = self.cache.put(*key, next_stage(before, step.build(), self.limits))
             stages.append(stage)
         return Trace(stages[0], stages[1:])
 
@@ -78,7 +81,7 @@ class CachedTracer(Tracer):
 
     def uncached(self) -> Tracer:
         """For a whole folder, which would push out everything else."""
-        return Tracer(self.items, self.pipeline, self.seed, self.value_range)
+        return Tracer(self.items, self.pipeline, self.seed, self.value_range, self.limits)
 
     def _keys(self, index: int) -> list[tuple[_Place, Hashable]]:
         """One for each stage. A step's holds all before it, which decide its input and draws."""

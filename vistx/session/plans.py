@@ -67,10 +67,10 @@ class Plans:
 
     def measure(self, seconds: float = math.inf) -> None:
         with self._measuring:
-            end = time.monotonic() + seconds
+            tracer, end = self._tracer, time.monotonic() + seconds
             while (index := len(self.sizes)) < self.total and time.monotonic() < end:
                 try:
-                    size = self._sizer.measure(self._tracer.item(index), self._tracer.seed)
+                    size = self._sizer.measure(tracer.item(index), tracer.seed, tracer.limits)
                 except VistxError as error:
                     size, self.failures[index] = None, str(error)
                 self.sizes.append(size)

@@ -11,12 +11,12 @@ import numpy as np
 import PIL.Image
 import torch
 
-from vistx import limits
 from vistx._compat import tree_map
 from vistx.data.layout import Image, guess_axes, shape_of, torchvision_axes
 from vistx.data.randomness import RandomState, random_state
 from vistx.data.sample import Sample, interpret
 from vistx.errors import VistxError
+from vistx.limits import LOCAL, Limits
 from vistx.steps.adapters import adapter_of, flatten
 from vistx.steps.catalog import effect_of
 from vistx.steps.effects import Call, Container, Draws, Effect, Spatial, Transform
@@ -29,7 +29,9 @@ _UNTOLD = {"_", "fn_idx", "v", "displacement", "coefficients", "needs_crop", "ne
 _RENAMED = {"i": "top", "j": "left", "h": "height", "w": "width"}
 
 
-def next_stage(before: Stage, step: Transform, *, probe: bool = True) -> Stage:
+def next_stage(
+    before: Stage, step: Transform, limits: Limits = LOCAL, *, probe: bool = True
+) -> Stage:
     """Without `probe`, a custom step runs only once, and what it does stays unknown."""
     state = before.random_state
     assert state, "a failed stage has no next"
@@ -38,24 +40,24 @@ def next_stage(before: Stage, step: Transform, *, probe: bool = True) -> Stage:
         if effect is None:
             stage = _run_custom(before, state, step, probe)
         elif isinstance(effect, Container):
-            stage = _run_container(before, state, step, probe)
+            stage = _run_container(before, state, step, limits, probe)
         else:
+            check_growth(step, effect, before, limits)
             stage = _run_known(before, state, step, effect)
         if stage.sample and 0 in stage.sample.size:
             raise VistxError(f"it leaves no pixels, got size {stage.sample.size}")
         earlier = max(before.earlier_bytes + before.nbytes, stage.earlier_bytes)
-        if (held := earlier + stage.nbytes) > limits.TRACE_BYTES:
+        if (held := earlier + stage.nbytes) > limits.trace_bytes:
             raise VistxError(
                 f"the steps up to here take {held:,} bytes to show, over the limit of "
-                f"{limits.TRACE_BYTES:,}; shrink the image earlier"
+                f"{limits.trace_bytes:,}; shrink the image earlier"
             )
     except Exception as error:  # any step may raise anything, and showing it is the job
-        return Stage(name, error=describe_error(error), step=step, effect=effect)
+        return Stage(name, error=describe_error(error, limits), step=step, effect=effect)
     return replace(stage, name=name, step=step, effect=effect, earlier_bytes=earlier)
 
 
 def _run_known(before: Stage, state: RandomState, step: Transform, effect: Effect) -> Stage:
-    check_growth(step, effect, before)
     adapter, draws, old = adapter_of(type(step)), Draws(), before.sample
     given = _copied(before.output) if getattr(step, "inplace", False) else before.output
     seeded = partial(random_state, state, torch_only=adapter.draws_from_torch_alone)
@@ -100,7 +102,9 @@ def _run_known(before: Stage, state: RandomState, step: Transform, effect: Effec
     )
 
 
-def _run_container(before: Stage, state: RandomState, container: Transform, probe: bool) -> Stage:
+def _run_container(
+    before: Stage, state: RandomState, container: Transform, limits: Limits, probe: bool
+) -> Stage:
     """It makes its own choices, among stand-ins that trace the steps which it picks."""
     stages = [before]
 
@@ -108,7 +112,7 @@ def _run_container(before: Stage, state: RandomState, container: Transform, prob
         for step in flatten(child):
             if not stages[-1].error:
                 resumed = replace(stages[-1], random_state=RandomState.capture())
-                stages.append(next_stage(resumed, step, probe=probe))
+                stages.append(next_stage(resumed, step, limits, probe=probe))
                 (stages[-1].random_state or state).restore()
         return item
 
@@ -188,6 +192,6 @@ def _readable(draws: Draws) -> Draws:
     }
 
 
-def describe_error(error: Exception) -> str:
+def describe_error(error: Exception, limits: Limits) -> str:
     text = str(error) if isinstance(error, VistxError) else f"{type(error).__name__}: {error}"
-    return _FOLDERS.sub("", text) if limits.is_public() else text
+    return text if limits.server_paths else _FOLDERS.sub("", text)

@@ -2,25 +2,25 @@
 
 import math
 
-from vistx import limits
 from vistx._compat import tree_leaves
 from vistx.data.layout import shape_of
 from vistx.errors import VistxError
+from vistx.limits import Limits
 from vistx.steps.effects import Effect, Shape, Transform
 from vistx.tracing.stage import Stage
 
 
-def check_growth(step: Transform, effect: Effect, before: Stage) -> None:
+def check_growth(step: Transform, effect: Effect, before: Stage, limits: Limits) -> None:
     if len(shape := _pixel_shape(before)) < 2:
         return
     pixels, peak = math.prod(shape), effect.peak_shape(step, shape)
     sides = effect.kernel(step) if effect.kernel else (0, 0)
-    if (work := math.prod(sides) * pixels) > limits.BLUR_WORK:
+    if (work := math.prod(sides) * pixels) > limits.blur_work:
         raise VistxError(
             f"a kernel of {sides[0]:,.0f}×{sides[1]:,.0f} on {pixels:,} pixels takes {work:.2g} "
-            f"products, over the limit of {limits.BLUR_WORK:.2g}; blur less, or resize first"
+            f"products, over the limit of {limits.blur_work:.2g}; blur less, or resize first"
         )
-    allowed = max(limits.STEP_PIXELS, min(2 * pixels, limits.IMAGE_PIXELS), pixels)
+    allowed = max(limits.step_pixels, min(2 * pixels, limits.image_pixels), pixels)
     if math.prod(peak) > allowed:
         raise VistxError(
             f"this step needs {math.prod(peak):,} pixels (height {peak[-2]:,}, width "

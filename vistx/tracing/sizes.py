@@ -1,5 +1,6 @@
 """The size of each image after a transform: from its header where the steps allow it."""
 
+import math
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
@@ -13,6 +14,7 @@ import torch
 from vistx.data.folders import is_clutter
 from vistx.data.items import Item, Items
 from vistx.errors import VistxError
+from vistx.limits import Limits
 from vistx.pipelines.pipeline import Pipeline
 from vistx.steps.adapters import flatten
 from vistx.steps.catalog import effect_of
@@ -20,6 +22,9 @@ from vistx.steps.effects import Container, SizeRule, Transform, same_size
 from vistx.tracing.trace import trace_from
 from vistx.tracing.tracer import input_stage
 from vistx.transforms._sizes import Size
+
+# The user's loader will run these steps whatever they take.
+_UNBOUNDED = Limits(step_pixels=math.inf, blur_work=math.inf, trace_bytes=math.inf)
 
 
 def size_rule(step: Transform) -> SizeRule | None:
@@ -48,13 +53,13 @@ class Sizer:
     def decodes(self, item: Item) -> bool:
         return not (item.size and self.has_rule)
 
-    def measure(self, item: Item, seed: int) -> Size:
+    def measure(self, item: Item, seed: int, limits: Limits) -> Size:
         if item.size and self.has_rule:
             return self.size_after(item.size())
         with torch.no_grad():
-            first = input_stage(item, seed)
+            first = input_stage(item, seed, limits)
             first = replace(first, sample=first.sample and replace(first.sample, padding_mask=None))
-            result = trace_from(first, self._steps, probe=False).stages[-1]
+            result = trace_from(first, self._steps, limits, probe=False).stages[-1]
         if not result.sample:
             got = type(result.output).__name__
             raise VistxError(result.error or f"a sample must hold an image, got {got}")
@@ -89,7 +94,7 @@ def image_sizes(images: Any, transform: Any = None, *, seed: int = 0) -> list[Si
         if id(own) not in sizers:
             sizers[id(own)] = Sizer([] if own is None else [own])
         try:
-            return sizers[id(own)].measure(item, seed), sizers[id(own)].decodes(item)
+            return sizers[id(own)].measure(item, seed, _UNBOUNDED), sizers[id(own)].decodes(item)
         except VistxError as error:
             raise VistxError(f"{item.name} (index {index}): {error}") from error
 

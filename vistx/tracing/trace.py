@@ -11,6 +11,7 @@ from vistx.data.layout import Image, guess_axes
 from vistx.data.randomness import RandomState
 from vistx.data.sample import Sample, interpret
 from vistx.errors import VistxError, check_int
+from vistx.limits import LOCAL, Limits
 from vistx.steps.adapters import flatten
 from vistx.steps.catalog import effect_of
 from vistx.steps.effects import Reorder, Temporal, Transform
@@ -72,12 +73,14 @@ def trace(transform: Callable[..., Any], image: Any, seed: int = 0) -> Trace:
     return trace_from(first_stage(image, sample, check_int("seed", seed, minimum=0)), steps)
 
 
-def trace_from(first: Stage, steps: Iterable[Transform], *, probe: bool = True) -> Trace:
+def trace_from(
+    first: Stage, steps: Iterable[Transform], limits: Limits = LOCAL, *, probe: bool = True
+) -> Trace:
     stages = [first]
     for step in steps:
         if stages[-1].error:
             break
-        stages.append(next_stage(stages[-1], step, probe=probe))
+        stages.append(next_stage(stages[-1], step, limits, probe=probe))
     return Trace(first, stages[1:])
 
 

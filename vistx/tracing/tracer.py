@@ -6,7 +6,8 @@ from vistx._compat import cached_property
 from vistx.data.items import Item, Items
 from vistx.data.randomness import image_seed
 from vistx.images.depth import Range
-from vistx.images.files import UnreadableError
+from vistx.images.files import UnreadableError, reading_under
+from vistx.limits import LOCAL, Limits
 from vistx.pipelines.pipeline import Pipeline
 from vistx.steps.effects import Transform
 from vistx.tracing.advance import describe_error
@@ -22,6 +23,7 @@ class Tracer:
     pipeline: Pipeline
     seed: int = 0
     value_range: Range | None = None
+    limits: Limits = LOCAL
 
     @cached_property
     def steps(self) -> list[Transform]:
@@ -31,13 +33,18 @@ class Tracer:
         return self.items.opened(index, self.pipeline.input, self.value_range)
 
     def trace(self, index: int) -> Trace:
-        return trace_from(input_stage(self.item(index), self.seed), self.steps)
+        return trace_from(
+            input_stage(self.item(index), self.seed, self.limits), self.steps, self.limits
+        )
 
 
-def input_stage(item: Item, seed: int) -> Stage:
+def input_stage(item: Item, seed: int, limits: Limits) -> Stage:
     seed = image_seed(seed, item.name)
     try:
-        return first_stage(*item.read(seed), seed)
+        with reading_under(limits):
+            return first_stage(*item.read(seed), seed)
     except Exception as error:  # a dataset may raise anything
-        reason = error.reason if isinstance(error, UnreadableError) else describe_error(error)
+        reason = (
+            error.reason if isinstance(error, UnreadableError) else describe_error(error, limits)
+        )
         return Stage("input", error=f"cannot read {item.name}: {reason}")

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from vistx import limits
+from vistx.limits import Limits
 
 # Pictures and downloads travel inside answers, so no file is ever fetched by its path.
 _SHUT = re.compile(r"/(file[=/]|proxy=|process_recording)")
@@ -16,11 +16,10 @@ _FORM_BYTES = 10_000
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, public: bool, disk_used: Callable[[], int]) -> None:
+    def __init__(self, app: ASGIApp, limits: Limits, disk_used: Callable[[], int]) -> None:
         self._app, self._disk_used = app, disk_used
-        with limits.applying(public=public):
-            self._upload, self._request = limits.UPLOAD_BYTES + _FORM_BYTES, limits.REQUEST_BYTES
-            self._disk = limits.DISK_BYTES
+        self._upload, self._request = limits.upload_bytes + _FORM_BYTES, limits.request_bytes
+        self._disk = limits.disk_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

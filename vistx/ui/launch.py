@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 
 from vistx.errors import VistxError
+from vistx.limits import LOCAL, PUBLIC
 from vistx.ui import hosting
 
 
@@ -41,7 +42,7 @@ def launch(
 
     host = hosting.default_host() if host is None else host
     public = public or share or hosting.is_space() or not hosting.is_loopback(host)
-    app = build_app(images, transform, model, public=public)
+    app = build_app(images, transform, model, PUBLIC if public else LOCAL)
     url = serve(app, host, port, share=share, auth=auth and (auth[0], auth[1]))
     block = not hasattr(sys, "ps1") if block is None else block
     remarks = ["public mode"] * public + ["Ctrl+C stops it"] * block

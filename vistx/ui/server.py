@@ -4,16 +4,15 @@ import ctypes
 import platform
 import threading
 import time
-from typing import Any
+from pathlib import Path
 
 import gradio as gr
 from starlette.middleware import Middleware
 
-from vistx import _compat, limits
+from vistx import _compat
 from vistx.ui.gate import Gate
-from vistx.ui.widgets import static
 from vistx.ui.workbench import Workbench
-from vistx.views.html import STYLESHEET
+from vistx.views.html import styles
 
 _SWEEP_SECONDS = 3
 _IS_GLIBC = platform.libc_ver()[0] == "glibc"
@@ -40,12 +39,9 @@ def serve(
         font=["Inter", "system-ui", "sans-serif"],
         font_mono=["ui-monospace", "monospace"],
     )
-    styles = STYLESHEET.read_text(encoding="utf-8") + static(
-        "page.css", "panels.css", "dialogs.css"
-    )
-    public, keeper = app.workbench.is_public, _Housekeeper(app)
-    with limits.applying(public=public):
-        largest_file = limits.UPLOAD_BYTES
+    files = (Path(__file__).with_name("static") / f"{x}.css" for x in ("page", "panels", "dialogs"))
+    css = styles() + "".join(file.read_text(encoding="utf-8") for file in files)
+    limits, keeper = app.workbench.limits, _Housekeeper(app)
     routes, url, _ = app.launch(
         server_name=host,
         server_port=port,
@@ -54,9 +50,9 @@ def serve(
         auth_message="vistx",
         theme=theme,
         # Not as `css`, whose selectors Gradio rewrites, breaking lists inside :is().
-        head=f"<style>{styles}</style>",
-        app_kwargs={"middleware": [Middleware(Gate, public, lambda: keeper.disk_used)]},
-        max_file_size=largest_file,
+        head=f"<style>{css}</style>",
+        app_kwargs={"middleware": [Middleware(Gate, limits, lambda: keeper.disk_used)]},
+        max_file_size=limits.upload_bytes,
         max_threads=128,  # most wait for their turn, and must leave some for edits
         state_session_capacity=100,  # Gradio copies the page for each; vistx keeps nothing there
         footer_links=[],
@@ -74,17 +70,17 @@ def serve(
 
 
 class _Housekeeper(threading.Thread):
-    def __init__(self, app: Any) -> None:
+    def __init__(self, app: App) -> None:
         super().__init__(daemon=True)
         self._app, self.disk_used = app, 0
 
     def run(self) -> None:
-        workbench: Workbench = self._app.workbench
-        pause = _SWEEP_SECONDS * (1 if workbench.is_public else 20)
+        workbench = self._app.workbench
+        pause = _SWEEP_SECONDS * (1 if workbench.limits.closes_uploads else 20)
         while self._app.is_running:
             time.sleep(pause)
-            if workbench.is_public:
-                workbench.library.sweep()
+            if workbench.limits.closes_uploads:
+                workbench.sources.sweep()
                 workbench.uploads.sweep()
             _compat.forget_uploads(self._app)
             self.disk_used = workbench.uploads.size()

@@ -5,12 +5,12 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from vistx import limits
 from vistx.data.items import Items
 from vistx.errors import VistxError
-from vistx.ui.library import Collection
+from vistx.images.files import reading_under
+from vistx.limits import Limits
+from vistx.session.source import Source
 
 _UNCLAIMED_SECONDS = 600
 
@@ -18,27 +18,29 @@ _UNCLAIMED_SECONDS = 600
 class Uploads:
     """One private folder, which goes when the process ends."""
 
-    def __init__(self) -> None:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
         self._root = tempfile.TemporaryDirectory(prefix="vistx-", ignore_cleanup_errors=True)
         self.root = Path(self._root.name).resolve()
         self.inbox = self.root / "inbox"
         """Where Gradio puts each file as it arrives."""
         self.inbox.mkdir()
 
-    def claim(self, files: Any) -> Collection:
+    def claim(self, files: object) -> Source:
         """Rebuild a folder from the {"name", "path"} of each of its files in the inbox."""
-        if not isinstance(files, list) or not 0 < len(files) <= limits.UPLOAD_FILES:
-            raise VistxError(f"an upload has from 1 to {limits.UPLOAD_FILES:,} image files")
+        if not isinstance(files, list) or not 0 < len(files) <= self._limits.upload_files:
+            raise VistxError(f"an upload has from 1 to {self._limits.upload_files:,} image files")
         copy = Path(tempfile.mkdtemp(dir=self.root))
         try:
             for file in files:
                 self._move(file, copy)
-            return _open(copy)
+            with reading_under(self._limits):
+                return _open(copy)
         except VistxError:
             shutil.rmtree(copy, ignore_errors=True)
             raise
 
-    def _move(self, file: Any, copy: Path) -> None:
+    def _move(self, file: dict[str, str], copy: Path) -> None:
         try:
             source, target = Path(file["path"]).resolve(), (copy / file["name"]).resolve()
             # Both come from the browser, and neither may lead anywhere else.
@@ -66,7 +68,7 @@ class Uploads:
                     path.rmdir() if path.is_dir() else path.unlink()
 
 
-def _open(copy: Path) -> Collection:
+def _open(copy: Path) -> Source:
     # An uploaded folder comes with its own name first, which is not a label.
     inside = list(copy.iterdir())
     folder = inside[0] if len(inside) == 1 and inside[0].is_dir() else copy
@@ -74,4 +76,5 @@ def _open(copy: Path) -> Collection:
         images = Items(folder)
     except VistxError as error:
         raise VistxError("the upload holds no image files, such as .jpg, .png or .tif") from error
-    return Collection("Uploaded files" if folder == copy else folder.name, folder, images, copy)
+    title = "Uploaded files" if folder == copy else folder.name
+    return Source(title, images, folder, copy).unless_empty()

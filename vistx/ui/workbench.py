@@ -1,83 +1,68 @@
-"""What visitors share: threads, models, and caches whose contents follow from their keys."""
+"""What visitors share. All that a visitor has chosen is in their page, and comes with a request."""
 
-import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import lru_cache, partial
-from typing import TypeVar
-from weakref import WeakKeyDictionary
+from collections.abc import Mapping
+from typing import Any
 
 from torch import nn
 
-from vistx import limits
-from vistx.batching.strategies import STRATEGIES
-from vistx.errors import VistxError
-from vistx.images.depth import misfit_range
-from vistx.models.runner import Runner
-from vistx.models.trial import Trial
+from vistx.errors import VistxError, check_choice
+from vistx.limits import BATCH_MULTIPLE, LOCAL, Limits
+from vistx.pipelines.pipeline import Pipeline, salvage
 from vistx.pipelines.step import Live
-from vistx.session.cache import StageCache
-from vistx.session.plans import OWN_LOADER, Plans
-from vistx.tracing.stage import Stage
-from vistx.ui.audits import Audits
-from vistx.ui.library import Collection, Library
-from vistx.ui.shelf import Shelf
+from vistx.session.session import Resources, Session
+from vistx.session.settings import Settings
+from vistx.session.source import Source
+from vistx.ui.sources import FIRST, OpenSources
 from vistx.ui.uploads import Uploads
-from vistx.views.outputs import Output
+from vistx.views.workbench import TABS
 
-_WAIT_SECONDS = 120
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
+Json = Mapping[str, Any]
+"""From a browser, and so not to be trusted."""
 
 
 class Workbench:
-    """It keeps the limits, local or public, under which it is made."""
-
     def __init__(
-        self, first: Collection, model: nn.Module | str | None = None, live: Live | None = None
+        self,
+        first: Source,
+        model: nn.Module | str | None = None,
+        live: Live | None = None,
+        limits: Limits = LOCAL,
     ) -> None:
-        self.is_public, self.live = limits.is_public(), live or {}
-        self.strategies = [OWN_LOADER] * (first.images.loader is not None) + list(STRATEGIES)
-        self.traces, self.audits, self.shelf = (
-            StageCache(limits.CACHE_BYTES),
-            Audits(),
-            Shelf(model),
-        )
-        self.library = Library(first, 256 if self.is_public else 16, self.traces.forget)
-        self.uploads = Uploads()
-        pool = partial(
-            ThreadPoolExecutor, initializer=limits.set_public, initargs=(self.is_public,)
-        )
-        # Enough for all the edits and parts that public mode runs at once.
-        self._threads, self._abreast = pool(12), 2 if self.is_public else 4
-        self.background = pool(2)
-        """For whole folders, so that they never stand before an edit's work."""
-        self._turns = {kind: threading.Semaphore(limits.REQUESTS) for kind in ("edits", "parts")}
-        self.outputs: WeakKeyDictionary[Stage, dict[Hashable, Output]] = WeakKeyDictionary()
-        self.trial = lru_cache(maxsize=4 if self.is_public else 2)(self._trial)
-        self.survey = lru_cache(maxsize=64)(Plans)
-        self.misfit = lru_cache(maxsize=256)(misfit_range)
+        self.limits, self._live = limits, live or {}
+        self.resources, self.uploads = Resources(limits, model), Uploads(limits)
+        self.sources = OpenSources(first, limits, self.resources.stages.forget)
 
-    @contextmanager
-    def turn(self, kind: str) -> Iterator[None]:
-        """Bounds the memory of requests. Edits and slow parts each have a queue of their own."""
-        if not self._turns[kind].acquire(timeout=_WAIT_SECONDS):
-            raise VistxError("The server is busy; try again in a moment")
+    def pipeline(self, text: str) -> Pipeline:
+        return salvage(text, self._live, self.limits)
+
+    def session(self, chosen: Json) -> Session:
+        """On the first images, if those chosen are no longer open."""
         try:
-            yield
-        finally:
-            self._turns[kind].release()
+            settings, token = self._settings(chosen), str(chosen.get("images", FIRST))
+        except VistxError:
+            raise
+        except (TypeError, AttributeError, ValueError, OverflowError) as error:
+            raise VistxError("these settings are incomplete; reload the page") from error
+        is_new_check = settings.is_checking and settings.check not in self.resources.checks
+        if is_new_check and self.limits.server_paths:  # a file may have been mended
+            self.sources.refresh(token)
+        return Session(self.sources.get(token) or self.sources.first, settings, self.resources)
 
-    def map(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
-        """A few at a time, so that one visitor's large images leave threads for the others."""
-        free, futures = threading.Semaphore(self._abreast), []
-        for item in items:
-            free.acquire()
-            futures.append(self._threads.submit(function, item))
-            futures[-1].add_done_callback(lambda _: free.release())
-        return [future.result() for future in futures]
-
-    @staticmethod
-    def _trial(runner: Runner, stages: tuple[Stage, ...], multiple: int, device: str) -> Trial:
-        return Trial(runner, [x.sample for x in stages if x.sample], multiple, device)
+    def _settings(self, chosen: Json) -> Settings:
+        """In the page's fields, nothing and 0 are the default, or no limit."""
+        values = {key: value for key, value in chosen.items() if value is not None}
+        if "pipeline" in values:
+            values["pipeline"] = self.pipeline(values["pipeline"])
+        for key in values.keys() & {"partner", "other"}:
+            name, text = values[key]
+            values[key] = name, self.pipeline(text)
+        if "batch_size" in chosen:
+            values["batch_size"] = chosen["batch_size"] or None
+        values["max_pixels"] = round(x * 1e6) if (x := chosen.get("megapixels")) else None
+        if (multiple := chosen.get("multiple") or 1) > BATCH_MULTIPLE:
+            raise VistxError(f"The multiple is at most {BATCH_MULTIPLE:,}, got {multiple}")
+        settings = Settings.of(**values | {"multiple": multiple})
+        check_choice("The tab", settings.tab, TABS)
+        if settings.seed >= 2**53:  # a browser's numbers end there
+            raise VistxError(f"The seed must be below 2**53, got {settings.seed}")
+        return settings

@@ -7,6 +7,8 @@ from vistx.views.cells import Cell
 from vistx.views.grids import Extent
 from vistx.views.html import render
 
+MOST_SLOTS = 64
+
 
 class Slot(NamedTuple):
     image: int | None
@@ -26,17 +28,6 @@ class DrawnBatch(NamedTuple):
     """Of a very large batch, only the first."""
 
 
-class Comparison(NamedTuple):
-    """One strategy's row in the table."""
-
-    strategy: str
-    waste: float
-    batches: int
-    largest_bytes: int
-    oversized: int
-    label_mix: tuple[float, float] | None
-
-
 def batch_columns(columns: Mapping[tuple[str, str], Sequence[DrawnBatch]]) -> str:
     """Lists of batches side by side under their (title, subtitle), all to one scale."""
     batches = [batch for column in columns.values() for batch in column]
@@ -47,7 +38,3 @@ def batch_columns(columns: Mapping[tuple[str, str], Sequence[DrawnBatch]]) -> st
     if most <= 4 and extent.width < 3 * extent.height:
         abreast = most
     return render("batches.html", columns=columns, extent=extent, abreast=abreast)
-
-
-def comparison_table(rows: Sequence[Comparison], chosen: str, about: Mapping[str, str]) -> str:
-    return render("comparison.html", rows=rows, chosen=chosen, about=about)

@@ -15,7 +15,7 @@ from vistx.data.layout import Image
 from vistx.data.sample import Pathways, padding_share
 from vistx.errors import VistxError
 from vistx.tracing.stage import Stage
-from vistx.views.display import Strip, strips
+from vistx.views.display import Frames, frames_of
 
 # One size for every zoom, so that a stage is encoded once and the page does the scaling.
 _BOX = 224
@@ -77,12 +77,12 @@ def draft_cell(stage: Stage) -> Cell:
 
 def _describe(stage: Stage, box: int) -> Cell:
     try:
-        pathways = strips(stage)
+        pathways = frames_of(stage)
     except VistxError as error:
         return Cell(error=str(error))
     assert stage.sample
     sample, main = stage.sample, pathways[-1]
-    drawn = [[_thumbnail(strip, i, box) for i in _shown_frames(strip)] for strip in pathways]
+    drawn = [[_thumbnail(part, i, box) for i in _shown_frames(part)] for part in pathways]
     notes = ["shown un-normalised"] if main.is_normalized else []
     if main.stretch:
         notes.append("contrast stretched")
@@ -128,23 +128,23 @@ def describe_draws(stage: Stage) -> str:
     return said or "random" * stage.is_random
 
 
-def _shown_frames(strip: Strip) -> list[int]:
-    frames = strip.shape[0]
+def _shown_frames(part: Frames) -> list[int]:
+    frames = part.shape[0]
     count = min(frames, _FRAMES)
     return [i * (frames - 1) // max(1, count - 1) for i in range(count)]
 
 
-def _thumbnail(strip: Strip, index: int, box: int) -> tuple[Picture, list[tuple[int, ...]]]:
+def _thumbnail(part: Frames, index: int, box: int) -> tuple[Picture, list[tuple[int, ...]]]:
     """One frame, and a sample of the colours of its padding."""
-    frames, _, height, width = strip.shape
+    frames, _, height, width = part.shape
     box = box if frames == 1 else _FRAME_BOX
     stride = max(1, min(max(height, width) // (2 * box), height, width))
-    image = strip.frame(index, stride)
+    image = part.frame(index, stride)
     uri = data_uri(_shrunk(image, box), "JPEG", quality=85)
-    if strip.masks is None or strip.masks[index].all():
+    if part.masks is None or part.masks[index].all():
         return Picture(height, width, uri, frame=index), []
 
-    is_padding = ~strip.masks[index, ::stride, ::stride]
+    is_padding = ~part.masks[index, ::stride, ::stride]
     small = _shrunk(PIL.Image.fromarray(is_padding.view(np.uint8) * np.uint8(255)), box)
     places = np.flatnonzero(is_padding)
     rows, columns = np.divmod(places[:: len(places) // 12 + 1], is_padding.shape[1])
@@ -168,20 +168,20 @@ def _main_color(colors: list[tuple[int, ...]]) -> tuple[int, ...] | None:
     return None
 
 
-def full_picture(strip: Strip, index: int) -> Picture:
+def full_picture(part: Frames, index: int) -> Picture:
     """At full size, and lossless."""
     padding = None
-    if strip.masks is not None and not strip.masks[index].all():
-        padding = data_uri(PIL.Image.fromarray(~strip.masks[index]), "PNG", compress_level=1)
-    uri = data_uri(strip.frame(index), "PNG", compress_level=1)
-    return Picture(strip.shape[2], strip.shape[3], uri, padding, index)
+    if part.masks is not None and not part.masks[index].all():
+        padding = data_uri(PIL.Image.fromarray(~part.masks[index]), "PNG", compress_level=1)
+    uri = data_uri(part.frame(index), "PNG", compress_level=1)
+    return Picture(part.shape[2], part.shape[3], uri, padding, index)
 
 
 def number(value: float, digits: int) -> str:
     return f"{value:.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value:.{digits}g}"
 
 
-def data_uri(image: PIL.Image.Image, kind: str, **options: Any) -> str:
+def data_uri(image: PIL.Image.Image, kind: str, **options: object) -> str:
     file = io.BytesIO()
     image.save(file, kind, **options)
     return f"data:image/{kind.lower()};base64,{base64.b64encode(file.getbuffer()).decode()}"

@@ -4,7 +4,6 @@ import base64
 import io
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib import ticker
@@ -64,10 +63,10 @@ def waste_curves(batch_sizes: Sequence[int], wastes: Mapping[str, Sequence[float
     return _figure(axes)
 
 
-def png(figure: Figure, **options: Any) -> bytes:
+def png(figure: Figure, dpi: int, transparent: bool = False) -> bytes:
     file = io.BytesIO()
     with _LOCK:
-        figure.savefig(file, format="png", **options)
+        figure.savefig(file, format="png", dpi=dpi, transparent=transparent)
     return file.getvalue()
 
 

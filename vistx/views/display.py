@@ -14,8 +14,8 @@ from vistx.tracing.stage import Stage
 
 
 @dataclass(frozen=True)
-class Strip:
-    """One pathway of an output. A still image is a strip of one frame."""
+class Frames:
+    """Of one part of a sample. A still image has one."""
 
     pixels: PIL.Image.Image | torch.Tensor
     """A PIL image, or a (T, C, H, W) tensor."""
@@ -95,14 +95,14 @@ class Strip:
         return values
 
 
-def strips(stage: Stage) -> list[Strip]:
+def frames_of(stage: Stage) -> list[Frames]:
     if not (sample := stage.sample) or "N" in sample.axes or 0 in sample.shape:
         shape = shape_of(stage.output)
         of = f" of shape {'×'.join(map(str, shape))}" if shape else ""
         raise VistxError(stage.error or f"a {type(stage.output).__name__}{of}, which is no image")
     mask_axes = sample.axes.replace("C", "")
     return [
-        Strip(
+        Frames(
             _pixels(part.image, part.axes),
             None
             if (mask := part.padding_mask) is None

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from vistx.models.shapes import Shape, Shapes
+from vistx.models.shapes import Shapes
 from vistx.views.cells import Cell
 from vistx.views.html import render
 from vistx.views.outputs import Output
@@ -22,7 +22,7 @@ class Extent(NamedTuple):
         return cls(max(heights), max(widths))
 
 
-class Forecast(NamedTuple):
+class ModelCell(NamedTuple):
     """What the model makes of one image."""
 
     shapes: Shapes | None = None
@@ -38,7 +38,7 @@ class Row:
     name: str
     cells: dict[int, Cell]
     """By the number of the stage, of which the input is 0."""
-    forecast: Forecast | None = None
+    model: ModelCell | None = None
 
     @property
     def result(self) -> tuple[int, Cell]:
@@ -77,27 +77,18 @@ class Origin(NamedTuple):
     """Where a column's pictures are from, if its number is not their stage."""
 
     stage: int
-    changes: dict[str, Any]
+    changes: dict[str, str]
     """To the settings."""
 
 
-def steps_grid(
-    rows: Sequence[Row], titles: Sequence[str], *, clips: bool, origins: Sequence[Origin] = ()
-) -> str:
-    scale = Scale(rows)
-    return render("steps.html", rows=rows, titles=titles, clips=clips, scale=scale, origins=origins)
+def steps_grid(rows: Sequence[Row], titles: Sequence[str], origins: Sequence[Origin] = ()) -> str:
+    return _grid("steps.html", rows, titles=titles, origins=origins)
 
 
-def overview_grid(rows: Sequence[Row], model: str, weights: str, *, clips: bool) -> str:
-    return render(
-        "overview.html", rows=rows, model=model, weights=weights, clips=clips, scale=Scale(rows)
-    )
+def overview_grid(rows: Sequence[Row], model: str, weights: str) -> str:
+    return _grid("overview.html", rows, model=model, weights=weights)
 
 
-def leak_grid(rows: Sequence[Row]) -> str:
-    return render("leaks.html", rows=rows, scale=Scale(rows))
-
-
-def model_table(rows: Sequence[Row], padded: tuple[Shape, Shape] | None) -> str:
-    """`padded` is the input and the output shape that every image has in their batch."""
-    return render("model.html", rows=rows, padded=padded)
+def _grid(template: str, rows: Sequence[Row], **values: object) -> str:
+    clips = any("T" in row.cells[0].axes for row in rows)
+    return render(template, rows=rows, clips=clips, scale=Scale(rows), **values)

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
-STYLESHEET = Path(__file__).with_name("static") / "views.css"
+
+def styles(*more: str) -> str:
+    files = (Path(__file__).with_name("static") / name for name in ("views.css", *more))
+    return "".join(file.read_text(encoding="utf-8") for file in files)
 
 
-def dims(shape: Iterable[Any]) -> str:
+def dims(shape: Iterable[object]) -> str:
     return "×".join(map(str, shape))
 
 
@@ -36,16 +38,17 @@ def environment(package: str) -> jinja2.Environment:
         auto_reload=False,
     )
     templates.filters.update(dims=dims, percent=percent, counted=counted)
+    templates.policies["json.dumps_kwargs"] = {}  # which would sort the keys
     return templates
 
 
 _TEMPLATES = environment("vistx.views")
 
 
-def macro(name: str, /, *arguments: Any) -> str:
+def macro(name: str, /, *arguments: object) -> str:
     """One piece of parts.html on its own, to put into a view that is already on the page."""
     return str(getattr(_TEMPLATES.get_template("parts.html").module, name)(*arguments))
 
 
-def render(template: str, /, **values: Any) -> str:
+def render(template: str, /, **values: object) -> str:
     return _TEMPLATES.get_template(template).render(values)

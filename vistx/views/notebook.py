@@ -6,25 +6,24 @@ from vistx.batching.analysis import Analysis
 from vistx.batching.plan import BatchPlan
 from vistx.checks.finding import Finding
 from vistx.tracing.trace import Trace
-from vistx.views.batches import DrawnBatch, Slot, batch_columns
+from vistx.views.batches import MOST_SLOTS, DrawnBatch, Slot, batch_columns
 from vistx.views.cells import Cell, cell
 from vistx.views.grids import Row, steps_grid
-from vistx.views.html import STYLESHEET, render
+from vistx.views.html import render, styles
 
 _BATCHES = 12
-_IMAGES_IN_A_BATCH = 64
 
 
 def trace_html(trace: Trace) -> str:
     row = Row(None, "", dict(enumerate(map(cell, trace.stages))))
     titles = ["Input", *(f"{n} {stage.name}" for n, stage in enumerate(trace.steps, 1))]
-    return _framed(steps_grid([row], titles, clips="T" in trace.input.axes))
+    return _framed(steps_grid([row], titles))
 
 
 def plan_html(plan: BatchPlan) -> str:
     """Some batches, evenly spaced through the plan."""
     if plan._sizes is None or not len(plan):
-        return _framed(render("line.html", text=repr(plan)))
+        return _framed(render("hint.html", text=repr(plan)))
     sizes = [(height, width) for height, width in plan._sizes.T.tolist()]
     wastes = Analysis(plan, sizes).wastes
     drawn = [
@@ -32,7 +31,7 @@ def plan_html(plan: BatchPlan) -> str:
             number + 1,
             (len(batch := plan.batches[number]), *plan.shapes[number]),
             float(wastes[number]),
-            [Slot(None, f"#{i}", sizes[i], Cell()) for i in batch[:_IMAGES_IN_A_BATCH]],
+            [Slot(None, f"#{i}", sizes[i], Cell()) for i in batch[:MOST_SLOTS]],
         )
         for number in range(0, len(plan), -(-len(plan) // _BATCHES))
     ]
@@ -45,4 +44,4 @@ def findings_html(findings: Sequence[Finding]) -> str:
 
 
 def _framed(body: str) -> str:
-    return render("notebook.html", styles=STYLESHEET.read_text(encoding="utf-8"), body=body)
+    return render("notebook.html", styles=styles(), body=body)

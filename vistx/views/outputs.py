@@ -60,7 +60,7 @@ def draw_change(expected: torch.Tensor, actual: torch.Tensor) -> Change:
     is_wrong, largest = change > rounding(expected), change.max().item()
     picture = None
     if change.ndim == 2:
-        # Any wrong value stands out from the ground, and is widened to keep a thin line in sight.
+        # Any wrong value stands out from the rest, and is widened to keep a thin line in sight.
         shades = (0.5 + 0.5 * (change / largest).nan_to_num(1)) * is_wrong
         small = F.max_pool2d(shades[None], _factor(shades), ceil_mode=True)
         small = F.max_pool2d(small, 5, stride=1, padding=2)[0]

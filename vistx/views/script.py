@@ -1,41 +1,32 @@
 """A training script's first lines: the code that makes the batches which the workbench shows."""
 
-from collections.abc import Sequence
-
-from vistx.images.depth import Range
-from vistx.pipelines.pipeline import Pipeline
+from vistx.batching.strategies import STRATEGIES
 from vistx.pipelines.python import imports_for, write_transform
-from vistx.session.plans import Batching
+from vistx.session.session import Session
 from vistx.views.html import render
 
 _READERS = {"pil": "read_image", "tensor": "read_tensor", "clip": "read_clip"}
 
 
-def loader_script(
-    folder: str | None,
-    pipeline: Pipeline,
-    batching: Batching,
-    value_range: Range | None,
-    *,
-    left_out: Sequence[str],
-    is_random: bool,
-    can_collate: bool,
-) -> str:
-    reader = f"vistx.{_READERS[pipeline.input]}"
-    has_range = value_range is not None and pipeline.input != "tensor"
-    if has_range:
-        reader = f"partial({reader}, value_range={value_range})"
-    transform = write_transform(pipeline.enabled_steps)
+def loader_script(session: Session, *, is_sent: bool) -> str:
+    """Code that others will see names the folder, but not where it is."""
+    settings, source = session.settings, session.source
+    folder = f"path/to/{source.title}" if is_sent or source.upload else str(source.folder)
+    reader = f"vistx.{_READERS[settings.pipeline.input]}"
+    if has_range := settings.value_range is not None and settings.pipeline.input != "tensor":
+        reader = f"partial({reader}, value_range={settings.value_range})"
+    transform = write_transform(settings.pipeline.enabled_steps)
+    can_collate = all(x.axes.endswith("HW") and not x.several for x in session.page.results)
     return render(
         "loader.py.txt",
-        needs_partial=has_range or (can_collate and batching.multiple > 1),
+        needs_partial=has_range or (can_collate and settings.multiple > 1),
         imports=[line for line in imports_for(transform) if line.startswith("from")],
         transform=transform,
         # repr makes a literal of any path, so that a name can never be read as code.
-        folder=folder and repr(folder),
-        left_out=[repr(name) for name in left_out],
+        folder=source.folder and repr(folder),
+        left_out=[repr(session.items.names[i]) for i in list(session.batches.plans.failures)],
         reader=None if reader == "vistx.read_image" else reader,
-        batching=batching,
-        is_random=is_random,
+        batching=settings.batching(None if settings.strategy in STRATEGIES else "tight"),
+        is_random=session.batches.sizer.is_random,
         can_collate=can_collate,
     )

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from vistx import limits
+from vistx.limits import PASTE_ITEMS
 from vistx.pipelines.parsing.values import Array
 
 _LARGEST = 2**64
@@ -108,8 +108,8 @@ def call(path: str, arguments: list[Any]) -> Any:
 
 
 def bounded(items: Any) -> Any:
-    if len(items) > limits.PASTE_ITEMS:
-        raise OverflowError(f"this makes more than the limit of {limits.PASTE_ITEMS:,} items")
+    if len(items) > PASTE_ITEMS:
+        raise OverflowError(f"this makes more than the limit of {PASTE_ITEMS:,} items")
     return items
 
 

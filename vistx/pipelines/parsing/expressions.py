@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from vistx import limits
 from vistx.errors import VistxError
+from vistx.limits import Limits
 from vistx.pipelines.parsing import arithmetic
 from vistx.pipelines.parsing.arithmetic import Unsettled, bounded, is_scalar
 from vistx.pipelines.parsing.names import CLASS_NAMES, Resolver, constant
@@ -31,8 +31,8 @@ _LONGEST_LOOP = 64
 class Script:
     """What all passes over one text share."""
 
-    def __init__(self, tree: ast.Module, values: Mapping[str, Any]) -> None:
-        self.tree, self.values = tree, values
+    def __init__(self, tree: ast.Module, values: Mapping[str, Any], limits: Limits) -> None:
+        self.tree, self.values, self.limits = tree, values, limits
         self.resolver = Resolver(tree)
         self.code = cache(ast.unparse)
         self.nodes = cache(self._nodes)
@@ -40,10 +40,10 @@ class Script:
 
     def spend(self, node: ast.AST, operations: int = 1) -> None:
         self._operations += operations
-        if self._operations > limits.PASTE_OPERATIONS:
+        if self._operations > self.limits.paste_operations:
             raise VistxError(
                 f"line {getattr(node, 'lineno', 1)}: reading this takes more than the limit of "
-                f"{limits.PASTE_OPERATIONS:,} operations; paste only the transforms"
+                f"{self.limits.paste_operations:,} operations; paste only the transforms"
             )
 
     @staticmethod

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from vistx import limits
 from vistx.errors import VistxError
+from vistx.limits import LOCAL, PASTE_DEPTH, Limits
 from vistx.pipelines.parsing.expressions import Script
 from vistx.pipelines.parsing.statements import UNNAMED, Reader
 from vistx.pipelines.parsing.steps import StepMaker
@@ -28,12 +28,20 @@ class _Found(NamedTuple):
 
 
 def parse_python(text: str, values: Mapping[str, Any] | None = None) -> dict[str, Pipeline]:
-    """The pipelines of a snippet or a script, by name. The text is read, and never run.
+    """Find the pipelines of a snippet or a script. The text is read, and never run.
 
-    `values` fills in what the text leaves open, such as {"args.size": 224}. Each pipeline lists
-    what it lacks in `.fields`. An `if` that the text does not decide gives a pipeline each way.
+    Args:
+        text: Python code. An `if` that it does not decide gives a pipeline each way.
+        values: For what it leaves open, such as {"args.size": 224}.
+
+    Returns:
+        The pipelines by name. Each lists what it still lacks in `.fields`.
     """
-    script = Script(syntax_tree(text), dict(values or {}))
+    return read_pipelines(text, values or {}, LOCAL)
+
+
+def read_pipelines(text: str, values: Mapping[str, object], limits: Limits) -> dict[str, Pipeline]:
+    script = Script(syntax_tree(text, limits), dict(values), limits)
     found: dict[tuple[str, Pipeline], _Found] = {}
     errors: list[VistxError] = []
     sound = 0
@@ -42,15 +50,15 @@ def parse_python(text: str, values: Mapping[str, Any] | None = None) -> dict[str
             for name, value, line in _candidates(reader):
                 script.spend(script.tree, 200)
                 try:
-                    pipeline, sound = StepMaker(script.resolver, line).pipeline(value), sound + 1
+                    pipeline, sound = StepMaker(script, line).pipeline(value), sound + 1
                 except VistxError as error:
                     errors.append(error)
-                    pipeline = StepMaker(script.resolver, line, is_lenient=True).pipeline(value)
+                    pipeline = StepMaker(script, line, is_lenient=True).pipeline(value)
                 found.setdefault(
                     (name, pipeline), _Found(name, pipeline, line, reader.decisions, turned)
                 )
     except RecursionError as error:
-        raise VistxError(f"the code is nested more than {limits.PASTE_DEPTH} deep") from error
+        raise VistxError(f"the code is nested more than {PASTE_DEPTH} deep") from error
     if errors and not sound:  # else one bad step would cost the text's other pipelines
         raise errors[0]
     if not found:
@@ -63,7 +71,7 @@ def parse_python(text: str, values: Mapping[str, Any] | None = None) -> dict[str
 def suggested_values(text: str) -> dict[str, str]:
     """The defaults of a script's command-line options as code, by their names, such as "size"."""
     suggested = {}
-    for node in ast.walk(syntax_tree(text)):
+    for node in ast.walk(syntax_tree(text, LOCAL)):
         match node:
             case ast.Call(ast.Attribute(attr="add_argument"), flags, keywords):
                 options = {each.arg: each.value for each in keywords}
@@ -76,7 +84,7 @@ def suggested_values(text: str) -> dict[str, str]:
     return suggested
 
 
-def read_value(text: str) -> Any:
+def read_value(text: str) -> object:
     """A field as it is typed: a Python literal, or else a word such as bicubic."""
     try:
         return ast.literal_eval(text.strip()[:1000])
@@ -96,7 +104,7 @@ def _passes(script: Script) -> Iterator[tuple[Reader, str]]:
                 waiting.append((forced | {condition: False}, condition))
 
 
-def _candidates(reader: Reader) -> Iterator[tuple[str, Any, int]]:
+def _candidates(reader: Reader) -> Iterator[tuple[str, object, int]]:
     inside = {id(leaf) for made in reader.made for leaf in leaves(made.inner)}
     whole = [
         made

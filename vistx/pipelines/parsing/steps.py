@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from vistx import limits
 from vistx.errors import VistxError
-from vistx.pipelines.parsing.names import Resolver
+from vistx.pipelines.parsing.expressions import Script
 from vistx.pipelines.parsing.values import Class, Function, Made, Unknown, leaves, needs_of
 from vistx.pipelines.pipeline import Pipeline, check_length
 from vistx.pipelines.step import AnyStep, CustomStep, Step
@@ -20,9 +19,9 @@ _MOST_NUMBERS = 64
 class StepMaker:
     """For one pipeline. It counts as it goes, since a list may hold itself."""
 
-    def __init__(self, resolver: Resolver, line: int, *, is_lenient: bool = False) -> None:
+    def __init__(self, script: Script, line: int, *, is_lenient: bool = False) -> None:
         """If lenient, a step that torchvision would refuse stays as text, with the reason."""
-        self._resolver, self._line, self._is_lenient = resolver, line, is_lenient
+        self._script, self._line, self._is_lenient = script, line, is_lenient
         self._count = self._sequences = 0
 
     def pipeline(self, value: Any) -> Pipeline:
@@ -39,7 +38,7 @@ class StepMaker:
 
     def _check_length(self, count: int) -> None:
         try:
-            check_length(count)
+            check_length(count, self._script.limits)
         except VistxError as error:
             raise VistxError(f"line {self._line}: {error} or more") from error
 
@@ -60,7 +59,7 @@ class StepMaker:
                 return self._known(item)
             case Unknown(problem=problem) if problem:
                 raise VistxError(problem)
-            case Unknown() if entry := self._resolver.entry(item):
+            case Unknown() if entry := self._script.resolver.entry(item):
                 name = entry.cls.__name__
                 raise VistxError(f"line {self._line}: {name} is a class; write {name}()")
             case Unknown(code) | Function(code) | Class(code):
@@ -86,7 +85,9 @@ class StepMaker:
         steps = {}
         if inner is not None:
             items = inner if isinstance(inner, list | tuple) else [inner]
-            steps["transforms"] = tuple(map(self._step, islice(items, limits.STEPS + 1)))
+            steps["transforms"] = tuple(
+                map(self._step, islice(items, self._script.limits.steps + 1))
+            )
         try:
             args = {
                 k: entry.params[k].from_argument(v) if k in entry.params else v

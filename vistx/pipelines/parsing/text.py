@@ -6,8 +6,8 @@ import textwrap
 import warnings
 from collections.abc import Iterator
 
-from vistx import limits
 from vistx.errors import VistxError
+from vistx.limits import PASTE_DEPTH, Limits
 
 # What forums and word processors make of quotes, minus signs and spaces.
 _TYPOGRAPHY = str.maketrans("\u201c\u201d\u2018\u2019\u2013\u2212\u00a0", "\"\"''-- ", "\u200b")
@@ -15,13 +15,13 @@ _NOT_PYTHON = re.compile(r"^([ \t]*)(?:```|[%!][a-zA-Z%]).*$", re.MULTILINE)
 _PROMPT = re.compile(r"^[ \t]*(?:>>>|\.\.\.) ", re.MULTILINE)
 
 
-def syntax_tree(text: str) -> ast.Module:
+def syntax_tree(text: str, limits: Limits) -> ast.Module:
     if not isinstance(text, str):
         raise VistxError(f"parse_python takes the code as a str, got {type(text).__name__}")
-    if len(text) > limits.PASTE_CHARACTERS:
+    if len(text) > limits.paste_characters:
         raise VistxError(
             f"the code has {len(text):,} characters, over the limit of "
-            f"{limits.PASTE_CHARACTERS:,}; paste only the part that builds the transforms"
+            f"{limits.paste_characters:,}; paste only the part that builds the transforms"
         )
     errors = []
     for reading, added_lines in _readings(text.removeprefix("\ufeff").replace("\r\n", "\n")):
@@ -31,7 +31,7 @@ def syntax_tree(text: str) -> ast.Module:
         except SyntaxError as error:
             errors.append((max(1, (error.lineno or 1) - added_lines), error.msg))
         except (RecursionError, MemoryError) as error:  # how Python's parser gives up
-            raise VistxError(f"the code is nested more than {limits.PASTE_DEPTH} deep") from error
+            raise VistxError(f"the code is nested more than {PASTE_DEPTH} deep") from error
         except UnicodeError as error:
             raise VistxError(f"this is not text: {error}") from error
     # The reading that got furthest is the one that was meant.
@@ -54,8 +54,8 @@ def _readings(text: str) -> Iterator[tuple[str, int]]:
 def _checked(tree: ast.Module) -> ast.Module:
     nodes: list[tuple[ast.AST, int, int]] = [(tree, 0, 1)]
     for node, depth, line in nodes:
-        if depth > limits.PASTE_DEPTH:
-            raise VistxError(f"line {line}: the code is nested more than {limits.PASTE_DEPTH} deep")
+        if depth > PASTE_DEPTH:
+            raise VistxError(f"line {line}: the code is nested more than {PASTE_DEPTH} deep")
         nodes += [
             (child, depth + 1, getattr(child, "lineno", line))
             for child in ast.iter_child_nodes(node)

@@ -1,53 +1,50 @@
 // One step's card <-> its JSON. A container's card holds the cards of the steps inside it.
 
 const templateOf = (transform) =>
-  element.querySelector(`template[data-transform="${CSS.escape(transform.replace("v1.", "v2."))}"]`);
+  find(`template[data-transform="${CSS.escape(transform.replace("v1.", "v2."))}"]`);
 const fieldsOf = (card) => [...card.querySelectorAll(":scope > .params > .param [name]")];
 const innerOf = (card) => card.querySelector(":scope > .params > .inner-list");
 
-function makeCard({ transform, args = {}, enabled = true }, isOpen) {
+function makeCard({ transform, args = {}, enabled = true }) {
   const template = templateOf(transform);
   const card = template.content.firstElementChild.cloneNode(true);
   const title = card.querySelector(".title");
   card.dataset.transform = transform;
   card.querySelector(".enabled").checked = enabled;
   card.querySelector(".library").textContent = transform.split(".")[0];
-  Object.assign(title, { ariaExpanded: isOpen, title: `${transform}: ${template.dataset.summary}` });
-  if (transform === "own") describeOwn(card, args);
+  Object.assign(title, { ariaExpanded: false, title: `${transform}: ${template.dataset.summary}` });
+  if (transform === "own") describeCustom(card, args);
   for (const field of fieldsOf(card)) {
     const fallback = JSON.parse(field.closest(".param").dataset.default);
     writeField(field, field.name in args ? args[field.name] : fallback);
   }
   const inner = innerOf(card);
   if (inner) {
-    const inApi = (step) => ({ transform: twinIn(transform.slice(0, 2), step.transform) });
-    const steps = args.transforms ?? JSON.parse(inner.dataset.default).map(inApi);
-    inner.append(...steps.map((step) => makeCard(step, false)));
-    const add = element.querySelector(".add").cloneNode(true);
-    Object.assign(add, { className: "add-inner", ariaLabel: "Add a step inside", value: "" });
-    inner.after(add);
+    const likeIt = (step) => ({ transform: inApi(transform.slice(0, 2), step.transform) });
+    const steps = args.transforms ?? JSON.parse(inner.dataset.default).map(likeIt);
+    inner.append(...steps.map(makeCard));
+    inner.after(Object.assign(find(".add").cloneNode(true), { className: "add-inner", ariaLabel: "Add a step inside", value: "" }));
   }
   return card;
 }
 
-function twinIn(api, transform) {
-  const hasTwin = api === "v1" && "inV1" in templateOf(transform).dataset;
-  return hasTwin ? transform.replace("v2.", "v1.") : transform;
+function inApi(api, transform) {
+  const isInV1 = api === "v1" && "inV1" in templateOf(transform).dataset;
+  return isInV1 ? transform.replace("v2.", "v1.") : transform;
 }
 
-function describeOwn(card, args) {
+function describeCustom(card, args) {
   const { code, needs = [], note = "", token = "" } = args;
   const state = token ? "live" : needs.length ? "blank" : "text";
-  const say = (selector, text) => (card.querySelector(selector).textContent = text);
+  const put = (selector, text) => (find(selector, card).textContent = text);
   card.dataset.args = JSON.stringify(args);
   card.classList.toggle("not-run", !token);
-  say(".title span", code.match(/^[\w.]*/)[0].split(".").pop() || code.slice(0, 20));
-  say(".library", token ? "yours" : "not run");
-  say(".source", code);
-  say(".why", note);
-  say(".needs", needs.join(", "));
+  put(".title span", code.match(/^[\w.]*/)[0].split(".").pop() || code.slice(0, 20));
+  put(".library", token ? "yours" : "not run");
+  put(".source", code);
+  put(".why", note);
+  put(".needs", [needs].flat().join(", "));
   for (const hint of card.querySelectorAll("[data-if]")) hint.hidden = hint.dataset.if !== state;
-  if (!token) card.querySelector(".title").ariaExpanded = true;
 }
 
 function readCard(card) {

@@ -17,7 +17,7 @@ function formatValue(value) {
 
 function readField(field) {
   if (field.type === "checkbox") return field.checked;
-  return field.tagName === "SELECT" ? JSON.parse(field.value) : parseText(field.value);
+  return field.tagName === "SELECT" ? JSON.parse(field.value || "null") : parseText(field.value);
 }
 
 function writeField(field, value) {

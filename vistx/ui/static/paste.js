@@ -1,53 +1,49 @@
-// The paste dialog. The server reads the code as it is typed, and says what it leaves open.
+// The paste dialog draws the store's draft. The server reads it, and says what it leaves open.
 
-const dialog = element.querySelector("dialog");
-const [code, blanks, results] = ["textarea", ".blanks", ".pasted"].map((x) => dialog.querySelector(x));
-const typed = new Map();
-let pipelines, waiting;
-let latest = 0;
+const [codeBox, blanks, pasted] = ["textarea", ".blanks", ".pasted"].map((each) => find(`#paste ${each}`));
+let shownDraft, parsed, parsing;
 
-function ask(text) {
-  const limit = +code.dataset.limit;
-  if (!text.trim()) return { html: "" };
-  // The server would turn away the whole request, before it could say why.
-  if (text.length > limit) return { error: `The code is over the limit of ${limit.toLocaleString("en")} characters; paste only the transforms.` };
-  return server.parse({ text, values: Object.fromEntries(typed) });
-}
+drawers.push(({ draft }) => {
+  if (draft === shownDraft || !find("#paste").open) return;
+  shownDraft = draft;
+  if (codeBox.value !== draft.code) codeBox.value = draft.code;
+  for (const button of findAll("[data-use]", pasted)) button.disabled = true;
+  clearTimeout(parsing);
+  parsing = setTimeout(parse, 250, draft);
+});
 
-async function parse() {
-  const mine = ++latest;
-  const answer = await ask(code.value);
-  if (mine !== latest) return;
-  pipelines = answer?.pipelines;
-  showBlanks(answer?.fields ?? []);
-  results.innerHTML = answer?.html ?? '<p class="notice bad"></p>';
-  if (answer?.html === undefined) results.firstChild.textContent = problemOf(answer);
+async function parse(draft) {
+  const { value, error } = draft.code.trim() ? await ask("parse", draft) : { value: { html: "" } };
+  if (draft !== shownDraft) return;
+  parsed = value?.bundle;
+  showBlanks(new Map(value?.fields));
+  pasted.innerHTML = value?.html ?? make("p", { className: "notice bad", textContent: error }).outerHTML;
 }
 
 // The inputs that stay are left in place, since one of them may be being typed in.
-function showBlanks(fields) {
-  const wanted = new Map(fields);
-  for (const input of blanks.querySelectorAll("input")) {
+function showBlanks(wanted) {
+  for (const input of findAll("input", blanks)) {
+    if (wanted.has(input.name)) input.value = wanted.get(input.name);
     if (!wanted.delete(input.name)) input.parentElement.remove();
   }
   for (const [name, value] of wanted) {
-    const label = document.createElement("label");
-    label.append(name, Object.assign(document.createElement("input"), { type: "text", name, value }));
-    blanks.append(label);
+    blanks.appendChild(make("label")).append(name, make("input", { type: "text", name, value }));
   }
 }
 
-dialog.addEventListener("input", ({ target }) => {
-  if (target !== code) typed.set(target.name, target.value);
-  latest++;
-  for (const button of results.querySelectorAll("[data-use]")) button.disabled = true;
-  clearTimeout(waiting);
-  waiting = setTimeout(parse, 250);
+// Values belong to the code that they were typed for.
+on("input", "#paste :is(textarea, input)", (input) => {
+  const { code, values } = store.now.draft;
+  change({ draft: input === codeBox ? { code: input.value, values: {} } : { code, values: { ...values, [input.name]: input.value } } });
 });
 
-dialog.addEventListener("click", ({ target }) => {
-  if (target.dataset.use) vistx.usePipelines(pipelines, target.dataset.use);
-  if (target.matches("[data-close], [data-use]")) dialog.close();
-});
+on("click", "[data-use]", (button) => change(withBundle({ ...parsed, current: button.dataset.use }, shownDraft)));
 
-window.vistx = { ...window.vistx, paste: () => dialog.showModal() };
+function openPaste(draft = store.now.draft) {
+  change({ draft });
+  shownDraft = null;
+  find("#paste").showModal();
+  commit({});
+}
+actions.paste = () => openPaste();
+actions.fillIn = () => openPaste(store.now.scripts[currentEntry().script]);

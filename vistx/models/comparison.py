@@ -1,0 +1,114 @@
+"""One batch run in three ways: each image alone, plainly padded, and exact."""
+
+import time
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import nn
+
+from vistx._compat import cached_property
+from vistx.batching.padded import PaddedBatch, pad_collate
+from vistx.data.sample import Sample
+from vistx.errors import VistxError
+from vistx.models.leaks import Leak, crop, find_leak, main_output
+from vistx.models.runner import Runner, pick_device
+from vistx.models.shapes import Shape
+from vistx.ragged.inputs import without_batch
+from vistx.ragged.module import Fallback, exact
+from vistx.transforms._sizes import Size, round_up
+
+Way = Callable[[], list[torch.Tensor]]
+
+
+def padded_size(sizes: Sequence[Sequence[int]], multiple: int) -> Size:
+    height, width = (round_up(max(sides), multiple) for sides in zip(*sizes, strict=True))
+    return height, width
+
+
+def _own_part(outputs: torch.Tensor, index: int, shape: Shape) -> torch.Tensor:
+    """One image's output, where `shape` still has the batch dimension if that is not the first."""
+    if outputs.ndim > len(shape):
+        return crop(outputs[index], shape)
+    return crop(outputs.narrow(shape.index(1), index, 1) if 1 in shape else outputs, shape)
+
+
+class PaddingComparison:
+    """Each result is computed when it is first asked for, and refused first if it is too large."""
+
+    def __init__(
+        self, runner: Runner, samples: Sequence[Sample], multiple: int, device: str
+    ) -> None:
+        self._runner, self._device, self._count = runner, pick_device(device), len(samples)
+        self._shapes = [runner.shapes(sample).output for sample in samples]
+        inputs = [runner.as_input(sample) for sample in samples]
+        self._padded = runner.probe.shapes(padded_size([x.shape[1:] for x in inputs], multiple))
+        runner.check_memory(self._padded)
+        self._batch: PaddedBatch = pad_collate(inputs, multiple=multiple)
+        self._leaks: dict[int, Leak] = {}
+        self.fallbacks: list[Fallback] = []
+        """Of the last exact run."""
+
+    def leak(self, index: int) -> Leak:
+        if index not in self._leaks:
+            with self._runner.on(self._device) as model:
+                self._leaks[index] = find_leak(model, self._batch.to(self._device), index)
+        return self._leaks[index]
+
+    @cached_property
+    def exact_outputs(self) -> list[torch.Tensor]:
+        with self._runner.on(self._device) as model, torch.no_grad():
+            return [output.cpu() for output in self._ways(model)["exact"]()]
+
+    @cached_property
+    def seconds(self) -> dict[str, float]:
+        """The better of two runs, since the first at a new size also sets up its kernels."""
+        self._runner.check_memory(self._padded, self._count)
+        with self._runner.on(self._device) as model, torch.no_grad():
+            ways = self._ways(model)
+            rounds = [{name: self._time(way) for name, way in ways.items()} for _ in range(2)]
+        return {name: min(each[name] for each in rounds) for name in ways}
+
+    @cached_property
+    def gradient_errors(self) -> dict[str, float]:
+        """How far the parameters' gradient is from that of the images alone, over its length."""
+        self._runner.check_memory(self._padded, self._count)
+        with self._runner.on(self._device) as model, torch.enable_grad():
+            if not (parameters := list(model.requires_grad_().parameters())):
+                raise VistxError(f"{self._runner.probe.name} has no parameters")
+            gradients = {}
+            for name, way in self._ways(model).items():
+                loss = torch.stack([output.float().square().mean() for output in way()]).sum()
+                if not loss.requires_grad:
+                    raise VistxError(
+                        f"the first output of {self._runner.probe.name} has no gradient"
+                    )
+                parts = torch.autograd.grad(loss, parameters, materialize_grads=True)
+                gradients[name] = torch.cat([part.flatten() for part in parts]).cpu().double()
+        alone = gradients.pop("alone")
+        length = alone.norm().item() or 1
+        return {name: (each - alone).norm().item() / length for name, each in gradients.items()}
+
+    def _ways(self, model: nn.Module) -> dict[str, Way]:
+        batch, wrapper = self._batch.to(self._device), exact(model)
+
+        def alone() -> list[torch.Tensor]:
+            images = (image[None].clone() for image in batch.unpad())
+            return [without_batch(main_output(model(image))) for image in images]
+
+        def padded() -> list[torch.Tensor]:
+            outputs = main_output(model(batch.data.clone()))
+            return [_own_part(outputs, index, shape) for index, shape in enumerate(self._shapes)]
+
+        def exactly() -> list[torch.Tensor]:
+            outputs = wrapper(batch)
+            self.fallbacks = wrapper.fallbacks
+            return [main_output(output) for output in outputs]
+
+        return {"alone": alone, "padded": padded, "exact": exactly}
+
+    def _time(self, way: Way) -> float:
+        start = time.perf_counter()
+        way()
+        if self._device != "cpu":
+            torch.accelerator.synchronize()
+        return time.perf_counter() - start

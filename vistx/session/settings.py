@@ -1,0 +1,85 @@
+"""Everything that a user has chosen."""
+
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import AfterValidator, BaseModel, Field, InstanceOf, ValidationError, model_validator
+
+from vistx.batching.strategies import STRATEGIES
+from vistx.errors import VistxError, check_choice
+from vistx.images.depth import Range, check_range
+from vistx.models.runner import available_devices
+from vistx.pipelines.pipeline import Pipeline
+from vistx.session.plans import OWN_LOADER, Batching
+
+Sort = Literal["", "findings", "padding", "largest", "smallest"]
+Strategy = Annotated[
+    str, AfterValidator(lambda name: check_choice("The strategy", name, [*STRATEGIES, OWN_LOADER]))
+]
+Device = Annotated[
+    str,
+    AfterValidator(lambda name: check_choice("The device", name, ["auto", *available_devices()])),
+]
+
+
+class Named(NamedTuple):
+    name: str
+    pipeline: InstanceOf[Pipeline]
+
+
+class Settings(BaseModel, frozen=True):
+    pipeline: InstanceOf[Pipeline] = Field(default_factory=Pipeline)
+    name: str = ""
+    partner: Named | None = None
+    """The validation pipeline of a training one, or the other way round."""
+    other: Named | None = None
+    """The one to compare with."""
+    seed: int = Field(0, ge=0, title="The seed")
+    value_range: Annotated[Range | None, AfterValidator(check_range)] = None
+
+    batch_size: int | None = Field(4, ge=1, title="The batch size")
+    max_pixels: int | None = Field(None, ge=1, le=2**62, title="The budget of pixels")
+    multiple: int = Field(1, ge=1, le=2**24, title="The multiple")
+    strategy: Strategy = "tight"
+    shuffle: bool = False
+    drawn: tuple[Strategy, ...] = ("sequential", "random", "sorted", "tight")
+    find: str = ""
+
+    model: str | None = None
+    """Without one the FCN is pictured, but not judged."""
+    pretrained: bool = False
+    device: Device = "auto"
+
+    tab: str = "overview"
+    page: int = Field(0, ge=0, title="The page")
+    batch_page: int = Field(0, ge=0, title="The page")
+    is_measuring: bool = True
+    check: str = Field("", max_length=64)
+    """Names a check of the whole set, by which to `show` and `sort`."""
+    is_checking: bool = False
+    """Whether that check is of these very settings, and so may start or go on."""
+    show: str = ""
+    sort: Sort = ""
+
+    @classmethod
+    def of(cls, **values: object) -> Self:
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if cause := first.get("ctx", {}).get("error"):
+                raise VistxError(str(cause)) from error
+            key = str(first["loc"][0])
+            message = first["msg"].replace("Input", cls.model_fields[key].title or key)
+            raise VistxError(f"{message}, got {first['input']!r:.80}") from error
+
+    @model_validator(mode="after")
+    def _is_bounded(self) -> Self:
+        if self.batch_size is None and self.max_pixels is None:
+            raise VistxError("Give a batch size, a budget of megapixels, or both")
+        return self
+
+    def batching(self, strategy: str | None = None) -> Batching:
+        strategy = strategy or self.strategy
+        return Batching(
+            self.batch_size, self.max_pixels, strategy, self.multiple, self.shuffle, self.seed
+        )

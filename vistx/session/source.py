@@ -1,0 +1,56 @@
+"""The images that a session is about, and where they are from."""
+
+import os
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from vistx.data.folders import clean_path, walk
+from vistx.data.items import Items
+from vistx.errors import VistxError
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    title: str
+    items: Items
+    folder: Path | None = None
+    """None for images that came as objects."""
+    upload: Path | None = None
+    """The copy to delete when it is closed."""
+    opened_at: float = field(default_factory=time.time)
+
+    @classmethod
+    def of(cls, images: object, title: str = "") -> Self:
+        """Of anything that `launch` takes."""
+        items = Items(images)
+        if not isinstance(images, str | os.PathLike):
+            return cls("Your files" if items.is_files else f"Your {type(images).__name__}", items)
+        folder = Path(os.path.abspath(clean_path(images)))  # so that .. has a name
+        return cls(title or folder.name, items, folder)
+
+    def unless_empty(self) -> Self:
+        if len(self.items):
+            return self
+        for name, reason in self.items.skipped:
+            raise VistxError(f"none of the files can be read; the first is {name}: {reason}")
+        raise VistxError("there must be at least one image, got none")
+
+    def refreshed(self) -> Self:
+        """Opened anew if a file has come, gone or changed."""
+        items = self.items
+        if self.folder:
+            paths = [file.path for file in walk(self.folder)[0]]
+        else:
+            paths = [path for index in range(len(items)) if (path := items[index].path)]
+        is_as_many = not self.folder or len(paths) == len(items) + len(items.skipped)
+        if is_as_many and not any(map(self._has_changed, paths)):
+            return self
+        fresh = Items(self.folder or items.given)
+        return replace(self, items=fresh, opened_at=time.time()).unless_empty()
+
+    def _has_changed(self, path: str) -> bool:
+        if not os.path.exists(path):
+            return True
+        return max(os.path.getmtime(path), os.path.getctime(path)) > self.opened_at

@@ -1,0 +1,105 @@
+"""What the page may ask of the server."""
+
+import base64
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import PurePath
+
+from vistx.errors import VistxError, check_choice
+from vistx.pipelines.parsing.parse import read_pipelines, read_value, suggested_values
+from vistx.pipelines.pipeline import Pipeline, problems_of
+from vistx.session.source import Source
+from vistx.ui.bundles import MOST_NAMED, bundle_of, restored
+from vistx.ui.workbench import Json, Workbench
+from vistx.views.html import render
+from vistx.views.workbench import QUICK_PARTS, SLOW_PARTS, TABS, summary
+
+_WAIT_SECONDS = 120
+
+
+class Answers:
+    def __init__(self, workbench: Workbench) -> None:
+        self._workbench, limits = workbench, workbench.limits
+        own = ["draw", "parse", "load", "save", "restore", "uploaded"]
+        own += ["folder"] * limits.server_paths
+        self.parts: dict[str, Callable[..., object]] = {name: getattr(self, name) for name in own}
+        self.parts |= {k: partial(self._part, x) for k, x in (QUICK_PARTS | SLOW_PARTS).items()}
+        # They bound the memory of requests. Edits never wait for slow parts.
+        self._edits, self._slow_parts = (threading.Semaphore(limits.requests) for _ in range(2))
+
+    def as_function(self) -> Callable[[Json], Json]:
+        """Gradio marks what it serves with attributes, which a method cannot take."""
+
+        def ask(request: Json) -> Json:
+            try:
+                return {"value": self._answer(**request)}
+            except VistxError as error:
+                return {"error": str(error)}
+            except Exception:  # a malformed request or a bug, whose traceback is for the owner
+                logging.getLogger("vistx").exception("a request failed")
+                return {"error": "vistx could not answer this; the server's log says why"}
+
+        return ask
+
+    def _answer(self, part: str, **arguments: object) -> object:
+        answer = self.parts[check_choice("part", part, self.parts)]
+        turn = self._edits if part == "draw" or part in QUICK_PARTS else self._slow_parts
+        if not turn.acquire(timeout=_WAIT_SECONDS):
+            raise VistxError("The server is busy; try again in a moment")
+        try:
+            return answer(**arguments)
+        finally:
+            turn.release()
+
+    def _part(self, part: Callable[..., object], settings: Json, **arguments: object) -> object:
+        return part(self._workbench.session(settings), **arguments)
+
+    def draw(self, settings: Json) -> Json:
+        """The summary, and the tab that is in view."""
+        session = self._workbench.session(settings)
+        return {
+            "view": TABS[session.settings.tab](session),
+            "summary": summary.draw(session),
+            "loaded": render("loaded.html", source=session.source),
+            "is_closed": not self._workbench.sources.get(str(settings.get("images"))),
+            "problems": {str(k): x for k, x in problems_of(session.settings.pipeline).items()},
+        }
+
+    def parse(self, code: str, values: Json) -> Json:
+        """A field that the visitor has not typed in takes the script's own command-line default."""
+        read = partial(read_pipelines, code, limits=self._workbench.limits)
+        pipelines, suggested = read({}), suggested_values(code)
+        fields: dict[str, str] = {}
+        error = None
+        # A value may open a branch that needs others.
+        while new := [x for each in pipelines.values() for x in each.fields if x not in fields]:
+            fields |= {x: str(values.get(x, suggested.get(x.rpartition(".")[2], ""))) for x in new}
+            try:
+                pipelines = read({name: read_value(text) for name, text in fields.items() if text})
+            except VistxError as problem:
+                error = str(problem)
+        kept = dict(list(pipelines.items())[:MOST_NAMED])
+        html = render("pasted.html", pipelines=kept, found=len(pipelines), error=error)
+        bundle = {**bundle_of(kept), "unfilled": [name for name in kept if kept[name].fields]}
+        return {"fields": list(fields.items()), "html": html, "bundle": bundle}
+
+    def load(self, name: str, data: str) -> Json:
+        pipeline = Pipeline.from_json(base64.b64decode(data))
+        self._workbench.pipeline(pipeline.to_json())  # which holds it to this server's limits
+        return bundle_of({"": pipeline}, unnamed=PurePath(name).stem)
+
+    def save(self, settings: Json) -> str:
+        seed = self._workbench.session({"seed": settings["seed"]}).settings.seed
+        return replace(Pipeline.from_json(settings["pipeline"]), seed=seed).to_json()
+
+    def restore(self, saved: Json, is_link: bool) -> Json:
+        return restored(self._workbench, saved, is_link=is_link)
+
+    def uploaded(self, files: object) -> str:
+        return self._workbench.sources.add(self._workbench.uploads.claim(files))
+
+    def folder(self, path: str) -> str:
+        return self._workbench.sources.add(Source.of(str(path)).unless_empty())

@@ -1,0 +1,49 @@
+"""The pipeline and the batches as code, and the files to send to others."""
+
+import base64
+from collections.abc import Callable
+
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+from vistx.errors import VistxError, check_choice
+from vistx.session.page import stage_titles
+from vistx.session.session import Session
+from vistx.views import charts, figures
+from vistx.views.script import loader_script
+from vistx.views.workbench import batches
+from vistx.views.workbench.report import report_html
+from vistx.views.workbench.rows import page_rows
+
+
+def draw(session: Session) -> str:
+    script = loader_script(session, is_sent=not session.limits.server_paths)
+    return highlight(script, PythonLexer(), HtmlFormatter(cssclass="script"))
+
+
+def download(session: Session, name: str) -> str:
+    return base64.b64encode(_FILES[check_choice("name", name, _FILES)](session)).decode()
+
+
+def _report(session: Session) -> bytes:
+    checked = len(session.items if session.checks.is_whole else session.page.indices)
+    return report_html(session, session.checks.findings, checked).encode()
+
+
+def _steps_png(session: Session) -> bytes:
+    titles = stage_titles(session.settings.pipeline)
+    return charts.png(figures.steps_figure(page_rows(session), titles), dpi=200)
+
+
+def _batches_png(session: Session) -> bytes:
+    if not session.batches.formats or not len(session.batches.analysis().plan):
+        raise VistxError("There are no batches: no image gets through the pipeline.")
+    return charts.png(figures.batches_figure(batches.columns(session, is_patient=True)), dpi=200)
+
+
+_FILES: dict[str, Callable[[Session], bytes]] = {
+    "report.html": _report,
+    "steps.png": _steps_png,
+    "batches.png": _batches_png,
+}

@@ -1,0 +1,66 @@
+"""The findings below the tabs, their evidence, and the check of the whole set."""
+
+from dataclasses import replace
+
+from vistx.checks.finding import SEVERITIES, Finding
+from vistx.errors import VistxError
+from vistx.session.checks import finding_id
+from vistx.session.page import stage_titles
+from vistx.session.session import Session
+from vistx.views.html import render
+from vistx.views.workbench.rows import Column, side_by_side
+
+_EXAMPLES = 4
+
+
+def panel(session: Session) -> str:
+    found = session.checks.findings
+    return render(
+        "findings_panel.html",
+        session=session,
+        counts={level: sum(each.severity == level for each in found) for level in SEVERITIES},
+        progress=_progress(session),
+        finding_id=finding_id,
+    )
+
+
+def check_all(session: Session) -> str:
+    """One more slice. The page asks until it is done, or cancelled."""
+    session.checks.advance(0.4)
+    return _progress(session)
+
+
+def _progress(session: Session) -> str:
+    if not (check := session.checks.running) or check.is_done:
+        return render("progress.html", part=None)
+    return render(
+        "progress.html", part="check_all", label="", done=check.tally.count, total=check.total
+    )
+
+
+def evidence(session: Session, finding: str) -> str:
+    if not (found := next((x for x in session.checks.findings if finding_id(x) == finding), None)):
+        raise VistxError("this finding is no longer there")
+    indices = found.indices[: 1 if found.code == "train-val-mismatch" else _EXAMPLES]
+    return render(
+        "evidence.html",
+        finding=found,
+        id=finding,
+        told=render("findings.html", findings=[replace(found, pipeline="")]),
+        grid=side_by_side(session, indices, _columns(session, found)) if indices else "",
+        can_filter=session.checks.is_whole and bool(indices),
+    )
+
+
+def _columns(session: Session, finding: Finding) -> list[Column]:
+    titles, partner = stage_titles(session.settings.pipeline), session.settings.partner
+    first = finding.positions[0] if finding.positions else 1
+    stages = dict.fromkeys([0, first - 1, *finding.positions])
+    columns: list[Column] = [(titles[stage], stage, None) for stage in stages]
+    if max(stages) < len(titles) - 1:
+        columns.append(("Result", -1, None))
+    if finding.fixed:
+        columns.append(("Result with the fix", -1, finding.fixed))
+    if finding.code == "train-val-mismatch" and partner:
+        columns.append((f"Result of {partner.name}", -1, partner.pipeline))
+    return columns

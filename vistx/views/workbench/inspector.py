@@ -1,0 +1,43 @@
+"""One cell at full size, with the true value under the pointer."""
+
+from vistx.data.randomness import image_seed
+from vistx.errors import VistxError
+from vistx.session.page import stage_titles
+from vistx.session.session import Session
+from vistx.views.cells import cell, full_picture, number
+from vistx.views.display import Frames, frames_of
+from vistx.views.html import render
+
+
+def inspect(session: Session, image: int, stage: int, pathway: int, frame: int) -> str:
+    frames, stages = (
+        _frames(session, image, stage, pathway, frame),
+        session.page.trace(image).stages,
+    )
+    return render(
+        "inspected.html",
+        name=session.items.names[image],
+        title=stage_titles(session.settings.pipeline)[: len(stages)][stage],
+        pathway=pathway,
+        seed=image_seed(session.settings.seed, session.items.names[image]),
+        cell=cell(stages[stage]),
+        picture=full_picture(frames, frame),
+    )
+
+
+def pixel(
+    session: Session, image: int, stage: int, pathway: int, frame: int, row: int, column: int
+) -> str:
+    frames = _frames(session, image, stage, pathway, frame)
+    values = ", ".join(number(value, 6) for value in frames.values_at(frame, row, column)[:8])
+    kind = "" if frames.masks is None else "real" if frames.masks[frame, row, column] else "padding"
+    return f"row {row}, column {column}: [{values}] {kind}"
+
+
+def _frames(session: Session, image: int, stage: int, pathway: int, frame: int) -> Frames:
+    try:
+        frames = frames_of(session.page.trace(image).stages[stage])[pathway]
+        frames.values_at(frame, 0, 0)
+    except (LookupError, TypeError) as error:
+        raise VistxError("this picture is no longer there") from error
+    return frames

@@ -1,0 +1,93 @@
+"""The model's shapes at once; then, one by one, each image's output alone, padded and exact."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+from vistx.data.sample import Sample
+from vistx.errors import VistxError
+from vistx.models.leaks import summarize
+from vistx.models.runner import pick_device
+from vistx.session.page import stage_titles
+from vistx.session.session import Session
+from vistx.views.cells import Cell
+from vistx.views.grids import ModelCell, Row, Scale
+from vistx.views.html import macro, render
+from vistx.views.outputs import Output, draw_change, draw_output
+from vistx.views.workbench.rows import page_rows
+
+_OUTPUTS: WeakKeyDictionary[Sample, dict[Hashable, Output]] = WeakKeyDictionary()
+
+
+def draw(session: Session) -> str:
+    model, rows = session.model, rows_with_shapes(session, [-1])
+    sizes, obstacle = {each.size for each in model.inputs.values()}, model.obstacle
+    return render(
+        "model_tab.html",
+        model=model,
+        device=pick_device(session.settings.device),
+        is_padded=model.padded and sizes != {model.padded.input[1:]},
+        refusal=obstacle,
+        grid=render("leaks.html", rows=rows, scale=Scale(rows)) if sizes and not obstacle else "",
+        table=render("model.html", rows=rows, padded=model.padded),
+    )
+
+
+def rows_with_shapes(session: Session, stages: Iterable[int]) -> list[Row]:
+    """With their failures put down to the step that failed."""
+
+    def with_shapes(index: int, row: Row) -> Row:
+        number, result = row.result
+        if error := result.error:
+            error = f"Step {titles[number]}: {error}" if number else error
+            return replace(
+                row, cells=row.cells | {number: Cell(error)}, model=ModelCell(error=error)
+            )
+        try:
+            shapes = session.model.shapes(index)
+        except VistxError as problem:
+            return replace(row, model=ModelCell(error=str(problem)))
+        drawn = _OUTPUTS.get(session.page.result(index), {}).get(_key(session))
+        return replace(row, model=ModelCell(shapes, None, drawn))
+
+    titles = stage_titles(session.settings.pipeline)
+    return list(map(with_shapes, session.page.indices, page_rows(session, stages)))
+
+
+def _key(session: Session) -> Hashable:
+    return session.model.name, session.model.weights, session.settings.device
+
+
+def output(session: Session, image: int) -> str:
+    """Run the model on one image. The page asks for one after another, and stops at an edit."""
+    values = session.model.output(image)
+    drawn = draw_output(values, session.model.classes, like=values)
+    _OUTPUTS.setdefault(session.page.result(image), {})[_key(session)] = drawn
+    return macro("output", drawn)
+
+
+def ways(session: Session, image: int) -> str:
+    alone, *others = outputs = session.model.ways(image)
+    drawn = [draw_output(values, session.model.classes, like=alone) for values in outputs]
+    return macro("ways", drawn, [draw_change(alone, values) for values in others], alone.shape)
+
+
+def verdict(session: Session) -> str:
+    comparison = session.model.comparison
+    leaks = [comparison.leak(place) for place in range(len(session.model.inputs))]
+    pairs = zip(leaks, comparison.exact_outputs, strict=True)
+    return render(
+        "verdict.html",
+        report=summarize(leaks),
+        padded=[draw_change(leak.alone, leak.padded) for leak in leaks],
+        exact=[draw_change(leak.alone, values) for leak, values in pairs],
+        fallbacks=comparison.fallbacks,
+    )
+
+
+def times(session: Session) -> str:
+    return render("times.html", seconds=session.model.comparison.seconds)
+
+
+def backward(session: Session) -> str:
+    return render("gradients.html", errors=session.model.comparison.gradient_errors)

@@ -1,0 +1,35 @@
+"""A page's traces as the rows of a grid."""
+
+from collections.abc import Iterable, Sequence
+
+from vistx.pipelines.pipeline import Pipeline
+from vistx.session.session import Session
+from vistx.views.cells import cell
+from vistx.views.grids import Origin, Row, steps_grid
+
+Column = tuple[str, int, Pipeline | None]
+"""A title, a stage, and the pipeline if it is not the session's."""
+
+
+def page_rows(session: Session, stages: Iterable[int] | None = None) -> list[Row]:
+    """With cells for these stages (-1 is the result), or for all."""
+
+    def row(index: int) -> Row:
+        every = session.page.traces[index].stages
+        numbers = range(len(every)) if stages is None else [n % len(every) for n in stages]
+        return Row(index, session.items.names[index], {n: cell(every[n]) for n in numbers})
+
+    return session.page.map(row, session.page.traces)
+
+
+def side_by_side(session: Session, indices: Sequence[int], columns: list[Column]) -> str:
+    def row(index: int) -> Row:
+        cells = {}
+        for place, (_, stage, pipeline) in enumerate(columns):
+            stages = session.page.trace(index, pipeline).stages
+            cells[place] = cell(stages[min(stage, len(stages) - 1)])
+        return Row(index, session.items.names[index], cells)
+
+    origins = [Origin(stage, {"pipeline": x.to_json()} if x else {}) for _, stage, x in columns]
+    titles = [title for title, _, _ in columns]
+    return steps_grid(session.page.map(row, indices), titles, origins)

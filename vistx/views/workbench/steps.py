@@ -1,0 +1,56 @@
+"""Images down, steps across."""
+
+from dataclasses import replace
+
+from vistx.session.page import stage_titles
+from vistx.session.session import Session
+from vistx.tracing.trace import Trace
+from vistx.views.cells import Cell, cell, describe_draws, draft_cell
+from vistx.views.grids import Extent, steps_grid
+from vistx.views.html import macro, render
+from vistx.views.workbench.rows import page_rows
+
+_SEEDS = 12
+
+
+def draw(session: Session) -> str:
+    return steps_grid(page_rows(session), stage_titles(session.settings.pipeline))
+
+
+def seeds(session: Session, image: int) -> str:
+    """One image's result under the seed in use and those after it, with all that was drawn."""
+
+    def result(trace: Trace) -> Cell:
+        draws = (f"{x.name}: {said}" for x in trace.steps if (said := describe_draws(x)))
+        return replace(cell(trace.stages[-1]), draws="; ".join(draws))
+
+    traces = session.page.under_seeds(
+        image, range(session.settings.seed, session.settings.seed + _SEEDS)
+    )
+    results = dict(zip(traces, session.page.map(result, traces.values()), strict=True))
+    pictures = (each.pathways[0][0] for each in results.values() if each.pathways)
+    extent = Extent.of((picture.height, picture.width) for picture in pictures)
+    name = session.items.names[image]
+    return render("seeds.html", name=name, image=image, results=results, extent=extent)
+
+
+def preview(session: Session, images: list[int]) -> list[tuple[int, int, str]]:
+    """(image, stage, cell) for each that differs from the `other` pipeline's, which is on show.
+
+    There are none if the edit changes the grid itself.
+    """
+    assert session.settings.other
+    before, after = session.settings.other.pipeline, session.settings.pipeline
+    if (titles := stage_titles(after)) != stage_titles(before) or before.input != after.input:
+        return []
+    pairs = enumerate(zip(before.enabled_steps, after.enabled_steps, strict=True), 1)
+    first = next((stage for stage, (old, new) in pairs if old != new), len(titles))
+
+    def row(image: int) -> list[tuple[int, int, str]]:
+        cells = enumerate(map(draft_cell, session.page.trace(image).stages[first:]), first)
+        return [(image, stage, macro("step", each, image, stage)) for stage, each in cells]
+
+    rows = session.page.map(row, [image for image in session.page.indices if image in images])
+    # A step that fails ends its row, and the cells after it would be left standing.
+    is_whole = all(len(cells) == len(titles) - first for cells in rows)
+    return [each for cells in rows for each in cells] if is_whole else []
