@@ -20,10 +20,10 @@ from vistx.ui.server import serve
 
 
 def write_folder(folder, count=30_000):
-    ground = picture(512, 512)
+    background = picture(512, 512)
     for index, (height, width) in enumerate(varied_sizes(count)):
         (label := folder / f"class_{index % 30}").mkdir(exist_ok=True)
-        ground.crop((0, 0, width, height)).save(label / f"{index}.jpg")
+        background.crop((0, 0, width, height)).save(label / f"{index}.jpg")
     return folder
 
 

@@ -28,18 +28,10 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, about: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=about, description=about)
-        added.add_argument(
-            "--transform",
-            metavar="SOURCE",
-            help="pipeline.json, package.module:name (imported) or train.py[:name] (only read)",
-        )
-        added.add_argument(
-            "--set",
-            action="append",
-            default=[],
-            metavar="NAME=VALUE",
-            help="a value that train.py leaves open, such as args.size=224",
-        )
+        source = "pipeline.json, package.module:name (imported) or train.py[:name] (only read)"
+        value = "a value that train.py leaves open, such as args.size=224"
+        added.add_argument("--transform", metavar="SOURCE", help=source)
+        added.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help=value)
         return added
 
     _ui_options(command("ui", "open the workbench"))
@@ -61,12 +53,8 @@ def _ui_options(command: argparse.ArgumentParser) -> None:
     add("--port", type=int, help="default: the first free one from 7860")
     add("--public", action="store_true", help="be safe for strangers")
     add("--share", action="store_true", help="make a public Gradio link")
-    add(
-        "--auth",
-        metavar="USER:PASSWORD",
-        default=os.environ.get("VISTX_AUTH"),
-        help="ask for a login; VISTX_AUTH keeps it out of the list of processes",
-    )
+    login = "ask for a login; VISTX_AUTH keeps it out of the list of processes"
+    add("--auth", metavar="USER:PASSWORD", default=os.environ.get("VISTX_AUTH"), help=login)
     _model_options(command)
     command.set_defaults(run=ui.run)
 
@@ -87,11 +75,10 @@ def _report_options(command: argparse.ArgumentParser) -> None:
 
 def _check_options(command: argparse.ArgumentParser) -> None:
     _folder_options(command)
-    command.add_argument(
-        "--ignore", action="append", default=[], choices=CODES, metavar="CODE", help="leave it out"
-    )
-    command.add_argument("--strict", action="store_true", help="exit with 1 on warnings too")
-    command.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    add = command.add_argument
+    add("--ignore", action="append", default=[], choices=CODES, metavar="CODE", help="leave it out")
+    add("--strict", action="store_true", help="exit with 1 on warnings too")
+    add("--json", action="store_true", help="print JSON, for scripts")
     command.set_defaults(run=check.run)
 
 

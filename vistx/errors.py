@@ -1,6 +1,6 @@
-"""The one error type of vistx, and the argument checks that raise it."""
+"""The one error type of vistx, the argument checks that raise it, and words for messages."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -34,7 +34,29 @@ def check_choice(name: str, value: Any, choices: Collection[T]) -> T:
     return value
 
 
+def check_keys(what: str, data: object, keys: Collection[str]) -> dict[str, object]:
+    """An unknown key is refused, since passing over a misspelt one would lose its value."""
+    if not isinstance(data, dict):
+        raise VistxError(f"{what} must be a JSON object, got {type(data).__name__}")
+    for key in data:
+        if key not in keys:
+            raise VistxError(f"{what} may hold {', '.join(keys) or 'nothing'}, got {key!r}")
+    return data
+
+
 def is_out_of_memory(error: BaseException) -> bool:
     """Only CUDA has an error type for it; the CPU and MPS say so in a RuntimeError."""
-    signs = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)
+    phrases = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError) or any(phrase in str(error).lower() for phrase in phrases)
+
+
+def brief(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+
+
+def dims(shape: Iterable[object]) -> str:
+    return "×".join(map(str, shape))
+
+
+def counted(count: int, one: str, many: str = "") -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"

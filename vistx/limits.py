@@ -1,7 +1,9 @@
 """All that differs between local and public mode. docs/limits.md says what each value bounds."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
+
+from vistx.errors import T
 
 _K, _M, _G = 10**3, 10**6, 10**9
 
@@ -11,30 +13,34 @@ BATCH_MULTIPLE = 4096
 CACHE_BYTES = 1500 * _M
 
 
+def _local(value: T, *, public: T) -> T:
+    return field(default=value, metadata={"public": public})
+
+
 @dataclass(frozen=True)
 class Limits:
-    image_pixels: int = 150 * _M
-    step_pixels: float = 50 * _M
-    blur_work: float = 50 * _G
-    trace_bytes: float = 6 * _G
-    steps: int = 64
-    pipeline_bytes: int = 1 * _M
-    paste_characters: int = 300 * _K
-    paste_operations: int = 500 * _K
-    upload_bytes: int = 500 * _M
-    upload_files: int = 10 * _K
-    upload_grace_seconds: float = math.inf
-    disk_bytes: int = 100 * _G
-    open_sources: int = 16
-    request_bytes: int = 20 * _M
-    requests: int = 32
-    images_at_once: int = 4
-    model_parameters: int = 1 * _G
-    model_bytes: int = 4 * _G
-    model_seconds: int = 600
-    models_kept: int = 3
-    server_paths: bool = True
-    downloads: bool = True
+    image_pixels: int = _local(150 * _M, public=26 * _M)
+    step_pixels: float = _local(50 * _M, public=8 * _M)
+    blur_work: float = _local(50 * _G, public=2 * _G)
+    trace_bytes: float = _local(6 * _G, public=200 * _M)
+    steps: int = _local(64, public=32)
+    pipeline_bytes: int = _local(1 * _M, public=100 * _K)
+    paste_characters: int = _local(300 * _K, public=100 * _K)
+    paste_operations: int = _local(500 * _K, public=200 * _K)
+    upload_bytes: int = _local(500 * _M, public=20 * _M)
+    upload_files: int = _local(10 * _K, public=200)
+    upload_grace_seconds: float = _local(math.inf, public=15)
+    disk_bytes: int = _local(100 * _G, public=4 * _G)
+    open_sources: int = _local(16, public=256)
+    request_bytes: int = _local(20 * _M, public=1 * _M)
+    requests: int = _local(32, public=3)
+    images_at_once: int = _local(4, public=2)
+    model_parameters: int = _local(1 * _G, public=30 * _M)
+    model_bytes: int = _local(4 * _G, public=1 * _G)
+    model_seconds: int = _local(600, public=30)
+    models_kept: int = _local(3, public=8)
+    server_paths: bool = _local(True, public=False)
+    downloads: bool = _local(True, public=False)
 
     @property
     def closes_uploads(self) -> bool:
@@ -42,27 +48,4 @@ class Limits:
 
 
 LOCAL = Limits()
-PUBLIC = Limits(
-    image_pixels=26 * _M,
-    step_pixels=8 * _M,
-    blur_work=2 * _G,
-    trace_bytes=200 * _M,
-    steps=32,
-    pipeline_bytes=100 * _K,
-    paste_characters=100 * _K,
-    paste_operations=200 * _K,
-    upload_bytes=20 * _M,
-    upload_files=200,
-    upload_grace_seconds=15,
-    disk_bytes=4 * _G,
-    open_sources=256,
-    request_bytes=1 * _M,
-    requests=3,
-    images_at_once=2,
-    model_parameters=30 * _M,
-    model_bytes=1 * _G,
-    model_seconds=30,
-    models_kept=8,
-    server_paths=False,
-    downloads=False,
-)
+PUBLIC = Limits(**{each.name: each.metadata["public"] for each in fields(Limits)})

@@ -25,8 +25,8 @@ def test_the_small_objects_preset_has_a_seam_and_its_fix_removes_it():
     assert {each.severity for each in diagnose(seam.fixed, OBJECTS)} <= {"note"}
     for image in vistx.load_images(OBJECTS):
         stage = trace(seam.fixed.build(), image).steps[1]
-        ground = np.median(pixels(image)[0])
-        assert np.abs(pixels(stage.output)[0][~stage.mask] - ground).max(initial=0) < 12
+        background = np.median(pixels(image)[0])
+        assert np.abs(pixels(stage.output)[0][~stage.mask] - background).max(initial=0) < 12
 
 
 @pytest.mark.parametrize("api", [v1, v2])

@@ -27,8 +27,8 @@ PHOTO = picture(60, 80)
 GREY = PHOTO.convert("L")
 
 
-def on_ground(ground, height=60, width=80):
-    image = PIL.Image.new("RGB", (width, height), (ground,) * 3)
+def on_background(background, height=60, width=80):
+    image = PIL.Image.new("RGB", (width, height), (background,) * 3)
     image.paste(picture(20, 20).point(lambda value: value // 4), (20, 20))
     return image
 
@@ -127,26 +127,26 @@ CASES = [
         [TO_TENSOR, by_hand, lambda x: x * 0.22 + 0.45],
         PHOTO,
     ),
-    ("fill-seam", [v1.Pad(4)], [v1.Pad(4, fill=225)], on_ground(230)),
+    ("fill-seam", [v1.Pad(4)], [v1.Pad(4, fill=225)], on_background(230)),
     (
         "fill-seam",
         [v1.RandomRotation((20, 30)), T.Invert()],
         [T.RandomRotation(30, fill="border")],
-        on_ground(230),
+        on_background(230),
     ),
-    ("fill-seam", [pad_by_hand(0)], [pad_by_hand(230)], on_ground(230)),
-    ("fill-seam", [v2.Pad(4, fill=255)], [v2.Pad(4)], on_ground(5)),
+    ("fill-seam", [pad_by_hand(0)], [pad_by_hand(230)], on_background(230)),
+    ("fill-seam", [v2.Pad(4, fill=255)], [v2.Pad(4)], on_background(5)),
     (
         "fill-seam",
         [TO_TENSOR, NORMALIZE, v1.Pad(4)],
         [v1.Pad(4), v1.CenterCrop(50)],
-        on_ground(250),
+        on_background(250),
     ),
     (
         "fill-seam",
         [v1.RandomCrop(80, 20)],
         [v1.RandomCrop(80, 20, padding_mode="edge")],
-        on_ground(230),
+        on_background(230),
     ),
     ("fill-range", [TO_TENSOR, v2.Pad(2, fill=255)], [*UNSCALED, v2.Pad(2, fill=255)], PHOTO),
     (

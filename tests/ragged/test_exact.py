@@ -88,9 +88,9 @@ def test_the_wrapper_is_the_model_under_another_forward():
     assert model.scale.dtype == model[1].running_mean.dtype == torch.float64
 
     images = images_of(SIZES)
-    for twin in (copy.deepcopy(wrapper.eval()), pickle.loads(pickle.dumps(wrapper))):
-        assert_near(twin(images)[0], model(images[0][None])[0], 1e-9)
-        assert twin.scale is not model.scale
+    for clone in (copy.deepcopy(wrapper.eval()), pickle.loads(pickle.dumps(wrapper))):
+        assert_near(clone(images)[0], model(images[0][None])[0], 1e-9)
+        assert clone.scale is not model.scale
 
 
 def test_the_callers_tensors_are_not_written_to():

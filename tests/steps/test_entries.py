@@ -55,7 +55,7 @@ def calls(draw, name):
         step = Step.of(name, **varied).build()
     except VistxError:
         reject()
-    axes = getattr(step, "source", "") or getattr(entry.effect, "takes", "CHW")
+    axes = getattr(step, "source", "") or getattr(entry.effect, "source", "CHW")
     axes = axes or ("CTHW" if hasattr(step, "dimension_sizes") else "TCHW")
     lengths = {"C": 3, "T": 32 if axes == "CTHW" and hasattr(step, "alpha") else 5}
     image = noise(*((lengths | dict(zip("HW", size, strict=True)))[axis] for axis in axes))

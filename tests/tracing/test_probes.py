@@ -26,8 +26,8 @@ def hidden(step):
     return lambda image: step(image)
 
 
-def blob(height=60, width=80, ground=0):
-    image = torch.full((3, height, width), ground, dtype=torch.uint8)
+def blob(height=60, width=80, background=0):
+    image = torch.full((3, height, width), background, dtype=torch.uint8)
     image[:, 10:30, 45:70] = noise(3, 20, 25)
     return image
 
@@ -46,7 +46,7 @@ def test_a_probed_mask_is_right_or_unknown(kind, step, size, seed):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("image", [blob(), blob(ground=255), noise(3, 60, 80)])
+@pytest.mark.parametrize("image", [blob(), blob(background=255), noise(3, 60, 80)])
 @pytest.mark.parametrize(
     "step",
     [
@@ -102,7 +102,7 @@ def trim_and_centre(image):
     return T.PadToSize(image.shape[1:], fill=int(image[0, 0, 0]))(content)
 
 
-@pytest.mark.parametrize("image", [blob(), blob(ground=255), blob(ground=255) // 16 + 200])
+@pytest.mark.parametrize("image", [blob(), blob(background=255), blob(background=255) // 16 + 200])
 @pytest.mark.parametrize("step", [trim_and_centre, lambda image: image.roll(20, -1)])
 def test_what_cannot_be_verified_is_unknown(image, step):
     assert trace(step, image).mask is None

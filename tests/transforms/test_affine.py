@@ -78,9 +78,9 @@ def test_border_fill_passes_gradients_and_shows_in_the_repr():
 @pytest.mark.parametrize("kind", [T.RandomAffine, T.RandomRotation])
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.float32])
 def test_a_border_fill_leaves_no_seam_on_a_plain_ground(kind, dtype):
-    ground = torch.full((3, 40, 60), 200).to(dtype)
+    background = torch.full((3, 40, 60), 200).to(dtype)
     transform = kind((5, 5), interpolation=v2.InterpolationMode.BILINEAR, fill="border")
-    assert_same(transform(ground), ground)
+    assert_same(transform(background), background)
 
 
 @pytest.mark.parametrize("fill", [0, (0.2, 0.4, 0.6), "border"])

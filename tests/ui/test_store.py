@@ -47,6 +47,7 @@ def stored(page):
 
 def seen(page):
     """All that a visitor could read, or see in a picture or a control."""
+    page.evaluate("document.activeElement.blur()")  # a field has a hint while it is typed in
     settle(page)
     return page.evaluate(
         """() => ({

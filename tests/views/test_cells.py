@@ -46,8 +46,8 @@ def test_facts_are_of_the_image_and_not_of_its_thumbnail(describe, image):
 
 
 def test_the_small_objects_preset_is_said_to_leave_white_padding():
-    ground = PIL.Image.new("RGB", (90, 60), (200, 200, 200))
-    assert cell(last_stage(ground, PRESETS["Small objects"].build())).fill_name == "white"
+    background = PIL.Image.new("RGB", (90, 60), (200, 200, 200))
+    assert cell(last_stage(background, PRESETS["Small objects"].build())).fill_name == "white"
 
 
 def test_values_outside_the_range_of_their_dtype_are_stretched_and_it_says_so():

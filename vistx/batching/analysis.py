@@ -49,20 +49,18 @@ class Analysis:
 
     def outliers(self, count: int) -> list[tuple[int, float]]:
         """(image, share of all padding) for those that force the most padding on their batch."""
-        groups = self._groups
+        groups, group = self._groups, self._groups.labels
         sizes = -(-self._sizes[:, groups.members] // self._multiple) * self._multiple
         is_last = np.zeros(len(groups.members), bool)
         is_last[groups.starts + groups.counts - 1] = True
         without = []  # for each member and side, its batch's length if it were gone
         for lengths in sizes:
-            ranked = lengths[np.lexsort((lengths, groups.labels))]
+            ranked = lengths[np.lexsort((lengths, group))]
             longest, next_longest = ranked[is_last], np.roll(ranked, 1)[is_last]
-            is_longest = lengths == longest[groups.labels]
-            without.append(
-                np.where(is_longest, next_longest[groups.labels], longest[groups.labels])
-            )
-        box = (self.pixels // groups.counts)[groups.labels]
-        forced = (box - without[0] * without[1]) * (groups.counts - 1)[groups.labels]
+            is_longest = lengths == longest[group]
+            without.append(np.where(is_longest, next_longest[group], longest[group]))
+        box = (self.pixels // groups.counts)[group]
+        forced = (box - without[0] * without[1]) * (groups.counts - 1)[group]
         order = np.argsort(-forced, kind="stable")[:count]
         total = self.padding.sum()
         return [(int(groups.members[i]), float(forced[i] / total)) for i in order if forced[i] > 0]

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import PIL.Image
 import torch
+from torch import Tensor
 from torch.utils.data import default_collate
 from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional as F
@@ -18,22 +19,25 @@ from vistx.transforms._sizes import round_up
 
 @dataclass(frozen=True, eq=False)
 class PaddedBatch:
-    """Images padded on the right and at the bottom to one size."""
+    """Images padded on the right and at the bottom to one size.
 
-    data: torch.Tensor
-    """(N, C, H, W); for clips, (N, C, T, H, W) or (N, T, C, H, W)."""
+    Attributes:
+        data: (N, C, H, W); for clips, (N, C, T, H, W) or (N, T, C, H, W).
+        sizes: Each image's true (height, width).
+    """
+
+    data: Tensor
     sizes: list[tuple[int, int]]
-    """Each image's true (height, width)."""
 
     @property
-    def mask(self) -> torch.Tensor:
+    def mask(self) -> Tensor:
         """(N, H, W) bool on the data's device, True at real pixels."""
         device = self.data.device
         heights, widths = torch.tensor(self.sizes, device=device).T[..., None, None]
         rows, columns = (torch.arange(length, device=device) for length in self.data.shape[-2:])
         return (rows[:, None] < heights) & (columns < widths)
 
-    def unpad(self) -> list[torch.Tensor]:
+    def unpad(self) -> list[Tensor]:
         """The images as they were, as views of `data`."""
         return [image[..., :h, :w] for image, (h, w) in zip(self.data, self.sizes, strict=True)]
 
@@ -59,10 +63,17 @@ def pad_collate(
     multiple: int = 1,
     mask_fill: int = 255,
 ) -> Any:
-    """A `collate_fn` that pads images to the largest of their batch, rounded up to `multiple`.
+    """A `collate_fn` that pads images to the largest of their batch.
 
-    Images give a PaddedBatch; (image, *targets) tuples give (PaddedBatch, *targets). Labels are
-    stacked, label masks are padded with `mask_fill`, and other targets, such as boxes, are listed.
+    Args:
+        samples: PIL images, (..., H, W) tensors, or (image, *targets) tuples.
+        fill: For the images: a number, or one for each channel.
+        multiple: The padded height and width are rounded up to it.
+        mask_fill: For label masks, such as the loss's `ignore_index`.
+
+    Returns:
+        A PaddedBatch, or (PaddedBatch, *targets). Labels are stacked, label masks are padded to
+        (N, H, W), and other targets, such as boxes, are listed.
     """
     multiple = check_int("multiple", multiple)
     if not len(samples):
@@ -84,7 +95,7 @@ def pad_collate(
 def _pad_images(samples: Sequence[Any], fill: Any, multiple: int) -> PaddedBatch:
     images = [F.pil_to_tensor(s) if isinstance(s, PIL.Image.Image) else s for s in samples]
     for index, image in enumerate(images):
-        if not isinstance(image, torch.Tensor) or image.ndim < 2:
+        if not isinstance(image, Tensor) or image.ndim < 2:
             raise VistxError(
                 "a sample must be a PIL image, a (C, H, W) tensor or a tuple that starts with one, "
                 f"got {type(image).__name__} as sample {index}"
@@ -94,9 +105,7 @@ def _pad_images(samples: Sequence[Any], fill: Any, multiple: int) -> PaddedBatch
     return PaddedBatch(_stack(images, (height, width), fill, "fill"), sizes)
 
 
-def _stack(
-    items: Sequence[torch.Tensor], size: Sequence[int], fill: Any, name: str
-) -> torch.Tensor:
+def _stack(items: Sequence[Tensor], size: Sequence[int], fill: Any, name: str) -> Tensor:
     first = items[0]
     for index, item in enumerate(items):
         if item.shape[:-2] != first.shape[:-2] or item.dtype != first.dtype:
@@ -106,7 +115,7 @@ def _stack(
                 f"and {tuple(item.shape)} {item.dtype} as sample {index}"
             )
     dtype = first.dtype
-    data = first.new_empty(len(items), *first.shape[:-2], *size).as_subclass(torch.Tensor)
+    data = first.new_empty(len(items), *first.shape[:-2], *size).as_subclass(Tensor)
     try:
         values = torch.tensor(fill, dtype=torch.float64).reshape(-1, 1, 1)
         if not (first.is_floating_point() or torch.equal(values.to(dtype).double(), values)):
@@ -117,7 +126,7 @@ def _stack(
             f"{name} must be a number, or one for each channel, that fits {dtype}, got {fill!r}"
         ) from error
     for slot, item in enumerate(items):
-        data[slot, ..., : item.shape[-2], : item.shape[-1]] = item.as_subclass(torch.Tensor)
+        data[slot, ..., : item.shape[-2], : item.shape[-1]] = item.as_subclass(Tensor)
     return data
 
 
@@ -150,7 +159,7 @@ def _is_per_box(targets: Sequence[Any], boxes: Sequence[Any] | None) -> bool:
 
 def _is_label(target: Any) -> bool:
     """A number or a vector, such as one-hot classes. A table of boxes varies in length."""
-    return isinstance(target, torch.Tensor | np.ndarray) and target.ndim < 2
+    return isinstance(target, Tensor | np.ndarray) and target.ndim < 2
 
 
 def _is_label_mask(target: Any, size: tuple[int, int]) -> bool:
@@ -158,13 +167,13 @@ def _is_label_mask(target: Any, size: tuple[int, int]) -> bool:
         if (own := tuple(F.get_size(target))) != size:
             raise VistxError(f"a label mask must have the size of its image, {size}, got {own}")
         return True
-    if type(target) not in (torch.Tensor, np.ndarray) or target.shape[-2:] != size:
+    if type(target) not in (Tensor, np.ndarray) or target.shape[-2:] != size:
         return False
     # Without a type to go by: one plane of whole numbers.
     return target.shape[:-2] in ((), (1,)) and not _as_mask(target).is_floating_point()
 
 
-def _as_mask(target: Any) -> torch.Tensor:
+def _as_mask(target: Any) -> Tensor:
     if isinstance(target, PIL.Image.Image):
         return F.pil_to_tensor(target).squeeze(0)
     return torch.as_tensor(target)

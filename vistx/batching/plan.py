@@ -17,16 +17,20 @@ _JITTER = 0.018
 
 @dataclass(frozen=True, repr=False)
 class BatchPlan:
+    """Which images go together, and what that costs. In a notebook it draws itself.
+
+    Attributes:
+        batches: The indices of each batch's images.
+        shapes: The (height, width) to which each batch is padded.
+        waste: Padding as a share of all pixels.
+        oversized: The images that are over `max_pixels` even alone. Each has a batch to itself.
+    """
+
     batches: list[list[int]]
-    """The indices of each batch's images."""
     shapes: list[tuple[int, int]]
-    """The (height, width) to which each batch is padded."""
     waste: float
-    """Padding as a share of all pixels."""
     oversized: list[int]
-    """The images that are over `max_pixels` even alone. Each has a batch to itself."""
-    _sizes: Ints | None = field(default=None, compare=False)
-    """(2, N), to draw it by."""
+    _sizes: Ints | None = field(default=None, compare=False)  # (2, N), to draw it by
 
     def __len__(self) -> int:
         return len(self.batches)
@@ -50,10 +54,18 @@ def plan_batches(
     multiple: int = 1,
     seed: int = 0,
 ) -> BatchPlan:
-    """Put every image in one batch, given each one's (height, width).
+    """Put every image in one batch.
 
-    A batch has at most `batch_size` images and, once padded to a multiple of `multiple`, at most
-    `max_pixels` pixels; give either or both. docs/batching.md compares the strategies.
+    Args:
+        sizes: The (height, width) of each image, as a list or an (N, 2) array.
+        batch_size: The most images in a batch. Give this, `max_pixels` or both.
+        max_pixels: The most pixels, N × H × W, in a padded batch.
+        strategy: "tight", "sorted", "area", "aspect", "random" or "sequential".
+        multiple: The padded height and width are rounded up to it.
+        seed: Fixes the plan.
+
+    Returns:
+        A BatchPlan.
     """
     planner = Planner(sizes, batch_size, max_pixels, strategy, multiple)
     return planner.describe(planner.group(check_int("seed", seed, minimum=0)))
@@ -84,9 +96,8 @@ class Planner:
     def problem(self) -> Problem:
         rounded = -(-self.sizes // self.multiple) * self.multiple
         count = max(1, rounded.shape[1])
-        return Problem(
-            rounded, np.log(self.sizes), min(self.batch_size or count, count), self.max_pixels
-        )
+        batch_size = min(self.batch_size or count, count)
+        return Problem(rounded, np.log(self.sizes), batch_size, self.max_pixels)
 
     def group(self, seed: int, *, members: Ints | None = None, shuffle: bool = False) -> Groups:
         """Batches of `members`, or of all images. With `shuffle`, each seed mixes them anew."""

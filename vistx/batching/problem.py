@@ -44,8 +44,7 @@ def join(groups: list[Groups]) -> Groups:
 
 @dataclass(frozen=True)
 class Problem:
-    sizes: Ints
-    """(2, n): the heights and the widths, already rounded up to the batches' multiple."""
+    sizes: Ints  # (2, n): the heights and the widths, already rounded up to the batches' multiple
     keys: Floats
     """(2, n): the logarithms of the sizes, to sort by. Noise here shuffles without misleading."""
     batch_size: int

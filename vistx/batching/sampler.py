@@ -18,9 +18,11 @@ from vistx.errors import VistxError, check_int
 class BucketBatchSampler(Sampler[list[int]]):
     """A `batch_sampler` for DataLoader that batches images of like size, and still shuffles.
 
-    Call `set_epoch` before each epoch, as with DistributedSampler: the batches follow from `seed`
-    and the epoch. Under torch.distributed every rank gets the same number of them.
-    `plan_batches` describes the first five arguments, and docs/batching.md the rest.
+    Args:
+        sizes, batch_size, max_pixels, strategy, multiple: As for `plan_batches`.
+        shuffle, seed: The batches follow from the seed and the epoch, so call `set_epoch`.
+        drop_last: Leaves out images rather than make a short batch, or repeat one for a rank.
+        num_replicas, rank: By default torch.distributed's. Every rank gets as many batches.
     """
 
     def __init__(

@@ -42,17 +42,13 @@ def _sizes(lines: Iterator[str]) -> Iterator[tuple[int, int]]:
 
 def _size(header: list[str], row: list[str], line: int) -> tuple[int, int]:
     if any(map(str.strip, row[len(header) :])):
-        raise VistxError(
-            f"line {line} must have {len(header)} columns, as the header has, got {row}"
-        )
+        raise VistxError(f"line {line} must have {len(header)} columns, like the header, got {row}")
     cells = dict(zip(header, map(str.strip, row), strict=False))
     if {"total", "sum", "mean", "average"} & {cell.lower() for cell in cells.values()}:
         raise VistxError(f"line {line} looks like a summary, not an image; remove it, got {row}")
     height, width = (_whole(cells.get(name, "")) for name in _COLUMNS)
     if not height or not width:
-        raise VistxError(
-            f"line {line} must give height and width as plain whole numbers, got {row}"
-        )
+        raise VistxError(f"line {line} needs height and width as plain whole numbers, got {row}")
     return height, width
 
 

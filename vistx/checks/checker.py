@@ -31,10 +31,8 @@ CHECKS = (
 class CheckedImage(NamedTuple):
     place: int
     mistakes: list[Mistake]
-    shape: tuple[int, int, int] = (0, 0, 0)
-    """The (C, H, W) of its result; zeros if it has none."""
-    padding: float = np.nan
-    """Its share of the result; NaN if that is unknown."""
+    shape: tuple[int, int, int] = (0, 0, 0)  # the (C, H, W) of its result; zeros if it has none
+    padding: float = np.nan  # its share of the result; NaN if that is unknown
 
 
 def check_image(tracer: Tracer, index: int) -> CheckedImage:

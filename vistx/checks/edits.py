@@ -35,7 +35,8 @@ def _change(
         if not isinstance(step, Step):
             return step
         if step.inner:
-            return step.changed(transforms=tuple(map(changed, step.inner)))
+            inner = {"transforms": tuple(map(changed, step.inner))}
+            return Step.checked(step.transform, dict(step.args) | inner, step.enabled)
         if step.title == title:
             params = CATALOG[to or step.transform].params
             kept = {key: value for key, value in step.args if key in params}

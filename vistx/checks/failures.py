@@ -11,8 +11,11 @@ from torch import nn
 from vistx.checks import edits
 from vistx.checks.finding import Edit, Mistake
 from vistx.checks.traced import ImageRun, StepRun, TracedImage
+from vistx.errors import counted, dims
 from vistx.steps.adapters import adapter_of
 from vistx.steps.effects import Erase, Identity, Normalize, Spatial
+
+_TAKING_HWC = ("ToTensor", "ToImage")
 
 
 def unreadable(reason: str) -> Mistake:
@@ -24,10 +27,8 @@ def failure(traced: TracedImage) -> Iterator[Mistake]:
     """The one reason for which this image does not get through."""
     if error := traced.trace.input.error:
         reason = error.removeprefix(f"cannot read {traced.item.name}: ")
-        what, fix = (
-            f"The dataset fails: {reason.rstrip('.')}.",
-            "Look at its __getitem__, and at what that calls.",
-        )
+        what = f"The dataset fails: {reason.rstrip('.')}."
+        fix = "Look at its __getitem__, and at what that calls."
         yield unreadable(reason) if traced.item.path else Mistake("step-failed", 0, what, fix)
     for run in traced.runs:
         if defect := _defect(run):
@@ -35,7 +36,7 @@ def failure(traced: TracedImage) -> Iterator[Mistake]:
         elif mismatch := _channel_mismatch(run):
             yield mismatch
         elif run.stage.error:
-            on = " on an image of {}×{}".format(*run.before.size) if run.before else ""
+            on = f" on an image of {dims(run.before.size)}" if run.before else ""
             what = f"{run.name} fails{on}: {run.stage.error.rstrip('.: ')}."
             yield Mistake("step-failed", run.position, what, *_remedy(run))
         else:
@@ -70,9 +71,7 @@ def _channel_mismatch(run: StepRun) -> Mistake | None:
     is_tensor = isinstance(run.before.image, torch.Tensor) and run.before.axes.endswith("HW")
     if not is_tensor or wanted in (1, channels):
         return None
-    what = (
-        f"Normalize has {wanted} values for an image with {channels} channel{'s' * (channels > 1)}"
-    )
+    what = f"Normalize has {wanted} values for an image with {counted(channels, 'channel')}"
     result = "It fails" if run.stage.error else f"It silently makes {wanted} channels of one"
     fix = "Convert the images to RGB first, or give one value for each channel."
     edit = edits.insert("v2.RGB") if (channels, wanted) == (1, 3) else None
@@ -87,11 +86,8 @@ def _remedy(run: StepRun) -> tuple[str, Edit | None]:
         if isinstance(effect, Normalize) and not before.is_float:
             fix = "Convert to floats before it."
             return fix, edits.insert("v2.ToDtype", dtype="float32", scale=True)
-    if (
-        before
-        and isinstance(before.image, PIL.Image.Image)
-        and isinstance(effect, Normalize | Erase)
-    ):
+    is_pil = before and isinstance(before.image, PIL.Image.Image)
+    if is_pil and isinstance(effect, Normalize | Erase):
         return "Convert to a float tensor before it.", edits.to_tensor_first
     is_mirrored = getattr(step, "padding_mode", "") in ("reflect", "symmetric")
     if effect and is_mirrored and "crop size" not in str(run.stage.error):
@@ -136,13 +132,11 @@ def wrong_layout(traced: TracedImage) -> Iterator[Mistake]:
             name = "ConvertHWCtoCHW" if axes == "HWC" else "ConvertTHWCtoTCHW"
             wanted, fix = "(C, H, W)", f"Put vistx.transforms.{name}() before it."
             edit = edits.insert(f"vistx.{name}")
-        elif (
-            isinstance(image, np.ndarray) and axes == "CHW" and run.name in ("ToTensor", "ToImage")
-        ):
+        elif isinstance(image, np.ndarray) and axes == "CHW" and run.name in _TAKING_HWC:
             wanted, fix, edit = "an array to be (H, W, C)", "Use torch.from_numpy instead.", None
         else:
             continue
-        shape = "×".join(map(str, run.before.shape))
+        shape = dims(run.before.shape)
         what = f"{run.name} expects {wanted}, but is given {shape}, so it works on the wrong axes."
         yield Mistake("wrong-layout", run.position, what, fix, edit)
         return

@@ -85,9 +85,8 @@ def _depth_clipped(traced: TracedImage, loaded: Sample, image: PIL.Image.Image) 
 
     if item.reader in VISTX_LOADERS and item.reader is not read_tensor:
         if misfit_range(item.path, item.value_range):
-            return Mistake(
-                "depth-clipped", 0, f"{holds}; scaled to 8 bits, most detail is lost.", fix
-            )
+            what = f"{holds}; scaled to 8 bits, most detail is lost."
+            return Mistake("depth-clipped", 0, what, fix)
         if traced.is_bare_file:
             what = f"{holds}, which {_subject(traced)} clips to 0..255 without scaling."
             return Mistake("depth-clipped", 0, what, _USE_VISTX)

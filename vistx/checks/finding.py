@@ -7,31 +7,15 @@ from typing import NamedTuple
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import AnyStep
 
-SEVERITIES = ("error", "warning", "note")
-CODES = {
-    "step-failed": "error",
-    "bad-custom-step": "error",
-    "channel-mismatch": "error",
-    "too-small": "error",
-    "size-multiple": "error",
-    "value-range": "warning",
-    "normalized-twice": "warning",
-    "color-after-normalize": "warning",
-    "fill-seam": "warning",
-    "fill-range": "warning",
-    "silent-pad": "warning",
-    "no-effect": "warning",
-    "wrong-layout": "warning",
-    "train-val-mismatch": "warning",
-    "exif-ignored": "warning",
-    "depth-clipped": "warning",
-    "alpha-dropped": "warning",
-    "padding-leak": "warning",
-    "sizes-differ": "note",
-    "aspect-distorted": "note",
-    "content-cropped": "note",
-    "mostly-padding": "note",
+_BY_LEVEL = {
+    "error": "step-failed bad-custom-step channel-mismatch too-small size-multiple",
+    "warning": """value-range normalized-twice color-after-normalize fill-seam fill-range silent-pad
+        no-effect wrong-layout train-val-mismatch exif-ignored depth-clipped alpha-dropped
+        padding-leak""",
+    "note": "sizes-differ aspect-distorted content-cropped mostly-padding",
 }
+CODES = {code: level for level, codes in _BY_LEVEL.items() for code in codes.split()}
+SEVERITIES = tuple(_BY_LEVEL)
 
 Edit = Callable[[list[AnyStep], int], bool]
 """Changes the steps at an index, in place, and says whether it could."""
@@ -46,10 +30,8 @@ class Mistake(NamedTuple):
     what: str
     fix: str
     edit: Edit | None = None
-    severity: str | None = None
-    """If it is not the code's usual one."""
-    cause: str = ""
-    """Tells apart those of one code at one position."""
+    severity: str | None = None  # if it is not the code's usual one
+    cause: str = ""  # tells apart those of one code at one position
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import numpy as np
 from vistx.checks import edits
 from vistx.checks.finding import Mistake
 from vistx.checks.traced import TracedImage
+from vistx.errors import dims
 
 _SQUASHED = 1.55
 """A little more than what a square makes of a camera's 3:2."""
@@ -15,15 +16,12 @@ _SQUASHED = 1.55
 def aspect_distorted(traced: TracedImage) -> Iterator[Mistake]:
     for run in traced.image_runs:
         if (zoom := run.stage.zoom) and (ratio := max(zoom) / min(zoom)) > _SQUASHED:
-            sizes = *run.before.size, *run.after.size
-            what = "{} makes {}×{} into {}×{}".format(run.name, *sizes)
+            what = f"{run.name} makes {dims(run.before.size)} into {dims(run.after.size)}"
             what += f", which changes its proportions {ratio:.1f} times."
             fix = "Keep them with vistx.transforms.Letterbox or ResizeToFit."
-            edit = (
-                edits.change(run.name, keep_aspect=True)
-                if run.name == "SmartResizePad"
-                else edits.change(run.name, "vistx.Letterbox", fill="border")
-            )
+            edit = edits.change(run.name, "vistx.Letterbox", fill="border")
+            if run.name == "SmartResizePad":
+                edit = edits.change(run.name, keep_aspect=True)
             yield Mistake("aspect-distorted", run.position, what, fix, edit)
 
 
@@ -38,7 +36,7 @@ def content_cropped(traced: TracedImage) -> Iterator[Mistake]:
         kept = np.count_nonzero(after) / max(1, np.count_nonzero(before) * zoom[0] * zoom[1])
         # A crop at a random place shows the rest in other epochs.
         if kept < 0.5 and not run.stage.is_random:
-            what = f"{run.name} cuts {1 - kept:.0%} off an image of {old[0]}×{old[1]}."
+            what = f"{run.name} cuts {1 - kept:.0%} off an image of {dims(old)}."
             fix = "If the subject reaches the edges, shrink to fit first."
             edit = edits.insert("vistx.Letterbox", size=new, fill="border")
             yield Mistake("content-cropped", run.position, what, fix, edit)

@@ -40,9 +40,8 @@ def fills(traced: TracedImage) -> Iterator[Mistake]:
             shades = (_shade((each - black) / (white - black)) for each in (fill, background))
             what = "{} pads with {} around a plain {} background.".format(run.name, *shades)
             what += " The hard frame gives away each object's size, and the model can learn that."
-            yield Mistake(
-                "fill-seam", run.position, what, *_seam_fix(run, background), cause=run.name
-            )
+            fix, edit = _seam_fix(run, background)
+            yield Mistake("fill-seam", run.position, what, fix, edit, cause=run.name)
 
 
 def _may_pad(run: ImageRun) -> bool:
@@ -125,9 +124,8 @@ def _seam_fix(run: ImageRun, background: np.ndarray) -> tuple[str, Edit | None]:
         return fix, edits.change(run.name, padding_mode="edge")
     color = [round(each, 3) if run.after.is_float else round(each) for each in background.tolist()]
     fill = color[0] if len(set(color)) == 1 else tuple(color)
-    return f"Fill with the colour of the background, here {fill}.", edits.change(
-        run.name, fill=fill
-    )
+    fix = f"Fill with the colour of the background, here {fill}."
+    return fix, edits.change(run.name, fill=fill)
 
 
 def _pad_first(run: ImageRun) -> Edit:
@@ -140,9 +138,8 @@ def _fill_range(run: ImageRun, fill: np.ndarray) -> Mistake:
     scaled = [round(each / 255, 4) for each in fill.tolist()]
     edit = edits.change(run.name, fill=scaled[0] if len(set(scaled)) == 1 else scaled)
     fix = "Give the fill on the scale of the image, where white is 1."
-    return Mistake(
-        "fill-range", run.position, what, fix, None if run.before.normalizations else edit
-    )
+    is_normalized = run.before.normalizations
+    return Mistake("fill-range", run.position, what, fix, None if is_normalized else edit)
 
 
 def silent_pad(traced: TracedImage) -> Iterator[Mistake]:

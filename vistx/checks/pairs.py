@@ -84,13 +84,8 @@ def _outcome(first: Sample, pipeline: Pipeline, limits: Limits) -> np.ndarray | 
         runs = []
         for state in map(RandomState.seeded, range(1 if effect and not effect.draws else _SEEDS)):
             starts = (Stage("", each.image, each, random_state=state) for each in samples)
-            runs.append(
-                [
-                    x
-                    for start in starts
-                    if (x := next_stage(start, step, limits, probe=False).sample)
-                ]
-            )
+            stages = (next_stage(start, step, limits, probe=False) for start in starts)
+            runs.append([stage.sample for stage in stages if stage.sample])
         if any(len(run) < len(samples) for run in runs):
             return None
         colors = [_colors(run) for run in runs]

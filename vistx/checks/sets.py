@@ -11,20 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import PIL.Image
 from torch.nn import functional as F
-from torch.utils.data import (
-    BatchSampler,
-    DataLoader,
-    RandomSampler,
-    SequentialSampler,
-    default_collate,
-)
+from torch.utils import data
 
 from vistx.batching.padded import PaddedBatch
 from vistx.checks import edits
 from vistx.checks.finding import Mistake
 from vistx.data.randomness import random_state
 from vistx.data.sample import Sample
-from vistx.errors import VistxError
+from vistx.errors import VistxError, counted, dims
 from vistx.models.leaks import find_leak
 from vistx.models.runner import Runner
 from vistx.tracing.tracer import Tracer
@@ -37,24 +31,23 @@ class Results(NamedTuple):
 
     indices: np.ndarray
     channels: np.ndarray
-    sizes: np.ndarray
-    """(N, 2)."""
+    sizes: np.ndarray  # (N, 2)
     tracer: Tracer
 
     def sample(self, place: int) -> Sample | None:
         return self.tracer.trace(int(self.indices[place])).stages[-1].sample
 
 
-Loader = DataLoader[object] | None
+Loader = data.DataLoader[object] | None
 Found = Iterator[tuple[Mistake, np.ndarray]]
 """Each with the indices of its images."""
 
 
 def mixed_channels(results: Results) -> Found:
-    usual = np.bincount(results.channels).argmax()
+    usual = int(np.bincount(results.channels).argmax())
     if (is_odd := results.channels != usual).any():
         odd = results.channels[is_odd][0]
-        what = f"Most results have {usual} channel{'s' * int(usual > 1)}, but some have {odd}, "
+        what = f"Most results have {counted(usual, 'channel')}, but some have {odd}, "
         what += "so a batch cannot be stacked."
         fix = "Convert every image to one mode as it is loaded, as vistx.read_image does."
         yield Mistake("channel-mismatch", None, what, fix), results.indices[is_odd]
@@ -65,12 +58,10 @@ def sizes_differ(results: Results, loader: Loader) -> Found:
     if len(counts) == 1:
         return
     (usual, _), (other, _) = counts.most_common(2)
-    what = "The results have {:,} different sizes, such as {}×{} and {}×{}".format(
-        len(counts), *usual, *other
-    )
-    is_stacked = loader is not None and loader.collate_fn is default_collate
+    what = f"The results have {len(counts):,} different sizes, such as {dims(usual)} and "
+    is_stacked = loader is not None and loader.collate_fn is data.default_collate
     is_fatal = is_stacked and _mixes_sizes(loader, results)
-    what += ", which your DataLoader cannot stack." if is_fatal else "."
+    what += dims(other) + (", which your DataLoader cannot stack." if is_fatal else ".")
     fix = "Batch them with collate_fn=vistx.pad_collate and vistx.BucketBatchSampler, or end the "
     fix += "pipeline with a step of one size, such as Letterbox."
     mistake = Mistake("sizes-differ", None, what, fix, severity="error" if is_fatal else None)
@@ -78,21 +69,19 @@ def sizes_differ(results: Results, loader: Loader) -> Found:
 
 
 def uncollated(results: Results, loader: Loader) -> Found:
-    is_stacked = loader is not None and loader.collate_fn is default_collate
+    is_stacked = loader is not None and loader.collate_fn is data.default_collate
     if is_stacked and (first := results.sample(0)) and isinstance(first.image, PIL.Image.Image):
         what = "The result is a PIL image, which your DataLoader cannot stack."
-        mistake = Mistake(
-            "step-failed", None, what, "End with ToTensor.", edits.insert("v2.ToTensor")
-        )
-        yield mistake, results.indices
+        fix, edit = "End with ToTensor.", edits.insert("v2.ToTensor")
+        yield Mistake("step-failed", None, what, fix, edit), results.indices
 
 
 def _mixes_sizes(loader: Loader, results: Results) -> bool:
     """Whether images of different sizes can meet in a batch."""
     if loader is None or loader.batch_sampler is None:
         return loader is None
-    is_plain = type(loader.batch_sampler) is BatchSampler
-    if is_plain and type(loader.sampler) in (SequentialSampler, RandomSampler):
+    is_plain = type(loader.batch_sampler) is data.BatchSampler
+    if is_plain and type(loader.sampler) in (data.SequentialSampler, data.RandomSampler):
         return (loader.batch_size or 1) > 1
     size = dict(zip(results.indices.tolist(), map(tuple, results.sizes.tolist()), strict=True))
     with random_state(0):
@@ -107,7 +96,7 @@ def model_fit(results: Results, runner: Runner) -> Found:
     if probe.needs is None:
         return
     if (is_odd := results.channels != probe.channels).any():
-        what = f"{probe.name} takes {probe.channels} channel{'s' * (probe.channels > 1)}, but the "
+        what = f"{probe.name} takes {counted(probe.channels, 'channel')}, but the "
         what += f"result has {results.channels[is_odd][0]}."
         edit = edits.insert("v2.Grayscale", num_output_channels=probe.channels)
         is_grey = {probe.channels, *results.channels.tolist()} <= {1, 3}
@@ -139,9 +128,7 @@ def model_fit(results: Results, runner: Runner) -> Found:
             else:
                 need = f"only sides that are multiples of {multiple}"
                 step, args = "PadToMultiple", {"multiple": multiple}
-            what = "{} takes {}, but the result is {}×{}.".format(
-                probe.name, need, *results.sizes[chosen][0]
-            )
+            what = f"{probe.name} takes {need}, but the result is {dims(results.sizes[chosen][0])}."
             fix = f"End the pipeline with vistx.transforms.{step}({next(iter(args.values()))})."
             edit = edits.insert(f"vistx.{step}", **args, fill="border")
             yield Mistake(code, None, what, fix, edit), results.indices[chosen]

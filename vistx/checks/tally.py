@@ -72,9 +72,8 @@ class Tally:
         for reason, names in by_reason.items():
             mistake = failures.unreadable(reason)
             scope = _scope(names, self.count + len(self._skipped), "When loading")
-            yield Finding(
-                mistake.code, "error", None, names, f"{mistake.what} {scope}", mistake.fix
-            )
+            message = f"{mistake.what} {scope}"
+            yield Finding(mistake.code, "error", None, names, message, mistake.fix)
 
     def _finding(self, group: list[_Seen]) -> Finding:
         group = sorted(group, key=lambda seen: seen[0].position or 0)
@@ -88,6 +87,7 @@ class Tally:
         where = "When loading" if first.position == 0 else where
         total = self.count + len(self._skipped) * (first.position == 0)
         fixed = _fixed(pipeline, mistakes)
+        is_fixed = fixed and is_mended(self.tracer, fixed, indices[0], first.code)
         return Finding(
             first.code,
             first.severity or CODES[first.code],
@@ -97,9 +97,7 @@ class Tally:
             " ".join(dict.fromkeys(each.fix for each in mistakes)),
             positions,
             indices,
-            fixed=fixed
-            if fixed and is_mended(self.tracer, fixed, indices[0], first.code)
-            else None,
+            fixed=fixed if is_fixed else None,
         )
 
 

@@ -40,8 +40,7 @@ class ImageRun(StepRun):
 class TracedImage:
     item: Item
     trace: Trace
-    is_bare_file: bool = False
-    """Whether vistx read it for want of the user's own loader."""
+    is_bare_file: bool = False  # whether vistx read it for want of the user's own loader
 
     @cached_property
     def runs(self) -> list[StepRun]:
@@ -51,10 +50,8 @@ class TracedImage:
             for before, stage in _leaves(*pair):
                 if type(stage.step) is NotRun:
                     return runs
-                if before.sample and stage.sample:
-                    runs.append(ImageRun(position, stage.name, stage, before.sample, stage.sample))
-                else:
-                    runs.append(StepRun(position, stage.name, stage, before.sample, stage.sample))
+                kind: type[StepRun] = ImageRun if before.sample and stage.sample else StepRun
+                runs.append(kind(position, stage.name, stage, before.sample, stage.sample))
         return runs
 
     @cached_property

@@ -71,9 +71,8 @@ def value_range(traced: TracedImage) -> Iterator[Mistake]:
             fix, edit = "Scale once: ToTensor already divides by 255.", None
         else:
             continue
-        yield Mistake(
-            "value-range", run.position, f"{what}; out come {_span(run.after)}.", fix, edit
-        )
+        what += f"; out come {_span(run.after)}."
+        yield Mistake("value-range", run.position, what, fix, edit)
         return
 
 
@@ -93,11 +92,8 @@ def normalized_twice(traced: TracedImage) -> Iterator[Mistake]:
             continue
         is_centred = _black_level(run.before) < -0.05
         # The dataset may have done it.
-        if (
-            not run.before.normalizations
-            and 0.2 < mean < 0.8
-            and traced.image_runs[0].before.is_float
-        ):
+        is_float = traced.image_runs[0].before.is_float
+        if is_float and not run.before.normalizations and 0.2 < mean < 0.8:
             is_centred = -_FAR_ABOVE_ONE < _quantile(run.before, 0.02) < -0.75
         if is_centred:
             what = f"{run.name} is given values that are normalised already, and makes "

@@ -9,11 +9,11 @@ from collections import Counter
 from vistx.checks.finding import SEVERITIES, Finding
 from vistx.commands.inputs import model_of, pipelines_of, seed_of
 from vistx.commands.terminal import reporting, visible
+from vistx.errors import counted
 from vistx.pipelines.pipeline import Pipeline
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
 from vistx.session.source import Source
-from vistx.views.html import counted
 
 _LISTED = 5
 _FIELDS = ("code", "severity", "pipeline", "step", "positions", "message", "fix", "images")
@@ -41,18 +41,11 @@ def run(options: Namespace) -> int:
 
 
 def _paragraph(finding: Finding) -> str:
-    title = f"{finding.severity}: {finding.code}"
+    title = f"{finding.severity}: {finding.code}{finding.pipeline and ' in '}{finding.pipeline}"
     lines = [finding.message, f"Fix: {finding.fix}"]
     if 1 < len(finding.images) <= _LISTED:
         lines.append(f"Files: {', '.join(finding.images)}")
     width = min(shutil.get_terminal_size().columns, 100) - 2
-    wrapped = (
-        f"  {part}"
-        for line in lines
-        for part in textwrap.wrap(
-            visible(line), width, break_long_words=False, break_on_hyphens=False
-        )
-    )
-    return "\n".join(
-        [visible(f"{title} in {finding.pipeline}" if finding.pipeline else title), *wrapped]
-    )
+    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+    wrapped = (f"  {part}" for line in lines for part in wrapper.wrap(visible(line)))
+    return "\n".join([visible(title), *wrapped])

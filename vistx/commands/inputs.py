@@ -1,6 +1,5 @@
 """Turn --transform and --model into objects."""
 
-import inspect
 import re
 import tokenize
 from argparse import Namespace
@@ -12,7 +11,7 @@ from vistx.commands.terminal import remark
 from vistx.data.folders import clean_path
 from vistx.errors import VistxError
 from vistx.limits import LOCAL
-from vistx.models.lookup import imported, imported_model, load_weights, named_model
+from vistx.models.lookup import imported_model, load_weights, made, named_model
 from vistx.pipelines.live import as_pipelines
 from vistx.pipelines.parsing.parse import parse_python, read_value, suggested_values
 from vistx.pipelines.pipeline import Pipeline
@@ -25,7 +24,7 @@ def pipelines_of(options: Namespace) -> dict[str, Pipeline] | None:
         if script := re.fullmatch(r"(.+\.py)(?::(.*))?", given, re.IGNORECASE):
             return _parsed(script[1], script[2], options.set)
         if re.fullmatch(r"[\w.]{2,}:[\w.]+", given) and not clean_path(given).exists():
-            return as_pipelines(_made(imported(given)))
+            return as_pipelines(made(given, may_take_images=True))
         with clean_path(given).open("rb") as file:
             return {"": Pipeline.from_json(file.read(LOCAL.pipeline_bytes + 1))}
     except VistxError as error:
@@ -72,20 +71,6 @@ def _parsed(path: str, name: str | None, settings: list[str]) -> dict[str, Pipel
         flags = (f"--set {x}={defaults.get(x.rpartition('.')[2], 'VALUE')}" for x in fields)
         raise VistxError(f"the script is read, not run, so give it {' '.join(flags)}")
     return chosen
-
-
-def _made(found: object) -> object:
-    """What a function or a class makes, if it needs no argument and so is no transform itself."""
-    if not inspect.isfunction(found) and not inspect.isclass(found):
-        return found
-    try:
-        inspect.signature(found).bind()
-    except TypeError:
-        return found
-    try:
-        return found()
-    except Exception as error:  # the user's function may raise anything
-        raise VistxError(f"calling it fails: {type(error).__name__}: {error}") from error
 
 
 def model_of(options: Namespace) -> nn.Module | None:

@@ -8,12 +8,11 @@ from vistx.commands.inputs import named_pipeline, seed_of
 from vistx.commands.terminal import remark
 from vistx.data.folders import clean_path
 from vistx.data.items import ListedSizes
-from vistx.errors import VistxError
+from vistx.errors import VistxError, counted
 from vistx.images.files import SUFFIXES
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
 from vistx.session.source import Source
-from vistx.views.html import counted
 
 
 def run(options: Namespace) -> None:
@@ -51,9 +50,7 @@ def run(options: Namespace) -> None:
     print(", ".join([counted(count, "image"), *bounds]), end="\n\n")
     print(f"{'strategy':12}{'padding':>8}{'batches':>10}{'largest batch':>16}")
     for name, row in rows.items():
-        print(
-            f"{name:12}{row['waste']:8.1%}{row['batches']:10,}{row['largest_batch_mb']:13,.1f} MB"
-        )
+        print("{:12}{waste:8.1%}{batches:10,}{largest_batch_mb:13,.1f} MB".format(name, **row))
     print("\nMB are for three float32 channels, and one frame of a clip.")
     if oversized := rows["tight"]["oversized"]:
         print(f"Images over the budget even alone, each in a batch of its own: {oversized:,}")

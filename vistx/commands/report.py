@@ -21,13 +21,8 @@ def run(options: Namespace) -> None:
     if output.suffix.lower() not in (".html", ".htm") or not output.parent.is_dir():
         raise VistxError(f"-o must be an .html file in a folder that exists, got {output}")
     (name, pipeline), resources = named_pipeline(options), Resources(model=model_of(options))
-    settings = Settings.of(
-        pipeline=pipeline,
-        name=name,
-        seed=seed_of(options, pipeline),
-        batch_size=options.batch_size,
-        model=resources.models.first,
-    )
+    flags = {"seed": seed_of(options, pipeline), "batch_size": options.batch_size}
+    settings = Settings.of(pipeline=pipeline, name=name, model=resources.models.first, **flags)
     source = Source.of(options.folder).unless_empty()
     with reporting() as progress:
         checks = Session(source, settings, resources).checks

@@ -13,8 +13,7 @@ _DIGITS = re.compile(r"[0-9]+")
 
 
 class File(NamedTuple):
-    name: str
-    """As shown: the path below the folder, with forward slashes."""
+    name: str  # as shown: the path below the folder, with forward slashes
     path: str
 
 

@@ -68,11 +68,16 @@ def load_images(
     transform: Callable[[Any], Any] | None = None,
     loader: Callable[[str], Any] = read_image,
 ) -> ImageSet:
-    """The images of a folder and its sub-folders in natural order, or of files in the order given.
+    """A lazy Dataset of image files. Only their headers are read.
 
-    Only headers are read. A file that fails there is listed in `.skipped`; one that fails later,
-    on decoding, raises when it is indexed, so that indices never shift. Items are RGB PIL images,
-    unless another `loader`, such as `vistx.read_tensor`, or a `transform` is given.
+    Args:
+        folder_or_files: A folder, read with its sub-folders in natural order, or some files.
+        transform: Is applied to each image as it is indexed.
+        loader: Reads a path; by default to an RGB PIL image.
+
+    Returns:
+        An ImageSet. A file with a bad header is listed in `.skipped`. One that fails on decoding
+        raises when it is indexed, so that indices never shift.
     """
     skipped: list[Skipped] = []
     if not isinstance(folder_or_files, str | os.PathLike):

@@ -36,11 +36,9 @@ _HANDS_OVER: WeakKeyDictionary[object, bool] = WeakKeyDictionary()
 class Item(NamedTuple):
     name: str
     load: Callable[[], object]
-    transform: object = None
-    """Its dataset's own, which `load` leaves out."""
+    transform: object = None  # its dataset's own, which `load` leaves out
     path: str | None = None
-    reader: object = None
-    """The function that reads `path`, without any partial around it."""
+    reader: object = None  # the function that reads `path`, without any partial around it
     size: Callable[[], Size] | None = None
     """The size that `load` would give, if it can be had without decoding."""
     label: Hashable = None
@@ -104,11 +102,8 @@ class Items:
     def opened(self, index: int, kind: str = "pil", value_range: Range | None = None) -> Item:
         """`kind` and `value_range` say how to read a file whose dataset leaves that to vistx."""
         item = self[index]
-        if (
-            not item.path
-            or item.reader is not read_image
-            or (kind == "pil" and value_range is None)
-        ):
+        is_as_usual = kind == "pil" and value_range is None
+        if not item.path or item.reader is not read_image or is_as_usual:
             return item
         reader = {"pil": read_image, "tensor": read_tensor, "clip": read_clip}[kind]
         options = {} if kind == "tensor" else {"value_range": value_range}

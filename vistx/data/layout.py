@@ -18,9 +18,7 @@ def shape_of(image: object) -> tuple[int, ...]:
 
 
 def is_image(value: object) -> TypeGuard[Image]:
-    return (
-        isinstance(value, PIL.Image.Image | torch.Tensor | np.ndarray) and len(shape_of(value)) > 1
-    )
+    return isinstance(value, Image) and len(shape_of(value)) > 1
 
 
 def torchvision_axes(image: Image) -> str:

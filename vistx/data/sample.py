@@ -44,8 +44,7 @@ class Sample:
     """True at real pixels, with the image's axes but for C. None if it is unknown."""
     targets: Mapping[str, object] = field(default_factory=dict)
     files: tuple[str, ...] = ()
-    normalizations: tuple[Normalization, ...] = ()
-    """Those that the image has been through."""
+    normalizations: tuple[Normalization, ...] = ()  # those that the image has been through
     several: Pathways | Crops | None = None
     """If the image is only the last of these, and stands for them all."""
 

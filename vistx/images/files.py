@@ -131,7 +131,5 @@ def _reason(path: Path, error: Exception) -> str:
     if suffix in FORMATS["HEIF"] and "HEIF" not in _formats():
         return "HEIC needs the heic extra, vistx[heic]: pip install pillow-heif"
     if suffix in FORMATS["TIFF"]:
-        return (
-            "Pillow cannot decode it: a kind of TIFF that it lacks (such as float RGB), or damaged"
-        )
+        return "Pillow cannot decode it: a kind of TIFF that it lacks (as float RGB), or damaged"
     return "Pillow cannot decode it: not an image in a supported format, or damaged"

@@ -26,10 +26,15 @@ _TURNS = {
 def read_image(
     path: StrPath, mode: str = "RGB", value_range: Sequence[float] | None = None
 ) -> PIL.Image.Image:
-    """An upright 8-bit image; of an animated file, the first frame. Fits `ImageFolder(loader=...)`.
+    """Read a file as it is meant to be seen. Fits `ImageFolder(loader=...)`.
 
-    Transparency is composited on white unless `mode` has alpha. 16-bit and float files are scaled
-    from `value_range`, by default the range of their type (0..1 for floats).
+    Args:
+        path: Of an animated file, the first frame is read.
+        mode: "RGB", "L", "RGBA" or "LA". Without alpha, transparency is composited on white.
+        value_range: What becomes 0..255 in a 16-bit or float file; by default its type's range.
+
+    Returns:
+        An upright 8-bit PIL image.
     """
     check_choice("mode", mode, ("RGB", "L", "RGBA", "LA"))
     checked = depth.check_range(value_range)
@@ -39,9 +44,13 @@ def read_image(
 
 
 def read_tensor(path: StrPath) -> tv_tensors.Image:
-    """An upright (C, H, W) image with the file's own channels, at the depth that Pillow gives.
+    """Read a file with its own channels, at the depth that Pillow gives.
 
-    Palette and CMYK files become RGB, and any transparency of an 8-bit file is an alpha channel.
+    Args:
+        path: Palette and CMYK files become RGB, and an 8-bit file's transparency becomes alpha.
+
+    Returns:
+        An upright (C, H, W) image.
     """
     with open_image(path) as image:
         turn = orientation(image)
@@ -54,7 +63,14 @@ def read_tensor(path: StrPath) -> tv_tensors.Image:
 
 
 def read_clip(path: StrPath, value_range: Sequence[float] | None = None) -> torch.Tensor:
-    """The frames of an animated or multi-page file as (T, H, W, 3) uint8; a still has one frame."""
+    """Read the frames of an animated or multi-page file.
+
+    Args:
+        path, value_range: As for `read_image`. A still has one frame.
+
+    Returns:
+        A (T, H, W, 3) uint8 tensor.
+    """
     checked = depth.check_range(value_range)
     frames: list[np.ndarray] = []
     with open_image(path) as image:

@@ -45,8 +45,7 @@ class PaddingComparison:
         runner.check_memory(self._padded)
         self._batch: PaddedBatch = pad_collate(inputs, multiple=multiple)
         self._leaks: dict[int, Leak] = {}
-        self.fallbacks: list[Fallback] = []
-        """Of the last exact run."""
+        self.fallbacks: list[Fallback] = []  # of the last exact run
 
     def leak(self, index: int) -> Leak:
         if index not in self._leaks:
@@ -79,9 +78,7 @@ class PaddingComparison:
             for name, way in self._ways(model).items():
                 loss = torch.stack([output.float().square().mean() for output in way()]).sum()
                 if not loss.requires_grad:
-                    raise VistxError(
-                        f"the first output of {self._runner.probe.name} has no gradient"
-                    )
+                    raise VistxError(f"{self._runner.probe.name}'s first output has no gradient")
                 parts = torch.autograd.grad(loss, parameters, materialize_grads=True)
                 gradients[name] = torch.cat([part.flatten() for part in parts]).cpu().double()
         alone = gradients.pop("alone")

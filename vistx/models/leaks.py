@@ -18,24 +18,26 @@ from vistx.ragged.inputs import Images, as_images, device_of, run_alone, without
 
 @dataclass(frozen=True)
 class LeakReport:
-    """Of a model with several outputs, the first is compared."""
+    """What padding does to a model's output; of several outputs, to the first.
+
+    Attributes:
+        errors: For each image, the largest absolute change of an output value.
+        first_layer: The name of the first layer whose real outputs change; None if none does.
+        changed_classes: For a classifier: by image, its class alone and padded, where they differ.
+        differences: For each image, the absolute change; of a (C, H, W) output, its (H, W) maximum.
+    """
 
     errors: list[float]
-    """For each image, the largest absolute change of an output value."""
     first_layer: str | None
-    """The first layer whose real outputs change, by its name; None if none does."""
     changed_classes: dict[int, tuple[int, int]]
-    """For a classifier: by image, its class alone and its class padded, where they differ."""
     differences: list[torch.Tensor] = field(repr=False)
-    """For each image, the absolute change: of a (C, H, W) output, the (H, W) map of the largest."""
 
 
 class Leak(NamedTuple):
     """One image's first output, on the CPU."""
 
     alone: torch.Tensor
-    padded: torch.Tensor
-    """Cropped to the shape of `alone`."""
+    padded: torch.Tensor  # cropped to the shape of `alone`
     layer: tuple[int, str] | None
     """The first that differs: its place in the order of running, and its name."""
 
@@ -43,8 +45,12 @@ class Leak(NamedTuple):
 def find_leaks(model: nn.Module, images: Images) -> LeakReport:
     """Compare each image alone with the usual advice: pad to the batch, then crop the output.
 
-    `images` is a list of (C, H, W) tensors, which are padded with zeros to the largest height and
-    width, or a PaddedBatch. The model runs in eval mode, and is left as it was.
+    Args:
+        model: Runs in eval mode, and is left as it was.
+        images: (C, H, W) tensors, which are padded with zeros to the largest, or a PaddedBatch.
+
+    Returns:
+        A LeakReport.
     """
     if not isinstance(model, nn.Module):
         raise VistxError(f"find_leaks needs an nn.Module, got {type(model).__name__}")
@@ -79,9 +85,8 @@ def find_leak(model: nn.Module, batch: PaddedBatch, index: int) -> Leak:
         recorded.setdefault(name, []).append(output.clone())  # the next layer may work in place
 
     def compare(name: str, output: torch.Tensor) -> None:
-        compared.append(
-            (name, bool(recorded.get(name)) and _differs(recorded[name].pop(0), output))
-        )
+        alone = recorded.get(name, [])
+        compared.append((name, bool(alone) and _differs(alone.pop(0), output)))
 
     with _in_eval(model), torch.no_grad():
         with _watching(model, record):
@@ -117,9 +122,8 @@ def rounding(expected: torch.Tensor) -> float:
     """How far two correct results may differ, since kernels sum in another order for each size."""
     if not expected.is_floating_point() or not expected.numel():
         return 0
-    is_coarse = expected.element_size() < 4 or (
-        expected.is_cuda and torch.backends.cudnn.allow_tf32
-    )
+    is_tf32 = expected.is_cuda and torch.backends.cudnn.allow_tf32
+    is_coarse = expected.element_size() < 4 or is_tf32
     return (2e-2 if is_coarse else 1e-4) * expected.nan_to_num(0, 0, 0).abs().max().item()
 
 

@@ -1,8 +1,10 @@
 """Models by name: vistx's own, torchvision's, and those that a user's module holds."""
 
+import inspect
 import pickle
 import pkgutil
 import sys
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +13,7 @@ from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 from torchvision import models
 
 from vistx.data.randomness import random_state
-from vistx.errors import VistxError
+from vistx.errors import VistxError, brief
 from vistx.images.files import StrPath
 from vistx.models.fcn import FCN
 from vistx.models.unet import UNet
@@ -68,27 +70,29 @@ def _download(name: str) -> nn.Module:
         return models.get_model(name, weights="DEFAULT")
 
 
-def imported(path: str) -> Any:
-    """The object at "package.module:name"."""
+def made(path: str, *, may_take_images: bool = False) -> object:
+    """The object at "package.module:name", or what it makes if it is a function or a class."""
     if "" not in sys.path:
         sys.path.insert(0, "")  # as under `python -m`; a console script starts without it
     try:
-        return pkgutil.resolve_name(path)
+        found = pkgutil.resolve_name(path)
     except Exception as error:  # the user's module may raise anything
-        raise VistxError(f"cannot import {path}: {type(error).__name__}: {error}") from error
+        raise VistxError(f"cannot import {path}: {brief(error)}") from error
+    is_maker = inspect.isroutine(found) or isinstance(found, type | partial)
+    try:
+        if is_maker and may_take_images:  # then it is the transform itself
+            inspect.signature(found).bind()
+    except (TypeError, ValueError):
+        return found
+    try:
+        with random_state(0):
+            return found() if is_maker else found
+    except Exception as error:
+        raise VistxError(f"calling {path} fails: {brief(error)}") from error
 
 
 def imported_model(path: str) -> nn.Module:
-    """From "package.module:name", which is a model, or makes one when called with no arguments."""
-    found = imported(path)
-    try:
-        with random_state(0):
-            model = found if isinstance(found, nn.Module) else found()
-    except Exception as error:  # the user's function may raise anything
-        raise VistxError(
-            f"cannot load the model {path}: {type(error).__name__}: {error}"
-        ) from error
-    if not isinstance(model, nn.Module):
+    if not isinstance(model := made(path), nn.Module):
         raise VistxError(f"{path} must be an nn.Module or make one, got {type(model).__name__}")
     return model
 

@@ -9,13 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-import PIL.Image
 import torch
 from torch import nn
 from torchvision.transforms.v2 import functional as F
 
 from vistx.data.sample import Sample
-from vistx.errors import VistxError, check_choice, is_out_of_memory
+from vistx.errors import VistxError, check_choice, dims, is_out_of_memory
 from vistx.limits import LOCAL, Limits
 from vistx.models.leaks import main_output
 from vistx.models.shapes import ShapeProbe, Shapes, hookable_layers
@@ -53,17 +52,14 @@ class Runner:
         self._deadline = math.inf
 
     def shapes(self, sample: Sample) -> Shapes:
+        name = self.probe.name
         if isinstance(sample.image, np.ndarray):
-            raise VistxError(
-                f"{self.probe.name} takes tensors, got a NumPy array; end with ToImage"
-            )
+            raise VistxError(f"{name} takes tensors, got a NumPy array; end with ToImage")
         shape = () if sample.several else sample.shape
         if len(shape) != 3 or shape[0] != self.probe.channels:
-            got = "×".join(map(str, shape)) if len(shape) in (2, 3) else "a clip or several images"
+            got = dims(shape) if len(shape) in (2, 3) else "a clip or several images"
             hint = "; Grayscale gives 1 or 3 channels" if shape[:-2] in ((1,), (3,)) else ""
-            raise VistxError(
-                f"{self.probe.name} takes ({self.probe.channels}, H, W) images, got {got}{hint}"
-            )
+            raise VistxError(f"{name} takes ({self.probe.channels}, H, W) images, got {got}{hint}")
         return self.probe.shapes((shape[1], shape[2]))
 
     def check_memory(self, shapes: Shapes, count: int = 1) -> None:
@@ -78,10 +74,7 @@ class Runner:
 
     def as_input(self, sample: Sample) -> torch.Tensor:
         """In the model's dtype, with integer pixels scaled to 0..1."""
-        image = sample.image
-        pixels = (
-            F.pil_to_tensor(image) if isinstance(image, PIL.Image.Image) else torch.as_tensor(image)
-        )
+        pixels = F.to_image(sample.image)
         return F.to_dtype_image(pixels.as_subclass(torch.Tensor), self.probe.dtype, scale=True)
 
     @contextmanager

@@ -32,17 +32,21 @@ class Needs(NamedTuple):
     """What a model asks of an image's sides, as far as squares show it."""
 
     least: int
-    multiple: int | None
-    """None if it takes one size only."""
+    multiple: int | None  # None if it takes one size only
 
 
 def output_shapes(
     model: nn.Module, sizes: Iterable[Sequence[int]], *, channels: int | None = None
 ) -> list[Shape]:
-    """The shape of the model's output for one image of each (height, width), without running it.
+    """Find a model's output shapes without running it on pixels.
 
-    Of a tuple or a dict of outputs, the first is given. `channels` is by default 3, or else what
-    the model takes.
+    Args:
+        model: Of a tuple or a dict of outputs, the first counts.
+        sizes: The (height, width) of each image.
+        channels: By default 3, or else what the model takes.
+
+    Returns:
+        A shape for each size, without the batch dimension.
     """
     probe = ShapeProbe(model, channels)
     return [probe.shapes(check_size("each size", size)).output for size in sizes]

@@ -44,9 +44,7 @@ def as_pipeline(transform: Transform) -> Pipeline:
 
 def live_objects(pipelines: Iterable[Pipeline]) -> dict[str, object]:
     every = (step for pipeline in pipelines for step in walk(pipeline.steps, disabled=True))
-    return {
-        step.token: step.live for step in every if isinstance(step, CustomStep) and step.is_live
-    }
+    return {x.token: x.live for x in every if isinstance(x, CustomStep) and x.is_live}
 
 
 def _as_step(transform: Transform) -> AnyStep:

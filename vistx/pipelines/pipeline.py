@@ -9,19 +9,10 @@ from typing import Any
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from vistx.errors import VistxError, check_choice, check_int
+from vistx.errors import VistxError, check_choice, check_int, check_keys
 from vistx.limits import LOCAL, Limits
 from vistx.pipelines.python import write_python
-from vistx.pipelines.step import (
-    AnyStep,
-    BadStep,
-    CustomStep,
-    Live,
-    check_keys,
-    is_v1,
-    read_step,
-    walk,
-)
+from vistx.pipelines.step import AnyStep, BadStep, CustomStep, Live, is_v1, read_step, walk
 
 FORMAT_VERSION = 2
 INPUTS = {"pil": "PIL image", "tensor": "full-depth tensor", "clip": "clip (T, H, W, C)"}
@@ -130,9 +121,8 @@ def _read_document(text: str | bytes, limits: Limits) -> dict[str, Any]:
         raise VistxError(f"a pipeline has at most {limits.pipeline_bytes:,} bytes, got more")
     try:
         # From bytes, json reads past the byte-order marks that Windows editors write.
-        data = json.loads(
-            text.encode() if isinstance(text, str) else text, object_pairs_hook=_unique
-        )
+        encoded = text.encode() if isinstance(text, str) else text
+        data = json.loads(encoded, object_pairs_hook=_unique)
     except ValueError as error:
         raise VistxError(f"this is not valid JSON: {error}") from error
     except RecursionError as error:

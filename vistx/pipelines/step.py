@@ -3,11 +3,11 @@
 import difflib
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-from vistx.errors import VistxError
+from vistx.errors import VistxError, check_keys
 from vistx.steps.adapters.base import NotRun
 from vistx.steps.catalog import CATALOG
 from vistx.steps.effects import Transform
@@ -23,8 +23,7 @@ Live = Mapping[str, Transform]
 
 @dataclass(frozen=True)
 class Step:
-    transform: str
-    """Its name in the catalog, such as "v2.Pad"."""
+    transform: str  # its name in the catalog, such as "v2.Pad"
     args: tuple[tuple[str, Value], ...]
     """Every parameter, so that a saved step does not depend on the editor's defaults."""
     enabled: bool = True
@@ -59,13 +58,12 @@ class Step:
         return step
 
     def to_dict(self) -> dict[str, object]:
-        args = dict(self.args) | (
-            {"transforms": [step.to_dict() for step in self.inner]} if self.inner else {}
-        )
-        return {"transform": self.transform, "args": args, "enabled": self.enabled}
-
-    def changed(self, transform: str | None = None, **args: object) -> "Step":
-        return Step.checked(transform or self.transform, dict(self.args) | args, self.enabled)
+        inner = {"transforms": [step.to_dict() for step in self.inner]} if self.inner else {}
+        return {
+            "transform": self.transform,
+            "args": dict(self.args) | inner,
+            "enabled": self.enabled,
+        }
 
     @property
     def entry(self) -> Entry:
@@ -101,14 +99,10 @@ class Step:
 class CustomStep:
     """A step outside the catalog. It runs if it came as an object, and never if it is text."""
 
-    code: str
-    """One line, to show."""
-    needs: tuple[str, ...] = ()
-    """The names without whose values it could not be read."""
-    note: str = ""
-    """Why it is not a step of the catalog, where that is not plain."""
-    token: str = ""
-    """Stands for `live` in JSON. Empty if there is no object."""
+    code: str  # one line, to show
+    needs: tuple[str, ...] = ()  # the names without whose values it could not be read
+    note: str = ""  # why it is not a step of the catalog, where that is not plain
+    token: str = ""  # Stands for `live` in JSON. Empty if there is no object.
     live: Transform = field(default=None, compare=False, repr=False)
     enabled: bool = True
 
@@ -135,8 +129,7 @@ class CustomStep:
 class BadStep:
     """One that cannot be read. It never runs, but keeps its place and its values until mended."""
 
-    text: str
-    """Its JSON."""
+    text: str  # its JSON
     problem: str
 
     title, enabled, inner = "", False, ()
@@ -184,13 +177,3 @@ def walk(steps: Iterable[AnyStep], *, disabled: bool = False) -> Iterator[AnySte
 def is_v1(steps: Iterable[AnyStep]) -> bool:
     libraries = {step.entry.adapter.name for step in walk(steps) if isinstance(step, Step)}
     return "v1" in libraries and "v2" not in libraries
-
-
-def check_keys(what: str, data: object, keys: Collection[str]) -> dict[str, object]:
-    """An unknown key is refused, since passing over a misspelt one would lose its value."""
-    if not isinstance(data, dict):
-        raise VistxError(f"{what} must be a JSON object, got {type(data).__name__}")
-    for key in data:
-        if key not in keys:
-            raise VistxError(f"{what} may hold {', '.join(keys) or 'nothing'}, got {key!r}")
-    return data

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from numbers import Number
 from typing import TYPE_CHECKING, Any
 
-import torch
+from torch import Tensor
 
 from vistx.ragged import operations
 from vistx.ragged.numbers import CannotFollow, PerImage, gather, varies
@@ -17,9 +17,7 @@ if TYPE_CHECKING:
     from vistx.ragged.run import Run
 
 
-def split(
-    tree: object, count: int, instead: dict[int, list[torch.Tensor]] | None = None
-) -> list[Any]:
+def split(tree: object, count: int, instead: dict[int, list[Tensor]] | None = None) -> list[Any]:
     """The tree as each image would see it alone. `instead` gives other pieces, by a leaf's id."""
     own = {
         id(leaf): leaf.values if varies(leaf) else leaf.pieces()
@@ -50,7 +48,7 @@ def run_by_image(
     rows = [leaves(result) for result in results]
     if len(set(map(len, rows))) > 1:
         raise CannotFollow(f"it calls {operations.name_of(func)}, whose results differ in number")
-    inputs = [leaf for leaf in leaves(args, kwargs) if isinstance(leaf, torch.Tensor)]
+    inputs = [leaf for leaf in leaves(args, kwargs) if isinstance(leaf, Tensor)]
     may_copy = operations.may_copy(func, kwargs)
     joined = (_join(run, column, inputs, may_copy) for column in zip(*rows, strict=True))
     result = map_leaves(lambda _: next(joined), results[0])
@@ -59,10 +57,10 @@ def run_by_image(
     return result
 
 
-def _join(run: "Run", column: Sequence[Any], inputs: list[torch.Tensor], may_copy: bool) -> object:
+def _join(run: "Run", column: Sequence[Any], inputs: list[Tensor], may_copy: bool) -> object:
     """One value that stands for these, which are the images' results."""
     first = column[0]
-    if not isinstance(first, torch.Tensor):
+    if not isinstance(first, Tensor):
         if isinstance(first, Number) or all((item == first) is True for item in column):
             return gather(column)
         raise CannotFollow(f"it turns a tensor into a {type(first).__name__}")

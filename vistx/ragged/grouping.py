@@ -15,10 +15,8 @@ from vistx.batching.problem import Groups, Problem
 class Costs(NamedTuple):
     call: float
     """What one more call of the model costs, as the pixels that could be computed instead."""
-    most: float
-    """The pixels past which a larger batch is no quicker."""
-    alone: float = math.inf
-    """The pixels from which one image keeps the device busy."""
+    most: float  # the pixels past which a larger batch is no quicker
+    alone: float = math.inf  # the pixels from which one image keeps the device busy
 
     @classmethod
     def of(cls, layers: Sequence[nn.Module], device: torch.device) -> "Costs":

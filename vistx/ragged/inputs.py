@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from vistx.batching.padded import PaddedBatch
-from vistx.errors import VistxError, is_out_of_memory
+from vistx.errors import VistxError, brief, is_out_of_memory
 
 Images = Sequence[torch.Tensor] | PaddedBatch
 
@@ -42,10 +42,8 @@ def run_alone(model: nn.Module, image: torch.Tensor, index: int) -> Any:
     except Exception as error:  # a model may raise anything
         if is_out_of_memory(error):
             raise
-        name = type(model).__name__
-        raise VistxError(
-            f"{name} fails on image {index}, {_kind(image)}: {brief(error)}"
-        ) from error
+        name, where = type(model).__name__, f"image {index}, {_kind(image)}"
+        raise VistxError(f"{name} fails on {where}: {brief(error)}") from error
 
 
 def without_batch(leaf: Any) -> Any:
@@ -57,7 +55,3 @@ def _kind(value: object) -> str:
     if isinstance(value, torch.Tensor):
         return f"a {tuple(value.shape)} {str(value.dtype).removeprefix('torch.')} tensor"
     return type(value).__name__
-
-
-def brief(error: BaseException) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from vistx._compat import BatchNorm, ModuleProxy
-from vistx.errors import VistxError, is_out_of_memory
+from vistx.errors import VistxError, brief, is_out_of_memory
 from vistx.ragged.by_image import split
 from vistx.ragged.grouping import Costs, regroup
-from vistx.ragged.inputs import Images, as_images, brief, device_of, run_alone, without_batch
+from vistx.ragged.inputs import Images, as_images, device_of, run_alone, without_batch
 from vistx.ragged.numbers import CannotFollow
 from vistx.ragged.run import Run
 from vistx.ragged.snapshot import Snapshot
@@ -21,10 +21,8 @@ from vistx.ragged.trees import leaves, map_leaves
 class Fallback(NamedTuple):
     """Something that ran image by image."""
 
-    layer: str
-    """Its name in `named_modules`; empty for the model's own forward."""
-    operation: str | None
-    """None if it was the whole model."""
+    layer: str  # its name in `named_modules`; empty for the model's own forward
+    operation: str | None  # None if it was the whole model
     reason: str
 
     def __str__(self) -> str:
@@ -35,10 +33,13 @@ class Fallback(NamedTuple):
 def exact(model: nn.Module) -> "Exact":
     """Wrap a model so that each image of a batch gets the output that it would get alone.
 
-    The wrapper takes a list of (C, H, W) tensors or a PaddedBatch, and returns a list whose item i
-    is `model(images[i][None])` without the batch dimension. In training mode, BatchNorm takes its
-    statistics from the real pixels of the whole batch. Parameters, buffers, mode and `state_dict`
-    are the model's own. After a call, `.fallbacks` lists what could not be batched.
+    Args:
+        model: Its parameters, buffers, mode and `state_dict` are the wrapper's too. In training
+            mode, BatchNorm takes its statistics from the real pixels of the whole batch.
+
+    Returns:
+        A module from a list of (C, H, W) tensors, or a PaddedBatch, to a list whose item i is
+        `model(images[i][None])` without the batch dimension. `.fallbacks` lists what ran apart.
     """
     if not isinstance(model, nn.Module):
         raise VistxError(f"exact needs an nn.Module, got {type(model).__name__}")
@@ -70,7 +71,7 @@ class Exact(ModuleProxy):
                 outputs.update({i: run_alone(self._model, image, i) for i, image in chosen.items()})
         return [map_leaves(without_batch, outputs[index]) for index in range(len(items))]
 
-    def _run(self, images: dict[int, torch.Tensor], layers: list[nn.Module]) -> list[Any]:
+    def _run(self, images: dict[int, Tensor], layers: list[nn.Module]) -> list[Any]:
         """The outputs for one group of images, each still with a batch dimension."""
         batch, before = list(images.values()), Snapshot(layers)
         if _trains_as_stack(batch, layers):
@@ -104,7 +105,7 @@ class Exact(ModuleProxy):
             _warn_of_statistics("; ".join(map(str, found)))
 
     def _run_apart(
-        self, images: dict[int, torch.Tensor], layers: list[nn.Module], before: Snapshot
+        self, images: dict[int, Tensor], layers: list[nn.Module], before: Snapshot
     ) -> list[Any]:
         cause = self.fallbacks[0]
         is_synced = any(isinstance(layer, nn.SyncBatchNorm) and layer.training for layer in layers)
@@ -114,9 +115,8 @@ class Exact(ModuleProxy):
             outputs = [run_alone(self._model, image, index) for index, image in images.items()]
         except VistxError as error:
             before.restore()
-            if any(layer.training for layer in layers) and "more than 1 value per channel" in str(
-                error
-            ):
+            is_too_little = "more than 1 value per channel" in str(error)
+            if is_too_little and any(layer.training for layer in layers):
                 raise VistxError(
                     f"{type(self._model).__name__} cannot train on images of different sizes: one "
                     f"image is too little for its BatchNorm, and {cause}. Put that layer in eval "
@@ -154,7 +154,7 @@ class Exact(ModuleProxy):
         return f"exact({self._model!r})"
 
 
-def _trains_as_stack(images: list[torch.Tensor], layers: list[nn.Module]) -> bool:
+def _trains_as_stack(images: list[Tensor], layers: list[nn.Module]) -> bool:
     """Whether plain batching is right: one size, and no norm that must see each image alone."""
     norms = (layer for layer in layers if isinstance(layer, BatchNorm))
     return (
@@ -166,19 +166,19 @@ def _trains_as_stack(images: list[torch.Tensor], layers: list[nn.Module]) -> boo
 
 def _rows(output: object, count: int) -> list[Any] | None:
     """A plain batch's output as batches of one; None unless the batch is plainly its first axis."""
-    tensors = [leaf for leaf in leaves(output) if isinstance(leaf, torch.Tensor)]
+    tensors = [leaf for leaf in leaves(output) if isinstance(leaf, Tensor)]
     for tensor in tensors:
         is_time_first = tensor.ndim == 3 and tensor.shape[1] == count  # or might be
         if tensor.shape[:1] != (count,) or is_time_first or isinstance(tensor, nn.Parameter):
             return None
-    if not all(isinstance(leaf, torch.Tensor | str | None) for leaf in leaves(output)):
+    if not all(isinstance(leaf, Tensor | str | None) for leaf in leaves(output)):
         return None
     return split(output, count, {id(tensor): list(tensor.split(1)) for tensor in tensors})
 
 
 def _own_copy(leaf: object) -> object:
     """A view would keep the whole batch alive, and autograd would let nothing write to it."""
-    if isinstance(leaf, torch.Tensor):
+    if isinstance(leaf, Tensor):
         return leaf.clone(memory_format=torch.contiguous_format)
     return leaf
 

@@ -17,24 +17,20 @@ Keywords = dict[str, Any]
 
 def spellings(names: str) -> list[Operation]:
     """The functions, methods and functionals that have one of these names."""
-    found = (
-        getattr(home, name, None) for name in names.split() for home in (torch, torch.Tensor, F)
-    )
+    found = (getattr(x, name, None) for name in names.split() for x in (torch, torch.Tensor, F))
     return list(dict.fromkeys(filter(callable, found)))
 
 
-FACTORIES = frozenset(
-    spellings("empty zeros ones full rand randn randint new_empty new_zeros new_ones new_full")
-)
+_MADE = "empty zeros ones full rand randn randint new_empty new_zeros new_ones new_full"
+FACTORIES = frozenset(spellings(_MADE))
 
 _RANDOM = frozenset(
     spellings("rand randn randint rand_like randn_like normal bernoulli dropout dropout2d")
     + spellings("uniform_ normal_ bernoulli_ random_")
 )
 
-_MAY_COPY = frozenset(
-    spellings("view view_as reshape reshape_as flatten ravel contiguous expand expand_as")
-)
+_VIEWS = "view view_as reshape reshape_as flatten ravel contiguous expand expand_as"
+_MAY_COPY = frozenset(spellings(_VIEWS))
 
 CONVERSIONS = frozenset(spellings("__bool__ __int__ __index__ __float__ __len__ __contains__"))
 """Python insists that these give a plain value."""

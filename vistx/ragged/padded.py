@@ -29,8 +29,7 @@ class Padded:
 
     def __init__(self, data: torch.Tensor, shape: Sequence[Side], places: dict[Hashable, Places]):
         self.data = data
-        self.shape = tuple(shape)
-        """What each image would see alone, so it starts with 1."""
+        self.shape = tuple(shape)  # what each image would see alone, so it starts with 1
         self.varying = [dim for dim, side in enumerate(shape) if type(side) is PerImage]
         """The dimensions that differ between the images."""
         self._places = places
@@ -125,9 +124,8 @@ def shape_of(pieces: Sequence[torch.Tensor]) -> tuple[Side, ...]:
 def _find_places(lengths: tuple[tuple[int, ...], ...]) -> Places:
     mask = torch.ones(len(lengths[0]), dtype=torch.bool, device="cpu")
     for sides in lengths:
-        is_real = (
-            torch.arange(max(sides), device="cpu") < torch.tensor(sides, device="cpu")[:, None]
-        )
+        ends = torch.tensor(sides, device="cpu")[:, None]
+        is_real = torch.arange(max(sides), device="cpu") < ends
         mask = mask[..., None] & is_real.view(len(sides), *[1] * (mask.ndim - 1), -1)
     return Places(mask, mask.view(-1).nonzero()[:, 0], (~mask).view(-1).nonzero()[:, 0])
 

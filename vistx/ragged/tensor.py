@@ -24,8 +24,7 @@ class Memory:
     __slots__ = ("aliases", "is_shared", "is_stale")
 
     def __init__(self, is_shared: bool = False) -> None:
-        self.is_shared = is_shared
-        """Whether every image's tensor is a view of the same plain one."""
+        self.is_shared = is_shared  # whether every image's tensor is a view of the same plain one
         self.is_stale = False
         self.aliases = [self]
 

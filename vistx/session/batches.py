@@ -33,6 +33,10 @@ class PixelFormat(NamedTuple):
     leading: tuple[int, ...]
     itemsize: int
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.leading) * self.itemsize
+
     @classmethod
     def of(cls, sample: Sample) -> "PixelFormat":
         lengths = (n for n, axis in zip(sample.shape, sample.axes, strict=True) if axis not in "HW")
@@ -49,9 +53,8 @@ class StrategyCost(NamedTuple):
 
 
 def strategies_for(items: Items) -> dict[str, str]:
-    return (
-        {} if items.loader is None else {OWN_LOADER: "as your DataLoader makes them"}
-    ) | STRATEGIES
+    own = {} if items.loader is None else {OWN_LOADER: "as your DataLoader makes them"}
+    return own | STRATEGIES
 
 
 class Batches:
@@ -61,11 +64,11 @@ class Batches:
         self._page, self._settings, self._plans_of = page, settings, plans_of
         self._items = page.tracer.items
         self.strategies = strategies_for(self._items)
+        if settings.shuffle:
+            self.strategies["sequential"] = "arrival order, which shuffling makes random"
         if settings.strategy not in self.strategies:
             raise VistxError("These images have no DataLoader; choose another strategy")
-        self.drawn = [name for name in self.strategies if name in settings.drawn] or [
-            settings.strategy
-        ]
+        self.drawn = [x for x in self.strategies if x in settings.drawn] or [settings.strategy]
 
     @cached_property
     def sizer(self) -> Sizer:
@@ -91,9 +94,8 @@ class Batches:
     @cached_property
     def formats(self) -> list[PixelFormat]:
         """Of this page's results, after that of the set's first, which stands for all."""
-        leading = (
-            self._page.trace(i).stages[-1].sample for i in range(len(self._items))[:PAGE_SIZE]
-        )
+        firsts = range(len(self._items))[:PAGE_SIZE]
+        leading = (self._page.trace(index).stages[-1].sample for index in firsts)
         samples = [*islice(filter(None, leading), 1), *self._page.results]
         return list(dict.fromkeys(map(PixelFormat.of, samples)))
 
@@ -142,9 +144,8 @@ class Batches:
         sizes = [size for size in (1, 2, 4, 8, 16, 32, 64, 128) if size < 2 * len(self.planned)]
         batchings = (replace(self._settings.batching(x), max_pixels=None) for x in STRATEGIES)
         waste = self.plans.waste
-        return sizes, {
-            x.strategy: [waste(replace(x, batch_size=n)) for n in sizes] for x in batchings
-        }
+        curves = {x.strategy: [waste(replace(x, batch_size=n)) for n in sizes] for x in batchings}
+        return sizes, curves
 
     @cached_property
     def found(self) -> list[int]:

@@ -60,10 +60,8 @@ class CachedTracer(Tracer):
 
     def trace(self, index: int) -> Trace:
         (file, *keys), item = self._keys(index), self.item(index)
-        stages = [
-            self.cache.get(*file)
-            or self.cache.put(*file, input_stage(item, self.seed, self.limits))
-        ]
+        first = self.cache.get(*file)
+        stages = [first or self.cache.put(*file, input_stage(item, self.seed, self.limits))]
         for key, step in zip(keys, self.pipeline.enabled_steps, strict=True):
             if (before := stages[-1]).error:
                 break

@@ -34,9 +34,8 @@ class Models:
             self.own[self.first] = Runner(given, limits=limits)
         elif given and given not in (*BUILT_IN, *TORCHVISION):
             named_model(given)  # which says what a name may be
-        small = (
-            x for x in TORCHVISION if x == given or parameter_count(x) <= limits.model_parameters
-        )
+        most = limits.model_parameters
+        small = (name for name in TORCHVISION if name == given or parameter_count(name) <= most)
         self.names = [*self.own, *BUILT_IN, *small]
         self.comparison: Callable[..., PaddingComparison] = lru_cache(4)(PaddingComparison)
         self._built = lru_cache(limits.models_kept)(self._build)
@@ -131,9 +130,8 @@ class ModelRuns:
                 runner.check_memory(shapes)
         except VistxError as error:
             cause = f" with Multiple of set to {multiple}" if multiple > 1 else ""
-            return f"These images cannot be padded to one batch{cause}: " * (not fitting) + str(
-                error
-            )
+            lead = "" if fitting else f"These images cannot be padded to one batch{cause}: "
+            return f"{lead}{error}"
         return ""
 
     @property

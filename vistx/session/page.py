@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from vistx._compat import cached_property
 from vistx.data.randomness import RandomState, image_seed
-from vistx.data.sample import Sample
+from vistx.data.sample import Sample, padding_share
 from vistx.errors import VistxError, check_int
 from vistx.pipelines.pipeline import Pipeline, step_numbers
 from vistx.session.cache import CachedTracer
@@ -43,7 +43,7 @@ class Page:
         last = (self.traces[index] if index in self.indices else self.trace(index)).stages[-1]
         if not last.sample:
             raise VistxError(
-                last.error or f"the result is a {type(last.output).__name__}, no image"
+                last.error or f"the result, a {type(last.output).__name__}, is no image"
             )
         return last.sample
 
@@ -55,6 +55,10 @@ class Page:
     def results(self) -> list[Sample]:
         """Of the images that get through the pipeline."""
         return [sample for trace in self.traces.values() if (sample := trace.stages[-1].sample)]
+
+    @cached_property
+    def padding(self) -> float | None:
+        return padding_share(self.results)
 
     def under_seeds(self, index: int, seeds: range) -> dict[int, Trace]:
         first, tracer = self.trace(index).input, self.tracer
@@ -68,7 +72,5 @@ class Page:
 
 def stage_titles(pipeline: Pipeline) -> list[str]:
     numbered = zip(step_numbers(pipeline), pipeline.enabled_steps, strict=True)
-    return [
-        "Input",
-        *(f"{n} {x.title}{' (not run)' * (x in pipeline.not_run)}" for n, x in numbered),
-    ]
+    titles = (f"{n} {x.title}{' (not run)' * (x in pipeline.not_run)}" for n, x in numbered)
+    return ["Input", *titles]

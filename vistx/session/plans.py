@@ -45,8 +45,7 @@ class Plans:
     def __init__(self, tracer: Tracer) -> None:
         self._tracer, self._sizer = tracer, Sizer(tracer.steps)
         self.total, self.decodes = len(tracer.items), self._sizer.decodes(tracer.item(0))
-        self.sizes: list[Size | None] = []
-        """Of the images so far; None where the pipeline fails."""
+        self.sizes: list[Size | None] = []  # of the images so far; None where the pipeline fails
         self.failures: dict[int, str] = {}
         self.waste = lru_cache(maxsize=1024)(lambda batching: self._plan(batching).plan.waste)
         self._analyses: LRUCache[Batching, Analysis] = LRUCache(24)

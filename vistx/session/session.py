@@ -13,6 +13,7 @@ from vistx.errors import VistxError
 from vistx.images.depth import Range, misfit_range
 from vistx.images.read import read_clip, read_image
 from vistx.limits import CACHE_BYTES, LOCAL, Limits
+from vistx.pipelines.pipeline import problems_of
 from vistx.session.batches import Batches
 from vistx.session.cache import CachedTracer, StageCache
 from vistx.session.checks import Checks, WholeCheck
@@ -56,6 +57,7 @@ class Session:
         """`shown` are the images to have in view, in place of a page."""
         self.source, self.settings, self._resources = source, settings, resources
         self.items, self.limits = source.items, resources.limits
+        self.problems = problems_of(settings.pipeline)
         traced = self.items, settings.pipeline, settings.seed, settings.value_range, self.limits
         tracer = CachedTracer(*traced, cache=resources.stages)
         whole = resources.whole_check(tracer.uncached(), settings)
@@ -73,12 +75,10 @@ class Session:
 
     def misfits(self) -> dict[int, Range]:
         """The range of each deep file on the page whose values are clipped or collapsed."""
-        found = {}
+        found, opened_at = {}, self.source.opened_at
         for index, trace in self.page.traces.items():
             item = self.page.tracer.item(index)
             with suppress(VistxError):  # its row says why
                 if trace.input.sample and item.reader in (read_image, read_clip):
-                    found[index] = self._resources.misfit(
-                        self.source.opened_at, item.path, item.value_range
-                    )
+                    found[index] = self._resources.misfit(opened_at, item.path, item.value_range)
         return {index: values for index, values in found.items() if values}

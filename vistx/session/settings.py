@@ -31,8 +31,7 @@ class Settings(BaseModel, frozen=True):
     name: str = ""
     partner: Named | None = None
     """The validation pipeline of a training one, or the other way round."""
-    other: Named | None = None
-    """The one to compare with."""
+    other: Named | None = None  # the one to compare with
     seed: int = Field(0, ge=0, title="The seed")
     value_range: Annotated[Range | None, AfterValidator(check_range)] = None
 
@@ -44,8 +43,7 @@ class Settings(BaseModel, frozen=True):
     drawn: tuple[Strategy, ...] = ("sequential", "random", "sorted", "tight")
     find: str = ""
 
-    model: str | None = None
-    """Without one the FCN is pictured, but not judged."""
+    model: str | None = None  # without one the FCN is pictured, but not judged
     pretrained: bool = False
     device: Device = "auto"
 

@@ -15,10 +15,8 @@ from vistx.errors import VistxError
 class Source:
     title: str
     items: Items
-    folder: Path | None = None
-    """None for images that came as objects."""
-    upload: Path | None = None
-    """The copy to delete when it is closed."""
+    folder: Path | None = None  # None for images that came as objects
+    upload: Path | None = None  # the copy to delete when it is closed
     opened_at: float = field(default_factory=time.time)
 
     @classmethod

@@ -44,12 +44,10 @@ def same_size(step: Transform, size: Size) -> Size:
 
 @dataclass(frozen=True, kw_only=True)
 class Effect:
-    draws: bool = True
-    """Whether it may draw random numbers."""
+    draws: bool = True  # whether it may draw random numbers
     size: SizeRule | None = same_size
     """Raises where the step would. None if the size is random, or needs the pixels."""
-    fixes_size: bool = False
-    """Whether all images come out in one size."""
+    fixes_size: bool = False  # whether all images come out in one size
     largest: SizeRule | None = None
     """The most that it can make, on the way too, where `size` does not say."""
     resized: SizeRule | None = None
@@ -78,10 +76,10 @@ class Effect:
         return new[0] / height, new[1] / width
 
     def axes(self, step: Transform, before: Sample, image: Image) -> str:
-        is_alike = isinstance(before.image, torch.Tensor) and len(shape_of(image)) == len(
-            before.axes
+        are_tensors = isinstance(before.image, torch.Tensor) and isinstance(image, torch.Tensor)
+        is_kept = image is before.image or (
+            are_tensors and len(shape_of(image)) == len(before.axes)
         )
-        is_kept = image is before.image or (is_alike and isinstance(image, torch.Tensor))
         return before.axes if is_kept else torchvision_axes(image)
 
     def normalizations(self, step: Transform) -> tuple[Normalization, ...]:
@@ -176,9 +174,8 @@ class Rotate(Spatial):
         (low, high), (*leading, height, width) = sorted(step.degrees), shape
         angles = [math.radians(low + min(high - low, 180) * i / 32) for i in range(33)]
         turns = [(abs(math.cos(angle)), abs(math.sin(angle))) for angle in angles]
-        box = max(
-            ((height * c + width * s, height * s + width * c) for c, s in turns), key=math.prod
-        )
+        boxes = [(height * c + width * s, height * s + width * c) for c, s in turns]
+        box = max(boxes, key=math.prod)
         return *leading, max(height, round(box[0])), max(width, round(box[1]))
 
 
@@ -211,14 +208,13 @@ class Temporal(Effect):
 
     frames: Callable[[Call, torch.Tensor], Masks]
     peak: Callable[[Transform, Shape], Shape] = lambda _, shape: shape
-    takes: str = ""
-    """The axes that it expects, if no others will do."""
+    source: str = ""  # the axes that it expects, if no others will do
 
     def peak_shape(self, step: Transform, shape: Shape) -> Shape:
         return self.peak(step, shape)
 
     def carry(self, call: Call, mask: torch.Tensor) -> Masks:
-        return self.frames(call, mask) if self.takes in ("", call.before.axes) else []
+        return self.frames(call, mask) if self.source in ("", call.before.axes) else []
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """A transform's one description, from which its controls, JSON, Python, sizes and masks follow."""
 
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from vistx._compat import cached_property
 from vistx.errors import VistxError
@@ -16,8 +16,11 @@ class Entry:
     cls: type
     summary: str
     effect: Effect
-    params: dict[str, Param]
-    """By the names of the constructor's arguments."""
+    params: dict[str, Param] = field(default_factory=dict)
+
+    def takes(self, **params: Param) -> "Entry":
+        """With a control for each of these arguments of the constructor."""
+        return replace(self, params=params)
 
     @property
     def adapter(self) -> Adapter:
@@ -37,7 +40,3 @@ class Entry:
         if parameter.default is parameter.empty:
             raise VistxError(f"{self.name} needs the argument {key!r}")
         return plain(parameter.default)
-
-
-def entry(cls: type, summary: str, effect: Effect, /, **params: Param) -> Entry:
-    return Entry(cls, summary, effect, params)

@@ -16,8 +16,7 @@ _LARGEST = 10**9
 
 @dataclass(frozen=True)
 class Param:
-    control: ClassVar[str]
-    """The macro in the editor's template that draws it."""
+    control: ClassVar[str]  # the macro in the editor's template that draws it
 
     default: Value
 
@@ -34,7 +33,6 @@ class Param:
         return plain(argument)
 
 
-@dataclass(frozen=True)
 class Flag(Param):
     control = "flag"
 
@@ -51,8 +49,7 @@ class Flag(Param):
 class Choice(Param):
     control = "choice"
 
-    options: Mapping[Value, object]
-    """From the JSON value to the constructor's argument."""
+    options: Mapping[Value, object]  # from the JSON value to the constructor's argument
 
     def check(self, name: str, value: object) -> Value:
         return check_choice(name, value, self.options)
@@ -61,7 +58,6 @@ class Choice(Param):
         return self.options[plain(value)]
 
 
-@dataclass(frozen=True)
 class Interpolation(Choice):
     def from_argument(self, argument: object) -> object:
         by_pillow = dict(enumerate(["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]))
@@ -81,8 +77,7 @@ class Numbers(Param):
     """The (low, high, step) of its sliders, which a typed value may pass. An int step: ints."""
     _: KW_ONLY
     bounds: tuple[float, float] = (-_LARGEST, _LARGEST)
-    optional: Value = None
-    """If it may be left off: the value at which its sliders then rest."""
+    optional: Value = None  # if it may be left off: the value at which its sliders then rest
     always_float: bool = False
     """For a constructor that refuses 1 in place of 1.0, which JSON does not tell apart."""
 
@@ -117,7 +112,6 @@ class Numbers(Param):
         return next((form for form in self.forms if len(form) == count), None)
 
 
-@dataclass(frozen=True)
 class PerChannel(Numbers):
     """Always a list, and of any length, though only its forms have sliders."""
 
@@ -133,8 +127,7 @@ class PerChannel(Numbers):
 class Fill(Param):
     control = "fill"
 
-    word: str | None = None
-    """What the step takes besides numbers, such as "border"."""
+    word: str | None = None  # what the step takes besides numbers, such as "border"
 
     def check(self, name: str, value: object) -> Value:
         if value is None or is_number(value) or value == self.word:
@@ -145,7 +138,6 @@ class Fill(Param):
         raise VistxError(f"{name} takes a number or one for each channel{word}, got {value!r}")
 
 
-@dataclass(frozen=True)
 class Series(Param):
     """Any count of numbers that are not negative, or None."""
 
@@ -158,14 +150,12 @@ class Series(Param):
         return None if value is None else parts
 
 
-@dataclass(frozen=True)
 class Steps(Param):
     """The steps inside a container. `Step` reads, builds and writes them."""
 
     control = "steps"
 
 
-@dataclass(frozen=True)
 class Lengths(Param):
     """A whole number, or None, for each dimension of a tensor."""
 

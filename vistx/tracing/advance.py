@@ -81,25 +81,14 @@ def _run_known(before: Stage, state: RandomState, step: Transform, effect: Effec
     zoom = None
     if sample and old:
         call = Call(step, old, sample, draws, partial(adapter.replays, settled or step, draws))
-        with (
-            seeded()
-            if is_applied and not settled and isinstance(effect, Spatial)
-            else nullcontext()
-        ):
+        draws_again = is_applied and not settled and isinstance(effect, Spatial)
+        with seeded() if draws_again else nullcontext():
             sample = sample.with_masks(effect.padding_masks(call))
         if added := effect.normalizations(step):
             sample = replace(sample, normalizations=old.normalizations + added)
         zoom = effect.zoom(call) if old.axes[-2:] == sample.axes[-2:] == "HW" else None
-    is_random = not after.is_at(start)
-    return Stage(
-        "",
-        output,
-        sample,
-        draws=_readable(draws),
-        zoom=zoom,
-        is_random=is_random,
-        random_state=after,
-    )
+    stage = Stage("", output, sample, draws=_readable(draws), zoom=zoom, random_state=after)
+    return replace(stage, is_random=not after.is_at(start))
 
 
 def _run_container(
@@ -153,9 +142,8 @@ def _run_custom(before: Stage, state: RandomState, step: Transform, probe: bool)
         sample = replace(sample, normalizations=())
         if probe and output is sample.image and before.output is old.image:
             sample, zoom = probe_step(unused, state, old, sample)
-    return Stage(
-        "", output, sample, zoom=zoom, is_random=not after.is_at(start), random_state=after
-    )
+    is_random = not after.is_at(start)
+    return Stage("", output, sample, zoom=zoom, is_random=is_random, random_state=after)
 
 
 def _sample_after(

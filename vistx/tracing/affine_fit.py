@@ -17,11 +17,9 @@ class Rim(NamedTuple):
     """A side of the input that has copies beyond it."""
 
     axis: int
-    end: int
-    """0 or -1."""
+    end: int  # 0 or -1
     depth: int
-    is_shown: np.ndarray
-    """The output pixels that should show the input's outermost `depth` lines."""
+    is_shown: np.ndarray  # the output pixels that should show the input's outermost `depth` lines
 
 
 class AffineFit(NamedTuple):
@@ -36,8 +34,7 @@ class AffineFit(NamedTuple):
 class _Points(NamedTuple):
     """Output pixels, and the input's (row, column) that each shows."""
 
-    places: np.ndarray
-    """(row, column, 1)."""
+    places: np.ndarray  # (row, column, 1)
     found: np.ndarray
 
 

@@ -142,8 +142,7 @@ class _Response(NamedTuple):
 
     black: np.ndarray
     reach: np.ndarray
-    channel: int
-    """The one in which it responds the most."""
+    channel: int  # the one in which it responds the most
     gain: float
 
     @classmethod

@@ -16,22 +16,18 @@ from vistx.steps.effects import Draws, Effect, Transform
 @dataclass(frozen=True, eq=False)
 class Stage:
     name: str
-    output: Any = None
-    """As the step returned it; None if it failed."""
-    sample: Sample | None = None
-    """The same, understood; None if it holds no image."""
+    output: Any = None  # as the step returned it; None if it failed
+    sample: Sample | None = None  # the same, understood; None if it holds no image
     error: str | None = None
     step: Transform = None
-    effect: Effect | None = field(default=None, repr=False)
-    """None for a custom step."""
+    effect: Effect | None = field(default=None, repr=False)  # None for a custom step
     draws: Draws = field(default_factory=dict)
     """What a random step of torchvision or vistx drew, such as {"angle": 3.2}."""
     inner: tuple["Stage", ...] = ()
     """Of a container such as RandomChoice, the steps that ran inside it."""
     zoom: tuple[float, float] | None = None
     """How much the step enlarged the height and the width, if it did no more than pad or crop."""
-    is_random: bool = False
-    """Whether the step drew from a global generator."""
+    is_random: bool = False  # whether the step drew from a global generator
     random_state: RandomState | None = field(default=None, repr=False)
     """For the next step to resume from."""
     earlier_bytes: int = field(default=0, repr=False)

@@ -85,9 +85,8 @@ def trace_from(
 
 
 def first_stage(output: object, sample: Sample | None, seed: int) -> Stage:
-    return Stage(
-        "input", output, sample and sample.all_real(), random_state=RandomState.seeded(seed)
-    )
+    state = RandomState.seeded(seed)
+    return Stage("input", output, sample and sample.all_real(), random_state=state)
 
 
 def _input_axes(image: Image, steps: Sequence[Transform]) -> str:
@@ -95,7 +94,7 @@ def _input_axes(image: Image, steps: Sequence[Transform]) -> str:
     for step in steps:
         effect = effect_of(step)
         axes = step.source if isinstance(effect, Reorder) else ""
-        axes = effect.takes if isinstance(effect, Temporal) else axes
+        axes = effect.source if isinstance(effect, Temporal) else axes
         if isinstance(image, torch.Tensor) and image.ndim == len(axes):
             return axes
     return guess_axes(image)

@@ -33,9 +33,8 @@ class Tracer:
         return self.items.opened(index, self.pipeline.input, self.value_range)
 
     def trace(self, index: int) -> Trace:
-        return trace_from(
-            input_stage(self.item(index), self.seed, self.limits), self.steps, self.limits
-        )
+        first = input_stage(self.item(index), self.seed, self.limits)
+        return trace_from(first, self.steps, self.limits)
 
 
 def input_stage(item: Item, seed: int, limits: Limits) -> Stage:
@@ -43,8 +42,8 @@ def input_stage(item: Item, seed: int, limits: Limits) -> Stage:
     try:
         with reading_under(limits):
             return first_stage(*item.read(seed), seed)
+    except UnreadableError as error:
+        reason = error.reason
     except Exception as error:  # a dataset may raise anything
-        reason = (
-            error.reason if isinstance(error, UnreadableError) else describe_error(error, limits)
-        )
-        return Stage("input", error=f"cannot read {item.name}: {reason}")
+        reason = describe_error(error, limits)
+    return Stage("input", error=f"cannot read {item.name}: {reason}")

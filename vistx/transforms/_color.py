@@ -14,7 +14,7 @@ from vistx.transforms._functional import IMAGES, like
 
 @transforms_only(*IMAGES)
 class Invert(v2.Transform):
-    """Swap dark and light, always. Masks, boxes and a PIL image's alpha stay as they are."""
+    """Swap dark and light in an (..., H, W) image. Targets and PIL's alpha stay as they are."""
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         if isinstance(inpt, PIL.Image.Image):

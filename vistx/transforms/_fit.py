@@ -14,14 +14,7 @@ from vistx._compat import transforms_only
 from vistx.errors import VistxError, check_choice, check_int, check_size
 from vistx.transforms import _functional
 from vistx.transforms._fill import Fill, check_fill
-from vistx.transforms._sizes import (
-    Size,
-    fits,
-    padding_between,
-    round_up,
-    scale_to_fit,
-    shrink_to_fit,
-)
+from vistx.transforms._sizes import Size, padding_between, round_up, scale_to_fit, shrink_to_fit
 
 POSITIONS = ("center", "top-left")
 
@@ -61,12 +54,8 @@ class Fit(v2.Transform):
             return {}
         size = self._common_size(flat_inputs)
         resized, canvas = self._place(size)
-        return {
-            "size": resized if resized != size else None,
-            "padding": padding_between(resized, canvas, self.position)
-            if canvas != resized
-            else None,
-        }
+        padding = padding_between(resized, canvas, self.position) if canvas != resized else None
+        return {"size": resized if resized != size else None, "padding": padding}
 
     def transform(self, inpt: Any, params: dict[str, Any]) -> Any:
         if params["size"]:
@@ -127,9 +116,11 @@ def resized_size(step: Fit, size: Size) -> Size:
 
 
 class SmartResizePad(Fit):
-    """Pad an image that fits in `size`, leaving its pixels untouched; resize a larger one to it.
+    """Pad an image that fits, untouched, and resize a larger one: (..., H, W) -> (..., *size).
 
-    With `keep_aspect`, a larger image is shrunk to fit and then padded.
+    Args:
+        keep_aspect: Shrink a larger image to fit and then pad it, rather than squash it.
+        size, fill, padding_mode, position, interpolation: As for `Letterbox`.
     """
 
     def __init__(
@@ -149,13 +140,20 @@ class SmartResizePad(Fit):
         self.keep_aspect = check_choice("keep_aspect", keep_aspect, (False, True))
 
     def _place(self, size: Size) -> Placement:
-        if self.keep_aspect or fits(size, self.size):
-            return Placement(shrink_to_fit(size, self.size), self.size)
-        return Placement(self.size, self.size)
+        shrunk = shrink_to_fit(size, self.size)
+        return Placement(shrunk if self.keep_aspect or shrunk == size else self.size, self.size)
 
 
 class Letterbox(Fit):
-    """Scale up or down to fit in `size`, keeping the aspect, then pad to it."""
+    """Scale up or down to fit, keeping the aspect, then pad: (..., H, W) -> (..., *size).
+
+    Args:
+        size: A (height, width), or one side for both.
+        fill: A number, one for each channel, "border" (each image's own), or a dict by type.
+        padding_mode: "constant", "edge", "reflect" or "symmetric".
+        position: Of the image: "center", which puts an odd pixel after, or "top-left".
+        interpolation: For images. Label masks take the nearest pixel.
+    """
 
     def __init__(
         self,
@@ -176,7 +174,11 @@ class Letterbox(Fit):
 
 
 class ResizeToFit(Fit):
-    """Shrink an image that is larger than `size`, keeping the aspect. Never enlarges or pads."""
+    """Shrink an (..., H, W) image that is too large, keeping the aspect. Never enlarges or pads.
+
+    Args:
+        size, interpolation: As for `Letterbox`.
+    """
 
     def __init__(
         self,
@@ -193,7 +195,11 @@ class ResizeToFit(Fit):
 
 
 class PadToSize(Fit):
-    """Pad to at least `size`. A side that is already longer stays as it is."""
+    """Pad an (..., H, W) image to at least a size. A side that is longer stays as it is.
+
+    Args:
+        size, fill, padding_mode, position: As for `Letterbox`.
+    """
 
     def __init__(
         self,
@@ -211,7 +217,11 @@ class PadToSize(Fit):
 
 
 class PadToSquare(Fit):
-    """Pad the shorter side to the length of the longer one."""
+    """Pad the shorter side: (..., H, W) -> (..., max(H, W), max(H, W)).
+
+    Args:
+        fill, padding_mode, position: As for `Letterbox`.
+    """
 
     def __init__(
         self, *, fill: Fill = 0, padding_mode: str = "constant", position: str = "center"
@@ -223,7 +233,12 @@ class PadToSquare(Fit):
 
 
 class PadToMultiple(Fit):
-    """Pad each side up to the next multiple of `multiple`."""
+    """Pad each side of an (..., H, W) image up to the next multiple.
+
+    Args:
+        multiple: Such as a network's total stride.
+        fill, padding_mode, position: As for `Letterbox`.
+    """
 
     def __init__(
         self,

@@ -117,11 +117,8 @@ def _pad_with_own_pixels(pixels: torch.Tensor, padding: Padding, mode: str) -> t
     left, top, right, bottom = padding
     height, width = pixels.shape[-2:]
     # torchvision mirrors only once, and takes integers through float32.
-    if (
-        max(top, bottom) < height
-        and max(left, right) < width
-        and (pixels.is_floating_point() or pixels.dtype == torch.uint8)
-    ):
+    is_mirrored_once = max(top, bottom) < height and max(left, right) < width
+    if is_mirrored_once and (pixels.is_floating_point() or pixels.dtype == torch.uint8):
         if mode == "symmetric" or pixels.ndim != 3:
             return F.pad_image(pixels[None], list(padding), padding_mode=mode)[0]
         kernel = "replicate" if mode == "edge" else mode

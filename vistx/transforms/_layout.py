@@ -9,9 +9,8 @@ from vistx.errors import VistxError
 
 
 def layout_error(step: nn.Module, value: Any, axes: str) -> VistxError:
-    return VistxError(
-        f"{type(step).__name__} expects a ({', '.join(axes)}) tensor, got {describe(value)}"
-    )
+    name, layout = type(step).__name__, ", ".join(axes)
+    return VistxError(f"{name} expects a ({layout}) tensor, got {describe(value)}")
 
 
 def describe(value: Any) -> str:

@@ -14,10 +14,6 @@ class Padding(NamedTuple):
     bottom: int
 
 
-def fits(size: Size, box: Size) -> bool:
-    return size[0] <= box[0] and size[1] <= box[1]
-
-
 def scale_to_fit(size: Size, box: Size) -> Size:
     """The largest size of the same aspect inside `box`. No side rounds to zero."""
     (height, width), (box_height, box_width) = size, box
@@ -27,7 +23,7 @@ def scale_to_fit(size: Size, box: Size) -> Size:
 
 
 def shrink_to_fit(size: Size, box: Size) -> Size:
-    return size if fits(size, box) else scale_to_fit(size, box)
+    return size if size[0] <= box[0] and size[1] <= box[1] else scale_to_fit(size, box)
 
 
 def round_up(length: int, multiple: int) -> int:

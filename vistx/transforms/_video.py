@@ -11,9 +11,11 @@ from vistx.transforms._sizes import split_padding
 
 
 class PadDimensions(nn.Module):
-    """Zero-pad each dimension on both sides to at least its size; None leaves it. Never crops.
+    """Zero-pad each dimension of a tensor, such as (C, T, H, W), on both sides. Never crops.
 
-    An odd element goes after. `odd="before"` puts it first, as zamba's class of this name does.
+    Args:
+        dimension_sizes: The least length of each dimension; None leaves it.
+        odd: Where an odd element goes: "after", or "before" as in zamba's class of this name.
     """
 
     def __init__(self, dimension_sizes: Sequence[int | None], odd: str = "after") -> None:
@@ -50,7 +52,11 @@ class PadDimensions(nn.Module):
 
 
 class PackSlowFastPathways(nn.Module):
-    """(C, T, H, W) -> [slow, fast]. Fast is the input; slow is T // alpha evenly spaced frames."""
+    """(C, T, H, W) -> [slow, fast], of which fast is the input.
+
+    Args:
+        alpha: Slow has T // alpha evenly spaced frames.
+    """
 
     def __init__(self, alpha: int = 4) -> None:
         super().__init__()

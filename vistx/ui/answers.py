@@ -10,7 +10,7 @@ from pathlib import PurePath
 
 from vistx.errors import VistxError, check_choice
 from vistx.pipelines.parsing.parse import read_pipelines, read_value, suggested_values
-from vistx.pipelines.pipeline import Pipeline, problems_of
+from vistx.pipelines.pipeline import Pipeline
 from vistx.session.source import Source
 from vistx.ui.bundles import MOST_NAMED, bundle_of, restored
 from vistx.ui.workbench import Json, Workbench
@@ -18,6 +18,7 @@ from vistx.views.html import render
 from vistx.views.workbench import QUICK_PARTS, SLOW_PARTS, TABS, summary
 
 _WAIT_SECONDS = 120
+_QUICK = {"draw", *(part.__name__ for part in QUICK_PARTS)}
 
 
 class Answers:
@@ -26,7 +27,7 @@ class Answers:
         own = ["draw", "parse", "load", "save", "restore", "uploaded"]
         own += ["folder"] * limits.server_paths
         self.parts: dict[str, Callable[..., object]] = {name: getattr(self, name) for name in own}
-        self.parts |= {k: partial(self._part, x) for k, x in (QUICK_PARTS | SLOW_PARTS).items()}
+        self.parts |= {x.__name__: partial(self._part, x) for x in QUICK_PARTS + SLOW_PARTS}
         # They bound the memory of requests. Edits never wait for slow parts.
         self._edits, self._slow_parts = (threading.Semaphore(limits.requests) for _ in range(2))
 
@@ -46,7 +47,7 @@ class Answers:
 
     def _answer(self, part: str, **arguments: object) -> object:
         answer = self.parts[check_choice("part", part, self.parts)]
-        turn = self._edits if part == "draw" or part in QUICK_PARTS else self._slow_parts
+        turn = self._edits if part in _QUICK else self._slow_parts
         if not turn.acquire(timeout=_WAIT_SECONDS):
             raise VistxError("The server is busy; try again in a moment")
         try:
@@ -65,7 +66,7 @@ class Answers:
             "summary": summary.draw(session),
             "loaded": render("loaded.html", source=session.source),
             "is_closed": not self._workbench.sources.get(str(settings.get("images"))),
-            "problems": {str(k): x for k, x in problems_of(session.settings.pipeline).items()},
+            "problems": {str(k): x for k, x in session.problems.items()},
         }
 
     def parse(self, code: str, values: Json) -> Json:

@@ -24,9 +24,8 @@ from vistx.ui.workbench import Json, Workbench
 MOST_NAMED = 24
 _V1_SNAPSHOTS = ("Before the fix", "Pinned")
 # Each is tried together with those before it.
-_SHARED = (
-    "images seed megapixels batch_size multiple strategy shuffle drawn find model value_range tab"
-)
+_BATCHING = "megapixels batch_size multiple strategy shuffle drawn find"
+_SHARED = f"images seed {_BATCHING} model value_range tab"
 _KEPT = f"{_SHARED} device pretrained page batch_page"
 
 
@@ -34,8 +33,7 @@ class Entry(BaseModel):
     name: str
     pipeline: dict[str, JsonValue]
     partner: str = ""
-    is_snapshot: bool = False
-    """An edit to it is made to a copy."""
+    is_snapshot: bool = False  # an edit to it is made to a copy
 
 
 class Bundle(BaseModel):
@@ -140,10 +138,8 @@ def _entries(
 ) -> list[Entry]:
     partner = {a: b for pair in reversed(pairs) for a, b in (pair, pair[::-1])}
     return [
-        Entry(
-            name=name, pipeline=each, partner=partner.get(name, ""), is_snapshot=name in snapshots
-        )
-        for name, each in documents.items()
+        Entry(name=x, pipeline=each, partner=partner.get(x, ""), is_snapshot=x in snapshots)
+        for x, each in documents.items()
     ]
 
 

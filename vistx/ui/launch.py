@@ -22,15 +22,20 @@ def launch(
     auth: tuple[str, str] | None = None,
     block: bool | None = None,
 ) -> Any:
-    """Serve the workbench on your images, your transform, and your model or the name of one.
+    """Serve the workbench.
 
-    `images` is a folder, a list of paths, PIL images or tensors, a Dataset or a DataLoader.
-    `transform` is a callable, a Pipeline or a dict of them; an ImageFolder brings its own.
-    `public` makes it safe for strangers, and is implied by `share`, which makes a Gradio link, by a
-    Space, and by any `host` but loopback. `auth` is a (user, password).
+    Args:
+        images: A folder, a list of paths, PIL images or tensors, a Dataset or a DataLoader.
+        transform: A callable, a Pipeline or a dict of them. An ImageFolder brings its own.
+        model: Your own, or a name such as "resnet18".
+        host, port: By default loopback, and the first free port from 7860.
+        public: Be safe for strangers. `share`, a Space and any `host` but loopback imply it.
+        share: Make a Gradio link.
+        auth: A (user, password) to ask for.
+        block: Whether to wait for Ctrl+C; by default in a script, and not in a notebook.
 
-    It blocks until Ctrl+C in a script, and not in a notebook or a shell; `block` overrides that.
-    It returns the Gradio app, which has `.local_url` and `.close()`.
+    Returns:
+        The Gradio app, which has `.local_url` and `.close()`.
     """
     if model is not None and not isinstance(model, nn.Module | str):
         raise VistxError(f"model must be an nn.Module or a name, got {type(model).__name__}")

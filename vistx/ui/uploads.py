@@ -22,8 +22,7 @@ class Uploads:
         self._limits = limits
         self._root = tempfile.TemporaryDirectory(prefix="vistx-", ignore_cleanup_errors=True)
         self.root = Path(self._root.name).resolve()
-        self.inbox = self.root / "inbox"
-        """Where Gradio puts each file as it arrives."""
+        self.inbox = self.root / "inbox"  # where Gradio puts each file as it arrives
         self.inbox.mkdir()
 
     def claim(self, files: object) -> Source:

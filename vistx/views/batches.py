@@ -14,18 +14,15 @@ class Slot(NamedTuple):
     image: int | None
     name: str
     size: tuple[int, int]
-    cell: Cell | None
-    """None while the picture is still to come."""
+    cell: Cell | None  # None while the picture is still to come
     is_marked: bool = False
 
 
 class DrawnBatch(NamedTuple):
     number: int
-    shape: tuple[int, ...]
-    """(N, C, H, W)."""
+    shape: tuple[int, ...]  # (N, C, H, W)
     waste: float
-    slots: Sequence[Slot]
-    """Of a very large batch, only the first."""
+    slots: Sequence[Slot]  # of a very large batch, only the first
 
 
 def batch_columns(columns: Mapping[tuple[str, str], Sequence[DrawnBatch]]) -> str:

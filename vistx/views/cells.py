@@ -28,8 +28,7 @@ _NEUTRAL = {"translate": (0, 0), "scale": 1, "shear": (0, 0)}
 @dataclass(frozen=True)
 class Picture:
     height: int
-    width: int
-    """Of the image, not of its thumbnail."""
+    width: int  # of the image, not of its thumbnail
     uri: str
     padding_uri: str | None = None
     """White where there is padding; None if there is none, or it is unknown."""
@@ -45,12 +44,9 @@ class Cell:
     is_slow_fast: bool = False
     dtype: str = ""
     value_range: str = ""
-    padding: float | None = None
-    """Its share of the pixels; None if it is unknown."""
-    fill: tuple[int, ...] | None = None
-    """The RGB colour in which most of the padding comes out."""
-    note: str = ""
-    """How the picture differs from the values."""
+    padding: float | None = None  # its share of the pixels; None if it is unknown
+    fill: tuple[int, ...] | None = None  # the RGB colour in which most of the padding comes out
+    note: str = ""  # how the picture differs from the values
     draws: str = ""
 
     @property

@@ -24,7 +24,7 @@ _LOCK = threading.Lock()
 
 def size_scatter(sizes: Sequence[tuple[int, int]], plan: BatchPlan) -> Figure:
     """Every image's size, and a box round each batch. Its top right corner is the padded size."""
-    axes = _axes("width (px)", "height (px)")
+    figure, axes = _axes("width (px)", "height (px)")
     points = np.array(sizes)
     lows = np.array([points[batch].min(axis=0) for batch in plan.batches])
     boxes = [
@@ -35,22 +35,19 @@ def size_scatter(sizes: Sequence[tuple[int, int]], plan: BatchPlan) -> Figure:
     dot = float(np.clip(4000 / len(heights), 1.5, 22))
     axes.scatter(widths, heights, s=dot, color=_COLORS[-1], linewidths=0)
     line = float(np.clip(12 / len(boxes) ** 0.5, 0.3, 1.2))
-    axes.add_collection(
-        PolyCollection(boxes, facecolors="none", edgecolors="#e8710a", linewidths=line)
-    )
-    for lengths, set_scale, axis in (
-        (widths, axes.set_xscale, axes.xaxis),
-        (heights, axes.set_yscale, axes.yaxis),
-    ):
+    outlines = PolyCollection(boxes, facecolors="none", edgecolors="#e8710a", linewidths=line)
+    axes.add_collection(outlines)
+    scales = (widths, axes.set_xscale, axes.xaxis), (heights, axes.set_yscale, axes.yaxis)
+    for lengths, set_scale, axis in scales:
         if lengths.max() > 12 * lengths.min():
             set_scale("log", base=2)
             axis.set_major_formatter(ticker.ScalarFormatter())
     axes.autoscale_view()
-    return _figure(axes)
+    return figure
 
 
 def waste_curves(batch_sizes: Sequence[int], wastes: Mapping[str, Sequence[float]]) -> Figure:
-    axes = _axes("batch size", "padding")
+    figure, axes = _axes("batch size", "padding")
     for (name, curve), color, marker in zip(wastes.items(), _COLORS, _MARKERS, strict=True):
         axes.plot(batch_sizes, curve, color=color, marker=marker, markersize=4, label=name)
     axes.set_xscale("log", base=2)
@@ -60,7 +57,7 @@ def waste_curves(batch_sizes: Sequence[int], wastes: Mapping[str, Sequence[float
     axes.legend(
         frameon=False, labelcolor=_INK, fontsize=9, loc="center left", bbox_to_anchor=(1, 0.5)
     )
-    return _figure(axes)
+    return figure
 
 
 def png(figure: Figure, dpi: int, transparent: bool = False) -> bytes:
@@ -75,16 +72,11 @@ def png_uri(figure: Figure) -> str:
     return f"data:image/png;base64,{encoded}"
 
 
-def _axes(x: str, y: str) -> Axes:
-    axes = Figure(figsize=(5.4, 3.2), layout="constrained").add_subplot()
+def _axes(x: str, y: str) -> tuple[Figure, Axes]:
+    axes = (figure := Figure(figsize=(5.4, 3.2), layout="constrained")).add_subplot()
     axes.set_xlabel(x, color=_INK)
     axes.set_ylabel(y, color=_INK)
     axes.tick_params(which="both", colors=_INK, labelsize=9)
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[:].set_color(_INK)
-    return axes
-
-
-def _figure(axes: Axes) -> Figure:
-    assert isinstance(axes.figure, Figure)
-    return axes.figure
+    return figure, axes

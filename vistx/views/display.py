@@ -8,8 +8,8 @@ import torch
 
 from vistx._compat import cached_property
 from vistx.data.layout import Image, planes, shape_of
-from vistx.data.sample import Normalization
-from vistx.errors import VistxError
+from vistx.data.sample import Normalization, Sample
+from vistx.errors import VistxError, dims
 from vistx.tracing.stage import Stage
 
 
@@ -17,10 +17,8 @@ from vistx.tracing.stage import Stage
 class Frames:
     """Of one part of a sample. A still image has one."""
 
-    pixels: PIL.Image.Image | torch.Tensor
-    """A PIL image, or a (T, C, H, W) tensor."""
-    masks: np.ndarray | None
-    """(T, H, W)."""
+    pixels: PIL.Image.Image | torch.Tensor  # a PIL image, or a (T, C, H, W) tensor
+    masks: np.ndarray | None  # (T, H, W)
     normalizations: tuple[Normalization, ...]
 
     @property
@@ -67,13 +65,10 @@ class Frames:
             values = (self._unnormalized(values) - low).mul_(255 / (high - low))
             values = values.nan_to_num_(0).clamp_(0, 255).round_().to(torch.uint8)
         bands = [PIL.Image.fromarray(band) for band in values.contiguous().numpy()]
-        image = PIL.Image.merge(
-            "L" if len(bands) < 3 else "RGB", bands[: 1 if len(bands) < 3 else 3]
-        )
+        image = bands[0] if len(bands) < 3 else PIL.Image.merge("RGB", bands[:3])
         if len(bands) in (2, 4):
-            return PIL.Image.composite(
-                image, PIL.Image.new(image.mode, image.size, "white"), bands[-1]
-            )
+            white = PIL.Image.new(image.mode, image.size, "white")
+            return PIL.Image.composite(image, white, bands[-1])
         return image
 
     def values_at(self, index: int, row: int, column: int) -> list[float]:
@@ -98,19 +93,16 @@ class Frames:
 def frames_of(stage: Stage) -> list[Frames]:
     if not (sample := stage.sample) or "N" in sample.axes or 0 in sample.shape:
         shape = shape_of(stage.output)
-        of = f" of shape {'×'.join(map(str, shape))}" if shape else ""
+        of = f" of shape {dims(shape)}" if shape else ""
         raise VistxError(stage.error or f"a {type(stage.output).__name__}{of}, which is no image")
-    mask_axes = sample.axes.replace("C", "")
     return [
-        Frames(
-            _pixels(part.image, part.axes),
-            None
-            if (mask := part.padding_mask) is None
-            else _arranged(mask, mask_axes, "THW").numpy(),
-            sample.normalizations,
-        )
-        for part in sample.parts
+        Frames(_pixels(x.image, x.axes), _masks(x), sample.normalizations) for x in sample.parts
     ]
+
+
+def _masks(sample: Sample) -> np.ndarray | None:
+    mask, axes = sample.padding_mask, sample.axes.replace("C", "")
+    return None if mask is None else _arranged(mask, axes, "THW").numpy()
 
 
 def _pixels(image: Image, axes: str) -> PIL.Image.Image | torch.Tensor:
@@ -132,8 +124,4 @@ def _arranged(tensor: torch.Tensor, axes: str, wanted: str) -> torch.Tensor:
 
 
 def _computable(tensor: torch.Tensor) -> torch.Tensor:
-    return (
-        tensor.to(torch.int64)
-        if tensor.dtype in (torch.uint16, torch.uint32, torch.bool)
-        else tensor
-    )
+    return tensor.long() if tensor.dtype in (torch.uint16, torch.uint32, torch.bool) else tensor

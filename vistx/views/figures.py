@@ -9,10 +9,11 @@ import PIL.Image
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from vistx.errors import dims
 from vistx.views.batches import DrawnBatch
 from vistx.views.cells import Cell, Picture
 from vistx.views.grids import Row, Scale
-from vistx.views.html import dims, percent
+from vistx.views.html import percent
 
 _DPI = 100
 _CELL, _TALLEST, _GAP, _LINE = 170, 150, 12, 15
@@ -20,7 +21,7 @@ _COLUMN = 380
 _HATCH = (255, 148, 24)
 
 
-class _Sheet:
+class _Canvas:
     """A figure whose unit is a hundredth of an inch, from the top left, and that grows to fit."""
 
     def __init__(self) -> None:
@@ -61,28 +62,27 @@ class _Sheet:
 
 
 def steps_figure(rows: Sequence[Row], titles: Sequence[str]) -> Figure:
-    sheet, scale, pitch = _Sheet(), Scale(rows), _CELL + _GAP
+    canvas, scale, pitch = _Canvas(), Scale(rows), _CELL + _GAP
     zoom = min(_CELL / scale.page.width, _TALLEST / scale.page.height, 3)
     for stage, title in enumerate(titles):
         shrunk = f" (1:{scale.shrink[stage]})" if stage in scale.shrink else ""
-        sheet.text(stage * pitch, 0, title + shrunk, _CELL, bold=True)
+        canvas.text(stage * pitch, 0, title + shrunk, _CELL, bold=True)
     y: float = _LINE + _GAP
     for row, extent in zip(rows, scale.rows, strict=True):
-        sheet.text(0, y, row.name, len(titles) * pitch)
+        canvas.text(0, y, row.name, len(titles) * pitch)
         below = y + _LINE + extent.height * zoom + 4
         for stage, cell in row.cells.items():
             if cell.pathways:
-                sheet.picture(
-                    stage * pitch, y + _LINE, _middle(cell), zoom / scale.shrink.get(stage, 1)
-                )
+                own_zoom = zoom / scale.shrink.get(stage, 1)
+                canvas.picture(stage * pitch, y + _LINE, _middle(cell), own_zoom)
             room = (len(titles) - stage) * pitch if cell.error else _CELL  # no cell follows it
-            sheet.text(stage * pitch, below, _caption(cell), room)
+            canvas.text(stage * pitch, below, _caption(cell), room)
         y = below + _LINE + _GAP
-    return sheet.finished(y, len(titles) * pitch)
+    return canvas.finished(y, len(titles) * pitch)
 
 
 def batches_figure(columns: Mapping[tuple[str, str], Sequence[DrawnBatch]]) -> Figure:
-    sheet, bottom = _Sheet(), 0.0
+    canvas, bottom = _Canvas(), 0.0
     every = [batch for batches in columns.values() for batch in batches]
     tallest, widest = (max(batch.shape[axis] for batch in every) for axis in (-2, -1))
     most = max(len(batch.slots) for batch in every)
@@ -90,24 +90,24 @@ def batches_figure(columns: Mapping[tuple[str, str], Sequence[DrawnBatch]]) -> F
     zoom = min((_COLUMN / abreast - 3) / widest, _TALLEST / tallest)
     for place, ((title, _), batches) in enumerate(columns.items()):
         left, y = place * (_COLUMN + 2 * _GAP), float(_LINE + _GAP)
-        sheet.text(left, 0, title, _COLUMN, bold=True)
+        canvas.text(left, 0, title, _COLUMN, bold=True)
         for batch in batches:
             label = f"#{batch.number}  {dims(batch.shape)}  {percent(batch.waste)} padding"
-            sheet.text(left, y, label, _COLUMN)
+            canvas.text(left, y, label, _COLUMN)
             height, width = (side * zoom for side in batch.shape[-2:])
             across = max(1, int(_COLUMN // (width + 3)))
             for number, slot in enumerate(batch.slots):
                 x = left + number % across * (width + 3)
                 top = y + _LINE + number // across * (height + 3)
                 if slot.cell and slot.cell.pathways:
-                    sheet.box(x, top, height, width, padding=True)
-                    sheet.picture(x, top, _middle(slot.cell), zoom)
+                    canvas.box(x, top, height, width, padding=True)
+                    canvas.picture(x, top, _middle(slot.cell), zoom)
                 else:
-                    sheet.box(x, top, height, width, padding=False)
-                    sheet.text(x + 3, top + 3, "!", _CELL, bold=True)
+                    canvas.box(x, top, height, width, padding=False)
+                    canvas.text(x + 3, top + 3, "!", _CELL, bold=True)
             y += _LINE + -(-len(batch.slots) // across) * (height + 3) + _GAP
         bottom = max(bottom, y)
-    return sheet.finished(bottom, len(columns) * (_COLUMN + 2 * _GAP))
+    return canvas.finished(bottom, len(columns) * (_COLUMN + 2 * _GAP))
 
 
 def _middle(cell: Cell) -> Picture:

@@ -27,17 +27,14 @@ class ModelCell(NamedTuple):
 
     shapes: Shapes | None = None
     error: str | None = None
-    output: Output | None = None
-    """None until the model has run."""
+    output: Output | None = None  # None until the model has run
 
 
 @dataclass(frozen=True)
 class Row:
-    index: int | None
-    """None where there is no server to open a picture."""
+    index: int | None  # None where there is no server to open a picture
     name: str
-    cells: dict[int, Cell]
-    """By the number of the stage, of which the input is 0."""
+    cells: dict[int, Cell]  # by the number of the stage, of which the input is 0
     model: ModelCell | None = None
 
     @property
@@ -77,18 +74,13 @@ class Origin(NamedTuple):
     """Where a column's pictures are from, if its number is not their stage."""
 
     stage: int
-    changes: dict[str, str]
-    """To the settings."""
+    changes: dict[str, str]  # to the settings
 
 
 def steps_grid(rows: Sequence[Row], titles: Sequence[str], origins: Sequence[Origin] = ()) -> str:
-    return _grid("steps.html", rows, titles=titles, origins=origins)
+    return grid("steps.html", rows, titles=titles, origins=origins)
 
 
-def overview_grid(rows: Sequence[Row], model: str, weights: str) -> str:
-    return _grid("overview.html", rows, model=model, weights=weights)
-
-
-def _grid(template: str, rows: Sequence[Row], **values: object) -> str:
+def grid(template: str, rows: Sequence[Row], **values: object) -> str:
     clips = any("T" in row.cells[0].axes for row in rows)
     return render(template, rows=rows, clips=clips, scale=Scale(rows), **values)

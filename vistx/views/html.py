@@ -1,9 +1,10 @@
-"""The templates, and how they write shapes and shares."""
+"""The templates, and how they write shares."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 import jinja2
+
+from vistx.errors import counted, dims
 
 
 def styles(*more: str) -> str:
@@ -11,19 +12,11 @@ def styles(*more: str) -> str:
     return "".join(file.read_text(encoding="utf-8") for file in files)
 
 
-def dims(shape: Iterable[object]) -> str:
-    return "×".join(map(str, shape))
-
-
 def percent(share: float) -> str:
     """Rounded, but never to "none" or "all" when it is not."""
     if 0 < share < 0.005:
         return "<1%"
     return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
-
-
-def counted(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
 def environment(package: str) -> jinja2.Environment:

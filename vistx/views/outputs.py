@@ -15,18 +15,15 @@ _BOX = 200
 
 
 class Output(NamedTuple):
-    picture: Picture | None
-    """None unless the output is a map."""
+    picture: Picture | None  # None unless the output is a map
     text: str = ""
     is_other_class: bool = False
 
 
 class Change(NamedTuple):
     picture: Picture | None
-    largest: float
-    """As a share of the largest expected value."""
-    wrong: int
-    """How many positions differ by more than rounding."""
+    largest: float  # as a share of the largest expected value
+    wrong: int  # how many positions differ by more than rounding
 
 
 def draw_output(output: torch.Tensor, classes: Sequence[str], like: torch.Tensor) -> Output:

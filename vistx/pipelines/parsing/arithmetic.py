@@ -4,14 +4,13 @@ import ast
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 from vistx.limits import PASTE_ITEMS
-from vistx.pipelines.parsing.values import Array
+from vistx.pipelines.parsing.values import Array, Value
 
 _LARGEST = 2**64
 
-_OPERATORS: dict[type, Callable[..., Any]] = {
+_OPERATORS: dict[type, Callable[..., Value]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -22,7 +21,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
 }
-_COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
+_COMPARISONS: dict[type, Callable[[Value, Value], bool]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
     ast.Lt: operator.lt,
@@ -34,27 +33,17 @@ _COMPARISONS: dict[type, Callable[[Any, Any], bool]] = {
     ast.In: lambda item, items: item in items,
     ast.NotIn: lambda item, items: item not in items,
 }
-_OF_NUMBERS: dict[str, Callable[..., Any]] = {
-    "int": int,
-    "float": float,
-    "bool": bool,
-    "abs": abs,
+_OF_NUMBERS: dict[str, Callable[..., Value]] = {
+    **{each.__name__: each for each in (int, float, bool, abs, min, max, sum)},
+    **{f"math.{each.__name__}": each for each in (math.floor, math.ceil, math.sqrt)},
     "round": lambda number, digits=None: round(number, digits and max(-20, digits)),
-    "min": min,
-    "max": max,
-    "sum": sum,
     "range": lambda *bounds: list(bounded(range(*bounds))),
-    "math.floor": math.floor,
-    "math.ceil": math.ceil,
-    "math.sqrt": math.sqrt,
 }
-_OF_LISTS: dict[str, Callable[..., Any]] = {
-    "list": list,
+_OF_LISTS: dict[str, Callable[..., Value]] = {
+    **dict.fromkeys(["list", "torch.nn.ModuleList", "nn.ModuleList"], list),
     "tuple": tuple,
     "len": len,
     "zip": lambda *lists: list(zip(*lists, strict=False)),
-    "torch.nn.ModuleList": list,
-    "nn.ModuleList": list,
 }
 _ARRAYS = {"np.array", "np.asarray", "numpy.array", "numpy.asarray", "torch.tensor", "torch.Tensor"}
 
@@ -63,7 +52,7 @@ class Unsettled(Exception):
     """The operands are not plain values, or the operation is none of these."""
 
 
-def operate(op: ast.AST, *operands: Any) -> Any:
+def operate(op: ast.AST, *operands: Value) -> Value:
     """Raises an ArithmeticError for a result past the limits, before it is made."""
     function = _OPERATORS.get(type(op))
     match op, operands:
@@ -83,7 +72,7 @@ def operate(op: ast.AST, *operands: Any) -> Any:
     raise Unsettled
 
 
-def compare(op: ast.AST, left: Any, right: Any) -> bool:
+def compare(op: ast.AST, left: Value, right: Value) -> bool:
     if isinstance(op, ast.Is | ast.IsNot) and right is None:
         return _COMPARISONS[type(op)](left, right)
     items = right if isinstance(right, list | tuple | dict) else [right]
@@ -96,7 +85,7 @@ def knows(path: str) -> bool:
     return path in _OF_LISTS or path in _OF_NUMBERS or path in _ARRAYS
 
 
-def call(path: str, arguments: list[Any]) -> Any:
+def call(path: str, *arguments: Value) -> Value:
     flat = [x for each in arguments for x in (each if isinstance(each, list | tuple) else [each])]
     if path in _OF_LISTS and all(isinstance(each, list | tuple | dict) for each in arguments):
         return _OF_LISTS[path](*arguments)
@@ -107,21 +96,21 @@ def call(path: str, arguments: list[Any]) -> Any:
     raise Unsettled
 
 
-def bounded(items: Any) -> Any:
+def bounded(items: Value) -> Value:
     if len(items) > PASTE_ITEMS:
         raise OverflowError(f"this makes more than the limit of {PASTE_ITEMS:,} items")
     return items
 
 
-def is_scalar(value: Any) -> bool:
+def is_scalar(value: Value) -> bool:
     return value is None or isinstance(value, int | float | str)
 
 
-def _is_number(value: Any) -> bool:
+def _is_number(value: Value) -> bool:
     return isinstance(value, int | float) and abs(value) <= _LARGEST
 
 
-def _modest(number: Any) -> Any:
+def _modest(number: Value) -> Value:
     if not _is_number(number):
         raise OverflowError("the number is too large")
     return number

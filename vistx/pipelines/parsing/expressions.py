@@ -3,8 +3,7 @@
 import ast
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
 from vistx.errors import VistxError
 from vistx.limits import Limits
@@ -12,12 +11,14 @@ from vistx.pipelines.parsing import arithmetic
 from vistx.pipelines.parsing.arithmetic import Unsettled, bounded, is_scalar
 from vistx.pipelines.parsing.names import CLASS_NAMES, Resolver, constant
 from vistx.pipelines.parsing.values import (
+    Arguments,
     Array,
     Class,
     Function,
-    Made,
     Scope,
+    StepCall,
     Unknown,
+    Value,
     holds_steps,
     leaves,
     needs_of,
@@ -31,11 +32,11 @@ _LONGEST_LOOP = 64
 class Script:
     """What all passes over one text share."""
 
-    def __init__(self, tree: ast.Module, values: Mapping[str, Any], limits: Limits) -> None:
+    def __init__(self, tree: ast.Module, values: Mapping[str, Value], limits: Limits) -> None:
         self.tree, self.values, self.limits = tree, values, limits
         self.resolver = Resolver(tree)
         self.code = cache(ast.unparse)
-        self.nodes = cache(self._nodes)
+        self.nodes = cache(lambda node: list(ast.walk(node)))
         self._operations = 0
 
     def spend(self, node: ast.AST, operations: int = 1) -> None:
@@ -46,10 +47,6 @@ class Script:
                 f"{self.limits.paste_operations:,} operations; paste only the transforms"
             )
 
-    @staticmethod
-    def _nodes(node: ast.AST) -> list[ast.AST]:
-        return list(ast.walk(node))
-
 
 class Evaluator:
     """One pass, in which each open condition goes one way. `Reader` adds the statements."""
@@ -57,24 +54,22 @@ class Evaluator:
     def __init__(self, script: Script, forced: Mapping[str, bool]) -> None:
         self.script = script
         self.decisions = dict(forced)
-        self.made: list[Made] = []
+        self.calls: list[StepCall] = []
         self.functions: list[Function] = []
 
-    def run(
-        self, function: Function, positional: list[Any] | None, keywords: dict[str, Any]
-    ) -> Any:
+    def run(self, function: Function, given: Arguments | None) -> Value:
         raise NotImplementedError
 
-    def assign(self, target: ast.expr, value: Any, scope: Scope) -> None:
+    def assign(self, target: ast.expr, value: Value, scope: Scope) -> None:
         raise NotImplementedError
 
-    def pass_on(self, value: Any, keyword: str) -> None:
+    def pass_on(self, value: Value, keyword: str) -> None:
         raise NotImplementedError
 
-    def field(self, name: str) -> Any:
+    def field(self, name: str) -> Value:
         return self.script.values.get(name, Unknown.named(name))
 
-    def value(self, node: ast.expr, scope: Scope) -> Any:
+    def value(self, node: ast.expr, scope: Scope) -> Value:
         self.script.spend(node)
         try:
             value = self._value(node, scope)
@@ -86,23 +81,21 @@ class Evaluator:
             self.script.spend(node, len(value))
         return value
 
-    def _value(self, node: ast.expr, scope: Scope) -> Any:
+    def _value(self, node: ast.expr, scope: Scope) -> Value:
+        derive = partial(self._derived, node)
         match node:
             case ast.Constant(value):
                 return value
             case ast.Name(name):
                 if name not in scope:
-                    scope.maps[-1][name] = self.script.values.get(
-                        name, Unknown(name, (name,), name)
-                    )
+                    unknown = Unknown(name, (name,), name)
+                    scope.maps[-1][name] = self.script.values.get(name, unknown)
                 return scope[name]
             case ast.Attribute(owner, name):
                 return self._attribute(self.value(owner, scope), name, node)
             case ast.Subscript(owner, ast.Slice(lower, upper, step)):
                 bounds = [each and self.value(each, scope) for each in (lower, upper, step)]
-                return self._derived(
-                    node, lambda x, *ends: x[slice(*ends)], self.value(owner, scope), *bounds
-                )
+                return derive(lambda x, *ends: x[slice(*ends)], self.value(owner, scope), *bounds)
             case ast.Subscript(owner, key):
                 return self._item(self.value(owner, scope), self.value(key, scope), node)
             case ast.List(items) | ast.Set(items):
@@ -112,16 +105,14 @@ class Evaluator:
             case ast.Dict(keys, items):
                 return self._dict(keys, items, scope)
             case ast.UnaryOp(ast.Not(), operand):
-                return self._derived(node, lambda x: not x, self.value(operand, scope))
+                return derive(lambda x: not x, self.value(operand, scope))
             case ast.UnaryOp(op, operand):
-                return self._derived(
-                    node, lambda x: arithmetic.operate(op, x), self.value(operand, scope)
-                )
+                return derive(partial(arithmetic.operate, op), self.value(operand, scope))
             case ast.BinOp(left, op, right):
                 return self.operate(node, op, self.value(left, scope), self.value(right, scope))
             case ast.Compare(left, [op], [right]):
                 sides = self.value(left, scope), self.value(right, scope)
-                return self._derived(node, lambda a, b: arithmetic.compare(op, a, b), *sides)
+                return derive(partial(arithmetic.compare, op), *sides)
             case ast.BoolOp(op, operands):
                 for operand in operands:
                     result = self.value(operand, scope)
@@ -135,10 +126,9 @@ class Evaluator:
             case ast.ListComp(item, [loop]) | ast.GeneratorExp(item, [loop]):
                 return self._comprehension(node, loop, scope, lambda s: self.value(item, s))
             case ast.DictComp(key, item, [loop]):
-                pairs = self._comprehension(
-                    node, loop, scope, lambda s: self._dict([key], [item], s)
-                )
-                return self._derived(node, lambda x: {k: v for d in x for k, v in d.items()}, pairs)
+                make = partial(self._dict, [key], [item])
+                pairs = self._comprehension(node, loop, scope, make)
+                return derive(lambda x: {k: v for d in x for k, v in d.items()}, pairs)
             case ast.NamedExpr(target, inner):
                 self.assign(target, result := self.value(inner, scope), scope)
                 return result
@@ -152,13 +142,13 @@ class Evaluator:
                 self.value(child, scope)
         return self.field(self.script.code(node))
 
-    def operate(self, node: ast.AST, op: ast.operator, left: Any, right: Any) -> Any:
+    def operate(self, node: ast.AST, op: ast.operator, left: Value, right: Value) -> Value:
         if isinstance(op, ast.Add) and holds_steps([left, right]):
             # Steps from elsewhere stand as one step, so that the rest of the list is not lost.
             left, right = ([each] if isinstance(each, Unknown) else each for each in (left, right))
-        return self._derived(node, lambda a, b: arithmetic.operate(op, a, b), left, right)
+        return self._derived(node, partial(arithmetic.operate, op), left, right)
 
-    def _derived(self, node: ast.AST, function: Callable[..., Any], *operands: Any) -> Any:
+    def _derived(self, node: ast.AST, function: Callable[..., Value], *operands: Value) -> Value:
         try:
             if not any(isinstance(each, Unknown) for each in operands):
                 return function(*operands)
@@ -178,9 +168,8 @@ class Evaluator:
                 return None if inner is None else not inner
             case ast.BoolOp(op, operands):
                 for operand in operands:
-                    if (truth := self.truth(operand, scope, branches)) is not isinstance(
-                        op, ast.And
-                    ):
+                    truth = self.truth(operand, scope, branches)
+                    if truth is not isinstance(op, ast.And):
                         break
                 return truth
         if not isinstance(value := self.value(test, scope), Unknown):
@@ -188,9 +177,7 @@ class Evaluator:
         if value.code not in self.decisions and self.bears_on_steps(branches, scope):
             # Once mode == "train" holds, mode == "val" cannot.
             subject, equals, _ = value.code.partition(" == ")
-            rivals = (
-                held for text, held in self.decisions.items() if text.startswith(subject + equals)
-            )
+            rivals = (x for text, x in self.decisions.items() if text.startswith(subject + equals))
             if equals and any(rivals):
                 return False
             self.decisions[value.code] = True
@@ -203,27 +190,24 @@ class Evaluator:
             match each:
                 case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if name in CLASS_NAMES:
                     return True
-                case ast.Call(ast.Attribute(attr="append" | "insert"), [*_, ast.Call(made)]):
-                    if self.script.code(made).rpartition(".")[2][:1].isupper():
+                case ast.Call(ast.Attribute(attr="append" | "insert"), [*_, ast.Call(call)]):
+                    if self.script.code(call).rpartition(".")[2][:1].isupper():
                         return True
                 case ast.Name(name, ast.Load()) if follow:
-                    value = scope.get(name)
+                    value: Value = scope.get(name)
+                    is_imported = isinstance(value, Unknown) and value.is_imported
                     if isinstance(value, list | tuple | dict):
                         self.script.spend(node, len(value))
                     if isinstance(value, Function):
                         if self.bears_on_steps(value.node, scope, follow=False):
                             return True
-                    elif holds_steps(value) or (
-                        isinstance(value, Unknown)
-                        and value.is_imported
-                        and self.script.resolver.entry(value)
-                    ):
+                    elif holds_steps(value) or (is_imported and self.script.resolver.entry(value)):
                         return True
         return False
 
-    def _attribute(self, owner: Any, name: str, node: ast.AST) -> Any:
+    def _attribute(self, owner: Value, name: str, node: ast.AST) -> Value:
         match owner:
-            case Made() if name == "transforms":
+            case StepCall() if name == "transforms":
                 return owner.inner
             case Unknown(attributes=known) | Class(attributes=known) if name in known:
                 found = known[name]
@@ -236,15 +220,15 @@ class Evaluator:
                 return found
         return self.field(self.script.code(node))
 
-    def _item(self, owner: Any, key: Any, node: ast.AST) -> Any:
+    def _item(self, owner: Value, key: Value, node: ast.AST) -> Value:
         if isinstance(owner, Unknown) and len(owner.needs) == 1 and is_scalar(key):
             if owner.code == owner.needs[0] and not isinstance(key, str):
                 return Unknown(self.script.code(node), owner.needs)  # size[0] asks for size
             return self.field(f"{owner.needs[0]}[{key!r}]")
         return self._derived(node, lambda items, at: items[_key(at)], owner, key)
 
-    def _items(self, nodes: list[ast.expr], scope: Scope) -> list[Any]:
-        items: list[Any] = []
+    def _items(self, nodes: list[ast.expr], scope: Scope) -> list[Value]:
+        items: list[Value] = []
         for node in nodes:
             is_starred = isinstance(node, ast.Starred)
             value = self.value(node.value if isinstance(node, ast.Starred) else node, scope)
@@ -252,9 +236,9 @@ class Evaluator:
             bounded(items)
         return items
 
-    def _dict(self, keys: list[Any], nodes: list[ast.expr], scope: Scope) -> dict[Any, Any]:
+    def _dict(self, keys: list[Value], nodes: list[ast.expr], scope: Scope) -> dict[Value, Value]:
         """What is spread into it from elsewhere is kept under the key `...`."""
-        items: dict[Any, Any] = {}
+        items: dict[Value, Value] = {}
         for key, node in zip(keys, nodes, strict=True):
             value = self.value(node, scope)
             if key is None:
@@ -264,7 +248,7 @@ class Evaluator:
                 items[name if is_scalar(name) else self.script.code(key)] = value
         return bounded(items)
 
-    def rounds(self, target: ast.expr, items: Any, scope: Scope) -> Iterator[bool]:
+    def rounds(self, target: ast.expr, items: Value, scope: Scope) -> Iterator[bool]:
         """Binds `target` for each round of a loop. An open or long one has one, and gives False."""
         is_settled = isinstance(items, list | tuple | dict) and len(items) <= _LONGEST_LOOP
         for item in list(items) if is_settled else [self.field(self.script.code(target))]:
@@ -272,8 +256,8 @@ class Evaluator:
             yield is_settled
 
     def _comprehension(
-        self, node: ast.AST, loop: ast.comprehension, scope: Scope, make: Callable[[Scope], Any]
-    ) -> Any:
+        self, node: ast.AST, loop: ast.comprehension, scope: Scope, make: Callable[[Scope], Value]
+    ) -> Value:
         inner, items, source = scope.new_child(), [], self.value(loop.iter, scope)
         for is_settled in self.rounds(loop.target, source, inner):
             truths = [self.truth(test, inner, node) for test in loop.ifs]
@@ -282,7 +266,7 @@ class Evaluator:
                 return self._derived(node, _unsettled, source)
         return items
 
-    def _call(self, node: ast.Call, scope: Scope) -> Any:
+    def _call(self, node: ast.Call, scope: Scope) -> Value:
         owner = None
         if isinstance(node.func, ast.Attribute):
             owner = self.value(node.func.value, scope)
@@ -303,61 +287,50 @@ class Evaluator:
             return None
         if isinstance(owner, list | tuple | dict):
             return self._derived(node, lambda x, _: _method(x, name, positional), owner, positional)
-        if made := self._make(function, name, node, positional, keywords):
-            self.made.append(made)
-            return made
+        if call := self._step(function, name, node, arguments := Arguments(positional, keywords)):
+            self.calls.append(call)
+            return call
         result = self.field(self.script.code(node))
+        path = function.path if isinstance(function, Unknown) else ""
         if isinstance(function, Class) and isinstance(result, Unknown):
-            self.construct(function, result, positional, keywords)
+            self.construct(function, result, arguments)
         elif isinstance(function, Function):
-            returned = self.run(function, positional, keywords)
+            returned = self.run(function, arguments)
             # A function that makes a step of the user's own is best shown by its call.
             result = result if isinstance(returned, Function) or returned is None else returned
-        elif (
-            isinstance(function, Unknown)
-            and function.path in ("dict", "collections.OrderedDict")
-            and not positional
-        ):
+        elif path in ("dict", "collections.OrderedDict") and not positional:
             result = keywords
-        elif isinstance(function, Unknown) and arithmetic.knows(function.path):
-            result = self._derived(
-                node, lambda *x: arithmetic.call(function.path, list(x)), *positional
-            )
+        elif arithmetic.knows(path):
+            result = self._derived(node, partial(arithmetic.call, path), *positional)
         if isinstance(result, Unknown):
             self.pass_on(positional, "")
             for keyword, value in keywords.items():
                 self.pass_on(value, str(keyword))
         return result
 
-    def _make(
-        self,
-        function: Any,
-        name: str,
-        node: ast.Call,
-        positional: list[Any],
-        keywords: dict[str, Any],
-    ) -> Made | None:
+    def _step(
+        self, function: Value, name: str, node: ast.Call, given: Arguments
+    ) -> StepCall | None:
+        positional, keywords = given
         if isinstance(function, Unknown) and (entry := self.script.resolver.entry(function)):
-            return Made(entry, node, positional, keywords)
+            return StepCall(entry, node, positional, keywords)
         if name == "Sequential" and holds_steps(positional):
-            return Made(CATALOG["v2.Compose"], node, [positional], {})
+            return StepCall(CATALOG["v2.Compose"], node, [positional], {})
         if name == "Compose" and positional and isinstance(positional[0], list):  # anyone's
-            return Made(CATALOG["v2.Compose"], node, positional[:1], {})
+            return StepCall(CATALOG["v2.Compose"], node, positional[:1], {})
         return None
 
-    def construct(
-        self, cls: Class, instance: Unknown, positional: list[Any] | None, keywords: dict[str, Any]
-    ) -> None:
+    def construct(self, cls: Class, instance: Unknown, given: Arguments | None) -> None:
         cls.instance = cls.instance or instance
         init = cls.attributes.get("__init__")
         if isinstance(init, Function):
             instance.attributes |= cls.attributes
-            self.run(replace(init, owner=instance), positional, keywords)
-        elif not positional:
-            instance.attributes |= cls.attributes | keywords  # as a dataclass does
+            self.run(replace(init, owner=instance), given)
+        elif not (given and given.positional):  # as a dataclass does
+            instance.attributes |= cls.attributes | (given.keywords if given else {})
 
 
-def _method(owner: Any, name: str, arguments: list[Any]) -> Any:
+def _method(owner: Value, name: str, arguments: list[Value]) -> Value:
     if isinstance(owner, list) and name == "extend" and isinstance(arguments[0], Unknown):
         name = "append"
     if isinstance(owner, list) and name in _LIST_METHODS:
@@ -365,7 +338,7 @@ def _method(owner: Any, name: str, arguments: list[Any]) -> Any:
         bounded(owner)
         return result
     if isinstance(owner, list) and name == "remove":
-        return owner.remove(arguments[0]) if isinstance(arguments[0], Made) else _unsettled()
+        return owner.remove(arguments[0]) if isinstance(arguments[0], StepCall) else _unsettled()
     if isinstance(owner, Array) and name == "tolist":
         return list(owner)
     if isinstance(owner, dict) and name == "get":
@@ -375,11 +348,11 @@ def _method(owner: Any, name: str, arguments: list[Any]) -> Any:
     raise Unsettled
 
 
-def _key(key: Any) -> Any:
+def _key(key: Value) -> Value:
     if not is_scalar(key):
         raise Unsettled
     return key
 
 
-def _unsettled(*_: Any) -> Any:
+def _unsettled(*_: Value) -> Value:
     raise Unsettled

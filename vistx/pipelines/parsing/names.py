@@ -46,13 +46,9 @@ class Resolver:
             or (isinstance(name, ast.Attribute) and name.attr in CLASS_NAMES)
         ]
         self._composing = {prefix for prefix, _, name in dotted if prefix and name == "Compose"}
-        self._v2_prefixes = {
-            prefix
-            for prefix, _, name in dotted
-            if f"v2.{name}" in CATALOG and f"v1.{name}" not in CATALOG
-        }
-        self.starred: list[str] = []
-        """The modules of `from module import *`."""
+        v2_only = (x for x in dotted if f"v2.{x[2]}" in CATALOG and f"v1.{x[2]}" not in CATALOG)
+        self._v2_prefixes = {prefix for prefix, _, _ in v2_only}
+        self.starred: list[str] = []  # the modules of `from module import *`
 
     def entry(self, name: Unknown) -> Entry | None:
         prefix, _, last = name.path.rpartition(".")

@@ -11,7 +11,7 @@ from vistx.pipelines.parsing.expressions import Script
 from vistx.pipelines.parsing.statements import UNNAMED, Reader
 from vistx.pipelines.parsing.steps import StepMaker
 from vistx.pipelines.parsing.text import syntax_tree
-from vistx.pipelines.parsing.values import Made, holds_steps, leaves
+from vistx.pipelines.parsing.values import StepCall, holds_steps, leaves
 from vistx.pipelines.pipeline import Pipeline
 
 _MOST_PASSES = 32
@@ -23,8 +23,7 @@ class _Found(NamedTuple):
     pipeline: Pipeline
     line: int
     decisions: dict[str, bool]
-    turned: str
-    """The condition that its pass was made to try the other way; empty for the first."""
+    turned: str  # the condition that its pass was made to try the other way; empty for the first
 
 
 def parse_python(text: str, values: Mapping[str, Any] | None = None) -> dict[str, Pipeline]:
@@ -54,9 +53,8 @@ def read_pipelines(text: str, values: Mapping[str, object], limits: Limits) -> d
                 except VistxError as error:
                     errors.append(error)
                     pipeline = StepMaker(script, line, is_lenient=True).pipeline(value)
-                found.setdefault(
-                    (name, pipeline), _Found(name, pipeline, line, reader.decisions, turned)
-                )
+                one = _Found(name, pipeline, line, reader.decisions, turned)
+                found.setdefault((name, pipeline), one)
     except RecursionError as error:
         raise VistxError(f"the code is nested more than {PASTE_DEPTH} deep") from error
     if errors and not sound:  # else one bad step would cost the text's other pipelines
@@ -78,9 +76,8 @@ def suggested_values(text: str) -> dict[str, str]:
                 words = [str(each.value) for each in flags if isinstance(each, ast.Constant)]
                 if words and "default" in options:
                     name = max(words, key=len).lstrip("-").replace("-", "_")
-                    suggested[getattr(options.get("dest"), "value", name)] = ast.unparse(
-                        options["default"]
-                    )
+                    name = getattr(options.get("dest"), "value", name)
+                    suggested[name] = ast.unparse(options["default"])
     return suggested
 
 
@@ -105,20 +102,17 @@ def _passes(script: Script) -> Iterator[tuple[Reader, str]]:
 
 
 def _candidates(reader: Reader) -> Iterator[tuple[str, object, int]]:
-    inside = {id(leaf) for made in reader.made for leaf in leaves(made.inner)}
-    whole = [
-        made
-        for made in reader.made
-        if made.is_passed or (made.is_sequence and (made.name or id(made) not in inside))
-    ]
+    inside = {id(leaf) for call in reader.calls for leaf in leaves(call.inner)}
+    outer = {id(x) for x in reader.calls if x.is_sequence and (x.name or id(x) not in inside)}
+    whole = [call for call in reader.calls if call.is_passed or id(call) in outer]
     if whole:
-        yield from ((made.name or UNNAMED, made, made.node.lineno) for made in whole)
+        yield from ((call.name or UNNAMED, call, call.node.lineno) for call in whole)
         return
     lists = {name: pair for name, pair in reader.lists.items() if holds_steps(pair[0])}
     yield from ((name, steps, line) for name, (steps, line) in lists.items())
     inside |= {id(leaf) for steps, _ in lists.values() for leaf in leaves(steps)}
-    lone: list[Made] = [made for made in reader.made if id(made) not in inside]
-    yield from ((made.name or UNNAMED, made, made.node.lineno) for made in lone)
+    lone: list[StepCall] = [call for call in reader.calls if id(call) not in inside]
+    yield from ((call.name or UNNAMED, call, call.node.lineno) for call in lone)
 
 
 def _named(found: list[_Found]) -> dict[str, Pipeline]:
@@ -133,13 +127,9 @@ def _named(found: list[_Found]) -> dict[str, Pipeline]:
 
 def _with_conditions(one: _Found, namesakes: list[_Found]) -> str:
     turned = {each.turned for each in namesakes} if len(namesakes) > 1 else set()
-    conditions = [
-        text
-        if holds
-        else text.replace(" == ", " != ")
-        if text.count(" == ") == 1
-        else f"not {text}"
-        for text, holds in one.decisions.items()
-        if text in turned
-    ]
+    conditions = [x if holds else _negated(x) for x, holds in one.decisions.items() if x in turned]
     return f"{one.name} (if {' and '.join(conditions)})" if conditions else one.name
+
+
+def _negated(test: str) -> str:
+    return test.replace(" == ", " != ") if test.count(" == ") == 1 else f"not {test}"

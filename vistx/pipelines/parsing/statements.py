@@ -4,12 +4,20 @@ import ast
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from vistx.pipelines.parsing.arithmetic import is_scalar
 from vistx.pipelines.parsing.expressions import Evaluator, Script
 from vistx.pipelines.parsing.names import constant
-from vistx.pipelines.parsing.values import Class, Function, Made, Scope, Unknown, holds_steps
+from vistx.pipelines.parsing.values import (
+    Arguments,
+    Class,
+    Function,
+    Scope,
+    StepCall,
+    Unknown,
+    Value,
+    holds_steps,
+)
 
 _DEEPEST_CALL = 6
 UNNAMED = "transform"
@@ -18,17 +26,16 @@ UNNAMED = "transform"
 @dataclass
 class _Frame:
     function: Function | None = None
-    target: str = UNNAMED
-    """What the statement in hand assigns to."""
+    target: str = UNNAMED  # what the statement in hand assigns to
     has_returned: bool = False
-    result: Any = None
+    result: Value = None
     may_have_returned: bool = False
 
 
 class Reader(Evaluator):
     def __init__(self, script: Script, forced: Mapping[str, bool]) -> None:
         super().__init__(script, forced)
-        self.lists: dict[str, tuple[list[Any], int]] = {}
+        self.lists: dict[str, tuple[list[Value], int]] = {}
         """The lists of steps, each with its line, for a text that has no Compose."""
         self._frames = [_Frame()]
         self._classes: list[Class] = []
@@ -40,37 +47,31 @@ class Reader(Evaluator):
         for function in self.functions:  # which grows, as functions define others
             owner = next((c for c in self._classes if function in c.attributes.values()), None)
             if owner and not owner.instance:
-                self.construct(owner, Unknown.named("self"), None, {})
-            if function.node not in self._called and self._may_make_steps(function):
-                self.run(replace(function, owner=owner and owner.instance), None, {})
+                self.construct(owner, Unknown.named("self"), None)
+            is_left = function.node not in self._called
+            if is_left and self.bears_on_steps(function.node, function.scope):
+                self.run(replace(function, owner=owner and owner.instance), None)
 
-    def _may_make_steps(self, function: Function) -> bool:
-        return self.bears_on_steps(function.node, function.scope)
-
-    def run(
-        self, function: Function, positional: list[Any] | None, keywords: dict[str, Any]
-    ) -> Any:
-        """Without `positional`, nothing is known of the call."""
+    def run(self, function: Function, given: Arguments | None) -> Value:
+        """Without `given`, nothing is known of the call."""
         running = [frame.function.node for frame in self._frames if frame.function]
         if function.node in running or len(running) >= _DEEPEST_CALL:
             return None
         self._called.add(function.node)
-        scope = function.scope.new_child(self._parameters(function, positional, keywords))
+        scope = function.scope.new_child(self._parameters(function, given))
         self._frames.append(frame := _Frame(function))
         self._block(function.body, scope)
         self._frames.pop()
         return None if frame.may_have_returned and not holds_steps(frame.result) else frame.result
 
-    def _parameters(
-        self, function: Function, positional: list[Any] | None, keywords: dict[Any, Any]
-    ) -> dict[str, Any]:
-        spec = function.node.args
+    def _parameters(self, function: Function, arguments: Arguments | None) -> dict[str, Value]:
+        spec, (positional, keywords) = function.node.args, arguments or ([], {})
         names = [each.arg for each in spec.posonlyargs + spec.args]
         defaults = dict(zip(reversed(names), reversed(spec.defaults), strict=False))
         defaults |= {k.arg: v for k, v in zip(spec.kwonlyargs, spec.kw_defaults, strict=True) if v}
         first = [function.owner] if function.owner and names[:1] in (["self"], ["cls"]) else []
-        given = dict(zip(names, first + (positional or []), strict=False)) | keywords
-        is_open = positional is None or ... in keywords
+        given = dict(zip(names, first + positional, strict=False)) | keywords
+        is_open = arguments is None or ... in keywords
         bound = {}
         for name in (node.arg for node in ast.walk(spec) if isinstance(node, ast.arg)):
             if name in given:
@@ -83,7 +84,7 @@ class Reader(Evaluator):
                 bound[name] = self.field(name)
         return bound
 
-    def _is_switch(self, function: Function, name: str, default: Any) -> bool:
+    def _is_switch(self, function: Function, name: str, default: Value) -> bool:
         """Such as `train=True`, whose other value makes a pipeline too."""
         nodes = self.script.nodes(function.node)
         tests = (node.test for node in nodes if isinstance(node, ast.If | ast.IfExp))
@@ -125,7 +126,8 @@ class Reader(Evaluator):
             case ast.Return(source):
                 frame.result = source and self.value(source, scope)
                 frame.has_returned = frame.function is not None
-                self._name(frame.result, frame.target, node, insist=isinstance(frame.result, Made))
+                is_step = isinstance(frame.result, StepCall)
+                self._name(frame.result, frame.target, node, insist=is_step)
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
                 # A method's names are not those of its class's body.
                 scope[name] = Function(name, node, scope.parents if "." in scope.maps[0] else scope)
@@ -198,7 +200,7 @@ class Reader(Evaluator):
         for target in targets:
             self.assign(target, value, scope)
 
-    def assign(self, target: ast.expr, value: Any, scope: Scope) -> None:
+    def assign(self, target: ast.expr, value: Value, scope: Scope) -> None:
         code = self.script.code(target)
         if isinstance(value, Unknown) and value.needs == (value.code,) and value.code[-1] == ")":
             # What a call returned is asked for by the name that it is given.
@@ -216,8 +218,8 @@ class Reader(Evaluator):
                 match self.value(source, scope):
                     case Unknown(attributes=known) | Class(attributes=known):
                         known[name] = value
-                    case Made() as made if name == "transforms":
-                        made.positional[:1], _ = [value], made.keywords.pop(name, None)
+                    case StepCall() as call if name == "transforms":
+                        call.positional[:1], _ = [value], call.keywords.pop(name, None)
             case ast.Subscript(source, at):
                 match self.value(source, scope), self.value(at, scope):
                     case dict(items), key if is_scalar(key):
@@ -227,35 +229,33 @@ class Reader(Evaluator):
         self._name(value, self._label(target, scope), target)
 
     def _label(self, target: ast.expr, scope: Scope) -> str:
-        if isinstance(target, ast.Subscript) and isinstance(
-            key := self.value(target.slice, scope), str
-        ):
+        key = self.value(target.slice, scope) if isinstance(target, ast.Subscript) else None
+        if isinstance(key, str):
             return key
         return self.script.code(target).removeprefix("self.")
 
-    def pass_on(self, value: Any, keyword: str) -> None:
-        if isinstance(value, Made) and keyword in ("transform", "transforms"):
+    def pass_on(self, value: Value, keyword: str) -> None:
+        if isinstance(value, StepCall) and keyword in ("transform", "transforms"):
             value.is_passed = True
         for each in value if isinstance(value, list) else [value]:
-            if isinstance(each, Made):
+            if isinstance(each, StepCall):
                 self._name(each, self._frames[-1].target, each.node)
 
-    def _bare(self, value: Any, node: ast.stmt) -> None:
+    def _bare(self, value: Value, node: ast.stmt) -> None:
         """Lines copied from the inside of a Compose make one list."""
         items = value if isinstance(value, tuple) else [value]
-        if isinstance(value, list | dict) or any(
-            isinstance(x, Made) and x.is_sequence for x in items
-        ):
+        has_sequence = any(isinstance(x, StepCall) and x.is_sequence for x in items)
+        if isinstance(value, list | dict) or has_sequence:
             self._name(value, self._frames[-1].target, node)
-        elif isinstance(value, tuple | Made) and len(self._frames) == 1:
+        elif isinstance(value, tuple | StepCall) and len(self._frames) == 1:
             self.lists.setdefault(UNNAMED, ([], node.lineno))[0].extend(items)
 
     def _name(
-        self, value: Any, name: str, node: Any, *, insist: bool = False, nesting: int = 0
+        self, value: Value, name: str, node: Value, *, insist: bool = False, nesting: int = 0
     ) -> None:
         depth = len(self._frames)
         self.script.spend(node)
-        if isinstance(value, Made):
+        if isinstance(value, StepCall):
             if not value.name or depth < value.depth + insist:
                 value.name, value.depth = name, depth
         elif isinstance(value, dict) and nesting < 3:
@@ -266,7 +266,7 @@ class Reader(Evaluator):
             if isinstance(value, list):
                 self.lists[name] = value, node.lineno
             for index, item in enumerate(value):
-                if isinstance(item, Made) and item.is_sequence and not item.name:
+                if isinstance(item, StepCall) and item.is_sequence and not item.name:
                     self._name(item, f"{name}[{index}]", node)
 
 
@@ -277,10 +277,8 @@ def _as_ifs(subject: ast.expr, cases: list[ast.match_case]) -> ast.stmt:
         if isinstance(case.pattern, ast.MatchValue):
             test = ast.Compare(subject, [ast.Eq()], [case.pattern.value])
         elif not isinstance(case.pattern, ast.MatchAs):
-            test = ast.Name(
-                f"{ast.unparse(subject)} matches {ast.unparse(case.pattern)}", ast.Load()
-            )
-        chain = [
-            ast.copy_location(ast.If(ast.copy_location(test, subject), case.body, chain), subject)
-        ]
+            condition = f"{ast.unparse(subject)} matches {ast.unparse(case.pattern)}"
+            test = ast.Name(condition, ast.Load())
+        branch = ast.If(ast.copy_location(test, subject), case.body, chain)
+        chain = [ast.copy_location(branch, subject)]
     return chain[0]

@@ -1,13 +1,11 @@
 """Turn the values of a script into steps."""
 
-import ast
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
 
 from vistx.errors import VistxError
 from vistx.pipelines.parsing.expressions import Script
-from vistx.pipelines.parsing.values import Class, Function, Made, Unknown, leaves, needs_of
+from vistx.pipelines.parsing.values import Class, Function, StepCall, Unknown, leaves, needs_of
 from vistx.pipelines.pipeline import Pipeline, check_length
 from vistx.pipelines.step import AnyStep, CustomStep, Step
 from vistx.steps.params import plain
@@ -24,12 +22,12 @@ class StepMaker:
         self._script, self._line, self._is_lenient = script, line, is_lenient
         self._count = self._sequences = 0
 
-    def pipeline(self, value: Any) -> Pipeline:
+    def pipeline(self, value: object) -> Pipeline:
         return Pipeline(tuple(self._sequence(value)))
 
-    def _sequence(self, items: Any) -> Iterator[AnyStep]:
+    def _sequence(self, items: object) -> Iterator[AnyStep]:
         for item in items if isinstance(items, list | tuple) else [items]:
-            if isinstance(item, Made) and item.is_sequence:
+            if isinstance(item, StepCall) and item.is_sequence:
                 self._sequences += 1
                 self._check_length(self._sequences)
                 yield from self._sequence(item.inner)
@@ -42,7 +40,7 @@ class StepMaker:
         except VistxError as error:
             raise VistxError(f"line {self._line}: {error} or more") from error
 
-    def _step(self, item: Any) -> AnyStep:
+    def _step(self, item: object) -> AnyStep:
         self._count += 1
         self._check_length(self._count)
         try:
@@ -50,12 +48,12 @@ class StepMaker:
         except VistxError as error:
             if not self._is_lenient:
                 raise
-            code = ast.unparse(item.node) if isinstance(item, Made) else getattr(item, "code", "?")
+            code = getattr(item, "code", "?")
             return CustomStep(code[:_LONGEST_CODE], note=str(error)[: 2 * _LONGEST_CODE])
 
-    def _read(self, item: Any) -> AnyStep:
+    def _read(self, item: object) -> AnyStep:
         match item:
-            case Made():
+            case StepCall():
                 return self._known(item)
             case Unknown(problem=problem) if problem:
                 raise VistxError(problem)
@@ -66,17 +64,17 @@ class StepMaker:
                 return CustomStep(code[:_LONGEST_CODE])
         raise VistxError(f"line {self._line}: a step must be a transform, got {_brief(item)}")
 
-    def _known(self, made: Made) -> AnyStep:
-        entry, line = made.entry, made.node.lineno
-        code = ast.unparse(made.node)[:_LONGEST_CODE]
-        given = [made.positional[bool(made.inner) :], made.keywords | {"transforms": None}]
+    def _known(self, call: StepCall) -> AnyStep:
+        entry, line = call.entry, call.node.lineno
+        code = call.code[:_LONGEST_CODE]
+        given = [call.positional[bool(call.inner) :], call.keywords | {"transforms": None}]
         for leaf in leaves(given):
             if isinstance(leaf, Unknown) and leaf.problem:
                 raise VistxError(leaf.problem)
         if needs := needs_of(given):
             return CustomStep(code, needs)
         try:
-            bound = entry.signature.bind(*made.positional, **made.keywords).arguments
+            bound = entry.signature.bind(*call.positional, **call.keywords).arguments
         except TypeError as error:
             raise VistxError(f"line {line}: {entry.cls.__name__}: {error}") from error
         inner = bound.pop("transforms", None)
@@ -85,28 +83,21 @@ class StepMaker:
         steps = {}
         if inner is not None:
             items = inner if isinstance(inner, list | tuple) else [inner]
-            steps["transforms"] = tuple(
-                map(self._step, islice(items, self._script.limits.steps + 1))
-            )
+            most = self._script.limits.steps + 1
+            steps["transforms"] = tuple(map(self._step, islice(items, most)))
         try:
-            args = {
-                k: entry.params[k].from_argument(v) if k in entry.params else v
-                for k, v in bound.items()
-            }
-            return Step.checked(entry.name, args | steps)
+            known = {k: x.from_argument(bound[k]) for k, x in entry.params.items() if k in bound}
+            return Step.checked(entry.name, bound | known | steps)
         except VistxError as error:
             raise VistxError(f"line {line}: {entry.cls.__name__}: {error}") from error
 
 
-def _is_beyond_json(value: Any) -> bool:
+def _is_beyond_json(value: object) -> bool:
     items = value if isinstance(value, list | tuple) else [value]
-    odd = (list, tuple, dict, Made, Function, Class, bytes, complex, type(...))
+    odd = (list, tuple, dict, StepCall, Function, Class, bytes, complex, type(...))
     return len(items) > _MOST_NUMBERS or any(isinstance(item, odd) for item in items)
 
 
-def _brief(value: Any) -> str:
-    return (
-        f"a {type(value).__name__}"
-        if isinstance(value, list | tuple | dict)
-        else repr(plain(value))[:40]
-    )
+def _brief(value: object) -> str:
+    is_container = isinstance(value, list | tuple | dict)
+    return f"a {type(value).__name__}" if is_container else repr(plain(value))[:40]

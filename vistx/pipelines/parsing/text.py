@@ -56,8 +56,5 @@ def _checked(tree: ast.Module) -> ast.Module:
     for node, depth, line in nodes:
         if depth > PASTE_DEPTH:
             raise VistxError(f"line {line}: the code is nested more than {PASTE_DEPTH} deep")
-        nodes += [
-            (child, depth + 1, getattr(child, "lineno", line))
-            for child in ast.iter_child_nodes(node)
-        ]
+        nodes += [(x, depth + 1, getattr(x, "lineno", line)) for x in ast.iter_child_nodes(node)]
     return tree

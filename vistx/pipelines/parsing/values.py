@@ -3,11 +3,18 @@
 import ast
 from collections import ChainMap
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from vistx.steps.entry import Entry
 
-Scope = ChainMap[str, Any]
+Value = Any
+"""Whatever an expression of the user's script stands for."""
+Scope = ChainMap[str, Value]
+
+
+class Arguments(NamedTuple):
+    positional: list[Value]
+    keywords: dict[Value, Value]  # `...` holds what is spread into them from elsewhere
 
 
 @dataclass(eq=False)
@@ -15,14 +22,11 @@ class Unknown:
     """Something that the text does not settle."""
 
     code: str
-    needs: tuple[str, ...]
-    """The names whose values would settle it."""
-    path: str = ""
-    """The dotted name that it may stand for, with import aliases undone."""
+    needs: tuple[str, ...]  # the names whose values would settle it
+    path: str = ""  # the dotted name that it may stand for, with import aliases undone
     is_imported: bool = False
-    problem: str = ""
-    """An error, which counts only if a step uses the value."""
-    attributes: dict[str, Any] = field(default_factory=dict)
+    problem: str = ""  # an error, which counts only if a step uses the value
+    attributes: dict[str, Value] = field(default_factory=dict)
 
     @classmethod
     def named(cls, name: str) -> "Unknown":
@@ -30,25 +34,27 @@ class Unknown:
 
 
 @dataclass(eq=False)
-class Made:
+class StepCall:
     """A call of a transform of the catalog."""
 
     entry: Entry
     node: ast.Call
-    positional: list[Any]
-    keywords: dict[str, Any]
+    positional: list[Value]
+    keywords: dict[str, Value]
     name: str = ""
-    depth: int = 0
-    """Of the call in which it was named. The caller's name for it is the better one."""
-    is_passed: bool = False
-    """Whether it was given to something as its transform."""
+    depth: int = 0  # Of the call in which it was named. The caller's name for it is the better one.
+    is_passed: bool = False  # whether it was given to something as its transform
+
+    @property
+    def code(self) -> str:
+        return ast.unparse(self.node)
 
     @property
     def is_sequence(self) -> bool:
         return self.entry.cls.__name__ == "Compose"
 
     @property
-    def inner(self) -> Any:
+    def inner(self) -> Value:
         """The list of a container; the very one, since scripts append to it afterwards."""
         if "transforms" not in self.entry.params:
             return []
@@ -60,8 +66,7 @@ class Function:
     name: str
     node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
     scope: Scope
-    owner: Any = None
-    """The `self` of a method."""
+    owner: Value = None  # the `self` of a method
 
     @property
     def body(self) -> list[ast.stmt]:
@@ -72,16 +77,15 @@ class Function:
 @dataclass(eq=False)
 class Class:
     name: str
-    attributes: dict[str, Any]
-    instance: Unknown | None = None
-    """The first that the text makes."""
+    attributes: dict[str, Value]
+    instance: Unknown | None = None  # the first that the text makes
 
 
 class Array(tuple[float, ...]):
     """A NumPy array or a tensor of numbers, whose arithmetic is by element."""
 
 
-def leaves(value: Any) -> list[Any]:
+def leaves(value: Value) -> list[Value]:
     """What is inside lists, tuples and dicts. Each is opened once, since they may share parts."""
     found, seen, waiting = [], set(), [value]
     for each in waiting:
@@ -93,10 +97,10 @@ def leaves(value: Any) -> list[Any]:
     return found
 
 
-def needs_of(value: Any) -> tuple[str, ...]:
+def needs_of(value: Value) -> tuple[str, ...]:
     unknown = (leaf for leaf in leaves(value) if isinstance(leaf, Unknown))
     return tuple(dict.fromkeys(name for each in unknown for name in each.needs))
 
 
-def holds_steps(value: Any) -> bool:
-    return any(isinstance(leaf, Made) for leaf in leaves(value))
+def holds_steps(value: Value) -> bool:
+    return any(isinstance(leaf, StepCall) for leaf in leaves(value))

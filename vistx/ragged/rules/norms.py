@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
 from vistx.ragged.callers import calling_layer
@@ -19,8 +20,8 @@ from vistx.ragged.rules.table import even_dims, require, require_maps, rule
 def batch_norm(
     func: Operation,
     x: Padded,
-    running_mean: torch.Tensor | None,
-    running_var: torch.Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
     **kwargs: Any,
 ) -> Padded:
     require_maps(x)
@@ -49,8 +50,8 @@ def group_norm(
     x: Padded,
     num_groups: int,
     *,
-    weight: torch.Tensor | None,
-    bias: torch.Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
     eps: float,
 ) -> Padded:
     require_maps(x)
@@ -64,10 +65,10 @@ def instance_norm(
     func: Operation,
     x: Padded,
     *,
-    running_mean: torch.Tensor | None,
-    running_var: torch.Tensor | None,
-    weight: torch.Tensor | None,
-    bias: torch.Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
     use_input_stats: bool,
     momentum: float,
     eps: float,
@@ -99,14 +100,14 @@ def local_response_norm(func: Operation, x: Padded, size: int, **kwargs: object)
     return x.like(func(x.filled(1), size, **kwargs))
 
 
-def _standardize(x: Padded, groups: int, eps: float) -> tuple[torch.Tensor, ...]:
+def _standardize(x: Padded, groups: int, eps: float) -> tuple[Tensor, ...]:
     """Each image's groups of channels at mean 0 and variance 1; then that mean and variance."""
     spatial = list(range(2, x.data.ndim))
     size = x.data.shape[1] // groups
-    is_enough = size > 1 or (spatial and all(count > 1 for count in _areas(x)))
+    is_enough = size > 1 or (spatial and min(values_of(math.prod(x.shape[2:]))) > 1)
     require(is_enough, "an image has a single value to normalise")
 
-    def group_mean(zeroed: torch.Tensor) -> torch.Tensor:
+    def group_mean(zeroed: Tensor) -> Tensor:
         means = true_mean(x, zeroed, spatial) if spatial else zeroed
         return means.unflatten(1, (groups, size)).mean(2).repeat_interleave(size, dim=1)
 
@@ -117,15 +118,11 @@ def _standardize(x: Padded, groups: int, eps: float) -> tuple[torch.Tensor, ...]
     return centred * (variance + eps).rsqrt(), mean, variance
 
 
-def _areas(x: Padded) -> tuple[int, ...]:
-    return values_of(math.prod(x.shape[2:]))
-
-
 def _affine(
     x: Padded,
-    data: torch.Tensor,
-    weight: torch.Tensor | None,
-    bias: torch.Tensor | None,
+    data: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
     dtype: torch.dtype,
 ) -> Padded:
     by_channel = [-1] + [1] * (data.ndim - 2)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
 from vistx.ragged.numbers import Side, same, varies
@@ -45,13 +46,11 @@ def guarded(func: Operation, *args: object, **kwargs: object) -> Padded:
     return result.like(result.filled(0))
 
 
-def _broadcast(func: Operation, call: object, data_of: Callable[[Padded], torch.Tensor]) -> Padded:
+def _broadcast(func: Operation, call: object, data_of: Callable[[Padded], Tensor]) -> Padded:
     given = leaves(call)
     require(not any(map(varies, given)), "it takes a number that differs between the images")
     padded = [leaf for leaf in given if isinstance(leaf, Padded)]
-    shapes: list[Sequence[Side]] = [
-        leaf.shape for leaf in given if isinstance(leaf, Padded | torch.Tensor)
-    ]
+    shapes: list[Sequence[Side]] = [x.shape for x in given if isinstance(x, Padded | Tensor)]
     shape = shapes[0] if len(shapes) == 1 else _broadcast_shape(shapes)
     keeps_batch = same(shape[0], 1) and all(len(x.shape) == len(shape) for x in padded)
     require(keeps_batch, "it broadcasts over the batch dimension")
@@ -68,10 +67,8 @@ def _broadcast_shape(shapes: list[Sequence[Side]]) -> list[Side]:
     return shape[::-1]
 
 
-@rule(torch.Tensor.to, torch.Tensor.type_as, is_variadic=True)
-def cast(
-    func: Operation, x: Padded | torch.Tensor, *args: object, **kwargs: object
-) -> Padded | torch.Tensor:
+@rule(Tensor.to, Tensor.type_as, is_variadic=True)
+def cast(func: Operation, x: Padded | Tensor, *args: object, **kwargs: object) -> Padded | Tensor:
     args, kwargs = map_leaves(lambda a: a.data if isinstance(a, Padded) else a, (args, kwargs))
     if isinstance(x, Padded):
         return x.like(func(x.data, *args, **kwargs))
@@ -79,16 +76,14 @@ def cast(
 
 
 @rule(F.linear)
-def linear(
-    func: Operation, x: Padded, weight: torch.Tensor, bias: torch.Tensor | None = None
-) -> Padded:
+def linear(func: Operation, x: Padded, weight: Tensor, bias: Tensor | None = None) -> Padded:
     even_dims(x, -1)
     require(weight.ndim == 2, "its weight is no matrix")
     return x.like(func(x.data, weight, bias))
 
 
 @rule(*spellings("prelu"))
-def prelu(func: Operation, x: Padded, weight: torch.Tensor) -> Padded:
+def prelu(func: Operation, x: Padded, weight: Tensor) -> Padded:
     require_maps(x)
     return x.like(func(x.data, weight))
 

@@ -9,16 +9,8 @@ from torch.nn import functional as F
 from vistx.ragged.numbers import varies
 from vistx.ragged.operations import Operation, spellings
 from vistx.ragged.padded import Padded
-from vistx.ragged.rules.table import (
-    Ints,
-    even_dims,
-    inner_dims,
-    require,
-    require_maps,
-    rule,
-    spread,
-)
-from vistx.ragged.trees import map_leaves
+from vistx.ragged.rules.table import Ints, even_dims, inner_dims, require, require_maps, rule
+from vistx.ragged.trees import leaves, map_leaves
 
 
 @rule(*spellings("sum"))
@@ -64,9 +56,7 @@ def extreme(func: Operation, x: Padded, dim: Ints | None = None, keepdim: bool =
 
 
 @rule(*spellings("var std"))
-def spread_of_channels(
-    func: Operation, x: Padded, dim: Ints | None = None, **kwargs: object
-) -> Padded:
+def spread(func: Operation, x: Padded, dim: Ints | None = None, **kwargs: object) -> Padded:
     dims = even_dims(x, dim)
     data = func(x.filled(1), dims, **kwargs)
     return _reduced(x, data, dims, keepdim=data.ndim == x.data.ndim)
@@ -74,10 +64,9 @@ def spread_of_channels(
 
 @rule(F.adaptive_avg_pool2d)
 def global_average(func: Operation, x: Padded, output_size: Ints) -> Padded:
-    require_maps(x, 2)
+    _require_one_grid(x, output_size)
     if not x.varying:
         return x.like(func(x.data, output_size))
-    require(spread(output_size, 2) == [1, 1], "each image is divided into its own bins")
     return mean(torch.mean, x, (2, 3), keepdim=True)
 
 
@@ -85,12 +74,16 @@ def global_average(func: Operation, x: Padded, output_size: Ints) -> Padded:
 def global_maximum(
     func: Operation, x: Padded, output_size: Ints, return_indices: bool = False
 ) -> Padded:
-    require_maps(x, 2)
-    is_global = spread(output_size, 2) == [1, 1]
-    require(is_global or not x.varying, "each image is divided into its own bins")
+    _require_one_grid(x, output_size)
     with x.lowest() as data:
         pooled = func(data, output_size)
     return x.like(pooled, [1, *pooled.shape[1:]])
+
+
+def _require_one_grid(x: Padded, output_size: Ints) -> None:
+    require_maps(x, 2)
+    is_global = set(leaves(output_size)) == {1}
+    require(is_global or not x.varying, "each image is divided into its own bins")
 
 
 def _meets_padding(x: Padded, dims: Sequence[int]) -> bool:

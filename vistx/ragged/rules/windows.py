@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
 from vistx.ragged.numbers import Side, each, values_of
@@ -17,8 +18,8 @@ from vistx.ragged.rules.table import Ints, require, require_maps, rule, spread
 def convolution(
     func: Operation,
     x: Padded,
-    weight: torch.Tensor,
-    bias: torch.Tensor | None = None,
+    weight: Tensor,
+    bias: Tensor | None = None,
     stride: Ints = 1,
     padding: Ints | str = 0,
     dilation: Ints = 1,
@@ -31,9 +32,8 @@ def convolution(
     else:
         margins = spread(0 if isinstance(padding, str) else padding, len(kernel))
         sides, looks_out = _sides(x, _slide, kernel, stride, margins, dilation), any(margins)
-    data = func(
-        x.zeroed() if looks_out else x.data, weight, bias, stride, padding, dilation, groups
-    )
+    data = x.zeroed() if looks_out else x.data
+    data = func(data, weight, bias, stride, padding, dilation, groups)
     return _maps(x, data, sides)
 
 
@@ -41,8 +41,8 @@ def convolution(
 def transposed_convolution(
     func: Operation,
     x: Padded,
-    weight: torch.Tensor,
-    bias: torch.Tensor | None = None,
+    weight: Tensor,
+    bias: Tensor | None = None,
     stride: Ints = 1,
     padding: Ints = 0,
     output_padding: Ints = 0,
@@ -108,7 +108,7 @@ def average_pool(
 
 def _window_lengths(
     count_padding: bool, side: Side, outputs: int, kernel: int, stride: int, padding: int
-) -> torch.Tensor:
+) -> Tensor:
     """(images, outputs): how many positions each window averages, along one dimension."""
     margin = padding if count_padding else 0
     starts = torch.arange(outputs) * stride - padding
@@ -186,5 +186,5 @@ def _sides(x: Padded, formula: Callable[..., int], *settings: Ints) -> list[Side
     return sides
 
 
-def _maps(x: Padded, data: torch.Tensor, sides: Sequence[Side]) -> Padded:
+def _maps(x: Padded, data: Tensor, sides: Sequence[Side]) -> Padded:
     return x.like(data, [1, data.shape[1], *sides])

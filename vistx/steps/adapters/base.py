@@ -22,12 +22,9 @@ class NotRun:
 
 
 class Adapter:
-    name = ""
-    """Before the names of its entries, as in "v2.Pad"."""
-    modules: tuple[str, ...] = ()
-    """Those from which a script may import its classes."""
-    alias = ""
-    """What exported code calls it, after `import_line`."""
+    name = ""  # before the names of its entries, as in "v2.Pad"
+    modules: tuple[str, ...] = ()  # those from which a script may import its classes
+    alias = ""  # what exported code calls it, after `import_line`
     import_line = ""
     draws_from_torch_alone = True
 

@@ -9,33 +9,11 @@ from torchvision.transforms import v2
 from vistx import transforms as vistx
 from vistx.errors import VistxError
 from vistx.steps.adapters import adapter_of
-from vistx.steps.effects import (
-    ManyCrops,
-    Resize,
-    Rotate,
-    Spatial,
-    same_size,
-)
-from vistx.steps.entries.common import (
-    CHANCE,
-    RANGE,
-    SMOOTH_WARPING,
-    SPREAD,
-    WARPING,
-    amount,
-    between,
-    count,
-    interpolation,
-    words,
-)
-from vistx.steps.entry import entry
-from vistx.steps.params import (
-    Fill,
-    Flag,
-    Numbers,
-    Series,
-    at_least,
-)
+from vistx.steps.effects import ManyCrops, Resize, Rotate, Spatial, same_size
+from vistx.steps.entries import common
+from vistx.steps.entries.common import CHANCE, RANGE, SPREAD, amount, between, count, words
+from vistx.steps.entry import Entry
+from vistx.steps.params import Fill, Flag, Numbers, Series, at_least
 from vistx.transforms._fit import Fit, resized_size
 from vistx.transforms._sizes import Size
 
@@ -62,7 +40,7 @@ def _largest_shortest_size(step: v2.RandomShortestSize, size: Size) -> Size:
     )
 
 
-def _largest_jitter(step: v2.ScaleJitter, size: Size) -> Size:
+def _jittered(step: v2.ScaleJitter, size: Size) -> Size:
     width, height = step.target_size
     return _times(size, step.scale_range[1] * min(height / size[0], width / size[1]))
 
@@ -98,19 +76,20 @@ def _size(default: int, single: str = "side") -> Numbers:
 
 
 _FIT = Spatial(draws=False, size=Fit.output_size, resized=resized_size)
+_FIXED, _SHRINKS = replace(_FIT, fixes_size=True), Resize(draws=False, size=Fit.output_size)
 _CROPS = ManyCrops(draws=False, size=None)
 
 _SIDES = (("all",), ("x", "y"), ("left", "top", "right", "bottom"))
 _DEGREES = Numbers(10, SPREAD, (-180, 180, 0.5))
 _MODE = words("constant", "edge", "reflect", "symmetric")
-_RESIZING = interpolation(
+_RESIZING = common.interpolation(
     "bilinear", "bicubic", "nearest", "nearest-exact", "lanczos", "box", "hamming"
 )
 _FILL, _BORDER = Fill(0), Fill(0, word="border")
 _CENTER = Numbers(None, (("x", "y"),), (0, 1024, 0.5), optional=(0, 0))
 _LONGER_SIDE = replace(count(1, "longer side", 2048), default=None, optional=1024)
 _PADDING = {"fill": _BORDER, "padding_mode": _MODE, "position": words("center", "top-left")}
-_ROTATION = {"degrees": _DEGREES, "interpolation": WARPING, "expand": Flag(False)}
+_ROTATION = {"degrees": _DEGREES, "interpolation": common.WARPING, "expand": Flag(False)}
 _SCALING = {"interpolation": _RESIZING, "antialias": Flag(True)}
 _SHEARS = (*SPREAD, ("x min", "x max", "y min", "y max"))
 _AFFINE = {
@@ -118,178 +97,125 @@ _AFFINE = {
     "translate": Numbers(None, (("x", "y"),), (0, 1, 0.01), bounds=(0, 1), optional=(0, 0)),
     "scale": Numbers(None, (RANGE,), (0.1, 3, 0.01), bounds=at_least(0.001), optional=(1, 1)),
     "shear": Numbers(None, _SHEARS, (-45, 45, 0.5), optional=0),
-    "interpolation": WARPING,
+    "interpolation": common.WARPING,
 }
 
 GROUPS = {
     "Resize": [
-        entry(
-            vistx.SmartResizePad,
-            "Pad what fits, resize what is larger",
-            replace(_FIT, fixes_size=True),
-            size=_size(256),
-            keep_aspect=Flag(False),
-            **_PADDING,
-            interpolation=_RESIZING,
+        Entry(vistx.SmartResizePad, "Pad what fits, resize what is larger", _FIXED).takes(
+            size=_size(256), keep_aspect=Flag(False), **_PADDING, interpolation=_RESIZING
         ),
-        entry(
-            vistx.Letterbox,
-            "Scale up or down to fit, then pad",
-            replace(_FIT, fixes_size=True),
-            size=_size(256),
-            **_PADDING,
-            interpolation=_RESIZING,
+        Entry(vistx.Letterbox, "Scale up or down to fit, then pad", _FIXED).takes(
+            size=_size(256), **_PADDING, interpolation=_RESIZING
         ),
-        entry(
-            vistx.ResizeToFit,
-            "Shrink only what is too large",
-            Resize(draws=False, size=Fit.output_size),
-            size=_size(256),
-            interpolation=_RESIZING,
+        Entry(vistx.ResizeToFit, "Shrink only what is too large", _SHRINKS).takes(
+            size=_size(256), interpolation=_RESIZING
         ),
-        entry(
-            v2.Resize,
-            "Resize the shorter side, or both",
-            Resize(draws=False, size=_resize),
+        Entry(
+            v2.Resize, "Resize the shorter side, or both", Resize(draws=False, size=_resize)
+        ).takes(
             size=_size(256, "shorter side"),
             interpolation=_RESIZING,
             max_size=_LONGER_SIDE,
             antialias=Flag(True),
         ),
-        entry(
+        Entry(
             v2.RandomResize,
             "Resize the shorter side by chance",
             Resize(size=None, largest=lambda step, size: _times(size, step.max_size / min(size))),
+        ).takes(
             min_size=count(192, "shorter side", 1024),
             max_size=count(320, "shorter side", 1024),
             **_SCALING,
         ),
-        entry(
+        Entry(
             v2.RandomShortestSize,
             "Resize the shorter side to one of a list",
             Resize(size=None, largest=_largest_shortest_size),
-            min_size=Series((192, 256, 320)),
-            max_size=_LONGER_SIDE,
-            **_SCALING,
-        ),
-        entry(
-            v2.ScaleJitter,
-            "Scale by chance around a size",
-            Resize(size=None, largest=_largest_jitter),
-            target_size=Numbers(
-                (256, 256), (("width", "height"),), (8, 1024, 1), bounds=at_least(1)
-            ),
+        ).takes(min_size=Series((192, 256, 320)), max_size=_LONGER_SIDE, **_SCALING),
+        Entry(
+            v2.ScaleJitter, "Scale by chance around a size", Resize(size=None, largest=_jittered)
+        ).takes(
+            target_size=replace(_size(256), default=(256, 256), forms=(("width", "height"),)),
             scale_range=between(0.1, 2.0, 4),
             **_SCALING,
         ),
     ],
     "Pad": [
-        entry(vistx.PadToSize, "Pad to at least a size", _FIT, size=_size(256), **_PADDING),
-        entry(vistx.PadToSquare, "Pad the shorter side", _FIT, **_PADDING),
-        entry(
-            vistx.PadToMultiple,
-            "Pad each side to a multiple",
-            _FIT,
-            multiple=count(32, "pixels", 128),
-            **_PADDING,
+        Entry(vistx.PadToSize, "Pad to at least a size", _FIT).takes(size=_size(256), **_PADDING),
+        Entry(vistx.PadToSquare, "Pad the shorter side", _FIT).takes(**_PADDING),
+        Entry(vistx.PadToMultiple, "Pad each side to a multiple", _FIT).takes(
+            multiple=count(32, "pixels", 128), **_PADDING
         ),
-        entry(
-            v2.Pad,
-            "Pad by a number of pixels",
-            Spatial(draws=False, size=_pad, resized=same_size),
-            padding=Numbers(16, _SIDES, (0, 128, 1)),
-            fill=_FILL,
-            padding_mode=_MODE,
-        ),
-        entry(
+        Entry(
+            v2.Pad, "Pad by a number of pixels", Spatial(draws=False, size=_pad, resized=same_size)
+        ).takes(padding=Numbers(16, _SIDES, (0, 128, 1)), fill=_FILL, padding_mode=_MODE),
+        Entry(
             v2.RandomZoomOut,
             "Put on a larger canvas by chance",
             Spatial(size=None, largest=lambda step, size: _times(size, step.side_range[1])),
-            side_range=between(1.0, 4.0, 4),
-            fill=_FILL,
-            p=CHANCE,
-        ),
+        ).takes(side_range=between(1.0, 4.0, 4), fill=_FILL, p=CHANCE),
     ],
     "Crop": [
-        entry(
+        Entry(
             v2.CenterCrop,
             "Crop the centre; pads a smaller image",
             Spatial(draws=False, size=_given, fixes_size=True, resized=same_size),
-            size=_size(224),
-        ),
-        entry(
+        ).takes(size=_size(224)),
+        Entry(
             v2.RandomCrop,
             "Crop at a random place",
             Spatial(size=_random_crop, fixes_size=True, largest=_canvas, resized=same_size),
+        ).takes(
             size=_size(224),
             padding=Numbers(None, _SIDES, (0, 128, 1), optional=0),
             pad_if_needed=Flag(False),
             fill=_FILL,
             padding_mode=_MODE,
         ),
-        entry(
+        Entry(
             v2.RandomResizedCrop,
             "Crop a random part and resize it",
             Spatial(size=_given, fixes_size=True, pads=False),
+        ).takes(
             size=_size(224),
             scale=Numbers((0.08, 1.0), (RANGE,), (0.01, 1, 0.01), bounds=at_least(0)),
             ratio=Numbers((3 / 4, 4 / 3), (RANGE,), (0.1, 4, 0.01), bounds=at_least(0.001)),
             **_SCALING,
         ),
-        entry(v2.FiveCrop, "The corners and the centre", _CROPS, size=_size(224)),
-        entry(
-            v2.TenCrop,
-            "Those five, and their flips",
-            _CROPS,
-            size=_size(224),
-            vertical_flip=Flag(False),
+        Entry(v2.FiveCrop, "The corners and the centre", _CROPS).takes(size=_size(224)),
+        Entry(v2.TenCrop, "Those five, and their flips", _CROPS).takes(
+            size=_size(224), vertical_flip=Flag(False)
         ),
     ],
     "Warp and flip": [
-        entry(
-            vistx.RandomAffine,
-            "torchvision's, with border fill",
-            Spatial(),
-            **_AFFINE,
-            fill=_BORDER,
-            center=_CENTER,
+        Entry(vistx.RandomAffine, "torchvision's, with border fill", Spatial()).takes(
+            **_AFFINE, fill=_BORDER, center=_CENTER
         ),
-        entry(
-            vistx.RandomRotation,
-            "torchvision's, with border fill",
-            Rotate(),
-            **_ROTATION,
-            fill=_BORDER,
-            center=_CENTER,
+        Entry(vistx.RandomRotation, "torchvision's, with border fill", Rotate()).takes(
+            **_ROTATION, fill=_BORDER, center=_CENTER
         ),
-        entry(
-            v2.RandomAffine,
-            "Rotate, shift, scale and shear",
-            Spatial(),
-            **_AFFINE,
-            fill=_FILL,
-            center=_CENTER,
+        Entry(v2.RandomAffine, "Rotate, shift, scale and shear", Spatial()).takes(
+            **_AFFINE, fill=_FILL, center=_CENTER
         ),
-        entry(v2.RandomRotation, "Rotate", Rotate(), **_ROTATION, fill=_FILL, center=_CENTER),
-        entry(
-            v2.RandomPerspective,
-            "Tilt by chance",
-            Spatial(),
+        Entry(v2.RandomRotation, "Rotate", Rotate()).takes(**_ROTATION, fill=_FILL, center=_CENTER),
+        Entry(v2.RandomPerspective, "Tilt by chance", Spatial()).takes(
             distortion_scale=replace(amount(0.5, 1), bounds=(0, 1)),
             p=CHANCE,
-            interpolation=SMOOTH_WARPING,
+            interpolation=common.SMOOTH_WARPING,
             fill=_FILL,
         ),
-        entry(
+        Entry(
             v2.ElasticTransform,
             "Ripple",
             Spatial(kernel=lambda step: [8 * max(step.sigma) + 1] * 2),
+        ).takes(
             alpha=Numbers(50.0, (("both",), ("x", "y")), (0, 250, 0.5), always_float=True),
             sigma=Numbers(5.0, (("both",), ("x", "y")), (0, 16, 0.1), always_float=True),
-            interpolation=SMOOTH_WARPING,
+            interpolation=common.SMOOTH_WARPING,
             fill=_FILL,
         ),
-        entry(v2.RandomHorizontalFlip, "Swap left and right", Spatial(pads=False), p=CHANCE),
-        entry(v2.RandomVerticalFlip, "Swap top and bottom", Spatial(pads=False), p=CHANCE),
+        Entry(v2.RandomHorizontalFlip, "Swap left and right", Spatial(pads=False)).takes(p=CHANCE),
+        Entry(v2.RandomVerticalFlip, "Swap top and bottom", Spatial(pads=False)).takes(p=CHANCE),
     ],
 }

@@ -6,7 +6,7 @@ from torchvision.transforms import v2
 from vistx import transforms as vistx
 from vistx.steps.effects import Call, Masks, Normalize, Pointwise, Reorder, Shape, Temporal
 from vistx.steps.entries.common import count, within, words
-from vistx.steps.entry import entry
+from vistx.steps.entry import Entry
 from vistx.steps.params import Choice, Flag, Lengths, Numbers, PerChannel, at_least
 
 
@@ -48,45 +48,38 @@ _MODE = words(None, "L", "RGB", "RGBA", "LA", "CMYK", "YCbCr", "HSV", "I", "I;16
 
 GROUPS = {
     "Tensor": [
-        entry(v2.ToImage, "PIL image to (C, H, W) tensor", _CONVERTS),
-        entry(v2.ToDtype, "Change the dtype", _CONVERTS, dtype=_DTYPE, scale=Flag(True)),
-        entry(
-            v2.Normalize,
-            "Subtract the mean, divide by the std",
-            Normalize(draws=False),
+        Entry(v2.ToImage, "PIL image to (C, H, W) tensor", _CONVERTS),
+        Entry(v2.ToDtype, "Change the dtype", _CONVERTS).takes(dtype=_DTYPE, scale=Flag(True)),
+        Entry(v2.Normalize, "Subtract the mean, divide by the std", Normalize(draws=False)).takes(
             mean=_per_channel((0.485, 0.456, 0.406), low=-1000000000.0),
             std=_per_channel((0.229, 0.224, 0.225), low=1e-06),
             inplace=Flag(False),
         ),
-        entry(v2.ToTensor, "PIL image to a 0..1 tensor", _CONVERTS),
-        entry(v2.PILToTensor, "PIL image to a uint8 tensor", _CONVERTS),
-        entry(v2.ConvertImageDtype, "Change the dtype, and scale", _CONVERTS, dtype=_DTYPE),
-        entry(v2.ToPILImage, "Tensor to PIL image", _CONVERTS, mode=_MODE),
-        entry(v2.ToPureTensor, "Drop the tv_tensors class", _CONVERTS),
+        Entry(v2.ToTensor, "PIL image to a 0..1 tensor", _CONVERTS),
+        Entry(v2.PILToTensor, "PIL image to a uint8 tensor", _CONVERTS),
+        Entry(v2.ConvertImageDtype, "Change the dtype, and scale", _CONVERTS).takes(dtype=_DTYPE),
+        Entry(v2.ToPILImage, "Tensor to PIL image", _CONVERTS).takes(mode=_MODE),
+        Entry(v2.ToPureTensor, "Drop the tv_tensors class", _CONVERTS),
     ],
     "Layout and video": [
-        entry(vistx.ConvertHWCtoCHW, "Channels first", _REORDERS),
-        entry(vistx.ConvertTHWCtoTCHW, "Frames, ready for image steps", _REORDERS),
-        entry(vistx.ConvertTHWCtoCTHW, "Frames, ready for a video model", _REORDERS),
-        entry(vistx.ConvertTCHWtoCTHW, "From image steps to a video model", _REORDERS),
-        entry(
+        Entry(vistx.ConvertHWCtoCHW, "Channels first", _REORDERS),
+        Entry(vistx.ConvertTHWCtoTCHW, "Frames, ready for image steps", _REORDERS),
+        Entry(vistx.ConvertTHWCtoCTHW, "Frames, ready for a video model", _REORDERS),
+        Entry(vistx.ConvertTCHWtoCTHW, "From image steps to a video model", _REORDERS),
+        Entry(
             vistx.PadDimensions,
             "Zero-pad any dimension, such as time",
             Temporal(draws=False, size=None, frames=_padded_frames, peak=_padded_shape),
-            dimension_sizes=Lengths((None, 16, None, None)),
-            odd=words("after", "before"),
-        ),
-        entry(
+        ).takes(dimension_sizes=Lengths((None, 16, None, None)), odd=words("after", "before")),
+        Entry(
             vistx.PackSlowFastPathways,
             "Split into slow and fast pathways",
-            Temporal(draws=False, size=None, frames=_pathways, takes="CTHW"),
-            alpha=count(4, "frames", 16),
-        ),
-        entry(
+            Temporal(draws=False, size=None, frames=_pathways, source="CTHW"),
+        ).takes(alpha=count(4, "frames", 16)),
+        Entry(
             v2.UniformTemporalSubsample,
             "Keep evenly spaced frames of (T, C, H, W)",
             Temporal(draws=False, size=None, frames=_some_frames, peak=_subsampled_shape),
-            num_samples=within(8, 1, 1024),
-        ),
+        ).takes(num_samples=within(8, 1, 1024)),
     ],
 }

@@ -2,46 +2,19 @@
 
 from collections.abc import Callable
 
-from vistx.views.workbench import (
-    batches,
-    compare,
-    export,
-    findings,
-    inspector,
-    model,
-    overview,
-    steps,
-    summary,
-)
+from . import batches, compare, export, findings, inspector, model, overview, steps, summary
 
 TABS = {
-    "overview": overview.draw,
-    "steps": steps.draw,
-    "compare": compare.draw,
-    "batches": batches.draw,
-    "model": model.draw,
-    "export": export.draw,
+    tab.__name__.rpartition(".")[2]: tab.draw
+    for tab in (overview, steps, compare, batches, model, export)
 }
 
+Part = Callable[..., object]
+"""The page asks for one by the name of its function."""
+
 # What would hold up an edit. A view leaves a data-later element, for which the page then asks.
-SLOW_PARTS: dict[str, Callable[..., object]] = {
-    "findings": findings.panel,
-    "check_all": findings.check_all,
-    "evidence": findings.evidence,
-    "seeds": steps.seeds,
-    "measure": summary.measure,
-    "output": model.output,
-    "ways": model.ways,
-    "verdict": model.verdict,
-    "times": model.times,
-    "backward": model.backward,
-    "slot": batches.slot,
-    "scatter": batches.scatter,
-    "curves": batches.curves,
-    "download": export.download,
-}
-QUICK_PARTS: dict[str, Callable[..., object]] = {
-    "preview": steps.preview,
-    "inspect": inspector.inspect,
-    "pixel": inspector.pixel,
-}
+SLOW_PARTS: list[Part] = [summary.measure, steps.seeds, export.download]
+SLOW_PARTS += [findings.findings, findings.check_all, findings.evidence]
+SLOW_PARTS += [batches.slot, batches.scatter, batches.curves]
+SLOW_PARTS += [model.output, model.ways, model.verdict, model.times, model.backward]
+QUICK_PARTS: list[Part] = [steps.preview, inspector.inspect, inspector.pixel]

@@ -32,28 +32,15 @@ def draw(session: Session) -> str:
     worst = {n: _batch(session, None, n, []) for n in analysis.worst_batches(_LISTED)}
     return render(
         "batches_tab.html",
-        table=table(session),
+        session=session,
         columns=batch_columns(columns(session, session.settings.batch_page, batches.found[:1])),
-        settings=session.settings,
         pages=_paging(session)[1],
         found=[(names[index], batches.batch_of(index)) for index in batches.found[:_LISTED]],
-        matches=len(batches.found),
         worst=[
             (batch, names[batches.members(n)[0]], analysis.padding[n] / analysis.padding.sum())
             for n, batch in worst.items()
         ],
         outliers=[(names[batches.planned[n]], sizes[n], x) for n, x in analysis.outliers(_LISTED)],
-    )
-
-
-def table(session: Session) -> str:
-    leading, itemsize = session.batches.formats[0]
-    return render(
-        "comparison.html",
-        rows=session.batches.costs(),
-        pixel_bytes=math.prod(leading) * itemsize,
-        chosen=session.settings.strategy,
-        about=_about(session),
     )
 
 
@@ -64,11 +51,10 @@ def columns(
     drawn, (per_page, pages) = {}, _paging(session)
     for name in session.batches.drawn:
         plan = session.batches.analysis(name).plan
-        holding = [
-            n for index in marked if (n := session.batches.batch_of(index, name)) is not None
-        ]
+        found = (session.batches.batch_of(index, name) for index in marked)
+        holding = [number for number in found if number is not None]
         numbers = holding or range(len(plan))[min(page, pages - 1) * per_page :][:per_page]
-        title = f"{name}: {plan.waste:.1%} padding", _about(session)[name]
+        title = f"{name}: {plan.waste:.1%} padding", session.batches.strategies[name]
         drawn[title] = drawn_batches(session, name, numbers, marked, is_patient=is_patient)
     return drawn
 
@@ -79,11 +65,6 @@ def _paging(session: Session) -> tuple[int, int]:
     most = max(1, *(len(batches.analysis(name).plan) for name in batches.drawn))
     per_page = max(1, _IMAGES_IN_A_COLUMN * most // len(batches.planned))
     return per_page, math.ceil(most / per_page)
-
-
-def _about(session: Session) -> dict[str, str]:
-    shuffled = {"sequential": "arrival order, which shuffling makes random"}
-    return session.batches.strategies | (shuffled if session.settings.shuffle else {})
 
 
 def drawn_batches(
@@ -108,9 +89,7 @@ def drawn_batches(
         return _slot(session, index, is_at_hand)._replace(is_marked=index in marked)
 
     slots = dict(zip(every, page.map(slot, every), strict=True))
-    return [
-        _batch(session, strategy, n, [slots[i] for i in indices]) for n, indices in shown.items()
-    ]
+    return [_batch(session, strategy, n, [slots[i] for i in shown[n]]) for n in shown]
 
 
 def _batch(session: Session, strategy: str | None, number: int, slots: list[Slot]) -> DrawnBatch:

@@ -13,7 +13,7 @@ from vistx.views.workbench.rows import Column, side_by_side
 _EXAMPLES = 4
 
 
-def panel(session: Session) -> str:
+def findings(session: Session) -> str:
     found = session.checks.findings
     return render(
         "findings_panel.html",
@@ -33,9 +33,8 @@ def check_all(session: Session) -> str:
 def _progress(session: Session) -> str:
     if not (check := session.checks.running) or check.is_done:
         return render("progress.html", part=None)
-    return render(
-        "progress.html", part="check_all", label="", done=check.tally.count, total=check.total
-    )
+    done, total = check.tally.count, check.total
+    return render("progress.html", part="check_all", label="", done=done, total=total)
 
 
 def evidence(session: Session, finding: str) -> str:
@@ -46,7 +45,7 @@ def evidence(session: Session, finding: str) -> str:
         "evidence.html",
         finding=found,
         id=finding,
-        told=render("findings.html", findings=[replace(found, pipeline="")]),
+        findings=[replace(found, pipeline="")],
         grid=side_by_side(session, indices, _columns(session, found)) if indices else "",
         can_filter=session.checks.is_whole and bool(indices),
     )

@@ -10,10 +10,8 @@ from vistx.views.html import render
 
 
 def inspect(session: Session, image: int, stage: int, pathway: int, frame: int) -> str:
-    frames, stages = (
-        _frames(session, image, stage, pathway, frame),
-        session.page.trace(image).stages,
-    )
+    frames = _frames(session, image, stage, pathway, frame)
+    stages = session.page.trace(image).stages
     return render(
         "inspected.html",
         name=session.items.names[image],

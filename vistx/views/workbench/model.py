@@ -1,6 +1,6 @@
 """The model's shapes at once; then, one by one, each image's output alone, padded and exact."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -11,7 +11,7 @@ from vistx.models.runner import pick_device
 from vistx.session.page import stage_titles
 from vistx.session.session import Session
 from vistx.views.cells import Cell
-from vistx.views.grids import ModelCell, Row, Scale
+from vistx.views.grids import ModelCell, Row, grid
 from vistx.views.html import macro, render
 from vistx.views.outputs import Output, draw_change, draw_output
 from vistx.views.workbench.rows import page_rows
@@ -20,29 +20,19 @@ _OUTPUTS: WeakKeyDictionary[Sample, dict[Hashable, Output]] = WeakKeyDictionary(
 
 
 def draw(session: Session) -> str:
-    model, rows = session.model, rows_with_shapes(session, [-1])
-    sizes, obstacle = {each.size for each in model.inputs.values()}, model.obstacle
-    return render(
-        "model_tab.html",
-        model=model,
-        device=pick_device(session.settings.device),
-        is_padded=model.padded and sizes != {model.padded.input[1:]},
-        refusal=obstacle,
-        grid=render("leaks.html", rows=rows, scale=Scale(rows)) if sizes and not obstacle else "",
-        table=render("model.html", rows=rows, padded=model.padded),
-    )
+    model, rows = session.model, rows_with_shapes(session)
+    return grid("model_tab.html", rows, model=model, device=pick_device(session.settings.device))
 
 
-def rows_with_shapes(session: Session, stages: Iterable[int]) -> list[Row]:
-    """With their failures put down to the step that failed."""
+def rows_with_shapes(session: Session) -> list[Row]:
+    """Each input and result, with a failure put down to the step that failed."""
 
     def with_shapes(index: int, row: Row) -> Row:
         number, result = row.result
         if error := result.error:
             error = f"Step {titles[number]}: {error}" if number else error
-            return replace(
-                row, cells=row.cells | {number: Cell(error)}, model=ModelCell(error=error)
-            )
+            cells = row.cells | {number: Cell(error)}
+            return replace(row, cells=cells, model=ModelCell(error=error))
         try:
             shapes = session.model.shapes(index)
         except VistxError as problem:
@@ -51,7 +41,7 @@ def rows_with_shapes(session: Session, stages: Iterable[int]) -> list[Row]:
         return replace(row, model=ModelCell(shapes, None, drawn))
 
     titles = stage_titles(session.settings.pipeline)
-    return list(map(with_shapes, session.page.indices, page_rows(session, stages)))
+    return list(map(with_shapes, session.page.indices, page_rows(session, [0, -1])))
 
 
 def _key(session: Session) -> Hashable:

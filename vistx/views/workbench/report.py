@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from vistx.checks.finding import Finding
-from vistx.data.sample import padding_share
 from vistx.errors import VistxError
-from vistx.pipelines.pipeline import problems_of
 from vistx.session.session import Session
 from vistx.views.batches import batch_columns
-from vistx.views.grids import overview_grid
+from vistx.views.grids import grid
 from vistx.views.html import render, styles
 from vistx.views.script import loader_script
 from vistx.views.workbench import batches, model, steps
@@ -20,9 +18,9 @@ def report_html(session: Session, findings: Sequence[Finding], checked: int) -> 
     for index in session.model.inputs:
         model.output(session, index)
     session.batches.plans.measure()
-    rows, parts = model.rows_with_shapes(session, [0, -1]), {}
+    rows, parts = model.rows_with_shapes(session), {}
     if session.batches.planned and session.batches.formats:
-        parts["table"] = batches.table(session)
+        parts["table"] = render("comparison.html", session=session)
         parts["columns"] = batch_columns(batches.columns(session, is_patient=True))
         with suppress(VistxError):
             parts["scatter"] = batches.scatter(session)
@@ -31,13 +29,11 @@ def report_html(session: Session, findings: Sequence[Finding], checked: int) -> 
         session=session,
         styles=styles("report.css"),
         plan=session.batches.analysis().plan if parts else None,
-        pipeline_padding=padding_share(session.page.results),
-        problems=problems_of(session.settings.pipeline),
-        findings=render("findings.html", findings=findings),
+        findings=findings,
         checked=checked,
-        overview=overview_grid(rows, session.model.untrained.probe.name, session.model.weights),
+        overview=grid("overview.html", rows, model=session.model),
         steps=steps.draw(session),
-        shapes=render("model.html", rows=rows, padded=session.model.padded),
+        rows=rows,
         batches=parts,
         code=loader_script(session, is_sent=True),
     )

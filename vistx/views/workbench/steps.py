@@ -24,9 +24,8 @@ def seeds(session: Session, image: int) -> str:
         draws = (f"{x.name}: {said}" for x in trace.steps if (said := describe_draws(x)))
         return replace(cell(trace.stages[-1]), draws="; ".join(draws))
 
-    traces = session.page.under_seeds(
-        image, range(session.settings.seed, session.settings.seed + _SEEDS)
-    )
+    first = session.settings.seed
+    traces = session.page.under_seeds(image, range(first, first + _SEEDS))
     results = dict(zip(traces, session.page.map(result, traces.values()), strict=True))
     pictures = (each.pathways[0][0] for each in results.values() if each.pathways)
     extent = Extent.of((picture.height, picture.width) for picture in pictures)

@@ -1,7 +1,5 @@
 """The line above the tabs: the totals, the pager and anything that needs saying."""
 
-from vistx.data.sample import padding_share
-from vistx.pipelines.pipeline import problems_of
 from vistx.session.page import PAGE_SIZE
 from vistx.session.session import Session
 from vistx.views.html import render
@@ -13,18 +11,15 @@ def draw(session: Session) -> str:
     failed = (index for index, trace in session.page.traces.items() if trace.output is None)
     # With the range in use, so that taking the offer never spoils the pages seen before.
     ends = [end for each in (*misfits.values(), settings.value_range or ()) for end in each]
+    has_plan = is_planned and batches.planned and batches.formats
     return render(
         "summary.html",
         session=session,
-        plan=batches.analysis().plan
-        if is_planned and batches.planned and batches.formats
-        else None,
+        plan=batches.analysis().plan if has_plan else None,
         progress="" if is_planned or not batches.formats else _progress(session),
         unplanned=len(session.items) - len(batches.planned) if is_planned else 0,
         first_failure_page=sizes.index(None) // PAGE_SIZE if None in sizes else 0,
         failing=[index for index in failed if sizes[index : index + 1] != [None]],
-        pipeline_padding=padding_share(session.page.results),
-        problems=problems_of(settings.pipeline),
         misfits=list(misfits),
         found_range=ends and (min(ends), max(ends)),
     )
@@ -46,7 +41,6 @@ def _compared(session: Session) -> list[str]:
 
 def _progress(session: Session) -> str:
     plans = session.batches.plans
-    label, total = (
-        ("decoding to measure", plans.total) if plans.decodes else ("planning batches", 0)
-    )
+    label = "decoding to measure" if plans.decodes else "planning batches"
+    total = plans.total if plans.decodes else 0
     return render("progress.html", part="measure", label=label, done=len(plans.sizes), total=total)
