@@ -95,7 +95,7 @@ class Sample:
         return replace(self, padding_mask=masks[-1], several=_grouped(parts))
 
     def all_real(self) -> "Sample":
-        return self.with_masks([torch.ones(x.mask_shape, dtype=torch.bool) for x in self.parts])
+        return self.with_masks([torch.from_numpy(np.ones(x.mask_shape, bool)) for x in self.parts])
 
 
 def split_item(item: object) -> tuple[object, dict[str, object]]:

@@ -62,14 +62,14 @@ class CachedTracer(Tracer):
         (file, *keys), item = self._keys(index), self.item(index)
         first = self.cache.get(*file)
         stages = [first or self.cache.put(*file, input_stage(item, self.seed, self.limits))]
-        for key, step in zip(keys, self.pipeline.enabled_steps, strict=True):
+        for key, step in zip(keys, self.steps, strict=True):
             if (before := stages[-1]).error:
                 break
             if not (stage := self.cache.get(*key)):
                 if len(stages) == 1:  # a file is kept once, for all seeds
                     state = RandomState.seeded(image_seed(self.seed, item.name))
                     before = replace(before, random_state=state)
-                stage = self.cache.put(*key, next_stage(before, step.build(), self.limits))
+                stage = self.cache.put(*key, next_stage(before, step, self.limits))
             stages.append(stage)
         return Trace(stages[0], stages[1:])
 

@@ -145,7 +145,7 @@ class Spatial(Effect):
         if not call.before.axes.endswith("HW"):
             return []
         if not self.pads and mask.numpy().all():
-            return [torch.ones(part.mask_shape, dtype=torch.bool) for part in call.after.parts]
+            return [part.padding_mask for part in call.after.all_real().parts]
         masks = [mask]
         for move in call.replays():
             masks = _replay(move, masks[0], call.before.image)

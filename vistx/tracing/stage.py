@@ -7,7 +7,7 @@ import numpy as np
 import PIL.Image
 import torch
 
-from vistx._compat import tree_leaves
+from vistx._compat import cached_property, tree_leaves
 from vistx.data.randomness import RandomState
 from vistx.data.sample import Normalization, Sample
 from vistx.steps.effects import Draws, Effect, Transform
@@ -48,7 +48,7 @@ class Stage:
     def normalizations(self) -> tuple[Normalization, ...]:
         return self.sample.normalizations if self.sample else ()
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         total = 0
         for part in tree_leaves([self.output, self.mask]):

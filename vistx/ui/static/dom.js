@@ -20,7 +20,7 @@ const actions = {};
 on("click", "[data-action]", (button, event) => actions[button.dataset.action](button, event));
 
 function say(place, text, isError = false) {
-  place.textContent = text;
+  if (place.textContent !== text) place.textContent = text;
   place.classList.toggle("error", isError);
 }
 

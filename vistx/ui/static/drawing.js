@@ -4,18 +4,18 @@
 const [main, findings, summary, problem] = ["#main", "#findings", "#summary .view", ".problem"].map((each) => find(each));
 const REST_MS = 250; // before a patched grid is drawn whole
 const PAUSE_MS = 200; // before slow parts, so that a dragged slider starts none
+const DIM_MS = 500; // so that a quick edit neither flickers nor pays for new styles
 const pause = () => new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
-let asked, resting, loadedHtml, marks;
+let asked, isWaiting, resting, dimming, loadedHtml;
 let latest = 0;
-let isWaiting = false;
 
 // While a value is changing, one request is out at a time, and the newest value is sent next.
 function follow(now, isGradual) {
   const settings = currentSettings();
-  if (marks?.pipeline === settings.pipeline) markProblems(marks.problems);
   if (!same(settings, asked) && !(isGradual && isWaiting)) draw(settings, isGradual);
 }
-drawers.push(follow);
+drawers.unshift(follow); // first, so that the server works while the controls are drawn
+drawers.push(markProblems);
 actions.retry = () => draw(currentSettings());
 
 async function draw(settings, mayPatch = false) {
@@ -23,10 +23,12 @@ async function draw(settings, mayPatch = false) {
   const view = find(`#${settings.tab} .view`);
   clearTimeout(resting);
   [asked, isWaiting, main.ariaBusy, findings.ariaBusy] = [settings, true, true, true];
+  dimming ??= setTimeout(() => main.classList.add("stale"), DIM_MS);
   const isPatched = mayPatch && (await patchSteps(view, settings, mine));
   const answer = mine === latest && !isPatched && (await ask("draw", { settings }));
   if (mine !== latest) return;
-  [isWaiting, main.ariaBusy] = [false, false];
+  [isWaiting, main.ariaBusy, dimming] = [false, false, clearTimeout(dimming)];
+  main.classList.toggle("stale", false);
   if (isPatched) resting = setTimeout(actions.retry, REST_MS);
   else show(view, settings, answer);
   follow(store.now, true);
@@ -40,6 +42,7 @@ function show(view, settings, { value, error }) {
   }
   for (const other of findAll("[role=tabpanel] .view")) if (other !== view) other.replaceChildren();
   marks = { pipeline: settings.pipeline, problems: value.problems };
+  markProblems();
   find(".closed").hidden = !value.is_closed;
   if (value.loaded !== loadedHtml) find(".loaded").innerHTML = loadedHtml = value.loaded;
   fill(summary, settings, value.summary);

@@ -3,7 +3,7 @@
 const [list, preset, feed, adder, picker, editorMessage] =
   [".step-list", ".preset", ".feed", ".add", ".file-picker", ".message"].map((each) => find(`#editor ${each}`));
 const OPEN_UP_TO = 4; // steps; a longer pipeline starts folded
-let shownPipeline, lastRead, dragged;
+let shownPipeline, lastRead, dragged, marks;
 
 const readCards = () => ({ version: 1, input: feed.value, steps: [...list.children].map(readCard) });
 const readFolds = () => findAll(".title", list).map((title) => title.ariaExpanded === "true");
@@ -25,10 +25,10 @@ drawers.push(({ pipelines, current, open }) => {
   findAll(".step", list).forEach((card, index) => {
     const isShort = card.parentElement === list && list.children.length <= OPEN_UP_TO;
     find(".title", card).ariaExpanded = open?.[index] ?? (isShort || card.matches(".not-run"));
-    find(".gist", card).textContent = gistOf(card);
+    say(find(".gist", card), gistOf(card));
   });
   const variable = !entryOf(current, []) && /^[\w.]+(\[['"]\w+['"]\])?$/.test(current) ? current : "transform";
-  for (const line of findAll(".line", list)) line.textContent = `vistx.launch(images, ${variable})`;
+  for (const line of findAll(".line", list)) say(line, `vistx.launch(images, ${variable})`);
 
   drawOptions(find("optgroup", preset), pipelines);
   find("optgroup", preset).hidden = !pipelines.length;
@@ -37,9 +37,11 @@ drawers.push(({ pipelines, current, open }) => {
   find(".other").value = valueOf(otherEntry());
 });
 
-function markProblems(problems) {
+function markProblems() {
+  if (marks?.pipeline !== JSON.stringify(currentEntry().pipeline)) return;
+  const { problems } = marks;
   [...list.children].forEach((card, index) => {
-    Object.assign(find(".error", card), { textContent: problems[index] ?? "", hidden: !problems[index] });
+    say(find(".error", card), problems[index] ?? "", true);
     card.classList.toggle("bad", index in problems);
   });
 }
