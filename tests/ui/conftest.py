@@ -23,12 +23,13 @@ def folder(tmp_path):
 @pytest.fixture
 def server():
     """Gives the function that answers a page, on these images."""
+    from vistx.session.session import Resources
     from vistx.session.source import Source
     from vistx.ui.answers import Answers
     from vistx.ui.workbench import Workbench
 
-    def server(images, **options):
-        ask = Answers(Workbench(Source.of(images), **options)).as_function()
+    def server(images, live=None, **options):
+        ask = Answers(Workbench(Source.of(images), Resources(**options), live)).as_function()
         return lambda part, settings, **more: ask({"part": part, "settings": settings, **more})
 
     return server

@@ -120,13 +120,10 @@ class Planner:
     def describe(self, batches: Groups) -> BatchPlan:
         padded = self.problem.costs(batches).sum()
         real = self.sizes[:, batches.members].prod(axis=0).sum(dtype=float)
-        return BatchPlan(
-            batches.lists(),
-            [(height, width) for height, width in self.problem.boxes(batches).T.tolist()],
-            float(1 - real / padded) if padded else 0.0,
-            np.sort(batches.members[self._is_over[batches.members]]).tolist(),
-            self.sizes,
-        )
+        shapes = [(height, width) for height, width in self.problem.boxes(batches).T.tolist()]
+        waste = float(1 - real / padded) if padded else 0.0
+        oversized = np.sort(batches.members[self._is_over[batches.members]]).tolist()
+        return BatchPlan(batches.lists(), shapes, waste, oversized, self.sizes)
 
     @cached_property
     def _is_over(self) -> Any:

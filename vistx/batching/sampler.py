@@ -97,12 +97,8 @@ class BucketBatchSampler(Sampler[list[int]]):
                     f"batches_done counts within this pass, which has {len(self) - self._first} "
                     f"batches, got {batches_done}"
                 )
-        return {
-            "seed": self.seed,
-            "epoch": self.epoch,
-            "batches_done": done,
-            "setup": self._setup(),
-        }
+        place = {"seed": self.seed, "epoch": self.epoch, "batches_done": done}
+        return place | {"setup": self._setup()}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
         """The next pass goes on from the saved place."""

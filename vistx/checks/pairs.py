@@ -67,8 +67,7 @@ def train_val_mismatch(tracer: Tracer, pipelines: Mapping[str, Pipeline]) -> lis
     what = "{}: the same dark pixel becomes {} in {} and {} in {}.".format(
         how, *(word for pair in zip(outcomes, pipelines, strict=True) for word in pair)
     )
-    fix = "Give both the same conversion, inversion and Normalize, or validation scores "
-    fix += "will be poor."
+    fix = "Give both the same conversion, inversion and Normalize, or validation will score poorly."
     names, code = tracer.items.names, "train-val-mismatch"
     indices = list(range(len(names)))
     return [Finding(code, CODES[code], None, names, what, fix, (), indices, list(pipelines)[1])]

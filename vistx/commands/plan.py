@@ -14,17 +14,14 @@ from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
 from vistx.session.source import Source
 
+_FLAGS = ("batch_size", "max_pixels", "multiple", "seed")
+
 
 def run(options: Namespace) -> None:
     pipeline, path = named_pipeline(options)[1], clean_path(options.source)
-    is_unbounded = options.batch_size is None and options.max_pixels is None
-    settings = Settings.of(
-        pipeline=pipeline,
-        batch_size=32 if is_unbounded else options.batch_size,
-        max_pixels=options.max_pixels,
-        multiple=options.multiple,
-        seed=seed_of(options, pipeline),
-    )
+    default = {"batch_size": 32} if options.batch_size is options.max_pixels is None else {}
+    flags = {name: getattr(options, name) for name in _FLAGS} | {"seed": seed_of(options, pipeline)}
+    settings = Settings.of(**flags | default, pipeline=pipeline)
     is_list = path.is_file() and path.suffix.lower() not in SUFFIXES
     source = Source("", ListedSizes(read_size_list(path))) if is_list else Source.of(options.source)
     session = Session(source.unless_empty(), settings, Resources())
@@ -42,7 +39,7 @@ def run(options: Namespace) -> None:
         for cost in session.batches.costs()
     }
     if options.json:
-        chosen = settings.model_dump(include={"batch_size", "max_pixels", "multiple", "seed"})
+        chosen = {name: getattr(settings, name) for name in _FLAGS}
         print(json.dumps({"images": count, **chosen, "strategies": rows}, indent=2))
         return
     bounds = [f"batch size {settings.batch_size}"] if settings.batch_size else []

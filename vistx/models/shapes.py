@@ -136,11 +136,8 @@ class ShapeProbe:
 
 def hookable_layers(model: nn.Module) -> list[tuple[str, nn.Module]]:
     """By name, of which the model's own is its class. TorchScript takes no hooks."""
-    return [
-        (name or type(layer).__name__, layer)
-        for name, layer in model.named_modules()
-        if not isinstance(layer, torch.jit.ScriptModule)
-    ]
+    named = ((name or type(layer).__name__, layer) for name, layer in model.named_modules())
+    return [(name, layer) for name, layer in named if not isinstance(layer, torch.jit.ScriptModule)]
 
 
 def first_tensor(output: object) -> torch.Tensor | None:

@@ -4,16 +4,10 @@ from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import Step
 
 _TO_FLOAT = Step.of("v2.ToDtype", dtype="float32", scale=True)
-_TO_IMAGENET = (
-    Step.of("v2.ToImage"),
-    _TO_FLOAT,
-    Step.of("v2.Normalize", mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)),
-)
+_TO_IMAGENET = Step.of("v2.ToImage"), _TO_FLOAT, Step.of("v2.Normalize")
 # As people write it: on a light background, its black padding is inverted into a white frame.
 _SMALL_OBJECTS = (
-    Step.of(
-        "v2.RandomAffine", degrees=(-5, 5), translate=(0, 0.1), scale=(1, 1.1), shear=(0, 5), fill=0
-    ),
+    Step.of("v2.RandomAffine", degrees=(-5, 5), translate=(0, 0.1), scale=(1, 1.1), shear=(0, 5)),
     Step.of("vistx.SmartResizePad", size=256),
     Step.of("v2.RandomInvert", p=1),
     Step.of("v2.CenterCrop", size=224),

@@ -57,11 +57,8 @@ def _keywords(step: Step, api: str) -> list[str]:
 
 
 def _listed(steps: Sequence[AnyStep], api: str) -> str:
-    lines = (
-        _placeholder(step) if isinstance(step, CustomStep) else f"{_call(step, api)},"
-        for step in steps
-        if step.enabled and not isinstance(step, BadStep)
-    )
+    kept = (step for step in steps if step.enabled and not isinstance(step, BadStep))
+    lines = (_placeholder(x) if isinstance(x, CustomStep) else f"{_call(x, api)}," for x in kept)
     return f"[\n{_indented(lines)}]"
 
 

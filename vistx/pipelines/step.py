@@ -59,11 +59,8 @@ class Step:
 
     def to_dict(self) -> dict[str, object]:
         inner = {"transforms": [step.to_dict() for step in self.inner]} if self.inner else {}
-        return {
-            "transform": self.transform,
-            "args": dict(self.args) | inner,
-            "enabled": self.enabled,
-        }
+        args = dict(self.args) | inner
+        return {"transform": self.transform, "args": args, "enabled": self.enabled}
 
     @property
     def entry(self) -> Entry:

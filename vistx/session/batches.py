@@ -126,18 +126,14 @@ class Batches:
         self.plans.measure()
         every = self._items.labels
         labels = [every[index] for index in self.planned]
-        analyses = {name: self.analysis(name) for name in self.strategies}
-        return [
-            StrategyCost(
-                name,
-                each.plan.waste,
-                len(each.plan),
-                int(each.pixels.max()),
-                len(each.plan.oversized),
-                each.label_mix(labels) if len(set(labels)) > 1 else None,
-            )
-            for name, each in analyses.items()
-        ]
+
+        def cost(strategy: str) -> StrategyCost:
+            plan = (analysis := self.analysis(strategy)).plan
+            mix = analysis.label_mix(labels) if len(set(labels)) > 1 else None
+            largest, oversized = int(analysis.pixels.max()), len(plan.oversized)
+            return StrategyCost(strategy, plan.waste, len(plan), largest, oversized, mix)
+
+        return list(map(cost, self.strategies))
 
     def waste_curves(self) -> tuple[list[int], dict[str, list[float]]]:
         """Some batch sizes, and each strategy's waste at them."""

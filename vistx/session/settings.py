@@ -12,13 +12,9 @@ from vistx.pipelines.pipeline import Pipeline
 from vistx.session.plans import OWN_LOADER, Batching
 
 Sort = Literal["", "findings", "padding", "largest", "smallest"]
-Strategy = Annotated[
-    str, AfterValidator(lambda name: check_choice("The strategy", name, [*STRATEGIES, OWN_LOADER]))
-]
-Device = Annotated[
-    str,
-    AfterValidator(lambda name: check_choice("The device", name, ["auto", *available_devices()])),
-]
+_IS_STRATEGY = AfterValidator(lambda x: check_choice("The strategy", x, [*STRATEGIES, OWN_LOADER]))
+_IS_DEVICE = AfterValidator(lambda x: check_choice("The device", x, ["auto", *available_devices()]))
+Strategy = Annotated[str, _IS_STRATEGY]
 
 
 class Named(NamedTuple):
@@ -45,7 +41,7 @@ class Settings(BaseModel, frozen=True):
 
     model: str | None = None  # without one the FCN is pictured, but not judged
     pretrained: bool = False
-    device: Device = "auto"
+    device: Annotated[str, _IS_DEVICE] = "auto"
 
     tab: str = "overview"
     page: int = Field(0, ge=0, title="The page")
@@ -78,6 +74,5 @@ class Settings(BaseModel, frozen=True):
 
     def batching(self, strategy: str | None = None) -> Batching:
         strategy = strategy or self.strategy
-        return Batching(
-            self.batch_size, self.max_pixels, strategy, self.multiple, self.shuffle, self.seed
-        )
+        bounds = self.batch_size, self.max_pixels
+        return Batching(*bounds, strategy, self.multiple, self.shuffle, self.seed)

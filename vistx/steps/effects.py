@@ -77,9 +77,7 @@ class Effect:
 
     def axes(self, step: Transform, before: Sample, image: Image) -> str:
         are_tensors = isinstance(before.image, torch.Tensor) and isinstance(image, torch.Tensor)
-        is_kept = image is before.image or (
-            are_tensors and len(shape_of(image)) == len(before.axes)
-        )
+        is_kept = len(shape_of(image)) == len(before.axes) if are_tensors else image is before.image
         return before.axes if is_kept else torchvision_axes(image)
 
     def normalizations(self, step: Transform) -> tuple[Normalization, ...]:

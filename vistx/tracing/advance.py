@@ -111,15 +111,9 @@ def _run_container(
         chooser(before.output)
         after = capture()
     last, inner = stages[-1], tuple(stages[1:])
-    return replace(
-        last,
-        error=last.error and f"{last.name}: {last.error}",
-        draws={"ran": [stage.name for stage in inner]},
-        inner=inner,
-        zoom=None,
-        is_random=True,
-        random_state=after,
-    )
+    error, draws = last.error and f"{last.name}: {last.error}", {"ran": [x.name for x in inner]}
+    stage = replace(last, error=error, draws=draws, inner=inner)
+    return replace(stage, zoom=None, is_random=True, random_state=after)
 
 
 def _run_custom(before: Stage, state: RandomState, step: Transform, probe: bool) -> Stage:
@@ -171,13 +165,9 @@ def _copied(item: object) -> object:
 
 
 def _readable(draws: Draws) -> Draws:
-    return {
-        _RENAMED.get(key, key.removesuffix("_factor")): (
-            value.tolist() if isinstance(value, torch.Tensor) else value
-        )
-        for key, value in draws.items()
-        if key not in _UNTOLD and value is not None
-    }
+    told = ((key, x) for key, x in draws.items() if key not in _UNTOLD and x is not None)
+    listed = ((key, x.tolist() if isinstance(x, torch.Tensor) else x) for key, x in told)
+    return {_RENAMED.get(key, key.removesuffix("_factor")): x for key, x in listed}
 
 
 def describe_error(error: Exception, limits: Limits) -> str:

@@ -27,8 +27,6 @@ _STILLS = ("CHW", "HWC", "HW")
 
 Tone = tuple[np.ndarray, np.ndarray]
 """The gain and the offset of each channel, in units where 8-bit white is 1."""
-
-
 Zoom = tuple[float, float] | None
 
 

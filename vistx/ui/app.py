@@ -5,7 +5,7 @@ from pathlib import Path
 import gradio as gr
 from torch import nn
 
-from vistx.data.bundled import CLIPS, SAMPLE_SETS, SQUARES, STILLS
+from vistx.data import bundled
 from vistx.errors import VistxError
 from vistx.images.files import SUFFIXES
 from vistx.limits import LOCAL, Limits
@@ -15,6 +15,7 @@ from vistx.pipelines.pipeline import INPUTS, Pipeline, check_length
 from vistx.pipelines.presets import PRESETS
 from vistx.pipelines.step import walk
 from vistx.session.batches import strategies_for
+from vistx.session.session import Resources
 from vistx.session.source import Source
 from vistx.steps.catalog import CATALOG, GROUPS
 from vistx.ui.answers import Answers
@@ -38,9 +39,9 @@ def build_app(
     limits: Limits = LOCAL,
 ) -> App:
     """On the images, the transform and the model that `launch` takes."""
-    source = open_samples(STILLS) if images is None else Source.of(images).unless_empty()
+    source = open_samples(bundled.STILLS) if images is None else Source.of(images).unless_empty()
     pipelines = _first_pipelines(source, transform, limits)
-    workbench = Workbench(source, model, live_objects(pipelines.values()), limits)
+    workbench = Workbench(source, Resources(limits, model), live_objects(pipelines.values()))
     scripts = (Path(__file__).with_name("static") / f"{name}.js" for name in _SCRIPTS.split())
 
     def visit(event: gr.EventData, request: gr.Request) -> None:
@@ -87,26 +88,15 @@ def _first_pipelines(source: Source, transform: object, limits: Limits) -> dict[
 
 
 def _markup(workbench: Workbench, pipelines: dict[str, Pipeline]) -> str:
-    first = workbench.sources.first
-    return (
-        environment("vistx.ui")
-        .get_template("page.html")
-        .render(
-            start=start_of(workbench, pipelines),
-            presets=preset_entries(),
-            first=first,
-            sample_sets=SAMPLE_SETS,
-            stills=STILLS,
-            clips=CLIPS,
-            presets_for={SQUARES: "None", CLIPS: "SlowFast clip"},
-            suffixes=sorted(SUFFIXES),
-            groups=GROUPS,
-            catalog=CATALOG,
-            inputs=INPUTS,
-            strategies=strategies_for(first.items),
-            devices=["auto", *available_devices()],
-            models=workbench.resources.models.names,
-            tabs=TABS,
-            limits=workbench.limits,
-        )
+    first, page = workbench.sources.first, environment("vistx.ui").get_template("page.html")
+    return page.render(
+        {"bundled": bundled, "groups": GROUPS, "catalog": CATALOG, "inputs": INPUTS, "tabs": TABS},
+        start=start_of(workbench, pipelines),
+        presets=preset_entries(),
+        first=first,
+        suffixes=sorted(SUFFIXES),
+        strategies=strategies_for(first.items),
+        devices=["auto", *available_devices()],
+        models=workbench.resources.models.names,
+        limits=workbench.limits,
     )

@@ -1,5 +1,7 @@
 """Open the workbench from a script, a notebook or the command line."""
 
+import ipaddress
+import os
 import sys
 from typing import Any
 
@@ -7,7 +9,6 @@ from torch import nn
 
 from vistx.errors import VistxError
 from vistx.limits import LOCAL, PUBLIC
-from vistx.ui import hosting
 
 
 def launch(
@@ -41,12 +42,17 @@ def launch(
         raise VistxError(f"model must be an nn.Module or a name, got {type(model).__name__}")
     if auth is not None and not (len(auth) == 2 and all(auth) and not isinstance(auth, str)):
         raise VistxError("auth must be a user and a password, neither of them empty")
-    hosting.greet_zero_gpu()
+    if os.environ.get("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true"):
+        import spaces
+
+        spaces.GPU(lambda: None)  # or ZeroGPU stops the Space; models stay on the CPU all the same
     from vistx.ui.app import build_app  # Gradio takes seconds to import
     from vistx.ui.server import serve
 
-    host = hosting.default_host() if host is None else host
-    public = public or share or hosting.is_space() or not hosting.is_loopback(host)
+    is_space = os.environ.get("SYSTEM") == "spaces" or "SPACE_ID" in os.environ
+    if host is None:
+        host = os.environ.get("GRADIO_SERVER_NAME", "0.0.0.0") if is_space else "127.0.0.1"
+    public = public or share or is_space or not _is_loopback(host)
     app = build_app(images, transform, model, PUBLIC if public else LOCAL)
     url = serve(app, host, port, share=share, auth=auth and (auth[0], auth[1]))
     block = not hasattr(sys, "ps1") if block is None else block
@@ -57,3 +63,10 @@ def launch(
     if block:
         app.block_thread()
     return app
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"

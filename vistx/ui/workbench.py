@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from torch import nn
-
 from vistx.errors import VistxError, check_choice
-from vistx.limits import BATCH_MULTIPLE, LOCAL, Limits
+from vistx.limits import BATCH_MULTIPLE
 from vistx.pipelines.pipeline import Pipeline, salvage
 from vistx.pipelines.step import Live
 from vistx.session.session import Resources, Session
@@ -21,16 +19,10 @@ Json = Mapping[str, Any]
 
 
 class Workbench:
-    def __init__(
-        self,
-        first: Source,
-        model: nn.Module | str | None = None,
-        live: Live | None = None,
-        limits: Limits = LOCAL,
-    ) -> None:
-        self.limits, self._live = limits, live or {}
-        self.resources, self.uploads = Resources(limits, model), Uploads(limits)
-        self.sources = OpenSources(first, limits, self.resources.stages.forget)
+    def __init__(self, first: Source, resources: Resources, live: Live | None = None) -> None:
+        self.resources, self.limits, self._live = resources, resources.limits, live or {}
+        self.uploads = Uploads(self.limits)
+        self.sources = OpenSources(first, self.limits, resources.stages.forget)
 
     def pipeline(self, text: str) -> Pipeline:
         return salvage(text, self._live, self.limits)

@@ -80,10 +80,8 @@ def _describe(stage: Stage, box: int) -> Cell:
     sample, main = stage.sample, pathways[-1]
     drawn = [[_thumbnail(part, i, box) for i in _shown_frames(part)] for part in pathways]
     notes = ["shown un-normalised"] if main.is_normalized else []
-    if main.stretch:
-        notes.append("contrast stretched")
-    if main.shape[0] > _FRAMES:
-        notes.append(f"{_FRAMES} of {main.shape[0]} frames")
+    notes += ["contrast stretched"] if main.stretch else []
+    notes += [f"{_FRAMES} of {main.shape[0]} frames"] if main.shape[0] > _FRAMES else []
     return Cell(
         pathways=tuple(tuple(picture for picture, _ in frames) for frames in drawn),
         shapes=tuple(part.shape for part in sample.parts),

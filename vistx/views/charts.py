@@ -54,9 +54,7 @@ def waste_curves(batch_sizes: Sequence[int], wastes: Mapping[str, Sequence[float
     axes.set_xticks(batch_sizes, map(str, batch_sizes))
     axes.set_ylim(bottom=0)
     axes.yaxis.set_major_formatter(ticker.PercentFormatter(1, decimals=0))
-    axes.legend(
-        frameon=False, labelcolor=_INK, fontsize=9, loc="center left", bbox_to_anchor=(1, 0.5)
-    )
+    figure.legend(frameon=False, labelcolor=_INK, fontsize=9, loc="outside right center")
     return figure
 
 

@@ -39,9 +39,8 @@ class _Canvas:
     def box(self, x: float, y: float, height: float, width: float, *, padding: bool) -> None:
         look = {"facecolor": "black", "hatch": "////", "edgecolor": np.divide(_HATCH, 255)}
         look = look if padding else {"fill": False, "edgecolor": "grey"}
-        self._axes.add_patch(
-            Rectangle((x, y), width, height, linewidth=0.5, zorder=2 - 3 * padding, **look)  # type: ignore[arg-type]
-        )
+        box = Rectangle((x, y), width, height, linewidth=0.5, zorder=2 - 3 * padding, **look)  # type: ignore[arg-type]
+        self._axes.add_patch(box)
 
     def picture(self, x: float, y: float, picture: Picture, zoom: float) -> None:
         height, width = picture.height * zoom, picture.width * zoom

@@ -56,10 +56,7 @@ class Scale:
         last = longest[max(longest)] if longest else 1
         self.shrink = {stage: round(n / last) for stage, n in longest.items() if n > 2.5 * last}
         self.rows = [
-            Extent.of(
-                (height / self.shrink.get(stage, 1), width / self.shrink.get(stage, 1))
-                for stage, (height, width) in _sizes(row)
-            )
+            Extent.of((h / (by := self.shrink.get(n, 1)), w / by) for n, (h, w) in _sizes(row))
             for row in rows
         ]
         self.page = Extent.of(self.rows)

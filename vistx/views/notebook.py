@@ -26,15 +26,11 @@ def plan_html(plan: BatchPlan) -> str:
         return _framed(render("hint.html", text=repr(plan)))
     sizes = [(height, width) for height, width in plan._sizes.T.tolist()]
     wastes = Analysis(plan, sizes).wastes
-    drawn = [
-        DrawnBatch(
-            number + 1,
-            (len(batch := plan.batches[number]), *plan.shapes[number]),
-            float(wastes[number]),
-            [Slot(None, f"#{i}", sizes[i], Cell()) for i in batch[:MOST_SLOTS]],
-        )
-        for number in range(0, len(plan), -(-len(plan) // _BATCHES))
-    ]
+    drawn = []
+    for number in range(0, len(plan), -(-len(plan) // _BATCHES)):
+        shape = len(batch := plan.batches[number]), *plan.shapes[number]
+        slots = [Slot(None, f"#{i}", sizes[i], Cell()) for i in batch[:MOST_SLOTS]]
+        drawn.append(DrawnBatch(number + 1, shape, float(wastes[number]), slots))
     title = f"{len(plan):,} batches, {plan.waste:.1%} padding"
     return _framed(batch_columns({(title, f"{len(drawn)} of them to scale, as N×H×W"): drawn}))
 

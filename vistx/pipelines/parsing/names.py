@@ -20,11 +20,7 @@ _FOREIGN = "A alb albu albumentations K kornia monai mt iaa nn torch"
 _CONSTANTS: dict[str, object] = {
     "math.pi": math.pi,
     **{f"torch.{name}": v for name, v in vars(torch).items() if isinstance(v, torch.dtype)},
-    **{
-        f"{kind.__name__}.{v.name}": v
-        for kind in (InterpolationMode, AutoAugmentPolicy)
-        for v in kind
-    },
+    **{f"{type(v).__name__}.{v.name}": v for v in (*InterpolationMode, *AutoAugmentPolicy)},
     **{f"{at}.{v.name}": v.value for at in ("Image", "Resampling") for v in PIL.Image.Resampling},
 }
 
@@ -39,12 +35,8 @@ class Resolver:
 
     def __init__(self, tree: ast.AST) -> None:
         calls = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
-        dotted = [
-            ast.unparse(name).rpartition(".")
-            for name in calls
-            if isinstance(name, ast.Name)
-            or (isinstance(name, ast.Attribute) and name.attr in CLASS_NAMES)
-        ]
+        known = (x for x in calls if getattr(x, "id", getattr(x, "attr", "")) in CLASS_NAMES)
+        dotted = [ast.unparse(name).rpartition(".") for name in known]
         self._composing = {prefix for prefix, _, name in dotted if prefix and name == "Compose"}
         v2_only = (x for x in dotted if f"v2.{x[2]}" in CATALOG and f"v1.{x[2]}" not in CATALOG)
         self._v2_prefixes = {prefix for prefix, _, _ in v2_only}

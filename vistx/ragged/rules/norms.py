@@ -119,11 +119,7 @@ def _standardize(x: Padded, groups: int, eps: float) -> tuple[Tensor, ...]:
 
 
 def _affine(
-    x: Padded,
-    data: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    dtype: torch.dtype,
+    x: Padded, data: Tensor, weight: Tensor | None, bias: Tensor | None, dtype: torch.dtype
 ) -> Padded:
     by_channel = [-1] + [1] * (data.ndim - 2)
     if weight is not None:

@@ -3,13 +3,9 @@
 from vistx.steps.adapters.base import Adapter
 from vistx.steps.effects import Effect, Pointwise, Spatial
 
-_EFFECTS: dict[str, Effect] = {
-    "MaybeToTensor": Pointwise(draws=False),
-    "MaybePILToTensor": Pointwise(draws=False),
-    "RandomResizedCropAndInterpolation": Spatial(
-        size=lambda step, _: step.size, fixes_size=True, pads=False
-    ),
-}
+_CROPS = Spatial(size=lambda step, _: step.size, fixes_size=True, pads=False)
+_EFFECTS: dict[str, Effect] = {"RandomResizedCropAndInterpolation": _CROPS}
+_EFFECTS |= dict.fromkeys(["MaybeToTensor", "MaybePILToTensor"], Pointwise(draws=False))
 
 
 class Timm(Adapter):

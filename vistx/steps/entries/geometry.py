@@ -35,9 +35,8 @@ def _times(size: Size, zoom: float) -> Size:
 
 
 def _largest_shortest_size(step: v2.RandomShortestSize, size: Size) -> Size:
-    return _times(
-        size, min(max(step.min_size) / min(size), (step.max_size or math.inf) / max(size))
-    )
+    zoom = min(max(step.min_size) / min(size), (step.max_size or math.inf) / max(size))
+    return _times(size, zoom)
 
 
 def _jittered(step: v2.ScaleJitter, size: Size) -> Size:

@@ -1,7 +1,7 @@
 """The whole set in batches: strategies compared, drawn to scale, and what costs the most."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 from vistx.session.session import Session
 from vistx.views import charts
@@ -11,6 +11,7 @@ from vistx.views.html import macro, render
 
 _IMAGES_IN_A_COLUMN = 32
 _LISTED = 5
+Indices = Sequence[int]
 
 
 def obstacle(session: Session, strategies: Sequence[str] = ()) -> str:
@@ -45,7 +46,7 @@ def draw(session: Session) -> str:
 
 
 def columns(
-    session: Session, page: int = 0, marked: Sequence[int] = (), *, is_patient: bool = False
+    session: Session, page: int = 0, marked: Indices = (), *, is_patient: bool = False
 ) -> dict[tuple[str, str], list[DrawnBatch]]:
     """Of each drawn strategy a page, or else the batches of the `marked` images."""
     drawn, (per_page, pages) = {}, _paging(session)
@@ -68,12 +69,7 @@ def _paging(session: Session) -> tuple[int, int]:
 
 
 def drawn_batches(
-    session: Session,
-    strategy: str | None,
-    numbers: Sequence[int],
-    marked: Container[int],
-    *,
-    is_patient: bool = False,
+    session: Session, strategy: str | None, numbers: Indices, marked: Indices, *, is_patient: bool
 ) -> list[DrawnBatch]:
     """Unless `is_patient`, pictures that would take long are left for later."""
     shown, page = {}, session.page

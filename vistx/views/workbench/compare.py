@@ -15,11 +15,7 @@ def draw(session: Session) -> str:
     old, new = (write_transform(x.enabled_steps).splitlines() for x in (other, settings.pipeline))
     lines = [(line[0], line[2:]) for line in difflib.ndiff(old, new)]
     columns: list[Column] = [("Input", 0, None), (this, -1, None), (name, -1, other)]
-    return render(
-        "compare_tab.html",
-        name=name,
-        this=this,
-        sides=[[line for line in lines if line[0] in marks] for marks in (" +", " -")],
-        mismatch=session.checks.mismatch if settings.other == settings.partner else [],
-        grid=side_by_side(session, session.page.indices, columns),
-    )
+    sides = [[line for line in lines if line[0] in marks] for marks in (" +", " -")]
+    found = session.checks.mismatch if settings.other == settings.partner else []
+    grid = side_by_side(session, session.page.indices, columns)
+    return render("compare_tab.html", name=name, this=this, sides=sides, mismatch=found, grid=grid)

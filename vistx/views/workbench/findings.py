@@ -15,13 +15,9 @@ _EXAMPLES = 4
 
 def findings(session: Session) -> str:
     found = session.checks.findings
-    return render(
-        "findings_panel.html",
-        session=session,
-        counts={level: sum(each.severity == level for each in found) for level in SEVERITIES},
-        progress=_progress(session),
-        finding_id=finding_id,
-    )
+    counts = {level: sum(each.severity == level for each in found) for level in SEVERITIES}
+    parts = {"counts": counts, "progress": _progress(session), "finding_id": finding_id}
+    return render("findings_panel.html", session=session, **parts)
 
 
 def check_all(session: Session) -> str:

@@ -11,16 +11,11 @@ from vistx.views.html import render
 
 def inspect(session: Session, image: int, stage: int, pathway: int, frame: int) -> str:
     frames = _frames(session, image, stage, pathway, frame)
-    stages = session.page.trace(image).stages
-    return render(
-        "inspected.html",
-        name=session.items.names[image],
-        title=stage_titles(session.settings.pipeline)[: len(stages)][stage],
-        pathway=pathway,
-        seed=image_seed(session.settings.seed, session.items.names[image]),
-        cell=cell(stages[stage]),
-        picture=full_picture(frames, frame),
-    )
+    name, stages = session.items.names[image], session.page.trace(image).stages
+    title = stage_titles(session.settings.pipeline)[: len(stages)][stage]
+    facts = {"name": name, "title": title, "seed": image_seed(session.settings.seed, name)}
+    shown = {"cell": cell(stages[stage]), "picture": full_picture(frames, frame)}
+    return render("inspected.html", pathway=pathway, **facts, **shown)
 
 
 def pixel(

@@ -65,14 +65,10 @@ def ways(session: Session, image: int) -> str:
 def verdict(session: Session) -> str:
     comparison = session.model.comparison
     leaks = [comparison.leak(place) for place in range(len(session.model.inputs))]
-    pairs = zip(leaks, comparison.exact_outputs, strict=True)
-    return render(
-        "verdict.html",
-        report=summarize(leaks),
-        padded=[draw_change(leak.alone, leak.padded) for leak in leaks],
-        exact=[draw_change(leak.alone, values) for leak, values in pairs],
-        fallbacks=comparison.fallbacks,
-    )
+    padded = [draw_change(leak.alone, leak.padded) for leak in leaks]
+    exact = list(map(draw_change, (leak.alone for leak in leaks), comparison.exact_outputs))
+    report, fallbacks = summarize(leaks), comparison.fallbacks
+    return render("verdict.html", report=report, padded=padded, exact=exact, fallbacks=fallbacks)
 
 
 def times(session: Session) -> str:

@@ -10,7 +10,7 @@ def draw(session: Session) -> str:
     rows, shown = model.rows_with_shapes(session), session.page.indices
     if not (layout := batches.obstacle(session)):
         numbers = {number for i in shown if (number := session.batches.batch_of(i)) is not None}
-        drawn = batches.drawn_batches(session, None, sorted(numbers), marked=shown)
+        drawn = batches.drawn_batches(session, None, sorted(numbers), shown, is_patient=False)
         about = f"{session.settings.strategy}; this page's images are outlined"
         layout = batch_columns({("Batches, to scale", about): drawn})
     return grid("overview_tab.html", rows, model=session.model, layout=layout)
