@@ -4,6 +4,7 @@ import torch
 from torchvision.transforms import v2
 
 from vistx import transforms as vistx
+from vistx.steps import effects
 from vistx.steps.effects import Call, Masks, Normalize, Pointwise, Reorder, Shape, Temporal
 from vistx.steps.entries.common import count, within, words
 from vistx.steps.entry import Entry
@@ -41,6 +42,7 @@ def _per_channel(default: tuple[float, ...], low: float) -> Numbers:
 
 
 _CONVERTS, _REORDERS = Pointwise(draws=False), Reorder(draws=False, size=None)
+_PASSES = effects.Identity(draws=False)
 _FLOATS = ("float32", "float16", "bfloat16", "float64")
 _INTEGERS = ("uint8", "uint16", "int16", "int32", "int64")
 _DTYPE = Choice("float32", {name: getattr(torch, name) for name in _FLOATS + _INTEGERS})
@@ -60,6 +62,9 @@ GROUPS = {
         Entry(v2.ConvertImageDtype, "Change the dtype, and scale", _CONVERTS).takes(dtype=_DTYPE),
         Entry(v2.ToPILImage, "Tensor to PIL image", _CONVERTS).takes(mode=_MODE),
         Entry(v2.ToPureTensor, "Drop the tv_tensors class", _CONVERTS),
+        Entry(v2.ClampBoundingBoxes, "Keep boxes inside the image", _PASSES).takes(
+            clamping_mode=words("auto", "soft", "hard", None)
+        ),
     ],
     "Layout and video": [
         Entry(vistx.ConvertHWCtoCHW, "Channels first", _REORDERS),
