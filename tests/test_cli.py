@@ -1,4 +1,5 @@
 import json
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -166,3 +167,17 @@ def test_a_file_name_cannot_drive_the_terminal(run, tmp_path):
     out = run("check", tmp_path, "--model", "FCN")[1]
     assert "\\x1b[2J.png" in out
     assert "\x1b" not in out
+
+
+def test_the_version_is_that_of_the_installed_package(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert capsys.readouterr().out == f"vistx {metadata.version('vistx')}\n"
+
+
+def test_a_saved_seed_holds_unless_the_flag_is_given(run, tmp_path):
+    write_images(tmp_path, SIZES)
+    (saved := tmp_path / "pipeline.json").write_text(vistx.Pipeline(seed=7).to_json())
+    command = "plan", tmp_path, "--transform", saved, "--json"
+    seeds = [json.loads(run(*command, *more)[1])["seed"] for more in ([], ["--seed", 0])]
+    assert seeds == [7, 0]

@@ -1,8 +1,10 @@
+import inspect
 import re
 from pathlib import Path
 
 import pytest
 
+import vistx
 from vistx import limits, transforms
 from vistx.checks.finding import CODES
 
@@ -21,10 +23,32 @@ def test_the_code_runs_and_its_assertions_hold(page, monkeypatch):
     exec(compile("\n".join(blocks), page, "exec"), {})
 
 
+def anchors(path):
+    """As GitHub makes them of the headings."""
+    prose = re.sub(r"```.*?```", "", path.read_text("utf-8"), flags=re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
 @pytest.mark.parametrize("page", PAGES)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\(([\w./-]+)[#)]", PAGES[page])
-    assert [name for name in targets if not ((ROOT / page).parent / name).exists()] == []
+def test_links_lead_to_files_and_headings(page):
+    for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([^)]*))?\)", PAGES[page]):
+        target = (ROOT / page).parent / name if name else ROOT / page
+        assert target.exists(), name
+        assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    assert {page for page in PAGES if f"]({page})" not in PAGES["README.md"]} == {"README.md"}
+
+
+def test_the_reference_has_every_public_name_with_its_arguments():
+    text = " ".join(re.findall(r"`([^`]+)`", PAGES["docs/api.md"]))
+    assert {*vistx.__all__, *transforms.__all__} <= set(re.findall(r"\w+", text))
+    for name, arguments in re.findall(r"^\| `(\w+)\((.*?)\)`", PAGES["docs/api.md"], re.MULTILINE):
+        written = eval(f"lambda {arguments}: None", vars(vistx).copy())
+        written, real = (inspect.signature(x).parameters for x in (written, getattr(vistx, name)))
+        assert [*written.values()] == [x.replace(annotation=x.empty) for x in real.values()]
 
 
 def test_every_transform_has_a_picture():
