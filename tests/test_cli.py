@@ -1,4 +1,5 @@
 import json
+import sys
 from importlib import metadata
 
 import numpy as np
@@ -181,3 +182,50 @@ def test_a_saved_seed_holds_unless_the_flag_is_given(run, tmp_path):
     command = "plan", tmp_path, "--transform", saved, "--json"
     seeds = [json.loads(run(*command, *more)[1])["seed"] for more in ([], ["--seed", 0])]
     assert seeds == [7, 0]
+
+
+@pytest.fixture
+def module(photos, monkeypatch):
+    monkeypatch.syspath_prepend(photos)
+    monkeypatch.delitem(sys.modules, "my_data", raising=False)
+    head = f"from pathlib import Path\nfrom tests.datasets import *\nroot = Path({str(photos)!r})\n"
+    return lambda text: (photos / "my_data.py").write_text(head + text)
+
+
+def test_every_command_takes_a_dataset(run, module, photos):
+    module("lines = text_lines(root)\nsmall = lambda: with_transform(root, v1.CenterCrop(70))")
+    status, out, _ = run("check", "--dataset", "my_data:small", "--limit", 4, "--strict")
+    assert status == 1
+    assert "silent-pad" in out
+    assert "checked 4 of 6 items; 2 steps" in out
+    rows = json.loads(run("plan", "--dataset", "my_data:lines", "--json")[1])["strategies"]
+    assert rows["your loader"]["waste"] == pytest.approx(1 - 465 / (3 * 74 + 3 * 95))
+    assert run("report", "--dataset", "my_data:lines", "-o", photos / "r.html")[0] == 0
+    assert "resize · datasets.py" in (photos / "r.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("import nothing_like_it", "'nothing_like_it' (at my_data.py:4)"),
+        ("x = (", "(at my_data.py:4)"),
+        ("def x():\n    return 1 / 0", "division by zero (at my_data.py:5)"),
+        ("x = 3", "must be a Dataset or a DataLoader"),
+    ],
+)
+def test_a_dataset_that_cannot_be_had(run, module, text, message):
+    module(text)
+    status, _, err = run("check", "--dataset", "my_data:x")
+    assert status == 2
+    assert "my_data:x" in err
+    assert message in err
+
+
+def test_strict_fails_when_a_step_is_not_run_and_a_report_checks_both_pipelines(run, photos):
+    (script := photos / "train.py").write_text("t = Compose([Lambda(f), ToTensor()])")
+    assert run("check", photos / "photos", "--transform", script, "--strict")[0] == 1
+    script.write_text(
+        "train = Compose([ToTensor(), Normalize(0.5, 0.5)])\nval = Compose([ToTensor()])"
+    )
+    run("report", photos / "photos", "--transform", script, "-o", photos / "r.html")
+    assert "train-val-mismatch" in (photos / "r.html").read_text("utf-8")

@@ -18,7 +18,10 @@ def test_requirements_are_the_dependencies_of_the_package():
 @pytest.mark.parametrize(
     ("module", "unwanted"),
     [
-        ("vistx", {"gradio", "matplotlib", "pydantic", "cachetools", "albumentations", "timm"}),
+        (
+            "vistx",
+            {"gradio", "matplotlib", "pydantic", "cachetools", "albumentations", "timm", "cv2"},
+        ),
         ("vistx.session.session", {"gradio", "matplotlib", "vistx.views"}),
         ("vistx.cli", {"gradio", "matplotlib"}),
     ],

@@ -17,7 +17,9 @@ from vistx.pipelines.pipeline import Pipeline
 from vistx.ragged.module import exact
 from vistx.tracing.sizes import image_sizes
 from vistx.tracing.trace import Trace, trace
+from vistx.tracing.watching.watch import watch
 from vistx.ui.launch import launch
+from vistx.views.show import show
 
 __version__ = "0.2.0"
 
@@ -45,6 +47,8 @@ __all__ = [
     "read_clip",
     "read_image",
     "read_tensor",
+    "show",
     "trace",
     "transforms",
+    "watch",
 ]

@@ -32,10 +32,12 @@ def _parser() -> argparse.ArgumentParser:
         value = "a value that train.py leaves open, such as args.size=224"
         added.add_argument("--transform", metavar="SOURCE", help=source)
         added.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help=value)
+        dataset = "a Dataset, a DataLoader or a function that makes one, in place of a folder"
+        added.add_argument("--dataset", metavar="package.module:name", help=dataset)
         return added
 
     _ui_options(command("ui", "open the workbench"))
-    _check_options(command("check", "name a pipeline's mistakes on every image of a folder"))
+    _check_options(command("check", "name the mistakes of a dataset, or of a pipeline on a folder"))
     _plan_options(command("plan", "compare batching strategies"))
     _report_options(command("report", "write one HTML file about a folder and a pipeline"))
     return parser
@@ -60,7 +62,7 @@ def _ui_options(command: argparse.ArgumentParser) -> None:
 
 
 def _folder_options(command: argparse.ArgumentParser) -> None:
-    command.add_argument("folder")
+    command.add_argument("folder", nargs="?")
     _model_options(command)
     command.add_argument("--seed", type=int, help="default: that of a saved pipeline, or 0")
     command.add_argument("--workers", type=int, default=_cores(), help="default: all cores")
@@ -77,6 +79,7 @@ def _check_options(command: argparse.ArgumentParser) -> None:
     _folder_options(command)
     add = command.add_argument
     add("--ignore", action="append", default=[], choices=CODES, metavar="CODE", help="leave it out")
+    add("--limit", type=int, metavar="N", help="check a seeded sample of so many items")
     add("--strict", action="store_true", help="exit with 1 on warnings too")
     add("--json", action="store_true", help="print JSON, for scripts")
     command.set_defaults(run=check.run)
@@ -84,7 +87,7 @@ def _check_options(command: argparse.ArgumentParser) -> None:
 
 def _plan_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("source", metavar="FOLDER_OR_CSV", help="images, or their height and width")
+    add("source", nargs="?", metavar="FOLDER_OR_CSV", help="images, or their height and width")
     add("--batch-size", type=int, help="default: 32, unless --max-pixels is given")
     add("--max-pixels", type=float, help="the budget of a padded batch, such as 4e6")
     add("--multiple", type=int, default=1, help="round batch shapes up to this")

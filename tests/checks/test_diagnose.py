@@ -86,7 +86,7 @@ def test_nothing_is_judged_after_a_step_that_is_not_run():
     text = "t = Compose([CenterCrop(9), Mine(), Normalize((0.5,), (0.5,))])"
     with pytest.warns(UserWarning, match=r"from Mine\(\) on"):
         findings = diagnose(parse_python(text), [picture(8, 9)])
-    assert [each.code for each in findings] == ["silent-pad"]
+    assert [each.code for each in findings] == ["silent-pad", "not-checked"]
 
 
 def test_any_dataset_with_a_transform_is_looked_into():

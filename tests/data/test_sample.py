@@ -28,6 +28,7 @@ BOXES = tv_tensors.BoundingBoxes([[1, 2, 3, 4]] * 2, format="XYXY", canvas_size=
         ([IMAGE, LABELS, BOXES], {"masks": LABELS, "boxes": BOXES}),
         (namedtuple("Pair", "x y")(IMAGE, "cat"), {"target": "cat"}),
         ((IMAGE, {"boxes": BOXES, "id": 3}), {"boxes": BOXES, "id": 3}),
+        ((7, IMAGE), {"label": 7}),
         ((IMAGE, 1, 2), {"label": 1, "label 2": 2}),
         ({"boxes": BOXES, "photo": IMAGE}, {"boxes": BOXES}),
         ({"image": LABELS, "pixel_values": IMAGE}, {"image": LABELS}),
@@ -39,7 +40,7 @@ def test_the_image_is_told_from_its_targets(item, targets):
     assert sample.targets == targets
 
 
-@pytest.mark.parametrize("item", [None, 7, "a.png", (), {}, {"id": 3}, (7, IMAGE), torch.zeros(5)])
+@pytest.mark.parametrize("item", [None, 7, "a.png", (), {}, {"id": 3}, (7, BOXES), torch.zeros(5)])
 def test_what_holds_no_image(item):
     assert interpret(item) is None
 

@@ -32,7 +32,8 @@ def test_a_public_name_takes_the_calls_that_it_took(name):
 def test_commands_and_flags():
     commands = surface.commands()
     for name, flags in RELEASED["commands"].items():
-        assert flags.items() <= commands[name].items()
+        for flag, count in flags.items():  # an argument that was needed may have become optional
+            assert commands[name][flag] in (count, "?" if count is None else count)
 
 
 def test_the_codes_of_findings():

@@ -1,4 +1,7 @@
-"""Every entry's effect, held against the real transform. A new entry is tested by being there."""
+"""Every entry's effect, held against the real transform. A new entry is tested by being there.
+
+Those of albumentations, which is called in another way, are in test_albumentations.py.
+"""
 
 import math
 import random
@@ -79,7 +82,7 @@ def real_pixels(image, axes):
     return np.any(pixels(image).astype(float) > 0.5 / 255, axes.index("C"))
 
 
-@pytest.mark.parametrize("name", CATALOG)
+@pytest.mark.parametrize("name", [name for name in CATALOG if not name.startswith("A.")])
 @pytest.mark.filterwarnings("ignore")
 @settings(max_examples=12)
 @given(data=st.data())

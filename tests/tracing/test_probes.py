@@ -162,3 +162,17 @@ def test_a_normalisation_is_known_by_its_values():
 
 def test_a_step_that_returns_nothing_ends_the_trace():
     assert trace(lambda image: None, picture(4, 4)).steps[0].error == "it returned None"
+
+
+def test_a_step_with_a_generator_of_its_own_is_probed_under_the_same_draws():
+    A = pytest.importorskip("albumentations")
+    flip = A.Compose([A.HorizontalFlip()], seed=1)
+    transform = v2.Compose([v2.Pad([20, 0, 0, 0]), lambda x: flip(image=np.array(x))["image"]])
+    for seed in range(40):
+        result = trace(transform, picture(30, 30), seed)
+        np.testing.assert_array_equal(result.mask, result.output.any(2))
+
+
+@pytest.mark.parametrize("zoom", [2, 3, 4, 7])
+def test_a_nearest_neighbour_resize_has_no_rim(zoom):
+    assert trace(lambda x: x.resize((61 * zoom, 44 * zoom), 0), picture(44, 61)).mask.all()

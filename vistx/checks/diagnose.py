@@ -4,26 +4,33 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 from torch.utils.data import DataLoader
 
-from vistx.checks.checker import CheckedImage, check_image
-from vistx.checks.finding import Findings
+from vistx.checks.checker import CheckedImage, check_chunk
+from vistx.checks.chunks import Chunk, chunks_of, probing_stride
+from vistx.checks.finding import Coverage, Findings
 from vistx.checks.pairs import partners, train_val_mismatch
 from vistx.checks.tally import Tally, in_order
-from vistx.data.items import Items
+from vistx.data.items import FIRST_ITEMS, Items
 from vistx.data.randomness import random_state
 from vistx.errors import VistxError, check_int
 from vistx.models.runner import Runner
-from vistx.pipelines.live import as_pipelines
 from vistx.pipelines.pipeline import Pipeline
 from vistx.tracing.tracer import Tracer
+from vistx.tracing.watching.slot import pipelines_for
 
 Progress = Callable[[int, int], object]
 
 _CHUNK = 32
+
+
+class Effort(NamedTuple):
+    workers: int = 0
+    limit: int | None = None
+    progress: Progress | None = None
 
 
 def diagnose(
@@ -34,63 +41,71 @@ def diagnose(
     seed: int = 0,
     workers: int = 0,
     progress: Progress | None = None,
+    limit: int | None = None,
 ) -> Findings:
-    """Run every image through `transform`, and name what goes wrong.
+    """Run every image through `transform`, or watch a dataset, and name what goes wrong.
 
     Args:
-        transform: A callable, a Pipeline or a dict of them. None takes the dataset's own.
+        transform: None for a dataset as it is. A callable, a Pipeline or a dict of them takes
+            the place of the dataset's own, or else follows it.
         images: A folder, a list of paths, PIL images or tensors, a Dataset or a DataLoader.
-        model: Is held against the results' sizes and channels, and tried for padding leaks.
+        model: Is held against the results, run on one batch, and tried for padding leaks.
         seed: Fixes the one draw that each image gets.
         workers: How many processes share the work, as in a DataLoader.
         progress: Is called with how many images are done, and how many there are.
+        limit: Checks a seeded sample of so many items.
 
     Returns:
-        A list of Findings, the gravest first. docs/checks.md has their codes.
+        A list of Findings, the gravest first, with `.coverage`. docs/checks.md has their codes.
     """
-    items = Items(images)
+    items = Items(images, first=FIRST_ITEMS if limit is None else check_int("limit", limit))
     if not len(items) and not items.skipped:
         raise VistxError("diagnose needs at least one image, got none")
     if model is not None and not isinstance(model, nn.Module):
         raise VistxError(f"model must be an nn.Module, got {type(model).__name__}")
-    pipelines = as_pipelines(items.transform if transform is None else transform)
+    pipelines = pipelines_for(items, transform)
+    for step in (step for pipeline in pipelines.values() for step in pipeline.not_run[:1]):
+        if not step.needs:
+            why = step.note or "it is only text; import the transform itself to run it"
+            warnings.warn(f"nothing is checked from {step.code} on: {why}", stacklevel=2)
     tracer = Tracer(items, Pipeline(), check_int("seed", seed, minimum=0))
-    return check_all(tracer, pipelines, None if model is None else Runner(model), workers, progress)
+    runner = None if model is None else Runner(model)
+    return check_all(tracer, pipelines, runner, Effort(workers, limit, progress))
 
 
 def check_all(
-    tracer: Tracer,
-    pipelines: Mapping[str, Pipeline],
-    runner: Runner | None,
-    workers: int,
-    progress: Progress | None,
+    tracer: Tracer, pipelines: Mapping[str, Pipeline], runner: Runner | None, effort: Effort
 ) -> Findings:
     """Every image through each of `pipelines`, in place of the tracer's own."""
+    items, limit = tracer.items, effort.limit
+    workers = 0 if items.is_stream else check_int("workers", effort.workers, minimum=0)
+    count = len(items) if limit is None else min(len(items), check_int("limit", limit))
+    size = max(1, min(_CHUNK, count // (8 * max(workers, 1))))
+    chunks, findings, covered = chunks_of(items, tracer.seed, size, limit), [], list[Coverage]()
     for pipeline in pipelines.values():
         pipeline.check_fields()
-        for step in pipeline.not_run[:1]:
-            why = step.note or "it is only text; import the transform itself to run it"
-            warnings.warn(f"nothing is checked from {step.code} on: {why}", stacklevel=3)
-    findings, count = [], len(tracer.items)
     for number, (name, pipeline) in enumerate(pipelines.items()):
-        tally = Tally(replace(tracer, pipeline=pipeline))
-        for images in _in_chunks(tally.tracer, check_int("workers", workers, minimum=0)):
+        tally = Tally(replace(tracer, pipeline=pipeline, stride=probing_stride(count)))
+        for images in _checked(tally.tracer, chunks, workers):
             tally.add(images)
-            if progress:
-                progress(number * count + tally.count, len(pipelines) * count)
-        findings += [replace(finding, pipeline=name) for finding in tally.findings(runner)]
+            if effort.progress:
+                effort.progress(number * count + tally.count, len(pipelines) * count)
+        found = tally.findings(runner)
+        findings += [replace(finding, pipeline=name) for finding in found]
+        covered += filter(None, [found.coverage])
     for pair in partners(pipelines) if count else ():
         findings += train_val_mismatch(tracer, {name: pipelines[name] for name in pair})
-    return in_order(findings)
+    steps, left_out, known = zip(*(each[2:] for each in covered), strict=True)
+    sums = {"steps": sum(steps), "not_checked": sum(left_out), "padding_known": min(known)}
+    return in_order(findings, covered[0]._replace(**sums))
 
 
-def _in_chunks(tracer: Tracer, workers: int) -> Iterator[list[CheckedImage]]:
-    indices: Any = range(len(tracer.items))
-    chunk = max(1, min(_CHUNK, len(indices) // (8 * max(workers, 1))))
-    loader = DataLoader(indices, chunk, num_workers=workers, collate_fn=partial(_checked, tracer))
+def _checked(tracer: Tracer, chunks: list[Chunk], workers: int) -> Iterator[list[CheckedImage]]:
+    places: Any = range(len(chunks))
+    check = partial(_check_one, tracer, chunks)
     with random_state(0):  # starting a loader draws a seed
-        return iter(loader)
+        return iter(DataLoader(places, None, num_workers=workers, collate_fn=check))
 
 
-def _checked(tracer: Tracer, indices: list[int]) -> list[CheckedImage]:
-    return [check_image(tracer, index) for index in indices]
+def _check_one(tracer: Tracer, chunks: list[Chunk], place: int) -> list[CheckedImage]:
+    return check_chunk(tracer, chunks[place])

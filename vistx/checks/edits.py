@@ -6,7 +6,7 @@ from functools import partial
 
 from vistx.checks.finding import Edit
 from vistx.errors import VistxError
-from vistx.pipelines.step import AnyStep, BadStep, Step, is_v1, walk
+from vistx.pipelines.step import AnyStep, BadStep, Step, library_of, walk
 from vistx.steps.catalog import CATALOG
 from vistx.steps.effects import Color, Effect, Normalize
 
@@ -50,7 +50,8 @@ def _change(
 
 def _insert(name: str, args: dict[str, object], steps: list[AnyStep], index: int) -> bool:
     in_v1 = name.replace("v2.", "v1.")
-    steps.insert(index, Step.checked(in_v1 if is_v1(steps) and in_v1 in CATALOG else name, args))
+    is_v1 = library_of(steps) == "v1" and in_v1 in CATALOG
+    steps.insert(index, Step.checked(in_v1 if is_v1 else name, args))
     return True
 
 

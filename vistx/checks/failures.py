@@ -14,8 +14,10 @@ from vistx.checks.traced import ImageRun, StepRun, TracedImage
 from vistx.errors import counted, dims
 from vistx.steps.adapters import adapter_of
 from vistx.steps.effects import Erase, Identity, Normalize, Spatial
+from vistx.tracing.watching.lineage import YOUR_CODE
 
 _TAKING_HWC = ("ToTensor", "ToImage")
+_NOT_READING = ("KeyError", "IndexError", "NameError", "TypeError", "AttributeError")
 
 
 def unreadable(reason: str) -> Mistake:
@@ -29,12 +31,17 @@ def failure(traced: TracedImage) -> Iterator[Mistake]:
         reason = error.removeprefix(f"cannot read {traced.item.name}: ")
         what = f"The dataset fails: {reason.rstrip('.')}."
         fix = "Look at its __getitem__, and at what that calls."
-        yield unreadable(reason) if traced.item.path else Mistake("step-failed", 0, what, fix)
+        is_file = traced.item.path and not reason.startswith(_NOT_READING)
+        yield unreadable(reason) if is_file else Mistake("step-failed", 0, what, fix)
     for run in traced.runs:
         if defect := _defect(run):
             yield Mistake("bad-custom-step", run.position, *defect)
         elif mismatch := _channel_mismatch(run):
             yield mismatch
+        elif run.stage.error and run.name == YOUR_CODE:
+            what = f"The dataset raises {run.stage.error.rstrip('.: ')}."
+            fix, cause = "Mend that line or this item's data.", run.stage.error.partition(":")[0]
+            yield Mistake("step-failed", run.position, what, fix, cause=cause)
         elif run.stage.error:
             on = f" on an image of {dims(run.before.size)}" if run.before else ""
             what = f"{run.name} fails{on}: {run.stage.error.rstrip('.: ')}."
@@ -46,13 +53,13 @@ def failure(traced: TracedImage) -> Iterator[Mistake]:
 
 def _defect(run: StepRun) -> tuple[str, str] | None:
     step, name, error = run.stage.step, run.name, run.stage.error
-    if run.after or run.stage.effect:
+    if run.after or run.stage.effect or name == YOUR_CODE:
         return None
     if isinstance(step, type) and (error or callable(run.stage.output)):
         return f"{name} is a class, where the list needs an instance.", f"Write {name}(...)."
     if not error:
         return None
-    if not callable(step):
+    if not callable(step) and error != "it returned None":
         fix = "Take it out, or look for a misplaced bracket."
         return f"The list holds a {name}, which is not a transform.", fix
     if isinstance(step, nn.Module) and "training" not in vars(step):
@@ -67,9 +74,10 @@ def _defect(run: StepRun) -> tuple[str, str] | None:
 def _channel_mismatch(run: StepRun) -> Mistake | None:
     if not (run.before and isinstance(run.stage.effect, Normalize)):
         return None
-    channels, wanted = run.before.channels, len(np.atleast_1d(run.stage.step.mean))
-    is_tensor = isinstance(run.before.image, torch.Tensor) and run.before.axes.endswith("HW")
-    if not is_tensor or wanted in (1, channels):
+    mean, _ = run.stage.effect.statistics(run.stage.step)
+    channels, wanted = run.before.channels, np.size(mean)  # type: ignore[arg-type]
+    is_taken = run.before.is_as_steps_expect and not isinstance(run.before.image, PIL.Image.Image)
+    if not is_taken or (run.after and run.after.channels != wanted) or wanted in (1, channels):
         return None
     what = f"Normalize has {wanted} values for an image with {counted(channels, 'channel')}"
     result = "It fails" if run.stage.error else f"It silently makes {wanted} channels of one"
@@ -144,6 +152,7 @@ def wrong_layout(traced: TracedImage) -> Iterator[Mistake]:
 
 def _wants_channels_first(run: StepRun) -> bool:
     if run.stage.effect or not isinstance(run, ImageRun):
-        return isinstance(run.stage.effect, Spatial | Normalize)
+        is_by_axes = hasattr(run.stage.step, "mean") or isinstance(run.stage.effect, Spatial)
+        return is_by_axes and isinstance(run.stage.effect, Spatial | Normalize)
     old, new = run.before.shape, run.after.shape
     return len(old) == len(new) and old[:-2] == new[:-2] and new[-1] > 4

@@ -11,22 +11,24 @@ from vistx.data.items import TORCHVISION_LOADERS, VISTX_LOADERS
 from vistx.data.sample import Sample
 from vistx.errors import VistxError
 from vistx.images.depth import is_deep, misfit_range
-from vistx.images.files import open_image, orientation
+from vistx.images.files import is_bare_jpeg, open_image, orientation
 from vistx.images.read import read_image, read_tensor
 
 _USE_VISTX = "Load with vistx.read_image, as in ImageFolder(root, loader=vistx.read_image)."
 
 
 def loading(traced: TracedImage) -> Iterator[Mistake]:
-    if not traced.item.path or not (loaded := traced.trace.input.sample):
+    if not traced.item.path or not (loaded := traced.loaded):
         return
     try:
+        if is_bare_jpeg(traced.item.path):
+            return
         with open_image(traced.item.path) as image:
             checks = [_exif_ignored] * (orientation(image) in range(2, 9))
             checks += [_depth_clipped] if is_deep(image) else []
             checks += [_alpha_dropped] if image.has_transparency_data else []
             mistakes = [mistake for check in checks if (mistake := check(traced, loaded, image))]
-    except VistxError:
+    except (VistxError, OSError):
         return  # the user's loader reads a format that Pillow does not
     yield from mistakes
 
@@ -42,7 +44,9 @@ def _is_as_stored(traced: TracedImage, loaded: Sample, stored: PIL.Image.Image) 
     if traced.item.reader in VISTX_LOADERS:
         return False
     assert traced.item.path
-    given = loaded.values()[:3].mean(0)
+    image = loaded.image
+    is_palette = isinstance(image, PIL.Image.Image) and image.mode == "P"
+    given = (Sample(image.convert("RGB"), "CHW") if is_palette else loaded).values()[:3].mean(0)  # type: ignore[union-attr]
     given = given * (255 if loaded.is_float and given.max() <= 1 else 1)
 
     def distance(image: PIL.Image.Image) -> float:
@@ -53,7 +57,8 @@ def _is_as_stored(traced: TracedImage, loaded: Sample, stored: PIL.Image.Image) 
 
 
 def _exif_ignored(traced: TracedImage, loaded: Sample, image: PIL.Image.Image) -> Mistake | None:
-    if not _is_as_stored(traced, loaded, image):
+    is_turned = any(run.name == "exif_transpose" for run in traced.runs)
+    if is_turned or not _is_as_stored(traced, loaded, image):
         return None
     turn = orientation(image)
     how = "sideways" if turn > 4 else "upside down" if turn > 2 else "mirrored"

@@ -4,14 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from vistx.errors import counted
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import AnyStep
 
 _BY_LEVEL = {
-    "error": "step-failed bad-custom-step channel-mismatch too-small size-multiple",
+    "error": """step-failed bad-custom-step channel-mismatch too-small size-multiple collate-failed
+        not-finite model-rejects""",
     "warning": """value-range normalized-twice color-after-normalize fill-seam fill-range silent-pad
         no-effect wrong-layout train-val-mismatch exif-ignored depth-clipped alpha-dropped
-        padding-leak""",
+        padding-leak channels-reversed normalization-mismatch blank-result not-checked""",
     "note": "sizes-differ aspect-distorted content-cropped mostly-padding",
 }
 CODES = {code: level for level, codes in _BY_LEVEL.items() for code in codes.split()}
@@ -32,6 +34,9 @@ class Mistake(NamedTuple):
     edit: Edit | None = None
     severity: str | None = None  # if it is not the code's usual one
     cause: str = ""  # tells apart those of one code at one position
+    step: str = ""  # the name of the step at `position`
+    where: str = ""  # the file and line that called it, in a watched dataset
+    number: int | None = None  # its place in the pipeline, if it is one of that
 
 
 @dataclass(frozen=True)
@@ -45,10 +50,12 @@ class Finding:
         images: The names of all that it shows in.
         message: What happened.
         fix: What to do, in words.
-        positions: Of the steps to blame, counted from 1 among those that run.
+        positions: Of the steps to blame, counted from 1 among those of the pipeline that run.
         indices: Of `images` in the dataset.
         pipeline: Its key, if `diagnose` was given a dict.
         fixed: The pipeline with the fix made, if the fix is an edit to it.
+        where: The file and line, in a watched dataset or a collate function.
+        stages: Of the steps to blame, in the example's `Trace.stages`.
     """
 
     code: str
@@ -61,6 +68,8 @@ class Finding:
     indices: list[int] = field(default_factory=list, repr=False)
     pipeline: str = field(default="", repr=False)
     fixed: Pipeline | None = field(default=None, repr=False)
+    where: str = field(default="", repr=False)
+    stages: tuple[int, ...] = field(default=(), repr=False)
 
     def __str__(self) -> str:
         of = f" in {self.pipeline}" if self.pipeline else ""
@@ -70,8 +79,33 @@ class Finding:
         return Findings([self])._repr_html_()
 
 
+class Coverage(NamedTuple):
+    """What a check has run, and so what its silence is worth."""
+
+    checked: int
+    total: int | None  # None for an IterableDataset that goes on
+    steps: int
+    not_checked: int
+    padding_known: int
+
+    def __str__(self) -> str:
+        of = f"{self.checked:,} of {counted(self.total or 0, 'item')}"
+        parts = [f"checked {of if self.total is not None else f'the first {self.checked:,} items'}"]
+        parts += [counted(self.steps, "step")] + [f"{self.not_checked} not checked"] * bool(
+            self.not_checked
+        )
+        if self.padding_known < self.checked:
+            parts.append(f"padding known for {self.padding_known:,}")
+        return "; ".join(parts)
+
+
 class Findings(list[Finding]):
-    """A list that draws itself in a notebook."""
+    """A list that says its `.coverage`, and draws itself in a notebook."""
+
+    coverage: Coverage | None = None
+
+    def __repr__(self) -> str:
+        return super().__repr__() + (f"  # {self.coverage}" if self.coverage else "")
 
     def _repr_html_(self) -> str:
         from vistx.views.notebook import findings_html

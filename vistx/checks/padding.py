@@ -29,8 +29,8 @@ def fills(traced: TracedImage) -> Iterator[Mistake]:
         if not (is_plain or run.after.is_float) or not (seam := _seam(run.after)):
             continue
         real, fill = seam
-        if run.after.is_float and np.abs(fill).max() > 2 * _largest(run.before):
-            yield _fill_range(run, fill)
+        for mistake in fill_range(run, fill):
+            yield mistake
             return
         background = np.median(real, 1)
         black, white = _black_and_white(run.after)
@@ -66,7 +66,8 @@ def _black_and_white(sample: Sample) -> tuple[float, float]:
     if not sample.is_float:
         dtype = sample.values().dtype
         return 0, 1 if dtype.kind == "b" else np.iinfo(dtype).max
-    ends = np.array([0, 255 if not sample.normalizations and _largest(sample) > 8 else 1], float)
+    top = 1 if sample.normalizations else _largest(sample)
+    ends = np.array([0, top if top > 300 else 255 if top > 8 else 1], float)
     for mean, std in sample.normalizations:
         ends = (ends - np.mean(mean)) / np.mean(std)
     return ends[0], ends[1]
@@ -114,6 +115,9 @@ def _shade(color: np.ndarray) -> str:
 
 def _seam_fix(run: ImageRun, background: np.ndarray) -> tuple[str, Edit | None]:
     fix = 'Pad with each image\'s own background, as fill="border" does in vistx.transforms.'
+    if hasattr(step := run.stage.step, "border_mode") or hasattr(step, "borderType"):
+        fix = "Carry the background on with cv2.BORDER_REPLICATE, or fill with its colour."
+        return fix, edits.change(run.name, border_mode=1)
     if run.stage.effect and (entry := CATALOG.get(f"vistx.{run.name}")):
         mode = {"padding_mode": "constant"} if "padding_mode" in entry.params else {}
         return fix, edits.change(run.name, entry.name, fill="border", **mode)
@@ -132,14 +136,18 @@ def _pad_first(run: ImageRun) -> Edit:
     return edits.insert("vistx.PadToSize", size=run.after.size, fill="border")
 
 
-def _fill_range(run: ImageRun, fill: np.ndarray) -> Mistake:
+def fill_range(run: ImageRun, fill: np.ndarray | None = None) -> Iterator[Mistake]:
+    if fill is None and (seam := _seam(run.after)):
+        fill = seam[1]
+    if fill is None or not run.after.is_float or np.abs(fill).max() <= 2 * _largest(run.before):
+        return
     what = f"{run.name} pads with {fill.max():.4g}, but the image's values are floats no larger "
     what += f"than {_largest(run.before):.3g}."
     scaled = [round(each / 255, 4) for each in fill.tolist()]
     edit = edits.change(run.name, fill=scaled[0] if len(set(scaled)) == 1 else scaled)
     fix = "Give the fill on the scale of the image, where white is 1."
     is_normalized = run.before.normalizations
-    return Mistake("fill-range", run.position, what, fix, None if is_normalized else edit)
+    yield Mistake("fill-range", run.position, what, fix, None if is_normalized else edit)
 
 
 def silent_pad(traced: TracedImage) -> Iterator[Mistake]:

@@ -3,6 +3,8 @@
 import difflib
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 import PIL.Image
@@ -18,11 +20,12 @@ from vistx.steps.catalog import effect_of
 from vistx.steps.effects import Erase, Spatial
 from vistx.tracing.advance import next_stage
 from vistx.tracing.stage import Stage
-from vistx.tracing.tracer import Tracer, input_stage
+from vistx.tracing.tracer import Tracer
 
 _COLORS = ((50, 80, 110, 255), (210, 180, 150, 255))
 _SEEDS = 16
 _SIDE = 64
+_TRIED_ITEMS = 16
 _NOT = r"(?:not |!= ')[\w.]*"
 _VALIDATION = re.compile(f"val|test|infer|{_NOT}train", re.IGNORECASE)
 _NOT_VALIDATION = re.compile(f"{_NOT}(val|test|infer)", re.IGNORECASE)
@@ -53,7 +56,7 @@ def partners(names: Collection[str]) -> list[tuple[str, str]]:
 def train_val_mismatch(tracer: Tracer, pipelines: Mapping[str, Pipeline]) -> list[Finding]:
     """Two flat colours go through both, past any step that treats them by chance."""
     one, other = pipelines.values()
-    first = input_stage(tracer.items.opened(0, one.input), 0, tracer.limits).sample
+    first = _first_input(replace(tracer, pipeline=one))
     if not first or one.input != other.input or one.not_run != other.not_run:
         return []
     a, b = (_outcome(first, pipeline, tracer.limits) for pipeline in (one, other))
@@ -62,7 +65,11 @@ def train_val_mismatch(tracer: Tracer, pipelines: Mapping[str, Pipeline]) -> lis
     if a.shape == b.shape and np.abs(a - b).max() <= 0.02 * max(np.ptp(a), np.ptp(b)):
         return []
     is_inverted = (a[1] - a[0]).mean() * (b[1] - b[0]).mean() < 0
-    how = "One inverts and the other does not" if is_inverted else "They give different values"
+    how = (
+        "Only one of the pipelines inverts"
+        if is_inverted
+        else "The two pipelines give different values"
+    )
     outcomes = (f"({', '.join(f'{value:.3g}' for value in each[0])})" for each in (a, b))
     what = "{}: the same dark pixel becomes {} in {} and {} in {}.".format(
         how, *(word for pair in zip(outcomes, pipelines, strict=True) for word in pair)
@@ -71,6 +78,18 @@ def train_val_mismatch(tracer: Tracer, pipelines: Mapping[str, Pipeline]) -> lis
     names, code = tracer.items.names, "train-val-mismatch"
     indices = list(range(len(names)))
     return [Finding(code, CODES[code], None, names, what, fix, (), indices, list(pipelines)[1])]
+
+
+def _first_input(tracer: Tracer) -> Sample | None:
+    """What the pipeline is given of the first item that can be read."""
+    for index in range(min(len(tracer.items), _TRIED_ITEMS)):
+        stages = tracer.trace(index).stages
+        before = (
+            takewhile(lambda x: not x.number, stages) if tracer.items.is_watched else stages[:1]
+        )
+        if sample := [*before][-1].sample:
+            return sample
+    return None
 
 
 def _outcome(first: Sample, pipeline: Pipeline, limits: Limits) -> np.ndarray | None:

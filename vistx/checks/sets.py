@@ -1,12 +1,11 @@
 """Checks of the results together: whether they stack, and whether the model takes them."""
 
-import copy
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from itertools import chain, islice
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import PIL.Image
@@ -16,14 +15,11 @@ from torch.utils import data
 from vistx.batching.padded import PaddedBatch
 from vistx.checks import edits
 from vistx.checks.finding import Mistake
-from vistx.data.randomness import random_state
 from vistx.data.sample import Sample
 from vistx.errors import VistxError, counted, dims
 from vistx.models.leaks import find_leak
 from vistx.models.runner import Runner
 from vistx.tracing.tracer import Tracer
-
-_SAMPLED_BATCHES = 10_000
 
 
 class Results(NamedTuple):
@@ -81,14 +77,12 @@ def _mixes_sizes(loader: Loader, results: Results) -> bool:
     if loader is None or loader.batch_sampler is None:
         return loader is None
     is_plain = type(loader.batch_sampler) is data.BatchSampler
-    if is_plain and type(loader.sampler) in (data.SequentialSampler, data.RandomSampler):
-        return (loader.batch_size or 1) > 1
     size = dict(zip(results.indices.tolist(), map(tuple, results.sizes.tolist()), strict=True))
-    with random_state(0):
-        batches: Any = islice(copy.copy(loader.batch_sampler), _SAMPLED_BATCHES)
-        if is_plain and (loader.batch_size or 1) > 1:  # in another epoch, any two may meet
-            batches = [chain.from_iterable(batches)]
-        return any(len({size[i] for i in map(int, batch) if i in size}) > 1 for batch in batches)
+    batches = results.tracer.items.batches(results.tracer.seed) or []
+    if is_plain and (loader.batch_size or 1) > 1:  # in another epoch, any two may meet
+        is_whole = type(loader.sampler) in (data.SequentialSampler, data.RandomSampler)
+        batches = [list(size if is_whole else chain.from_iterable(batches))]
+    return any(len({size[i] for i in batch if i in size}) > 1 for batch in batches)
 
 
 def model_fit(results: Results, runner: Runner) -> Found:

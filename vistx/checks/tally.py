@@ -7,15 +7,16 @@ from itertools import chain
 
 import numpy as np
 
-from vistx.checks import failures, sets
+from vistx.checks import failures, model, sets
 from vistx.checks.checker import CheckedImage, is_mended
-from vistx.checks.finding import CODES, SEVERITIES, Finding, Findings, Mistake
+from vistx.checks.finding import CODES, SEVERITIES, Coverage, Finding, Findings, Mistake
 from vistx.models.runner import Runner
 from vistx.pipelines.pipeline import Pipeline, step_numbers
 from vistx.tracing.tracer import Tracer
 
 # One finding, though several steps make the mistake.
-_ACROSS_STEPS = ("fill-seam",)
+_ACROSS_STEPS = ("fill-seam", "blank-result")
+_BLANK_SHARE = 0.1
 
 _Seen = tuple[Mistake, Sequence[int]]
 """A mistake as it first showed, and the indices of all its images."""
@@ -25,16 +26,23 @@ class Tally:
     """It keeps a few numbers for each image, and no pixels."""
 
     def __init__(self, tracer: Tracer) -> None:
-        self.tracer, self.count = tracer, 0
+        self.tracer, self.count, self._steps = tracer, 0, 0
+        self._is_added = np.zeros(len(tracer.items), bool)
         self.shapes = np.zeros((len(tracer.items), 3), np.int32)
         self.paddings = np.full(len(tracer.items), np.nan, np.float32)
         self._seen: dict[Hashable, tuple[Mistake, array[int]]] = {}
 
     def add(self, images: Iterable[CheckedImage]) -> None:
-        for index, mistakes, shape, share in images:
+        for index, name, steps, mistakes, shape, share in images:
+            if self._is_added[index]:  # a sampler may draw one twice
+                continue
+            if self.tracer.items.is_watched:  # a worker process has learned it
+                self.tracer.items.names[index] = name
+            self._is_added[index], self._steps = True, max(self._steps, steps)
             self.shapes[index], self.paddings[index] = shape, share
             for each in mistakes:
-                key = each.code, each.position, each.cause
+                # Not by position: in a dataset, a step's place depends on the branches taken.
+                key = each.code, each.number or (each.step, each.where), each.cause
                 self._seen.setdefault(key, (each, array("q")))[1].append(index)
             self.count += 1
 
@@ -45,7 +53,24 @@ class Tally:
             group = mistake.code if mistake.code in _ACROSS_STEPS else key
             groups.setdefault(group, []).append((mistake, indices))
         of_the_set: list[list[_Seen]] = [[(x, y.tolist())] for x, y in self._of_the_set(runner)]
-        return in_order([*map(self._finding, [*groups.values(), *of_the_set]), *self._unopened()])
+        if sum(len(x) for _, x in groups.get("blank-result", ())) <= _BLANK_SHARE * self.count:
+            groups.pop("blank-result", None)
+        found = [*map(self._finding, [*groups.values(), *of_the_set]), *self._unopened()]
+        items, not_run = self.tracer.items, self.tracer.pipeline.not_run
+        left_out = len(not_run) + sum(each.code == "not-checked" for each in found)
+        total = len(items) + len(items.skipped) * items.is_files
+        total_known = None if items.is_stream and not items.dataset.is_whole else total
+        checked, known = self.count + len(self._skipped), int(np.isfinite(self.paddings).sum())
+        known += checked - int(np.count_nonzero(self.shapes[:, 0]))  # these have no result
+        coverage = Coverage(checked, total_known, self._steps, left_out, known)
+        return in_order([*found, *self._not_run()], coverage)
+
+    def _not_run(self) -> Iterable[Finding]:
+        for step in self.tracer.pipeline.not_run[:1]:
+            what = f"{step.code} is not run: {step.note or 'it is only text'}. "
+            fix = "Give vistx the object itself, or the Dataset that holds it, with --dataset."
+            message = f"{what}Nothing from there on is checked."
+            yield Finding("not-checked", "warning", step.title, [], message, fix)
 
     def _of_the_set(self, runner: Runner | None) -> sets.Found:
         if not len(indices := np.flatnonzero(self.shapes[:, 0])):
@@ -56,7 +81,10 @@ class Tally:
         yield from sets.uncollated(results, loader)
         yield from sets.sizes_differ(results, loader)
         if runner and self.tracer.pipeline.input != "clip":
-            yield from sets.model_fit(results, runner)
+            yield from (misfits := list(sets.model_fit(results, runner)))
+            if not misfits and not runner.is_example:
+                yield from model.model_rejects(results, runner)
+            yield from model.normalization_mismatch(results, runner)
             yield from sets.padding_leak(results, runner, loader)
 
     @property
@@ -80,32 +108,47 @@ class Tally:
         mistakes, pipeline = [mistake for mistake, _ in group], self.tracer.pipeline
         first, steps = mistakes[0], pipeline.enabled_steps
         indices = list(dict.fromkeys([group[0][1][0], *sorted(chain(*(x for _, x in group)))]))
-        names = [self.tracer.items[index].name for index in indices]
-        positions = tuple(dict.fromkeys(each.position for each in mistakes if each.position))
-        told = (f"{step_numbers(pipeline)[n - 1]} ({steps[n - 1].title})" for n in positions)
-        where = f"At step{'s' * (len(positions) > 1)} {' and '.join(told)}" if positions else ""
-        where = "When loading" if first.position == 0 else where
+        names = [self.tracer.items.name(index) for index in indices]
+        positions = tuple(dict.fromkeys(each.number for each in mistakes if each.number))
+        step = steps[first.number - 1].title if first.number else first.step * (first.position != 0)
         total = self.count + len(self._skipped) * (first.position == 0)
-        fixed = _fixed(pipeline, mistakes)
+        is_editable = self.tracer.slot or not self.tracer.items.is_watched or steps
+        fixed = _fixed(pipeline, mistakes) if is_editable else None
         is_fixed = fixed and is_mended(self.tracer, fixed, indices[0], first.code)
         return Finding(
             first.code,
             first.severity or CODES[first.code],
-            steps[positions[0] - 1].title if positions else None,
+            step or None,
             names,
-            f"{first.what} {_scope(names, total, where)}",
+            f"{first.what} {_scope(names, total, _place(pipeline, mistakes))}",
             " ".join(dict.fromkeys(each.fix for each in mistakes)),
             positions,
             indices,
             fixed=fixed if is_fixed else None,
+            where=first.where,
+            stages=tuple(dict.fromkeys(each.position for each in mistakes if each.position)),
         )
 
 
-def in_order(findings: Iterable[Finding]) -> Findings:
+def in_order(findings: Iterable[Finding], coverage: Coverage | None = None) -> Findings:
     def rank(finding: Finding) -> tuple[int, int]:
         return SEVERITIES.index(finding.severity), list(CODES).index(finding.code)
 
-    return Findings(sorted(findings, key=rank))
+    ordered = Findings(sorted(findings, key=rank))
+    ordered.coverage = coverage
+    return ordered
+
+
+def _place(pipeline: Pipeline, mistakes: list[Mistake]) -> str:
+    first, steps, numbers = mistakes[0], pipeline.enabled_steps, step_numbers(pipeline)
+    positions = dict.fromkeys(each.number for each in mistakes if each.number)
+    line = f" ({first.where})" * bool(first.where)
+    if first.position == 0:
+        return f"When loading{line}"
+    if not first.number:
+        return f"At {first.where}" if first.where else f"At {first.step}" * bool(first.position)
+    told = (f"{numbers[n - 1]} ({steps[n - 1].title})" for n in positions)
+    return f"At step{'s' * (len(positions) > 1)} {' and '.join(told)}"
 
 
 def _scope(names: list[str], total: int, where: str) -> str:
@@ -117,8 +160,8 @@ def _scope(names: list[str], total: int, where: str) -> str:
 def _fixed(pipeline: Pipeline, mistakes: list[Mistake]) -> Pipeline | None:
     steps, numbers = list(pipeline.steps), step_numbers(pipeline)
     done = [
-        each.edit(steps, numbers[each.position - 1] - 1 if each.position else len(steps))
+        each.edit(steps, numbers[each.number - 1] - 1 if each.number else len(steps))
         for each in reversed(mistakes)  # from the end, since an edit may insert a step
-        if each.edit
+        if each.edit and (each.number or each.position is None)
     ]
     return replace(pipeline, steps=tuple(steps)) if any(done) else None

@@ -8,9 +8,11 @@ from vistx._compat import cached_property
 from vistx.data.items import Item
 from vistx.data.sample import Sample
 from vistx.steps.adapters.base import NotRun
-from vistx.steps.effects import Container
+from vistx.steps.adapters.functions import Called
+from vistx.steps.effects import Color, Container, Spatial
 from vistx.tracing.stage import Stage
 from vistx.tracing.trace import Trace
+from vistx.tracing.watching.lineage import YOUR_CODE
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,21 @@ class TracedImage:
     @cached_property
     def image_runs(self) -> list[ImageRun]:
         return [run for run in self.runs if isinstance(run, ImageRun)]
+
+    @cached_property
+    def loaded(self) -> Sample | None:
+        """The input, after the conversions with which a dataset's own code finishes reading it."""
+        sample = self.trace.input.sample
+        for stage in self.trace.steps:
+            is_own = stage.name == YOUR_CODE or isinstance(stage.step, Called)
+            if not (is_own and sample and stage.sample) or stage.normalizations:
+                break
+            if sorted(stage.sample.size) != sorted(sample.size) or isinstance(stage.effect, Color):
+                break
+            if isinstance(stage.effect, Spatial) and stage.name != "exif_transpose":
+                break
+            sample = stage.sample
+        return sample
 
     @cached_property
     def result(self) -> Sample | None:

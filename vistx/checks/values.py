@@ -8,7 +8,8 @@ from vistx.checks import edits
 from vistx.checks.finding import Edit, Mistake
 from vistx.checks.traced import ImageRun, TracedImage
 from vistx.data.sample import Sample
-from vistx.steps.effects import Color, Pointwise, Policy
+from vistx.data.statistics import order_of
+from vistx.steps.effects import Color, Normalize, Pointwise, Policy
 
 _FAR_ABOVE_ONE = 8
 """Noise and sharp kernels overshoot 0..1, but not by this much."""
@@ -54,21 +55,26 @@ def _span(sample: Sample) -> str:
 def value_range(traced: TracedImage) -> Iterator[Mistake]:
     for run in traced.image_runs:
         mean = _new_mean(run)
-        if (not mean and not isinstance(run.stage.effect, Color)) or not run.before.is_float:
+        effect = run.stage.effect
+        if not (mean or isinstance(effect, Color)) or run.before.normalizations or run.is_skipped:
             continue
-        if run.before.normalizations or run.is_skipped:
+        white = effect.white(run.stage.step) if isinstance(effect, Normalize) else 1
+        if not run.before.is_float and (white > 1 or not isinstance(effect, Normalize)):
             continue
-        top = _quantile(run.before, 0.9)
+        top = _quantile(run.before, 0.9) / white
         if top > _FAR_ABOVE_ONE and (mean or 0) <= 1:
             what = f"{run.name} expects values from 0 to 1, but is given {_span(run.before)}"
             fix = "Scale them first, as ToDtype(torch.float32, scale=True) does."
             edit = _scale(traced)
-        elif mean and mean > _FAR_ABOVE_ONE and _some_values(run.before).max() <= 1:
+        elif mean and mean > _FAR_ABOVE_ONE and _some_values(run.before).max() <= white:
             what = f"{run.name} subtracts {mean:.4g} from values of {_span(run.before)}"
             fix, edit = "Divide its mean and std by 255.", None
-        elif mean and top <= 1 / 255 and _is_dimmed(traced, run):
+        elif mean and top <= 1.01 / 255 and _is_dimmed(traced, run, white):
             what = f"{run.name} is given {_span(run.before)}, as if divided by 255 twice"
-            fix, edit = "Scale once: ToTensor already divides by 255.", None
+            fix, edit = (
+                f"Scale once: {run.name if white > 1 else 'ToTensor'} already divides by 255.",
+                None,
+            )
         else:
             continue
         what += f"; out come {_span(run.after)}."
@@ -80,10 +86,10 @@ def _scale(traced: TracedImage) -> Edit | None:
     return edits.scale_earlier if any(run.name == "ToDtype" for run in traced.runs) else None
 
 
-def _is_dimmed(traced: TracedImage, run: ImageRun) -> bool:
+def _is_dimmed(traced: TracedImage, run: ImageRun, white: float) -> bool:
     """Whether even the brightest value is one that a black 8-bit image would have."""
-    first, top = traced.image_runs[0].before.values(), run.before.values().max()
-    return first.dtype == np.uint8 and first.max() > 16 and 0 < top <= 1 / 255
+    first, top = traced.image_runs[0].before.values(), run.before.values().max() / white
+    return first.dtype == np.uint8 and first.max() > 16 and 0 < top <= 1.01 / 255
 
 
 def normalized_twice(traced: TracedImage) -> Iterator[Mistake]:
@@ -104,7 +110,7 @@ def normalized_twice(traced: TracedImage) -> Iterator[Mistake]:
 
 def color_after_normalize(traced: TracedImage) -> Iterator[Mistake]:
     for run in traced.image_runs:
-        if _black_level(run.before) > -0.05 or run.is_skipped:
+        if _black_level(run.before) > -0.05 or run.is_skipped or run.name.startswith("To"):
             continue
         effect = run.stage.effect
         if not isinstance(effect, Pointwise | Policy | None) or _new_mean(run) is not None:
@@ -118,3 +124,21 @@ def color_after_normalize(traced: TracedImage) -> Iterator[Mistake]:
             fix, edit = "Move it before Normalize.", edits.colors_before_normalize
             yield Mistake("color-after-normalize", run.position, what, fix, edit)
             return
+
+
+def channels_reversed(traced: TracedImage) -> Iterator[Mistake]:
+    result = traced.result
+    if not (result and result.is_bgr and result.normalizations):
+        return
+    run = next((x for x in traced.image_runs if x.after.normalizations), None)
+    if not run or not (order := order_of(result.statistics[0])):
+        return
+    what = "The channels are in OpenCV's order, blue first, and "
+    if order == "RGB":
+        what += f"{run.name} gives them the mean and std of red first."
+        fix = "Convert after reading, with cv2.cvtColor(image, cv2.COLOR_BGR2RGB)."
+        yield Mistake("channels-reversed", run.position, what, fix)
+    else:
+        what += f"so are the mean and std of {run.name}."
+        fix = "That suits weights from Caffe. Most others, torchvision's too, expect red first."
+        yield Mistake("channels-reversed", run.position, what, fix, severity="note", cause=order)

@@ -1,4 +1,4 @@
-"""vistx check: the findings for a folder."""
+"""vistx check: the findings for a dataset or a folder."""
 
 import json
 import shutil
@@ -6,37 +6,42 @@ import textwrap
 from argparse import Namespace
 from collections import Counter
 
+from vistx.checks.diagnose import Effort
 from vistx.checks.finding import SEVERITIES, Finding
-from vistx.commands.inputs import model_of, pipelines_of, seed_of
+from vistx.commands.inputs import model_of, opened, seed_of
 from vistx.commands.terminal import reporting, visible
-from vistx.errors import counted
-from vistx.pipelines.pipeline import Pipeline
+from vistx.data.items import FIRST_ITEMS
+from vistx.errors import check_int, counted
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
-from vistx.session.source import Source
 
 _LISTED = 5
-_FIELDS = ("code", "severity", "pipeline", "step", "positions", "message", "fix", "images")
+_FIELDS = ("code", "severity", "pipeline", "step", "positions", "message", "fix", "images", "where")
 
 
 def run(options: Namespace) -> int:
-    pipelines = pipelines_of(options) or {"": Pipeline()}
+    first = FIRST_ITEMS if options.limit is None else check_int("--limit", options.limit)
+    source, pipelines = opened(options, first)
+    source = source if source.items.is_files else source.unless_empty()
     resources = Resources(model=model_of(options))
     settings = Settings.of(seed=seed_of(options, *pipelines.values()), model=resources.models.first)
-    session = Session(Source.of(options.folder), settings, resources)
+    session = Session(source, settings, resources)
     with reporting() as progress:
-        findings = session.checks.run_all(pipelines, options.workers, progress)
+        findings = session.checks.run_all(
+            pipelines, Effort(options.workers, options.limit, progress)
+        )
     kept = [finding for finding in findings if finding.code not in options.ignore]
     not_run = [step.code for each in pipelines.values() for step in each.not_run]
     counts = Counter(finding.severity for finding in kept)
     if options.json:
         listed = [{key: getattr(finding, key) for key in _FIELDS} for finding in kept]
-        print(json.dumps({"findings": listed, "not_run": not_run}, indent=2))
+        coverage = findings.coverage and findings.coverage._asdict()
+        print(json.dumps({"findings": listed, "not_run": not_run, "coverage": coverage}, indent=2))
     else:
         for finding in kept:
             print(_paragraph(finding), end="\n\n")
-        print(", ".join(counted(counts[severity], severity) for severity in SEVERITIES), end="")
-        print(", in the steps before those that are not run" * bool(not_run))
+        print(findings.coverage)
+        print(", ".join(counted(counts[severity], severity) for severity in SEVERITIES))
     return int(bool(counts["error"] or (options.strict and counts["warning"])))
 
 

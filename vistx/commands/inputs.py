@@ -1,4 +1,4 @@
-"""Turn --transform and --model into objects."""
+"""Turn --dataset, --transform and --model into objects."""
 
 import re
 import tokenize
@@ -9,30 +9,62 @@ from torch import nn
 from vistx.checks.pairs import is_helper
 from vistx.commands.terminal import remark
 from vistx.data.folders import clean_path
+from vistx.data.items import FIRST_ITEMS
 from vistx.errors import VistxError
 from vistx.limits import LOCAL
 from vistx.models.lookup import imported_model, load_weights, made, named_model
 from vistx.pipelines.live import as_pipelines
 from vistx.pipelines.parsing.parse import parse_python, read_value, suggested_values
 from vistx.pipelines.pipeline import Pipeline
+from vistx.session.source import Source
+from vistx.tracing.watching.slot import pipelines_for
 
 
-def pipelines_of(options: Namespace) -> dict[str, Pipeline] | None:
+def images_of(options: Namespace, folder: str | None, *, is_needed: bool = True) -> object:
+    if options.dataset is None:
+        if folder is None and is_needed:
+            raise VistxError("give a folder, or --dataset package.module:name")
+        return folder
+    if folder is not None:
+        raise VistxError(f"give a folder or --dataset, and not both, got {folder} too")
+    path = re.sub(r"\.py(?=:)", "", options.dataset).removeprefix("./").replace("/", ".")
+    if not re.fullmatch(r"[\w.]+:[\w.]+", path):
+        raise VistxError(f"--dataset takes package.module:name, got {options.dataset}")
+    dataset = made(path)
+    if isinstance(dataset, str | dict | tuple) or not any(
+        hasattr(dataset, x) for x in ("__getitem__", "__iter__")
+    ):
+        raise VistxError(
+            f"{path} must be a Dataset or a DataLoader, or make one, got {type(dataset).__name__}"
+        )
+    return dataset
+
+
+def opened(options: Namespace, first: int = FIRST_ITEMS) -> tuple[Source, dict[str, Pipeline]]:
+    """With the pipelines of --transform, or else the dataset's own."""
+    transform = transform_of(options)
+    source = Source.of(images_of(options, options.folder), first=first)
+    return source, pipelines_for(source.items, transform)
+
+
+def transform_of(options: Namespace) -> object:
     if (given := options.transform) is None:
         return None
     try:
         if script := re.fullmatch(r"(.+\.py)(?::(.*))?", given, re.IGNORECASE):
             return _parsed(script[1], script[2], options.set)
         if re.fullmatch(r"[\w.]{2,}:[\w.]+", given) and not clean_path(given).exists():
-            return as_pipelines(made(given, may_take_images=True))
+            transform = made(given, may_take_images=True)
+            as_pipelines(transform)  # to refuse it under its name
+            return transform
         with clean_path(given).open("rb") as file:
             return {"": Pipeline.from_json(file.read(LOCAL.pipeline_bytes + 1))}
     except VistxError as error:
         raise VistxError(f"{given}: {error}") from error
 
 
-def named_pipeline(options: Namespace) -> tuple[str, Pipeline]:
-    first, *others = (pipelines := pipelines_of(options) or {"": Pipeline()}).items()
+def only(pipelines: dict[str, Pipeline]) -> Pipeline:
+    first, *others = pipelines.values()
     if others:
         raise VistxError(f"name one pipeline after a colon, of: {', '.join(pipelines)}")
     return first

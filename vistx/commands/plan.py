@@ -4,7 +4,7 @@ import json
 from argparse import Namespace
 
 from vistx.batching.size_lists import read_size_list
-from vistx.commands.inputs import named_pipeline, seed_of
+from vistx.commands.inputs import images_of, only, seed_of, transform_of
 from vistx.commands.terminal import remark
 from vistx.data.folders import clean_path
 from vistx.data.items import ListedSizes
@@ -13,22 +13,25 @@ from vistx.images.files import SUFFIXES
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
 from vistx.session.source import Source
+from vistx.tracing.watching.slot import pipelines_for
 
 _FLAGS = ("batch_size", "max_pixels", "multiple", "seed")
 
 
 def run(options: Namespace) -> None:
-    pipeline, path = named_pipeline(options)[1], clean_path(options.source)
+    transform, images = transform_of(options), images_of(options, options.source)
+    path = clean_path(options.source or ".")
+    is_list = path.is_file() and path.suffix.lower() not in SUFFIXES
+    source = Source("", ListedSizes(read_size_list(path))) if is_list else Source.of(images)
+    pipeline = only(pipelines_for(source.items, transform))
     default = {"batch_size": 32} if options.batch_size is options.max_pixels is None else {}
     flags = {name: getattr(options, name) for name in _FLAGS} | {"seed": seed_of(options, pipeline)}
     settings = Settings.of(**flags | default, pipeline=pipeline)
-    is_list = path.is_file() and path.suffix.lower() not in SUFFIXES
-    source = Source("", ListedSizes(read_size_list(path))) if is_list else Source.of(options.source)
     session = Session(source.unless_empty(), settings, Resources())
     if is_list and not session.batches.sizer.has_rule:
         raise VistxError("this pipeline's sizes need the pixels; give the folder, not a list")
     if not (count := _measure(session)):
-        raise VistxError(f"no image in {path} is left to plan")
+        raise VistxError(f"no image in {options.dataset or path} is left to plan")
     rows = {
         cost.strategy: {
             "waste": cost.waste,
@@ -57,7 +60,7 @@ def _measure(session: Session) -> int:
     """How many images can be planned. It says what is left out."""
     items, plans = session.items, session.batches.plans
     plans.measure()
-    for name, reason in [*items.skipped, *((items[i].name, x) for i, x in plans.failures.items())]:
+    for name, reason in [*items.skipped, *((items.name(i), x) for i, x in plans.failures.items())]:
         remark(f"skipped {name}: {reason}")
     if session.batches.sizer.is_random:
         remark("a step's output size is random, so this is an estimate")

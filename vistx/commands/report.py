@@ -3,15 +3,15 @@
 from argparse import Namespace
 from collections.abc import Sequence
 
+from vistx.checks.diagnose import Effort
 from vistx.checks.finding import Finding
-from vistx.commands.inputs import model_of, named_pipeline, seed_of
+from vistx.commands.inputs import model_of, opened, seed_of
 from vistx.commands.terminal import reporting, visible
 from vistx.data.folders import clean_path
 from vistx.errors import VistxError
 from vistx.session.page import PAGE_SIZE
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
-from vistx.session.source import Source
 
 
 def run(options: Namespace) -> None:
@@ -20,13 +20,14 @@ def run(options: Namespace) -> None:
     output = clean_path(options.output)
     if output.suffix.lower() not in (".html", ".htm") or not output.parent.is_dir():
         raise VistxError(f"-o must be an .html file in a folder that exists, got {output}")
-    (name, pipeline), resources = named_pipeline(options), Resources(model=model_of(options))
+    (source, pipelines), resources = opened(options), Resources(model=model_of(options))
+    source.unless_empty()
+    name, pipeline = next(iter(pipelines.items()))  # it is pictured, and all are checked
     flags = {"seed": seed_of(options, pipeline), "batch_size": options.batch_size}
     settings = Settings.of(pipeline=pipeline, name=name, model=resources.models.first, **flags)
-    source = Source.of(options.folder).unless_empty()
     with reporting() as progress:
         checks = Session(source, settings, resources).checks
-        findings = checks.run_all({"": pipeline}, options.workers, progress)
+        findings = checks.run_all(pipelines, Effort(options.workers, None, progress))
     session = Session(source, settings, resources, _examples(findings, len(source.items)))
     output.write_text(report_html(session, findings, len(source.items)), encoding="utf-8")
     print(visible(f"wrote {output}"))

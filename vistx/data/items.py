@@ -1,25 +1,30 @@
 """Any kind of images as one list of items, each of which knows how it is loaded."""
 
 import copy
+import inspect
+import operator
 import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
+from types import BuiltinFunctionType
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
-from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
+import PIL.Image
+from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, Subset
 from torchvision.datasets import DatasetFolder, folder
 
-from vistx._compat import cached_property
+from vistx._compat import cached_property, tree_leaves
 from vistx.data.folders import Skipped, printable
 from vistx.data.image_set import ImageSet, load_images
-from vistx.data.layout import guess_axes, is_image
+from vistx.data.layout import guess_axes
 from vistx.data.randomness import random_state
-from vistx.data.sample import Sample, interpret, split_item
+from vistx.data.sample import Sample, interpret, split_item, with_image
+from vistx.data.streams import Stream
 from vistx.errors import VistxError
 from vistx.images.depth import Range
 from vistx.images.files import open_image, upright_size
@@ -29,8 +34,8 @@ from vistx.transforms._sizes import Size
 VISTX_LOADERS = (read_image, read_tensor, read_clip)
 TORCHVISION_LOADERS = (folder.default_loader, folder.pil_loader)
 _AXES = ((read_clip, "THWC"), (read_tensor, "CHW"))
-
-_HANDS_OVER: WeakKeyDictionary[object, bool] = WeakKeyDictionary()
+FIRST_ITEMS = 200
+"""How many of an IterableDataset are looked at, unless a limit is given."""
 
 
 class Item(NamedTuple):
@@ -43,6 +48,7 @@ class Item(NamedTuple):
     """The size that `load` would give, if it can be had without decoding."""
     label: Hashable = None
     value_range: Range | None = None
+    returns_label: bool = False
 
     def read(self, seed: int) -> tuple[object, Sample | None]:
         """What the first step is given, and the sample that it belongs to."""
@@ -52,35 +58,82 @@ class Item(NamedTuple):
         if not (sample := interpret(image, lambda x: axes or guess_axes(x), is_bare=True)):
             return image, None
         targets |= {} if self.label is None else {"label": self.label}
-        return image, replace(sample, targets=targets, files=(self.path,) if self.path else ())
+        is_bgr = False if isinstance(image, PIL.Image.Image) else None
+        is_bgr = True if isinstance(self.reader, BuiltinFunctionType) else is_bgr  # cv2.imread
+        files = (self.path,) if self.path else ()
+        return image, replace(sample, targets=targets, files=files, is_bgr=is_bgr)
+
+    def around(self, image: object) -> object:
+        """What its dataset would return with this as the image."""
+        if self.path:
+            return (image, self.label) if self.returns_label else image
+        return with_image(self.load(), image)
 
 
 class Items:
     """From a folder, a list of paths, PIL images or tensors, a Dataset or a DataLoader."""
 
-    def __init__(self, images: Any, *, as_returned: bool = False) -> None:
-        """Unless `as_returned`, a custom dataset gives its images before its `transform`."""
-        self.given, self._as_returned = images, as_returned
+    def __init__(self, images: Any, *, first: int = FIRST_ITEMS) -> None:
+        self.given, self._epochs = images, dict[int, list[list[int]] | None]()
         self.loader = images if isinstance(images, DataLoader) else None
         images = images if self.loader is None else images.dataset
         is_list = isinstance(images, list | tuple)
         self.is_files = _is_path(images) or (is_list and all(map(_is_path, images or [None])))
         """Whether these are bare files, of which nothing says how the user loads them."""
-        self.dataset = load_images(images) if self.is_files else images
-        is_indexed = hasattr(self.dataset, "__len__") and hasattr(self.dataset, "__getitem__")
-        if isinstance(self.dataset, IterableDataset) or not is_indexed:
+        self.dataset: Any = load_images(images) if self.is_files else images
+        self.is_stream = isinstance(images, IterableDataset)
+        if self.is_stream:
+            self.dataset = Stream(images, first)
+        if not (hasattr(self.dataset, "__len__") and hasattr(self.dataset, "__getitem__")):
             raise VistxError(f"images must have a length and indices, got {type(images).__name__}")
+        parts = _parts(self.dataset)
+        transforms = {id(getattr(part, "transform", None)) for part in parts}
+        self.is_watched = not all(map(_is_plain, parts)) or len(transforms) > 1
+        """Whether only running the dataset tells what it does."""
         self.skipped: list[Skipped] = self.dataset.skipped if type(self.dataset) is ImageSet else []
 
     def __len__(self) -> int:
         return len(self.dataset)
 
     def __getitem__(self, index: int) -> Item:
-        return _item(self.dataset, index, self._as_returned)
+        return _item(self.dataset, index)
 
     @cached_property
     def names(self) -> list[str]:
+        """A watched item is "item 7" until its file is known."""
         return self.dataset.names if self.is_files else [each.name for each in self._every()]
+
+    def name(self, index: int) -> str:
+        return self.names[index] if self.is_watched else self[index].name
+
+    def name_of(self, file: str) -> str:
+        """Its path below the nearest folder that the dataset names, or else its own name."""
+        path = os.path.abspath(file)
+        root = max(filter(path.startswith, self._folders), key=len, default="")
+        name = path.removeprefix(root) if root else os.path.basename(path)
+        return printable(name.replace(os.sep, "/"))
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return set(_folders(self.dataset.dataset if self.is_stream else self.dataset))
+
+    def batches(self, seed: int) -> list[list[int]] | None:
+        """The loader's first epoch; None if it makes no batches of indices."""
+        if seed not in self._epochs:
+            self._epochs = {seed: self._epoch(seed)}
+        return self._epochs.get(seed) or self._epoch(seed)
+
+    def _epoch(self, seed: int) -> list[list[int]] | None:
+        if self.loader is None or self.loader.batch_sampler is None:
+            return None
+        if self.is_stream:
+            size, every = self.loader.batch_size or 1, list(range(len(self)))
+            return [every[start : start + size] for start in range(0, len(self), size)]
+        with random_state(seed), suppress(TypeError, ValueError):
+            # A copy, since a sampler may count its epochs. Some never end.
+            epoch = islice(copy.copy(self.loader.batch_sampler), len(self))
+            return [[operator.index(each) for each in batch] for batch in epoch]
+        return None
 
     @cached_property
     def labels(self) -> Sequence[Hashable]:
@@ -89,12 +142,7 @@ class Items:
     @property
     def transform(self) -> object:
         """The one that the dataset brings, if it can be taken off."""
-        if self.is_files or not len(self):
-            return None
-        first = self[0].transform
-        if any(item.transform is not first for item in self._every()):
-            raise VistxError("the parts of this dataset have different transforms; give one")
-        return first
+        return None if self.is_files or not len(self) else self[0].transform
 
     def _every(self) -> Iterator[Item]:
         return map(self.__getitem__, range(len(self)))
@@ -123,23 +171,21 @@ def _is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def _item(images: Any, index: int, as_returned: bool) -> Item:
+def _item(images: Any, index: int) -> Item:
     # By the method, not the class: a subclass with its own __getitem__ may do anything.
     getter = type(images).__getitem__
     if getter is Subset.__getitem__:
-        return _item(images.dataset, int(images.indices[index]), as_returned)
+        return _item(images.dataset, int(images.indices[index]))
     if getter is ConcatDataset.__getitem__:
         part = int(np.searchsorted(images.cumulative_sizes, index, side="right"))
         start = images.cumulative_sizes[part - 1] if part else 0
-        item = _item(images.datasets[part], index - start, as_returned)
+        item = _item(images.datasets[part], index - start)
         return item if item.path else item._replace(name=f"item {index}")
     if getter is ImageSet.__getitem__:
         name, path, label = images.names[index], images.paths[index], images.labels[index]
     elif getter is DatasetFolder.__getitem__:
         path, label = images.samples[index]
         name = printable(Path(os.fspath(path).removeprefix(os.fspath(images.root))).as_posix())
-    elif not as_returned and _calls_its_transform(images):
-        return Item(f"item {index}", partial(_before_transform, images, index), images.transform)
     else:
         return Item(f"item {index}", lambda: images[index])
 
@@ -152,36 +198,46 @@ def _item(images: Any, index: int, as_returned: bool) -> Item:
         size = partial(_stored_size, path)
     value_range = getattr(images.loader, "keywords", {}).get("value_range")
     load = partial(images.loader, path)
-    return Item(name.lstrip("/"), load, images.transform, path, reader, size, label, value_range)
+    item = Item(name.lstrip("/"), load, images.transform, path, reader, size, label, value_range)
+    return item._replace(returns_label=getter is DatasetFolder.__getitem__)
 
 
-class _Handed(BaseException):
-    """Carries a sample out of a dataset's __getitem__, past any `except Exception` there."""
+def fetcher(dataset: Any, index: int) -> Callable[[], object]:
+    is_stream = isinstance(dataset, Stream)
+    return dataset.fetcher(index) if is_stream else partial(operator.getitem, dataset, index)
 
 
-def _before_transform(dataset: Any, index: int) -> object:
-    """What the dataset hands to its transform; None if it hands over no lone image."""
-
-    def intercept(*args: object, **kwargs: object) -> None:
-        raise _Handed(args[0] if len(args) == 1 else kwargs.get("image"))
-
-    intercepted = copy.copy(dataset)
-    intercepted.transform = intercept
-    try:
-        intercepted[index]
-    except _Handed as handed:
-        return handed.args[0]
-    return None
+def _parts(dataset: Any) -> list[Any]:
+    """The datasets that have the items, inside any Subset and ConcatDataset."""
+    getter = type(dataset).__getitem__
+    if getter is ConcatDataset.__getitem__:
+        return [inner for part in dataset.datasets for inner in _parts(part)]
+    return _parts(dataset.dataset) if getter is Subset.__getitem__ else [dataset]
 
 
-def _calls_its_transform(dataset: Any) -> bool:
-    if not callable(getattr(dataset, "transform", None)) or not isinstance(dataset, Hashable):
-        return False
-    if dataset not in _HANDS_OVER:
-        with suppress(Exception), random_state(0):
-            _HANDS_OVER[dataset] = False
-            _HANDS_OVER[dataset] = is_image(_before_transform(dataset, 0))
-    return _HANDS_OVER[dataset]
+def _is_plain(part: Any) -> bool:
+    """Whether it does no more than read a file and call its transform."""
+    is_folder = type(part).__getitem__ in (ImageSet.__getitem__, DatasetFolder.__getitem__)
+    has_more = getattr(part, "target_transform", None) is not None
+    has_more |= _hides_steps(getattr(part, "transform", None))
+    return isinstance(part, list | tuple) or (is_folder and not has_more)
+
+
+def _hides_steps(transform: object) -> bool:
+    """Whether it is, or holds, a container of the user's own, such as one that makes two views."""
+    if type(transform).__module__.startswith(("torch", "timm", "vistx", "albumentations")):
+        return any(map(_hides_steps, getattr(transform, "transforms", ())))
+    held = tree_leaves([*getattr(transform, "__dict__", {}).values()])
+    return any(callable(each) and not inspect.isroutine(each) for each in held)
+
+
+def _folders(dataset: object, depth: int = 4) -> Iterator[str]:
+    """Those that a dataset, or one inside it, names in its attributes."""
+    for value in getattr(dataset, "__dict__", {}).values() if depth else ():
+        if _is_path(value):
+            yield os.path.join(os.path.abspath(value), "") if len(str(value)) < 4096 else "\0"
+        for part in value[:8] if isinstance(value, list) else [value]:
+            yield from _folders(part, depth - 1) if isinstance(part, Dataset) else ()
 
 
 def _stored_size(path: str) -> Size:

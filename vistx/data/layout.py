@@ -13,7 +13,7 @@ Image = PIL.Image.Image | torch.Tensor | np.ndarray
 def shape_of(image: object) -> tuple[int, ...]:
     """A PIL image counts as (C, H, W)."""
     if isinstance(image, PIL.Image.Image):
-        return len(image.getbands()), image.height, image.width
+        return 3 if image.mode == "RGB" else len(image.getbands()), *image.size[::-1]
     return tuple(getattr(image, "shape", ()))
 
 

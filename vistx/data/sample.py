@@ -1,22 +1,25 @@
 """A sample, and the one place that reads one out of what the user's code returns."""
 
+from collections import UserDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, is_dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import PIL.Image
 import torch
 from torchvision import tv_tensors
 
-from vistx._compat import tree_leaves
+from vistx._compat import tree_leaves, tree_map
 from vistx.data.layout import Image, guess_axes, is_image, planes, shape_of
 from vistx.transforms._sizes import Size
 
 Normalization = tuple[tuple[float, ...], tuple[float, ...]]
 """The mean and the std of each channel."""
 
-_IMAGE_KEYS = ("pixel_values", "image")
+_IMAGE_KEYS = ("pixel_values", "image", "img")
+_COORDINATES = (tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
+_WIDEST_TABLE, _MOST_PARTS = 6, 32
 _TARGET_NAMES: dict[type, str] = {
     tv_tensors.Mask: "masks",
     tv_tensors.BoundingBoxes: "boxes",
@@ -47,6 +50,7 @@ class Sample:
     normalizations: tuple[Normalization, ...] = ()  # those that the image has been through
     several: Pathways | Crops | None = None
     """If the image is only the last of these, and stands for them all."""
+    is_bgr: bool | None = None  # whether its channels are in OpenCV's order, if that is known
 
     @property
     def parts(self) -> Sequence["Sample"]:
@@ -68,6 +72,20 @@ class Sample:
     @property
     def mask_shape(self) -> tuple[int, ...]:
         return tuple(n for n, axis in zip(self.shape, self.axes, strict=True) if axis != "C")
+
+    @property
+    def is_as_steps_expect(self) -> bool:
+        """Tensors are resized along their last two axes, and arrays along their first two."""
+        is_array = isinstance(self.image, np.ndarray)
+        return self.axes in ("HW", "HWC") if is_array else self.axes.endswith("HW")
+
+    @property
+    def statistics(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the std of all its normalisations in one."""
+        mean, std = np.zeros(1), np.ones(1)
+        for other_mean, other_std in self.normalizations:
+            mean, std = mean + std * other_mean, std * other_std
+        return mean, std
 
     @property
     def is_float(self) -> bool:
@@ -99,20 +117,59 @@ class Sample:
 
 
 def split_item(item: object) -> tuple[object, dict[str, object]]:
-    """What stands in the image's place in an (image, *targets) or a dict, and the rest by name."""
+    """What stands in the image's place in a tuple or a dict, and the rest by name."""
+    item = vars(item) if is_dataclass(item) and hasattr(item, "__dict__") else item
     if isinstance(item, Mapping):
-        named = (key for key in _IMAGE_KEYS if key in item)
-        images = (k for k, x in item.items() if is_image(x) and type(x) not in _TARGET_NAMES)
-        key = next(named, next(images, None))
-        return item.get(key, item), {str(name): x for name, x in item.items() if name != key}
+        named = (key for key in _IMAGE_KEYS if key in item and _holds_image(item[key]))
+        key = next(named, next((key for key, x in item.items() if _holds_image(x)), None))
+        image = item.get(key, item)
+        if key == "pixel_values":  # a processor makes a batch of one
+            is_listed = isinstance(image, list) and len(image) == 1
+            image = image[0] if is_listed else without_batch(image)
+        return image, {str(name): x for name, x in item.items() if name != key}
     if not isinstance(item, tuple | list) or not item:
         return item, {}
-    image, targets = (item[0], {}) if _are_pathways(item[0]) else split_item(item[0])
-    for place, target in enumerate(item[1:], 1):
+    first = 0 if is_image(item[0]) else next((n for n, x in enumerate(item) if _holds_image(x)), 0)
+    image, targets = (item[first], {}) if _are_pathways(item[first]) else split_item(item[first])
+    for place, target in enumerate([*item[:first], *item[first + 1 :]], 1):
         name = _TARGET_NAMES.get(type(target), "target")
         name = f"{name} {place}" if name in targets else name
         targets |= target if isinstance(target, Mapping) else {name: target}
     return image, targets
+
+
+def pictures_in(value: object, depth: int = 4) -> list[Image]:
+    """The images and label masks near the top of a structure, but no table of boxes."""
+    if isinstance(value, PIL.Image.Image):
+        return [value]
+    if isinstance(value, np.ndarray | torch.Tensor):
+        if isinstance(value, _COORDINATES) or getattr(value.dtype, "kind", "f") not in "biuf":
+            return []
+        shape = value.shape
+        is_table = len(shape) == 2 and shape[1] <= _WIDEST_TABLE
+        return [value] if 1 < len(shape) < 5 and 0 not in shape and not is_table else []
+    value = value.data if isinstance(value, UserDict) else value
+    value = vars(value) if is_dataclass(value) and hasattr(value, "__dict__") else value
+    if not depth or not isinstance(value, tuple | list | dict) or len(value) > _MOST_PARTS:
+        return []
+    parts = value.values() if isinstance(value, dict) else value
+    return [picture for part in parts for picture in pictures_in(part, depth - 1)]
+
+
+def without_batch(image: Any) -> Any:
+    """(1, C, H, W) -> (C, H, W). Anything else stays."""
+    shape = shape_of(image)
+    return image[0] if len(shape) == 4 and shape[0] == 1 and shape[1] <= 4 else image
+
+
+def with_image(item: object, image: object) -> object:
+    """The same tuple or dict around another image."""
+    old = split_item(item)[0]
+    return image if old is item else tree_map(lambda leaf: image if leaf is old else leaf, item)
+
+
+def _holds_image(value: object) -> bool:
+    return any(type(each) not in _TARGET_NAMES for each in pictures_in(value))
 
 
 def interpret(

@@ -98,6 +98,13 @@ def orientation(image: PIL.Image.Image) -> int:
         return 1  # damaged metadata does not damage the picture
 
 
+def is_bare_jpeg(path: StrPath) -> bool:
+    """One with no segment that could hold an orientation. Pillow takes ten times as long to say."""
+    with open(path, "rb") as file:
+        header, scan, _ = file.read(4096).partition(b"\xff\xda")
+    return header.startswith(b"\xff\xd8") and bool(scan) and b"\xff\xe1" not in header
+
+
 def _trailing_exif(png: PIL.Image.Image) -> bytes | None:
     """An eXIf chunk after the pixels, where Pillow finds it only by decoding them."""
     file = png.fp  # type: ignore[attr-defined]

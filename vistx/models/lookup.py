@@ -17,6 +17,7 @@ from vistx.errors import VistxError, brief
 from vistx.images.files import StrPath
 from vistx.models.fcn import FCN
 from vistx.models.unet import UNet
+from vistx.tracing.watching.code import users_line
 
 BUILT_IN = {"FCN": FCN, "UNet": UNet}
 SEGMENTERS = models.list_models(models.segmentation)
@@ -77,7 +78,7 @@ def made(path: str, *, may_take_images: bool = False) -> object:
     try:
         found = pkgutil.resolve_name(path)
     except Exception as error:  # the user's module may raise anything
-        raise VistxError(f"cannot import {path}: {brief(error)}") from error
+        raise VistxError(f"cannot import {path}: {_located(error)}") from error
     is_maker = inspect.isroutine(found) or isinstance(found, type | partial)
     try:
         if is_maker and may_take_images:  # then it is the transform itself
@@ -88,7 +89,11 @@ def made(path: str, *, may_take_images: bool = False) -> object:
         with random_state(0):
             return found() if is_maker else found
     except Exception as error:
-        raise VistxError(f"calling {path} fails: {brief(error)}") from error
+        raise VistxError(f"calling {path} fails: {_located(error)}") from error
+
+
+def _located(error: Exception) -> str:
+    return brief(error) + (f" (at {line})" if (line := users_line(error)) else "")
 
 
 def imported_model(path: str) -> nn.Module:

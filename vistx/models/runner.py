@@ -5,8 +5,9 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -46,6 +47,8 @@ class Runner:
         model = model._model if isinstance(model, Exact) else model
         self.probe = ShapeProbe(model, name=name)
         self.parameters = sum(parameter.numel() for parameter in model.parameters())
+        self.pretrained_cfg: Mapping[str, Any] = getattr(model, "pretrained_cfg", None) or {}
+        self.is_example = False  # then it stands for the user's, and takes any dtype
         self._model, self._limits = model, limits
         self._copies: dict[str, nn.Module] = {}
         self._lock = threading.Lock()

@@ -5,13 +5,12 @@ import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from vistx._compat import DERIVED_ATTRIBUTES
 from vistx.errors import VistxError
 from vistx.limits import LOCAL
 from vistx.pipelines.pipeline import Pipeline, check_length
 from vistx.pipelines.step import AnyStep, CustomStep, Step, walk
 from vistx.steps.adapters import adapter_of, flatten
-from vistx.steps.catalog import ENTRIES
+from vistx.steps.catalog import entry_of
 from vistx.steps.effects import Transform
 from vistx.steps.entry import Entry
 from vistx.steps.params import plain
@@ -19,16 +18,17 @@ from vistx.steps.params import plain
 _LONGEST_CODE = 200
 
 
-def as_pipelines(transform: Transform) -> dict[str, Pipeline]:
+def as_pipelines(transform: Transform, *, has_targets: bool = False) -> dict[str, Pipeline]:
     """Of a Pipeline, a callable, or a dict of either. One that comes alone has no name."""
     if not isinstance(transform, Mapping):
-        return {"": as_pipeline(transform)}
+        return {"": as_pipeline(transform, has_targets=has_targets)}
     if not transform:
         raise VistxError("a dict of transforms needs at least one, got none")
-    return {str(name): as_pipeline(each) for name, each in transform.items()}
+    return {str(k): as_pipeline(x, has_targets=has_targets) for k, x in transform.items()}
 
 
-def as_pipeline(transform: Transform) -> Pipeline:
+def as_pipeline(transform: Transform, *, has_targets: bool = False) -> Pipeline:
+    """Unless it will run inside a dataset, a step that needs targets becomes text."""
     if transform is None or isinstance(transform, Pipeline):
         return transform or Pipeline()
     if not callable(transform):
@@ -37,7 +37,7 @@ def as_pipeline(transform: Transform) -> Pipeline:
             "transform must be a callable, a vistx.Pipeline or a dict of them"
             f"{hint}, got {type(transform).__name__}"
         )
-    steps = tuple(map(_as_step, flatten(transform)))
+    steps = tuple(_as_step(step, has_targets) for step in flatten(transform))
     check_length(len(list(walk(steps))), LOCAL)
     return Pipeline(steps)
 
@@ -47,35 +47,34 @@ def live_objects(pipelines: Iterable[Pipeline]) -> dict[str, object]:
     return {x.token: x.live for x in every if isinstance(x, CustomStep) and x.is_live}
 
 
-def _as_step(transform: Transform) -> AnyStep:
-    if entry := ENTRIES.get(type(transform)):
+def _as_step(transform: Transform, has_targets: bool) -> AnyStep:
+    if entry := entry_of(type(transform)):
         with suppress(VistxError, AttributeError):
-            step = Step.checked(entry.name, _arguments(entry, transform))
+            step = Step.checked(entry.name, _arguments(entry, transform, has_targets))
             # Only a step that is built back whole may stand for the user's.
-            if _state(step.build()) == _state(transform):
+            if _state(entry, step.build()) == _state(entry, transform):
                 return step
-    if obstacle := adapter_of(type(transform)).obstacle(transform):
+    if not has_targets and (obstacle := adapter_of(type(transform)).obstacle(transform)):
         return CustomStep(_describe(transform), note=obstacle)
     return CustomStep(_describe(transform), token=secrets.token_hex(8), live=transform)
 
 
-def _arguments(entry: Entry, transform: Transform) -> dict[str, object]:
+def _arguments(entry: Entry, transform: Transform, has_targets: bool) -> dict[str, object]:
     return {
-        key: tuple(map(_as_step, transform.transforms))
+        key: tuple(_as_step(step, has_targets) for step in transform.transforms)
         if key == "transforms"
         else param.from_argument(entry.adapter.argument(transform, key))
         for key, param in entry.params.items()
     }
 
 
-def _state(transform: Transform) -> dict[str, object]:
+def _state(entry: Entry, transform: Transform) -> dict[str, object]:
     """What it holds, with equal spellings made the same, but for the steps inside it."""
-    entry = ENTRIES[type(transform)]
     state = {}
-    for key, value in vars(transform).items():
+    for key, value in entry.adapter.state(transform).items():
         if key in entry.params and key != "transforms":
             value = entry.params[key].from_argument(value)
-        elif key in ("transforms", "training", *DERIVED_ATTRIBUTES):
+        elif key == "transforms":
             continue
         value = plain(value)
         state[key] = value[0] if isinstance(value, tuple) and len(value) == 1 else value

@@ -12,7 +12,9 @@ from torchvision.transforms import v2
 from vistx.errors import VistxError, check_choice, check_int, check_keys
 from vistx.limits import LOCAL, Limits
 from vistx.pipelines.python import write_python
-from vistx.pipelines.step import AnyStep, BadStep, CustomStep, Live, is_v1, read_step, walk
+from vistx.pipelines.step import AnyStep, BadStep, CustomStep, Live, library_of, read_step, walk
+from vistx.steps.adapters import adapter_of
+from vistx.steps.adapters.albumentations import Albumentations
 
 FORMAT_VERSION = 2
 INPUTS = {"pil": "PIL image", "tensor": "full-depth tensor", "clip": "clip (T, H, W, C)"}
@@ -63,13 +65,16 @@ class Pipeline:
                 f"values={{{self.fields[0]!r}: ...}}"
             )
 
-    def build(self) -> v1.Compose | v2.Compose:
-        """The enabled steps as a Compose. It warns of those that are not run."""
+    def build(self) -> Any:
+        """The enabled steps as their library's Compose. It warns of those that are not run."""
         self.check_fields()
         for step in self.not_run:
             warnings.warn(f"{step.code} is left out: it is only text", stacklevel=2)
-        api = v1 if is_v1(self.enabled_steps) else v2
-        return api.Compose([step.build() for step in self.enabled_steps] or [v2.Identity()])
+        library, steps = library_of(self.steps), [step.build() for step in self.enabled_steps]
+        if library == "A":
+            return Albumentations().composed(steps)
+        steps = [adapter_of(type(step)).alone(step) for step in steps]
+        return (v1 if library == "v1" else v2).Compose(steps or [v2.Identity()])
 
     def to_python(self) -> str:
         """Code that assigns the same transform to `transform`. Custom steps are comments."""

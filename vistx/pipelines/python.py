@@ -8,13 +8,12 @@ from enum import Enum
 
 import torch
 
-from vistx.pipelines.step import AnyStep, BadStep, CustomStep, Step, is_v1
+from vistx.pipelines.step import AnyStep, BadStep, CustomStep, Step, library_of
 from vistx.steps.adapters import ADAPTERS
-from vistx.steps.adapters.torchvision import V1, V2
 from vistx.steps.params import plain
 
 _WIDTH = 84
-_IMPORTS = {"torch": "import torch"} | {
+_IMPORTS = {"np": "import numpy as np", "torch": "import torch"} | {
     each.alias.partition(".")[0]: each.import_line for each in ADAPTERS if each.alias
 }
 
@@ -25,7 +24,7 @@ def write_python(steps: Sequence[AnyStep]) -> str:
 
 
 def write_transform(steps: Sequence[AnyStep]) -> str:
-    api = (V1 if is_v1(steps) else V2).alias
+    api = next(each.alias for each in ADAPTERS if each.name == library_of(steps))
     if not steps:
         return "transform = v2.Identity()\n"
     return f"transform = {api}.Compose({_listed(steps, api)})\n"
@@ -37,8 +36,10 @@ def imports_for(code: str) -> list[str]:
 
 
 def _call(step: Step, api: str) -> str:
+    if step.library == "A" and api != "A":
+        return f'{api}.Lambda(lambda x: {_call(step, "A")}(image=np.array(x))["image"])'
     function = f"{step.entry.adapter.alias}.{step.title}"
-    if step.title == "Compose":
+    if step.title == "Compose" and dict(step.args).get("p", 1) == 1:
         return f"{function}({_listed(step.inner, api)})"
     arguments = [_listed(step.inner, api)] if step.inner else []
     arguments += _keywords(step, api)
@@ -58,14 +59,14 @@ def _keywords(step: Step, api: str) -> list[str]:
 
 def _listed(steps: Sequence[AnyStep], api: str) -> str:
     kept = (step for step in steps if step.enabled and not isinstance(step, BadStep))
-    lines = (_placeholder(x) if isinstance(x, CustomStep) else f"{_call(x, api)}," for x in kept)
+    lines = (f"{_call(x, api)}," if isinstance(x, Step) else _placeholder(x, api) for x in kept)
     return f"[\n{_indented(lines)}]"
 
 
-def _placeholder(step: CustomStep) -> str:
+def _placeholder(step: CustomStep, api: str) -> str:
     """The code may be a stranger's, so it is written as a comment that it cannot end."""
     code = "".join(letter if letter.isprintable() else " " for letter in step.code)
-    return f"torch.nn.Identity(),  # put your step here: {code}"
+    return f"{'A.NoOp' if api == 'A' else 'torch.nn.Identity'}(),  # put your step here: {code}"
 
 
 def _indented(lines: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """One step of a pipeline: a catalog entry and its checked arguments, or the user's own code."""
 
+import copy
 import difflib
 import json
 import re
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from vistx.errors import VistxError, check_keys
+from vistx.steps.adapters import adapter_of
 from vistx.steps.adapters.base import NotRun
 from vistx.steps.catalog import CATALOG
 from vistx.steps.effects import Transform
@@ -68,7 +70,11 @@ class Step:
 
     @property
     def title(self) -> str:
-        return self.entry.cls.__name__
+        return self.entry.title
+
+    @property
+    def library(self) -> str:
+        return self.transform.partition(".")[0]
 
     @property
     def inner(self) -> tuple["AnyStep", ...]:
@@ -82,14 +88,24 @@ class Step:
         return {
             key: params[key].argument(value)
             for key, value in self.args
-            if value is not None or not isinstance(params[key], Numbers)
+            if value is not None or not isinstance(params[key], Numbers) or self.library == "A"
         }
 
     def build(self) -> Transform:
         arguments = self.arguments()
         if "transforms" in arguments:
-            arguments["transforms"] = [step.build() for step in self.inner if step.enabled]
+            arguments["transforms"] = [self._child(step) for step in self.inner if step.enabled]
         return self.entry.adapter.build(self.entry.cls, arguments)
+
+    def _child(self, step: "AnyStep") -> Transform:
+        adapter = adapter_of(type(built := step.build()))
+        if self.library != "A":
+            return adapter.alone(built)
+        if isinstance(built, NotRun):
+            return self.entry.adapter.find("NoOp")()
+        if adapter.name != "A":
+            raise VistxError(f"{self.transform} holds only albumentations' steps, got {step.title}")
+        return copy.deepcopy(built) if isinstance(step, CustomStep) else built  # it is reseeded
 
 
 @dataclass(frozen=True)
@@ -171,6 +187,11 @@ def walk(steps: Iterable[AnyStep], *, disabled: bool = False) -> Iterator[AnySte
             yield from walk(step.inner, disabled=disabled)
 
 
-def is_v1(steps: Iterable[AnyStep]) -> bool:
-    libraries = {step.entry.adapter.name for step in walk(steps) if isinstance(step, Step)}
-    return "v1" in libraries and "v2" not in libraries
+def library_of(steps: Iterable[AnyStep]) -> str:
+    """The one whose Compose suits them: "v1", "v2" or "A"."""
+    every = list(walk(steps))
+    libraries = {step.library for step in every if isinstance(step, Step)}
+    live = {adapter_of(type(x.live)).name for x in every if isinstance(x, CustomStep) and x.is_live}
+    if libraries == {"A"} and live <= {"A"}:
+        return "A"
+    return "v1" if "v1" in libraries and "v2" not in libraries else "v2"

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
@@ -12,13 +12,16 @@ from vistx.data.items import Items
 from vistx.data.randomness import RandomState, image_seed
 from vistx.tracing.advance import next_stage
 from vistx.tracing.stage import Stage
-from vistx.tracing.trace import Trace
-from vistx.tracing.tracer import Tracer, input_stage
+from vistx.tracing.trace import Trace, input_stage
+from vistx.tracing.tracer import Tracer
+from vistx.tracing.watching.watch import without_claim
 
 # The random state, and the thumbnails that live as long as the stage.
 _OVERHEAD_BYTES = 100_000
 # Of one file's stage. More would let a dragged slider fill the memory with pictures gone by.
 _VERSIONS = 3
+
+Kept = TypeVar("Kept", Stage, Trace)
 
 
 class _Place(NamedTuple):
@@ -32,17 +35,17 @@ class StageCache:
     """A key is a place, and the version of the stage there: all that was done to get to it."""
 
     def __init__(self, capacity: int) -> None:
-        self._places: LRUCache[_Place, dict[Hashable, Stage]] = LRUCache(capacity, _bytes)
+        self._places: LRUCache[_Place, dict[Hashable, Any]] = LRUCache(capacity, _bytes)
         self._lock = threading.Lock()
 
-    def get(self, place: _Place, version: Hashable) -> Stage | None:
+    def get(self, place: _Place, version: Hashable) -> Any:
         with self._lock:
             versions = self._places.get(place, {})
             if stage := versions.pop(version, None):
                 versions[version] = stage  # the last is the most recent
             return stage
 
-    def put(self, place: _Place, version: Hashable, stage: Stage) -> Stage:
+    def put(self, place: _Place, version: Hashable, stage: Kept) -> Kept:
         with self._lock, suppress(ValueError):  # that it is larger than the whole cache
             versions = self._places.get(place, {}) | {version: stage}
             self._places[place] = dict(list(versions.items())[-_VERSIONS:])
@@ -58,7 +61,10 @@ class StageCache:
 class CachedTracer(Tracer):
     cache: StageCache = field(kw_only=True)
 
-    def trace(self, index: int) -> Trace:
+    def trace(self, index: int, *, probe: bool = True) -> Trace:
+        if self.items.is_watched:  # a dataset runs as a whole
+            key = self._keys(index)[-1]
+            return self.cache.get(*key) or self.cache.put(*key, super().trace(index))
         (file, *keys), item = self._keys(index), self.item(index)
         first = self.cache.get(*file)
         stages = [first or self.cache.put(*file, input_stage(item, self.seed, self.limits))]
@@ -71,7 +77,7 @@ class CachedTracer(Tracer):
                     before = replace(before, random_state=state)
                 stage = self.cache.put(*key, next_stage(before, step, self.limits))
             stages.append(stage)
-        return Trace(stages[0], stages[1:])
+        return without_claim(Trace(stages[0], stages[1:]))
 
     def has(self, index: int) -> bool:
         """Whether tracing would run nothing."""
@@ -83,12 +89,15 @@ class CachedTracer(Tracer):
 
     def _keys(self, index: int) -> list[tuple[_Place, Hashable]]:
         """One for each stage. A step's holds all before it, which decide its input and draws."""
+        if self.items.is_watched:
+            return [(_Place(self.items, index, None, 0), (self.seed, self.pipeline.enabled_steps))]
         reading, steps = (self.pipeline.input, self.value_range), self.pipeline.enabled_steps
         versions: list[Hashable] = [None if self.items[index].path else self.seed]
         versions += [(self.seed, steps[:count]) for count in range(1, len(steps) + 1)]
         return [(_Place(self.items, index, reading, n), each) for n, each in enumerate(versions)]
 
 
-def _bytes(versions: dict[Hashable, Stage]) -> int:
-    stages = (each for stage in versions.values() for each in (stage, *stage.inner[:-1]))
+def _bytes(versions: dict[Hashable, Stage | Trace]) -> int:
+    kept = (x for each in versions.values() for x in getattr(each, "stages", [each]))
+    stages = (each for stage in kept for each in (stage, *stage.inner[:-1]))
     return _OVERHEAD_BYTES * len(versions) + sum(stage.nbytes for stage in stages)

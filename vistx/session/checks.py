@@ -3,17 +3,20 @@
 import threading
 import time
 import zlib
+from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from vistx._compat import cached_property
-from vistx.checks.checker import check_image
-from vistx.checks.diagnose import Progress, check_all
-from vistx.checks.finding import SEVERITIES, Finding
+from vistx.checks.checker import check_chunk, check_image
+from vistx.checks.chunks import Chunk, chunks_of, probing_stride
+from vistx.checks.diagnose import Effort, check_all
+from vistx.checks.finding import SEVERITIES, Finding, Findings
 from vistx.checks.pairs import train_val_mismatch
 from vistx.checks.tally import Tally, in_order
 from vistx.errors import VistxError
@@ -36,18 +39,21 @@ class WholeCheck:
 
     def __init__(self, tracer: Tracer, model: str | None, threads: Executor) -> None:
         self.tracer, self.model, self._threads = tracer, model, threads
-        self.tally, self.total = Tally(tracer), len(tracer.items)
+        self.total, self._chunks = len(tracer.items), deque(chunks_of(tracer.items, tracer.seed, 1))
+        self.tally = Tally(replace(tracer, stride=probing_stride(self.total)))
         self.is_done = False
-        self.findings: list[Finding] = []
+        self.findings = Findings()
         self._lock = threading.Lock()
 
     def advance(self, seconds: float, runner: Runner | None) -> None:
         with self._lock:
             end = time.monotonic() + seconds
-            while self.tally.count < self.total and time.monotonic() < end:
-                indices = range(self.total)[self.tally.count :][:_AT_ONCE]
-                self.tally.add(self._threads.map(partial(check_image, self.tracer), indices))
-            if self.tally.count == self.total and not self.is_done:
+            while self._chunks and time.monotonic() < end:
+                count = 1 if self._chunks[0].is_batch else min(_AT_ONCE, len(self._chunks))
+                some = [self._chunks.popleft() for _ in range(count)]
+                for images in self._threads.map(partial(check_chunk, self.tally.tracer), some):
+                    self.tally.add(images)
+            if not self._chunks and not self.is_done:
                 self.findings, self.is_done = self.tally.findings(runner), True
 
     def order(self, show: str, sort: Sort) -> list[int]:
@@ -75,12 +81,16 @@ class Checks:
         self.running = whole if is_same and not self.last else None
 
     @cached_property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> Findings:
+        """Of a DataLoader, the page's findings cover its first batch too."""
         if self.last and self.is_whole:
-            return in_order([*self.last.findings, *self.mismatch])
-        tally = Tally(self._page.tracer)
-        tally.add(check_image(self._page.tracer, index) for index in self._page.traces)
-        return in_order([*tally.findings(self._model.judged), *self.mismatch])
+            return in_order([*self.last.findings, *self.mismatch], self.last.findings.coverage)
+        tally = Tally(tracer := self._page.tracer)
+        for batch in (tracer.items.batches(tracer.seed) or ())[:1]:
+            tally.add(check_chunk(tracer, Chunk(batch, True)))
+        tally.add(check_image(tracer, index) for index in self._page.traces)
+        found = tally.findings(self._model.judged)
+        return in_order([*found, *self.mismatch], found.coverage)
 
     @property
     def mismatch(self) -> list[Finding]:
@@ -95,9 +105,6 @@ class Checks:
         if self.running:
             self.running.advance(seconds, self._model.judged)
 
-    def run_all(
-        self, pipelines: Mapping[str, Pipeline], workers: int, progress: Progress | None = None
-    ) -> list[Finding]:
+    def run_all(self, pipelines: Mapping[str, Pipeline], effort: Effort) -> Findings:
         """Every image through each of these, in one go."""
-        tracer = self._page.tracer.uncached()
-        return check_all(tracer, pipelines, self._model.judged, workers, progress)
+        return check_all(self._page.tracer.uncached(), pipelines, self._model.judged, effort)

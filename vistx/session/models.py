@@ -61,7 +61,9 @@ class Models:
             raise
 
     def _build(self, name: str, pretrained: bool) -> Runner:
-        return Runner(named_model(name, pretrained=pretrained), name, self._limits)
+        runner = Runner(named_model(name, pretrained=pretrained), name, self._limits)
+        runner.is_example = name == EXAMPLE
+        return runner
 
 
 class PaddedShapes(NamedTuple):

@@ -60,10 +60,25 @@ class Page:
     def padding(self) -> float | None:
         return padding_share(self.results)
 
+    def titles(self, index: int) -> list[str]:
+        """Of an image's stages. The steps of the editor have its numbers."""
+        editable = stage_titles(self.tracer.pipeline)
+        if not self.tracer.items.is_watched:
+            return editable
+        steps = self.trace(index).steps
+        own = (f"{x.name} · {x.where}" if x.where else x.name for x in steps)
+        named = (
+            f"{editable[x.number].split()[0]} {x.name}" if x.number else y
+            for x, y in zip(steps, own, strict=True)
+        )
+        return ["Input", *named]
+
     def under_seeds(self, index: int, seeds: range) -> dict[int, Trace]:
         first, tracer = self.trace(index).input, self.tracer
 
         def under(seed: int) -> Trace:
+            if tracer.items.is_watched:
+                return replace(tracer.uncached(), seed=seed).trace(index)
             state = RandomState.seeded(image_seed(seed, tracer.items.names[index]))
             return trace_from(replace(first, random_state=state), tracer.steps, tracer.limits)
 

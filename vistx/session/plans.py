@@ -1,23 +1,19 @@
 """A whole set's output sizes, and the batches that training would see in its first epoch."""
 
-import copy
 import math
 import threading
 import time
 from dataclasses import asdict, dataclass
 from functools import lru_cache
-from itertools import chain, islice
-from typing import Any
+from itertools import chain
 
 import numpy as np
 from cachetools import LRUCache
-from torch.utils.data import BatchSampler
 
 from vistx.batching.analysis import Analysis
 from vistx.batching.plan import BatchPlan, Planner
 from vistx.batching.problem import Groups
 from vistx.batching.sampler import BucketBatchSampler
-from vistx.data.randomness import random_state
 from vistx.errors import VistxError
 from vistx.tracing.sizes import Sizer
 from vistx.tracing.tracer import Tracer
@@ -66,13 +62,21 @@ class Plans:
 
     def measure(self, seconds: float = math.inf) -> None:
         with self._measuring:
-            tracer, end = self._tracer, time.monotonic() + seconds
+            end = time.monotonic() + seconds
             while (index := len(self.sizes)) < self.total and time.monotonic() < end:
                 try:
-                    size = self._sizer.measure(tracer.item(index), tracer.seed, tracer.limits)
+                    size = self._measure(index)
                 except VistxError as error:
                     size, self.failures[index] = None, str(error)
                 self.sizes.append(size)
+
+    def _measure(self, index: int) -> Size:
+        if not (tracer := self._tracer).items.is_watched:
+            return self._sizer.measure(tracer.item(index), tracer.seed, tracer.limits)
+        last = tracer.trace(index, probe=False).stages[-1]
+        if not last.sample:
+            raise VistxError(last.error or f"it holds no image, got {type(last.output).__name__}")
+        return last.sample.size
 
     def has(self, batching: Batching) -> bool:
         return batching in self._analyses
@@ -93,14 +97,9 @@ class Plans:
         return Analysis(sampler.plan, sizes, batching.multiple)
 
     def _loaders_plan(self, seed: int) -> BatchPlan:
-        loader, places = self._tracer.items.loader, {i: n for n, i in enumerate(self.indices)}
-        assert loader is not None
-        # A copy, since a sampler may count its epochs.
-        batches: Any = copy.copy(loader.batch_sampler)
-        batches = BatchSampler(loader.sampler, 1, False) if batches is None else batches
-        with random_state(seed):
-            epoch = islice(batches, self.total)  # some never end
-            drawn = [[places[i] for i in map(int, batch) if i in places] for batch in epoch]
+        places = {index: place for place, index in enumerate(self.indices)}
+        epoch = self._tracer.items.batches(seed) or [[index] for index in places]
+        drawn = [[places[index] for index in batch if index in places] for batch in epoch]
         members = np.fromiter(chain.from_iterable(drawn), np.int64)
         groups = Groups(members, np.array([len(batch) for batch in drawn if batch], np.int64))
         return Planner(self.planned_sizes, 1, None, "sequential", 1).describe(groups)

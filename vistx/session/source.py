@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Self
 
 from vistx.data.folders import clean_path, walk
-from vistx.data.items import Items
+from vistx.data.items import FIRST_ITEMS, Items
 from vistx.errors import VistxError
+from vistx.tracing.watching.slot import renewed
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,9 +21,9 @@ class Source:
     opened_at: float = field(default_factory=time.time)
 
     @classmethod
-    def of(cls, images: object, title: str = "") -> Self:
+    def of(cls, images: object, title: str = "", first: int = FIRST_ITEMS) -> Self:
         """Of anything that `launch` takes."""
-        items = Items(images)
+        items = Items(images, first=first)
         if not isinstance(images, str | os.PathLike):
             return cls("Your files" if items.is_files else f"Your {type(images).__name__}", items)
         folder = Path(os.path.abspath(clean_path(images)))  # so that .. has a name
@@ -37,7 +38,8 @@ class Source:
 
     def refreshed(self) -> Self:
         """Opened anew if a file has come, gone or changed."""
-        items = self.items
+        if (items := self.items).is_watched:  # only running it tells which files it reads
+            return replace(self, items=renewed(items), opened_at=time.time())
         if self.folder:
             paths = [file.path for file in walk(self.folder)[0]]
         else:

@@ -15,7 +15,7 @@ import PIL.Image
 import torch
 
 from vistx._compat import tree_leaves
-from vistx.data.layout import Image, shape_of, torchvision_axes
+from vistx.data.layout import Image, guess_axes, shape_of, torchvision_axes
 from vistx.data.sample import Normalization, Sample
 from vistx.transforms._sizes import Size
 
@@ -76,9 +76,11 @@ class Effect:
         return new[0] / height, new[1] / width
 
     def axes(self, step: Transform, before: Sample, image: Image) -> str:
-        are_tensors = isinstance(before.image, torch.Tensor) and isinstance(image, torch.Tensor)
-        is_kept = len(shape_of(image)) == len(before.axes) if are_tensors else image is before.image
-        return before.axes if is_kept else torchvision_axes(image)
+        is_array, old = isinstance(image, np.ndarray), before.image
+        is_alike = isinstance(old, np.ndarray if is_array else torch.Tensor)
+        if is_alike and len(shape_of(image)) == len(before.axes) and hasattr(image, "shape"):
+            return before.axes
+        return guess_axes(image) if is_array else torchvision_axes(image)
 
     def normalizations(self, step: Transform) -> tuple[Normalization, ...]:
         return ()
@@ -112,10 +114,21 @@ class Color(Pointwise):
     """It takes floats to lie in 0..1."""
 
 
+class Recolor(Pointwise):
+    """Only its values tell what it does to the channels and their scale."""
+
+
 class Normalize(Pointwise):
     def normalizations(self, step: Transform) -> tuple[Normalization, ...]:
-        mean, std = (torch.as_tensor(x, dtype=torch.float64) for x in (step.mean, step.std))
-        return ((tuple(mean.flatten().tolist()), tuple(std.flatten().tolist())),)
+        mean, std = (np.asarray(x, float).ravel().tolist() for x in self.statistics(step))
+        return ((tuple(mean), tuple(std)),)
+
+    def statistics(self, step: Transform) -> tuple[object, object]:
+        return step.mean, step.std
+
+    def white(self, step: Transform) -> float:
+        """What it divides by, before it subtracts the mean."""
+        return 1
 
 
 class Erase(Effect):
@@ -140,7 +153,7 @@ class Spatial(Effect):
         return self.size_rule(step) is None
 
     def carry(self, call: Call, mask: torch.Tensor) -> Masks:
-        if not call.before.axes.endswith("HW"):
+        if not call.before.is_as_steps_expect:
             return []
         if not self.pads and mask.numpy().all():
             return [part.padding_mask for part in call.after.all_real().parts]
@@ -228,7 +241,8 @@ def _replay(move: Callable[[Image], object], mask: torch.Tensor, like: Image) ->
         dtype = like.dtype if like.is_floating_point() else torch.uint8
         moved = move(mask[None].to(like.device, dtype) * 255)
         return [(part[0] > 0.5).cpu() for part in tree_leaves(moved)]
-    probe = PIL.Image.fromarray(mask.numpy().view(np.uint8) * np.uint8(255))
-    if isinstance(like, PIL.Image.Image) and like.mode in ("1", "P"):  # never interpolated
-        probe = probe.convert(like.mode)
+    white = mask.numpy().view(np.uint8) * np.uint8(255)
+    probe: Image = white
+    if isinstance(like, PIL.Image.Image):  # whose palette and 1-bit images are never interpolated
+        probe = PIL.Image.fromarray(white).convert(like.mode if like.mode in ("1", "P") else "L")
     return [torch.from_numpy(np.asarray(part) > 0) for part in tree_leaves(move(probe))]

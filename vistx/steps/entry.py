@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from vistx._compat import cached_property
 from vistx.errors import VistxError
 from vistx.steps.adapters import adapter_of
+from vistx.steps.adapters.albumentations import Albumentations
 from vistx.steps.adapters.base import Adapter
 from vistx.steps.effects import Effect
 from vistx.steps.params import Param, Value, plain
@@ -13,7 +14,7 @@ from vistx.steps.params import Param, Value, plain
 
 @dataclass(frozen=True)
 class Entry:
-    cls: type
+    source: type | str  # its class; for albumentations, which may be missing, the name of that
     summary: str
     effect: Effect
     params: dict[str, Param] = field(default_factory=dict)
@@ -24,11 +25,19 @@ class Entry:
 
     @property
     def adapter(self) -> Adapter:
-        return adapter_of(self.cls)
+        return Albumentations() if isinstance(self.source, str) else adapter_of(self.source)
+
+    @property
+    def cls(self) -> type:
+        return self.adapter.find(self.source) if isinstance(self.source, str) else self.source
+
+    @property
+    def title(self) -> str:
+        return self.source if isinstance(self.source, str) else self.source.__name__
 
     @property
     def name(self) -> str:
-        return f"{self.adapter.name}.{self.cls.__name__}"
+        return f"{self.adapter.name}.{self.title}"
 
     @cached_property
     def signature(self) -> inspect.Signature:

@@ -50,6 +50,7 @@ class Choice(Param):
     control = "choice"
 
     options: Mapping[Value, object]  # from the JSON value to the constructor's argument
+    legend: str = ""  # for options that are only codes
 
     def check(self, name: str, value: object) -> Value:
         return check_choice(name, value, self.options)

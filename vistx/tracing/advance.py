@@ -12,30 +12,32 @@ import PIL.Image
 import torch
 
 from vistx._compat import tree_map
+from vistx.data.generators import OwnStates, generators_near
 from vistx.data.layout import Image, guess_axes, shape_of, torchvision_axes
 from vistx.data.randomness import RandomState, random_state
 from vistx.data.sample import Sample, interpret
-from vistx.errors import VistxError
+from vistx.errors import T, VistxError
 from vistx.limits import LOCAL, Limits
 from vistx.steps.adapters import adapter_of, flatten
 from vistx.steps.catalog import effect_of
 from vistx.steps.effects import Call, Container, Draws, Effect, Spatial, Transform
 from vistx.tracing.growth import check_growth
-from vistx.tracing.probes import probe_step
+from vistx.tracing.probes import Zoom, probe_step
+from vistx.tracing.relate import relate
 from vistx.tracing.stage import Stage
 
 _FOLDERS = re.compile(r"(?<![\w.])(?:[A-Za-z]:\\|/)(?!\s)[^'\"\n]*[/\\]")
-_UNTOLD = {"_", "fn_idx", "v", "displacement", "coefficients", "needs_crop", "needs_pad"}
+_UNTOLD = {"_", "fn_idx", "v", "displacement", "coefficients", "needs_crop", "needs_pad", "params"}
 _RENAMED = {"i": "top", "j": "left", "h": "height", "w": "width"}
 
 
 def next_stage(
     before: Stage, step: Transform, limits: Limits = LOCAL, *, probe: bool = True
 ) -> Stage:
-    """Without `probe`, a custom step runs only once, and what it does stays unknown."""
+    """Without `probe`, a custom step runs only once, and is judged by its values."""
     state = before.random_state
     assert state, "a failed stage has no next"
-    name, effect = getattr(step, "__name__", type(step).__name__), effect_of(step)
+    name, effect = name_of(step), effect_of(step)
     try:
         if effect is None:
             stage = _run_custom(before, state, step, probe)
@@ -57,9 +59,13 @@ def next_stage(
     return replace(stage, name=name, step=step, effect=effect, earlier_bytes=earlier)
 
 
+def name_of(step: Transform) -> str:
+    return getattr(step, "__name__", type(step).__name__)
+
+
 def _run_known(before: Stage, state: RandomState, step: Transform, effect: Effect) -> Stage:
     adapter, draws, old = adapter_of(type(step)), Draws(), before.sample
-    given = _copied(before.output) if getattr(step, "inplace", False) else before.output
+    given = copied(before.output) if getattr(step, "inplace", False) else before.output
     seeded = partial(random_state, state, torch_only=adapter.draws_from_torch_alone)
     # One thread at a time may use the global generators. A step that needs none, or whose draws
     # are made ahead, works on its pixels outside, so that several images go side by side.
@@ -83,32 +89,37 @@ def _run_known(before: Stage, state: RandomState, step: Transform, effect: Effec
         call = Call(step, old, sample, draws, partial(adapter.replays, settled or step, draws))
         draws_again = is_applied and not settled and isinstance(effect, Spatial)
         with seeded() if draws_again else nullcontext():
-            sample = sample.with_masks(effect.padding_masks(call))
-        if added := effect.normalizations(step):
-            sample = replace(sample, normalizations=old.normalizations + added)
-        zoom = effect.zoom(call) if old.axes[-2:] == sample.axes[-2:] == "HW" else None
-    stage = Stage("", output, sample, draws=_readable(draws), zoom=zoom, random_state=after)
+            sample, zoom = with_effect(call, effect)
+    stage = Stage("", output, sample, draws=readable(draws), zoom=zoom, random_state=after)
     return replace(stage, is_random=not after.is_at(start))
+
+
+def with_effect(call: Call, effect: Effect) -> tuple[Sample, Zoom]:
+    """The result of a known step, with its padding mask and its normalisations."""
+    old, sample = call.before, call.after
+    with suppress(Exception):  # a step that ran may still refuse a probe
+        sample = sample.with_masks(effect.padding_masks(call))
+    added = effect.normalizations(call.step) if call.draws.get("applied", True) else ()
+    is_bgr = old.is_bgr if sample.channels == 3 else None
+    sample = replace(sample, normalizations=old.normalizations + added, is_bgr=is_bgr)
+    return sample, effect.zoom(call) if old.is_as_steps_expect else None
 
 
 def _run_container(
     before: Stage, state: RandomState, container: Transform, limits: Limits, probe: bool
 ) -> Stage:
-    """It makes its own choices, among stand-ins that trace the steps which it picks."""
+    """It makes its own choices, and the steps that it picks are traced."""
     stages = [before]
 
-    def stand_in(child: Transform, item: object) -> object:
+    def run(child: Transform) -> None:
         for step in flatten(child):
             if not stages[-1].error:
                 resumed = replace(stages[-1], random_state=RandomState.capture())
                 stages.append(next_stage(resumed, step, limits, probe=probe))
                 (stages[-1].random_state or state).restore()
-        return item
 
-    chooser = copy.copy(container)
-    vars(chooser)["transforms"] = [partial(stand_in, child) for child in container.transforms]
     with random_state(state) as capture:
-        chooser(before.output)
+        adapter_of(type(container)).run_among(container, run)
         after = capture()
     last, inner = stages[-1], tuple(stages[1:])
     error, draws = last.error and f"{last.name}: {last.error}", {"ran": [x.name for x in inner]}
@@ -117,12 +128,14 @@ def _run_container(
 
 
 def _run_custom(before: Stage, state: RandomState, step: Transform, probe: bool) -> Stage:
+    step = adapter_of(type(step)).alone(step)
     unused, old, zoom = step, before.sample, None
     with random_state(state) as capture:
+        own = OwnStates(generators_near(step) if probe else ())
         with suppress(Exception):  # so that probes neither see nor change what it counts
             unused = copy.copy(step)
         start = capture()
-        output = step(_copied(before.output))
+        output = step(copied(before.output))
         after = capture()
     if output is None:
         raise VistxError("it returned None")
@@ -135,8 +148,10 @@ def _run_custom(before: Stage, state: RandomState, step: Transform, probe: bool)
     if sample and old:
         sample = replace(sample, normalizations=())
         if probe and output is sample.image and before.output is old.image:
-            sample, zoom = probe_step(unused, state, old, sample)
-    is_random = not after.is_at(start)
+            sample, zoom = probe_step(unused, state, old, sample, own)
+        elif relation := relate(old, sample, is_thorough=probe, may_move=probe):
+            sample, zoom = relation.sample, (1, 1)
+    is_random = not after.is_at(start) or own.has_moved()
     return Stage("", output, sample, zoom=zoom, is_random=is_random, random_state=after)
 
 
@@ -153,7 +168,7 @@ def _sample_after(
     return replace(sample, targets=targets, files=old.files, normalizations=old.normalizations)
 
 
-def _copied(item: object) -> object:
+def copied(item: T) -> T:
     """For a step that may write into its input, which is also an earlier stage's output."""
 
     def copy_of(leaf: object) -> object:
@@ -164,7 +179,7 @@ def _copied(item: object) -> object:
     return tree_map(copy_of, item)
 
 
-def _readable(draws: Draws) -> Draws:
+def readable(draws: Draws) -> Draws:
     told = ((key, x) for key, x in draws.items() if key not in _UNTOLD and x is not None)
     listed = ((key, x.tolist() if isinstance(x, torch.Tensor) else x) for key, x in told)
     return {_RENAMED.get(key, key.removesuffix("_factor")): x for key, x in listed}

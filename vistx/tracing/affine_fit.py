@@ -59,6 +59,12 @@ def fit_affine(
     if matrix is None:
         return None
 
+    # Nearest-neighbour steps bias a fit, so a plain resize comes first where it fits as well.
+    scale = lengths / is_whole.shape
+    resize = np.vstack([np.diag(scale), (scale - 1) / 2])
+    if is_whole.all() and (np.abs(grid.places @ resize - grid.found) <= 0.52 + lengths / 255).all():
+        matrix = resize
+
     linear, edges = matrix[:2], [points(*edge) for edge in _edges(is_whole)]
     reach = np.abs(linear).sum(0)
     zoom = (1 / abs(linear[0, 0]), 1 / abs(linear[1, 1])) if _is_level(linear, 0.01) else None

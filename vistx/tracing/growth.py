@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from vistx._compat import tree_leaves
 from vistx.data.layout import shape_of
 from vistx.errors import VistxError
@@ -30,6 +32,8 @@ def check_growth(step: Transform, effect: Effect, before: Stage, limits: Limits)
 
 def _pixel_shape(stage: Stage) -> Shape:
     """Of the largest image, with four channels as one, after how many there are if several."""
+    if stage.sample and isinstance(stage.output, np.ndarray):
+        return stage.sample.mask_shape
     shapes = [shape for shape in map(shape_of, tree_leaves(stage.output)) if len(shape) > 1]
     shape = list(max(shapes, key=math.prod, default=()))
     # Channels in the last two places are resized and padded like any other length.

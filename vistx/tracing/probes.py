@@ -8,6 +8,7 @@ image, so a step that looks at content fails them all, and stays unknown.
 
 import copy
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,13 +18,13 @@ import PIL.Image
 import torch
 from numpy.typing import ArrayLike
 
+from vistx.data.generators import OwnStates
 from vistx.data.layout import Image, planes
 from vistx.data.randomness import RandomState, random_state
 from vistx.data.sample import Normalization, Sample
 from vistx.steps.effects import Transform
 from vistx.tracing.affine_fit import Rim, fit_affine
-
-_STILLS = ("CHW", "HWC", "HW")
+from vistx.tracing.relate import STILLS
 
 Tone = tuple[np.ndarray, np.ndarray]
 """The gain and the offset of each channel, in units where 8-bit white is 1."""
@@ -37,14 +38,23 @@ class Behaviour(NamedTuple):
 
 
 def probe_step(
-    step: Transform, state: RandomState, before: Sample, after: Sample
+    step: Transform, state: RandomState, before: Sample, after: Sample, own: OwnStates
 ) -> tuple[Sample, Zoom]:
-    """`after` with its padding mask and normalisations, as far as they can be found."""
+    """`after` with its padding mask and normalisations, as far as they can be found.
+
+    `state` and `own` are where the global generators and the step's own were before it ran.
+    """
+
+    def rerun(probe: Image) -> Image:
+        with random_state(state), OwnStates(own.generators):
+            own.restore()
+            return copy.copy(step)(probe)
+
     found = None
     # A step may refuse a probe, or answer it with another shape.
     with suppress(Exception), warnings.catch_warnings(action="ignore"), torch.no_grad():
-        if {before.axes, after.axes} <= {*_STILLS}:
-            found = _as_colour_step(prober := _Prober(step, state, before, after))
+        if {before.axes, after.axes} <= STILLS:
+            found = _as_colour_step(prober := _Prober(rerun, before, after))
             if not found and (mask := before.padding_mask) is not None:
                 found = _as_local_step(prober, mask) or _as_linear_step(prober, mask)
     if not found:
@@ -70,16 +80,15 @@ def _normalizations(
 class _Prober:
     """Runs the step on (C, H, W) arrays, which it hands over in the real image's own form."""
 
-    def __init__(self, step: Transform, state: RandomState, before: Sample, after: Sample) -> None:
-        self._step, self._state, self.before, self._axes = step, state, before, after.axes
+    def __init__(self, step: Callable[[Image], Image], before: Sample, after: Sample) -> None:
+        self._step, self.before, self._axes = step, before, after.axes
         self.image, self.output = before.values(), after.values()
         self.white = _white(self.image)
         self.random = np.random.default_rng(0)
 
     def run(self, values: ArrayLike) -> np.ndarray:
         probe = _like(np.broadcast_to(values, self.image.shape), self.before)
-        with random_state(self._state):
-            result = planes(copy.copy(self._step)(probe), self._axes)
+        result = planes(self._step(probe), self._axes)
         if result.shape != self.output.shape:
             raise ValueError("the size of the result depends on the content")
         return result

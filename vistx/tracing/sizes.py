@@ -19,8 +19,7 @@ from vistx.pipelines.pipeline import Pipeline
 from vistx.steps.adapters import flatten
 from vistx.steps.catalog import effect_of
 from vistx.steps.effects import Container, SizeRule, Transform, same_size
-from vistx.tracing.trace import trace_from
-from vistx.tracing.tracer import input_stage
+from vistx.tracing.trace import input_stage, trace_from
 from vistx.transforms._sizes import Size
 
 # The user's loader will run these steps whatever they take.
@@ -113,7 +112,8 @@ def image_sizes(images: Any, transform: Any = None, *, seed: int = 0) -> list[Si
 
 def _all_items(images: object) -> Items:
     """Sizes for fewer images than were listed would silently shift every index after."""
-    items = Items(images, as_returned=True)
+    if (items := Items(images, first=0)).is_stream:
+        raise VistxError(f"images must have a length and indices, got {type(images).__name__}")
     if items.is_files and isinstance(images, list | tuple) and len(items) != len(images):
         hidden = ((x, "it is hidden or clutter") for x in images if is_clutter(Path(x).name))
         raise VistxError("cannot read {}: {}".format(*next(chain(items.skipped, hidden))))

@@ -1,5 +1,6 @@
 """What one step made."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +33,13 @@ class Stage:
     """For the next step to resume from."""
     earlier_bytes: int = field(default=0, repr=False)
     """Of the stages before it, which a trace keeps."""
+    where: str = ""  # in a watched dataset, the file and line that made the call
+    number: int | None = field(default=None, repr=False)
+    """In a watched dataset, which step of the editable pipeline it is, from 1."""
+
+    @property
+    def targets(self) -> Mapping[str, Any]:
+        return self.sample.targets if self.sample else {}
 
     @property
     def mask(self) -> torch.Tensor | list[torch.Tensor] | None:

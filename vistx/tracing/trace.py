@@ -1,21 +1,23 @@
 """Run a transform one step at a time."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
+from vistx.data.items import Item
 from vistx.data.layout import Image, guess_axes
-from vistx.data.randomness import RandomState
+from vistx.data.randomness import RandomState, image_seed
 from vistx.data.sample import Sample, interpret
 from vistx.errors import VistxError, check_int
+from vistx.images.files import UnreadableError, reading_under
 from vistx.limits import LOCAL, Limits
 from vistx.steps.adapters import flatten
 from vistx.steps.catalog import effect_of
 from vistx.steps.effects import Reorder, Temporal, Transform
-from vistx.tracing.advance import next_stage
+from vistx.tracing.advance import describe_error, next_stage
 from vistx.tracing.stage import Stage
 
 
@@ -26,11 +28,22 @@ class Trace:
     Attributes:
         input: The stage before the first step.
         steps: A stage for each step that ran; one that failed is the last. A stage has `.name`,
-            `.output`, `.mask`, `.axes` (such as "CHW"), `.draws` and `.error`.
+            `.output`, `.mask`, `.targets`, `.axes` (such as "CHW"), `.draws` and `.error`, and if
+            it was watched, `.where`: the file and line of its call.
+        item: What a watched dataset returned, or None if it raised.
+        files: Those that it opened.
+        unseen: Why its steps could not be followed, if they could not.
     """
 
     input: Stage
     steps: list[Stage]
+    item: Any = field(default=None, repr=False)
+    files: list[str] = field(default_factory=list, repr=False)
+    unseen: str = field(default="", repr=False)
+
+    @property
+    def targets(self) -> Mapping[str, Any]:
+        return self.stages[-1].targets
 
     @property
     def stages(self) -> list[Stage]:
@@ -98,3 +111,15 @@ def _input_axes(image: Image, steps: Sequence[Transform]) -> str:
         if isinstance(image, torch.Tensor) and image.ndim == len(axes):
             return axes
     return guess_axes(image)
+
+
+def input_stage(item: Item, seed: int, limits: Limits) -> Stage:
+    seed = image_seed(seed, item.name)
+    try:
+        with reading_under(limits):
+            return first_stage(*item.read(seed), seed)
+    except UnreadableError as error:
+        reason = error.reason
+    except Exception as error:  # a dataset may raise anything
+        reason = describe_error(error, limits)
+    return Stage("input", error=f"cannot read {item.name}: {reason}")

@@ -1,18 +1,26 @@
 """Trace the items of a folder or a dataset, each under a seed of its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vistx._compat import cached_property
 from vistx.data.items import Item, Items
+from vistx.data.layout import Image
 from vistx.data.randomness import image_seed
+from vistx.data.sample import interpret, with_image
+from vistx.errors import VistxError
 from vistx.images.depth import Range
-from vistx.images.files import UnreadableError, reading_under
+from vistx.images.files import reading_under
 from vistx.limits import LOCAL, Limits
 from vistx.pipelines.pipeline import Pipeline
+from vistx.steps.catalog import effect_of
 from vistx.steps.effects import Transform
-from vistx.tracing.advance import describe_error
+from vistx.tracing.growth import check_growth
 from vistx.tracing.stage import Stage
-from vistx.tracing.trace import Trace, first_stage, trace_from
+from vistx.tracing.trace import Trace, input_stage, trace_from
+from vistx.tracing.watching.lineage import Numbers
+from vistx.tracing.watching.run import Refused, Run
+from vistx.tracing.watching.slot import Slot, slot_of
+from vistx.tracing.watching.watch import watched, without_claim
 
 
 @dataclass(frozen=True)
@@ -24,26 +32,57 @@ class Tracer:
     seed: int = 0
     value_range: Range | None = None
     limits: Limits = LOCAL
+    stride: int = 1  # custom steps are probed on one item in so many
 
     @cached_property
     def steps(self) -> list[Transform]:
         return [step.build() for step in self.pipeline.enabled_steps]
 
+    @cached_property
+    def slot(self) -> Slot | None:
+        return slot_of(self.items)
+
+    @cached_property
+    def _edited(self) -> tuple[object, Numbers]:
+        dataset = self.items.dataset
+        return self.slot.filled(dataset, self.pipeline) if self.slot else (dataset, {})
+
     def item(self, index: int) -> Item:
+        if self.items.is_watched:
+            return Item(f"item {index}", lambda: None)
         return self.items.opened(index, self.pipeline.input, self.value_range)
 
-    def trace(self, index: int) -> Trace:
+    def trace(self, index: int, *, probe: bool = True) -> Trace:
+        probe = probe and index % self.stride == 0
+        if self.items.is_watched:
+            return without_claim(self._watch(index, probe))
         first = input_stage(self.item(index), self.seed, self.limits)
-        return trace_from(first, self.steps, self.limits)
+        return without_claim(trace_from(first, self.steps, self.limits, probe=probe))
 
+    def returned(self, index: int, trace: Trace) -> object:
+        """What the dataset gives a collate function."""
+        return trace.item if self.items.is_watched else self.item(index).around(trace.output)
 
-def input_stage(item: Item, seed: int, limits: Limits) -> Stage:
-    seed = image_seed(seed, item.name)
-    try:
-        with reading_under(limits):
-            return first_stage(*item.read(seed), seed)
-    except UnreadableError as error:
-        reason = error.reason
-    except Exception as error:  # a dataset may raise anything
-        reason = describe_error(error, limits)
-    return Stage("input", error=f"cannot read {item.name}: {reason}")
+    def _watch(self, index: int, probe: bool) -> Trace:
+        """Without a slot in the dataset, the pipeline follows what that returns."""
+        (dataset, numbers), seed = self._edited, image_seed(self.seed, f"item {index}")
+        guard = None if dataset is self.items.dataset else self._guard
+        run = Run(seed, is_thorough=probe, guard=guard)
+        with reading_under(self.limits):
+            trace = watched(run, dataset, index, numbers, self.limits)
+        read = trace.input.sample.files if trace.input.sample else trace.files[-1:]
+        for file in read:
+            self.items.names[index] = self.items.name_of(file)
+        if self.slot or not self.steps or not trace.stages[-1].sample:
+            return trace
+        more = trace_from(trace.stages[-1], self.steps, self.limits, probe=probe)
+        steps = [*trace.steps, *(replace(x, number=n) for n, x in enumerate(more.steps, 1))]
+        return replace(trace, steps=steps, item=with_image(trace.item, more.output))
+
+    def _guard(self, step: Transform, image: Image) -> None:
+        """An edited pipeline is a visitor's, and is held to the limits."""
+        try:
+            if effect := effect_of(step):
+                check_growth(step, effect, Stage("", image, interpret(image)), self.limits)
+        except VistxError as error:
+            raise Refused(error) from error

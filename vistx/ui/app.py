@@ -10,7 +10,7 @@ from vistx.errors import VistxError
 from vistx.images.files import SUFFIXES
 from vistx.limits import LOCAL, Limits
 from vistx.models.runner import available_devices
-from vistx.pipelines.live import as_pipelines, live_objects
+from vistx.pipelines.live import live_objects
 from vistx.pipelines.pipeline import INPUTS, Pipeline, check_length
 from vistx.pipelines.presets import PRESETS
 from vistx.pipelines.step import walk
@@ -18,6 +18,7 @@ from vistx.session.batches import strategies_for
 from vistx.session.session import Resources
 from vistx.session.source import Source
 from vistx.steps.catalog import CATALOG, GROUPS
+from vistx.tracing.watching.slot import pipelines_for
 from vistx.ui.answers import Answers
 from vistx.ui.bundles import MOST_NAMED, preset_entries, start_of
 from vistx.ui.server import App
@@ -78,7 +79,7 @@ def _first_pipelines(source: Source, transform: object, limits: Limits) -> dict[
     """Bare files open on the first preset, and a dataset as it loads."""
     if transform is None and source.items.is_files:
         return {"": next(iter(PRESETS.values()))}
-    pipelines = as_pipelines(source.items.transform if transform is None else transform)
+    pipelines = pipelines_for(source.items, transform)
     if len(pipelines) > MOST_NAMED:
         raise VistxError(f"the workbench takes {MOST_NAMED} pipelines, got {len(pipelines)}")
     for pipeline in pipelines.values():

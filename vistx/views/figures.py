@@ -12,7 +12,7 @@ from matplotlib.patches import Rectangle
 from vistx.errors import dims
 from vistx.views.batches import DrawnBatch
 from vistx.views.cells import Cell, Picture
-from vistx.views.grids import Row, Scale
+from vistx.views.grids import Extent, Row, Scale
 from vistx.views.html import percent
 
 _DPI = 100
@@ -63,7 +63,7 @@ class _Canvas:
 def steps_figure(rows: Sequence[Row], titles: Sequence[str]) -> Figure:
     canvas, scale, pitch = _Canvas(), Scale(rows), _CELL + _GAP
     zoom = min(_CELL / scale.page.width, _TALLEST / scale.page.height, 3)
-    for stage, title in enumerate(titles):
+    for stage, title in enumerate(() if rows and rows[0].titles else titles):
         shrunk = f" (1:{scale.shrink[stage]})" if stage in scale.shrink else ""
         canvas.text(stage * pitch, 0, title + shrunk, _CELL, bold=True)
     y: float = _LINE + _GAP
@@ -75,9 +75,26 @@ def steps_figure(rows: Sequence[Row], titles: Sequence[str]) -> Figure:
                 own_zoom = zoom / scale.shrink.get(stage, 1)
                 canvas.picture(stage * pitch, y + _LINE, _middle(cell), own_zoom)
             room = (len(titles) - stage) * pitch if cell.error else _CELL  # no cell follows it
-            canvas.text(stage * pitch, below, _caption(cell), room)
+            own = f"{row.titles[stage].partition(' · ')[0]} " if row.titles else ""
+            canvas.text(stage * pitch, below, own + _caption(cell), room)
         y = below + _LINE + _GAP
     return canvas.finished(y, len(titles) * pitch)
+
+
+def sheet_figure(title: str, tiles: Sequence[tuple[str, Cell]]) -> Figure:
+    canvas, pictures = _Canvas(), [_middle(cell) for _, cell in tiles if cell.pathways]
+    extent = Extent.of((picture.height, picture.width) for picture in pictures)
+    across, width = (2, 2 * _CELL + _GAP) if extent.width > 3.5 * extent.height else (4, _CELL)
+    zoom = min(width / extent.width, _CELL / extent.height, 4)
+    pitch, row = width + _GAP, extent.height * zoom + 2 * _LINE + _GAP
+    canvas.text(0, 0, title, across * pitch, bold=True)
+    for place, (name, cell) in enumerate(tiles):
+        x, y = place % across * pitch, _LINE + _GAP + place // across * row
+        if cell.pathways:
+            canvas.picture(x, y, _middle(cell), zoom)
+        canvas.text(x, y + extent.height * zoom + 4, _caption(cell), width)
+        canvas.text(x, y + extent.height * zoom + 4 + _LINE, name, width)
+    return canvas.finished(_LINE + _GAP + -(-len(tiles) // across) * row, across * pitch)
 
 
 def batches_figure(columns: Mapping[tuple[str, str], Sequence[DrawnBatch]]) -> Figure:

@@ -36,6 +36,7 @@ class Row:
     name: str
     cells: dict[int, Cell]  # by the number of the stage, of which the input is 0
     model: ModelCell | None = None
+    titles: Sequence[str] = ()  # if its steps are not those of the other rows
 
     @property
     def result(self) -> tuple[int, Cell]:

@@ -12,13 +12,20 @@ from vistx.steps.adapters import ADAPTERS
 from vistx.steps.catalog import CATALOG
 from vistx.steps.entry import Entry
 
-CLASS_NAMES = frozenset(entry.cls.__name__ for entry in CATALOG.values())
+CLASS_NAMES = frozenset(entry.title for entry in CATALOG.values())
 
 # How other libraries with classes of the same names are usually imported.
-_FOREIGN = "A alb albu albumentations K kornia monai mt iaa nn torch"
+_FOREIGN = "K kornia monai mt iaa nn torch"
+_ALBUMENTATIONS = "A alb albu albumentations"
+_OPENCV = {
+    "INTER": "NEAREST LINEAR CUBIC AREA LANCZOS4 LINEAR_EXACT NEAREST_EXACT",
+    "BORDER": "CONSTANT REPLICATE REFLECT WRAP REFLECT_101",
+}
 
 _CONSTANTS: dict[str, object] = {
     "math.pi": math.pi,
+    **{f"cv2.{k}_{x}": n for k, names in _OPENCV.items() for n, x in enumerate(names.split())},
+    **dict.fromkeys(["cv2.BORDER_REFLECT101", "cv2.BORDER_DEFAULT"], 4),
     **{f"torch.{name}": v for name, v in vars(torch).items() if isinstance(v, torch.dtype)},
     **{f"{type(v).__name__}.{v.name}": v for v in (*InterpolationMode, *AutoAugmentPolicy)},
     **{f"{at}.{v.name}": v.value for at in ("Image", "Resampling") for v in PIL.Image.Resampling},
@@ -52,6 +59,8 @@ class Resolver:
         parts = prefix.split(".")
         if parts[0] in ("vistx", "torchvision"):
             return _imported(prefix, last)
+        if parts[0] in _ALBUMENTATIONS.split() or last == "ToTensorV2":
+            return CATALOG.get(f"A.{last}")
         # Beside transforms.Compose, utils.GaussianBlur is somebody's own.
         is_usual = prefix in self._composing or parts[-1] in ("", "T", "transforms", "v2")
         if parts[0] in _FOREIGN.split() or (self._composing and not is_usual):

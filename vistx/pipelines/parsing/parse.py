@@ -60,7 +60,7 @@ def read_pipelines(text: str, values: Mapping[str, object], limits: Limits) -> d
     if errors and not sound:  # else one bad step would cost the text's other pipelines
         raise errors[0]
     if not found:
-        raise VistxError("found no torchvision transform in this code; paste a part with a Compose")
+        raise VistxError("found no known transform in this code; paste a part with a Compose")
     if len(found) > _MOST_PIPELINES:
         raise VistxError(f"the code has more than {_MOST_PIPELINES} pipelines; paste a part of it")
     return _named(list(found.values()))
@@ -103,7 +103,7 @@ def _passes(script: Script) -> Iterator[tuple[Reader, str]]:
 
 def _candidates(reader: Reader) -> Iterator[tuple[str, object, int]]:
     inside = {id(leaf) for call in reader.calls for leaf in leaves(call.inner)}
-    outer = {id(x) for x in reader.calls if x.is_sequence and (x.name or id(x) not in inside)}
+    outer = {id(x) for x in reader.calls if x.is_compose and (x.name or id(x) not in inside)}
     whole = [call for call in reader.calls if call.is_passed or id(call) in outer]
     if whole:
         yield from ((call.name or UNNAMED, call, call.node.lineno) for call in whole)

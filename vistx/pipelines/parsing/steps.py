@@ -58,7 +58,7 @@ class StepMaker:
             case Unknown(problem=problem) if problem:
                 raise VistxError(problem)
             case Unknown() if entry := self._script.resolver.entry(item):
-                name = entry.cls.__name__
+                name = entry.title
                 raise VistxError(f"line {self._line}: {name} is a class; write {name}()")
             case Unknown(code) | Function(code) | Class(code):
                 return CustomStep(code[:_LONGEST_CODE])
@@ -67,16 +67,24 @@ class StepMaker:
     def _known(self, call: StepCall) -> AnyStep:
         entry, line = call.entry, call.node.lineno
         code = call.code[:_LONGEST_CODE]
-        given = [call.positional[bool(call.inner) :], call.keywords | {"transforms": None}]
+        if not entry.adapter.is_installed:
+            return CustomStep(code, note="its library is not installed")
+        keywords = {k: x for k, x in call.keywords.items() if not _is_idle(k, x)}
+        given = [call.positional[bool(call.inner) :], keywords | {"transforms": None}]
         for leaf in leaves(given):
             if isinstance(leaf, Unknown) and leaf.problem:
                 raise VistxError(leaf.problem)
         if needs := needs_of(given):
             return CustomStep(code, needs)
         try:
-            bound = entry.signature.bind(*call.positional, **call.keywords).arguments
+            bound = entry.signature.bind(*call.positional, **keywords).arguments
         except TypeError as error:
-            raise VistxError(f"line {line}: {entry.cls.__name__}: {error}") from error
+            if not entry.adapter.offers_all_arguments:  # its versions differ in their arguments
+                return CustomStep(code, note=f"the version that is installed says: {error}")
+            raise VistxError(f"line {line}: {entry.title}: {error}") from error
+        for key in [key for key in bound if key not in entry.params]:
+            if plain(bound.pop(key)) != plain(entry.signature.parameters[key].default):
+                return CustomStep(code, note=f"the editor has no control for {key}")
         inner = bound.pop("transforms", None)
         if any(map(_is_beyond_json, bound.values())):
             return CustomStep(code, note="an argument is more than numbers and words")
@@ -89,7 +97,15 @@ class StepMaker:
             known = {k: x.from_argument(bound[k]) for k, x in entry.params.items() if k in bound}
             return Step.checked(entry.name, bound | known | steps)
         except VistxError as error:
-            raise VistxError(f"line {line}: {entry.cls.__name__}: {error}") from error
+            if not entry.adapter.offers_all_arguments:
+                return CustomStep(code, note=str(error)[: 2 * _LONGEST_CODE])
+            raise VistxError(f"line {line}: {entry.title}: {error}") from error
+
+
+def _is_idle(keyword: str, value: object) -> bool:
+    """About targets, or albumentations' old way to say nothing."""
+    is_off = keyword == "always_apply" and not value
+    return is_off or keyword in ("bbox_params", "keypoint_params", "additional_targets")
 
 
 def _is_beyond_json(value: object) -> bool:

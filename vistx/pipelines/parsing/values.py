@@ -50,8 +50,12 @@ class StepCall:
         return ast.unparse(self.node)
 
     @property
+    def is_compose(self) -> bool:
+        return self.entry.title == "Compose"
+
+    @property
     def is_sequence(self) -> bool:
-        return self.entry.cls.__name__ == "Compose"
+        return self.is_compose and self.keywords.get("p", 1) == 1
 
     @property
     def inner(self) -> Value:

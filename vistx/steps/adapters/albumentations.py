@@ -1,18 +1,44 @@
-"""albumentations, whose transforms are recognised without importing it."""
+"""albumentations and its successor. Their objects are recognised without importing either."""
 
 import copy
+import importlib
 import inspect
+import os
 import random
-from collections.abc import Iterable
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from importlib.util import find_spec
+from itertools import groupby
 
 import numpy as np
 import PIL.Image
 
+from vistx.data.generators import Generator, OwnStates
+from vistx.data.layout import Image
+from vistx.errors import VistxError
 from vistx.steps.adapters.base import Adapter
-from vistx.steps.effects import Transform
+from vistx.steps.effects import Draws, Effect, Pointwise, Spatial, Transform
+
+_BLACK = {"fill": 0, "border_mode": 0, "pad_mode": 0}
+_BLENDS = ("Mosaic", "OverlayElements", "Morphological", "ChannelDropout")
 
 
 class Albumentations(Adapter):
+    name, alias, import_line = "A", "A", "import albumentations as A"
+    modules = tuple(f"albumentations{x}" for x in ("", ".pytorch", ".pytorch.transforms"))
+    draws_from_torch_alone, offers_all_arguments, remembers_draws = False, False, True
+
+    @property
+    def is_installed(self) -> bool:
+        return find_spec("albumentations") is not None
+
+    def find(self, title: str) -> type:
+        if not self.is_installed:
+            raise VistxError(f"A.{title} needs albumentations, which is not installed")
+        os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # or importing it goes online
+        return getattr(importlib.import_module("albumentations"), title)
+
     def owns(self, cls: type) -> bool:
         """By its way of being called: `transform(image=array)`, and never with a bare image."""
         if not inspect.isfunction(cls.__call__):
@@ -24,18 +50,110 @@ class Albumentations(Adapter):
         return [each.kind for each in parameters.values()][1:] == [inspect.Parameter.VAR_KEYWORD]
 
     def unpack(self, transform: Transform) -> Iterable[Transform] | None:
-        is_sequence = type(transform).__name__ == "Compose" and getattr(transform, "p", 1) == 1
-        return transform.transforms if is_sequence else [_ByKeyword(transform)]
+        is_sequence = type(transform).__name__ in ("Compose", "Sequential")
+        return transform.transforms if is_sequence and getattr(transform, "p", 1) == 1 else None
+
+    def effect_of(self, cls: type) -> Effect | None:
+        kinds = {base.__name__ for base in cls.__mro__}
+        if not cls.__module__.startswith("albumentations.") or cls.__name__ in _BLENDS:
+            return None
+        if "ImageOnlyTransform" in kinds:
+            return Pointwise()
+        return Spatial(size=None) if "DualTransform" in kinds else None
+
+    def build(self, cls: type, arguments: Mapping[str, object]) -> Transform:
+        with warnings.catch_warnings(action="ignore"):  # its advice, at every edit
+            return cls(**arguments)
+
+    def argument(self, transform: Transform, name: str) -> object:
+        state = self.state(transform)
+        match state.get(f"{name}_x") or state.get(name, getattr(transform, name, None)):
+            case {"x": x, "y": y} if x == y:
+                return x
+            case value:
+                return value
+
+    def state(self, transform: Transform) -> Mapping[str, object]:
+        if hasattr(transform, "transforms"):
+            return {"p": transform.p}
+        return transform.get_transform_init_args() | {"p": transform.p}
+
+    def generators(self, step: Transform) -> Sequence[Generator]:
+        """Since version 2 it has its own, which no global seed reaches."""
+        own = [vars(step).get(name) for name in ("random_generator", "py_random")]
+        inner = (self.generators(child) for child in getattr(step, "transforms", ()))
+        return [*filter(None, own), *(each for found in inner for each in found)]
+
+    def alone(self, step: Transform) -> Transform:
+        return _ByKeyword(step, {})
+
+    def recording(self, step: Transform, draws: Draws) -> Transform:
+        return _ByKeyword(step, draws)
+
+    def drawn_by(self, step: Transform) -> Draws:
+        params = getattr(step, "params", {})
+        return {"params": params} | ({"applied": bool(params)} if getattr(step, "p", 1) < 1 else {})
+
+    def replays(self, step: Transform, draws: Draws) -> Sequence[Callable[[Image], object]]:
+        black = copy.copy(step)
+        vars(black).update(_BLACK)
+        params = {key: _BLACK.get(key, value) for key, value in draws["params"].items()}
+        return [lambda probe: black.apply(np.asarray(probe), **params)] if params else []
+
+    def run_among(self, container: Transform, run: Callable[[Transform], object]) -> None:
+        children = container.transforms if random.random() < container.p else []
+        if children and type(container).__name__ == "OneOf":
+            children = [copy.copy(*random.choices(children, container.transforms_ps))]
+            children[0].p = 1  # its own chance was its weight
+        for child in children:
+            run(child)
+
+    def composed(self, steps: Sequence[Transform], like: Transform = None) -> Transform:
+        """With the box and keypoint formats of `like`. Its steps are left as they are."""
+        found = getattr(like, "processors", {})
+        formats = [found[key].params if key in found else None for key in ("bboxes", "keypoints")]
+        more = getattr(like, "additional_targets", None)
+        checks = getattr(like, "is_check_shapes", True)
+        compose = partial(self.find("Compose"), additional_targets=more, is_check_shapes=checks)
+        parts: list[Transform] = []
+        for is_own, group in groupby(steps, lambda step: self.owns(type(step))):
+            run = list(group)
+            parts += [compose(copy.deepcopy(run), *formats)] if is_own else run
+        return parts[0] if len(parts) == 1 and self.owns(type(parts[0])) else _Mixed(parts)
+
+    def obstacle(self, transform: Transform) -> str:
+        needs = set(getattr(transform, "targets_as_params", ())) - {"image"}
+        name = type(transform).__name__
+        needs |= {"boxes"} if "BBox" in name else {"a label mask"} if "MaskIf" in name else set()
+        return f"it needs {min(needs)}, and here vistx has the image alone" if needs else ""
 
 
 class _ByKeyword:
-    def __init__(self, transform: Transform) -> None:
-        self.__name__ = type(transform).__name__
-        self.transform = copy.deepcopy(transform)  # since calling it reseeds it
+    """Called as torchvision's steps are, and drawing from the global seed."""
 
-    def __call__(self, image: object) -> object:
-        # In version 2 each transform has generators of its own, which no seed would reach.
-        if reseed := getattr(self.transform, "set_random_seed", None):
-            reseed(random.getrandbits(32))
+    def __init__(self, step: Transform, draws: Draws) -> None:
+        self.__name__, self.transforms, self._draws = type(step).__name__, [step], draws
+
+    def __call__(self, image: object, *targets: object) -> object:
+        (step,), adapter, start = self.transforms, Albumentations(), random.getstate()
         pixels = np.array(image) if isinstance(image, PIL.Image.Image) else image
-        return self.transform(image=pixels)["image"]
+        with OwnStates(adapter.generators(step)) as own:
+            seeded = own.seed(random.getrandbits(32))
+            output = step(image=pixels)["image"]
+            if not seeded.has_moved():
+                random.setstate(start)
+        self._draws.update(adapter.drawn_by(step))
+        return (output, *targets) if targets else output
+
+
+class _Mixed:
+    """Called as albumentations is, with other libraries' steps among its own."""
+
+    def __init__(self, steps: Sequence[Transform]) -> None:
+        self.transforms = steps
+
+    def __call__(self, **data: object) -> Mapping[str, object]:
+        for step in self.transforms:
+            is_own = Albumentations().owns(type(step))
+            data = step(**data) if is_own else data | {"image": step(data["image"])}
+        return data

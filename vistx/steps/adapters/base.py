@@ -1,9 +1,13 @@
 """What vistx asks of a library. Unchanged, these are the answers for plain callables."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from torch import nn
+from torchvision.transforms import v2
 
+from vistx._compat import DERIVED_ATTRIBUTES
+from vistx.data.generators import Generator
 from vistx.data.layout import Image
 from vistx.steps.effects import Draws, Effect, Identity, Transform
 
@@ -14,8 +18,8 @@ class NotRun:
     def __init__(self, name: str) -> None:
         self.__name__ = name
 
-    def __call__(self, item: object) -> object:
-        return item
+    def __call__(self, *items: object) -> object:
+        return items if len(items) > 1 else items[0]
 
     def __repr__(self) -> str:
         return f"NotRun({self.__name__})"
@@ -27,6 +31,16 @@ class Adapter:
     alias = ""  # what exported code calls it, after `import_line`
     import_line = ""
     draws_from_torch_alone = True
+    remembers_draws = False  # whether `drawn_by` is enough to replay a step
+    offers_all_arguments = True  # whether its entries have a control for every argument
+
+    @property
+    def is_installed(self) -> bool:
+        return True
+
+    def find(self, title: str) -> type:
+        """The class of an entry that names it, so as not to import the library before."""
+        raise NotImplementedError
 
     def owns(self, cls: type) -> bool:
         return True
@@ -45,6 +59,37 @@ class Adapter:
     def argument(self, transform: Transform, name: str) -> object:
         """As its constructor would take it."""
         return getattr(transform, name)
+
+    def state(self, transform: Transform) -> Mapping[str, object]:
+        """All that decides what it does."""
+        idle = "training", *DERIVED_ATTRIBUTES
+        return {key: value for key, value in vars(transform).items() if key not in idle}
+
+    def generators(self, step: Transform) -> Sequence[Generator]:
+        """Those of its own that a seed should fix."""
+        return ()
+
+    def alone(self, step: Transform) -> Transform:
+        """As a callable that takes an image."""
+        return step
+
+    def as_called(self, step: Transform, keywords: Mapping[str, object]) -> Transform:
+        """With the settings that a call has overridden."""
+        return step
+
+    def drawn_by(self, step: Transform) -> Draws:
+        """What it remembers of its last call."""
+        return {}
+
+    def run_among(self, container: Transform, run: Callable[[Transform], object]) -> None:
+        """Let a container make its choices, and hand each step that it picks to `run`."""
+        chooser = copy.copy(container)
+        vars(chooser)["transforms"] = [lambda _, x=x: run(x) for x in container.transforms]
+        chooser(None)
+
+    def composed(self, steps: Sequence[Transform], like: Transform = None) -> Transform:
+        """A sequence that is called as `like` is."""
+        return v2.Compose([*steps] or [v2.Identity()])
 
     def drawn_ahead(self, step: Transform, image: Image, draws: Draws) -> Transform | None:
         """A copy with its draws made and written into `draws`, if they can be made ahead."""

@@ -12,12 +12,16 @@ from torchvision.transforms import v2
 from vistx import _compat
 from vistx.data.layout import Image
 from vistx.steps.adapters.base import Adapter
-from vistx.steps.effects import Draws, Transform
+from vistx.steps.effects import Draws, Effect, Identity, Spatial, Transform, same_size
 
 Moves = Sequence[Callable[[Image], object]]
 
 _POLICIES = ("AutoAugment", "RandAugment", "TrivialAugmentWide")
 _MOVING_OPERATIONS = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
+_NEEDING_BOXES: dict[type, Effect] = {
+    v2.RandomIoUCrop: Spatial(size=None, pads=False, resized=same_size),
+    v2.SanitizeBoundingBoxes: Identity(draws=False),
+}
 # What `get_params` returns in the first API, by the names that the second gives it.
 _V1_DRAWS = {
     "RandomAffine": ("angle", "translate", "scale", "shear"),
@@ -106,7 +110,11 @@ class V2(Adapter):
     def replays(self, step: Transform, draws: Draws) -> Moves:
         if "operations" in draws:
             return _operations(_compat.v2_operation_of(step), step, draws, {"others": _black(step)})
-        return [self._filled_with_black(step).forward]
+        black = self._filled_with_black(step)
+        return [partial(black.transform, params=draws) if self.obstacle(step) else black.forward]
+
+    def effect_of(self, cls: type) -> Effect | None:
+        return _NEEDING_BOXES.get(cls)
 
     def _filled_with_black(self, step: Transform) -> Transform:
         step = copy.copy(step)
@@ -115,8 +123,8 @@ class V2(Adapter):
         return step
 
     def obstacle(self, transform: Transform) -> str:
-        needs_boxes = type(transform).__name__ in ("RandomIoUCrop", "SanitizeBoundingBoxes")
-        return "it needs boxes, and vistx follows the image alone" * needs_boxes
+        needs_boxes = type(transform) in _NEEDING_BOXES
+        return "it needs boxes, and here vistx has the image alone" * needs_boxes
 
     def defect(self, step: Transform) -> tuple[str, str] | None:
         if not _inherits(step, "forward"):

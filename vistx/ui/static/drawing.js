@@ -36,6 +36,7 @@ async function draw(settings, mayPatch = false) {
 
 function show(view, settings, { value, error }) {
   problem.hidden = !error;
+  main.classList.toggle("outdated", Boolean(error));
   if (error) {
     findings.ariaBusy = false;
     return say(find("span", problem), `${error}.${view.firstChild ? " The view below is from before this change." : ""}`);

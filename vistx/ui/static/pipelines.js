@@ -53,7 +53,7 @@ function withBundle({ pipelines: entries, current, other, settings, unfilled = [
   const wasUnfilled = (held) => script && !held.is_edited && scripts[held.script]?.code === script.code;
   for (const entry of entries) {
     const source = unfilled.includes(entry.name) ? { script: scripts.length } : {};
-    names.set(entry.name, add(pipelines, { ...entry, ...source }, (held) => isCopyOf(entry)(held) || wasUnfilled(held)));
+    names.set(entry.name, add(pipelines, { ...entry, ...source, is_added: Boolean(store.now.current) }, (held) => isCopyOf(entry)(held) || wasUnfilled(held)));
   }
   if (unfilled.length) scripts.push(script);
   const renamed = (name) => names.get(name) ?? name;

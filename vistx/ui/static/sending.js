@@ -67,6 +67,10 @@ async function start() {
   const kept = stored(START.key);
   if (kept?.version === store.version) store = { ...kept, now: { ...store.now, ...kept.now } };
   else store.now = { ...store.now, ...withBundle(START.bundle) };
+  // After a restart with other arguments, the pipelines that were worked on join the new ones.
+  const earlier = !kept && stored(stored(LAST_KEY))?.now?.pipelines?.filter((each) => each.is_edited || each.is_added);
+  for (const entry of earlier || []) add(store.now.pipelines, { ...entry, partner: "", script: undefined }, isCopyOf(entry));
+  if (earlier?.length) notify("The server has started anew. Your earlier pipelines are in the Preset list.");
   for (const draw of drawers) draw(store.now);
   // The first release stored its settings under the same key, and these two apart.
   const looks = { hatch: stored("vistx:no-hatch") !== false, one_scale: stored("vistx:own-scale") !== false };

@@ -9,6 +9,7 @@ const POSITION = {
   open: null, draft: { code: "", values: {} },
 };
 const MOST_UNDO = 100;
+const LAST_KEY = "vistx:last";
 
 let store = { version: 2, now: { ...POSITION, ...START.settings, pipelines: [], scripts: [] }, past: [], future: [] };
 let gesture, saving;
@@ -50,6 +51,7 @@ function save() {
   for (const steps of [MOST_UNDO, 10, 1]) {
     try {
       const history = { past: store.past.slice(-steps), future: store.future.slice(-steps) };
+      sessionStorage.setItem(LAST_KEY, JSON.stringify(START.key));
       return sessionStorage.setItem(START.key, JSON.stringify({ ...store, ...history }));
     } catch {} // the storage is full, or is switched off
   }

@@ -8,6 +8,7 @@ from vistx.views import charts
 from vistx.views.batches import MOST_SLOTS, DrawnBatch, Slot, batch_columns
 from vistx.views.cells import cell
 from vistx.views.html import macro, render
+from vistx.views.show import batch_sheet, sheet_html
 
 _IMAGES_IN_A_COLUMN = 32
 _LISTED = 5
@@ -104,6 +105,10 @@ def _slot(session: Session, index: int, with_picture: bool) -> Slot:
 
 def slot(session: Session, image: int) -> str:
     return macro("slot_content", _slot(session, image, True))
+
+
+def collated(session: Session) -> str:
+    return sheet_html(batch_sheet(session.page.tracer, MOST_SLOTS // 4))
 
 
 def scatter(session: Session) -> str:

@@ -8,13 +8,12 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from vistx.errors import VistxError, check_choice
-from vistx.session.page import stage_titles
 from vistx.session.session import Session
 from vistx.views import charts, figures
 from vistx.views.script import loader_script
 from vistx.views.workbench import batches
 from vistx.views.workbench.report import report_html
-from vistx.views.workbench.rows import page_rows
+from vistx.views.workbench.rows import step_rows
 
 
 def draw(session: Session) -> str:
@@ -32,8 +31,7 @@ def _report(session: Session) -> bytes:
 
 
 def _steps_png(session: Session) -> bytes:
-    titles = stage_titles(session.settings.pipeline)
-    return charts.png(figures.steps_figure(page_rows(session), titles), dpi=200)
+    return charts.png(figures.steps_figure(*step_rows(session)), dpi=200)
 
 
 def _batches_png(session: Session) -> bytes:

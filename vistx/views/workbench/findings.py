@@ -5,7 +5,6 @@ from dataclasses import replace
 from vistx.checks.finding import SEVERITIES, Finding
 from vistx.errors import VistxError
 from vistx.session.checks import finding_id
-from vistx.session.page import stage_titles
 from vistx.session.session import Session
 from vistx.views.html import render
 from vistx.views.workbench.rows import Column, side_by_side
@@ -37,6 +36,7 @@ def evidence(session: Session, finding: str) -> str:
     if not (found := next((x for x in session.checks.findings if finding_id(x) == finding), None)):
         raise VistxError("this finding is no longer there")
     indices = found.indices[: 1 if found.code == "train-val-mismatch" else _EXAMPLES]
+    indices = [x for x in indices if session.page.titles(x) == session.page.titles(indices[0])]
     return render(
         "evidence.html",
         finding=found,
@@ -48,9 +48,9 @@ def evidence(session: Session, finding: str) -> str:
 
 
 def _columns(session: Session, finding: Finding) -> list[Column]:
-    titles, partner = stage_titles(session.settings.pipeline), session.settings.partner
-    first = finding.positions[0] if finding.positions else 1
-    stages = dict.fromkeys([0, first - 1, *finding.positions])
+    titles, partner = session.page.titles(finding.indices[0]), session.settings.partner
+    blamed = [stage for stage in finding.stages if stage < len(titles)]
+    stages = dict.fromkeys([0, blamed[0] - 1 if blamed else 0, *blamed])
     columns: list[Column] = [(titles[stage], stage, None) for stage in stages]
     if max(stages) < len(titles) - 1:
         columns.append(("Result", -1, None))

@@ -2,7 +2,6 @@
 
 from vistx.data.randomness import image_seed
 from vistx.errors import VistxError
-from vistx.session.page import stage_titles
 from vistx.session.session import Session
 from vistx.views.cells import cell, full_picture, number
 from vistx.views.display import Frames, frames_of
@@ -11,9 +10,10 @@ from vistx.views.html import render
 
 def inspect(session: Session, image: int, stage: int, pathway: int, frame: int) -> str:
     frames = _frames(session, image, stage, pathway, frame)
-    name, stages = session.items.names[image], session.page.trace(image).stages
-    title = stage_titles(session.settings.pipeline)[: len(stages)][stage]
-    facts = {"name": name, "title": title, "seed": image_seed(session.settings.seed, name)}
+    stages, name = session.page.trace(image).stages, session.items.names[image]
+    own = session.page.tracer.item(image).name
+    title = session.page.titles(image)[: len(stages)][stage]
+    facts = {"name": name, "title": title, "seed": image_seed(session.settings.seed, own)}
     shown = {"cell": cell(stages[stage]), "picture": full_picture(frames, frame)}
     return render("inspected.html", pathway=pathway, **facts, **shown)
 

@@ -8,7 +8,6 @@ from vistx.data.sample import Sample
 from vistx.errors import VistxError
 from vistx.models.leaks import summarize
 from vistx.models.runner import pick_device
-from vistx.session.page import stage_titles
 from vistx.session.session import Session
 from vistx.views.cells import Cell
 from vistx.views.grids import ModelCell, Row, grid
@@ -30,7 +29,7 @@ def rows_with_shapes(session: Session) -> list[Row]:
     def with_shapes(index: int, row: Row) -> Row:
         number, result = row.result
         if error := result.error:
-            error = f"Step {titles[number]}: {error}" if number else error
+            error = f"Step {session.page.titles(index)[number]}: {error}" if number else error
             cells = row.cells | {number: Cell(error)}
             return replace(row, cells=cells, model=ModelCell(error=error))
         try:
@@ -40,7 +39,6 @@ def rows_with_shapes(session: Session) -> list[Row]:
         drawn = _OUTPUTS.get(session.page.result(index), {}).get(_key(session))
         return replace(row, model=ModelCell(shapes, None, drawn))
 
-    titles = stage_titles(session.settings.pipeline)
     return list(map(with_shapes, session.page.indices, page_rows(session, [0, -1])))
 
 
@@ -67,8 +65,10 @@ def verdict(session: Session) -> str:
     leaks = [comparison.leak(place) for place in range(len(session.model.inputs))]
     padded = [draw_change(leak.alone, leak.padded) for leak in leaks]
     exact = list(map(draw_change, (leak.alone for leak in leaks), comparison.exact_outputs))
-    report, fallbacks = summarize(leaks), comparison.fallbacks
-    return render("verdict.html", report=report, padded=padded, exact=exact, fallbacks=fallbacks)
+    batch, inputs = session.model.padded, session.model.inputs.values()
+    is_padded = not batch or any(each.size != batch.input[1:] for each in inputs)
+    facts = {"report": summarize(leaks), "fallbacks": comparison.fallbacks, "is_padded": is_padded}
+    return render("verdict.html", padded=padded, exact=exact, **facts)
 
 
 def times(session: Session) -> str:

@@ -1,6 +1,7 @@
 """A page's traces as the rows of a grid."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from vistx.pipelines.pipeline import Pipeline
 from vistx.session.session import Session
@@ -20,6 +21,15 @@ def page_rows(session: Session, stages: Iterable[int] | None = None) -> list[Row
         return Row(index, session.items.names[index], {n: cell(every[n]) for n in numbers})
 
     return session.page.map(row, session.page.traces)
+
+
+def step_rows(session: Session) -> tuple[list[Row], list[str]]:
+    """And the titles of the columns."""
+    rows, every = page_rows(session), list(map(session.page.titles, session.page.indices))
+    titles = max(every, key=len, default=["Input"])
+    if any(own != titles[: len(own)] for own in every):  # a dataset's items may take different ways
+        rows = [replace(row, titles=own) for row, own in zip(rows, every, strict=True)]
+    return rows, titles
 
 
 def side_by_side(session: Session, indices: Sequence[int], columns: list[Column]) -> str:

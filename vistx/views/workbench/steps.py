@@ -8,13 +8,16 @@ from vistx.tracing.trace import Trace
 from vistx.views.cells import Cell, cell, describe_draws, draft_cell
 from vistx.views.grids import Extent, steps_grid
 from vistx.views.html import macro, render
-from vistx.views.workbench.rows import page_rows
+from vistx.views.workbench.rows import step_rows
 
 _SEEDS = 12
 
 
 def draw(session: Session) -> str:
-    return steps_grid(page_rows(session), stage_titles(session.settings.pipeline))
+    rows, titles = step_rows(session)
+    if not session.items.is_watched:
+        return steps_grid(rows, titles)
+    return render("watched.html", slot=session.page.tracer.slot, grid=steps_grid(rows, titles))
 
 
 def seeds(session: Session, image: int) -> str:
@@ -40,7 +43,8 @@ def preview(session: Session, images: list[int]) -> list[tuple[int, int, str]]:
     """
     assert session.settings.other
     before, after = session.settings.other.pipeline, session.settings.pipeline
-    if (titles := stage_titles(after)) != stage_titles(before) or before.input != after.input:
+    titles, is_alike = stage_titles(after), before.input == after.input
+    if titles != stage_titles(before) or not is_alike or session.items.is_watched:
         return []
     pairs = enumerate(zip(before.enabled_steps, after.enabled_steps, strict=True), 1)
     first = next((stage for stage, (old, new) in pairs if old != new), len(titles))

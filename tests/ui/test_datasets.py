@@ -1,0 +1,73 @@
+"""Watched datasets in the workbench."""
+
+import pytest
+
+pytest.importorskip("gradio")
+
+from torchvision import transforms as v1
+
+from tests import datasets
+from tests.ui.actions import choose, expect, open_tab, own_names, paste, settle, step
+from tests.ui.client import page_of, settings
+from vistx import Pipeline
+from vistx.data.items import Items
+from vistx.limits import PUBLIC
+from vistx.pipelines.live import live_objects
+from vistx.pipelines.step import Step
+from vistx.tracing.watching.slot import pipelines_for
+from vistx.views.workbench import TABS
+
+
+@pytest.mark.parametrize("style", datasets.STYLES)
+def test_every_tab_draws_every_style(photos, server, style):
+    (pipeline,) = pipelines_for(Items(dataset := style(photos)), None).values()
+    ask = server(dataset, live=live_objects([pipeline]))
+    for tab in TABS:
+        answer = ask("draw", settings(tab, pipeline))
+        assert "error" not in answer
+        assert tab not in ("steps", "overview") or "1.png" in page_of(answer)
+    assert "Checked" in ask("findings", settings("steps", pipeline))["value"]
+
+
+def test_a_visitors_edit_is_held_to_the_limits_inside_a_dataset(photos, server):
+    ask = server(datasets.with_transform(photos, v1.ToTensor()), limits=PUBLIC)
+    page = page_of(ask("draw", settings("steps", Pipeline((Step.of("v2.Resize", size=90_000),)))))
+    assert "over the limit" in page
+    assert str(photos) not in page
+
+
+def test_the_datasets_own_steps_are_edited_and_fixed_and_the_others_are_named(
+    photos, launch, visit
+):
+    dataset = datasets.with_albumentations(
+        photos,
+        *datasets.opencv(photos).augmentation.transforms[:4],
+        datasets.A.Normalize(max_pixel_value=1),
+        datasets.A.ToTensorV2(),
+    )
+    page = visit(launch(dataset))
+    open_tab(page, "Steps")
+    expect(page.locator("#steps .about")).to_contain_text(".augmentation")
+    expect(page.locator("#steps .head")).to_contain_text("cvtColor · datasets.py:")
+    step(page, 2).locator(".title").click()
+    step(page, 2).locator("[name=min_height]").fill("80")
+    expect(page.locator("#steps [data-stage='3'] .shape").first).to_have_text("80×64×3")
+    settle(page)
+    page.click("#findings [data-fix]")
+    expect(page.locator(".findings-list")).not_to_contain_text("normalized-twice")
+    assert dataset[0][0].shape == (3, 64, 64)
+
+
+def test_work_outlives_a_restart_with_other_arguments(photos, launch, visit):
+    import vistx
+
+    first = vistx.launch(photos, v1.Pad(1), block=False)
+    page = visit(first.local_url)
+    paste(page, "mine = v2.Compose([v2.Pad(7)])", "mine")
+    choose(page, "transform")
+    page.wait_for_timeout(400)
+    first.close()
+    launch(photos, v1.Pad(2), port=first.server_port)
+    page.reload()
+    expect(own_names(page)).to_have_text(["transform", "mine"])
+    expect(page.locator("#notice")).to_contain_text("earlier pipelines")

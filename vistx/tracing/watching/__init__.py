@@ -1,0 +1,1 @@
+"""Run a dataset as it is, and see each step that its image goes through."""

@@ -1,0 +1,141 @@
+"""What the watcher needs to know of a function, read once from its code."""
+
+import dis
+import os
+import re
+import sysconfig
+import traceback
+from enum import Enum, auto
+from functools import lru_cache
+from types import CellType, FrameType, FunctionType
+from typing import NamedTuple
+
+from vistx._compat import cached_property
+from vistx.steps.adapters.functions import FUNCTIONS, WRITES_IN_PLACE
+
+_STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
+_READS = re.compile("open|read|load|decode|parse|from_?file")
+_DECORATES = re.compile("_*(wrap|decor|inner|fixed_func)")
+_VARARGS, _VARKEYWORDS = 0x04, 0x08
+
+
+class Role(Enum):
+    USERS = auto()  # followed statement by statement
+    ITEM = auto()  # a library dataset's __getitem__, which is followed too
+    OBJECT = auto()  # the call of a library's object, which may be a step
+    READER = auto()
+    FUNCTION = auto()  # a step, if the user's code gives it an image
+
+
+class Statement(NamedTuple):
+    line: int
+    reads: tuple[str, ...]  # of its local variables
+    names: tuple[str, ...]
+    writes: bool  # whether it may change an image in place
+
+
+class Code:
+    def __init__(self, frame: FrameType) -> None:
+        self.code, self.name = frame.f_code, frame.f_code.co_name
+        self.library = str(frame.f_globals.get("__name__")).partition(".")[0]
+        self.is_decorator = bool(_DECORATES.match(self.name))
+        self.is_call = (
+            self.name.rpartition(".")[2] in ("__call__", "forward") and self.code.co_argcount > 0
+        )
+        self.effect = FUNCTIONS.get((self.library, self.name))
+        self.writes = self.library == "PIL" and self.name in WRITES_IN_PLACE
+        self.role = self._role()
+
+    def _role(self) -> Role | None:
+        if is_users(self.code.co_filename) and self.library != "vistx":
+            return Role.USERS
+        if self.is_call or self.name == "__getitem__":
+            return Role.OBJECT if self.is_call else Role.ITEM
+        if self.is_decorator:
+            return None
+        if _READS.search(self.name) and self.library not in ("importlib", "_frozen_importlib"):
+            return Role.READER
+        return Role.FUNCTION if self.name[0].isalpha() else None
+
+    def place(self, line: int | None) -> str:
+        """Without the folder, which a public server must not show."""
+        return f"{os.path.basename(self.code.co_filename)}:{line}"
+
+    @cached_property
+    def statements(self) -> dict[int, Statement]:
+        """By each of their lines. One runs up to a store or a return, and on to that line's end."""
+        groups: list[list[tuple[int, dis.Instruction]]] = [[]]
+        for each in dis.get_instructions(self.code):
+            if (line := each.positions and each.positions.lineno) is None:
+                continue
+            last = groups[-1]
+            has_ended = last and last[-1][1].opname.startswith(("STORE", "POP_TOP", "RETURN"))
+            if has_ended and all(line != earlier for earlier, _ in last):
+                groups.append([])
+            groups[-1].append((line, each))
+        found: dict[int, Statement] = {}
+        for group in reversed(groups):
+            found |= dict.fromkeys((line for line, _ in group), _statement(group))
+        return found
+
+    def arguments(self, frame: FrameType) -> tuple[dict[str, object], dict[str, object]]:
+        """Those to pass by position, and by keyword."""
+        code, values = self.code, frame.f_locals
+        named = code.co_argcount + code.co_kwonlyargcount
+        positional = {name: values.get(name) for name in code.co_varnames[: code.co_argcount]}
+        keywords = {name: values.get(name) for name in code.co_varnames[code.co_argcount : named]}
+        if has_more := bool(code.co_flags & _VARARGS):
+            positional |= {
+                f"*{n}": x for n, x in enumerate(values.get(code.co_varnames[named], ()))
+            }
+        if code.co_flags & _VARKEYWORDS:
+            keywords |= values.get(code.co_varnames[named + has_more], {})
+        return positional, keywords
+
+    def function(self, frame: FrameType) -> FunctionType:
+        """A frame does not say which function it runs, but has all that makes one."""
+        cells = tuple(CellType(frame.f_locals.get(name)) for name in self.code.co_freevars)
+        return FunctionType(self.code, frame.f_globals, closure=cells)
+
+
+_CODES: dict[int, Code] = {}
+
+
+def code_of(frame: FrameType) -> Code:
+    # By identity, since hashing code is slow. Each keeps its code alive.
+    if (code := _CODES.get(key := id(frame.f_code))) is None:
+        if len(_CODES) > 50_000:
+            _CODES.clear()
+        code = _CODES[key] = Code(frame)
+    return code
+
+
+@lru_cache(4096)
+def is_users(file: str) -> bool:
+    is_installed = "site-packages" in file or "dist-packages" in file
+    return not is_installed and not file.startswith((_STANDARD_LIBRARY, "<frozen", "<string"))
+
+
+def users_line(error: BaseException) -> str:
+    """The innermost line of the user's code that an error passed through, if any."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{os.path.basename(error.filename)}:{error.lineno}"
+    passed = [(code_of(frame), line) for frame, line in traceback.walk_tb(error.__traceback__)]
+    return next((x.place(line) for x, line in reversed(passed) if x.role is Role.USERS), "")
+
+
+def _statement(group: list[tuple[int, dis.Instruction]]) -> Statement:
+    def variables(kind: str) -> list[str]:
+        local = (x for _, x in group if kind in x.opname and re.search("FAST|DEREF", x.opname))
+        return [
+            name for x in local for name in (x.argval if type(x.argval) is tuple else [x.argval])
+        ]
+
+    writes = any(
+        x.opname in ("STORE_SUBSCR", "STORE_SLICE", "POP_TOP")
+        or (x.opname == "BINARY_OP" and x.argrepr.endswith("="))
+        or (x.opname in ("LOAD_METHOD", "LOAD_ATTR") and re.fullmatch("[a-z_]+[a-z]_", x.argval))
+        for _, x in group
+    )
+    reads = tuple(dict.fromkeys(variables("LOAD")))
+    return Statement(group[-1][0], reads, (*dict.fromkeys([*reads, *variables("STORE")]),), writes)

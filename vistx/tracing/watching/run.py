@@ -1,0 +1,139 @@
+"""What the parts of the watcher share while one item is made."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from types import FrameType
+from typing import Any, NamedTuple
+
+from vistx.data.layout import Image, shape_of
+from vistx.data.randomness import RandomState
+from vistx.data.sample import pictures_in
+from vistx.errors import T
+from vistx.steps.effects import Transform
+from vistx.tracing.watching.code import Code, Role, Statement
+from vistx.tracing.watching.history import History, Observed, Version, has_changed
+
+Hook = Callable[[FrameType, str, Any], Any]
+"""A frame's trace function."""
+Leave = Callable[[object, BaseException | None], None]
+"""Is given a call's result, and its error if it has no result."""
+Guard = Callable[[Transform, Image], None]
+
+
+class Refused(BaseException):
+    """A guard stops a run with this, past any `except Exception` of the dataset."""
+
+
+class Failure(NamedTuple):
+    error: BaseException | None  # None if the call returned None
+    call: Observed
+    given: Version
+    inside: tuple[Observed, ...]
+
+
+class Followed:
+    """A frame of the dataset's own code."""
+
+    def __init__(self, code: Code, frame: FrameType) -> None:
+        self.code, self.frame = code, frame
+        self.statement: Statement | None = None
+        self.sources: list[Version] = []  # what the statement in hand has read or been given
+        self.has_gaps = False  # whether some statements ran unseen
+
+    @property
+    def where(self) -> str:
+        return self.code.place(self.statement.line if self.statement else self.frame.f_lineno)
+
+
+class Run:
+    def __init__(
+        self,
+        seed: int,
+        *,
+        is_thorough: bool,
+        keeps_own_seeds: bool = False,
+        guard: Guard | None = None,
+    ) -> None:
+        """If thorough, it keeps what is needed to run any step again."""
+        self.seed, self.is_thorough = seed, is_thorough
+        self.guard, self.keeps_own_seeds = guard, False
+        self.history, self.files = History(copies=is_thorough), list[str]()
+        self.followed: list[Followed] = []
+        self.is_inside = False  # a library's step or reader, which is not looked into
+        self.running: Observed | None = None  # that step
+        self.failure: Failure | None = None
+        self.own_error: Exception | None = None
+        self.afterwards = ExitStack()
+        self.seeded: set[int] = set()  # the ids of steps and their generators
+        self.budgets: dict[int, float] = {}  # by a statement's id
+        self.start: RandomState | None = None  # None once anything has been drawn
+        self._last_write, self._written = "", 0
+
+    @property
+    def where(self) -> str:
+        users = (each for each in reversed(self.followed) if each.code.role is Role.USERS)
+        return next((each.where for each in users), "")
+
+    def has_drawn(self) -> bool:
+        if self.start and not RandomState.capture().is_at(self.start):
+            self.start = None
+        return self.start is None
+
+    def may_have_written(self, where: str) -> None:
+        self._last_write, self._written = where, len(self.history.versions)
+
+    def current(self, value: Image) -> Version:
+        """A new version, if statements have made or changed it."""
+        known, followed = self.history.latest(value), next(reversed(self.followed), None)
+        if known and (known.order >= self._written or not has_changed(known)):
+            return known
+        sources = [*followed.sources] if followed else []
+        if known:
+            version = self.history.add(value, [*sources, known], self._last_write)
+        else:
+            is_latest = (self.history.latest(each.value) is each for each in sources)
+            sources = [
+                self.current(x.value) if new else x
+                for x, new in zip(sources, [*is_latest], strict=True)
+            ]
+            is_read = followed and followed.code.role is Role.USERS and not followed.has_gaps
+            version = self.history.add(
+                value, sources or ([] if is_read else self.history.recent), self.where
+            )
+        resized = (each for each in version.sources if shape_of(each.image) != shape_of(value))
+        version.is_random = any(resized) and self.has_drawn()
+        return version
+
+    def given(self, *arguments: Mapping[str, object]) -> list[Version]:
+        values = (value for named in arguments for value in named.values())
+        return [self.current(picture) for value in values for picture in pictures_in(value, 3)]
+
+    def hand_back(self, made: Sequence[Version], given: Sequence[Version]) -> None:
+        """To the statement that made the call."""
+        if made and self.followed:
+            kept = (each for each in self.followed[-1].sources if each not in given)
+            self.followed[-1].sources = [*made, *kept]
+
+    def fail(self, error: BaseException | None, call: Observed, given: Version) -> None:
+        """The innermost call is to blame, or one before it that returned None."""
+        if not (self.failure and self.failure.error in (error, None)):
+            self.failure = Failure(error, call, given, self.history.inside)
+
+    def safely(self, function: Callable[..., T], *arguments: object) -> T | None:
+        """The watcher's own errors must never become the dataset's."""
+        try:
+            return function(*arguments)
+        except Exception as error:
+            self.own_error = error
+            return None
+
+    def until_return(self, frame: FrameType, leave: Leave) -> Hook:
+        frame.f_trace_lines, errors = False, [None]
+
+        def hook(frame: FrameType, event: str, argument: Any) -> None:
+            if event == "exception":
+                errors[0] = argument[1]
+            elif event == "return":
+                self.safely(leave, argument, errors.pop() if argument is None else None)
+
+        return hook

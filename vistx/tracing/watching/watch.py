@@ -1,0 +1,170 @@
+"""One item of a dataset, as a trace."""
+
+import traceback
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import PIL.Image
+
+from vistx.data.items import Items, fetcher
+from vistx.data.randomness import RandomState, random_state
+from vistx.data.sample import interpret, pictures_in, split_item
+from vistx.errors import VistxError, check_int
+from vistx.limits import LOCAL, Limits
+from vistx.steps.effects import Transform
+from vistx.tracing.advance import describe_error, name_of
+from vistx.tracing.stage import Stage
+from vistx.tracing.trace import Trace
+from vistx.tracing.watching.code import users_line
+from vistx.tracing.watching.history import Observed, Version
+from vistx.tracing.watching.lineage import YOUR_CODE, Numbers, Stages, bare, lineage
+from vistx.tracing.watching.recorder import record
+from vistx.tracing.watching.run import Refused, Run
+
+
+def watch(dataset: Any, index: int, seed: int = 0) -> Trace:
+    """Run `dataset[index]` once, as it is, and see each step that its image goes through.
+
+    Args:
+        dataset: Any Dataset, or a DataLoader for its dataset. An IterableDataset is iterated.
+        index: Of the item.
+        seed: For torch, `random` and NumPy, and for albumentations unless it has its own.
+
+    Returns:
+        A Trace with `.item` and `.files`. If the dataset raises, the last step has the `.error`.
+    """
+    seed, index = check_int("seed", seed, minimum=0), check_int("index", index, minimum=-(2**62))
+    items = Items(dataset, first=index + 1 if index >= 0 else 1)
+    if not -len(items) * (not items.is_stream) <= index < len(items):
+        raise VistxError(f"index must be below the {len(items):,} items, got {index}")
+    run = Run(seed, is_thorough=True)
+    run.keeps_own_seeds = True
+    return without_claim(watched(run, items.dataset, index))
+
+
+def watched(
+    run: Run, dataset: object, index: int, numbers: Numbers | None = None, limits: Limits = LOCAL
+) -> Trace:
+    item, error = None, None
+    with random_state(run.seed) as capture:
+        try:
+            item = record(run, fetcher(dataset, index))
+        except (Exception, Refused) as raised:  # showing it is the job
+            error = raised
+        state = capture()
+    try:
+        stages = _understood(run, item, error, numbers or {}, limits, state)
+    except Exception as own_error:
+        run.own_error = own_error
+    if run.own_error and error:
+        stages = [Stage("input", error=_describe(error, limits), where=users_line(error))]
+    elif run.own_error:
+        stages = [Stage("input", item, interpret(item), random_state=state)]
+    unseen = describe_error(run.own_error, limits) if run.own_error else ""
+    return Trace(stages[0], stages[1:], item, run.files, unseen)
+
+
+def _understood(
+    run: Run,
+    item: object,
+    error: BaseException | None,
+    numbers: Numbers,
+    limits: Limits,
+    state: RandomState,
+) -> list[Stage]:
+    if pictures := pictures_in(split_item(item)[0]):
+        line = lineage(run.current(pictures[-1]))
+        stages, starts = _stages(run, line, numbers, limits, state)
+        return stages if stages[-1].error else _with_targets(stages, starts, run, line, item)
+    if error or (run.failure and run.failure.error is None):
+        return _failed(run, error, numbers, limits, state)
+    return [Stage("input", item, interpret(item), random_state=state)]
+
+
+def _describe(error: BaseException | None, limits: Limits) -> str:
+    cause = error.args[0] if isinstance(error, Refused) else error
+    return describe_error(cause, limits) if isinstance(cause, Exception) else "it returned None"
+
+
+def without_claim(trace: Trace) -> Trace:
+    """An image that comes ready-made, from no file and through no step, may hold padding."""
+    if trace.steps or not (sample := trace.input.sample) or sample.files:
+        return trace
+    unknown = replace(sample, padding_mask=None, several=None)
+    return replace(trace, input=replace(trace.input, sample=unknown))
+
+
+def _stages(
+    run: Run, line: Sequence[Version], numbers: Numbers, limits: Limits, state: RandomState
+) -> tuple[list[Stage], list[int]]:
+    """And when each step began."""
+    try:
+        if isinstance(line[0].image, PIL.Image.Image):
+            line[0].image.load()
+    except Exception as error:
+        return [Stage("input", error=describe_error(error, limits))], []
+    made = Stages(line, numbers, is_thorough=run.is_thorough)
+    stages = [made.input, *made.steps]
+    return [*stages[:-1], replace(stages[-1], random_state=state)], made.starts
+
+
+def _with_targets(
+    stages: list[Stage], starts: list[int], run: Run, line: Sequence[Version], item: object
+) -> list[Stage]:
+    """Each label mask as it was when the image went on to its next step."""
+    final, own = split_item(item)[1], set(line)
+    if not run.is_thorough and (last := stages[-1]).sample:
+        return [*stages[:-1], replace(last, sample=replace(last.sample, targets=final))]
+    histories = {
+        name: [x for x in lineage(run.current(pictures_in(value)[0])) if x not in own]
+        for name, value in final.items()
+        if [id(each) for each in pictures_in(value)] == [id(value)]
+    }
+    done = []
+    for stage, end in zip(stages, [*starts, None], strict=True):
+        assert stage.sample
+        targets = dict(stage.targets)
+        for name, versions in histories.items():
+            earlier = [each for each in versions if end is None or each.order < end]
+            # By its size, for code that turns to the label mask first.
+            fitting = (
+                [x for x in earlier if bare(x).size == stage.sample.size] or earlier or versions[:1]
+            )
+            targets |= {name: fitting[-1].image} if fitting else {}
+        sample = replace(stage.sample, targets=final if end is None else targets)
+        done.append(replace(stage, sample=sample))
+    return done
+
+
+def _failed(
+    run: Run, error: BaseException | None, numbers: Numbers, limits: Limits, state: RandomState
+) -> list[Stage]:
+    """The stages up to the failure, and one for it."""
+    where, versions = users_line(error) if error else "", run.history.versions
+    failed = Stage(YOUR_CODE, error=_describe(error, limits), where=where)
+    if not versions:
+        return [replace(failed, name="input")]
+    last = next(each for each in reversed(versions) if each.file == versions[0].file)
+    failure, causes = run.failure, (None, error, error and error.__context__)
+    if failure and failure.given.file == last.file and failure.error in causes:
+        call = failure.call
+        if not call.is_container:
+            text, last = _describe(failure.error and error, limits), failure.given
+            failed = Stage(call.name, error=text, step=call.step, effect=call.effect)
+        for member in _member_at_fault(call, error) if call.is_container and error else ():
+            failed = replace(failed, name=name_of(member), step=member)
+        keys = [id(failed.step), *(each.key for each in (*failure.inside, call))]
+        number = next((numbers[key][-1] for key in keys if key in numbers), None)
+        failed = replace(failed, number=number, where=where or call.where)
+    stages, _ = _stages(run, lineage(last), numbers, limits, state)
+    return [replace(stages[0], where=where)] if stages[0].error else [*stages, failed]
+
+
+def _member_at_fault(container: Observed, error: BaseException) -> list[Transform]:
+    """One that could not even be called, such as a class, or a module that is not set up."""
+    members = {id(each): each for each in getattr(container.step, "transforms", None) or ()}
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    held = [x for frame in frames for x in frame.f_locals.values() if id(x) in members]
+    is_the_call = isinstance(error, TypeError | AttributeError | NotImplementedError)
+    return held[-1:] if is_the_call else []
