@@ -22,7 +22,7 @@ def test_requirements_are_the_dependencies_of_the_package():
             "vistx",
             {"gradio", "matplotlib", "pydantic", "cachetools", "albumentations", "timm", "cv2"},
         ),
-        ("vistx.session.session", {"gradio", "matplotlib", "vistx.views"}),
+        ("vistx.session.session", {"gradio", "matplotlib", "vistx.views.workbench"}),
         ("vistx.cli", {"gradio", "matplotlib"}),
     ],
 )

@@ -1,10 +1,15 @@
 """The one error type of vistx, the argument checks that raise it, and words for messages."""
 
-from collections.abc import Collection, Iterable
+import threading
+import warnings
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_FILTERS = threading.RLock()
 
 
 class VistxError(ValueError):
@@ -48,6 +53,13 @@ def is_out_of_memory(error: BaseException) -> bool:
     """Only CUDA has an error type for it; the CPU and MPS say so in a RuntimeError."""
     phrases = ("out of memory", "can't allocate memory", "not enough memory")
     return isinstance(error, MemoryError) or any(phrase in str(error).lower() for phrase in phrases)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Two threads inside `catch_warnings` at once would leave one's filter in place for good."""
+    with _FILTERS, warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def brief(error: BaseException) -> str:

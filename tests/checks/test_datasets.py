@@ -1,5 +1,7 @@
 """Findings on watched datasets and loaders. Each mistake has a sound twin."""
 
+import random
+
 import albumentations as A
 import cv2
 import numpy as np
@@ -7,7 +9,7 @@ import PIL.Image
 import pytest
 import torch
 from torch import nn
-from torch.utils.data import ConcatDataset, DataLoader, default_collate
+from torch.utils.data import ConcatDataset, DataLoader, WeightedRandomSampler, default_collate
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.datasets import ImageFolder
@@ -19,6 +21,8 @@ from tests import datasets
 from tests.datasets import MEAN, STD, Files, with_albumentations, with_transform
 from tests.helpers import picture, write_images
 from vistx import diagnose, parse_python
+from vistx.data.items import Items
+from vistx.tracing.tracer import Tracer
 
 TO_TENSOR, NORMALIZE = v1.ToTensor(), v1.Normalize(MEAN, STD)
 YOLO = {"bbox_params": A.BboxParams("yolo", ["labels"])}
@@ -306,3 +310,96 @@ def test_a_limit_takes_a_seeded_sample_and_custom_steps_are_probed_on_some(tmp_p
     assert len(samples[0]) == 7
     coverage = diagnose(lambda image: image.resize((28, 28)), tmp_path).coverage
     assert str(coverage) == "checked 200 of 200 items; 1 step; padding known for 67"
+
+
+def test_a_transform_that_the_dataset_holds_but_does_not_use_is_the_one_checked(photos):
+    dataset = with_transform(photos, TO_TENSOR)
+    dataset.val = v1.Compose([TO_TENSOR, NORMALIZE, NORMALIZE])
+    assert [each.code for each in grave(dataset.val, dataset)] == ["normalized-twice"]
+    paired = datasets.segmentation(photos)
+    assert diagnose(paired.joint, paired).coverage.steps == 3
+
+
+def test_the_users_tensors_and_generators_are_left_alone(photos):
+    kept, generator = torch.rand(3, 9, 9), torch.Generator()
+    dataset = Files(photos, lambda self, _: self.transform(kept), transform=v2.Identity())
+    before = kept.clone(), generator.get_state()
+    loader = DataLoader(dataset, 2, shuffle=True, generator=generator)
+    assert grave(v2.Normalize(MEAN, STD, inplace=True), loader) == []
+    assert all(map(torch.equal, before, (kept, generator.get_state())))
+
+
+def test_a_limit_counts_different_items(photos):
+    loader = DataLoader(
+        datasets.image_folder(photos), 2, sampler=WeightedRandomSampler([1e9] + [1] * 5, 6)
+    )
+    assert diagnose(None, loader, limit=4).coverage.checked == 4
+
+
+def test_an_iterable_loader_with_a_model_and_its_items_in_any_order(photos):
+    class Shuffled(datasets.Stream):
+        def __iter__(self):
+            self.paths = random.sample(sorted(self.paths), 6)
+            return super().__iter__()
+
+    assert grave(None, DataLoader(Shuffled(photos), 2), nn.Conv2d(3, 1, 1), limit=4) == []
+    tracer = Tracer(Items(Shuffled(photos), first=6), vistx.Pipeline())
+    forwards, backwards = ([tracer.trace(i).files for i in range(6)[::way]] for way in (1, -1))
+    assert forwards == backwards[::-1]
+
+
+def test_a_cache_is_neither_poisoned_nor_taken_for_a_clean_result(photos):
+    def make(self, path):
+        if path not in self.cache:
+            self.cache[path] = self.transform(read(path))
+        return self.cache[path]
+
+    dataset = Files(photos, make, cache={}, transform=v1.CenterCrop(99))
+    assert grave(v1.CenterCrop(9), dataset) == []
+    assert dataset.cache == {}
+    assert [(x.code, len(x.images)) for x in grave(None, dataset)] == [("silent-pad", 6)]
+    assert [each.code for each in grave(None, dataset)] == ["not-checked"]
+
+
+def test_a_sampler_may_give_more_than_indices_or_only_a_part(photos):
+    class MultiScale(Files):
+        def __getitem__(self, key):
+            return TO_TENSOR(read(self.paths[key[0]]).resize((key[1], key[1])))
+
+    batches = [[(0, 20), (1, 20)], [(2, 30), (3, 30)]]
+    findings = diagnose(None, DataLoader(MultiScale(photos, None), batch_sampler=batches))
+    assert ({each.severity for each in findings}, findings.coverage.checked) == ({"note"}, 4)
+    large = with_transform(photos, v1.RandomCrop(52), TO_TENSOR)
+    assert grave(None, DataLoader(large, 2, sampler=[1, 2, 3])) == []
+
+
+def test_a_dataset_that_only_its_workers_set_up_is_not_blamed(photos):
+    dataset = Files(photos, lambda self, path: self.opened[path])
+    loader = DataLoader(dataset, 2, num_workers=1, worker_init_fn=print)
+    assert [each.code for each in diagnose(None, loader)] == ["not-checked"]
+
+
+@pytest.mark.parametrize(
+    ("code", "after"),
+    [
+        ("normalized-twice", NORMALIZE),
+        ("not-finite", lambda x: x / 0),
+        (None, lambda x: x.flip(-1)),
+    ],
+)
+def test_what_a_collate_function_does_to_values(photos, code, after):
+    dataset = with_transform(photos, v1.CenterCrop(40), TO_TENSOR, NORMALIZE)
+    loader = DataLoader(dataset, 2, collate_fn=lambda items: after(default_collate(items)[0]))
+    assert [each.code for each in grave(None, loader)] == [code] * bool(code)
+
+
+def test_padding_leaks_only_if_the_collate_function_pads(photos):
+    def resized(items):
+        return torch.stack([TF.resize(image, [24, 40]) for image, _ in items])
+
+    lines, model = (
+        datasets.text_lines(photos),
+        nn.Sequential(*(nn.Conv2d(1, 1, 3, padding=1) for _ in "ab")),
+    )
+    assert [each.code for each in grave(None, lines, model)] == ["padding-leak"]
+    assert grave(None, DataLoader(lines.dataset, 3, collate_fn=resized), model) == []

@@ -1,5 +1,6 @@
 import cProfile
 import gc
+import io
 import pstats
 import random
 import sys
@@ -276,5 +277,49 @@ def test_an_image_that_comes_ready_made_is_not_said_to_have_no_padding():
 
 
 def test_a_bad_index(photos):
-    with pytest.raises(VistxError, match="below the 6 items, got 6"):
+    with pytest.raises(VistxError, match="of the 6 items, got 6"):
         watch(datasets.opencv(photos), 6)
+
+
+def test_a_module_keeps_its_own_open_and_a_kept_reader_is_still_seen(photos, monkeypatch):
+    (photos / "lazy_module.py").write_text("from gzip import open\n")
+    monkeypatch.syspath_prepend(photos)
+
+    def make(self, path):
+        import lazy_module
+
+        self.module, self.read = lazy_module, vars(self).get("read") or cv2.imread
+        return self.read(path)
+
+    dataset = Files(photos, make)
+    assert [watch(dataset, n).input.sample.is_bgr for n in (0, 1)] == [True, True]
+    assert dataset.module.open.__module__ == "gzip"
+
+
+def test_padding_outlives_a_round_trip_through_memory(photos):
+    def make(self, path):
+        TF.pad(PIL.Image.open(path), 5).save(buffer := io.BytesIO(), "PNG")
+        encoded = cv2.imencode(".png", np.array(PIL.Image.open(buffer)))[1]
+        return {"mask": torch.zeros(9, 9), "data": cv2.imdecode(encoded, cv2.IMREAD_COLOR)}
+
+    result = watch(Files(photos, make), 0)
+    assert names(result) == ["pad", "encode and decode", "your code", "encode and decode"]
+    assert_black_is_padding(result.stages[-1])
+
+
+def test_an_item_from_a_buffer_is_not_put_down_to_the_file_just_read(photos):
+    class Buffered(datasets.Stream):
+        def __iter__(self):
+            buffer = []
+            for path in self.paths:
+                buffer.append(TO_TENSOR(PIL.Image.open(path)))
+                if len(buffer) > 2:
+                    yield buffer.pop(0)
+
+    first, second = (watch(Buffered(photos), index).input.sample.files for index in (0, 1))
+    assert (Path(*first).name, second) == ("0.png", ())
+
+
+def test_a_generator_of_the_datasets_own_is_put_back(photos):
+    dataset = Files(photos, lambda self, _: self.rng.random((9, 9)), rng=np.random.default_rng(1))
+    np.testing.assert_array_equal(watch(dataset, 0).item, dataset[0])

@@ -71,3 +71,28 @@ def test_work_outlives_a_restart_with_other_arguments(photos, launch, visit):
     page.reload()
     expect(own_names(page)).to_have_text(["transform", "mine"])
     expect(page.locator("#notice")).to_contain_text("earlier pipelines")
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [("Resize", 8, 2000), ("ToTensorV2",), ("RandomRotate90",), ("Resize", 500, 500)],
+        [("Resize", 8, 4), ("Resize", 4000, 4000)],
+        [("Resize", 1500, 1500), ("Normalize",), *[("HorizontalFlip",)] * 9],
+    ],
+)
+def test_albumentations_is_held_to_the_limits_whatever_the_layout(photos, server, steps):
+    def read(self, path):
+        grey = datasets.cv2.imread(path, int(len(steps) > 2))
+        return self.augment(image=grey)["image"]
+
+    made = (
+        Step.of(f"A.{x}", **dict(zip(["height", "width"], size, strict=False)), p=1)
+        for x, *size in steps
+    )
+    chosen = settings("steps", Pipeline(tuple(made)))
+    for images in (
+        photos / "photos",
+        datasets.Files(photos, read, augment=datasets.A.Compose([datasets.A.NoOp()])),
+    ):
+        assert "over the limit" in page_of(server(images, limits=PUBLIC)("draw", chosen))

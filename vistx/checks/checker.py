@@ -14,6 +14,7 @@ from vistx.data.sample import Sample, padding_share
 from vistx.pipelines.pipeline import Pipeline
 from vistx.tracing.trace import Trace
 from vistx.tracing.tracer import Tracer
+from vistx.tracing.watching.watch import image_file
 
 CHECKS = (
     failures.failure,
@@ -49,8 +50,7 @@ class CheckedImage(NamedTuple):
 def check_image(tracer: Tracer, index: int, trace: Trace | None = None) -> CheckedImage:
     trace, item = trace or tracer.trace(index), tracer.item(index)
     if is_watched := tracer.items.is_watched:
-        files = trace.input.sample.files if trace.input.sample else trace.files[-1:]
-        item = item._replace(name=tracer.items.name(index), path=next(iter(files), None))
+        item = item._replace(name=tracer.items.name(index), path=image_file(trace))
     traced = TracedImage(item, trace, tracer.items.is_files)
 
     def located(mistake: Mistake) -> Mistake:
@@ -86,7 +86,7 @@ def check_chunk(tracer: Tracer, chunk: Chunk) -> list[CheckedImage]:
         if error:
             image.mistakes.extend(collating.collate_failed(tracer, error, {*shapes}))
         elif image.place % tracer.stride == 0:
-            image.mistakes.extend(collating.batch_fill(tracer, result, place, batch))
+            image.mistakes.extend(collating.batch_mistakes(tracer, result, place, batch))
     return checked
 
 

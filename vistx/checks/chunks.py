@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vistx.data.items import Items
+from vistx.data.loaders import draws_a_fixed_part
 
 
 class Chunk(NamedTuple):
@@ -13,17 +14,22 @@ class Chunk(NamedTuple):
 
 
 def chunks_of(items: Items, seed: int, size: int, limit: int | None = None) -> list[Chunk]:
-    """A DataLoader's own batches first, then all that they leave out. `limit` takes a sample."""
+    """A DataLoader's batches first, then what another epoch may draw. `limit` takes a sample."""
     batches, rng = items.batches(seed) or [], np.random.default_rng(seed)
-    left = np.setdiff1d(np.arange(len(items)), [index for batch in batches for index in batch])
-    if limit is not None and limit < len(items):
-        taken, room = [], limit
-        for number in rng.permutation(len(batches)):
-            taken += [batches[number][:room]] * (room > 0)
-            room = max(0, room - len(batches[number]))
-        batches, left = taken, np.sort(rng.permutation(left)[:room])
+    room = len(items) if limit is None else limit
+    if is_sample := room < len(items):
+        batches = [batches[number] for number in rng.permutation(len(batches))]
+    taken, seen = [], set[int]()
+    for batch in batches:
+        if fresh := set(batch[: room - len(seen)] if is_sample else batch) - seen:
+            taken.append(batch[: room - len(seen)] if is_sample else batch)
+            seen |= fresh
+    left = np.setdiff1d(np.arange(len(items)), list(seen))
+    left = np.sort(rng.permutation(left)[: room - len(seen)])
+    if taken and draws_a_fixed_part(items.loader):  # as one half of a split does
+        left = left[:0]
     rest = [Chunk(left[start : start + size].tolist()) for start in range(0, len(left), size)]
-    return [*(Chunk(batch, True) for batch in batches if batch), *rest]
+    return [*(Chunk(batch, True) for batch in taken), *rest]
 
 
 def probing_stride(count: int) -> int:

@@ -1,7 +1,7 @@
 """What a DataLoader's own collate function makes of some items."""
 
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -10,9 +10,9 @@ import torch
 from torch.utils.data import default_collate
 
 from vistx.batching.padded import PaddedBatch, pad_collate
-from vistx.checks import padding
+from vistx.checks import padding, results, values
 from vistx.checks.finding import Mistake
-from vistx.checks.traced import ImageRun
+from vistx.checks.traced import TracedImage
 from vistx.data.layout import guess_axes
 from vistx.data.randomness import random_state
 from vistx.data.sample import Sample, split_item
@@ -24,6 +24,8 @@ from vistx.tracing.tracer import Tracer
 from vistx.tracing.watching.code import users_line
 from vistx.tracing.watching.recorder import record
 from vistx.tracing.watching.run import Run
+
+_VALUE_CHECKS = (results.not_finite, values.value_range, values.normalized_twice)
 
 
 class Collated(NamedTuple):
@@ -54,17 +56,17 @@ def first_batch(tracer: Tracer) -> tuple[dict[int, Trace], Collated]:
     return traces, collate(tracer, items, is_watched=True) if items else Collated()
 
 
+def parts_of(batch: object) -> Sequence[object]:
+    if isinstance(batch, Mapping):
+        return list(batch.values())
+    return batch if isinstance(batch, tuple | list) else [batch]
+
+
 def images_of(batch: object) -> object:
     """One tensor if they were stacked, and else the first image, if any."""
-    parts = (
-        batch.values()
-        if isinstance(batch, dict)
-        else batch
-        if isinstance(batch, tuple | list)
-        else [batch]
-    )
+    parts = parts_of(batch)
     padded = next((part.data for part in parts if isinstance(part, PaddedBatch)), None)
-    if isinstance(batch, dict) and torch.is_tensor(batch.get("pixel_values")):
+    if isinstance(batch, Mapping) and torch.is_tensor(batch.get("pixel_values")):
         return batch["pixel_values"]
     return split_item(batch)[0] if padded is None else padded
 
@@ -102,16 +104,32 @@ def collate_failed(tracer: Tracer, error: Exception, shapes: set[object]) -> Ite
     yield mistake._replace(step=step or _name(function), where=users_line(error))
 
 
-def batch_fill(tracer: Tracer, result: Sample, place: int, batch: object) -> Iterator[Mistake]:
-    assert tracer.items.loader is not None
-    function = tracer.items.loader.collate_fn
-    if function in (default_collate, pad_collate) or not (after := in_batch(result, place, batch)):
+def batch_mistakes(tracer: Tracer, result: Sample, place: int, batch: object) -> Iterator[Mistake]:
+    """Those that the collate function makes, as one more step."""
+    if not _is_own(tracer) or not (after := in_batch(result, place, batch)):
         return
+    assert tracer.items.loader is not None
+    stage = Stage(_name(tracer.items.loader.collate_fn), after.image, after)
+    traced = TracedImage(tracer.item(0), Trace(Stage("input", result.image, result), [stage]))
+    found = [mistake for check in _VALUE_CHECKS for mistake in check(traced)]
     if after.size != result.size and after.padding_mask is not None:
-        run = ImageRun(0, name := _name(function), Stage(name, after.image, after), result, after)
-        yield from (
-            each._replace(position=None, edit=None, step=name) for each in padding.fill_range(run)
-        )
+        found += padding.fill_range(traced.image_runs[0])
+    yield from (x._replace(position=None, edit=None, step=stage.name) for x in found if x.position)
+
+
+def pads(tracer: Tracer) -> bool:
+    """Whether images of different sizes are padded. One's own function may resize them instead."""
+    if not _is_own(tracer):
+        return True
+    traces, collated = first_batch(tracer)
+    samples = (trace.stages[-1].sample for trace in traces.values())
+    pairs = ((x, in_batch(x, place, collated.batch)) for place, x in enumerate(samples) if x)
+    return any(new and new.size != old.size and new.padding_mask is not None for old, new in pairs)
+
+
+def _is_own(tracer: Tracer) -> bool:
+    function = tracer.items.loader is not None and tracer.items.loader.collate_fn
+    return getattr(function, "func", function) not in (default_collate, pad_collate)
 
 
 def _name(function: object) -> str:

@@ -95,9 +95,12 @@ def check_all(
         covered += filter(None, [found.coverage])
     for pair in partners(pipelines) if count else ():
         findings += train_val_mismatch(tracer, {name: pipelines[name] for name in pair})
-    steps, left_out, known = zip(*(each[2:] for each in covered), strict=True)
-    sums = {"steps": sum(steps), "not_checked": sum(left_out), "padding_known": min(known)}
-    return in_order(findings, covered[0]._replace(**sums))
+    coverage = covered[0]._replace(
+        steps=sum(each.steps for each in covered),
+        not_checked=sum(each.not_checked for each in covered),
+        padding_known=min(each.padding_known for each in covered),
+    )
+    return in_order(findings, coverage)
 
 
 def _checked(tracer: Tracer, chunks: list[Chunk], workers: int) -> Iterator[list[CheckedImage]]:

@@ -22,7 +22,9 @@ def model_rejects(results: Results, runner: Runner) -> Found:
     if not (sample := results.sample(0)) or sample.axes not in STILLS or sample.several:
         return
     images = (
-        images_of(first_batch(results.tracer)[1].batch) if results.tracer.items.loader else None
+        images_of(first_batch(results.tracer)[1].batch)
+        if results.tracer.items.loader is not None
+        else None
     )
     images = sample.image if images is None else images
     if not isinstance(images, torch.Tensor | np.ndarray):

@@ -18,7 +18,7 @@ def not_understood(traced: TracedImage) -> Iterator[Mistake]:
         yield Mistake("not-checked", None, what, "Only its results were checked.", cause="unseen")
     elif not last.error and not last.sample and not callable(last.output):
         what = f"No image was found in the result, which is a {type(last.output).__name__}."
-        fix = "Return a PIL image, an array or a tensor: alone, in a tuple or in a dict."
+        fix = "vistx looks for a PIL image, or an array or tensor with a height and a width."
         yield Mistake("not-checked", None, what, fix)
 
 

@@ -14,6 +14,7 @@ from torch.utils import data
 
 from vistx.batching.padded import PaddedBatch
 from vistx.checks import edits
+from vistx.checks.collating import pads
 from vistx.checks.finding import Mistake
 from vistx.data.sample import Sample
 from vistx.errors import VistxError, counted, dims
@@ -60,6 +61,8 @@ def sizes_differ(results: Results, loader: Loader) -> Found:
     what += dims(other) + (", which your DataLoader cannot stack." if is_fatal else ".")
     fix = "Batch them with collate_fn=vistx.pad_collate and vistx.BucketBatchSampler, or end the "
     fix += "pipeline with a step of one size, such as Letterbox."
+    if loader is not None and not is_fatal:
+        fix = "Your DataLoader takes that. vistx plan tells how much of its batches is padding."
     mistake = Mistake("sizes-differ", None, what, fix, severity="error" if is_fatal else None)
     yield mistake, results.indices[(results.sizes != usual).any(1)]
 
@@ -78,7 +81,8 @@ def _mixes_sizes(loader: Loader, results: Results) -> bool:
         return loader is None
     is_plain = type(loader.batch_sampler) is data.BatchSampler
     size = dict(zip(results.indices.tolist(), map(tuple, results.sizes.tolist()), strict=True))
-    batches = results.tracer.items.batches(results.tracer.seed) or []
+    if not (batches := results.tracer.items.batches(results.tracer.seed)):
+        return False
     if is_plain and (loader.batch_size or 1) > 1:  # in another epoch, any two may meet
         is_whole = type(loader.sampler) in (data.SequentialSampler, data.RandomSampler)
         batches = [list(size if is_whole else chain.from_iterable(batches))]
@@ -132,6 +136,8 @@ def padding_leak(results: Results, runner: Runner, loader: Loader) -> Found:
     """Tried on the smallest result that the model takes, padded as to the next larger ones."""
     is_padded = (results.sizes < results.sizes.max(0)).any(1)
     if runner.is_exact or not is_padded.any() or not _mixes_sizes(loader, results):
+        return
+    if loader is not None and not pads(results.tracer):
         return
     least, multiple = runner.probe.needs or (1, 1)
     is_taken = ((results.sizes >= least) & (results.sizes % (multiple or 1) == 0)).all(1)

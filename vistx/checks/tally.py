@@ -1,5 +1,6 @@
 """Add up the mistakes of many images to findings."""
 
+import re
 from array import array
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -10,6 +11,8 @@ import numpy as np
 from vistx.checks import failures, model, sets
 from vistx.checks.checker import CheckedImage, is_mended
 from vistx.checks.finding import CODES, SEVERITIES, Coverage, Finding, Findings, Mistake
+from vistx.data.items import Items
+from vistx.data.loaders import fetches_in_batches
 from vistx.models.runner import Runner
 from vistx.pipelines.pipeline import Pipeline, step_numbers
 from vistx.tracing.tracer import Tracer
@@ -56,6 +59,7 @@ class Tally:
         if sum(len(x) for _, x in groups.get("blank-result", ())) <= _BLANK_SHARE * self.count:
             groups.pop("blank-result", None)
         found = [*map(self._finding, [*groups.values(), *of_the_set]), *self._unopened()]
+        found = list(_as_the_loader_would(found, self.tracer.items, bool(self.shapes.any())))
         items, not_run = self.tracer.items, self.tracer.pipeline.not_run
         left_out = len(not_run) + sum(each.code == "not-checked" for each in found)
         total = len(items) + len(items.skipped) * items.is_files
@@ -128,6 +132,25 @@ class Tally:
             where=first.where,
             stages=tuple(dict.fromkeys(each.position for each in mistakes if each.position)),
         )
+
+
+def _as_the_loader_would(
+    found: list[Finding], items: Items, has_results: bool
+) -> Iterable[Finding]:
+    """vistx calls `__getitem__`, and outside the loader's own workers."""
+    loader = items.loader
+    needs_workers = (
+        loader is not None and loader.num_workers and (loader.worker_init_fn or items.is_stream)
+    )
+    for each in found:
+        if needs_workers and not has_results and re.search("AttributeError|NoneType", each.message):
+            fix = "If only a worker sets that up, do so on first use, so that it runs anywhere."
+            message = f"Outside its DataLoader's workers, no item could be made. {each.message}"
+            each = replace(each, code="not-checked", severity="warning", message=message, fix=fix)
+        yield each
+    if loader is not None and fetches_in_batches(loader):
+        message = "The DataLoader takes its items from __getitems__, which was not run."
+        yield Finding("not-checked", "warning", None, [], message, "Only __getitem__ was checked.")
 
 
 def in_order(findings: Iterable[Finding], coverage: Coverage | None = None) -> Findings:

@@ -1,27 +1,32 @@
 """Any kind of images as one list of items, each of which knows how it is loaded."""
 
-import copy
 import inspect
 import operator
 import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from types import BuiltinFunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 import PIL.Image
-from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, Subset
+from torch.utils.data import (
+    ConcatDataset,
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    Subset,
+)
 from torchvision.datasets import DatasetFolder, folder
 
 from vistx._compat import cached_property, tree_leaves
 from vistx.data.folders import Skipped, printable
 from vistx.data.image_set import ImageSet, load_images
 from vistx.data.layout import guess_axes
+from vistx.data.loaders import Keyed, draws_indices, epoch_of, fetches_in_batches
 from vistx.data.randomness import random_state
 from vistx.data.sample import Sample, interpret, split_item, with_image
 from vistx.data.streams import Stream
@@ -86,6 +91,8 @@ class Items:
             self.dataset = Stream(images, first)
         if not (hasattr(self.dataset, "__len__") and hasattr(self.dataset, "__getitem__")):
             raise VistxError(f"images must have a length and indices, got {type(images).__name__}")
+        if self.loader is not None and not self.is_stream and not draws_indices(self.loader):
+            self.dataset = Keyed(self.loader)
         parts = _parts(self.dataset)
         transforms = {id(getattr(part, "transform", None)) for part in parts}
         self.is_watched = not all(map(_is_plain, parts)) or len(transforms) > 1
@@ -124,16 +131,18 @@ class Items:
         return self._epochs.get(seed) or self._epoch(seed)
 
     def _epoch(self, seed: int) -> list[list[int]] | None:
-        if self.loader is None or self.loader.batch_sampler is None:
+        if (
+            self.loader is None
+            or self.loader.batch_sampler is None
+            or fetches_in_batches(self.loader)
+        ):
             return None
         if self.is_stream:
             size, every = self.loader.batch_size or 1, list(range(len(self)))
             return [every[start : start + size] for start in range(0, len(self), size)]
-        with random_state(seed), suppress(TypeError, ValueError):
-            # A copy, since a sampler may count its epochs. Some never end.
-            epoch = islice(copy.copy(self.loader.batch_sampler), len(self))
-            return [[operator.index(each) for each in batch] for batch in epoch]
-        return None
+        if isinstance(self.dataset, Keyed):
+            return self.dataset.batches
+        return [list(map(operator.index, batch)) for batch in epoch_of(self.loader, seed)]
 
     @cached_property
     def labels(self) -> Sequence[Hashable]:
@@ -234,10 +243,10 @@ def _hides_steps(transform: object) -> bool:
 def _folders(dataset: object, depth: int = 4) -> Iterator[str]:
     """Those that a dataset, or one inside it, names in its attributes."""
     for value in getattr(dataset, "__dict__", {}).values() if depth else ():
-        if _is_path(value):
-            yield os.path.join(os.path.abspath(value), "") if len(str(value)) < 4096 else "\0"
+        if _is_path(value) and len(Path(value).parts) > Path(value).is_absolute():  # not "" or "/"
+            yield os.path.join(os.path.abspath(value), "")
         for part in value[:8] if isinstance(value, list) else [value]:
-            yield from _folders(part, depth - 1) if isinstance(part, Dataset) else ()
+            yield from _folders(part, depth - 1) if isinstance(part, Dataset | Keyed) else ()
 
 
 def _stored_size(path: str) -> Size:

@@ -1,5 +1,6 @@
 """A sample, and the one place that reads one out of what the user's code returns."""
 
+import re
 from collections import UserDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, is_dataclass, replace
@@ -18,6 +19,7 @@ Normalization = tuple[tuple[float, ...], tuple[float, ...]]
 """The mean and the std of each channel."""
 
 _IMAGE_KEYS = ("pixel_values", "image", "img")
+_LABEL_KEYS = re.compile("mask|label|target|seg|^gt|depth", re.IGNORECASE)
 _COORDINATES = (tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
 _WIDEST_TABLE, _MOST_PARTS = 6, 32
 _TARGET_NAMES: dict[type, str] = {
@@ -121,7 +123,9 @@ def split_item(item: object) -> tuple[object, dict[str, object]]:
     item = vars(item) if is_dataclass(item) and hasattr(item, "__dict__") else item
     if isinstance(item, Mapping):
         named = (key for key in _IMAGE_KEYS if key in item and _holds_image(item[key]))
-        key = next(named, next((key for key, x in item.items() if _holds_image(x)), None))
+        holding = (key for key, value in item.items() if _holds_image(value))
+        ranked = sorted(holding, key=lambda key: bool(_LABEL_KEYS.search(str(key))))
+        key = next(named, next(iter(ranked), None))
         image = item.get(key, item)
         if key == "pixel_values":  # a processor makes a batch of one
             is_listed = isinstance(image, list) and len(image) == 1

@@ -1,47 +1,62 @@
 """The first items of an IterableDataset, by index."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 
 from vistx.data.randomness import random_state
+from vistx.errors import VistxError
 
 
 class Stream:
     """It goes on from where it is, and starts anew only to go back."""
 
     def __init__(self, dataset: Iterable[object], most: int) -> None:
-        self.dataset, self._count = dataset, 0
+        self.dataset, self._count, self.is_whole = dataset, 0, False
         self._iterator: Iterator[object] | None = None
-        self._next = 0
+        self._next, self._first_seed = 0, 0
         with random_state(0):
             try:
                 for _ in islice(dataset, most):
                     self._count += 1
-                self.is_whole = self._count < most
             except Exception:  # that item is the last, and shows the error when it is watched
-                self._count, self.is_whole = self._count + 1, False
+                self._count += 1
+                return
+            self.is_whole = self._count < most
+            if self._count and not list(islice(dataset, 1)):
+                raise VistxError(
+                    "this IterableDataset can be read only once; start anew in __iter__"
+                )
 
     def __len__(self) -> int:
         return self._count
 
     def __getitem__(self, index: int) -> object:
-        with random_state(0):
+        with self.at(index, int):
             return self.fetcher(index)()
+
+    @contextmanager
+    def at(self, index: int, seed_of: Callable[[int], int]) -> Iterator[None]:
+        """Each item before it is made under its own seed, so that any way to it finds the same."""
+        with random_state(seed_of(index)):  # which also keeps other threads out
+            if index < self._next or seed_of(0) != self._first_seed:
+                self._iterator, self._next, self._first_seed = None, 0, seed_of(0)
+            while self._next < index:
+                with random_state(seed_of(self._next)), suppress(Exception):
+                    self._advance()
+            yield
 
     def fetcher(self, index: int) -> Callable[[], object]:
         """Skips to the item now, so that only its own making is watched."""
-        if self._iterator is None or index < self._next:
+        if index < self._next:
             self._iterator, self._next = None, 0
-        if self._iterator is None and not index:
-            return self._first
-        iterator = self._iterator = self._iterator or iter(self.dataset)
-        with suppress(Exception):
-            for _ in islice(iterator, index - self._next):
-                pass
-        self._next = index + 1
-        return iterator.__next__
+        while self._next < index:
+            with suppress(Exception):
+                self._advance()
+        return self._advance
 
-    def _first(self) -> object:
-        self._iterator, self._next = iter(self.dataset), 1
+    def _advance(self) -> object:
+        self._next += 1
+        if self._iterator is None:
+            self._iterator = iter(self.dataset)
         return next(self._iterator)

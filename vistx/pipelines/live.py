@@ -1,11 +1,10 @@
 """Take a transform object apart: steps of the catalog become data, and the others stay live."""
 
 import secrets
-import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from vistx.errors import VistxError
+from vistx.errors import VistxError, quietly
 from vistx.limits import LOCAL
 from vistx.pipelines.pipeline import Pipeline, check_length
 from vistx.pipelines.step import AnyStep, CustomStep, Step, walk
@@ -84,7 +83,7 @@ def _state(entry: Entry, transform: Transform) -> dict[str, object]:
 def _describe(transform: Transform) -> str:
     if name := getattr(transform, "__name__", None):
         return str(name).strip("<>")
-    with suppress(Exception), warnings.catch_warnings(action="ignore"):  # it may be half built
+    with suppress(Exception), quietly():  # it may be half built
         if not (text := " ".join(repr(transform).split())).startswith("<"):
             return text[:_LONGEST_CODE]
     return f"{type(transform).__name__}()"

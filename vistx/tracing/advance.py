@@ -1,6 +1,7 @@
 """Run one step on a stage, and work out what the next stage is."""
 
 import copy
+import os
 import re
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -21,7 +22,7 @@ from vistx.limits import LOCAL, Limits
 from vistx.steps.adapters import adapter_of, flatten
 from vistx.steps.catalog import effect_of
 from vistx.steps.effects import Call, Container, Draws, Effect, Spatial, Transform
-from vistx.tracing.growth import check_growth
+from vistx.tracing.growth import check_bytes, check_growth
 from vistx.tracing.probes import Zoom, probe_step
 from vistx.tracing.relate import relate
 from vistx.tracing.stage import Stage
@@ -49,11 +50,7 @@ def next_stage(
         if stage.sample and 0 in stage.sample.size:
             raise VistxError(f"it leaves no pixels, got size {stage.sample.size}")
         earlier = max(before.earlier_bytes + before.nbytes, stage.earlier_bytes)
-        if (held := earlier + stage.nbytes) > limits.trace_bytes:
-            raise VistxError(
-                f"the steps up to here take {held:,} bytes to show, over the limit of "
-                f"{limits.trace_bytes:,}; shrink the image earlier"
-            )
+        check_bytes(earlier + stage.nbytes, limits)
     except Exception as error:  # any step may raise anything, and showing it is the job
         return Stage(name, error=describe_error(error, limits), step=step, effect=effect)
     return replace(stage, name=name, step=step, effect=effect, earlier_bytes=earlier)
@@ -187,4 +184,8 @@ def readable(draws: Draws) -> Draws:
 
 def describe_error(error: Exception, limits: Limits) -> str:
     text = str(error) if isinstance(error, VistxError) else f"{type(error).__name__}: {error}"
-    return text if limits.server_paths else _FOLDERS.sub("", text)
+    if limits.server_paths:
+        return text
+    if isinstance(error, OSError) and isinstance(error.filename, str | os.PathLike):
+        text = text.replace(str(error.filename), os.path.basename(error.filename))  # also relative
+    return _FOLDERS.sub("", text)

@@ -3,17 +3,19 @@
 import math
 
 import numpy as np
+import torch
 
 from vistx._compat import tree_leaves
 from vistx.data.layout import shape_of
 from vistx.errors import VistxError
 from vistx.limits import Limits
+from vistx.steps.adapters import adapter_of
 from vistx.steps.effects import Effect, Shape, Transform
 from vistx.tracing.stage import Stage
 
 
 def check_growth(step: Transform, effect: Effect, before: Stage, limits: Limits) -> None:
-    if len(shape := _pixel_shape(before)) < 2:
+    if len(shape := _pixel_shape(before, adapter_of(type(step)).has_channels_last)) < 2:
         return
     pixels, peak = math.prod(shape), effect.peak_shape(step, shape)
     sides = effect.kernel(step) if effect.kernel else (0, 0)
@@ -30,10 +32,19 @@ def check_growth(step: Transform, effect: Effect, before: Stage, limits: Limits)
         )
 
 
-def _pixel_shape(stage: Stage) -> Shape:
+def check_bytes(held: int, limits: Limits) -> None:
+    if held > limits.trace_bytes:
+        raise VistxError(
+            f"the steps up to here take {held:,} bytes to show, over the limit of "
+            f"{limits.trace_bytes:,}; shrink the image earlier"
+        )
+
+
+def _pixel_shape(stage: Stage, has_channels_last: bool) -> Shape:
     """Of the largest image, with four channels as one, after how many there are if several."""
-    if stage.sample and isinstance(stage.output, np.ndarray):
-        return stage.sample.mask_shape
+    if has_channels_last and isinstance(stage.output, np.ndarray | torch.Tensor):
+        height, width, *channels = stage.output.shape  # whatever its axes really are
+        return -(-math.prod(channels) // 4), height, width
     shapes = [shape for shape in map(shape_of, tree_leaves(stage.output)) if len(shape) > 1]
     shape = list(max(shapes, key=math.prod, default=()))
     # Channels in the last two places are resized and padded like any other length.

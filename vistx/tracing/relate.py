@@ -14,6 +14,8 @@ from vistx.data.sample import Normalization, Sample
 
 STILLS = {"CHW", "HWC", "HW"}
 
+Fit = tuple[Normalization, ...] | None
+"""The normalisations that an image has after a change of colour, or None if it is not that."""
 Turn = Callable[[np.ndarray], np.ndarray]
 _FLIPS: list[Turn] = [
     lambda x: x,
@@ -80,25 +82,45 @@ def _recolored(before: Sample, after: Sample, x: np.ndarray, y: np.ndarray) -> S
     is_swapped = None if before.is_bgr is None else not before.is_bgr
     orders = [(x[: len(y)], before.is_bgr)] if len(x) >= len(y) > 1 or len(x) == 1 else []
     orders += [(x[2::-1], is_swapped)] if len(x) >= len(y) == 3 else []
-    rounding = 2e-3 * np.abs(y).max() if after.is_float else 1.01
-    is_copy = before.is_float or not after.is_float
-    fits = [(before.normalizations, is_bgr) for z, is_bgr in orders if is_copy and (z == y).all()]
-    for source, is_bgr in () if fits else orders:
-        centred = source - source.mean(1, keepdims=True)
-        gain = (centred * y).sum(1) / np.maximum((centred**2).sum(1), 1e-12)
-        offset = y.mean(1) - gain * source.mean(1)
-        if np.abs(gain[:, None] * source + offset[:, None] - y).max() <= rounding:
-            found = _normalizations(before, x, y, gain, offset) if after.is_float else ()
-            fits.append((found, is_bgr))
-    for source, is_bgr in () if fits else orders:  # a curve, such as a gamma or a clip
-        rises = np.diff(np.take_along_axis(y, np.broadcast_to(source.argsort(1), y.shape), 1))
-        if (rises >= 0).all() and not (rises * (np.diff(np.sort(source)) == 0)).any():
-            fits.append(((), is_bgr))
-    if fits:  # both orders fit a grey image
-        return replace(after, normalizations=fits[0][0], is_bgr=None if fits[1:] else fits[0][1])
-    inputs = np.vstack([x, np.ones(x.shape[1])]).T  # a mix, such as grey
+    for fit in (_as_copy, _as_line, _as_curve):
+        tried = ((fit(before, after, source, y), is_bgr) for source, is_bgr in orders)
+        if fits := [(found, is_bgr) for found, is_bgr in tried if found is not None]:
+            # Both orders fit a grey image.
+            return replace(
+                after, normalizations=fits[0][0], is_bgr=None if fits[1:] else fits[0][1]
+            )
+    return after if _is_mix(after, x, y) else None
+
+
+def _as_copy(before: Sample, after: Sample, x: np.ndarray, y: np.ndarray) -> Fit:
+    is_one_scale = before.is_float or not after.is_float
+    return before.normalizations if is_one_scale and (x == y).all() else None
+
+
+def _as_line(before: Sample, after: Sample, x: np.ndarray, y: np.ndarray) -> Fit:
+    centred = x - x.mean(1, keepdims=True)
+    gain = (centred * y).sum(1) / np.maximum((centred**2).sum(1), 1e-12)
+    offset = y.mean(1) - gain * x.mean(1)
+    if np.abs(gain[:, None] * x + offset[:, None] - y).max() > _rounding(after, y):
+        return None
+    return _normalizations(before, x, y, gain, offset) if after.is_float else ()
+
+
+def _as_curve(before: Sample, after: Sample, x: np.ndarray, y: np.ndarray) -> Fit:
+    """Such as a gamma or a clip."""
+    rises = np.diff(np.take_along_axis(y, np.broadcast_to(x.argsort(1), y.shape), 1))
+    return () if (rises >= 0).all() and not (rises * (np.diff(np.sort(x)) == 0)).any() else None
+
+
+def _is_mix(after: Sample, x: np.ndarray, y: np.ndarray) -> bool:
+    """Of the channels, such as grey."""
+    inputs = np.vstack([x, np.ones(x.shape[1])]).T
     mixed = inputs @ np.linalg.lstsq(inputs, y.T, rcond=None)[0]
-    return after if np.abs(mixed.T - y).max() <= rounding < np.ptp(y) / 8 else None
+    return np.abs(mixed.T - y).max() <= _rounding(after, y) < np.ptp(y) / 8
+
+
+def _rounding(after: Sample, y: np.ndarray) -> float:
+    return 2e-3 * np.abs(y).max() if after.is_float else 1.01
 
 
 def _normalizations(

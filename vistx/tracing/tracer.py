@@ -1,5 +1,6 @@
 """Trace the items of a folder or a dataset, each under a seed of its own."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 from vistx._compat import cached_property
@@ -7,20 +8,19 @@ from vistx.data.items import Item, Items
 from vistx.data.layout import Image
 from vistx.data.randomness import image_seed
 from vistx.data.sample import interpret, with_image
-from vistx.errors import VistxError
 from vistx.images.depth import Range
 from vistx.images.files import reading_under
 from vistx.limits import LOCAL, Limits
 from vistx.pipelines.pipeline import Pipeline
 from vistx.steps.catalog import effect_of
 from vistx.steps.effects import Transform
-from vistx.tracing.growth import check_growth
+from vistx.tracing.growth import check_bytes, check_growth
 from vistx.tracing.stage import Stage
 from vistx.tracing.trace import Trace, input_stage, trace_from
 from vistx.tracing.watching.lineage import Numbers
-from vistx.tracing.watching.run import Refused, Run
-from vistx.tracing.watching.slot import Slot, slot_of
-from vistx.tracing.watching.watch import watched, without_claim
+from vistx.tracing.watching.run import Run
+from vistx.tracing.watching.slot import Slot, holds_transform, slot_of
+from vistx.tracing.watching.watch import image_file, watched, without_claim
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,10 @@ class Tracer:
     @cached_property
     def slot(self) -> Slot | None:
         return slot_of(self.items)
+
+    @cached_property
+    def _holds_transform(self) -> bool:
+        return holds_transform(self.items)
 
     @cached_property
     def _edited(self) -> tuple[object, Numbers]:
@@ -65,24 +69,37 @@ class Tracer:
 
     def _watch(self, index: int, probe: bool) -> Trace:
         """Without a slot in the dataset, the pipeline follows what that returns."""
-        (dataset, numbers), seed = self._edited, image_seed(self.seed, f"item {index}")
-        guard = None if dataset is self.items.dataset else self._guard
-        run = Run(seed, is_thorough=probe, guard=guard)
-        with reading_under(self.limits):
+        dataset, numbers = self._edited
+        run = Run(self._seed_of(index), is_thorough=probe)
+        run.guard = None if dataset is self.items.dataset else self._guard
+        with reading_under(self.limits), self._before(index):
             trace = watched(run, dataset, index, numbers, self.limits)
-        read = trace.input.sample.files if trace.input.sample else trace.files[-1:]
-        for file in read:
+        if file := image_file(trace):
             self.items.names[index] = self.items.name_of(file)
+        if (
+            not trace.steps
+            and trace.input.sample
+            and not image_file(trace)
+            and self._holds_transform
+        ):
+            why = "its transform did not run here: it keeps results, or works in another thread"
+            trace = replace(trace, unseen=trace.unseen or why)
         if self.slot or not self.steps or not trace.stages[-1].sample:
             return trace
         more = trace_from(trace.stages[-1], self.steps, self.limits, probe=probe)
         steps = [*trace.steps, *(replace(x, number=n) for n, x in enumerate(more.steps, 1))]
         return replace(trace, steps=steps, item=with_image(trace.item, more.output))
 
-    def _guard(self, step: Transform, image: Image) -> None:
-        """An edited pipeline is a visitor's, and is held to the limits."""
-        try:
-            if effect := effect_of(step):
-                check_growth(step, effect, Stage("", image, interpret(image)), self.limits)
-        except VistxError as error:
-            raise Refused(error) from error
+    def _seed_of(self, index: int) -> int:
+        return image_seed(self.seed, f"item {index}")
+
+    def _before(self, index: int) -> AbstractContextManager[object]:
+        if not self.items.is_stream:
+            return nullcontext()
+        return self.items.dataset.at(index, self._seed_of)
+
+    def _guard(self, step: Transform, image: Image, held: int) -> None:
+        """An edited pipeline may be a visitor's, and is held to the limits."""
+        check_bytes(held, self.limits)
+        if effect := effect_of(step):
+            check_growth(step, effect, Stage("", image, interpret(image)), self.limits)

@@ -80,7 +80,7 @@ def _describe(stage: Stage, box: int) -> Cell:
     sample, main = stage.sample, pathways[-1]
     drawn = [[_thumbnail(part, i, box) for i in _shown_frames(part)] for part in pathways]
     notes = ["shown un-normalised"] if main.is_normalized else []
-    notes += ["blue first, and drawn so"] if sample.is_bgr else []
+    notes += ["BGR"] if sample.is_bgr and sample.channels > 2 else []
     notes += ["contrast stretched"] if main.stretch else []
     notes += [f"{_FRAMES} of {main.shape[0]} frames"] if main.shape[0] > _FRAMES else []
     return Cell(

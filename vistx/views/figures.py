@@ -2,6 +2,7 @@
 
 import base64
 import io
+import textwrap
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -87,14 +88,17 @@ def sheet_figure(title: str, tiles: Sequence[tuple[str, Cell]]) -> Figure:
     across, width = (2, 2 * _CELL + _GAP) if extent.width > 3.5 * extent.height else (4, _CELL)
     zoom = min(width / extent.width, _CELL / extent.height, 4)
     pitch, row = width + _GAP, extent.height * zoom + 2 * _LINE + _GAP
-    canvas.text(0, 0, title, across * pitch, bold=True)
+    lines = textwrap.wrap(title, 96)[:4]
+    for number, line in enumerate(lines):
+        canvas.text(0, number * _LINE, line, across * pitch, bold=True)
+    top = len(lines) * _LINE + _GAP
     for place, (name, cell) in enumerate(tiles):
-        x, y = place % across * pitch, _LINE + _GAP + place // across * row
+        x, y = place % across * pitch, top + place // across * row
         if cell.pathways:
             canvas.picture(x, y, _middle(cell), zoom)
         canvas.text(x, y + extent.height * zoom + 4, _caption(cell), width)
         canvas.text(x, y + extent.height * zoom + 4 + _LINE, name, width)
-    return canvas.finished(_LINE + _GAP + -(-len(tiles) // across) * row, across * pitch)
+    return canvas.finished(top + -(-len(tiles) // across) * row, across * pitch)
 
 
 def batches_figure(columns: Mapping[tuple[str, str], Sequence[DrawnBatch]]) -> Figure:

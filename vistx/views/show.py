@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from vistx.batching.padded import PaddedBatch
-from vistx.checks.collating import first_batch, images_of, in_batch
+from vistx.checks.collating import first_batch, images_of, in_batch, parts_of
 from vistx.data.items import Items
 from vistx.data.layout import guess_axes, is_image
 from vistx.data.sample import Sample, interpret, pictures_in
@@ -25,6 +25,8 @@ from vistx.tracing.watching.slot import pipelines_for
 from vistx.views.cells import Cell, cell
 from vistx.views.grids import Extent
 from vistx.views.html import render, styles
+
+_HELD = (list, tuple, Mapping, torch.Tensor, np.ndarray)
 
 
 class Sheet(NamedTuple):
@@ -40,7 +42,9 @@ class Sheet(NamedTuple):
         if suffix == ".png":
             from vistx.views import charts, figures  # only these need matplotlib
 
-            figure = figures.sheet_figure(f"{self.title} {self.problem}", self.tiles)
+            figure = figures.sheet_figure(
+                ". ".join(filter(None, [self.title, self.problem])), self.tiles
+            )
             Path(path).write_bytes(charts.png(figure, dpi=200))
         elif suffix in (".html", ".htm"):
             head = '<!doctype html>\n<meta charset="utf-8">\n<title>vistx</title>\n'
@@ -88,9 +92,6 @@ def show(thing: Any, n: int = 8, seed: int = 0) -> Sheet:
     return Sheet(f"{of} {counted(len(items), 'item')}", tiles)
 
 
-_HELD = (list, tuple, Mapping, torch.Tensor, np.ndarray)
-
-
 def batch_sheet(tracer: Tracer, n: int) -> Sheet:
     """A DataLoader's first batch, as its collate function makes it."""
     traces, collated = first_batch(tracer)
@@ -124,22 +125,16 @@ def _ready_made(thing: object, n: int) -> Sheet:
 
 
 def _samples(thing: Any) -> Sequence[Sample]:
-    parts = (
-        thing.values()
-        if isinstance(thing, Mapping)
-        else thing
-        if isinstance(thing, list | tuple)
-        else [thing]
-    )
+    parts = parts_of(thing)
     for batch in (part for part in parts if isinstance(part, PaddedBatch)):
         pairs = zip(batch.data, batch.mask.cpu(), strict=True)
         return [Sample(image, guess_axes(image)).with_masks([mask]) for image, mask in pairs]
     if isinstance(images := images_of(thing), torch.Tensor | np.ndarray) and images.ndim > 3:
         return [Sample(image, guess_axes(image)) for image in images]
-    for listed in (thing, *list(parts)[:1]):  # as a detection loader's images come
-        alike = isinstance(listed, list | tuple) and {type(each) for each in listed}
-        if alike and len(alike) == 1 and all(pictures_in(each) for each in listed):
-            return [sample for each in listed if (sample := interpret(each))]
+    for listed in (thing, *parts[:1]):  # as a detection loader's images come
+        members = listed if isinstance(listed, list | tuple) else ()
+        if len(set(map(type, members))) == 1 and all(map(pictures_in, members)):
+            return [sample for each in members if (sample := interpret(each))]
     return [sample] if (sample := interpret(thing)) else []
 
 

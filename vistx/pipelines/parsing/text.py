@@ -3,10 +3,9 @@
 import ast
 import re
 import textwrap
-import warnings
 from collections.abc import Iterator
 
-from vistx.errors import VistxError
+from vistx.errors import VistxError, quietly
 from vistx.limits import PASTE_DEPTH, Limits
 
 # What forums and word processors make of quotes, minus signs and spaces.
@@ -26,7 +25,7 @@ def syntax_tree(text: str, limits: Limits) -> ast.Module:
     errors = []
     for reading, added_lines in _readings(text.removeprefix("\ufeff").replace("\r\n", "\n")):
         try:
-            with warnings.catch_warnings(action="ignore"):  # of the text's own style
+            with quietly():  # of the text's own style
                 return _checked(ast.increment_lineno(ast.parse(reading), -added_lines))
         except SyntaxError as error:
             errors.append((max(1, (error.lineno or 1) - added_lines), error.msg))

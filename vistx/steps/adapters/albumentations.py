@@ -5,7 +5,6 @@ import importlib
 import inspect
 import os
 import random
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
@@ -16,7 +15,7 @@ import PIL.Image
 
 from vistx.data.generators import Generator, OwnStates
 from vistx.data.layout import Image
-from vistx.errors import VistxError
+from vistx.errors import VistxError, quietly
 from vistx.steps.adapters.base import Adapter
 from vistx.steps.effects import Draws, Effect, Pointwise, Spatial, Transform
 
@@ -27,7 +26,8 @@ _BLENDS = ("Mosaic", "OverlayElements", "Morphological", "ChannelDropout")
 class Albumentations(Adapter):
     name, alias, import_line = "A", "A", "import albumentations as A"
     modules = tuple(f"albumentations{x}" for x in ("", ".pytorch", ".pytorch.transforms"))
-    draws_from_torch_alone, offers_all_arguments, remembers_draws = False, False, True
+    draws_from_torch_alone = offers_all_arguments = False
+    remembers_draws = has_channels_last = True
 
     @property
     def is_installed(self) -> bool:
@@ -62,7 +62,7 @@ class Albumentations(Adapter):
         return Spatial(size=None) if "DualTransform" in kinds else None
 
     def build(self, cls: type, arguments: Mapping[str, object]) -> Transform:
-        with warnings.catch_warnings(action="ignore"):  # its advice, at every edit
+        with quietly():  # its advice, at every edit
             return cls(**arguments)
 
     def argument(self, transform: Transform, name: str) -> object:

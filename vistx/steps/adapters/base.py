@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import get_args
 
 from torch import nn
 from torchvision.transforms import v2
@@ -32,6 +33,7 @@ class Adapter:
     import_line = ""
     draws_from_torch_alone = True
     remembers_draws = False  # whether `drawn_by` is enough to replay a step
+    has_channels_last = False
     offers_all_arguments = True  # whether its entries have a control for every argument
 
     @property
@@ -67,7 +69,8 @@ class Adapter:
 
     def generators(self, step: Transform) -> Sequence[Generator]:
         """Those of its own that a seed should fix."""
-        return ()
+        held = getattr(step, "__dict__", {}).values()
+        return [each for each in held if type(each) in get_args(Generator)]
 
     def alone(self, step: Transform) -> Transform:
         """As a callable that takes an image."""

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
@@ -11,6 +10,7 @@ from torchvision.transforms import v2
 
 from vistx import _compat
 from vistx.data.layout import Image
+from vistx.errors import quietly
 from vistx.steps.adapters.base import Adapter
 from vistx.steps.effects import Draws, Effect, Identity, Spatial, Transform, same_size
 
@@ -77,7 +77,7 @@ class V2(Adapter):
     def build(self, cls: type, arguments: Mapping[str, object]) -> Transform:
         if cls is not v2.ToTensor:
             return cls(**arguments)
-        with warnings.catch_warnings(action="ignore"):  # that it is deprecated, at every edit
+        with quietly():  # that it is deprecated, at every edit
             return cls()
 
     def argument(self, transform: Transform, name: str) -> object:

@@ -12,9 +12,9 @@ from typing import Any
 
 from torch import nn
 
-from vistx._compat import tree_map
+from vistx._compat import tree_leaves, tree_map
 from vistx.data.generators import OwnStates, generators_near
-from vistx.data.layout import Image
+from vistx.data.layout import Image, is_image
 from vistx.data.randomness import RandomState
 from vistx.data.sample import pictures_in, split_item
 from vistx.steps.adapters import adapter_of
@@ -24,9 +24,11 @@ from vistx.steps.effects import Container, Effect, Spatial, Transform
 from vistx.tracing.advance import copied, name_of
 from vistx.tracing.watching.code import Code, Role, code_of
 from vistx.tracing.watching.history import Observed, Version
-from vistx.tracing.watching.run import Hook, Leave, Run
+from vistx.tracing.watching.run import Hook, Leave, Refused, Run
 
 Given = Sequence[Version]
+
+_ENCODING = ("save", "imencode", "imwrite", "encode_jpeg", "encode_png")
 
 
 def open_call(run: Run, code: Code, frame: FrameType, given: Given) -> Observed:
@@ -38,7 +40,7 @@ def open_call(run: Run, code: Code, frame: FrameType, given: Given) -> Observed:
         call.is_container = _is_container(step)
         is_choice = isinstance(call.effect, Container) and not adapter_of(type(step)).unpack(step)
         call.is_sequence = call.is_container and not is_choice
-        _seed_generators(run, step)
+        seed_generators(run, step)
     else:  # a function is a step only as a member of a container
         call = Observed(code.name.strip("<>"), None, id(code.code), where)
         call.is_object = bool(outer) and outer[-1].is_container
@@ -68,14 +70,15 @@ def close_call(
 
 def enter_object(run: Run, code: Code, frame: FrameType) -> Hook | None:
     positional, keywords = code.arguments(frame)
-    if not (given := run.given(positional, keywords)):
+    step, given = next(iter(positional.values())), run.given(positional, keywords)
+    if run.guard and not _is_container(step):
+        _ask_guard(run, step, [keywords.get("image"), *positional.values()], given)
+    if not given:
         return None
-    if _is_container(step := next(iter(positional.values()))):
+    if _is_container(step):
         call = open_call(run, code, frame, given)
         return run.until_return(frame, partial(_leave_container, run, call, given))
-    if run.guard:
-        run.guard(step, given[0].image)
-    _seed_generators(run, step)
+    seed_generators(run, step)
     adapter = adapter_of(type(step))
     call = Observed(name_of(step), adapter.as_called(step, keywords), id(step), run.where)
     call.effect = effect_of(step)
@@ -126,9 +129,24 @@ def enter_built_in(
     return _begin(run, step, FUNCTIONS.get(("cv2", name)), id(function), given)
 
 
+def _ask_guard(run: Run, step: Transform, arguments: Sequence[object], given: Given) -> None:
+    """Also for an image so narrow that it is taken for a table."""
+    try:
+        for image in [each for each in tree_leaves(arguments) if is_image(each)][:1]:
+            assert run.guard
+            run.guard(step, image, run.history.nbytes)
+    except Exception as error:
+        refused = Refused(error)
+        for version in given[:1]:
+            run.fail(refused, Observed(name_of(step), step, id(step), "", effect_of(step)), version)
+        raise refused from error
+
+
 def _begin(run: Run, step: Called, effect: Effect | None, key: int, given: Given) -> Leave:
     call = run.running = Observed(step.__name__, step, key, run.where, effect, is_object=False)
     run.is_inside = True
+    if call.name in _ENCODING:
+        run.encoded = given[0]
     if not effect or getattr(step, "inplace", False) or hasattr(step, "dst"):
         run.history.protect()
     call.is_random = "crop" in call.name and "center" not in call.name and run.has_drawn()
@@ -176,13 +194,16 @@ def _nest(run: Run, call: Observed) -> None:
         outer.is_sequence |= not outer.is_container
 
 
-def _seed_generators(run: Run, step: Transform) -> None:
-    """A library's own. Pipelines with one seed, as for an image and its label mask, stay alike."""
+def seed_generators(run: Run, step: Transform) -> None:
+    """Those of its own. Pipelines with one seed, as for an image and its label mask, stay alike."""
     if id(step) in run.seeded:
         return
     run.seeded.add(id(step))
-    if fresh := [x for x in adapter_of(type(step)).generators(step) if id(x) not in run.seeded]:
-        own, own_seed = run.afterwards.enter_context(OwnStates(fresh)), getattr(step, "seed", None)
+    adapter = adapter_of(type(step))
+    if fresh := [x for x in adapter.generators(step) if id(x) not in run.seeded]:
+        own = run.afterwards.enter_context(OwnStates(fresh))
+        # Of any but albumentations, it is not known that the user has left the seed open.
+        own_seed = getattr(step, "seed", None) if adapter.remembers_draws else len(run.seeded)
         if own_seed is None or not run.keeps_own_seeds:
             own.seed(run.seed * 1009 + (len(run.seeded) if own_seed is None else own_seed))
         run.seeded.update(map(id, fresh))

@@ -16,6 +16,7 @@ from vistx.steps.adapters.functions import FUNCTIONS, WRITES_IN_PLACE
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 _READS = re.compile("open|read|load|decode|parse|from_?file")
 _DECORATES = re.compile("_*(wrap|decor|inner|fixed_func)")
+_EXPRESSIONS = ("CALL", "BUILD", "BINARY")
 _VARARGS, _VARKEYWORDS = 0x04, 0x08
 
 
@@ -63,19 +64,25 @@ class Code:
 
     @cached_property
     def statements(self) -> dict[int, Statement]:
-        """By each of their lines. One runs up to a store or a return, and on to that line's end."""
-        groups: list[list[tuple[int, dis.Instruction]]] = [[]]
-        for each in dis.get_instructions(self.code):
-            if (line := each.positions and each.positions.lineno) is None:
-                continue
-            last = groups[-1]
-            has_ended = last and last[-1][1].opname.startswith(("STORE", "POP_TOP", "RETURN"))
-            if has_ended and all(line != earlier for earlier, _ in last):
-                groups.append([])
-            groups[-1].append((line, each))
+        """By each of their lines. Those that an expression spans are one statement."""
+        located = [(x.positions, x) for x in dis.get_instructions(self.code) if x.positions]
+        joined = {
+            line
+            for (first, last, _, _), each in located
+            if first and last and each.opname.startswith(_EXPRESSIONS)
+            for line in range(first + 1, last + 1)
+        }
+        by_start: dict[int, list[tuple[int, dis.Instruction]]] = {}
+        for (line, *_), each in located:
+            if start := line:
+                while start in joined:
+                    start -= 1
+                by_start.setdefault(start, []).append((line, each))
         found: dict[int, Statement] = {}
-        for group in reversed(groups):
-            found |= dict.fromkeys((line for line, _ in group), _statement(group))
+        for start, group in by_start.items():
+            found |= dict.fromkeys(
+                (line for line, _ in group), _statement(start, [x for _, x in group])
+            )
         return found
 
     def arguments(self, frame: FrameType) -> tuple[dict[str, object], dict[str, object]]:
@@ -124,18 +131,19 @@ def users_line(error: BaseException) -> str:
     return next((x.place(line) for x, line in reversed(passed) if x.role is Role.USERS), "")
 
 
-def _statement(group: list[tuple[int, dis.Instruction]]) -> Statement:
-    def variables(kind: str) -> list[str]:
-        local = (x for _, x in group if kind in x.opname and re.search("FAST|DEREF", x.opname))
-        return [
-            name for x in local for name in (x.argval if type(x.argval) is tuple else [x.argval])
-        ]
-
+def _statement(line: int, instructions: list[dis.Instruction]) -> Statement:
+    reads, stores = list[str](), list[str]()
+    for each in instructions:
+        # From Python 3.13, one instruction may load or store two variables.
+        names = each.argval if type(each.argval) is tuple else [each.argval]
+        for kind, name in zip(
+            re.findall("(LOAD|STORE)_(?:FAST|DEREF)", each.opname), names, strict=False
+        ):
+            (reads if kind == "LOAD" else stores).append(name)
     writes = any(
         x.opname in ("STORE_SUBSCR", "STORE_SLICE", "POP_TOP")
         or (x.opname == "BINARY_OP" and x.argrepr.endswith("="))
         or (x.opname in ("LOAD_METHOD", "LOAD_ATTR") and re.fullmatch("[a-z_]+[a-z]_", x.argval))
-        for _, x in group
+        for x in instructions
     )
-    reads = tuple(dict.fromkeys(variables("LOAD")))
-    return Statement(group[-1][0], reads, (*dict.fromkeys([*reads, *variables("STORE")]),), writes)
+    return Statement(line, (*dict.fromkeys(reads),), (*dict.fromkeys(reads + stores),), writes)

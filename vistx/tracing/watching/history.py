@@ -1,5 +1,6 @@
 """Every image that a run has made, and what each was made from."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -8,7 +9,7 @@ import PIL.Image
 import torch
 
 from vistx.data.generators import OwnStates
-from vistx.data.layout import Image
+from vistx.data.layout import Image, shape_of
 from vistx.data.randomness import RandomState
 from vistx.data.sample import without_batch
 from vistx.steps.effects import Draws, Effect, Transform
@@ -58,6 +59,7 @@ class History:
         """Unless it `copies` each image at once, it does so before code that may write to one."""
         self._copies, self._protected, self._own = copies, 0, set[int]()
         self.versions: list[Version] = []
+        self.nbytes = 0
         self.inside: tuple[Observed, ...] = ()
         self._latest: dict[int, Version] = {}
 
@@ -77,6 +79,7 @@ class History:
         version = Version(value, image, len(self.versions), sources, where, self.inside, call)
         version.file = next((each.file for each in sources if each.file), None)
         self.versions.append(version)
+        self.nbytes += getattr(image, "nbytes", 0) or math.prod(shape_of(image))
         self._latest[id(value)] = version
         if self._copies:
             self.protect()

@@ -83,7 +83,13 @@ class Stages:
             if stage and (after := stage.sample):
                 if not depth:
                     self.starts.append(call.start if isinstance(call, Observed) else call.order)
-                    number = self.number_of([*versions[0].inside, versions[0].call])
+                    # What runs inside a container of the user's own is no step of the editor.
+                    around = (
+                        x
+                        for x in versions[0].inside
+                        if not x.is_sequence or hasattr(x.step, "lambd")
+                    )
+                    number = self.number_of([*around, versions[0].call])
                     stage = replace(stage, number=number)
                 yield stage
                 before = after

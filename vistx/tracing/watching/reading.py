@@ -6,8 +6,12 @@ from types import FrameType
 
 import PIL.Image
 
-from vistx.data.sample import pictures_in
+from vistx.data.layout import guess_axes
+from vistx.data.sample import Sample, pictures_in
+from vistx.steps.effects import Pointwise
 from vistx.tracing.watching.code import Code
+from vistx.tracing.watching.history import Observed
+from vistx.tracing.watching.lineage import bare
 from vistx.tracing.watching.run import Hook, Leave, Run
 
 BUILT_IN = ("open", "imread", "imdecode")
@@ -17,15 +21,17 @@ _OPENCV_RGB = 256  # cv2.IMREAD_COLOR_RGB
 def enter(run: Run, code: Code, frame: FrameType) -> Hook:
     """How a library reads a file is not shown, unless steps run inside."""
     file = note_file(run, map(frame.f_locals.get, code.code.co_varnames[:2]))
-    start, depth = len(run.history.versions), len(run.history.inside)
+    start, depth, known = len(run.history.versions), len(run.history.inside), len(run.files)
 
     run.is_inside = code.library == "PIL"
 
     def leave(result: object, _: object) -> None:
         run.is_inside = False
         made = run.history.versions[start:]
-        if not any(x.inside[depth:] or (x.call and x.call.is_object) for x in made):
-            _read(run, result, file, None)
+        if not any(
+            x.inside[depth:] or (x.call and (x.call.is_object or not x.call.key)) for x in made
+        ):
+            _read(run, result, file or next(iter(run.files[known:]), None), None)
 
     return run.until_return(frame, leave)
 
@@ -48,7 +54,8 @@ def note_file(run: Run, values: Iterable[object]) -> str | None:
         if isinstance(path, str | os.PathLike) and isinstance(path := os.fspath(path), str):
             is_code = path.endswith((".py", ".pyc", ".so"))
             if path in run.files or (len(path) < 4096 and not is_code and os.path.isfile(path)):
-                run.files += [path] * (path not in run.files)
+                if path not in run.files:
+                    run.files.append(path)
                 return path
     return None
 
@@ -56,7 +63,14 @@ def note_file(run: Run, values: Iterable[object]) -> str | None:
 def _read(run: Run, result: object, file: str | None, is_bgr: bool | None) -> None:
     made = []
     for value in pictures_in(result):
-        old = run.history.latest(value)
+        old, encoded = run.history.latest(value), run.encoded
+        if encoded and not old and bare(encoded).size == Sample(value, guess_axes(value)).size:
+            call = Observed(
+                "encode and decode", None, 0, run.where, Pointwise(draws=False), is_object=False
+            )
+            made.append(run.history.add(value, [encoded], run.where, call))
+            run.encoded = None
+            continue
         made.append(version := run.history.add(value, (), run.where))
         version.file = (old and old.file) or file
         version.is_bgr = False if isinstance(value, PIL.Image.Image) else is_bgr

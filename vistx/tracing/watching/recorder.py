@@ -25,19 +25,18 @@ def record(run: Run, function: Callable[[], object]) -> object:
             return function()
         finally:
             sys.settrace(debugger)
-            del recorder.run  # its cycle with the stand-ins would keep the pixels alive
 
 
 class _Recorder:
     def __init__(self, run: Run) -> None:
-        self.run, self.stand_ins = run, StandIns(self._call_built_in)
+        self.run, self.stand_ins = run, StandIns()
 
     def on_call(self, frame: FrameType, event: str, argument: object) -> Hook | None:
         if (run := self.run).is_inside:
             return self._overhear if frame.f_code.co_name == "make_params" else None
         if (code := code_of(frame)).role is None:
             return None
-        if code.role is Role.USERS:
+        if code.role is Role.USERS and code.name != "<module>":
             self.stand_ins.put_into(frame)
         return run.safely(_enter, run, code, frame)
 
@@ -45,10 +44,10 @@ class _Recorder:
         if event == "return" and self.run.running and isinstance(result, dict):
             self.run.running.draws |= result
 
-    def _call_built_in(
+    def call_built_in(
         self, function: BuiltinFunctionType, args: tuple[object, ...], kwargs: Mapping[str, object]
     ) -> object:
-        if sys.gettrace() != self.on_call or (run := self.run).is_inside:  # as in another thread
+        if (run := self.run).is_inside:
             return function(*args, **kwargs)
         sys.settrace(None)
         if (name := function.__name__) in reading.BUILT_IN:

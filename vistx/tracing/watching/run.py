@@ -17,7 +17,8 @@ Hook = Callable[[FrameType, str, Any], Any]
 """A frame's trace function."""
 Leave = Callable[[object, BaseException | None], None]
 """Is given a call's result, and its error if it has no result."""
-Guard = Callable[[Transform, Image], None]
+Guard = Callable[[Transform, Image, int], None]
+"""Is given a step, its image and the bytes held so far, and raises to refuse it."""
 
 
 class Refused(BaseException):
@@ -46,21 +47,16 @@ class Followed:
 
 
 class Run:
-    def __init__(
-        self,
-        seed: int,
-        *,
-        is_thorough: bool,
-        keeps_own_seeds: bool = False,
-        guard: Guard | None = None,
-    ) -> None:
+    def __init__(self, seed: int, *, is_thorough: bool, keeps_own_seeds: bool = False) -> None:
         """If thorough, it keeps what is needed to run any step again."""
         self.seed, self.is_thorough = seed, is_thorough
-        self.guard, self.keeps_own_seeds = guard, False
+        self.keeps_own_seeds = keeps_own_seeds
+        self.guard: Guard | None = None
         self.history, self.files = History(copies=is_thorough), list[str]()
         self.followed: list[Followed] = []
         self.is_inside = False  # a library's step or reader, which is not looked into
         self.running: Observed | None = None  # that step
+        self.encoded: Version | None = None  # the last that was written to a file or to memory
         self.failure: Failure | None = None
         self.own_error: Exception | None = None
         self.afterwards = ExitStack()

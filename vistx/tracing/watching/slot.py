@@ -14,8 +14,10 @@ from vistx.data.randomness import random_state
 from vistx.errors import VistxError
 from vistx.pipelines.live import as_pipeline, as_pipelines
 from vistx.pipelines.pipeline import Pipeline
-from vistx.steps.adapters import composed, flatten
+from vistx.pipelines.step import BadStep, CustomStep, walk
+from vistx.steps.adapters import adapter_of, composed, flatten
 from vistx.steps.effects import Transform
+from vistx.tracing.advance import copied
 from vistx.tracing.watching.lineage import Numbers
 from vistx.tracing.watching.recorder import record
 from vistx.tracing.watching.run import Run
@@ -27,6 +29,7 @@ class _Held(NamedTuple):
     name: str
     value: Transform
     is_in_a_part: bool  # of a ConcatDataset
+    is_pipeline: bool
 
 
 @dataclass(frozen=True)
@@ -40,57 +43,87 @@ class Slot:
         if pipeline.steps == self.pipeline.steps:
             return dataset, _numbers(list(flatten(self.transforms[0])))
         steps = [step.build() for step in pipeline.enabled_steps]
-        new = composed(steps, self.transforms[0])
-        placed = new.transforms if len(new.transforms) == len(steps) else []
+        may_write = not adapter_of(type(self.transforms[0])).has_channels_last and any(
+            isinstance(x, CustomStep) or dict(x.args).get("inplace")
+            for x in walk(pipeline.steps)
+            if not isinstance(x, BadStep)
+        )
+        new = composed([_copy, *steps] if may_write else steps, self.transforms[0])
+        placed = new.transforms[may_write:] if len(new.transforms) == len(steps) + may_write else []
         return _swapped(dataset, self.transforms, new), _numbers(placed)
 
 
-_SLOTS: WeakKeyDictionary[Items, Slot | None] = WeakKeyDictionary()
+def _copy(*items: object) -> object:
+    """For a step that writes in place, which must not reach what the dataset keeps."""
+    return copied(items if len(items) > 1 else items[0])
+
+
+class _Found(NamedTuple):
+    slot: Slot | None = None
+    used: Sequence[Transform] = ()  # all that the dataset holds, and an image went through
+
+
+_FOUND: WeakKeyDictionary[Items, _Found] = WeakKeyDictionary()
 
 
 def slot_of(items: Items) -> Slot | None:
-    if items not in _SLOTS:
-        _SLOTS[items] = _find(items) if items.is_watched and not items.is_stream else None
-    return _SLOTS[items]
+    return _found(items).slot
+
+
+def _found(items: Items) -> _Found:
+    if items not in _FOUND:
+        _FOUND[items] = _find(items) if items.is_watched and not items.is_stream else _Found()
+    return _FOUND[items]
 
 
 def renewed(items: Items) -> Items:
     """With nothing cached for it, but the same slot, whose steps a page has in hand."""
-    _SLOTS[fresh := copy.copy(items)] = slot_of(items)
+    _FOUND[fresh := copy.copy(items)] = _found(items)
     return fresh
+
+
+def holds_transform(items: Items) -> bool:
+    held = _held(items.dataset.dataset if items.is_stream else items.dataset, False, _DEEPEST)
+    return any(each.name in ("transform", "transforms") for each in held)
 
 
 def pipelines_for(items: Items, transform: Transform) -> dict[str, Pipeline]:
     """Of the transform that is given, or else of the dataset's own."""
     if not items.is_watched:
         return as_pipelines(items.transform if transform is None else transform)
-    slot = slot_of(items)
-    own = (each.value for each in _held(items.dataset, False, _DEEPEST))
-    if transform is None or any(transform is each for each in own):
+    slot, used = _found(items)
+    if transform is None or any(transform is each for each in used):
         return {"": slot.pipeline if slot else Pipeline()}
     return as_pipelines(transform, has_targets=bool(slot))
 
 
-def _find(items: Items) -> Slot | None:
+def _find(items: Items) -> _Found:
     """Of those that an image really went through, the one with the most steps."""
     if not (held := list(_held(items.dataset, False, _DEEPEST))):
-        return None
+        return _Found()
+    trial = _swapped(items.dataset, [each.value for each in held if each.is_pipeline], None)
     for index in range(min(len(items), _TRIED_ITEMS)):
         run = Run(0, is_thorough=False)
         with suppress(Exception), random_state(0):
-            record(run, fetcher(items.dataset, index))
+            record(run, fetcher(trial, index))
         versions = run.history.versions
         first = next((each.file for each in versions), None)
         calls = [x for each in versions if each.file == first for x in (*each.inside, each.call)]
         calls += [run.failure.call, *run.failure.inside] if run.failure else []
         keys = {call.key for call in calls if call}
         used = [x for x in held if {id(x.value), id(getattr(x.value, "__code__", None))} & keys]
-        with suppress(VistxError):  # it has too many steps
-            if used:
-                best = max(used, key=lambda x: (len([*flatten(x.value)]), x.name == "transform"))
-                others = [x.value for x in held if x.is_in_a_part and x.name == best.name]
-                every = [best.value, *(others if best.is_in_a_part else ())]
-                return Slot(best.name, every, as_pipeline(best.value, has_targets=True))
+        if used:
+            return _Found(_best_slot(used, held), [each.value for each in used])
+    return _Found()
+
+
+def _best_slot(used: Sequence[_Held], held: Sequence[_Held]) -> Slot | None:
+    if not (pipelines := [each for each in used if each.is_pipeline]):
+        return None
+    best = max(pipelines, key=lambda x: (len([*flatten(x.value)]), x.name == "transform"))
+    alike = (x.value for x in held if x.is_in_a_part and best.is_in_a_part and x.name == best.name)
+    with suppress(VistxError):  # that it has too many steps
+        return Slot(best.name, [best.value, *alike], as_pipeline(best.value, has_targets=True))
     return None
 
 
@@ -104,8 +137,10 @@ def _attributes(holder: object) -> dict[str, object]:
 def _held(holder: object, is_in_a_part: bool, depth: int) -> Iterator[_Held]:
     for name, value in _attributes(holder).items() if depth else ():
         is_sequence = callable(value) and next(flatten(value), None) is not value
-        if is_sequence or (callable(value) and name in ("transform", "transforms")):
-            yield _Held(name, value, is_in_a_part)
+        if callable(value):
+            yield _Held(
+                name, value, is_in_a_part, is_sequence or name in ("transform", "transforms")
+            )
         parts = value if name == "datasets" and isinstance(value, list) else [value]
         for part in () if is_sequence else parts:
             yield from _held(part, is_in_a_part or parts is value, depth - 1)
@@ -114,17 +149,21 @@ def _held(holder: object, is_in_a_part: bool, depth: int) -> Iterator[_Held]:
 def _swapped(
     holder: object, olds: Sequence[Transform], new: Transform, depth: int = _DEEPEST
 ) -> object:
-    """With shallow copies of all that leads to one of `olds`."""
+    """With shallow copies of all that leads to one of `olds`, which stay if `new` is None."""
     if any(holder is old for old in olds):
-        return new
+        return holder if new is None else new
     changed = {}
     for name, value in _attributes(holder).items() if depth else ():
         parts = value if name == "datasets" and isinstance(value, list) else [value]
         swapped = [_swapped(part, olds, new, depth - 1) for part in parts]
-        if any(a is not b for a, b in zip(parts, swapped, strict=True)):
+        if any(
+            a is not b or any(a is old for old in olds) for a, b in zip(parts, swapped, strict=True)
+        ):
             changed[name] = swapped if parts is value else swapped[0]
     if changed:
-        vars(holder := copy.copy(holder)).update(changed)
+        # Its tables too, since it may keep its results in one.
+        tables = {k: x.copy() for k, x in vars(holder).items() if type(x) in (dict, list)}
+        vars(holder := copy.copy(holder)).update(tables | changed)
     return holder
 
 

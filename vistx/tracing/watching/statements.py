@@ -17,6 +17,8 @@ _IDLE_VISITS, _BUSY_VISITS = 4, 200
 
 def enter(run: Run, code: Code, frame: FrameType) -> Hook:
     given = run.given(*code.arguments(frame))
+    if code.name == "__getitem__":
+        calls.seed_generators(run, frame.f_locals.get("self"))
     call = calls.open_call(run, code, frame, given) if given else None
     run.followed.append(followed := Followed(code, frame))
     statements, errors = code.statements, [None]
@@ -42,12 +44,15 @@ def _go_on(run: Run, followed: Followed, statement: Statement | None) -> None:
             values = _named(followed, done.names)
             run.budgets[id(done)] -= 1 / (_BUSY_VISITS if values else _IDLE_VISITS)
             for value in values:
-                if done.writes or not run.history.latest(value):
+                if not run.history.latest(value):
                     _name_its_file(run, run.current(value), followed, done)
+                elif done.writes:
+                    run.current(value)
     followed.statement, followed.sources = statement, []
     if statement and run.budgets.get(id(statement), 1) > 0:
-        versions = map(run.history.latest, _named(followed, statement.reads))
-        followed.sources = [version for version in versions if version]
+        # One that is new here was there before the run, as in a generator's buffer.
+        values = _named(followed, statement.reads)
+        followed.sources = [run.history.latest(value) or run.current(value) for value in values]
         if statement.writes and followed.sources:
             run.history.protect()
     elif statement:

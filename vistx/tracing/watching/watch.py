@@ -36,10 +36,11 @@ def watch(dataset: Any, index: int, seed: int = 0) -> Trace:
     """
     seed, index = check_int("seed", seed, minimum=0), check_int("index", index, minimum=-(2**62))
     items = Items(dataset, first=index + 1 if index >= 0 else 1)
-    if not -len(items) * (not items.is_stream) <= index < len(items):
-        raise VistxError(f"index must be below the {len(items):,} items, got {index}")
-    run = Run(seed, is_thorough=True)
-    run.keeps_own_seeds = True
+    if index < 0 and items.is_stream:
+        raise VistxError(f"an IterableDataset is counted from its start, got index {index}")
+    if not -len(items) <= index < len(items):
+        raise VistxError(f"index must be that of one of the {len(items):,} items, got {index}")
+    run = Run(seed, is_thorough=True, keeps_own_seeds=True)
     return without_claim(watched(run, items.dataset, index))
 
 
@@ -85,6 +86,11 @@ def _understood(
 def _describe(error: BaseException | None, limits: Limits) -> str:
     cause = error.args[0] if isinstance(error, Refused) else error
     return describe_error(cause, limits) if isinstance(cause, Exception) else "it returned None"
+
+
+def image_file(trace: Trace) -> str | None:
+    """The one that its image came from, or that could not be read."""
+    return next(iter(trace.input.sample.files if trace.input.sample else trace.files[-1:]), None)
 
 
 def without_claim(trace: Trace) -> Trace:
@@ -154,7 +160,10 @@ def _failed(
             failed = Stage(call.name, error=text, step=call.step, effect=call.effect)
         for member in _member_at_fault(call, error) if call.is_container and error else ():
             failed = replace(failed, name=name_of(member), step=member)
-        keys = [id(failed.step), *(each.key for each in (*failure.inside, call))]
+        keys = [
+            id(failed.step),
+            *(each.key for each in (*failure.inside, call) if not each.is_sequence),
+        ]
         number = next((numbers[key][-1] for key in keys if key in numbers), None)
         failed = replace(failed, number=number, where=where or call.where)
     stages, _ = _stages(run, lineage(last), numbers, limits, state)
