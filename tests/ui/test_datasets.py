@@ -14,7 +14,11 @@ from vistx.data.items import Items
 from vistx.limits import PUBLIC
 from vistx.pipelines.live import live_objects
 from vistx.pipelines.step import Step
+from vistx.session.session import Resources, Session
+from vistx.session.settings import Settings
+from vistx.session.source import Source
 from vistx.tracing.watching.slot import pipelines_for
+from vistx.views.script import loader_script
 from vistx.views.workbench import TABS
 
 
@@ -96,3 +100,17 @@ def test_albumentations_is_held_to_the_limits_whatever_the_layout(photos, server
         datasets.Files(photos, read, augment=datasets.A.Compose([datasets.A.NoOp()])),
     ):
         assert "over the limit" in page_of(server(images, limits=PUBLIC)("draw", chosen))
+
+
+def test_the_exported_script_of_an_albumentations_pipeline_runs(photos):
+    steps = (
+        Step.of("A.LongestMaxSize", max_size=32),
+        Step.of("A.Normalize"),
+        Step.of("A.ToTensorV2"),
+    )
+    session = Session(
+        Source.of(photos / "photos"), Settings.of(pipeline=Pipeline(steps)), Resources()
+    )
+    exec(loader_script(session, is_sent=False), scope := {})
+    shapes = [batch.data.shape[-2:] for batch in scope["loader"]]
+    assert shapes == session.batches.analysis().plan.shapes

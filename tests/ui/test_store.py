@@ -246,7 +246,7 @@ def test_a_failed_request_says_what_happened_and_leaves_the_page_usable(page, fa
 
 def test_images_that_are_no_longer_open_are_said_to_be(page, folder):
     open_folder(page, folder)
-    ((key, text),) = stored(page).items()
+    text = stored(page)[key := json.loads(stored(page)["vistx:last"])]
     text = text.replace(json.loads(text)["now"]["images"], "gone")
     page.add_init_script(f"Object.assign(sessionStorage, {json.dumps({key: text})})")
     page.reload()

@@ -74,7 +74,7 @@ def _with_mask(sample: Sample, mask: np.ndarray | None) -> Sample:
 def _table(values: np.ndarray) -> np.ndarray:
     """(C, N)."""
     table = values.reshape(len(values), -1).astype(float)
-    return table if np.isfinite(table.sum()) else np.nan_to_num(table, posinf=0, neginf=0)
+    return table if np.isfinite(table).all() else np.nan_to_num(table, posinf=0, neginf=0)
 
 
 def _recolored(before: Sample, after: Sample, x: np.ndarray, y: np.ndarray) -> Sample | None:

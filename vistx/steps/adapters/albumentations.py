@@ -80,9 +80,9 @@ class Albumentations(Adapter):
 
     def generators(self, step: Transform) -> Sequence[Generator]:
         """Since version 2 it has its own, which no global seed reaches."""
-        own = [vars(step).get(name) for name in ("random_generator", "py_random")]
-        inner = (self.generators(child) for child in getattr(step, "transforms", ()))
-        return [*filter(None, own), *(each for found in inner for each in found)]
+        held = getattr(step, "transforms", None)
+        inner = map(self.generators, held if isinstance(held, list | tuple) else ())
+        return [*super().generators(step), *(each for found in inner for each in found)]
 
     def alone(self, step: Transform) -> Transform:
         return _ByKeyword(step, {})
@@ -118,7 +118,8 @@ class Albumentations(Adapter):
         parts: list[Transform] = []
         for is_own, group in groupby(steps, lambda step: self.owns(type(step))):
             run = list(group)
-            parts += [compose(copy.deepcopy(run), *formats)] if is_own else run
+            with quietly():
+                parts += [compose(copy.deepcopy(run), *formats)] if is_own else run
         return parts[0] if len(parts) == 1 and self.owns(type(parts[0])) else _Mixed(parts)
 
     def obstacle(self, transform: Transform) -> str:
