@@ -110,7 +110,7 @@ def normalized_twice(traced: TracedImage) -> Iterator[Mistake]:
 
 def color_after_normalize(traced: TracedImage) -> Iterator[Mistake]:
     for run in traced.image_runs:
-        if _black_level(run.before) > -0.05 or run.is_skipped or run.name.startswith("To"):
+        if _black_level(run.before) > -0.05 or run.is_skipped:
             continue
         effect = run.stage.effect
         if not isinstance(effect, Pointwise | Policy | None) or _new_mean(run) is not None:
