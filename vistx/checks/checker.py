@@ -82,9 +82,10 @@ def check_chunk(tracer: Tracer, chunk: Chunk) -> list[CheckedImage]:
             results.append((checked[-1], result))
     batch, error, _ = collating.collate(tracer, items) if items else collating.Collated()
     shapes = {None if isinstance(x.image, PIL.Image.Image) else x.shape for _, x in results}
+    failed = list(collating.collate_failed(tracer, error, {*shapes})) if error else []
     for place, (image, result) in enumerate(results):
         if error:
-            image.mistakes.extend(collating.collate_failed(tracer, error, {*shapes}))
+            image.mistakes.extend(failed)
         elif image.place % tracer.stride == 0:
             image.mistakes.extend(collating.batch_mistakes(tracer, result, place, batch))
     return checked

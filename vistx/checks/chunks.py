@@ -21,8 +21,9 @@ def chunks_of(items: Items, seed: int, size: int, limit: int | None = None) -> l
         batches = [batches[number] for number in rng.permutation(len(batches))]
     taken, seen = [], set[int]()
     for batch in batches:
-        if fresh := set(batch[: room - len(seen)] if is_sample else batch) - seen:
-            taken.append(batch[: room - len(seen)] if is_sample else batch)
+        batch = batch[: room - len(seen)] if is_sample else batch
+        if fresh := set(batch) - seen:
+            taken.append(batch)
             seen |= fresh
     left = np.setdiff1d(np.arange(len(items)), list(seen))
     left = np.sort(rng.permutation(left)[: room - len(seen)])

@@ -104,11 +104,7 @@ def check_all(
 
 
 def _checked(tracer: Tracer, chunks: list[Chunk], workers: int) -> Iterator[list[CheckedImage]]:
-    places: Any = range(len(chunks))
-    check = partial(_check_one, tracer, chunks)
+    dataset: Any = chunks
+    check: Any = partial(check_chunk, tracer)
     with random_state(0):  # starting a loader draws a seed
-        return iter(DataLoader(places, None, num_workers=workers, collate_fn=check))
-
-
-def _check_one(tracer: Tracer, chunks: list[Chunk], place: int) -> list[CheckedImage]:
-    return check_chunk(tracer, chunks[place])
+        return iter(DataLoader(dataset, None, num_workers=workers, collate_fn=check))

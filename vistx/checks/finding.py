@@ -91,9 +91,9 @@ class Coverage(NamedTuple):
     def __str__(self) -> str:
         of = f"{self.checked:,} of {counted(self.total or 0, 'item')}"
         parts = [f"checked {of if self.total is not None else f'the first {self.checked:,} items'}"]
-        parts += [counted(self.steps, "step")] + [f"{self.not_checked} not checked"] * bool(
-            self.not_checked
-        )
+        parts.append(counted(self.steps, "step"))
+        if self.not_checked:
+            parts.append(f"{self.not_checked} not checked")
         if self.padding_known < self.checked:
             parts.append(f"padding known for {self.padding_known:,}")
         return "; ".join(parts)

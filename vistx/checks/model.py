@@ -37,8 +37,6 @@ def model_rejects(results: Results, runner: Runner) -> Found:
         batch = batch.to(runner.probe.dtype)
     mistake = None
     try:
-        with suppress(VistxError):  # that it fails on the meta device, which says nothing yet
-            runner.shapes(sample)
         with runner.on("cpu") as model, torch.no_grad():
             with suppress(ValueError):  # TorchScript has no signature
                 inspect.signature(model.forward).bind(batch)
@@ -66,8 +64,10 @@ def _remedy(sample: Sample, batch: torch.Tensor) -> str:
 
 
 def normalization_mismatch(results: Results, runner: Runner) -> Found:
-    config, sample = runner.pretrained_cfg, results.sample(0)
-    if not (sample and sample.normalizations and config.get("mean") and config.get("std")):
+    config = runner.pretrained_cfg
+    if not (config.get("mean") and config.get("std")):
+        return
+    if not ((sample := results.sample(0)) and sample.normalizations):
         return
     mean, std = sample.statistics
     wanted = np.array(config["mean"]), np.array(config["std"])

@@ -126,9 +126,9 @@ class Items:
 
     def batches(self, seed: int) -> list[list[int]] | None:
         """The loader's first epoch; None if it makes no batches of indices."""
-        if seed not in self._epochs:
-            self._epochs = {seed: self._epoch(seed)}
-        return self._epochs.get(seed) or self._epoch(seed)
+        if seed not in (epochs := self._epochs):  # another thread may replace it
+            self._epochs = epochs = {seed: self._epoch(seed)}
+        return epochs[seed]
 
     def _epoch(self, seed: int) -> list[list[int]] | None:
         if (

@@ -76,12 +76,7 @@ class Tracer:
             trace = watched(run, dataset, index, numbers, self.limits)
         if file := image_file(trace):
             self.items.names[index] = self.items.name_of(file)
-        if (
-            not trace.steps
-            and trace.input.sample
-            and not image_file(trace)
-            and self._holds_transform
-        ):
+        elif not trace.steps and trace.input.sample and self._holds_transform:
             why = "its transform did not run here: it keeps results, or works in another thread"
             trace = replace(trace, unseen=trace.unseen or why)
         if self.slot or not self.steps or not trace.stages[-1].sample:

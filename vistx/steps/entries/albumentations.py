@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from vistx.data.sample import Normalization
 from vistx.errors import VistxError
 from vistx.steps.effects import (
     Container,
@@ -38,7 +39,7 @@ class _Scaled(_Sized, Resize):
 
 
 class _Normalize(Normalize):
-    def normalizations(self, step: Transform) -> tuple[tuple[tuple[float, ...], ...], ...]:  # type: ignore[override]
+    def normalizations(self, step: Transform) -> tuple[Normalization, ...]:
         return super().normalizations(step) if step.normalization == "standard" else ()
 
     def white(self, step: Transform) -> float:
