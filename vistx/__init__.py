@@ -6,6 +6,7 @@ from vistx.batching.plan import BatchPlan, plan_batches
 from vistx.batching.sampler import BucketBatchSampler
 from vistx.checks.diagnose import diagnose
 from vistx.checks.finding import Finding
+from vistx.data.annotated import load_annotated
 from vistx.data.image_set import ImageSet, load_images
 from vistx.errors import VistxError
 from vistx.images.read import read_clip, read_image, read_tensor
@@ -39,6 +40,7 @@ __all__ = [
     "find_leaks",
     "image_sizes",
     "launch",
+    "load_annotated",
     "load_images",
     "output_shapes",
     "pad_collate",

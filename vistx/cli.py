@@ -8,6 +8,7 @@ import vistx
 from vistx.checks.finding import CODES
 from vistx.commands import check, plan, report, ui
 from vistx.commands.terminal import remark
+from vistx.data.formats import FORMATS
 from vistx.errors import VistxError
 
 
@@ -34,6 +35,10 @@ def _parser() -> argparse.ArgumentParser:
         added.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help=value)
         dataset = "a Dataset, a DataLoader or a function that makes one, in place of a folder"
         added.add_argument("--dataset", metavar="package.module:name", help=dataset)
+        labels = "the COCO file, or the folder of labels, if it is elsewhere or one of several"
+        added.add_argument("--annotations", metavar="PATH", help=labels)
+        added.add_argument("--format", choices=[*FORMATS, "none"], help="if more than one fits")
+        added.add_argument("--split", metavar="NAME", help="such as train or val; default: all")
         return added
 
     _ui_options(command("ui", "open the workbench"))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import PIL.Image
 
-from vistx.checks import collating, failures, files, framing, padding, results, values
+from vistx.checks import annotations, collating, failures, files, framing, padding, results, values
 from vistx.checks.chunks import Chunk
 from vistx.checks.finding import CODES, Mistake
 from vistx.checks.traced import TracedImage
@@ -21,6 +21,7 @@ CHECKS = (
     failures.no_effect,
     failures.wrong_layout,
     files.loading,
+    annotations.flaws,
     results.not_understood,
     results.not_finite,
     results.blank_result,
@@ -51,7 +52,7 @@ def check_image(tracer: Tracer, index: int, trace: Trace | None = None) -> Check
     trace, item = trace or tracer.trace(index), tracer.item(index)
     if is_watched := tracer.items.is_watched:
         item = item._replace(name=tracer.items.name(index), path=image_file(trace))
-    traced = TracedImage(item, trace, tracer.items.is_files)
+    traced = TracedImage(item, trace, tracer.items.is_files and not item.target)
 
     def located(mistake: Mistake) -> Mistake:
         if mistake.position is None:

@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from vistx.checks.finding import Mistake
 from vistx.checks.traced import TracedImage
 from vistx.data.layout import guess_axes
 from vistx.data.randomness import random_state
-from vistx.data.sample import Sample, split_item
+from vistx.data.sample import Sample, by_name, split_item
 from vistx.tracing.advance import describe_error, name_of
 from vistx.tracing.relate import relate
 from vistx.tracing.stage import Stage
@@ -76,14 +77,29 @@ def in_batch(result: Sample, place: int, batch: object) -> Sample | None:
     images = images_of(batch)
     if not isinstance(images, torch.Tensor | np.ndarray) or images.ndim <= len(result.shape):
         return None
-    for image in (
-        images[n] for n in dict.fromkeys([place, *range(len(images))]) if n < len(images)
-    ):
-        # A collate function may sort its items.
-        if relation := relate(result, Sample(image, guess_axes(image)), is_thorough=False):
+
+    def at(n: int) -> Sample:
+        targets = targets_in(batch, n, len(images))
+        return Sample(images[n], guess_axes(images[n]), targets=targets, schema=result.schema)
+
+    for n in dict.fromkeys([place, *range(len(images))]):  # a collate function may sort its items
+        if n < len(images) and (relation := relate(result, at(n), is_thorough=False)):
             return relation.sample
-    image = images[min(place, len(images) - 1)]
-    return Sample(image, guess_axes(image), normalizations=result.normalizations)
+    return replace(at(min(place, len(images) - 1)), normalizations=result.normalizations)
+
+
+def targets_in(batch: object, place: int, count: int) -> dict[str, object]:
+    """One item's share of each part after the images that has something for all `count`."""
+
+    def share(part: object) -> object:
+        if isinstance(part, Mapping):
+            return {key: own for key, each in part.items() if (own := share(each)) is not None}
+        is_listed = isinstance(part, list | tuple) or getattr(part, "ndim", 0) > 0
+        return part[place] if is_listed and len(part) == count else None  # type: ignore[index, arg-type]
+
+    if isinstance(batch, Mapping):
+        return by_name([share(split_item(batch)[1])])
+    return by_name([own for part in parts_of(batch)[1:] if (own := share(part)) is not None])
 
 
 def collate_failed(tracer: Tracer, error: Exception, shapes: set[object]) -> Iterator[Mistake]:

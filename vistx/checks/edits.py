@@ -9,6 +9,7 @@ from vistx.errors import VistxError
 from vistx.pipelines.step import AnyStep, BadStep, Step, library_of, walk
 from vistx.steps.catalog import CATALOG
 from vistx.steps.effects import Color, Effect, Normalize
+from vistx.steps.params import joined_fill, split_fill
 
 
 def change(title: str, to: str | None = None, **args: object) -> Edit:
@@ -40,8 +41,11 @@ def _change(
         if step.title == title:
             params = CATALOG[to or step.transform].params
             kept = {key: value for key, value in step.args if key in params}
+            new = kept | args
+            if "fill" in args:  # that of the label mask stays
+                new["fill"] = joined_fill(args["fill"], split_fill(kept.get("fill"))[1])
             with suppress(VistxError):
-                return Step.checked(to or step.transform, kept | args, step.enabled)
+                return Step.checked(to or step.transform, new, step.enabled)
         return step
 
     old, steps[index] = steps[index], changed(steps[index])

@@ -13,7 +13,8 @@ _BY_LEVEL = {
         not-finite model-rejects""",
     "warning": """value-range normalized-twice color-after-normalize fill-seam fill-range silent-pad
         no-effect wrong-layout train-val-mismatch exif-ignored depth-clipped alpha-dropped
-        padding-leak channels-reversed normalization-mismatch blank-result not-checked""",
+        padding-leak channels-reversed normalization-mismatch blank-result not-checked
+        annotation-file""",
     "note": "sizes-differ aspect-distorted content-cropped mostly-padding",
 }
 CODES = {code: level for level, codes in _BY_LEVEL.items() for code in codes.split()}

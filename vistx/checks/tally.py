@@ -8,7 +8,7 @@ from itertools import chain
 
 import numpy as np
 
-from vistx.checks import failures, model, sets
+from vistx.checks import annotations, failures, model, sets
 from vistx.checks.checker import CheckedImage, is_mended
 from vistx.checks.finding import CODES, SEVERITIES, Coverage, Finding, Findings, Mistake
 from vistx.data.items import Items
@@ -67,7 +67,9 @@ class Tally:
         checked, known = self.count + len(self._skipped), int(np.isfinite(self.paddings).sum())
         known += checked - int(np.count_nonzero(self.shapes[:, 0]))  # these have no result
         coverage = Coverage(checked, total_known, self._steps, left_out, known)
-        return in_order([*found, *self._not_run()], coverage)
+        return in_order(
+            [*found, *annotations.bad_records(items.bad_records), *self._not_run()], coverage
+        )
 
     def _not_run(self) -> Iterable[Finding]:
         for step in self.tracer.pipeline.not_run[:1]:

@@ -8,7 +8,9 @@ from torch import nn
 
 from vistx.checks.pairs import is_helper
 from vistx.commands.terminal import remark
+from vistx.data.annotated import load_annotated
 from vistx.data.folders import clean_path
+from vistx.data.image_set import load_images
 from vistx.data.items import FIRST_ITEMS
 from vistx.errors import VistxError
 from vistx.limits import LOCAL
@@ -22,9 +24,11 @@ from vistx.tracing.watching.slot import pipelines_for
 
 def images_of(options: Namespace, folder: str | None, *, is_needed: bool = True) -> object:
     if options.dataset is None:
-        if folder is None and is_needed:
+        if folder is None and is_needed and not options.annotations:
             raise VistxError("give a folder, or --dataset package.module:name")
-        return folder
+        return _labelled(options, folder)
+    if options.annotations or options.format or options.split:
+        raise VistxError("--annotations, --format and --split are for a folder, got --dataset")
     if folder is not None:
         raise VistxError(f"give a folder or --dataset, and not both, got {folder} too")
     path = re.sub(r"\.py(?=:)", "", options.dataset).removeprefix("./").replace("/", ".")
@@ -38,6 +42,18 @@ def images_of(options: Namespace, folder: str | None, *, is_needed: bool = True)
             f"{path} must be a Dataset or a DataLoader, or make one, got {type(dataset).__name__}"
         )
     return dataset
+
+
+def _labelled(options: Namespace, folder: str | None) -> object:
+    """With no word on its labels, a folder opens with those that it has."""
+    if not (options.annotations or options.format or options.split):
+        return folder
+    if not (path := folder or options.annotations):
+        raise VistxError("--format and --split need a folder")
+    if options.format == "none":
+        return load_images(path)
+    annotations = options.annotations if folder else None
+    return load_annotated(path, annotations, format=options.format, split=options.split)
 
 
 def opened(options: Namespace, first: int = FIRST_ITEMS) -> tuple[Source, dict[str, Pipeline]]:

@@ -21,7 +21,7 @@ _FLAGS = ("batch_size", "max_pixels", "multiple", "seed")
 def run(options: Namespace) -> None:
     transform, images = transform_of(options), images_of(options, options.source)
     path = clean_path(options.source or ".")
-    is_list = path.is_file() and path.suffix.lower() not in SUFFIXES
+    is_list = path.is_file() and path.suffix.lower() not in SUFFIXES | {".json", ".yaml", ".yml"}
     source = Source("", ListedSizes(read_size_list(path))) if is_list else Source.of(images)
     pipeline = only(pipelines_for(source.items, transform))
     default = {"batch_size": 32} if options.batch_size is options.max_pixels is None else {}
@@ -60,7 +60,11 @@ def _measure(session: Session) -> int:
     """How many images can be planned. It says what is left out."""
     items, plans = session.items, session.batches.plans
     plans.measure()
-    for name, reason in [*items.skipped, *((items.name(i), x) for i, x in plans.failures.items())]:
+    for name, reason in [
+        *items.skipped,
+        *items.bad_records,
+        *((items.name(i), x) for i, x in plans.failures.items()),
+    ]:
         remark(f"skipped {name}: {reason}")
     if session.batches.sizer.is_random:
         remark("a step's output size is random, so this is an estimate")

@@ -3,6 +3,7 @@
 import os
 import re
 from collections import deque
+from collections.abc import Container, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,8 +46,16 @@ def printable(name: str) -> str:
     return name.encode(errors="replace").decode()
 
 
-def walk(root: Path) -> tuple[list[File], list[Skipped]]:
-    """The image files below `root` in natural order, and the folders that cannot be listed."""
+def suffix_of(name: str) -> str:
+    return name[name.rfind(".") :].lower()
+
+
+def in_order(files: Iterable[File]) -> list[File]:
+    return sorted(files, key=lambda file: natural_key(file.name))
+
+
+def listing(root: Path, suffixes: Container[str] = SUFFIXES) -> tuple[list[File], list[Skipped]]:
+    """The files of these kinds below `root`, and the folders that cannot be listed."""
     files, skipped, seen = [], [], set()
     folders = deque([("", os.fspath(root))])
     while folders:
@@ -69,6 +78,6 @@ def walk(root: Path) -> tuple[list[File], list[Skipped]]:
                     folders.append((name + "/", entry.path))
             elif entry.is_dir(follow_symlinks=False):
                 folders.appendleft((name + "/", entry.path))
-            elif name[name.rfind(".") :].lower() in SUFFIXES:
+            elif suffix_of(name) in suffixes:
                 files.append(File(name, entry.path))
-    return sorted(files, key=lambda file: natural_key(file.name)), skipped
+    return files, skipped

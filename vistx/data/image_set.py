@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
-from vistx.data.folders import File, Skipped, clean_path, is_clutter, printable, walk
+from vistx.data.folders import File, Skipped, clean_path, in_order, is_clutter, listing, printable
 from vistx.errors import VistxError
 from vistx.images.files import StrPath, UnreadableError, upright_size
 from vistx.images.read import read_image
@@ -85,7 +85,8 @@ def load_images(
     elif not os.fspath(folder_or_files).strip():
         raise VistxError("give the path of a folder or an image, got an empty one")
     elif (path := clean_path(folder_or_files)).is_dir():
-        files, skipped = walk(path.absolute())
+        files, skipped = listing(path.absolute())
+        files = in_order(files)
     elif path.exists():
         files = _name_files([path])
     else:

@@ -3,7 +3,7 @@
 import inspect
 import operator
 import os
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -23,16 +23,20 @@ from torch.utils.data import (
 from torchvision.datasets import DatasetFolder, folder
 
 from vistx._compat import cached_property, tree_leaves
+from vistx.data.annotated import AnnotatedSet, load_folder
 from vistx.data.folders import Skipped, printable
+from vistx.data.formats.reading import BadRecord, Target
 from vistx.data.image_set import ImageSet, load_images
 from vistx.data.layout import guess_axes
 from vistx.data.loaders import Keyed, draws_indices, epoch_of, fetches_in_batches
 from vistx.data.randomness import random_state
 from vistx.data.sample import Sample, interpret, split_item, with_image
+from vistx.data.schema import Schema
 from vistx.data.streams import Stream
+from vistx.data.targets import has_spatial, recognized
 from vistx.errors import VistxError
 from vistx.images.depth import Range
-from vistx.images.files import open_image, upright_size
+from vistx.images.files import stored_size, upright_size
 from vistx.images.read import read_clip, read_image, read_tensor
 from vistx.transforms._sizes import Size
 
@@ -54,6 +58,9 @@ class Item(NamedTuple):
     label: Hashable = None
     value_range: Range | None = None
     returns_label: bool = False
+    target: Callable[[Size], Target] | None = None  # of an annotated file, given the image's size
+    flaws: Callable[[], Iterable[Skipped]] = tuple  # of its annotations
+    schema: Schema = Schema()
 
     def read(self, seed: int) -> tuple[object, Sample | None]:
         """What the first step is given, and the sample that it belongs to."""
@@ -63,16 +70,20 @@ class Item(NamedTuple):
         if not (sample := interpret(image, lambda x: axes or guess_axes(x), is_bare=True)):
             return image, None
         targets |= {} if self.label is None else {"label": self.label}
+        targets |= self.target(sample.size) if self.target and "T" not in sample.axes else {}
         is_bgr = False if isinstance(image, PIL.Image.Image) else None
         is_bgr = True if isinstance(self.reader, BuiltinFunctionType) else is_bgr  # cv2.imread
         files = (self.path,) if self.path else ()
-        return image, replace(sample, targets=targets, files=files, is_bgr=is_bgr)
+        sample = replace(sample, targets=targets, files=files, is_bgr=is_bgr, schema=self.schema)
+        return image, sample if self.path else recognized(sample)
 
-    def around(self, image: object) -> object:
-        """What its dataset would return with this as the image."""
+    def around(self, image: object, moved: Mapping[str, object] | None) -> object:
+        """What its dataset would return with this as the image, and these as the targets."""
+        if self.target:
+            return image, moved
         if self.path:
             return (image, self.label) if self.returns_label else image
-        return with_image(self.load(), image)
+        return with_image(self.load(), image, moved)
 
 
 class Items:
@@ -85,7 +96,8 @@ class Items:
         is_list = isinstance(images, list | tuple)
         self.is_files = _is_path(images) or (is_list and all(map(_is_path, images or [None])))
         """Whether these are bare files, of which nothing says how the user loads them."""
-        self.dataset: Any = load_images(images) if self.is_files else images
+        load = load_folder if _is_path(images) else load_images
+        self.dataset: Any = load(images) if self.is_files else images
         self.is_stream = isinstance(images, IterableDataset)
         if self.is_stream:
             self.dataset = Stream(images, first)
@@ -94,10 +106,21 @@ class Items:
         if self.loader is not None and not self.is_stream and not draws_indices(self.loader):
             self.dataset = Keyed(self.loader)
         parts = _parts(self.dataset)
-        transforms = {id(getattr(part, "transform", None)) for part in parts}
+        transforms = {id(_transform_of(part)) for part in parts}
         self.is_watched = not all(map(_is_plain, parts)) or len(transforms) > 1
         """Whether only running the dataset tells what it does."""
-        self.skipped: list[Skipped] = self.dataset.skipped if type(self.dataset) is ImageSet else []
+        self.is_annotated = all(isinstance(part, AnnotatedSet) for part in parts)
+        self.has_targets = self.is_annotated or self._lists_targets()
+        """Whether its steps are given boxes, keypoints or label masks, unless it is watched."""
+        own = [
+            x for part in parts if isinstance(part, ImageSet | AnnotatedSet) for x in part.skipped
+        ]
+        self.skipped = [each for each in own if not isinstance(each, BadRecord)]
+        self.bad_records = list(dict.fromkeys(x for x in own if isinstance(x, BadRecord)))
+
+    def _lists_targets(self) -> bool:
+        is_listed = isinstance(self.dataset, list | tuple) and len(self.dataset) > 0
+        return is_listed and has_spatial(split_item(self.dataset[0])[1])
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -146,6 +169,8 @@ class Items:
 
     @cached_property
     def labels(self) -> Sequence[Hashable]:
+        if self.is_annotated:
+            return [None] * len(self)
         return self.dataset.labels if self.is_files else [each.label for each in self._every()]
 
     @property
@@ -190,6 +215,8 @@ def _item(images: Any, index: int) -> Item:
         start = images.cumulative_sizes[part - 1] if part else 0
         item = _item(images.datasets[part], index - start)
         return item if item.path else item._replace(name=f"item {index}")
+    if getter is AnnotatedSet.__getitem__:
+        return _annotated_item(images, index)
     if getter is ImageSet.__getitem__:
         name, path, label = images.names[index], images.paths[index], images.labels[index]
     elif getter is DatasetFolder.__getitem__:
@@ -204,11 +231,25 @@ def _item(images: Any, index: int) -> Item:
         is_known = isinstance(images, ImageSet)
         size = partial(images.sizes.__getitem__, index) if is_known else partial(upright_size, path)
     elif reader in TORCHVISION_LOADERS:
-        size = partial(_stored_size, path)
+        size = partial(stored_size, path)
     value_range = getattr(images.loader, "keywords", {}).get("value_range")
     load = partial(images.loader, path)
     item = Item(name.lstrip("/"), load, images.transform, path, reader, size, label, value_range)
     return item._replace(returns_label=getter is DatasetFolder.__getitem__)
+
+
+def _annotated_item(images: AnnotatedSet, index: int) -> Item:
+    return Item(
+        images.names[index],
+        partial(images.image, index),
+        images.transforms,
+        images.paths[index],
+        read_image,
+        partial(images.size, index),
+        target=partial(images.target, index),
+        flaws=partial(images.flaws, index),
+        schema=images.schema,
+    )
 
 
 def fetcher(dataset: Any, index: int) -> Callable[[], object]:
@@ -226,10 +267,15 @@ def _parts(dataset: Any) -> list[Any]:
 
 def _is_plain(part: Any) -> bool:
     """Whether it does no more than read a file and call its transform."""
-    is_folder = type(part).__getitem__ in (ImageSet.__getitem__, DatasetFolder.__getitem__)
+    folders = (ImageSet, AnnotatedSet, DatasetFolder)
+    is_folder = any(type(part).__getitem__ is each.__getitem__ for each in folders)
     has_more = getattr(part, "target_transform", None) is not None
-    has_more |= _hides_steps(getattr(part, "transform", None))
+    has_more |= _hides_steps(_transform_of(part))
     return isinstance(part, list | tuple) or (is_folder and not has_more)
+
+
+def _transform_of(part: object) -> object:
+    return part.transforms if isinstance(part, AnnotatedSet) else getattr(part, "transform", None)
 
 
 def _hides_steps(transform: object) -> bool:
@@ -247,9 +293,3 @@ def _folders(dataset: object, depth: int = 4) -> Iterator[str]:
             yield os.path.join(os.path.abspath(value), "")
         for part in value[:8] if isinstance(value, list) else [value]:
             yield from _folders(part, depth - 1) if isinstance(part, Dataset | Keyed) else ()
-
-
-def _stored_size(path: str) -> Size:
-    """torchvision's loader ignores the EXIF orientation."""
-    with open_image(path) as image:
-        return image.height, image.width

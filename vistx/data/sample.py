@@ -13,6 +13,7 @@ from torchvision import tv_tensors
 
 from vistx._compat import tree_leaves, tree_map
 from vistx.data.layout import Image, guess_axes, is_image, planes, shape_of
+from vistx.data.schema import Schema
 from vistx.transforms._sizes import Size
 
 Normalization = tuple[tuple[float, ...], tuple[float, ...]]
@@ -53,6 +54,7 @@ class Sample:
     several: Pathways | Crops | None = None
     """If the image is only the last of these, and stands for them all."""
     is_bgr: bool | None = None  # whether its channels are in OpenCV's order, if that is known
+    schema: Schema = field(default=Schema(), repr=False)
 
     @property
     def parts(self) -> Sequence["Sample"]:
@@ -135,11 +137,21 @@ def split_item(item: object) -> tuple[object, dict[str, object]]:
         return item, {}
     first = 0 if is_image(item[0]) else next((n for n, x in enumerate(item) if _holds_image(x)), 0)
     image, targets = (item[first], {}) if _are_pathways(item[first]) else split_item(item[first])
-    for place, target in enumerate([*item[:first], *item[first + 1 :]], 1):
+    return image, targets | by_name([*item[:first], *item[first + 1 :]])
+
+
+def by_name(parts: Sequence[object]) -> dict[str, object]:
+    """The targets among what follows an image."""
+    targets: dict[str, object] = {}
+    for place, target in enumerate(parts, 1):
         name = _TARGET_NAMES.get(type(target), "target")
         name = f"{name} {place}" if name in targets else name
         targets |= target if isinstance(target, Mapping) else {name: target}
-    return image, targets
+    return targets
+
+
+def named_targets(target: object) -> dict[str, object]:
+    return by_name(target if isinstance(target, tuple) else [target])
 
 
 def pictures_in(value: object, depth: int = 4) -> list[Image]:
@@ -166,10 +178,12 @@ def without_batch(image: Any) -> Any:
     return image[0] if len(shape) == 4 and shape[0] == 1 and shape[1] <= 4 else image
 
 
-def with_image(item: object, image: object) -> object:
-    """The same tuple or dict around another image."""
-    old = split_item(item)[0]
-    return image if old is item else tree_map(lambda leaf: image if leaf is old else leaf, item)
+def with_image(item: object, image: object, moved: Mapping[str, object] | None = None) -> object:
+    """The same tuple or dict around another image, and the targets that have `moved` with it."""
+    old, targets = split_item(item)
+    new = {id(x): moved[name] for name, x in targets.items() if moved and name in moved}
+    new[id(old)] = image
+    return image if old is item else tree_map(lambda leaf: new.get(id(leaf), leaf), item)
 
 
 def _holds_image(value: object) -> bool:

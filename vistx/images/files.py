@@ -37,7 +37,8 @@ _UNREADABLE = (".arw", ".cr2", ".cr3", ".dcm", ".exr", ".jxl", ".nef", ".psd", "
 SUFFIXES = frozenset(_UNREADABLE).union(*FORMATS.values())
 
 # Not an argument, since it must also reach the loader that a user's dataset calls.
-_MOST_PIXELS = ContextVar("most_pixels", default=LOCAL.image_pixels)
+_LIMITS = ContextVar("limits", default=LOCAL)
+current_limits = _LIMITS.get
 
 
 class UnreadableError(VistxError):
@@ -64,15 +65,15 @@ def open_image(path: StrPath) -> Iterator[PIL.Image.Image]:
 
 @contextmanager
 def reading_under(limits: Limits) -> Iterator[None]:
-    token = _MOST_PIXELS.set(limits.image_pixels)
+    token = _LIMITS.set(limits)
     try:
         yield
     finally:
-        _MOST_PIXELS.reset(token)
+        _LIMITS.reset(token)
 
 
 def check_pixels(pixels: int) -> None:
-    if pixels > _MOST_PIXELS.get():
+    if pixels > current_limits().image_pixels:
         raise PIL.Image.DecompressionBombError
 
 
@@ -81,6 +82,12 @@ def upright_size(path: StrPath) -> tuple[int, int]:
     with open_image(path) as image:
         width, height = image.size
         return (width, height) if orientation(image) in (5, 6, 7, 8) else (height, width)
+
+
+def stored_size(path: StrPath) -> tuple[int, int]:
+    """As a loader has it that ignores the EXIF orientation, such as torchvision's."""
+    with open_image(path) as image:
+        return image.height, image.width
 
 
 def orientation(image: PIL.Image.Image) -> int:
@@ -129,7 +136,7 @@ def _formats() -> tuple[str, ...]:
 
 def _reason(path: Path, error: Exception) -> str:
     if isinstance(error, PIL.Image.DecompressionBombError):
-        return f"it has more than the limit of {_MOST_PIXELS.get():,} pixels"
+        return f"it has more than the limit of {current_limits().image_pixels:,} pixels"
     if not isinstance(error, PIL.UnidentifiedImageError):
         return getattr(error, "strerror", None) or str(error) or type(error).__name__
     if path.stat().st_size == 0:

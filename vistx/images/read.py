@@ -43,6 +43,22 @@ def read_image(
         return _upright(_to_8_bits(image, mode, checked), turn)
 
 
+def read_as_stored(path: StrPath) -> PIL.Image.Image:
+    """As RGB, without its EXIF orientation."""
+    with open_image(path) as image:
+        return _to_8_bits(image, "RGB", None)
+
+
+def read_values(path: StrPath) -> np.ndarray:
+    """An upright label mask: (H, W) of its greys or palette indices, or (H, W, 3) of colours."""
+    with open_image(path) as image:
+        turn, mode = orientation(image), image.mode
+        if not (depth.is_deep(image) or mode in ("1", "L", "P")):
+            image = image.convert("L" if mode == "LA" else "RGB")
+        values = np.asarray(_upright(image, turn))
+    return values.astype(np.int32 if values.itemsize > 1 else np.uint8)
+
+
 def read_tensor(path: StrPath) -> tv_tensors.Image:
     """Read a file with its own channels, at the depth that Pillow gives.
 

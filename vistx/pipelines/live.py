@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from vistx.errors import VistxError, quietly
 from vistx.limits import LOCAL
@@ -27,7 +28,7 @@ def as_pipelines(transform: Transform, *, has_targets: bool = False) -> dict[str
 
 
 def as_pipeline(transform: Transform, *, has_targets: bool = False) -> Pipeline:
-    """Unless it will run inside a dataset, a step that needs targets becomes text."""
+    """Unless it will be given targets, a step that needs targets becomes text."""
     if transform is None or isinstance(transform, Pipeline):
         return transform or Pipeline()
     if not callable(transform):
@@ -41,13 +42,30 @@ def as_pipeline(transform: Transform, *, has_targets: bool = False) -> Pipeline:
     return Pipeline(steps)
 
 
+def for_images_alone(pipeline: Pipeline) -> Pipeline:
+    """With each step of the catalog that needs targets as text."""
+
+    def runnable(step: AnyStep) -> AnyStep:
+        if not isinstance(step, Step):
+            return step
+        if step.inner:
+            inner = {"transforms": tuple(map(runnable, step.inner))}
+            return replace(step, args=tuple((dict(step.args) | inner).items()))
+        if step.entry.needs_targets:
+            note = step.entry.adapter.obstacle(step.build())
+            return CustomStep(f"{step.title}()", note=note, enabled=step.enabled)
+        return step
+
+    return replace(pipeline, steps=tuple(map(runnable, pipeline.steps)))
+
+
 def live_objects(pipelines: Iterable[Pipeline]) -> dict[str, object]:
     every = (step for pipeline in pipelines for step in walk(pipeline.steps, disabled=True))
     return {x.token: x.live for x in every if isinstance(x, CustomStep) and x.is_live}
 
 
 def _as_step(transform: Transform, has_targets: bool) -> AnyStep:
-    if entry := entry_of(type(transform)):
+    if (entry := entry_of(type(transform))) and (has_targets or not entry.needs_targets):
         with suppress(VistxError, AttributeError):
             step = Step.checked(entry.name, _arguments(entry, transform, has_targets))
             # Only a step that is built back whole may stand for the user's.

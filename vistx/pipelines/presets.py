@@ -5,6 +5,7 @@ from vistx.pipelines.step import Step
 
 _TO_FLOAT = Step.of("v2.ToDtype", dtype="float32", scale=True)
 _TO_IMAGENET = Step.of("v2.ToImage"), _TO_FLOAT, Step.of("v2.Normalize")
+_IGNORED = ("border", "mask", 255)
 # As people write it: on a light background, its black padding is inverted into a white frame.
 _SMALL_OBJECTS = (
     Step.of("v2.RandomAffine", degrees=(-5, 5), translate=(0, 0.1), scale=(1, 1.1), shear=(0, 5)),
@@ -28,6 +29,25 @@ PRESETS = {
     ),
     "Letterbox": Pipeline(
         (Step.of("vistx.Letterbox", size=320, fill=114), Step.of("v2.ToImage"), _TO_FLOAT)
+    ),
+    "Detection": Pipeline(
+        (
+            Step.of("v2.RandomIoUCrop"),
+            Step.of("v2.SanitizeBoundingBoxes"),
+            Step.of("v2.RandomHorizontalFlip"),
+            Step.of("vistx.Letterbox", size=320, fill=114),
+            Step.of("v2.ToImage"),
+            _TO_FLOAT,
+        )
+    ),
+    "Segmentation": Pipeline(
+        (
+            Step.of("v2.RandomResize", min_size=160, max_size=320),
+            Step.of("vistx.RandomRotation", degrees=10, interpolation="bilinear", fill=_IGNORED),
+            Step.of("vistx.PadToSize", size=224, fill=_IGNORED),
+            Step.of("v2.RandomCrop", size=224),
+            *_TO_IMAGENET,
+        )
     ),
     "SlowFast clip": Pipeline(
         (

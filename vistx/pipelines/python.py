@@ -7,15 +7,18 @@ from collections.abc import Iterable, Sequence
 from enum import Enum
 
 import torch
+from torchvision.tv_tensors import Mask
 
 from vistx.pipelines.step import AnyStep, BadStep, CustomStep, Step, library_of
 from vistx.steps.adapters import ADAPTERS
 from vistx.steps.params import plain
 
 _WIDTH = 84
-_IMPORTS = {"np": "import numpy as np", "torch": "import torch"} | {
-    each.alias.partition(".")[0]: each.import_line for each in ADAPTERS if each.alias
-}
+_IMPORTS = (
+    {"np": "import numpy as np", "torch": "import torch"}
+    | {"tv_tensors": "from torchvision import tv_tensors"}
+    | {each.alias.partition(".")[0]: each.import_line for each in ADAPTERS if each.alias}
+)
 
 
 def write_python(steps: Sequence[AnyStep]) -> str:
@@ -76,6 +79,8 @@ def _indented(lines: Iterable[str]) -> str:
 def _literal(value: object, api: str) -> str:
     if isinstance(value, Enum):
         return f"{api}.{type(value).__name__}.{value.name}"
+    if isinstance(value, dict):  # a fill for each type
+        return f'{{tv_tensors.Mask: {value[Mask]}, "others": {_literal(value["others"], api)}}}'
     if isinstance(value, str):
         return json.dumps(value)
     return str(value) if isinstance(value, torch.dtype) else repr(value)

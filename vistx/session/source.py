@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from vistx.data.folders import clean_path, walk
+from vistx.data.annotated import AnnotatedSet
+from vistx.data.folders import clean_path, listing
 from vistx.data.items import FIRST_ITEMS, Items
 from vistx.errors import VistxError
 from vistx.tracing.watching.slot import renewed
@@ -24,9 +25,11 @@ class Source:
     def of(cls, images: object, title: str = "", first: int = FIRST_ITEMS) -> Self:
         """Of anything that `launch` takes."""
         items = Items(images, first=first)
+        images = images.root if isinstance(images, AnnotatedSet) else images
         if not isinstance(images, str | os.PathLike):
             return cls("Your files" if items.is_files else f"Your {type(images).__name__}", items)
         folder = Path(os.path.abspath(clean_path(images)))  # so that .. has a name
+        folder = items.dataset.root if items.is_annotated else folder
         return cls(title or folder.name, items, folder)
 
     def unless_empty(self) -> Self:
@@ -40,12 +43,18 @@ class Source:
         """Opened anew if a file has come, gone or changed."""
         if (items := self.items).is_watched:  # only running it tells which files it reads
             return replace(self, items=renewed(items), opened_at=time.time())
+        if isinstance(dataset := items.dataset, AnnotatedSet):
+            return replace(
+                self,
+                items=Items(items.given if items.is_files else dataset.reopened()),
+                opened_at=time.time(),
+            )
         if self.folder:
-            paths = [file.path for file in walk(self.folder)[0]]
+            paths = [file.path for file in listing(self.folder)[0]]
         else:
             paths = [path for index in range(len(items)) if (path := items[index].path)]
         is_as_many = not self.folder or len(paths) == len(items) + len(items.skipped)
-        if is_as_many and not any(map(self._has_changed, paths)):
+        if is_as_many and not items.bad_records and not any(map(self._has_changed, paths)):
             return self
         fresh = Items(self.folder or items.given)
         return replace(self, items=fresh, opened_at=time.time()).unless_empty()

@@ -18,6 +18,7 @@ class Entry:
     summary: str
     effect: Effect
     params: dict[str, Param] = field(default_factory=dict)
+    needs_targets: bool = False
 
     def takes(self, **params: Param) -> "Entry":
         """With a control for each of these arguments of the constructor."""

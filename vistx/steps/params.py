@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Any, ClassVar, TypeGuard
 
 import torch
+from torchvision.tv_tensors import Mask
 
 from vistx.errors import VistxError, check_choice
 
@@ -126,17 +127,49 @@ class PerChannel(Numbers):
 
 @dataclass(frozen=True)
 class Fill(Param):
+    """A colour. After it may come "mask" and the class that a label mask is padded with."""
+
     control = "fill"
 
     word: str | None = None  # what the step takes besides numbers, such as "border"
 
     def check(self, name: str, value: object) -> Value:
+        color, label = split_fill(value)
+        if label is not None:
+            return joined_fill(self.check(name, split_fill(color)[0]), label)
         if value is None or is_number(value) or value == self.word:
             return value
         if isinstance(value, list | tuple) and 1 <= len(value) <= 4 and all(map(is_number, value)):
             return tuple(value)
         word = f', or "{self.word}"' if self.word else ""
         raise VistxError(f"{name} takes a number or one for each channel{word}, got {value!r}")
+
+    def argument(self, value: object) -> object:
+        color, label = split_fill(value)
+        return value if label is None else {Mask: label, "others": color}
+
+    def from_argument(self, argument: object) -> object:
+        if not isinstance(argument, dict) or Mask not in argument:
+            return plain(argument)
+        colors = {plain(color) for kind, color in argument.items() if kind is not Mask} or {0}
+        is_for_all = "others" in argument or colors == {0}
+        return (
+            joined_fill(colors.pop(), argument[Mask])
+            if is_for_all and len(colors) == 1
+            else argument
+        )
+
+
+def split_fill(value: object) -> tuple[object, int | None]:
+    match value:
+        case [first, *rest, "mask", int(label)] if abs(label) <= _LARGEST:
+            return (first, *rest) if rest else first, label
+    return value, None
+
+
+def joined_fill(color: object, label: int | None) -> Any:
+    parts = color if isinstance(color, tuple | list) else (color,)
+    return color if label is None else (*parts, "mask", label)
 
 
 class Series(Param):

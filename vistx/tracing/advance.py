@@ -17,11 +17,13 @@ from vistx.data.generators import OwnStates, generators_near
 from vistx.data.layout import Image, guess_axes, shape_of, torchvision_axes
 from vistx.data.randomness import RandomState, random_state
 from vistx.data.sample import Sample, interpret
+from vistx.data.targets import recognized
 from vistx.errors import T, VistxError
 from vistx.limits import LOCAL, Limits
 from vistx.steps.adapters import adapter_of, flatten
 from vistx.steps.catalog import effect_of
 from vistx.steps.effects import Call, Container, Draws, Effect, Spatial, Transform
+from vistx.tracing.carry import Carrier
 from vistx.tracing.growth import check_bytes, check_growth
 from vistx.tracing.probes import Zoom, probe_step
 from vistx.tracing.relate import relate
@@ -29,6 +31,7 @@ from vistx.tracing.stage import Stage
 
 _FOLDERS = re.compile(r"(?<![\w.])(?:[A-Za-z]:\\|/)(?!\s)[^'\"\n]*[/\\]")
 _UNTOLD = {"_", "fn_idx", "v", "displacement", "coefficients", "needs_crop", "needs_pad", "params"}
+_UNTOLD |= {"is_within_crop_area"}
 _RENAMED = {"i": "top", "j": "left", "h": "height", "w": "width"}
 
 
@@ -63,6 +66,7 @@ def name_of(step: Transform) -> str:
 def _run_known(before: Stage, state: RandomState, step: Transform, effect: Effect) -> Stage:
     adapter, draws, old = adapter_of(type(step)), Draws(), before.sample
     given = copied(before.output) if getattr(step, "inplace", False) else before.output
+    carrier = Carrier(step, before)
     seeded = partial(random_state, state, torch_only=adapter.draws_from_torch_alone)
     # One thread at a time may use the global generators. A step that needs none, or whose draws
     # are made ahead, works on its pixels outside, so that several images go side by side.
@@ -71,11 +75,12 @@ def _run_known(before: Stage, state: RandomState, step: Transform, effect: Effec
         with seeded() as capture:
             start = state if adapter.draws_from_torch_alone else capture()
             if isinstance(given, PIL.Image.Image | torch.Tensor):
-                settled = adapter.drawn_ahead(step, given, draws)
-            output = None if settled else adapter.recording(step, draws)(given)
+                settled = adapter.drawn_ahead(step, given, carrier.given, draws)
+            if not settled:
+                output = carrier.call(adapter.recording(step, draws), given, carrier.given)
             after = capture()
     if settled:
-        output = settled(given)
+        output = carrier.call(settled, given, carrier.given)
 
     sample = _sample_after(before, output, partial(effect.axes, step, old) if old else None)
     is_applied = not (sample.image is old.image if sample and old else output is given)
@@ -88,7 +93,7 @@ def _run_known(before: Stage, state: RandomState, step: Transform, effect: Effec
         with seeded() if draws_again else nullcontext():
             sample, zoom = with_effect(call, effect)
     stage = Stage("", output, sample, draws=readable(draws), zoom=zoom, random_state=after)
-    return replace(stage, is_random=not after.is_at(start))
+    return carrier.onto(replace(stage, is_random=not after.is_at(start)), effect)
 
 
 def with_effect(call: Call, effect: Effect) -> tuple[Sample, Zoom]:
@@ -121,18 +126,20 @@ def _run_container(
     last, inner = stages[-1], tuple(stages[1:])
     error, draws = last.error and f"{last.name}: {last.error}", {"ran": [x.name for x in inner]}
     stage = replace(last, error=error, draws=draws, inner=inner)
+    left = any(each.leaves_targets for each in inner)
+    stage = replace(stage, kept=last.kept if len(inner) == 1 else None, leaves_targets=left)
     return replace(stage, zoom=None, is_random=True, random_state=after)
 
 
 def _run_custom(before: Stage, state: RandomState, step: Transform, probe: bool) -> Stage:
-    step = adapter_of(type(step)).alone(step)
+    carrier, step = Carrier(step, before), adapter_of(type(step)).alone(step)
     unused, old, zoom = step, before.sample, None
     with random_state(state) as capture:
         own = OwnStates(generators_near(step) if probe else ())
         with suppress(Exception):  # so that probes neither see nor change what it counts
             unused = copy.copy(step)
         start = capture()
-        output = step(copied(before.output))
+        output = carrier.call(step, copied(before.output), copied(carrier.given))
         after = capture()
     if output is None:
         raise VistxError("it returned None")
@@ -141,15 +148,20 @@ def _run_custom(before: Stage, state: RandomState, step: Transform, probe: bool)
         is_alike = old and type(image) is type(old.image) and shape_of(image) == old.shape
         return old.axes if old and is_alike else guess_axes(image)
 
+    def with_target(image: Image) -> object:
+        return copy.copy(carrier).call(copy.copy(unused), image, copied(carrier.given))
+
     sample = _sample_after(before, output, axes_of)
     if sample and old:
         sample = replace(sample, normalizations=())
         if probe and output is sample.image and before.output is old.image:
-            sample, zoom = probe_step(unused, state, old, sample, own)
+            probed = unused if carrier.given is None else with_target
+            sample, zoom = probe_step(probed, state, old, sample, own)
         elif relation := relate(old, sample, is_thorough=probe, may_move=probe):
             sample, zoom = relation.sample, (1, 1)
     is_random = not after.is_at(start) or own.has_moved()
-    return Stage("", output, sample, zoom=zoom, is_random=is_random, random_state=after)
+    stage = Stage("", output, sample, zoom=zoom, is_random=is_random, random_state=after)
+    return carrier.onto(stage, None)
 
 
 def _sample_after(
@@ -161,8 +173,9 @@ def _sample_after(
     sample = interpret(output, axes_of or torchvision_axes, is_bare=is_bare)
     if not (sample and old):
         return sample
-    targets = {**old.targets, **sample.targets}
-    return replace(sample, targets=targets, files=old.files, normalizations=old.normalizations)
+    sample = replace(sample, files=old.files, normalizations=old.normalizations, schema=old.schema)
+    sample = recognized(sample, like=old) if sample.targets else sample
+    return replace(sample, targets={**old.targets, **sample.targets})
 
 
 def copied(item: T) -> T:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import torch
+from torchvision.tv_tensors import Mask
 
 from vistx._compat import tree_leaves
 from vistx.data.layout import shape_of
@@ -23,6 +24,12 @@ def check_growth(step: Transform, effect: Effect, before: Stage, limits: Limits)
         raise VistxError(
             f"a kernel of {sides[0]:,.0f}×{sides[1]:,.0f} on {pixels:,} pixels takes {work:.2g} "
             f"products, over the limit of {limits.blur_work:.2g}; blur less, or resize first"
+        )
+    planes = sum(len(x) for x in before.targets.values() if isinstance(x, Mask) and x.ndim > 2)
+    if before.target is not None and planes * math.prod(peak[-2:]) > limits.instance_pixels:
+        raise VistxError(
+            f"this step needs {planes * math.prod(peak[-2:]):,} pixels for {planes:,} instance "
+            f"masks, over the limit of {limits.instance_pixels:,}; choose a smaller size"
         )
     allowed = max(limits.step_pixels, min(2 * pixels, limits.image_pixels), pixels)
     if math.prod(peak) > allowed:

@@ -1,6 +1,7 @@
 """The size of each image after a transform: from its header where the steps allow it."""
 
 import math
+import os
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,6 +13,7 @@ from typing import Any
 import torch
 
 from vistx.data.folders import is_clutter
+from vistx.data.image_set import load_images
 from vistx.data.items import Item, Items
 from vistx.errors import VistxError
 from vistx.limits import Limits
@@ -112,6 +114,7 @@ def image_sizes(images: Any, transform: Any = None, *, seed: int = 0) -> list[Si
 
 def _all_items(images: object) -> Items:
     """Sizes for fewer images than were listed would silently shift every index after."""
+    images = load_images(images) if isinstance(images, str | os.PathLike) else images
     if (items := Items(images, first=0)).is_stream:
         raise VistxError(f"images must have a length and indices, got {type(images).__name__}")
     if items.is_files and isinstance(images, list | tuple) and len(items) != len(images):

@@ -1,6 +1,6 @@
 """What one step made."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +36,11 @@ class Stage:
     where: str = ""  # in a watched dataset, the file and line that made the call
     number: int | None = field(default=None, repr=False)
     """In a watched dataset, which step of the editable pipeline it is, from 1."""
+    target: Any = field(default=None, repr=False)
+    """What the next step is given after the image; None if it gets the image alone."""
+    kept: Sequence[int] | None = field(default=None, repr=False)
+    """Which of the boxes before it these are, if the step says."""
+    leaves_targets: bool = False  # whether it moved the image, and took no targets
 
     @property
     def targets(self) -> Mapping[str, Any]:
@@ -59,7 +64,7 @@ class Stage:
     @cached_property
     def nbytes(self) -> int:
         total = 0
-        for part in tree_leaves([self.output, self.mask]):
+        for part in tree_leaves([self.output, self.mask, self.targets]):
             if isinstance(part, PIL.Image.Image):
                 total += 4 * part.width * part.height  # Pillow keeps RGB in four bytes
             elif isinstance(part, torch.Tensor):

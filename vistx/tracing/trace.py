@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -10,11 +10,12 @@ import torch
 from vistx.data.items import Item
 from vistx.data.layout import Image, guess_axes
 from vistx.data.randomness import RandomState, image_seed
-from vistx.data.sample import Sample, interpret
+from vistx.data.sample import Sample, interpret, named_targets
+from vistx.data.targets import has_spatial, recognized
 from vistx.errors import VistxError, check_int
 from vistx.images.files import UnreadableError, reading_under
 from vistx.limits import LOCAL, Limits
-from vistx.steps.adapters import flatten
+from vistx.steps.adapters import adapter_of, flatten
 from vistx.steps.catalog import effect_of
 from vistx.steps.effects import Reorder, Temporal, Transform
 from vistx.tracing.advance import describe_error, next_stage
@@ -65,13 +66,15 @@ class Trace:
         return trace_html(self)
 
 
-def trace(transform: Callable[..., Any], image: Any, seed: int = 0) -> Trace:
+def trace(transform: Callable[..., Any], image: Any, seed: int = 0, *, target: Any = None) -> Trace:
     """Run `transform` step by step, and find the padding after each.
 
     Args:
         transform: Any callable. A `Compose` or an `nn.Sequential` is taken apart.
         image: A PIL image, a (C, H, W) tensor, an (H, W, C) array or a clip.
         seed: `.output` equals `torch.manual_seed(seed); transform(image)`.
+        target: Boxes, keypoints or a label mask, or a dict of them. Each step that takes it is
+            called as `step(image, target)`. `.output` stays the image, and `.targets` has the rest.
 
     Returns:
         A Trace. A step that raises ends it, with the message in its `.error`.
@@ -83,7 +86,11 @@ def trace(transform: Callable[..., Any], image: Any, seed: int = 0) -> Trace:
         raise VistxError(f"read the file first, with vistx.read_image, got the path {image}")
     steps = list(flatten(transform))
     sample = interpret(image, lambda each: _input_axes(each, steps))
-    return trace_from(first_stage(image, sample, check_int("seed", seed, minimum=0)), steps)
+    if sample and target is not None:
+        sample = replace(sample, targets={**sample.targets, **named_targets(target)})
+    sample = sample and recognized(sample, adapter_of(type(transform)).box_format(transform))
+    first = first_stage(image, sample, check_int("seed", seed, minimum=0))
+    return trace_from(replace(first, target=target), steps)
 
 
 def trace_from(
@@ -102,6 +109,11 @@ def first_stage(output: object, sample: Sample | None, seed: int) -> Stage:
     return Stage("input", output, sample and sample.all_real(), random_state=state)
 
 
+def carrying(stage: Stage) -> Stage:
+    """So that the steps after it are given its targets, if there are any to move."""
+    return replace(stage, target=dict(stage.targets)) if has_spatial(stage.targets) else stage
+
+
 def _input_axes(image: Image, steps: Sequence[Transform]) -> str:
     """Nothing in a tensor says what its axes are, but the first step that needs to know does."""
     for step in steps:
@@ -117,7 +129,7 @@ def input_stage(item: Item, seed: int, limits: Limits) -> Stage:
     seed = image_seed(seed, item.name)
     try:
         with reading_under(limits):
-            return first_stage(*item.read(seed), seed)
+            return carrying(first_stage(*item.read(seed), seed))
     except UnreadableError as error:
         reason = error.reason
     except Exception as error:  # a dataset may raise anything

@@ -11,12 +11,13 @@ from vistx.data.sample import interpret, with_image
 from vistx.images.depth import Range
 from vistx.images.files import reading_under
 from vistx.limits import LOCAL, Limits
+from vistx.pipelines.live import for_images_alone
 from vistx.pipelines.pipeline import Pipeline
 from vistx.steps.catalog import effect_of
 from vistx.steps.effects import Transform
 from vistx.tracing.growth import check_bytes, check_growth
 from vistx.tracing.stage import Stage
-from vistx.tracing.trace import Trace, input_stage, trace_from
+from vistx.tracing.trace import Trace, carrying, input_stage, trace_from
 from vistx.tracing.watching.lineage import Numbers
 from vistx.tracing.watching.run import Run
 from vistx.tracing.watching.slot import Slot, holds_transform, slot_of
@@ -33,6 +34,10 @@ class Tracer:
     value_range: Range | None = None
     limits: Limits = LOCAL
     stride: int = 1  # custom steps are probed on one item in so many
+
+    def __post_init__(self) -> None:
+        if not (self.items.has_targets or self.items.is_watched):
+            object.__setattr__(self, "pipeline", for_images_alone(self.pipeline))
 
     @cached_property
     def steps(self) -> list[Transform]:
@@ -65,7 +70,10 @@ class Tracer:
 
     def returned(self, index: int, trace: Trace) -> object:
         """What the dataset gives a collate function."""
-        return trace.item if self.items.is_watched else self.item(index).around(trace.output)
+        if self.items.is_watched:
+            return trace.item
+        last = trace.stages[-1]
+        return self.item(index).around(trace.output, last.target or dict(last.targets))
 
     def _watch(self, index: int, probe: bool) -> Trace:
         """Without a slot in the dataset, the pipeline follows what that returns."""
@@ -81,9 +89,11 @@ class Tracer:
             trace = replace(trace, unseen=trace.unseen or why)
         if self.slot or not self.steps or not trace.stages[-1].sample:
             return trace
-        more = trace_from(trace.stages[-1], self.steps, self.limits, probe=probe)
+        more = trace_from(carrying(trace.stages[-1]), self.steps, self.limits, probe=probe)
         steps = [*trace.steps, *(replace(x, number=n) for n, x in enumerate(more.steps, 1))]
-        return replace(trace, steps=steps, item=with_image(trace.item, more.output))
+        return replace(
+            trace, steps=steps, item=with_image(trace.item, more.output, more.stages[-1].target)
+        )
 
     def _seed_of(self, index: int) -> int:
         return image_seed(self.seed, f"item {index}")

@@ -1,5 +1,6 @@
 """Transforms that reorder the axes of an image or a clip."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -19,8 +20,13 @@ def describe(value: Any) -> str:
     return f"a {type(value).__module__}.{type(value).__name__}"
 
 
+def with_targets(output: object, targets: Sequence[object]) -> Any:
+    """As a v2 transform returns them."""
+    return (output, *targets) if targets else output
+
+
 class ConvertLayout(nn.Module):
-    """Permute the axes from `source` to `target`. The result is a view of the input."""
+    """Permute the axes from `source` to `target`. It gives a view, and leaves targets alone."""
 
     source: ClassVar[str]
     target: ClassVar[str]
@@ -29,10 +35,10 @@ class ConvertLayout(nn.Module):
         super().__init__()
         self._order = tuple(self.source.index(axis) for axis in self.target)
 
-    def forward(self, tensor: torch.Tensor) -> torch.Tensor:
+    def forward(self, tensor: torch.Tensor, *targets: Any) -> Any:
         if not isinstance(tensor, torch.Tensor) or tensor.ndim != len(self._order):
             raise layout_error(self, tensor, self.source)
-        return tensor.permute(*self._order)
+        return with_targets(tensor.permute(*self._order), targets)
 
 
 class ConvertHWCtoCHW(ConvertLayout):

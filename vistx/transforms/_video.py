@@ -1,17 +1,23 @@
 """Transforms that bring a clip to the length and form that a video model takes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import nn
+from torchvision import tv_tensors
 
+from vistx._compat import tree_map
 from vistx.errors import VistxError, check_choice, check_int
-from vistx.transforms._layout import describe, layout_error
-from vistx.transforms._sizes import split_padding
+from vistx.transforms._functional import COORDINATES, pad
+from vistx.transforms._layout import describe, layout_error, with_targets
+from vistx.transforms._sizes import Padding, split_padding
 
 
 class PadDimensions(nn.Module):
     """Zero-pad each dimension of a tensor, such as (C, T, H, W), on both sides. Never crops.
+
+    Targets move with its last two dimensions.
 
     Args:
         dimension_sizes: The least length of each dimension; None leaves it.
@@ -35,7 +41,7 @@ class PadDimensions(nn.Module):
         """(left, right), with an odd element on the right."""
         return split_padding(original_size, padded_size)
 
-    def forward(self, tensor: torch.Tensor) -> torch.Tensor:
+    def forward(self, tensor: torch.Tensor, *targets: Any) -> Any:
         if not isinstance(tensor, torch.Tensor) or tensor.ndim != len(self.dimension_sizes):
             raise VistxError(
                 f"PadDimensions expects a tensor of {len(self.dimension_sizes)} dimensions, one "
@@ -45,7 +51,15 @@ class PadDimensions(nn.Module):
         for length, size in zip(tensor.shape, self.dimension_sizes, strict=True):
             sides = split_padding(length, size or 0)
             padding[:0] = sides if self.odd == "after" else sides[::-1]  # last dimension first
-        return nn.functional.pad(tensor, padding)
+        left, right, top, bottom = [*padding, 0, 0][:4]
+
+        def moved(leaf: Any) -> Any:
+            is_spatial = isinstance(leaf, (tv_tensors.Mask, *COORDINATES))
+            return (
+                pad(leaf, Padding(left, top, right, bottom), 0, "constant") if is_spatial else leaf
+            )
+
+        return with_targets(nn.functional.pad(tensor, padding), tree_map(moved, targets))
 
     def extra_repr(self) -> str:
         return f"dimension_sizes={self.dimension_sizes}, odd={self.odd!r}"
@@ -62,7 +76,7 @@ class PackSlowFastPathways(nn.Module):
         super().__init__()
         self.alpha = check_int("alpha", alpha)
 
-    def forward(self, clip: torch.Tensor) -> list[torch.Tensor]:
+    def forward(self, clip: torch.Tensor, *targets: Any) -> Any:
         if not isinstance(clip, torch.Tensor) or clip.ndim != 4:
             raise layout_error(self, clip, "CTHW")
         frames = clip.shape[1]
@@ -74,7 +88,8 @@ class PackSlowFastPathways(nn.Module):
         # In integers: a float linspace lands just under some whole positions and loses a frame.
         count = frames // self.alpha
         positions = [i * (frames - 1) // max(1, count - 1) for i in range(count)]
-        return [clip.index_select(1, torch.tensor(positions, device=clip.device)), clip]
+        slow = clip.index_select(1, torch.tensor(positions, device=clip.device))
+        return with_targets([slow, clip], targets)
 
     def extra_repr(self) -> str:
         return f"alpha={self.alpha}"

@@ -6,6 +6,7 @@ import gradio as gr
 from torch import nn
 
 from vistx.data import bundled
+from vistx.data.formats.tree import ANNOTATION_SUFFIXES
 from vistx.errors import VistxError
 from vistx.images.files import SUFFIXES
 from vistx.limits import LOCAL, Limits
@@ -28,9 +29,8 @@ from vistx.views.html import environment
 from vistx.views.workbench import TABS
 
 # In one scope, in this order.
-_SCRIPTS = (
-    "dom server store pipelines fields controls cards editor drawing images paste dialogs sending"
-)
+_SCRIPTS = """dom server store pipelines fields legend controls cards editor drawing images paste
+    dialogs sending"""
 
 
 def build_app(
@@ -77,7 +77,7 @@ def build_app(
 
 def _first_pipelines(source: Source, transform: object, limits: Limits) -> dict[str, Pipeline]:
     """Bare files open on the first preset, and a dataset as it loads."""
-    if transform is None and source.items.is_files:
+    if transform is None and (source.items.is_files or _is_bare(source)):
         return {"": next(iter(PRESETS.values()))}
     pipelines = pipelines_for(source.items, transform)
     if len(pipelines) > MOST_NAMED:
@@ -88,6 +88,10 @@ def _first_pipelines(source: Source, transform: object, limits: Limits) -> dict[
     return {name or "transform" * (not is_preset): each for name, each in pipelines.items()}
 
 
+def _is_bare(source: Source) -> bool:
+    return source.folder is not None and source.items.transform is None
+
+
 def _markup(workbench: Workbench, pipelines: dict[str, Pipeline]) -> str:
     first, page = workbench.sources.first, environment("vistx.ui").get_template("page.html")
     return page.render(
@@ -95,7 +99,7 @@ def _markup(workbench: Workbench, pipelines: dict[str, Pipeline]) -> str:
         start=start_of(workbench, pipelines),
         presets=preset_entries(),
         first=first,
-        suffixes=sorted(SUFFIXES),
+        suffixes=sorted(SUFFIXES | ANNOTATION_SUFFIXES),
         strategies=strategies_for(first.items),
         devices=["auto", *available_devices()],
         models=workbench.resources.models.names,

@@ -1,6 +1,6 @@
 """Batches drawn to scale, and plans compared."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from vistx.views.cells import Cell
@@ -35,3 +35,7 @@ def batch_columns(columns: Mapping[tuple[str, str], Sequence[DrawnBatch]]) -> st
     if most <= 4 and extent.width < 3 * extent.height:
         abreast = most
     return render("batches.html", columns=columns, extent=extent, abreast=abreast)
+
+
+def cells_in(columns: Iterable[Sequence[DrawnBatch]]) -> list[Cell | None]:
+    return [slot.cell for column in columns for batch in column for slot in batch.slots]

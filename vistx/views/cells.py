@@ -1,9 +1,8 @@
 """What one cell of a grid shows of a stage: small pictures and a few facts."""
 
-import base64
-import io
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,12 +15,16 @@ from vistx.data.sample import Pathways, padding_share
 from vistx.errors import VistxError
 from vistx.tracing.stage import Stage
 from vistx.views.display import Frames, frames_of
+from vistx.views.html import data_uri
+from vistx.views.labels import Labels
+from vistx.views.overlay import Entry, Overlay, legend_of, overlay_of
 
 # One size for every zoom, so that a stage is encoded once and the page does the scaling.
 _BOX = 224
 _DRAFT_BOX = 128
 _FRAME_BOX = 96
 _FRAMES = 32
+_SHOWN_SIDE = 150  # about how long a picture is on the page
 _NEUTRAL = {"translate": (0, 0), "scale": 1, "shear": (0, 0)}
 
 
@@ -33,6 +36,13 @@ class Picture:
     padding_uri: str | None = None
     """White where there is padding; None if there is none, or it is unknown."""
     frame: int = 0
+    overlay: Overlay | None = None
+
+    @property
+    def extent(self) -> tuple[float, float]:
+        """With the labels that lie outside it."""
+        top, right, bottom, left = self.overlay.margins if self.overlay else (0, 0, 0, 0)
+        return top + self.height + bottom, left + self.width + right
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,9 @@ class Cell:
     fill: tuple[int, ...] | None = None  # the RGB colour in which most of the padding comes out
     note: str = ""  # how the picture differs from the values
     draws: str = ""
+    labels: Labels | None = None
+    tally: str = ""  # of its labels
+    leaves_targets: bool = False
 
     @property
     def fill_name(self) -> str:
@@ -83,8 +96,11 @@ def _describe(stage: Stage, box: int) -> Cell:
     notes += ["BGR"] if sample.is_bgr and sample.channels > 2 else []
     notes += ["contrast stretched"] if main.stretch else []
     notes += [f"{_FRAMES} of {main.shape[0]} frames"] if main.shape[0] > _FRAMES else []
+    pictures = tuple(tuple(picture for picture, _ in frames) for frames in drawn)
+    if labels := Labels.of(sample) if main.shape[0] == 1 else None:
+        pictures = ((replace(pictures[0][0], overlay=overlay_of(labels, box, _SHOWN_SIDE)),),)
     return Cell(
-        pathways=tuple(tuple(picture for picture, _ in frames) for frames in drawn),
+        pathways=pictures,
         shapes=tuple(part.shape for part in sample.parts),
         axes=sample.axes,
         is_slow_fast=isinstance(sample.several, Pathways),
@@ -94,7 +110,14 @@ def _describe(stage: Stage, box: int) -> Cell:
         fill=_main_color([color for _, colors in drawn[-1] for color in colors]),
         note=", ".join(notes),
         draws=describe_draws(stage),
+        labels=labels,
+        tally=labels.told(None) if labels else "",
+        leaves_targets=stage.leaves_targets,
     )
+
+
+def legend(cells: Iterable[Cell | None]) -> list[Entry]:
+    return legend_of(each.pathways[0][0].overlay for each in cells if each and each.labels)
 
 
 def _dtype(image: Image) -> str:
@@ -163,20 +186,16 @@ def _main_color(colors: list[tuple[int, ...]]) -> tuple[int, ...] | None:
     return None
 
 
-def full_picture(part: Frames, index: int) -> Picture:
+def full_picture(part: Frames, index: int, labels: Labels | None) -> Picture:
     """At full size, and lossless."""
     padding = None
     if part.masks is not None and not part.masks[index].all():
         padding = data_uri(PIL.Image.fromarray(~part.masks[index]), "PNG", compress_level=1)
     uri = data_uri(part.frame(index), "PNG", compress_level=1)
-    return Picture(part.shape[2], part.shape[3], uri, padding, index)
+    side = min(max(*part.shape[2:], 900), 2048)
+    overlay = overlay_of(labels, side, 600) if labels else None
+    return Picture(part.shape[2], part.shape[3], uri, padding, index, overlay)
 
 
 def number(value: float, digits: int) -> str:
     return f"{value:.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value:.{digits}g}"
-
-
-def data_uri(image: PIL.Image.Image, kind: str, **options: object) -> str:
-    file = io.BytesIO()
-    image.save(file, kind, **options)
-    return f"data:image/{kind.lower()};base64,{base64.b64encode(file.getbuffer()).decode()}"

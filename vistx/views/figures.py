@@ -1,12 +1,9 @@
 """The Steps grid and the batch layout as PNG figures, for a paper or a slide."""
 
-import base64
-import io
 import textwrap
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import PIL.Image
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
@@ -14,7 +11,9 @@ from vistx.errors import dims
 from vistx.views.batches import DrawnBatch
 from vistx.views.cells import Cell, Picture
 from vistx.views.grids import Extent, Row, Scale
-from vistx.views.html import percent
+from vistx.views.html import decoded, percent
+from vistx.views.overlay import Overlay, legend_of
+from vistx.views.overlay_figure import draw_overlay
 
 _DPI = 100
 _CELL, _TALLEST, _GAP, _LINE = 170, 150, 12, 15
@@ -29,6 +28,7 @@ class _Canvas:
         self.figure = Figure()
         self._axes = self.figure.add_axes((0, 0, 1, 1))
         self._axes.set_axis_off()
+        self._overlays: list[Overlay] = []
 
     def text(self, x: float, y: float, text: str, width: float, *, bold: bool = False) -> None:
         text = "".join(each if each.isprintable() else " " for each in text)
@@ -46,16 +46,31 @@ class _Canvas:
     def picture(self, x: float, y: float, picture: Picture, zoom: float) -> None:
         height, width = picture.height * zoom, picture.width * zoom
         size = max(1, round(2 * width)), max(1, round(2 * height))
-        pixels = np.array(_decoded(picture.uri).convert("RGB").resize(size))
+        pixels = np.array(decoded(picture.uri).convert("RGB").resize(size))
         if picture.padding_uri:
             stripes = np.add.outer(range(size[1]), range(size[0])) % 14
-            is_padding = np.asarray(_decoded(picture.padding_uri).resize(size)) > 127
+            is_padding = np.asarray(decoded(picture.padding_uri).resize(size)) > 127
             pixels[is_padding & (stripes < 3)] = _HATCH
             pixels[is_padding & (stripes == 3)] = 0
         self._axes.imshow(pixels, extent=(x, x + width, y + height, y), aspect="auto")
         self.box(x, y, height, width, padding=False)
+        if picture.overlay:
+            draw_overlay(self._axes, picture.overlay, (x, y), zoom)
+            self._overlays.append(picture.overlay)
+
+    def framed(self, x: float, y: float, picture: Picture, zoom: float) -> None:
+        """With room for the labels that lie outside it."""
+        top, _, _, left = picture.overlay.margins if picture.overlay else (0, 0, 0, 0)
+        self.picture(x + left * zoom, y + top * zoom, picture, zoom)
 
     def finished(self, height: float, width: float) -> Figure:
+        x = width
+        for _, name, color in legend_of(self._overlays):
+            room = 24 + 6.3 * min(len(name) + 1, 30)
+            x, height = (x, height) if x + room <= width else (0, height + _LINE)
+            self._axes.add_patch(Rectangle((x, height - _LINE), 9, 9, color=color))
+            self.text(x + 13, height - _LINE, name, room - 20)
+            x += room
         self.figure.set_size_inches((width + _GAP) / _DPI, (height + _GAP) / _DPI)
         self._axes.set(xlim=(-_GAP, width), ylim=(height, -_GAP))
         return self.figure
@@ -74,20 +89,24 @@ def steps_figure(rows: Sequence[Row], titles: Sequence[str]) -> Figure:
         for stage, cell in row.cells.items():
             if cell.pathways:
                 own_zoom = zoom / scale.shrink.get(stage, 1)
-                canvas.picture(stage * pitch, y + _LINE, _middle(cell), own_zoom)
+                canvas.framed(stage * pitch, y + _LINE, _middle(cell), own_zoom)
             room = (len(titles) - stage) * pitch if cell.error else _CELL  # no cell follows it
             own = f"{row.titles[stage].partition(' · ')[0]} " if row.titles else ""
             canvas.text(stage * pitch, below, own + _caption(cell), room)
-        y = below + _LINE + _GAP
+            canvas.text(stage * pitch, below + _LINE, _tally(cell), _CELL)
+        y = below + _LINE * (1 + any(each.labels for each in row.cells.values())) + _GAP
     return canvas.finished(y, len(titles) * pitch)
 
 
 def sheet_figure(title: str, tiles: Sequence[tuple[str, Cell]]) -> Figure:
     canvas, pictures = _Canvas(), [_middle(cell) for _, cell in tiles if cell.pathways]
-    extent = Extent.of((picture.height, picture.width) for picture in pictures)
+    extent = Extent.of(picture.extent for picture in pictures)
     across, width = (2, 2 * _CELL + _GAP) if extent.width > 3.5 * extent.height else (4, _CELL)
     zoom = min(width / extent.width, _CELL / extent.height, 4)
-    pitch, row = width + _GAP, extent.height * zoom + 2 * _LINE + _GAP
+    pitch, row = (
+        width + _GAP,
+        extent.height * zoom + (2 + any(x.labels for _, x in tiles)) * _LINE + _GAP,
+    )
     lines = textwrap.wrap(title, 96)[:4]
     for number, line in enumerate(lines):
         canvas.text(0, number * _LINE, line, across * pitch, bold=True)
@@ -95,9 +114,10 @@ def sheet_figure(title: str, tiles: Sequence[tuple[str, Cell]]) -> Figure:
     for place, (name, cell) in enumerate(tiles):
         x, y = place % across * pitch, top + place // across * row
         if cell.pathways:
-            canvas.picture(x, y, _middle(cell), zoom)
+            canvas.framed(x, y, _middle(cell), zoom)
         canvas.text(x, y + extent.height * zoom + 4, _caption(cell), width)
         canvas.text(x, y + extent.height * zoom + 4 + _LINE, name, width)
+        canvas.text(x, y + extent.height * zoom + 4 + 2 * _LINE, _tally(cell), width)
     return canvas.finished(top + -(-len(tiles) // across) * row, across * pitch)
 
 
@@ -140,5 +160,8 @@ def _caption(cell: Cell) -> str:
     return dims(cell.shapes[-1]) + (f"  {percent(cell.padding)} padding" if cell.padding else "")
 
 
-def _decoded(uri: str) -> PIL.Image.Image:
-    return PIL.Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))
+def _tally(cell: Cell) -> str:
+    if not cell.labels:
+        return ""
+    assumed = cell.labels.schema.assumed_format
+    return ", ".join([cell.tally, *cell.labels.remarks, *[f"assumed {assumed}"] * bool(assumed)])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from vistx.models.shapes import Shapes
-from vistx.views.cells import Cell
+from vistx.views.cells import Cell, legend
 from vistx.views.html import render
 from vistx.views.outputs import Output
 
@@ -50,7 +50,7 @@ class Scale:
     """
 
     def __init__(self, rows: Sequence[Row]) -> None:
-        longest: dict[int, int] = {}
+        longest: dict[int, float] = {}
         for row in rows:
             for stage, size in _sizes(row):
                 longest[stage] = max(longest.get(stage, 1), *size)
@@ -63,9 +63,9 @@ class Scale:
         self.page = Extent.of(self.rows)
 
 
-def _sizes(row: Row) -> list[tuple[int, tuple[int, int]]]:
+def _sizes(row: Row) -> list[tuple[int, tuple[float, float]]]:
     firsts = ((stage, cell.pathways[0][0]) for stage, cell in row.cells.items() if cell.pathways)
-    return [(stage, (picture.height, picture.width)) for stage, picture in firsts]
+    return [(stage, picture.extent) for stage, picture in firsts]
 
 
 class Origin(NamedTuple):
@@ -81,4 +81,5 @@ def steps_grid(rows: Sequence[Row], titles: Sequence[str], origins: Sequence[Ori
 
 def grid(template: str, rows: Sequence[Row], **values: object) -> str:
     clips = any("T" in row.cells[0].axes for row in rows)
+    values.setdefault("legend", legend(each for row in rows for each in row.cells.values()))
     return render(template, rows=rows, clips=clips, scale=Scale(rows), **values)

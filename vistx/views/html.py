@@ -1,14 +1,19 @@
-"""The templates, and how they write shares."""
+"""The templates, and how they write shares and pictures."""
 
+import base64
+import io
 from pathlib import Path
 
 import jinja2
+import PIL.Image
 
 from vistx.errors import counted, dims
 
 
 def styles(*more: str) -> str:
-    files = (Path(__file__).with_name("static") / name for name in ("views.css", *more))
+    files = (
+        Path(__file__).with_name("static") / name for name in ("views.css", "labels.css", *more)
+    )
     return "".join(file.read_text(encoding="utf-8") for file in files)
 
 
@@ -17,6 +22,16 @@ def percent(share: float) -> str:
     if 0 < share < 0.005:
         return "<1%"
     return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def data_uri(image: PIL.Image.Image, kind: str, **options: object) -> str:
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return f"data:image/{kind.lower()};base64,{base64.b64encode(file.getbuffer()).decode()}"
+
+
+def decoded(uri: str) -> PIL.Image.Image:
+    return PIL.Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2])))
 
 
 def environment(package: str) -> jinja2.Environment:

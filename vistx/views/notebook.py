@@ -8,6 +8,7 @@ from vistx.checks.finding import Finding
 from vistx.tracing.trace import Trace
 from vistx.views.batches import MOST_SLOTS, DrawnBatch, Slot, batch_columns
 from vistx.views.cells import Cell, cell
+from vistx.views.changes import with_changes
 from vistx.views.grids import Row, steps_grid
 from vistx.views.html import render, styles
 
@@ -15,7 +16,7 @@ _BATCHES = 12
 
 
 def trace_html(trace: Trace) -> str:
-    row = Row(None, "", dict(enumerate(map(cell, trace.stages))))
+    row = Row(None, "", with_changes(dict(enumerate(map(cell, trace.stages))), trace.stages))
     titles = ["Input", *(f"{n} {stage.name}" for n, stage in enumerate(trace.steps, 1))]
     return _framed(steps_grid([row], titles))
 

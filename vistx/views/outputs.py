@@ -1,15 +1,21 @@
 """A model's output, and how far it is from another, as a small picture or a line of text."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import PIL.Image
 import PIL.ImageOps
 import torch
 from torch.nn import functional as F
 
 from vistx.models.leaks import difference, rounding
-from vistx.views.cells import Picture, data_uri
+from vistx.transforms._functional import resize_labels
+from vistx.views.cells import Cell, Picture
+from vistx.views.html import data_uri, percent
+from vistx.views.labels import IGNORED, Labels
+from vistx.views.overlay import Overlay, mask_regions
 
 _BOX = 200
 
@@ -50,6 +56,28 @@ def draw_output(output: torch.Tensor, classes: Sequence[str], like: torch.Tensor
     image = PIL.ImageOps.colorize(_grey(small), "#2a0a55", "#fde725", mid="#21918c")
     picture = Picture(shades.shape[0], shades.shape[1], data_uri(image, "JPEG", quality=85))
     return Output(picture, text)
+
+
+def over_label(output: torch.Tensor, result: Cell) -> Output | None:
+    """A map of scores as filled classes, inside the outlines of the label mask, if there is one."""
+    if not (labels := result.labels) or labels.ids is None or output.ndim != 3:
+        return None
+    values = output.float().nan_to_num().cpu()
+    true = np.where(labels.ids == 255, 1, labels.ids) if _is_0_or_255(labels) else labels.ids
+    threshold = 0.5 if values.min() >= 0 and values.max() <= 1 else 0  # chances, or logits
+    classes = values.argmax(0) if len(values) > 1 else (values[0] > threshold).long()
+    ids = resize_labels(classes, true.shape).numpy()
+    ignored = [value for value, each in labels.mask_classes.items() if each == IGNORED]
+    is_right = (ids == true)[~np.isin(labels.ids, ignored)]
+    predicted = replace(labels, ids=ids * 255 if _is_0_or_255(labels) else ids)
+    regions = [*mask_regions(predicted, _BOX, 130, 130), *mask_regions(labels, _BOX, 0)]
+    overlay = Overlay(*labels.size, regions, classes=[each.of for each in regions])
+    text = f"{percent(is_right.mean())} as labelled (outlines)" if is_right.size else ""
+    return Output(replace(result.pathways[0][0], overlay=overlay), text)
+
+
+def _is_0_or_255(labels: Labels) -> bool:
+    return labels.mask_classes.keys() == {255} and labels.mask_classes[255] != IGNORED
 
 
 def draw_change(expected: torch.Tensor, actual: torch.Tensor) -> Change:

@@ -11,18 +11,20 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from vistx.batching.padded import PaddedBatch
-from vistx.checks.collating import first_batch, images_of, in_batch, parts_of
+from vistx.checks.collating import first_batch, images_of, in_batch, parts_of, targets_in
 from vistx.data.items import Items
 from vistx.data.layout import guess_axes, is_image
 from vistx.data.sample import Sample, interpret, pictures_in
 from vistx.data.statistics import assumed_normalization
+from vistx.data.targets import recognized
 from vistx.errors import VistxError, check_int, counted
 from vistx.tracing.advance import describe_error
 from vistx.tracing.stage import Stage
 from vistx.tracing.trace import Trace
 from vistx.tracing.tracer import Tracer
 from vistx.tracing.watching.slot import pipelines_for
-from vistx.views.cells import Cell, cell
+from vistx.views.cells import Cell, cell, legend
+from vistx.views.changes import with_changes
 from vistx.views.grids import Extent
 from vistx.views.html import render, styles
 
@@ -73,7 +75,8 @@ def show(thing: Any, n: int = 8, seed: int = 0) -> Sheet:
     """
     n, seed = check_int("n", n), check_int("seed", seed, minimum=0)
     if isinstance(thing, Trace):
-        return Sheet("Each step", [(stage.name, cell(stage)) for stage in thing.stages])
+        drawn = with_changes(dict(enumerate(map(cell, thing.stages))), thing.stages)
+        return Sheet("Each step", [(x.name, drawn[n]) for n, x in enumerate(thing.stages)])
     is_paths = isinstance(thing, list | tuple) and all(isinstance(x, str | Path) for x in thing)
     is_indexed = (
         hasattr(thing, "__getitem__") and not isinstance(thing, _HELD) and not is_image(thing)
@@ -100,7 +103,10 @@ def batch_sheet(tracer: Tracer, n: int) -> Sheet:
         last = trace.stages[-1]
         held = last.sample and in_batch(last.sample, place, collated.batch)
         tiles.append(
-            (tracer.items.name(index), cell(Stage("", held.image, held) if held else last))
+            (
+                tracer.items.name(index),
+                cell(Stage("", held.image, recognized(held, like=last.sample)) if held else last),
+            )
         )
     failed = [x for x in (tracer.items.batches(tracer.seed) or [[]])[0] if x not in traces]
     tiles = [(tracer.items.name(x), cell(tracer.trace(x).stages[-1])) for x in failed[:n]] + tiles
@@ -120,7 +126,7 @@ def _ready_made(thing: object, n: int) -> Sheet:
     if assumed := assumed_normalization(samples[:n]):
         title += f", un-normalised as if by the {assumed[0]} statistics"
         samples = [replace(each, normalizations=(assumed[1],)) for each in samples[:n]]
-    cells = (cell(Stage("", each.image, each)) for each in samples[:n])
+    cells = (cell(Stage("", each.image, recognized(each))) for each in samples[:n])
     return Sheet(title, [(f"#{place}", each) for place, each in enumerate(cells)])
 
 
@@ -128,17 +134,24 @@ def _samples(thing: Any) -> Sequence[Sample]:
     parts = parts_of(thing)
     for batch in (part for part in parts if isinstance(part, PaddedBatch)):
         pairs = zip(batch.data, batch.mask.cpu(), strict=True)
-        return [Sample(image, guess_axes(image)).with_masks([mask]) for image, mask in pairs]
+        return _labelled([Sample(x, guess_axes(x)).with_masks([mask]) for x, mask in pairs], thing)
     if isinstance(images := images_of(thing), torch.Tensor | np.ndarray) and images.ndim > 3:
-        return [Sample(image, guess_axes(image)) for image in images]
+        return _labelled([Sample(image, guess_axes(image)) for image in images], thing)
     for listed in (thing, *parts[:1]):  # as a detection loader's images come
         members = listed if isinstance(listed, list | tuple) else ()
         if len(set(map(type, members))) == 1 and all(map(pictures_in, members)):
-            return [sample for each in members if (sample := interpret(each))]
+            found = [sample for each in members if (sample := interpret(each))]
+            return found if listed is thing else _labelled(found, thing)
     return [sample] if (sample := interpret(thing)) else []
+
+
+def _labelled(samples: list[Sample], batch: object) -> list[Sample]:
+    return [replace(x, targets=targets_in(batch, n, len(samples))) for n, x in enumerate(samples)]
 
 
 def sheet_html(sheet: Sheet) -> str:
     pictures = (each.pathways[0][0] for _, each in sheet.tiles if each.pathways)
-    extent = Extent.of((picture.height, picture.width) for picture in pictures)
-    return render("sheet.html", sheet=sheet, extent=extent)
+    extent = Extent.of(picture.extent for picture in pictures)
+    return render(
+        "sheet.html", sheet=sheet, extent=extent, legend=legend(x for _, x in sheet.tiles)
+    )

@@ -15,8 +15,11 @@ import PIL.Image
 
 from vistx.data.generators import Generator, OwnStates
 from vistx.data.layout import Image
+from vistx.data.sample import named_targets
+from vistx.data.targets import BOX_FORMATS, has_spatial
 from vistx.errors import VistxError, quietly
 from vistx.steps.adapters.base import Adapter
+from vistx.steps.adapters.keywords import Keywords
 from vistx.steps.effects import Draws, Effect, Pointwise, Spatial, Transform
 
 _BLACK = {"fill": 0, "border_mode": 0, "pad_mode": 0}
@@ -87,6 +90,18 @@ class Albumentations(Adapter):
     def alone(self, step: Transform) -> Transform:
         return _ByKeyword(step, {})
 
+    def target_for(self, step: Transform, target: object, named: Mapping[str, object]) -> object:
+        is_given = target is not None and not isinstance(self.effect_of(type(step)), Pointwise)
+        return named if is_given and type(step).__name__ != "ToTensorV2" else None
+
+    def box_format(self, step: Transform) -> str:
+        """Between its steps, a Compose keeps boxes in a format of its own."""
+        if not (processor := getattr(step, "processors", {}).get("bboxes")):
+            return ""
+        is_outermost = type(step).__name__.endswith("Compose") and step.main_compose
+        name = processor.params.format if is_outermost else "albumentations"
+        return name if name in BOX_FORMATS else ""
+
     def recording(self, step: Transform, draws: Draws) -> Transform:
         return _ByKeyword(step, draws)
 
@@ -134,13 +149,20 @@ class _ByKeyword:
 
     def __init__(self, step: Transform, draws: Draws) -> None:
         self.__name__, self.transforms, self._draws = type(step).__name__, [step], draws
+        self.kept: list[int] | None = None  # the boxes that its last call left
 
     def __call__(self, image: object, *targets: object) -> object:
         (step,), adapter, start = self.transforms, Albumentations(), random.getstate()
         pixels = np.array(image) if isinstance(image, PIL.Image.Image) else image
-        with OwnStates(adapter.generators(step)) as own:
+        named = named_targets(targets) if len(targets) == 1 else {}
+        keywords = Keywords(step, named) if has_spatial(named) else None
+        with OwnStates(adapter.generators(keywords.compose if keywords else step)) as own:
             seeded = own.seed(random.getrandbits(32))
-            output = step(image=pixels)["image"]
+            if keywords:
+                (output, moved, self.kept), step = keywords(pixels), keywords.compose.transforms[0]
+                targets = (moved if isinstance(targets[0], Mapping) else moved.popitem()[1],)
+            else:
+                output = step(image=pixels)["image"]
             if not seeded.has_moved():
                 random.setstate(start)
         self._draws.update(adapter.drawn_by(step))

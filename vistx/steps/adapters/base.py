@@ -1,6 +1,8 @@
 """What vistx asks of a library. Unchanged, these are the answers for plain callables."""
 
 import copy
+import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import get_args
 
@@ -11,6 +13,8 @@ from vistx._compat import DERIVED_ATTRIBUTES
 from vistx.data.generators import Generator
 from vistx.data.layout import Image
 from vistx.steps.effects import Draws, Effect, Identity, Transform
+
+_TARGET = re.compile("target|mask|label|box|ann")
 
 
 class NotRun:
@@ -76,6 +80,22 @@ class Adapter:
         """As a callable that takes an image."""
         return step
 
+    def target_for(self, step: Transform, target: object, named: Mapping[str, object]) -> object:
+        """What to give it after the image: the target as it is, or by name, or else None."""
+        if target is None:
+            return None
+        try:
+            signature = inspect.signature(step.forward if isinstance(step, nn.Module) else step)
+            signature.bind(None, None)
+        except (TypeError, ValueError):
+            return None
+        second = [*signature.parameters.values()][:2][-1]
+        return target if second.default is second.empty or _TARGET.search(second.name) else None
+
+    def box_format(self, step: Transform) -> str:
+        """In which it takes and gives plain boxes, by its name in BOX_FORMATS, if it says."""
+        return ""
+
     def as_called(self, step: Transform, keywords: Mapping[str, object]) -> Transform:
         """With the settings that a call has overridden."""
         return step
@@ -94,7 +114,9 @@ class Adapter:
         """A sequence that is called as `like` is."""
         return v2.Compose([*steps] or [v2.Identity()])
 
-    def drawn_ahead(self, step: Transform, image: Image, draws: Draws) -> Transform | None:
+    def drawn_ahead(
+        self, step: Transform, image: Image, target: object, draws: Draws
+    ) -> Transform | None:
         """A copy with its draws made and written into `draws`, if they can be made ahead."""
         return None
 

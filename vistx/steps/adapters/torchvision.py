@@ -9,19 +9,18 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from vistx import _compat
+from vistx._compat import tree_leaves
 from vistx.data.layout import Image
+from vistx.data.targets import SPATIAL
 from vistx.errors import quietly
 from vistx.steps.adapters.base import Adapter
-from vistx.steps.effects import Draws, Effect, Identity, Spatial, Transform, same_size
+from vistx.steps.effects import Draws, Transform
 
 Moves = Sequence[Callable[[Image], object]]
 
 _POLICIES = ("AutoAugment", "RandAugment", "TrivialAugmentWide")
 _MOVING_OPERATIONS = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
-_NEEDING_BOXES: dict[type, Effect] = {
-    v2.RandomIoUCrop: Spatial(size=None, pads=False, resized=same_size),
-    v2.SanitizeBoundingBoxes: Identity(draws=False),
-}
+_NEEDING_BOXES = (v2.RandomIoUCrop, v2.SanitizeBoundingBoxes)
 # What `get_params` returns in the first API, by the names that the second gives it.
 _V1_DRAWS = {
     "RandomAffine": ("angle", "translate", "scale", "shear"),
@@ -90,11 +89,15 @@ class V2(Adapter):
                 return None
         return getattr(transform, name)
 
-    def drawn_ahead(self, step: Transform, image: Image, draws: Draws) -> Transform | None:
+    def drawn_ahead(
+        self, step: Transform, image: Image, target: object, draws: Draws
+    ) -> Transform | None:
         # These, by the API's contract, draw in make_params and nowhere else.
         if not _inherits(step, "forward") or _inherits(step, "make_params"):
             return None
-        draws |= step.make_params([image])
+        draws |= step.make_params(
+            [image, *(x for x in tree_leaves(target) if isinstance(x, SPATIAL))]
+        )
         step = copy.copy(step)
         step.make_params = lambda _: draws
         return step
@@ -112,9 +115,6 @@ class V2(Adapter):
             return _operations(_compat.v2_operation_of(step), step, draws, {"others": _black(step)})
         black = self._filled_with_black(step)
         return [partial(black.transform, params=draws) if self.obstacle(step) else black.forward]
-
-    def effect_of(self, cls: type) -> Effect | None:
-        return _NEEDING_BOXES.get(cls)
 
     def _filled_with_black(self, step: Transform) -> Transform:
         step = copy.copy(step)

@@ -71,6 +71,10 @@ def _entry(title: str, summary: str, effect: Effect, p: float = 0.5, /, **params
     return Entry(title, summary, effect).takes(**params, p=replace(CHANCE, default=p))
 
 
+def _around_labels(title: str, summary: str, effect: Effect, /, **params: Param) -> Entry:
+    return replace(_entry(title, summary, effect, 1, **params), needs_targets=True)
+
+
 def _spread(limit: float, end: float, step: float = 0.01) -> Numbers:
     return Numbers((-limit, limit), SPREAD, (-end, end, step))
 
@@ -91,6 +95,8 @@ _CROP = _Sized(size=_cropped, fixes_size=True, resized=same_size)
 _CROPPING = {"height": _SIDE, "width": _SIDE, "pad_if_needed": Flag(False), **_FILLING}
 _BY_SIDE, _FLIPS = _Scaled(size=_by_side, pads=False), Spatial(pads=False)
 _TURNS, _PLAIN = Spatial(size=None, pads=False), Pointwise()
+_SAFE = _Sized(size=_given, fixes_size=True, pads=False, resized=same_size)
+_EROSION = replace(amount(0.0, 1), bounds=(0, 1))
 _CHANNELS = (("all",), ("R", "G", "B"))
 _INNER = Steps(({"transform": "A.HorizontalFlip"}, {"transform": "A.VerticalFlip"}))
 
@@ -130,6 +136,21 @@ GROUPS = {
             scale=between(0.08, 1.0, 1),
             ratio=replace(between(3 / 4, 4 / 3, 4), bounds=at_least(0.001)),
             **_SCALING,
+        ),
+        _around_labels(
+            "RandomSizedBBoxSafeCrop",
+            "Crop around all boxes and resize",
+            _Sized(size=_given, fixes_size=True, pads=False),
+            height=_SIDE,
+            width=_SIDE,
+            erosion_rate=_EROSION,
+            **_SCALING,
+        ),
+        _around_labels(
+            "BBoxSafeRandomCrop", "Crop around all boxes", _TURNS, erosion_rate=_EROSION
+        ),
+        _around_labels(
+            "CropNonEmptyMaskIfExists", "Crop at a labelled place", _SAFE, height=_SIDE, width=_SIDE
         ),
         _entry("HorizontalFlip", "Swap left and right", _FLIPS),
         _entry("VerticalFlip", "Swap top and bottom", _FLIPS),

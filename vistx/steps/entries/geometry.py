@@ -182,6 +182,18 @@ GROUPS = {
             ratio=Numbers((3 / 4, 4 / 3), (RANGE,), (0.1, 4, 0.01), bounds=at_least(0.001)),
             **_SCALING,
         ),
+        Entry(
+            v2.RandomIoUCrop,
+            "Crop around some boxes, as SSD does",
+            Spatial(size=None, pads=False, resized=same_size),
+            needs_targets=True,
+        ).takes(
+            min_scale=replace(amount(0.3, 1), bounds=(0.01, 1)),
+            max_scale=replace(amount(1.0, 1), bounds=(0.01, 1)),
+            min_aspect_ratio=amount(0.5, 4),
+            max_aspect_ratio=amount(2.0, 4),
+            trials=common.within(40, 1, 200),
+        ),
         Entry(v2.FiveCrop, "The corners and the centre", _CROPS).takes(size=_size(224)),
         Entry(v2.TenCrop, "Those five, and their flips", _CROPS).takes(
             size=_size(224), vertical_flip=Flag(False)

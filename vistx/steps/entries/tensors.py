@@ -1,12 +1,14 @@
 """Steps that change the type, the layout or the frames."""
 
+from dataclasses import replace
+
 import torch
 from torchvision.transforms import v2
 
 from vistx import transforms as vistx
 from vistx.steps import effects
 from vistx.steps.effects import Call, Masks, Normalize, Pointwise, Reorder, Shape, Temporal
-from vistx.steps.entries.common import count, within, words
+from vistx.steps.entries.common import amount, count, within, words
 from vistx.steps.entry import Entry
 from vistx.steps.params import Choice, Flag, Lengths, Numbers, PerChannel, at_least
 
@@ -64,6 +66,11 @@ GROUPS = {
         Entry(v2.ToPureTensor, "Drop the tv_tensors class", _CONVERTS),
         Entry(v2.ClampBoundingBoxes, "Keep boxes inside the image", _PASSES).takes(
             clamping_mode=words("auto", "soft", "hard", None)
+        ),
+        Entry(v2.SanitizeBoundingBoxes, "Drop empty boxes", _PASSES, needs_targets=True).takes(
+            min_size=replace(amount(1.0, 32, 0.5), bounds=at_least(1)),
+            min_area=replace(amount(1.0, 1024, 0.5), bounds=at_least(1)),
+            labels_getter=words("default", None),
         ),
     ],
     "Layout and video": [

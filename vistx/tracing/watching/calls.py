@@ -17,6 +17,7 @@ from vistx.data.generators import OwnStates, generators_near
 from vistx.data.layout import Image, is_image
 from vistx.data.randomness import RandomState
 from vistx.data.sample import pictures_in, split_item
+from vistx.data.targets import is_coordinates
 from vistx.steps.adapters import adapter_of
 from vistx.steps.adapters.functions import FUNCTIONS, OPENCV_ARGUMENTS, Called
 from vistx.steps.catalog import effect_of
@@ -48,6 +49,7 @@ def open_call(run: Run, code: Code, frame: FrameType, given: Given) -> Observed:
     if run.is_thorough and not call.is_sequence and not call.is_container:
         _prepare_rerun(call, code, frame, given[0].value)
     _nest(run, call)
+    _note_given(run, call, code, frame)
     call.start = len(run.history.versions)
     run.history.inside = (*outer, call)
     return call
@@ -89,6 +91,7 @@ def enter_object(run: Run, code: Code, frame: FrameType) -> Hook | None:
     elif run.is_thorough or (isinstance(call.effect, Spatial) and call.effect.draws):
         call.state = RandomState.capture(0 if adapter.draws_from_torch_alone else None)
     _nest(run, call)
+    _note_given(run, call, code, frame)
     if not call.effect or getattr(step, "inplace", False):
         run.history.protect()
     run.running, run.is_inside = call, True
@@ -183,9 +186,19 @@ def _note_result(run: Run, call: Observed, result: object) -> None:
     if call.state:
         others = call.state.others if isinstance(call.state.others, int) else None
         call.is_random = not RandomState.capture(others).is_at(call.state)
-    # Label masks have histories of their own.
-    targets = split_item(result)[1] if run.is_thorough else {}
-    call.targets = {name: copied(x) for name, x in targets.items() if not pictures_in(x)}
+    call.targets = _beside_pictures(result) if run.is_thorough else {}
+
+
+def _note_given(run: Run, call: Observed, code: Code, frame: FrameType) -> None:
+    if run.is_thorough:
+        positional, keywords = code.arguments(frame)
+        values = [*positional.values()][code.is_call :]
+        call.given = _beside_pictures(values) | _beside_pictures(keywords)
+
+
+def _beside_pictures(item: object) -> dict[str, object]:
+    targets = split_item(item)[1].items()
+    return {name: copied(x) for name, x in targets if is_coordinates(name, x) or not pictures_in(x)}
 
 
 def _nest(run: Run, call: Observed) -> None:

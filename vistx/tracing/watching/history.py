@@ -35,7 +35,9 @@ class Observed:
     own: OwnStates | None = None
     is_random: bool = False
     draws: Draws = field(default_factory=dict)
+    given: dict[str, object] = field(default_factory=dict)
     targets: dict[str, object] = field(default_factory=dict)
+    """What it was given and what it returned, but for pictures, which have histories."""
 
 
 @dataclass(eq=False)

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import groupby, takewhile
+from operator import is_not
 
 from vistx.data.layout import guess_axes, shape_of
 from vistx.data.randomness import random_state
@@ -60,6 +61,7 @@ class Stages:
         sample = replace(bare(root), files=files, is_bgr=root.is_bgr).all_real()
         self.input = Stage("input", root.image, sample, where=root.where)
         self.starts: list[int] = []  # when each step made its first version
+        self.calls: list[Sequence[Observed]] = []  # that each step ran in, and then its own
         self.steps = list(self._stages(sample, line[1:], 0))
 
     def number_of(self, calls: Sequence[Observed | None]) -> int | None:
@@ -83,6 +85,9 @@ class Stages:
             if stage and (after := stage.sample):
                 if not depth:
                     self.starts.append(call.start if isinstance(call, Observed) else call.order)
+                    own = call if isinstance(call, Observed) else call.call
+                    outer = takewhile(partial(is_not, own), versions[0].inside)
+                    self.calls.append([*outer, *filter(None, [own])])
                     # What runs inside a container of the user's own is no step of the editor.
                     around = (
                         x

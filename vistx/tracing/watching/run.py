@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from vistx.data.layout import Image, shape_of
 from vistx.data.randomness import RandomState
 from vistx.data.sample import pictures_in
+from vistx.data.schema import Schema
 from vistx.errors import T
 from vistx.steps.effects import Transform
 from vistx.tracing.watching.code import Code, Role, Statement
@@ -52,6 +53,7 @@ class Run:
         self.seed, self.is_thorough = seed, is_thorough
         self.keeps_own_seeds = keeps_own_seeds
         self.guard: Guard | None = None
+        self.schema = Schema()  # of the dataset
         self.history, self.files = History(copies=is_thorough), list[str]()
         self.followed: list[Followed] = []
         self.is_inside = False  # a library's step or reader, which is not looked into

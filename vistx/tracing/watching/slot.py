@@ -90,7 +90,9 @@ def holds_transform(items: Items) -> bool:
 def pipelines_for(items: Items, transform: Transform) -> dict[str, Pipeline]:
     """Of the transform that is given, or else of the dataset's own."""
     if not items.is_watched:
-        return as_pipelines(items.transform if transform is None else transform)
+        return as_pipelines(
+            items.transform if transform is None else transform, has_targets=items.has_targets
+        )
     slot, used = _found(items)
     if transform is None or any(transform is each for each in used):
         return {"": slot.pipeline if slot else Pipeline()}

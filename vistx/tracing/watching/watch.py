@@ -18,9 +18,10 @@ from vistx.tracing.stage import Stage
 from vistx.tracing.trace import Trace
 from vistx.tracing.watching.code import users_line
 from vistx.tracing.watching.history import Observed, Version
-from vistx.tracing.watching.lineage import YOUR_CODE, Numbers, Stages, bare, lineage
+from vistx.tracing.watching.lineage import YOUR_CODE, Numbers, Stages, lineage
 from vistx.tracing.watching.recorder import record
 from vistx.tracing.watching.run import Refused, Run
+from vistx.tracing.watching.targets import schema_of, with_targets
 
 
 def watch(dataset: Any, index: int, seed: int = 0) -> Trace:
@@ -47,7 +48,7 @@ def watch(dataset: Any, index: int, seed: int = 0) -> Trace:
 def watched(
     run: Run, dataset: object, index: int, numbers: Numbers | None = None, limits: Limits = LOCAL
 ) -> Trace:
-    item, error = None, None
+    item, error, run.schema = None, None, schema_of(dataset)
     with random_state(run.seed) as capture:
         try:
             item = record(run, fetcher(dataset, index))
@@ -76,8 +77,8 @@ def _understood(
 ) -> list[Stage]:
     if pictures := pictures_in(split_item(item)[0]):
         line = lineage(run.current(pictures[-1]))
-        stages, starts = _stages(run, line, numbers, limits, state)
-        return stages if stages[-1].error else _with_targets(stages, starts, run, line, item)
+        stages, made = _stages(run, line, numbers, limits, state)
+        return with_targets(stages, made, run, line, item) if made else stages
     if error or (run.failure and run.failure.error is None):
         return _failed(run, error, numbers, limits, state)
     return [Stage("input", item, interpret(item), random_state=state)]
@@ -103,44 +104,16 @@ def without_claim(trace: Trace) -> Trace:
 
 def _stages(
     run: Run, line: Sequence[Version], numbers: Numbers, limits: Limits, state: RandomState
-) -> tuple[list[Stage], list[int]]:
-    """And when each step began."""
+) -> tuple[list[Stage], Stages | None]:
+    """And the calls that made them, unless the file cannot be decoded."""
     try:
         if isinstance(line[0].image, PIL.Image.Image):
             line[0].image.load()
     except Exception as error:
-        return [Stage("input", error=describe_error(error, limits))], []
+        return [Stage("input", error=describe_error(error, limits))], None
     made = Stages(line, numbers, is_thorough=run.is_thorough)
     stages = [made.input, *made.steps]
-    return [*stages[:-1], replace(stages[-1], random_state=state)], made.starts
-
-
-def _with_targets(
-    stages: list[Stage], starts: list[int], run: Run, line: Sequence[Version], item: object
-) -> list[Stage]:
-    """Each label mask as it was when the image went on to its next step."""
-    final, own = split_item(item)[1], set(line)
-    if not run.is_thorough and (last := stages[-1]).sample:
-        return [*stages[:-1], replace(last, sample=replace(last.sample, targets=final))]
-    histories = {
-        name: [x for x in lineage(run.current(pictures_in(value)[0])) if x not in own]
-        for name, value in final.items()
-        if [id(each) for each in pictures_in(value)] == [id(value)]
-    }
-    done = []
-    for stage, end in zip(stages, [*starts, None], strict=True):
-        assert stage.sample
-        targets = dict(stage.targets)
-        for name, versions in histories.items():
-            earlier = [each for each in versions if end is None or each.order < end]
-            # By its size, for code that turns to the label mask first.
-            fitting = (
-                [x for x in earlier if bare(x).size == stage.sample.size] or earlier or versions[:1]
-            )
-            targets |= {name: fitting[-1].image} if fitting else {}
-        sample = replace(stage.sample, targets=final if end is None else targets)
-        done.append(replace(stage, sample=sample))
-    return done
+    return [*stages[:-1], replace(stages[-1], random_state=state)], made
 
 
 def _failed(

@@ -21,6 +21,7 @@ async function openDialog(dialog, part, request) {
   if (mine !== dialog.request) return false;
   if (error) say(content, error, true);
   else content.innerHTML = value;
+  drawLegend(store.now);
   return !error;
 }
 

@@ -55,6 +55,7 @@ function fill(view, settings, html) {
   view.settings = settings;
   morph(view, html);
   drawFields(store.now);
+  drawLegend(store.now);
   const count = find("[data-count]", findings);
   if (count) find("[data-finding-count]").innerHTML = count.innerHTML;
   fillLater(view);

@@ -6,7 +6,7 @@ const UPLOADS_AT_ONCE = 4;
 let visited;
 
 function withImages(images) {
-  const fresh = { page: 0, batch_page: 0, value_range: null, check: null, show: "", is_measuring: true };
+  const fresh = { page: 0, batch_page: 0, value_range: null, check: null, show: "", is_measuring: true, hidden_classes: [] };
   return images && images !== store.now.images ? { images, ...fresh } : {};
 }
 
@@ -65,8 +65,8 @@ on("submit", "form", (form, event) => {
 });
 
 pickers.addEventListener("change", ({ target }) => {
-  const isImage = (file) => SUFFIXES.some((suffix) => file.name.toLowerCase().endsWith(suffix));
-  const files = [...target.files].filter(isImage);
+  const isWanted = (file) => SUFFIXES.some((suffix) => file.name.toLowerCase().endsWith(suffix));
+  const files = [...target.files].filter(isWanted);
   target.value = ""; // so that picking the same folder again is a change
   openImages(send(files));
 });

@@ -5,7 +5,7 @@ const START = JSON.parse(find("#page").dataset.start);
 // Where the visitor is looking. A change to these alone is no step to undo.
 const POSITION = {
   tab: "overview", link_tab: "overview", page: 0, batch_page: 0, find: "", drawn: [], other: "",
-  check: null, show: "", sort: "", is_measuring: true, hatch: true, one_scale: true,
+  check: null, show: "", sort: "", is_measuring: true, hatch: true, one_scale: true, hidden_classes: [],
   open: null, draft: { code: "", values: {} },
 };
 const MOST_UNDO = 100;

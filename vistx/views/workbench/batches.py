@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from vistx.session.session import Session
 from vistx.views import charts
-from vistx.views.batches import MOST_SLOTS, DrawnBatch, Slot, batch_columns
-from vistx.views.cells import cell
+from vistx.views.batches import MOST_SLOTS, DrawnBatch, Slot, batch_columns, cells_in
+from vistx.views.cells import cell, legend
 from vistx.views.html import macro, render
 from vistx.views.show import batch_sheet, sheet_html
 
@@ -32,10 +32,12 @@ def draw(session: Session) -> str:
         return html
     analysis, sizes = batches.analysis(), batches.plans.planned_sizes
     worst = {n: _batch(session, None, n, []) for n in analysis.worst_batches(_LISTED)}
+    drawn = columns(session, session.settings.batch_page, batches.found[:1])
     return render(
         "batches_tab.html",
         session=session,
-        columns=batch_columns(columns(session, session.settings.batch_page, batches.found[:1])),
+        columns=batch_columns(drawn),
+        legend=legend(cells_in(drawn.values())),
         pages=_paging(session)[1],
         found=[(names[index], batches.batch_of(index)) for index in batches.found[:_LISTED]],
         worst=[

@@ -6,6 +6,7 @@ from vistx.session.session import Session
 from vistx.views.cells import cell, full_picture, number
 from vistx.views.display import Frames, frames_of
 from vistx.views.html import render
+from vistx.views.overlay import legend_of
 
 
 def inspect(session: Session, image: int, stage: int, pathway: int, frame: int) -> str:
@@ -14,7 +15,12 @@ def inspect(session: Session, image: int, stage: int, pathway: int, frame: int) 
     own = session.page.tracer.item(image).name
     title = session.page.titles(image)[: len(stages)][stage]
     facts = {"name": name, "title": title, "seed": image_seed(session.settings.seed, own)}
-    shown = {"cell": cell(stages[stage]), "picture": full_picture(frames, frame)}
+    picture = full_picture(frames, frame, cell(stages[stage]).labels)
+    shown = {
+        "cell": cell(stages[stage]),
+        "picture": picture,
+        "legend": legend_of([picture.overlay]),
+    }
     return render("inspected.html", pathway=pathway, **facts, **shown)
 
 
@@ -24,7 +30,9 @@ def pixel(
     frames = _frames(session, image, stage, pathway, frame)
     values = ", ".join(number(value, 6) for value in frames.values_at(frame, row, column)[:8])
     kind = "" if frames.masks is None else "real" if frames.masks[frame, row, column] else "padding"
-    return f"row {row}, column {column}: [{values}] {kind}"
+    labels = cell(session.page.trace(image).stages[stage]).labels
+    here = [*dict.fromkeys(labels.at(row, column))][:6] if labels else []
+    return " · ".join([f"row {row}, column {column}: [{values}] {kind}", *here])
 
 
 def _frames(session: Session, image: int, stage: int, pathway: int, frame: int) -> Frames:

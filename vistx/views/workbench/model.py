@@ -8,11 +8,12 @@ from vistx.data.sample import Sample
 from vistx.errors import VistxError
 from vistx.models.leaks import summarize
 from vistx.models.runner import pick_device
+from vistx.session.models import EXAMPLE
 from vistx.session.session import Session
-from vistx.views.cells import Cell
+from vistx.views.cells import Cell, cell
 from vistx.views.grids import ModelCell, Row, grid
 from vistx.views.html import macro, render
-from vistx.views.outputs import Output, draw_change, draw_output
+from vistx.views.outputs import Output, draw_change, draw_output, over_label
 from vistx.views.workbench.rows import page_rows
 
 _OUTPUTS: WeakKeyDictionary[Sample, dict[Hashable, Output]] = WeakKeyDictionary()
@@ -49,7 +50,9 @@ def _key(session: Session) -> Hashable:
 def output(session: Session, image: int) -> str:
     """Run the model on one image. The page asks for one after another, and stops at an edit."""
     values = session.model.output(image)
-    drawn = draw_output(values, session.model.classes, like=values)
+    result = cell(session.page.trace(image).stages[-1])
+    drawn = None if session.model.name == EXAMPLE else over_label(values, result)
+    drawn = drawn or draw_output(values, session.model.classes, like=values)
     _OUTPUTS.setdefault(session.page.result(image), {})[_key(session)] = drawn
     return macro("output", drawn)
 

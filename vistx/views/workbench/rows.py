@@ -6,6 +6,7 @@ from dataclasses import replace
 from vistx.pipelines.pipeline import Pipeline
 from vistx.session.session import Session
 from vistx.views.cells import cell
+from vistx.views.changes import with_changes
 from vistx.views.grids import Origin, Row, steps_grid
 
 Column = tuple[str, int, Pipeline | None]
@@ -18,7 +19,8 @@ def page_rows(session: Session, stages: Iterable[int] | None = None) -> list[Row
     def row(index: int) -> Row:
         every = session.page.traces[index].stages
         numbers = range(len(every)) if stages is None else [n % len(every) for n in stages]
-        return Row(index, session.items.names[index], {n: cell(every[n]) for n in numbers})
+        cells = with_changes({n: cell(every[n]) for n in numbers}, every)
+        return Row(index, session.items.names[index], cells)
 
     return session.page.map(row, session.page.traces)
 
@@ -37,7 +39,8 @@ def side_by_side(session: Session, indices: Sequence[int], columns: list[Column]
         cells = {}
         for place, (_, stage, pipeline) in enumerate(columns):
             stages = session.page.trace(index, pipeline).stages
-            cells[place] = cell(stages[min(stage, len(stages) - 1)])
+            last = min(stage, len(stages) - 1) % len(stages)
+            cells[place] = with_changes({n: cell(stages[n]) for n in (0, last)}, stages)[last]
         return Row(index, session.items.names[index], cells)
 
     origins = [Origin(stage, {"pipeline": x.to_json()} if x else {}) for _, stage, x in columns]

@@ -6,6 +6,7 @@ from vistx.session.page import stage_titles
 from vistx.session.session import Session
 from vistx.tracing.trace import Trace
 from vistx.views.cells import Cell, cell, describe_draws, draft_cell
+from vistx.views.changes import with_changes
 from vistx.views.grids import Extent, steps_grid
 from vistx.views.html import macro, render
 from vistx.views.workbench.rows import step_rows
@@ -31,7 +32,7 @@ def seeds(session: Session, image: int) -> str:
     traces = session.page.under_seeds(image, range(first, first + _SEEDS))
     results = dict(zip(traces, session.page.map(result, traces.values()), strict=True))
     pictures = (each.pathways[0][0] for each in results.values() if each.pathways)
-    extent = Extent.of((picture.height, picture.width) for picture in pictures)
+    extent = Extent.of(picture.extent for picture in pictures)
     name = session.items.names[image]
     return render("seeds.html", name=name, image=image, results=results, extent=extent)
 
@@ -50,8 +51,13 @@ def preview(session: Session, images: list[int]) -> list[tuple[int, int, str]]:
     first = next((stage for stage, (old, new) in pairs if old != new), len(titles))
 
     def row(image: int) -> list[tuple[int, int, str]]:
-        cells = enumerate(map(draft_cell, session.page.trace(image).stages[first:]), first)
-        return [(image, stage, macro("step", each, image, stage)) for stage, each in cells]
+        stages = session.page.trace(image).stages
+        cells = with_changes(
+            dict(enumerate(map(draft_cell, stages[first - 1 :]), first - 1)), stages
+        )
+        return [
+            (image, n, macro("step", each, image, n)) for n, each in cells.items() if n >= first
+        ]
 
     rows = session.page.map(row, [image for image in session.page.indices if image in images])
     # A step that fails ends its row, and the cells after it would be left standing.

@@ -1,0 +1,35 @@
+"""What is wrong with the annotation files themselves."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from vistx.checks.finding import Finding, Mistake
+from vistx.checks.traced import TracedImage
+from vistx.data.formats.reading import BadFile, BadRecord
+from vistx.errors import counted
+
+_CODE = "annotation-file"
+
+
+def flaws(traced: TracedImage) -> Iterator[Mistake]:
+    """Those that show only beside the image."""
+    fix = "See whether the labels sit on their objects, and mend the file."
+    for name, reason in traced.item.flaws():
+        yield Mistake(_CODE, 0, f"{name}: {reason}.", fix, cause=_cause(reason))
+
+
+def bad_records(records: Sequence[BadRecord]) -> Iterator[Finding]:
+    """One for each cause, however many lines have it."""
+    groups: dict[tuple[bool, str], list[BadRecord]] = {}
+    for record in records:
+        groups.setdefault((isinstance(record, BadFile), _cause(record.reason)), []).append(record)
+    for (is_whole, _), (first, *others) in groups.items():
+        names = [*dict.fromkeys(each.name for each in (first, *others))]
+        more = f" It is one of {len(others) + 1:,} alike, in {counted(len(names), 'file')}."
+        message = f"{first.name}: {first.reason.rstrip('.')}.{more * bool(others)}"
+        fix = "Its labels are left out until that is mended." if is_whole else "Mend the file."
+        yield Finding(_CODE, "error" if is_whole else "warning", None, names, message, fix)
+
+
+def _cause(reason: str) -> str:
+    return re.sub(r"\d+|'.*'|, got .*", "", reason)

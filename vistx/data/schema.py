@@ -1,0 +1,46 @@
+"""What a set's class ids and keypoints stand for."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+IGNORE = 255
+_BACKGROUND = re.compile(r"_*(back_?ground|bg|void|unlabell?ed|0)_*", re.IGNORECASE)
+_SIDE = re.compile(r"(left|right)|(?:^|[_\W])([lr])(?:[_\W]|$)", re.IGNORECASE)
+
+
+class Skeleton(NamedTuple):
+    names: Sequence[str] = ()
+    limbs: Sequence[tuple[int, int]] = ()
+
+    def side(self, point: int) -> str:
+        """ "left", "right", or nothing if its name does not say."""
+        found = _SIDE.search(self.names[point]) if point < len(self.names) else None
+        return {"l": "left", "r": "right"}[(found[1] or found[2])[0].lower()] if found else ""
+
+
+_PAIRED = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
+_HEAD = (0, 1), (0, 2), (1, 2), (1, 3), (2, 4), (3, 5), (4, 6)
+_TRUNK = (5, 6), (5, 11), (6, 12), (11, 12)
+PERSON = Skeleton(
+    ("nose", *(f"{side}_{part}" for part in _PAIRED for side in ("left", "right"))),
+    (*_HEAD, *_TRUNK, *((joint, joint + 2) for joint in (5, 6, 7, 8, 11, 12, 13, 14))),
+)
+"""COCO's 17 points."""
+
+
+class Schema(NamedTuple):
+    classes: Sequence[str] = ()
+    skeleton: Skeleton | None = None
+    has_ignore: bool | None = None
+    """Whether 255 in a label mask is the ignore index and not a class; None if that is unknown."""
+    assumed_format: str = ""  # of boxes that came with none
+
+    def name(self, index: int) -> str:
+        name = self.classes[index] if 0 <= index < len(self.classes) else str(index)
+        return f"class {index}" if name == str(index) else name
+
+    @property
+    def has_background(self) -> bool:
+        """Whether class 0 of a label mask is."""
+        return not self.classes or bool(_BACKGROUND.fullmatch(self.classes[0]))
