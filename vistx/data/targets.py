@@ -189,9 +189,7 @@ def _label_mask(name: str, array: np.ndarray, size: Size) -> np.ndarray | None:
         array = array[0]
     if array.ndim == 3:
         is_binary = array.min(initial=0) >= 0 and array.max(initial=0) <= 1
-        is_sure = (is_named or len(array) != 3) and array.min(initial=0) >= 0 <= 1 - array.max(
-            initial=0
-        )
+        is_sure = is_binary and (is_named or len(array) != 3)
     else:
         is_sure = is_named or len(np.unique(array[::2, ::2])) <= _MOST_CLASSES
     dtype = array.dtype if array.dtype in (np.uint8, np.int32, np.int64, bool) else np.int64

@@ -42,7 +42,7 @@ PRESETS = {
     ),
     "Segmentation": Pipeline(
         (
-            Step.of("v2.RandomResize", min_size=160, max_size=320),
+            Step.of("v2.RandomResize", min_size=176, max_size=256),
             Step.of("vistx.RandomRotation", degrees=10, interpolation="bilinear", fill=_IGNORED),
             Step.of("vistx.PadToSize", size=224, fill=_IGNORED),
             Step.of("v2.RandomCrop", size=224),

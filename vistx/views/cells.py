@@ -24,7 +24,7 @@ _BOX = 224
 _DRAFT_BOX = 128
 _FRAME_BOX = 96
 _FRAMES = 32
-_SHOWN_SIDE = 150  # about how long a picture is on the page
+_SHOWN_SIDE = 120  # about how long a picture is on the page
 _NEUTRAL = {"translate": (0, 0), "scale": 1, "shear": (0, 0)}
 
 

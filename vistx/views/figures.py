@@ -164,4 +164,4 @@ def _tally(cell: Cell) -> str:
     if not cell.labels:
         return ""
     assumed = cell.labels.schema.assumed_format
-    return ", ".join([cell.tally, *cell.labels.remarks, *[f"assumed {assumed}"] * bool(assumed)])
+    return ", ".join([cell.tally, *[f"assumed {assumed}"] * bool(assumed)])

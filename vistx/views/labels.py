@@ -13,7 +13,7 @@ from vistx._compat import cached_property
 from vistx.data.sample import Sample
 from vistx.data.schema import IGNORE, PERSON, Schema, Skeleton
 from vistx.data.targets import classes_of, corners, first_of, has_spatial
-from vistx.errors import counted
+from vistx.errors import counted, dims
 from vistx.transforms._sizes import Size
 
 _SLACK = 0.5  # of a pixel, by which a box may pass the edge
@@ -106,25 +106,24 @@ class Labels:
             counts["class", "classes"] = sum(x != IGNORED for x in self.mask_classes.values())
         return counts
 
-    @cached_property
-    def remarks(self) -> list[str]:
-        remarks = []
-        if self.boxes is not None and len(self.boxes):
-            ends = np.add(self.size[::-1], _SLACK)
-            is_outside = ((self.boxes[:, :2] < -_SLACK) | (self.boxes[:, 2:] > ends)).any(1)
-            kinds = {"empty": ~self.has_area, "outside": is_outside & self.has_area}
-            remarks += [f"{x.sum()} {name}" for name, x in kinds.items() if x.any()]
-        for size in {x.shape[-2:] for x in (self.ids, self.instances) if x is not None}:
-            remarks += [f"label mask {size[0]}×{size[1]}"] * (size != self.size)
-        return remarks
-
     def told(self, before: "Labels | None") -> str:
-        """Such as "7 → 5 boxes"."""
-        old = before.counts if before else {}
-        return ", ".join(
-            f"{old[words]:,} → " * (old.get(words, count) != count) + counted(count, *words)
-            for words, count in self.counts.items()
-        )
+        """Such as "7 → 5 boxes (2 more with no area)"."""
+        old, parts = self.counts | (before.counts if before else {}), []
+        for words, count in self.counts.items():
+            odd = ", ".join(self._odd_boxes()) if words[0] == "box" else ""
+            change = f"{old[words]:,} → " * (old[words] != count)
+            parts.append(change + counted(count, *words) + f" ({odd})" * bool(odd))
+        sizes = {x.shape[-2:] for x in (self.ids, self.instances) if x is not None} - {self.size}
+        return ", ".join([*parts, *(f"label mask {dims(size)}" for size in sizes)])
+
+    def _odd_boxes(self) -> Iterator[str]:
+        assert self.boxes is not None
+        ends = np.add(self.size[::-1], _SLACK)
+        is_outside = ((self.boxes[:, :2] < -_SLACK) | (self.boxes[:, 2:] > ends)).any(1)
+        if outside := np.count_nonzero(is_outside & self.has_area):
+            yield f"{outside:,} past the edge"
+        if empty := np.count_nonzero(~self.has_area):
+            yield f"{empty:,} more with no area"
 
     def mask_zoom(self, mask: np.ndarray) -> int:
         """A label mask at a whole stride covers the image. Any other has its own size."""

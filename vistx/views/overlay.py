@@ -15,21 +15,34 @@ from vistx.views.html import data_uri, macro
 from vistx.views.labels import IGNORED, Class, Labels
 
 SIDE_COLORS = {"left": "#22e6ff", "right": "#ff4fd8", "": "#fff45c"}
+_FIRST_COLORS = [
+    "#2ee66b",
+    "#b58cff",
+    "#4da6ff",
+    "#ff7a9c",
+    "#e8e337",
+    "#19d3c5",
+    "#c7915b",
+    "#f2a7ff",
+]
 LOST_COLOR = "#ff2d2d"
 
 _FILL, _OUTLINE = 95, 255  # how opaque a label mask is, of 255
 _MOST_CLASSES, _MOST_BOXES, _MOST_POINTS = 48, 1000, 3000
 _MARGIN = 0.35  # of the longer side; what lies further out is drawn at that distance
-_TAG_HEIGHT, _LETTER_WIDTH, _LONGEST_TAG = 12, 5.5, 18
+_TAG_HEIGHT, _LETTER_WIDTH, _LONGEST_TAG = 11, 5.5, 18
+_ROOMY = 300  # a picture this long has room for more names than one for each class
 
 
 @lru_cache(4096)
 def color_of(key: int) -> str:
-    """Neighbouring ids are far apart in hue, and none has the orange of padding."""
+    """Neighbouring ids are far apart in hue, and none is the orange of padding, or red."""
     if key < 0:
         return "#d8dde3"
-    hue = (55 + 315 * ((key * 0.618034 + 0.27) % 1)) / 360
-    channels = colorsys.hls_to_rgb(hue % 1, (0.55, 0.68, 0.46)[key % 3], 0.9)
+    if key < len(_FIRST_COLORS):
+        return _FIRST_COLORS[key]
+    hue = (55 + 280 * ((key * 0.618034 + 0.27) % 1)) / 360
+    channels = colorsys.hls_to_rgb(hue % 1, (0.62, 0.76, 0.55)[key % 3], 0.9)
     return "#" + bytes(round(255 * each) for each in channels).hex()
 
 
@@ -61,7 +74,9 @@ class Tag(NamedTuple):
     of: Class
     text: str
     x: float
-    y: float
+    y: float  # of the corner of its box that it starts from
+    is_above: bool
+    is_leftward: bool
 
 
 @dataclass(frozen=True)
@@ -197,20 +212,24 @@ def _box_strokes(labels: Labels, boxes: np.ndarray) -> Iterator[Strokes]:
 
 def _tags(labels: Labels, boxes: np.ndarray, shown_side: int) -> Iterator[Tag]:
     """Each class's largest box is named first, and none whose name would cover another."""
-    pixel = max(labels.size) / shown_side
-    order = np.argsort((boxes[:, :2] - boxes[:, 2:]).prod(1) * -1.0)[:_MOST_BOXES]
+    pixel, near = max(labels.size) / shown_side, _near(labels, boxes).tolist()
+    order = np.argsort(-(boxes[:, 2:] - boxes[:, :2]).prod(1))[:_MOST_BOXES]
     numbers = order[labels.has_area[order]].tolist()
     firsts = {labels.box_classes[number]: number for number in reversed(numbers)}.values()
-    taken, near = list[tuple[float, float, float]](), _near(labels, boxes).tolist()
-    for number in [*dict.fromkeys([*firsts, *numbers])][: shown_side // 5]:
-        of, (x, y, _, _) = labels.box_classes[number], near[number]
+    others = numbers if shown_side > _ROOMY else []
+    height, taken = _TAG_HEIGHT * pixel, list[tuple[float, float, float]]()
+    for number in [*dict.fromkeys([*firsts, *others])][: shown_side // 15]:
+        of, (left, top, right, _) = labels.box_classes[number], near[number]
         text = of.name if len(of.name) <= _LONGEST_TAG else f"{of.name[: _LONGEST_TAG - 1]}…"
-        width = (len(text) * _LETTER_WIDTH + 4) * pixel
-        x = min(x, max(0, labels.size[1] - width)) if x < labels.size[1] else x
-        is_covered = (abs(y - b) < _TAG_HEIGHT * pixel and a - width < x < c for a, b, c in taken)
-        if len(taken) < shown_side // 28 and not any(is_covered):
+        width = (len(text) * _LETTER_WIDTH + 3) * pixel
+        is_above, is_leftward = (
+            top > height,
+            left + width > max(labels.size[1], right) and right > width,
+        )
+        x, y = right - width if is_leftward else left, top - height * is_above
+        if not any(abs(y - b) < height and a - width < x < c for a, b, c in taken):
             taken.append((x, y, x + width))
-            yield Tag(of, text, x, y)
+            yield Tag(of, text, right if is_leftward else left, top, is_above, is_leftward)
 
 
 def _pose_strokes(labels: Labels, points: np.ndarray) -> Iterator[Strokes]:
@@ -224,7 +243,9 @@ def _pose_strokes(labels: Labels, points: np.ndarray) -> Iterator[Strokes]:
             own = [(a, b) for a, b in pairs if (sides[a] if sides[a] == sides[b] else "") == side]
             rows = points[:, own].reshape(-1, 4) if own else np.zeros((0, 4))
             rows = rows[~np.isnan(rows).any(1)]
-            yield Strokes(kind, side or "keypoints", color, _near(labels, rows))
+            near = _near(labels, rows)  # a limb that it bends would mislead
+            kept = near[(near == rows).all(1)] if kind == "limb" else near
+            yield Strokes(kind, side or "keypoints", color, kept)
 
 
 class Entry(NamedTuple):
@@ -238,8 +259,14 @@ def legend_of(overlays: Iterable[Overlay | None]) -> list[Entry]:
     shown = [each for each in overlays if each]
     classes = sorted({x for each in shown for x in each.classes}, key=lambda x: (x.key < 0, x))
     others = {x.key: x.color for each in shown for x in each.strokes if isinstance(x.key, str)}
-    names = {"lost": "lost in the next step"}
+    names = {
+        "left": "left",
+        "right": "right",
+        "keypoints": "other keypoints",
+        "lost": "lost in the next step",
+    }
+    names |= {} if others.keys() & {"left", "right"} else {"keypoints": "keypoints"}
     return [
         *(Entry(key, name, color_of(key)) for key, name in classes),
-        *(Entry(key, names.get(key, key), color) for key, color in sorted(others.items())),
+        *(Entry(key, name, others[key]) for key, name in names.items() if key in others),
     ]

@@ -10,7 +10,7 @@ from vistx.views.labels import IGNORED
 from vistx.views.overlay import Overlay, color_of
 
 _DASHES = {"beyond": ":", "lost": "--"}
-_NARROWEST_NAMED = 100
+_NARROWEST_NAMED = 84
 
 
 def draw_overlay(axes: Axes, overlay: Overlay, origin: tuple[float, float], zoom: float) -> None:
@@ -30,8 +30,10 @@ def draw_overlay(axes: Axes, overlay: Overlay, origin: tuple[float, float], zoom
             ends = np.stack([ends[:, (0, 1, 1, 0, 0), 0], ends[:, (0, 0, 1, 1, 0), 1]], -1)
         look = {"linewidths": 1.3 if kind == "lost" else 0.8, "linestyles": _DASHES.get(kind, "-")}
         axes.add_collection(LineCollection([*ends], colors=color, zorder=3, **look), autolim=False)
-    for of, text, x, y in overlay.tags if overlay.width * zoom >= _NARROWEST_NAMED else ():
+    tags = overlay.tags if overlay.width * zoom >= _NARROWEST_NAMED else ()
+    for of, text, x, y, is_above, is_leftward in tags:
         ground = {"facecolor": color_of(of.key), "pad": 0.6, "linewidth": 0}
         text = "".join(each if each.isprintable() else " " for each in text)
-        place = origin[0] + x * zoom + 1, origin[1] + y * zoom + 1
-        axes.text(*place, text, size=5.5, va="top", bbox=ground, parse_math=False, zorder=5)
+        place = origin[0] + x * zoom, origin[1] + y * zoom
+        style = {"va": "bottom" if is_above else "top", "ha": "right" if is_leftward else "left"}
+        axes.text(*place, text, style, size=5.5, bbox=ground, parse_math=False, zorder=5)
