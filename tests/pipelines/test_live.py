@@ -17,7 +17,7 @@ from vistx.steps.catalog import CATALOG
 
 @pytest.mark.parametrize("name", [name for name in CATALOG if not name.endswith(".Compose")])
 def test_every_step_of_the_catalog_is_read_back_from_its_object(name):
-    (step,) = as_pipeline(Step.of(name).build()).steps
+    (step,) = as_pipeline(Step.of(name).build(), has_targets=True).steps
     assert step.to_dict()["transform"] == name
 
 
@@ -56,7 +56,7 @@ def hooked():
 
 
 @pytest.mark.parametrize(
-    "step", [Wider(1), v2.Pad(1, {tv_tensors.Mask: 255, "others": 0}), hooked()]
+    "step", [Wider(1), v2.Pad(1, {tv_tensors.Mask: 255, tv_tensors.Image: 9}), hooked()]
 )
 def test_what_the_catalog_would_not_build_back_runs_as_it_is(step):
     (kept,) = as_pipeline(step).steps

@@ -10,6 +10,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from tests.helpers import assert_same, noise, picture
+from tests.labelled import scene
 from vistx import Pipeline, VistxError, transforms
 from vistx._compat import tree_leaves
 from vistx.limits import LOCAL
@@ -39,9 +40,9 @@ def spelled(transform):
     return repr(transform).lower().replace("interpolationmode.", "")
 
 
-def run(transform, image):
+def run(transform, *inputs):
     torch.manual_seed(3)
-    return tree_leaves(transform(image))
+    return tree_leaves(transform(*inputs))
 
 
 def test_a_version_1_file_opens_whole():
@@ -71,11 +72,10 @@ def test_presets_survive_json_pickle_and_python(name):
     assert (
         Pipeline.from_json(pipeline.to_json()) == pickle.loads(pickle.dumps(pipeline)) == pipeline
     )
-    image = noise(12, 30, 40, 3) if pipeline.input == "clip" else picture(90, 400)
-    scope = {}
+    inputs, scope = (noise(12, 30, 40, 3),) if pipeline.input == "clip" else scene(90, 400), {}
     exec(pipeline.to_python(), scope)
     for written, built in zip(
-        run(scope["transform"], image), run(pipeline.build(), image), strict=True
+        run(scope["transform"], *inputs), run(pipeline.build(), *inputs), strict=True
     ):
         assert_same(written, built)
 

@@ -17,10 +17,11 @@ from vistx.steps.catalog import CATALOG
 from vistx.steps.effects import Pointwise
 from vistx.tracing.sizes import Sizer
 
+ON_IMAGES = [name for name, entry in CATALOG.items() if not entry.needs_targets]
 AS_ADDED = ("fill", "border_mode", "interpolation", "pad_height_divisor", "pad_width_divisor")
 
 
-@pytest.mark.parametrize("name", [name for name in CATALOG if name.startswith("A.")])
+@pytest.mark.parametrize("name", [name for name in ON_IMAGES if name.startswith("A.")])
 @pytest.mark.filterwarnings("ignore")
 @settings(max_examples=8)
 @given(data=st.data(), size=st.tuples(*[st.integers(42, 60)] * 2), seed=st.integers(0, 99))

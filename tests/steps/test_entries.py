@@ -26,6 +26,8 @@ from vistx.tracing.advance import next_stage
 from vistx.tracing.sizes import Sizer
 from vistx.tracing.trace import first_stage
 
+ON_IMAGES = [name for name, entry in CATALOG.items() if not entry.needs_targets]
+"""The others are in tests/tracing/test_targets.py."""
 SIZES = st.sampled_from([(40, 52), (9, 31), (33, 20)]) | st.tuples(*[st.integers(4, 60)] * 2)
 FORMS = {"pil": F.to_pil_image, "uint8": lambda x: x, "float": lambda x: x / 255}
 AS_ADDED = ("fill", "value", "padding_mode", "interpolation", "antialias", "dtype", "mode")
@@ -82,7 +84,7 @@ def real_pixels(image, axes):
     return np.any(pixels(image).astype(float) > 0.5 / 255, axes.index("C"))
 
 
-@pytest.mark.parametrize("name", [name for name in CATALOG if not name.startswith("A.")])
+@pytest.mark.parametrize("name", [x for x in ON_IMAGES if not x.startswith("A.")])
 @pytest.mark.filterwarnings("ignore")
 @settings(max_examples=12)
 @given(data=st.data())

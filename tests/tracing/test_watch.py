@@ -221,7 +221,7 @@ def test_a_label_mask_follows_as_a_target_and_its_calls_are_no_steps(photos):
     result = watch(datasets.segmentation(photos), 0, seed=1)
     assert [step.name for step in result.steps[0].inner] == ["pad", "crop"]
     assert [Path(file).parent.name for file in result.files] == ["a", "masks"]
-    assert result.input.targets["target"].size == (60, 50)
+    assert result.input.targets["target"].shape == (50, 60)
     for step in result.steps:
         np.testing.assert_array_equal(np.asarray(step.targets["target"]) != 255, step.mask)
 

@@ -1,6 +1,5 @@
 """Transforms that reorder the axes of an image or a clip."""
 
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -20,13 +19,13 @@ def describe(value: Any) -> str:
     return f"a {type(value).__module__}.{type(value).__name__}"
 
 
-def with_targets(output: object, targets: Sequence[object]) -> Any:
+def with_target(output: object, target: object) -> Any:
     """As a v2 transform returns them."""
-    return (output, *targets) if targets else output
+    return output if target is None else (output, target)
 
 
 class ConvertLayout(nn.Module):
-    """Permute the axes from `source` to `target`. It gives a view, and leaves targets alone."""
+    """Permute the axes from `source` to `target`. It gives a view, and leaves a target alone."""
 
     source: ClassVar[str]
     target: ClassVar[str]
@@ -35,10 +34,10 @@ class ConvertLayout(nn.Module):
         super().__init__()
         self._order = tuple(self.source.index(axis) for axis in self.target)
 
-    def forward(self, tensor: torch.Tensor, *targets: Any) -> Any:
+    def forward(self, tensor: torch.Tensor, target: Any = None) -> Any:
         if not isinstance(tensor, torch.Tensor) or tensor.ndim != len(self._order):
             raise layout_error(self, tensor, self.source)
-        return with_targets(tensor.permute(*self._order), targets)
+        return with_target(tensor.permute(*self._order), target)
 
 
 class ConvertHWCtoCHW(ConvertLayout):

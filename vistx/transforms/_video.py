@@ -10,14 +10,14 @@ from torchvision import tv_tensors
 from vistx._compat import tree_map
 from vistx.errors import VistxError, check_choice, check_int
 from vistx.transforms._functional import COORDINATES, pad
-from vistx.transforms._layout import describe, layout_error, with_targets
+from vistx.transforms._layout import describe, layout_error, with_target
 from vistx.transforms._sizes import Padding, split_padding
 
 
 class PadDimensions(nn.Module):
     """Zero-pad each dimension of a tensor, such as (C, T, H, W), on both sides. Never crops.
 
-    Targets move with its last two dimensions.
+    A target moves with its last two dimensions.
 
     Args:
         dimension_sizes: The least length of each dimension; None leaves it.
@@ -41,7 +41,7 @@ class PadDimensions(nn.Module):
         """(left, right), with an odd element on the right."""
         return split_padding(original_size, padded_size)
 
-    def forward(self, tensor: torch.Tensor, *targets: Any) -> Any:
+    def forward(self, tensor: torch.Tensor, target: Any = None) -> Any:
         if not isinstance(tensor, torch.Tensor) or tensor.ndim != len(self.dimension_sizes):
             raise VistxError(
                 f"PadDimensions expects a tensor of {len(self.dimension_sizes)} dimensions, one "
@@ -59,7 +59,7 @@ class PadDimensions(nn.Module):
                 pad(leaf, Padding(left, top, right, bottom), 0, "constant") if is_spatial else leaf
             )
 
-        return with_targets(nn.functional.pad(tensor, padding), tree_map(moved, targets))
+        return with_target(nn.functional.pad(tensor, padding), tree_map(moved, target))
 
     def extra_repr(self) -> str:
         return f"dimension_sizes={self.dimension_sizes}, odd={self.odd!r}"
@@ -76,7 +76,7 @@ class PackSlowFastPathways(nn.Module):
         super().__init__()
         self.alpha = check_int("alpha", alpha)
 
-    def forward(self, clip: torch.Tensor, *targets: Any) -> Any:
+    def forward(self, clip: torch.Tensor, target: Any = None) -> Any:
         if not isinstance(clip, torch.Tensor) or clip.ndim != 4:
             raise layout_error(self, clip, "CTHW")
         frames = clip.shape[1]
@@ -89,7 +89,7 @@ class PackSlowFastPathways(nn.Module):
         count = frames // self.alpha
         positions = [i * (frames - 1) // max(1, count - 1) for i in range(count)]
         slow = clip.index_select(1, torch.tensor(positions, device=clip.device))
-        return with_targets([slow, clip], targets)
+        return with_target([slow, clip], target)
 
     def extra_repr(self) -> str:
         return f"alpha={self.alpha}"

@@ -186,7 +186,7 @@ def _main_color(colors: list[tuple[int, ...]]) -> tuple[int, ...] | None:
     return None
 
 
-def full_picture(part: Frames, index: int, labels: Labels | None) -> Picture:
+def full_picture(part: Frames, index: int, labels: Labels | None = None) -> Picture:
     """At full size, and lossless."""
     padding = None
     if part.masks is not None and not part.masks[index].all():

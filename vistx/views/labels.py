@@ -30,6 +30,7 @@ IGNORED, UNNAMED = Class(-1, "ignore"), Class(-2, "object")
 @dataclass(frozen=True, eq=False)
 class Labels:
     size: Size  # of the image
+    unpadded: Size  # before any padding on its right and at its bottom, as a batch adds
     schema: Schema
     boxes: np.ndarray | None  # (N, 4) XYXY
     box_classes: Sequence[Class]
@@ -51,6 +52,7 @@ class Labels:
             ids, instances = instances[0], None
         return cls(
             sample.size,
+            _unpadded(sample) if any(x.shape[-2:] != sample.size for x in masks) else sample.size,
             sample.schema,
             boxes,
             _classes(sample, 0 if boxes is None else len(boxes)),
@@ -113,7 +115,10 @@ class Labels:
             odd = ", ".join(self._odd_boxes()) if words[0] == "box" else ""
             change = f"{old[words]:,} → " * (old[words] != count)
             parts.append(change + counted(count, *words) + f" ({odd})" * bool(odd))
-        sizes = {x.shape[-2:] for x in (self.ids, self.instances) if x is not None} - {self.size}
+        sizes = {x.shape[-2:] for x in (self.ids, self.instances) if x is not None} - {
+            self.size,
+            self.unpadded,
+        }
         return ", ".join([*parts, *(f"label mask {dims(size)}" for size in sizes)])
 
     def _odd_boxes(self) -> Iterator[str]:
@@ -129,7 +134,7 @@ class Labels:
         """A label mask at a whole stride covers the image. Any other has its own size."""
         stride = round(self.size[0] / mask.shape[-2]) or 1
         fits = all(abs(a / stride - b) < 1 for a, b in zip(self.size, mask.shape[-2:], strict=True))
-        return stride if fits else 1
+        return stride if fits and mask.shape[-2:] != self.unpadded else 1
 
     def at(self, row: int, column: int) -> Iterator[str]:
         """In words, all that lies on one pixel."""
@@ -178,6 +183,13 @@ def _only_way(every: Sequence[object], some: Sequence[object]) -> list[int]:
     first = places(range(len(every)), some)
     is_only = -1 not in first and first == places(range(len(every))[::-1], some[::-1])[::-1]
     return first if is_only else []
+
+
+def _unpadded(sample: Sample) -> Size:
+    if (is_real := sample.is_real()) is None or not is_real.any():
+        return sample.size
+    height, width = (int(np.flatnonzero(is_real.any(axis))[-1]) + 1 for axis in (1, 0))
+    return height, width
 
 
 def _values(target: torch.Tensor) -> np.ndarray:

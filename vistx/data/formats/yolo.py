@@ -36,8 +36,9 @@ class Yolo(Reading):
         for file in files[:: len(files) // _SNIFFED_FILES + 1]:
             if _has_a_row(tree, file):
                 return file.name
-        config = config_of(tree, Reading(None))
-        return config.source if config.names and config.splits and tree.images else ""
+        config = config_of(tree, Reading(None))  # of a set that has only background images
+        is_described = config.names and any(config.splits.values())
+        return config.source if is_described and not tree.is_chosen else ""
 
     def read(self, tree: Tree) -> None:
         config = config_of(tree, self)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vistx.data.folders import File, printable
-from vistx.data.formats.reading import Reading
+from vistx.data.formats.reading import Ambiguous, Reading
 from vistx.data.formats.tree import Tree, folded, folder_of, split_in, text_of
 from vistx.data.schema import Skeleton
 from vistx.errors import VistxError
@@ -30,11 +30,20 @@ class Config(NamedTuple):
 
 
 def config_of(tree: Tree, reading: Reading) -> Config:
+    configs = []
     for file in tree.named(r"[^/]*\.ya?ml")[:_MOST_FILES]:
         with reading.skipping(file):
-            if "names" in (document := _parsed(file)) or "nc" in document:
+            if {"names", "kpt_shape"} & (document := _parsed(file)).keys():
                 splits = _splits(tree, document)
-                return Config(file.name, _names(document), splits, *_pose(document))
+                configs.append(Config(file.name, _names(document), splits, *_pose(document)))
+    for other in configs[1:] if reading.title and not tree.is_chosen else ():
+        if other.names != configs[0].names:
+            raise Ambiguous(
+                f"{configs[0].source} and {other.source} name the classes differently; give one "
+                "of them in place of the folder"
+            )
+    if configs:
+        return configs[0]
     lists = tree.named(f"({'|'.join(_SPLITS)})\\.txt")
     return Config("", {}, {split_in(x.name): set(_listed(tree, x)) for x in lists})
 

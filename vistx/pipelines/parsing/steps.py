@@ -1,7 +1,10 @@
 """Turn the values of a script into steps."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
+
+from torchvision.tv_tensors import Mask
 
 from vistx.errors import VistxError
 from vistx.pipelines.parsing.expressions import Script
@@ -86,6 +89,10 @@ class StepMaker:
             if plain(bound.pop(key)) != plain(entry.signature.parameters[key].default):
                 return CustomStep(code, note=f"the editor has no control for {key}")
         inner = bound.pop("transforms", None)
+        if isinstance(fills := bound.get("fill"), dict) and "fill" in entry.params:
+            by_type = {Mask if str(key).endswith("Mask") else key: x for key, x in fills.items()}
+            with suppress(TypeError):  # that a colour is no colour
+                bound["fill"] = entry.params["fill"].from_argument(by_type)
         if any(map(_is_beyond_json, bound.values())):
             return CustomStep(code, note="an argument is more than numbers and words")
         steps = {}
