@@ -26,11 +26,11 @@ from vistx import load_annotated
 from vistx.ui.app import build_app
 from vistx.ui.server import serve
 
-# In a process of its own, whose peak memory after the imports is taken off.
+# In a process of its own, whose peak memory after the imports is taken off. It needs Linux.
 OPENING = """
-import resource, sys, time, vistx
+import sys, time, vistx
 from pycocotools.coco import COCO
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 before, start = peak(), time.perf_counter()
 opened = {}
 print(time.perf_counter() - start, (peak() - before) / 1024)
@@ -80,11 +80,7 @@ def write_coco(folder, count, *, has_polygons):
 
 def coco(folder):
     for count, has_polygons in ((25_000, True), (100_000, True), (100_000, False)):
-        # A child starts with its parent's peak memory, so the parent must stay small.
-        call = f"write_coco(Path(sys.argv[1]), {count}, has_polygons={has_polygons})"
-        subprocess.run(
-            [sys.executable, "-c", f"from benchmarks.labels import *; {call}", folder], check=True
-        )
+        write_coco(folder, count, has_polygons=has_polygons)
         commands = [[sys.executable, "-c", OPENING.format(each), folder] for each in OPENERS]
         turns = [[subprocess.check_output(x).split()[-2:] for x in commands] for _ in range(3)]
         (seconds, size), (own_seconds, own_size) = np.median(np.array(turns, float), 0)

@@ -290,3 +290,31 @@ def test_an_endless_outline_is_refused_before_it_is_painted(tmp_path):
     write(labelled.write_yolo(tmp_path) / "labels/a.txt", "0 0 0 1e9 0 1e9 1e9")
     with pytest.raises(VistxError, match=r"labels/a\.txt: an outline is at most"):
         load_annotated(tmp_path)[0]
+
+
+def test_a_split_opened_by_its_folder_numbers_its_classes_as_the_others(tmp_path):
+    labelled.write_voc(tmp_path / "train")
+    write(tmp_path / "val/b.png", painted(*SCENES["b é"])[0])
+    write(tmp_path / "val/b.xml", voc_text("b.png", *SCENES["b é"]))
+    train, val = (load_annotated(tmp_path / split) for split in ("train", "val"))
+    assert (val.names, val.classes, objects_of(val)) == (["b.png"], train.classes, EXPECTED[1:2])
+
+
+def test_keypoints_are_dropped_with_their_boxes(tmp_path):
+    document = labelled.coco_document()
+    for record in document["annotations"]:
+        record["keypoints"] = [*record["bbox"][:2], 2]
+    crop = v2.Compose([v2.Pad([-30, 0, 0, 0]), v2.SanitizeBoundingBoxes(), v2.Pad(1)])
+    dataset = load_annotated(labelled.write_coco(tmp_path, document), transforms=crop)
+    target = dataset[0][1]
+    assert (target["keypoints"].tolist(), target["visibility"].tolist()) == ([[[11, 11]]], [[2]])
+    assert vistx.show(dataset).tiles[0][1].labels.points.tolist() == [[[11, 11]]]
+
+
+@pytest.mark.parametrize("color", [0, 255])
+def test_a_label_mask_may_be_in_the_alpha_channel(color, tmp_path):
+    def form(ids):
+        return PIL.Image.fromarray(np.dstack([ids * 0 + color] * 3 + [np.uint8(255) * (ids > 0)]))
+
+    target = load_annotated(labelled.write_masks(tmp_path, form=form))[0][1]
+    np.testing.assert_array_equal(target["segmentation"], 255 * (painted(*SCENES["a"])[1] > 0))

@@ -1,124 +1,28 @@
-"""A lazy Dataset over images and their annotation files."""
+"""Find the annotation files of a folder, and open them."""
 
+import gc
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import PIL.Image
-from torch.utils.data import Dataset
-
-from vistx._compat import cached_property
-from vistx.data.folders import Skipped, clean_path, suffix_of
+from vistx.data.annotated_set import AnnotatedSet
+from vistx.data.folders import clean_path, suffix_of
 from vistx.data.formats import FORMATS, format_of
-from vistx.data.formats.coco import Coco
-from vistx.data.formats.reading import BadFile, Reading, Target
-from vistx.data.formats.tree import ANNOTATION_SUFFIXES, Tree
+from vistx.data.formats.reading import BadFile, Reading
+from vistx.data.formats.tree import ANNOTATION_SUFFIXES, Tree, split_in
 from vistx.data.formats.yolo_config import root_of
 from vistx.data.image_set import ImageSet, load_images
-from vistx.errors import VistxError, check_choice, dims
-from vistx.images.files import StrPath, UnreadableError, current_limits, stored_size, upright_size
-from vistx.images.read import read_as_stored, read_image
-from vistx.transforms._sizes import Size
+from vistx.errors import VistxError, check_choice
+from vistx.images.files import StrPath, current_limits
 
-_IMAGE_FOLDER = re.compile("(jpeg)?images|imgs?|(train|val|test)[0-9]*", re.IGNORECASE)
-
-
-class AnnotatedSet(Dataset[Any]):
-    """Images with their targets, as `load_annotated` gives them.
-
-    Attributes:
-        names: Each image's path below the folder.
-        paths: Where each image is.
-        splits: Those that the files have, whichever was chosen.
-        skipped: (file, reason) for each image, line or record that is left out.
-    """
-
-    def __init__(
-        self, tree: Tree, reading: Reading, within: Path, transforms: Callable[..., Any] | None
-    ) -> None:
-        self.transforms, self.reading, self.root = transforms, reading, within
-        self.options: dict[str, Any] = {}
-        """The arguments with which `load_annotated` opens it again."""
-        self.splits, self.schema = sorted(reading.splits), reading.schema
-        self.skipped: list[Skipped] = [*tree.skipped, *reading.problems]
-        self._records, self._sizes = [], dict[int, Size]()
-        below = os.path.join(within, "")
-        for image in tree.images:
-            if (record := reading.records.get(image.name)) and image.path.startswith(below):
-                self._records.append(record)
-                try:
-                    if reading.reads_headers:
-                        self.size(len(self._records) - 1)
-                except UnreadableError as error:
-                    self.skipped.append(Skipped(self._records.pop().image.name, error.reason))
-        self.names = [record.image.name for record in self._records]
-        self.paths = [record.image.path for record in self._records]
-
-    @cached_property
-    def classes(self) -> list[str]:
-        """The name of each class."""
-        return self.reading.classes()
-
-    @cached_property
-    def sizes(self) -> list[Size]:
-        """Each image's (height, width) by its header, before `transforms`."""
-        return [self.size(index) for index in range(len(self))]
-
-    def size(self, index: int) -> Size:
-        if index not in self._sizes:
-            record = self._records[index]
-            size = upright_size(record.image.path)
-            self._sizes[index] = size[::-1] if self._is_sideways(index, size) else size
-        return self._sizes[index]
-
-    def image(self, index: int) -> PIL.Image.Image:
-        image = read_image(path := self.paths[index])
-        return read_as_stored(path) if self._is_sideways(index, image.size[::-1]) else image
-
-    def target(self, index: int, size: Size) -> Target:
-        record = self._records[index]
-        try:
-            return self.reading.target(record, size)
-        except VistxError as error:
-            reason = f"{record.source}: {getattr(error, 'reason', error)}"
-            raise UnreadableError(record.image.name, reason) from error
-
-    def flaws(self, index: int) -> Iterator[Skipped]:
-        """What is wrong with an image's labels, though they are given all the same."""
-        record = self._records[index]
-        with suppress(VistxError):  # loading it says so
-            if record.size and record.size != (size := self.size(index)):
-                reason = f"it gives the size {dims(record.size)} for an image of {dims(size)}"
-                yield Skipped(record.source, reason)
-            yield from (Skipped(record.source, reason) for reason in self.reading.flaws(record))
-
-    def reopened(self) -> "AnnotatedSet":
-        return load_annotated(self.root, transforms=self.transforms, **self.options)
-
-    def _is_sideways(self, index: int, upright: Size) -> bool:
-        """Whether the stated size shows that the labels were drawn without the EXIF orientation."""
-        record = self._records[index]
-        is_turned = record.size == upright[::-1] != upright
-        return is_turned and stored_size(record.image.path) == record.size
-
-    def __len__(self) -> int:
-        return len(self._records)
-
-    def __getitem__(self, index: int) -> Any:
-        image = self.image(index)
-        target = self.target(index, (image.height, image.width))
-        return (image, target) if self.transforms is None else self.transforms(image, target)
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self[index] for index in range(len(self)))
-
-    def __repr__(self) -> str:
-        splits = self.reading.split or " + ".join(self.splits)
-        parts = [self.reading.title, splits, f"{len(self)} images", f"{len(self.skipped)} skipped"]
-        return f"AnnotatedSet({', '.join(filter(None, parts))})"
+_SPLIT_FOLDER = re.compile("(train|val|valid|test)(ing|ation)?[0-9]*", re.IGNORECASE)
+_IMAGE_FOLDER = re.compile(f"(jpeg)?images|imgs?|{_SPLIT_FOLDER.pattern}", re.IGNORECASE)
+_PART_OF_A_SET = re.compile(
+    r"^(train|val|test|ann|gt$|seg)|label|mask|^data\.ya?ml$", re.IGNORECASE
+)
 
 
 def load_annotated(
@@ -144,29 +48,35 @@ def load_annotated(
         A Dataset with `.names`, `.sizes`, `.classes`, `.splits` and `.skipped`. As far as the
         files have them, a target holds "boxes" (N, 4) as XYXY pixels, "labels" (N,), "masks"
         (N, H, W), "keypoints" (N, K, 2) with their "visibility" (N, K), and "segmentation" (H, W).
+        Class 0 is a real class, VOC's corners are as written, and images are upright:
+        docs/formats.md has the rest.
     """
     if format is not None:
         check_choice("format", format, FORMATS)
-    within, chosen = _existing(path), None if annotations is None else _existing(annotations)
-    if chosen is None and not within.is_dir():
-        within, chosen = _folder_for(within), within
-    tree = Tree(within, chosen, current_limits())
+    if not (split is None or isinstance(split, str)):
+        raise VistxError(f'split must be a name, such as "train", got {split!r}')
+    if not (transforms is None or callable(transforms)):
+        raise VistxError(f"transforms must be callable, got {type(transforms).__name__}")
+    root, chosen = _existing(path), None if annotations is None else _existing(annotations)
+    if chosen is None and not root.is_dir():
+        root, chosen = _folder_for(root), root
+    tree = Tree(root, chosen, current_limits())
     name = format or format_of(tree)
-    if not chosen and not (name and FORMATS[name].sign(tree)):
+    is_here = bool(chosen or (name and FORMATS[name].sign(tree)))
+    if not is_here:
         tree, name = _around(tree, format) or (tree, name)
     if not name:
+        hint = "" if chosen else "; say where they are with annotations= (--annotations)"
+        where = f"{chosen.name}, " if chosen else ""
         raise VistxError(
-            f"found no COCO JSON, YOLO text, VOC XML or label masks for the images in "
-            f"{within.name}; say where they are with annotations= (--annotations)"
+            f"found no COCO JSON, YOLO text, VOC XML or label masks in {where}{root.name}{hint}"
         )
-    reading = FORMATS[name](split)
-    if isinstance(reading, Coco):
-        reading.crowds = crowds
-    dataset = _read(tree, reading, within, transforms)
+    dataset = _opened(tree, FORMATS[name], root, split, crowds)
     given = {"annotations": chosen and str(chosen), "format": format, "split": split}
     dataset.options = {key: x for key, x in given.items() if x} | (
         {} if crowds else {"crowds": False}
     )
+    dataset.transforms = transforms
     return dataset
 
 
@@ -180,30 +90,55 @@ def load_folder(path: StrPath) -> AnnotatedSet | ImageSet:
     tree, problems = Tree(_existing(place), None, current_limits()), []
     try:
         if name := format_of(tree):
-            return _read(tree, FORMATS[name](None), tree.root, None)
+            return _opened(tree, FORMATS[name], tree.root)
     except VistxError as error:
         problems.append(BadFile(tree.root.name, str(error)))
-    if not tree.images and not tree.skipped:
+    if not tree.pictures and not tree.skipped:
         return load_images(path)
-    return ImageSet(tree.images, [*tree.skipped, *problems])
+    return ImageSet(tree.pictures, [*tree.skipped, *problems])
 
 
-def _read(
-    tree: Tree, reading: Reading, within: Path, transforms: Callable[..., Any] | None
+def reopened(dataset: AnnotatedSet) -> AnnotatedSet:
+    return load_annotated(dataset.root, transforms=dataset.transforms, **dataset.options)
+
+
+def _opened(
+    tree: Tree, kind: type[Reading], root: Path, split: str | None = None, crowds: bool = True
 ) -> AnnotatedSet:
-    reading.read(tree)
-    if len(dataset := AnnotatedSet(tree, reading, within, transforms)):
+    """set/val is read with the rest of `set`, so that it numbers its classes as set/train does."""
+    if not tree.is_chosen and _SPLIT_FOLDER.fullmatch(tree.root.name) and _is_in_a_set(tree.root):
+        with suppress(VistxError):
+            return _read(Tree(tree.root.parent, None, tree.limits), kind(split, crowds), root)
+    return _read(tree, kind(split, crowds), root)
+
+
+def _read(tree: Tree, reading: Reading, root: Path) -> AnnotatedSet:
+    with _without_collecting():
+        reading.read(tree)
+    if len(dataset := AnnotatedSet(tree, reading, root)):
         return dataset
     if reading.split is not None and (reading.splits or not dataset.skipped):
-        splits = ", ".join(dataset.splits) or "none"
+        splits = split_in(root.name) or ", ".join(dataset.splits) or "none"
         raise VistxError(f"split must be one that has images ({splits}), got {reading.split!r}")
     why = "".join(f": {name}: {reason}" for name, reason in dataset.skipped[:1])
-    raise VistxError(
-        f"no image in {within.name} has labels that can be read as {reading.title}{why}"
-    )
+    raise VistxError(f"no image in {root.name} has labels that can be read as {reading.title}{why}")
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Millions of new lists would set off the cycle collector again and again, doubling the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _existing(path: StrPath) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise VistxError(f"give the path of a folder or a file, got {type(path).__name__}")
     if not os.fspath(path).strip() or not (place := clean_path(path)).exists():
         raise VistxError(f"there is no such folder or file; check the path, got {path}")
     return Path(os.path.abspath(place))
@@ -217,9 +152,18 @@ def _folder_for(file: Path) -> Path:
 
 def _around(tree: Tree, format: str | None) -> tuple[Tree, str] | None:
     """The labels of set/images/train are to be found from `set`."""
-    root = tree.root
-    while _IMAGE_FOLDER.fullmatch(root.name):
-        wider = Tree(root := root.parent, None, tree.limits)
-        if (name := format or format_of(wider)) and FORMATS[name].sign(wider):
-            return wider, name
+    folder = tree.root
+    while _IMAGE_FOLDER.fullmatch(folder.name):
+        if _is_in_a_set(folder):
+            wider = Tree(folder.parent, None, tree.limits)
+            if (name := format or format_of(wider)) and FORMATS[name].sign(wider):
+                return wider, name
+        folder = folder.parent
     return None
+
+
+def _is_in_a_set(folder: Path) -> bool:
+    """By what lies beside it, so that ~/images does not have the whole home folder listed."""
+    with suppress(OSError):
+        return any(_PART_OF_A_SET.search(x.name) for x in folder.parent.iterdir() if x != folder)
+    return False

@@ -23,7 +23,8 @@ from torch.utils.data import (
 from torchvision.datasets import DatasetFolder, folder
 
 from vistx._compat import cached_property, tree_leaves
-from vistx.data.annotated import AnnotatedSet, load_folder
+from vistx.data.annotated import load_folder
+from vistx.data.annotated_set import AnnotatedSet
 from vistx.data.folders import Skipped, printable
 from vistx.data.formats.reading import BadRecord, Target
 from vistx.data.image_set import ImageSet, load_images

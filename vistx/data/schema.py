@@ -34,6 +34,7 @@ class Schema(NamedTuple):
     skeleton: Skeleton | None = None
     has_ignore: bool | None = None
     """Whether 255 in a label mask is the ignore index and not a class; None if that is unknown."""
+    keeps_rows: bool = False  # whether its dataset drops keypoints along with their boxes
     assumed_format: str = ""  # of boxes that came with none
 
     def name(self, index: int) -> str:

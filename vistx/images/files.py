@@ -79,9 +79,14 @@ def check_pixels(pixels: int) -> None:
 
 def upright_size(path: StrPath) -> tuple[int, int]:
     """The (height, width) that the file has once decoded."""
+    size, is_turned = header_of(path)
+    return size[::-1] if is_turned else size
+
+
+def header_of(path: StrPath) -> tuple[tuple[int, int], bool]:
+    """The stored (height, width), and whether the EXIF orientation swaps the two."""
     with open_image(path) as image:
-        width, height = image.size
-        return (width, height) if orientation(image) in (5, 6, 7, 8) else (height, width)
+        return (image.height, image.width), orientation(image) in (5, 6, 7, 8)
 
 
 def stored_size(path: StrPath) -> tuple[int, int]:

@@ -54,9 +54,19 @@ def read_values(path: StrPath) -> np.ndarray:
     with open_image(path) as image:
         turn, mode = orientation(image), image.mode
         if not (depth.is_deep(image) or mode in ("1", "L", "P")):
-            image = image.convert("L" if mode == "LA" else "RGB")
+            image = _without_alpha(image) if mode in ("LA", "RGBA") else image.convert("RGB")
         values = np.asarray(_upright(image, turn))
     return values.astype(np.int32 if values.itemsize > 1 else np.uint8)
+
+
+def _without_alpha(mask: PIL.Image.Image) -> PIL.Image.Image:
+    """What is transparent is background. Black paint would vanish in it, so its alpha stands in."""
+    alpha, colors = mask.getchannel("A"), mask.convert(mask.mode[:-1])
+    if not colors.getbbox() and alpha.getextrema()[0] == 0:
+        return alpha
+    return PIL.Image.composite(
+        colors, PIL.Image.new(colors.mode, mask.size), alpha.point(lambda x: 255 * (x > 0))
+    )
 
 
 def read_tensor(path: StrPath) -> tv_tensors.Image:

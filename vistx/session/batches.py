@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -102,7 +103,9 @@ class Batches:
     def is_quick(self, indices: Iterable[int]) -> bool:
         """Whether these images are small enough to decode while an edit waits."""
         sizes = (self._items[index].size for index in indices if index not in self._page.indices)
-        return sum(math.prod(x()) if x else _GUESSED_PIXELS for x in sizes) <= _QUICK_PIXELS
+        with suppress(VistxError):  # that a header cannot be read
+            return sum(math.prod(x()) if x else _GUESSED_PIXELS for x in sizes) <= _QUICK_PIXELS
+        return False
 
     def is_planned(self, strategies: Iterable[str] = ()) -> bool:
         """Whether the chosen strategy's plan, and those of these, can be had at once."""

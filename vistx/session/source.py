@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from vistx.data.annotated import AnnotatedSet
+from vistx.data.annotated import reopened
+from vistx.data.annotated_set import AnnotatedSet
 from vistx.data.folders import clean_path, listing
 from vistx.data.items import FIRST_ITEMS, Items
 from vistx.errors import VistxError
@@ -46,7 +47,7 @@ class Source:
         if isinstance(dataset := items.dataset, AnnotatedSet):
             return replace(
                 self,
-                items=Items(items.given if items.is_files else dataset.reopened()),
+                items=Items(items.given if items.is_files else reopened(dataset)),
                 opened_at=time.time(),
             )
         if self.folder:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from vistx.data.rows import with_rows_kept
 from vistx.data.sample import named_targets
 from vistx.data.targets import recognized
 from vistx.steps.adapters import adapter_of
@@ -15,7 +16,7 @@ class Carrier:
     """Calls one step as if on a bare image, and keeps what became of the targets."""
 
     def __init__(self, step: Transform, before: Stage) -> None:
-        self._before = before
+        self._step, self._before = step, before
         self.given = adapter_of(type(step)).target_for(step, before.target, before.targets)
         self._moved: object = None
         self._kept: Sequence[int] | None = None
@@ -34,6 +35,8 @@ class Carrier:
         if self._before.target is None or not (old and sample):
             return stage
         if self._moved is not None:
+            if old.schema.keeps_rows:
+                self._moved = with_rows_kept(self._step, self.given, self._moved)
             sample = recognized(replace(sample, targets=named_targets(self._moved)), like=old)
             return replace(stage, sample=sample, target=self._moved, kept=self._kept)
         is_warped = isinstance(effect, Spatial) and sample.image is not old.image

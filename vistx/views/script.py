@@ -5,7 +5,7 @@ import os
 import numpy as np
 
 from vistx.batching.strategies import STRATEGIES
-from vistx.data.annotated import AnnotatedSet
+from vistx.data.annotated_set import AnnotatedSet
 from vistx.data.sample import Sample
 from vistx.pipelines.python import imports_for, write_transform
 from vistx.pipelines.step import Step, library_of, walk

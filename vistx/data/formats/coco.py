@@ -26,7 +26,7 @@ _FAULTS = (VistxError, KeyError, TypeError, ValueError, AttributeError, Overflow
 
 
 class Coco(Reading):
-    title, reads_headers, crowds = "COCO", False, True
+    title = "COCO"
     _has_masks, _points = False, 0
 
     @classmethod
@@ -46,7 +46,7 @@ class Coco(Reading):
         objects = [
             Object(labels[x["category_id"]], _box(x), _listed(x, "segmentation"), _points(x))
             for x in annotations
-            if self.crowds or not x.get("iscrowd")
+            if self.crowds or x.get("iscrowd") not in (1, "1")
         ]
         return target_of(objects, size, has_masks=self._has_masks, points=self._points)
 

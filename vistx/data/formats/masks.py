@@ -16,7 +16,7 @@ from vistx.data.formats.reading import BadRecord, Reading, Record, Target
 from vistx.data.formats.tree import Tree, folder_of, partner, stem_of
 from vistx.data.formats.voc_sets import image_sets
 from vistx.data.schema import IGNORE, Schema
-from vistx.errors import VistxError, dims
+from vistx.errors import VistxError
 from vistx.images.files import SUFFIXES, UnreadableError, upright_size
 from vistx.images.read import read_values
 from vistx.transforms._sizes import Size
@@ -46,8 +46,8 @@ class Masks(Reading):
             with suppress(VistxError):
                 image, values = _image_of(mask, images), read_values(mask.path)
                 if tree.is_chosen or _is_flat(values) or values.max() < 32:
-                    height, width = upright_size(image.path)
-                    if tree.is_chosen or abs(values.shape[1] * height / len(values) - width) < 8:
+                    (short, long), own = sorted(upright_size(image.path)), sorted(values.shape[:2])
+                    if tree.is_chosen or abs(own[1] * short / own[0] - long) < 8:
                         return mask.name
         return ""
 
@@ -55,14 +55,14 @@ class Masks(Reading):
         (masks, images), paired = _sorted_out(tree), dict[File, File]()
         splits = image_sets(tree, "segmentation")
         for mask in masks:
-            with self.skipping(mask, BadRecord):
+            with self.skipping(mask):
                 paired[mask] = image = _image_of(mask, images)
                 self.add(Record(image, mask.name, mask, None, splits.get(stem_of(image.name), ())))
         self._files = list(paired)
         is_voc = any(is_in_voc_masks(mask.name) for mask in masks[:1])
         if not is_voc:  # which has label masks for some of its images only
             photos = {image for alike in images.values() for image in alike}
-            for image in filter(photos.__contains__, self.unlabelled(tree, set(paired.values()))):
+            for image in sorted(photos - set(paired.values())):
                 self.problems.append(BadRecord(image.name, "it has no label mask, and is left out"))
         sample = list(_decoded(_spread(self._files)))
         names, self._colors = palettes.listed(tree, self)
@@ -84,10 +84,13 @@ class Masks(Reading):
         ids -= {IGNORE, 2**16 - 1} if self.schema.has_ignore else set()
         return [str(index) for index in range(min(max(ids, default=-1) + 1, 2**16))]
 
+    def stated_size(self, record: Record) -> Size | None:
+        with suppress(UnreadableError):
+            return upright_size(record.data.path)
+        return None
+
     def flaws(self, record: Record) -> Iterator[str]:
-        values, size = read_values(record.data.path), upright_size(record.image.path)
-        if values.shape[:2] != size:
-            yield f"the label mask is {dims(values.shape[:2])}, and its image {dims(size)}"
+        values = read_values(record.data.path)
         if values.ndim == 3 and (strays := palettes.strays(values, self._colors)):
             yield f"{strays:,} pixels have a colour of no class"
 
@@ -116,7 +119,9 @@ def _sorted_out(tree: Tree) -> tuple[list[File], dict[str, list[File]]]:
     for image in tree.images if masks else ():
         if image not in masks and not (tree.is_chosen and _is_mask(image.name)):
             images.setdefault(_IMAGE_END.sub("", stem_of(image.name)), []).append(image)
-    return [x for x in chosen if not _OTHER_RENDERINGS.search(x.name)], images
+    return [
+        x for x in chosen if not _OTHER_RENDERINGS.search(x.name)
+    ] or chosen * tree.is_chosen, images
 
 
 def _is_mask(name: str) -> bool:

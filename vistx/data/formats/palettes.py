@@ -28,7 +28,7 @@ _VOC = {_voc_color(index): index for index in (*range(len(VOC_CLASSES)), IGNORE)
 
 def listed(tree: Tree, reading: Reading) -> tuple[list[str], Colors]:
     """From CVAT's labelmap.txt (name:r,g,b::) or a table with the columns name, r, g and b."""
-    for file in tree.named(r"labelmap\.txt|[^/]*class_dict[^/]*\.csv")[:1]:
+    for file in [*tree.named("labelmap", ".txt"), *tree.named("[^/]*class_dict[^/]*", ".csv")][:1]:
         with reading.skipping(file):
             lines = [x for x in tree.text(file).splitlines() if x.strip() and x[0] != "#"]
             is_table = file.name.lower().endswith(".csv")

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import torch
 
 from vistx.data.folders import File, Skipped
-from vistx.data.formats.tree import OverLimit, Tree, folder_of, split_in
+from vistx.data.formats.tree import OverLimit, Tree, Unpaired, folder_of, split_in
 from vistx.data.schema import Schema
 from vistx.errors import VistxError
 from vistx.transforms._sizes import Size
 
 Target = dict[str, torch.Tensor]
 
-_CLASS_LISTS = r"(_?classes|labels|class_?names)\.txt|[^/]*\.names"
+_CLASS_LISTS = "_?classes|labels|class_?names"
 
 
 class BadRecord(Skipped):
@@ -52,10 +52,9 @@ class Reading:
     """A subclass reads one format. It keeps little, and makes each target when that is asked."""
 
     title = ""
-    reads_headers = True  # whether it can afford to open every image first
 
-    def __init__(self, split: str | None) -> None:
-        self.split, self.schema = split, Schema()
+    def __init__(self, split: str | None, crowds: bool = True) -> None:
+        self.split, self.crowds, self.schema = split, crowds, Schema()
         self.problems: list[BadRecord] = []
         self.splits: set[str] = set()
         self.records: dict[str, Record] = {}
@@ -73,6 +72,9 @@ class Reading:
 
     def classes(self) -> list[str]:
         return list(self.schema.classes)
+
+    def stated_size(self, record: Record) -> Size | None:
+        return record.size
 
     def flaws(self, record: Record) -> Iterable[str]:
         """What is wrong with its labels, and shows only when they are decoded."""
@@ -102,11 +104,15 @@ class Reading:
         except (OverLimit, Ambiguous):
             raise
         except VistxError as error:
+            kind = BadRecord if isinstance(error, Unpaired) else kind
             self.problems.append(kind(file.name, f"{at}{error}"))
 
     def listed_classes(self, tree: Tree) -> list[str]:
         """From a file with a name on each line."""
-        for file in tree.named(_CLASS_LISTS)[:1]:
+        for file in [*tree.named(_CLASS_LISTS, ".txt"), *tree.named("[^/]*", ".names")][:1]:
             with self.skipping(file):
-                return [line.strip() for line in tree.text(file).splitlines() if line.strip()]
+                return [
+                    line.strip() or str(n)
+                    for n, line in enumerate(tree.text(file).strip().splitlines())
+                ]
         return []

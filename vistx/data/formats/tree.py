@@ -26,29 +26,35 @@ class OverLimit(VistxError):
     """It ends the opening, where a bad file would only be skipped."""
 
 
+class Unpaired(VistxError):
+    """A file or a record has no image, or more than one."""
+
+
 class Tree:
     def __init__(self, root: Path, annotations: Path | None, limits: Limits) -> None:
         self.root, self.limits = root, limits
         files, self.skipped = listing(root, SUFFIXES | ANNOTATION_SUFFIXES)
         self.is_chosen = annotations is not None
-        self._chosen = files if annotations is None else _below(annotations, root)
+        own = _by_suffix(files)
+        self._chosen = own if annotations is None else _by_suffix(_below(annotations, root))
         if annotations and suffix_of(annotations.name) in (".yaml", ".yml"):  # it holds no labels
-            self._chosen += [x for x in files if suffix_of(x.name) == ".txt"]
-        chosen = set(self._chosen if annotations else ())
-        self.images = in_order(x for x in files if suffix_of(x.name) in SUFFIXES)
-        self._others = [*chosen, *(x for x in files if suffix_of(x.name) not in SUFFIXES)]
+            self._chosen[".txt"] = own.get(".txt", [])
+        self.pictures = in_order(x for suffix in own.keys() & SUFFIXES for x in own[suffix])
+        self.images = [x for x in self.pictures if "Visualization/" not in x.name]  # labelme's
+        self._kinds = [own] if annotations is None else [self._chosen, own]
         self._taken = {"objects": 0, "vertices": 0}
 
     def annotations(self, *suffixes: str) -> list[File]:
         """The files that may hold the labels."""
-        return sorted(file for file in self._chosen if suffix_of(file.name) in suffixes)
+        return sorted(file for suffix in suffixes for file in self._chosen.get(suffix, ()))
 
-    def named(self, pattern: str) -> list[File]:
+    def named(self, pattern: str, *suffixes: str) -> list[File]:
         """Files that go with the labels, such as a list of classes, the topmost first."""
-        matches = re.compile(f"(?:^|/)(?:{pattern})$", re.IGNORECASE).search
-        found = dict.fromkeys(file for file in self._others if matches(file.name))
-        chosen = set(self._chosen if self.is_chosen else ())
-        return sorted(found, key=lambda x: (x not in chosen, x.name.count("/"), x.name))
+        matches, found = re.compile(f"/(?:{pattern})\\.[a-z]+$", re.IGNORECASE).search, list[File]()
+        for kinds in self._kinds:
+            own = (x for suffix in suffixes for x in kinds.get(suffix, ()) if matches(f"/{x.name}"))
+            found += sorted(own, key=lambda file: (file.name.count("/"), file.name))
+        return [*dict.fromkeys(found)]
 
     @cached_property
     def by_stem(self) -> dict[str, list[File]]:
@@ -58,10 +64,14 @@ class Tree:
         """The one that a path in the file `source` means, wherever it was when that was written."""
         path = folded(written).replace("\\", "/")
         alike = self.by_stem.get(stem_of(path), ())
-        if len(found := [x for x in alike if suffix_of(x.name) == suffix_of(path)]) == 1:
+        suffix = suffix_of(path)
+        found = [x for x in alike if x.name.lower().endswith(suffix)]
+        if "/" in path and (own := split_in(folder_of(path).rpartition("/")[2])):
+            found = [x for x in found if split_in(folder_of(x.name)) in (own, "")]
+        if len(found) == 1:
             return found[0]
         if not found:
-            raise VistxError(f"there is no image {written!r}")
+            raise Unpaired(f"there is no image {written!r}")
         ends = [sum(takewhile(bool, map(eq, _upward(x.name), _upward(path)))) for x in found]
         return nearest([x for x, n in zip(found, ends, strict=True) if n == max(ends)], source)
 
@@ -95,6 +105,13 @@ def text_of(file: File, most_bytes: int) -> str:
         return data.decode(json.detect_encoding(data))
     except UnicodeError as error:
         raise VistxError(f"it is not Unicode text; save it as UTF-8 ({error})") from error
+
+
+def _by_suffix(files: Iterable[File]) -> dict[str, list[File]]:
+    found: dict[str, list[File]] = {}
+    for file in files:
+        found.setdefault(suffix_of(file.name), []).append(file)
+    return found
 
 
 def _below(annotations: Path, root: Path) -> list[File]:
@@ -147,7 +164,7 @@ def nearest(images: Sequence[File], source: str) -> File:
 
     best, second, *_ = sorted(images, key=likeness, reverse=True)
     if likeness(best) == likeness(second):
-        raise VistxError(f"it fits two images, {best.name!r} and {second.name!r}")
+        raise Unpaired(f"it fits two images, {best.name!r} and {second.name!r}")
     return best
 
 
@@ -155,7 +172,7 @@ def partner(images: Sequence[File], source: str) -> File:
     """For a file that labels one image of its own name. It is never that of another split."""
     own = split_in(folder_of(source))
     if not (fitting := [x for x in images if not own or split_in(folder_of(x.name)) in (own, "")]):
-        raise VistxError("there is no image of its name")
+        raise Unpaired("there is no image of its name")
     return nearest(fitting, source)
 
 

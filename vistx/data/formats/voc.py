@@ -42,9 +42,7 @@ class Voc(Reading):
         paired = set(named.values())  # with those of damaged files, which are no background
         for file in tree.annotations(".xml"):
             with self.skipping(file):
-                if (root := _parsed(tree, file)).tag != "annotation":
-                    continue
-                with self.skipping(file, BadRecord):
+                if (root := _parsed(tree, file)).tag == "annotation":
                     paired.add(image := named.get(file) or _written_image(tree, file, root, paired))
                     records.append(Record(image, file.name, self._objects(file, root), _size(root)))
         records += [Record(image, "", []) for image in self.unlabelled(tree, paired)]

@@ -9,7 +9,7 @@ from vistx.errors import VistxError
 def image_sets(tree: Tree, task: str) -> dict[str, list[str]]:
     """The splits of each stem. The lists for one class, such as cat_train.txt, are passed over."""
     splits: dict[str, list[str]] = {}
-    for file in tree.named(rf"imagesets/({task}/)?[a-z]+\.txt"):
+    for file in tree.named(f"imagesets/({task}/)?[a-z]+", ".txt"):
         with suppress(VistxError):
             name = file.name.rpartition("/")[2][:-4]
             for line in tree.text(file).splitlines():

@@ -22,7 +22,7 @@ Row = Sequence[float]
 Rows = dict[int, Row]
 """By the numbers of their lines."""
 
-_SNIFFED_FILES, _SLACK = 50, 0.05
+_SNIFFED_FILES, _SLACK = 200, 0.05
 
 
 class Yolo(Reading):
@@ -32,9 +32,9 @@ class Yolo(Reading):
     @classmethod
     def sign(cls, tree: Tree) -> str:
         """Text beside an image may as well be its caption."""
-        files = [x for x in tree.annotations(".txt") if stem_of(x.name) in tree.by_stem]
+        files = tree.annotations(".txt")
         for file in files[:: len(files) // _SNIFFED_FILES + 1]:
-            if _has_a_row(tree, file):
+            if stem_of(file.name) in tree.by_stem and _has_a_row(tree, file):
                 return file.name
         config = config_of(tree, Reading(None))  # of a set that has only background images
         is_described = config.names and any(config.splits.values())
@@ -48,10 +48,9 @@ class Yolo(Reading):
             images = tree.by_stem.get(stem_of(file.name), ())
             if not images and not _has_a_row(tree, file):
                 continue
-            with self.skipping(file, BadRecord):
+            with self.skipping(file):
                 paired.add(image := partner(images, file.name))
-                with self.skipping(file):
-                    labelled.append((image, file.name, self._rows(tree, file, names, config)))
+                labelled.append((image, file.name, self._rows(tree, file, names, config)))
         rows = [row for _, _, own in labelled for row in own.values()]
         self._shape = config.keypoints or self._pose_shape(rows)
         self._has_masks = not self._shape and any(len(row) > 5 for row in rows)

@@ -31,7 +31,7 @@ class Config(NamedTuple):
 
 def config_of(tree: Tree, reading: Reading) -> Config:
     configs = []
-    for file in tree.named(r"[^/]*\.ya?ml")[:_MOST_FILES]:
+    for file in tree.named("[^/]*", ".yaml", ".yml")[:_MOST_FILES]:
         with reading.skipping(file):
             if {"names", "kpt_shape"} & (document := _parsed(file)).keys():
                 splits = _splits(tree, document)
@@ -44,7 +44,7 @@ def config_of(tree: Tree, reading: Reading) -> Config:
             )
     if configs:
         return configs[0]
-    lists = tree.named(f"({'|'.join(_SPLITS)})\\.txt")
+    lists = tree.named("|".join(_SPLITS), ".txt")
     return Config("", {}, {split_in(x.name): set(_listed(tree, x)) for x in lists})
 
 
@@ -105,7 +105,11 @@ def _members(tree: Tree, entry: str) -> set[str]:
     """By the last two parts of its path, since the start is often another machine's."""
     parts = [x for x in folded(entry).replace("\\", "/").split("/") if x not in ("", ".", "..")]
     if parts and parts[-1].endswith(".txt"):
-        return {x for file in tree.named(re.escape(parts[-1]))[:1] for x in _listed(tree, file)}
+        return {
+            x
+            for file in tree.named(re.escape(parts[-1][:-4]), ".txt")[:1]
+            for x in _listed(tree, file)
+        }
     folders = {folder_of(image.name) for image in tree.images}
     found = {x for x in folders if f"/{'/'.join(parts[-2:])}/" in f"/{folded(x)}/"}
     return found or {x for x in folders if [folded(x)] == parts[-1:]}
