@@ -126,12 +126,15 @@ def _read(tree: Tree, reading: Reading, root: Path) -> AnnotatedSet:
 
 @contextmanager
 def _without_collecting() -> Iterator[None]:
-    """Millions of new lists would set off the cycle collector again and again, doubling the time."""
+    """Millions of new lists would keep setting off the cycle collector, which doubles the time."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
+        if not gc.get_freeze_count():  # this files them as old, without a pass over them
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()
 

@@ -11,6 +11,7 @@ import PIL.Image
 from markupsafe import Markup
 
 from vistx._compat import cached_property
+from vistx.transforms._sizes import Size
 from vistx.views.html import data_uri, macro
 from vistx.views.labels import IGNORED, Class, Labels
 
@@ -108,8 +109,9 @@ def overlay_of(labels: Labels, side: int, shown_side: int) -> Overlay:
     regions = [*mask_regions(labels, side), *_instance_regions(labels, side)]
     strokes, tags = list[Strokes](), list[Tag]()
     if labels.boxes is not None:
-        strokes += _box_strokes(labels, labels.boxes)
-        tags += _tags(labels, labels.boxes, shown_side)
+        near = _near(labels, labels.boxes)
+        strokes += _box_strokes(labels, near)
+        tags += _tags(labels, near, shown_side)
     if labels.points is not None:
         strokes += _pose_strokes(labels, labels.points[: _MOST_POINTS // labels.points.shape[1]])
     classes = [*dict.fromkeys([*(each.of for each in regions), *labels.box_classes])]
@@ -155,13 +157,17 @@ def _instance_regions(labels: Labels, side: int) -> Iterator[Region]:
 
 def _resampled(labels: Labels, mask: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
     """As far as it is drawn, and how many pixels of the image one of its own is high and wide."""
-    stride = labels.mask_zoom(mask)
-    most = np.add(labels.size, _MARGIN * max(labels.size)) / stride
-    old = np.minimum(mask.shape, np.ceil(most).astype(int))
+    rows, columns, zoom = _grid(mask.shape, labels.size, labels.mask_zoom(mask), side)
+    return mask.take(rows, 0).take(columns, 1), zoom
+
+
+@lru_cache(256)
+def _grid(shape: Size, size: Size, stride: int, side: int) -> tuple[np.ndarray, ...]:
+    old = np.minimum(shape, np.ceil(np.add(size, _MARGIN * max(size)) / stride).astype(int))
     ratio = side / max(old)
     new = np.maximum(1, (old * (int(ratio) if ratio > 2 else ratio)).round().astype(int))
     rows, columns = ((2 * np.arange(n) + 1) * m // (2 * n) for m, n in zip(old, new, strict=True))
-    return mask[rows].take(columns, 1), stride * old / new
+    return rows, columns, stride * old / new
 
 
 def _edges(ids: np.ndarray) -> np.ndarray:
@@ -197,12 +203,11 @@ def _region(of: Class, shades: np.ndarray, zoom: np.ndarray) -> Iterator[Region]
 def _near(labels: Labels, rows: np.ndarray) -> np.ndarray:
     (height, width), margin = labels.size, _MARGIN * max(labels.size)
     ends = (width + margin, height + margin) * 2
-    return np.minimum(np.maximum(np.nan_to_num(rows), -margin), ends)
+    return np.fmin(np.fmax(rows, -margin), ends)
 
 
-def _box_strokes(labels: Labels, boxes: np.ndarray) -> Iterator[Strokes]:
-    near = _near(labels, boxes)
-    is_beyond, groups = (near != boxes).any(1).tolist(), dict[tuple[str, int], list[int]]()
+def _box_strokes(labels: Labels, near: np.ndarray) -> Iterator[Strokes]:
+    is_beyond, groups = (near != labels.boxes).any(1).tolist(), dict[tuple[str, int], list[int]]()
     for number, has_area in enumerate(labels.has_area[:_MOST_BOXES].tolist()):
         kind = "empty" if not has_area else "beyond" if is_beyond[number] else "box"
         groups.setdefault((kind, labels.box_classes[number].key), []).append(number)
@@ -212,7 +217,7 @@ def _box_strokes(labels: Labels, boxes: np.ndarray) -> Iterator[Strokes]:
 
 def _tags(labels: Labels, boxes: np.ndarray, shown_side: int) -> Iterator[Tag]:
     """Each class's largest box is named first, and none whose name would cover another."""
-    pixel, near = max(labels.size) / shown_side, _near(labels, boxes).tolist()
+    pixel, near = max(labels.size) / shown_side, boxes.tolist()
     order = np.argsort(-(boxes[:, 2:] - boxes[:, :2]).prod(1))[:_MOST_BOXES]
     numbers = order[labels.has_area[order]].tolist()
     firsts = {labels.box_classes[number]: number for number in reversed(numbers)}.values()
