@@ -5,10 +5,15 @@ from collections.abc import Iterator, Sequence
 
 from vistx.checks.finding import Finding, Mistake
 from vistx.checks.traced import TracedImage
-from vistx.data.formats.reading import BadFile, BadRecord
+from vistx.data.formats.reading import BadFile, BadRecord, Unlisted
 from vistx.errors import counted
 
 _CODE = "annotation-file"
+_KINDS: dict[type, tuple[str, str]] = {
+    BadFile: ("error", "Its labels are left out until that is mended."),
+    BadRecord: ("warning", "Mend the file."),
+    Unlisted: ("note", "If they belong to the set, add them to its annotations."),
+}
 
 
 def flaws(traced: TracedImage) -> Iterator[Mistake]:
@@ -20,15 +25,15 @@ def flaws(traced: TracedImage) -> Iterator[Mistake]:
 
 def bad_records(records: Sequence[BadRecord]) -> Iterator[Finding]:
     """One for each cause, however many lines have it."""
-    groups: dict[tuple[bool, str], list[BadRecord]] = {}
+    groups: dict[tuple[type, str], list[BadRecord]] = {}
     for record in records:
-        groups.setdefault((isinstance(record, BadFile), _cause(record.reason)), []).append(record)
-    for (is_whole, _), (first, *others) in groups.items():
+        groups.setdefault((type(record), _cause(record.reason)), []).append(record)
+    for (kind, _), (first, *others) in groups.items():
         names = [*dict.fromkeys(each.name for each in (first, *others))]
         more = f" It is one of {len(others) + 1:,} alike, in {counted(len(names), 'file')}."
         message = f"{first.name}: {first.reason.rstrip('.')}.{more * bool(others)}"
-        fix = "Its labels are left out until that is mended." if is_whole else "Mend the file."
-        yield Finding(_CODE, "error" if is_whole else "warning", None, names, message, fix)
+        severity, fix = _KINDS[kind]
+        yield Finding(_CODE, severity, None, names, message, fix)
 
 
 def _cause(reason: str) -> str:

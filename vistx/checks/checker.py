@@ -1,15 +1,31 @@
 """Run every check on one image, or on one batch."""
 
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import PIL.Image
 
-from vistx.checks import annotations, collating, failures, files, framing, padding, results, values
+from vistx.checks import (
+    annotations,
+    collating,
+    failures,
+    files,
+    framing,
+    labels,
+    padding,
+    results,
+    values,
+)
 from vistx.checks.chunks import Chunk
 from vistx.checks.finding import CODES, Mistake
+from vistx.checks.labelled import LabelledImage
+from vistx.checks.pairing import numbers_of
 from vistx.checks.traced import TracedImage
+from vistx.data.labels import Labels
 from vistx.data.sample import Sample, padding_share
 from vistx.pipelines.pipeline import Pipeline
 from vistx.tracing.trace import Trace
@@ -44,32 +60,61 @@ class CheckedImage(NamedTuple):
     name: str
     steps: int
     mistakes: list[Mistake]
+    facts: Counter[str]  # of its labels
+    highest: Mapping[str, int] = {}  # class, of each kind of label
     shape: tuple[int, int, int] = (0, 0, 0)  # the (C, H, W) of its result; zeros if it has none
     padding: float = np.nan  # its share of the result; NaN if that is unknown
 
 
 def check_image(tracer: Tracer, index: int, trace: Trace | None = None) -> CheckedImage:
-    trace, item = trace or tracer.trace(index), tracer.item(index)
-    if is_watched := tracer.items.is_watched:
-        item = item._replace(name=tracer.items.name(index), path=image_file(trace))
-    traced = TracedImage(item, trace, tracer.items.is_files and not item.target)
+    traced = _traced(tracer, index, trace or tracer.trace(index))
+    trace, labelled = traced.trace, _labelled(tracer, index, traced)
 
     def located(mistake: Mistake) -> Mistake:
+        mistake = mistake._replace(right=None)  # no pixels are kept
         if mistake.position is None:
             return mistake
         stage = trace.stages[mistake.position]
-        number = stage.number if is_watched else mistake.position or None
+        number = stage.number if tracer.items.is_watched else mistake.position or None
         return mistake._replace(step=stage.name, where=stage.where, number=number)
 
-    mistakes = [located(mistake) for check in CHECKS for mistake in check(traced)]
+    found = [*(x for check in CHECKS for x in check(traced)), *labels.label_mistakes(labelled)]
+    mistakes = labels.without_consequences([*map(located, found)], trace.stages[-1].error or "")
     if any(each.code in _BLANKING for each in mistakes):
         mistakes = [each for each in mistakes if each.code != "blank-result"]
-    checked = CheckedImage(index, item.name, len(trace.steps), mistakes)
+    checked = CheckedImage(index, traced.item.name, len(trace.steps), mistakes, labelled.facts)
     if not (result := traced.result):
         return checked
-    share = padding_share([result])
-    shape = result.channels, *result.size
+    share, shape = padding_share([result]), (result.channels, *result.size)
+    checked = checked._replace(highest=labels.highest_class(labelled))
     return checked._replace(shape=shape, padding=np.nan if share is None else share)
+
+
+def right_labels(tracer: Tracer, index: int, code: str) -> tuple[int, Labels] | None:
+    """Where the labels should be, and the stage that they then belong to."""
+    traced = _traced(tracer := replace(tracer, stride=1), index, tracer.trace(index))
+    for mistake in labels.label_mistakes(_labelled(tracer, index, traced)):
+        if mistake.code == code and mistake.right:
+            stages = [n for n, x in enumerate(traced.trace.stages) if x.sample]
+            return (mistake.position or 0) if code == "box-format" else stages[-1], mistake.right
+    return None
+
+
+def _traced(tracer: Tracer, index: int, trace: Trace) -> TracedImage:
+    item, items = tracer.item(index), tracer.items
+    if items.is_watched:
+        item = item._replace(name=items.name(index), path=image_file(trace))
+    return TracedImage(item, trace, items.is_files)
+
+
+def _labelled(tracer: Tracer, index: int, traced: TracedImage) -> LabelledImage:
+    def under_seed(offset: int) -> TracedImage:
+        other = Tracer(tracer.items, tracer.pipeline, tracer.seed + offset, None, tracer.limits)
+        return _traced(tracer, index, other.trace(index))
+
+    is_followed, may_rerun = index % tracer.stride == 0, not tracer.items.is_stream
+    numbers = partial(numbers_of, tracer.items.dataset, index, traced.trace.files)
+    return LabelledImage(traced, is_followed, under_seed if may_rerun else None, numbers)
 
 
 def check_chunk(tracer: Tracer, chunk: Chunk) -> list[CheckedImage]:

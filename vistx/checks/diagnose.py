@@ -98,6 +98,7 @@ def check_all(
     coverage = covered[0]._replace(
         steps=sum(each.steps for each in covered),
         not_checked=sum(each.not_checked for each in covered),
+        moves_unknown=max(each.moves_unknown for each in covered),
         padding_known=min(each.padding_known for each in covered),
     )
     return in_order(findings, coverage)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from vistx.checks.finding import Edit
+from vistx.data.schema import IGNORE
 from vistx.errors import VistxError
 from vistx.pipelines.step import AnyStep, BadStep, Step, library_of, walk
 from vistx.steps.catalog import CATALOG
@@ -20,6 +21,31 @@ def change(title: str, to: str | None = None, **args: object) -> Edit:
 def insert(name: str, **args: object) -> Edit:
     """Before the step; at the end, for a finding about the result."""
     return partial(_insert, name, args)
+
+
+def append(name: str) -> Edit:
+    """At the end, whichever step is to blame."""
+    return partial(_append, name)
+
+
+def _append(name: str, steps: list[AnyStep], index: int) -> bool:
+    is_bare = bool(steps) and steps[-1].title == "ToPureTensor"  # after which nothing is a box
+    return _insert(name, {}, steps, len(steps) - is_bare)
+
+
+def fill_labels(title: str) -> Edit:
+    return partial(_fill_labels, title)
+
+
+def _fill_labels(title: str, steps: list[AnyStep], index: int) -> bool:
+    fills = (
+        dict(x.args).get("fill")
+        for x in walk(steps[index : index + 1])
+        if isinstance(x, Step) and x.title == title
+    )
+    return _change(
+        title, None, {"fill": joined_fill(split_fill(next(fills, 0))[0] or 0, IGNORE)}, steps, index
+    )
 
 
 def remove(steps: list[AnyStep], index: int) -> bool:
@@ -42,12 +68,16 @@ def _change(
             params = CATALOG[to or step.transform].params
             kept = {key: value for key, value in step.args if key in params}
             new = kept | args
-            if "fill" in args:  # that of the label mask stays
+            if (
+                "fill" in args and split_fill(args["fill"])[1] is None
+            ):  # that of the label mask stays
                 new["fill"] = joined_fill(args["fill"], split_fill(kept.get("fill"))[1])
             with suppress(VistxError):
                 return Step.checked(to or step.transform, new, step.enabled)
         return step
 
+    if index == len(steps):  # the step to blame is none of the pipeline's
+        return False
     old, steps[index] = steps[index], changed(steps[index])
     return steps[index] != old
 

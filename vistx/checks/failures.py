@@ -104,6 +104,8 @@ def _remedy(run: StepRun) -> tuple[str, Edit | None]:
     if effect and not getattr(step, "pad_if_needed", True):
         fix = "Resize small images first, or set pad_if_needed=True."
         return fix, edits.change(run.name, pad_if_needed=True)
+    if "tv_tensors." in str(run.stage.error) and "not supported" in str(run.stage.error):
+        return "It cannot move labels. --format none, or load_images, takes the images alone.", None
     return "Change the step so that it takes these images, or leave them out.", None
 
 

@@ -4,18 +4,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from vistx.data.labels import Labels
 from vistx.errors import counted
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import AnyStep
 
 _BY_LEVEL = {
     "error": """step-failed bad-custom-step channel-mismatch too-small size-multiple collate-failed
-        not-finite model-rejects""",
+        not-finite model-rejects label-misaligned label-size pair-mismatch mask-interpolated
+        mask-rescaled class-range box-invalid box-format""",
     "warning": """value-range normalized-twice color-after-normalize fill-seam fill-range silent-pad
         no-effect wrong-layout train-val-mismatch exif-ignored depth-clipped alpha-dropped
         padding-leak channels-reversed normalization-mismatch blank-result not-checked
-        annotation-file""",
-    "note": "sizes-differ aspect-distorted content-cropped mostly-padding",
+        mask-values mask-fill box-outside keypoints-not-swapped annotation-file""",
+    "note": "sizes-differ aspect-distorted content-cropped mostly-padding labels-lost",
 }
 CODES = {code: level for level, codes in _BY_LEVEL.items() for code in codes.split()}
 SEVERITIES = tuple(_BY_LEVEL)
@@ -38,6 +40,8 @@ class Mistake(NamedTuple):
     step: str = ""  # the name of the step at `position`
     where: str = ""  # the file and line that called it, in a watched dataset
     number: int | None = None  # its place in the pipeline, if it is one of that
+    weight: float = 0  # how bad it is in this image, if one can be worse than another
+    right: Labels | None = None  # where the labels should be
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,10 @@ class Coverage(NamedTuple):
     steps: int
     not_checked: int
     padding_known: int
+    labels_followed: int = 0  # the items whose labels were followed through the steps
+    moves_unknown: int = (
+        0  # of those, the ones of which it is not known where a step put the pixels
+    )
 
     def __str__(self) -> str:
         of = f"{self.checked:,} of {counted(self.total or 0, 'item')}"
@@ -97,6 +105,9 @@ class Coverage(NamedTuple):
             parts.append(f"{self.not_checked} not checked")
         if self.padding_known < self.checked:
             parts.append(f"padding known for {self.padding_known:,}")
+        if self.labels_followed:
+            unknown = f", with a move unknown in {self.moves_unknown:,}" * bool(self.moves_unknown)
+            parts.append(f"labels followed in {self.labels_followed:,}{unknown}")
         return "; ".join(parts)
 
 

@@ -9,6 +9,7 @@ from vistx.checks.finding import Mistake
 from vistx.checks.traced import TracedImage
 from vistx.data.layout import shape_of
 from vistx.data.sample import Sample
+from vistx.errors import capital
 
 
 def not_understood(traced: TracedImage) -> Iterator[Mistake]:
@@ -28,7 +29,7 @@ def not_finite(traced: TracedImage) -> Iterator[Mistake]:
     if not _is_finite(result):
         run = next((x for x in traced.image_runs if not _is_finite(x.after)), None)
         is_made = run and _is_finite(run.before)
-        who = f"{run.name[0].upper()}{run.name[1:]} makes" if run and is_made else "The image has"
+        who = f"{capital(run.name)} makes" if run and is_made else "The image has"
         what = f"{who} values that are NaN or infinite, which spread to every weight."
         fix = "Look for a division by a range or a deviation of 0, and add a small number to it."
         yield Mistake("not-finite", run.position if run and is_made else 0, what, fix)
@@ -50,7 +51,7 @@ def blank_result(traced: TracedImage) -> Iterator[Mistake]:
             if x is traced.image_runs[0] or not _is_flat(x.before)
         )
         if not _is_flat(run.before):
-            what = f"{run.name[0].upper()}{run.name[1:]} leaves one flat colour of an image."
+            what = f"{capital(run.name)} leaves one flat colour of an image."
             fix = "Look at the range and the dtype of its values, and at where it crops."
             yield Mistake("blank-result", run.position, what, fix)
 

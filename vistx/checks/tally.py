@@ -2,15 +2,17 @@
 
 import re
 from array import array
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 
-from vistx.checks import annotations, failures, model, sets
+from vistx.checks import annotations, failures, labels, model, sets
 from vistx.checks.checker import CheckedImage, is_mended
 from vistx.checks.finding import CODES, SEVERITIES, Coverage, Finding, Findings, Mistake
+from vistx.checks.labels import Seen
 from vistx.data.items import Items
 from vistx.data.loaders import fetches_in_batches
 from vistx.models.runner import Runner
@@ -18,11 +20,16 @@ from vistx.pipelines.pipeline import Pipeline, step_numbers
 from vistx.tracing.tracer import Tracer
 
 # One finding, though several steps make the mistake.
-_ACROSS_STEPS = ("fill-seam", "blank-result")
+_ACROSS_STEPS = (
+    "fill-seam",
+    "blank-result",
+    "label-misaligned",
+    "mask-fill",
+    "labels-lost",
+    "label-size",
+    "keypoints-not-swapped",
+)
 _BLANK_SHARE = 0.1
-
-_Seen = tuple[Mistake, Sequence[int]]
-"""A mistake as it first showed, and the indices of all its images."""
 
 
 class Tally:
@@ -33,10 +40,11 @@ class Tally:
         self._is_added = np.zeros(len(tracer.items), bool)
         self.shapes = np.zeros((len(tracer.items), 3), np.int32)
         self.paddings = np.full(len(tracer.items), np.nan, np.float32)
+        self._facts, self._highest = Counter[str](), dict[str, np.ndarray]()
         self._seen: dict[Hashable, tuple[Mistake, array[int]]] = {}
 
     def add(self, images: Iterable[CheckedImage]) -> None:
-        for index, name, steps, mistakes, shape, share in images:
+        for index, name, steps, mistakes, facts, highest, shape, share in images:
             if self._is_added[index]:  # a sampler may draw one twice
                 continue
             if self.tracer.items.is_watched:  # a worker process has learned it
@@ -46,18 +54,37 @@ class Tally:
             for each in mistakes:
                 # Not by position: in a dataset, a step's place depends on the branches taken.
                 key = each.code, each.number or (each.step, each.where), each.cause
-                self._seen.setdefault(key, (each, array("q")))[1].append(index)
+                worst, indices = self._seen.setdefault(key, (each, array("q")))
+                indices.append(index)
+                if each.weight > worst.weight:  # its image goes first, as the example
+                    indices[0], indices[-1] = index, indices[0]
+                    self._seen[key] = each, indices
+            self._facts.update(facts)
+            for kind, value in highest.items():
+                if kind not in self._highest:
+                    self._highest[kind] = np.full(len(self.shapes), -1, np.int64)
+                self._highest[kind][index] = min(value, 2**62)
             self.count += 1
 
     def findings(self, runner: Runner | None = None) -> Findings:
         """The gravest first."""
-        groups: dict[Hashable, list[_Seen]] = {}
-        for key, (mistake, indices) in self._seen.items():
-            group = mistake.code if mistake.code in _ACROSS_STEPS else key
+        groups: dict[Hashable, list[Seen]] = {}
+        for place, (mistake, indices) in enumerate(
+            labels.settled([*self._seen.values()], self._facts)
+        ):
+            is_one = mistake.code in _ACROSS_STEPS
+            group = (
+                (mistake.code, mistake.cause * mistake.code.startswith(("box", "label")))
+                if is_one
+                else place
+            )
             groups.setdefault(group, []).append((mistake, indices))
-        of_the_set: list[list[_Seen]] = [[(x, y.tolist())] for x, y in self._of_the_set(runner)]
-        if sum(len(x) for _, x in groups.get("blank-result", ())) <= _BLANK_SHARE * self.count:
-            groups.pop("blank-result", None)
+        of_the_set: list[list[Seen]] = [[(x, y.tolist())] for x, y in self._of_the_set(runner)]
+        if (
+            sum(len(x) for _, x in groups.get(("blank-result", ""), ()))
+            <= _BLANK_SHARE * self.count
+        ):
+            groups.pop(("blank-result", ""), None)
         found = [*map(self._finding, [*groups.values(), *of_the_set]), *self._unopened()]
         found = list(_as_the_loader_would(found, self.tracer.items, bool(self.shapes.any())))
         items, not_run = self.tracer.items, self.tracer.pipeline.not_run
@@ -66,7 +93,15 @@ class Tally:
         total_known = None if items.is_stream and not items.dataset.is_whole else total
         checked, known = self.count + len(self._skipped), int(np.isfinite(self.paddings).sum())
         known += checked - int(np.count_nonzero(self.shapes[:, 0]))  # these have no result
-        coverage = Coverage(checked, total_known, self._steps, left_out, known)
+        coverage = Coverage(
+            checked,
+            total_known,
+            self._steps,
+            left_out,
+            known,
+            self._facts["followed"],
+            self._facts["moves unknown"],
+        )
         return in_order(
             [*found, *annotations.bad_records(items.bad_records), *self._not_run()], coverage
         )
@@ -90,6 +125,7 @@ class Tally:
             yield from (misfits := list(sets.model_fit(results, runner)))
             if not misfits and not runner.is_example:
                 yield from model.model_rejects(results, runner)
+            yield from labels.class_range(results, self._highest, runner)
             yield from model.normalization_mismatch(results, runner)
             yield from sets.padding_leak(results, runner, loader)
 
@@ -109,8 +145,8 @@ class Tally:
             message = f"{mistake.what} {scope}"
             yield Finding(mistake.code, "error", None, names, message, mistake.fix)
 
-    def _finding(self, group: list[_Seen]) -> Finding:
-        group = sorted(group, key=lambda seen: seen[0].position or 0)
+    def _finding(self, group: list[Seen]) -> Finding:
+        group = sorted(group, key=lambda seen: (-seen[0].weight, seen[0].position or 0))
         mistakes, pipeline = [mistake for mistake, _ in group], self.tracer.pipeline
         first, steps = mistakes[0], pipeline.enabled_steps
         indices = list(dict.fromkeys([group[0][1][0], *sorted(chain(*(x for _, x in group)))]))
@@ -118,6 +154,7 @@ class Tally:
         positions = tuple(dict.fromkeys(each.number for each in mistakes if each.number))
         step = steps[first.number - 1].title if first.number else first.step * (first.position != 0)
         total = self.count + len(self._skipped) * (first.position == 0)
+        total = self._facts["followed"] if first.code.startswith(labels.FOLLOWED) else total
         is_editable = self.tracer.slot or not self.tracer.items.is_watched or steps
         fixed = _fixed(pipeline, mistakes) if is_editable else None
         is_fixed = fixed and is_mended(self.tracer, fixed, indices[0], first.code)
@@ -186,7 +223,9 @@ def _fixed(pipeline: Pipeline, mistakes: list[Mistake]) -> Pipeline | None:
     steps, numbers = list(pipeline.steps), step_numbers(pipeline)
     done = [
         each.edit(steps, numbers[each.number - 1] - 1 if each.number else len(steps))
-        for each in reversed(mistakes)  # from the end, since an edit may insert a step
-        if each.edit and (each.number or each.position is None)
+        for each in sorted(
+            mistakes, key=lambda x: -(x.number or 0)
+        )  # from the end, since an edit may insert a step
+        if each.edit and (each.number or not each.position)
     ]
     return replace(pipeline, steps=tuple(steps)) if any(done) else None

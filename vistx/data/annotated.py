@@ -11,7 +11,8 @@ from typing import Any
 from vistx.data.annotated_set import AnnotatedSet
 from vistx.data.folders import clean_path, suffix_of
 from vistx.data.formats import FORMATS, format_of
-from vistx.data.formats.reading import BadFile, Reading
+from vistx.data.formats.masks import Masks, is_in_voc_masks
+from vistx.data.formats.reading import Ambiguous, BadFile, BadRecord, Reading, Unlisted
 from vistx.data.formats.tree import ANNOTATION_SUFFIXES, Tree, split_in
 from vistx.data.formats.yolo_config import root_of
 from vistx.data.image_set import ImageSet, load_images
@@ -90,12 +91,25 @@ def load_folder(path: StrPath) -> AnnotatedSet | ImageSet:
     tree, problems = Tree(_existing(place), None, current_limits()), []
     try:
         if name := format_of(tree):
-            return _opened(tree, FORMATS[name], tree.root)
+            return _with_the_unlisted(_opened(tree, FORMATS[name], tree.root), tree)
     except VistxError as error:
-        problems.append(BadFile(tree.root.name, str(error)))
+        problems.append(
+            (BadRecord if isinstance(error, Ambiguous) else BadFile)(tree.root.name, str(error))
+        )
     if not tree.pictures and not tree.skipped:
         return load_images(path)
     return ImageSet(tree.pictures, [*tree.skipped, *problems])
+
+
+def _with_the_unlisted(dataset: AnnotatedSet, tree: Tree) -> AnnotatedSet:
+    """Whoever gave only a folder must learn if some of its images are passed over."""
+    if not isinstance(dataset.reading, Masks):
+        taken = {*dataset.paths}
+        left = [x.name for x in tree.images if x.path not in taken and not is_in_voc_masks(x.name)]
+        if left and not dataset.skipped:
+            reason = f"no annotation file has it, so it is left out, as are {len(left) - 1:,} more"
+            dataset.skipped.append(Unlisted(left[0], f"{reason}; --format none takes all images"))
+    return dataset
 
 
 def reopened(dataset: AnnotatedSet) -> AnnotatedSet:

@@ -38,7 +38,7 @@ class AnnotatedSet(Dataset[Any]):
         self.options: dict[str, Any] = {}
         """The arguments with which `load_annotated` opens it again."""
         self.reading, self.root, self.splits = reading, root, sorted(reading.splits)
-        self.schema = reading.schema._replace(keeps_rows=True)
+        self.schema = reading.schema._replace(keeps_rows=True, box_format=reading.box_format)
         below = printable(f"{root.relative_to(tree.root).as_posix()}/").removeprefix("./")
         ours = ("", split_in(below)) if split_in(below) else None
         self.skipped: list[Skipped] = [

@@ -9,6 +9,16 @@ _BACKGROUND = re.compile(r"_*(back_?ground|bg|void|unlabell?ed|0)_*", re.IGNOREC
 _SIDE = re.compile(r"(left|right)|(?:^|[_\W])([lr])(?:[_\W]|$)", re.IGNORECASE)
 
 
+BOX_FORMATS = {
+    "pascal_voc": ("XYXY", False),
+    "coco": ("XYWH", False),
+    "centres": ("CXCYWH", False),
+    "albumentations": ("XYXY", True),
+    "yolo": ("CXCYWH", True),
+}
+"""By their usual names: torchvision's format, and whether the image is one unit wide and high."""
+
+
 class Skeleton(NamedTuple):
     names: Sequence[str] = ()
     limbs: Sequence[tuple[int, int]] = ()
@@ -35,11 +45,17 @@ class Schema(NamedTuple):
     has_ignore: bool | None = None
     """Whether 255 in a label mask is the ignore index and not a class; None if that is unknown."""
     keeps_rows: bool = False  # whether its dataset drops keypoints along with their boxes
-    assumed_format: str = ""  # of boxes that came with none
+    box_format: str = ""  # in which boxes came that are XYXY now, by its name in BOX_FORMATS
+    is_format_assumed: bool = False
 
     def name(self, index: int) -> str:
         name = self.classes[index] if 0 <= index < len(self.classes) else str(index)
         return f"class {index}" if name == str(index) else name
+
+    @property
+    def assumed_format(self) -> str:
+        name, is_unit = BOX_FORMATS[self.box_format] if self.is_format_assumed else ("", False)
+        return name + " in 0..1" * is_unit
 
     @property
     def has_background(self) -> bool:

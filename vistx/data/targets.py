@@ -14,6 +14,7 @@ from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask
 
 from vistx.data.layout import shape_of
 from vistx.data.sample import Sample
+from vistx.data.schema import BOX_FORMATS
 from vistx.transforms._sizes import Size
 
 SPATIAL = (Mask, BoundingBoxes, KeyPoints)
@@ -21,19 +22,12 @@ _Kind = TypeVar("_Kind")
 
 _BOXES = re.compile("box", re.IGNORECASE)
 _POINTS = re.compile("key_?point|landmark|joint|kpt|kps", re.IGNORECASE)
+_OF_POINTS = re.compile("heat|vis|weight|score|map", re.IGNORECASE)
 _MASKS = re.compile("mask|seg", re.IGNORECASE)
-_NOT_MASKS = re.compile("depth|heat|weight|matte|alpha|flow|pad|pixel_mask|attention|valid", re.I)
+NOT_MASKS = re.compile("depth|heat|weight|matte|alpha|flow|pad|pixel_mask|attention|valid", re.I)
 _CLASSES = re.compile("label|class|categor|cls", re.IGNORECASE)
 _UNNAMED = re.compile(r"target( \d+)?")
 _MOST_CLASSES = 64  # in an array that nothing but its values says to be a label mask
-
-BOX_FORMATS = {
-    "pascal_voc": ("XYXY", False),
-    "coco": ("XYWH", False),
-    "albumentations": ("XYXY", True),
-    "yolo": ("CXCYWH", True),
-}
-"""By their usual names: torchvision's format, and whether the image is one unit wide and high."""
 
 
 def first_of(kind: type[_Kind], targets: Mapping[str, object]) -> _Kind | None:
@@ -78,33 +72,35 @@ def recognized(sample: Sample, declared: str = "", like: Sample | None = None) -
     The format of plain boxes is `declared`, or the one that makes them those of `like`. Failing
     both it is a guess, which the schema then names.
     """
-    targets, assumed = dict(_unpacked(sample.targets, sample.size)), ""
+    targets, schema = dict(_unpacked(sample.targets, sample.size)), sample.schema
     known = like and first_of(BoundingBoxes, like.targets)
     for name, value in list(targets.items()):
         if isinstance(value, SPATIAL) or (array := _array(value)) is None:
             continue
         if _are_boxes(name, array, sample.size):
             table = array.reshape(len(array), -1 if len(array) else 4).astype(np.float32)
-            form = declared or _format_like(table, known, sample.size)
-            if not form and len(table):
-                table, form = _guessed(table)
-                assumed = f"{BOX_FORMATS[form][0]}{' in 0..1' * BOX_FORMATS[form][1]}"
-            elif not declared and like:
-                assumed = like.schema.assumed_format
-            pixels = _in_pixels(table, form or "pascal_voc", sample.size)
+            form, is_assumed = declared or _format_like(table, known, sample.size), False
+            if not form:
+                table, form = _guessed(table) if len(table) else (table, "pascal_voc")
+                is_assumed = True
+            elif like and not declared:
+                is_assumed = like.schema.is_format_assumed
+            schema = schema._replace(box_format=form, is_format_assumed=is_assumed)
+            pixels = torch.from_numpy(in_pixels(table, form, sample.size))
             targets[name] = BoundingBoxes(pixels, format="XYXY", canvas_size=sample.size)
             if table.shape[1] > 4 and classes_of(targets, len(table)) is None:
                 targets[f"{name} labels"] = torch.from_numpy(table[:, 4].copy())
-        elif _POINTS.search(name) and array.ndim in (2, 3) and array.shape[-1] > 1:
+        elif _POINTS.search(name) and not _OF_POINTS.search(name):
+            if array.ndim not in (2, 3) or not 1 < array.shape[-1] <= 7:
+                continue
             points = torch.from_numpy(array.astype(np.float32))
             is_unit = points.numel() and points[..., :2].nan_to_num().abs().max() <= 1
             scale = torch.tensor(sample.size[::-1]) if is_unit else 1
             targets[name] = KeyPoints(points[..., :2] * scale, canvas_size=sample.size)
             if array.shape[-1] == 3 and np.isin(array[..., 2], (0, 1, 2)).all():
                 targets.setdefault("visibility", points[..., 2].long())
-        elif (ids := _label_mask(name, array, sample.size)) is not None:
+        elif (ids := _label_mask(name, array, sample.size, like)) is not None:
             targets[name] = Mask(torch.from_numpy(ids))
-    schema = sample.schema._replace(assumed_format=assumed) if assumed else sample.schema
     return replace(sample, targets=targets, schema=schema)
 
 
@@ -122,10 +118,10 @@ def _unpacked(targets: Mapping[str, object], size: Size) -> Iterator[tuple[str, 
 
 
 def _array(value: object) -> np.ndarray | None:
-    if isinstance(value, torch.Tensor):
-        return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
-    if isinstance(value, np.ndarray | PIL.Image.Image | list | tuple):
-        with suppress(ValueError, TypeError, RuntimeError):
+    with suppress(ValueError, TypeError, RuntimeError):  # that it is sparse, or ragged
+        if isinstance(value, torch.Tensor):
+            return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+        if isinstance(value, np.ndarray | PIL.Image.Image | list | tuple):
             return array if (array := np.asarray(value)).dtype.kind in "biuf" else None
     return None
 
@@ -136,7 +132,7 @@ def _is_whole(array: np.ndarray) -> bool:
 
 def _are_boxes(name: str, array: np.ndarray, size: Size) -> bool:
     if _BOXES.search(name) and not _CLASSES.search(name):
-        return array.shape == (0,) or (array.ndim == 2 and 4 <= array.shape[1] <= 8)
+        return array.shape == (0,) or (array.ndim == 2 and 4 <= array.shape[1] <= 7)
     is_table = array.ndim == 2 and array.shape[1] == 4 and array.shape != size
     return is_table and bool(_UNNAMED.fullmatch(name)) and not np.isin(array, (0, 1)).all()
 
@@ -148,17 +144,36 @@ def _as_corners(table: np.ndarray, name: str) -> np.ndarray:
     return np.hstack([start, start + table[:, 2:]])
 
 
-def _in_pixels(table: np.ndarray, form: str, size: Size) -> torch.Tensor:
+def in_pixels(table: np.ndarray, form: str, size: Size) -> np.ndarray:
+    """(N, 4) XYXY."""
     name, is_unit = BOX_FORMATS[form]
-    scale = np.tile(size[::-1], 2) if is_unit else 1
-    return torch.tensor(_as_corners(table[:, :4], name) * scale, dtype=torch.float32)
+    return (_as_corners(table[:, :4], name) * np.tile(size[::-1] if is_unit else (1, 1), 2)).astype(
+        np.float32
+    )
+
+
+def as_written(boxes: np.ndarray, form: str, size: Size) -> np.ndarray:
+    """The reverse of `in_pixels`."""
+    name, is_unit = BOX_FORMATS[form]
+    boxes = boxes / np.tile(size[::-1] if is_unit else (1, 1), 2)
+    start, sides = boxes[:, :2], boxes[:, 2:] - boxes[:, :2]
+    return boxes if name == "XYXY" else np.hstack([start + sides / 2 * (name == "CXCYWH"), sides])
+
+
+def per_object_counts(targets: Mapping[str, object]) -> Iterator[tuple[str, int]]:
+    """Of the targets that would have a row for each box."""
+    for name, value in targets.items():
+        is_stack = isinstance(value, Mask | KeyPoints) and value.ndim == 3 and name.endswith("s")
+        is_listed = isinstance(value, list) or len(shape_of(value)) == 1
+        if is_stack or (is_listed and _CLASSES.search(name)):
+            yield name, len(value)  # type: ignore[arg-type]
 
 
 def _format_like(table: np.ndarray, known: BoundingBoxes | None, size: Size) -> str:
     if known is None or len(known) != len(table):
         return ""
     fitting = (
-        x for x in BOX_FORMATS if np.allclose(_in_pixels(table, x, size), corners(known), 0, 1)
+        x for x in BOX_FORMATS if np.allclose(in_pixels(table, x, size), corners(known), 0, 1)
     )
     return next(fitting, "")
 
@@ -174,12 +189,12 @@ def _guessed(table: np.ndarray) -> tuple[np.ndarray, str]:
     return table, "albumentations" if are_corners and not fits_as_yolo else "yolo"
 
 
-def _label_mask(name: str, array: np.ndarray, size: Size) -> np.ndarray | None:
+def _label_mask(name: str, array: np.ndarray, size: Size, like: Sample | None) -> np.ndarray | None:
     """(H, W) of classes, or (N, H, W) with one plane for each object or class."""
-    is_named = bool(_MASKS.search(name))
+    is_named = bool(_MASKS.search(name) or (like and isinstance(like.targets.get(name), Mask)))
     if array.ndim == 3 and array.shape[:2] == size != array.shape[1:]:
         array = array.transpose(2, 0, 1)
-    if array.ndim not in (2, 3) or _NOT_MASKS.search(name) or min(array.shape[-2:]) < 2:
+    if array.ndim not in (2, 3) or NOT_MASKS.search(name) or min(array.shape[-2:]) < 2:
         return None
     if not (array.shape[-2:] == size or (is_named and min(array.shape[-2:]) > 6)):
         return None

@@ -48,6 +48,9 @@ class Runner:
         self.probe = ShapeProbe(model, name=name)
         self.parameters = sum(parameter.numel() for parameter in model.parameters())
         self.pretrained_cfg: Mapping[str, Any] = getattr(model, "pretrained_cfg", None) or {}
+        heads = (x for name, x in model.named_modules() if name.endswith("box_predictor.cls_score"))
+        self.detected_classes: int = getattr(next(heads, None), "out_features", 0)
+        """Of torchvision's two-stage detectors, with the background."""
         self.is_example = False  # then it stands for the user's, and takes any dtype
         self._model, self._limits = model, limits
         self._copies: dict[str, nn.Module] = {}

@@ -44,7 +44,7 @@ class Source:
         """Opened anew if a file has come, gone or changed."""
         if (items := self.items).is_watched:  # only running it tells which files it reads
             return replace(self, items=renewed(items), opened_at=time.time())
-        if isinstance(dataset := items.dataset, AnnotatedSet):
+        if isinstance(dataset := items.dataset, AnnotatedSet) and items.loader is None:
             return replace(
                 self,
                 items=Items(items.given if items.is_files else reopened(dataset)),

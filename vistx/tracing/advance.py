@@ -3,10 +3,11 @@
 import copy
 import os
 import re
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -25,7 +26,7 @@ from vistx.steps.catalog import effect_of
 from vistx.steps.effects import Call, Container, Draws, Effect, Spatial, Transform
 from vistx.tracing.carry import Carrier
 from vistx.tracing.growth import check_bytes, check_growth
-from vistx.tracing.probes import Zoom, probe_step
+from vistx.tracing.probes import Zoom, probe_step, rerun
 from vistx.tracing.relate import relate
 from vistx.tracing.stage import Stage
 
@@ -86,14 +87,26 @@ def _run_known(before: Stage, state: RandomState, step: Transform, effect: Effec
     is_applied = not (sample.image is old.image if sample and old else output is given)
     if hasattr(step, "p") and not draws:
         draws["applied"] = is_applied
-    zoom = None
+    zoom = replay = None
     if sample and old:
         call = Call(step, old, sample, draws, partial(adapter.replays, settled or step, draws))
         draws_again = is_applied and not settled and isinstance(effect, Spatial)
         with seeded() if draws_again else nullcontext():
             sample, zoom = with_effect(call, effect)
+        replay = partial(replayed, call.replays, seeded if draws_again else nullcontext)
     stage = Stage("", output, sample, draws=readable(draws), zoom=zoom, random_state=after)
-    return carrier.onto(replace(stage, is_random=not after.is_at(start)), effect)
+    return carrier.onto(replace(stage, is_random=not after.is_at(start), replay=replay), effect)
+
+
+def replayed(
+    moves: Callable[[], Sequence[Callable[[Image], object]]],
+    seeded: Callable[[], AbstractContextManager[object]],
+    image: Any,
+) -> object:
+    with seeded():
+        for move in moves():
+            image = move(image)
+    return image
 
 
 def with_effect(call: Call, effect: Effect) -> tuple[Sample, Zoom]:
@@ -126,7 +139,7 @@ def _run_container(
     last, inner = stages[-1], tuple(stages[1:])
     error, draws = last.error and f"{last.name}: {last.error}", {"ran": [x.name for x in inner]}
     stage = replace(last, error=error, draws=draws, inner=inner)
-    left = any(each.leaves_targets for each in inner)
+    left = last.leaves_targets
     stage = replace(stage, kept=last.kept if len(inner) == 1 else None, leaves_targets=left)
     return replace(stage, zoom=None, is_random=True, random_state=after)
 
@@ -151,17 +164,17 @@ def _run_custom(before: Stage, state: RandomState, step: Transform, probe: bool)
     def with_target(image: Image) -> object:
         return copy.copy(carrier).call(copy.copy(unused), image, copied(carrier.given))
 
+    alone = unused if carrier.given is None else with_target
     sample = _sample_after(before, output, axes_of)
     if sample and old:
         sample = replace(sample, normalizations=())
         if probe and output is sample.image and before.output is old.image:
-            probed = unused if carrier.given is None else with_target
-            sample, zoom = probe_step(probed, state, old, sample, own)
+            sample, zoom = probe_step(alone, state, old, sample, own)
         elif relation := relate(old, sample, is_thorough=probe, may_move=probe):
             sample, zoom = relation.sample, (1, 1)
     is_random = not after.is_at(start) or own.has_moved()
     stage = Stage("", output, sample, zoom=zoom, is_random=is_random, random_state=after)
-    return carrier.onto(stage, None)
+    return carrier.onto(replace(stage, replay=partial(rerun, alone, state, own)), None)
 
 
 def _sample_after(

@@ -9,6 +9,7 @@ from vistx.data.sample import named_targets
 from vistx.data.targets import recognized
 from vistx.steps.adapters import adapter_of
 from vistx.steps.effects import Spatial, Transform
+from vistx.tracing.moves import STILL, move_between
 from vistx.tracing.stage import Stage
 
 
@@ -33,13 +34,16 @@ class Carrier:
     def onto(self, stage: Stage, effect: object) -> Stage:
         old, sample = self._before.sample, stage.sample
         if self._before.target is None or not (old and sample):
-            return stage
+            return replace(stage, leaves_targets=self._before.leaves_targets)
         if self._moved is not None:
             if old.schema.keeps_rows:
                 self._moved = with_rows_kept(self._step, self.given, self._moved)
             sample = recognized(replace(sample, targets=named_targets(self._moved)), like=old)
             return replace(stage, sample=sample, target=self._moved, kept=self._kept)
         is_warped = isinstance(effect, Spatial) and sample.image is not old.image
+        if effect is None and sample.size == old.size:
+            move = move_between(old, sample, None, is_known=False)
+            is_warped = move is not None and move is not STILL
         if is_warped or sample.size != old.size:  # later steps would refuse what no longer fits
             return replace(stage, leaves_targets=True)
         return replace(stage, target=self._before.target)

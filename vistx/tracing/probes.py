@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +38,12 @@ class Behaviour(NamedTuple):
     tone: Tone | None
 
 
+def rerun(step: Transform, state: RandomState, own: OwnStates, probe: Image) -> Image:
+    with random_state(state), OwnStates(own.generators):
+        own.restore()
+        return copy.copy(step)(probe)
+
+
 def probe_step(
     step: Transform, state: RandomState, before: Sample, after: Sample, own: OwnStates
 ) -> tuple[Sample, Zoom]:
@@ -44,17 +51,13 @@ def probe_step(
 
     `state` and `own` are where the global generators and the step's own were before it ran.
     """
-
-    def rerun(probe: Image) -> Image:
-        with random_state(state), OwnStates(own.generators):
-            own.restore()
-            return copy.copy(step)(probe)
-
     found = None
     # A step may refuse a probe, or answer it with another shape.
     with suppress(Exception), warnings.catch_warnings(action="ignore"), torch.no_grad():
         if {before.axes, after.axes} <= STILLS:
-            found = _as_colour_step(prober := _Prober(rerun, before, after))
+            found = _as_colour_step(
+                prober := _Prober(partial(rerun, step, state, own), before, after)
+            )
             if not found and (mask := before.padding_mask) is not None:
                 found = _as_local_step(prober, mask) or _as_linear_step(prober, mask)
     if not found:

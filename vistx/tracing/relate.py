@@ -54,9 +54,9 @@ def relate(
             return Relation(_with_mask(sample, None if mask is None else turn(mask)))
     kept = replace(after, normalizations=before.normalizations, is_bgr=before.is_bgr)
     for turn in _FLIPS[:2] if len(old) == len(new) and before.size != after.size else ():
-        if box := _find(new, turn(old)):
+        if box := find_within(new, turn(old)):
             return Relation(_with_mask(kept, None if mask is None else turn(mask)[box]))
-        if box := _find(turn(old), new):
+        if box := find_within(turn(old), new):
             is_real = np.zeros(new.shape[1:], bool)
             is_real[box] = True
             # Anything but one colour around it may be other images, as in a mosaic.
@@ -142,7 +142,7 @@ def _normalizations(
     return ()
 
 
-def _find(small: np.ndarray, large: np.ndarray) -> tuple[slice, slice] | None:
+def find_within(small: np.ndarray, large: np.ndarray) -> tuple[slice, slice] | None:
     """Where `large` holds `small`."""
     height, width = small.shape[1:]
     down, across = large.shape[1] - height + 1, large.shape[2] - width + 1

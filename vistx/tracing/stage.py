@@ -1,6 +1,6 @@
 """What one step made."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,7 +40,9 @@ class Stage:
     """What the next step is given after the image; None if it gets the image alone."""
     kept: Sequence[int] | None = field(default=None, repr=False)
     """Which of the boxes before it these are, if the step says."""
-    leaves_targets: bool = False  # whether it moved the image, and took no targets
+    replay: Callable[[Any], object] | None = field(default=None, repr=False)
+    """The same moves, with the same draws, on another image."""
+    leaves_targets: bool = False  # whether it, or a step before it, moved the image alone
 
     @property
     def targets(self) -> Mapping[str, Any]:

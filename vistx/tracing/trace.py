@@ -34,6 +34,7 @@ class Trace:
         item: What a watched dataset returned, or None if it raised.
         files: Those that it opened.
         unseen: Why its steps could not be followed, if they could not.
+        histories: Of each picture among its targets, such as a label mask, its own stages.
     """
 
     input: Stage
@@ -41,6 +42,7 @@ class Trace:
     item: Any = field(default=None, repr=False)
     files: list[str] = field(default_factory=list, repr=False)
     unseen: str = field(default="", repr=False)
+    histories: Mapping[str, Sequence[Stage]] = field(default_factory=dict, repr=False)
 
     @property
     def targets(self) -> Mapping[str, Any]:

@@ -10,13 +10,13 @@ import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
+from vistx.data.labels import Labels
 from vistx.data.layout import Image
 from vistx.data.sample import Pathways, padding_share
 from vistx.errors import VistxError
 from vistx.tracing.stage import Stage
 from vistx.views.display import Frames, frames_of
 from vistx.views.html import data_uri
-from vistx.views.labels import Labels
 from vistx.views.overlay import Entry, Overlay, legend_of, overlay_of
 
 # One size for every zoom, so that a stage is encoded once and the page does the scaling.
@@ -113,6 +113,13 @@ def _describe(stage: Stage, box: int) -> Cell:
         labels=labels,
         tally=labels.told(None) if labels else "",
         leaves_targets=stage.leaves_targets,
+    )
+
+
+def with_labels(drawn: Cell, labels: Labels) -> Cell:
+    picture = replace(drawn.pathways[0][0], overlay=overlay_of(labels, _BOX, _SHOWN_SIDE))
+    return replace(
+        drawn, pathways=((picture,),), labels=labels, tally=labels.told(None), leaves_targets=False
     )
 
 

@@ -71,7 +71,7 @@ def _sizes(row: Row) -> list[tuple[int, tuple[float, float]]]:
 class Origin(NamedTuple):
     """Where a column's pictures are from, if its number is not their stage."""
 
-    stage: int
+    stage: int | None  # None for pictures that are of no stage, and cannot be opened
     changes: dict[str, str]  # to the settings
 
 

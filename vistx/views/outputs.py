@@ -10,11 +10,11 @@ import PIL.ImageOps
 import torch
 from torch.nn import functional as F
 
+from vistx.data.labels import IGNORED, Labels
 from vistx.models.leaks import difference, rounding
 from vistx.transforms._functional import resize_labels
 from vistx.views.cells import Cell, Picture
 from vistx.views.html import data_uri, percent
-from vistx.views.labels import IGNORED, Labels
 from vistx.views.overlay import Overlay, mask_regions
 
 _BOX = 200

@@ -11,9 +11,9 @@ import PIL.Image
 from markupsafe import Markup
 
 from vistx._compat import cached_property
+from vistx.data.labels import IGNORED, Class, Labels
 from vistx.transforms._sizes import Size
 from vistx.views.html import data_uri, macro
-from vistx.views.labels import IGNORED, Class, Labels
 
 SIDE_COLORS = {"left": "#22e6ff", "right": "#ff4fd8", "": "#fff45c"}
 _FIRST_COLORS = [

@@ -5,8 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 
+from vistx.data.labels import IGNORED
 from vistx.views.html import decoded
-from vistx.views.labels import IGNORED
 from vistx.views.overlay import Overlay, color_of
 
 _DASHES = {"beyond": ":", "lost": "--"}

@@ -26,7 +26,7 @@ _FAULTS = (VistxError, KeyError, TypeError, ValueError, AttributeError, Overflow
 
 
 class Coco(Reading):
-    title = "COCO"
+    title, box_format = "COCO", "coco"
     _has_masks, _points = False, 0
 
     @classmethod
@@ -44,7 +44,7 @@ class Coco(Reading):
     def target(self, record: Record, size: Size) -> Target:
         annotations, labels = record.data
         objects = [
-            Object(labels[x["category_id"]], _box(x), _listed(x, "segmentation"), _points(x))
+            Object(labels[x["category_id"]], _box(x), _outline(x), _points(x))
             for x in annotations
             if self.crowds or x.get("iscrowd") not in (1, "1")
         ]
@@ -128,10 +128,10 @@ class Coco(Reading):
 
     def _check(self, annotation: Json, size: Size | None) -> None:
         outline, points = annotation.get("segmentation"), annotation.get("keypoints")
-        if type(outline) is dict:
+        if (outline := outline and _outline(annotation)) and type(outline) is dict:
             _check_runs(outline, size)
         elif outline:
-            for polygon in _listed(annotation, "segmentation"):
+            for polygon in outline:
                 if len(polygon) % 2 or not _are_numbers(polygon):
                     raise VistxError("a polygon must be a list of x and y")
         if points and (len(points) % 3 or len(points) > _MOST_POINTS or not _are_numbers(points)):
@@ -205,9 +205,11 @@ def _size(image: Json) -> Size | None:
     return None
 
 
-def _listed(annotation: Json, key: str) -> Any:
+def _outline(annotation: Json) -> Any:
     """Some tools leave out the list around a single polygon."""
-    value = annotation.get(key) or []
+    value = annotation.get("segmentation") or []
+    if type(value) is dict and not value.get("counts"):
+        return []
     return [value] if type(value) is list and value and type(value[0]) is not list else value
 
 
@@ -220,7 +222,7 @@ def _box(annotation: Json) -> tuple[float, ...]:
         return box[0], box[1], box[0] + box[2], box[1] + box[3]
     points = _points(annotation)
     marked = [points[at : at + 2] for at in range(0, len(points), 3) if points[at + 2]]
-    return tuple(bounds(_listed(annotation, "segmentation") or marked or [[0, 0]]))
+    return tuple(bounds(_outline(annotation) or marked or [[0, 0]]))
 
 
 def _skeleton(category: Json) -> Skeleton:

@@ -44,6 +44,10 @@ def target_of(
             _paint(mask, each.outline)
         target["masks"] = tv_tensors.Mask(torch.from_numpy(masks))
     if points:
+        if len(objects) * points > (most := current_limits().vertices):
+            raise VistxError(
+                f"an image has at most {most:,} keypoints, got {len(objects) * points:,}"
+            )
         table = np.zeros((len(objects), 3 * points), np.float32)
         for row, each in zip(table, objects, strict=True):
             row[: len(each.keypoints)] = each.keypoints

@@ -46,18 +46,19 @@ def listed(tree: Tree, reading: Reading) -> tuple[list[str], Colors]:
 
 def found(sample: Sequence[np.ndarray], every: Iterable[np.ndarray]) -> Colors:
     """VOC's colours are its classes. Others are numbered in order, which takes every file."""
-    codes = _codes_in(sample)
+    if len(codes := _codes_in(sample)) < 2:  # as where defects are rare
+        codes, every = _codes_in(every), ()
     if all(code == (code & 255) * 0x010101 for code in codes):
         return {}
     if codes <= _VOC.keys():
         return _VOC
-    return {code: index for index, code in enumerate(sorted(_codes_in(every)))}
+    return {code: index for index, code in enumerate(sorted(codes | _codes_in(every)))}
 
 
 def ids_of(values: np.ndarray, colors: Colors) -> np.ndarray:
     """(H, W, 3) -> (H, W). A colour of no class becomes the ignore index."""
     if not colors:
-        return values[..., 0].copy()
+        return np.where(np.ptp(values, axis=2), np.uint8(IGNORE), values[..., 0])
     known, codes = np.array(sorted(colors)), _codes(values)
     places = np.searchsorted(known, codes).clip(max=len(known) - 1)
     ids = np.array([colors[code] for code in known], np.int32 if len(known) > 256 else np.uint8)

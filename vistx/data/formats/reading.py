@@ -26,6 +26,10 @@ class BadFile(BadRecord):
     """An annotation file of which nothing can be read."""
 
 
+class Unlisted(BadRecord):
+    """Images in the folder that are no part of the set."""
+
+
 class Ambiguous(VistxError):
     """Two readings fit."""
 
@@ -51,7 +55,7 @@ class Record(NamedTuple):
 class Reading:
     """A subclass reads one format. It keeps little, and makes each target when that is asked."""
 
-    title = ""
+    title = box_format = ""
 
     def __init__(self, split: str | None, crowds: bool = True) -> None:
         self.split, self.crowds, self.schema = split, crowds, Schema()
@@ -91,10 +95,13 @@ class Reading:
             )
 
     def unlabelled(self, tree: Tree, paired: set[File]) -> list[File]:
-        """The images that lie among labelled ones, and have no file of their own."""
+        """Those with no file of their own. Where labels have a folder, so have the images."""
         folders = {folder_of(image.name) for image in paired}
         every = {folder_of(image.name) for image in tree.images}
-        folders |= {x for x in every if "images" in x.lower().split("/")}
+        is_beside = bool(folders) and folders <= {
+            folder_of(x.name) for x in tree.annotations(".txt", ".xml")
+        }
+        folders |= {x for x in every if is_beside or "images" in x.lower().split("/")}
         return [x for x in tree.images if x not in paired and folder_of(x.name) in folders]
 
     @contextmanager

@@ -60,13 +60,18 @@ class Tree:
     def by_stem(self) -> dict[str, list[File]]:
         return by_stem(self.images)
 
+    @cached_property
+    def _split_folders(self) -> set[str]:
+        return set(map(split_in, {folder_of(image.name) for image in self.images}))
+
     def image_at(self, written: str, source: str) -> File:
         """The one that a path in the file `source` means, wherever it was when that was written."""
         path = folded(written).replace("\\", "/")
         alike = self.by_stem.get(stem_of(path), ())
         suffix = suffix_of(path)
         found = [x for x in alike if x.name.lower().endswith(suffix)]
-        if "/" in path and (own := split_in(folder_of(path).rpartition("/")[2])):
+        own = split_in(folder_of(path).rpartition("/")[2]) if "/" in path else ""
+        if own := own or (split_in(source) if split_in(source) in self._split_folders else ""):
             found = [x for x in found if split_in(folder_of(x.name)) in (own, "")]
         if len(found) == 1:
             return found[0]

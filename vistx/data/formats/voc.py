@@ -20,7 +20,7 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 class Voc(Reading):
-    title = "Pascal VOC"
+    title, box_format = "Pascal VOC", "pascal_voc"
 
     @classmethod
     def sign(cls, tree: Tree) -> str:
@@ -83,7 +83,7 @@ class Voc(Reading):
 def _parsed(tree: Tree, file: File) -> Element:
     """With tags in lower case, and each element's line as an attribute."""
     data, builder, parser = tree.read(file), TreeBuilder(), expat.ParserCreate()
-    tree.take(file, objects=data.count(b"<object"))
+    tree.take(file, objects=data.lower().count(b"<object"))
 
     def refuse(*_: object) -> None:
         raise VistxError(

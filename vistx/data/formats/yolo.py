@@ -26,7 +26,7 @@ _SNIFFED_FILES, _SLACK = 200, 0.05
 
 
 class Yolo(Reading):
-    title = "YOLO"
+    title, box_format = "YOLO", "yolo"
     long_rows = ""  # "poses" or "polygons", if the caller says what rows longer than a box are
 
     @classmethod
@@ -82,9 +82,9 @@ class Yolo(Reading):
 
     def _rows(self, tree: Tree, file: File, names: dict[int, str], config: Config) -> Rows:
         text, rows = tree.text(file), Rows()
-        tree.take(file, objects=text.count("\n"), vertices=text.count(".") // 2)
+        tree.take(file, objects=len(lines := text.splitlines()), vertices=text.count(".") // 2)
         posed = config.keypoints and 5 + config.keypoints[0] * config.keypoints[1]
-        for number, line in enumerate(text.splitlines(), 1):
+        for number, line in enumerate(lines, 1):
             try:
                 row: Row = array("d", map(float, line.split()))
             except ValueError:

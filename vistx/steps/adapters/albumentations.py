@@ -16,7 +16,8 @@ import PIL.Image
 from vistx.data.generators import Generator, OwnStates
 from vistx.data.layout import Image
 from vistx.data.sample import named_targets
-from vistx.data.targets import BOX_FORMATS, has_spatial
+from vistx.data.schema import BOX_FORMATS
+from vistx.data.targets import has_spatial
 from vistx.errors import VistxError, quietly
 from vistx.steps.adapters.base import Adapter
 from vistx.steps.adapters.keywords import Keywords

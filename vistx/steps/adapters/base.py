@@ -14,7 +14,7 @@ from vistx.data.generators import Generator
 from vistx.data.layout import Image
 from vistx.steps.effects import Draws, Effect, Identity, Transform
 
-_TARGET = re.compile("target|mask|label|box|ann")
+_TARGET = re.compile("targets?|masks?|labels?|b?boxes|anns?|annotations?")
 
 
 class NotRun:
@@ -90,7 +90,7 @@ class Adapter:
         except (TypeError, ValueError):
             return None
         second = [*signature.parameters.values()][:2][-1]
-        return target if second.default is second.empty or _TARGET.search(second.name) else None
+        return target if second.default is second.empty or _TARGET.fullmatch(second.name) else None
 
     def box_format(self, step: Transform) -> str:
         """In which it takes and gives plain boxes, by its name in BOX_FORMATS, if it says."""

@@ -1,19 +1,19 @@
 """From the image that a dataset returned back to its file, and then forward as stages."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import groupby, takewhile
 from operator import is_not
 
-from vistx.data.layout import guess_axes, shape_of
+from vistx.data.layout import Image, guess_axes, shape_of
 from vistx.data.randomness import random_state
 from vistx.data.sample import Sample
 from vistx.steps.adapters import adapter_of
-from vistx.steps.effects import Call, Container, Effect, Policy, Recolor, Spatial
-from vistx.tracing.advance import copied, readable, with_effect
-from vistx.tracing.probes import Zoom, probe_step
+from vistx.steps.effects import Call, Container, Draws, Effect, Policy, Recolor, Spatial
+from vistx.tracing.advance import copied, readable, replayed, with_effect
+from vistx.tracing.probes import Zoom, probe_step, rerun
 from vistx.tracing.relate import relate
 from vistx.tracing.stage import Stage
 from vistx.tracing.watching.history import Observed, Version
@@ -113,7 +113,12 @@ class Stages:
         after = replace(after, targets={**after.targets, **call.targets})
         draws = {"ran": [stage.name for stage in inner]} if call.effect else {}
         stage = Stage(call.name, after.image, after, None, call.step, effect, draws, inner, zoom)
-        return replace(stage, is_random=call.is_random or bool(call.effect), where=call.where)
+        return replace(
+            stage,
+            is_random=call.is_random or bool(call.effect),
+            where=call.where,
+            replay=None if inner else _replay(call, {}),
+        )
 
     def _single(self, before: Sample, version: Version) -> Stage | None:
         """None for statements that have changed nothing."""
@@ -141,7 +146,9 @@ class Stages:
             return replace(stage, is_random=version.is_random and before.size != after.size)
         after = replace(after, targets={**after.targets, **call.targets})
         stage = Stage(call.name, image, after, None, call.step, effect, readable(draws), zoom=zoom)
-        return replace(stage, is_random=call.is_random, where=call.where)
+        return replace(
+            stage, is_random=call.is_random, where=call.where, replay=_replay(call, draws)
+        )
 
     def _known(
         self, before: Sample, after: Sample, call: Observed, draws: dict[str, object]
@@ -171,6 +178,18 @@ class Stages:
         if not (call.rerun and call.state and call.own):
             return after, None
         return probe_step(call.rerun, call.state, before, after, call.own)
+
+
+def _replay(call: Observed, draws: Draws) -> Callable[[Image], object] | None:
+    adapter = adapter_of(type(call.step))
+    if isinstance(call.effect, Spatial):
+        seeded = partial(random_state, call.state or 0, torch_only=adapter.draws_from_torch_alone)
+        return partial(replayed, partial(adapter.replays, call.step, draws), seeded)
+    return (
+        partial(rerun, call.rerun, call.state, call.own)
+        if call.rerun and call.state and call.own
+        else None
+    )
 
 
 def _has_same_form(one: Sample, other: Sample) -> bool:

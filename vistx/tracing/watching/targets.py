@@ -4,29 +4,34 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from torchvision.tv_tensors import BoundingBoxes
+from torchvision.tv_tensors import BoundingBoxes, Mask
 
+from vistx.data.layout import guess_axes
 from vistx.data.sample import Sample, pictures_in, split_item
-from vistx.data.schema import Schema
+from vistx.data.schema import PERSON, Schema, Skeleton
 from vistx.data.targets import classes_of, first_of, is_coordinates, recognized
 from vistx.steps.adapters import adapter_of
 from vistx.steps.effects import Pointwise
 from vistx.tracing.relate import relate
 from vistx.tracing.stage import Stage
 from vistx.tracing.watching.history import Observed, Version
-from vistx.tracing.watching.lineage import Stages, bare, lineage
+from vistx.tracing.watching.lineage import YOUR_CODE, Stages, bare, lineage
 from vistx.tracing.watching.run import Run
 
 Targets = Mapping[str, object]
+Lines = Mapping[str, Sequence[Version]]
 
 
 def with_targets(
-    stages: list[Stage], made: Stages, run: Run, line: Sequence[Version], item: object
+    stages: list[Stage], made: Stages, run: Run, lines: Lines, item: object
 ) -> list[Stage]:
     final = split_item(item)[1]
     if not run.is_thorough and (last := stages[-1]).sample:
-        return [*stages[:-1], replace(last, sample=replace(last.sample, targets=final))]
-    masks = _label_masks(stages, made.starts, run, line, final)
+        return [
+            *stages[:-1],
+            replace(last, sample=replace(last.sample, targets=final, schema=run.schema)),
+        ]
+    masks = _label_masks(stages, made.starts, lines)
     samples: list[Sample] = []
     for stage, own, (seen, declared) in zip(stages, masks, _seen(made, final), strict=True):
         assert stage.sample
@@ -38,15 +43,30 @@ def with_targets(
     return [replace(stage, sample=x) for stage, x in zip(stages, samples, strict=True)]
 
 
-def _label_masks(
-    stages: list[Stage], starts: list[int], run: Run, line: Sequence[Version], final: Targets
-) -> list[dict[str, object]]:
+def picture_lines(run: Run, line: Sequence[Version], item: object) -> Lines:
+    """Of each picture among the targets, the versions that are its own."""
+    own, found = set(line), {}
+    for name, value in split_item(item)[1].items() if run.is_thorough else ():
+        if [id(each) for each in pictures_in(value)] == [id(value)] and not is_coordinates(
+            name, value
+        ):
+            found[name] = [x for x in lineage(run.current(pictures_in(value)[0])) if x not in own]
+    return found
+
+
+def as_stage(version: Version) -> Stage:
+    image, call = version.image, version.call
+    axes = "CHW" if isinstance(image, Mask) and image.ndim == 3 else guess_axes(image)
+    sample = Sample(image, axes, files=(version.file,) if version.file else ())
+    if not call:
+        return Stage(YOUR_CODE, image, sample, where=version.where)
+    return Stage(call.name, image, sample, step=call.step, effect=call.effect, where=call.where)
+
+
+def _label_masks(stages: list[Stage], starts: list[int], lines: Lines) -> list[dict[str, object]]:
     """Each as it was when the image went on to its next step."""
-    own, found = set(line), [dict[str, object]() for _ in stages]
-    for name, value in final.items():
-        if [id(each) for each in pictures_in(value)] != [id(value)] or is_coordinates(name, value):
-            continue
-        versions = [x for x in lineage(run.current(pictures_in(value)[0])) if x not in own]
+    found = [dict[str, object]() for _ in stages]
+    for name, versions in lines.items():
         for stage, end, masks in zip(stages, [*starts, None], found, strict=True):
             assert stage.sample
             earlier = [each for each in versions if end is None or each.order < end]
@@ -55,6 +75,16 @@ def _label_masks(
             for version in (fitting or earlier or versions[:1])[-1:]:
                 masks[name] = version.image
     return found
+
+
+def with_given(stage: Stage, calls: Sequence[Observed], schema: Schema) -> Stage:
+    """The last stage before a failure, with the coordinates that the failing call was given."""
+    for call in calls:
+        if stage.sample and any(is_coordinates(name, x) for name, x in call.given.items()):
+            declared = adapter_of(type(call.step)).box_format(call.step)
+            sample = replace(stage.sample, targets=call.given, schema=schema)
+            return replace(stage, sample=recognized(sample, declared))
+    return stage
 
 
 def _seen(made: Stages, final: Targets) -> list[tuple[Targets, str]]:
@@ -69,7 +99,9 @@ def _seen(made: Stages, final: Targets) -> list[tuple[Targets, str]]:
     for before, after in pairwise([(), *made.calls]):
         given = (of(call, call.given) for call in after if call not in before)
         returned = (of(call, call.targets) for call in reversed(before) if call not in after)
-        seen.append(next((each for each in (*given, *returned) if each[0]), ({}, "")))
+        found = [each for each in (*given, *returned) if each[0]]
+        sure = (x for x in found if x[1] or first_of(BoundingBoxes, x[0]) is not None)
+        seen.append(next(sure, None) or next(iter(found), ({}, "")))
     return [*seen, (final, "")]
 
 
@@ -108,14 +140,24 @@ def _without_codes(samples: list[Sample]) -> list[Sample]:
 
 
 def schema_of(dataset: object) -> Schema:
-    """From its `classes`, or those of a dataset that it wraps."""
+    """From its lists of classes and of keypoints, or those of a dataset that it wraps."""
     for _ in range(4):
-        own = getattr(dataset, "__dict__", {})
+        own = {**vars(type(dataset)), **getattr(dataset, "__dict__", {})}
         if isinstance(schema := own.get("schema"), Schema):
-            return schema
-        for name in ("classes", "class_names", "CLASSES"):
-            names = own.get(name, vars(type(dataset)).get(name))
-            if isinstance(names, list | tuple) and names and isinstance(names[0], str):
-                return Schema(names)
+            return schema._replace(box_format="")
+        lists = {
+            k.lower(): x
+            for k, x in own.items()
+            if isinstance(x, list | tuple) and x and isinstance(x[0], str)
+        }
+        classes = lists.get("classes") or lists.get("class_names") or ()
+        points = (
+            x for name, x in lists.items() if is_coordinates(name, None) and "box" not in name
+        )
+        skeleton = next((Skeleton(x) for x in points if len(x) < 200 and "/" not in x[0]), None)
+        if classes or skeleton:
+            return Schema(
+                classes, PERSON if skeleton and tuple(skeleton.names) == PERSON.names else skeleton
+            )
         dataset = own.get("dataset")
     return Schema()

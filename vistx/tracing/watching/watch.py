@@ -21,7 +21,14 @@ from vistx.tracing.watching.history import Observed, Version
 from vistx.tracing.watching.lineage import YOUR_CODE, Numbers, Stages, lineage
 from vistx.tracing.watching.recorder import record
 from vistx.tracing.watching.run import Refused, Run
-from vistx.tracing.watching.targets import schema_of, with_targets
+from vistx.tracing.watching.targets import (
+    Lines,
+    as_stage,
+    picture_lines,
+    schema_of,
+    with_given,
+    with_targets,
+)
 
 
 def watch(dataset: Any, index: int, seed: int = 0) -> Trace:
@@ -55,8 +62,9 @@ def watched(
         except (Exception, Refused) as raised:  # showing it is the job
             error = raised
         state = capture()
+    lines: Lines = {}
     try:
-        stages = _understood(run, item, error, numbers or {}, limits, state)
+        stages, lines = _understood(run, item, error, numbers or {}, limits, state)
     except Exception as own_error:
         run.own_error = own_error
     if run.own_error and error:
@@ -64,7 +72,8 @@ def watched(
     elif run.own_error:
         stages = [Stage("input", item, interpret(item), random_state=state)]
     unseen = describe_error(run.own_error, limits) if run.own_error else ""
-    return Trace(stages[0], stages[1:], item, run.files, unseen)
+    histories = {name: [*map(as_stage, line)] for name, line in lines.items()}
+    return Trace(stages[0], stages[1:], item, run.files, unseen, histories)
 
 
 def _understood(
@@ -74,14 +83,15 @@ def _understood(
     numbers: Numbers,
     limits: Limits,
     state: RandomState,
-) -> list[Stage]:
+) -> tuple[list[Stage], Lines]:
     if pictures := pictures_in(split_item(item)[0]):
         line = lineage(run.current(pictures[-1]))
         stages, made = _stages(run, line, numbers, limits, state)
-        return with_targets(stages, made, run, line, item) if made else stages
+        lines = picture_lines(run, line, item)
+        return with_targets(stages, made, run, lines, item) if made else stages, lines
     if error or (run.failure and run.failure.error is None):
-        return _failed(run, error, numbers, limits, state)
-    return [Stage("input", item, interpret(item), random_state=state)]
+        return _failed(run, error, numbers, limits, state), {}
+    return [Stage("input", item, interpret(item), random_state=state)], {}
 
 
 def _describe(error: BaseException | None, limits: Limits) -> str:
@@ -140,7 +150,12 @@ def _failed(
         number = next((numbers[key][-1] for key in keys if key in numbers), None)
         failed = replace(failed, number=number, where=where or call.where)
     stages, _ = _stages(run, lineage(last), numbers, limits, state)
-    return [replace(stages[0], where=where)] if stages[0].error else [*stages, failed]
+    if stages[0].error:
+        return [replace(stages[0], where=where)]
+    if failure and failure.given is last:  # of the outermost call, if it began with this image
+        calls = [x for x in failure.inside if x.start > last.order]
+        stages[-1] = with_given(stages[-1], [*calls, failure.call], run.schema)
+    return [*stages, failed]
 
 
 def _member_at_fault(container: Observed, error: BaseException) -> list[Transform]:

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+from vistx.checks.checker import right_labels
 from vistx.checks.finding import SEVERITIES, Finding
 from vistx.errors import VistxError
 from vistx.session.checks import finding_id
 from vistx.session.session import Session
+from vistx.views.cells import Cell, cell, with_labels
 from vistx.views.html import render
 from vistx.views.workbench.rows import Column, side_by_side
 
@@ -42,9 +44,22 @@ def evidence(session: Session, finding: str) -> str:
         finding=found,
         id=finding,
         findings=[replace(found, pipeline="")],
-        grid=side_by_side(session, indices, _columns(session, found)) if indices else "",
+        grid=side_by_side(
+            session, indices, _columns(session, found), _right(session, found, indices)
+        )
+        if indices
+        else "",
         can_filter=session.checks.is_whole and bool(indices),
     )
+
+
+def _right(session: Session, finding: Finding, indices: list[int]) -> dict[int, Cell]:
+    """Of each image, a cell with its labels where they should be."""
+    cells = {}
+    for index in indices:
+        if found := right_labels(session.page.tracer, index, finding.code):
+            cells[index] = with_labels(cell(session.page.trace(index).stages[found[0]]), found[1])
+    return cells
 
 
 def _columns(session: Session, finding: Finding) -> list[Column]:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from vistx.data.targets import classes_of, corners, first_of, has_spatial
 from vistx.errors import counted, dims
 from vistx.transforms._sizes import Size
 
+_FORMATS = {"XYWH": "coco", "CXCYWH": "centres"}
 _SLACK = 0.5  # of a pixel, by which a box may pass the edge
 
 
@@ -37,6 +38,7 @@ class Labels:
     instances: np.ndarray | None  # (N, H, W)
     instance_classes: Sequence[Class]
     ids: np.ndarray | None  # (H, W)
+    box_format: str  # in which they came
     points: np.ndarray | None  # (N, K, 2), with NaN for those that are not labelled
 
     @classmethod
@@ -59,8 +61,14 @@ class Labels:
             instances,
             _classes(sample, 0 if instances is None else len(instances), by_place=boxes is None),
             ids,
+            sample.schema.box_format
+            or _FORMATS.get(found.format.name if found is not None else "", "pascal_voc"),
             _points(sample),
         )
+
+    @classmethod
+    def of_mask(cls, sample: Sample, ids: np.ndarray) -> "Labels | None":
+        return cls.of(replace(sample, targets={"mask": Mask(ids)}))
 
     @property
     def skeleton(self) -> Skeleton:

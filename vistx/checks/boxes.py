@@ -1,0 +1,187 @@
+"""Checks of boxes by their numbers. Whether a format is wrong is decided over the whole set."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from vistx.checks import edits
+from vistx.checks.finding import Mistake
+from vistx.checks.labelled import LabelledImage, Seen
+from vistx.data.labels import Labels
+from vistx.data.schema import BOX_FORMATS
+from vistx.data.targets import as_written, in_pixels, per_object_counts
+from vistx.errors import counted, dims
+from vistx.transforms._sizes import Size
+
+FORMAT_WORDS = {
+    "pascal_voc": "corners in pixels",
+    "coco": "x, y, width and height in pixels",
+    "centres": "centre and size in pixels",
+    "albumentations": "corners in 0..1",
+    "yolo": "centre and size in 0..1",
+}
+_ROUNDING, _LOOSE = 0.001, 0.03  # of a side: past the edge by accident, and by a careless hand
+_SMALLEST = 2
+
+_CLIP = {
+    "A": "Set clip=True in A.BboxParams.",
+    "v2": "Put v2.ClampBoundingBoxes() last, or clip them as they are read.",
+    "": "Clip them to the image, as torchvision.ops.clip_boxes_to_image does.",
+}
+_DROP = {
+    "A": "Set filter_invalid_bboxes=True in A.BboxParams.",
+    "v2": "End with v2.SanitizeBoundingBoxes(), which drops their labels too.",
+    "": "Keep only those with x2 > x1 and y2 > y1, and their labels.",
+}
+
+
+def box_mistakes(image: LabelledImage) -> Iterator[Mistake]:
+    if not (seen := [x for x in image.seen if x.labels.boxes is not None]):
+        return
+    image.facts["images with boxes"] += 1
+    first, last = seen[0], seen[-1]
+    yield from _format(
+        image, next((x for x in seen if not x.labels.schema.is_format_assumed), first)
+    )
+    failure = image.traced.trace.stages[-1].error
+    if image.final is last.labels or "box" in (failure or "").lower():
+        yield from (x._replace(severity="error") if failure else x for x in _wrong(image, seen))
+    if image.result and image.final is last.labels:
+        yield from _counts(image, last)
+        yield from _lost(image, first, last)
+
+
+def _as_corners(labels: Labels) -> np.ndarray:
+    """Plain boxes in pixels are taken for corners, unless the whole set says otherwise."""
+    assert labels.boxes is not None
+    if not (labels.schema.is_format_assumed and labels.box_format == "coco"):
+        return labels.boxes
+    return as_written(labels.boxes, "coco", labels.size)
+
+
+def overhang(boxes: np.ndarray, size: Size) -> np.ndarray:
+    """How far each is past the edge, as a share of that side."""
+    shares = boxes / np.tile(size[::-1], 2)
+    return np.nan_to_num(np.maximum(-shares, shares - 1)).max(1, initial=0)
+
+
+def fits(boxes: np.ndarray, size: Size) -> bool:
+    sides = boxes[:, 2:] - boxes[:, :2]
+    return bool(
+        (overhang(boxes, size) <= _LOOSE).all() and (sides >= 0).all() and sides.max() > 1.01
+    )
+
+
+def _format(image: LabelledImage, first: Seen) -> Iterator[Mistake]:
+    """A candidate for each other format, if this image's boxes fit that and not their own."""
+    labels = first.labels
+    if labels.boxes is None or not np.any(labels.boxes):
+        return
+    written = as_written(labels.boxes, labels.box_format, labels.size)
+    declared = "pascal_voc" if labels.schema.is_format_assumed else labels.box_format
+    readings = {name: in_pixels(written, name, labels.size) for name in BOX_FORMATS}
+    fitting = [name for name, boxes in readings.items() if fits(boxes, labels.size)]
+    image.facts.update(["formats tried", *(f"fits {name}" for name in fitting)])
+    image.facts["formats assumed"] += labels.schema.is_format_assumed
+    for name in () if declared in fitting else fitting:
+        numbers = _written(written[overhang(readings[declared], labels.size).argmax()])
+        what = f"The boxes are declared as {FORMAT_WORDS[declared]}, but only fit their images as "
+        what += f"{FORMAT_WORDS[name]}: one is {numbers}, in an image of {dims(labels.size)}."
+        fix = _format_fix(image, name, declared)
+        right = replace(labels, boxes=readings[name])
+        yield Mistake("box-format", first.position, what, fix, cause=name, right=right)
+
+
+def _format_fix(image: LabelledImage, true: str, declared: str) -> str:
+    name, is_unit = BOX_FORMATS[true]
+    if image.traced.item.target:
+        return f"Write them into the files as {FORMAT_WORDS[declared]}, which that format has."
+    if image.library == "A" and true != "centres":
+        return f'Declare A.BboxParams(format="{true}").'
+    scale = "Multiply them by the width and the height, and declare" if is_unit else "Declare"
+    return f'{scale} tv_tensors.BoundingBoxes(..., format="{name}").'
+
+
+def _wrong(image: LabelledImage, seen: list[Seen]) -> Iterator[Mistake]:
+    """Each is put down to the first stage from which it lasts."""
+
+    def since(is_wrong: list[bool]) -> int | None:
+        start = max((n + 1 for n, each in enumerate(is_wrong) if not each), default=0)
+        return seen[start].position if start or not seen[0].position else None
+
+    def are_empty(labels: Labels) -> np.ndarray:
+        boxes = _as_corners(labels)
+        is_filler = ~boxes.any(1) & labels.schema.is_format_assumed  # of a table of fixed length
+        return (boxes[:, 2:] <= boxes[:, :2]).any(1) & ~is_filler & (boxes != -1).any(1)
+
+    last, boxes = seen[-1].labels, _as_corners(seen[-1].labels)
+    if (is_empty := are_empty(last)).any():
+        position = since([are_empty(x.labels).any() for x in seen])
+        what = f"A box has no area: {_written(boxes[is_empty][0])}. torchvision's detectors and "
+        what += "albumentations refuse such a box."
+        edit = edits.append("v2.SanitizeBoundingBoxes") if image.library != "A" else None
+        library = "v2" if image.traced.item.target and not image.library else image.library
+        yield Mistake(
+            "box-invalid",
+            position,
+            what,
+            _DROP[library],
+            edit,
+            cause="empty",
+            weight=is_empty.sum(),
+        )
+    past = overhang(boxes, last.size) * ~is_empty * (boxes != -1).any(1)
+    if past.max(initial=0) > (0 if image.traced.trace.stages[-1].error else _ROUNDING):
+        position = since(
+            [overhang(_as_corners(x.labels), x.labels.size).max(initial=0) > 0 for x in seen]
+        )
+        what = f"A box ends {past.max():.1%} past the edge of its {dims(last.size)} image: "
+        what += f"{_written(boxes[past.argmax()])}."
+        right = replace(last, boxes=boxes.clip(0, np.tile(last.size[::-1], 2)))
+        library = "v2" if image.traced.item.target and not image.library else image.library
+        edit = edits.append("v2.ClampBoundingBoxes") if library == "v2" else None
+        yield Mistake(
+            "box-outside", position, what, _CLIP[library], edit, weight=past.max(), right=right
+        )
+
+
+def _counts(image: LabelledImage, last: Seen) -> Iterator[Mistake]:
+    assert image.result
+    assert last.labels.boxes is not None
+    count = len(last.labels.boxes)
+    for name, own in per_object_counts(image.result.targets):
+        if own != count:
+            image.facts[f"not {name} for each box"] += 1
+            what = f"There are {counted(count, 'box', 'boxes')} and {own:,} rows of {name!r}, so "
+            what += "they no longer belong together."
+            fix = f"Where boxes are dropped, drop the same rows of {name!r}."
+            fix = (
+                "Name it in label_fields, and take it from the result."
+                if image.library == "A"
+                else fix
+            )
+            yield Mistake("box-invalid", None, what, fix, cause=f"rows of {name}")
+            return
+        image.facts[f"rows of {name}"] += count > 1
+
+
+def _lost(image: LabelledImage, first: Seen, last: Seen) -> Iterator[Mistake]:
+    """It counts only if over a quarter of the set's objects are."""
+
+    def visible(each: Seen) -> int:
+        boxes = _as_corners(each.labels)
+        return int((boxes[:, 2:] - boxes[:, :2] >= _SMALLEST).all(1).sum())
+
+    image.facts["objects"] += (count := visible(first))
+    if (lost := count - visible(last)) > 0:
+        image.facts["lost"] += lost
+        boxed = [x for x in image.seen if x.labels.boxes is not None]
+        position = next(x.position for x in boxed if visible(x) < count)
+        what = f"objects are cropped away, or shrunk to under {_SMALLEST} pixels."
+        fix = "If that is more than you meant, crop less or keep the images larger."
+        yield Mistake("labels-lost", position, what, fix, weight=lost)
+
+
+def _written(box: np.ndarray) -> str:
+    return f"[{', '.join(f'{value:.4g}' for value in box)}]"

@@ -1,0 +1,272 @@
+"""Checks of the values and the size of label masks."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import pairwise
+
+import numpy as np
+
+from vistx.checks import edits
+from vistx.checks.finding import Edit, Mistake
+from vistx.checks.labelled import LabelledImage, MaskState, is_compressed
+from vistx.data.sample import padding_share
+from vistx.data.schema import IGNORE
+from vistx.errors import VistxError, capital, dims
+from vistx.images.files import open_image
+from vistx.steps.catalog import CATALOG
+from vistx.steps.effects import Resize, Spatial
+from vistx.tracing.moves import scaling, warped
+
+History = Sequence[MaskState]
+
+_NEAREST = {
+    "A": "Pass it as mask=, and leave mask_interpolation at cv2.INTER_NEAREST.",
+    "v2": "Wrap it in tv_tensors.Mask before the steps, which then take the nearest pixel.",
+    "": "Move it with nearest interpolation: Image.NEAREST, cv2.INTER_NEAREST or mode='nearest'.",
+}
+_AS_IDS = "torch.as_tensor(np.array(mask), dtype=torch.long)"
+
+
+def mask_mistakes(image: LabelledImage) -> Iterator[Mistake]:
+    for history in image.masks:
+        yield from _size(image, history)
+        if not (history[0].is_stack or history[-1].is_stack):
+            # Each spoils the values by which those after it would judge.
+            checks = (_palette, _rescaled, _compressed, _interpolated)
+            if spoilt := next((x for check in checks for x in check(image, history)), None):
+                yield spoilt
+            else:
+                yield from _foreground(image, history)
+                yield from _fill(image, history)
+
+
+def at_step(image: LabelledImage, mask: MaskState, mistake: Mistake) -> Mistake:
+    """A step that the label mask went through alone is none of the image's stages."""
+    step, where = mask.stage.step, mask.stage.where
+    shared = (
+        x.position
+        for x in image.traced.runs
+        if x.stage.step is step is not None and x.stage.where == where
+    )
+    return mistake._replace(position=next(shared, None), step=mask.stage.name, where=where)
+
+
+def _size(image: LabelledImage, history: History) -> Iterator[Mistake]:
+    assert image.result
+    size, own = image.result.size, history[-1].size
+    stride = max(round(size[0] / own[0]), 1) / max(round(own[0] / size[0]), 1)
+    if size == own or (stride != 1 and np.abs(np.divide(size, stride) - own).max() <= 1):
+        return
+    runs = [x for x in image.traced.image_runs if x.before.size != x.after.size]
+    is_left = runs and history[0].size == own == runs[0].before.size
+    what = f"The label mask is {dims(own)}, and its image {dims(size)}."
+    what += f" {runs[0].name} changes the image alone." if is_left else ""
+    fix = (
+        together(image)
+        if is_left
+        else "Give the label mask the size of its image, by the nearest pixel."
+    )
+    yield Mistake("label-size", runs[0].position if is_left else None, what, fix)
+
+
+def together(image: LabelledImage, kind: str = "label mask") -> str:
+    """The fix for labels that did not go through a step with their image."""
+    keyword, wrapper = {
+        "label mask": ("mask=mask", "Mask"),
+        "boxes": ("bboxes=boxes", "BoundingBoxes"),
+        "keypoints": ("keypoints=points", "KeyPoints"),
+    }[kind]
+    if image.library == "A":
+        return f"Pass both in one call, transform(image=image, {keyword}), and use both results."
+    call = "one call of a v2 transform, image, target = transform(image, target), with the "
+    call += f"{kind} as tv_tensors.{wrapper}"
+    return (
+        f"Pass both in {call}."
+        if image.library
+        else f"Draw once and move both alike, or use {call}."
+    )
+
+
+def _palette(image: LabelledImage, history: History) -> Iterator[Mistake]:
+    if not (file := history[0].file).lower().endswith((".png", ".gif", ".tif", ".tiff", ".bmp")):
+        return
+    strays = []
+    with suppress(VistxError), open_image(file) as stored:
+        if stored.mode != "P":
+            return
+        ids = {value for _, value in stored.getcolors() or ()}
+        shown = (stored.convert(mode).getcolors() or () for mode in ("L", "RGB"))
+        colors = {
+            x + off
+            for found in shown
+            for _, color in found
+            for x in np.ravel(color)
+            for off in (-1, 0, 1)
+        }
+        made = next((x for x in history if getattr(x.sample.image, "mode", "") != "P"), history[0])
+        final = set(
+            np.intersect1d(*(x.channels[:, ::2, ::2] for x in (made, history[-1]))).tolist()
+        )
+        strays = sorted(final - ids - {0, 1, IGNORE})
+        if not strays or not colors >= set(strays) or max(strays) <= max(ids - {IGNORE}, default=0):
+            return
+        what = f"{os.path.basename(file)} holds the classes {_listed(sorted(ids))} as a palette, "
+        what += "but is "
+        what += f"read by its colours, which gives {_listed(strays)}."
+    fix = "Read it with np.array(PIL.Image.open(path)): not with OpenCV, and with no convert()."
+    if strays:
+        yield at_step(image, made, Mistake("mask-values", None, what, fix, cause="palette"))
+
+
+def _compressed(image: LabelledImage, history: History) -> Iterator[Mistake]:
+    first, last = history[0], history[-1]
+    if is_compressed(first) and len(last.values) > max(4, len(first.values) / 4):
+        what = f"The label mask is a JPEG, whose compression has made {len(first.values):,} "
+        what += "values of its few classes."
+        fix = "Save label masks as PNG. For two classes, mask > 127 undoes it."
+        yield Mistake("mask-values", None, what, fix, cause="jpeg", where=first.stage.where)
+
+
+def _rescaled(image: LabelledImage, history: History) -> Iterator[Mistake]:
+    last = history[-1]
+    for before, after in pairwise(history):
+        ids = before.values[(before.values > 0) & (before.values < IGNORE)]
+        was_whole = before.values.max() >= 1 and not (before.values % 1).any()
+        if not (was_whole and len(ids) and len(before.channels) == 1) or is_compressed(history[0]):
+            continue
+        if len(history[0].values) <= 2 and history[0].values.max() == IGNORE:
+            return  # two classes, which 0 and 1 stand for as well
+        is_divided = after.values.max() <= 1 and (after.values % 1).any()
+        is_divided = is_divided and np.isclose(after.values[:, None] * 255, ids, atol=0.01).any()
+        if (
+            before.size == after.size
+            and not after.plane.any()
+            and not isinstance(after.stage.effect, Spatial)
+        ):
+            # It counts only if no image keeps a class, since picking one class may empty some.
+            what = f"{capital(after.stage.name)} makes every class of the label mask 0."
+            fix = f"Do not divide it by 255: convert it with {_AS_IDS}."
+            yield at_step(image, after, Mistake("mask-rescaled", None, what, fix, cause="emptied"))
+            return
+        if not is_divided:
+            continue
+        kept = (last.plane > 0).mean() > (before.plane == IGNORE).mean() + (
+            before.plane > 0
+        ).mean() / 10
+        if (last.values % 1).any() and last.values.max() <= 1:
+            end = f"class {ids[0]:g} comes out as {ids[0] / 255:.3g}"
+        elif last.values.max() <= 1 and not kept and _has_collapsed(history, after):
+            end = "the cast to integers then makes every class 0"
+        else:
+            return
+        what = f"{capital(after.stage.name)} divides the label mask by 255, and {end}."
+        fix = f"Convert the label mask with {_AS_IDS}, and keep ToTensor for the image."
+        yield at_step(image, after, Mistake("mask-rescaled", None, what, fix))
+        return
+
+
+def _has_collapsed(history: History, divided: MaskState) -> bool:
+    """At a step that moves nothing, so that no crop is to blame."""
+    later = history[[*history].index(divided) :]
+    for before, after in pairwise(later):
+        if not (after.values % 1).any():
+            return before.size == after.size and np.array_equal(after.plane, np.floor(before.plane))
+    return len(later) == 1 or not (divided.values % 1).any()
+
+
+def _interpolated(image: LabelledImage, history: History) -> Iterator[Mistake]:
+    last = history[-1]
+    for before, after in pairwise(history):
+        is_moved = before.size != after.size or isinstance(after.stage.effect, Spatial)
+        if not is_moved or len(before.values) < 2:
+            continue
+        new = np.setdiff1d(after.values, [*before.values, 0, IGNORE])
+        if len(new) > 2 or (len(new) and _is_between(before, after, new)):
+            if len(last.values) <= len(before.values) and len(before.values) == 2:
+                return  # it was thresholded
+            got = f"turns {len(before.values):,} values into {len(after.values):,}"
+        elif not len(new) and _has_seams(before, after):
+            got = "puts the classes in between along every border"
+        else:
+            continue
+        what = f"{capital(after.stage.name)} interpolates the label mask, which {got}."
+        is_soft = len(before.values) == 2 and last.sample.is_float
+        edit = (
+            edits.change(after.stage.name, mask_interpolation=0) if image.library == "A" else None
+        )
+        weight = len(after.values) / len(before.values)
+        mistake = Mistake(
+            "mask-interpolated", None, what, _NEAREST[image.library], edit, weight=weight
+        )
+        yield at_step(image, after, mistake._replace(severity="warning" if is_soft else None))
+        return
+
+
+def _is_between(before: MaskState, after: MaskState, new: np.ndarray) -> bool:
+    """A fill is new too, but it is no thin line."""
+    is_new = np.isin(after.plane, new)
+    is_thin = (
+        is_new[1:, 1:] & is_new[:-1, :-1] & is_new[1:, :-1] & is_new[:-1, 1:]
+    ).sum() < is_new.sum() / 2
+    return bool(is_thin and before.values[0] < new.min() and new.max() < before.values[-1])
+
+
+def _has_seams(before: MaskState, after: MaskState) -> bool:
+    """Whether a resize has put a class where there was none near."""
+    if not isinstance(after.stage.effect, Resize) or len(before.values) < 3:
+        return False
+    is_other = warped(before.plane, scaling(before.size, after.size), after.size, -1) != after.plane
+    zoom, places = np.divide(before.size, after.size), np.argwhere(is_other)
+    strange = 0
+    for place in places[:: len(places) // 200 + 1]:
+        (top, left), (bottom, right) = ((place + x) * zoom + x for x in (-1, 2))
+        near = before.plane[max(int(top), 0) : int(bottom) + 1, max(int(left), 0) : int(right) + 1]
+        strange += after.plane[*place] not in near
+    return strange >= 4
+
+
+def _foreground(image: LabelledImage, history: History) -> Iterator[Mistake]:
+    """It counts only if no image of the set has another class, of which 255 would be the ignore."""
+    first, last = history[0], history[-1]
+    image.facts["other classes"] += bool(np.setdiff1d(last.values, [0, IGNORE]).size)
+    is_named = len(image.traced.trace.input.sample.schema.classes) > 2  # type: ignore[union-attr]
+    if IGNORE in last.values and IGNORE in first.values and not is_named:
+        image.facts["ignore index"] += bool(np.setdiff1d(first.values, [0, IGNORE]).size)
+        what = "The label masks hold 0 and 255. As a loss target, 255 is no class and no chance."
+        fix = "Make it 0 and 1, with mask > 127."
+        severity = "note" if image.traced.is_bare_file else None
+        yield Mistake("mask-values", None, what, fix, severity=severity, cause="0/255")
+    elif IGNORE in first.values:
+        image.facts["ignore index"] += 1
+
+
+def _fill(image: LabelledImage, history: History) -> Iterator[Mistake]:
+    assert image.result
+    last, is_real = history[-1], image.result.is_real()
+    if is_real is None or last.size != image.result.size or (~is_real).mean() < 0.01:
+        return
+    if last.sample.is_float or len(last.channels) > 1 or (last.plane[~is_real] == 0).mean() < 0.95:
+        return
+    if np.ptp(np.percentile(image.result.values()[0][~is_real][::7].astype(float), (10, 90))):
+        return  # it mirrors the image, and its labels with it
+    run = next((x for x in image.traced.image_runs if padding_share([x.after])), None)
+    name = run.name if run else "A step"
+    what = f"{capital(name)} labels its padding as class 0, so the loss counts "
+    what += f"{(~is_real).mean():.0%} of the pixels that are no image."
+    fix, edit = _fill_fix(image, name)
+    yield Mistake("mask-fill", run and run.position, what, fix, edit, weight=(~is_real).mean())
+
+
+def _fill_fix(image: LabelledImage, name: str) -> tuple[str, Edit | None]:
+    loss = ", and give the loss ignore_index=255."
+    if image.library == "A":
+        return f"Set fill_mask=255{loss}", edits.change(name, fill_mask=IGNORE)
+    entry = CATALOG.get(f"v2.{name}") or CATALOG.get(f"vistx.{name}")
+    if image.library and entry and "fill" in entry.params:
+        return f'Set fill={{tv_tensors.Mask: 255, "others": 0}}{loss}', edits.fill_labels(name)
+    return f"Pad the label mask with 255{loss}", None
+
+
+def _listed(values: Sequence[float]) -> str:
+    return ", ".join(f"{each:g}" for each in values[:5]) + " and more" * (len(values) > 5)
