@@ -7,6 +7,7 @@ import pytest
 import vistx
 from vistx import limits, transforms
 from vistx.checks.finding import CODES
+from vistx.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -70,3 +71,16 @@ def test_the_table_of_limits_is_that_of_the_code():
     table |= {name: pair for name, pair in fixed.items() if isinstance(pair[0], int)}
     rows = re.findall(r"\| `(\w+)` \| (.+?) \| (.+?) \|", PAGES["docs/limits.md"])
     assert rows == [(name, *map(written, pair)) for name, pair in table.items()]
+
+
+def test_the_tutorial_goes_from_its_two_findings_to_a_clean_check(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(ROOT)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("COLUMNS", "100")
+    scripts = re.findall(r"```python\n(.*?)```", PAGES["docs/tutorial.md"], re.DOTALL)
+    runs = re.findall(r"\$ vistx (.*?)\n(.*?)```", PAGES["docs/tutorial.md"], re.DOTALL)
+    (tmp_path / "parks.py").write_text("\n\n".join(scripts))
+    assert len(runs) == 2
+    for status, (command, printed) in zip((1, 0), runs, strict=True):
+        assert main([*command.split(), "--workers", "0"]) == status
+        assert capsys.readouterr().out == printed

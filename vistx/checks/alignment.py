@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +31,7 @@ from vistx.tracing.moves import (
 )
 
 _GRID = 96
-_ASTRAY, _IN_PLACE = 0.25, 0.08  # the shares of labelled pixels on the wrong side of a border
+_ASTRAY, _IN_PLACE = 0.1, 0.04  # the shares of labelled pixels on the wrong side of a border
 _OTHER_SEEDS = 3
 
 
@@ -170,7 +170,7 @@ def _is_understood(pair: tuple[MaskState, MaskState]) -> bool:
 def _disagreement(expected: np.ndarray, actual: np.ndarray) -> float:
     """From 0 if either's classes follow from the other's, to 1 if they say nothing of each other.
 
-    Borders are left out, and so are the pixels that are padding or ignored. NaN if too few are left.
+    Borders, padding and ignored pixels are left out. NaN if too few pixels remain.
     """
     is_sure = (expected >= 0) & ((actual != IGNORE) | (expected == IGNORE))
     for axis, by in ((0, 1), (0, -1), (1, 1), (1, -1)):
@@ -216,7 +216,7 @@ def _off_the_edges(image: LabelledImage, mask: MaskState) -> Iterator[Mistake]:
 
     own, mirrored = contrast(ids), np.fmax(contrast(ids[:, ::-1]), contrast(ids[::-1]))
     image.facts["edges tried"] += bool(np.isfinite(own))
-    if mirrored > 1.4 * max(own, np.nanmean(slope)):
+    if mirrored > 1.4 * np.maximum(own, np.nanmean(slope)):
         what = "The mirror image of the label mask lies on the image's edges better than it does."
         fix = f"Look for a flip of one without the other. {together(image)}"
         yield Mistake(
@@ -351,7 +351,7 @@ def _keypoints(image: LabelledImage, reference: _Reference, final: Labels) -> It
     is_judged = ((expected > 1) & (expected < np.subtract(final.size[::-1], 1)) & (first > 0)).all(
         2
     )
-    is_judged &= (points > 0).all(2).any(1, keepdims=True)
+    is_judged &= np.any(points.min(2) > 0, 1, keepdims=True)
     if not is_judged.any():
         return
     distances = np.nan_to_num(np.abs(expected[:, :, None] - points[:, None]).max(3), nan=np.inf)
@@ -366,7 +366,7 @@ def _keypoints(image: LabelledImage, reference: _Reference, final: Labels) -> It
         return
     own = np.diagonal(distances, 0, 1, 2)[is_judged]
     if np.linalg.det(move) < 0 and points.shape[1] > 1 and own.max() <= 2 + max(final.size) / 200:
-        yield from _not_swapped(image, final, is_judged.any(0))
+        yield from _not_swapped(image, final, np.asarray(is_judged.any(0)))
 
 
 def _not_swapped(image: LabelledImage, final: Labels, is_judged: np.ndarray) -> Iterator[Mistake]:
@@ -386,27 +386,28 @@ def _not_swapped(image: LabelledImage, final: Labels, is_judged: np.ndarray) -> 
 
 
 def _unmoved(image: LabelledImage, final: Labels) -> Iterator[Mistake]:
-    """For boxes that no step was seen to be given: whether they are still those of the file."""
-    start = image.traced.trace.input.sample
-    if (
-        not start
-        or final.boxes is None
-        or not np.any(final.boxes)
-        or BOX_FORMATS[final.box_format][1]
-    ):
+    """For boxes that no step was seen to be given: whether they have missed a move."""
+    start, runs = image.traced.trace.input.sample, [run for run, _ in image.moves or ()]
+    if not (start and runs and np.any(final.boxes)) or BOX_FORMATS[final.box_format][1]:
         return
-    move, written = image.move_from(), as_written(final.boxes, final.box_format, final.size)
-    fitting = [x for x in _readings(final) if fits(x, start.size)]
-    if not fitting or _share_off(moved_boxes(move, fitting[0]), fitting[0], final, move) <= 0.5:
+    whole, readings = image.move_from(), _readings(final)
+    numbers = np.array(image.dataset_numbers())
+    if any(_are_annotated(moved_boxes(np.linalg.inv(whole), x), numbers) for x in readings):
         return
-    is_outside = all(overhang(x, final.size).max() > 0.1 for x in _readings(final))
-    is_resized = (
-        all(run.stage.zoom or not run.stage.is_random for run, _ in image.moves or ())
-        and not np.abs(move[:2, 2]).max() > 2
-    )
-    numbers = {round(each, 1) for each in written[:, :2].ravel().tolist()} - {0, 1}
-    is_verbatim = len(numbers) > 1 and numbers <= image.dataset_numbers()
-    if is_verbatim or (is_outside and is_resized):
-        run = next(run for run, _ in image.moves or ())
-        right = replace(final, boxes=moved_boxes(move, fitting[0]))
-        yield _astray(image, run, "boxes", "stay where they were", right, 1 + is_outside)
+    is_outside = all(overhang(x, final.size).max() > 0.1 for x in readings)
+    is_only_shrunk = is_outside and np.abs(whole[:2, 2]).max() < 2
+    for missed, boxes in product([runs, *([run] for run in runs)], readings):
+        first = moved_boxes(np.linalg.inv(image.move_from(0, missed)), boxes)
+        is_sure = _are_annotated(first, numbers) or (is_only_shrunk and missed is runs)
+        expected = moved_boxes(whole, first)
+        if is_sure and fits(first, start.size) and _share_off(expected, boxes, final, whole) > 0.5:
+            right = replace(final, boxes=expected)
+            yield _astray(image, missed[0], "boxes", "stay where they were", right, 1 + is_outside)
+            return
+
+
+def _are_annotated(boxes: np.ndarray, numbers: np.ndarray) -> bool:
+    """Whether the x and y of each one's first corner stand together among these numbers."""
+    corners = boxes[boxes[:, :2].min(1) > 1.5, :2][:32, None]
+    pairs = np.vstack([np.c_[numbers[:-gap], numbers[gap:]] for gap in (1, 2)])
+    return bool(len(corners) and (np.abs(corners - pairs).max(2) < 0.3).any(1).all())

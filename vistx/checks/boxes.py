@@ -117,7 +117,7 @@ def _wrong(image: LabelledImage, seen: list[Seen]) -> Iterator[Mistake]:
 
     last, boxes = seen[-1].labels, _as_corners(seen[-1].labels)
     if (is_empty := are_empty(last)).any():
-        position = since([are_empty(x.labels).any() for x in seen])
+        position = since([bool(are_empty(x.labels).any()) for x in seen])
         what = f"A box has no area: {_written(boxes[is_empty][0])}. torchvision's detectors and "
         what += "albumentations refuse such a box."
         edit = edits.append("v2.SanitizeBoundingBoxes") if image.library != "A" else None

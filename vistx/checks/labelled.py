@@ -16,7 +16,7 @@ from vistx._compat import cached_property
 from vistx.checks.traced import ImageRun, TracedImage
 from vistx.data.folders import suffix_of
 from vistx.data.labels import Labels
-from vistx.data.layout import Image, guess_axes, is_image, planes
+from vistx.data.layout import Image, guess_axes, is_image, planes, shape_of
 from vistx.data.sample import Sample
 from vistx.data.targets import NOT_MASKS, recognized
 from vistx.steps.adapters import adapter_of
@@ -83,7 +83,7 @@ class LabelledImage:
     traced: TracedImage
     is_followed: bool  # whether it is among those whose every step is looked into
     under_seed: Callable[[int], TracedImage] | None = None
-    dataset_numbers: Callable[[], set[float]] = set
+    dataset_numbers: Callable[[], Sequence[float]] = tuple
     facts: Counter[str] = field(default_factory=Counter)
     """For what can only be judged over the whole set."""
 
@@ -111,7 +111,8 @@ class LabelledImage:
         """The history of each target that began as a label mask, or as a JPEG of one."""
         if not self.result:
             return []
-        histories = self.traced.trace.histories or dict(self._carried())
+        trace = self.traced.trace
+        histories = dict(self._carried()) if trace.item is None else trace.histories
         states = ((name, [*map(MaskState, x)]) for name, x in histories.items() if x)
         return [x for name, x in states if not NOT_MASKS.search(name) and _is_label_mask(name, x)]
 
@@ -124,7 +125,7 @@ class LabelledImage:
                     mask = stage.targets.get(name)
                     if (
                         is_image(mask)
-                        and 0 not in np.shape(mask)
+                        and 0 not in shape_of(mask)
                         and not (history and mask is history[-1].output)
                     ):
                         history.append(
@@ -214,11 +215,9 @@ def is_compressed(mask: MaskState) -> bool:
         return False
     plane = mask.channels[0].astype(np.uint8)
     counts = np.bincount(plane.ravel(), minlength=256)
-    common = np.flatnonzero(
-        (counts > 0.004 * plane.size)
-        & (counts >= np.roll(counts, 1))
-        & (counts >= np.roll(counts, -1))
-    )
+    beside = np.pad(counts, 1)
+    is_peak = counts >= np.maximum(beside[:-2], beside[2:])
+    common = np.flatnonzero(is_peak & (counts > 0.004 * plane.size))
     if not 0 < len(common) <= 24 or counts[common].sum() < 0.7 * plane.size:
         return False
     common = np.union1d(common, [0, 255])

@@ -68,12 +68,19 @@ def settled(seen: list[Seen], facts: Counter[str]) -> Iterator[Seen]:
     true_format = _true_format(seen, facts)
     codes = {mistake.code for mistake, _ in seen if mistake.cause != "edges"}
     is_astray = bool(codes & {"label-misaligned", "pair-mismatch", "label-size"})
+    is_sideways = any(mistake.cause == "sideways" for mistake, _ in seen)
     are_boxes_astray = (
         any(x.cause in ("boxes", "sideways") for x, _ in seen) or "pair-mismatch" in codes
     )
     for mistake, indices in seen:
         code, cause = mistake.code, mistake.cause
-        if code == "box-format":
+        if (
+            is_sideways
+            and cause != "sideways"
+            and code in ("label-misaligned", *_CONSEQUENCES["sideways"][:-1])
+        ):
+            is_kept = False  # of a square photo, which is turned as well
+        elif code == "box-format":
             is_kept = cause == true_format and not facts["formats assumed"] and not are_boxes_astray
         elif cause.startswith("rows of"):  # a list that is nowhere as long is of something else
             is_kept = (

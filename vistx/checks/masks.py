@@ -95,7 +95,7 @@ def _palette(image: LabelledImage, history: History) -> Iterator[Mistake]:
     with suppress(VistxError), open_image(file) as stored:
         if stored.mode != "P":
             return
-        ids = {value for _, value in stored.getcolors() or ()}
+        ids = set(np.unique(np.asarray(stored)).tolist())
         shown = (stored.convert(mode).getcolors() or () for mode in ("L", "RGB"))
         colors = {
             x + off
@@ -106,7 +106,7 @@ def _palette(image: LabelledImage, history: History) -> Iterator[Mistake]:
         }
         made = next((x for x in history if getattr(x.sample.image, "mode", "") != "P"), history[0])
         final = set(
-            np.intersect1d(*(x.channels[:, ::2, ::2] for x in (made, history[-1]))).tolist()
+            np.intersect1d(made.channels[:, ::2, ::2], history[-1].channels[:, ::2, ::2]).tolist()
         )
         strays = sorted(final - ids - {0, 1, IGNORE})
         if not strays or not colors >= set(strays) or max(strays) <= max(ids - {IGNORE}, default=0):
@@ -179,6 +179,8 @@ def _interpolated(image: LabelledImage, history: History) -> Iterator[Mistake]:
     last = history[-1]
     for before, after in pairwise(history):
         is_moved = before.size != after.size or isinstance(after.stage.effect, Spatial)
+        if not is_moved and len(after.values) > len(before.values) + 2:
+            return  # it was made soft on purpose
         if not is_moved or len(before.values) < 2:
             continue
         new = np.setdiff1d(after.values, [*before.values, 0, IGNORE])
@@ -255,7 +257,9 @@ def _fill(image: LabelledImage, history: History) -> Iterator[Mistake]:
     what = f"{capital(name)} labels its padding as class 0, so the loss counts "
     what += f"{(~is_real).mean():.0%} of the pixels that are no image."
     fix, edit = _fill_fix(image, name)
-    yield Mistake("mask-fill", run and run.position, what, fix, edit, weight=(~is_real).mean())
+    yield Mistake(
+        "mask-fill", run.position if run else None, what, fix, edit, weight=(~is_real).mean()
+    )
 
 
 def _fill_fix(image: LabelledImage, name: str) -> tuple[str, Edit | None]:

@@ -21,6 +21,7 @@ _AFFIXES = (
     "masks?|labels?|labelids|seg|segmentation|gt|gtfine|ann|annotation|img|images?|leftimg8bit"
 )
 _AFFIX = re.compile(rf"(?<![a-z])({_AFFIXES})(?![a-z])|[^\w]|_")
+_NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 _TEXT, _LONGEST_TEXT, _MOST_NUMBERS = (".txt", ".xml", ".json", ".csv"), 50_000, 5000
 
 
@@ -77,15 +78,15 @@ def sideways(image: LabelledImage) -> Iterator[Mistake]:
         yield Mistake("label-misaligned", 0, what, fix, cause="sideways")
 
 
-def numbers_of(dataset: object, index: int, files: Sequence[str]) -> set[float]:
+def numbers_of(dataset: object, index: int, files: Sequence[str]) -> list[float]:
     """Those in an item's annotation: in the text files that it opened, or kept by its dataset."""
     found: list[float] = []
     for path in (each for each in files if suffix_of(each) in _TEXT):
         with suppress(OSError), open(path, "rb") as file:
             if len(text := file.read(_LONGEST_TEXT)) < _LONGEST_TEXT:
-                found += map(float, re.findall(rb"\d+(?:\.\d+)?", text))
+                found += map(float, re.findall(_NUMBER.encode(), text))
     held = [*getattr(dataset, "__dict__", {}).values()]
-    held += [x for each in held if hasattr(each, "imgToAnns") for x in [each.imgToAnns]]
+    held += [each.imgToAnns for each in held if "imgToAnns" in getattr(each, "__dict__", ())]
     count = len(dataset) if isinstance(dataset, Sequence) or hasattr(dataset, "__len__") else -1
     rows = [x[index] for x in held if isinstance(x, list | tuple) and len(x) == count]
     names = [os.path.basename(each) for each in files if suffix_of(each) in SUFFIXES]
@@ -102,7 +103,7 @@ def numbers_of(dataset: object, index: int, files: Sequence[str]) -> set[float]:
     for value in rows:  # which grows
         if len(rows) > _MOST_NUMBERS:
             break
-        if isinstance(value, Real):
+        if isinstance(value, Real) or (isinstance(value, str) and re.fullmatch(_NUMBER, value)):
             found.append(float(value))
         elif isinstance(value, np.ndarray | torch.Tensor) and np.prod(value.shape) < _MOST_NUMBERS:
             rows += value.flatten().tolist()
@@ -110,4 +111,4 @@ def numbers_of(dataset: object, index: int, files: Sequence[str]) -> set[float]:
             rows += [x for key, x in value.items() if key not in ("segmentation", "keypoints")]
         elif isinstance(value, list | tuple):
             rows += value
-    return {round(each, 1) for each in found}
+    return found

@@ -155,7 +155,7 @@ class Labels:
         if self.boxes is not None:
             centre = column + 0.5, row + 0.5
             is_in = ((self.boxes[:, :2] <= centre) & (self.boxes[:, 2:] >= centre)).all(1)
-            yield from (f"{self.box_classes[n].name} box" for n in is_in.nonzero()[0].tolist())
+            yield from (f"{self.box_classes[n].name} box" for n in np.flatnonzero(is_in).tolist())
         if self.points is not None:
             is_near = np.abs(self.points - (column, row)).max(2) <= max(self.size) / 150
             names = self.skeleton.names

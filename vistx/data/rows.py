@@ -1,6 +1,6 @@
 """Keep each object's keypoints with its box, which torchvision's filter of boxes does not."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from torchvision import tv_tensors
@@ -8,7 +8,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
 
-def transformed(transform: Callable[..., Any], image: Any, target: Any) -> Any:
+def transformed(transform: Any, image: Any, target: Any) -> Any:
     """`transform(image, target)`, in which no row of keypoints outlives its box."""
     has_points = isinstance(target, Mapping) and "keypoints" in target
     if not (has_points and _filters(transform)):

@@ -34,7 +34,8 @@ class Trace:
         item: What a watched dataset returned, or None if it raised.
         files: Those that it opened.
         unseen: Why its steps could not be followed, if they could not.
-        histories: Of each picture among its targets, such as a label mask, its own stages.
+        histories: Of each picture among its targets, such as a label mask, its own stages, if it
+            was read apart from the image.
     """
 
     input: Stage

@@ -72,7 +72,9 @@ def watched(
     elif run.own_error:
         stages = [Stage("input", item, interpret(item), random_state=state)]
     unseen = describe_error(run.own_error, limits) if run.own_error else ""
-    histories = {name: [*map(as_stage, line)] for name, line in lines.items()}
+    histories = {
+        name: [*map(as_stage, line)] for name, line in lines.items() if line and not line[0].sources
+    }
     return Trace(stages[0], stages[1:], item, run.files, unseen, histories)
 
 
