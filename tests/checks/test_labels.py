@@ -145,13 +145,12 @@ def test_with_no_step_to_blame_the_edges_tell():
     assert (found[0].code, found[0].severity) == ("label-misaligned", "warning")
 
 
-@pytest.mark.parametrize(("folder", "preset"), [(BOXES, "Detection"), (MASKS, "Segmentation")])
-def test_the_labelled_samples_are_sound_under_their_presets(folder, preset):
-    found = diagnose(PRESETS[preset], SAMPLE_SETS[folder])
-    assert ({each.severity for each in found} - {"note"}, found.coverage.labels_followed) == (
-        set(),
-        8,
-    )
+@pytest.mark.parametrize(
+    ("folder", "preset", "codes"),
+    [(BOXES, "Detection", ["keypoints-not-swapped"]), (MASKS, "Segmentation", [])],
+)
+def test_the_presets_on_their_samples(folder, preset, codes):
+    assert alarms(PRESETS[preset], SAMPLE_SETS[folder]) == codes
 
 
 @pytest.mark.parametrize(

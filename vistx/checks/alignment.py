@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import pairwise, product
+from itertools import chain, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
+from torchvision.tv_tensors import BoundingBoxes
 
 from vistx.checks.boxes import fits, overhang
 from vistx.checks.finding import Mistake
@@ -14,8 +15,9 @@ from vistx.checks.labelled import MOST_CLASSES, LabelledImage, MaskState
 from vistx.checks.masks import at_step, together
 from vistx.checks.traced import ImageRun
 from vistx.data.labels import Labels
+from vistx.data.sample import split_item
 from vistx.data.schema import BOX_FORMATS, IGNORE
-from vistx.data.targets import as_written, in_pixels
+from vistx.data.targets import as_written, first_of, in_pixels
 from vistx.errors import capital
 from vistx.steps.effects import Spatial
 from vistx.tracing.moves import (
@@ -47,15 +49,17 @@ def misaligned(image: LabelledImage) -> Iterator[Mistake]:
         yield from _coordinates(image, image.final)
 
 
-def _culprit(image: LabelledImage, start: int, agrees: Callable[[Move], bool]) -> ImageRun | None:
+def _culprit(
+    image: LabelledImage, start: int | None = None, agrees: Callable[[Move], bool] | None = None
+) -> ImageRun | None:
     """The step without which the labels would be right, or else the likeliest."""
+    is_testable, start = start is not None, start or 0
     runs = [run for run, _ in image.moves or () if run.position > start]
-    alone = (run for run in runs if agrees(image.move_from(start, [run])))
-    return (
-        next(alone, None)
-        or next((x for x in runs if x.stage.is_random), None)
-        or next(iter(runs), None)
+    alone = (x for x in runs if is_testable and agrees and agrees(image.move_from(start, [x])))
+    mirrors = (
+        run for run, move in image.moves or () if run.position > start and np.linalg.det(move) < 0
     )
+    return next(chain(alone, mirrors, (run for run in runs if run.stage.is_random), runs), None)
 
 
 def _astray(
@@ -67,7 +71,7 @@ def _astray(
     weight: float,
 ) -> Mistake:
     what = (
-        f"{capital(run.name)} moves the image, and the {kind} {how}."
+        f"{image.name_of(run)} moves the image, and the {kind} {how}."
         if run
         else f"The {kind} moved, and the image did not."
     )
@@ -284,7 +288,9 @@ def _readings(labels: Labels) -> list[np.ndarray]:
     written = as_written(labels.boxes, labels.box_format, labels.size)
     is_unit = BOX_FORMATS[labels.box_format][1]
     others = (name for name, (_, unit) in BOX_FORMATS.items() if unit == is_unit)
-    return [labels.boxes, *(in_pixels(written, name, labels.size) for name in others)]
+    y_first = [] if is_unit else [written[:, [1, 0, 3, 2]]]  # as EfficientDet has them
+    readings = [*(in_pixels(written, name, labels.size) for name in others), *y_first]
+    return [labels.boxes, *(x for x in readings if (x[:, 2:] > x[:, :2]).all())]
 
 
 def _boxes(image: LabelledImage, reference: _Reference, final: Labels) -> Iterator[Mistake]:
@@ -303,20 +309,10 @@ def _boxes(image: LabelledImage, reference: _Reference, final: Labels) -> Iterat
         return min(_share_off(moved_boxes(move, old), new, final, move) for old, new in pairs)
 
     if (wrong := share_off(move)) > 0.5:
-        run = (
-            _random_step(image)
-            if start is None
-            else _culprit(image, start, lambda x: share_off(x) < 0.2)
-        )
+        run = _culprit(image, start, lambda x: share_off(x) < 0.2)
         right = replace(final, boxes=moved_boxes(move, first.boxes), box_classes=first.box_classes)
         how = "stay where they were" if is_same else "do not move alike"
         yield _astray(image, run, "boxes", how, right, wrong)
-
-
-def _random_step(image: LabelledImage) -> ImageRun | None:
-    moves = image.moves or []
-    mirrors = (run for run, move in moves if np.linalg.det(move) < 0)
-    return next(mirrors, None) or _culprit(image, 0, lambda _: False)
 
 
 def _share_off(expected: np.ndarray, actual: np.ndarray, final: Labels, move: Move) -> float:
@@ -360,7 +356,7 @@ def _keypoints(image: LabelledImage, reference: _Reference, final: Labels) -> It
         def agrees(other: Move) -> bool:
             return bool(np.nanmedian(np.abs(moved_points(other, first) - points)) < 2)
 
-        run = _random_step(image) if start is None else _culprit(image, start, agrees)
+        run = _culprit(image, start, agrees)
         right = replace(final, points=expected)
         yield _astray(image, run, "keypoints", "do not move alike", right, wrong)
         return
@@ -370,9 +366,9 @@ def _keypoints(image: LabelledImage, reference: _Reference, final: Labels) -> It
 
 
 def _not_swapped(image: LabelledImage, final: Labels, is_judged: np.ndarray) -> Iterator[Mistake]:
-    skeleton, run = final.skeleton, _random_step(image)
+    skeleton, run = final.skeleton, _culprit(image)
     sided = [skeleton.names[n] for n in range(len(is_judged)) if skeleton.side(n) and is_judged[n]]
-    what = f"{capital(run.name if run else 'a step')} mirrors the image, and the keypoints keep "
+    what = f"{image.name_of(run) if run else 'A step'} mirrors the image, and the keypoints keep "
     what += "their order"
     if sided:
         what += f", so {sided[0]!r} is now on the other side of the body."
@@ -395,10 +391,12 @@ def _unmoved(image: LabelledImage, final: Labels) -> Iterator[Mistake]:
     if any(_are_annotated(moved_boxes(np.linalg.inv(whole), x), numbers) for x in readings):
         return
     is_outside = all(overhang(x, final.size).max() > 0.1 for x in readings)
-    is_only_shrunk = is_outside and np.abs(whole[:2, 2]).max() < 2
+    typed = first_of(BoundingBoxes, split_item(image.traced.trace.item)[1])
+    is_old = typed is not None and tuple(typed.canvas_size) == start.size != final.size
+    have_stayed = is_old or (is_outside and np.abs(whole[:2, 2]).max() < 2)
     for missed, boxes in product([runs, *([run] for run in runs)], readings):
         first = moved_boxes(np.linalg.inv(image.move_from(0, missed)), boxes)
-        is_sure = _are_annotated(first, numbers) or (is_only_shrunk and missed is runs)
+        is_sure = _are_annotated(first, numbers) or (have_stayed and missed is runs)
         expected = moved_boxes(whole, first)
         if is_sure and fits(first, start.size) and _share_off(expected, boxes, final, whole) > 0.5:
             right = replace(final, boxes=expected)

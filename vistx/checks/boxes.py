@@ -11,7 +11,7 @@ from vistx.checks.labelled import LabelledImage, Seen
 from vistx.data.labels import Labels
 from vistx.data.schema import BOX_FORMATS
 from vistx.data.targets import as_written, in_pixels, per_object_counts
-from vistx.errors import counted, dims
+from vistx.errors import counted
 from vistx.transforms._sizes import Size
 
 FORMAT_WORDS = {
@@ -39,7 +39,6 @@ _DROP = {
 def box_mistakes(image: LabelledImage) -> Iterator[Mistake]:
     if not (seen := [x for x in image.seen if x.labels.boxes is not None]):
         return
-    image.facts["images with boxes"] += 1
     first, last = seen[0], seen[-1]
     yield from _format(
         image, next((x for x in seen if not x.labels.schema.is_format_assumed), first)
@@ -83,11 +82,13 @@ def _format(image: LabelledImage, first: Seen) -> Iterator[Mistake]:
     readings = {name: in_pixels(written, name, labels.size) for name in BOX_FORMATS}
     fitting = [name for name, boxes in readings.items() if fits(boxes, labels.size)]
     image.facts.update(["formats tried", *(f"fits {name}" for name in fitting)])
+    if labels.schema.is_format_assumed and fits(written[:, [1, 0, 3, 2]], labels.size):
+        image.facts["fits with y first"] += 1
     image.facts["formats assumed"] += labels.schema.is_format_assumed
     for name in () if declared in fitting else fitting:
         numbers = _written(written[overhang(readings[declared], labels.size).argmax()])
         what = f"The boxes are declared as {FORMAT_WORDS[declared]}, but only fit their images as "
-        what += f"{FORMAT_WORDS[name]}: one is {numbers}, in an image of {dims(labels.size)}."
+        what += f"{FORMAT_WORDS[name]}: one is {numbers}, in an image {_sides(labels.size)}."
         fix = _format_fix(image, name, declared)
         right = replace(labels, boxes=readings[name])
         yield Mistake("box-format", first.position, what, fix, cause=name, right=right)
@@ -136,7 +137,7 @@ def _wrong(image: LabelledImage, seen: list[Seen]) -> Iterator[Mistake]:
         position = since(
             [overhang(_as_corners(x.labels), x.labels.size).max(initial=0) > 0 for x in seen]
         )
-        what = f"A box ends {past.max():.1%} past the edge of its {dims(last.size)} image: "
+        what = f"A box ends {past.max():.1%} past the edge of an image {_sides(last.size)}: "
         what += f"{_written(boxes[past.argmax()])}."
         right = replace(last, boxes=boxes.clip(0, np.tile(last.size[::-1], 2)))
         library = "v2" if image.traced.item.target and not image.library else image.library
@@ -152,7 +153,6 @@ def _counts(image: LabelledImage, last: Seen) -> Iterator[Mistake]:
     count = len(last.labels.boxes)
     for name, own in per_object_counts(image.result.targets):
         if own != count:
-            image.facts[f"not {name} for each box"] += 1
             what = f"There are {counted(count, 'box', 'boxes')} and {own:,} rows of {name!r}, so "
             what += "they no longer belong together."
             fix = f"Where boxes are dropped, drop the same rows of {name!r}."
@@ -181,6 +181,10 @@ def _lost(image: LabelledImage, first: Seen, last: Seen) -> Iterator[Mistake]:
         what = f"objects are cropped away, or shrunk to under {_SMALLEST} pixels."
         fix = "If that is more than you meant, crop less or keep the images larger."
         yield Mistake("labels-lost", position, what, fix, weight=lost)
+
+
+def _sides(size: Size) -> str:
+    return f"{size[1]} wide and {size[0]} high"
 
 
 def _written(box: np.ndarray) -> str:

@@ -20,10 +20,10 @@ from vistx.checks import (
     results,
     values,
 )
+from vistx.checks.annotated_numbers import numbers_of
 from vistx.checks.chunks import Chunk
 from vistx.checks.finding import CODES, Mistake
 from vistx.checks.labelled import LabelledImage
-from vistx.checks.pairing import numbers_of
 from vistx.checks.traced import TracedImage
 from vistx.data.labels import Labels
 from vistx.data.sample import Sample, padding_share

@@ -19,7 +19,9 @@ from vistx.data.labels import Labels
 from vistx.data.layout import Image, guess_axes, is_image, planes, shape_of
 from vistx.data.sample import Sample
 from vistx.data.targets import NOT_MASKS, recognized
+from vistx.errors import capital
 from vistx.steps.adapters import adapter_of
+from vistx.steps.adapters.functions import Called
 from vistx.steps.effects import Erase, Pointwise, Spatial
 from vistx.tracing.moves import STILL, Move, move_between
 from vistx.tracing.stage import Stage
@@ -113,7 +115,11 @@ class LabelledImage:
             return []
         trace = self.traced.trace
         histories = dict(self._carried()) if trace.item is None else trace.histories
-        states = ((name, [*map(MaskState, x)]) for name, x in histories.items() if x)
+        states = (
+            (name, [*map(MaskState, x)])
+            for name, x in histories.items()
+            if x and x[0].sample and x[0].sample.files != (self.traced.item.path,)
+        )
         return [x for name, x in states if not NOT_MASKS.search(name) and _is_label_mask(name, x)]
 
     def _carried(self) -> Iterator[tuple[str, list[Stage]]]:
@@ -129,7 +135,13 @@ class LabelledImage:
                         and not (history and mask is history[-1].output)
                     ):
                         history.append(
-                            replace(stage, output=mask, sample=Sample(mask, axes_of(mask)))
+                            replace(
+                                stage,
+                                output=mask,
+                                sample=Sample(
+                                    mask, axes_of(mask), files=self.traced.item.label_files
+                                ),
+                            )
                         )
                 yield name, history
 
@@ -160,6 +172,11 @@ class LabelledImage:
             if run.position > position and not any(run is y for y in without)
         )
         return reduce(lambda total, move: move @ total, moves, STILL)
+
+    def name_of(self, run: ImageRun) -> str:
+        """A function goes by the user's step that called it."""
+        is_call = isinstance(run.stage.step, Called)
+        return capital(self.traced.trace.stages[run.position].name if is_call else run.name)
 
     @cached_property
     def is_mixed(self) -> bool:

@@ -23,9 +23,16 @@ FOLLOWED = ("label-misaligned", "label-size", "pair-mismatch", "keypoints-not-sw
 _OF_BOXES = ("box-invalid", "box-outside", "labels-lost")
 _CONSEQUENCES = {
     "pair-mismatch": ("label-size", "label-misaligned", "box-outside"),
-    "label-size": ("label-misaligned",),
+    "label-size": ("label-misaligned", "mask-fill"),
     "label-misaligned": ("box-outside", "box-format", "mask-fill", "keypoints-not-swapped"),
-    "sideways": ("exif-ignored", "label-size", "box-outside", "box-format", "step-failed"),
+    "sideways": (
+        "exif-ignored",
+        "label-misaligned",
+        "label-size",
+        "box-outside",
+        "box-format",
+        "step-failed",
+    ),
     "box-invalid": ("step-failed",),
     "box-outside": ("step-failed",),
 }
@@ -43,12 +50,10 @@ def label_mistakes(image: LabelledImage) -> list[Mistake]:
 
 def without_consequences(mistakes: list[Mistake], failure: str) -> list[Mistake]:
     """Of one image. A failure is one only if it speaks of the labels."""
-    causes = {x.cause if x.cause == "sideways" else x.code for x in mistakes if x.cause != "edges"}
-    if "sideways" in causes:
-        causes -= {"label-size"}
+    causes = set(map(_as_cause, mistakes))
     hidden = {code for cause in causes for code in _CONSEQUENCES.get(cause, ())}
     hidden -= set() if "box" in failure.lower() else {"step-failed"}
-    return [each for each in mistakes if each.code not in hidden]
+    return [each for each in mistakes if each.code not in hidden or each.cause == "sideways"]
 
 
 def highest_class(image: LabelledImage) -> dict[str, int]:
@@ -66,50 +71,46 @@ def highest_class(image: LabelledImage) -> dict[str, int]:
 def settled(seen: list[Seen], facts: Counter[str]) -> Iterator[Seen]:
     """Those that the whole set bears out. One cause gives one finding."""
     true_format = _true_format(seen, facts)
-    codes = {mistake.code for mistake, _ in seen if mistake.cause != "edges"}
-    is_astray = bool(codes & {"label-misaligned", "pair-mismatch", "label-size"})
-    is_sideways = any(mistake.cause == "sideways" for mistake, _ in seen)
-    are_boxes_astray = (
-        any(x.cause in ("boxes", "sideways") for x, _ in seen) or "pair-mismatch" in codes
-    )
+    causes = {_as_cause(mistake) for mistake, _ in seen} - {"box-invalid", "box-outside"}
+    hidden = {code for cause in causes for code in _CONSEQUENCES.get(cause, ())} - {"step-failed"}
     for mistake, indices in seen:
-        code, cause = mistake.code, mistake.cause
-        if (
-            is_sideways
-            and cause != "sideways"
-            and code in ("label-misaligned", *_CONSEQUENCES["sideways"][:-1])
-        ):
-            is_kept = False  # of a square photo, which is turned as well
-        elif code == "box-format":
-            is_kept = cause == true_format and not facts["formats assumed"] and not are_boxes_astray
-        elif cause.startswith("rows of"):  # a list that is nowhere as long is of something else
-            is_kept = (
-                facts[cause] > 0
-                or len(indices) < facts["images with boxes"]
-                or "'labels'" in mistake.what
-            )
-        elif code in _OF_BOXES and (true_format or (are_boxes_astray and cause != "empty")):
-            is_kept = False
-        elif code == "labels-lost":
-            is_kept = facts["lost"] > facts["objects"] / 4
-            mistake = mistake._replace(
-                what=f"{facts['lost']:,} of {facts['objects']:,} {mistake.what}"
-            )
-        elif cause == "edges":
-            is_kept = not is_astray and len(indices) >= max(2, facts["edges tried"] / 5)
-        elif cause == "emptied":
-            is_kept = len(indices) >= max(3, 0.9 * facts["followed"])
-        elif cause == "0/255":
-            is_kept = not facts["other classes"]
-        elif code == "mask-fill":
-            is_kept = not is_astray
-            mistake = mistake._replace(severity=None if facts["ignore index"] else "note")
-        elif code == "label-misaligned" and cause == "label mask" and "label-size" in codes:
-            is_kept = False
+        is_of_format = true_format and mistake.code in _OF_BOXES and "rows" not in mistake.cause
+        is_consequence = is_of_format or (mistake.code in hidden and mistake.cause != "sideways")
+        if mistake.code == "box-format":
+            is_kept = mistake.cause == true_format and not facts["formats assumed"]
+        elif mistake.cause == "edges":
+            is_kept = len(indices) >= max(2, facts["edges tried"] / 5)
+            is_kept &= "label-misaligned" not in causes
         else:
-            is_kept = code not in ("label-size", "label-misaligned") or "pair-mismatch" not in codes
-        if is_kept:
-            yield mistake, indices
+            is_kept = _is_borne_out(mistake, len(indices), facts)
+        if is_kept and not is_consequence:
+            yield _worded(mistake, facts), indices
+
+
+def _as_cause(mistake: Mistake) -> str:
+    return mistake.cause if mistake.cause in ("sideways", "edges") else mistake.code
+
+
+def _is_borne_out(mistake: Mistake, count: int, facts: Counter[str]) -> bool:
+    match mistake.code, mistake.cause:
+        case "box-invalid", cause if cause.startswith("rows of") and cause != "rows of labels":
+            return facts[cause] > 0  # a list that is nowhere as long is of something else
+        case "box-outside", _:
+            return not facts["fits with y first"] >= facts["formats tried"] > 1
+        case "labels-lost", _:
+            return facts["lost"] > facts["objects"] / 4
+        case "mask-rescaled", "emptied":
+            return count >= max(3, 0.9 * facts["followed"])
+        case "mask-values", "0/255":
+            return not facts["other classes"]
+    return True
+
+
+def _worded(mistake: Mistake, facts: Counter[str]) -> Mistake:
+    if mistake.code == "labels-lost":
+        return mistake._replace(what=f"{facts['lost']:,} of {facts['objects']:,} {mistake.what}")
+    is_slight = mistake.code == "mask-fill" and not facts["ignore index"]
+    return mistake._replace(severity="note") if is_slight else mistake
 
 
 def _true_format(seen: list[Seen], facts: Counter[str]) -> str:

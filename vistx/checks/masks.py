@@ -79,13 +79,9 @@ def together(image: LabelledImage, kind: str = "label mask") -> str:
     }[kind]
     if image.library == "A":
         return f"Pass both in one call, transform(image=image, {keyword}), and use both results."
-    call = "one call of a v2 transform, image, target = transform(image, target), with the "
-    call += f"{kind} as tv_tensors.{wrapper}"
-    return (
-        f"Pass both in {call}."
-        if image.library
-        else f"Draw once and move both alike, or use {call}."
-    )
+    if image.library:
+        return f"Wrap the {kind} in tv_tensors.{wrapper}, and call transform(image, target) once."
+    return f"Do the same to the {kind} there. If it is random, take one random choice for both."
 
 
 def _palette(image: LabelledImage, history: History) -> Iterator[Mistake]:
@@ -135,7 +131,7 @@ def _rescaled(image: LabelledImage, history: History) -> Iterator[Mistake]:
         was_whole = before.values.max() >= 1 and not (before.values % 1).any()
         if not (was_whole and len(ids) and len(before.channels) == 1) or is_compressed(history[0]):
             continue
-        if len(history[0].values) <= 2 and history[0].values.max() == IGNORE:
+        if any(x.values.tolist() == [0, IGNORE] for x in history[: history.index(after)]):
             return  # two classes, which 0 and 1 stand for as well
         is_divided = after.values.max() <= 1 and (after.values % 1).any()
         is_divided = is_divided and np.isclose(after.values[:, None] * 255, ids, atol=0.01).any()
@@ -248,14 +244,16 @@ def _fill(image: LabelledImage, history: History) -> Iterator[Mistake]:
     last, is_real = history[-1], image.result.is_real()
     if is_real is None or last.size != image.result.size or (~is_real).mean() < 0.01:
         return
-    if last.sample.is_float or len(last.channels) > 1 or (last.plane[~is_real] == 0).mean() < 0.95:
+    is_soft = last.sample.is_float and (len(last.values) < 3 or (last.values % 1).any())
+    is_hole = is_real[[0, -1]].all() and is_real[:, [0, -1]].all()  # as dropout makes
+    if is_hole or is_soft or len(last.channels) > 1 or (last.plane[~is_real] == 0).mean() < 0.95:
         return
     if np.ptp(np.percentile(image.result.values()[0][~is_real][::7].astype(float), (10, 90))):
         return  # it mirrors the image, and its labels with it
     run = next((x for x in image.traced.image_runs if padding_share([x.after])), None)
     name = run.name if run else "A step"
-    what = f"{capital(name)} labels its padding as class 0, so the loss counts "
-    what += f"{(~is_real).mean():.0%} of the pixels that are no image."
+    what = f"{image.name_of(run) if run else name} labels its padding as class 0. It is "
+    what += f"{(~is_real).mean():.0%} of this label mask, and the loss counts it."
     fix, edit = _fill_fix(image, name)
     yield Mistake(
         "mask-fill", run.position if run else None, what, fix, edit, weight=(~is_real).mean()

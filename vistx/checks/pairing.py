@@ -2,27 +2,21 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 from functools import lru_cache
-from numbers import Real
-
-import numpy as np
-import torch
+from pathlib import PurePath
 
 from vistx.checks.boxes import fits
 from vistx.checks.finding import Mistake
 from vistx.checks.labelled import LabelledImage
 from vistx.data.folders import suffix_of
 from vistx.errors import VistxError, dims
-from vistx.images.files import SUFFIXES, header_of
+from vistx.images.files import header_of
 
 _AFFIXES = (
     "masks?|labels?|labelids|seg|segmentation|gt|gtfine|ann|annotation|img|images?|leftimg8bit"
 )
 _AFFIX = re.compile(rf"(?<![a-z])({_AFFIXES})(?![a-z])|[^\w]|_")
-_NUMBER = r"[0-9]+(?:\.[0-9]+)?"
-_TEXT, _LONGEST_TEXT, _MOST_NUMBERS = (".txt", ".xml", ".json", ".csv"), 50_000, 5000
 
 
 def pair_mismatch(image: LabelledImage) -> Iterator[Mistake]:
@@ -34,8 +28,11 @@ def pair_mismatch(image: LabelledImage) -> Iterator[Mistake]:
         return
     images, others = (_listing(x, os.stat(x).st_mtime_ns) for x in map(_folder, (path, labels[0])))
     if (owner := images.get(_key(labels[0]))) and _key(path) in others:
-        names = (os.path.basename(each) for each in (path, labels[0]))
-        what = "{} is paired with {}, which by its name belongs to ".format(*names) + f"{owner}."
+        names = ("/".join(PurePath(each).parts[-2:]) for each in (path, labels[0]))
+        what = (
+            "{} is paired with {}, which by its name belongs to the image ".format(*names)
+            + f"{owner}."
+        )
         fix = "Make each label's path from its image's name. Two listings need not be in one order."
         yield Mistake("pair-mismatch", 0, what, fix)
 
@@ -76,39 +73,3 @@ def sideways(image: LabelledImage) -> Iterator[Mistake]:
             else "Read it with cv2.IMREAD_IGNORE_ORIENTATION, or with PIL."
         )
         yield Mistake("label-misaligned", 0, what, fix, cause="sideways")
-
-
-def numbers_of(dataset: object, index: int, files: Sequence[str]) -> list[float]:
-    """Those in an item's annotation: in the text files that it opened, or kept by its dataset."""
-    found: list[float] = []
-    for path in (each for each in files if suffix_of(each) in _TEXT):
-        with suppress(OSError), open(path, "rb") as file:
-            if len(text := file.read(_LONGEST_TEXT)) < _LONGEST_TEXT:
-                found += map(float, re.findall(_NUMBER.encode(), text))
-    held = [*getattr(dataset, "__dict__", {}).values()]
-    held += [each.imgToAnns for each in held if "imgToAnns" in getattr(each, "__dict__", ())]
-    count = len(dataset) if isinstance(dataset, Sequence) or hasattr(dataset, "__len__") else -1
-    rows = [x[index] for x in held if isinstance(x, list | tuple) and len(x) == count]
-    names = [os.path.basename(each) for each in files if suffix_of(each) in SUFFIXES]
-    ids = [x.get("id") if isinstance(x, dict) else x for x in rows]
-    keys = [
-        index,
-        *names,
-        *(os.path.splitext(x)[0] for x in names),
-        *(x for x in ids if isinstance(x, int | str)),
-    ]
-    rows += [
-        x[key] for x in held if isinstance(x, Mapping) for key in keys[bool(ids) :] if key in x
-    ]
-    for value in rows:  # which grows
-        if len(rows) > _MOST_NUMBERS:
-            break
-        if isinstance(value, Real) or (isinstance(value, str) and re.fullmatch(_NUMBER, value)):
-            found.append(float(value))
-        elif isinstance(value, np.ndarray | torch.Tensor) and np.prod(value.shape) < _MOST_NUMBERS:
-            rows += value.flatten().tolist()
-        elif isinstance(value, Mapping):
-            rows += [x for key, x in value.items() if key not in ("segmentation", "keypoints")]
-        elif isinstance(value, list | tuple):
-            rows += value
-    return found

@@ -107,8 +107,8 @@ def _with_the_unlisted(dataset: AnnotatedSet, tree: Tree) -> AnnotatedSet:
         taken = {*dataset.paths}
         left = [x.name for x in tree.images if x.path not in taken and not is_in_voc_masks(x.name)]
         if left and not dataset.skipped:
-            reason = f"no annotation file has it, so it is left out, as are {len(left) - 1:,} more"
-            dataset.skipped.append(Unlisted(left[0], f"{reason}; --format none takes all images"))
+            reason = "no annotation file has it, so it is left out; --format none takes all images"
+            dataset.skipped += [Unlisted(name, reason) for name in left]
     return dataset
 
 

@@ -9,7 +9,7 @@ import PIL.Image
 from torch.utils.data import Dataset
 
 from vistx._compat import cached_property
-from vistx.data.folders import Skipped, printable
+from vistx.data.folders import File, Skipped, printable
 from vistx.data.formats.reading import Reading, Record, Target
 from vistx.data.formats.tree import Tree, split_in
 from vistx.data.rows import transformed
@@ -91,6 +91,10 @@ class AnnotatedSet(Dataset[Any]):
         except VistxError as error:
             reason = f"{record.source}: {getattr(error, 'reason', error)}"
             raise UnreadableError(record.image.name, reason) from error
+
+    def label_files(self, index: int) -> tuple[str, ...]:
+        data = self._records[index].data
+        return (data.path,) if isinstance(data, File) else ()
 
     def flaws(self, index: int) -> Iterator[Skipped]:
         """What is wrong with an image's labels, though they are given all the same."""

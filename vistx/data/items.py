@@ -62,6 +62,7 @@ class Item(NamedTuple):
     target: Callable[[Size], Target] | None = None  # of an annotated file, given the image's size
     flaws: Callable[[], Iterable[Skipped]] = tuple  # of its annotations
     schema: Schema = Schema()
+    label_files: tuple[str, ...] = ()  # its label mask's
 
     def read(self, seed: int) -> tuple[object, Sample | None]:
         """What the first step is given, and the sample that it belongs to."""
@@ -250,6 +251,7 @@ def _annotated_item(images: AnnotatedSet, index: int) -> Item:
         target=partial(images.target, index),
         flaws=partial(images.flaws, index),
         schema=images.schema,
+        label_files=images.label_files(index),
     )
 
 

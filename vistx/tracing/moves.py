@@ -117,8 +117,19 @@ def _replayed(before: Sample, after: Sample, replay: Replay) -> Move | None:
         there = values[:2, rows, columns].T / 255
         back, _, rank, _ = np.linalg.lstsq(here, there, rcond=None)
         if rank == 3 and np.abs(here @ back - there).mean() < 0.004 + 0.4 / min(before.size):
-            return np.linalg.inv(np.vstack([(back * before.size[::-1]).T, [0, 0, 1]]))
+            move = np.linalg.inv(np.vstack([(back * before.size[::-1]).T, [0, 0, 1]]))
+            return _snapped(move, before.size, after.size)
     return None
+
+
+def _snapped(move: Move, old: Size, new: Size) -> Move:
+    """A probe has 8 bits, so a plain resize, crop, pad or flip comes out a little off."""
+    middle, signs = np.divide(old[::-1], 2), np.diag([*np.sign(np.diag(move)[:2]), 1])
+    for scale in (STILL, scaling(old, new)):
+        if np.abs((signs @ scale - move)[:2, :2] * middle).max() < 0.5 * max(1, scale.max()):
+            offset = moved_points(move, middle) - moved_points(signs @ scale, middle)
+            return shift(*offset.round()) @ signs @ scale
+    return move
 
 
 def _ramps(like: Sample) -> Image:

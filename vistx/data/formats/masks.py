@@ -12,7 +12,7 @@ from torchvision import tv_tensors
 
 from vistx.data.folders import File
 from vistx.data.formats import palettes
-from vistx.data.formats.reading import BadRecord, Reading, Record, Target
+from vistx.data.formats.reading import BadRecord, Reading, Record, Target, Unlisted
 from vistx.data.formats.tree import Tree, folder_of, partner, stem_of
 from vistx.data.formats.voc_sets import image_sets
 from vistx.data.schema import IGNORE, Schema
@@ -62,8 +62,10 @@ class Masks(Reading):
         is_voc = any(is_in_voc_masks(mask.name) for mask in masks[:1])
         if not is_voc:  # which has label masks for some of its images only
             photos = {image for alike in images.values() for image in alike}
+            folders = {folder_of(image.name) for image in paired.values()}
             for image in sorted(photos - set(paired.values())):
-                self.problems.append(BadRecord(image.name, "it has no label mask, and is left out"))
+                kind = BadRecord if folder_of(image.name) in folders else Unlisted
+                self.problems.append(kind(image.name, "it has no label mask, and is left out"))
         sample = list(_decoded(_spread(self._files)))
         names, self._colors = palettes.listed(tree, self)
         names = names or self.listed_classes(tree) or (palettes.VOC_CLASSES if is_voc else [])

@@ -67,7 +67,7 @@ def _columns(session: Session, finding: Finding) -> list[Column]:
     blamed = [stage for stage in finding.stages if stage < len(titles)]
     stages = dict.fromkeys([0, blamed[0] - 1 if blamed else 0, *blamed])
     columns: list[Column] = [(titles[stage], stage, None) for stage in stages]
-    if max(stages) < len(titles) - 1:
+    if max(stages) < len(titles) - 1 and finding.code != "box-format":  # which is of the input
         columns.append(("Result", -1, None))
     if finding.fixed:
         columns.append(("Result with the fix", -1, finding.fixed))

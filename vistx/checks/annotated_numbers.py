@@ -1,0 +1,60 @@
+"""The numbers in one item's annotation, wherever its dataset keeps that."""
+
+import inspect
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Subset
+
+from vistx.data.folders import suffix_of
+from vistx.images.files import SUFFIXES
+
+_NUMBER = r"[0-9]+(?:\.[0-9]+)?"
+_TEXT, _LONGEST_TEXT, _MOST_NUMBERS = (".txt", ".xml", ".json", ".csv"), 50_000, 5000
+
+
+def numbers_of(dataset: Any, index: int, files: Sequence[str]) -> list[float]:
+    """In their order: from the small text files that it opened, and from its records."""
+    found: list[float] = []
+    for path in (each for each in files if suffix_of(each) in _TEXT):
+        with suppress(OSError), open(path, "rb") as file:
+            if len(text := file.read(_LONGEST_TEXT)) < _LONGEST_TEXT:
+                found += map(float, re.findall(_NUMBER.encode(), text))
+    while type(dataset) is Subset:
+        dataset, index = dataset.dataset, int(dataset.indices[index])
+    values = list(_records(dataset, index, files))
+    for value in values:  # which grows
+        if isinstance(value, Real) or (isinstance(value, str) and re.fullmatch(_NUMBER, value)):
+            found.append(float(value))
+        elif len(values) < _MOST_NUMBERS:
+            values += _parts(value)
+    return found
+
+
+def _records(dataset: Any, index: int, files: Sequence[str]) -> Iterator[object]:
+    """What the lists and dicts that it can reach have under its index, its id or its file."""
+    held = [*getattr(dataset, "__dict__", {}).values()]
+    with suppress(TypeError, ValueError):
+        held += inspect.getclosurevars(type(dataset).__getitem__).globals.values()
+    held += [each.imgToAnns for each in held if "imgToAnns" in getattr(each, "__dict__", ())]
+    rows = [x[index] for x in held if isinstance(x, list | tuple) and len(x) == len(dataset)]
+    names = [os.path.basename(each) for each in files if suffix_of(each) in SUFFIXES]
+    ids = [x.get("id") if isinstance(x, dict) else x for x in rows]
+    keys = [x for x in ids if isinstance(x, int | str)] or [index]
+    keys += [*names, *(os.path.splitext(name)[0] for name in names)]
+    yield from rows
+    yield from (x[key] for x in held if isinstance(x, Mapping) for key in keys if key in x)
+
+
+def _parts(value: object) -> list[object]:
+    if isinstance(value, np.ndarray | torch.Tensor):
+        return value.flatten().tolist() if np.prod(value.shape) < _MOST_NUMBERS else []
+    if isinstance(value, Mapping):
+        return [x for key, x in value.items() if key not in ("segmentation", "keypoints")]
+    return list(value) if isinstance(value, list | tuple) else []
