@@ -91,9 +91,7 @@ def _mask(image: LabelledImage, history: Sequence[MaskState]) -> Iterator[Mistak
     assert image.result
     start = image.traced.trace.input.sample
     first = next((x for x in history if len(x.values) > 1), None)
-    if not (start and first) or not all(
-        map(_is_understood, pairwise(history[history.index(first) :]))
-    ):
+    if not (start and first):
         return
     if (
         np.ptp(np.divide(first.size, start.size)) > 0.02 * first.size[0] / start.size[0]
@@ -109,6 +107,8 @@ def _mask(image: LabelledImage, history: Sequence[MaskState]) -> Iterator[Mistak
         return _disagreement(warped(first.plane, small, grid, -1), actual)  # type: ignore[arg-type]
 
     if not (wrong := error(move := image.move_from())) >= _ASTRAY:
+        return
+    if not all(map(_is_understood, pairwise(history[history.index(first) :]))):
         return
     ids = warped(first.plane, move @ scaling(first.size, start.size), size, 0).astype(np.int64)
     right = Labels.of_mask(

@@ -40,14 +40,16 @@ def numbers_of(dataset: Any, index: int, files: Sequence[str]) -> list[float]:
 def _records(dataset: Any, index: int, files: Sequence[str]) -> Iterator[object]:
     """What the lists and dicts that it can reach have under its index, its id or its file."""
     held = [*getattr(dataset, "__dict__", {}).values()]
-    with suppress(TypeError, ValueError):
-        held += inspect.getclosurevars(type(dataset).__getitem__).globals.values()
+    for function in filter(inspect.isfunction, [type(dataset).__getitem__, *held]):
+        with suppress(ValueError):  # that a cell is empty
+            names = inspect.getclosurevars(function)
+            held += [*names.globals.values(), *names.nonlocals.values()]
     held += [each.imgToAnns for each in held if "imgToAnns" in getattr(each, "__dict__", ())]
     rows = [x[index] for x in held if isinstance(x, list | tuple) and len(x) == len(dataset)]
-    names = [os.path.basename(each) for each in files if suffix_of(each) in SUFFIXES]
+    images = [os.path.basename(each) for each in files if suffix_of(each) in SUFFIXES]
     ids = [x.get("id") if isinstance(x, dict) else x for x in rows]
     keys = [x for x in ids if isinstance(x, int | str)] or [index]
-    keys += [*names, *(os.path.splitext(name)[0] for name in names)]
+    keys += [*images, *(os.path.splitext(name)[0] for name in images)]
     yield from rows
     yield from (x[key] for x in held if isinstance(x, Mapping) for key in keys if key in x)
 

@@ -87,6 +87,9 @@ def together(image: LabelledImage, kind: str = "label mask") -> str:
 def _palette(image: LabelledImage, history: History) -> Iterator[Mistake]:
     if not (file := history[0].file).lower().endswith((".png", ".gif", ".tif", ".tiff", ".bmp")):
         return
+    is_read_whole = getattr(history[0].sample.image, "mode", "") == "P"
+    if is_read_whole and np.isin(history[-1].values, [*history[0].values, 0, 1, IGNORE]).all():
+        return
     strays = []
     with suppress(VistxError), open_image(file) as stored:
         if stored.mode != "P":

@@ -152,7 +152,8 @@ def _small(sample: Sample) -> np.ndarray:
 
 def shrunk_grey(sample: Sample, zoom: float) -> np.ndarray:
     stride = max(1, int(0.5 / zoom))
-    grey = np.nan_to_num(sample.values()[:3, ::stride, ::stride].astype(np.float32)).mean(0)
+    grey = sum(each.astype(np.float32) for each in sample.values()[:3, ::stride, ::stride])
+    grey = np.nan_to_num(grey) if sample.is_float else np.asarray(grey)
     height, width = (max(2, round(side * zoom)) for side in sample.size)
     return np.asarray(PIL.Image.fromarray(grey).resize((width, height), PIL.Image.Resampling.BOX))
 
