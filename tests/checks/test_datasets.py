@@ -74,7 +74,7 @@ TWINS = [
         lambda path: (TO_TENSOR(read(path)), {"cat": 0}["dog"]),
         lambda path: (TO_TENSOR(read(path)), {"cat": 0}["cat"]),
     ),
-    ("step-failed", boxed([0.9, 0.5, 0.3, 0.3]), boxed([0.5, 0.5, 0.3, 0.3])),
+    ("box-outside", boxed([0.9, 0.5, 0.3, 0.3]), boxed([0.5, 0.5, 0.3, 0.3])),
     ("step-failed", masked(10, v2.RandomCrop(8)), masked(20, v2.RandomCrop(8))),
     ("bad-custom-step", two_views(v1.ToTensor, NORMALIZE), two_views(TO_TENSOR, NORMALIZE)),
     ("bad-custom-step", two_views(lambda x: None, TO_TENSOR), two_views(lambda x: x, TO_TENSOR)),

@@ -107,6 +107,7 @@ def test_coco_as_tools_write_it(tmp_path):
     document = labelled.coco_document()
     document["images"][0]["file_name"] = "C:\\Users\\x\\IMAGES\\A.PNG"
     del document["images"][1]["width"], document["annotations"][0]["bbox"]
+    document["annotations"][2]["bbox"] = ["4", "16", "24.0", "32"]
     document["annotations"][1] |= {"segmentation": [], "keypoints": [50, 20, 2, 0, 0, 0]}
     dataset = load_annotated(labelled.write_coco(tmp_path, document) / "annotations/instances.json")
     assert (objects_of(dataset), dataset.skipped) == (EXPECTED, [])

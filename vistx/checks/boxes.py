@@ -40,6 +40,8 @@ def box_mistakes(image: LabelledImage) -> Iterator[Mistake]:
     if not (seen := [x for x in image.seen if x.labels.boxes is not None]):
         return
     first, last = seen[0], seen[-1]
+    if not np.isfinite(_as_corners(last.labels)).all():  # which is a finding of its own
+        return
     yield from _format(
         image, next((x for x in seen if not x.labels.schema.is_format_assumed), first)
     )

@@ -191,12 +191,13 @@ def _guessed(table: np.ndarray) -> tuple[np.ndarray, str]:
 
 def _label_mask(name: str, array: np.ndarray, size: Size, like: Sample | None) -> np.ndarray | None:
     """(H, W) of classes, or (N, H, W) with one plane for each object or class."""
-    is_named = bool(_MASKS.search(name) or (like and isinstance(like.targets.get(name), Mask)))
+    is_named = bool(_MASKS.search(name))
+    may_differ = is_named or (like and isinstance(like.targets.get(name), Mask))  # in size
     if array.ndim == 3 and array.shape[:2] == size != array.shape[1:]:
         array = array.transpose(2, 0, 1)
     if array.ndim not in (2, 3) or NOT_MASKS.search(name) or min(array.shape[-2:]) < 2:
         return None
-    if not (array.shape[-2:] == size or (is_named and min(array.shape[-2:]) > 6)):
+    if not (array.shape[-2:] == size or (may_differ and min(array.shape[-2:]) > 6)):
         return None
     if not _is_whole(array):
         return None

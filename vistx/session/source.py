@@ -33,6 +33,10 @@ class Source:
         folder = items.dataset.root if items.is_annotated else folder
         return cls(title or folder.name, items, folder)
 
+    @property
+    def annotated(self) -> AnnotatedSet | None:
+        return self.items.dataset if isinstance(self.items.dataset, AnnotatedSet) else None
+
     def unless_empty(self) -> Self:
         if len(self.items):
             return self
@@ -44,7 +48,7 @@ class Source:
         """Opened anew if a file has come, gone or changed."""
         if (items := self.items).is_watched:  # only running it tells which files it reads
             return replace(self, items=renewed(items), opened_at=time.time())
-        if isinstance(dataset := items.dataset, AnnotatedSet) and items.loader is None:
+        if (dataset := self.annotated) and items.loader is None:
             return replace(
                 self,
                 items=Items(items.given if items.is_files else reopened(dataset)),

@@ -33,8 +33,7 @@ def loader_script(session: Session, *, is_sent: bool) -> str:
     if has_range := settings.value_range is not None and settings.pipeline.input != "tensor":
         reader = f"partial({reader}, value_range={settings.value_range})"
     transform = write_transform(session.page.tracer.pipeline.enabled_steps)
-    labelled = session.items.dataset if isinstance(session.items.dataset, AnnotatedSet) else None
-    if labelled:
+    if labelled := source.annotated:
         transform = _for_labels(session, transform)
     elif library_of(settings.pipeline.steps) == "A":
         transform = transform.replace("transform =", "augment =", 1) + _BY_KEYWORD

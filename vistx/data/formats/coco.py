@@ -136,7 +136,8 @@ class Coco(Reading):
                     raise VistxError("a polygon must be a list of x and y")
         if points and (len(points) % 3 or len(points) > _MOST_POINTS or not _are_numbers(points)):
             raise VistxError("keypoints must be a list of x, y and visibility")
-        box = annotation.get("bbox")
+        if (box := annotation.get("bbox")) and type(box[0]) is str:  # as a converted CSV has them
+            annotation["bbox"] = box = [float(value) for value in box]
         if (len(box) != 4 or not _are_numbers(box)) if box else not (outline or points):
             raise VistxError(f"bbox must be four numbers, got {box!r:.60}")
         if not box:
