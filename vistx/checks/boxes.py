@@ -145,7 +145,13 @@ def _wrong(image: LabelledImage, seen: list[Seen]) -> Iterator[Mistake]:
         library = "v2" if image.traced.item.target and not image.library else image.library
         edit = edits.append("v2.ClampBoundingBoxes") if library == "v2" else None
         yield Mistake(
-            "box-outside", position, what, _CLIP[library], edit, weight=past.max(), right=right
+            "box-outside",
+            position,
+            what,
+            _CLIP[library],
+            edit,
+            weight=round(past.max(), 3),
+            right=right,
         )
 
 

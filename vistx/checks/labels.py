@@ -33,6 +33,7 @@ _CONSEQUENCES = {
         "box-format",
         "step-failed",
     ),
+    "mask-rescaled": ("label-misaligned",),
     "box-invalid": ("step-failed",),
     "box-outside": ("step-failed",),
 }
@@ -88,7 +89,7 @@ def settled(seen: list[Seen], facts: Counter[str]) -> Iterator[Seen]:
 
 
 def _as_cause(mistake: Mistake) -> str:
-    return mistake.cause if mistake.cause in ("sideways", "edges") else mistake.code
+    return mistake.cause if mistake.cause in ("sideways", "edges", "emptied") else mistake.code
 
 
 def _is_borne_out(mistake: Mistake, count: int, facts: Counter[str]) -> bool:

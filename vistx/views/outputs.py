@@ -72,7 +72,7 @@ def over_label(output: torch.Tensor, result: Cell) -> Output | None:
     predicted = replace(labels, ids=ids * 255 if _is_0_or_255(labels) else ids)
     regions = [*mask_regions(predicted, _BOX, 130, 130), *mask_regions(labels, _BOX, 0)]
     overlay = Overlay(*labels.size, regions, classes=[each.of for each in regions])
-    text = f"{percent(is_right.mean())} as labelled (outlines)" if is_right.size else ""
+    text = f"{percent(is_right.mean())} right" if is_right.size else ""
     return Output(replace(result.pathways[0][0], overlay=overlay), text)
 
 

@@ -72,6 +72,8 @@ def _label_masks(stages: list[Stage], starts: list[int], lines: Lines) -> list[d
             earlier = [each for each in versions if end is None or each.order < end]
             # By its size, for code that turns to the label mask first.
             fitting = [x for x in earlier if bare(x).size == stage.sample.size]
+            # And for code that turns to it only when the image is done.
+            fitting = fitting or [x for x in versions if bare(x).size == stage.sample.size][:1]
             for version in (fitting or earlier or versions[:1])[-1:]:
                 masks[name] = version.image
     return found
