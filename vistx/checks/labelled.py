@@ -24,6 +24,7 @@ from vistx.steps.adapters import adapter_of
 from vistx.steps.adapters.functions import Called
 from vistx.steps.effects import Erase, Pointwise, Spatial
 from vistx.tracing.moves import STILL, Move, move_between
+from vistx.tracing.relate import STILLS
 from vistx.tracing.stage import Stage
 from vistx.transforms._sizes import Size
 
@@ -200,7 +201,7 @@ def axes_of(mask: Image) -> str:
 
 def _is_label_mask(name: str, history: Sequence[MaskState]) -> bool:
     """Soft mattes, depth maps and photos have too many values, or are nowhere flat."""
-    if any(x.sample.axes not in ("CHW", "HWC", "HW") for x in history):
+    if any(x.sample.axes not in STILLS for x in history):
         return False
     first = history[0]
     if isinstance(first.sample.image, Mask) and not first.sample.is_float:

@@ -139,8 +139,7 @@ def _run_container(
     last, inner = stages[-1], tuple(stages[1:])
     error, draws = last.error and f"{last.name}: {last.error}", {"ran": [x.name for x in inner]}
     stage = replace(last, error=error, draws=draws, inner=inner)
-    left = last.leaves_targets
-    stage = replace(stage, kept=last.kept if len(inner) == 1 else None, leaves_targets=left)
+    stage = replace(stage, kept=last.kept if len(inner) == 1 else None)
     return replace(stage, zoom=None, is_random=True, random_state=after)
 
 
