@@ -1,7 +1,8 @@
 """Every use of another library's private API. tests/test_compat.py fails when one of them moves."""
 
 import functools
-from collections.abc import Callable
+from collections import UserDict
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from types import FunctionType, MethodType
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 from torch.autograd import forward_ad
+from torch.nn.modules import module
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils import _pytree
 from torchvision.transforms import autoaugment, v2
@@ -35,6 +37,20 @@ class cached_property(functools.cached_property[_Value]):
         self.lock = nullcontext()
 
 
+class _Table(UserDict[str, Any]):
+    """One of a model's, looked up each time: Sequential replaces its own to drop a layer."""
+
+    def __init__(self, model: nn.Module, name: str) -> None:
+        self._model, self._name = model, name
+
+    @property
+    def data(self) -> dict[str, Any]:  # type: ignore[override]
+        return getattr(self._model, self._name)
+
+    def copy(self) -> Any:
+        return self.data.copy()
+
+
 class ModuleProxy(nn.Module):
     """It shares a model's own tables. As a submodule, the model would prefix every key."""
 
@@ -42,8 +58,9 @@ class ModuleProxy(nn.Module):
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        shared = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set")
-        vars(self).update({name: getattr(model, name) for name in shared}, _model=model)
+        tables = {name: _Table(model, name) for name in ("_modules", "_parameters", "_buffers")}
+        unsaved = model._non_persistent_buffers_set
+        vars(self).update(tables, _model=model, _non_persistent_buffers_set=unsaved)
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         self._model._load_from_state_dict(*args, **kwargs)
@@ -51,6 +68,27 @@ class ModuleProxy(nn.Module):
 
 def own_buffers(layer: nn.Module) -> dict[str, torch.Tensor]:
     return {name: buffer for name, buffer in layer._buffers.items() if buffer is not None}
+
+
+def forward_hooks(layers: Iterable[nn.Module]) -> list[object]:
+    """Those of these layers and those for every module, before and after the call."""
+    tables = [module._global_forward_pre_hooks, module._global_forward_hooks]
+    tables += [table for x in layers for table in (x._forward_pre_hooks, x._forward_hooks)]
+    return [hook for table in tables for hook in table.values()]
+
+
+def is_compiled(layer: nn.Module) -> bool:
+    return "_orig_mod" in layer._modules or layer._compiled_call_impl is not None
+
+
+def reshaped(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """For a new result that nothing else holds, with sides split or added.
+
+    To autograd it is no view, on which an activation in place would copy the whole gradient.
+    """
+    return (
+        tensor.reshape(shape) if tensor._is_view() else torch.ops.aten._unsafe_view(tensor, shape)
+    )
 
 
 def tensor_without_storage(cls: type[_Tensor], like: torch.Tensor) -> _Tensor:

@@ -62,6 +62,14 @@ def quietly() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def raising(message: str) -> Iterator[None]:
+    """A warning that starts so is an error inside."""
+    with _FILTERS, warnings.catch_warnings():
+        warnings.filterwarnings("error", message)
+        yield
+
+
 def brief(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 

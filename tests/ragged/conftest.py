@@ -8,4 +8,4 @@ from vistx.ragged.grouping import Costs
 def _seeded_and_in_one_group(monkeypatch):
     """An image that is run alone would pass any comparison."""
     torch.manual_seed(0)
-    monkeypatch.setattr(Costs, "of", lambda *_: Costs(call=1e12, most=1e12))
+    monkeypatch.setattr(Costs, "of", lambda *_: Costs(most=1e12))

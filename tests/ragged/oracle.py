@@ -42,7 +42,9 @@ def check_exact(model, images, tolerance=1e-9):
     actual, actual_form = tree_flatten(wrapper(images))
     fallbacks = wrapper.fallbacks
     expected, expected_form = tree_flatten([model(image[None] * 1) for image in images])
-    expected = [each[0] if each.shape[:1] == (1,) else each for each in expected]
+    count = len(expected) // len(images)
+    has_batch = [all(x.shape[:1] == (1,) for x in expected[i::count]) for i in range(count)]
+    expected = [each[0] if has_batch[i % count] else each for i, each in enumerate(expected)]
     assert actual_form == expected_form
     with torch.inference_mode():
         inferred, _ = tree_flatten(wrapper([image.detach() for image in images]))

@@ -45,9 +45,7 @@ def test_torchvision_models(name):
         name, num_classes=4, **({"weights_backbone": None} if is_dense else {})
     )
     fallbacks = check_exact(calibrated(model), images_of([(33, 70), (65, 40)]), tolerance=1e-7)
-    assert {fallback.operation for fallback in fallbacks} == (
-        {"interpolate"} if is_dense else set()
-    )
+    assert fallbacks == []
 
 
 def test_a_u_net():
@@ -120,25 +118,82 @@ def test_bad_input_is_named(images, message):
         vistx.exact(vistx.FCN().eval())(images)
 
 
-@given(st.integers(1, 200), st.sampled_from([0, 2_000, 50_000]), st.sampled_from([1e4, 1e9]))
-def test_groups_hold_each_image_once_and_keep_to_their_limit(count, call, most):
+@given(st.integers(1, 200), st.sampled_from([1e4, 1e5, 1e9]), st.sampled_from([5e3, 1e9]))
+def test_groups_hold_each_image_once_and_keep_near_their_limit(count, most, alone):
     sizes = varied_sizes(count)
-    groups = regroup(sizes, Costs(call, most))
-
-    def pixels(group):
-        return len(group) * max(sizes[i][0] for i in group) * max(sizes[i][1] for i in group)
-
+    groups = regroup(sizes, Costs(most, alone))
     assert sorted(index for group in groups for index in group) == list(range(count))
-    assert all(len(group) == 1 or pixels(group) <= most for group in groups)
-    if most == 1e9:
-        assert sum(pixels(group) + call for group in groups) <= pixels(range(count)) + call
+    for group in groups:
+        areas = [int(sizes[i][0] * sizes[i][1]) for i in group]
+        assert sum(areas) - max(areas) <= most
+        assert len(group) == 1 or max(areas) <= alone
 
 
-def test_outputs_come_in_the_order_given_however_they_are_grouped(monkeypatch):
-    monkeypatch.setattr(Costs, "of", lambda *_: Costs(call=100, most=1e9))
+@pytest.mark.parametrize("collate", [list, vistx.pad_collate])
+def test_outputs_come_in_the_order_given_however_they_are_grouped(collate, monkeypatch):
+    monkeypatch.setattr(Costs, "of", lambda *_: Costs(most=2_000, alone=1_570))
     calls = []
     model = Calls(lambda x: calls.append(None) or x.mean((2, 3))).eval()
     images = images_of([(5, 5), (40, 40), (5, 6), (90, 3), (40, 39)])
-    outputs = vistx.exact(model)(images)
-    assert len(calls) == 3
+    outputs = vistx.exact(model)(collate(images))
+    assert len(calls) == 2
     assert_near(torch.stack(outputs), torch.stack([image.mean((1, 2)) for image in images]), 1e-9)
+
+
+def test_a_layer_that_is_replaced_later_is_the_wrappers_too():
+    model = nn.Sequential(nn.Conv2d(3, 2, 1), nn.Conv2d(2, 2, 1))
+    wrapper = vistx.exact(model)
+    del model[1]
+    model.append(nn.Conv2d(2, 5, 1))
+    assert dict(wrapper.named_parameters()) == dict(model.named_parameters())
+    wrapper.head = nn.Linear(1, 1)
+    assert model.head is wrapper.head
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_lazy_layers_set_themselves_up(training):
+    layers = nn.LazyConv2d(1, 3), nn.LazyBatchNorm2d(), nn.AdaptiveAvgPool2d(2), nn.Flatten()
+    model, images = nn.Sequential(*layers, nn.LazyLinear(1)).train(training), images_of(SIZES)
+    assert len(vistx.exact(model.double(), strict=True)(images)) == 3
+    assert (model[0].in_channels, model[4].in_features) == (3, 4)
+    assert check_exact(model.eval(), images) == []
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(
+    "find",
+    [
+        lambda x: (x == x.max()).nonzero(),
+        lambda x: torch.nonzero(x[0] > 0)[:1].double() * 2,
+        lambda x: x.flatten(2)[0].T[x.flatten(2)[0, 0] == x[0, 0].max()],
+        lambda x: torch.stack(torch.where(x == x.max()), 1),
+    ],
+)
+def test_one_thing_found_keeps_its_row(find, count):
+    images = images_of(SIZES)[:count]
+    for output, image in zip(vistx.exact(Calls(find).eval())(images), images, strict=True):
+        assert len(output) == 1
+        assert_near(output, find(image[None]), 1e-9)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_selection_that_is_made_a_batch_again_loses_that_dimension(count):
+    model = Calls(lambda x: (x[x > 0][None], x + x[x > 0].mean(), x[x > 0].mean(0, True))).eval()
+    images = images_of(SIZES)[:count]
+    assert [each.ndim for each in vistx.exact(model)(images)[0]] == [1, 3, 0]
+
+
+def test_a_detector_with_one_detection():
+    model = models.detection.fasterrcnn_mobilenet_v3_large_320_fpn(
+        weights_backbone=None,
+        num_classes=2,
+        min_size=64,
+        rpn_score_thresh=0,
+        box_score_thresh=0,
+        box_detections_per_img=1,
+    ).eval()
+    images = images_of([(64, 80), (70, 64)], dtype=torch.float32)
+    with torch.no_grad():
+        for [output], image in zip(vistx.exact(model)(images), images, strict=True):
+            assert output["boxes"].shape == (1, 4)
+            torch.testing.assert_close(output, model(image[None])[0])

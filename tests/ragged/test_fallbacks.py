@@ -1,7 +1,6 @@
 """Whatever a model does, its outputs are those of each image alone."""
 
 import copy
-import math
 from dataclasses import dataclass
 
 import pytest
@@ -13,27 +12,10 @@ from torch.utils.checkpoint import checkpoint
 import vistx
 from tests.ragged.oracle import SIZES, Calls, assert_near, check_exact, images_of
 from vistx.ragged.grouping import Costs
+from vistx.ragged.rules import RULES
 
 # Older torch refuses a per-image number among its arguments, and the whole model falls back.
 FOLLOWS_ALL = torch.__version__ >= "2.14"
-
-
-def attention(x):
-    batch, channels, height, width = x.shape
-    tokens = x.flatten(2).transpose(1, 2)
-    weights = (tokens @ tokens.mT / math.sqrt(channels)).softmax(-1)
-    return (weights @ tokens).transpose(1, 2).reshape(batch, channels, height, width)
-
-
-def same_padding(x):
-    extra = [max((math.ceil(side / 2) - 1) * 2 + 3 - side, 0) for side in x.shape[-2:]]
-    return F.avg_pool2d(F.pad(x, (0, extra[1], 0, extra[0])), 3, 2)
-
-
-def write_to_slice(x):
-    x[:, 0] = 1
-    x[:, 1:] *= 2
-    return x
 
 
 def write_to_corner(x):
@@ -48,36 +30,16 @@ def accumulate(x):
 
 
 ONE_OPERATION = {
-    "resize": lambda x: F.interpolate(F.avg_pool2d(x, 2), size=x.shape[-2:], mode="bilinear"),
-    "resize by a fraction": lambda x: F.interpolate(x, scale_factor=1.5),
-    "resize to one size": lambda x: F.interpolate(x, (6, 6)).flatten(1),
-    "reflect": lambda x: F.pad(x, (2, 2, 2, 2), mode="reflect"),
-    "bins": lambda x: F.adaptive_avg_pool2d(x, (2, 3)),
-    "pool by its own size": lambda x: F.avg_pool2d(x, x.size()[2:]),
     "unpool": lambda x: F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2),
-    "flip": lambda x: x + x.flip(-1),
-    "flip as a batch": lambda x: torch.cat([x, x.flip(-1)]).mean(0, keepdim=True),
-    "crop": lambda x: F.pad(x[..., : x.shape[2] // 2, 1:-1], (1, 1, 1, 1)) + x.sum(),
-    "join side by side": lambda x: torch.cat([x, x], dim=3),
-    "softmax over width": lambda x: x.softmax(-1),
     "spectrum": lambda x: torch.fft.rfft2(x).abs(),
-    "mean of everything": lambda x: x - x.mean(),
-    "mean of the batch": lambda x: x.mean((2, 3)) - x.mean((2, 3)).mean(0) / 2,
-    "view": lambda x: x.view(x.size(0), x.size(1), -1).mean(2),
-    "divide by the area": lambda x: x.sum((2, 3)) / (x.shape[2] * x.shape[3]),
-    "coordinates": lambda x: x + torch.linspace(-1, 1, x.shape[-1], dtype=x.dtype),
-    "a value": lambda x: x / x.detach().abs().max().item(),
+    "median of rows": lambda x: x.median(3).values,
     "a selection": lambda x: x[x > 0].mean(),
-    "layer norm of all": lambda x: F.layer_norm(x, x.shape[1:]),
-    "attention": attention,
-    "activation in place on a crop": lambda x: F.relu(x[..., 1:-1, 1:-1], inplace=True),
-    "spread of everything": lambda x: x / x.std(True),
-    "layer norm without eps": lambda x: F.layer_norm(
-        F.max_pool2d(x, 3, 1, 1).mT.movedim(1, 3), [4], eps=0
-    ),
+    "patches": lambda x: F.unfold(x, 2),
+    "a window that varies": lambda x: F.avg_pool2d(x, (x.shape[2] // 2, 2)),
+    "two views of each image": lambda x: F.max_pool2d(torch.cat([x, -x]), 2).sum(0, keepdim=True),
+    "a scalar of another dtype": lambda x: x.float() * x.mean(),
+    "activation in place on a fallback's view": lambda x: F.relu(x.unfold(2, 2, 2), inplace=True),
     "shape as a torch.Size": lambda x: x.new(x.shape).zero_() + x.flip(2) / x.shape[2:].numel(),
-    "same padding": same_padding,
-    "write to a slice": write_to_slice,
     "write to a corner": write_to_corner,
 }
 
@@ -136,6 +98,25 @@ def catch_everything(x):
         return x
 
 
+def catch_even_more(x):
+    try:
+        return x * int(x.shape[-1])
+    except:  # noqa: E722
+        return x
+
+
+def pool_if_large_enough(x):
+    try:
+        return F.max_pool2d(x, 9)
+    except RuntimeError:
+        return x
+
+
+def write_to_crop(x):
+    x[..., 1:, :].mul_(2)
+    return x
+
+
 def hook_gradient(x):
     if x.requires_grad:
         x.register_hook(lambda grad: grad * 2)
@@ -158,6 +139,9 @@ WHOLE_MODEL = {
     "write to another memory format": write_to_other_format,
     "new tensor in a checkpoint": checkpointed_coordinates,
     "catch everything": catch_everything,
+    "a bare except": catch_even_more,
+    "an error that only some images meet": pool_if_large_enough,
+    "write to a crop": write_to_crop,
     "hook on a gradient": hook_gradient,
 }
 
@@ -176,7 +160,7 @@ def test_an_operation_without_a_rule_runs_image_by_image(name):
 
 @pytest.mark.parametrize("function", [*ONE_OPERATION.values(), *WHOLE_MODEL.values()])
 def test_groups_of_one(function, monkeypatch):
-    monkeypatch.setattr(Costs, "of", lambda *_: Costs(call=0, most=0))
+    monkeypatch.setattr(Costs, "of", lambda *_: Costs(most=1))
     check_exact(after_convolution(function), images_of(SIZES))
 
 
@@ -190,6 +174,7 @@ def test_a_model_that_cannot_be_followed_runs_whole(name):
     "function",
     [
         accumulate,
+        lambda x: x * torch.linspace(-1, 1, x.shape[-1], dtype=x.dtype),
         lambda x: x * 2 if x.shape[-1] > 1 and isinstance(x.shape[-1], int) else x,
         lambda x: checkpoint(lambda y: F.max_pool2d(y.exp(), 3, 2, 1), x, use_reentrant=False),
     ],
@@ -258,3 +243,50 @@ def test_a_tensor_that_a_hook_has_kept_says_what_to_do():
     vistx.exact(model)(images_of(SIZES))
     with pytest.raises(vistx.VistxError, match="return it from the model's forward"):
         kept[0].mean()
+
+
+@pytest.mark.parametrize("register", ["register_forward_hook", "register_forward_pre_hook"])
+def test_in_eval_mode_a_hook_sees_each_image_in_turn(register):
+    model, kept, images = nn.Identity().eval(), [], images_of([(9, 9), (2, 3), (400, 300), (4, 4)])
+    getattr(model, register)(lambda layer, inputs, *output: kept.append(inputs[0]))
+    wrapper = vistx.exact(model)
+    wrapper(images)
+    assert all(torch.equal(seen[0], image) for seen, image in zip(kept, images, strict=True))
+    assert "hook" in wrapper.fallbacks[0].reason
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_hook_of_torchs_own_is_followed():
+    assert check_exact(nn.utils.weight_norm(nn.Conv2d(3, 2, 3)).eval(), images_of(SIZES)) == []
+
+
+@pytest.mark.parametrize("kind", [TypeError, IndexError])
+def test_a_fault_in_a_rule_is_reported(kind, monkeypatch):
+    def broken(*args, **kwargs):
+        raise kind("a slip")
+
+    monkeypatch.setitem(RULES, F.conv2d, RULES[F.conv2d]._replace(function=broken))
+    model = nn.Conv2d(3, 2, 3).eval()
+    with pytest.warns(
+        UserWarning, match=f"runs alone but not under exact.*{kind.__name__}: a slip"
+    ):
+        assert check_exact(model, images_of(SIZES))
+    with pytest.raises(vistx.VistxError, match="a slip"):
+        vistx.exact(model, strict=True)(images_of(SIZES))
+
+
+@pytest.mark.parametrize("function", [*ONE_OPERATION.values(), *WHOLE_MODEL.values()])
+def test_strict_raises_at_the_first_fallback_and_leaves_the_model_as_it_was(function):
+    reached = []
+    model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), Calls(function))
+    model.append(Calls(lambda x: reached.append(None) or x))
+    with pytest.raises(vistx.VistxError, match=r"strict, and .* would run image by image: "):
+        vistx.exact(model.double(), strict=True)(images_of(SIZES))
+    assert not model[1].num_batches_tracked
+    assert not reached or function not in ONE_OPERATION.values()
+
+
+def test_strict_passes_a_model_that_is_followed():
+    model, images = after_convolution(accumulate).double(), images_of(SIZES)
+    wrapper = vistx.exact(vistx.exact(model), strict=True)
+    assert_near(wrapper(images)[1], model(images[1][None])[0], 1e-9)

@@ -13,7 +13,6 @@ from torchvision.ops import StochasticDepth
 import vistx
 from tests.helpers import run_two_ranks
 from tests.ragged.oracle import SIZES, Calls, assert_near, check_exact, gradients, images_of
-from vistx.ragged.run import Run
 
 sizes = st.lists(st.tuples(st.integers(3, 9), st.integers(3, 9)), min_size=2, max_size=4)
 
@@ -49,14 +48,10 @@ def test_batch_norm_takes_the_real_pixels_of_the_whole_batch(sizes, momentum, tr
     assert_same_training(ours, vistx.exact(ours)(images), theirs, expected)
 
 
-@pytest.mark.parametrize("through", ["exact", "the rules"])
-def test_images_of_one_size_train_as_a_stack(through):
+def test_images_of_one_size_train_as_a_stack():
     ours = models.resnet18(num_classes=3).double()
     theirs, images = copy.deepcopy(ours), images_of([(33, 40)] * 3)
-    if through == "exact":
-        outputs = vistx.exact(ours)(images)
-    else:
-        outputs = [output[0] for output in Run(3).outputs(ours, images)]
+    outputs = vistx.exact(ours, strict=True)(images)
     assert_same_training(ours, outputs, theirs, list(theirs(torch.stack(images))))
 
 
@@ -89,6 +84,9 @@ def test_instance_norm_tracks_the_mean_of_the_images_statistics():
         StochasticDepth(0.5, "row"),
         nn.Dropout2d(),
         Calls(lambda x: x * torch.rand(len(x), 1, 1, 1).round() * 2),
+        Calls(lambda x: x * torch.rand(len(x)).round().view(-1, 1, 1, 1) * 2),
+        Calls(lambda x: x * torch.randint(2, (len(x),))[:, None, None, None] * 2),
+        Calls(lambda x: x * torch.bernoulli(torch.full((len(x),), 0.5)) * 2),
         Calls(lambda x: x * F.dropout(torch.ones(1, 1, 1, 1))),
     ],
 )
@@ -131,10 +129,24 @@ def test_images_of_one_size_keep_their_own_outputs_when_time_comes_first(width):
     check_exact(model, images_of([(8, width)] * 3))
 
 
-def test_images_of_one_size_share_even_statistics_that_are_written_by_hand():
-    model = nn.Sequential(Calls(lambda x: x - x.mean((0, 2, 3), keepdim=True)), nn.Dropout().eval())
-    images = images_of([(4, 5)] * 3)
-    assert_near(torch.stack(vistx.exact(model)(images)), model(torch.stack(images)), 1e-9)
+@pytest.mark.parametrize("sizes", [SIZES, [(4, 5)] * 2])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x / x.max(),
+        lambda x: x - x.mean((0, 2, 3), keepdim=True),
+        lambda x: F.batch_norm(x.reshape(1, len(x) * 3, *x.shape[2:]), None, None, training=True),
+    ],
+)
+def test_nothing_but_batch_norm_joins_the_images_whatever_their_sizes(function, sizes):
+    assert check_exact(Calls(function).train(), images_of(sizes)) == []
+
+
+def test_batch_norm_as_a_function_sees_the_whole_batch():
+    model = Calls(lambda x: F.batch_norm(x, None, None, training=True))
+    images = images_of(SIZES)
+    expected = vistx.exact(nn.BatchNorm2d(3).double())(images)
+    torch.testing.assert_close(vistx.exact(model)(images), expected)
 
 
 @pytest.mark.parametrize("sizes", [SIZES, [(5, 5)] * 2])
@@ -146,7 +158,10 @@ def test_an_output_can_be_changed_in_place(sizes):
 
 
 def test_batch_norm_that_cannot_be_batched_warns():
-    model = Calls(lambda x, norm: norm(x[0].flatten(1).T), nn.BatchNorm1d(3)).double()
+    model = Calls(
+        lambda x, norm: F.batch_norm(x, None, None, x.mean((0, 2, 3)), training=True),
+        nn.BatchNorm1d(3),
+    ).double()
     with pytest.warns(UserWarning, match="statistics from each image.*batch_norm"):
         vistx.exact(model)(images_of(SIZES))
 
@@ -155,9 +170,7 @@ def test_a_model_that_cannot_train_image_by_image_says_so_and_is_unchanged():
     model = nn.Sequential(
         nn.BatchNorm2d(3), Calls(branch), nn.AdaptiveAvgPool2d(1), nn.BatchNorm2d(3)
     ).double()
-    with pytest.raises(
-        vistx.VistxError, match=r"cannot train on images of different sizes.*branches"
-    ):
+    with pytest.raises(vistx.VistxError, match=r"cannot train under exact.*branches"):
         vistx.exact(model)(images_of(SIZES))
     assert not model[0].num_batches_tracked
     assert not model[0].running_mean.any()

@@ -13,8 +13,9 @@ from vistx.errors import VistxError
 from vistx.models.leaks import Leak, crop, find_leak, main_output
 from vistx.models.runner import Runner, pick_device
 from vistx.models.shapes import Shape
+from vistx.ragged.forward import Fallback
 from vistx.ragged.inputs import without_batch
-from vistx.ragged.module import Fallback, exact
+from vistx.ragged.module import exact
 from vistx.transforms._sizes import Size, round_up
 
 Way = Callable[[], list[torch.Tensor]]

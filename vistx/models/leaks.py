@@ -54,7 +54,7 @@ def find_leaks(model: nn.Module, images: Images) -> LeakReport:
     """
     if not isinstance(model, nn.Module):
         raise VistxError(f"find_leaks needs an nn.Module, got {type(model).__name__}")
-    if not (items := as_images(images, None)):
+    if not (items := as_images(images)):
         raise VistxError("find_leaks needs at least one image, got none")
     batch = images if isinstance(images, PaddedBatch) else pad_collate(items)
     return summarize([find_leak(model, batch, index) for index in range(len(batch))])

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from vistx.ragged import operations
-from vistx.ragged.numbers import CannotFollow, PerImage, gather, varies
+from vistx.ragged.interruptions import CannotFollow
+from vistx.ragged.numbers import PerImage, gather, varies
 from vistx.ragged.operations import Keywords, Operation
-from vistx.ragged.padded import Padded
-from vistx.ragged.tensor import Memory, Ragged, shares_storage
+from vistx.ragged.packed import Packed, shares_storage
+from vistx.ragged.rules.pointwise import aligned
+from vistx.ragged.tensor import Memory, Ragged
 from vistx.ragged.trees import leaves, map_leaves
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ def split(tree: object, count: int, instead: dict[int, list[Tensor]] | None = No
     own = {
         id(leaf): leaf.values if varies(leaf) else leaf.pieces()
         for leaf in leaves(tree)
-        if type(leaf) in (Ragged, PerImage)
+        if type(leaf) in (Ragged, PerImage) and id(leaf) not in (instead or ())
     } | (instead or {})
 
     def seen_by(image: int) -> object:
@@ -36,12 +38,13 @@ def run_by_image(
 ) -> object:
     """`target` is the argument that `func` writes to, if any."""
     # The pieces of one tensor share a version, so autograd needs a single write to them all.
-    packed = target.content if target is not None and isinstance(target.content, Padded) else None
+    packed = target.content if target is not None and isinstance(target.content, Packed) else None
     copies = {id(target): [piece.clone() for piece in packed.pieces()]} if packed else {}
     calls = split((args, kwargs), run.count, copies)
     results = [operations.on_piece(func)(*own_args, **own_kwargs) for own_args, own_kwargs in calls]
     if packed:
-        packed.data.copy_(Padded.pack(copies[id(target)], run.places).data)
+        written = Packed.pack(copies[id(target)], run.indices)
+        packed.data.copy_(aligned(written, packed.shape, packed.varying))
     if target is not None:
         return None if results[0] is None else target
 
@@ -73,7 +76,7 @@ def _join(run: "Run", column: Sequence[Any], inputs: list[Tensor], may_copy: boo
     source = inputs[0] if may_copy else next(viewed, None)
     if type(source) is not Ragged:
         return Ragged(list(column), Memory(is_shared=source is not None), run)
-    if isinstance(source.content, Padded) and first.requires_grad:
+    if isinstance(source.content, Packed) and first.requires_grad:
         # Autograd lets nothing write to a view of a split, not even an in-place activation.
         return Ragged([item.clone() for item in column], source.memory.alias(), run)
     return Ragged(list(column), source.memory.alias() if may_copy else source.memory, run)

@@ -4,11 +4,15 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from vistx.batching.padded import PaddedBatch
 from vistx.errors import VistxError, brief, is_out_of_memory
+from vistx.ragged.grids import Grid, Indices
+from vistx.ragged.numbers import gather
+from vistx.ragged.packed import Packed, shape_of
 
 Images = Sequence[torch.Tensor] | PaddedBatch
 
@@ -17,10 +21,10 @@ def device_of(model: nn.Module) -> torch.device | None:
     return next((tensor.device for tensor in chain(model.parameters(), model.buffers())), None)
 
 
-def as_images(images: Images, device: torch.device | None) -> list[torch.Tensor]:
-    """Plain (C, H, W) tensors of one dtype and number of channels, on the device."""
+def as_images(images: Images) -> list[torch.Tensor]:
+    """Plain (C, H, W) tensors of one dtype and number of channels."""
     if isinstance(images, PaddedBatch):
-        images = images.to(device).unpad()
+        images = images.unpad()
     is_stack = isinstance(images, torch.Tensor) and images.ndim == 4
     if not (is_stack or isinstance(images, Sequence)):
         raise VistxError(f"images must be a list of tensors or a PaddedBatch, got {_kind(images)}")
@@ -32,13 +36,36 @@ def as_images(images: Images, device: torch.device | None) -> list[torch.Tensor]
                 f"the images may differ only in height and width, got {_kind(images[0])} as "
                 f"image 0 and {_kind(image)} as image {index}"
             )
-    return [image.as_subclass(torch.Tensor).to(device) for image in images]
+    return [image.as_subclass(torch.Tensor) for image in images]
 
 
-def run_alone(model: nn.Module, image: torch.Tensor, index: int) -> Any:
+def pack_images(images: Sequence[torch.Tensor], indices: Indices, device: torch.device) -> Packed:
+    """With the channels last in memory. It packs where the images are, and moves them as one."""
+    shape = 1, *shape_of(images)
+    grid = Grid(shape, (0, 2, 3), len(images))
+    table = torch.cat([image.to(images[0].device).flatten(1) for image in images], 1).T
+    return Packed.of(table.to(device).contiguous(), grid, indices)
+
+
+def pack_padded(
+    batch: PaddedBatch, group: Sequence[int], indices: Indices, device: torch.device
+) -> Packed:
+    """As `pack_images` of these images of the batch, without a copy for each."""
+    _, channels, height, width = batch.data.shape
+    shape = 1, channels, *map(gather, zip(*(batch.sizes[index] for index in group), strict=True))
+    grid = Grid(shape, (0, 2, 3), len(group))
+    walk = grid.laid_out(np.array(group) * channels * height * width, {2: width, 3: 1})
+    planes = torch.arange(channels, device=batch.data.device) * (height * width)
+    table = batch.data.take(indices.of(walk, batch.data.device)[:, None] + planes)
+    return Packed.of(table.to(device), grid, indices)
+
+
+def run_alone(
+    model: nn.Module, image: torch.Tensor, index: int, /, *args: Any, **kwargs: Any
+) -> Any:
     try:
         # A copy, since a model may write to its input.
-        return model(image[None].clone(memory_format=torch.contiguous_format))
+        return model(image[None].clone(memory_format=torch.contiguous_format), *args, **kwargs)
     except Exception as error:  # a model may raise anything
         if is_out_of_memory(error):
             raise

@@ -9,9 +9,7 @@ from typing import Any, NoReturn
 
 import torch
 
-
-class CannotFollow(BaseException):
-    """The images cannot go on together. Not an Exception, so that no model catches it."""
+from vistx.ragged.interruptions import CannotFollow
 
 
 class PerImage:
@@ -50,7 +48,8 @@ class BatchOfOne(int):
     """The 1 in `x.shape[0]`. A tensor that is made with this length belongs to one image."""
 
 
-Side = int | PerImage
+Side = int
+"""Or a PerImage, which passes for one."""
 
 
 class Size(tuple[Side, ...]):

@@ -8,7 +8,8 @@ import torch
 from torch.nn import functional as F
 
 from vistx._compat import is_in_autograd_function
-from vistx.ragged.numbers import OPERATORS, CannotFollow
+from vistx.ragged.interruptions import CannotFollow
+from vistx.ragged.numbers import OPERATORS
 
 Operation = Callable[..., Any]
 """A function, method or property of torch."""
@@ -21,15 +22,16 @@ def spellings(names: str) -> list[Operation]:
     return list(dict.fromkeys(filter(callable, found)))
 
 
-_MADE = "empty zeros ones full rand randn randint new_empty new_zeros new_ones new_full"
-FACTORIES = frozenset(spellings(_MADE))
+DRAWS = frozenset(spellings("rand randn randint randperm"))
+_MADE = "empty zeros ones full new_empty new_zeros new_ones new_full arange linspace"
+FACTORIES = DRAWS | frozenset(spellings(_MADE))
 
-_RANDOM = frozenset(
-    spellings("rand randn randint rand_like randn_like normal bernoulli dropout dropout2d")
-    + spellings("uniform_ normal_ bernoulli_ random_")
-)
+_RANDOM = """rand_like randn_like randint_like normal bernoulli multinomial poisson binomial dropout
+    dropout1d dropout2d dropout3d alpha_dropout gumbel_softmax uniform_ normal_ bernoulli_ random_
+    exponential_ cauchy_ log_normal_ geometric_"""
+_DRAWS_FROM_TENSORS = frozenset(spellings(_RANDOM))
 
-_VIEWS = "view view_as reshape reshape_as flatten ravel contiguous expand expand_as"
+_VIEWS = "view view_as reshape reshape_as flatten unflatten ravel contiguous expand expand_as"
 _MAY_COPY = frozenset(spellings(_VIEWS))
 
 CONVERSIONS = frozenset(spellings("__bool__ __int__ __index__ __float__ __len__ __contains__"))
@@ -57,12 +59,12 @@ def writes(func: Operation, kwargs: Keywords) -> bool:
     return is_in_place or name in _WRITING_OPERATORS or bool(kwargs.get("inplace"))
 
 
-def draws(func: Operation, kwargs: Keywords) -> bool:
-    return func in _RANDOM and kwargs.get("training", True)
+def draws_into(func: Operation, kwargs: Keywords) -> bool:
+    return func in _DRAWS_FROM_TENSORS and kwargs.get("training", True)
 
 
 def may_copy(func: Operation, kwargs: Keywords) -> bool:
-    """Whether strides decide between a view and a copy, which padding changes."""
+    """Whether strides decide between a view and a copy, which packing changes."""
     return func in _MAY_COPY or (func is torch.Tensor.to and "memory_format" in kwargs)
 
 
@@ -80,7 +82,7 @@ def is_batch_norm(func: Operation, kwargs: Keywords) -> bool:
 
 
 def on_piece(func: Operation) -> Operation:
-    """`func`, for an image that lies in a padded batch and so is not contiguous."""
+    """`func`, for an image that lies in a packed table and so is not contiguous."""
     if func in (torch.Tensor.view, torch.Tensor.view_as):
         return lambda piece, *args, **kwargs: func(piece.contiguous(), *args, **kwargs)
     return func

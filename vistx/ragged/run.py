@@ -1,6 +1,6 @@
 """One pass of a batch through a model: each operation goes by its rule, or image by image."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from numbers import Number
 from typing import Any
 
@@ -10,48 +10,57 @@ from torch.overrides import TorchFunctionMode
 
 from vistx.errors import VistxError
 from vistx.ragged import operations
-from vistx.ragged.by_image import run_by_image, split
+from vistx.ragged.batch_axis import BatchAxis
+from vistx.ragged.by_image import run_by_image
+from vistx.ragged.by_rule import run_by_rule, run_by_vmap, run_composite
 from vistx.ragged.callers import calling_layer, is_checkpointed
-from vistx.ragged.numbers import BatchOfOne, CannotFollow, PerImage
+from vistx.ragged.creation import create
+from vistx.ragged.grids import Indices
+from vistx.ragged.interruptions import CannotFollow, note, uncaught
+from vistx.ragged.numbers import BatchOfOne, PerImage
 from vistx.ragged.operations import Keywords, Operation
-from vistx.ragged.padded import Padded, Places
-from vistx.ragged.rules import RULES, NotBatched
-from vistx.ragged.tensor import Memory, Ragged, shares_storage
-from vistx.ragged.trees import leaves, map_leaves
+from vistx.ragged.rules import NotBatched
+from vistx.ragged.tensor import Ragged
+from vistx.ragged.trees import leaves
+
+
+class Refused(CannotFollow):
+    """A strict run has met its first fallback."""
 
 
 class Run(TorchFunctionMode):
     """A mode, so that it also sees calls with no tensor in them, like `torch.rand(x.shape)`."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, is_strict: bool = False) -> None:
         super().__init__()
         self.count = count
-        self.places: dict[Hashable, Places] = {}
+        self.indices = Indices(count)
         self.fallbacks: dict[tuple[nn.Module | None, str], str] = {}
         """Why each (layer, operation) ran image by image."""
         self.splits_statistics = False
-        self._is_active = False
+        self.batch_axis = BatchAxis()
+        self._is_strict, self._is_active = is_strict, False
         self._needs_gradients = torch.is_grad_enabled()
 
-    def outputs(self, model: nn.Module, images: Sequence[torch.Tensor]) -> list[Any]:
-        """What `model(image[None])` gives, for each image."""
-        batch = Ragged(Padded.pack([image[None] for image in images], self.places), Memory(), self)
+    def output(self, model: nn.Module, args: Sequence[object], kwargs: Keywords) -> object:
         self._is_active = True
         try:
-            with self:
-                output = model(batch)
+            with uncaught(), self:
+                output = model(*args, **kwargs)
         finally:
             self._is_active = False
         for leaf in leaves(output):
             if not isinstance(leaf, torch.Tensor | Number | str | None):
                 raise CannotFollow(f"it returns a {type(leaf).__name__}, which cannot be split")
         self._check_readable(leaves(output))
-        return split(output, self.count)
+        return output
 
     def __torch_function__(
         self, func: Operation, types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
-        return self._call(func, args, kwargs or {})
+        result = self._call(func, args, kwargs or {})
+        self.batch_axis.see(func, args, result)
+        return result
 
     def call_late(self, func: Operation, args: tuple[object, ...], kwargs: Keywords) -> object:
         """Outside the mode, as when the backward pass runs a checkpointed block again."""
@@ -68,100 +77,66 @@ class Run(TorchFunctionMode):
     def _call(self, func: Operation, args: tuple[object, ...], kwargs: Keywords) -> object:
         given = leaves(*args, *kwargs.values())
         operands = [leaf for leaf in given if type(leaf) in (Ragged, PerImage)]
-        if func in operations.FACTORIES and (operands or BatchOfOne in map(type, given)):
-            self._check_readable(operands)
-            return self._create(func, args, kwargs)
+        self._check_readable(operands)
+        is_own = operands or BatchOfOne in map(type, given) or func in operations.DRAWS
+        if func in operations.FACTORIES and is_own and kwargs.get("out") is None:
+            return self._create(func, args, kwargs, operands)
         if not operands:
             return self._call_shared(func, args, kwargs)
 
         operations.check_followable(func, kwargs, needs_gradients=self._needs_gradients)
-        self._check_readable(operands)
         target = None
         if operations.writes(func, kwargs):
             target = given[0]
             if type(target) is not Ragged or target.memory.is_shared:
                 raise CannotFollow("it writes an image's values into a tensor that all share")
             target.memory.write()
+        self._check_not_checkpointed(operands)
         try:
-            return self._by_rule(func, args, kwargs, operands, target)
-        except NotBatched as refusal:
-            reason = str(refusal)
-        if Ragged not in map(type, operands):
-            self._check_not_checkpointed()
+            return self._follow(func, args, kwargs, operands, target)
+        except Exception as error:
+            note(error)
+            raise
+
+    def _follow(
+        self, func: Operation, args: Any, kwargs: Keywords, operands: list[Any], target: Any
+    ) -> object:
+        is_norm = operations.is_batch_norm(func, kwargs)
+        joins_images = is_norm and self.batch_axis.is_shared_by(calling_layer(), args[0])
+        ways = [run_by_rule, run_composite, run_by_vmap]
+        if is_norm and kwargs.get("training"):
+            ways = [run_by_rule if joins_images else run_composite]
+
+        reasons: list[str] = []
+        for way in ways:
+            try:
+                return way(self, func, args, kwargs, operands, target)
+            except NotBatched as refusal:
+                if refusal.is_harmless:
+                    return run_by_image(self, func, args, kwargs, target)
+                reasons += refusal.args
         result = run_by_image(self, func, args, kwargs, target)
-        if reason and (target is not None or Ragged in map(type, leaves(result))):
-            self._note(func, kwargs, reason)
+        if target is not None or Ragged in map(type, leaves(result)):
+            where = calling_layer(), operations.name_of(func)
+            self.fallbacks.setdefault(where, reasons[-1] if reasons else "it has no rule")
+            self.splits_statistics |= joins_images
+            if self._is_strict:
+                raise Refused
         return result
-
-    def _by_rule(
-        self,
-        func: Operation,
-        args: Any,
-        kwargs: Keywords,
-        operands: list[object],
-        target: Ragged | None,
-    ) -> Any:
-        if (rule := RULES.get(func)) is None:
-            raise NotBatched("it has no rule")
-        source = next((operand for operand in operands if type(operand) is Ragged), None)
-        is_alone = len(operands) == 1 and len(args) and source is args[0]
-        if source is None or not (is_alone or rule.is_variadic):
-            raise NotBatched("its arguments differ between the images")
-        is_packed = isinstance(source.content, Padded)
-        if not is_packed and (rule.is_view or target is not None):
-            raise NotBatched  # these work on the pieces as they lie, which is no loss
-
-        packed = {id(x): self._pack(x) for x in operands if type(x) is Ragged}
-        if rule.is_variadic:
-            args, kwargs = map_leaves(lambda leaf: packed.get(id(leaf), leaf), (args, kwargs))
-        else:
-            args = packed[id(source)], *args[1:]
-        try:
-            result = rule.function(func, *args, **kwargs)
-        except TypeError as error:
-            raise NotBatched("its rule does not take these arguments") from error
-        if target is not None:
-            return target
-
-        def wrap(leaf: object) -> object:
-            if not isinstance(leaf, Padded):
-                return leaf
-            is_view = shares_storage(leaf.data, packed[id(source)].data)
-            if operations.may_copy(func, kwargs) or (is_view and not is_packed):
-                return Ragged(leaf, source.memory.alias(), self)
-            return Ragged(leaf, source.memory if is_view else Memory(), self)
-
-        return map_leaves(wrap, result)
-
-    def _pack(self, ragged: Ragged) -> Padded:
-        if isinstance(ragged.content, Padded):
-            return ragged.content
-        if not Padded.can_pack(ragged.content):
-            raise NotBatched("its input is empty or has lost the batch dimension")
-        # Not kept: the pieces may be views, which a later write would change.
-        return Padded.pack(ragged.content, self.places)
 
     def _call_shared(self, func: Operation, args: tuple[object, ...], kwargs: Keywords) -> object:
         """A call that no image enters into. It runs once, unless it draws for a batch of one."""
         result = func(*args, **kwargs)
-        if not (operations.draws(func, kwargs) and result.ndim > 1 and len(result) == 1):
+        is_own = operations.draws_into(func, kwargs) and result.shape[:1] == (1,)
+        if not is_own or isinstance(result, nn.Parameter):  # a lazy layer draws its weights
             return result
         if operations.writes(func, kwargs):
             raise CannotFollow("it draws random values into a tensor that all images share")
-        return self._create(func, args, kwargs)
+        return self._create(func, args, kwargs, [])
 
-    def _create(self, func: Operation, args: tuple[object, ...], kwargs: Keywords) -> Ragged:
-        """A new tensor for each image, so that each has its own random draw."""
-        self._check_not_checkpointed()
-        pieces = [func(*args, **kwargs) for args, kwargs in split((args, kwargs), self.count)]
-        content = Padded.pack(pieces, self.places) if Padded.can_pack(pieces) else pieces
-        return Ragged(content, Memory(), self)
-
-    def _note(self, func: Operation, kwargs: Keywords, reason: str) -> None:
-        layer = calling_layer()
-        self.fallbacks.setdefault((layer, operations.name_of(func)), reason)
-        if layer is not None and layer.training and operations.is_batch_norm(func, kwargs):
-            self.splits_statistics = True
+    def _create(self, func: Operation, args: Any, kwargs: Keywords, operands: list[Any]) -> Ragged:
+        self._check_not_checkpointed(operands)
+        return create(self, func, args, kwargs)
 
     def _check_readable(self, values: Sequence[object]) -> None:
         for leaf in values:
@@ -172,7 +147,7 @@ class Run(TorchFunctionMode):
             if leaf.memory.is_stale:
                 raise CannotFollow("it writes to a tensor and then reads it under another shape")
 
-    def _check_not_checkpointed(self) -> None:
-        """For calls that only the mode sees, which is gone when the block is run again."""
-        if self._needs_gradients and is_checkpointed():
+    def _check_not_checkpointed(self, operands: Sequence[object]) -> None:
+        """Only the mode sees a call with no ragged tensor, and a block reruns without it."""
+        if Ragged not in map(type, operands) and self._needs_gradients and is_checkpointed():
             raise CannotFollow("it makes a tensor for each image inside a checkpoint")

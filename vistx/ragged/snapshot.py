@@ -1,6 +1,6 @@
 """What a forward pass may change in a model, so that a pass that is given up leaves no trace."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from operator import is_
 from typing import Any
 
@@ -9,7 +9,8 @@ from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from vistx._compat import MODULE_BOOKKEEPING, own_buffers
-from vistx.ragged.numbers import CannotFollow, PerImage
+from vistx.ragged.interruptions import CannotFollow
+from vistx.ragged.numbers import PerImage
 from vistx.ragged.tensor import Ragged
 from vistx.ragged.trees import leaves
 
@@ -24,12 +25,22 @@ class Snapshot:
         inner = (table[name] for table in tables for name in table.keys() - MODULE_BOOKKEEPING)
         tables += [value for value in inner if isinstance(value, list | dict)]
         self._tables = [(table, table.copy()) for table in tables]
-        self._buffers = [
-            (layer, name, buffer, buffer.clone())
-            for layer in layers
-            if layer.training
-            for name, buffer in own_buffers(layer).items()
+        # One copy for each kind, since on a GPU every copy is a launch.
+        kinds: dict[object, list[tuple[nn.Module, str, torch.Tensor]]] = {}
+        for layer in layers:
+            for name, buffer in own_buffers(layer).items() if layer.training else ():
+                kinds.setdefault((buffer.dtype, buffer.device), []).append((layer, name, buffer))
+        self._copies = [
+            (kind, torch.cat([buffer.detach().flatten() for *_, buffer in kind]))
+            for kind in kinds.values()
         ]
+
+    @property
+    def _buffers(self) -> Iterator[tuple[nn.Module, str, torch.Tensor, torch.Tensor]]:
+        for kind, copy in self._copies:
+            parts = copy.split([buffer.numel() for *_, buffer in kind])
+            for (layer, name, buffer), part in zip(kind, parts, strict=True):
+                yield layer, name, buffer, part.view_as(buffer)
 
     def check_nothing_kept(self) -> None:
         """A model that held on to a ragged tensor would no longer work without the wrapper."""

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import torch
 
 from vistx._compat import tensor_without_storage
-from vistx.ragged.numbers import BatchOfOne, CannotFollow, as_size, same
+from vistx.ragged.interruptions import CannotFollow
+from vistx.ragged.numbers import BatchOfOne, as_size, same, varies
 from vistx.ragged.operations import Operation
-from vistx.ragged.padded import Padded, shape_of
+from vistx.ragged.packed import Packed, shape_of
+from vistx.ragged.rules.table import require
 from vistx.ragged.trees import leaves
 
 if TYPE_CHECKING:
@@ -17,8 +19,9 @@ if TYPE_CHECKING:
 class Memory:
     """Shared by tensors that are views of one another.
 
-    Whether `reshape` or `contiguous` copies depends on strides, which padding changes. So their
-    result gets an alias of the memory, and a write to one alias makes the others unreadable.
+    Whether `reshape` or `contiguous` copies depends on strides, which packing changes, and a crop
+    is a copy here. So these get an alias of the memory, and a write to one alias makes the others
+    unreadable.
     """
 
     __slots__ = ("aliases", "is_shared", "is_stale")
@@ -40,15 +43,15 @@ class Memory:
 
 
 class Ragged(torch.Tensor):
-    """It has no storage of its own, so nothing can read padding by going round its run."""
+    """It has no storage of its own, so nothing can mix the images by going round its run."""
 
-    content: Padded | list[torch.Tensor]
+    content: Packed | list[torch.Tensor]
     """A list after an operation that ran image by image, until a rule needs it packed."""
     memory: Memory
     run: "Run"
 
-    def __new__(cls, content: Padded | list[torch.Tensor], memory: Memory, run: "Run") -> "Ragged":
-        first = content.data if isinstance(content, Padded) else content[0]
+    def __new__(cls, content: Packed | list[torch.Tensor], memory: Memory, run: "Run") -> "Ragged":
+        first = content.data if isinstance(content, Packed) else content[0]
         self = tensor_without_storage(cls, like=first)
         self.content, self.memory, self.run = content, memory, run
         return self
@@ -56,14 +59,29 @@ class Ragged(torch.Tensor):
     @property
     def first(self) -> torch.Tensor:
         """A real tensor with its dtype, device and storage."""
-        return self.content.data if isinstance(self.content, Padded) else self.content[0]
+        return self.content.data if isinstance(self.content, Packed) else self.content[0]
+
+    @property
+    def is_packed(self) -> bool:
+        return isinstance(self.content, Packed)
+
+    @property
+    def has_one_shape(self) -> bool:
+        return not any(map(varies, self.shape))
+
+    def packed(self) -> Packed:
+        if isinstance(self.content, Packed):
+            return self.content
+        require(Packed.can_pack(self.content), "its input is empty")
+        # Not kept: the pieces may be views, which a later write would change.
+        return Packed.pack(self.content, self.run.indices)
 
     def pieces(self) -> list[torch.Tensor]:
-        return self.content.pieces() if isinstance(self.content, Padded) else self.content
+        return self.content.pieces() if isinstance(self.content, Packed) else self.content
 
     @property
     def shape(self) -> Any:  # type: ignore[override]
-        sides = self.content.shape if isinstance(self.content, Padded) else shape_of(self.content)
+        sides = self.content.shape if isinstance(self.content, Packed) else shape_of(self.content)
         return as_size((BatchOfOne(1), *sides[1:]) if sides and same(sides[0], 1) else sides)
 
     def size(self, dim: int | None = None) -> Any:
@@ -73,7 +91,7 @@ class Ragged(torch.Tensor):
         return self.shape.numel()
 
     def dim(self) -> int:
-        return self.first.ndim
+        return self.first.ndim - self.is_packed
 
     ndim = property(dim)
     dtype = property(lambda self: self.first.dtype)
@@ -92,8 +110,3 @@ class Ragged(torch.Tensor):
     @classmethod
     def __torch_dispatch__(cls, func: Operation, *_: object, **__: object) -> NoReturn:  # type: ignore[override]
         raise CannotFollow("it passes a tensor to code that is not Python")
-
-
-def shares_storage(first: torch.Tensor, second: torch.Tensor) -> bool:
-    is_dense = first.layout == second.layout == torch.strided
-    return is_dense and first.untyped_storage() is second.untyped_storage()

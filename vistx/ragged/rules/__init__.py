@@ -1,6 +1,6 @@
-"""How each operation runs on a whole padded batch. Importing the modules fills the table."""
+"""How each operation runs on a whole batch. Importing the modules fills the tables."""
 
-from vistx.ragged.rules import layout, norms, pointwise, reductions, windows
-from vistx.ragged.rules.table import RULES, NotBatched
+from vistx.ragged.rules import losses, norms, parts, products, recurrent, windows  # noqa: F401
+from vistx.ragged.rules.table import COMPOSITES, RULES, NotBatched, Takes
 
-__all__ = ["RULES", "NotBatched", "layout", "norms", "pointwise", "reductions", "windows"]
+__all__ = ["COMPOSITES", "RULES", "NotBatched", "Takes"]

@@ -1,4 +1,4 @@
-"""Normalisation, with statistics from real pixels only."""
+"""Normalisation. Only BatchNorm in training mode joins the images."""
 
 import math
 from collections.abc import Sequence
@@ -8,62 +8,67 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vistx.ragged.callers import calling_layer
 from vistx.ragged.numbers import values_of
 from vistx.ragged.operations import Operation
-from vistx.ragged.padded import Padded
-from vistx.ragged.rules.reductions import true_mean
-from vistx.ragged.rules.table import even_dims, require, require_maps, rule
+from vistx.ragged.packed import Packed
+from vistx.ragged.rules.table import (
+    Takes,
+    as_batch,
+    composite,
+    even_dims,
+    has_one_size,
+    require,
+    require_maps,
+    rule,
+)
 
 
 @rule(F.batch_norm)
-def batch_norm(
-    func: Operation,
-    x: Padded,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    **kwargs: Any,
-) -> Padded:
+def batch_norm(func: Operation, x: Packed, *args: object, **kwargs: object) -> Packed:
+    """Torch's own kernel, on the table of all real pixels."""
     require_maps(x)
-    layer = calling_layer() if kwargs["training"] else None
-    if layer is not None and not layer.training:
-        # In eval, a layer without running statistics takes them from its input: one image.
-        require(running_mean is None, "it updates running statistics in eval mode")
-        normal, _, _ = _standardize(x, x.data.shape[1], kwargs["eps"])
-        return _affine(x, normal, kwargs["weight"], kwargs["bias"], x.data.dtype)
-    if not (kwargs["training"] and x.varying):
-        return x.like(func(x.data, running_mean, running_var, **kwargs))
-
-    # The one place where images meet: torch's own kernel, on a table of all real pixels.
-    places = list(range(1, len(x.varying) + 1))
-    moved = x.data.movedim(x.varying, places)
-    table, real = moved.flatten(0, len(places)), x.places.real
-    normal = func(table.index_select(0, real), running_mean, running_var, **kwargs)
-    spread = normal.new_zeros(table.shape).index_copy_(0, real, normal)
-    # Not a view, on which autograd makes an in-place activation copy the whole gradient.
-    return x.like(spread.view(moved.shape).movedim(places, x.varying).clone())
+    if has_one_size(x):
+        return as_batch(x, lambda maps: func(maps, *args, **kwargs))
+    grid = x.grid(0, *range(2, len(x.shape)))
+    return Packed.of(func(x.table(grid), *args, **kwargs), grid, x.indices)
 
 
-@rule(F.group_norm)
+@composite(F.batch_norm)
+def batch_norm_alone(
+    func: Operation, x: Tensor, running_mean: Tensor | None, running_var: object, **kwargs: Any
+) -> Tensor:
+    """With each image's own statistics."""
+    require(kwargs["training"], "its arguments differ between the images")
+    require(running_mean is None, "it updates running statistics from each image")
+    normal, _, _ = _standardize(x, [0, *range(2, x.ndim)], kwargs["eps"])
+    return _by_channel(normal, kwargs["weight"], kwargs["bias"]).to(x.dtype)
+
+
+@rule(F.group_norm, F.instance_norm)
+def of_one_size(func: Operation, x: Packed, *args: object, **kwargs: object) -> Packed:
+    require_maps(x)
+    require(has_one_size(x) or kwargs.get("use_input_stats") is False, "its maps differ in size")
+    return as_batch(x, lambda maps: func(maps, *args, **kwargs))
+
+
+@composite(F.group_norm)
 def group_norm(
     func: Operation,
-    x: Padded,
-    num_groups: int,
+    x: Tensor,
+    groups: int,
     *,
     weight: Tensor | None,
     bias: Tensor | None,
     eps: float,
-) -> Padded:
-    require_maps(x)
-    # Which dtype comes out depends on autocast and the device, so ask.
-    dtype = func(x.data.new_zeros(1, x.data.shape[1], 2), num_groups, weight, bias).dtype
-    return _affine(x, _standardize(x, num_groups, eps)[0], weight, bias, dtype)
+) -> Tensor:
+    normal, _, _ = _standardize(x.unflatten(1, (groups, -1)), range(2, x.ndim + 1), eps)
+    return _by_channel(normal.flatten(1, 2), weight, bias).to(_norm_dtype(x))
 
 
-@rule(F.instance_norm)
+@composite(F.instance_norm)
 def instance_norm(
     func: Operation,
-    x: Padded,
+    x: Tensor,
     *,
     running_mean: Tensor | None,
     running_var: Tensor | None,
@@ -72,58 +77,53 @@ def instance_norm(
     use_input_stats: bool,
     momentum: float,
     eps: float,
-) -> Padded:
-    require_maps(x)
-    if not use_input_stats:
-        return x.like(func(x.data, running_mean, running_var, weight, bias, False, momentum, eps))
-    normal, mean, variance = _standardize(x, x.data.shape[1], eps)
+) -> Tensor:
+    require(use_input_stats, "its arguments differ between the images")
+    normal, mean, variance = _standardize(x, range(2, x.ndim), eps)
     if running_mean is not None and running_var is not None:
-        count = x.counts(range(2, x.data.ndim))
-        unbiased = variance * count / (count - 1)
-        for running, value in (running_mean, mean), (running_var, unbiased):
-            running.lerp_(value.detach().mean(0).flatten().to(running.dtype), momentum)
-    return _affine(x, normal, weight, bias, x.data.dtype)
+        count = math.prod(x.shape[2:])
+        for running, own in (running_mean, mean), (running_var, variance * count / (count - 1)):
+            of_all = own.detach().mean(0).flatten().packed().data.mean(0)  # type: ignore[attr-defined]
+            running.lerp_(of_all.to(running.dtype), momentum)
+    return _by_channel(normal, weight, bias).to(x.dtype)
 
 
-@rule(F.layer_norm, F.rms_norm)
+@rule(F.layer_norm, F.rms_norm, takes=Takes.NUMBERS)
+def of_last_sides(func: Operation, x: Packed, shape: Sequence[int], **kwargs: object) -> Packed:
+    even_dims(x, range(-len(shape), 0))
+    return x.like(func(x.data, shape, **kwargs))
+
+
+@composite(F.layer_norm)
 def layer_norm(
-    func: Operation, x: Padded, normalized_shape: Sequence[int], **kwargs: object
-) -> Padded:
-    even_dims(x, range(-len(normalized_shape), 0))
-    require(kwargs["eps"] != 0, "with no eps, padding would be divided by zero")
-    return x.like(func(x.data, normalized_shape, **kwargs))
+    func: Operation, x: Tensor, shape: Sequence[int], *, weight: Any, bias: Any, eps: float
+) -> Tensor:
+    require(x.shape[-len(shape) :] == tuple(shape), "its shape is not that of its input")
+    normal, _, _ = _standardize(x, range(-len(shape), 0), eps)
+    return _affine(normal, weight, bias).to(_norm_dtype(x))
 
 
-@rule(F.local_response_norm)
-def local_response_norm(func: Operation, x: Padded, size: int, **kwargs: object) -> Padded:
-    require_maps(x)
-    return x.like(func(x.filled(1), size, **kwargs))
-
-
-def _standardize(x: Padded, groups: int, eps: float) -> tuple[Tensor, ...]:
-    """Each image's groups of channels at mean 0 and variance 1; then that mean and variance."""
-    spatial = list(range(2, x.data.ndim))
-    size = x.data.shape[1] // groups
-    is_enough = size > 1 or (spatial and min(values_of(math.prod(x.shape[2:]))) > 1)
-    require(is_enough, "an image has a single value to normalise")
-
-    def group_mean(zeroed: Tensor) -> Tensor:
-        means = true_mean(x, zeroed, spatial) if spatial else zeroed
-        return means.unflatten(1, (groups, size)).mean(2).repeat_interleave(size, dim=1)
-
-    data = x.zeroed().to(torch.promote_types(x.data.dtype, torch.float32))
-    mean = group_mean(data)
-    centred = x.like(data - mean).zeroed()
-    variance = group_mean(centred.square())
+def _standardize(x: Tensor, dims: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """At mean 0 and variance 1 along these dimensions; then the mean and variance that it had."""
+    count = math.prod(x.shape[dim] for dim in dims)
+    require(min(values_of(count)) > 1, "an image has a single value to normalise")
+    x = x.to(torch.promote_types(x.dtype, torch.float32))
+    mean = x.mean(list(dims), keepdim=True)
+    centred = x - mean
+    variance = centred.square().mean(list(dims), keepdim=True)
     return centred * (variance + eps).rsqrt(), mean, variance
 
 
-def _affine(
-    x: Padded, data: Tensor, weight: Tensor | None, bias: Tensor | None, dtype: torch.dtype
-) -> Padded:
-    by_channel = [-1] + [1] * (data.ndim - 2)
-    if weight is not None:
-        data = data * weight.view(by_channel)
-    if bias is not None:
-        data = data + bias.view(by_channel)
-    return x.like(data.to(dtype))
+def _by_channel(x: Tensor, *parameters: Tensor | None) -> Tensor:
+    shape = [-1] + [1] * (x.ndim - 2)
+    return _affine(x, *(each if each is None else each.reshape(shape) for each in parameters))
+
+
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+def _norm_dtype(x: Tensor) -> torch.dtype:
+    """It depends on autocast and the device, so ask."""
+    return F.group_norm(torch.zeros(1, 2, 2, dtype=x.dtype, device=x.device), 1).dtype

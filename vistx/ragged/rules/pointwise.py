@@ -1,64 +1,82 @@
-"""Operations that treat each position by itself: activations, arithmetic and channel mixing."""
+"""Operations that treat each position by itself: activations, arithmetic and casts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import zip_longest
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vistx.ragged.numbers import Side, same, varies
+from vistx.ragged.numbers import Side, same, values_of, varies
 from vistx.ragged.operations import Operation, spellings, writes
-from vistx.ragged.padded import Padded
-from vistx.ragged.rules.table import even_dims, require, require_maps, rule
+from vistx.ragged.packed import Packed, varying_in
+from vistx.ragged.rules.table import Takes, as_batch, composite, require, require_maps, rule
 from vistx.ragged.trees import leaves, map_leaves
 
-# Finite values give finite results and slopes.
-_TAME = """relu relu6 leaky_relu elu selu celu gelu silu mish hardswish hardsigmoid hardtanh
-    sigmoid tanh softplus softsign logsigmoid threshold dropout dropout2d add sub mul neg abs square
-    sign sin cos erf floor ceil round clamp clip clamp_min clamp_max maximum minimum lerp addcmul
-    bernoulli uniform zero fill copy"""
-_TAME_OTHERS = """eq ne lt le gt ge logical_not logical_and logical_or __eq__ __and__ __or__
-    __invert__ __rsub__ normal_ clone detach float double half bfloat16 bool zeros_like ones_like
-    rand_like randn_like"""
-_WILD = """div true_divide __rdiv__ __rtruediv__ reciprocal pow __pow__ __rpow__ sqrt rsqrt exp
-    expm1 log log1p log2 log10 where masked_fill"""
+# These take a tensor wherever they take a number.
+_ARITHMETIC = "add sub mul div true_divide floor_divide remainder pow eq ne lt le gt ge"
+_OPERATORS = "__eq__ __rsub__ __rdiv__ __rtruediv__ __pow__ __rpow__ __floordiv__ __mod__"
+_WITH_IN_PLACE = """relu relu6 leaky_relu elu selu celu gelu silu mish hardswish hardsigmoid
+    hardtanh hardshrink softshrink tanhshrink sigmoid tanh softplus softsign logsigmoid threshold
+    dropout alpha_dropout neg abs square sign sin cos tan asin acos atan atan2 sinh cosh erf floor
+    ceil round trunc frac clamp clip clamp_min clamp_max maximum minimum lerp addcmul addcdiv hypot
+    reciprocal sqrt rsqrt exp exp2 expm1 log log1p log2 log10 logit masked_fill nan_to_num bernoulli
+    uniform zero fill copy logical_not logical_and logical_or logical_xor"""
+_OTHERS = """where isnan isinf isfinite __and__ __or__ __xor__ __invert__ normal_ clone detach float
+    double half bfloat16 bool int long zeros_like ones_like full_like empty_like rand_like
+    randn_like"""
 
 
 def _with_in_place(names: str) -> list[Operation]:
     return spellings(" ".join(f"{name} {name}_" for name in names.split()))
 
 
-@rule(*_with_in_place(_TAME), *spellings(_TAME_OTHERS), is_variadic=True)
-def elementwise(func: Operation, *args: object, **kwargs: object) -> Padded:
-    return _broadcast(func, (args, kwargs), lambda x: x.data)
-
-
-@rule(*_with_in_place(_WILD), is_variadic=True)
-def guarded(func: Operation, *args: object, **kwargs: object) -> Padded:
-    """Padding could give an infinity here, and its zero gradient times that is NaN."""
-    require(len(args) + len(kwargs) > 1 or func is not torch.where, "it lists positions")
-    if func.__name__ in ("div", "div_") and not isinstance(kwargs.get("other", args[-1]), Padded):
-        return elementwise(func, *args, **kwargs)
-    operands = [leaf for leaf in leaves(args, kwargs) if isinstance(leaf, Padded)]
-    require(not (writes(func, kwargs) and any(x.varying for x in operands)), "it works in place")
-    result = _broadcast(func, (args, kwargs), lambda x: x.filled(1))
-    return result.like(result.filled(0))
-
-
-def _broadcast(func: Operation, call: object, data_of: Callable[[Padded], Tensor]) -> Padded:
-    given = leaves(call)
+@rule(*_with_in_place(_WITH_IN_PLACE), *spellings(_OTHERS), takes=Takes.ANY)
+@rule(Tensor.data.__get__)  # type: ignore[attr-defined]
+def elementwise(func: Operation, *args: Any, **kwargs: Any) -> Packed:
+    kwargs.pop("memory_format", None)
+    given = leaves(args, kwargs)
+    require(len(given) > 1 or func is not torch.where, "it lists positions")
     require(not any(map(varies, given)), "it takes a number that differs between the images")
-    padded = [leaf for leaf in given if isinstance(leaf, Padded)]
-    shapes: list[Sequence[Side]] = [x.shape for x in given if isinstance(x, Padded | Tensor)]
-    shape = shapes[0] if len(shapes) == 1 else _broadcast_shape(shapes)
-    keeps_batch = same(shape[0], 1) and all(len(x.shape) == len(shape) for x in padded)
-    require(keeps_batch, "it broadcasts over the batch dimension")
-    args, kwargs = map_leaves(lambda x: data_of(x) if isinstance(x, Padded) else x, call)
-    return padded[0].like(func(*args, **kwargs), shape)
+    operands = [x for x in given if isinstance(x, Packed | Tensor)]
+    if len(operands) == 1 and args and type(args[0]) is Packed:
+        return args[0].like(func(args[0].data, *args[1:], **kwargs))
+
+    _require_one_dtype_for_scalars(operands)
+    shape = broadcast_shape([x.shape for x in operands])
+    fits = not writes(func, kwargs) or all(map(same, args[0].shape, shape))
+    require(fits, "it writes to a tensor that is too small")
+    order = shared_order(operands, shape)
+    args, kwargs = map_leaves(lambda x: aligned(x, shape, order), (args, kwargs))
+    first = next(x for x in operands if isinstance(x, Packed))
+    return Packed(func(*args, **kwargs), shape, order, first.indices)
 
 
-def _broadcast_shape(shapes: list[Sequence[Side]]) -> list[Side]:
+@rule(*_with_in_place(_ARITHMETIC), *spellings(_OPERATORS), takes=Takes.ANY)
+def arithmetic(func: Operation, *args: Any, **kwargs: Any) -> Packed:
+    if len(args) == 2 and isinstance(args[0], Packed) and varies(args[1]):
+        x, numbers = args[0], np.array(values_of(args[1]))
+        dtype = x.data.dtype
+        holds_them = dtype in (torch.float32, torch.float64) or (dtype, numbers.dtype.kind) == (
+            torch.int64,
+            "i",
+        )
+        require(holds_them, "it takes a number that differs between the images")
+        args = x, x.beside(numbers)
+    return elementwise(func, *args, **kwargs)
+
+
+def _require_one_dtype_for_scalars(operands: Sequence[Packed | Tensor]) -> None:
+    """A tensor of no dimensions gives way when dtypes are promoted, and a packed one has one."""
+    if any(isinstance(x, Packed) and not x.shape for x in operands):
+        dtypes = {x.data.dtype for x in operands} - {torch.bool}
+        kinds = {dtype.is_floating_point for dtype in dtypes}
+        require(len(kinds) == len(dtypes), "it mixes dtypes with a scalar of each image")
+
+
+def broadcast_shape(shapes: Sequence[Sequence[Side]]) -> list[Side]:
     shape = []
     for sides in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
         longer = [side for side in sides if not same(side, 1)] or [1]
@@ -67,34 +85,61 @@ def _broadcast_shape(shapes: list[Sequence[Side]]) -> list[Side]:
     return shape[::-1]
 
 
-@rule(Tensor.to, Tensor.type_as, is_variadic=True)
-def cast(func: Operation, x: Padded | Tensor, *args: object, **kwargs: object) -> Padded | Tensor:
-    args, kwargs = map_leaves(lambda a: a.data if isinstance(a, Padded) else a, (args, kwargs))
-    if isinstance(x, Padded):
-        return x.like(func(x.data, *args, **kwargs))
-    return func(x, *args, **kwargs)
+def shared_order(operands: Sequence[object], shape: Sequence[Side]) -> Sequence[int]:
+    """That of the first operand which has all the rows, so that it need not be copied."""
+    dims = varying_in(shape)
+    orders = (with_ndim(x, len(shape)).varying for x in operands if isinstance(x, Packed))
+    return next((order for order in orders if sorted(order) == dims), dims)
 
 
-@rule(F.linear)
-def linear(func: Operation, x: Padded, weight: Tensor, bias: Tensor | None = None) -> Padded:
-    even_dims(x, -1)
-    require(weight.ndim == 2, "its weight is no matrix")
-    return x.like(func(x.data, weight, bias))
+def aligned(x: Any, shape: Sequence[Side], order: Sequence[int]) -> Any:
+    """A packed operand's data, with a row for each of the result's."""
+    if not isinstance(x, Packed):
+        return x
+    x = with_ndim(x, len(shape))
+    if x.varying == tuple(order):
+        return x.data
+    sides = [shape[dim] if dim in order else side for dim, side in enumerate(x.shape)]
+    return x.take(sides, order=order).data
 
 
-@rule(*spellings("prelu"))
-def prelu(func: Operation, x: Padded, weight: Tensor) -> Padded:
+def with_ndim(x: Packed, ndim: int) -> Packed:
+    """With sides of 1 in front, as broadcasting adds them."""
+    if not (added := [None] * (ndim - len(x.shape))):
+        return x
+    return x.moved(x.data[(slice(None), *added)], [*added, *range(len(x.shape))])
+
+
+@rule(*spellings("to type type_as cpu cuda"), takes=Takes.ANY)
+def cast(func: Operation, x: Packed | Tensor, *args: object, **kwargs: object) -> object:
+    kwargs.pop("memory_format", None)
+    args, kwargs = map_leaves(lambda a: a.data if isinstance(a, Packed) else a, (args, kwargs))
+    if not isinstance(x, Packed):
+        return func(x, *args, **kwargs)
+    result = func(x.data, *args, **kwargs)
+    return x.like(result) if isinstance(result, Tensor) else result
+
+
+_FACTS = "requires_grad is_cuda is_cpu is_meta is_mps is_nested is_sparse is_quantized layout"
+
+
+@rule(*(getattr(Tensor, name).__get__ for name in _FACTS.split()))
+@rule(*spellings("is_floating_point is_complex element_size get_device"))
+def fact(func: Operation, x: Packed) -> object:
+    return func(x.data)
+
+
+@rule(*spellings("prelu"), F.local_response_norm)
+def across_channels(func: Operation, x: Packed, *args: object, **kwargs: object) -> Packed:
     require_maps(x)
-    return x.like(func(x.data, weight))
+    return as_batch(x, lambda maps: func(maps, *args, **kwargs))
 
 
-@rule(*spellings("softmax log_softmax glu"))
-def along_channels(func: Operation, x: Padded, dim: int | None = None, **kwargs: object) -> Padded:
-    even_dims(x, dim)
-    return x.like(func(x.data, dim, **kwargs))
-
-
-@rule(F.normalize)
-def normalize(func: Operation, x: Padded, *, dim: int, **kwargs: object) -> Padded:
-    even_dims(x, dim)
-    return x.like(func(x.filled(1), dim=dim, **kwargs))
+@composite(F.dropout1d, F.dropout2d, F.dropout3d)
+def drop_channels(func: Operation, x: Tensor, *, p: float, training: bool, inplace: bool) -> Tensor:
+    spatial = int(func.__name__[-2])
+    require(x.ndim == spatial + 2, "its input is not laid out as (N, C, ...)")
+    if not training:
+        return x
+    kept = F.dropout(x.new_ones(*x.shape[:2], *[1] * spatial), p)
+    return x.mul_(kept) if inplace else x * kept

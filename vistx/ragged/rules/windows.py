@@ -1,46 +1,126 @@
-"""Operations that look at neighbours. Where they reach past an image's edge, they must find there
-what they would pad it with."""
+"""Operations that look at neighbours: convolutions and pooling."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vistx.ragged.numbers import Side, each, values_of
+from vistx.ragged.canvas import Canvas, Window, cell_sizes, neighbours
+from vistx.ragged.grids import Grid, send
+from vistx.ragged.numbers import Side, each, same, values_of, varies
 from vistx.ragged.operations import Operation
-from vistx.ragged.padded import Padded
-from vistx.ragged.rules.table import Ints, require, require_maps, rule, spread
+from vistx.ragged.packed import Packed
+from vistx.ragged.rules.pointwise import elementwise
+from vistx.ragged.rules.reductions import mean
+from vistx.ragged.rules.resampling import Axis, adaptive_maximum
+from vistx.ragged.rules.table import (
+    Ints,
+    Takes,
+    as_batch,
+    has_one_size,
+    require,
+    require_filled,
+    require_maps,
+    rule,
+    spread,
+)
+
+
+class Slide:
+    """A window's way from the maps `x` to maps of these channels and sides."""
+
+    def __init__(self, x: Packed, window: Window, channels: int, sides: Sequence[Side]) -> None:
+        require(same(x.shape[0], 1), "each image is a batch of several")
+        require(len(x.varying) < 3, "its input varies in three dimensions")
+        require_filled(sides)
+        self.x, self.window = x, window
+        self.inputs = x.grid(0, *range(2, len(x.shape)))
+        self.outputs = self.inputs.resized([1, channels, *sides])
+
+    def on_canvas(self, operation: Callable[[Tensor], Tensor], fill: float = 0) -> Packed:
+        canvas = self._kept(Canvas.of, self.inputs, self.outputs)
+        return self.result(canvas.slide(operation, self.x.table(self.inputs), fill))
+
+    def backwards_on_canvas(self, operation: Callable[[Tensor], Tensor]) -> Packed:
+        canvas = Canvas(*reversed(self._kept(Canvas.of, self.outputs, self.inputs)))
+        return self.result(canvas.slide(operation, self.x.table(self.inputs), 0))
+
+    def gathered(self) -> Tensor:
+        """(outputs, window, C)"""
+        rows = self._kept(_sent_neighbours, self.inputs, self.outputs)
+        table = F.pad(self.x.table(self.inputs), (0, 0, 0, 1))
+        return table.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+
+    @property
+    def overhead(self) -> float:
+        """The outputs that a canvas would have, gutters included, for each real one."""
+        cells = cell_sizes(self.window, self.inputs, self.outputs)
+        return cells.prod(axis=1).sum() / self.outputs.total
+
+    def result(self, table: Tensor) -> Packed:
+        return Packed.of(table, self.outputs, self.x.indices)
+
+    def _kept(self, make: Callable[..., Any], *grids: Grid) -> Any:
+        arguments = self.window, *grids, self.x.data.device
+        key = make, self.window, arguments[-1], *((g.dims, g.lengths.tobytes()) for g in grids)
+        return self.x.indices.kept(key, partial(make, *arguments))
+
+
+def _sent_neighbours(window: Window, inputs: Grid, outputs: Grid, device: torch.device) -> Tensor:
+    return send(neighbours(window, inputs, outputs), device)
 
 
 @rule(F.conv1d, F.conv2d, F.conv3d)
 def convolution(
     func: Operation,
-    x: Padded,
+    x: Packed,
     weight: Tensor,
     bias: Tensor | None = None,
     stride: Ints = 1,
     padding: Ints | str = 0,
     dilation: Ints = 1,
     groups: int = 1,
-) -> Padded:
-    kernel = weight.shape[2:]
-    require_maps(x, len(kernel))
+) -> Packed:
+    require_maps(x, weight.ndim - 2)
+    if has_one_size(x):
+        return as_batch(x, lambda maps: func(maps, weight, bias, stride, padding, dilation, groups))
+    window = _window(
+        x, weight.shape[2:], stride, 0 if isinstance(padding, str) else padding, dilation
+    )
+    sides = _sides(x, _slide, *window)
     if padding == "same":
-        sides, looks_out = list(x.shape[2:]), max(kernel) > 1
-    else:
-        margins = spread(0 if isinstance(padding, str) else padding, len(kernel))
-        sides, looks_out = _sides(x, _slide, kernel, stride, margins, dilation), any(margins)
-    data = x.zeroed() if looks_out else x.data
-    data = func(data, weight, bias, stride, padding, dilation, groups)
-    return _maps(x, data, sides)
+        window = window._replace(padding=tuple((reach - 1) // 2 for reach in window.reach))
+        sides = list(x.shape[2:])
+    slide, taps = Slide(x, window, len(weight), sides), math.prod(window.kernel)
+
+    if taps == 1 and not any(window.padding) and groups == 1:
+        if max(window.stride) > 1:
+            x = x.take([*x.shape[:2], *sides], steps=dict(enumerate(window.stride, start=2)))
+        return slide.result(F.linear(x.table(slide.outputs), weight.flatten(1), bias))
+    # Small maps would be mostly gutter, and so would those under a wide dilation.
+    if (groups == 1 and x.shape[1] >= 128 and slide.overhead > 1.15) or slide.overhead > taps + 1:
+        return slide.result(_mix(slide.gathered(), weight, bias, groups))
+    return slide.on_canvas(lambda maps: func(maps, weight, bias, stride, 0, dilation, groups))
+
+
+def _mix(windows: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> Tensor:
+    """A convolution's outputs from (outputs, window, C)."""
+    if groups > 1:
+        return F.conv1d(windows.mT, weight.flatten(2), bias, groups=groups).squeeze(2)
+    if len(windows) < len(weight):  # transpose whichever is smaller
+        return F.linear(windows.mT.flatten(1), weight.flatten(1), bias)
+    return F.linear(windows.flatten(1), weight.movedim(1, -1).flatten(1), bias)
 
 
 @rule(F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)
 def transposed_convolution(
     func: Operation,
-    x: Padded,
+    x: Packed,
     weight: Tensor,
     bias: Tensor | None = None,
     stride: Ints = 1,
@@ -48,118 +128,93 @@ def transposed_convolution(
     output_padding: Ints = 0,
     groups: int = 1,
     dilation: Ints = 1,
-) -> Padded:
+) -> Packed:
+    def call(maps: Tensor, padding: Ints, extra: Ints) -> Tensor:
+        return func(maps, weight, bias, stride, padding, extra, groups, dilation)
+
     require_maps(x, weight.ndim - 2)
-    sides = _sides(x, _unslide, weight.shape[2:], stride, padding, dilation, output_padding)
-    data = func(x.zeroed(), weight, bias, stride, padding, output_padding, groups, dilation)
-    return _maps(x, data, sides)
+    if has_one_size(x):
+        return as_batch(x, lambda maps: call(maps, padding, output_padding))
+    window = _window(x, weight.shape[2:], stride, padding, dilation)
+    sides = _sides(x, _unslide, *window, output_padding)
+    extra = [max(step - reach, 0) for step, reach in zip(window.stride, window.reach, strict=True)]
+    slide = Slide(x, window, weight.shape[1] * groups, sides)
+    return slide.backwards_on_canvas(lambda maps: call(maps, 0, extra))
 
 
-@rule(F.max_pool2d, torch.max_pool2d)
+@rule(F.max_pool1d, F.max_pool2d, F.max_pool3d, takes=Takes.NUMBERS)
+@rule(torch.max_pool1d, torch.max_pool2d, torch.max_pool3d, takes=Takes.NUMBERS)
 def max_pool(
     func: Operation,
-    x: Padded,
+    x: Packed,
     kernel_size: Ints,
     stride: Ints | None = None,
     padding: Ints = 0,
     dilation: Ints = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Padded:
-    require_maps(x, 2)
-    require(x.data.is_floating_point() and not return_indices, "it pools integers or gives indices")
-    window = kernel_size, stride or kernel_size, padding, dilation
-    sides = _sides(x, partial(_slide, ceil_mode=ceil_mode), *window)
-    if not ceil_mode and not any(spread(padding, 2)):
-        return _maps(x, func(x.data, *window), sides)
-    with x.lowest() as data:
-        result = _maps(x, func(data, *window, ceil_mode), sides)
-    return result.like(result.zeroed())
+) -> Packed:
+    require(not return_indices, "it gives indices")
+    window = _pool(func, x, kernel_size, stride, padding, dilation)
+    if _is_global(x, window):
+        return adaptive_maximum(getattr(F, f"adaptive_{func.__name__}"), x, 1)
+    if has_one_size(x):
+        return as_batch(x, lambda maps: func(maps, *window, ceil_mode))
+    slide = Slide(x, window, x.shape[1], _sides(x, partial(_slide, ceil_mode=ceil_mode), *window))
+    return slide.on_canvas(lambda maps: func(maps, *window._replace(padding=(0,))), -math.inf)
 
 
-@rule(F.avg_pool2d)
+@rule(F.avg_pool1d, F.avg_pool2d, F.avg_pool3d, takes=Takes.NUMBERS)
 def average_pool(
     func: Operation,
-    x: Padded,
+    x: Packed,
     kernel_size: Ints,
     stride: Ints | None = None,
     padding: Ints = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: int | None = None,
-) -> Padded:
-    require_maps(x, 2)
+) -> Packed:
+    window = _pool(func, x, kernel_size, stride, padding, 1)
+    divisor = {"divisor_override": divisor_override} if divisor_override else {}
+    if _is_global(x, window):
+        require(not divisor, "it has a divisor of its own")
+        return mean(torch.mean, x, range(2, len(x.shape)), keepdim=True)
+    if has_one_size(x):
+        return as_batch(x, lambda m: func(m, *window[:3], ceil_mode, count_include_pad, **divisor))
+    slide = Slide(x, window, x.shape[1], _sides(x, partial(_slide, ceil_mode=ceil_mode), *window))
+    result = slide.on_canvas(lambda maps: func(maps, window.kernel, window.stride, **divisor))
+
+    # On the canvas every window is whole, where one at an edge may count fewer positions.
+    for dim, (kernel, step, before, _) in enumerate(zip(*window, strict=True), start=2):
+        axis, margin = Axis(x, dim, result.shape[dim]), before * count_include_pad
+        starts = axis.at * step - before
+        counts = np.minimum(starts + kernel, axis.inputs + margin) - starts.clip(min=-margin)
+        if not divisor and (counts < kernel).any():
+            result = elementwise(torch.mul, result, result.beside(kernel / counts, dim))
+    return result
+
+
+def _window(x: Packed, *settings: Ints) -> Window:
+    return Window(*(spread(setting, len(x.shape) - 2) for setting in settings))
+
+
+def _pool(func: Operation, x: Packed, kernel: Ints, stride: Ints | None, *others: Ints) -> Window:
+    require_maps(x, int(func.__name__[-2]))
     require(x.data.is_floating_point(), "it pools integers")
-    window = [spread(value, 2) for value in (kernel_size, stride or kernel_size, padding)]
-    sides = _sides(x, partial(_slide, ceil_mode=ceil_mode), *window, 1)
-    if not ceil_mode and not any(window[2]):
-        return _maps(x, func(x.data, *window, divisor_override=divisor_override), sides)
-    area = window[0][0] * window[0][1]
-    data = func(x.zeroed(), *window, ceil_mode, divisor_override=divisor_override or area)
-    if not divisor_override and (ceil_mode or not count_include_pad):
-        rows, columns = (
-            _window_lengths(count_include_pad, *axis)
-            for axis in zip(x.shape[2:], data.shape[2:], *window, strict=True)
-        )
-        counts = (rows[:, None, :, None] * columns[:, None, None, :]).to(data)
-        data = data * area / counts
-    return _maps(x, data, sides)
+    window = _window(x, kernel, stride or kernel, *others)
+    pairs = zip(window.padding, window.kernel, strict=True)
+    require(all(all(values_of(2 * p <= k)) for p, k in pairs), "it pads by over half its window")
+    return window
 
 
-def _window_lengths(
-    count_padding: bool, side: Side, outputs: int, kernel: int, stride: int, padding: int
-) -> Tensor:
-    """(images, outputs): how many positions each window averages, along one dimension."""
-    margin = padding if count_padding else 0
-    starts = torch.arange(outputs) * stride - padding
-    ends = torch.minimum(starts + kernel, torch.tensor(values_of(side))[:, None] + margin)
-    return (ends - starts.clamp(min=-margin)).clamp(min=1)
-
-
-@rule(F.pad)
-def pad(
-    func: Operation,
-    x: Padded,
-    pad: Sequence[int],
-    mode: str = "constant",
-    value: float | None = None,
-) -> Padded:
-    added = [sum(pad[i : i + 2]) for i in range(0, len(pad), 2)][::-1]
-    kept = len(x.shape) - len(added)
-    require(kept > 0 and min(pad, default=0) >= 0, "it crops, or pads the batch dimension")
-    require(mode == "constant" or not x.varying, f"it pads in {mode} mode")
-    require(mode == "constant" or kept == 2, "its input is not laid out as (N, C, ...)")
-    sides = [side + more for side, more in zip(x.shape[kept:], added, strict=True)]  # type: ignore[operator]
-    data = func(x.filled(value) if value else x.zeroed(), pad, mode, value)
-    result = x.like(data, [*x.shape[:kept], *sides])
-    return result.like(result.filled(0)) if value else result
-
-
-@rule(F.interpolate)
-def interpolate(
-    func: Operation,
-    x: Padded,
-    *,
-    scale_factor: float | Sequence[float],
-    mode: str,
-    **kwargs: object,
-) -> Padded:
-    require_maps(x)
-    if not x.varying:
-        return x.like(func(x.data, scale_factor=scale_factor, mode=mode, **kwargs))
-    factors = scale_factor if isinstance(scale_factor, Sequence) else [scale_factor]
-    # Only for these is a source pixel found without rounding, whatever the size.
-    is_exact = mode.startswith("nearest") and all(f in (1, 2, 4, 8, 16, 32) for f in factors)
-    require(is_exact, "each image is resampled on its own grid")
-    sides = _sides(x, lambda side, factor: side * factor, [int(factor) for factor in factors])
-    return _maps(x, func(x.data, scale_factor=scale_factor, mode=mode, **kwargs), sides)
-
-
-@rule(F.pixel_shuffle)
-def pixel_shuffle(func: Operation, x: Padded, upscale_factor: int) -> Padded:
-    require_maps(x, 2)
-    sides = _sides(x, lambda side, factor: side * factor, upscale_factor)
-    return _maps(x, func(x.data, upscale_factor), sides)
+def _is_global(x: Packed, window: Window) -> bool:
+    """Whether the window is each image's own size. No other window may vary."""
+    if not any(varies(value) for setting in window for value in setting):
+        return False
+    is_plain = all(same(value, 0) for value in window.padding) and set(window.dilation) == {1}
+    require(is_plain and all(map(same, window.kernel, x.shape[2:])), "its window varies")
+    return True
 
 
 def _slide(
@@ -177,14 +232,7 @@ def _unslide(side: int, kernel: int, stride: int, padding: int, dilation: int, e
     return (side - 1) * stride - 2 * padding + dilation * (kernel - 1) + extra + 1
 
 
-def _sides(x: Padded, formula: Callable[..., int], *settings: Ints) -> list[Side]:
+def _sides(x: Packed, formula: Callable[..., int], *settings: Ints) -> list[Side]:
     """The spatial sides of the result, by `formula(side, *settings)` for each dimension."""
-    count = len(x.shape) - 2
-    axes = zip(x.shape[2:], *(spread(setting, count) for setting in settings), strict=True)
-    sides = [each(formula, *axis) for axis in axes]
-    require(all(min(values_of(side)) > 0 for side in sides), "an image is too small for it")
-    return sides
-
-
-def _maps(x: Padded, data: Tensor, sides: Sequence[Side]) -> Padded:
-    return x.like(data, [1, data.shape[1], *sides])
+    axes = zip(x.shape[2:], *(spread(each, len(x.shape) - 2) for each in settings), strict=True)
+    return [each(formula, *axis) for axis in axes]

@@ -1,0 +1,94 @@
+"""A model's further arguments, against the model given one image and its own part of them."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torchvision import tv_tensors
+
+import vistx
+from tests.ragged.oracle import SIZES, assert_near, images_of
+
+
+class Takes(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x, other, scale=1):
+        return self.function(x, other) * scale
+
+
+def assert_all_near(outputs, expected):
+    for output, own in zip(outputs, expected, strict=True):
+        assert_near(output, own, 1e-9)
+
+
+def branching(function):
+    return lambda x, other: function(x if x.shape[3] > 9 else x + 0, other)
+
+
+@pytest.fixture(params=["together", "image by image"])
+def wrap(request):
+    if request.param == "together":
+        return lambda function, **kw: vistx.exact(Takes(function), strict=True, **kw)
+    return lambda function, **kw: vistx.exact(Takes(branching(function)), **kw)
+
+
+def test_a_time_step_is_split_and_a_number_is_shared(wrap):
+    table, images, steps = nn.Embedding(9, 3).double(), images_of(SIZES), torch.tensor([4, 0, 7])
+    wrapper = wrap(lambda x, t: x + table(t)[:, :, None, None])
+    expected = [2 * (x + table(t)[:, None, None]) for x, t in zip(images, steps, strict=True)]
+    assert_all_near(wrapper(images, steps, 2), expected)
+    assert_all_near(wrapper(images, other=steps, scale=2), expected)
+
+
+def test_label_masks_that_were_padded_with_the_images_are_cropped_with_them(wrap):
+    images = images_of(SIZES)
+    masks = [tv_tensors.Mask(torch.randint(3, size)) for size in SIZES]
+    batch, padded = vistx.pad_collate(list(zip(images, masks, strict=True)))
+    wrapper = wrap(F.cross_entropy)
+    expected = [F.cross_entropy(x[None], y[None]) for x, y in zip(images, masks, strict=True)]
+    assert_all_near(wrapper(batch, padded), expected)
+    assert_all_near(wrapper(images, masks), expected)
+
+
+def test_second_images_may_be_a_padded_batch(wrap):
+    images = images_of(SIZES)
+    outputs = wrap(lambda x, pair: x + pair["right"])(images, {"right": vistx.pad_collate(images)})
+    assert_all_near(outputs, [2 * image for image in images])
+    with pytest.raises(vistx.VistxError, match="must hold 3 images, got 2"):
+        wrap(torch.add)(images, vistx.pad_collate(images[:2]))
+
+
+def test_each_image_gets_a_list_of_its_own_target(wrap):
+    images = images_of(SIZES)
+    targets = [{"boxes": torch.rand(n, 4).double(), "weight": n} for n in (2, 1, 5)]
+    wrapper = wrap(lambda x, own: x * own[0]["boxes"].sum() * own[0]["weight"] * len(own))
+    expected = [x * t["boxes"].sum() * t["weight"] for x, t in zip(images, targets, strict=True)]
+    assert_all_near(wrapper(images, targets), expected)
+
+
+def test_an_argument_that_is_named_as_shared_is_never_split(wrap):
+    images, gains = images_of(SIZES), torch.tensor([1.0, 2, 3]).view(3, 1, 1)
+    wrapper = wrap(torch.mul, shared=["other"])
+    assert_all_near(wrapper(images, gains), [image * gains for image in images])
+    assert_all_near(wrapper(images, other=gains), [image * gains for image in images])
+
+
+def test_a_shared_name_must_be_one_of_the_models():
+    with pytest.raises(vistx.VistxError, match=r"shared must name .* other, scale, got 'gains'"):
+        vistx.exact(Takes(torch.mul), shared=["gains"])
+
+
+def test_names_that_differ_make_the_model_run_image_by_image():
+    images, wrapper = images_of(SIZES), vistx.exact(Takes(lambda x, names: x * len(names[0])))
+    outputs = wrapper(images, ["a", "bb", "ccc"])
+    assert_all_near(outputs, [image * (n + 1) for n, image in enumerate(images)])
+    assert "str" in wrapper.fallbacks[0].reason
+
+
+def test_the_callers_arguments_are_not_written_to(wrap):
+    steps = torch.ones(3, dtype=torch.float64)
+    wrap(lambda x, t: x * t.mul_(2))(images_of(SIZES), steps)
+    assert steps.tolist() == [1, 1, 1]

@@ -1,0 +1,191 @@
+"""One call of `exact`: its groups of images, and what it does when a model cannot be followed."""
+
+import warnings
+from collections.abc import Collection, Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from vistx._compat import BatchNorm, cached_property, forward_hooks, is_compiled
+from vistx.batching.padded import PaddedBatch
+from vistx.errors import VistxError, brief, is_out_of_memory
+from vistx.ragged.arguments import Arguments, Call
+from vistx.ragged.batch_axis import BatchAxis
+from vistx.ragged.grouping import Costs, regroup
+from vistx.ragged.inputs import Images, as_images, device_of, pack_images, pack_padded, run_alone
+from vistx.ragged.interruptions import CannotFollow
+from vistx.ragged.outputs import Output, own_outputs, without_batches
+from vistx.ragged.run import Refused, Run
+from vistx.ragged.snapshot import Snapshot
+from vistx.ragged.tensor import Memory, Ragged
+
+
+class Fallback(NamedTuple):
+    """Something that ran image by image."""
+
+    layer: str  # its name in `named_modules`; empty for the model's own forward
+    operation: str | None  # None if it was the whole model
+    reason: str
+
+    def __str__(self) -> str:
+        where = f" in {self.layer}" if self.layer else ""
+        return f"{self.operation or 'the whole model'}{where} ran image by image: {self.reason}"
+
+
+class Forward:
+    def __init__(
+        self,
+        model: nn.Module,
+        images: Images,
+        call: Call,
+        shared: Collection[str],
+        is_strict: bool,
+    ) -> None:
+        self.fallbacks: list[Fallback] = []
+        self._model, self._is_strict = model, is_strict
+        self._given, self._images = images, as_images(images)
+        self._device = device_of(model) or next(
+            (x.device for x in self._images), torch.device("cpu")
+        )
+        self._arguments = Arguments(model, images, call, shared, self._device)
+        self._layers = list(model.modules())
+
+    def outputs(self) -> list[Any]:
+        outputs: dict[int, Output] = {}
+        for group in self._groups():
+            outputs.update(zip(group, self._run(group), strict=True))
+        return without_batches([outputs[index] for index in range(len(self._images))])
+
+    def _groups(self) -> list[list[int]]:
+        everything = list(range(len(self._images)))
+        if everything and any(layer.training for layer in self._layers):
+            return [everything]
+        if len(everything) > 1 and any(map(_is_users, forward_hooks(self._layers))):
+            self._note(Fallback("", None, "it has a forward hook, which sees each image in turn"))
+            return [everything]
+        return regroup([image.shape[1:] for image in self._images], self._costs)
+
+    @cached_property
+    def _costs(self) -> Costs:
+        return Costs.of(self._layers, self._device)
+
+    def _run(self, group: list[int]) -> list[Output]:
+        is_worth_it = len(group) > 1 or self._gains_alone(self._images[group[0]])
+        if not is_worth_it or not all(fallback.operation for fallback in self.fallbacks):
+            return list(map(self._run_alone, group))
+
+        run, before = Run(len(group), self._is_strict), Snapshot(self._layers)
+        try:
+            outputs = self._run_together(run, group)
+            before.check_nothing_kept()
+        except Refused:
+            before.restore()
+            self._report(run, before)
+            raise
+        except (CannotFollow, Exception) as error:  # a real fault shows again in the loop
+            before.restore()
+            if is_out_of_memory(error):
+                raise
+            return self._run_apart(group, before, error)
+        self._report(run, before)
+        return outputs
+
+    def _gains_alone(self, image: Tensor) -> bool:
+        """A small image that is left over still gains from channels-last memory."""
+        is_small = image[0].numel() < self._costs.alone
+        return len(self._images) > 1 and is_small and not torch.is_grad_enabled()
+
+    def _run_together(self, run: Run, group: list[int]) -> list[Output]:
+        if isinstance(self._given, PaddedBatch):
+            packed = pack_padded(self._given, group, run.indices, self._device)
+        else:
+            packed = pack_images([self._images[i] for i in group], run.indices, self._device)
+        args, kwargs = self._arguments.of_run(run, group)
+        output = run.output(self._model, [Ragged(packed, Memory(), run), *args], kwargs)
+        has_batch = run.batch_axis.in_output(output)
+        return [Output(own, has_batch) for own in own_outputs(output, run.count)]
+
+    def _run_alone(self, index: int) -> Output:
+        axis, image = BatchAxis(), self._images[index].to(self._device)
+        args, kwargs = self._arguments.of_image(index)
+        with nullcontext() if any(map(is_compiled, self._layers)) else axis:
+            output = run_alone(self._model, image, index, *args, **kwargs)
+        return Output(output, axis.in_output(output))
+
+    def _run_apart(self, group: list[int], before: Snapshot, error: BaseException) -> list[Output]:
+        is_fault = not isinstance(error, CannotFollow)
+        cause = Fallback("", None, f"it raised {brief(error)}" if is_fault else str(error))
+        if not is_fault:
+            self._note(cause)
+        is_synced = any(isinstance(x, nn.SyncBatchNorm) and x.training for x in self._layers)
+        if is_synced and _is_distributed():
+            raise VistxError(f"SyncBatchNorm cannot train image by image; use BatchNorm ({cause})")
+        try:
+            outputs = list(map(self._run_alone, group))
+        except VistxError as problem:
+            before.restore()
+            is_too_little = "more than 1 value per channel" in str(problem)
+            if is_too_little and any(layer.training for layer in self._layers):
+                raise VistxError(
+                    f"{type(self._model).__name__} cannot train under exact: one image is too "
+                    f"little for its BatchNorm, and {cause}. Put that layer in eval mode, or use "
+                    "GroupNorm"
+                ) from problem
+            raise
+        if is_fault:  # only now is it known that the images are not to blame
+            if self._is_strict:
+                before.restore()
+            self._note(cause, error)
+            warnings.warn(f"The model runs alone but not under exact, so {cause}", stacklevel=2)
+        if _live_norms(self._layers, before):
+            _warn_of_statistics(str(cause))
+        return outputs
+
+    def _report(self, run: Run, before: Snapshot) -> None:
+        if not run.fallbacks:
+            return
+        names = {layer: name for name, layer in self._model.named_modules()}
+        found = [Fallback(names.get(at, ""), op, why) for (at, op), why in run.fallbacks.items()]
+        for fallback in found:
+            self._note(fallback)
+        scripted = [layer for layer in self._layers if isinstance(layer, torch.jit.ScriptModule)]
+        if run.splits_statistics or (scripted and _live_norms(scripted, before)):
+            _warn_of_statistics("; ".join(map(str, found)))
+
+    def _note(self, fallback: Fallback, cause: BaseException | None = None) -> None:
+        if fallback.operation is None:
+            self.fallbacks.clear()
+        if fallback not in self.fallbacks:
+            self.fallbacks.append(fallback)
+        if self._is_strict:
+            text = str(fallback).replace(" ran image by image", " would run image by image", 1)
+            raise VistxError(f"exact is strict, and {text}") from cause
+
+
+def _is_users(hook: object) -> bool:
+    """Torch's own, as of `weight_norm`, and those of the workbench collect nothing."""
+    home = getattr(getattr(hook, "func", hook), "__module__", None) or ""
+    return home.partition(".")[0] not in ("torch", "vistx")
+
+
+def _live_norms(layers: Sequence[nn.Module], before: Snapshot) -> list[nn.Module]:
+    """The layers that take batch statistics: by their class, or by their running mean's moving."""
+    moved = before.layers_with_new_means()
+    kinds = ((layer, getattr(layer, "original_name", type(layer).__name__)) for layer in layers)
+    return [
+        layer
+        for layer, kind in kinds
+        if (layer.training and isinstance(layer, BatchNorm))
+        or (layer in moved and "InstanceNorm" not in kind)
+    ]
+
+
+def _is_distributed() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
+def _warn_of_statistics(cause: str) -> None:
+    message = f"BatchNorm takes its statistics from each image, not from the batch, because {cause}"
+    warnings.warn(message, stacklevel=2)
