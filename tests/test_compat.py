@@ -57,6 +57,26 @@ def test_a_module_keeps_its_tensors_in_the_tables_that_a_proxy_shares():
     assert {"_modules", "_forward_hooks"} <= _compat.MODULE_BOOKKEEPING
 
 
+def test_a_modules_hooks_and_those_for_all_modules_are_found():
+    layer = nn.ReLU()
+    with layer.register_forward_pre_hook(print), nn.modules.module.register_module_forward_hook(id):
+        assert set(_compat.forward_hooks([layer])) == {print, id}
+
+
+def test_a_compiled_layer_is_known():
+    mode, in_place = torch.overrides.BaseTorchFunctionMode(), nn.ReLU()
+    in_place.compile(backend="eager")
+    assert _compat.unless_compiled(mode, [nn.ReLU()]) is mode
+    for layer in in_place, torch.compile(nn.ReLU(), backend="eager"):
+        assert _compat.unless_compiled(mode, [layer]) is not mode
+
+
+def test_a_new_result_is_reshaped_without_becoming_a_view():
+    result = torch.ones(6, requires_grad=True) * 2
+    reshaped = _compat.reshaped(result, (2, 3))
+    assert (reshaped.data_ptr(), reshaped._base) == (result.data_ptr(), None)
+
+
 def test_a_tensor_can_be_made_without_storage():
     class Hollow(torch.Tensor):
         __torch_dispatch__ = classmethod(lambda *_: NotImplemented)

@@ -13,6 +13,7 @@ from torch import nn
 from torch.autograd import forward_ad
 from torch.nn.modules import module
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
 from torchvision.transforms import autoaugment, v2
 
@@ -77,8 +78,10 @@ def forward_hooks(layers: Iterable[nn.Module]) -> list[object]:
     return [hook for table in tables for hook in table.values()]
 
 
-def is_compiled(layer: nn.Module) -> bool:
-    return "_orig_mod" in layer._modules or layer._compiled_call_impl is not None
+def unless_compiled(mode: TorchFunctionMode, layers: Iterable[nn.Module]) -> Any:
+    """torch.compile would trace a mode along with the model, anew for each call."""
+    is_compiled = any("_orig_mod" in x._modules or x._compiled_call_impl for x in layers)
+    return nullcontext() if is_compiled else mode
 
 
 def reshaped(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:

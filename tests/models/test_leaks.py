@@ -3,14 +3,17 @@ import math
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional as F
 from torchvision import models
 
-from tests.helpers import noise
+from tests.helpers import devices, noise
 from tests.ragged.oracle import Calls
 from vistx import FCN, VistxError, find_leaks, output_shapes, pad_collate
 from vistx.data.sample import interpret
+from vistx.models import leaks
 from vistx.models.comparison import PaddingComparison
 from vistx.models.runner import Runner
+from vistx.views.outputs import draw_change
 
 
 def images_of(*sizes):
@@ -109,3 +112,62 @@ def test_a_trial_of_a_model_whose_output_starts_with_time():
     )
     assert comparison.exact_outputs[0].shape == output_shapes(model, [(8, 20)])[0] == (18, 1, 5)
     assert max(comparison.gradient_errors.values()) < 1e-5
+
+
+def as_tokens(maps):
+    return maps.flatten(2).transpose(1, 2)
+
+
+FLATTENED = {
+    "tokens": as_tokens,
+    "channels first": lambda maps: maps.flatten(2),
+    "a class token": lambda maps: F.pad(as_tokens(maps), (0, 0, 1, 0)),
+    "heads": lambda maps: as_tokens(maps).unflatten(2, (2, 4)).transpose(1, 2),
+    "pairs": lambda maps: as_tokens(maps) @ maps.flatten(2),
+    "all": lambda maps: maps.flatten(1),
+    "anchors": lambda maps: maps.permute(0, 2, 3, 1).reshape(len(maps), -1, 4),
+    "pooled by a function": lambda maps: as_tokens(F.max_pool2d(maps, 2)),
+}
+
+
+@pytest.mark.parametrize("flatten", FLATTENED.values(), ids=FLATTENED)
+def test_patches_that_are_flattened_do_not_leak(flatten):
+    model = nn.Sequential(nn.Conv2d(3, 8, 7, 7), Calls(flatten), nn.Identity())
+    images = images_of((28, 28), (56, 56), (56, 14), (14, 42))
+    report = find_leaks(model, images)
+    assert report.first_layer is None
+    assert max(report.errors) < 1e-5
+    comparison = PaddingComparison(Runner(model), list(map(interpret, images)), 1, "cpu")
+    assert comparison.gradient_errors["padded"] < 1e-5
+
+
+def test_attention_is_named_as_the_leak_among_tokens():
+    attention = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True)
+    model = nn.Sequential(nn.Conv2d(3, 8, 14, 14), Calls(as_tokens), nn.LayerNorm(8), attention)
+    report = find_leaks(model, images_of((28, 28), (56, 56)))
+    assert report.first_layer == "3.self_attn"
+    assert report.errors[0] > 1e-2 > 1e-5 > report.errors[1]
+
+
+@pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="torch is older than 2.9")
+@pytest.mark.parametrize("precision", ["tf32", "ieee"])
+def test_tf32_is_told_from_the_newer_settings(precision):
+    conv, rnn = torch.backends.cudnn.conv, torch.backends.cudnn.rnn
+    before = conv.fp32_precision, rnn.fp32_precision
+    try:
+        conv.fp32_precision, rnn.fp32_precision = precision, "ieee"
+        assert leaks._may_use_tf32(torch.float32) == (precision == "tf32")
+        assert not leaks._may_use_tf32(torch.float64)
+    finally:
+        conv.fp32_precision, rnn.fp32_precision = before
+
+
+@pytest.mark.parametrize("device", devices)
+def test_rounding_is_that_of_the_device_that_ran(device):
+    samples = list(map(interpret, images_of((64, 70), (90, 40))))
+    comparison = PaddingComparison(Runner(models.resnet18()), samples, 1, device)
+    for index, output in enumerate(comparison.exact_outputs):
+        leak = comparison.leak(index)
+        assert not draw_change(leak, output).wrong
+        assert draw_change(leak, leak.padded).wrong
+        assert not draw_change(leak._replace(rounding=1e3), leak.padded).wrong

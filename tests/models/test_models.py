@@ -104,3 +104,17 @@ def test_a_grey_model_with_a_plain_tensor_attribute():
     model = Grey(1, 2, 3)
     model.mean = torch.ones(1, 1, 1)
     assert output_shapes(model, [(5, 6)]) == [(2, 3, 4)]
+
+
+def test_a_device_that_lacks_an_operation_gives_way_to_the_cpu(monkeypatch):
+    monkeypatch.setattr("vistx.models.runner.available_devices", lambda: ["cpu", "meta"])
+    runner, tried = Runner(nn.Identity()), []
+
+    def work(model, device):
+        tried.append(device)
+        return model(torch.tensor([3, 1, 3], device=device)).unique().tolist()
+
+    assert [runner.call(work, "auto") for _ in range(2)] == [[1, 3]] * 2
+    assert (tried, runner.lacking) == (["meta", "cpu", "cpu"], {"meta"})
+    with pytest.raises(VistxError, match="fails"):
+        Runner(nn.Identity()).call(lambda _, on: torch.ones(2, device=on).view(3), "meta")

@@ -167,5 +167,5 @@ def silent_pad(traced: TracedImage) -> Iterator[Mistake]:
 def mostly_padding(traced: TracedImage) -> Iterator[Mistake]:
     if traced.result and (share := padding_share([traced.result]) or 0) > 0.5:
         what = f"{share:.0%} of the result is padding, on which the model computes all the same."
-        fix = "Pad or warp less. vistx.BucketBatchSampler batches images without one size for all."
+        fix = "Pad or warp less. With vistx.pad_collate and vistx.exact, sizes may differ."
         yield Mistake("mostly-padding", None, what, fix)

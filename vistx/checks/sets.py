@@ -59,7 +59,7 @@ def sizes_differ(results: Results, loader: Loader) -> Found:
     is_stacked = loader is not None and loader.collate_fn is data.default_collate
     is_fatal = is_stacked and _mixes_sizes(loader, results)
     what += dims(other) + (", which your DataLoader cannot stack." if is_fatal else ".")
-    fix = "Batch them with collate_fn=vistx.pad_collate and vistx.BucketBatchSampler, or end the "
+    fix = "Batch them with collate_fn=vistx.pad_collate and run vistx.exact(model), or end the "
     fix += "pipeline with a step of one size, such as Letterbox."
     if loader is not None and not is_fatal:
         fix = "Your DataLoader takes that. vistx plan tells how much of its batches is padding."

@@ -19,28 +19,28 @@ _LOCK = threading.RLock()
 @dataclass(frozen=True)
 class RandomState:
     cpu: torch.Tensor
-    cuda: list[torch.Tensor]
+    gpus: dict[str, torch.Tensor]
     others: int | tuple[Any, Any]
     """Of `random` and NumPy: their states, or their seed while nothing has needed more."""
 
     @classmethod
     def capture(cls, others: int | tuple[Any, Any] | None = None) -> Self:
-        cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+        gpus = {name: torch.get_device_module(name).get_rng_state(name) for name in _gpus()}
         others = (random.getstate(), np.random.get_state()) if others is None else others
-        return cls(torch.get_rng_state(), cuda, others)
+        return cls(torch.get_rng_state(), gpus, others)
 
     @classmethod
     def seeded(cls, seed: int) -> Self:
         # Not by torch.manual_seed, which also queues a seed for a GPU that is not yet in use.
-        gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
-        devices = ["cpu", *(f"cuda:{index}" for index in gpus)]
-        cpu, *cuda = (torch.Generator(device).manual_seed(seed).get_state() for device in devices)
-        return cls(cpu, cuda, seed)
+        states = {x: torch.Generator(x).manual_seed(seed).get_state() for x in ("cpu", *_gpus())}
+        return cls(states.pop("cpu"), states, seed)
 
     def is_at(self, other: "RandomState") -> bool:
         """Whether nothing was drawn between two that were captured in one `random_state`."""
         if self is other or not torch.equal(self.cpu, other.cpu):
             return self is other
+        if not all(map(torch.equal, self.gpus.values(), other.gpus.values())):
+            return False
         if self.others is other.others or isinstance(self.others, int):
             return True
         assert not isinstance(other.others, int)
@@ -49,7 +49,8 @@ class RandomState:
 
     def restore(self, *, torch_only: bool = False) -> None:
         torch.set_rng_state(self.cpu)
-        torch.cuda.set_rng_state_all(self.cuda)
+        for name, state in self.gpus.items():
+            torch.get_device_module(name).set_rng_state(state, name)
         if torch_only:
             return
         if isinstance(self.others, int):
@@ -58,6 +59,13 @@ class RandomState:
         else:
             random.setstate(self.others[0])
             np.random.set_state(self.others[1])
+
+
+def _gpus() -> list[str]:
+    """CUDA only once it is in use: to start it takes memory, and breaks workers that fork."""
+    if torch.cuda.is_initialized():
+        return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    return ["mps"] if torch.backends.mps.is_available() else []
 
 
 @contextmanager

@@ -10,7 +10,8 @@ from vistx._compat import cached_property
 from vistx.batching.padded import PaddedBatch, pad_collate
 from vistx.data.sample import Sample
 from vistx.errors import VistxError
-from vistx.models.leaks import Leak, crop, find_leak, main_output
+from vistx.models.cropping import Tokens, crop
+from vistx.models.leaks import Leak, find_leak, main_output
 from vistx.models.runner import Runner, pick_device
 from vistx.models.shapes import Shape
 from vistx.ragged.forward import Fallback
@@ -26,11 +27,15 @@ def padded_size(sizes: Sequence[Sequence[int]], multiple: int) -> Size:
     return height, width
 
 
-def _own_part(outputs: torch.Tensor, index: int, shape: Shape) -> torch.Tensor:
+def _own_part(
+    outputs: torch.Tensor, index: int, shape: Shape, tokens: Tokens | None
+) -> torch.Tensor:
     """One image's output, where `shape` still has the batch dimension if that is not the first."""
     if outputs.ndim > len(shape):
-        return crop(outputs[index], shape)
-    return crop(outputs.narrow(shape.index(1), index, 1) if 1 in shape else outputs, shape)
+        outputs = outputs[index]
+    elif 1 in shape:
+        outputs = outputs.narrow(shape.index(1), index, 1)
+    return crop(outputs, shape, tokens)
 
 
 class PaddingComparison:
@@ -48,46 +53,63 @@ class PaddingComparison:
         self._leaks: dict[int, Leak] = {}
         self.fallbacks: list[Fallback] = []  # of the last exact run
 
+    @property
+    def lacking(self) -> str:
+        """The chosen device, if it lacks an operation, so that the CPU ran in its place."""
+        return self._device if self._device in self._runner.lacking else ""
+
     def leak(self, index: int) -> Leak:
         if index not in self._leaks:
-            with self._runner.on(self._device) as model:
-                self._leaks[index] = find_leak(model, self._batch.to(self._device), index)
+            self._leaks[index] = self._runner.call(
+                lambda model, device: find_leak(model, self._batch.to(device), index), self._device
+            )
         return self._leaks[index]
 
     @cached_property
     def exact_outputs(self) -> list[torch.Tensor]:
-        with self._runner.on(self._device) as model, torch.no_grad():
-            return [output.cpu() for output in self._ways(model)["exact"]()]
+        with torch.no_grad():
+            outputs = self._runner.call(lambda *on: self._ways(*on)["exact"](), self._device)
+        return [output.cpu() for output in outputs]
 
     @cached_property
     def seconds(self) -> dict[str, float]:
-        """The better of two runs, since the first at a new size also sets up its kernels."""
         self._runner.check_memory(self._padded, self._count)
-        with self._runner.on(self._device) as model, torch.no_grad():
-            ways = self._ways(model)
-            rounds = [{name: self._time(way) for name, way in ways.items()} for _ in range(2)]
-        return {name: min(each[name] for each in rounds) for name in ways}
+        with torch.no_grad():
+            return self._runner.call(self._seconds, self._device)
 
     @cached_property
     def gradient_errors(self) -> dict[str, float]:
         """How far the parameters' gradient is from that of the images alone, over its length."""
         self._runner.check_memory(self._padded, self._count)
-        with self._runner.on(self._device) as model, torch.enable_grad():
-            if not (parameters := list(model.requires_grad_().parameters())):
-                raise VistxError(f"{self._runner.probe.name} has no parameters")
-            gradients = {}
-            for name, way in self._ways(model).items():
-                loss = torch.stack([output.float().square().mean() for output in way()]).sum()
-                if not loss.requires_grad:
-                    raise VistxError(f"{self._runner.probe.name}'s first output has no gradient")
-                parts = torch.autograd.grad(loss, parameters, materialize_grads=True)
-                gradients[name] = torch.cat([part.flatten() for part in parts]).cpu().double()
+        for index in range(self._count):
+            self.leak(index)  # which finds how to crop
+        with torch.enable_grad():
+            gradients = self._runner.call(self._gradients, self._device)
         alone = gradients.pop("alone")
         length = alone.norm().item() or 1
         return {name: (each - alone).norm().item() / length for name, each in gradients.items()}
 
-    def _ways(self, model: nn.Module) -> dict[str, Way]:
-        batch, wrapper = self._batch.to(self._device), exact(model)
+    def _seconds(self, model: nn.Module, device: str) -> dict[str, float]:
+        """The better of two runs, since the first at a new size also sets up its kernels."""
+        ways = self._ways(model, device)
+        rounds = [{name: _time(way, device) for name, way in ways.items()} for _ in range(2)]
+        return {name: min(each[name] for each in rounds) for name in ways}
+
+    def _gradients(self, model: nn.Module, device: str) -> dict[str, torch.Tensor]:
+        if not (parameters := list(model.requires_grad_().parameters())):
+            raise VistxError(f"{self._runner.probe.name} has no parameters")
+        gradients = {}
+        for name, way in self._ways(model, device).items():
+            loss = torch.stack([output.float().square().mean() for output in way()]).sum()
+            if not loss.requires_grad:
+                raise VistxError(f"{self._runner.probe.name}'s first output has no gradient")
+            parts = torch.autograd.grad(loss, parameters, materialize_grads=True)
+            gradients[name] = torch.cat([part.flatten() for part in parts]).cpu().double()
+        return gradients
+
+    def _ways(self, model: nn.Module, device: str) -> dict[str, Way]:
+        batch, wrapper = self._batch.to(device), exact(model)
+        tokens = {index: leak.tokens for index, leak in self._leaks.items()}
 
         def alone() -> list[torch.Tensor]:
             images = (image[None].clone() for image in batch.unpad())
@@ -95,7 +117,7 @@ class PaddingComparison:
 
         def padded() -> list[torch.Tensor]:
             outputs = main_output(model(batch.data.clone()))
-            return [_own_part(outputs, index, shape) for index, shape in enumerate(self._shapes)]
+            return [_own_part(outputs, i, x, tokens.get(i)) for i, x in enumerate(self._shapes)]
 
         def exactly() -> list[torch.Tensor]:
             outputs = wrapper(batch)
@@ -104,9 +126,10 @@ class PaddingComparison:
 
         return {"alone": alone, "padded": padded, "exact": exactly}
 
-    def _time(self, way: Way) -> float:
-        start = time.perf_counter()
-        way()
-        if self._device != "cpu":
-            torch.accelerator.synchronize()
-        return time.perf_counter() - start
+
+def _time(way: Way, device: str) -> float:
+    start = time.perf_counter()
+    way()
+    if device != "cpu":
+        torch.accelerator.synchronize()
+    return time.perf_counter() - start

@@ -1,7 +1,7 @@
 """What plain padding does to a model's outputs, and the layer at which it gets in."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,8 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+from vistx._compat import unless_compiled
 from vistx.batching.padded import PaddedBatch, pad_collate
 from vistx.errors import VistxError
+from vistx.models.cropping import MapSizes, Tokens, crop, flattens
 from vistx.models.shapes import first_tensor, hookable_layers
 from vistx.ragged.inputs import Images, as_images, device_of, run_alone, without_batch
 
@@ -40,6 +42,8 @@ class Leak(NamedTuple):
     padded: torch.Tensor  # cropped to the shape of `alone`
     layer: tuple[int, str] | None
     """The first that differs: its place in the order of running, and its name."""
+    tokens: Tokens | None  # how the output was cropped, if not to its corner
+    rounding: float
 
 
 def find_leaks(model: nn.Module, images: Images) -> LeakReport:
@@ -77,7 +81,8 @@ def summarize(leaks: list[Leak]) -> LeakReport:
 
 def find_leak(model: nn.Module, batch: PaddedBatch, index: int) -> Leak:
     """One image at a time, so that only one's layer outputs are held."""
-    device = device_of(model)
+    device, image = device_of(model), batch.unpad()[index]
+    own, whole = MapSizes(image), MapSizes(batch.data)
     recorded: dict[str, list[torch.Tensor]] = {}
     compared: list[tuple[str, bool]] = []
 
@@ -86,29 +91,25 @@ def find_leak(model: nn.Module, batch: PaddedBatch, index: int) -> Leak:
 
     def compare(name: str, output: torch.Tensor) -> None:
         alone = recorded.get(name, [])
-        compared.append((name, bool(alone) and _differs(alone.pop(0), output)))
+        compared.append((name, bool(alone) and _differs(alone.pop(0), output, own.tokens(whole))))
 
     with _in_eval(model), torch.no_grad():
-        with _watching(model, record):
-            alone = main_output(run_alone(model, batch.unpad()[index].to(device), index))
-        with _watching(model, compare):
+        with _watching(model, own, record):
+            alone = main_output(run_alone(model, image.to(device), index))
+        with _watching(model, whole, compare):
             padded = main_output(run_alone(model, batch.data[index].to(device), index))
-    padded = crop(padded, alone.shape)
-    compared.append((type(model).__name__, _differs(alone, padded)))
+    tokens = _closest(alone, padded, own.tokens(whole))
+    padded = crop(padded, alone.shape, tokens)
+    compared.append((type(model).__name__, _differs(alone, padded, ())))
     layer = next(((place, name) for place, (name, leaks) in enumerate(compared) if leaks), None)
-    return Leak(without_batch(alone).cpu(), without_batch(padded).cpu(), layer)
+    outputs = without_batch(alone).cpu(), without_batch(padded).cpu()
+    return Leak(*outputs, layer, tokens, rounding(alone))
 
 
 def main_output(output: object) -> torch.Tensor:
     if (tensor := first_tensor(output)) is None:
         raise VistxError(f"the model must return a tensor, got {type(output).__name__}")
     return tensor
-
-
-def crop(padded: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
-    """All NaN if padding has made the output smaller, as it may in a model that branches."""
-    cropped = padded[tuple(map(slice, shape[: padded.ndim]))]
-    return cropped if cropped.shape == shape else torch.full(shape, math.nan, device=padded.device)
 
 
 def difference(expected: torch.Tensor, actual: torch.Tensor) -> torch.Tensor:
@@ -122,30 +123,52 @@ def rounding(expected: torch.Tensor) -> float:
     """How far two correct results may differ, since kernels sum in another order for each size."""
     if not expected.is_floating_point() or not expected.numel():
         return 0
-    is_tf32 = expected.is_cuda and torch.backends.cudnn.allow_tf32
-    is_coarse = expected.element_size() < 4 or is_tf32
+    is_coarse = expected.element_size() < 4 or (expected.is_cuda and _may_use_tf32(expected.dtype))
     return (2e-2 if is_coarse else 1e-4) * expected.nan_to_num(0, 0, 0).abs().max().item()
 
 
-def _differs(alone: torch.Tensor, padded: torch.Tensor) -> bool:
-    # Once height and width are flattened into tokens, the real ones are not the first ones.
-    is_map = alone.ndim == padded.ndim >= 4 and all(map(int.__le__, alone.shape, padded.shape))
-    if not alone.numel() or not (is_map or alone.shape == padded.shape):
+def _may_use_tf32(dtype: torch.dtype) -> bool:
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    if dtype != torch.float32:
         return False
-    cropped = crop(padded, alone.shape).float()
+    if not hasattr(cudnn, "conv"):  # before torch 2.9; later, these raise once the others are set
+        return matmul.allow_tf32 or cudnn.allow_tf32
+    return any(each.fp32_precision == "tf32" for each in (matmul, cudnn.conv, cudnn.rnn))
+
+
+def _closest(alone: torch.Tensor, padded: torch.Tensor, ways: Iterable[Tokens]) -> Tokens | None:
+    """Shapes alone cannot tell how tokens lie, and a wrong guess would look like a leak."""
+    if not (fitting := [way for way in ways if flattens(way, alone.shape, padded.shape)]):
+        return None
+    return min(
+        [*fitting, None], key=lambda x: difference(alone, crop(padded, alone.shape, x)).sum().item()
+    )
+
+
+def _differs(alone: torch.Tensor, padded: torch.Tensor, ways: Iterable[Tokens]) -> bool:
+    """False also where it cannot be told which values are the image's."""
+    tokens = _closest(alone, padded, ways)
+    is_map = alone.ndim == padded.ndim >= 4 and all(map(int.__le__, alone.shape, padded.shape))
+    if not alone.numel() or not (tokens or is_map or alone.shape == padded.shape):
+        return False
+    cropped = crop(padded, alone.shape, tokens).float()
     return not torch.allclose(cropped, alone.float(), rtol=0, atol=rounding(alone), equal_nan=True)
 
 
 @contextmanager
-def _watching(model: nn.Module, see: Callable[[str, torch.Tensor], None]) -> Iterator[None]:
+def _watching(
+    model: nn.Module, maps: MapSizes, see: Callable[[str, torch.Tensor], None]
+) -> Iterator[None]:
     def hook(name: str, layer: nn.Module, inputs: object, output: object) -> None:
         if (tensor := first_tensor(output)) is not None:
-            see(name, tensor)
+            with maps.aside():
+                see(name, tensor)
 
     with ExitStack() as hooks:
         for name, layer in hookable_layers(model):
             hooks.enter_context(layer.register_forward_hook(partial(hook, name)))
-        yield
+        with unless_compiled(maps, model.modules()):
+            yield
 
 
 @contextmanager

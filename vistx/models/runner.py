@@ -5,9 +5,9 @@ import math
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -21,6 +21,8 @@ from vistx.models.leaks import main_output
 from vistx.models.shapes import ShapeProbe, Shapes, hookable_layers
 from vistx.ragged.inputs import run_alone, without_batch
 from vistx.ragged.module import Exact
+
+T = TypeVar("T")
 
 
 def available_devices() -> list[str]:
@@ -53,6 +55,7 @@ class Runner:
         """Of torchvision's two-stage detectors, with the background."""
         self.is_example = False  # then it stands for the user's, and takes any dtype
         self._model, self._limits = model, limits
+        self.lacking: set[str] = set()  # the devices that lack one of its operations
         self._copies: dict[str, nn.Module] = {}
         self._lock = threading.Lock()
         self._deadline = math.inf
@@ -109,6 +112,18 @@ class Runner:
                 ) from error
             raise VistxError(f"{self.probe.name} fails: {error}") from error
 
+    def call(self, work: Callable[[nn.Module, str], T], device: str) -> T:
+        """`work(model, device)`; on the CPU if the device lacks an operation, as MPS may."""
+        device = "cpu" if pick_device(device) in self.lacking else pick_device(device)
+        try:
+            with self.on(device) as model:
+                return work(model, device)
+        except VistxError as error:
+            if device == "cpu" or not isinstance(error.__cause__, NotImplementedError):
+                raise
+        self.lacking.add(device)
+        return self.call(work, "cpu")
+
     def _check_time(self, *_: object) -> None:
         if time.monotonic() > self._deadline:
             raise TimeoutError
@@ -116,6 +131,7 @@ class Runner:
     def run(self, sample: Sample, device: str = "auto") -> torch.Tensor:
         """The first output for a (C, H, W) image, on the CPU."""
         self.check_memory(self.shapes(sample))
-        with self.on(device) as model, torch.no_grad():
-            output = run_alone(model, self.as_input(sample).to(pick_device(device)), 0)
-            return without_batch(main_output(output)).cpu()
+        image = self.as_input(sample)
+        with torch.no_grad():
+            output = self.call(lambda model, on: run_alone(model, image.to(on), 0), device)
+        return without_batch(main_output(output)).cpu()

@@ -2,13 +2,12 @@
 
 import warnings
 from collections.abc import Collection, Sequence
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from vistx._compat import BatchNorm, cached_property, forward_hooks, is_compiled
+from vistx._compat import BatchNorm, cached_property, forward_hooks, unless_compiled
 from vistx.batching.padded import PaddedBatch
 from vistx.errors import VistxError, brief, is_out_of_memory
 from vistx.ragged.arguments import Arguments, Call
@@ -110,7 +109,7 @@ class Forward:
     def _run_alone(self, index: int) -> Output:
         axis, image = BatchAxis(), self._images[index].to(self._device)
         args, kwargs = self._arguments.of_image(index)
-        with nullcontext() if any(map(is_compiled, self._layers)) else axis:
+        with unless_compiled(axis, self._layers):
             output = run_alone(self._model, image, index, *args, **kwargs)
         return Output(output, axis.in_output(output))
 

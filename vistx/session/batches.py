@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from vistx._compat import cached_property
 from vistx.batching.analysis import Analysis
+from vistx.batching.classes import SameClass, size_goes_with_class
 from vistx.batching.strategies import STRATEGIES
 from vistx.data.items import Items
 from vistx.data.sample import Sample
@@ -127,8 +128,7 @@ class Batches:
 
     def costs(self) -> list[StrategyCost]:
         self.plans.measure()
-        every = self._items.labels
-        labels = [every[index] for index in self.planned]
+        labels = self._labels
 
         def cost(strategy: str) -> StrategyCost:
             plan = (analysis := self.analysis(strategy)).plan
@@ -137,6 +137,16 @@ class Batches:
             return StrategyCost(strategy, plan.waste, len(plan), largest, oversized, mix)
 
         return list(map(cost, self.strategies))
+
+    def same_class(self) -> SameClass | None:
+        """If size goes with class: how much."""
+        self.plans.measure()
+        return size_goes_with_class(self.plans.planned_sizes, self._labels)
+
+    @cached_property
+    def _labels(self) -> list[Hashable]:
+        every = self._items.labels
+        return [every[index] for index in self.planned]
 
     def waste_curves(self) -> tuple[list[int], dict[str, list[float]]]:
         """Some batch sizes, and each strategy's waste at them."""

@@ -15,6 +15,7 @@ from vistx.data.sample import Sample
 from vistx.errors import VistxError
 from vistx.limits import Limits
 from vistx.models.comparison import PaddingComparison, padded_size
+from vistx.models.leaks import Leak
 from vistx.models.lookup import BUILT_IN, TORCHVISION, class_names, named_model, parameter_count
 from vistx.models.runner import Runner
 from vistx.models.shapes import Shape, Shapes
@@ -144,13 +145,13 @@ class ModelRuns:
         samples = tuple(self.inputs.values())
         return self._models.comparison(runner, samples, settings.multiple, settings.device)
 
-    def ways(self, index: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """One image's output alone, padded and exact."""
+    def ways(self, index: int) -> tuple[Leak, torch.Tensor]:
+        """One image's outputs alone and padded, and its exact one."""
         self.untrained.check_memory(self.shapes(index))
         if index not in self.inputs:
             raise VistxError("this image is not on the page")
         place = list(self.inputs).index(index)
-        return *self.comparison.leak(place)[:2], self.comparison.exact_outputs[place]
+        return self.comparison.leak(place), self.comparison.exact_outputs[place]
 
     @property
     def _padded_size(self) -> tuple[int, int]:

@@ -11,7 +11,7 @@ import torch
 from torch.nn import functional as F
 
 from vistx.data.labels import IGNORED, Labels
-from vistx.models.leaks import difference, rounding
+from vistx.models.leaks import Leak, difference
 from vistx.transforms._functional import resize_labels
 from vistx.views.cells import Cell, Picture
 from vistx.views.html import data_uri, percent
@@ -80,9 +80,10 @@ def _is_0_or_255(labels: Labels) -> bool:
     return labels.mask_classes.keys() == {255} and labels.mask_classes[255] != IGNORED
 
 
-def draw_change(expected: torch.Tensor, actual: torch.Tensor) -> Change:
-    change = difference(expected, actual)
-    is_wrong, largest = change > rounding(expected), change.max().item()
+def draw_change(leak: Leak, actual: torch.Tensor) -> Change:
+    """How far an output is from that of the image alone."""
+    change = difference(leak.alone, actual)
+    is_wrong, largest = change > leak.rounding, change.max().item()
     picture = None
     if change.ndim == 2:
         # Any wrong value stands out from the rest, and is widened to keep a thin line in sight.
@@ -91,7 +92,7 @@ def draw_change(expected: torch.Tensor, actual: torch.Tensor) -> Change:
         small = F.max_pool2d(small, 5, stride=1, padding=2)[0]
         image = PIL.ImageOps.colorize(_grey(small), "#1b2330", "#ffa600", mid="#ff2d6b")
         picture = Picture(change.shape[0], change.shape[1], data_uri(image, "PNG"))
-    scale = expected.float().nan_to_num(0, 0, 0).abs().max().item() or 1
+    scale = leak.alone.float().nan_to_num(0, 0, 0).abs().max().item() or 1
     return Change(picture, largest / scale, int(is_wrong.sum()))
 
 

@@ -102,12 +102,17 @@ def assign(func: Operation, x: Packed, key: Any, value: Any) -> None:
 def narrow(func: Operation, x: Tensor, dim: int, start: Any, length: Any) -> Tensor:
     start = start % x.shape[dim]
     require(all(values_of(start + length <= x.shape[dim])), "an image is too small for it")
-    return x[(*[_ALL] * (dim % x.ndim), slice(start, start + length))]
+    return _at(x, dim, slice(start, start + length))
 
 
 @composite(*spellings("select"))
 def select(func: Operation, x: Tensor, dim: int, index: int) -> Tensor:
-    return x[(*[_ALL] * (dim % x.ndim), index)]
+    return _at(x, dim, index)
+
+
+def _at(x: Tensor, dim: int, part: int | slice) -> Tensor:
+    key: list[int | slice] = [_ALL] * (dim % x.ndim)
+    return x[(*key, part)]
 
 
 @rule(*spellings("chunk split split_with_sizes tensor_split"), is_view=True)

@@ -58,16 +58,17 @@ def output(session: Session, image: int) -> str:
 
 
 def ways(session: Session, image: int) -> str:
-    alone, *others = outputs = session.model.ways(image)
+    leak, exact = session.model.ways(image)
+    alone, *others = outputs = leak.alone, leak.padded, exact
     drawn = [draw_output(values, session.model.classes, like=alone) for values in outputs]
-    return macro("ways", drawn, [draw_change(alone, values) for values in others], alone.shape)
+    return macro("ways", drawn, [draw_change(leak, values) for values in others], alone.shape)
 
 
 def verdict(session: Session) -> str:
     comparison = session.model.comparison
     leaks = [comparison.leak(place) for place in range(len(session.model.inputs))]
-    padded = [draw_change(leak.alone, leak.padded) for leak in leaks]
-    exact = list(map(draw_change, (leak.alone for leak in leaks), comparison.exact_outputs))
+    padded = [draw_change(leak, leak.padded) for leak in leaks]
+    exact = list(map(draw_change, leaks, comparison.exact_outputs))
     batch, inputs = session.model.padded, session.model.inputs.values()
     is_padded = not batch or any(each.size != batch.input[1:] for each in inputs)
     facts = {"report": summarize(leaks), "fallbacks": comparison.fallbacks, "is_padded": is_padded}
@@ -75,7 +76,8 @@ def verdict(session: Session) -> str:
 
 
 def times(session: Session) -> str:
-    return render("times.html", seconds=session.model.comparison.seconds)
+    comparison = session.model.comparison
+    return render("times.html", seconds=comparison.seconds, lacking=comparison.lacking)
 
 
 def backward(session: Session) -> str:
