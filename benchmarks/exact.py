@@ -80,6 +80,7 @@ def main():
     parser.add_argument("sizes", nargs="?", help="a CSV of heights and widths")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--images", type=int, default=1024, help="shuffled batches take a quarter")
+    parser.add_argument("--photos", type=int, default=8)
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", nargs="+", default=[], help="words of a title, such as photos")
@@ -91,7 +92,7 @@ def main():
         [torch.rand(3, *size, device=options.device) for size in chosen.tolist()]
         for chosen in (
             rng.permutation(sizes)[: options.images].clip(min=11),  # the FCN's least
-            rng.integers(480, 1025, (8, 2)),
+            rng.integers(480, 1025, (options.photos, 2)),
         )
     )
     mixed = shuffled(crops[: len(crops) // 4], options.batch_size)

@@ -64,16 +64,24 @@ TIMM = """tf_efficientnet_b0 tf_mobilenetv3_small_100 resnetv2_50 resnetblur18 s
     nf_resnet26 convnextv2_atto poolformer_s12 edgenext_xx_small mobilevit_xxs pvt_v2_b0
     xcit_nano_12_p16_224"""
 SMP = "Unet UnetPlusPlus FPN Linknet PSPNet MAnet DeepLabV3Plus UPerNet Segformer"
-LEAST = {"alexnet": 63, "inception_v3": 75}
+NEEDS = {
+    "alexnet": {"least": 63},
+    "inception_v3": {"least": 75},
+    "hrnet_w18_small": {"least": 32, "multiple": 32},
+    "dla34": {"least": 32, "multiple": 32},
+}
 VIT = partial(
     timm.create_model, "vit_tiny_patch16_224", dynamic_img_size=True, dynamic_img_pad=True
 )
 MODELS = {
     **{
-        f"torchvision {name}": Entry(partial(from_torchvision, name), LEAST.get(name, 48))
+        f"torchvision {name}": Entry(partial(from_torchvision, name), **NEEDS.get(name, {}))
         for name in TORCHVISION.split()
     },
-    **{f"timm {name}": Entry(partial(timm.create_model, name)) for name in TIMM.split()},
+    **{
+        f"timm {name}": Entry(partial(timm.create_model, name), **NEEDS.get(name, {}))
+        for name in TIMM.split()
+    },
     "timm vit_tiny_patch16_224": Entry(VIT),
     **{
         f"smp {name}": Entry(partial(getattr(smp, name), "resnet18", encoder_weights=None), 32, 32)

@@ -11,7 +11,7 @@ _FREE = {aten._unsafe_view, aten.empty, aten.empty_like, aten.new_empty, aten.em
 class Launches(TorchDispatchMode):
     def __init__(self):
         super().__init__()
-        self.kernels, self.copies, self.canvases = [], 0, []
+        self.kernels, self.copies, self.convolved = [], 0, []
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         result = func(*args, **(kwargs or {}))
@@ -26,7 +26,7 @@ class Launches(TorchDispatchMode):
         else:
             self.kernels.append(func)
         if func is aten.convolution.default:
-            self.canvases.append(tuple(args[0].shape))
+            self.convolved.append(tuple(args[0].shape))
         return result
 
 

@@ -36,7 +36,6 @@ ONE_OPERATION = {
     "a selection": lambda x: x[x > 0].mean(),
     "patches": lambda x: F.unfold(x, 2),
     "a window that varies": lambda x: F.avg_pool2d(x, (x.shape[2] // 2, 2)),
-    "two views of each image": lambda x: F.max_pool2d(torch.cat([x, -x]), 2).sum(0, keepdim=True),
     "a scalar of another dtype": lambda x: x.float() * x.mean(),
     "activation in place on a fallback's view": lambda x: F.relu(x.unfold(2, 2, 2), inplace=True),
     "shape as a torch.Size": lambda x: x.new(x.shape).zero_() + x.flip(2) / x.shape[2:].numel(),

@@ -1,6 +1,7 @@
 """Each rule against the one-image result, for outputs and gradients."""
 
 import math
+from contextlib import contextmanager
 from unittest import mock
 
 import pytest
@@ -11,6 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from tests.ragged.oracle import Calls, check_exact, images_of
+from vistx.ragged import tiles
 from vistx.ragged.rules import RULES, pointwise, windows
 
 side = st.integers(5, 14)
@@ -45,10 +47,20 @@ def between(x, before, layer):
     return result
 
 
-@pytest.mark.parametrize("overhead", [0, 1000], ids=["on a canvas", "gathered"])
+@contextmanager
+def tiled(sides):
+    """Tiles of these sides, with spare ones and indices made on the device, as on a GPU."""
+    with (
+        mock.patch.object(windows, "cheapest", return_value=sides),
+        mock.patch.multiple(tiles, _FEW=0, _usual=lambda count, _: count + 2),
+    ):
+        yield
+
+
+@pytest.mark.parametrize("tile", [(1, 1), (1, 4), (4, 2)])
 @given(sizes, pairs(1, 4), pairs(1, 3), pairs(0, 3), pairs(1, 2), st.sampled_from([1, 2, 4]))
-def test_convolution(overhead, sizes, kernel, stride, padding, dilation, groups):
-    with mock.patch.object(windows.Slide, "overhead", overhead):
+def test_convolution(tile, sizes, kernel, stride, padding, dilation, groups):
+    with tiled(tile):
         check_batched(nn.Conv2d(4, 8, kernel, stride, padding, dilation, groups), sizes)
 
 
@@ -58,11 +70,25 @@ def test_convolution_with_named_padding(sizes, kernel, padding, dilation):
     check_batched(nn.Conv2d(4, 2, kernel, 1, padding, dilation), sizes)
 
 
+@pytest.mark.parametrize("tile", [(1, 1), (1, 4), (4, 2)])
 @given(sizes, pairs(1, 4), pairs(1, 3), pairs(0, 2), pairs(0, 2), pairs(1, 2), st.integers(1, 2))
-def test_transposed_convolution(sizes, kernel, stride, padding, extra, dilation, groups):
+def test_transposed_convolution(tile, sizes, kernel, stride, padding, extra, dilation, groups):
     extra = [min(e, s - 1) for e, s in zip(extra, stride, strict=True)]
     layer = nn.ConvTranspose2d(4, 2, kernel, stride, padding, extra, groups, True, dilation)
-    check_batched(layer, sizes)
+    with tiled(tile):
+        check_batched(layer, sizes)
+
+
+@given(sizes)
+def test_two_views_of_each_image(sizes):
+    check_batched(Calls(lambda x: F.max_pool2d(torch.cat([x, -x]), 2).sum(0, keepdim=True)), sizes)
+
+
+@given(sizes, pairs(1, 3), pairs(1, 2))
+def test_transposed_convolution_to_few_channels(sizes, kernel, stride):
+    check_batched(
+        nn.Sequential(nn.Conv2d(4, 20, 1), nn.ConvTranspose2d(20, 1, kernel, stride)), sizes
+    )
 
 
 @settings(max_examples=100)

@@ -23,7 +23,7 @@ class Costs(NamedTuple):
 
 
 def regroup(sizes: Sequence[Sequence[int]], costs: Costs) -> list[list[int]]:
-    """Groups of about as many pixels. Images of like height share one, and so fill its canvas."""
+    """Groups of about as many pixels. Like sizes share one, so that one tile suits them."""
     areas = [height * width for height, width in sizes]
     small = [index for index, area in enumerate(areas) if area <= costs.alone]
     total, done = sum(areas[index] for index in small), 0

@@ -3,15 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vistx.ragged.canvas import Canvas, Window, cell_sizes, neighbours
-from vistx.ragged.grids import Grid, send
+from vistx.ragged.grids import Grid
 from vistx.ragged.numbers import Side, each, same, values_of, varies
 from vistx.ragged.operations import Operation
 from vistx.ragged.packed import Packed
@@ -29,50 +27,48 @@ from vistx.ragged.rules.table import (
     rule,
     spread,
 )
+from vistx.ragged.tiles import Tiles, Window, cheapest
+
+Tiled = Callable[[Tensor, Tiles], Tensor]
+
+_COPY = 40  # to copy a value takes about as long as so many multiplications
+_ROW = 8  # and to find a row, as to copy so many values
 
 
 class Slide:
     """A window's way from the maps `x` to maps of these channels and sides."""
 
     def __init__(self, x: Packed, window: Window, channels: int, sides: Sequence[Side]) -> None:
-        require(same(x.shape[0], 1), "each image is a batch of several")
-        require(len(x.varying) < 3, "its input varies in three dimensions")
         require_filled(sides)
-        self.x, self.window = x, window
-        self.inputs = x.grid(0, *range(2, len(x.shape)))
-        self.outputs = self.inputs.resized([1, channels, *sides])
+        self._x, self._window = x, window
+        self._source = x.grid(0, *range(2, len(x.shape)))
+        self._target = self._source.resized([x.shape[0], channels, *sides])
 
-    def on_canvas(self, operation: Callable[[Tensor], Tensor], fill: float = 0) -> Packed:
-        canvas = self._kept(Canvas.of, self.inputs, self.outputs)
-        return self.result(canvas.slide(operation, self.x.table(self.inputs), fill))
+    def forwards(self, operation: Tiled, products: int, fill: float = 0) -> Packed:
+        """`products` is how many multiplications an output position takes."""
+        tiles = self._tiles(self._source, self._target, products)
+        maps = tiles.of_inputs(self._x.table(self._source), self._row_of(fill))
+        return self._result(tiles.to_outputs(operation(maps, tiles)))
 
-    def backwards_on_canvas(self, operation: Callable[[Tensor], Tensor]) -> Packed:
-        canvas = Canvas(*reversed(self._kept(Canvas.of, self.outputs, self.inputs)))
-        return self.result(canvas.slide(operation, self.x.table(self.inputs), 0))
+    def backwards(self, operation: Tiled, products: int) -> Packed:
+        tiles = self._tiles(self._target, self._source, products)
+        maps = tiles.of_outputs(self._x.table(self._source), self._row_of(0))
+        return self._result(tiles.to_inputs(operation(maps, tiles)))
 
-    def gathered(self) -> Tensor:
-        """(outputs, window, C)"""
-        rows = self._kept(_sent_neighbours, self.inputs, self.outputs)
-        table = F.pad(self.x.table(self.inputs), (0, 0, 0, 1))
-        return table.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+    def _tiles(self, inputs: Grid, outputs: Grid, products: int) -> Tiles:
+        window, device, kept = self._window, self._x.data.device, self._x.indices.kept
+        key = window, device, *((x.dims, x.lengths.tobytes()) for x in (inputs, outputs))
+        work = (products / _COPY + outputs.shape[1] + _ROW) / (inputs.shape[1] + _ROW)
+        sides = kept((key, work), lambda: cheapest(window, outputs, work, device))
+        return kept((key, sides), lambda: Tiles(window, inputs, outputs, sides, device))
 
-    @property
-    def overhead(self) -> float:
-        """The outputs that a canvas would have, gutters included, for each real one."""
-        cells = cell_sizes(self.window, self.inputs, self.outputs)
-        return cells.prod(axis=1).sum() / self.outputs.total
+    def _row_of(self, fill: float) -> Tensor:
+        data, shape = self._x.data, (1, self._x.shape[1])
+        key = fill, shape, data.dtype, data.device
+        return self._x.indices.kept(key, lambda: data.new_full(shape, fill))
 
-    def result(self, table: Tensor) -> Packed:
-        return Packed.of(table, self.outputs, self.x.indices)
-
-    def _kept(self, make: Callable[..., Any], *grids: Grid) -> Any:
-        arguments = self.window, *grids, self.x.data.device
-        key = make, self.window, arguments[-1], *((g.dims, g.lengths.tobytes()) for g in grids)
-        return self.x.indices.kept(key, partial(make, *arguments))
-
-
-def _sent_neighbours(window: Window, inputs: Grid, outputs: Grid, device: torch.device) -> Tensor:
-    return send(neighbours(window, inputs, outputs), device)
+    def _result(self, table: Tensor) -> Packed:
+        return Packed.of(table, self._target, self._x.indices)
 
 
 @rule(F.conv1d, F.conv2d, F.conv3d)
@@ -96,25 +92,17 @@ def convolution(
     if padding == "same":
         window = window._replace(padding=tuple((reach - 1) // 2 for reach in window.reach))
         sides = list(x.shape[2:])
-    slide, taps = Slide(x, window, len(weight), sides), math.prod(window.kernel)
+    if set(window.kernel + window.stride) == {1} and not any(window.padding) and groups == 1:
+        return _mix_channels(x, weight.flatten(1), bias)
 
-    if taps == 1 and not any(window.padding) and groups == 1:
-        if max(window.stride) > 1:
-            x = x.take([*x.shape[:2], *sides], steps=dict(enumerate(window.stride, start=2)))
-        return slide.result(F.linear(x.table(slide.outputs), weight.flatten(1), bias))
-    # Small maps would be mostly gutter, and so would those under a wide dilation.
-    if (groups == 1 and x.shape[1] >= 128 and slide.overhead > 1.15) or slide.overhead > taps + 1:
-        return slide.result(_mix(slide.gathered(), weight, bias, groups))
-    return slide.on_canvas(lambda maps: func(maps, weight, bias, stride, 0, dilation, groups))
+    def convolve(maps: Tensor, tiles: Tiles) -> Tensor:
+        if not tiles.is_single or groups > 1:
+            return func(maps, weight, bias, stride, 0, tiles.dilation, groups)
+        if len(maps) < len(weight):  # transpose whichever is smaller
+            return F.linear(maps.flatten(1), weight.flatten(1), bias)
+        return F.linear(maps.movedim(1, -1).flatten(1), weight.movedim(1, -1).flatten(1), bias)
 
-
-def _mix(windows: Tensor, weight: Tensor, bias: Tensor | None, groups: int) -> Tensor:
-    """A convolution's outputs from (outputs, window, C)."""
-    if groups > 1:
-        return F.conv1d(windows.mT, weight.flatten(2), bias, groups=groups).squeeze(2)
-    if len(windows) < len(weight):  # transpose whichever is smaller
-        return F.linear(windows.mT.flatten(1), weight.flatten(1), bias)
-    return F.linear(windows.flatten(1), weight.movedim(1, -1).flatten(1), bias)
+    return Slide(x, window, len(weight), sides).forwards(convolve, weight.numel())
 
 
 @rule(F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)
@@ -129,17 +117,28 @@ def transposed_convolution(
     groups: int = 1,
     dilation: Ints = 1,
 ) -> Packed:
-    def call(maps: Tensor, padding: Ints, extra: Ints) -> Tensor:
-        return func(maps, weight, bias, stride, padding, extra, groups, dilation)
+    def convolve(maps: Tensor, tiles: Tiles) -> Tensor:
+        if not tiles.is_single or groups > 1:
+            return func(maps, weight, None, stride, 0, 0, groups, tiles.dilation)
+        taps = weight.movedim(1, -1)
+        return (maps.flatten(1) @ taps.flatten(1)).unflatten(1, taps.shape[1:]).movedim(-1, 1)
 
     require_maps(x, weight.ndim - 2)
     if has_one_size(x):
-        return as_batch(x, lambda maps: call(maps, padding, output_padding))
+        options = stride, padding, output_padding, groups, dilation
+        return as_batch(x, lambda maps: func(maps, weight, bias, *options))
+    if groups == 1 and 2 * (count := weight[0].numel()) < len(weight):
+        # Multiplying first leaves fewer channels to copy. The window then only shifts and adds.
+        x = _mix_channels(x, weight.flatten(1).T)
+        weight = torch.eye(count, dtype=weight.dtype, device=weight.device).view(
+            count, *weight.shape[1:]
+        )
     window = _window(x, weight.shape[2:], stride, padding, dilation)
-    sides = _sides(x, _unslide, *window, output_padding)
-    extra = [max(step - reach, 0) for step, reach in zip(window.stride, window.reach, strict=True)]
-    slide = Slide(x, window, weight.shape[1] * groups, sides)
-    return slide.backwards_on_canvas(lambda maps: call(maps, 0, extra))
+    slide = Slide(x, window, weight.shape[1] * groups, _sides(x, _unslide, *window, output_padding))
+    result = slide.backwards(convolve, weight.numel())
+    if bias is None:
+        return result
+    return result.like(result.data + bias.to(result.data.dtype).view(-1, *[1] * (weight.ndim - 2)))
 
 
 @rule(F.max_pool1d, F.max_pool2d, F.max_pool3d, takes=Takes.NUMBERS)
@@ -161,7 +160,9 @@ def max_pool(
     if has_one_size(x):
         return as_batch(x, lambda maps: func(maps, *window, ceil_mode))
     slide = Slide(x, window, x.shape[1], _sides(x, partial(_slide, ceil_mode=ceil_mode), *window))
-    return slide.on_canvas(lambda maps: func(maps, *window._replace(padding=(0,))), -math.inf)
+    return slide.forwards(
+        lambda maps, tiles: func(maps, *window[:2], 0, tiles.dilation), 0, -math.inf
+    )
 
 
 @rule(F.avg_pool1d, F.avg_pool2d, F.avg_pool3d, takes=Takes.NUMBERS)
@@ -183,9 +184,9 @@ def average_pool(
     if has_one_size(x):
         return as_batch(x, lambda m: func(m, *window[:3], ceil_mode, count_include_pad, **divisor))
     slide = Slide(x, window, x.shape[1], _sides(x, partial(_slide, ceil_mode=ceil_mode), *window))
-    result = slide.on_canvas(lambda maps: func(maps, window.kernel, window.stride, **divisor))
+    result = slide.forwards(lambda maps, _: func(maps, *window[:2], **divisor), 0)
 
-    # On the canvas every window is whole, where one at an edge may count fewer positions.
+    # In a tile every window is whole, where one at an edge may count fewer positions.
     for dim, (kernel, step, before, _) in enumerate(zip(*window, strict=True), start=2):
         axis, margin = Axis(x, dim, result.shape[dim]), before * count_include_pad
         starts = axis.at * step - before
@@ -193,6 +194,12 @@ def average_pool(
         if not divisor and (counts < kernel).any():
             result = elementwise(torch.mul, result, result.beside(kernel / counts, dim))
     return result
+
+
+def _mix_channels(x: Packed, weight: Tensor, bias: Tensor | None = None) -> Packed:
+    grid = x.grid(0, *range(2, len(x.shape)))
+    shape = x.shape[0], len(weight), *x.shape[2:]
+    return Packed.of(F.linear(x.table(grid), weight, bias), grid.resized(shape), x.indices)
 
 
 def _window(x: Packed, *settings: Ints) -> Window:
