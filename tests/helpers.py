@@ -1,13 +1,18 @@
 import os
+import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
 import pytest
 import torch
 from hypothesis import strategies as st
+from torch.distributed import TCPStore
 from torchvision.transforms.v2 import functional as F
+
+ROOT = Path(__file__).parents[1]
 
 sizes = st.tuples(st.integers(1, 40), st.integers(1, 40))
 dtypes = st.sampled_from([torch.uint8, torch.uint16, torch.int32, torch.float32, torch.float64])
@@ -52,14 +57,33 @@ def varied_sizes(count, seed=0):
     return [tuple(size) for size in np.ceil(sides).astype(int).tolist()]
 
 
-def run_two_ranks(script, folder):
-    """The exit statuses of two processes that meet over gloo on loopback."""
+def run_ranks(count, *arguments, folder=None):
+    """The exit statuses of Python processes, started as torchrun starts them.
+
+    torchrun's own store listens on every interface, so this one is made here, on loopback.
+    """
     if sys.platform == "win32":
         pytest.skip("names the loopback interface")
-    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    runs = [subprocess.Popen([sys.executable, script, folder, rank], env=env) for rank in "01"]
+    listener = socket.create_server(("127.0.0.1", 0))
+    host, port = listener.getsockname()
+    _store = TCPStore(host, port, is_master=True, master_listen_fd=listener.detach())
+    group = {
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "MASTER_ADDR": host,
+        "MASTER_PORT": str(port),
+        "TORCHELASTIC_RUN_ID": "none",
+        "TORCHELASTIC_USE_AGENT_STORE": "True",
+        "GROUP_RANK": "0",
+        **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(count)),
+    }
+    runs = []
+    for rank in range(count):
+        own = group | dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank)) if count > 1 else {}
+        env = os.environ | own | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)}
+        env |= {"CUDA_VISIBLE_DEVICES": "", "ACCELERATE_USE_CPU": "1", "HF_HUB_OFFLINE": "1"}
+        runs.append(subprocess.Popen([sys.executable, *arguments], env=env, cwd=folder))
     try:
-        return [run.wait(timeout=180) for run in runs]
+        return [run.wait(timeout=400) for run in runs]
     finally:
         for run in runs:
             run.kill()

@@ -1,7 +1,8 @@
 """vistx: see and fix what a PyTorch pipeline does to images of different sizes."""
 
 from vistx import transforms
-from vistx.batching.padded import PaddedBatch, pad_collate
+from vistx.batching.collate import pad_collate
+from vistx.batching.padded import PaddedBatch
 from vistx.batching.plan import BatchPlan, plan_batches
 from vistx.batching.sampler import BucketBatchSampler
 from vistx.checks.diagnose import diagnose

@@ -1,12 +1,13 @@
 """Every use of another library's private API. tests/test_compat.py fails when one of them moves."""
 
 import functools
+import inspect
 from collections import UserDict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from types import FunctionType, MethodType
-from typing import Any, TypeVar
+from types import FrameType, FunctionType, MethodType
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import nn
@@ -22,6 +23,7 @@ _Tensor = TypeVar("_Tensor", bound=torch.Tensor)
 
 BatchNorm = _BatchNorm
 tree_leaves, tree_map = _pytree.tree_leaves, _pytree.tree_map
+register_pytree_node = _pytree.register_pytree_node
 call_kernel = v2.Transform._call_kernel
 apply_v1_operation = autoaugment._apply_op
 
@@ -141,3 +143,120 @@ def set_upload_folder(gradio_server: Any, folder: Path) -> None:
 def forget_uploads(gradio_blocks: Any) -> None:
     """Gradio would list every upload for ever."""
     gradio_blocks.upload_file_set.clear()
+
+
+def frames() -> Iterator[FrameType]:
+    """Of the callers, the nearest first."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        yield frame
+
+
+_LIGHTNING = ("lightning.pytorch.loops.", "pytorch_lightning.loops.")
+_CALLERS: dict[str, tuple[str | tuple[str, ...], str]] = {
+    "loader": ("torch.utils.data.dataloader", "_BaseDataLoaderIter."),
+    "torchdata": ("torchdata.stateful_dataloader.", "_Stateful"),
+    "accelerate loader": ("accelerate.data_loader", "DataLoaderShard."),
+    "accelerate shard": ("accelerate.data_loader", "BatchSamplerShard."),
+    "accelerate skipper": ("accelerate.data_loader", "SkipBatchSampler."),
+    "accelerate dispatcher": ("accelerate.data_loader", "DataLoaderDispatcher."),
+    "transformers": ("transformers.trainer", "Trainer."),
+    "lightning fit": (_LIGHTNING, "_FitLoop."),
+    "lightning eval": (_LIGHTNING, "_EvaluationLoop."),
+    "lightning predict": (_LIGHTNING, "_PredictionLoop."),
+    "lightning pass": (_LIGHTNING, "_DataFetcher.__iter__"),
+}
+"""How the name of its module starts, and that of its method."""
+
+
+def callers() -> dict[str, Any]:
+    """The loaders and trainers on the call stack."""
+    found: dict[str, Any] = {}
+    for frame in frames():
+        for name, (module_name, method) in _CALLERS.items():
+            code = frame.f_code
+            is_own = code.co_qualname.startswith(method) and code.co_varnames[:1] == ("self",)
+            if is_own and frame.f_globals.get("__name__", "").startswith(module_name):
+                found.setdefault(name, frame.f_locals.get("self"))
+    return found
+
+
+def is_called_by_trainer() -> bool:
+    """Of the function that asks."""
+    _, _, caller, *_ = frames()
+    package = caller.f_globals.get("__name__", "").partition(".")[0]
+    return package in ("accelerate", "transformers")
+
+
+class LoaderProgress:
+    """How far a loop is through a DataLoader.
+
+    It keeps the attributes of the loader's iterator, since the iterator would keep its workers.
+    """
+
+    def __init__(self, iterator: dict[str, Any], prepared: dict[str, Any]) -> None:
+        self._iterator, self._prepared = iterator, prepared
+
+    @classmethod
+    def of(cls, iterator: Any, prepared: Any, samplers: Iterable[object]) -> Self | None:
+        """None if the loader draws from none of these, and may count other batches."""
+        if not any(iterator._index_sampler is sampler for sampler in samplers):
+            return None
+        return cls(vars(iterator), {} if prepared is None else vars(prepared))
+
+    @property
+    def taken(self) -> int:
+        is_one_ahead = not self._prepared.get("end_of_dataloader", True)
+        return max(self._iterator.get("_num_yielded", 0) - is_one_ahead, 0)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether workers show that the loop is still on. Persistent ones show nothing."""
+        fields = self._iterator
+        return not (fields.get("_shutdown", True) or fields.get("_persistent_workers"))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), ({"_num_yielded": self.taken, "_shutdown": not self.is_open}, {})
+
+
+def lightning_place(fit_loop: Any) -> tuple[int, int]:
+    """The epoch of the training pass that is starting, and how many of its batches are done."""
+    epochs = fit_loop.epoch_progress.state_dict()
+    batches = fit_loop.epoch_loop.batch_progress.state_dict()
+    trainer, is_restarting = fit_loop.trainer, fit_loop.restarting
+    # `estimated_stepping_batches` starts the pass before a checkpoint's progress is restored.
+    if loops := trainer._checkpoint_connector._loaded_checkpoint.get("loops"):
+        saved = loops["fit_loop"]
+        epochs, batches = saved["epoch_progress"], saved["epoch_loop.batch_progress"]
+        is_unfinished = epochs["current"]["ready"] > epochs["current"]["processed"]
+        is_restarting = is_unfinished or trainer.max_steps != -1
+    started, done = epochs["current"]["started"], batches["current"]["processed"]
+    if not (done and is_restarting):
+        return epochs["current"]["processed"], 0
+    is_over = batches["is_last_batch"] and done == batches["current"]["ready"]
+    return (started, 0) if is_over else (started - 1, done)
+
+
+class RebuiltByLightning:
+    """Lightning makes a batch sampler anew, with a `sampler`, from a record of its arguments.
+
+    It takes that record only in its own hooks, so this class keeps one.
+    """
+
+    epoch: int
+
+    def _arguments(self) -> dict[str, Any] | None:
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__pl_") and (arguments := self._arguments()):
+            record = {
+                "__pl_saved_args": (),
+                "__pl_saved_arg_names": (),
+                "__pl_saved_kwargs": arguments,
+                "__pl_saved_default_kwargs": {"sampler": None},
+                "__pl_attrs_record": [(("epoch", self.epoch), setattr)],
+            }
+            if name in record:
+                return record[name]
+        return object.__getattribute__(self, name)

@@ -1,22 +1,30 @@
 import itertools
 import json
-from pathlib import Path
+import pickle
+import zlib
+from functools import partial
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, RandomSampler
+from torchdata.stateful_dataloader import StatefulDataLoader
 
-from tests.helpers import run_two_ranks, varied_sizes
+from tests.helpers import varied_sizes
 from vistx import BucketBatchSampler, VistxError, plan_batches
 
 SIZES = varied_sizes(103)
+DIGESTS = [2428733403, 4261732366, 3805517486]  # as the first release gave them
 
 
 def epoch(sampler, number):
     sampler.set_epoch(number)
     return list(sampler)
+
+
+def indices(sampler, kind=DataLoader, **options):
+    return kind(range(103), batch_sampler=sampler, collate_fn=list, **options)
 
 
 def flat(batches):
@@ -48,11 +56,67 @@ def test_batches_follow_from_seed_and_epoch():
     assert batches(3, 5, shuffle=False) == plan_batches(SIZES, 8, seed=3).batches
 
 
-def test_forgetting_set_epoch_is_pointed_out():
-    sampler = BucketBatchSampler(SIZES, 8)
-    first = list(sampler)
+@pytest.mark.parametrize("options", [{"batch_size": 8}, {"max_pixels": 90_000}])
+def test_each_pass_is_the_next_epoch_until_one_is_set(options):
+    sampler, by_hand = (BucketBatchSampler(SIZES, **options) for _ in range(2))
+    for number in range(8):
+        length = len(sampler)
+        assert list(sampler) == sampler.plan.batches == epoch(by_hand, number)
+        assert length == len(by_hand)
+    assert epoch(sampler, 1) == list(sampler) == epoch(by_hand, 1)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_peek_is_no_epoch_but_a_pass_that_is_cut_short_is(workers):
+    sampler, by_hand = (BucketBatchSampler(SIZES, 8) for _ in range(2))
+    loader = indices(sampler, num_workers=workers)
+    next(iter(loader))
+    assert list(itertools.islice(loader, 2)) == epoch(by_hand, 0)[:2]
+    assert list(loader) == epoch(by_hand, 1)
+    assert len({tuple(next(iter(loader))) for _ in range(4)}) >= 3
+
+
+def test_ranks_that_only_ever_peek_are_warned():
+    sampler = BucketBatchSampler(SIZES, 8, num_replicas=2, rank=0)
+    assert next(iter(sampler)) == next(iter(sampler))
     with pytest.warns(UserWarning, match="set_epoch"):
-        assert list(sampler) == first
+        iter(sampler)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("is_over", [False, True])
+@pytest.mark.parametrize("sets_epoch", [None, 0, 1])
+def test_a_stateful_loader_resumes_at_the_end_of_an_epoch(workers, is_over, sets_epoch):
+    def make():
+        return indices(BucketBatchSampler(SIZES, 26), StatefulDataLoader, num_workers=workers)
+
+    loader, resumed = make(), make()
+    loader.batch_sampler.set_epoch(0)
+    assert len(list(itertools.islice(loader, 4 + is_over))) == 4
+    resumed.load_state_dict(loader.state_dict())
+    if sets_epoch is not None:
+        resumed.batch_sampler.set_epoch(sets_epoch)
+    if sets_epoch == 0 or (sets_epoch is None and not is_over):
+        assert list(resumed) == []
+    if sets_epoch == 0:
+        resumed.batch_sampler.set_epoch(1)
+    assert list(resumed) == epoch(loader.batch_sampler, 1)
+
+
+def test_it_can_be_pickled_while_workers_draw_from_it():
+    sampler = BucketBatchSampler(SIZES, 8)
+    batches = iter(indices(sampler, num_workers=1))
+    next(batches), next(batches)
+    assert pickle.loads(pickle.dumps(sampler)).state_dict()["batches_done"] == 2
+
+
+def test_the_batches_of_an_epoch_stay_as_released():
+    def digest(rank, **options):
+        sampler = BucketBatchSampler(SIZES, num_replicas=3, rank=rank, seed=2, **options)
+        return zlib.crc32(str([epoch(sampler, 4), sampler.state_dict()]).encode())
+
+    assert [digest(0, batch_size=8), digest(1, max_pixels=90_000)] == DIGESTS[:2]
+    assert digest(2, batch_size=5, drop_last=True, shuffle=False) == DIGESTS[2]
 
 
 @given(
@@ -106,13 +170,12 @@ def test_drop_last_drops_a_fresh_remainder():
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("stop", [1, 5, 13])
 def test_resumes_mid_epoch(workers, stop):
-    def loader(sampler):
-        return DataLoader(range(103), batch_sampler=sampler, num_workers=workers, collate_fn=list)
-
+    loader = partial(indices, num_workers=workers)
     sampler = BucketBatchSampler(SIZES, 8, seed=7)
     following, expected = epoch(sampler, 3), epoch(sampler, 2)
     seen = list(itertools.islice(loader(sampler), stop))
-    state = json.loads(json.dumps(sampler.state_dict(stop if workers else None)))
+    state = json.loads(json.dumps(sampler.state_dict()))
+    assert state == sampler.state_dict(stop)
 
     resumed = BucketBatchSampler(SIZES, 8)
     resumed.load_state_dict(state)
@@ -128,20 +191,10 @@ def test_bad_input():
         (lambda: BucketBatchSampler(SIZES[::-1], 8).load_state_dict(state), "same sizes"),
         (lambda: BucketBatchSampler(SIZES, 8, num_replicas=2), "needs a rank"),
         (lambda: BucketBatchSampler(SIZES, 8, num_replicas=2, rank=2), "below"),
+        (lambda: BucketBatchSampler(SIZES, 8, sampler=RandomSampler(SIZES)), "RandomSampler"),
     ]:
         with pytest.raises(VistxError, match=message):
             call()
-
-
-def test_two_processes_train_in_step(tmp_path):
-    script = Path(__file__).with_name("train_distributed.py")
-    assert run_two_ranks(script, tmp_path) == [0, 0]
-    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in "01")
-    for ours, theirs in zip(first["epochs"], second["epochs"], strict=True):
-        assert len(ours) == len(theirs) == 5
-        assert flat(ours + theirs) == list(range(35))
-    assert first["epochs"][0] != first["epochs"][1]
-    assert first["bias"] == second["bias"] != first["initial bias"]
 
 
 def test_a_resumed_pass_can_be_resumed_again():

@@ -1,9 +1,7 @@
-"""One rank of a two-process run over gloo: python step_distributed.py FOLDER RANK"""
+"""One rank of a two-process run over gloo."""
 
 import copy
 import os
-import sys
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -12,10 +10,8 @@ from torch.nn.parallel import DistributedDataParallel
 import vistx
 
 if __name__ == "__main__":
-    folder, rank = Path(sys.argv[1]), int(sys.argv[2])
-    torch.set_num_threads(1)
-    store = (folder / "store").as_uri()
-    dist.init_process_group("gloo", init_method=store, rank=rank, world_size=2)
+    dist.init_process_group("gloo")
+    rank = dist.get_rank()
     torch.manual_seed(0)
     images = [torch.rand(3, 12 + 3 * i, 30 - 2 * i, dtype=torch.float64) for i in range(6)]
     model = vistx.FCN().double()

@@ -11,7 +11,7 @@ from torchvision import models
 from torchvision.ops import StochasticDepth
 
 import vistx
-from tests.helpers import run_two_ranks
+from tests.helpers import run_ranks
 from tests.ragged.oracle import SIZES, Calls, assert_near, check_exact, gradients, images_of
 
 sizes = st.lists(st.tuples(st.integers(3, 9), st.integers(3, 9)), min_size=2, max_size=4)
@@ -178,4 +178,4 @@ def test_a_model_that_cannot_train_image_by_image_says_so_and_is_unchanged():
 
 def test_distributed_data_parallel_averages_the_exact_gradients(tmp_path):
     script = Path(__file__).with_name("step_distributed.py")
-    assert run_two_ranks(script, tmp_path) == [0, 0]
+    assert run_ranks(2, script) == [0, 0]

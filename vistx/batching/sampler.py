@@ -1,28 +1,65 @@
-"""The batch sampler that takes a plan into training."""
+"""The batch sampler that takes a plan into a DataLoader."""
 
-import heapq
 import warnings
 import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch.distributed as dist
-from torch.utils.data import Sampler
+from cachetools import LRUCache
+from torch.utils.data import DistributedSampler, Sampler, SequentialSampler
 
+from vistx._compat import RebuiltByLightning, is_called_by_trainer
+from vistx.batching.dealing import Dealer
 from vistx.batching.plan import BatchPlan, Planner
-from vistx.batching.problem import Groups, Ints
+from vistx.batching.problem import Groups
+from vistx.batching.readers import Reader, World, find_reader
 from vistx.errors import VistxError, check_int
 
 
-class BucketBatchSampler(Sampler[list[int]]):
+@dataclass
+class _Pass:
+    """One run through an epoch, or through the rest of one."""
+
+    first: int = 0  # the steps that were done before it
+    reader: Reader = field(default_factory=Reader)
+    drawn: int = 0
+    has_begun: bool = False
+    has_run_out: bool = False
+
+    @property
+    def taken(self) -> int:
+        """By the loop, which workers and accelerate fetch ahead of."""
+        return self.reader.progress.taken if self.reader.progress else self.drawn
+
+    @property
+    def done(self) -> int:
+        is_drawn = self.reader.keeps_state or not self.has_begun
+        return self.first + (self.drawn if is_drawn else min(self.taken, self.drawn))
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the loop has ended, and is not just in its last step."""
+        progress = None if self.reader.keeps_state else self.reader.progress
+        is_in_use = progress and (progress.taken < self.drawn or progress.is_open)
+        return self.has_run_out and not is_in_use
+
+
+class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
     """A `batch_sampler` for DataLoader that batches images of like size, and still shuffles.
+
+    It follows Lightning, accelerate, the Hugging Face Trainer and StatefulDataLoader by itself.
 
     Args:
         sizes, batch_size, max_pixels, strategy, multiple: As for `plan_batches`.
-        shuffle, seed: The batches follow from the seed and the epoch, so call `set_epoch`.
+        shuffle, seed: The batches follow from the seed and the epoch. Each pass is the next epoch,
+            unless you call `set_epoch`.
         drop_last: Leaves out images rather than make a short batch, or repeat one for a rank.
-        num_replicas, rank: By default torch.distributed's. Every rank gets as many batches.
+        num_replicas, rank: By default torch.distributed's, even if its group is made later. Every
+            rank gets as many batches.
+        sampler: A DistributedSampler to take those two from. Lightning passes it.
     """
 
     def __init__(
@@ -38,79 +75,186 @@ class BucketBatchSampler(Sampler[list[int]]):
         drop_last: bool = False,
         num_replicas: int | None = None,
         rank: int | None = None,
+        sampler: Sampler[int] | None = None,
     ) -> None:
         self._planner = Planner(sizes, batch_size, max_pixels, strategy, multiple)
-        self.num_replicas, self.rank = _find_rank(num_replicas, rank)
         self.shuffle, self.drop_last = shuffle, drop_last
         self.seed = check_int("seed", seed, minimum=0)
         self.epoch = 0
-        self._planned: tuple[tuple[int, int], BatchPlan] | None = None
-        self._first = self._done = 0
-        self._is_resuming = False
+        self._is_world_given = num_replicas is not None or rank is not None
+        self._found_world = _find_world(num_replicas, rank, sampler)
+        self._deals: LRUCache[object, Groups] = LRUCache(3)
+        self._plans: LRUCache[object, BatchPlan] = LRUCache(1)
+        self._pass = _Pass()
         self._is_epoch_set = False
+        self._is_steady = False  # whether every epoch has as many steps as the first
+        self._may_lead = False  # whether its own count of epochs may be ahead of the trainer's
+        self._was_peeked_at = False
 
-    def set_epoch(self, epoch: int) -> None:
-        epoch = check_int("epoch", epoch, minimum=0)
-        # A resumed loop sets the epoch that it stopped in, and must not lose its place by that.
-        if epoch != self.epoch or not self._is_resuming:
-            self.epoch, self._first, self._done, self._is_resuming = epoch, 0, 0, False
-        self._is_epoch_set = True
+    @property
+    def num_replicas(self) -> int:
+        return self._world.ranks
+
+    @num_replicas.setter
+    def num_replicas(self, count: int) -> None:
+        self._found_world, self._is_world_given = World(count, self.rank), True
+
+    @property
+    def rank(self) -> int:
+        return self._world.rank
+
+    @rank.setter
+    def rank(self, rank: int) -> None:
+        self._found_world, self._is_world_given = World(self.num_replicas, rank), True
 
     @property
     def plan(self) -> BatchPlan:
         """This rank's batches for the current epoch."""
-        key = self.seed, self.epoch
-        if self._planned is None or self._planned[0] != key:
-            self._planned = key, self._planner.describe(self._deal())
-        return self._planned[1]
+        if (key := (self._key(self.epoch), self.rank)) not in self._plans:
+            deal = self._deal(self.epoch)
+            own = np.arange(self.rank, len(deal.counts), self.num_replicas)
+            self._plans[key] = self._planner.describe(deal.select(own))
+        return self._plans[key]
+
+    def set_epoch(self, epoch: int) -> None:
+        """From now on, only this changes the epoch."""
+        epoch = check_int("epoch", epoch, minimum=0)
+        if is_called_by_trainer():  # only some of its calls get here, so each pass asks it instead
+            return
+        # A resumed loop sets the epoch that it stopped in, and must not lose its place by that.
+        if epoch != self.epoch or self._pass.has_begun:
+            self.epoch, self._pass = epoch, _Pass()
+        self._is_epoch_set = True
 
     def __len__(self) -> int:
         """The batches of a whole epoch. With `max_pixels` they may vary a little between epochs."""
-        return len(self.plan)
+        reader = self._meet_reader()
+        is_next = self._planner.max_pixels and self._pass.is_over and not self._is_epoch_set
+        count = len(self._deal(self.epoch + bool(is_next)).counts)
+        return count if reader.shard else count // self.num_replicas
 
     def __iter__(self) -> Iterator[list[int]]:
-        if self._done and self.shuffle and not self._is_epoch_set and not self._is_resuming:
-            message = "BucketBatchSampler repeats its batches; call set_epoch(epoch) each epoch"
-            warnings.warn(message, stacklevel=2)
-        if not self._is_resuming:
-            self._first = self._done = 0
-        return self._batches(self.plan.batches[self._done :])
-
-    def _batches(self, remaining: list[list[int]]) -> Iterator[list[int]]:
-        # Not before the first batch is drawn: a DataLoader with workers calls iter() twice.
-        self._is_resuming = False
-        for batch in remaining:
-            self._done += 1
-            yield list(batch)
+        reader = self._meet_reader()
+        first = self._move_on(reader)
+        if reader.skips is not None:
+            first = reader.skips
+        self._pass = now = _Pass(first, reader)
+        start = first if reader.skips is None else 0
+        if reader.shard:
+            return self._draw(now, self._deal(self.epoch).lists(), start, self.num_replicas)
+        if reader.keeps_state and first and first >= len(self.plan):
+            # If its loop had ended, torchdata drops this pass for another, drawn from or not.
+            now.has_begun = not self._is_epoch_set
+            return iter(())
+        return self._draw(now, self.plan.batches, start, 1)
 
     def state_dict(self, batches_done: int | None = None) -> dict[str, int]:
-        """The place in the current epoch, which is the same for every rank.
+        """The place of the loop, which is the same for every rank.
 
-        DataLoader workers fetch ahead of the training loop. With them, pass how many batches the
-        loop has finished since it started or resumed, or the ones fetched ahead would be lost.
+        Args:
+            batches_done: How many batches it has finished since it started or resumed. Needed only
+                if something of your own fetches ahead of it.
         """
-        done = self._done
+        epoch, done, length = self.epoch, self._pass.done, len(self.plan)
         if batches_done is not None:
-            done = self._first + check_int("batches_done", batches_done, minimum=0)
-            if done > len(self):
+            done = self._pass.first + check_int("batches_done", batches_done, minimum=0)
+            if done > length:
                 raise VistxError(
-                    f"batches_done counts within this pass, which has {len(self) - self._first} "
+                    f"batches_done counts within this pass, which has {length - self._pass.first} "
                     f"batches, got {batches_done}"
                 )
-        place = {"seed": self.seed, "epoch": self.epoch, "batches_done": done}
-        return place | {"setup": self._setup()}
+        if done == length and self._pass.is_over and not self._is_epoch_set:
+            epoch, done = epoch + 1, 0
+        state = {"seed": self.seed, "epoch": epoch, "batches_done": done, "setup": self._setup()}
+        return state | {"steady": 1} if self._is_steady else state
 
     def load_state_dict(self, state: dict[str, int]) -> None:
         """The next pass goes on from the saved place."""
+        reader, asked = self._meet_reader(), self.epoch
         if not isinstance(state, dict) or state.get("setup") != self._setup():
             raise VistxError(
                 "this state is not from a sampler with the same sizes, options and number of "
                 "ranks, so its place means nothing here; use set_epoch to start its epoch anew"
             )
-        self.seed, self.epoch, self._done = (
+        self.seed, self.epoch, done = (
             check_int(key, state.get(key), minimum=0) for key in ("seed", "epoch", "batches_done")
         )
-        self._first, self._is_resuming = self._done, True
+        self._pass, self._may_lead = _Pass(done), True
+        self._is_steady |= "steady" in state
+        # torchdata loads only once the loop has begun, and so after its call of set_epoch.
+        is_late = reader.keeps_state and self._is_epoch_set and asked > self.epoch
+        if is_late and done >= len(self.plan):
+            self.epoch, self._pass = asked, _Pass()
+
+    def _move_on(self, reader: Reader) -> int:
+        """Go to the epoch of a new pass, and give how many of its steps are done."""
+        last, first = self._pass, 0 if self._pass.has_begun else self._pass.first
+        if last.has_begun and not self._is_epoch_set:
+            if self._was_a_peek(last):
+                first = last.first
+            else:
+                self.epoch += 1
+                self._may_lead |= last.reader.may_lag and bool(last.first or not last.has_run_out)
+        if (told := reader.place) is None:
+            return first
+        if told.epoch != self.epoch:
+            if self._is_epoch_set or (self._may_lead and told.epoch < self.epoch):
+                return first
+            self.epoch, first = told.epoch, 0
+        # Lightning goes round and round the shorter of two loaders.
+        return first or told.done % (len(self.plan) or 1)
+
+    def _was_a_peek(self, last: _Pass) -> bool:
+        """`next(iter(loader))` is no epoch: if one rank alone counted it, they would part ways."""
+        is_whole = last.has_run_out and (last.reader.may_lag or last.taken >= last.drawn)
+        is_peek = last.taken <= 1 and not is_whole and last.first + last.taken < len(self.plan)
+        is_habit = is_peek and last.taken == 1 and self._was_peeked_at
+        self._was_peeked_at = is_peek and last.taken == 1
+        if is_habit and self.num_replicas > 1 and self.shuffle:
+            message = "BucketBatchSampler repeats its first batch; call set_epoch before each pass"
+            warnings.warn(message, stacklevel=4)
+        return is_peek and not (is_habit and self.num_replicas == 1)
+
+    @staticmethod
+    def _draw(now: _Pass, batches: list[list[int]], start: int, ranks: int) -> Iterator[list[int]]:
+        # Not before the first batch is drawn: a DataLoader with workers calls iter() twice.
+        now.has_begun = True
+        for index in range(start * ranks, len(batches)):
+            now.drawn = max(index // ranks + 1 - now.first, 0)
+            yield list(batches[index])
+        now.has_run_out = True
+
+    def _meet_reader(self) -> Reader:
+        reader = find_reader(self)
+        self._is_steady |= reader.asks_length_once
+        if reader.shard and not self._is_world_given:
+            self._found_world = reader.shard
+        elif reader.shard and self.num_replicas == 1:
+            reader.progress = None  # its steps are not the loop's
+        elif reader.shard and self.num_replicas != reader.shard.ranks:
+            raise VistxError(
+                f"accelerate shares this loader among {reader.shard.ranks} processes; write "
+                f"BucketBatchSampler(...) without num_replicas and rank, got {self.num_replicas}"
+            )
+        return reader
+
+    @property
+    def _world(self) -> World:
+        self._found_world = self._found_world or _find_world(None, None, None)
+        return self._found_world or World(1, 0)
+
+    def _key(self, epoch: int) -> tuple[Dealer, int, bool]:
+        """All that an epoch's batches follow from."""
+        dealer = Dealer(self._planner, self.num_replicas, self.seed, self.shuffle, self.drop_last)
+        epoch = epoch if self.shuffle or self.drop_last else 0
+        return dealer, epoch, bool(epoch and self._is_steady and self._planner.max_pixels)
+
+    def _deal(self, epoch: int) -> Groups:
+        if (key := self._key(epoch)) not in self._deals:
+            dealer, epoch, is_steady = key
+            made = dealer.deal_like(epoch, self._deal(0)) if is_steady else dealer.deal(epoch)
+            self._deals[key] = made
+        return self._deals[key]
 
     def _setup(self) -> int:
         planner = self._planner
@@ -118,57 +262,33 @@ class BucketBatchSampler(Sampler[list[int]]):
         flags = bool(self.shuffle), bool(self.drop_last), self.num_replicas
         return zlib.crc32(repr((options, flags)).encode(), zlib.crc32(planner.sizes.tobytes()))
 
-    def _deal(self) -> Groups:
-        """Every rank makes the same plan, and takes its own share of it."""
-        planner, ranks = self._planner, self.num_replicas
-        rng = np.random.default_rng([self.seed, self.epoch])
-        members = np.arange(len(planner.problem))
-        if self.drop_last and planner.batch_size and not planner.max_pixels:
-            kept = len(members) - len(members) % (planner.batch_size * ranks)
-            members = np.sort(rng.permutation(members)[:kept])
-        seed = int(rng.integers(2**62)) if self.shuffle else self.seed
-        batches = planner.group(seed, members=members, shuffle=self.shuffle)
-
-        order = np.arange(len(batches.counts))
-        if ranks > 1:
-            batches = _split_evenly(batches, planner, ranks)
-            # Ranks wait for one another at each step, so a step takes batches of like cost.
-            order = np.argsort(-planner.problem.costs(batches), kind="stable")
-            order = self._fit_to_ranks(order, rng)
-        steps = order.reshape(-1, ranks)
-        if self.shuffle:
-            steps = rng.permuted(rng.permutation(steps), axis=1)
-        return batches.select(steps[:, self.rank])
-
-    def _fit_to_ranks(self, order: Ints, rng: np.random.Generator) -> Ints:
-        """With too few images to go round, drop some batches or repeat the cheapest."""
-        if self.drop_last:
-            return np.delete(order, rng.permutation(len(order))[: len(order) % self.num_replicas])
-        return np.append(order, np.resize(order[::-1], -len(order) % self.num_replicas))
+    def _arguments(self) -> dict[str, Any] | None:
+        if type(self).__init__ is not BucketBatchSampler.__init__:
+            return None
+        planned = ("batch_size", "max_pixels", "strategy", "multiple")
+        own = ("shuffle", "seed", "drop_last", *("num_replicas", "rank") * self._is_world_given)
+        arguments = {name: getattr(self._planner, name) for name in planned}
+        return arguments | {x: getattr(self, x) for x in own} | {"sizes": self._planner.sizes.T}
 
 
-def _split_evenly(batches: Groups, planner: Planner, ranks: int) -> Groups:
-    """Halve the costliest batches until every rank can have as many."""
-    if len(batches.counts) % ranks == 0:
-        return batches
-    heights, widths = planner.problem.sizes
-
-    def entry(batch: list[int]) -> tuple[bool, int, list[int]]:
-        return len(batch) == 1, -len(batch) * int(heights[batch].max() * widths[batch].max()), batch
-
-    heap = sorted(map(entry, batches.lists()))
-    while len(heap) % ranks and len(heap[0][-1]) > 1:
-        batch = sorted(heapq.heappop(heap)[-1], key=lambda index: heights[index] * widths[index])
-        for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]):
-            heapq.heappush(heap, entry(half))
-    lists = [batch for *_, batch in heap]
-    return Groups(np.concatenate(lists), np.array([len(batch) for batch in lists]))
-
-
-def _find_rank(num_replicas: int | None, rank: int | None) -> tuple[int, int]:
-    if dist.is_available() and dist.is_initialized():
-        num_replicas = dist.get_world_size() if num_replicas is None else num_replicas
-        rank = dist.get_rank() if rank is None and num_replicas != 1 else rank
+def _find_world(num_replicas: int | None, rank: int | None, sampler: object) -> World | None:
+    """None while nothing is known."""
+    if isinstance(sampler, DistributedSampler):
+        known = World(sampler.num_replicas, sampler.rank)
+    elif sampler is not None and not isinstance(sampler, SequentialSampler):
+        raise VistxError(
+            "BucketBatchSampler draws every image itself, so sampler can only be a "
+            f"DistributedSampler, got {type(sampler).__name__}"
+        )
+    elif dist.is_available() and dist.is_initialized():
+        known = World(dist.get_world_size(), dist.get_rank())
+    elif num_replicas is None and rank is None:
+        return None
+    else:
+        known = None
+    if known:
+        num_replicas = known.ranks if num_replicas is None else num_replicas
+        rank = known.rank if rank is None and num_replicas != 1 else rank
     num_replicas = check_int("num_replicas", 1 if num_replicas is None else num_replicas)
     if rank is None and num_replicas > 1:
         raise VistxError(
@@ -177,4 +297,4 @@ def _find_rank(num_replicas: int | None, rank: int | None) -> tuple[int, int]:
     rank = check_int("rank", rank or 0, minimum=0)
     if rank >= num_replicas:
         raise VistxError(f"rank must be below num_replicas={num_replicas}, got {rank}")
-    return num_replicas, rank
+    return World(num_replicas, rank)

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from vistx.batching.padded import PaddedBatch, pad_collate
+from vistx.batching.collate import pad_collate
+from vistx.batching.padded import PaddedBatch
 from vistx.checks import padding, results, values
 from vistx.checks.finding import Mistake
 from vistx.checks.traced import TracedImage

@@ -20,7 +20,7 @@ Normalization = tuple[tuple[float, ...], tuple[float, ...]]
 """The mean and the std of each channel."""
 
 _IMAGE_KEYS = ("pixel_values", "image", "img")
-_LABEL_KEYS = re.compile("mask|label|target|seg|^gt|depth", re.IGNORECASE)
+LABEL_KEYS = re.compile("mask|label|target|seg|^gt|depth", re.IGNORECASE)
 _COORDINATES = (tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
 _WIDEST_TABLE, _MOST_PARTS = 6, 32
 _TARGET_NAMES: dict[type, str] = {
@@ -126,7 +126,7 @@ def split_item(item: object) -> tuple[object, dict[str, object]]:
     if isinstance(item, Mapping):
         named = (key for key in _IMAGE_KEYS if key in item and _holds_image(item[key]))
         holding = (key for key, value in item.items() if _holds_image(value))
-        ranked = sorted(holding, key=lambda key: bool(_LABEL_KEYS.search(str(key))))
+        ranked = sorted(holding, key=lambda key: bool(LABEL_KEYS.search(str(key))))
         key = next(named, next(iter(ranked), None))
         image = item.get(key, item)
         if key == "pixel_values":  # a processor makes a batch of one

@@ -23,7 +23,7 @@ _Kind = TypeVar("_Kind")
 _BOXES = re.compile("box", re.IGNORECASE)
 _POINTS = re.compile("key_?point|landmark|joint|kpt|kps", re.IGNORECASE)
 _OF_POINTS = re.compile("heat|vis|weight|score|map", re.IGNORECASE)
-_MASKS = re.compile("mask|seg", re.IGNORECASE)
+MASKS = re.compile("mask|seg", re.IGNORECASE)
 NOT_MASKS = re.compile("depth|heat|weight|matte|alpha|flow|pad|pixel_mask|attention|valid", re.I)
 _CLASSES = re.compile("label|class|categor|cls", re.IGNORECASE)
 _UNNAMED = re.compile(r"target( \d+)?")
@@ -191,7 +191,7 @@ def _guessed(table: np.ndarray) -> tuple[np.ndarray, str]:
 
 def _label_mask(name: str, array: np.ndarray, size: Size, like: Sample | None) -> np.ndarray | None:
     """(H, W) of classes, or (N, H, W) with one plane for each object or class."""
-    is_named = bool(_MASKS.search(name))
+    is_named = bool(MASKS.search(name))
     may_differ = is_named or (like and isinstance(like.targets.get(name), Mask))  # in size
     if array.ndim == 3 and array.shape[:2] == size != array.shape[1:]:
         array = array.transpose(2, 0, 1)

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from vistx._compat import cached_property
-from vistx.batching.padded import PaddedBatch, pad_collate
+from vistx.batching.collate import pad_collate
+from vistx.batching.padded import PaddedBatch
 from vistx.data.sample import Sample
 from vistx.errors import VistxError
 from vistx.models.cropping import Tokens, crop

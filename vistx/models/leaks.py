@@ -11,7 +11,8 @@ import torch
 from torch import nn
 
 from vistx._compat import unless_compiled
-from vistx.batching.padded import PaddedBatch, pad_collate
+from vistx.batching.collate import pad_collate
+from vistx.batching.padded import PaddedBatch
 from vistx.errors import VistxError
 from vistx.models.cropping import MapSizes, Tokens, crop, flattens
 from vistx.models.shapes import first_tensor, hookable_layers

@@ -1,23 +1,15 @@
 """Who is calling. Read from the call stack, so that the model gets no hooks."""
 
-import inspect
-from collections.abc import Iterator
-from types import FrameType
-
 from torch import nn
+
+from vistx._compat import frames
 
 
 def calling_layer() -> nn.Module | None:
-    methods = (frame for frame in _frames() if frame.f_code.co_varnames[:1] == ("self",))
+    methods = (frame for frame in frames() if frame.f_code.co_varnames[:1] == ("self",))
     owners = (frame.f_locals.get("self") for frame in methods)
     return next((owner for owner in owners if isinstance(owner, nn.Module)), None)
 
 
 def is_checkpointed() -> bool:
-    return any(frame.f_globals.get("__name__") == "torch.utils.checkpoint" for frame in _frames())
-
-
-def _frames() -> Iterator[FrameType]:
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        yield frame
+    return any(frame.f_globals.get("__name__") == "torch.utils.checkpoint" for frame in frames())
