@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-install lint
+.PHONY: run test test-install test-trainers test-oldest lint
 
 run: .venv/installed
 	$(BIN)/python app.py $(ARGS)
@@ -12,6 +12,12 @@ test: .venv/installed
 test-install: .venv/installed
 	$(BIN)/pytest -m install
 
+test-trainers: .venv/installed
+	$(BIN)/pytest -m trainers $(ARGS)
+
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/pytest $(ARGS)
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -21,4 +27,11 @@ lint: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -e ".[dev]"
+	touch $@
+
+# Each dependency is pinned to its lower bound.
+.venv-oldest/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-oldest
+	sed 's/>=/==/' requirements.txt > .venv-oldest/oldest.txt
+	.venv-oldest/bin/pip install -e ".[dev]" -c .venv-oldest/oldest.txt
 	touch $@

@@ -14,3 +14,10 @@ def photos(tmp_path):
     from tests.datasets import write_photos
 
     return write_photos(tmp_path)
+
+
+@pytest.fixture
+def eager_workers(monkeypatch):
+    """Even the smallest job is shared out."""
+    monkeypatch.setattr("vistx.checks.workers.FEW_ITEMS", 0)
+    monkeypatch.setattr("vistx.checks.workers.SPAWN_SECONDS", 0)

@@ -16,7 +16,11 @@ PAGES = {
 }
 
 
-@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```python" in text])
+# Each recipe is a script of its own, which tests/trainers runs.
+WITH_CODE = [page for page, text in PAGES.items() if "```python" in text and "recipes" not in page]
+
+
+@pytest.mark.parametrize("page", WITH_CODE)
 def test_the_code_runs_and_its_assertions_hold(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     blocks = re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL)

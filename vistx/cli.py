@@ -1,7 +1,9 @@
 """The command line: vistx ui | check | plan | report."""
 
 import argparse
+import io
 import os
+import sys
 from collections.abc import Sequence
 
 import vistx
@@ -13,6 +15,8 @@ from vistx.errors import VistxError
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may be beyond its encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = _parser().parse_args(arguments)
     try:
         return options.run(options) or 0
@@ -70,7 +74,8 @@ def _folder_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("folder", nargs="?")
     _model_options(command)
     command.add_argument("--seed", type=int, help="default: that of a saved pipeline, or 0")
-    command.add_argument("--workers", type=int, default=_cores(), help="default: all cores")
+    workers = "the most processes to start for a long check; default: one for each core"
+    command.add_argument("--workers", type=int, default=_cores(), help=workers)
 
 
 def _report_options(command: argparse.ArgumentParser) -> None:

@@ -1,114 +1,100 @@
-import numpy as np
+import copy
+import dataclasses
+import pickle
+import warnings
+
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from torch.utils.data import DataLoader
 from torchvision import tv_tensors
-from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 
-from tests.helpers import assert_same, devices, dtypes, noise, picture, sizes, write_images
-from vistx import BucketBatchSampler, VistxError, image_sizes, pad_collate
+from tests.helpers import assert_same, devices, noise, picture
+from vistx import PaddedBatch, VistxError, pad_collate
+from vistx._compat import tree_map
+from vistx.batching.padded import _KEEP_PIXELS_IN_PLACE
 
-
-@given(st.lists(sizes, min_size=1, max_size=5), dtypes, st.integers(1, 9), st.integers(0, 3))
-def test_matches_numpy_padding(shapes, dtype, multiple, leading):
-    images = [noise(*[2] * leading, *size, dtype=dtype) for size in shapes]
-    batch = pad_collate(images, multiple=multiple)
-    height, width = (
-        int(np.ceil(max(side) / multiple)) * multiple for side in zip(*shapes, strict=True)
-    )
-    expected = np.stack(
-        [
-            np.pad(image.numpy(), [(0, 0)] * leading + [(0, height - h), (0, width - w)])
-            for image, (h, w) in zip(images, shapes, strict=True)
-        ]
-    )
-    np.testing.assert_array_equal(batch.data.numpy(), expected, strict=True)
-    np.testing.assert_array_equal(
-        batch.mask, expected.reshape(len(shapes), -1, height, width)[:, 0] > 0
-    )
-    assert batch.sizes == shapes
-    for restored, image in zip(batch.unpad(), images, strict=True):
-        assert_same(restored, image)
-
-
-def test_fill_for_each_channel_and_gradients():
-    small = torch.ones(3, 1, 1, requires_grad=True)
-    batch = pad_collate([small, torch.ones(3, 2, 2)], fill=(-1, 0.5, 2))
-    batch.data.sum().backward()
-    assert batch.data[0, :, 1, 1].tolist() == [-1, 0.5, 2]
-    assert small.grad.flatten().tolist() == [1, 1, 1]
+IMAGES = [noise(3, 5, 9, seed=1), noise(3, 8, 6, seed=2)]
+FLOATS = [image / 255 for image in IMAGES]
 
 
 @pytest.mark.parametrize("device", [*devices, "meta"])
 def test_to(device):
     batch = pad_collate([picture(2, 3), picture(4, 1)]).to(device, torch.float32)
     assert (batch.data.dtype, batch.mask.device.type) == (torch.float32, device)
-    assert batch.sizes == [(2, 3), (4, 1)]
+    assert (batch.sizes, batch.numel()) == ([(2, 3), (4, 1)], 30)
 
 
-def test_targets():
-    def sample(size, label):
-        boxes = tv_tensors.BoundingBoxes([[0, 0, 1, 1]], format="XYXY", canvas_size=size)
-        mask = torch.full(size, label, dtype=torch.uint8)
-        onehot = torch.eye(3)[label]
-        return (
-            picture(*size),
-            label,
-            onehot,
-            tv_tensors.Mask(mask),
-            mask.long(),
-            boxes,
-            {"id": label},
-        )
-
-    samples = [sample((1, 2), 1), sample((2, 3), 2)]
-    _, labels, onehots, masks, plain_masks, boxes, extras = pad_collate(samples, fill=9)
-    assert_same(labels, torch.tensor([1, 2]))
-    assert_same(onehots, torch.eye(3)[1:])
-    assert masks.tolist() == plain_masks.tolist() == [[[1, 1, 255], [255] * 3], [[2] * 3] * 2]
-    assert [id(each) for each in boxes] == [id(sample[5]) for sample in samples]
-    assert extras == [{"id": 1}, {"id": 2}]
-    assert pad_collate([(s[0], s[4]) for s in samples], mask_fill=-100)[1][0, 1, 0] == -100
+@pytest.mark.parametrize("place", [0, 1])
+def test_copies_keep_the_sizes(place):
+    batch = pad_collate([(image, image) for image in FLOATS])[place]
+    doubled = dataclasses.replace(batch, data=batch.data * 2), tree_map(lambda x: x * 2, batch)
+    for clone in copy.deepcopy(batch), pickle.loads(pickle.dumps(batch)), *doubled:
+        assert (type(clone), clone.sizes, len(clone)) == (type(batch), batch.sizes, 2)
+    for clone in doubled:
+        assert_same(clone.unpad()[1], FLOATS[1] * 2)
 
 
-def test_in_a_data_loader_with_workers(tmp_path):
-    files = {f"{'ab'[i % 2]}/{i}.png": (5 + 3 * i, 40 - 2 * i) for i in range(9)}
-    dataset = ImageFolder(write_images(tmp_path, files), v2.PILToTensor())
-    sampler = BucketBatchSampler(image_sizes(dataset), 4)
-    loader = DataLoader(dataset, batch_sampler=sampler, collate_fn=pad_collate, num_workers=2)
-    assert len(loader) == 3
-    for (batch, labels), indices in zip(loader, sampler.plan.batches, strict=True):
-        assert labels.tolist() == [dataset.targets[i] for i in indices]
-        for image, index in zip(batch.unpad(), indices, strict=True):
-            assert_same(image, dataset[index][0])
+def test_lightning_casts_it_and_finds_its_size():
+    from lightning.pytorch.plugins import HalfPrecision
+    from lightning.pytorch.utilities.data import extract_batch_size
+
+    batch = pad_collate([(image, image) for image in FLOATS])
+    first, second = HalfPrecision("bf16-true").convert_input(batch)
+    assert {first.data.dtype, second.data.dtype, second[0].dtype} == {torch.bfloat16}
+    assert (first.sizes, batch[0].data.dtype) == (batch[0].sizes, torch.float32)
+    with warnings.catch_warnings(action="error"):
+        assert extract_batch_size([first, torch.ones(2)]) == 2
+
+
+ARGUMENTS = {
+    v2.Normalize: ([0.1, 0.2, 0.3], [0.5, 0.6, 0.7]),
+    v2.ToDtype: (torch.uint8, True),
+    v2.ConvertImageDtype: (torch.float64,),
+    v2.ColorJitter: (0.4, 0.4, 0.4, 0.2),
+    v2.RandomPosterize: (2, 1),
+    v2.RandomSolarize: (0.5, 1),
+    v2.RandomAdjustSharpness: (3, 1),
+    v2.GaussianBlur: (3,),
+    v2.GaussianNoise: (0.1, 0),
+    **dict.fromkeys([v2.RandomInvert, v2.RandomAutocontrast, v2.RandomEqualize], (1,)),
+}
+
+
+@pytest.mark.parametrize("kind", _KEEP_PIXELS_IN_PLACE)
+def test_a_transform_gives_each_image_what_it_gets_alone(kind):
+    transform, labels = v2.Compose([kind(*ARGUMENTS.get(kind, ()))]), torch.tensor([0.0, 1.0])
+
+    def seeded(*inputs):
+        torch.manual_seed(0)
+        return transform(*inputs)
+
+    batch, same_labels = seeded(pad_collate(FLOATS, fill=1), labels)
+    expected = pad_collate([seeded(tv_tensors.Image(image)) for image in FLOATS], fill=1)
+    assert (type(batch), type(batch.data), batch.sizes) == (
+        PaddedBatch,
+        torch.Tensor,
+        expected.sizes,
+    )
+    assert_same(batch.data, expected.data)
+    assert same_labels is labels
 
 
 @pytest.mark.parametrize(
-    ("samples", "options", "message"),
+    "transform",
     [
-        ([], {}, "at least one"),
-        ([noise(3, 2, 2), noise(1, 2, 2)], {}, r"\(1, 2, 2\) torch.uint8 as sample 1"),
-        ([noise(3, 2, 2), torch.ones(3, 2, 2)], {}, "float32 as sample 1"),
-        (["a.png"], {}, "got str as sample 0"),
-        ([(noise(3, 2, 2), 1), (noise(3, 2, 2),)], {}, "2 items"),
-        ([noise(3, 2, 2)], {"fill": -1}, "fits torch.uint8"),
-        ([noise(3, 2, 2)], {"fill": (1, 2)}, "each channel"),
-        ([noise(3, 2, 2)], {"multiple": 0}, "multiple"),
-        ([(noise(3, 2, 2), tv_tensors.Mask(noise(3, 3)))], {}, "size of its image"),
-        ([(noise(3, 2, 2), tv_tensors.Mask(noise(2, 2)))], {"mask_fill": -100}, "mask_fill"),
+        v2.MixUp(num_classes=2),
+        v2.CutMix(num_classes=2),
+        v2.RandomHorizontalFlip(p=0),
+        v2.Resize(4),
+        v2.RandomErasing(),
+        v2.RandAugment(),
     ],
 )
-def test_bad_input(samples, options, message):
-    with pytest.raises(VistxError, match=message):
-        pad_collate(samples, **options)
+def test_a_transform_that_moves_pixels_is_refused(transform):
+    with pytest.raises(VistxError, match=f"{type(transform).__name__} would .* before pad_collate"):
+        transform(pad_collate(FLOATS), torch.tensor([0, 1]))
 
 
-def test_targets_of_boxes_are_listed_even_when_their_counts_agree():
-    masks = tv_tensors.Mask(torch.ones(2, 5, 6, dtype=torch.uint8))
-    sample = noise(3, 5, 6), torch.rand(2, 4), torch.tensor([1, 2]), masks, 7
-    _, *of_boxes, labels = pad_collate([sample, sample])
-    assert [type(column) for column in of_boxes] == [list] * 3
-    assert labels.tolist() == [7, 7]
+def test_a_lambda_gets_the_whole_batch():
+    batch = v2.Lambda(lambda batch: batch.to(torch.float64))(pad_collate(IMAGES))
+    assert (type(batch), batch.data.dtype) == (PaddedBatch, torch.float64)

@@ -161,6 +161,7 @@ def test_a_mistake_and_its_twin(photos, code, wrong, sound):
     assert grave(None, Files(photos, lambda _, path: sound(path))) == []
 
 
+@pytest.mark.usefixtures("eager_workers")
 def test_a_raising_item_is_named_with_its_line_and_the_rest_go_on(photos):
     def make(self, path):
         image = TF.center_crop(read(path), [70, 70])

@@ -64,6 +64,7 @@ def test_a_finding_names_the_step_the_file_and_the_count(folder):
     assert not diagnose(None, Subset(ImageFolder(folder, v1.RandomCrop(32)), range(20)))
 
 
+@pytest.mark.usefixtures("eager_workers")
 def test_workers_find_the_same_and_leave_the_callers_random_state(folder):
     transform = v2.Compose([v2.RandomZoomOut(), lambda image: image, v2.CenterCrop(64)])
     states, calls = (torch.get_rng_state(), random.getstate()), []

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torchvision import models
 from torchvision.ops import StochasticDepth
 
@@ -179,3 +180,27 @@ def test_a_model_that_cannot_train_image_by_image_says_so_and_is_unchanged():
 def test_distributed_data_parallel_averages_the_exact_gradients(tmp_path):
     script = Path(__file__).with_name("step_distributed.py")
     assert run_ranks(2, script) == [0, 0]
+
+
+@pytest.mark.parametrize("library", ["torch", "timm"])
+def test_averaged_weights_follow_the_model_and_can_be_saved(library, tmp_path):
+    from timm.utils import ModelEmaV3
+
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4)).double()
+    wrapper, images = vistx.exact(model, strict=True), images_of(SIZES)
+    if library == "torch":
+        options = {"multi_avg_fn": get_ema_multi_avg_fn(0.5), "use_buffers": True}
+        ours, theirs = (AveragedModel(each, **options) for each in (wrapper, model))
+    else:
+        ours, theirs = (ModelEmaV3(each, 0.5) for each in (wrapper, model))
+    optimizer = torch.optim.SGD(wrapper.parameters(), 0.1)
+    for _ in range(3):
+        sum(output.sin().mean() for output in wrapper(images)).backward()
+        optimizer.step()
+        for average, source in (ours, wrapper), (theirs, model):
+            (average.update_parameters if library == "torch" else average.update)(source)
+    torch.save(ours.module, tmp_path / "average.pt")
+    loaded = torch.load(tmp_path / "average.pt", weights_only=False).eval()
+    torch.testing.assert_close(loaded.state_dict(), theirs.module.state_dict())
+    torch.testing.assert_close(loaded(images)[0], theirs.eval()(images[0][None])[0])
+    assert not torch.equal(theirs.module[0].weight, model[0].weight)

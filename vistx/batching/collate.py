@@ -22,6 +22,7 @@ from vistx.errors import VistxError, check_int
 
 _TYPED_IMAGES = tv_tensors.Image, tv_tensors.Video
 _LABEL_MODES = "1", "P", "I"
+_PLANE_MODES = *_LABEL_MODES, "L"
 
 
 def pad_collate(
@@ -54,7 +55,7 @@ def pad_collate(
         return pad_images(samples, fill, multiple)
     fields: dict[Any, Any] = {}
     for name in [sequences] if isinstance(sequences, str | int) else sequences:
-        key = list(columns)[name] if name not in columns and name in range(len(columns)) else name
+        key = name if name in columns else dict[object, Any](enumerate(columns)).get(name)
         if key not in columns:
             raise VistxError(f"sequences must be among {list(columns)}, got {name!r}")
         fields[key] = pad_sequences(key, columns[key])
@@ -82,9 +83,11 @@ class _Collation:
             if key == main:
                 continue
             # These stay a list even in a batch whose images happen to have as many objects.
-            if _is_per_object(column, objects):
+            is_image = self._is_image(str(key), column)
+            is_sure = is_image and not self._is_tuple and not MASKS.search(str(key))
+            if _is_per_object(column, objects) and not is_sure:
                 fields[key] = list(column)
-            elif self._is_image(str(key), column):
+            elif is_image:
                 fields[key] = self._images(column)
         # Label masks come last, since they may belong to any of the images.
         return fields | {key: self._targets(x) for key, x in columns.items() if key not in fields}
@@ -101,7 +104,7 @@ class _Collation:
         def doubts(key: Any) -> tuple[bool, ...]:
             name, value = str(key), self._columns[key][0]
             is_target = is_coordinates(name, value) or isinstance(value, tv_tensors.Mask)
-            is_plane = getattr(value, "ndim", 3) < 3
+            is_plane = getattr(value, "ndim", 3) < 3 or getattr(value, "mode", "") in _PLANE_MODES
             return is_target, bool(LABEL_KEYS.search(name)), is_plane, isinstance(value, np.ndarray)
 
         return keys[0] if keys[0] == 0 else min(keys, key=doubts)

@@ -1,6 +1,6 @@
 """A batch of images of different sizes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import InitVar, dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -87,7 +87,7 @@ class _Whole(PaddedBatch):
     """One that pytree does not open."""
 
 
-def _open(batch: PaddedBatch) -> tuple[Sequence[object], Any]:
+def _open(batch: PaddedBatch) -> tuple[list[Any], Any]:
     """v2 opens its inputs as a pytree, and would pass over a class that it does not know."""
     transform = _calling_transform()
     if transform is None:
@@ -103,7 +103,8 @@ def _open(batch: PaddedBatch) -> tuple[Sequence[object], Any]:
     return [image.as_subclass(tv_tensors.Image) for image in batch.unpad()], batch
 
 
-def _close(leaves: Sequence[Any], opened: Any) -> object:
+def _close(results: Iterable[Any], opened: Any) -> object:
+    leaves = list(results)
     if opened is None:
         [result] = leaves
         return PaddedBatch(result.data, result.sizes) if isinstance(result, _Whole) else result

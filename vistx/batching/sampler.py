@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch.distributed as dist
-from cachetools import LRUCache
 from torch.utils.data import DistributedSampler, Sampler, SequentialSampler
 
 from vistx._compat import RebuiltByLightning, is_called_by_trainer
@@ -83,8 +82,8 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         self.epoch = 0
         self._is_world_given = num_replicas is not None or rank is not None
         self._found_world = _find_world(num_replicas, rank, sampler)
-        self._deals: LRUCache[object, Groups] = LRUCache(3)
-        self._plans: LRUCache[object, BatchPlan] = LRUCache(1)
+        self._deals: dict[object, Groups] = {}
+        self._plans: dict[object, BatchPlan] = {}
         self._pass = _Pass()
         self._is_epoch_set = False
         self._is_steady = False  # whether every epoch has as many steps as the first
@@ -113,7 +112,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         if (key := (self._key(self.epoch), self.rank)) not in self._plans:
             deal = self._deal(self.epoch)
             own = np.arange(self.rank, len(deal.counts), self.num_replicas)
-            self._plans[key] = self._planner.describe(deal.select(own))
+            self._plans = {key: self._planner.describe(deal.select(own))}
         return self._plans[key]
 
     def set_epoch(self, epoch: int) -> None:
@@ -253,7 +252,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         if (key := self._key(epoch)) not in self._deals:
             dealer, epoch, is_steady = key
             made = dealer.deal_like(epoch, self._deal(0)) if is_steady else dealer.deal(epoch)
-            self._deals[key] = made
+            self._deals = dict([*self._deals.items(), (key, made)][-3:])
         return self._deals[key]
 
     def _setup(self) -> int:

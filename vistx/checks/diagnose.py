@@ -1,21 +1,20 @@
 """Name the mistakes of a pipeline on a set of images."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from torch import nn
-from torch.utils.data import DataLoader
 
-from vistx.checks.checker import CheckedImage, check_chunk
-from vistx.checks.chunks import Chunk, chunks_of, probing_stride
+from vistx.checks.checker import check_chunk
+from vistx.checks.chunks import chunks_of, probing_stride
 from vistx.checks.finding import Coverage, Findings
 from vistx.checks.pairs import partners, train_val_mismatch
 from vistx.checks.tally import Tally, in_order
+from vistx.checks.workers import shared_out
 from vistx.data.items import FIRST_ITEMS, Items
-from vistx.data.randomness import random_state
 from vistx.errors import VistxError, check_int
 from vistx.models.runner import Runner
 from vistx.pipelines.pipeline import Pipeline
@@ -51,7 +50,7 @@ def diagnose(
         images: A folder, a list of paths, PIL images or tensors, a Dataset or a DataLoader.
         model: Is held against the results, run on one batch, and tried for padding leaks.
         seed: Fixes the one draw that each image gets.
-        workers: How many processes share the work, as in a DataLoader.
+        workers: The most processes that share the work. A short job starts none.
         progress: Is called with how many images are done, and how many there are.
         limit: Checks a seeded sample of so many items.
 
@@ -86,7 +85,7 @@ def check_all(
         pipeline.check_fields()
     for number, (name, pipeline) in enumerate(pipelines.items()):
         tally = Tally(replace(tracer, pipeline=pipeline, stride=probing_stride(count)))
-        for images in _checked(tally.tracer, chunks, workers):
+        for images in shared_out(partial(check_chunk, tally.tracer), chunks, count, workers):
             tally.add(images)
             if effort.progress:
                 effort.progress(number * count + tally.count, len(pipelines) * count)
@@ -102,10 +101,3 @@ def check_all(
         padding_known=min(each.padding_known for each in covered),
     )
     return in_order(findings, coverage)
-
-
-def _checked(tracer: Tracer, chunks: list[Chunk], workers: int) -> Iterator[list[CheckedImage]]:
-    dataset: Any = chunks
-    check: Any = partial(check_chunk, tracer)
-    with random_state(0):  # starting a loader draws a seed
-        return iter(DataLoader(dataset, None, num_workers=workers, collate_fn=check))

@@ -9,6 +9,8 @@ from torch import nn
 
 from vistx.errors import VistxError
 from vistx.limits import LOCAL, PUBLIC
+from vistx.ui import notebook
+from vistx.ui.proxies import without_proxy
 
 
 def launch(
@@ -22,6 +24,7 @@ def launch(
     share: bool = False,
     auth: tuple[str, str] | None = None,
     block: bool | None = None,
+    root_path: str | None = None,
 ) -> Any:
     """Serve the workbench.
 
@@ -34,6 +37,7 @@ def launch(
         share: Make a Gradio link.
         auth: A (user, password) to ask for.
         block: Whether to wait for Ctrl+C; by default in a script, and not in a notebook.
+        root_path: Where a proxy serves it, such as "/proxy/{port}". JupyterHub's is found.
 
     Returns:
         The Gradio app, which has `.local_url` and `.close()`.
@@ -46,18 +50,30 @@ def launch(
         import spaces
 
         spaces.GPU(lambda: None)  # or ZeroGPU stops the Space; models stay on the CPU all the same
-    from vistx.ui.app import build_app  # Gradio takes seconds to import
-    from vistx.ui.server import serve
+    with without_proxy():  # Gradio takes seconds to import, and makes HTTP clients as it does
+        from vistx.ui.app import build_app
+        from vistx.ui.server import serve
 
     is_space = os.environ.get("SYSTEM") == "spaces" or "SPACE_ID" in os.environ
     if host is None:
         host = os.environ.get("GRADIO_SERVER_NAME", "0.0.0.0") if is_space else "127.0.0.1"
     public = public or share or is_space or not _is_loopback(host)
     app = build_app(images, transform, model, PUBLIC if public else LOCAL)
-    url = serve(app, host, port, share=share, auth=auth and (auth[0], auth[1]))
-    block = not hasattr(sys, "ps1") if block is None else block
+    hint = None
+    if cell := notebook.current_cell():
+        notebook.take_over(app, cell, port)
+        if root_path is None and not share:
+            root_path, hint = notebook.find_host()
+    login = auth and (auth[0], auth[1])
+    url = serve(app, host, port, share=share, auth=login, root_path=root_path)
+    if cell and root_path:
+        url = f"{app.root_path}/"
+        notebook.show_frame(url)
+    block = not (cell or hasattr(sys, "ps1")) if block is None else block
     remarks = ["public mode"] * public + ["Ctrl+C stops it"] * block
     print(f"vistx is at {url}", *([f"({'; '.join(remarks)})"] if remarks else []), flush=True)
+    if hint:
+        print(hint, flush=True)
     if share:
         print(f"Shared at {app.share_url}" if app.share_url else "Gradio made no link", flush=True)
     if block:

@@ -11,6 +11,8 @@ from starlette.middleware import Middleware
 
 from vistx import _compat
 from vistx.ui.gate import Gate
+from vistx.ui.notebook import HEIGHT
+from vistx.ui.proxies import without_proxy
 from vistx.ui.workbench import Workbench
 from vistx.views.html import styles
 
@@ -29,6 +31,7 @@ def serve(
     *,
     share: bool = False,
     auth: tuple[str, str] | None = None,
+    root_path: str | None = None,
 ) -> str:
     """Start the server in the background, and give its own address."""
     theme = gr.themes.Base(
@@ -42,28 +45,36 @@ def serve(
     files = (Path(__file__).with_name("static") / f"{x}.css" for x in ("page", "panels", "dialogs"))
     css = styles() + "".join(file.read_text(encoding="utf-8") for file in files)
     limits, keeper = app.workbench.limits, _Housekeeper(app)
-    routes, url, _ = app.launch(
-        server_name=host,
-        server_port=port,
-        share=share,
-        auth=auth,
-        auth_message="vistx",
-        theme=theme,
-        # Not as `css`, whose selectors Gradio rewrites, breaking lists inside :is().
-        head=f"<style>{css}</style>",
-        app_kwargs={"middleware": [Middleware(Gate, limits, lambda: keeper.disk_used)]},
-        max_file_size=limits.upload_bytes,
-        max_threads=128,  # most wait for their turn, and must leave some for edits
-        state_session_capacity=100,  # Gradio copies the page for each; vistx keeps nothing there
-        footer_links=[],
-        run_history=False,
-        enable_monitoring=False,
-        show_error=False,
-        ssr_mode=False,
-        pwa=False,
-        prevent_thread_lock=True,
-        quiet=True,
-    )
+    own_hosts = ["localhost", host.strip("[]")] if share else []  # a link may need the proxy
+    with without_proxy(*own_hosts):
+        routes, url, _ = app.launch(
+            server_name=host,
+            server_port=port,
+            share=share,
+            auth=auth,
+            auth_message="vistx",
+            theme=theme,
+            # Not as `css`, whose selectors Gradio rewrites, breaking lists inside :is().
+            head=f"<style>{css}</style>",
+            app_kwargs={"middleware": [Middleware(Gate, limits, lambda: keeper.disk_used)]},
+            max_file_size=limits.upload_bytes,
+            max_threads=128,  # most wait for their turn, and must leave some for edits
+            state_session_capacity=100,  # Gradio copies the page for each; vistx uses none
+            footer_links=[],
+            run_history=False,
+            enable_monitoring=False,
+            show_error=False,
+            ssr_mode=False,
+            pwa=False,
+            prevent_thread_lock=True,
+            quiet=True,
+            width="100%",
+            height=HEIGHT,
+            inline=False if root_path else None,  # Gradio's frame would show the local address
+        )
+    if root_path:  # only now is the port known
+        path = root_path.replace("{port}", str(app.server_port))
+        app.root_path = routes.root_path = path.rstrip("/")
     _compat.set_upload_folder(routes, app.workbench.uploads.inbox)
     keeper.start()
     return url
