@@ -68,10 +68,10 @@ def test_what_cannot_be_pickled_is_checked_without_workers(name, tmp_path, capsy
 
 @pytest.mark.usefixtures("spawn", "eager_workers")
 def test_spawned_workers_find_the_same(folder, started):
-    found = (vistx.diagnose(v2.RandomRotation(30), folder, workers=count) for count in (0, 1))
+    found = (vistx.diagnose(v2.RandomRotation(30), folder, workers=count) for count in (0, 2))
     alone, shared = ([(str(x), x.images) for x in findings] for findings in found)
     assert alone == shared != []
-    assert len(started) == 1
+    assert len(started) == 2
 
 
 def test_a_small_job_starts_no_workers(folder, started):

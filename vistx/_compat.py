@@ -152,11 +152,17 @@ def frames() -> Iterator[FrameType]:
         yield frame
 
 
+def owner_of(frame: FrameType) -> Any:
+    """The `self` of a method."""
+    return frame.f_locals.get("self") if frame.f_code.co_varnames[:1] == ("self",) else None
+
+
 _LIGHTNING = ("lightning.pytorch.loops.", "pytorch_lightning.loops.")
 _CALLERS: dict[str, tuple[str | tuple[str, ...], str]] = {
     "loader": ("torch.utils.data.dataloader", "_BaseDataLoaderIter."),
     "torchdata": ("torchdata.stateful_dataloader.", "_Stateful"),
     "accelerate loader": ("accelerate.data_loader", "DataLoaderShard."),
+    "accelerate pass": ("accelerate.data_loader", "DataLoaderShard.__iter__"),
     "accelerate shard": ("accelerate.data_loader", "BatchSamplerShard."),
     "accelerate skipper": ("accelerate.data_loader", "SkipBatchSampler."),
     "accelerate dispatcher": ("accelerate.data_loader", "DataLoaderDispatcher."),
@@ -174,10 +180,9 @@ def callers() -> dict[str, Any]:
     found: dict[str, Any] = {}
     for frame in frames():
         for name, (module_name, method) in _CALLERS.items():
-            code = frame.f_code
-            is_own = code.co_qualname.startswith(method) and code.co_varnames[:1] == ("self",)
+            is_own = frame.f_code.co_qualname.startswith(method) and name not in found
             if is_own and frame.f_globals.get("__name__", "").startswith(module_name):
-                found.setdefault(name, frame.f_locals.get("self"))
+                found[name] = owner_of(frame)
     return found
 
 
@@ -243,9 +248,10 @@ class RebuiltByLightning:
     It takes that record only in its own hooks, so this class keeps one.
     """
 
-    epoch: int
-
     def _arguments(self) -> dict[str, Any] | None:
+        raise NotImplementedError
+
+    def _hand_over(self, rebuilt: Self) -> None:
         raise NotImplementedError
 
     def __getattr__(self, name: str) -> Any:
@@ -255,7 +261,7 @@ class RebuiltByLightning:
                 "__pl_saved_arg_names": (),
                 "__pl_saved_kwargs": arguments,
                 "__pl_saved_default_kwargs": {"sampler": None},
-                "__pl_attrs_record": [(("epoch", self.epoch), setattr)],
+                "__pl_attrs_record": [((), self._hand_over)],
             }
             if name in record:
                 return record[name]

@@ -94,6 +94,7 @@ def test_in_a_data_loader_with_workers(tmp_path):
         ([{"image": noise(3, 2, 2)}, {"img": noise(3, 2, 2)}], {}, r"\['img'\] as sample 1"),
         ([{"path": "a.png", "label": 1}], {}, "got str, int"),
         ([{"image": np.ones((2, 2, 3)), "mask": noise(2, 2)}], {}, "got ndarray"),
+        ([(picture(2, 2), picture(3, 3).convert("L"))], {}, "size of its image"),
         ([(noise(3, 2, 2), "abc")], {"sequences": [1]}, "whole numbers.*'abc'"),
         ([{"image": noise(3, 2, 2)}], {"sequences": "text"}, r"among \['image'\], got 'text'"),
         ([noise(3, 2, 2)], {"fill": -1}, "fits torch.uint8"),
@@ -221,3 +222,34 @@ def test_a_batch_that_cannot_fit_is_refused_with_its_sizes():
     message = r"11×3×1000000×1000000 needs 33,000.0 GB.* \(1000000, 1\), \(1, 1000000\), \(4, 4\)"
     with pytest.raises(VistxError, match=message):
         pad_collate(images)
+
+
+def test_a_padding_mask_is_not_padded_with_the_ignore_index():
+    samples = [{"pixel_values": noise(3, *x), "pixel_mask": torch.ones(x).long()} for x in SIZES]
+    batch = pad_collate(samples)
+    assert_same(batch["pixel_mask"], batch["pixel_values"].mask.long())
+
+
+def test_the_image_is_found_beside_a_matrix_and_a_grey_label_mask():
+    def sample(size):
+        grey = PIL.Image.new("L", size[::-1], 7)
+        return {"K": torch.eye(3), "label": grey, "image": grey}
+
+    batch = pad_collate(list(map(sample, SIZES)))
+    assert (batch["image"].sizes, batch["label"].unique().tolist()) == (SIZES, [7, 255])
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_vector_beside_boxes_is_listed_whatever_their_number(count):
+    sample = {"image": noise(3, 6, 9), "boxes": torch.ones(count, 4), "size": torch.tensor([6, 9])}
+    batch = pad_collate([sample | {"mask": noise(1, 6, 9), "gt_masks": noise(count, 6, 9)}] * 2)
+    assert (type(batch["size"]), type(batch["gt_masks"])) == (list, list)
+    assert batch["mask"].shape == (2, 1, 6, 9)
+
+
+def test_what_a_tuple_listed_can_still_be_used_as_a_list():
+    maps = [tv_tensors.Image(torch.rand(1, *size)) for size in SIZES[:1] * 2]
+    _, listed = pad_collate([(noise(3, 6, 9), each) for each in maps], multiple=8)
+    assert list(map(id, listed)) == list(map(id, maps))
+    assert_same(torch.stack(v2.CenterCrop(4)(listed)), v2.CenterCrop(4)(torch.stack(maps)))
+    assert listed.to(torch.float64)[0].view(-1).dtype == torch.float64

@@ -33,6 +33,10 @@ def train(name, loader, *, load=None, skip=0, first_epoch=0, is_registered=False
 
 train("count: made before the group", job.loader())
 train("count: persistent workers", job.loader(num_workers=1, persistent_workers=True))
+set_once = job.loader()
+set_once.batch_sampler.set_epoch(0)
+if job.RANKS == 1:  # on several, accelerate never reaches set_epoch, and the user's call stands
+    train("count: set once", set_once)
 train("count: stateful", job.loader(), use_stateful_dataloader=True)
 train("count: skipping, from 0.2", job.loader(), skip=2)
 train("count: skipping, from 1.2", job.loader(), skip=2, first_epoch=1)

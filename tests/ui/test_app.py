@@ -55,6 +55,15 @@ def test_the_exported_script_makes_the_batches_shown(server, tmp_path, capsys, c
     assert names == re.findall(r'title="(\d+\.png), height', shown)
 
 
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_the_batches_tab_warns_where_size_goes_with_class(server, tmp_path, is_tied):
+    sizes = sorted(varied_sizes(60), key=min) if is_tied else varied_sizes(60)
+    files = {f"{'abc'[index // 20]}/{index}.png": size for index, size in enumerate(sizes)}
+    shown = draw(server(write_images(tmp_path / "crops", files)), settings("batches"))
+    assert ("do not train on buckets" in shown) == is_tied
+    assert "shuffle as usual" in shown
+
+
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_tab_draws_with_every_preset(server, folder, preset):
     ask = server(folder)

@@ -16,8 +16,8 @@ from torchvision.transforms.v2 import functional as F
 from vistx.batching.fields import Column, columns_of, like
 from vistx.batching.padded import ListedBatch, PaddedBatch
 from vistx.batching.stacking import pad_images, pad_sequences, stack
-from vistx.data.sample import LABEL_KEYS
-from vistx.data.targets import MASKS, is_coordinates
+from vistx.data.sample import IMAGE_KEYS, LABEL_KEYS
+from vistx.data.targets import MASKS, NOT_MASKS, is_coordinates
 from vistx.errors import VistxError, check_int
 
 _TYPED_IMAGES = tv_tensors.Image, tv_tensors.Video
@@ -84,13 +84,24 @@ class _Collation:
                 continue
             # These stay a list even in a batch whose images happen to have as many objects.
             is_image = self._is_image(str(key), column)
-            is_sure = is_image and not self._is_tuple and not MASKS.search(str(key))
-            if _is_per_object(column, objects) and not is_sure:
+            if self._is_listed(str(key), column, objects, is_image):
                 fields[key] = list(column)
             elif is_image:
                 fields[key] = self._images(column)
         # Label masks come last, since they may belong to any of the images.
-        return fields | {key: self._targets(x) for key, x in columns.items() if key not in fields}
+        rest = {key: column for key, column in columns.items() if key not in fields}
+        return fields | {key: self._targets(str(key), column) for key, column in rest.items()}
+
+    def _is_listed(self, name: str, column: Column, objects: Column | None, is_image: bool) -> bool:
+        """What belongs to objects is a list even where the images happen to have as many."""
+        if self._is_tuple:
+            return _is_per_object(column, objects)
+        ndim = getattr(column[0], "ndim", None)
+        if name.endswith("masks") and ndim == 3:
+            return True
+        if objects is None or (is_image and not MASKS.search(name)):
+            return False
+        return ndim == 1 or (_is_per_object(column, objects) and set(map(len, objects)) != {1})
 
     def _main_key(self) -> Any:
         """That of a tuple's first image. Elsewhere, names and types tell it from label masks."""
@@ -103,11 +114,16 @@ class _Collation:
 
         def doubts(key: Any) -> tuple[bool, ...]:
             name, value = str(key), self._columns[key][0]
-            is_target = is_coordinates(name, value) or isinstance(value, tv_tensors.Mask)
-            is_plane = getattr(value, "ndim", 3) < 3 or getattr(value, "mode", "") in _PLANE_MODES
-            return is_target, bool(LABEL_KEYS.search(name)), is_plane, isinstance(value, np.ndarray)
+            return (
+                is_coordinates(name, value) or isinstance(value, tv_tensors.Mask),
+                name not in IMAGE_KEYS,
+                bool(LABEL_KEYS.search(name)),
+                getattr(value, "ndim", 3) < 3 or getattr(value, "mode", "") in _PLANE_MODES,
+                isinstance(value, np.ndarray),
+            )
 
-        return keys[0] if keys[0] == 0 else min(keys, key=doubts)
+        is_first = self._is_tuple and keys[0] == next(iter(self._columns))
+        return keys[0] if is_first else min(keys, key=doubts)
 
     def _images(self, column: Column) -> Any:
         if (views := columns_of(column)) is not None:
@@ -115,7 +131,9 @@ class _Collation:
         is_further = bool(self._batches)
         fits = not is_further or _kind_of(column[0]) == _kind_of(self._batches[0].data[0])
         self._batches.append(batch := pad_images(column, self._fill if fits else 0, self._multiple))
-        return ListedBatch(batch.data, batch.sizes) if is_further and self._is_tuple else batch
+        if not (is_further and self._is_tuple):
+            return batch
+        return ListedBatch(batch.data, batch.sizes, column if torch.is_tensor(column[0]) else None)
 
     def _is_image(self, name: str, column: Column) -> bool:
         """Beside the main one."""
@@ -131,9 +149,10 @@ class _Collation:
             return True
         has_main_size = [tuple(F.get_size(x)) for x in column] == main.sizes
         if isinstance(first, PIL.Image.Image):
-            is_grey_on_colour = first.mode == "L" and main.data.shape[1] > 1 and has_main_size
-            is_label = first.mode in _LABEL_MODES or MASKS.search(name) or is_grey_on_colour
-            return not (is_label or (self._is_tuple and has_main_size))
+            if self._is_tuple:
+                return first.mode not in _PLANE_MODES and not has_main_size
+            is_label = first.mode == "L" and (LABEL_KEYS.search(name) or main.data.shape[1] > 1)
+            return not (is_label or first.mode in _LABEL_MODES or MASKS.search(name))
         leading, dtype = kind
         if type(first) is not Tensor or (is_coordinates(name, first) and not has_main_size):
             return False
@@ -145,7 +164,7 @@ class _Collation:
         is_label = MASKS.search(name) or (leading == (1,) and has_main_size)
         return dtype.is_floating_point or (dtype == torch.uint8 and not is_label)
 
-    def _targets(self, targets: Column) -> Any:
+    def _targets(self, name: str, targets: Column) -> Any:
         if all(isinstance(target, Number | np.bool_) for target in targets):
             return default_collate(list(targets))
         if (batch := self._batch_of_masks(targets)) is not None:
@@ -153,7 +172,8 @@ class _Collation:
             if len({mask.shape[:-2] for mask in masks}) == 1:
                 # A bool mask has no room for an "ignore" value.
                 has_no_room = masks[0].dtype == torch.bool and self._mask_fill > 1
-                fill = 0 if has_no_room else self._mask_fill
+                is_no_label = not self._is_tuple and NOT_MASKS.search(name)  # as `pixel_mask`
+                fill = 0 if has_no_room or is_no_label else self._mask_fill
                 return stack(masks, batch.data.shape[-2:], fill, "mask_fill")
         elif all(map(_is_label, targets)) and len({target.shape for target in targets}) == 1:
             return torch.stack([torch.as_tensor(target) for target in targets])
@@ -191,8 +211,9 @@ def _is_objects(name: str, column: Column, size: tuple[int, int]) -> bool:
     """Boxes or instance masks, whose number varies."""
     shape = tuple(getattr(column[0], "shape", ()))
     is_table = len(shape) == 2 and shape[1] == 4 and shape != size
-    is_named = (name == "boxes" and len(shape) != 1) or (name == "masks" and len(shape) == 3)
-    return is_table or is_named or isinstance(column[0], tv_tensors.BoundingBoxes)
+    is_named = name.endswith("boxes") or (name.endswith("masks") and len(shape) == 3)
+    is_sized = all(getattr(each, "ndim", isinstance(each, list)) for each in column)
+    return is_sized and (is_table or is_named or isinstance(column[0], tv_tensors.BoundingBoxes))
 
 
 def _is_per_object(targets: Column, objects: Column | None) -> bool:

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from vistx._compat import frames, register_pytree_node
+from vistx._compat import frames, owner_of, register_pytree_node
 from vistx.errors import VistxError
 
 _KEEP_PIXELS_IN_PLACE = (
@@ -74,13 +74,19 @@ class PaddedBatch:
 class ListedBatch(PaddedBatch, list[Tensor]):
     """Also the list of its images, which is what a tuple's other targets are."""
 
+    def __init__(
+        self, data: Tensor, sizes: list[tuple[int, int]], images: Iterable[Tensor] | None = None
+    ) -> None:
+        vars(self).update(data=data, sizes=sizes)
+        self[:] = (image.contiguous() for image in self.unpad()) if images is None else images
+
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        if name == "data" and isinstance(value, Tensor):
-            self[:] = self.unpad()
+        if name == "data":
+            ListedBatch.__init__(self, value, self.sizes)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (self.data, self.sizes)
+        return type(self), (self.data, self.sizes, list(self))
 
 
 class _Whole(PaddedBatch):
@@ -92,6 +98,8 @@ def _open(batch: PaddedBatch) -> tuple[list[Any], Any]:
     transform = _calling_transform()
     if transform is None:
         return [batch.data], (type(batch), batch.sizes)
+    if isinstance(batch, list) and not isinstance(transform, _KEEP_PIXELS_IN_PLACE):
+        return list(batch), list
     if isinstance(transform, v2.Lambda):
         return [_Whole(batch.data, batch.sizes)], None
     if not isinstance(transform, _KEEP_PIXELS_IN_PLACE):
@@ -105,12 +113,14 @@ def _open(batch: PaddedBatch) -> tuple[list[Any], Any]:
 
 def _close(results: Iterable[Any], opened: Any) -> object:
     leaves = list(results)
+    if opened is list:
+        return leaves
     if opened is None:
         [result] = leaves
         return PaddedBatch(result.data, result.sizes) if isinstance(result, _Whole) else result
     if not isinstance(opened, PaddedBatch):
         kind, sizes = opened
-        return kind(*leaves, sizes)
+        return (kind if isinstance(leaves[0], Tensor) else PaddedBatch)(leaves[0], sizes)
     first, padding = leaves[0], opened.data
     if first.shape[:-2] != padding.shape[1:-2]:  # it has changed the channels
         padding = padding[..., :1, :, :].expand(-1, *first.shape[:-2], -1, -1)
@@ -124,8 +134,7 @@ def _calling_transform() -> object:
     """The v2 transform that is calling pytree, if one is."""
     inner = __name__, "torch.utils."
     frame = next(x for x in frames() if not x.f_globals.get("__name__", "").startswith(inner))
-    owner = frame.f_locals.get("self") if frame.f_code.co_varnames[:1] == ("self",) else None
-    return owner if isinstance(owner, v2.Transform) else None
+    return owner if isinstance(owner := owner_of(frame), v2.Transform) else None
 
 
 for _kind in PaddedBatch, ListedBatch:

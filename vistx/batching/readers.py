@@ -4,11 +4,13 @@ Trainers keep their epoch and their sharding from a batch sampler, and each in i
 them call it, though, so it is read off the call stack.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from vistx._compat import LoaderProgress, callers, lightning_place
 from vistx.errors import VistxError
+
+_ASK_LENGTH_ONCE = "lightning fit", "lightning eval", "lightning predict", "transformers"
 
 
 class Place(NamedTuple):
@@ -34,7 +36,7 @@ class Reader:
     asks_length_once: bool = False
     keeps_state: bool = False
     """torchdata saves the sampler's state with each batch that it draws."""
-    progress: LoaderProgress | None = field(default=None, repr=False)
+    loader: LoaderProgress | None = None
 
 
 def find_reader(sampler: object) -> Reader:
@@ -53,8 +55,8 @@ def find_reader(sampler: object) -> Reader:
         reader.place, reader.may_lag = Place(prepared.iteration), "transformers" not in found
     if "lightning pass" in found and "lightning fit" in found and "lightning eval" not in found:
         reader.place = Place(*lightning_place(found["lightning fit"]))
-    reader.asks_length_once = any(name.startswith(("lightning", "transformers")) for name in found)
+    reader.asks_length_once = not found.keys().isdisjoint(_ASK_LENGTH_ONCE)
     reader.keeps_state = "torchdata" in found
     if "loader" in found:
-        reader.progress = LoaderProgress.of(found["loader"], prepared, (sampler, shard, skipper))
+        reader.loader = LoaderProgress.of(found["loader"], prepared, (sampler, shard, skipper))
     return reader

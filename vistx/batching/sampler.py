@@ -1,49 +1,21 @@
 """The batch sampler that takes a plan into a DataLoader."""
 
-import warnings
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import torch.distributed as dist
 from torch.utils.data import DistributedSampler, Sampler, SequentialSampler
 
-from vistx._compat import RebuiltByLightning, is_called_by_trainer
+from vistx._compat import RebuiltByLightning, callers, is_called_by_trainer
 from vistx.batching.dealing import Dealer
 from vistx.batching.plan import BatchPlan, Planner
 from vistx.batching.problem import Groups
+from vistx.batching.progress import Pass, Progress
 from vistx.batching.readers import Reader, World, find_reader
 from vistx.errors import VistxError, check_int
-
-
-@dataclass
-class _Pass:
-    """One run through an epoch, or through the rest of one."""
-
-    first: int = 0  # the steps that were done before it
-    reader: Reader = field(default_factory=Reader)
-    drawn: int = 0
-    has_begun: bool = False
-    has_run_out: bool = False
-
-    @property
-    def taken(self) -> int:
-        """By the loop, which workers and accelerate fetch ahead of."""
-        return self.reader.progress.taken if self.reader.progress else self.drawn
-
-    @property
-    def done(self) -> int:
-        is_drawn = self.reader.keeps_state or not self.has_begun
-        return self.first + (self.drawn if is_drawn else min(self.taken, self.drawn))
-
-    @property
-    def is_over(self) -> bool:
-        """Whether the loop has ended, and is not just in its last step."""
-        progress = None if self.reader.keeps_state else self.reader.progress
-        is_in_use = progress and (progress.taken < self.drawn or progress.is_open)
-        return self.has_run_out and not is_in_use
 
 
 class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
@@ -79,16 +51,20 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         self._planner = Planner(sizes, batch_size, max_pixels, strategy, multiple)
         self.shuffle, self.drop_last = shuffle, drop_last
         self.seed = check_int("seed", seed, minimum=0)
-        self.epoch = 0
         self._is_world_given = num_replicas is not None or rank is not None
         self._found_world = _find_world(num_replicas, rank, sampler)
         self._deals: dict[object, Groups] = {}
         self._plans: dict[object, BatchPlan] = {}
-        self._pass = _Pass()
-        self._is_epoch_set = False
+        self._progress = Progress()
         self._is_steady = False  # whether every epoch has as many steps as the first
-        self._may_lead = False  # whether its own count of epochs may be ahead of the trainer's
-        self._was_peeked_at = False
+
+    @property
+    def epoch(self) -> int:
+        return self._progress.epoch
+
+    @epoch.setter
+    def epoch(self, epoch: int) -> None:
+        self._progress.epoch, self._progress.is_set_by_hand = epoch, True
 
     @property
     def num_replicas(self) -> int:
@@ -108,7 +84,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
 
     @property
     def plan(self) -> BatchPlan:
-        """This rank's batches for the current epoch."""
+        """This rank's batches for the current epoch: after a pass, those that it gave."""
         if (key := (self._key(self.epoch), self.rank)) not in self._plans:
             deal = self._deal(self.epoch)
             own = np.arange(self.rank, len(deal.counts), self.num_replicas)
@@ -117,35 +93,38 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
 
     def set_epoch(self, epoch: int) -> None:
         """From now on, only this changes the epoch."""
-        epoch = check_int("epoch", epoch, minimum=0)
-        if is_called_by_trainer():  # only some of its calls get here, so each pass asks it instead
-            return
-        # A resumed loop sets the epoch that it stopped in, and must not lose its place by that.
-        if epoch != self.epoch or self._pass.has_begun:
-            self.epoch, self._pass = epoch, _Pass()
-        self._is_epoch_set = True
+        epoch, progress = check_int("epoch", epoch, minimum=0), self._progress
+        if not is_called_by_trainer():
+            progress.go_to(epoch)
+            progress.is_set_by_hand = True
+        elif "accelerate pass" not in callers():
+            progress.go_to(epoch)
+            progress.is_set_by_hand = progress.may_lead = False
+        elif progress.now.has_begun:  # its own count, which is 0 in a resumed run, is only a hint
+            progress.is_set_by_hand = False
 
     def __len__(self) -> int:
         """The batches of a whole epoch. With `max_pixels` they may vary a little between epochs."""
         reader = self._meet_reader()
-        is_next = self._planner.max_pixels and self._pass.is_over and not self._is_epoch_set
+        is_next = self._planner.max_pixels and self._progress.is_between_epochs
         count = len(self._deal(self.epoch + bool(is_next)).counts)
         return count if reader.shard else count // self.num_replicas
 
     def __iter__(self) -> Iterator[list[int]]:
-        reader = self._meet_reader()
-        first = self._move_on(reader)
-        if reader.skips is not None:
-            first = reader.skips
-        self._pass = now = _Pass(first, reader)
-        start = first if reader.skips is None else 0
+        reader, ranks = self._meet_reader(), self.num_replicas
+        now = self._progress.start(reader, lambda: len(self.plan), ranks, self.shuffle)
         if reader.shard:
-            return self._draw(now, self._deal(self.epoch).lists(), start, self.num_replicas)
-        if reader.keeps_state and first and first >= len(self.plan):
+            return now.draw(self._deal(self.epoch).lists(), ranks)
+        if reader.keeps_state and now.first >= now.steps:
             # If its loop had ended, torchdata drops this pass for another, drawn from or not.
-            now.has_begun = not self._is_epoch_set
+            now.has_begun = not self._progress.is_set_by_hand
             return iter(())
-        return self._draw(now, self.plan.batches, start, 1)
+        return now.draw(self.plan.batches, 1)
+
+    def __copy__(self) -> Self:
+        clone = object.__new__(type(self))
+        vars(clone).update(vars(self), _progress=replace(self._progress))
+        return clone
 
     def state_dict(self, batches_done: int | None = None) -> dict[str, int]:
         """The place of the loop, which is the same for every rank.
@@ -154,15 +133,16 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
             batches_done: How many batches it has finished since it started or resumed. Needed only
                 if something of your own fetches ahead of it.
         """
-        epoch, done, length = self.epoch, self._pass.done, len(self.plan)
+        now = self._progress.now
+        epoch, done, length = self.epoch, now.done, len(self.plan)
         if batches_done is not None:
-            done = self._pass.first + check_int("batches_done", batches_done, minimum=0)
+            done = now.first + check_int("batches_done", batches_done, minimum=0)
             if done > length:
                 raise VistxError(
-                    f"batches_done counts within this pass, which has {length - self._pass.first} "
+                    f"batches_done counts within this pass, which has {length - now.first} "
                     f"batches, got {batches_done}"
                 )
-        if done == length and self._pass.is_over and not self._is_epoch_set:
+        if done == length and self._progress.is_between_epochs:
             epoch, done = epoch + 1, 0
         state = {"seed": self.seed, "epoch": epoch, "batches_done": done, "setup": self._setup()}
         return state | {"steady": 1} if self._is_steady else state
@@ -175,53 +155,16 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
                 "this state is not from a sampler with the same sizes, options and number of "
                 "ranks, so its place means nothing here; use set_epoch to start its epoch anew"
             )
-        self.seed, self.epoch, done = (
+        progress = self._progress
+        self.seed, progress.epoch, done = (
             check_int(key, state.get(key), minimum=0) for key in ("seed", "epoch", "batches_done")
         )
-        self._pass, self._may_lead = _Pass(done), True
+        progress.now, progress.may_lead = Pass(done), True
         self._is_steady |= "steady" in state
         # torchdata loads only once the loop has begun, and so after its call of set_epoch.
-        is_late = reader.keeps_state and self._is_epoch_set and asked > self.epoch
+        is_late = reader.keeps_state and progress.is_set_by_hand and asked > self.epoch
         if is_late and done >= len(self.plan):
-            self.epoch, self._pass = asked, _Pass()
-
-    def _move_on(self, reader: Reader) -> int:
-        """Go to the epoch of a new pass, and give how many of its steps are done."""
-        last, first = self._pass, 0 if self._pass.has_begun else self._pass.first
-        if last.has_begun and not self._is_epoch_set:
-            if self._was_a_peek(last):
-                first = last.first
-            else:
-                self.epoch += 1
-                self._may_lead |= last.reader.may_lag and bool(last.first or not last.has_run_out)
-        if (told := reader.place) is None:
-            return first
-        if told.epoch != self.epoch:
-            if self._is_epoch_set or (self._may_lead and told.epoch < self.epoch):
-                return first
-            self.epoch, first = told.epoch, 0
-        # Lightning goes round and round the shorter of two loaders.
-        return first or told.done % (len(self.plan) or 1)
-
-    def _was_a_peek(self, last: _Pass) -> bool:
-        """`next(iter(loader))` is no epoch: if one rank alone counted it, they would part ways."""
-        is_whole = last.has_run_out and (last.reader.may_lag or last.taken >= last.drawn)
-        is_peek = last.taken <= 1 and not is_whole and last.first + last.taken < len(self.plan)
-        is_habit = is_peek and last.taken == 1 and self._was_peeked_at
-        self._was_peeked_at = is_peek and last.taken == 1
-        if is_habit and self.num_replicas > 1 and self.shuffle:
-            message = "BucketBatchSampler repeats its first batch; call set_epoch before each pass"
-            warnings.warn(message, stacklevel=4)
-        return is_peek and not (is_habit and self.num_replicas == 1)
-
-    @staticmethod
-    def _draw(now: _Pass, batches: list[list[int]], start: int, ranks: int) -> Iterator[list[int]]:
-        # Not before the first batch is drawn: a DataLoader with workers calls iter() twice.
-        now.has_begun = True
-        for index in range(start * ranks, len(batches)):
-            now.drawn = max(index // ranks + 1 - now.first, 0)
-            yield list(batches[index])
-        now.has_run_out = True
+            progress.go_to(asked)
 
     def _meet_reader(self) -> Reader:
         reader = find_reader(self)
@@ -229,7 +172,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         if reader.shard and not self._is_world_given:
             self._found_world = reader.shard
         elif reader.shard and self.num_replicas == 1:
-            reader.progress = None  # its steps are not the loop's
+            reader.loader = None  # its steps are not the loop's
         elif reader.shard and self.num_replicas != reader.shard.ranks:
             raise VistxError(
                 f"accelerate shares this loader among {reader.shard.ranks} processes; write "
@@ -268,6 +211,9 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         own = ("shuffle", "seed", "drop_last", *("num_replicas", "rank") * self._is_world_given)
         arguments = {name: getattr(self._planner, name) for name in planned}
         return arguments | {x: getattr(self, x) for x in own} | {"sizes": self._planner.sizes.T}
+
+    def _hand_over(self, rebuilt: Self) -> None:
+        rebuilt._progress = replace(self._progress, now=Pass(), is_set_by_hand=False)
 
 
 def _find_world(num_replicas: int | None, rank: int | None, sampler: object) -> World | None:

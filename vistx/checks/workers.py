@@ -23,7 +23,7 @@ def shared_out(
 ) -> Iterator[_Result]:
     """`map(work, parts)`, where the parts hold so many items in all."""
     method = multiprocessing.get_start_method(True) or multiprocessing.get_all_start_methods()[0]
-    if not workers or items <= FEW_ITEMS:
+    if workers < 2 or items <= FEW_ITEMS:
         return map(work, parts)
     # A fork comes before any work, or its workers would share the files that the work has opened.
     return (_in_workers if method == "fork" else _alone_at_first)(work, parts, workers)

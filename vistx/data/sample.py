@@ -19,7 +19,7 @@ from vistx.transforms._sizes import Size
 Normalization = tuple[tuple[float, ...], tuple[float, ...]]
 """The mean and the std of each channel."""
 
-_IMAGE_KEYS = ("pixel_values", "image", "img")
+IMAGE_KEYS = ("pixel_values", "image", "img")
 LABEL_KEYS = re.compile("mask|label|target|seg|^gt|depth", re.IGNORECASE)
 _COORDINATES = (tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
 _WIDEST_TABLE, _MOST_PARTS = 6, 32
@@ -124,7 +124,7 @@ def split_item(item: object) -> tuple[object, dict[str, object]]:
     """What stands in the image's place in a tuple or a dict, and the rest by name."""
     item = vars(item) if is_dataclass(item) and hasattr(item, "__dict__") else item
     if isinstance(item, Mapping):
-        named = (key for key in _IMAGE_KEYS if key in item and _holds_image(item[key]))
+        named = (key for key in IMAGE_KEYS if key in item and _holds_image(item[key]))
         holding = (key for key, value in item.items() if _holds_image(value))
         ranked = sorted(holding, key=lambda key: bool(LABEL_KEYS.search(str(key))))
         key = next(named, next(iter(ranked), None))

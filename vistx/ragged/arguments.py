@@ -38,8 +38,10 @@ class Arguments:
         args, kwargs = call
         names = [each.name for each in _further_parameters(model)] if shared else []
         named = zip([*names, *[""] * len(args)], args, strict=False)
-        self._args = [x if name in shared else self._sort(x) for name, x in named]
-        self._kwargs = {name: x if name in shared else self._sort(x) for name, x in kwargs.items()}
+        self._args = [x if name in shared else self._mark_own(x) for name, x in named]
+        self._kwargs = {
+            name: x if name in shared else self._mark_own(x) for name, x in kwargs.items()
+        }
 
     def of_image(self, index: int) -> Call:
         # Copies, since a model may write to them.
@@ -56,7 +58,7 @@ class Arguments:
 
         return list(map(resolved, self._args)), {k: resolved(x) for k, x in self._kwargs.items()}
 
-    def _sort(self, value: Any) -> Any:
+    def _mark_own(self, value: Any) -> Any:
         """With Own for whatever has one entry for each image."""
         count = len(self._images)
         if isinstance(value, PaddedBatch):
@@ -71,9 +73,9 @@ class Arguments:
             is_own = value.shape[:1] == (count,) and not isinstance(value, nn.Parameter)
             return Own(self._rows(value)) if is_own else value
         if isinstance(value, dict):
-            inner: Any = {key: self._sort(item) for key, item in value.items()}
+            inner: Any = {key: self._mark_own(item) for key, item in value.items()}
         elif isinstance(value, tuple):
-            inner = getattr(value, "_make", tuple)(map(self._sort, value))
+            inner = getattr(value, "_make", tuple)(map(self._mark_own, value))
         else:
             return value
         return inner if _holds_own(inner) else value

@@ -2,13 +2,11 @@
 
 from torch import nn
 
-from vistx._compat import frames
+from vistx._compat import frames, owner_of
 
 
 def calling_layer() -> nn.Module | None:
-    methods = (frame for frame in frames() if frame.f_code.co_varnames[:1] == ("self",))
-    owners = (frame.f_locals.get("self") for frame in methods)
-    return next((owner for owner in owners if isinstance(owner, nn.Module)), None)
+    return next((owner for owner in map(owner_of, frames()) if isinstance(owner, nn.Module)), None)
 
 
 def is_checkpointed() -> bool:

@@ -61,7 +61,7 @@ class Forward:
         everything = list(range(len(self._images)))
         if everything and any(layer.training for layer in self._layers):
             return [everything]
-        if len(everything) > 1 and any(map(_is_users, forward_hooks(self._layers))):
+        if len(everything) > 1 and any(map(_is_user_hook, forward_hooks(self._layers))):
             self._note(Fallback("", None, "it has a forward hook, which sees each image in turn"))
             return [everything]
         return regroup([image.shape[1:] for image in self._images], self._costs)
@@ -72,7 +72,8 @@ class Forward:
 
     def _run(self, group: list[int]) -> list[Output]:
         is_worth_it = len(group) > 1 or self._gains_alone(self._images[group[0]])
-        if not is_worth_it or not all(fallback.operation for fallback in self.fallbacks):
+        has_given_up = any(fallback.operation is None for fallback in self.fallbacks)
+        if has_given_up or not is_worth_it:
             return list(map(self._run_alone, group))
 
         run, before = Run(len(group), self._is_strict), Snapshot(self._layers)
@@ -163,7 +164,7 @@ class Forward:
             raise VistxError(f"exact is strict, and {text}") from cause
 
 
-def _is_users(hook: object) -> bool:
+def _is_user_hook(hook: object) -> bool:
     """Torch's own, as of `weight_norm`, and those of the workbench collect nothing."""
     home = getattr(getattr(hook, "func", hook), "__module__", None) or ""
     return home.partition(".")[0] not in ("torch", "vistx")

@@ -23,7 +23,7 @@ from vistx.ragged.numbers import varies
 # count, and a tile of just the longest side, which suits images of like size.
 _SIDES = 1, 2, 4, 8, 16, 32
 _COUNTS_IN_AN_OCTAVE = 8
-_FEW = 100_000  # up to here, an index costs less to send whole than to finish on the device
+_SENT_WHOLE = 100_000  # up to here, an index costs less to send whole than to finish on the device
 
 
 class Window(NamedTuple):
@@ -118,7 +118,7 @@ class Tiles:
     def _places(self) -> Tensor:
         """The inverse of `_targets`."""
         total, parts = self._outputs.total, self._target_parts()
-        where = self._device if total > _FEW else torch.device("cpu")
+        where = self._device if total > _SENT_WHOLE else torch.device("cpu")
         targets = _joined(parts, total, where).flatten()
         places = targets.new_empty(total + 1)
         places = places.scatter_(0, targets, torch.arange(len(targets), device=where))[:-1]
@@ -143,11 +143,11 @@ class Tiles:
             rows = at * grid.stride(dim)[images, None]
             parts.append(np.where((at >= 0) & (at < length), rows, grid.total))
         parts[0] += firsts[:, None]
-        spare = 0 if self.is_single else _usual(len(firsts), self._device) - len(firsts)
+        spare = 0 if self.is_single else _rounded_count(len(firsts), self._device) - len(firsts)
         return [np.concatenate([x, np.full((spare, x.shape[1]), grid.total)]) for x in parts]
 
     def _index(self, parts: Sequence[Array], last: int) -> Tensor:
-        if len(parts[0]) * math.prod(part.shape[1] for part in parts) > _FEW:
+        if len(parts[0]) * math.prod(part.shape[1] for part in parts) > _SENT_WHOLE:
             return _joined(parts, last, self._device)
         return send(_joined(parts, last, torch.device("cpu")).numpy(), self._device)
 
@@ -159,7 +159,7 @@ def _joined(parts: Sequence[Array], last: int, device: torch.device) -> Tensor:
     return reduce(add, axes).clamp_max_(last)
 
 
-def _usual(count: int, device: torch.device) -> int:
+def _rounded_count(count: int, device: torch.device) -> int:
     if device.type == "cpu":
         return count
     step = max((1 << (count - 1).bit_length()) // (2 * _COUNTS_IN_AN_OCTAVE), 1)
