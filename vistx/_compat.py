@@ -80,10 +80,13 @@ def forward_hooks(layers: Iterable[nn.Module]) -> list[object]:
     return [hook for table in tables for hook in table.values()]
 
 
+def is_compiled(layers: Iterable[nn.Module]) -> bool:
+    return any("_orig_mod" in x._modules or x._compiled_call_impl for x in layers)
+
+
 def unless_compiled(mode: TorchFunctionMode, layers: Iterable[nn.Module]) -> Any:
     """torch.compile would trace a mode along with the model, anew for each call."""
-    is_compiled = any("_orig_mod" in x._modules or x._compiled_call_impl for x in layers)
-    return nullcontext() if is_compiled else mode
+    return nullcontext() if is_compiled(layers) else mode
 
 
 def reshaped(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
@@ -167,6 +170,7 @@ _CALLERS: dict[str, tuple[str | tuple[str, ...], str]] = {
     "accelerate skipper": ("accelerate.data_loader", "SkipBatchSampler."),
     "accelerate dispatcher": ("accelerate.data_loader", "DataLoaderDispatcher."),
     "transformers": ("transformers.trainer", "Trainer."),
+    "transformers eval": ("transformers.trainer", "Trainer.evaluation_loop"),
     "lightning fit": (_LIGHTNING, "_FitLoop."),
     "lightning eval": (_LIGHTNING, "_EvaluationLoop."),
     "lightning predict": (_LIGHTNING, "_PredictionLoop."),
@@ -201,6 +205,7 @@ class LoaderProgress:
 
     def __init__(self, iterator: dict[str, Any], prepared: dict[str, Any]) -> None:
         self._iterator, self._prepared = iterator, prepared
+        self._iteration = prepared.get("iteration")
 
     @classmethod
     def of(cls, iterator: Any, prepared: Any, samplers: Iterable[object]) -> Self | None:
@@ -216,12 +221,19 @@ class LoaderProgress:
 
     @property
     def is_open(self) -> bool:
-        """Whether workers show that the loop is still on. Persistent ones show nothing."""
+        """Whether accelerate or workers show that the loop is on. Persistent ones do not."""
+        if self._iteration is not None:
+            return bool(self._prepared["iteration"] == self._iteration)
         fields = self._iterator
         return not (fields.get("_shutdown", True) or fields.get("_persistent_workers"))
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), ({"_num_yielded": self.taken, "_shutdown": not self.is_open}, {})
+
+
+def batches_restored(stateful_iterator: Any) -> int:
+    """Those that torchdata passes over, to resume a batch sampler that has no state."""
+    return getattr(stateful_iterator, "_sampler_iter_yielded", 0)
 
 
 def lightning_place(fit_loop: Any) -> tuple[int, int]:

@@ -91,8 +91,16 @@ def test_a_transform_gives_each_image_what_it_gets_alone(kind):
     ],
 )
 def test_a_transform_that_moves_pixels_is_refused(transform):
-    with pytest.raises(VistxError, match=f"{type(transform).__name__} would .* before pad_collate"):
+    with pytest.raises(
+        VistxError, match=f"{type(transform).__name__} cannot .* before pad_collate"
+    ):
         transform(pad_collate(FLOATS), torch.tensor([0, 1]))
+
+
+def test_a_transform_does_not_guess_which_batch_holds_the_images():
+    batch = pad_collate([{"image": image, "depth": image[:1]} for image in FLOATS])
+    with pytest.raises(VistxError, match="one PaddedBatch at a time, got 2"):
+        v2.ColorJitter(0.5)(batch)
 
 
 def test_a_lambda_gets_the_whole_batch():

@@ -197,3 +197,16 @@ def test_a_detector_with_one_detection():
         for [output], image in zip(vistx.exact(model)(images), images, strict=True):
             assert output["boxes"].shape == (1, 4)
             torch.testing.assert_close(output, model(image[None])[0])
+
+
+def test_the_images_may_come_under_the_models_own_name():
+    model, images = nn.Conv2d(3, 2, 3).double(), images_of(SIZES)
+    assert_near(vistx.exact(model)(input=images)[1], model(images[1][None])[0], 1e-9)
+
+
+def test_a_compiled_wrapper_stays_batched_and_a_compiled_model_says_why_not():
+    model, images = nn.Conv2d(3, 2, 3).double(), images_of(SIZES)
+    outputs = torch.compile(vistx.exact(model, strict=True), backend="eager")(images)
+    assert_near(outputs[1], model(images[1][None])[0], 1e-9)
+    with pytest.raises(vistx.VistxError, match=r"it uses torch\.compile"):
+        vistx.exact(torch.compile(model, backend="eager"), strict=True)(images)

@@ -26,6 +26,8 @@ def train(name, loader, *, load=None, skip=0, first_epoch=0, is_registered=False
             optimizer.step()
             if is_registered and not load and (epoch, step) == (1, 2):
                 accelerator.save_state("1.2")
+            if is_registered and not load and (epoch, step) == (1, len(loader)):
+                accelerator.save_state("1.last")
         if is_registered and not load and epoch == 1:
             accelerator.save_state("1.end")
     accelerator.wait_for_everyone()
@@ -45,9 +47,22 @@ for workers in 0, 1:
     train(title, job.loader(num_workers=workers), **saved)
     train(f"{title}, from 1.2", job.loader(), load="1.2", first_epoch=1, **saved)
     train(f"{title}, from 1.end", job.loader(), load="1.end", first_epoch=2, **saved)
+train(f"{title}, last step, from 1.end", job.loader(), load="1.last", first_epoch=1, **saved)
 train(f"{title}, skipping, from 1.2", job.loader(), load="1.2", first_epoch=1, skip=2, **saved)
 
+stateful = {"use_stateful_dataloader": True, **saved}
+train("count: stateful, registered", job.loader(), **stateful)
+train("count: stateful, from 1.2", job.loader(), load="1.2", first_epoch=1, **stateful)
+
 if job.RANKS > 1:
+    accelerator = Accelerator(
+        dataloader_config=DataLoaderConfiguration(use_stateful_dataloader=True)
+    )
+    stopped, resumed = accelerator.prepare(job.loader(), job.loader())
+    next(iter(stopped))
+    resumed.load_state_dict(stopped.state_dict())
+    with pytest.raises(vistx.VistxError, match="register_for_checkpointing"):
+        list(resumed)
     too_many = vistx.BucketBatchSampler(job.SIZES, 4, num_replicas=3, rank=0)
     with pytest.raises(vistx.VistxError, match="without num_replicas"):
         len(Accelerator().prepare(torch.utils.data.DataLoader(job.DATASET, batch_sampler=too_many)))

@@ -79,6 +79,13 @@ trainer(max_steps=12).fit(Module("unchecked: rest"), job.loader(), ckpt_path="st
 plan = job.sampler().plan.batches
 assert (job.RUNS["unchecked: stopped"] + job.RUNS["unchecked: rest"])[: len(plan)] == plan
 
+fabric, given = lightning.Fabric(accelerator="cpu", devices=job.RANKS), job.loader()
+fabric.launch()
+loader, job.RUNS["count: Fabric"] = fabric.setup_dataloaders(given), []
+for _ in range(job.EPOCHS):
+    job.RUNS["count: Fabric"] += [batch["labels"].tolist() for batch in loader]
+assert given.batch_sampler.state_dict()["epoch"] == job.EPOCHS
+
 predicted = job.loader()
 outputs = trainer().predict(Module("unchecked: predicting"), predicted)
 assert outputs == predicted.batch_sampler.plan.batches

@@ -1,11 +1,16 @@
+import pytest
 from transformers import Trainer, TrainingArguments
 
 from tests.trainers import job
+from vistx import VistxError
 
 
 class BucketTrainer(Trainer):
     def get_train_dataloader(self):
         return self.accelerator.prepare(self.train_dataset)
+
+    def get_eval_dataloader(self, eval_dataset=None):
+        return self.accelerator.prepare(job.loader())
 
 
 def train(name, loader, step=None):
@@ -15,6 +20,9 @@ def train(name, loader, step=None):
     )
     trainer = BucketTrainer(job.Classifier(name), arguments, train_dataset=loader)
     trainer.train(resume_from_checkpoint=step and f"out/checkpoint-{step}")
+    if job.RANKS > 1:
+        with pytest.raises(VistxError, match="write data_collator="):
+            trainer.evaluate(job.DATASET)
     trainer.accelerator.wait_for_everyone()
     return trainer.state.max_steps // job.EPOCHS
 

@@ -21,6 +21,7 @@ from vistx.data.targets import MASKS, NOT_MASKS, is_coordinates
 from vistx.errors import VistxError, check_int
 
 _TYPED_IMAGES = tv_tensors.Image, tv_tensors.Video
+_INSTANCE_MASKS = re.compile("masks$|mask_labels")
 _LABEL_MODES = "1", "P", "I"
 _PLANE_MODES = *_LABEL_MODES, "L"
 
@@ -97,7 +98,7 @@ class _Collation:
         if self._is_tuple:
             return _is_per_object(column, objects)
         ndim = getattr(column[0], "ndim", None)
-        if name.endswith("masks") and ndim == 3:
+        if _INSTANCE_MASKS.search(name) and ndim == 3:
             return True
         if objects is None or (is_image and not MASKS.search(name)):
             return False
@@ -211,7 +212,7 @@ def _is_objects(name: str, column: Column, size: tuple[int, int]) -> bool:
     """Boxes or instance masks, whose number varies."""
     shape = tuple(getattr(column[0], "shape", ()))
     is_table = len(shape) == 2 and shape[1] == 4 and shape != size
-    is_named = name.endswith("boxes") or (name.endswith("masks") and len(shape) == 3)
+    is_named = name.endswith("boxes") or bool(_INSTANCE_MASKS.search(name) and len(shape) == 3)
     is_sized = all(getattr(each, "ndim", isinstance(each, list)) for each in column)
     return is_sized and (is_table or is_named or isinstance(column[0], tv_tensors.BoundingBoxes))
 

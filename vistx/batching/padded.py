@@ -9,7 +9,7 @@ from torch import Tensor
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from vistx._compat import frames, owner_of, register_pytree_node
+from vistx._compat import frames, owner_of, register_pytree_node, tree_leaves
 from vistx.errors import VistxError
 
 _KEEP_PIXELS_IN_PLACE = (
@@ -95,18 +95,25 @@ class _Whole(PaddedBatch):
 
 def _open(batch: PaddedBatch) -> tuple[list[Any], Any]:
     """v2 opens its inputs as a pytree, and would pass over a class that it does not know."""
-    transform = _calling_transform()
-    if transform is None:
+    inner = __name__, "torch.utils."
+    caller = next(x for x in frames() if not x.f_globals.get("__name__", "").startswith(inner))
+    if not isinstance(transform := owner_of(caller), v2.Transform):
         return [batch.data], (type(batch), batch.sizes)
     if isinstance(batch, list) and not isinstance(transform, _KEEP_PIXELS_IN_PLACE):
         return list(batch), list
     if isinstance(transform, v2.Lambda):
         return [_Whole(batch.data, batch.sizes)], None
+    name = type(transform).__name__
     if not isinstance(transform, _KEEP_PIXELS_IN_PLACE):
         raise VistxError(
-            f"{type(transform).__name__} would mix a PaddedBatch's padding with its images, or "
-            "move them off their labels; apply it to each sample before pad_collate, or to "
-            "`batch.data` if the padding may count as pixels"
+            f"{name} cannot be kept to the real pixels of a PaddedBatch; apply it to each sample "
+            "before pad_collate, or to `batch.data` if the padding may count as pixels"
+        )
+    inputs = tree_leaves(caller.f_locals.get("inputs"), lambda x: isinstance(x, PaddedBatch))
+    if (count := sum(isinstance(each, PaddedBatch) for each in inputs)) > 1:
+        raise VistxError(
+            f"{name} cannot tell images from targets such as depth maps; give it one PaddedBatch "
+            f"at a time, got {count}"
         )
     return [image.as_subclass(tv_tensors.Image) for image in batch.unpad()], batch
 
@@ -128,13 +135,6 @@ def _close(results: Iterable[Any], opened: Any) -> object:
     for slot, (image, (height, width)) in enumerate(zip(leaves, opened.sizes, strict=True)):
         data[slot, ..., :height, :width] = image.as_subclass(Tensor)
     return type(opened)(data, opened.sizes)
-
-
-def _calling_transform() -> object:
-    """The v2 transform that is calling pytree, if one is."""
-    inner = __name__, "torch.utils."
-    frame = next(x for x in frames() if not x.f_globals.get("__name__", "").startswith(inner))
-    return owner if isinstance(owner := owner_of(frame), v2.Transform) else None
 
 
 for _kind in PaddedBatch, ListedBatch:

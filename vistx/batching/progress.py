@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from vistx.batching.readers import Reader
+from vistx.errors import VistxError
 
 
 @dataclass
@@ -57,6 +58,7 @@ class Progress:
     is_set_by_hand: bool = False
     may_lead: bool = False  # whether this count of epochs may be ahead of the trainer's
     was_peeked_at: bool = False
+    is_steady: bool = False  # whether every epoch has as many steps as the first
 
     @property
     def is_between_epochs(self) -> bool:
@@ -69,6 +71,15 @@ class Progress:
 
     def start(self, reader: Reader, steps: Callable[[], int], ranks: int, counts: bool) -> Pass:
         """`steps` gives those of the epoch that it has come to. `counts`: whether passes do."""
+        is_epoch_known = (
+            self.is_set_by_hand or self.may_lead or (reader.place and reader.place.epoch)
+        )
+        if reader.has_lost_epoch and not is_epoch_known:
+            raise VistxError(
+                "on several processes, accelerate's stateful loader does not save its epoch; write "
+                "accelerator.register_for_checkpointing(sampler), or sampler.set_epoch(epoch) "
+                "before each epoch"
+            )
         first = 0 if self.now.has_begun else self.now.first
         if self.now.has_begun and counts and not self.is_set_by_hand:
             first = self._count(self.now, ranks)

@@ -7,7 +7,7 @@ them call it, though, so it is read off the call stack.
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from vistx._compat import LoaderProgress, callers, lightning_place
+from vistx._compat import LoaderProgress, batches_restored, callers, lightning_place
 from vistx.errors import VistxError
 
 _ASK_LENGTH_ONCE = "lightning fit", "lightning eval", "lightning predict", "transformers"
@@ -36,6 +36,10 @@ class Reader:
     asks_length_once: bool = False
     keeps_state: bool = False
     """torchdata saves the sampler's state with each batch that it draws."""
+    has_lost_epoch: bool = False
+    """It resumes from a state that holds the step and not the epoch."""
+    gathers_tensors: bool = False
+    """It needs every rank's batch of a step to have one length."""
     loader: LoaderProgress | None = None
 
 
@@ -56,7 +60,11 @@ def find_reader(sampler: object) -> Reader:
     if "lightning pass" in found and "lightning fit" in found and "lightning eval" not in found:
         reader.place = Place(*lightning_place(found["lightning fit"]))
     reader.asks_length_once = not found.keys().isdisjoint(_ASK_LENGTH_ONCE)
-    reader.keeps_state = "torchdata" in found
+    reader.gathers_tensors = "transformers eval" in found
+    if "torchdata" in found and shard is not None:  # which hides the sampler's state from it
+        reader.has_lost_epoch = bool(restored := batches_restored(found["torchdata"]))
+        reader.skips = restored or reader.skips
+    reader.keeps_state = "torchdata" in found and shard is None
     if "loader" in found:
         reader.loader = LoaderProgress.of(found["loader"], prepared, (sampler, shard, skipper))
     return reader

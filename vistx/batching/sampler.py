@@ -56,7 +56,6 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         self._deals: dict[object, Groups] = {}
         self._plans: dict[object, BatchPlan] = {}
         self._progress = Progress()
-        self._is_steady = False  # whether every epoch has as many steps as the first
 
     @property
     def epoch(self) -> int:
@@ -114,7 +113,13 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         reader, ranks = self._meet_reader(), self.num_replicas
         now = self._progress.start(reader, lambda: len(self.plan), ranks, self.shuffle)
         if reader.shard:
-            return now.draw(self._deal(self.epoch).lists(), ranks)
+            deal = self._deal(self.epoch)
+            if reader.gathers_tensors and len(set(deal.counts.tolist())) > 1:
+                raise VistxError(
+                    "on several processes the Trainer evaluates only batches of one length; leave "
+                    "get_eval_dataloader as it is, and write data_collator=vistx.pad_collate"
+                )
+            return now.draw(deal.lists(), ranks)
         if reader.keeps_state and now.first >= now.steps:
             # If its loop had ended, torchdata drops this pass for another, drawn from or not.
             now.has_begun = not self._progress.is_set_by_hand
@@ -145,7 +150,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         if done == length and self._progress.is_between_epochs:
             epoch, done = epoch + 1, 0
         state = {"seed": self.seed, "epoch": epoch, "batches_done": done, "setup": self._setup()}
-        return state | {"steady": 1} if self._is_steady else state
+        return state | {"steady": 1} if self._progress.is_steady else state
 
     def load_state_dict(self, state: dict[str, int]) -> None:
         """The next pass goes on from the saved place."""
@@ -160,7 +165,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
             check_int(key, state.get(key), minimum=0) for key in ("seed", "epoch", "batches_done")
         )
         progress.now, progress.may_lead = Pass(done), True
-        self._is_steady |= "steady" in state
+        self._progress.is_steady |= "steady" in state
         # torchdata loads only once the loop has begun, and so after its call of set_epoch.
         is_late = reader.keeps_state and progress.is_set_by_hand and asked > self.epoch
         if is_late and done >= len(self.plan):
@@ -168,7 +173,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
 
     def _meet_reader(self) -> Reader:
         reader = find_reader(self)
-        self._is_steady |= reader.asks_length_once
+        self._progress.is_steady |= reader.asks_length_once
         if reader.shard and not self._is_world_given:
             self._found_world = reader.shard
         elif reader.shard and self.num_replicas == 1:
@@ -189,7 +194,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         """All that an epoch's batches follow from."""
         dealer = Dealer(self._planner, self.num_replicas, self.seed, self.shuffle, self.drop_last)
         epoch = epoch if self.shuffle or self.drop_last else 0
-        return dealer, epoch, bool(epoch and self._is_steady and self._planner.max_pixels)
+        return dealer, epoch, bool(epoch and self._progress.is_steady and self._planner.max_pixels)
 
     def _deal(self, epoch: int) -> Groups:
         if (key := self._key(epoch)) not in self._deals:
@@ -213,7 +218,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         return arguments | {x: getattr(self, x) for x in own} | {"sizes": self._planner.sizes.T}
 
     def _hand_over(self, rebuilt: Self) -> None:
-        rebuilt._progress = replace(self._progress, now=Pass(), is_set_by_hand=False)
+        rebuilt._progress = self._progress  # so that the one that the user holds stays in step
 
 
 def _find_world(num_replicas: int | None, rank: int | None, sampler: object) -> World | None:

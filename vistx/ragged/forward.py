@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from vistx._compat import BatchNorm, cached_property, forward_hooks, unless_compiled
+from vistx._compat import BatchNorm, cached_property, forward_hooks, is_compiled, unless_compiled
 from vistx.batching.padded import PaddedBatch
 from vistx.errors import VistxError, brief, is_out_of_memory
 from vistx.ragged.arguments import Arguments, Call
@@ -98,6 +98,8 @@ class Forward:
         return len(self._images) > 1 and is_small and not torch.is_grad_enabled()
 
     def _run_together(self, run: Run, group: list[int]) -> list[Output]:
+        if is_compiled(self._layers):
+            raise CannotFollow("it uses torch.compile")
         if isinstance(self._given, PaddedBatch):
             packed = pack_padded(self._given, group, run.indices, self._device)
         else:

@@ -1,8 +1,10 @@
 """`exact`: the wrapper, which has the model's own parameters, buffers and mode."""
 
+import inspect
 from collections.abc import Callable, Collection
 from typing import Any, Self
 
+import torch
 from torch import nn
 
 from vistx._compat import ModuleProxy
@@ -45,7 +47,11 @@ class Exact(ModuleProxy):
         self.fallbacks: list[Fallback] = []
         self._is_strict, self._shared = strict, check_shared(model, shared)
 
-    def forward(self, images: Images, *args: Any, **kwargs: Any) -> list[Any]:
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def forward(self, images: Images | None = None, *args: Any, **kwargs: Any) -> list[Any]:
+        if images is None:  # under the model's own name for them, as of `model(**batch)`
+            name = next(iter(inspect.signature(self._model.forward).parameters), "images")
+            images = kwargs.pop(name, None)
         forward = Forward(self._model, images, (list(args), kwargs), self._shared, self._is_strict)
         self.fallbacks = forward.fallbacks
         return forward.outputs()
