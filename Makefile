@@ -33,5 +33,6 @@ lint: .venv/installed
 .venv-oldest/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
 	sed 's/>=/==/' requirements.txt > .venv-oldest/oldest.txt
+	echo 'pyarrow<22' >> .venv-oldest/oldest.txt  # a later one needs NumPy 2
 	.venv-oldest/bin/pip install -e ".[dev]" -c .venv-oldest/oldest.txt
 	touch $@

@@ -229,3 +229,21 @@ def test_strict_fails_when_a_step_is_not_run_and_a_report_checks_both_pipelines(
     )
     run("report", photos / "photos", "--transform", script, "-o", photos / "r.html")
     assert "train-val-mismatch" in (photos / "r.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "message"),
+    [("a.py", ["check", ".", "--transform"], "a script has"), ("a.csv", ["plan"], "a line has")],
+)
+def test_a_huge_line_is_refused_unread(run, tmp_path, name, flags, message):
+    with (tmp_path / name).open("wb") as file:
+        file.truncate(5 * 10**9)  # which takes no room
+    status, _, err = run(*flags, tmp_path / name)
+    assert (status, message in err) == (2, True)
+
+
+def test_bad_flags_are_refused_before_the_work(run, tmp_path):
+    write_images(tmp_path, SIZES)
+    (tmp_path / "taken.html").mkdir()
+    assert "multiple" in run("plan", tmp_path, "--multiple", "9" * 20)[2]
+    assert "taken.html" in run("report", tmp_path / "missing", "-o", tmp_path / "taken.html")[2]

@@ -17,6 +17,7 @@ from vistx.models.shapes import output_shapes
 from vistx.pipelines.parsing.parse import parse_python
 from vistx.pipelines.pipeline import Pipeline
 from vistx.ragged.module import exact
+from vistx.tracing.describe import describe
 from vistx.tracing.sizes import image_sizes
 from vistx.tracing.trace import Trace, trace
 from vistx.tracing.watching.watch import watch
@@ -36,6 +37,7 @@ __all__ = [
     "Pipeline",
     "Trace",
     "VistxError",
+    "describe",
     "diagnose",
     "exact",
     "find_leaks",

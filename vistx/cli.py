@@ -12,6 +12,7 @@ from vistx.commands import check, plan, report, ui
 from vistx.commands.terminal import remark
 from vistx.data.formats import FORMATS
 from vistx.errors import VistxError
+from vistx.pipelines.pipeline import INPUTS
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -37,6 +38,8 @@ def _parser() -> argparse.ArgumentParser:
         value = "a value that train.py leaves open, such as args.size=224"
         added.add_argument("--transform", metavar="SOURCE", help=source)
         added.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help=value)
+        fed = "what the first step of --transform gets; default: as its steps suggest"
+        added.add_argument("--input", choices=INPUTS, help=fed)
         dataset = "a Dataset, a DataLoader or a function that makes one, in place of a folder"
         added.add_argument("--dataset", metavar="package.module:name", help=dataset)
         labels = "the COCO file, or the folder of labels, if it is elsewhere or one of several"
@@ -63,6 +66,8 @@ def _ui_options(command: argparse.ArgumentParser) -> None:
     add("--host", help="the address to serve on (default: 127.0.0.1)")
     add("--port", type=int, help="default: the first free one from 7860")
     add("--public", action="store_true", help="be safe for strangers")
+    proxied = "a further host name that local mode answers to, such as a private proxy's"
+    add("--allow-host", action="append", default=[], metavar="NAME", help=proxied)
     add("--share", action="store_true", help="make a public Gradio link")
     login = "ask for a login; VISTX_AUTH keeps it out of the list of processes"
     add("--auth", metavar="USER:PASSWORD", default=os.environ.get("VISTX_AUTH"), help=login)

@@ -10,7 +10,7 @@ _K, _M, _G = 10**3, 10**6, 10**9
 PASTE_DEPTH = 100
 PASTE_ITEMS = 10 * _K
 BATCH_MULTIPLE = 4096
-CACHE_BYTES = 1500 * _M
+SIZE_LIST_LINE = 1 * _M
 
 
 def _local(value: T, *, public: T) -> T:
@@ -33,14 +33,19 @@ class Limits:
     paste_operations: int = _local(500 * _K, public=200 * _K)
     upload_bytes: int = _local(500 * _M, public=20 * _M)
     upload_files: int = _local(10 * _K, public=200)
+    visitor_bytes: int = _local(100 * _G, public=300 * _M)
+    visitor_uploads: int = _local(16, public=4)
     upload_grace_seconds: float = _local(math.inf, public=15)
     disk_bytes: int = _local(100 * _G, public=4 * _G)
     open_sources: int = _local(16, public=256)
     request_bytes: int = _local(20 * _M, public=1 * _M)
     requests: int = _local(32, public=3)
     images_at_once: int = _local(4, public=2)
+    cache_bytes: int = _local(1500 * _M, public=1 * _G)
+    visitor_cache_bytes: int = _local(1500 * _M, public=250 * _M)
+    visitor_slow_parts: int = _local(32, public=1)
     model_parameters: int = _local(1 * _G, public=30 * _M)
-    model_bytes: int = _local(4 * _G, public=1 * _G)
+    model_bytes: int = _local(4 * _G, public=500 * _M)
     model_seconds: int = _local(600, public=30)
     models_kept: int = _local(3, public=8)
     server_paths: bool = _local(True, public=False)

@@ -1,3 +1,6 @@
+from contextlib import suppress
+
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -73,22 +76,83 @@ def test_the_runner_explains_what_it_cannot_run():
             Runner(model).run(interpret(image), device)
 
 
+class Tutorial(nn.Module):
+    """The network of PyTorch's CIFAR tutorial, for maps of `values`."""
+
+    def __init__(self, values=400, is_viewed=False):
+        super().__init__()
+        layers = nn.Conv2d(3, 6, 5), nn.MaxPool2d(2), nn.Conv2d(6, 16, 5), nn.MaxPool2d(2)
+        self.maps, self.head, self.is_viewed = (
+            nn.Sequential(*layers),
+            nn.Linear(values, 10),
+            is_viewed,
+        )
+
+    def forward(self, x):
+        x = self.maps(x)
+        return self.head(x.view(-1, self.head.in_features) if self.is_viewed else x.flatten(1))
+
+
+class Lines(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.maps, self.letters = nn.Conv2d(3, 8, (32, 4), 2), nn.Linear(8, 5)
+
+    def forward(self, x):
+        return self.letters(self.maps(x).squeeze(2).permute(2, 0, 1))
+
+
 @pytest.mark.parametrize(
-    ("make", "needs"),
+    ("make", "said"),
     [
-        (FCN, (11, 1)),
-        (UNet, (8, 8)),
-        (models.alexnet, (63, 1)),
-        (lambda: models.VisionTransformer(224, 32, 1, 1, 8, 8), (224, None)),
+        (FCN, "sides of at least 11"),
+        (UNet, "sides of at least 8, in multiples of 8"),
+        (models.alexnet, "sides of at least 63"),
+        (lambda: nn.Conv2d(3, 1, (1, 7)), "any height and a width of at least 7"),
+        (lambda: models.VisionTransformer(224, 32, 1, 1, 8, 8), "only 224×224"),
+        (Tutorial, "sides of 32 to 35"),
+        (lambda: Tutorial(is_viewed=True), "sides of 32 to 35"),
+        (lambda: Tutorial(16 * 9 * 9), "sides of 48 to 51"),
+        (
+            lambda: Tutorial(16 * 61 * 29),
+            "a height of 256 to 259 and a width of 128 to 131, and some other sizes",
+        ),
+        (Lines, "a height of 32 to 33 and a width of at least 4"),
     ],
 )
-def test_what_a_model_needs_is_what_a_real_run_needs(make, needs):
-    model, (least, multiple) = make().eval(), needs
-    assert ShapeProbe(model).needs == needs
-    model(torch.zeros(1, 3, least, least))
-    for side in [least - 1] + [least + 1] * (multiple != 1):
-        with pytest.raises((RuntimeError, AssertionError)):
-            model(torch.zeros(1, 3, side, side))
+def test_what_a_model_needs_is_what_a_real_run_needs(make, said):
+    model = make().eval()
+    needs = ShapeProbe(model).needs
+    assert str(needs) == said
+
+    def runs(size):
+        with suppress(RuntimeError, AssertionError):
+            output = model(torch.zeros(1, 3, *size))
+            return output.ndim != 2 or len(output) == 1
+        return False
+
+    for axis, sides in enumerate(needs[:2]):
+        ends = [sides.least, sides.most or sides.least + 5 * sides.multiple]
+        for side in {end + step for end in ends for step in (-1, 0, 1)} - {0}:
+            size = [side if n == axis else least for n, least in enumerate(needs.least)]
+            assert runs(size) == needs.takes(np.array(size)), size
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.jit.script(nn.Conv2d(3, 4, 3)),
+        lambda: models.detection.ssdlite320_mobilenet_v3_large(
+            weights_backbone=None, num_classes=2
+        ),
+    ],
+)
+def test_a_model_that_needs_values_is_run_and_no_rule_is_claimed(make):
+    runner = Runner(make())
+    sample = interpret(noise(3, 40, 50))
+    assert runner.run(sample, "cpu").shape[-1] == runner.shapes(sample).output[-1]
+    assert runner.probe.has_run
+    assert runner.probe.needs is None
 
 
 def test_a_wrong_size_names_the_multiple():

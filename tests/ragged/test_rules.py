@@ -52,7 +52,7 @@ def tiled(sides):
     """Tiles of these sides, with spare ones and indices made on the device, as on a GPU."""
     with (
         mock.patch.object(windows, "cheapest", return_value=sides),
-        mock.patch.multiple(tiles, _FEW=0, _usual=lambda count, _: count + 2),
+        mock.patch.multiple(tiles, _SENT_WHOLE=0, _rounded_count=lambda count, _: count + 2),
     ):
         yield
 

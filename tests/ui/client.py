@@ -31,7 +31,7 @@ class Visitor:
 
     def post(self, part, **request):
         body = {"component_id": self.page["id"], "fn_name": "ask", "session_hash": self.session}
-        data = {"part": part, **request}
+        data = {"part": part, "visitor": self.session, **request}
         return self.http.post("/gradio_api/component_server", json=body | {"data": data})
 
     def ask(self, part, **request):

@@ -4,8 +4,10 @@ import csv
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
 
 from vistx.errors import VistxError
+from vistx.limits import SIZE_LIST_LINE
 
 # Spreadsheets and pandas may add ".0". "1.000" is not taken: it is a thousand in half the world.
 _WHOLE = re.compile(r"0*([1-9][0-9]{0,7})(?:[.,]0{1,2})?")
@@ -18,7 +20,7 @@ def read_size_list(path: Path) -> list[tuple[int, int]]:
     # Other columns, such as file names, may be in any encoding, and are not needed.
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         try:
-            sizes = list(_sizes(file))
+            sizes = list(_sizes(_lines(file)))
         except (VistxError, csv.Error) as error:
             raise VistxError(f"{path}: {error}") from error
     if not sizes:
@@ -26,6 +28,13 @@ def read_size_list(path: Path) -> list[tuple[int, int]]:
             f'{path} must be UTF-8 text with a "height,width" header and a row for each image'
         )
     return sizes
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    while line := file.readline(SIZE_LIST_LINE + 1):
+        if len(line) > SIZE_LIST_LINE:
+            raise VistxError(f"a line has at most {SIZE_LIST_LINE:,} characters, got more")
+        yield line
 
 
 def _sizes(lines: Iterator[str]) -> Iterator[tuple[int, int]]:

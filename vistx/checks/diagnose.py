@@ -17,7 +17,7 @@ from vistx.checks.workers import shared_out
 from vistx.data.items import FIRST_ITEMS, Items
 from vistx.errors import VistxError, check_int
 from vistx.models.runner import Runner
-from vistx.pipelines.pipeline import Pipeline
+from vistx.pipelines.pipeline import Pipeline, for_images
 from vistx.tracing.tracer import Tracer
 from vistx.tracing.watching.slot import pipelines_for
 
@@ -62,7 +62,9 @@ def diagnose(
         raise VistxError("diagnose needs at least one image, got none")
     if model is not None and not isinstance(model, nn.Module):
         raise VistxError(f"model must be an nn.Module, got {type(model).__name__}")
-    pipelines = pipelines_for(items, transform)
+    pipelines, others = for_images(pipelines_for(items, transform))
+    for name, why in others.items():
+        warnings.warn(f"{name} is passed over: {why}", stacklevel=2)
     for step in (step for pipeline in pipelines.values() for step in pipeline.not_run[:1]):
         if not step.needs:
             why = step.note or "it is only text; import the transform itself to run it"

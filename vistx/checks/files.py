@@ -10,7 +10,7 @@ from vistx.checks.traced import TracedImage
 from vistx.data.items import TORCHVISION_LOADERS, VISTX_LOADERS
 from vistx.data.sample import Sample
 from vistx.errors import VistxError
-from vistx.images.depth import is_deep, misfit_range
+from vistx.images.depth import is_deep, is_deep_colour, misfit_range
 from vistx.images.files import is_bare_jpeg, open_image, orientation
 from vistx.images.read import read_image, read_tensor
 
@@ -26,6 +26,7 @@ def loading(traced: TracedImage) -> Iterator[Mistake]:
         with open_image(traced.item.path) as image:
             checks = [_exif_ignored] * (orientation(image) in range(2, 9))
             checks += [_depth_clipped] if is_deep(image) else []
+            checks += [_colour_collapsed] if is_deep_colour(image) else []
             checks += [_alpha_dropped] if image.has_transparency_data else []
             mistakes = [mistake for check in checks if (mistake := check(traced, loaded, image))]
     except (VistxError, OSError):
@@ -104,6 +105,19 @@ def _depth_clipped(traced: TracedImage, loaded: Sample, image: PIL.Image.Image) 
             what = f"{holds}, of which the loader leaves {given.min()} to {given.max()}."
             return Mistake("depth-clipped", 0, what, fix)
     return _collapsed_by_a_step(traced, holds)
+
+
+def _colour_collapsed(
+    traced: TracedImage, loaded: Sample, image: PIL.Image.Image
+) -> Mistake | None:
+    given = loaded.values()[:3]
+    if given.dtype != np.uint8 or (high := int(given.max())) >= 32:
+        return None
+    what = "The file holds 16-bit colour, of which the loader keeps the high 8 bits: it is almost "
+    what += f"black, at most {high} of 255."
+    fix = "If its values span fewer bits, such as 12, read it with tifffile or with "
+    fix += "cv2.imread(path, cv2.IMREAD_UNCHANGED), and divide by their own range."
+    return Mistake("depth-clipped", 0, what, fix)
 
 
 def _collapsed_by_a_step(traced: TracedImage, holds: str) -> Mistake | None:

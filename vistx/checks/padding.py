@@ -29,7 +29,7 @@ def fills(traced: TracedImage) -> Iterator[Mistake]:
         if not (is_plain or run.after.is_float) or not (seam := _seam(run.after)):
             continue
         real, fill = seam
-        for mistake in fill_range(run, fill):
+        for mistake in [*fill_range(run, fill), *_fill_before_normalize(traced, run, fill)][:1]:
             yield mistake
             return
         background = np.median(real, 1)
@@ -148,6 +148,22 @@ def fill_range(run: ImageRun, fill: np.ndarray | None = None) -> Iterator[Mistak
     fix = "Give the fill on the scale of the image, where white is 1."
     is_normalized = run.before.normalizations
     yield Mistake("fill-range", run.position, what, fix, None if is_normalized else edit)
+
+
+def _fill_before_normalize(
+    traced: TracedImage, run: ImageRun, fill: np.ndarray
+) -> Iterator[Mistake]:
+    """A fill that is meant as normalised black, and is then normalised too."""
+    result = traced.result
+    is_plain = (
+        run.after.is_float and not run.after.normalizations and run.before.values().min() >= 0
+    )
+    if result and result.normalizations and is_plain and fill.max() <= -0.25:
+        mean, std = (each.mean() for each in result.statistics)
+        what = f"{run.name} pads with {fill.max():.4g} before Normalize, which makes that "
+        what += f"{(fill.max() - mean) / std:.3g}, where black is {-mean / std:.3g}."
+        fix = "Give the fill on the scale of the image, where black is 0, or pad after Normalize."
+        yield Mistake("fill-range", run.position, what, fix, edits.change(run.name, fill=0))
 
 
 def silent_pad(traced: TracedImage) -> Iterator[Mistake]:

@@ -15,6 +15,7 @@ from vistx.data.layout import Image
 from vistx.data.randomness import RandomState
 from vistx.data.sample import Sample
 from vistx.limits import Limits
+from vistx.pipelines.parsing.roles import purpose_by_name
 from vistx.pipelines.pipeline import Pipeline
 from vistx.steps.catalog import effect_of
 from vistx.steps.effects import Erase, Spatial
@@ -29,20 +30,11 @@ _TRIED_ITEMS = 16
 _NOT = r"(?:not |!= ')[\w.]*"
 _VALIDATION = re.compile(f"val|test|infer|{_NOT}train", re.IGNORECASE)
 _NOT_VALIDATION = re.compile(f"{_NOT}(val|test|infer)", re.IGNORECASE)
-_HELPER = re.compile(
-    "target|label|mask_|_mask|^mask|^inv|_inv|inverse|(un|de)_?(norm|load)|display|show|to_?pil",
-    re.IGNORECASE,
-)
-
-
-def is_helper(name: str) -> bool:
-    """Whether, by its name, it is for targets or for display, and not for the model's input."""
-    return bool(_HELPER.search(name.partition(" (")[0]))
 
 
 def partners(names: Collection[str]) -> list[tuple[str, str]]:
     """(train, validation) pairs: the two that there are, or else those that are named so."""
-    names = [name for name in names if not is_helper(name)]
+    names = [name for name in names if purpose_by_name(name) == "images"]
     checking = [x for x in names if _VALIDATION.search(x) and not _NOT_VALIDATION.search(x)]
     training = [name for name in names if name not in checking]
     if len(names) == 2:

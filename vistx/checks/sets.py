@@ -1,5 +1,6 @@
 """Checks of the results together: whether they stack, and whether the model takes them."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,11 +16,13 @@ from torch.utils import data
 from vistx.batching.padded import PaddedBatch
 from vistx.checks import edits
 from vistx.checks.collating import pads
-from vistx.checks.finding import Mistake
+from vistx.checks.finding import Edit, Mistake
 from vistx.data.sample import Sample
 from vistx.errors import VistxError, counted, dims
 from vistx.models.leaks import find_leak
+from vistx.models.needs import Needs, Sides
 from vistx.models.runner import Runner
+from vistx.models.shapes import ShapeProbe
 from vistx.tracing.tracer import Tracer
 
 
@@ -91,7 +94,7 @@ def _mixes_sizes(loader: Loader, results: Results) -> bool:
 
 def model_fit(results: Results, runner: Runner) -> Found:
     probe = runner.probe
-    if probe.needs is None:
+    if not probe.has_run:
         return
     if (is_odd := results.channels != probe.channels).any():
         what = f"{probe.name} takes {counted(probe.channels, 'channel')}, but the "
@@ -102,8 +105,11 @@ def model_fit(results: Results, runner: Runner) -> Found:
         mistake = Mistake("channel-mismatch", None, what, fix, edit if is_grey else None)
         yield mistake, results.indices[is_odd]
 
-    least, multiple = probe.needs
+    if needs := probe.needs:
+        yield from _wrong_sizes(results, probe, needs)
 
+
+def _wrong_sizes(results: Results, probe: ShapeProbe, needs: Needs) -> Found:
     @cache
     def fails(size: tuple[int, int]) -> bool:
         with suppress(VistxError):
@@ -111,24 +117,35 @@ def model_fit(results: Results, runner: Runner) -> Found:
         return True
 
     # Beyond the least, a side matters only by its remainder, so few sizes need trying.
-    beyond = np.maximum(results.sizes - least, 0)
-    alike = results.sizes - beyond + (beyond % multiple if multiple else np.minimum(beyond, 64))
-    is_small = results.sizes.min(1) < least
-    is_failing = is_small | (alike != least).any(1)
-    is_failing[is_failing] = [fails(tuple(size)) for size in alike[is_failing].tolist()]
+    alike = results.sizes.copy()
+    for own, sides in zip(alike.T, needs[:2], strict=True):
+        beyond = np.maximum(own - (sides.most or sides.least), 0)
+        own -= beyond - (np.minimum(beyond, 64) if sides.most else beyond % sides.multiple)
+    is_failing = ~needs.takes(results.sizes)
+    tried = (
+        results.sizes if needs.is_bounded and len(np.unique(results.sizes, axis=0)) < 64 else alike
+    )
+    is_failing[is_failing] = [fails(tuple(size)) for size in tried[is_failing].tolist()]
 
+    is_small = (results.sizes < needs.least).any(1)
+    multiple = math.lcm(needs.height.multiple, needs.width.multiple)
+    least = needs.least[0] if len(set(needs.least)) == 1 else needs.least
     for code, chosen in (("too-small", is_small), ("size-multiple", ~is_small)):
         if (chosen := chosen & is_failing).any():
-            if multiple is None:
-                need, step, args = f"only {least}×{least}", "Letterbox", {"size": least}
+            step, key, value = "PadToMultiple", "multiple", least
+            if needs.height.most and needs.width.most:
+                step, key = "Letterbox", "size"
             elif code == "too-small":
-                need, step, args = f"at least {least}×{least}", "PadToSize", {"size": least}
+                step, key = "PadToSize", "size"
             else:
-                need = f"only sides that are multiples of {multiple}"
-                step, args = "PadToMultiple", {"multiple": multiple}
-            what = f"{probe.name} takes {need}, but the result is {dims(results.sizes[chosen][0])}."
-            fix = f"End the pipeline with vistx.transforms.{step}({next(iter(args.values()))})."
-            edit = edits.insert(f"vistx.{step}", **args, fill="border")
+                value = multiple
+            what = (
+                f"{probe.name} takes {needs}, but the result is {dims(results.sizes[chosen][0])}."
+            )
+            fix = f"End the pipeline with vistx.transforms.{step}({value})."
+            edit: Edit | None = edits.insert(f"vistx.{step}", **{key: value}, fill="border")
+            if bool(needs.height.most) != bool(needs.width.most):
+                fix, edit = "Resize each image to fit that, and keep its aspect ratio.", None
             yield Mistake(code, None, what, fix, edit), results.indices[chosen]
 
 
@@ -139,15 +156,18 @@ def padding_leak(results: Results, runner: Runner, loader: Loader) -> Found:
         return
     if loader is not None and not pads(results.tracer):
         return
-    least, multiple = runner.probe.needs or (1, 1)
-    is_taken = ((results.sizes >= least) & (results.sizes % (multiple or 1) == 0)).all(1)
+    needs = runner.probe.needs or Needs(Sides(1), Sides(1))
+    multiple, is_taken = (
+        math.lcm(needs.height.multiple, needs.width.multiple),
+        needs.takes(results.sizes),
+    )
     places = np.flatnonzero(is_padded & is_taken & (results.channels == runner.probe.channels))
     if not len(places):
         return
     place = places[results.sizes[places].prod(1).argmin()]
     size = results.sizes[place]
-    padded = np.minimum(results.sizes.max(0), size + max(64, multiple or 1))
-    padded += -padded % (multiple or 1)
+    padded = np.minimum(results.sizes.max(0), size + max(64, multiple))
+    padded += -padded % multiple
     if not (sample := results.sample(place)):
         return
     with suppress(VistxError):  # a model that cannot run shows no leak

@@ -9,7 +9,7 @@ from itertools import chain
 
 import numpy as np
 
-from vistx.checks import annotations, failures, labels, model, sets
+from vistx.checks import advice, annotations, failures, labels, model, sets
 from vistx.checks.checker import CheckedImage, is_mended
 from vistx.checks.finding import CODES, SEVERITIES, Coverage, Finding, Findings, Mistake
 from vistx.checks.labels import Seen
@@ -158,13 +158,17 @@ class Tally:
         is_editable = self.tracer.slot or not self.tracer.items.is_watched or steps
         fixed = _fixed(pipeline, mistakes) if is_editable else None
         is_fixed = fixed and is_mended(self.tracer, fixed, indices[0], first.code)
+        fix = " ".join(dict.fromkeys(each.fix for each in mistakes))
+        if advice.names_a_step(fix):
+            fix, may_edit = advice.fitted(fix, self.tracer.trace(indices[0]))
+            is_fixed = is_fixed and may_edit
         return Finding(
             first.code,
             first.severity or CODES[first.code],
             step or None,
             names,
             f"{first.what} {_scope(names, total, _place(pipeline, mistakes))}",
-            " ".join(dict.fromkeys(each.fix for each in mistakes)),
+            fix,
             positions,
             indices,
             fixed=fixed if is_fixed else None,

@@ -66,6 +66,8 @@ def value_range(traced: TracedImage) -> Iterator[Mistake]:
             what = f"{run.name} expects values from 0 to 1, but is given {_span(run.before)}"
             fix = "Scale them first, as ToDtype(torch.float32, scale=True) does."
             edit = _scale(traced)
+            if any(_leaves_floats(each) for each in traced.image_runs):
+                fix, edit = "Divide by 255: ToDtype and ToTensor scale only whole numbers.", None
         elif mean and mean > _FAR_ABOVE_ONE and _some_values(run.before).max() <= white:
             what = f"{run.name} subtracts {mean:.4g} from values of {_span(run.before)}"
             fix, edit = "Divide its mean and std by 255.", None
@@ -80,6 +82,11 @@ def value_range(traced: TracedImage) -> Iterator[Mistake]:
         what += f"; out come {_span(run.after)}."
         yield Mistake("value-range", run.position, what, fix, edit)
         return
+
+
+def _leaves_floats(run: ImageRun) -> bool:
+    is_converter = run.name in ("ToDtype", "ToTensor", "ConvertImageDtype")
+    return is_converter and run.before.is_float and getattr(run.stage.step, "scale", True)
 
 
 def _scale(traced: TracedImage) -> Edit | None:

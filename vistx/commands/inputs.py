@@ -1,12 +1,13 @@
 """Turn --dataset, --transform and --model into objects."""
 
 import re
+import shlex
 import tokenize
 from argparse import Namespace
+from dataclasses import replace
 
 from torch import nn
 
-from vistx.checks.pairs import is_helper
 from vistx.commands.terminal import remark
 from vistx.data.annotated import load_annotated
 from vistx.data.folders import clean_path
@@ -17,7 +18,7 @@ from vistx.limits import LOCAL
 from vistx.models.lookup import imported_model, load_weights, made, named_model
 from vistx.pipelines.live import as_pipelines
 from vistx.pipelines.parsing.parse import parse_python, read_value, suggested_values
-from vistx.pipelines.pipeline import Pipeline
+from vistx.pipelines.pipeline import Pipeline, for_images
 from vistx.session.source import Source
 from vistx.tracing.watching.slot import pipelines_for
 
@@ -64,8 +65,18 @@ def opened(options: Namespace, first: int = FIRST_ITEMS) -> tuple[Source, dict[s
 
 
 def transform_of(options: Namespace) -> object:
-    if (given := options.transform) is None:
-        return None
+    if options.input and (options.dataset or not options.transform):
+        raise VistxError("--input says how a folder's files reach --transform, and needs both")
+    transform = None if options.transform is None else _transform(options.transform, options)
+    if not options.input:
+        return transform
+    return {
+        name: replace(x, input=options.input)
+        for name, x in as_pipelines(transform, has_targets=True).items()
+    }
+
+
+def _transform(given: str, options: Namespace) -> object:
     try:
         if script := re.fullmatch(r"(.+\.py)(?::(.*))?", given, re.IGNORECASE):
             return _parsed(script[1], script[2], options.set)
@@ -93,6 +104,8 @@ def seed_of(options: Namespace, *pipelines: Pipeline) -> int:
 
 
 def _parsed(path: str, name: str | None, settings: list[str]) -> dict[str, Pipeline]:
+    if clean_path(path).stat().st_size > 4 * LOCAL.paste_characters:  # tokenize reads whole lines
+        raise VistxError(f"a script has at most {LOCAL.paste_characters:,} characters, got more")
     try:
         with tokenize.open(clean_path(path)) as file:
             text = file.read(LOCAL.paste_characters + 1)
@@ -107,17 +120,18 @@ def _parsed(path: str, name: str | None, settings: list[str]) -> dict[str, Pipel
     chosen = chosen or {key: each for key, each in every.items() if (name or "") in key}
     if not chosen:
         raise VistxError(f"it has no such pipeline, only {', '.join(every)}")
-    if name is None and (helpers := list(filter(is_helper, chosen))) != list(chosen):
-        for helper in helpers:
-            remark(f"{helper} is passed over, as not for input; {path}:{helper} takes it")
-            del chosen[helper]
+    if name is None:
+        chosen, others = for_images(chosen)
+        for other, why in others.items():
+            remark(f"{other} is passed over: {why}; {shlex.quote(f'{path}:{other}')} takes it")
     for key in values:
         if key.rpartition(".")[2].partition("[")[0] not in text:
             raise VistxError(f"--set names {key}, which the script does not have")
     if fields := dict.fromkeys(field for each in chosen.values() for field in each.fields):
         defaults = suggested_values(text)
-        flags = (f"--set {x}={defaults.get(x.rpartition('.')[2], 'VALUE')}" for x in fields)
-        raise VistxError(f"the script is read, not run, so give it {' '.join(flags)}")
+        wanted = (f"{x}={defaults.get(x.rpartition('.')[2], 'VALUE')}" for x in fields)
+        flags = " ".join(f"--set {shlex.quote(each)}" for each in wanted)
+        raise VistxError(f"the script is read, not run, so give it {flags}, or use --dataset")
     return chosen
 
 

@@ -20,6 +20,10 @@ def run(options: Namespace) -> None:
     output = clean_path(options.output)
     if output.suffix.lower() not in (".html", ".htm") or not output.parent.is_dir():
         raise VistxError(f"-o must be an .html file in a folder that exists, got {output}")
+    existed = output.exists()
+    output.open("a").close()  # so that a file that cannot be written is known before the work
+    if not existed:
+        output.unlink()
     (source, pipelines), resources = opened(options), Resources(model=model_of(options))
     source.unless_empty()
     name, pipeline = next(iter(pipelines.items()))  # it is pictured, and all are checked

@@ -16,4 +16,6 @@ def run(options: Namespace) -> None:
     # Docker and systemd stop it this way, and the uploads must go then as on Ctrl+C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     images = images_of(options, options.folder, is_needed=False)
-    launch(images, transform, model, **served, auth=auth, block=True)
+    launch(
+        images, transform, model, **served, auth=auth, allowed_hosts=options.allow_host, block=True
+    )

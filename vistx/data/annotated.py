@@ -15,7 +15,7 @@ from vistx.data.formats.masks import Masks, is_in_voc_masks
 from vistx.data.formats.reading import Ambiguous, BadFile, BadRecord, Reading, Unlisted
 from vistx.data.formats.tree import ANNOTATION_SUFFIXES, Tree, split_in
 from vistx.data.formats.yolo_config import root_of
-from vistx.data.image_set import ImageSet, load_images
+from vistx.data.image_set import MANY, HastyImageSet, ImageSet, load_images
 from vistx.errors import VistxError, check_choice
 from vistx.images.files import StrPath, current_limits
 
@@ -81,7 +81,7 @@ def load_annotated(
     return dataset
 
 
-def load_folder(path: StrPath) -> AnnotatedSet | ImageSet:
+def load_folder(path: StrPath, *, is_hasty: bool = False) -> AnnotatedSet | ImageSet:
     """With its labels if it has any. If they cannot be read, its images open and say why."""
     place = clean_path(path)
     if place.is_file() and suffix_of(place.name) in ANNOTATION_SUFFIXES:
@@ -98,7 +98,8 @@ def load_folder(path: StrPath) -> AnnotatedSet | ImageSet:
         )
     if not tree.pictures and not tree.skipped:
         return load_images(path)
-    return ImageSet(tree.pictures, [*tree.skipped, *problems])
+    kind = HastyImageSet if is_hasty and len(tree.pictures) > MANY else ImageSet
+    return kind(tree.pictures, [*tree.skipped, *problems])
 
 
 def _with_the_unlisted(dataset: AnnotatedSet, tree: Tree) -> AnnotatedSet:

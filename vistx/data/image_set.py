@@ -1,7 +1,7 @@
 """A lazy Dataset over image files."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,9 @@ from vistx.data.folders import File, Skipped, clean_path, in_order, is_clutter, 
 from vistx.errors import VistxError
 from vistx.images.files import StrPath, UnreadableError, upright_size
 from vistx.images.read import read_image
+
+MANY = 5000
+"""The headers of more files than this take over half a second to read."""
 
 
 class ImageSet(Dataset[Any]):
@@ -34,6 +37,7 @@ class ImageSet(Dataset[Any]):
     ) -> None:
         self.transform = transform
         self.loader = loader
+        self.root: str | None = None  # the folder, if these are all of its images
         self.names: list[str] = []
         self.paths: list[str] = []
         self.sizes: list[tuple[int, int]] = []
@@ -46,7 +50,7 @@ class ImageSet(Dataset[Any]):
             else:
                 self.names.append(name)
                 self.paths.append(path)
-        self.labels = [name.partition("/")[0] if "/" in name else None for name in self.names]
+        self.labels = _labels(self.names)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -60,6 +64,32 @@ class ImageSet(Dataset[Any]):
 
     def __repr__(self) -> str:
         return f"ImageSet({len(self)} images, {len(self.skipped)} skipped)"
+
+
+class _UnreadSizes(Sequence[tuple[int, int]]):
+    def __init__(self, paths: list[str]) -> None:
+        self._paths, self._known = paths, dict[int, tuple[int, int]]()
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __getitem__(self, index: Any) -> Any:
+        if index not in self._known:
+            self._known[index] = upright_size(self._paths[index])
+        return self._known[index]
+
+
+class HastyImageSet(ImageSet):
+    """It reads a header when it is asked for. A bad file keeps its place, and fails when used."""
+
+    def __init__(self, files: Sequence[File], skipped: Iterable[Skipped]) -> None:
+        super().__init__([], skipped)
+        self.names, self.paths = [file.name for file in files], [file.path for file in files]
+        self.sizes, self.labels = _UnreadSizes(self.paths), _labels(self.names)  # type: ignore[assignment]
+
+
+def _labels(names: list[str]) -> list[str | None]:
+    return [name.partition("/")[0] if "/" in name else None for name in names]
 
 
 def load_images(
@@ -94,7 +124,10 @@ def load_images(
 
     if not files and not skipped:
         raise VistxError(f"found no image files (such as .jpg, .png or .tif) in {folder_or_files}")
-    return ImageSet(files, skipped, transform=transform, loader=loader)
+    images = ImageSet(files, skipped, transform=transform, loader=loader)
+    if isinstance(folder_or_files, str | os.PathLike):
+        images.root = os.path.abspath(path)
+    return images
 
 
 def _name_files(paths: list[Path]) -> list[File]:

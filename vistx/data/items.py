@@ -21,6 +21,7 @@ from torch.utils.data import (
     Subset,
 )
 from torchvision.datasets import DatasetFolder, folder
+from torchvision.transforms.v2 import functional as F
 
 from vistx._compat import cached_property, tree_leaves
 from vistx.data.annotated import load_folder
@@ -36,7 +37,7 @@ from vistx.data.schema import Schema
 from vistx.data.streams import Stream
 from vistx.data.targets import has_spatial, recognized
 from vistx.errors import VistxError
-from vistx.images.depth import Range
+from vistx.images.depth import Scaling
 from vistx.images.files import stored_size, upright_size
 from vistx.images.read import read_clip, read_image, read_tensor
 from vistx.transforms._sizes import Size
@@ -44,6 +45,7 @@ from vistx.transforms._sizes import Size
 VISTX_LOADERS = (read_image, read_tensor, read_clip)
 TORCHVISION_LOADERS = (folder.default_loader, folder.pil_loader)
 _AXES = ((read_clip, "THWC"), (read_tensor, "CHW"))
+_CONVERTERS: dict[str, Callable[[Any], object]] = {"array": np.array, "rgb tensor": F.to_image}
 FIRST_ITEMS = 200
 """How many of an IterableDataset are looked at, unless a limit is given."""
 
@@ -57,7 +59,7 @@ class Item(NamedTuple):
     size: Callable[[], Size] | None = None
     """The size that `load` would give, if it can be had without decoding."""
     label: Hashable = None
-    value_range: Range | None = None
+    value_range: Scaling | None = None
     returns_label: bool = False
     target: Callable[[Size], Target] | None = None  # of an annotated file, given the image's size
     flaws: Callable[[], Iterable[Skipped]] = tuple  # of its annotations
@@ -73,7 +75,8 @@ class Item(NamedTuple):
             return image, None
         targets |= {} if self.label is None else {"label": self.label}
         targets |= self.target(sample.size) if self.target and "T" not in sample.axes else {}
-        is_bgr = False if isinstance(image, PIL.Image.Image) else None
+        is_rgb = isinstance(image, PIL.Image.Image) or self.reader is read_image
+        is_bgr = False if is_rgb else None
         is_bgr = True if isinstance(self.reader, BuiltinFunctionType) else is_bgr  # cv2.imread
         files = (self.path,) if self.path else ()
         sample = replace(sample, targets=targets, files=files, is_bgr=is_bgr, schema=self.schema)
@@ -91,14 +94,15 @@ class Item(NamedTuple):
 class Items:
     """From a folder, a list of paths, PIL images or tensors, a Dataset or a DataLoader."""
 
-    def __init__(self, images: Any, *, first: int = FIRST_ITEMS) -> None:
+    def __init__(self, images: Any, *, first: int = FIRST_ITEMS, is_hasty: bool = False) -> None:
+        """`is_hasty` opens a large folder before its headers are read."""
         self.given, self._epochs = images, dict[int, list[list[int]] | None]()
         self.loader = images if isinstance(images, DataLoader) else None
         images = images if self.loader is None else images.dataset
         is_list = isinstance(images, list | tuple)
         self.is_files = _is_path(images) or (is_list and all(map(_is_path, images or [None])))
         """Whether these are bare files, of which nothing says how the user loads them."""
-        load = load_folder if _is_path(images) else load_images
+        load = partial(load_folder, is_hasty=is_hasty) if _is_path(images) else load_images
         self.dataset: Any = load(images) if self.is_files else images
         self.is_stream = isinstance(images, IterableDataset)
         if self.is_stream:
@@ -175,6 +179,14 @@ class Items:
             return [None] * len(self)
         return self.dataset.labels if self.is_files else [each.label for each in self._every()]
 
+    def class_name(self, label: Hashable) -> str:
+        """A number has the name that the dataset's `classes` give it."""
+        dataset = self.dataset.dataset if self.is_stream else _parts(self.dataset)[0]
+        names = getattr(dataset, "classes", None)
+        if isinstance(label, int) and isinstance(names, list | tuple) and 0 <= label < len(names):
+            return str(names[label])
+        return str(label)
+
     @property
     def transform(self) -> object:
         """The one that the dataset brings, if it can be taken off."""
@@ -183,15 +195,17 @@ class Items:
     def _every(self) -> Iterator[Item]:
         return map(self.__getitem__, range(len(self)))
 
-    def opened(self, index: int, kind: str = "pil", value_range: Range | None = None) -> Item:
+    def opened(self, index: int, kind: str = "pil", value_range: Scaling | None = None) -> Item:
         """`kind` and `value_range` say how to read a file whose dataset leaves that to vistx."""
         item = self[index]
         is_as_usual = kind == "pil" and value_range is None
         if not item.path or item.reader is not read_image or is_as_usual:
             return item
-        reader = {"pil": read_image, "tensor": read_tensor, "clip": read_clip}[kind]
+        reader: Any = {"tensor": read_tensor, "clip": read_clip}.get(kind, read_image)
         options = {} if kind == "tensor" else {"value_range": value_range}
         load = partial(reader, item.path, **options)
+        if convert := _CONVERTERS.get(kind):
+            load = partial(_converted, convert, load)
         size = None if kind == "clip" else item.size
         return item._replace(load=load, reader=reader, size=size, value_range=value_range)
 
@@ -201,6 +215,10 @@ class ListedSizes(Items):
 
     def __getitem__(self, index: int) -> Item:
         return Item(f"row {index + 1}", lambda: None, size=lambda: self.dataset[index])
+
+
+def _converted(convert: Callable[[Any], object], load: Callable[[], object]) -> object:
+    return convert(load())
 
 
 def _is_path(value: object) -> bool:

@@ -142,6 +142,8 @@ def _formats() -> tuple[str, ...]:
 def _reason(path: Path, error: Exception) -> str:
     if isinstance(error, PIL.Image.DecompressionBombError):
         return f"it has more than the limit of {current_limits().image_pixels:,} pixels"
+    if isinstance(error, MemoryError) or "out of memory" in str(error):
+        return "there is not enough free memory to decode it; the file may be sound"
     if not isinstance(error, PIL.UnidentifiedImageError):
         return getattr(error, "strerror", None) or str(error) or type(error).__name__
     if path.stat().st_size == 0:

@@ -24,7 +24,7 @@ _TURNS = {
 
 
 def read_image(
-    path: StrPath, mode: str = "RGB", value_range: Sequence[float] | None = None
+    path: StrPath, mode: str = "RGB", value_range: Sequence[float] | str | None = None
 ) -> PIL.Image.Image:
     """Read a file as it is meant to be seen. Fits `ImageFolder(loader=...)`.
 
@@ -32,6 +32,7 @@ def read_image(
         path: Of an animated file, the first frame is read.
         mode: "RGB", "L", "RGBA" or "LA". Without alpha, transparency is composited on white.
         value_range: What becomes 0..255 in a 16-bit or float file; by default its type's range.
+            "own" is each file's least to its greatest value.
 
     Returns:
         An upright 8-bit PIL image.
@@ -88,7 +89,7 @@ def read_tensor(path: StrPath) -> tv_tensors.Image:
     return tv_tensors.Image(np.array(values.transpose(2, 0, 1), dtype=native, order="C"))
 
 
-def read_clip(path: StrPath, value_range: Sequence[float] | None = None) -> torch.Tensor:
+def read_clip(path: StrPath, value_range: Sequence[float] | str | None = None) -> torch.Tensor:
     """Read the frames of an animated or multi-page file.
 
     Args:
@@ -124,7 +125,7 @@ def _upright(image: PIL.Image.Image, turn: int) -> PIL.Image.Image:
 
 
 def _to_8_bits(
-    image: PIL.Image.Image, mode: str, value_range: depth.Range | None
+    image: PIL.Image.Image, mode: str, value_range: depth.Scaling | None
 ) -> PIL.Image.Image:
     if depth.is_deep(image):
         values, clear = np.asarray(image), image.info.get("transparency")

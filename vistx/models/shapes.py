@@ -1,24 +1,46 @@
 """A model's shapes, found on the meta device: no pixels, and no memory for them."""
 
 import copy
+import math
 import threading
-from bisect import bisect_left
-from collections.abc import Iterable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache, partial
 from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
 from vistx._compat import cached_property
-from vistx.errors import VistxError, check_size
+from vistx.errors import VistxError, check_size, dims
+from vistx.models.needs import Needs, find_needs
 from vistx.ragged.trees import leaves
+from vistx.transforms._sizes import Size
 
 Shape = tuple[int, ...]
 
-# A square of one of these sides suits almost any model, those of one fixed size too.
-_USUAL_SIDES = (256, 224, 512, 384, 518, 299, 1024, 128, 96, 64, 32, 28)
+# One of these suits almost any model, those of one fixed size too.
+_SIDES = 256, 224, 512, 384, 518, 299, 1024, 128, 96, 64, 32, 28, 48, 112, 160, 192, 320, 448, 100
+_OTHER_SIDES = 8, 16, 20, 24, 40, 56, 72, 80, 120, 144, 150, 176, 200, 240, 288, 300, 416, 640
+_OBLONGS = (
+    (256, 128),
+    (384, 128),
+    (256, 192),
+    (384, 288),
+    (128, 64),
+    (112, 96),
+    (100, 32),
+    (640, 480),
+)
+_USUAL_SIZES = [
+    *((side, side) for side in (*_SIDES, *_OTHER_SIDES)),
+    *_OBLONGS,
+    *(size[::-1] for size in _OBLONGS),
+]
+_TRIED_FOR_REAL = 12
+_MOST_REAL_PIXELS = 4_000_000
 
 
 class Shapes(NamedTuple):
@@ -26,13 +48,7 @@ class Shapes(NamedTuple):
 
     layers: tuple[tuple[str, Shape], ...]
     output: Shape
-
-
-class Needs(NamedTuple):
-    """What a model asks of an image's sides, as far as squares show it."""
-
-    least: int
-    multiple: int | None  # None if it takes one size only
+    rows: int | None = None  # of an output that is a table, such as a classifier's
 
 
 def output_shapes(
@@ -53,82 +69,130 @@ def output_shapes(
 
 
 class ShapeProbe:
-    """A weightless copy of a model, in eval mode, that remembers what it has been asked."""
+    """A weightless copy of a model, in eval mode, that remembers what it has been asked.
+
+    One that cannot run without values, as a detector or TorchScript, is run on zeros.
+    """
 
     def __init__(self, model: nn.Module, channels: int | None = None, name: str = "") -> None:
         self.name = name or type(model).__name__
-        loose = (v for layer in model.modules() for v in vars(layer).values() if torch.is_tensor(v))
-        tensors = list(chain(model.parameters(), model.buffers(), loose))
+        tensors = _tensors(model)
         self.dtype = next((t.dtype for t in tensors if t.is_floating_point()), torch.float32)
-        self._model = copy.deepcopy(model, {id(t): _weightless(t) for t in tensors}).eval()
-        self._given_channels = channels
+        self._original, self._given_channels = model, channels
         self._layers: list[tuple[str, Shape]] = []
-        self._lock = threading.Lock()
-        for layer_name, layer in hookable_layers(self._model):
-            if next(layer.children(), None) is None:
-                layer.register_forward_hook(partial(self._record, layer_name))
+        self._lock = threading.RLock()
+        self._copies: dict[str, nn.Module] = {}
+        is_scripted = any(isinstance(x, torch.jit.ScriptModule) for x in model.modules())
+        self._device = "cpu" if is_scripted else "meta"
+        self._example: Size | None = None  # a size that it has taken
         self.shapes = lru_cache(maxsize=4096)(self._shapes)
 
-    def _shapes(self, size: tuple[int, int]) -> Shapes:
+    def _shapes(self, size: Size) -> Shapes:
         try:
-            return self._run(self.channels, size)
+            shapes = self._whole(self.channels, size)
         except Exception as error:  # a model may raise anything
             problem = self._unmet(size) or f"fails ({str(error).strip().partition(chr(10))[0]})"
             raise VistxError(f"{self.name} {problem}, got {size[0]}×{size[1]}") from error
+        self._example = self._example or size
+        return shapes
 
-    def _unmet(self, size: tuple[int, int]) -> str | None:
-        if self.needs is None:
+    def _unmet(self, size: Size) -> str | None:
+        if (needs := self.needs) is None or needs.takes(np.array(size)):
             return None
-        least, multiple = self.needs
-        if multiple is None:
-            return f"takes only {least}×{least} images (Letterbox makes them so)"
-        if min(size) < least:
-            return f"needs images of at least {least}×{least} (height × width)"
-        if any(side % multiple for side in size):
-            return f"needs sides that are multiples of {multiple} (PadToMultiple makes them so)"
-        return None
+        if needs.is_bounded or needs.beside or not (needs.height.is_all and needs.width.is_all):
+            return f"takes {needs} (height × width)"
+        if (np.array(size) < needs.least).any():
+            return f"needs images of at least {dims(needs.least)} (height × width)"
+        multiple = math.lcm(needs.height.multiple, needs.width.multiple)
+        return f"needs sides that are multiples of {multiple} (PadToMultiple makes them so)"
 
     @property
     def channels(self) -> int:
-        return self._example[0] if self._example else self._given_channels or 3
+        return self._usual[0] if self._usual else self._guesses[0]
 
-    @cached_property
+    @property
+    def has_run(self) -> bool:
+        return bool(self._usual or self._example)
+
+    @property
     def needs(self) -> Needs | None:
-        """None if no usual size works, as with a model that reads its values in Python."""
-        if self._example is None:
-            return None
-        channels, side = self._example
-        takes = partial(self._takes, channels)
-        steps = (step for step in range(1, side + 1) if side % step == 0)
-        multiple = next((m for m in steps if all(takes(side + n * m) for n in (1, 2, 3))), None)
-        if multiple is None:
-            return Needs(side, None)
-        sides = range(multiple, side + 1, multiple)
-        return Needs(sides[bisect_left(sides, True, key=takes)], multiple)
+        """None if it has taken no size, if no simple rule fits, or if each try is a real run."""
+        example = self._usual[1] if self._usual else self._example
+        return self._needs(example) if example and self._device == "meta" else None
 
     @cached_property
-    def _example(self) -> tuple[int, int] | None:
-        """The channels and the side of a square that the model takes."""
-        declared = (getattr(layer, "in_channels", 0) for layer in self._model.modules())
-        guesses = dict.fromkeys([3, next(filter(None, declared), 1), 1])
-        candidates = [self._given_channels] if self._given_channels else guesses
-        return next(((c, s) for c in candidates for s in _USUAL_SIDES if self._takes(c, s)), None)
+    def _needs(self) -> Callable[[Size], Needs | None]:
+        return cache(partial(find_needs, partial(self._takes, self.channels)))
 
-    def _takes(self, channels: int, side: int) -> bool:
+    @cached_property
+    def _guesses(self) -> list[int]:
+        """Of its channels."""
+        declared = (getattr(layer, "in_channels", 0) for layer in self._original.modules())
+        guesses = dict.fromkeys([3, next(filter(None, declared), 1), 1])
+        return [self._given_channels] if self._given_channels else list(guesses)
+
+    @cached_property
+    def _usual(self) -> tuple[int, Size, bool] | None:
+        """The channels and a size that it takes, and whether its output is then one row."""
+        found = None
+        for tries, size in enumerate(_USUAL_SIZES):
+            if self._device != "meta" and tries >= _TRIED_FOR_REAL:
+                break
+            for channels in found[:1] if found else self._guesses:
+                with suppress(Exception):
+                    if (rows := self._run(channels, size).rows) in (None, 1):
+                        return channels, size, rows == 1
+                    found = found or (channels, size, False)
+        return found
+
+    def _takes(self, channels: int, size: Size) -> bool:
         try:
-            self._run(channels, (side, side))
+            self._whole(channels, size)
         except Exception:
             return False
         return True
 
-    def _run(self, channels: int, size: tuple[int, int]) -> Shapes:
-        with self._lock, torch.no_grad(), torch.device("meta"):
+    def _whole(self, channels: int, size: Size) -> Shapes:
+        """`x.view(-1, 400)` raises nothing where it cuts one image into several rows."""
+        shapes = self._run(channels, size)
+        if (shapes.rows or 1) > 1 and self._usual and self._usual[2]:
+            raise VistxError(f"it makes {shapes.rows} rows of one image")
+        return shapes
+
+    def _run(self, channels: int, size: Size) -> Shapes:
+        with self._lock:
+            try:
+                return self._run_on(self._device, channels, size)
+            except (RuntimeError, TypeError) as error:
+                needs_values = (
+                    isinstance(error, NotImplementedError) or "meta" in str(error).lower()
+                )
+                if self._device != "meta" or not needs_values:
+                    raise
+            self._device = "cpu"
+            return self._run_on("cpu", channels, size)
+
+    def _run_on(self, device: str, channels: int, size: Size) -> Shapes:
+        if device != "meta" and math.prod(size) > _MOST_REAL_PIXELS:
+            raise VistxError(f"its shapes need a real run, of at most {_MOST_REAL_PIXELS:,} pixels")
+        model = self._copies[device] if device in self._copies else self._copy(device)
+        with torch.no_grad(), torch.device(device):
             self._layers.clear()
-            output = self._model(torch.empty(1, channels, *size, dtype=self.dtype))
-            # Meta kernels let through some empty results that the real ones refuse.
-            if any(0 in shape for _, shape in self._layers):
-                raise VistxError("a layer has no output")
-            return Shapes(tuple(self._layers), _first_shape(output))
+            output = model(torch.zeros(1, channels, *size, dtype=self.dtype))
+        shape: Shape = getattr(first_tensor(output), "shape", ())
+        rows = shape[0] if device == "meta" and len(shape) == 2 else None
+        # Meta kernels let through some empty results that the real ones refuse.
+        if device == "meta" and any(0 in shape for _, shape in self._layers):
+            raise VistxError("a layer has no output")
+        return Shapes(tuple(self._layers), _first_shape(output), rows)
+
+    def _copy(self, device: str) -> nn.Module:
+        weightless = {id(t): _weightless(t) for t in _tensors(self._original) if device == "meta"}
+        model = self._copies[device] = copy.deepcopy(self._original, weightless).to(device).eval()
+        for name, layer in hookable_layers(model):
+            if next(layer.children(), None) is None:
+                layer.register_forward_hook(partial(self._record, name))
+        return model
 
     def _record(self, name: str, layer: nn.Module, inputs: object, output: object) -> None:
         self._layers.append((name, _first_shape(output)))
@@ -142,6 +206,11 @@ def hookable_layers(model: nn.Module) -> list[tuple[str, nn.Module]]:
 
 def first_tensor(output: object) -> torch.Tensor | None:
     return next(filter(torch.is_tensor, leaves(output)), None)
+
+
+def _tensors(model: nn.Module) -> list[torch.Tensor]:
+    loose = (v for layer in model.modules() for v in vars(layer).values() if torch.is_tensor(v))
+    return list(chain(model.parameters(), model.buffers(), loose))
 
 
 def _weightless(tensor: torch.Tensor) -> torch.Tensor:

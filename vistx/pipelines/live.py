@@ -1,7 +1,7 @@
 """Take a transform object apart: steps of the catalog become data, and the others stay live."""
 
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -46,17 +46,35 @@ def for_images_alone(pipeline: Pipeline) -> Pipeline:
     """With each step of the catalog that needs targets as text."""
 
     def runnable(step: AnyStep) -> AnyStep:
-        if not isinstance(step, Step):
-            return step
-        if step.inner:
-            inner = {"transforms": tuple(map(runnable, step.inner))}
-            return replace(step, args=tuple((dict(step.args) | inner).items()))
-        if step.entry.needs_targets:
+        if isinstance(step, Step) and step.entry.needs_targets:
             note = step.entry.adapter.obstacle(step.build())
             return CustomStep(f"{step.title}()", note=note, enabled=step.enabled)
         return step
 
-    return replace(pipeline, steps=tuple(map(runnable, pipeline.steps)))
+    return _mapped(runnable, pipeline)
+
+
+def without_paths(pipeline: Pipeline) -> Pipeline:
+    """For strangers' eyes. A custom step whose `repr` may hold a path keeps only its name."""
+
+    def named(step: AnyStep) -> AnyStep:
+        if isinstance(step, CustomStep) and {"/", "\\"} & set(step.code):
+            return replace(step, code=f"{step.title if step.title.isidentifier() else 'step'}(…)")
+        return step
+
+    return _mapped(named, pipeline)
+
+
+def _mapped(change: Callable[[AnyStep], AnyStep], pipeline: Pipeline) -> Pipeline:
+    """With each step changed that holds no others."""
+
+    def changed(step: AnyStep) -> AnyStep:
+        if not (isinstance(step, Step) and step.inner):
+            return change(step)
+        inner = {"transforms": tuple(map(changed, step.inner))}
+        return replace(step, args=tuple((dict(step.args) | inner).items()))
+
+    return replace(pipeline, steps=tuple(map(changed, pipeline.steps)))
 
 
 def live_objects(pipelines: Iterable[Pipeline]) -> dict[str, object]:

@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +18,14 @@ from vistx.steps.adapters import adapter_of
 from vistx.steps.adapters.albumentations import Albumentations
 
 FORMAT_VERSION = 2
-INPUTS = {"pil": "PIL image", "tensor": "full-depth tensor", "clip": "clip (T, H, W, C)"}
+INPUTS = {
+    "pil": "PIL image",
+    "array": "NumPy array",
+    "rgb tensor": "RGB tensor",
+    "tensor": "full-depth tensor",
+    "clip": "clip (T, H, W, C)",
+}
+_INPUTS_OF_VERSION_1 = "pil", "tensor", "clip"
 
 
 @dataclass(frozen=True)
@@ -26,13 +34,17 @@ class Pipeline:
 
     Attributes:
         steps: Made by `from_json` or `parse_python`.
-        input: How a file is read for the first step: "pil", "tensor" or "clip".
+        input: How a file is read for the first step: "pil", "array", "rgb tensor", "tensor" or
+            "clip".
         seed: The one that it was saved with, at which the workbench and the commands start.
+        purpose: What a script has it for: "images", "labels", "display", or as a "part" of others;
+            or "unused". Only those for images are checked unasked. It is not saved.
     """
 
     steps: tuple[AnyStep, ...] = ()
     input: str = "pil"
     seed: int | None = field(default=None, repr=False)
+    purpose: str = field(default="images", repr=False, compare=False)
 
     def __post_init__(self) -> None:
         check_choice("input", self.input, INPUTS)
@@ -81,9 +93,10 @@ class Pipeline:
         return write_python(self.enabled_steps)
 
     def to_json(self) -> str:
-        """Of version 1 unless there is a seed, so that the first release reads it too."""
-        head: dict[str, object] = {"version": 1, "input": self.input}
-        head |= {} if self.seed is None else {"version": 2, "seed": self.seed}
+        """Of version 1 where that can hold it, so that the first release reads it too."""
+        is_old = self.seed is None and self.input in _INPUTS_OF_VERSION_1
+        head: dict[str, object] = {"version": 1 if is_old else 2, "input": self.input}
+        head |= {} if self.seed is None else {"seed": self.seed}
         lines = "".join(f'  "{key}": {json.dumps(value)},\n' for key, value in head.items())
         # One step to a line reads, and diffs, better than one number to a line.
         steps = ",".join(f"\n    {json.dumps(step.to_dict())}" for step in self.steps)
@@ -96,6 +109,21 @@ class Pipeline:
         for index, problem in problems_of(pipeline).items():
             raise VistxError(f"step {index + 1}: {problem}")
         return pipeline
+
+
+_PURPOSES = {
+    "labels": "it is for labels",
+    "display": "it is for display",
+    "part": "it is a part of another pipeline, or follows one",
+    "unused": "the script as it stands never gets there",
+}
+
+
+def for_images(pipelines: Mapping[str, Pipeline]) -> tuple[dict[str, Pipeline], dict[str, str]]:
+    """Those for the model's input, or else all; and for each of the others, why it is left out."""
+    kept = {name: each for name, each in pipelines.items() if each.purpose == "images"}
+    kept = kept or dict(pipelines)
+    return kept, {name: _PURPOSES[x.purpose] for name, x in pipelines.items() if name not in kept}
 
 
 def problems_of(pipeline: Pipeline) -> dict[int, str]:

@@ -16,6 +16,7 @@ from vistx.data.items import Items
 from vistx.data.sample import Sample
 from vistx.errors import VistxError
 from vistx.pipelines.pipeline import Pipeline
+from vistx.session.data import Data
 from vistx.session.page import PAGE_SIZE, Page
 from vistx.session.plans import OWN_LOADER, Plans
 from vistx.session.settings import Settings
@@ -36,8 +37,9 @@ class PixelFormat(NamedTuple):
     itemsize: int
 
     @property
-    def nbytes(self) -> int:
-        return math.prod(self.leading) * self.itemsize
+    def float_bytes(self) -> int:
+        """Of a pixel, as a model gets it."""
+        return math.prod(self.leading) * 4
 
     @classmethod
     def of(cls, sample: Sample) -> "PixelFormat":
@@ -62,15 +64,21 @@ def strategies_for(items: Items) -> dict[str, str]:
 class Batches:
     """Where a method takes a strategy, None is the chosen one."""
 
-    def __init__(self, page: Page, settings: Settings, plans_of: Callable[[Tracer], Plans]) -> None:
+    def __init__(
+        self, page: Page, settings: Settings, plans_of: Callable[[Tracer], Plans], data: Data
+    ) -> None:
+        self._data = data
         self._page, self._settings, self._plans_of = page, settings, plans_of
         self._items = page.tracer.items
         self.strategies = strategies_for(self._items)
         if settings.shuffle:
             self.strategies["sequential"] = "arrival order, which shuffling makes random"
+        if OWN_LOADER in self.strategies and data.is_filtered:
+            self.strategies[OWN_LOADER] += ", without the images that are not selected"
         if settings.strategy not in self.strategies:
             raise VistxError("These images have no DataLoader; choose another strategy")
-        self.drawn = [x for x in self.strategies if x in settings.drawn] or [settings.strategy]
+        wanted = {*settings.drawn, *[settings.strategy] * bool(settings.find.strip())}
+        self.drawn = [x for x in self.strategies if x in wanted] or [settings.strategy]
 
     @cached_property
     def sizer(self) -> Sizer:
@@ -87,7 +95,7 @@ class Batches:
         plans = self._plans_of(tracer)
         if len(everything) <= _QUICK_IMAGES and (not decodes or self.is_quick(everything)):
             plans.measure(0.25)
-        return plans
+        return plans if self._data.selected is None else plans.within(self._data.selected)
 
     @cached_property
     def planned(self) -> list[int]:
@@ -158,9 +166,14 @@ class Batches:
 
     @cached_property
     def found(self) -> list[int]:
-        """The images whose name holds the text to find, an exact match first."""
+        """The images whose name holds the text to find, a whole name or file name first."""
         if not (text := self._settings.find.strip().casefold()):
             return []
         names = [name.casefold() for name in self._items.names]
         holding = (index for index, name in enumerate(names) if text in name)
-        return sorted(holding, key=lambda index: names[index] != text)
+
+        def distance(index: int) -> tuple[bool, bool, bool]:
+            file = names[index].rpartition("/")[2]
+            return names[index] != text, file != text, file.rpartition(".")[0] != text
+
+        return sorted(holding, key=distance)

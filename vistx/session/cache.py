@@ -1,12 +1,13 @@
 """Keep the stages of traced files, so that an edit reruns only the steps from there on."""
 
+import math
 import threading
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
-from cachetools import LRUCache
+from cachetools import Cache, LRUCache
 
 from vistx.data.items import Items
 from vistx.data.randomness import RandomState, image_seed
@@ -34,7 +35,8 @@ class _Place(NamedTuple):
 class StageCache:
     """A key is a place, and the version of the stage there: all that was done to get to it."""
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, for_one_set: float = math.inf) -> None:
+        self._for_one_set = for_one_set if for_one_set < capacity else math.inf
         self._places: LRUCache[_Place, dict[Hashable, Any]] = LRUCache(capacity, _bytes)
         self._lock = threading.Lock()
 
@@ -49,7 +51,23 @@ class StageCache:
         with self._lock, suppress(ValueError):  # that it is larger than the whole cache
             versions = self._places.get(place, {}) | {version: stage}
             self._places[place] = dict(list(versions.items())[-_VERSIONS:])
+            self._keep_to_quota(place.items)
         return stage
+
+    def _keep_to_quota(self, items: Items) -> None:
+        """So that one visitor's large photos do not push out everyone else's."""
+        if self._places.currsize > self._for_one_set:
+            # Not by indexing, which would count as a use of each.
+            own = [
+                (x, _bytes(Cache.__getitem__(self._places, x)))
+                for x in self._places
+                if x.items is items
+            ]
+            excess = sum(size for _, size in own) - self._for_one_set
+            for place, size in own:
+                if excess > 0:
+                    del self._places[place]
+                    excess -= size
 
     def forget(self, items: Items) -> None:
         with self._lock:

@@ -24,7 +24,7 @@ from vistx.models.runner import Runner
 from vistx.pipelines.pipeline import Pipeline
 from vistx.session.models import ModelRuns
 from vistx.session.page import Page
-from vistx.session.settings import Settings, Sort
+from vistx.session.settings import Settings
 from vistx.tracing.tracer import Tracer
 
 _AT_ONCE = 4
@@ -56,17 +56,15 @@ class WholeCheck:
             if not self._chunks and not self.is_done:
                 self.findings, self.is_done = self.tally.findings(runner), True
 
-    def order(self, show: str, sort: Sort) -> list[int]:
-        """The images that have the finding `show`, or all, sorted."""
-        shown = [x.indices for x in self.findings if finding_id(x) == show and x.indices]
-        indices = np.unique(shown[0]) if shown else np.arange(self.total)
-        areas = self.tally.shapes[:, 1:].prod(1, dtype=np.int64)
+    def images_with(self, finding: str) -> list[int]:
+        return next((x.indices for x in self.findings if finding_id(x) == finding), [])
+
+    def gravity(self) -> np.ndarray:
+        """Of each image's findings. One error outweighs many warnings."""
         gravity = np.zeros(self.total)
         for finding in self.findings:
             gravity[finding.indices] += 0.01 ** SEVERITIES.index(finding.severity)
-        paddings = self.tally.paddings
-        keys = {"findings": -gravity, "padding": -paddings, "largest": -areas, "smallest": areas}
-        return indices[np.argsort(keys[sort][indices], kind="stable") if sort else ...].tolist()
+        return gravity
 
 
 class Checks:

@@ -91,9 +91,11 @@ class ModelRuns:
 
     @property
     def judged(self) -> Runner | None:
-        """The FCN is only an example, so it is no mistake to have other channels than it takes."""
+        """The FCN is pictured for whoever chose no model, and says nothing about their data."""
         if self._settings.model == EXAMPLE:
-            return self.untrained if all(x.channels == 3 for x in self._page.results) else None
+            is_chosen = self._models.first == EXAMPLE
+            is_fit = is_chosen and all(x.channels == 3 for x in self._page.results)
+            return self.untrained if is_fit else None
         return self.untrained if self._settings.model else None
 
     def shapes(self, index: int) -> Shapes:

@@ -1,5 +1,6 @@
 """A whole set's output sizes, and the batches that training would see in its first epoch."""
 
+import copy
 import math
 import threading
 import time
@@ -43,9 +44,19 @@ class Plans:
         self.total, self.decodes = len(tracer.items), self._sizer.decodes(tracer.item(0))
         self.sizes: list[Size | None] = []  # of the images so far; None where the pipeline fails
         self.failures: dict[int, str] = {}
+        self._measuring, self._keeping = threading.Lock(), threading.Lock()
+        self._begin(None)
+
+    def _begin(self, selected: bytes | None) -> None:
+        self._selected, self.within = selected, lru_cache(4)(self._within)
         self.waste = lru_cache(maxsize=1024)(lambda batching: self._plan(batching).plan.waste)
         self._analyses: LRUCache[Batching, Analysis] = LRUCache(24)
-        self._measuring, self._keeping = threading.Lock(), threading.Lock()
+
+    def _within(self, selected: bytes) -> "Plans":
+        """Of the images whose byte is set. It shares what is measured."""
+        part = copy.copy(self)
+        part._begin(selected)
+        return part
 
     @property
     def is_measured(self) -> bool:
@@ -54,11 +65,12 @@ class Plans:
     @property
     def indices(self) -> list[int]:
         """The image at each place of a plan. Those on which the pipeline fails are in none."""
-        return [index for index, size in enumerate(self.sizes) if size]
+        measured = (index for index, size in enumerate(self.sizes) if size)
+        return [index for index in measured if self._selected is None or self._selected[index]]
 
     @property
     def planned_sizes(self) -> list[Size]:
-        return [size for size in self.sizes if size]
+        return [size for index in self.indices if (size := self.sizes[index])]
 
     def measure(self, seconds: float = math.inf) -> None:
         with self._measuring:

@@ -9,14 +9,16 @@ from functools import lru_cache
 from cachetools import LRUCache
 from torch import nn
 
+from vistx.data.items import Items
 from vistx.errors import VistxError
 from vistx.images.depth import Range, misfit_range
 from vistx.images.read import read_clip, read_image
-from vistx.limits import CACHE_BYTES, LOCAL, Limits
+from vistx.limits import LOCAL, Limits
 from vistx.pipelines.pipeline import problems_of
 from vistx.session.batches import Batches
 from vistx.session.cache import CachedTracer, StageCache
 from vistx.session.checks import Checks, WholeCheck
+from vistx.session.data import Data, Knowledge
 from vistx.session.models import ModelRuns, Models
 from vistx.session.page import PAGE_SIZE, Page
 from vistx.session.plans import Plans
@@ -30,12 +32,20 @@ class Resources:
 
     def __init__(self, limits: Limits = LOCAL, model: nn.Module | str | None = None) -> None:
         self.limits, self.models = limits, Models(model, limits)
-        self.stages, self.plans = StageCache(CACHE_BYTES), lru_cache(64)(Plans)
+        self.stages, self.plans = (
+            StageCache(limits.cache_bytes, limits.visitor_cache_bytes),
+            lru_cache(64)(Plans),
+        )
         self.misfit = lru_cache(256)(lambda opened_at, path, values: misfit_range(path, values))
         # Enough for all that public mode runs at once. Whole sets never stand before an edit.
         self.threads, self._background = ThreadPoolExecutor(12), ThreadPoolExecutor(2)
         self.checks: LRUCache[str, WholeCheck] = LRUCache(32)
+        self.knowledge = Knowledge(limits.open_sources)
         self._lock = threading.Lock()
+
+    def forget(self, items: Items) -> None:
+        self.stages.forget(items)
+        self.knowledge.forget(items)
 
     def whole_check(self, tracer: Tracer, settings: Settings) -> WholeCheck | None:
         with self._lock:
@@ -62,14 +72,14 @@ class Session:
         tracer = CachedTracer(*traced, cache=resources.stages)
         whole = resources.whole_check(tracer.uncached(), settings)
 
-        self.order: Sequence[int] = range(len(self.items))
-        if whole and whole.is_done and (settings.show or settings.sort):
-            self.order = whole.order(settings.show, settings.sort)
+        done = whole if whole and whole.is_done else None
+        self.data = Data(tracer.uncached(), settings, resources.knowledge, done)
+        self.order = self.data.order or range(len(self.items))
         self.pages = -(-len(self.order) // PAGE_SIZE)
         shown = shown or self.order[min(settings.page, self.pages - 1) * PAGE_SIZE :][:PAGE_SIZE]
 
         self.page = Page(tracer, shown, resources.threads)
-        self.batches = Batches(self.page, settings, resources.plans)
+        self.batches = Batches(self.page, settings, resources.plans, self.data)
         self.model = ModelRuns(self.page, settings, resources.models)
         self.checks = Checks(self.page, settings, self.model, whole)
 

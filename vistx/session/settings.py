@@ -1,17 +1,22 @@
 """Everything that a user has chosen."""
 
+import math
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, Field, InstanceOf, ValidationError, model_validator
 
 from vistx.batching.strategies import STRATEGIES
 from vistx.errors import VistxError, check_choice
-from vistx.images.depth import Range, check_range
+from vistx.images.depth import Scaling, check_range
 from vistx.models.runner import available_devices
 from vistx.pipelines.pipeline import Pipeline
 from vistx.session.plans import OWN_LOADER, Batching
 
-Sort = Literal["", "findings", "padding", "largest", "smallest"]
+Sort = Literal[
+    "", "findings", "padding", "largest", "smallest",
+    "class", "mode", "area", "-area", "aspect", "-aspect", "objects", "-objects",
+]  # fmt: skip
+RANGES = "side", "aspect", "padding", "objects", "object_side"
 _IS_STRATEGY = AfterValidator(lambda x: check_choice("The strategy", x, [*STRATEGIES, OWN_LOADER]))
 _IS_DEVICE = AfterValidator(lambda x: check_choice("The device", x, ["auto", *available_devices()]))
 Strategy = Annotated[str, _IS_STRATEGY]
@@ -22,6 +27,38 @@ class Named(NamedTuple):
     pipeline: InstanceOf[Pipeline]
 
 
+class Filter(BaseModel, frozen=True):
+    """Sizes and objects are those of the `stage`. Both ends belong to a range."""
+
+    stage: Literal["before", "after"] = "before"
+    name_part: str = ""
+    of_class: str = ""
+    mode: str = ""
+    side_min: float | None = None
+    side_max: float | None = None
+    aspect_min: float | None = None
+    aspect_max: float | None = None
+    padding_min: float | None = None  # in %
+    padding_max: float | None = None
+    objects_min: float | None = None
+    objects_max: float | None = None
+    object_side_min: float | None = None
+    object_side_max: float | None = None
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        ends = {x: (getattr(self, f"{x}_min"), getattr(self, f"{x}_max")) for x in RANGES}
+        return {
+            name: (-math.inf if low is None else low, math.inf if high is None else high)
+            for name, (low, high) in ends.items()
+            if (low, high) != (None, None)
+        }
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self.name_part.strip() or self.of_class or self.mode or self.ranges)
+
+
 class Settings(BaseModel, frozen=True):
     pipeline: InstanceOf[Pipeline] = Field(default_factory=Pipeline)
     name: str = ""
@@ -29,7 +66,7 @@ class Settings(BaseModel, frozen=True):
     """The validation pipeline of a training one, or the other way round."""
     other: Named | None = None  # the one to compare with
     seed: int = Field(0, ge=0, title="The seed")
-    value_range: Annotated[Range | None, AfterValidator(check_range)] = None
+    value_range: Annotated[Scaling | None, AfterValidator(check_range)] = None
 
     batch_size: int | None = Field(4, ge=1, title="The batch size")
     max_pixels: int | None = Field(None, ge=1, le=2**62, title="The budget of pixels")
@@ -53,6 +90,10 @@ class Settings(BaseModel, frozen=True):
     """Whether that check is of these very settings, and so may start or go on."""
     show: str = ""
     sort: Sort = ""
+    filter: Filter = Filter()
+    survey: str = Field("", max_length=64)
+    """Names the survey by which the images were selected."""
+    is_scanning: bool = False
 
     @classmethod
     def of(cls, **values: object) -> Self:

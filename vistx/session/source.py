@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
+from vistx._compat import cached_property
 from vistx.data.annotated import reopened
 from vistx.data.annotated_set import AnnotatedSet
 from vistx.data.folders import clean_path, listing
@@ -20,12 +21,15 @@ class Source:
     items: Items
     folder: Path | None = None  # None for images that came as objects
     upload: Path | None = None  # the copy to delete when it is closed
+    upload_bytes: int = 0
     opened_at: float = field(default_factory=time.time)
 
     @classmethod
-    def of(cls, images: object, title: str = "", first: int = FIRST_ITEMS) -> Self:
+    def of(
+        cls, images: object, title: str = "", first: int = FIRST_ITEMS, *, is_hasty: bool = False
+    ) -> Self:
         """Of anything that `launch` takes."""
-        items = Items(images, first=first)
+        items = Items(images, first=first, is_hasty=is_hasty)
         images = images.root if isinstance(images, AnnotatedSet) else images
         if not isinstance(images, str | os.PathLike):
             return cls("Your files" if items.is_files else f"Your {type(images).__name__}", items)
@@ -36,6 +40,10 @@ class Source:
     @property
     def annotated(self) -> AnnotatedSet | None:
         return self.items.dataset if isinstance(self.items.dataset, AnnotatedSet) else None
+
+    @cached_property
+    def label_count(self) -> int:
+        return len({*self.items.labels} - {None})
 
     def unless_empty(self) -> Self:
         if len(self.items):
@@ -61,7 +69,7 @@ class Source:
         is_as_many = not self.folder or len(paths) == len(items) + len(items.skipped)
         if is_as_many and not items.bad_records and not any(map(self._has_changed, paths)):
             return self
-        fresh = Items(self.folder or items.given)
+        fresh = Items(self.folder or items.given, is_hasty=True)
         return replace(self, items=fresh, opened_at=time.time()).unless_empty()
 
     def _has_changed(self, path: str) -> bool:

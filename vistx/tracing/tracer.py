@@ -8,7 +8,7 @@ from vistx.data.items import Item, Items
 from vistx.data.layout import Image
 from vistx.data.randomness import image_seed
 from vistx.data.sample import interpret, with_image
-from vistx.images.depth import Range
+from vistx.images.depth import Scaling
 from vistx.images.files import reading_under
 from vistx.limits import LOCAL, Limits
 from vistx.pipelines.live import for_images_alone
@@ -31,7 +31,7 @@ class Tracer:
     items: Items
     pipeline: Pipeline
     seed: int = 0
-    value_range: Range | None = None
+    value_range: Scaling | None = None
     limits: Limits = LOCAL
     stride: int = 1  # custom steps are probed on one item in so many
 

@@ -4,13 +4,15 @@ import base64
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
+from weakref import WeakValueDictionary
 
 from vistx.errors import VistxError, check_choice
 from vistx.pipelines.parsing.parse import read_pipelines, read_value, suggested_values
-from vistx.pipelines.pipeline import Pipeline
+from vistx.pipelines.pipeline import Pipeline, for_images
 from vistx.session.source import Source
 from vistx.ui.bundles import MOST_NAMED, bundle_of, restored
 from vistx.ui.workbench import Json, Workbench
@@ -30,6 +32,8 @@ class Answers:
         self.parts |= {x.__name__: partial(self._part, x) for x in QUICK_PARTS + SLOW_PARTS}
         # They bound the memory of requests. Edits never wait for slow parts.
         self._edits, self._slow_parts = (threading.Semaphore(limits.requests) for _ in range(2))
+        self._turns = WeakValueDictionary[str, threading.Semaphore]()
+        self._lock = threading.Lock()
 
     def as_function(self) -> Callable[[Json], Json]:
         """Gradio marks what it serves with attributes, which a method cannot take."""
@@ -45,15 +49,22 @@ class Answers:
 
         return ask
 
-    def _answer(self, part: str, **arguments: object) -> object:
+    def _answer(self, part: str, visitor: str = "", **arguments: object) -> object:
+        """`visitor` is a name that the page makes up. It is for fair shares, and proves nothing."""
         answer = self.parts[check_choice("part", part, self.parts)]
-        turn = self._edits if part in _QUICK else self._slow_parts
-        if not turn.acquire(timeout=_WAIT_SECONDS):
-            raise VistxError("The server is busy; try again in a moment")
-        try:
-            return answer(**arguments)
-        finally:
-            turn.release()
+        visitor = str(visitor)[:64]
+        turns = [self._edits] if part in _QUICK else [self._turn_of(visitor), self._slow_parts]
+        with ExitStack() as taken:
+            for turn in turns:
+                if not turn.acquire(timeout=_WAIT_SECONDS):
+                    raise VistxError("The server is busy; try again in a moment")
+                taken.callback(turn.release)
+            return answer(**arguments | ({"visitor": visitor} if part == "uploaded" else {}))
+
+    def _turn_of(self, visitor: str) -> threading.Semaphore:
+        turn = threading.Semaphore(self._workbench.limits.visitor_slow_parts)
+        with self._lock:
+            return self._turns.setdefault(visitor, turn) if visitor else turn
 
     def _part(self, part: Callable[..., object], settings: Json, **arguments: object) -> object:
         return part(self._workbench.session(settings), **arguments)
@@ -82,8 +93,11 @@ class Answers:
                 pipelines = read({name: read_value(text) for name, text in fields.items() if text})
             except VistxError as problem:
                 error = str(problem)
-        kept = dict(list(pipelines.items())[:MOST_NAMED])
-        html = render("pasted.html", pipelines=kept, found=len(pipelines), error=error)
+        whole, others = for_images(pipelines)
+        kept = dict(list((whole | pipelines).items())[:MOST_NAMED])
+        html = render(
+            "pasted.html", pipelines=kept, others=others, found=len(pipelines), error=error
+        )
         bundle = {**bundle_of(kept), "unfilled": [name for name in kept if kept[name].fields]}
         return {"fields": list(fields.items()), "html": html, "bundle": bundle}
 
@@ -99,8 +113,8 @@ class Answers:
     def restore(self, saved: Json, is_link: bool) -> Json:
         return restored(self._workbench, saved, is_link=is_link)
 
-    def uploaded(self, files: object) -> str:
-        return self._workbench.sources.add(self._workbench.uploads.claim(files))
+    def uploaded(self, files: object, visitor: str) -> str:
+        return self._workbench.sources.add(self._workbench.uploads.claim(files), visitor)
 
     def folder(self, path: str) -> str:
-        return self._workbench.sources.add(Source.of(str(path)).unless_empty())
+        return self._workbench.sources.add(Source.of(str(path), is_hasty=True).unless_empty())

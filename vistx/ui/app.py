@@ -11,11 +11,12 @@ from vistx.errors import VistxError
 from vistx.images.files import SUFFIXES
 from vistx.limits import LOCAL, Limits
 from vistx.models.runner import available_devices
-from vistx.pipelines.live import live_objects
+from vistx.pipelines.live import live_objects, without_paths
 from vistx.pipelines.pipeline import INPUTS, Pipeline, check_length
 from vistx.pipelines.presets import PRESETS
 from vistx.pipelines.step import walk
 from vistx.session.batches import strategies_for
+from vistx.session.page import PAGE_SIZE
 from vistx.session.session import Resources
 from vistx.session.source import Source
 from vistx.steps.catalog import CATALOG, GROUPS
@@ -30,7 +31,7 @@ from vistx.views.workbench import TABS
 
 # In one scope, in this order.
 _SCRIPTS = """dom server store pipelines fields legend controls cards editor drawing images paste
-    dialogs sending"""
+    dialogs sheet sending"""
 
 
 def build_app(
@@ -38,10 +39,17 @@ def build_app(
     transform: object = None,
     model: nn.Module | str | None = None,
     limits: Limits = LOCAL,
+    has_login: bool = False,
 ) -> App:
     """On the images, the transform and the model that `launch` takes."""
-    source = open_samples(bundled.STILLS) if images is None else Source.of(images).unless_empty()
+    source = (
+        open_samples(bundled.STILLS)
+        if images is None
+        else Source.of(images, is_hasty=True).unless_empty()
+    )
     pipelines = _first_pipelines(source, transform, limits)
+    if not limits.server_paths:
+        pipelines = {name: without_paths(each) for name, each in pipelines.items()}
     workbench = Workbench(source, Resources(limits, model), live_objects(pipelines.values()))
     scripts = (Path(__file__).with_name("static") / f"{name}.js" for name in _SCRIPTS.split())
 
@@ -56,7 +64,7 @@ def build_app(
         # The markup is a prop and never the template, in which Gradio would run `${...}`.
         page = gr.HTML(
             html_template="${markup}",
-            markup=_markup(workbench, pipelines),
+            markup=_markup(workbench, pipelines, has_login),
             js_on_load="\n".join(script.read_text(encoding="utf-8") for script in scripts),
             server_functions=[Answers(workbench).as_function()],
             apply_default_css=False,
@@ -92,11 +100,13 @@ def _is_bare(source: Source) -> bool:
     return source.folder is not None and source.items.transform is None
 
 
-def _markup(workbench: Workbench, pipelines: dict[str, Pipeline]) -> str:
+def _markup(workbench: Workbench, pipelines: dict[str, Pipeline], has_login: bool) -> str:
     first, page = workbench.sources.first, environment("vistx.ui").get_template("page.html")
     return page.render(
         {"bundled": bundled, "groups": GROUPS, "catalog": CATALOG, "inputs": INPUTS, "tabs": TABS},
         start=start_of(workbench, pipelines),
+        has_login=has_login,
+        page_size=PAGE_SIZE,
         presets=preset_entries(),
         first=first,
         suffixes=sorted(SUFFIXES | ANNOTATION_SUFFIXES),

@@ -1,7 +1,7 @@
 """What stands before Gradio's routes: it shuts those not needed, and bounds what is sent."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -13,15 +13,28 @@ from vistx.limits import Limits
 # Pictures and downloads travel inside answers, so no file is ever fetched by its path.
 _SHUT = re.compile(r"/(file[=/]|proxy=|process_recording)")
 _FORM_BYTES = 10_000
+_STRANGE_HOST = (
+    "vistx answers only to localhost, since it can open this machine's folders. Behind a proxy, "
+    "start it with --public, or name the host with --allow-host or launch(allowed_hosts=[...])."
+)
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, limits: Limits, disk_used: Callable[[], int]) -> None:
-        self._app, self._disk_used = app, disk_used
+    def __init__(
+        self,
+        app: ASGIApp,
+        limits: Limits,
+        disk_used: Callable[[], int],
+        hosts: Collection[str] | None,
+    ) -> None:
+        """`hosts` are the names that it answers to beside its own; None is any."""
+        self._app, self._disk_used, self._hosts = app, disk_used, hosts
         self._upload, self._request = limits.upload_bytes + _FORM_BYTES, limits.request_bytes
         self._disk = limits.disk_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan" and not self._is_own(Headers(scope=scope).get("host", "")):
+            return await PlainTextResponse(_STRANGE_HOST, 403)(scope, receive, send)
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         is_upload = scope["path"].endswith("/upload")
@@ -44,3 +57,9 @@ class Gate:
         else:
             return await self._app(scope, counting, send)
         return await PlainTextResponse(refusal.detail, refusal.status_code)(scope, receive, send)
+
+    def _is_own(self, header: str) -> bool:
+        """Any web page can point a name of its own at 127.0.0.1, but not one of these."""
+        name = re.sub(r":\d+$", "", header).lower()
+        is_local = re.fullmatch(r"([\w.-]+\.)?localhost\.?|127(\.\d+){3}|\[::1]", name)
+        return self._hosts is None or bool(is_local) or name in map(str.lower, self._hosts)

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import sys
+from collections.abc import Collection
 from typing import Any
 
 from torch import nn
@@ -25,6 +26,7 @@ def launch(
     auth: tuple[str, str] | None = None,
     block: bool | None = None,
     root_path: str | None = None,
+    allowed_hosts: Collection[str] = (),
 ) -> Any:
     """Serve the workbench.
 
@@ -38,6 +40,7 @@ def launch(
         auth: A (user, password) to ask for.
         block: Whether to wait for Ctrl+C; by default in a script, and not in a notebook.
         root_path: Where a proxy serves it, such as "/proxy/{port}". JupyterHub's is found.
+        allowed_hosts: Further host names that local mode answers to, such as a private proxy's.
 
     Returns:
         The Gradio app, which has `.local_url` and `.close()`.
@@ -58,14 +61,19 @@ def launch(
     if host is None:
         host = os.environ.get("GRADIO_SERVER_NAME", "0.0.0.0") if is_space else "127.0.0.1"
     public = public or share or is_space or not _is_loopback(host)
-    app = build_app(images, transform, model, PUBLIC if public else LOCAL)
+    app = build_app(images, transform, model, PUBLIC if public else LOCAL, has_login=bool(auth))
     hint = None
     if cell := notebook.current_cell():
         notebook.take_over(app, cell, port)
         if root_path is None and not share:
             root_path, hint = notebook.find_host()
+    # The proxy of a hosted notebook has a name that its kernel does not know, and its own login.
+    is_hosted = cell and (root_path or "google.colab" in sys.modules) and not allowed_hosts
+    hosts = (
+        None if is_hosted else [allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts
+    )
     login = auth and (auth[0], auth[1])
-    url = serve(app, host, port, share=share, auth=login, root_path=root_path)
+    url = serve(app, host, port, share=share, auth=login, root_path=root_path, hosts=hosts)
     if cell and root_path:
         url = f"{app.root_path}/"
         notebook.show_frame(url)

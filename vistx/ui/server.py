@@ -4,6 +4,7 @@ import ctypes
 import platform
 import threading
 import time
+from collections.abc import Collection
 from pathlib import Path
 
 import gradio as gr
@@ -16,6 +17,7 @@ from vistx.ui.proxies import without_proxy
 from vistx.ui.workbench import Workbench
 from vistx.views.html import styles
 
+_STYLES = "page", "panels", "dialogs", "data"
 _SWEEP_SECONDS = 3
 _IS_GLIBC = platform.libc_ver()[0] == "glibc"
 
@@ -32,6 +34,7 @@ def serve(
     share: bool = False,
     auth: tuple[str, str] | None = None,
     root_path: str | None = None,
+    hosts: Collection[str] | None = (),
 ) -> str:
     """Start the server in the background, and give its own address."""
     theme = gr.themes.Base(
@@ -42,9 +45,10 @@ def serve(
         font=["Inter", "system-ui", "sans-serif"],
         font_mono=["ui-monospace", "monospace"],
     )
-    files = (Path(__file__).with_name("static") / f"{x}.css" for x in ("page", "panels", "dialogs"))
+    files = (Path(__file__).with_name("static") / f"{x}.css" for x in _STYLES)
     css = styles() + "".join(file.read_text(encoding="utf-8") for file in files)
     limits, keeper = app.workbench.limits, _Housekeeper(app)
+    hosts = hosts if limits.server_paths else None
     own_hosts = ["localhost", host.strip("[]")] if share else []  # a link may need the proxy
     with without_proxy(*own_hosts):
         routes, url, _ = app.launch(
@@ -56,7 +60,7 @@ def serve(
             theme=theme,
             # Not as `css`, whose selectors Gradio rewrites, breaking lists inside :is().
             head=f"<style>{css}</style>",
-            app_kwargs={"middleware": [Middleware(Gate, limits, lambda: keeper.disk_used)]},
+            app_kwargs={"middleware": [Middleware(Gate, limits, lambda: keeper.disk_used, hosts)]},
             max_file_size=limits.upload_bytes,
             max_threads=128,  # most wait for their turn, and must leave some for edits
             state_session_capacity=100,  # Gradio copies the page for each; vistx uses none

@@ -32,11 +32,16 @@ class OpenSources:
         self.first_token = SAMPLES + first.title if is_samples else FIRST
         self._recent: dict[str, tuple[Source, float]] = {}
         self._visitors: dict[str, str] = {}
+        self._owners: dict[str, tuple[str, int]] = {}  # of each upload, with its bytes
         self._lock = threading.RLock()
 
-    def add(self, source: Source) -> str:
+    def add(self, source: Source, owner: str = "") -> str:
+        """Past the owner's quota, their own oldest uploads are closed."""
         token = secrets.token_urlsafe()
         with self._lock:
+            if owner:
+                self._owners[token] = owner, source.upload_bytes
+                self._keep_to_quota(owner)
             self._recent[token] = source, time.monotonic()
             if len(self._recent) > self._limits.open_sources:
                 self._close(next(x for x in self._recent if x not in self._visitors.values()))
@@ -79,7 +84,15 @@ class OpenSources:
                 if time.monotonic() - used > (_IDLE_SECONDS if token in visited else grace):
                     self._close(token)
 
+    def _keep_to_quota(self, owner: str) -> None:
+        own, limits = {x: n for x, (who, n) in self._owners.items() if who == owner}, self._limits
+        for oldest in list(own)[:-1]:
+            if len(own) > limits.visitor_uploads or sum(own.values()) > limits.visitor_bytes:
+                self._close(oldest)
+                del own[oldest]
+
     def _close(self, token: str) -> None:
+        self._owners.pop(token, None)
         source, _ = self._recent.pop(token)
         self._visitors = {who: seen for who, seen in self._visitors.items() if seen != token}
         self._forget(source.items)

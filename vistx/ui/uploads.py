@@ -4,6 +4,7 @@ import shutil
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from vistx.data.items import Items
@@ -33,8 +34,11 @@ class Uploads:
         try:
             for file in files:
                 self._move(file, copy)
+            size, most = _bytes_in(copy), self._limits.visitor_bytes
+            if size > most:
+                raise VistxError(f"a visitor has {most / 1e6:,.0f} MB, got {size / 1e6:,.0f} MB")
             with reading_under(self._limits):
-                return _open(copy)
+                return replace(_open(copy), upload_bytes=size)
         except VistxError:
             shutil.rmtree(copy, ignore_errors=True)
             raise
@@ -53,11 +57,7 @@ class Uploads:
             raise VistxError(f"this is not an uploaded file: {file['name']}")
 
     def size(self) -> int:
-        total = 0
-        for path in self.root.rglob("*"):
-            with suppress(OSError):  # it may just have been moved
-                total += path.stat().st_size
-        return total
+        return _bytes_in(self.root)
 
     def sweep(self) -> None:
         """Delete what arrived long ago and was never claimed."""
@@ -65,6 +65,14 @@ class Uploads:
             with suppress(OSError):
                 if time.time() - path.stat().st_mtime > _UNCLAIMED_SECONDS:
                     path.rmdir() if path.is_dir() else path.unlink()
+
+
+def _bytes_in(folder: Path) -> int:
+    total = 0
+    for path in folder.rglob("*"):
+        with suppress(OSError):  # it may just have been moved
+            total += path.stat().st_size
+    return total
 
 
 def _open(copy: Path) -> Source:

@@ -22,7 +22,7 @@ class Workbench:
     def __init__(self, first: Source, resources: Resources, live: Live | None = None) -> None:
         self.resources, self.limits, self._live = resources, resources.limits, live or {}
         self.uploads = Uploads(self.limits)
-        self.sources = OpenSources(first, self.limits, resources.stages.forget)
+        self.sources = OpenSources(first, self.limits, resources.forget)
 
     def pipeline(self, text: str) -> Pipeline:
         return salvage(text, self._live, self.limits)
@@ -53,7 +53,7 @@ class Workbench:
         values["max_pixels"] = round(x * 1e6) if (x := chosen.get("megapixels")) else None
         if (multiple := chosen.get("multiple") or 1) > BATCH_MULTIPLE:
             raise VistxError(f"The multiple is at most {BATCH_MULTIPLE:,}, got {multiple}")
-        settings = Settings.of(**values | {"multiple": multiple})
+        settings = Settings.of(**values | {"multiple": multiple, "filter": values})
         check_choice("The tab", settings.tab, TABS)
         if settings.seed >= 2**53:  # a browser's numbers end there
             raise VistxError(f"The seed must be below 2**53, got {settings.seed}")

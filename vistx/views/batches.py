@@ -23,6 +23,7 @@ class DrawnBatch(NamedTuple):
     shape: tuple[int, ...]  # (N, C, H, W)
     waste: float
     slots: Sequence[Slot]  # of a very large batch, only the first
+    is_uneven: bool = False  # whether its images differ in channels or frames
 
 
 def batch_columns(columns: Mapping[tuple[str, str], Sequence[DrawnBatch]]) -> str:

@@ -1,6 +1,7 @@
 """The Steps grid and the batch layout as PNG figures, for a paper or a slide."""
 
 import textwrap
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from matplotlib.patches import Rectangle
 from vistx.errors import dims
 from vistx.views.batches import DrawnBatch
 from vistx.views.cells import Cell, Picture
+from vistx.views.fonts import lettered
 from vistx.views.grids import Extent, Row, Scale
 from vistx.views.html import decoded, percent
 from vistx.views.overlay import Overlay, legend_of
@@ -24,21 +26,25 @@ _HATCH = (255, 148, 24)
 class _Canvas:
     """A figure whose unit is a hundredth of an inch, from the top left, and that grows to fit."""
 
-    def __init__(self) -> None:
-        self.figure = Figure()
+    def __init__(self, is_hatched: bool = True) -> None:
+        self.figure, self._is_hatched = Figure(), is_hatched
         self._axes = self.figure.add_axes((0, 0, 1, 1))
         self._axes.set_axis_off()
         self._overlays: list[Overlay] = []
 
     def text(self, x: float, y: float, text: str, width: float, *, bold: bool = False) -> None:
         text = "".join(each if each.isprintable() else " " for each in text)
-        if len(text) > (fitting := int(width / (7.2 if bold else 6.3))):
+        text, fonts = lettered(text)
+        is_wide = [unicodedata.east_asian_width(each) == "W" for each in text]
+        room = width / (7.2 if bold else 6.3) / (1 + sum(is_wide) / max(len(text), 1))
+        if len(text) > (fitting := int(room)):
             text = f"{text[: fitting // 2]}…{text[-(fitting // 2 - 1) :]}"
-        style = {"weight": "bold" if bold else "normal", "size": 8, "va": "top"}
+        style = {"weight": "bold" if bold else "normal", "size": 8, "va": "top", "family": fonts}
         self._axes.text(x, y, text, style, parse_math=False)
 
     def box(self, x: float, y: float, height: float, width: float, *, padding: bool) -> None:
         look = {"facecolor": "black", "hatch": "////", "edgecolor": np.divide(_HATCH, 255)}
+        look = look if self._is_hatched else {"facecolor": "black"}
         look = look if padding else {"fill": False, "edgecolor": "grey"}
         box = Rectangle((x, y), width, height, linewidth=0.5, zorder=2 - 3 * padding, **look)  # type: ignore[arg-type]
         self._axes.add_patch(box)
@@ -47,7 +53,7 @@ class _Canvas:
         height, width = picture.height * zoom, picture.width * zoom
         size = max(1, round(2 * width)), max(1, round(2 * height))
         pixels = np.array(decoded(picture.uri).convert("RGB").resize(size))
-        if picture.padding_uri:
+        if picture.padding_uri and self._is_hatched:
             stripes = np.add.outer(range(size[1]), range(size[0])) % 14
             is_padding = np.asarray(decoded(picture.padding_uri).resize(size)) > 127
             pixels[is_padding & (stripes < 3)] = _HATCH
@@ -76,8 +82,8 @@ class _Canvas:
         return self.figure
 
 
-def steps_figure(rows: Sequence[Row], titles: Sequence[str]) -> Figure:
-    canvas, scale, pitch = _Canvas(), Scale(rows), _CELL + _GAP
+def steps_figure(rows: Sequence[Row], titles: Sequence[str], is_hatched: bool = True) -> Figure:
+    canvas, scale, pitch = _Canvas(is_hatched), Scale(rows), _CELL + _GAP
     zoom = min(_CELL / scale.page.width, _TALLEST / scale.page.height, 3)
     for stage, title in enumerate(() if rows and rows[0].titles else titles):
         shrunk = f" (1:{scale.shrink[stage]})" if stage in scale.shrink else ""
@@ -121,8 +127,10 @@ def sheet_figure(title: str, tiles: Sequence[tuple[str, Cell]]) -> Figure:
     return canvas.finished(top + -(-len(tiles) // across) * row, across * pitch)
 
 
-def batches_figure(columns: Mapping[tuple[str, str], Sequence[DrawnBatch]]) -> Figure:
-    canvas, bottom = _Canvas(), 0.0
+def batches_figure(
+    columns: Mapping[tuple[str, str], Sequence[DrawnBatch]], is_hatched: bool = True
+) -> Figure:
+    canvas, bottom = _Canvas(is_hatched), 0.0
     every = [batch for batches in columns.values() for batch in batches]
     tallest, widest = (max(batch.shape[axis] for batch in every) for axis in (-2, -1))
     most = max(len(batch.slots) for batch in every)
@@ -133,7 +141,11 @@ def batches_figure(columns: Mapping[tuple[str, str], Sequence[DrawnBatch]]) -> F
         canvas.text(left, 0, title, _COLUMN, bold=True)
         for batch in batches:
             label = f"#{batch.number}  {dims(batch.shape)}  {percent(batch.waste)} padding"
-            canvas.text(left, y, label, _COLUMN)
+            label = (
+                f"#{batch.number}  they differ in frames or channels" if batch.is_uneven else label
+            )
+            is_cut = len(batch.slots) < batch.shape[0]
+            canvas.text(left, y, label + f"  ({len(batch.slots)} drawn)" * is_cut, _COLUMN)
             height, width = (side * zoom for side in batch.shape[-2:])
             across = max(1, int(_COLUMN // (width + 3)))
             for number, slot in enumerate(batch.slots):

@@ -5,6 +5,7 @@ import io
 from pathlib import Path
 
 import jinja2
+import numpy as np
 import PIL.Image
 
 from vistx.errors import counted, dims
@@ -22,6 +23,11 @@ def percent(share: float) -> str:
     if 0 < share < 0.005:
         return "<1%"
     return ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def small_percent(share: float) -> str:
+    """With two digits that count."""
+    return np.format_float_positional(100 * share, 2, fractional=False, trim="-") + "%"
 
 
 def data_uri(image: PIL.Image.Image, kind: str, **options: object) -> str:
@@ -45,7 +51,9 @@ def environment(package: str) -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    templates.filters.update(dims=dims, percent=percent, counted=counted)
+    templates.filters.update(
+        dims=dims, percent=percent, small_percent=small_percent, counted=counted
+    )
     templates.policies["json.dumps_kwargs"] = {}  # which would sort the keys
     return templates
 

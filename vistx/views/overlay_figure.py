@@ -6,6 +6,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 
 from vistx.data.labels import IGNORED
+from vistx.views.fonts import lettered
 from vistx.views.html import decoded
 from vistx.views.overlay import Overlay, color_of
 
@@ -36,4 +37,7 @@ def draw_overlay(axes: Axes, overlay: Overlay, origin: tuple[float, float], zoom
         text = "".join(each if each.isprintable() else " " for each in text)
         place = origin[0] + x * zoom, origin[1] + y * zoom
         style = {"va": "bottom" if is_above else "top", "ha": "right" if is_leftward else "left"}
-        axes.text(*place, text, style, size=5.5, bbox=ground, parse_math=False, zorder=5)
+        text, fonts = lettered(text)
+        axes.text(
+            *place, text, style, family=fonts, size=5.5, bbox=ground, parse_math=False, zorder=5
+        )

@@ -1,14 +1,19 @@
 """A training script's first lines: the code that makes the batches which the workbench shows."""
 
 import os
+from collections.abc import Iterator
 
 import numpy as np
+from torchvision.datasets import ImageFolder
 
 from vistx.batching.strategies import STRATEGIES
 from vistx.data.annotated_set import AnnotatedSet
+from vistx.data.image_set import ImageSet
+from vistx.data.items import TORCHVISION_LOADERS, VISTX_LOADERS
 from vistx.data.sample import Sample
+from vistx.errors import counted
 from vistx.pipelines.python import imports_for, write_transform
-from vistx.pipelines.step import Step, library_of, walk
+from vistx.pipelines.step import CustomStep, Step, library_of, walk
 from vistx.session.session import Session
 from vistx.views.html import render
 
@@ -21,38 +26,118 @@ def transform(image, target):
     return augment(image), target
 
 """
-_MIXED = "# Not carried over: in this Compose only steps of v2 and vistx can be given the labels.\n"
-_READERS = {"pil": "read_image", "tensor": "read_tensor", "clip": "read_clip"}
+_CONVERTERS = {"array": "np.array", "rgb tensor": "v2.functional.to_image"}
+_MOST_NAMES = 500
 
 
 def loader_script(session: Session, *, is_sent: bool) -> str:
     """Code that others will see names the folder, but not where it is."""
-    settings, source = session.settings, session.source
-    folder = f"path/to/{source.title}" if is_sent or source.upload else str(source.folder)
-    reader = f"vistx.{_READERS[settings.pipeline.input]}"
-    if has_range := settings.value_range is not None and settings.pipeline.input != "tensor":
-        reader = f"partial({reader}, value_range={settings.value_range})"
+    settings, source, labelled = session.settings, session.source, session.source.annotated
     transform = write_transform(session.page.tracer.pipeline.enabled_steps)
-    if labelled := source.annotated:
+    if labelled:
         transform = _for_labels(session, transform)
     elif library_of(settings.pipeline.steps) == "A":
         transform = transform.replace("transform =", "augment =", 1) + _BY_KEYWORD
+    folder, is_hidden = _folder(session), is_sent or bool(source.upload)
+    if folder and is_hidden:
+        folder = f"path/to/{source.title if source.folder else os.path.basename(folder)}"
+    reader, names = _reader(session), session.items.names
     can_collate = all(_is_collated(x) for x in session.page.results)
+    selected = np.flatnonzero(np.frombuffer(session.data.selected or b"", bool)).tolist()
+    is_image_folder = folder and type(session.items.dataset) is ImageFolder
     return render(
         "loader.py.txt",
-        needs_partial=has_range or (can_collate and settings.multiple > 1),
-        imports=[line for line in imports_for(transform) if line not in _ALWAYS],
+        gaps=[
+            "".join(x if x.isprintable() else " " for x in gap)  # so that it stays a comment
+            for gap in _gaps(session, bool(folder), is_hidden, can_collate, len(selected))
+        ],
+        needs_partial="partial(" in (reader or "") or (can_collate and settings.multiple > 1),
+        imports=[x for x in imports_for(f"{transform}\n{reader}") if x not in _ALWAYS],
         transform=transform,
         # repr makes a literal of any path, so that a name can never be read as code.
-        folder=source.folder and repr(folder),
-        left_out=[repr(session.items.names[i]) for i in list(session.batches.plans.failures)],
-        reader=None if reader == "vistx.read_image" else reader,
+        folder=folder and repr(folder),
+        left_out=[repr(names[index]) for index in _failing(session)],
+        selected=[repr(names[index]) for index in selected] * (len(selected) <= _MOST_NAMES),
+        reader=reader,
+        is_image_folder=is_image_folder,
+        has_classes=is_image_folder or (not labelled and source.label_count > 0),
         batching=settings.batching(None if settings.strategy in STRATEGIES else "tight"),
         is_random=session.batches.sizer.is_random,
         can_collate=can_collate,
         labelled=labelled,
         options=labelled and _options(labelled, is_sent=is_sent),
     )
+
+
+def _gaps(
+    session: Session, has_folder: bool, is_hidden: bool, can_collate: bool, selected: int
+) -> Iterator[str]:
+    """All that the script could not carry over."""
+    settings, pipeline = session.settings, session.page.tracer.pipeline
+    if not has_folder:
+        yield "Your dataset. Put it in below, with this transform."
+    elif is_hidden:
+        yield "Where the images are. Put their folder in below."
+    for step in walk(pipeline.steps):
+        if isinstance(step, CustomStep) and step.is_live:
+            yield f"Your step {step.title}. Until you put it back, the batches may differ."
+    if not can_collate:
+        yield "The batches: pad_collate takes one tensor that ends in height and width."
+    elif settings.strategy not in STRATEGIES:
+        yield "Your DataLoader's batches. These are those of the strategy tight."
+    if session.batches.sizer.is_random or (session.batches.plans.decodes and _draws(session)):
+        yield "The random draws, which may decide sizes. The plan is then an estimate."
+    if selected > _MOST_NAMES:
+        yield f"The selection of {selected:,} images. Save list, in the Data tab, names them."
+    if late := len({*_failing(session)} - session.batches.plans.failures.keys()):
+        yield f"{counted(late, 'image')} that the batches on screen count, but that fail."
+    if session.source.annotated:
+        is_mixed = {x.library for x in walk(pipeline.steps) if isinstance(x, Step)} & {"v1", "A"}
+        if is_mixed and library_of(pipeline.steps) == "v2":
+            yield "The labels' way through steps that are not of v2 or vistx."
+        if _reader(session):
+            yield "How files are read: load_annotated gives 8-bit RGB PIL images."
+
+
+def _draws(session: Session) -> bool:
+    return any(stage.is_random for x in session.page.traces.values() for stage in x.steps)
+
+
+def _folder(session: Session) -> str | None:
+    if session.source.folder:
+        return str(session.source.folder)
+    items = session.items
+    if items.is_watched or items[0].reader not in (*VISTX_LOADERS, *TORCHVISION_LOADERS):
+        return None
+    if type(dataset := items.dataset) is ImageFolder:
+        is_whole = dataset.samples == ImageFolder(dataset.root).samples
+        return os.path.abspath(dataset.root) if is_whole else None
+    return dataset.root if isinstance(dataset, ImageSet) else None
+
+
+def _reader(session: Session) -> str | None:
+    """As code. None if it is the dataset's default."""
+    item, kind = session.page.tracer.item(0), session.settings.pipeline.input
+    if item.reader not in VISTX_LOADERS:
+        return None
+    reader = f"vistx.{item.reader.__name__}"
+    if item.value_range is not None and kind != "tensor":
+        reader = f"partial({reader}, value_range={item.value_range!r})"
+    if kind in _CONVERTERS:
+        return f"lambda path: {_CONVERTERS[kind]}({reader}(path))"
+    is_default = reader == "vistx.read_image" and type(session.items.dataset) is not ImageFolder
+    return None if is_default else reader
+
+
+def _failing(session: Session) -> list[int]:
+    """By their headers, on this page, or in a check of all with these settings."""
+    failing = {*session.batches.plans.failures.copy()}
+    failing |= {index for index, trace in session.page.traces.items() if trace.stages[-1].error}
+    if (check := session.checks.last) and session.checks.is_whole:
+        failing |= {
+            i for each in check.findings if each.code == "step-failed" for i in each.indices
+        }
+    return sorted(failing)
 
 
 def _options(dataset: AnnotatedSet, *, is_sent: bool) -> str:
@@ -64,8 +149,7 @@ def _options(dataset: AnnotatedSet, *, is_sent: bool) -> str:
 
 def _for_labels(session: Session, transform: str) -> str:
     """As a callable that takes an image and its target."""
-    pipeline = session.settings.pipeline
-    library = library_of(pipeline.steps)
+    library = library_of(session.settings.pipeline.steps)
     if library == "A":
         inputs = (trace.input.targets for trace in session.page.traces.values())
         keys = {key for targets in inputs for key in targets}
@@ -73,8 +157,7 @@ def _for_labels(session: Session, transform: str) -> str:
         return render("keywords.py.txt", steps=steps, keys=keys)
     if library == "v1":
         return transform.replace("transform =", "augment =", 1) + _IMAGE_ALONE
-    is_mixed = any(isinstance(x, Step) and x.library in ("v1", "A") for x in walk(pipeline.steps))
-    return _MIXED * is_mixed + transform
+    return transform
 
 
 def _is_collated(sample: Sample) -> bool:

@@ -1,6 +1,7 @@
 """The value of an expression, as far as the text settles it."""
 
 import ast
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
@@ -27,6 +28,8 @@ from vistx.steps.catalog import CATALOG
 
 _LIST_METHODS = ("append", "insert", "extend", "pop", "copy", "reverse", "clear")
 _LONGEST_LOOP = 64
+_MAKERS = re.compile(r"(create|build|make|get)_\w*(transform|augmentation)s?(_\w+)?")
+_PIL_DATASETS = re.compile(r"(^|\.)datasets\.[A-Z]\w+$|(^|\.)ImageFolder$")
 
 
 class Script:
@@ -63,7 +66,7 @@ class Evaluator:
     def assign(self, target: ast.expr, value: Value, scope: Scope) -> None:
         raise NotImplementedError
 
-    def pass_on(self, value: Value, keyword: str) -> None:
+    def pass_on(self, value: Value, keyword: str, gives_pil: bool) -> None:
         raise NotImplementedError
 
     def field(self, name: str) -> Value:
@@ -290,6 +293,8 @@ class Evaluator:
         if call := self._step(function, name, node, arguments := Arguments(positional, keywords)):
             self.calls.append(call)
             return call
+        if isinstance(function, StepCall):
+            function.is_called = True
         result = self.field(self.script.code(node))
         path = function.path if isinstance(function, Unknown) else ""
         if isinstance(function, Class) and isinstance(result, Unknown):
@@ -303,9 +308,10 @@ class Evaluator:
         elif arithmetic.knows(path):
             result = self._derived(node, partial(arithmetic.call, path), *positional)
         if isinstance(result, Unknown):
-            self.pass_on(positional, "")
+            gives_pil = bool(_PIL_DATASETS.search(path)) and "loader" not in keywords
+            self.pass_on(positional, "", gives_pil)
             for keyword, value in keywords.items():
-                self.pass_on(value, str(keyword))
+                self.pass_on(value, str(keyword), gives_pil)
         return result
 
     def _step(
@@ -318,6 +324,12 @@ class Evaluator:
             return StepCall(CATALOG["v2.Compose"], node, [positional], {})
         if name == "Compose" and positional and isinstance(positional[0], list):  # anyone's
             return StepCall(CATALOG["v2.Compose"], node, positional[:1], {})
+        is_foreign = isinstance(function, Unknown) and _MAKERS.fullmatch(name)
+        is_own_compose = "Compose" in name and positional and isinstance(positional[0], list)
+        is_of_weights = name == "transforms" and not positional and isinstance(function, Unknown)
+        if is_foreign or is_own_compose or is_of_weights:  # a pipeline that only running shows
+            opaque = Unknown(self.script.code(node), ())
+            return StepCall(CATALOG["v2.Compose"], node, [[opaque]], {})
         return None
 
     def construct(self, cls: Class, instance: Unknown, given: Arguments | None) -> None:

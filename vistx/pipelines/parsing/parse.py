@@ -3,16 +3,19 @@
 import ast
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from vistx.errors import VistxError
 from vistx.limits import LOCAL, PASTE_DEPTH, Limits
 from vistx.pipelines.parsing.expressions import Script
+from vistx.pipelines.parsing.roles import input_of, purpose_by_name
 from vistx.pipelines.parsing.statements import UNNAMED, Reader
 from vistx.pipelines.parsing.steps import StepMaker
 from vistx.pipelines.parsing.text import syntax_tree
 from vistx.pipelines.parsing.values import StepCall, holds_steps, leaves
 from vistx.pipelines.pipeline import Pipeline
+from vistx.pipelines.step import CustomStep
 
 _MOST_PASSES = 32
 _MOST_PIPELINES = 200
@@ -43,16 +46,19 @@ def read_pipelines(text: str, values: Mapping[str, object], limits: Limits) -> d
     script = Script(syntax_tree(text, limits), dict(values), limits)
     found: dict[tuple[str, Pipeline], _Found] = {}
     errors: list[VistxError] = []
-    sound = 0
+    sound, reached = 0, set[ast.AST]()
     try:
         for reader, turned in _passes(script):
-            for name, value, line in _candidates(reader):
+            reached.update(call.node for call in reader.calls)
+            inside = {id(leaf) for call in reader.calls for leaf in leaves(call.inner)}
+            for name, value, line in _candidates(reader, inside):
                 script.spend(script.tree, 200)
                 try:
                     pipeline, sound = StepMaker(script, line).pipeline(value), sound + 1
                 except VistxError as error:
                     errors.append(error)
                     pipeline = StepMaker(script, line, is_lenient=True).pipeline(value)
+                pipeline = _with_role(pipeline, name, value, id(value) in inside, script)
                 one = _Found(name, pipeline, line, reader.decisions, turned)
                 found.setdefault((name, pipeline), one)
     except RecursionError as error:
@@ -63,7 +69,31 @@ def read_pipelines(text: str, values: Mapping[str, object], limits: Limits) -> d
         raise VistxError("found no known transform in this code; paste a part with a Compose")
     if len(found) > _MOST_PIPELINES:
         raise VistxError(f"the code has more than {_MOST_PIPELINES} pipelines; paste a part of it")
-    return _named(list(found.values()))
+    return _named([*found.values(), *_unreached(script, reached)])
+
+
+def _with_role(
+    pipeline: Pipeline, name: str, value: object, is_inside: bool, script: Script
+) -> Pipeline:
+    call = value if isinstance(value, StepCall) else None
+    kind = "pil" if call and call.gets_pil else input_of(pipeline, script.tree)
+    purposes = [purpose_by_name(name), purpose_by_name(call.keyword if call else "")]
+    if kind is None or (
+        is_inside and call and not (call.is_passed or call.is_called or call.gets_pil)
+    ):
+        purposes.append("part")
+    purpose = next((each for each in purposes if each != "images"), "images")
+    return replace(pipeline, input=kind or "pil", purpose=purpose)
+
+
+def _unreached(script: Script, reached: set[ast.AST]) -> Iterator[_Found]:
+    """Each Compose in a branch that the script's own values rule out, as text."""
+    for node in script.nodes(script.tree):
+        is_compose = isinstance(node, ast.Call) and script.code(node.func).endswith("Compose")
+        if isinstance(node, ast.Call) and is_compose and node not in reached and not script.values:
+            step = CustomStep(script.code(node)[:200], note="the script never gets there")
+            unused = Pipeline((step,), purpose="unused")
+            yield _Found(f"line {node.lineno}", unused, node.lineno, {}, "")
 
 
 def suggested_values(text: str) -> dict[str, str]:
@@ -101,8 +131,7 @@ def _passes(script: Script) -> Iterator[tuple[Reader, str]]:
                 waiting.append((forced | {condition: False}, condition))
 
 
-def _candidates(reader: Reader) -> Iterator[tuple[str, object, int]]:
-    inside = {id(leaf) for call in reader.calls for leaf in leaves(call.inner)}
+def _candidates(reader: Reader, inside: set[int]) -> Iterator[tuple[str, object, int]]:
     outer = {id(x) for x in reader.calls if x.is_compose and (x.name or id(x) not in inside)}
     whole = [call for call in reader.calls if call.is_passed or id(call) in outer]
     if whole:
@@ -110,7 +139,7 @@ def _candidates(reader: Reader) -> Iterator[tuple[str, object, int]]:
         return
     lists = {name: pair for name, pair in reader.lists.items() if holds_steps(pair[0])}
     yield from ((name, steps, line) for name, (steps, line) in lists.items())
-    inside |= {id(leaf) for steps, _ in lists.values() for leaf in leaves(steps)}
+    inside = inside | {id(leaf) for steps, _ in lists.values() for leaf in leaves(steps)}
     lone: list[StepCall] = [call for call in reader.calls if id(call) not in inside]
     yield from ((call.name or UNNAMED, call, call.node.lineno) for call in lone)
 

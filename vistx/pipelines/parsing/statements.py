@@ -149,8 +149,13 @@ class Reader(Evaluator):
             case ast.For() | ast.AsyncFor() | ast.While() if not self.bears_on_steps(node, scope):
                 self._skip(node, scope)
             case ast.For(target, source, body) | ast.AsyncFor(target, source, body):
-                for _ in self.rounds(target, self.value(source, scope), scope):
+                lists = [(x, len(x)) for x in scope.values() if isinstance(x, list)]
+                for is_settled in self.rounds(target, self.value(source, scope), scope):
                     self._block(body, scope)
+                    head = f"for {self.script.code(target)} in {self.script.code(source)}: ..."
+                    for steps, length in () if is_settled else lists:
+                        if holds_steps(steps[length:]):  # how many rounds add them is not known
+                            steps[length:] = [Unknown(head, ())]
             case ast.With(items, body) | ast.AsyncWith(items, body):
                 for item in items:
                     self._skip(item, scope)
@@ -234,11 +239,12 @@ class Reader(Evaluator):
             return key
         return self.script.code(target).removeprefix("self.")
 
-    def pass_on(self, value: Value, keyword: str) -> None:
+    def pass_on(self, value: Value, keyword: str, gives_pil: bool) -> None:
         if isinstance(value, StepCall) and keyword in ("transform", "transforms"):
             value.is_passed = True
         for each in value if isinstance(value, list) else [value]:
             if isinstance(each, StepCall):
+                each.keyword, each.gets_pil = each.keyword or keyword, each.gets_pil or gives_pil
                 self._name(each, self._frames[-1].target, each.node)
 
     def _bare(self, value: Value, node: ast.stmt) -> None:

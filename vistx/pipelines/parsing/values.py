@@ -44,6 +44,9 @@ class StepCall:
     name: str = ""
     depth: int = 0  # Of the call in which it was named. The caller's name for it is the better one.
     is_passed: bool = False  # whether it was given to something as its transform
+    keyword: str = ""  # under which it was given to something
+    gets_pil: bool = False  # whether that is one of torchvision's datasets, with its own loader
+    is_called: bool = False
 
     @property
     def code(self) -> str:

@@ -7,8 +7,8 @@ const PROMPT = readout.textContent;
 let inspected, zoom, pointed, isPointing;
 
 on("click", "dialog", (dialog, { target, detail }) => {
-  const isBackdrop = target === dialog && dialog.id !== "paste" && detail < 2;
-  if (isBackdrop || target.matches("[data-close], [data-use]")) dialog.close();
+  if (detail > 1) return; // the second half of the double click that opened it
+  if ((target === dialog && dialog.id !== "paste") || target.matches("[data-close], [data-use]")) dialog.close();
 });
 
 // It says whether the answer is now shown.
@@ -28,7 +28,7 @@ async function openDialog(dialog, part, request) {
 on("click", "[data-details]", (opener) => {
   const { part, ...request } = JSON.parse(opener.dataset.details);
   find("h4", details).textContent = { evidence: "Evidence", seeds: "One image, many seeds" }[part];
-  openDialog(details, part, { settings: opener.closest(".view").settings, ...request });
+  openDialog(details, part, { settings: opener.closest(".view, .contact").settings, ...request });
 });
 
 function setZoom(value) {
@@ -45,7 +45,14 @@ function fittingZoom() {
   return Math.min((0.75 * innerHeight) / height, (0.85 * innerWidth) / width);
 }
 
-actions.zoom = (button) => setZoom(zoom * button.dataset.by);
+// About the middle of what is in sight.
+actions.zoom = (button) => {
+  const frame = find(".stage", stage);
+  if (!frame) return;
+  const middle = [(frame.scrollLeft + frame.clientWidth / 2) / frame.scrollWidth, (frame.scrollTop + frame.clientHeight / 2) / frame.scrollHeight];
+  setZoom(zoom * button.dataset.by);
+  frame.scrollTo(middle[0] * frame.scrollWidth - frame.clientWidth / 2, middle[1] * frame.scrollHeight - frame.clientHeight / 2);
+};
 actions.fit = () => find(".picture", stage) && setZoom(fittingZoom());
 
 on("click", "[data-open]", async (opener) => {

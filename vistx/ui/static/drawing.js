@@ -6,13 +6,13 @@ const REST_MS = 250; // before a patched grid is drawn whole
 const PAUSE_MS = 200; // before slow parts, so that a dragged slider starts none
 const DIM_MS = 500; // so that a quick edit neither flickers nor pays for new styles
 const pause = () => new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
-let asked, isWaiting, resting, dimming, loadedHtml;
+let asked, isWaiting, resting, dimming, loadedHtml, focused;
 let latest = 0;
 
 // While a value is changing, one request is out at a time, and the newest value is sent next.
 function follow(now, isGradual) {
   const settings = currentSettings();
-  if (!same(settings, asked) && !(isGradual && isWaiting)) draw(settings, isGradual);
+  if (!same({ ...settings, survey }, { ...asked, survey }) && !(isGradual && isWaiting)) draw(settings, isGradual);
 }
 drawers.unshift(follow); // first, so that the server works while the controls are drawn
 drawers.push(markProblems);
@@ -48,7 +48,17 @@ function show(view, settings, { value, error }) {
   if (value.loaded !== loadedHtml) find(".loaded").innerHTML = loadedHtml = value.loaded;
   fill(summary, settings, value.summary);
   fill(view, settings, value.view);
+  if (settings.tab === "data") drawSheet(view);
+  showFocused(view);
   showFindings(settings, latest);
+}
+
+// The image that was chosen on the contact sheet.
+function showFocused(view) {
+  const row = find(`[data-image="${focused}"]`, view);
+  focused = null;
+  row?.classList.add("focused");
+  row?.scrollIntoView({ block: "start" });
 }
 
 function fill(view, settings, html) {

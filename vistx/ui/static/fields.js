@@ -32,7 +32,7 @@ drawers.push(drawFields);
 
 on("input", "[data-key]", (input) => {
   const { key } = input.dataset;
-  change({ [key]: readInput(input), ...(["show", "sort"].includes(key) && { page: 0 }) }, isGradual(input) && input);
+  change({ [key]: readInput(input), ...(["show", "sort", ...Object.keys(FILTERS)].includes(key) && { page: 0 }) }, isGradual(input) && input);
 });
 
 on("click", "[data-set]", (button) => {
@@ -58,4 +58,12 @@ on("click", "[data-turn]", (button) => {
 
 on("change", "[data-range]", ({ elements: { low, high } }) => {
   if (low.valueAsNumber < high.valueAsNumber) change({ value_range: [low.valueAsNumber, high.valueAsNumber] });
+});
+
+actions.toSide = () => find("#side").focus();
+
+on("keydown", "[role=tab]", (tab, { key }) => {
+  const next = { ArrowLeft: tab.previousElementSibling, ArrowRight: tab.nextElementSibling }[key];
+  next?.focus();
+  next?.click();
 });

@@ -6,7 +6,7 @@ const UPLOADS_AT_ONCE = 4;
 let visited;
 
 function withImages(images) {
-  const fresh = { page: 0, batch_page: 0, value_range: null, check: null, show: "", is_measuring: true, hidden_classes: [] };
+  const fresh = { page: 0, batch_page: 0, value_range: null, check: null, show: "", is_measuring: true, hidden_classes: [], is_scanning: false, ...FILTERS };
   return images && images !== store.now.images ? { images, ...fresh } : {};
 }
 
@@ -39,11 +39,12 @@ async function openImages(asking) {
 }
 
 async function send(files) {
-  const { maxFiles, maxBytes } = pickers.dataset;
+  const { maxFiles, maxBytes, maxTotal } = pickers.dataset;
   const huge = files.find((file) => file.size > maxBytes);
   if (!files.length) return { error: "There are no image files, such as .jpg, .png or .tif." };
   if (files.length > maxFiles) return { error: `An upload has at most ${maxFiles} files, got ${files.length}.` };
   if (huge) return { error: `${huge.name} is over the limit of ${maxBytes / 1e6} MB.` };
+  if (files.reduce((sum, file) => sum + file.size, 0) > maxTotal) return { error: `An upload has at most ${maxTotal / 1e6} MB.` };
 
   const [waiting, sent] = [[...files], []];
   async function work() {
@@ -66,7 +67,11 @@ on("submit", "form", (form, event) => {
 
 pickers.addEventListener("change", ({ target }) => {
   const isWanted = (file) => SUFFIXES.some((suffix) => file.name.toLowerCase().endsWith(suffix));
-  const files = [...target.files].filter(isWanted);
+  // Each file that was picked by hand is accounted for. A folder holds much that nobody means.
+  const isByHand = target.name === "files";
+  const files = [...target.files].filter((file) => isWanted(file) && !(isByHand && file.name.startsWith(".")));
+  const passed = isByHand ? [...target.files].filter((file) => !files.includes(file)).map((file) => file.name) : [];
+  notify(passed.length ? `Left out, as hidden or without an image's extension: ${passed.slice(0, 20).join(", ")}${passed.length > 20 ? ` and ${passed.length - 20} more` : ""}.` : "");
   target.value = ""; // so that picking the same folder again is a change
   openImages(send(files));
 });

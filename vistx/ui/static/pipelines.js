@@ -61,19 +61,22 @@ function withBundle({ pipelines: entries, current, other, settings, unfilled = [
   return { ...settings, pipelines, scripts, current: renamed(current), other: renamed(other), open: null };
 }
 
+// The scan that the Data tab last selected by. The other tabs keep to it through edits.
+let survey = "";
+
 // What the server needs of the store.
 function currentSettings() {
   const { now } = store;
   const [entry, other] = [currentEntry(), now.tab === "compare" && otherEntry()];
   const named = (each) => (each ? [each.name, JSON.stringify(each.pipeline)] : null);
   const settings = {
-    ...pick(now, [...Object.keys(START.settings), "show", "sort", "is_measuring"]),
+    ...pick(now, [...Object.keys(START.settings), ...Object.keys(FILTERS), "stage", "show", "sort", "is_measuring", "is_scanning"]),
     name: entry.name,
     pipeline: JSON.stringify(entry.pipeline),
     partner: named(entryOf(entry.partner)),
     other: named(other),
   };
-  return { ...settings, check: now.check?.name ?? "", is_checking: same(now.check?.subject, subjectOf(settings)) };
+  return { ...settings, survey, check: now.check?.name ?? "", is_checking: same(now.check?.subject, subjectOf(settings)) };
 }
 
 // What a check of the whole set depends on.

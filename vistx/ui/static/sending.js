@@ -6,7 +6,7 @@ const MARK = "#settings=";
 actions.download = async (button) => {
   button.disabled = true;
   say(exportMessage, "Making it…");
-  const { value, error } = await ask("download", { settings: currentSettings(), name: button.dataset.download });
+  const { value, error } = await ask("download", { settings: currentSettings(), name: button.dataset.download, hatch: store.now.hatch });
   button.disabled = false;
   say(exportMessage, error ?? "", Boolean(error));
   if (!error) saveAs(button.dataset.download, fromBase64(value));

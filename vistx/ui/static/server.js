@@ -1,12 +1,13 @@
 // Every request goes through `ask`, which gives {value}, or {error} in words, and never throws.
 
 const MOST_BYTES = +find("#page").dataset.maxBytes;
+const VISITOR = randomName();
 
 async function ask(part, request) {
   if (new Blob([JSON.stringify(request)]).size > MOST_BYTES - 200) {
     return { error: `This is over the limit of ${MOST_BYTES.toLocaleString("en")} bytes for a request` };
   }
-  return (await server.ask({ part, ...request }).catch(() => null)) ?? { error: await whyUnanswered() };
+  return (await server.ask({ part, visitor: VISITOR, ...request }).catch(() => null)) ?? { error: await whyUnanswered() };
 }
 
 // Gradio gives any failure as nothing.

@@ -2,11 +2,13 @@
 // `redo` write to it. Controls draw it. An entry of the history holds the keys to put back.
 
 const START = JSON.parse(find("#page").dataset.start);
+const RANGES = ["side", "aspect", "padding", "objects", "object_side"].flatMap((name) => [`${name}_min`, `${name}_max`]);
+const FILTERS = { name_part: "", of_class: "", mode: "", ...Object.fromEntries(RANGES.map((key) => [key, null])) };
 // Where the visitor is looking. A change to these alone is no step to undo.
 const POSITION = {
   tab: "overview", link_tab: "overview", page: 0, batch_page: 0, find: "", drawn: [], other: "",
   check: null, show: "", sort: "", is_measuring: true, hatch: true, one_scale: true, hidden_classes: [],
-  open: null, draft: { code: "", values: {} },
+  ...FILTERS, stage: "before", is_scanning: false, open: null, draft: { code: "", values: {} },
 };
 const MOST_UNDO = 100;
 const LAST_KEY = "vistx:last";

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from . import batches, compare, export, findings, inspector, model, overview, steps, summary
+from . import batches, compare, data, export, findings, inspector, model, overview, steps, summary
 
 TABS = {
     tab.__name__.rpartition(".")[2]: tab.draw
-    for tab in (overview, steps, compare, batches, model, export)
+    for tab in (overview, data, steps, compare, batches, model, export)
 }
 
 Part = Callable[..., object]
@@ -14,7 +14,8 @@ Part = Callable[..., object]
 
 # What would hold up an edit. A view leaves a data-later element, for which the page then asks.
 SLOW_PARTS: list[Part] = [summary.measure, steps.seeds, export.download]
+SLOW_PARTS += [data.scan, data.listed]
 SLOW_PARTS += [findings.findings, findings.check_all, findings.evidence]
 SLOW_PARTS += [batches.slot, batches.collated, batches.scatter, batches.curves]
 SLOW_PARTS += [model.output, model.ways, model.verdict, model.times, model.backward]
-QUICK_PARTS: list[Part] = [steps.preview, inspector.inspect, inspector.pixel]
+QUICK_PARTS: list[Part] = [data.tiles, steps.preview, inspector.inspect, inspector.pixel]

@@ -95,8 +95,11 @@ def _batch(session: Session, strategy: str | None, number: int, slots: list[Slot
     analysis = session.batches.analysis(strategy)
     count, size = len(analysis.plan.batches[number]), analysis.plan.shapes[number]
     cells = (slot.cell for slot in slots if slot.cell and slot.cell.axes.endswith("HW"))
-    leading = next((each.shapes[-1][:-2] for each in cells), session.batches.formats[0].leading)
-    return DrawnBatch(number + 1, (count, *leading, *size), float(analysis.wastes[number]), slots)
+    leading, *others = dict.fromkeys(x.shapes[-1][:-2] for x in cells) or [
+        session.batches.formats[0].leading
+    ]
+    shape, waste = (count, *leading, *size), float(analysis.wastes[number])
+    return DrawnBatch(number + 1, shape, waste, slots, is_uneven=bool(others))
 
 
 def _slot(session: Session, index: int, with_picture: bool) -> Slot:

@@ -21,26 +21,30 @@ def draw(session: Session) -> str:
     return highlight(script, PythonLexer(), HtmlFormatter(cssclass="script"))
 
 
-def download(session: Session, name: str) -> str:
-    return base64.b64encode(_FILES[check_choice("name", name, _FILES)](session)).decode()
+def download(session: Session, name: str, hatch: bool = True) -> str:
+    return base64.b64encode(
+        _FILES[check_choice("name", name, _FILES)](session, bool(hatch))
+    ).decode()
 
 
-def _report(session: Session) -> bytes:
+def _report(session: Session, _: bool) -> bytes:
     checked = len(session.items if session.checks.is_whole else session.page.indices)
     return report_html(session, session.checks.findings, checked).encode()
 
 
-def _steps_png(session: Session) -> bytes:
-    return charts.png(figures.steps_figure(*step_rows(session)), dpi=200)
+def _steps_png(session: Session, is_hatched: bool) -> bytes:
+    return charts.png(figures.steps_figure(*step_rows(session), is_hatched), dpi=200)
 
 
-def _batches_png(session: Session) -> bytes:
+def _batches_png(session: Session, is_hatched: bool) -> bytes:
     if not session.batches.formats or not len(session.batches.analysis().plan):
         raise VistxError("There are no batches: no image gets through the pipeline.")
-    return charts.png(figures.batches_figure(batches.columns(session, is_patient=True)), dpi=200)
+    page, found = session.settings.batch_page, session.batches.found[:1]
+    columns = batches.columns(session, page, found, is_patient=True)
+    return charts.png(figures.batches_figure(columns, is_hatched), dpi=200)
 
 
-_FILES: dict[str, Callable[[Session], bytes]] = {
+_FILES: dict[str, Callable[[Session, bool], bytes]] = {
     "report.html": _report,
     "steps.png": _steps_png,
     "batches.png": _batches_png,

@@ -1,5 +1,7 @@
 """One cell at full size, with the true value under the pointer."""
 
+from dataclasses import replace
+
 from vistx.data.randomness import image_seed
 from vistx.errors import VistxError
 from vistx.session.session import Session
@@ -9,15 +11,19 @@ from vistx.views.html import render
 from vistx.views.overlay import legend_of
 
 
-def inspect(session: Session, image: int, stage: int, pathway: int, frame: int) -> str:
+def inspect(
+    session: Session, image: int, stage: int, pathway: int, frame: int, is_mask: bool = False
+) -> str:
     frames = _frames(session, image, stage, pathway, frame)
     stages, name = session.page.trace(image).stages, session.items.names[image]
     own = session.page.tracer.item(image).name
     title = session.page.titles(image)[: len(stages)][stage]
     facts = {"name": name, "title": title, "seed": image_seed(session.settings.seed, own)}
     picture = full_picture(frames, frame, cell(stages[stage]).labels)
+    share = None if frames.masks is None else 1 - frames.masks.mean()  # of this pathway
     shown = {
-        "cell": cell(stages[stage]),
+        "cell": replace(cell(stages[stage]), padding=share),
+        "is_mask": bool(is_mask),
         "picture": picture,
         "legend": legend_of([picture.overlay]),
     }
@@ -25,7 +31,14 @@ def inspect(session: Session, image: int, stage: int, pathway: int, frame: int) 
 
 
 def pixel(
-    session: Session, image: int, stage: int, pathway: int, frame: int, row: int, column: int
+    session: Session,
+    image: int,
+    stage: int,
+    pathway: int,
+    frame: int,
+    row: int,
+    column: int,
+    **_: object,
 ) -> str:
     frames = _frames(session, image, stage, pathway, frame)
     values = ", ".join(number(value, 6) for value in frames.values_at(frame, row, column)[:8])

@@ -11,7 +11,7 @@ from vistx.views.grids import Extent, steps_grid
 from vistx.views.html import macro, render
 from vistx.views.workbench.rows import step_rows
 
-_SEEDS = 12
+_SEEDS = 16
 
 
 def draw(session: Session) -> str:

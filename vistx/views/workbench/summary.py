@@ -6,18 +6,21 @@ from vistx.views.html import render
 
 
 def draw(session: Session) -> str:
+    if session.settings.tab == "data":  # which must not wait for a plan
+        return render("totals.html", session=session, plan=None, progress="")
     batches, settings, misfits = session.batches, session.settings, session.misfits()
     is_planned, sizes = batches.is_planned(_compared(session)), batches.plans.sizes
     failed = (index for index, trace in session.page.traces.items() if trace.output is None)
     # With the range in use, so that taking the offer never spoils the pages seen before.
-    ends = [end for each in (*misfits.values(), settings.value_range or ()) for end in each]
+    in_use = settings.value_range if isinstance(settings.value_range, tuple) else ()
+    ends = [end for each in (*misfits.values(), in_use) for end in each]
     has_plan = is_planned and batches.planned and batches.formats
     return render(
         "summary.html",
         session=session,
         plan=batches.analysis().plan if has_plan else None,
         progress="" if is_planned or not batches.formats else _progress(session),
-        unplanned=len(session.items) - len(batches.planned) if is_planned else 0,
+        unplanned=len(batches.plans.failures) if is_planned else 0,
         first_failure_page=sizes.index(None) // PAGE_SIZE if None in sizes else 0,
         failing=[index for index in failed if sizes[index : index + 1] != [None]],
         misfits=list(misfits),

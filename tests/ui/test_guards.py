@@ -1,0 +1,76 @@
+"""Who may ask, what they see of the server, and how much of it each gets."""
+
+import io
+from dataclasses import replace
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from tests.helpers import picture
+from tests.ui.client import Visitor, settings
+from vistx.limits import PUBLIC
+from vistx.session.cache import StageCache
+from vistx.session.session import Resources, Session
+from vistx.session.settings import Settings
+from vistx.session.source import Source
+
+
+def status(address, host):
+    return httpx.get(f"{address}config", headers={"Host": host}, trust_env=False).status_code
+
+
+def test_local_mode_answers_only_to_its_own_names(launch):
+    address = launch(allowed_hosts=["Lab.example"])
+    for host in "localhost", "localhost:8888", "127.0.0.1:1", "[::1]:7860", "lab.example:443":
+        assert status(address, host) == 200, host
+    for host in "other.example", "localhost.other.example", "127.0.0.1.other.example:7860":
+        assert status(address, host) == 403, host
+    assert status(launch(public=True), "other.example") == 200
+
+
+def test_public_mode_shows_no_path_of_a_custom_step_and_signs_out(launch, browser, folder):
+    class Flat:
+        def __call__(self, image):
+            return image
+
+        def __repr__(self):
+            return "Flat(file='/srv/secret/flat.npy')"
+
+    visitor = Visitor(launch(folder, Flat(), public=True))
+    assert "Flat(" in str(visitor.config)
+    assert "secret" not in str(visitor.config)
+
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.goto(launch(folder, Flat(), public=True, auth=("me", "word")))
+        page.get_by_label("username").fill("me")
+        page.get_by_label("password").fill("word")
+        page.get_by_role("button", name="Login").click()
+        page.get_by_role("tab", name="Export").click()
+        expect(page.locator("#export .view")).to_contain_text("Your step Flat")
+        assert "secret" not in page.content()
+        page.get_by_role("link", name="Sign out").click()
+        expect(page.get_by_label("password")).to_be_visible()
+
+
+def test_a_visitors_further_upload_closes_their_own_oldest(launch, monkeypatch):
+    picture(40, 40).save(file := io.BytesIO(), "PNG")
+    limits = replace(PUBLIC, visitor_bytes=int(2.5 * file.tell()))
+    monkeypatch.setattr("vistx.ui.launch.PUBLIC", limits)
+    address, files = launch(public=True), {"a.png": file.getvalue()}
+    greedy, other = Visitor(address), Visitor(address)
+    tokens = [visitor.upload(files)["value"] for visitor in (other, greedy, greedy, greedy)]
+    drawn = (other.ask("draw", settings=settings("data", images=token)) for token in tokens)
+    assert [each["value"]["is_closed"] for each in drawn] == [False, True, False, False]
+    assert "a visitor has" in greedy.upload({f"{n}.png": file.getvalue() for n in "abc"})["error"]
+
+
+@pytest.mark.parametrize("quota", [1_000_000, 10_000_000])
+def test_one_set_keeps_to_its_share_of_the_cache(quota):
+    resources = Resources()
+    resources.stages = StageCache(10_000_000, quota)
+    small, large = (Source.of([picture(side, side)] * 8) for side in (8, 700))
+    first, second = (Session(source, Settings(), resources).page for source in (small, large))
+    assert len(first.traces) == len(second.traces) == 8
+    assert all(map(first.tracer.has, range(8))) == (quota < 10_000_000)

@@ -1,0 +1,140 @@
+"""The whole set in the Data tab: what is known, what is selected, and what is left to read."""
+
+import threading
+import zlib
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from cachetools import LRUCache
+
+from vistx._compat import cached_property
+from vistx.data.items import Items
+from vistx.images.files import reading_under
+from vistx.pipelines.pipeline import Pipeline
+from vistx.session.checks import WholeCheck
+from vistx.session.selection import Catalog, Known
+from vistx.session.settings import Settings
+from vistx.tracing.stage import Stage
+from vistx.tracing.survey import Survey
+from vistx.tracing.tracer import Tracer
+
+SAMPLE, _SAMPLE_SECONDS = 256, 4
+
+
+class Task(NamedTuple):
+    label: str
+    done: int
+    total: int
+
+
+class Knowledge:
+    """What visitors share of their sets. Its contents follow from their keys."""
+
+    def __init__(self, sets: int) -> None:
+        self._kept: dict[str, LRUCache[Hashable, Any]] = {
+            "catalog": LRUCache(sets),
+            "survey": LRUCache(sets),
+            "order": LRUCache(16),
+        }
+        self._lock = threading.Lock()
+
+    def get(self, kind: str, key: Hashable, make: Any = None) -> Any:
+        with self._lock:
+            if key in (kept := self._kept[kind]) or make is None:
+                return kept.get(key)
+        made = make()
+        with self._lock:
+            return kept.setdefault(key, made)
+
+    def forget(self, items: Items) -> None:
+        with self._lock:
+            for kept in self._kept.values():
+                for key in [key for key in kept if key[0] is items]:  # type: ignore[index]
+                    del kept[key]
+
+
+class Data:
+    def __init__(
+        self, tracer: Tracer, settings: Settings, shared: Knowledge, check: WholeCheck | None
+    ) -> None:
+        self._tracer, self._settings, self._shared, self._check = tracer, settings, shared, check
+        self.is_filtered = settings.filter.is_set or bool(check and settings.show)
+
+    @cached_property
+    def key(self) -> str:
+        """Names the survey of these very settings."""
+        tracer = self._tracer
+        subject = tracer.pipeline.to_json(), tracer.seed, tracer.value_range
+        return str(zlib.crc32(repr(subject).encode()))
+
+    @cached_property
+    def current(self) -> Known:
+        items, get = self._tracer.items, self._shared.get
+        catalog = get("catalog", (items,), lambda: Catalog(items))
+        survey = get("survey", (items, self.key), lambda: Survey(self._tracer))
+        is_of_these = self._check and self._check.tracer == self._tracer
+        return Known(catalog, survey, self._check if is_of_these else None)
+
+    @cached_property
+    def selecting(self) -> tuple[str, Known]:
+        """An earlier survey's key, with what it knows: a selection stays through edits."""
+        key, current = self._settings.survey, self.current._replace(check=self._check)
+        earlier = self._shared.get("survey", (self._tracer.items, key))
+        if earlier and (self._settings.tab != "data" or earlier.count > current.survey.count):
+            return key, current._replace(survey=earlier)
+        return self.key, current
+
+    @cached_property
+    def order(self) -> Sequence[int]:
+        settings, items = self._settings, self._tracer.items
+        if not (self.is_filtered or settings.sort):
+            return range(len(items))
+        known, wanted = self.selecting[1], (settings.filter, settings.show, settings.sort)
+        if settings.tab != "data" and len(items) <= SAMPLE and self.unjudged:
+            known.survey.advance(0.5)
+            known.catalog.headers.advance(0.5)
+        if items.is_watched:  # whose names may have become known
+            return known.order(*wanted).tolist()
+        key = items, known.version, wanted
+        return self._shared.get("order", key, lambda: known.order(*wanted).tolist())
+
+    @cached_property
+    def selected(self) -> bytes | None:
+        """A byte for each image. None if all are selected, or none."""
+        if not 0 < len(self.order) < len(self._tracer.items):
+            return None
+        is_selected = np.zeros(len(self._tracer.items), bool)
+        is_selected[np.asarray(self.order)] = True
+        return is_selected.tobytes()
+
+    @property
+    def unjudged(self) -> int:
+        return self.selecting[1].unjudged(self._settings.filter, self._settings.sort)
+
+    @property
+    def task(self) -> Task | None:
+        """A sample comes first, then the headers, and then, if asked for, every image."""
+        survey, headers = self.current.survey, self.current.catalog.headers
+        if survey.count < min(SAMPLE, survey.total) and survey.seconds < _SAMPLE_SECONDS:
+            return Task("sampling", survey.count, min(SAMPLE, survey.total))
+        if not headers.is_done:
+            return Task("reading headers", headers.count, headers.total)
+        if self._settings.is_scanning and not survey.is_done:
+            return Task("scanning", survey.count, survey.total)
+        return None
+
+    def advance(self, seconds: float) -> None:
+        if task := self.task:
+            is_headers = task.label == "reading headers"
+            sweep = self.current.catalog.headers if is_headers else self.current.survey
+            with reading_under(self._tracer.limits):
+                sweep.advance(seconds, task.total)
+
+    def stage_of(self, index: int) -> Stage:
+        """The one that the sheet shows."""
+        if self._settings.filter.stage == "after":
+            return self._tracer.trace(index).stages[-1]
+        bare = replace(self._tracer, pipeline=Pipeline(input=self._tracer.pipeline.input))
+        return (self._tracer if bare.items.is_watched else bare).trace(index, probe=False).input
