@@ -6,6 +6,7 @@ python -m benchmarks.load [--minutes 9] [--visitors 10]
 import argparse
 import hashlib
 import io
+import json
 import random
 import re
 import statistics
@@ -17,6 +18,7 @@ from pathlib import Path
 from tests.helpers import picture, varied_sizes
 from tests.ui.client import Visitor, served, settings
 from vistx import Pipeline
+from vistx.pipelines.presets import PRESETS
 from vistx.pipelines.step import Step
 
 SERVER = [sys.executable, "app.py", "--public"]
@@ -25,12 +27,18 @@ REPLAYED = 30
 
 
 def files_of(seed):
-    files = {}
+    """Eight images, every other time with their boxes in a COCO file."""
+    files, coco = {}, {"images": [], "annotations": [], "categories": [{"id": 1, "name": "thing"}]}
     for index, (height, width) in enumerate(varied_sizes(8, seed)):
         image = picture(6, 6, seed + index).resize((3 * width, 3 * height), 3)
         image.save(file := io.BytesIO(), "JPEG")
-        files[f"{index}.jpg"] = file.getvalue()
-    return files
+        files[name := f"{index}.jpg"] = file.getvalue()
+        coco["images"].append({"id": index, "file_name": name})
+        for n in range(5):
+            box = [n * width // 3, n * height // 3, width, height]
+            record = {"id": 5 * index + n, "image_id": index, "category_id": 1, "bbox": box}
+            coco["annotations"].append(record)
+    return files | ({"annotations.json": json.dumps(coco).encode()} if seed % 2 else {})
 
 
 def visit(address, seed, times):
@@ -92,6 +100,25 @@ def edits_beside_a_model_run(address):
     return seconds
 
 
+def peak_with_large_photos(address, process):
+    """The megabytes that two visitors take, each with eight 12-megapixel photos, in every tab."""
+    picture(30, 40).resize((4000, 3000), 3).save(file := io.BytesIO(), "JPEG")
+
+    def look(visitor):
+        token = visitor.upload({f"{n}.jpg": file.getvalue() for n in range(8)})["value"]
+        visitor.keep_open(token)
+        for pipeline in PRESETS["Keep sizes"], PRESETS["None"], PRESETS["Letterbox"]:
+            for tab in "overview", "data", "steps", "batches", "model":
+                visitor.draw(chosen := settings(tab, pipeline, images=token))
+            for part, more in ("findings", {}), ("output", {"image": 0}), ("verdict", {}):
+                visitor.ask(part, settings=chosen, **more)
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(look, [Visitor(address), Visitor(address)]))
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) // 1000
+
+
 def describe(seconds):
     slow = statistics.quantiles(seconds, n=20, method="inclusive")[-1]
     return f"{len(seconds):5,}, median {statistics.median(seconds):.2f} s, 95% within {slow:.2f} s"
@@ -126,12 +153,16 @@ def main():
         differing = sum(visit(address, seed, alone) != digests[seed] for seed in seeds)
         beside = edits_beside_a_model_run(address)
 
+    with served(SERVER) as (address, process):
+        peak = peak_with_large_photos(address, process)
+
     print(f"{len(digests)} visits, {len(errors)} errors", *errors[:3], sep="\n")
     print(f"{differing} of {len(seeds)} differ from the same visit alone on a fresh server")
     print("resident MB:", *memory)
     for kind in crowded:
         print(f"{kind:9} crowded {describe(crowded[kind])}; alone {describe(alone[kind])}")
     print(f"edits beside a model run of {sum(beside):.1f} s: {describe(beside)}")
+    print(f"two visitors with eight 12-megapixel photos each: {peak} MB at the peak")
     return bool(errors or differing)
 
 

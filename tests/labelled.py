@@ -4,7 +4,10 @@ import json
 
 import numpy as np
 import PIL.Image
+import pytest
 import torch
+import torchvision
+from packaging.version import Version
 from torchvision import tv_tensors
 
 CLASSES = ["cat", "dög", "<b>no</b>"]
@@ -142,3 +145,10 @@ def write_masks(root, pattern="masks/{}.png", form=PIL.Image.fromarray):
 
 
 WRITERS = {"coco": write_coco, "yolo": write_yolo, "voc": write_voc}
+
+
+def skip_where_sanitizing_fails(name):
+    """Before 0.25, torchvision's SanitizeBoundingBoxes takes an (H, W) label mask for instances."""
+    sanitizes = name in ("Detection", "v2.RandomIoUCrop", "v2.SanitizeBoundingBoxes")
+    if sanitizes and Version(torchvision.__version__) < Version("0.25"):
+        pytest.skip("this torchvision cannot sanitize beside a label mask")

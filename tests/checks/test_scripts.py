@@ -63,7 +63,7 @@ def test_the_flag_and_a_known_dataset_outrank_the_steps(check):
         (f"tail = T.Compose([{NORMAL}])", "a part of another"),
         ("base = T.Compose([T.Pad(99)])\nt = T.Compose([base, T.CenterCrop(40), t])", "a part"),
         (
-            "class D:\n def __init__(self, train):\n  if not train: self.t = T.Compose([f])\nD(True)",
+            "class D:\n def __init__(self, on):\n  if not on: self.t = T.Compose([f])\nD(True)",
             "line 7 is passed over: the script as it stands never gets there",
         ),
     ],
@@ -80,13 +80,22 @@ def test_what_is_not_for_the_input_is_listed_and_not_judged(check, rest, remark)
         f"t = T.Compose([T.Lambda(f), {NORMAL}, T.ToTensor()])",
         "t = timm.data.create_transform(224)",
         "t = weights.transforms()",
-        "t = PairCompose([PairCrop(9), PairToTensor()])",
+        "if wanted: t = PairCompose([PairCrop(9), PairToTensor()])",
         "steps = []\nfor size in cfg.sizes: steps.append(T.Resize(size))\nt = T.Compose(steps)",
         "steps = []\nfor _ in range(65): steps.append(T.Pad(1))\nt = T.Compose(steps)",
     ],
 )
 def test_what_cannot_be_read_is_said_and_fails_a_strict_check(check, script):
     assert check(script, "--strict")[:2] == (1, ["not-checked"])
+
+
+def test_each_function_s_pipelines_are_held_against_each_other(check):
+    script = "".join(
+        f"def get_{n}():\n transform_labeled = T.Compose([T.Pad(0), {steps}])\n"
+        f" transform_val = T.Compose([{steps}])\n"
+        for n, steps in enumerate(["T.ToTensor()", f"T.ToTensor(), {NORMAL}"])
+    )
+    assert check(script, "--strict") == (0, [], "")
 
 
 def test_the_flags_that_are_suggested_can_be_pasted(check):

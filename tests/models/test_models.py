@@ -34,7 +34,7 @@ def test_shapes_are_those_of_a_real_run(height, width):
     for name, layer in model.named_children():
         image = layer(image)
         expected.append((name, image.shape[1:]))
-    assert ShapeProbe(model).shapes((height, width)) == (tuple(expected), image.shape[1:])
+    assert ShapeProbe(model).shapes((height, width))[:2] == (tuple(expected), image.shape[1:])
 
 
 def test_other_models_are_measured_and_left_as_they_were():
@@ -105,9 +105,9 @@ class Lines(nn.Module):
 @pytest.mark.parametrize(
     ("make", "said"),
     [
-        (FCN, "sides of at least 11"),
-        (UNet, "sides of at least 8, in multiples of 8"),
-        (models.alexnet, "sides of at least 63"),
+        (FCN, "images of at least 11×11"),
+        (UNet, "images of at least 8×8, with sides that are multiples of 8"),
+        (models.alexnet, "images of at least 63×63"),
         (lambda: nn.Conv2d(3, 1, (1, 7)), "any height and a width of at least 7"),
         (lambda: models.VisionTransformer(224, 32, 1, 1, 8, 8), "only 224×224"),
         (Tutorial, "sides of 32 to 35"),

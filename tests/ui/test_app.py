@@ -70,7 +70,7 @@ def test_every_tab_draws_with_every_preset(server, folder, preset):
     for tab in TABS:
         drawn = draw(ask, settings(tab, PRESETS[preset]))
         assert "3 images" in drawn
-        assert ("load_images" if tab == "export" else "cats/10.png") in drawn
+        assert {"export": "load_images", "data": "dogs"}.get(tab, "cats/10.png") in drawn
 
 
 def test_a_file_that_fails_on_decoding_is_named_and_shifts_nothing(server, folder):

@@ -98,8 +98,8 @@ def test_a_data_loader_brings_its_transform_and_its_batches(visit, launch, folde
 def test_one_image_is_shown_under_many_seeds(page):
     open_tab(page, "Steps")
     page.get_by_text("other seeds").first.click()
-    expect(page.locator(".seeds .draws")).to_have_count(12)
-    assert len(set(page.locator(".seeds .draws").all_text_contents())) == 12
+    expect(page.locator(".seeds .draws")).to_have_count(16)
+    assert len(set(page.locator(".seeds .draws").all_text_contents())) == 16
 
 
 @pytest.mark.parametrize(

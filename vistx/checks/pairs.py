@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 
 import numpy as np
@@ -41,8 +42,20 @@ def partners(names: Collection[str]) -> list[tuple[str, str]]:
         first, second = [*training, *checking]
         return [(first, second)]
     training = [name for name in training if "train" in name.lower()] or training
-    closest = ((difflib.get_close_matches(name, training, 1, 0), name) for name in checking)
-    return [(found[0], name) for found, name in closest if found]
+
+    def likeness(one: str, other: str) -> tuple[float, float, float]:
+        """Of namesakes in several functions, each goes with the one just before it."""
+        (a, _, a_if), (b, _, b_if) = (
+            re.sub(r" \(line.*", "", x).partition(" (") for x in (one, other)
+        )
+        gap = abs(names.index(other) - names.index(one) - 0.5)
+        return _ratio(a, b), _ratio(a_if, b_if), -gap
+
+    return [(max(training, key=partial(likeness, other=x)), x) for x in checking if training]
+
+
+def _ratio(one: str, other: str) -> float:
+    return difflib.SequenceMatcher(None, one, other).ratio()
 
 
 def train_val_mismatch(tracer: Tracer, pipelines: Mapping[str, Pipeline]) -> list[Finding]:

@@ -61,6 +61,9 @@ class Needs(NamedTuple):
             return f"{'only ' * (not others)}{height.least}×{width.least}{others}"
         if height == width == Sides(1):
             return "any size"
+        if height[:3] == width[:3] and not height.most:
+            steps = f", with sides that are multiples of {height.multiple}" * (height.multiple > 1)
+            return f"images of at least {height.least}×{width.least}{steps}{others}"
         if height[:3] == width[:3]:
             return f"sides of {height}{others}"
         heights = "any height" if height == Sides(1) else f"a height of {height}"

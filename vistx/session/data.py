@@ -95,10 +95,13 @@ class Data:
         if settings.tab != "data" and len(items) <= SAMPLE and self.unjudged:
             known.survey.advance(0.5)
             known.catalog.headers.advance(0.5)
+
+        def find() -> Sequence[int]:
+            return known.order(*wanted).data  # whose items are ints, with no list to build
+
         if items.is_watched:  # whose names may have become known
-            return known.order(*wanted).tolist()
-        key = items, known.version, wanted
-        return self._shared.get("order", key, lambda: known.order(*wanted).tolist())
+            return find()
+        return self._shared.get("order", (items, known.version, wanted), find)
 
     @cached_property
     def selected(self) -> bytes | None:

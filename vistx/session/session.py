@@ -78,7 +78,7 @@ class Session:
         self.pages = -(-len(self.order) // PAGE_SIZE)
         shown = shown or self.order[min(settings.page, self.pages - 1) * PAGE_SIZE :][:PAGE_SIZE]
 
-        self.page = Page(tracer, shown, resources.threads)
+        self.page = Page(tracer, list(shown), resources.threads)
         self.batches = Batches(self.page, settings, resources.plans, self.data)
         self.model = ModelRuns(self.page, settings, resources.models)
         self.checks = Checks(self.page, settings, self.model, whole)

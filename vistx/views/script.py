@@ -60,7 +60,7 @@ def loader_script(session: Session, *, is_sent: bool) -> str:
         selected=[repr(names[index]) for index in selected] * (len(selected) <= _MOST_NAMES),
         reader=reader,
         is_image_folder=is_image_folder,
-        has_classes=is_image_folder or (not labelled and source.label_count > 0),
+        has_classes=is_image_folder or (not labelled and source.label_count > 1),
         batching=settings.batching(None if settings.strategy in STRATEGIES else "tight"),
         is_random=session.batches.sizer.is_random,
         can_collate=can_collate,

@@ -191,7 +191,7 @@ class Evaluator:
         self.script.spend(node, len(nodes) // 8)
         for each in nodes:
             match each:
-                case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if name in CLASS_NAMES:
+                case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if _may_make_steps(name):
                     return True
                 case ast.Call(ast.Attribute(attr="append" | "insert"), [*_, ast.Call(call)]):
                     if self.script.code(call).rpartition(".")[2][:1].isupper():
@@ -340,6 +340,10 @@ class Evaluator:
             self.run(replace(init, owner=instance), given)
         elif not (given and given.positional):  # as a dataclass does
             instance.attributes |= cls.attributes | (given.keywords if given else {})
+
+
+def _may_make_steps(name: str) -> bool:
+    return name in CLASS_NAMES or "Compose" in name or bool(_MAKERS.fullmatch(name))
 
 
 def _method(owner: Value, name: str, arguments: list[Value]) -> Value:

@@ -7,7 +7,8 @@ from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import Step, library_of, walk
 
 _FOR_LABELS = re.compile(
-    r"target|label|mask_|_mask|^mask|(?<![a-z])(gts?|lbls?|annos?|depth|edge)(?![a-z])", re.I
+    r"target|label(?!l?ed)|mask_|_mask|^mask|(?<![a-z])(gts?|lbls?|annos?|depth|edge)(?![a-z])",
+    re.I,
 )
 _FOR_DISPLAY = re.compile("^inv|_inv|inverse|(un|de)_?(norm|load)|display|show|to_?pil", re.I)
 _FROM_PIL = {"ToTensor", "PILToTensor", "ToImage"}

@@ -2,6 +2,7 @@
 
 import os
 import zlib
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -43,7 +44,7 @@ def draw(session: Session) -> str:
         known=known,
         summary=summary,
         sheet={
-            "key": zlib.crc32(np.asarray(data.order).tobytes(), zlib.crc32(shown.encode())),
+            "key": zlib.crc32(_fingerprint(data.order), zlib.crc32(shown.encode())),
             "count": len(data.order),
             "extent": summary.extents[stage],
         },
@@ -55,6 +56,10 @@ def draw(session: Session) -> str:
         progress=_progress(session),
         finding_id=finding_id,
     )
+
+
+def _fingerprint(order: Sequence[int]) -> bytes:
+    return repr(order).encode() if isinstance(order, range) else np.asarray(order).tobytes()
 
 
 @lru_cache(4)
@@ -91,7 +96,7 @@ def tiles(session: Session, first: int, count: int) -> list[str]:
     first, count = check_int("first", first, minimum=0), min(check_int("count", count), _MOST_TILES)
 
     def tile(place: int) -> str:
-        index = int(session.data.order[place])
+        index = session.data.order[place]
         drawn = draft_cell(session.data.stage_of(index))
         name = session.items.name(index)
         return render("tile.html", cell=drawn, name=name, image=index, place=place)
@@ -107,4 +112,4 @@ def listed(session: Session) -> str:
         path = items[index].path if has_paths and not items.is_watched else None
         return (os.path.abspath(path) if path else items.name(index)).replace("\n", "\\n")
 
-    return "".join(f"{line(index)}\n" for index in np.asarray(session.data.order).tolist())
+    return "".join(f"{line(index)}\n" for index in session.data.order)
