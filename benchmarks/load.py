@@ -58,7 +58,7 @@ def visit(address, seed, times):
         steps = (
             Step.of("vistx.ResizeToFit", size=draw.randint(96, 224)),
             Step.of("v2.RandomPerspective"),
-            Step.of("v2.RandAugment"),
+            Step.of("v2.ColorJitter" if seed % 2 else "v2.RandAugment"),  # which takes no boxes
         )
         raw = settings("steps", Pipeline(steps), images=token, seed=draw.randrange(1000))
         timed("edit", "draw", raw)
