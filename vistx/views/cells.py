@@ -84,6 +84,12 @@ def draft_cell(stage: Stage) -> Cell:
     return _CELLS.get(stage) or _describe(stage, _DRAFT_BOX)
 
 
+def tile_cell(stage: Stage) -> Cell:
+    """For the contact sheet, where a strip such as a text line is drawn far wider than high."""
+    height, width = stage.sample.size if stage.sample else (1, 1)
+    return _describe(stage, 4 * _DRAFT_BOX if width > 3 * height else _DRAFT_BOX)
+
+
 def _describe(stage: Stage, box: int) -> Cell:
     try:
         pathways = frames_of(stage)

@@ -11,8 +11,11 @@ function parseText(text) {
   return tokens.length > 1 ? tokens : (tokens[0] ?? null);
 }
 
+// 0.485 comes out of a float32 tensor with ten more digits.
+const shortened = (part) => (Math.fround(part) === part && !Number.isInteger(part) ? +part.toPrecision(7) : part);
+
 function formatValue(value) {
-  return value === null ? "" : [value].flat().map((part) => part ?? "None").join(", ");
+  return value === null ? "" : [value].flat().map((part) => shortened(part) ?? "None").join(", ");
 }
 
 function readField(field) {

@@ -25,8 +25,7 @@ function drawSheet(view) {
 
 function layOut() {
   if (!contact.offsetWidth || !sheet.extent) return;
-  const [height, width] = sheet.extent;
-  const isStrip = width > 3 * height; // such as text lines
+  const { extent: [height, width], isStrip } = sheet;
   const columns = Math.max(1, Math.floor(contact.clientWidth / (isStrip ? 400 : 132)));
   const across = contact.clientWidth / columns;
   const art = { width: across - GAP, height: isStrip ? 56 : 112 };

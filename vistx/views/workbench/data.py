@@ -13,7 +13,7 @@ from vistx.errors import check_int
 from vistx.session.checks import finding_id
 from vistx.session.selection import Known
 from vistx.session.session import Session
-from vistx.views.cells import draft_cell
+from vistx.views.cells import tile_cell
 from vistx.views.histograms import Bar, histogram
 from vistx.views.html import render
 from vistx.views.overlay import Entry, color_of
@@ -25,7 +25,6 @@ _CLASSES_CHARTED, _CLASSES_NAMED = 200, 24
 
 class Summary(NamedTuple):
     charts: dict[str, list[Bar]]
-    extents: dict[str, tuple[float, float]]  # the height and width that nine in ten stay within
     has_padding: bool
 
 
@@ -46,7 +45,7 @@ def draw(session: Session) -> str:
         sheet={
             "key": zlib.crc32(_fingerprint(data.order), zlib.crc32(shown.encode())),
             "count": len(data.order),
-            "extent": summary.extents[stage],
+            **_shape(known, stage, data.order),
         },
         classes=counts,
         charted=_CLASSES_CHARTED,
@@ -69,13 +68,15 @@ def _summary(known: Known, _version: object) -> Summary:
         "aspect": histogram(*(known.column("aspect", x) for x in _STAGES), step=0.01),
         "object_side": histogram(*(known.objects(x)[0] for x in _STAGES), step=1),
     }
-    extents = {}
-    for stage in _STAGES:
-        sizes = known.sizes(stage)
-        sizes = sizes[np.isfinite(sizes[:, 0])][:: len(sizes) // 5000 + 1] if len(sizes) else sizes
-        height, width = np.quantile(sizes, 0.9, axis=0).tolist() if len(sizes) else (1, 1)
-        extents[stage] = height, width
-    return Summary(charts, extents, bool((known.column("padding", "after") > 0).any()))
+    return Summary(charts, bool((known.column("padding", "after") > 0).any()))
+
+
+def _shape(known: Known, stage: str, order: Sequence[int]) -> dict[str, object]:
+    """The height and width that nine in ten stay within, and whether most are strips."""
+    sizes = known.sizes(stage)[np.asarray(order[:: len(order) // 2000 + 1], int)]
+    sizes = np.array([[1, 1]]) if np.isnan(sizes).all() else sizes[np.isfinite(sizes[:, 0])]
+    is_strip = np.median(sizes[:, 1] / sizes[:, 0]) > 3
+    return {"extent": np.quantile(sizes, 0.9, axis=0).tolist(), "isStrip": bool(is_strip)}
 
 
 def scan(session: Session) -> str:
@@ -97,7 +98,7 @@ def tiles(session: Session, first: int, count: int) -> list[str]:
 
     def tile(place: int) -> str:
         index = session.data.order[place]
-        drawn = draft_cell(session.data.stage_of(index))
+        drawn = tile_cell(session.data.stage_of(index))
         name = session.items.name(index)
         return render("tile.html", cell=drawn, name=name, image=index, place=place)
 
