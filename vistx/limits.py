@@ -42,7 +42,7 @@ class Limits:
     requests: int = _local(32, public=3)
     images_at_once: int = _local(4, public=2)
     cache_bytes: int = _local(1500 * _M, public=1 * _G)
-    visitor_cache_bytes: int = _local(1500 * _M, public=250 * _M)
+    set_cache_bytes: int = _local(1500 * _M, public=250 * _M)
     visitor_slow_parts: int = _local(32, public=1)
     model_parameters: int = _local(1 * _G, public=30 * _M)
     model_bytes: int = _local(4 * _G, public=500 * _M)

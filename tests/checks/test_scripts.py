@@ -60,7 +60,7 @@ def test_the_flag_and_a_known_dataset_outrank_the_steps(check):
     [
         ("gt_transform = T.Compose([T.Resize(9), T.ToTensor()])", "it is for labels"),
         ("data = Own(target_transform=T.Compose([T.ToTensor()]))", "it is for labels"),
-        (f"tail = T.Compose([{NORMAL}])", "a part of another"),
+        (f"tail = T.Compose([{NORMAL}])", "it starts on floats"),
         ("base = T.Compose([T.Pad(99)])\nt = T.Compose([base, T.CenterCrop(40), t])", "a part"),
         (
             "class D:\n def __init__(self, on):\n  if not on: self.t = T.Compose([f])\nD(True)",
@@ -87,6 +87,23 @@ def test_what_is_not_for_the_input_is_listed_and_not_judged(check, rest, remark)
 )
 def test_what_cannot_be_read_is_said_and_fails_a_strict_check(check, script):
     assert check(script, "--strict")[:2] == (1, ["not-checked"])
+
+
+@pytest.mark.parametrize(
+    "use",
+    ["val = {}\nMine(transform=val)", "invoice = {}\ndatasets.ImageFolder('x', transform=invoice)"],
+)
+def test_a_forgotten_to_tensor_is_not_passed_over(check, use):
+    script = "t = T.Compose([T.ToTensor()])\n" + use.format(f"T.Compose([{NORMAL}])")
+    assert check(script)[:2] == (1, ["step-failed"])
+
+
+def test_parse_python_gives_the_pipelines_that_it_can_read():
+    script = (
+        "x = get_transform(True)\nif False: t = T.Compose([f])\nelse: t = T.Compose([T.Pad(1)])"
+    )
+    with pytest.warns(UserWarning, match="is left out"):
+        assert list(vistx.parse_python(script)) == ["t"]
 
 
 def test_each_function_s_pipelines_are_held_against_each_other(check):

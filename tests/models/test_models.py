@@ -93,6 +93,32 @@ class Tutorial(nn.Module):
         return self.head(x.view(-1, self.head.in_features) if self.is_viewed else x.flatten(1))
 
 
+class Branching(nn.Conv2d):
+    def __init__(self):
+        super().__init__(3, 4, 3)
+
+    def forward(self, x):
+        return super().forward(x / 255 if x.max() > 1 else x)
+
+
+class Patches(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.maps, self.places = nn.Conv2d(3, 2, 16, 16), nn.Parameter(torch.zeros(4096))
+
+    def forward(self, x):
+        tokens = self.maps(x).flatten(2)
+        return tokens + self.places[: tokens.shape[2]]
+
+
+def test_torchscript_gives_shapes_without_pixels():
+    assert output_shapes(torch.jit.script(nn.Conv2d(3, 1, 1)), [(3000, 4000)]) == [(1, 3000, 4000)]
+
+
+def test_sides_that_depend_on_each_other_are_said_to():
+    assert "at least 16 at a width of 256" in str(ShapeProbe(Patches()).needs)
+
+
 class Lines(nn.Module):
     def __init__(self):
         super().__init__()
@@ -141,7 +167,8 @@ def test_what_a_model_needs_is_what_a_real_run_needs(make, said):
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: torch.jit.script(nn.Conv2d(3, 4, 3)),
+        Branching,
+        lambda: torch.jit.script(FCN()),
         lambda: models.detection.ssdlite320_mobilenet_v3_large(
             weights_backbone=None, num_classes=2
         ),

@@ -86,3 +86,20 @@ def test_a_sample_and_bad_input():
         vistx.describe([noise(3, 5, 5), noise(4, 5, 5)])
     with pytest.raises(vistx.VistxError, match="at least one image"):
         vistx.describe([torch.full((3, 5, 5), torch.nan)])
+
+
+def test_a_step_after_normalize_hides_nothing_and_an_unseen_one_is_warned_of():
+    images, to_floats = [noise(3, 9, 9)], v2.ToDtype(torch.float32, scale=True)
+    hidden = v2.Compose([to_floats, v2.Normalize([0.5], [0.2]), lambda x: x.tanh()])
+    assert_of(vistx.describe(images, hidden), [images[0].permute(1, 2, 0).numpy()])
+    with pytest.warns(UserWarning, match="not from 0 to 1"):
+        vistx.describe(images, v2.Compose([to_floats, lambda x: (6 * x - 3).tanh()]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+def test_sparse_values_up_to_255_are_those_of_8_bits(dtype):
+    image = torch.zeros(1, 20, 20)
+    image[0, 0, :2] = 255
+    with pytest.warns(UserWarning, match="1 image left out.*NaN"):
+        found = vistx.describe([image.to(dtype), image * torch.nan])
+    assert_of(found, [image.permute(1, 2, 0).numpy()])

@@ -213,3 +213,13 @@ def test_one_click_normalises_and_a_scan_covers_all(sheet):
     sheet.get_by_role("button", name="Put into Normalize").click()
     expect(sheet.locator(".channels")).to_contain_text("Normalize has these")
     assert json.loads(f"[{sheet.locator('[name=mean]').input_value()}]")[0] == float(mean)
+
+
+@pytest.mark.parametrize("stage", ["before", "after"])
+def test_other_images_or_another_reading_make_another_sheet(server, crops, stage):
+    def key(ask, **changes):
+        page = page_of(ask("draw", settings("data", stage=stage, **changes)))
+        return re.search(r'"key": (\d+)', page)[1]
+
+    ask = server(crops)
+    assert key(ask) == key(ask) not in (key(server(crops)), key(ask, value_range=[0, 9]))

@@ -4,13 +4,11 @@ import io
 from dataclasses import replace
 
 import httpx
-import pytest
 from playwright.sync_api import expect
 
 from tests.helpers import picture
 from tests.ui.client import Visitor, settings
 from vistx.limits import PUBLIC
-from vistx.session.cache import StageCache
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
 from vistx.session.source import Source
@@ -66,11 +64,10 @@ def test_a_visitors_further_upload_closes_their_own_oldest(launch, monkeypatch):
     assert "a visitor has" in greedy.upload({f"{n}.png": file.getvalue() for n in "abc"})["error"]
 
 
-@pytest.mark.parametrize("quota", [1_000_000, 10_000_000])
-def test_one_set_keeps_to_its_share_of_the_cache(quota):
-    resources = Resources()
-    resources.stages = StageCache(10_000_000, quota)
+def test_one_set_keeps_to_its_share_of_the_cache():
+    resources = Resources(replace(PUBLIC, cache_bytes=10_000_000, set_cache_bytes=5_000_000))
     small, large = (Source.of([picture(side, side)] * 8) for side in (8, 700))
     first, second = (Session(source, Settings(), resources).page for source in (small, large))
     assert len(first.traces) == len(second.traces) == 8
-    assert all(map(first.tracer.has, range(8))) == (quota < 10_000_000)
+    assert all(map(first.tracer.has, range(8)))
+    assert 0 < sum(map(second.tracer.has, range(8))) < 4

@@ -17,7 +17,7 @@ from vistx.errors import VistxError
 from vistx.limits import LOCAL
 from vistx.models.lookup import imported_model, load_weights, made, named_model
 from vistx.pipelines.live import as_pipelines
-from vistx.pipelines.parsing.parse import parse_python, read_value, suggested_values
+from vistx.pipelines.parsing.parse import read_pipelines, read_value, suggested_values
 from vistx.pipelines.pipeline import Pipeline, for_images
 from vistx.session.source import Source
 from vistx.tracing.watching.slot import pipelines_for
@@ -115,7 +115,7 @@ def _parsed(path: str, name: str | None, settings: list[str]) -> dict[str, Pipel
         raise VistxError(f"--set takes NAME=VALUE, got {bad[0]}")
     pairs = (each.split("=", 1) for each in settings)
     values = {key.strip(): read_value(value) for key, value in pairs}
-    every = parse_python(text, values)
+    every = read_pipelines(text, values, LOCAL)
     chosen = {key: each for key, each in every.items() if key == name}
     chosen = chosen or {key: each for key, each in every.items() if (name or "") in key}
     if not chosen:

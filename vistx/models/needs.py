@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -78,14 +79,11 @@ def find_needs(takes: Callable[[Size], bool], example: Size) -> Needs | None:
     width = _find_sides(lambda side: takes((example[0], side)), example[1])
     if not (height and width):
         return None
-    ends = [
-        (x.least, x.most or side + 3 * x.multiple)
-        for x, side in zip((height, width), example, strict=True)
-    ]
+    ends = [(x.least, x.most or LONGEST - LONGEST % x.multiple) for x in (height, width)]
     is_apart = all(takes((h, w)) for h in ends[0] for w in ends[1])
-    # A Linear after a flatten takes any sides whose product is right.
-    traded = [(2 * example[0], example[1] // 2), (example[0] // 2, 2 * example[1])]
-    if height.most and width.most and any(takes(size) for size in traded if min(size)):
+    # A Linear after a flatten takes any sides whose product is right, and some take any square.
+    others = product(*((side // 2, 2 * side) for side in example))
+    if height.most and width.most and any(takes(size) for size in others if min(size)):
         height = height._replace(is_all=False)
     return Needs(height, width, None if is_apart else example)
 

@@ -51,6 +51,10 @@ class Shapes(NamedTuple):
     rows: int | None = None  # of an output that is a table, such as a classifier's
 
 
+class _TooLarge(Exception):
+    """For a run on zeros."""
+
+
 def output_shapes(
     model: nn.Module, sizes: Iterable[Sequence[int]], *, channels: int | None = None
 ) -> list[Shape]:
@@ -71,7 +75,7 @@ def output_shapes(
 class ShapeProbe:
     """A weightless copy of a model, in eval mode, that remembers what it has been asked.
 
-    One that cannot run without values, as a detector or TorchScript, is run on zeros.
+    One that cannot run without values, as a detector, is run on zeros.
     """
 
     def __init__(self, model: nn.Module, channels: int | None = None, name: str = "") -> None:
@@ -82,14 +86,18 @@ class ShapeProbe:
         self._layers: list[tuple[str, Shape]] = []
         self._lock = threading.RLock()
         self._copies: dict[str, nn.Module] = {}
-        is_scripted = any(isinstance(x, torch.jit.ScriptModule) for x in model.modules())
-        self._device = "cpu" if is_scripted else "meta"
+        self._device = "meta"
         self._example: Size | None = None  # a size that it has taken
         self.shapes = lru_cache(maxsize=4096)(self._shapes)
 
     def _shapes(self, size: Size) -> Shapes:
         try:
             shapes = self._whole(self.channels, size)
+        except _TooLarge:
+            most = f"{_MOST_REAL_PIXELS:,} pixels"
+            raise VistxError(
+                f"{self.name} is not run: its shapes need real values, for at most {most}"
+            ) from None
         except Exception as error:  # a model may raise anything
             problem = self._unmet(size) or f"fails ({str(error).strip().partition(chr(10))[0]})"
             raise VistxError(f"{self.name} {problem}, got {size[0]}×{size[1]}") from error
@@ -118,7 +126,11 @@ class ShapeProbe:
     def needs(self) -> Needs | None:
         """None if it has taken no size, if no simple rule fits, or if each try is a real run."""
         example = self._usual[1] if self._usual else self._example
-        return self._needs(example) if example and self._device == "meta" else None
+        # TorchScript takes no hooks, so a layer's empty result would pass on the meta device.
+        is_scripted = any(isinstance(x, torch.jit.ScriptModule) for x in self._original.modules())
+        return (
+            self._needs(example) if example and self._device == "meta" and not is_scripted else None
+        )
 
     @cached_property
     def _needs(self) -> Callable[[Size], Needs | None]:
@@ -174,7 +186,7 @@ class ShapeProbe:
 
     def _run_on(self, device: str, channels: int, size: Size) -> Shapes:
         if device != "meta" and math.prod(size) > _MOST_REAL_PIXELS:
-            raise VistxError(f"its shapes need a real run, of at most {_MOST_REAL_PIXELS:,} pixels")
+            raise _TooLarge
         model = self._copies[device] if device in self._copies else self._copy(device)
         with torch.no_grad(), torch.device(device):
             self._layers.clear()

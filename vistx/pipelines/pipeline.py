@@ -37,8 +37,9 @@ class Pipeline:
         input: How a file is read for the first step: "pil", "array", "rgb tensor", "tensor" or
             "clip".
         seed: The one that it was saved with, at which the workbench and the commands start.
-        purpose: What a script has it for: "images", "labels", "display", or as a "part" of others;
-            or "unused". Only those for images are checked unasked. It is not saved.
+        purpose: What a script has it for: "images", "labels", "display", "floats" that other code
+            makes, as a "part" of others, or "unused". Only those for images are checked unasked.
+            It is not saved.
     """
 
     steps: tuple[AnyStep, ...] = ()
@@ -112,9 +113,10 @@ class Pipeline:
 
 
 _PURPOSES = {
-    "labels": "it is for labels",
-    "display": "it is for display",
-    "part": "it is a part of another pipeline, or follows one",
+    "labels": "its name says that it is for labels",
+    "display": "its name says that it is for display",
+    "part": "it is a part of another pipeline",
+    "floats": "it starts on floats, which other code must make (--dataset would see that)",
     "unused": "the script as it stands never gets there",
 }
 

@@ -2,12 +2,10 @@
 
 import math
 import threading
+from collections import Counter, OrderedDict
 from collections.abc import Hashable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
-
-from cachetools import Cache, LRUCache
 
 from vistx.data.items import Items
 from vistx.data.randomness import RandomState, image_seed
@@ -36,43 +34,40 @@ class StageCache:
     """A key is a place, and the version of the stage there: all that was done to get to it."""
 
     def __init__(self, capacity: int, for_one_set: float = math.inf) -> None:
-        self._for_one_set = for_one_set if for_one_set < capacity else math.inf
-        self._places: LRUCache[_Place, dict[Hashable, Any]] = LRUCache(capacity, _bytes)
+        self._capacity, self._for_one_set = capacity, min(for_one_set, capacity)
+        self._places = OrderedDict[_Place, dict[Hashable, Any]]()  # the last is the most recent
+        self._sizes, self._totals = dict[_Place, int](), Counter[Items]()
         self._lock = threading.Lock()
 
     def get(self, place: _Place, version: Hashable) -> Any:
         with self._lock:
             versions = self._places.get(place, {})
             if stage := versions.pop(version, None):
-                versions[version] = stage  # the last is the most recent
+                versions[version] = stage
+                self._places.move_to_end(place)
             return stage
 
     def put(self, place: _Place, version: Hashable, stage: Kept) -> Kept:
-        with self._lock, suppress(ValueError):  # that it is larger than the whole cache
-            versions = self._places.get(place, {}) | {version: stage}
-            self._places[place] = dict(list(versions.items())[-_VERSIONS:])
-            self._keep_to_quota(place.items)
+        with self._lock:
+            versions = dict([*(self._drop(place) | {version: stage}).items()][-_VERSIONS:])
+            if (size := _bytes(versions)) <= self._for_one_set:
+                self._places[place], self._sizes[place] = versions, size
+                self._totals[place.items] += size
+            # A set's own go first, so that one visitor's large photos leave the others' in place.
+            while self._totals[place.items] > self._for_one_set:
+                self._drop(next(each for each in self._places if each.items is place.items))
+            while self._totals.total() > self._capacity:
+                self._drop(next(iter(self._places)))
         return stage
-
-    def _keep_to_quota(self, items: Items) -> None:
-        """So that one visitor's large photos do not push out everyone else's."""
-        if self._places.currsize > self._for_one_set:
-            # Not by indexing, which would count as a use of each.
-            own = [
-                (x, _bytes(Cache.__getitem__(self._places, x)))
-                for x in self._places
-                if x.items is items
-            ]
-            excess = sum(size for _, size in own) - self._for_one_set
-            for place, size in own:
-                if excess > 0:
-                    del self._places[place]
-                    excess -= size
 
     def forget(self, items: Items) -> None:
         with self._lock:
             for place in [place for place in self._places if place.items is items]:
-                del self._places[place]
+                self._drop(place)
+
+    def _drop(self, place: _Place) -> dict[Hashable, Any]:
+        self._totals -= Counter({place.items: self._sizes.pop(place, 0)})
+        return self._places.pop(place, {})
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import threading
 import zlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from cachetools import LRUCache
 
 from vistx._compat import cached_property
 from vistx.data.items import Items
+from vistx.errors import T
 from vistx.images.files import reading_under
 from vistx.pipelines.pipeline import Pipeline
 from vistx.session.checks import WholeCheck
@@ -37,6 +38,7 @@ class Knowledge:
             "catalog": LRUCache(sets),
             "survey": LRUCache(sets),
             "order": LRUCache(16),
+            "summary": LRUCache(sets),
         }
         self._lock = threading.Lock()
 
@@ -111,6 +113,10 @@ class Data:
         is_selected = np.zeros(len(self._tracer.items), bool)
         is_selected[np.asarray(self.order)] = True
         return is_selected.tobytes()
+
+    def kept(self, kind: str, make: Callable[[], T]) -> T:
+        """Made once for what is now known."""
+        return self._shared.get(kind, (self._tracer.items, self.current.version), make)
 
     @property
     def unjudged(self) -> int:

@@ -33,7 +33,7 @@ class Resources:
     def __init__(self, limits: Limits = LOCAL, model: nn.Module | str | None = None) -> None:
         self.limits, self.models = limits, Models(model, limits)
         self.stages, self.plans = (
-            StageCache(limits.cache_bytes, limits.visitor_cache_bytes),
+            StageCache(limits.cache_bytes, limits.set_cache_bytes),
             lru_cache(64)(Plans),
         )
         self.misfit = lru_cache(256)(lambda opened_at, path, values: misfit_range(path, values))

@@ -2,9 +2,12 @@
 
 import os
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
+
+from torchvision.datasets import ImageFolder
 
 from vistx._compat import cached_property
 from vistx.data.annotated import reopened
@@ -44,6 +47,17 @@ class Source:
     @cached_property
     def label_count(self) -> int:
         return len({*self.items.labels} - {None})
+
+    @cached_property
+    def is_plain_image_folder(self) -> bool:
+        """Whether `ImageFolder(root)` would list these very files."""
+        with suppress(OSError):
+            dataset = self.items.dataset
+            return (
+                type(dataset) is ImageFolder
+                and dataset.samples == ImageFolder(dataset.root).samples
+            )
+        return False
 
     def unless_empty(self) -> Self:
         if len(self.items):

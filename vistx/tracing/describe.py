@@ -73,6 +73,8 @@ def describe(
         remarks += [f"{counted(len(skipped), 'image')} left out, such as {': '.join(skipped[0])}"]
     if unknown := survey.unknown_paddings:
         remarks += [f"the padding of {counted(unknown, 'image')} is unknown, and counts as pixels"]
+    if not moments.is_in_range:
+        remarks += [f"the values run from {moments.low:.3g} to {moments.high:.3g}, not from 0 to 1"]
     if limit is None and items.is_stream and not items.dataset.is_whole:
         remarks += [f"these are a stream's first {len(items):,} items; limit takes more"]
     for remark in remarks:

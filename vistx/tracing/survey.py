@@ -15,6 +15,7 @@ from vistx.data.sweeps import Modes, Sweep
 from vistx.errors import VistxError
 from vistx.images.files import open_image
 from vistx.tracing.moments import Moments
+from vistx.tracing.trace import Trace
 from vistx.tracing.tracer import Tracer
 from vistx.tracing.watching.watch import image_file
 
@@ -74,19 +75,25 @@ class Survey(Sweep):
         if items.is_watched and (file := image_file(trace)):
             with suppress(VistxError), open_image(file) as image:
                 self.modes.note(index, image.mode)
-        if result := last.sample:
-            self.after.note(index, result, kept := Labels.of(result))
-            self._note_pixels(index, result)
-            labels = labels or kept
-        else:
+        result = last.sample
+        moments = (
+            [*filter(None, map(Moments.of, _before_normalizing(trace).parts))] if result else []
+        )
+        if not result:
             self.failures[index] = last.error or f"a {type(last.output).__name__} is no image"
+        elif not all(np.isfinite(each.variance).all() for each in moments):
+            self.failures[index] = "it has values that are NaN or infinite"
+        else:
+            self.after.note(index, result, kept := Labels.of(result))
+            self._note_pixels(index, result, moments)
+            labels = labels or kept
         self._note_classes(index, labels, [each for each in (first, result) if each])
 
-    def _note_pixels(self, index: int, result: Sample) -> None:
+    def _note_pixels(self, index: int, result: Sample, moments: list[Moments]) -> None:
         share = padding_share([result])
         self.paddings[index] = np.nan if share is None else share
         self.unknown_paddings += share is None
-        for found in filter(None, map(Moments.of, result.parts)):
+        for found in moments:
             known = self._moments.get(channels := len(found.mean))
             self._moments[channels] = known.joined(found) if known else found
 
@@ -102,6 +109,12 @@ class Survey(Sweep):
         self.class_counts.update(names)
         for name in set(names):
             self.holders.setdefault(name, array("q")).append(index)
+
+
+def _before_normalizing(trace: Trace) -> Sample:
+    """The result; or, if a later step hides its normalisation, the last stage that shows it."""
+    samples = [stage.sample for stage in trace.stages if stage.sample]
+    return next((each for each in reversed(samples) if each.normalizations), samples[-1])
 
 
 def _object_sides(labels: Labels) -> np.ndarray | None:

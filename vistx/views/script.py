@@ -87,7 +87,11 @@ def _gaps(
         yield "Your DataLoader's batches. These are those of the strategy tight."
     if session.batches.sizer.is_random or (session.batches.plans.decodes and _draws(session)):
         yield "The random draws, which may decide sizes. The plan is then an estimate."
-    if selected > _MOST_NAMES:
+    if session.data.is_filtered and (unjudged := session.data.unjudged):
+        yield f"{counted(unjudged, 'image')} that the filter has not scanned, and so leaves out."
+    if not has_folder and _failing(session):
+        yield f"Leaving out the {counted(len(_failing(session)), 'image')} on which it fails."
+    if selected > _MOST_NAMES * has_folder:
         yield f"The selection of {selected:,} images. Save list, in the Data tab, names them."
     if late := len({*_failing(session)} - session.batches.plans.failures.keys()):
         yield f"{counted(late, 'image')} that the batches on screen count, but that fail."
@@ -110,8 +114,7 @@ def _folder(session: Session) -> str | None:
     if items.is_watched or items[0].reader not in (*VISTX_LOADERS, *TORCHVISION_LOADERS):
         return None
     if type(dataset := items.dataset) is ImageFolder:
-        is_whole = dataset.samples == ImageFolder(dataset.root).samples
-        return os.path.abspath(dataset.root) if is_whole else None
+        return os.path.abspath(dataset.root) if session.source.is_plain_image_folder else None
     return dataset.root if isinstance(dataset, ImageSet) else None
 
 

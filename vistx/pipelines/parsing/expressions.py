@@ -12,6 +12,7 @@ from vistx.pipelines.parsing import arithmetic
 from vistx.pipelines.parsing.arithmetic import Unsettled, bounded, is_scalar
 from vistx.pipelines.parsing.names import CLASS_NAMES, Resolver, constant
 from vistx.pipelines.parsing.values import (
+    OPAQUE,
     Arguments,
     Array,
     Class,
@@ -328,7 +329,7 @@ class Evaluator:
         is_own_compose = "Compose" in name and positional and isinstance(positional[0], list)
         is_of_weights = name == "transforms" and not positional and isinstance(function, Unknown)
         if is_foreign or is_own_compose or is_of_weights:  # a pipeline that only running shows
-            opaque = Unknown(self.script.code(node), ())
+            opaque = Unknown(self.script.code(node), (), note=OPAQUE)
             return StepCall(CATALOG["v2.Compose"], node, [[opaque]], {})
         return None
 

@@ -1,6 +1,7 @@
 """Every pipeline of a script, each under a name of its own."""
 
 import ast
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -9,11 +10,11 @@ from typing import Any, NamedTuple
 from vistx.errors import VistxError
 from vistx.limits import LOCAL, PASTE_DEPTH, Limits
 from vistx.pipelines.parsing.expressions import Script
-from vistx.pipelines.parsing.roles import input_of, purpose_by_name
+from vistx.pipelines.parsing.roles import input_of, makes_tensors, purpose_by_name
 from vistx.pipelines.parsing.statements import UNNAMED, Reader
 from vistx.pipelines.parsing.steps import StepMaker
 from vistx.pipelines.parsing.text import syntax_tree
-from vistx.pipelines.parsing.values import StepCall, holds_steps, leaves
+from vistx.pipelines.parsing.values import OPAQUE, StepCall, holds_steps, leaves
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import CustomStep
 
@@ -39,7 +40,16 @@ def parse_python(text: str, values: Mapping[str, Any] | None = None) -> dict[str
     Returns:
         The pipelines by name. Each lists what it still lacks in `.fields`.
     """
-    return read_pipelines(text, values or {}, LOCAL)
+    every = read_pipelines(text, values or {}, LOCAL)
+    read = {name: each for name, each in every.items() if not _is_opaque(each)} or every
+    for name in (name for name in every if name not in read):
+        warnings.warn(f"{name} is left out: it is unused, or only running shows it", stacklevel=2)
+    return read
+
+
+def _is_opaque(pipeline: Pipeline) -> bool:
+    notes = [step.note for step in pipeline.steps if isinstance(step, CustomStep)]
+    return pipeline.purpose == "unused" or (len(pipeline.steps) == 1 and notes == [OPAQUE])
 
 
 def read_pipelines(text: str, values: Mapping[str, object], limits: Limits) -> dict[str, Pipeline]:
@@ -76,12 +86,14 @@ def _with_role(
     pipeline: Pipeline, name: str, value: object, is_inside: bool, script: Script
 ) -> Pipeline:
     call = value if isinstance(value, StepCall) else None
-    kind = "pil" if call and call.gets_pil else input_of(pipeline, script.tree)
     purposes = [purpose_by_name(name), purpose_by_name(call.keyword if call else "")]
-    if kind is None or (
-        is_inside and call and not (call.is_passed or call.is_called or call.gets_pil)
-    ):
+    if call and call.gets_pil and call.keyword in ("", "transform"):
+        return replace(pipeline, purpose="images" if call.keyword else purposes[0])
+    kind, is_passed = input_of(pipeline, script.tree), call and (call.is_passed or call.gets_pil)
+    if is_inside and call and not (is_passed or call.is_called):
         purposes.append("part")
+    if kind is None and (not is_passed or makes_tensors(script.tree)):
+        purposes.append("floats")
     purpose = next((each for each in purposes if each != "images"), "images")
     return replace(pipeline, input=kind or "pil", purpose=purpose)
 

@@ -10,11 +10,15 @@ _FOR_LABELS = re.compile(
     r"target|label(?!l?ed)|mask_|_mask|^mask|(?<![a-z])(gts?|lbls?|annos?|depth|edge)(?![a-z])",
     re.I,
 )
-_FOR_DISPLAY = re.compile("^inv|_inv|inverse|(un|de)_?(norm|load)|display|show|to_?pil", re.I)
+_FOR_DISPLAY = re.compile(
+    "(?<![a-z])inv(?![a-z])|^inv(trans|norm)|inverse|(un|de)_?(norm|load)|display|show|to_?pil",
+    re.I,
+)
 _FROM_PIL = {"ToTensor", "PILToTensor", "ToImage"}
 _TO_FLOATS = {"ToDtype", "ConvertImageDtype"}
 _ON_FLOATS = {"Normalize", "RandomErasing", "GaussianNoise"}
 _DECODERS = {"decode_image", "read_image", "decode_jpeg", "decode_png"}
+_BY_HAND = {"from_numpy", "to_tensor", "as_tensor", "tensor", "Tensor", "FloatTensor", *_DECODERS}
 
 
 def purpose_by_name(name: str) -> str:
@@ -44,6 +48,13 @@ def input_of(pipeline: Pipeline, tree: ast.AST) -> str | None:
                 return None
             return "rgb tensor" if _decodes_to_rgb(tree) else "tensor"
     return "pil"
+
+
+def makes_tensors(tree: ast.AST) -> bool:
+    """Whether the script does so by hand, so that a Dataset could give a pipeline floats."""
+    return any(
+        getattr(node, "id", getattr(node, "attr", "")) in _BY_HAND for node in ast.walk(tree)
+    )
 
 
 def _decodes_to_rgb(tree: ast.AST) -> bool:

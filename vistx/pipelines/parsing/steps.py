@@ -64,7 +64,7 @@ class StepMaker:
                 name = entry.title
                 raise VistxError(f"line {self._line}: {name} is a class; write {name}()")
             case Unknown(code) | Function(code) | Class(code):
-                return CustomStep(code[:_LONGEST_CODE])
+                return CustomStep(code[:_LONGEST_CODE], note=getattr(item, "note", ""))
         raise VistxError(f"line {self._line}: a step must be a transform, got {_brief(item)}")
 
     def _known(self, call: StepCall) -> AnyStep:

@@ -10,6 +10,7 @@ from vistx.steps.entry import Entry
 Value = Any
 """Whatever an expression of the user's script stands for."""
 Scope = ChainMap[str, Value]
+OPAQUE = "only running it shows its steps"
 
 
 class Arguments(NamedTuple):
@@ -27,6 +28,7 @@ class Unknown:
     is_imported: bool = False
     problem: str = ""  # an error, which counts only if a step uses the value
     attributes: dict[str, Value] = field(default_factory=dict)
+    note: str = ""  # why it cannot be read as a step
 
     @classmethod
     def named(cls, name: str) -> "Unknown":

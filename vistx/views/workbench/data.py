@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -31,12 +31,14 @@ class Summary(NamedTuple):
 def draw(session: Session) -> str:
     data, settings = session.data, session.settings
     known, stage = data.current, settings.filter.stage
-    summary, survey = _summary(known, known.version), known.survey
+    summary, survey = data.kept("summary", partial(_summary, known)), known.survey
     counts, keys = known.class_counts, survey.class_keys
     drawn = [Entry(keys[x], x, color_of(keys[x])) for x in counts if x in keys]
     is_editable = not session.items.is_watched or session.page.tracer.slot
     moments = survey.moments
-    shown = repr((stage, data.key if stage == "after" else id(session.items)))
+    is_traced = stage == "after" or session.items.is_watched
+    reading = session.source.opened_at, settings.pipeline.input, settings.value_range
+    shown = repr((stage, reading, is_traced and data.key))
     return render(
         "data_tab.html",
         session=session,
@@ -61,8 +63,7 @@ def _fingerprint(order: Sequence[int]) -> bytes:
     return repr(order).encode() if isinstance(order, range) else np.asarray(order).tobytes()
 
 
-@lru_cache(4)
-def _summary(known: Known, _version: object) -> Summary:
+def _summary(known: Known) -> Summary:
     charts = {
         "side": histogram(*(known.column("side", x) for x in _STAGES), step=1),
         "aspect": histogram(*(known.column("aspect", x) for x in _STAGES), step=0.01),
