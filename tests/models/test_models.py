@@ -115,6 +115,14 @@ def test_torchscript_gives_shapes_without_pixels():
     assert output_shapes(torch.jit.script(nn.Conv2d(3, 1, 1)), [(3000, 4000)]) == [(1, 3000, 4000)]
 
 
+@pytest.mark.parametrize("size", [(60, 160), (32, 100)])
+def test_a_flatten_is_told_of_by_the_size_in_use(size):
+    head = nn.Linear(4 * (size[0] // 4) * (size[1] // 4), 5)
+    runner = Runner(nn.Sequential(nn.Conv2d(1, 4, 1), nn.MaxPool2d(4), nn.Flatten(), head))
+    assert runner.shapes(interpret(noise(1, *size))).output == (5,)
+    assert runner.probe.needs.least == size
+
+
 def test_sides_that_depend_on_each_other_are_said_to():
     assert "at least 16 at a width of 256" in str(ShapeProbe(Patches()).needs)
 

@@ -139,8 +139,17 @@ def test_figures_from_a_sample_say_so(server, crops, monkeypatch):
     ask = server(crops)
     page = scanned(ask, settings("data", padding_min=0))
     assert "a sample of 5" in page
-    assert "know more of 25 images" in page
+    assert "left out: 25 images" in page
     assert "Of all 30 images" in scanned(ask, settings("data", is_scanning=True))
+
+
+def test_setting_normalize_keeps_the_scan(server, crops, monkeypatch):
+    monkeypatch.setattr("vistx.session.data.SAMPLE", 5)
+    page = scanned(ask := server(crops), settings("data", is_scanning=True))
+    fixed = vistx.Pipeline.from_json(unescape(re.search('data-fix="(.*?)"', page, re.S)[1]))
+    page = page_of(ask("draw", settings("data", fixed)))
+    assert "Of all 30 images" in page
+    assert "Normalize has these" in page
 
 
 def test_a_large_folder_opens_before_its_headers_are_read(crops, monkeypatch):

@@ -79,7 +79,7 @@ class ShapeProbe:
     """
 
     def __init__(self, model: nn.Module, channels: int | None = None, name: str = "") -> None:
-        self.name = name or type(model).__name__
+        self.name = name or getattr(model, "original_name", type(model).__name__)
         tensors = _tensors(model)
         self.dtype = next((t.dtype for t in tensors if t.is_floating_point()), torch.float32)
         self._original, self._given_channels = model, channels
@@ -87,7 +87,7 @@ class ShapeProbe:
         self._lock = threading.RLock()
         self._copies: dict[str, nn.Module] = {}
         self._device = "meta"
-        self._example: Size | None = None  # a size that it has taken
+        self._example: Size | None = None  # the last size that it has taken
         self.shapes = lru_cache(maxsize=4096)(self._shapes)
 
     def _shapes(self, size: Size) -> Shapes:
@@ -99,9 +99,9 @@ class ShapeProbe:
                 f"{self.name} is not run: its shapes need real values, for at most {most}"
             ) from None
         except Exception as error:  # a model may raise anything
-            problem = self._unmet(size) or f"fails ({str(error).strip().partition(chr(10))[0]})"
+            problem = self._unmet(size) or f"fails ({_cause(error)})"
             raise VistxError(f"{self.name} {problem}, got {size[0]}×{size[1]}") from error
-        self._example = self._example or size
+        self._example = size
         return shapes
 
     def _unmet(self, size: Size) -> str | None:
@@ -116,7 +116,7 @@ class ShapeProbe:
 
     @property
     def channels(self) -> int:
-        return self._usual[0] if self._usual else self._guesses[0]
+        return self._usual[0] if self._usual else self._given_channels or self._declared_channels
 
     @property
     def has_run(self) -> bool:
@@ -125,32 +125,37 @@ class ShapeProbe:
     @property
     def needs(self) -> Needs | None:
         """None if it has taken no size, if no simple rule fits, or if each try is a real run."""
-        example = self._usual[1] if self._usual else self._example
+        usual, example = self._usual and self._usual[1], self._example
         # TorchScript takes no hooks, so a layer's empty result would pass on the meta device.
         is_scripted = any(isinstance(x, torch.jit.ScriptModule) for x in self._original.modules())
-        return (
-            self._needs(example) if example and self._device == "meta" and not is_scripted else None
+        if self._device != "meta" or is_scripted:
+            return None
+        found = self._needs(usual) if usual else None
+        # Of the shapes that a flatten takes, the one in use is the one to tell of.
+        is_other = found is None or (
+            found.is_bounded and not found.takes(np.array(example or usual))
         )
+        return self._needs(example) if example and is_other else found
 
     @cached_property
     def _needs(self) -> Callable[[Size], Needs | None]:
         return cache(partial(find_needs, partial(self._takes, self.channels)))
 
     @cached_property
-    def _guesses(self) -> list[int]:
-        """Of its channels."""
-        declared = (getattr(layer, "in_channels", 0) for layer in self._original.modules())
-        guesses = dict.fromkeys([3, next(filter(None, declared), 1), 1])
-        return [self._given_channels] if self._given_channels else list(guesses)
+    def _declared_channels(self) -> int:
+        return next(
+            filter(None, (getattr(x, "in_channels", 0) for x in self._original.modules())), 3
+        )
 
     @cached_property
     def _usual(self) -> tuple[int, Size, bool] | None:
         """The channels and a size that it takes, and whether its output is then one row."""
-        found = None
+        found, given = None, self._given_channels
+        guesses = [given] if given else [*dict.fromkeys([3, self._declared_channels, 1])]
         for tries, size in enumerate(_USUAL_SIZES):
             if self._device != "meta" and tries >= _TRIED_FOR_REAL:
                 break
-            for channels in found[:1] if found else self._guesses:
+            for channels in found[:1] if found else guesses:
                 with suppress(Exception):
                     if (rows := self._run(channels, size).rows) in (None, 1):
                         return channels, size, rows == 1
@@ -200,7 +205,9 @@ class ShapeProbe:
 
     def _copy(self, device: str) -> nn.Module:
         weightless = {id(t): _weightless(t) for t in _tensors(self._original) if device == "meta"}
-        model = self._copies[device] = copy.deepcopy(self._original, weightless).to(device).eval()
+        model = self._copies[device] = copy.deepcopy(self._original, weightless).eval()
+        if device != "meta":
+            model.to(device)
         for name, layer in hookable_layers(model):
             if next(layer.children(), None) is None:
                 layer.register_forward_hook(partial(self._record, name))
@@ -218,6 +225,11 @@ def hookable_layers(model: nn.Module) -> list[tuple[str, nn.Module]]:
 
 def first_tensor(output: object) -> torch.Tensor | None:
     return next(filter(torch.is_tensor, leaves(output)), None)
+
+
+def _cause(error: Exception) -> str:
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return lines[-1 if "TorchScript" in lines[0] else 0]  # which puts its traceback first
 
 
 def _tensors(model: nn.Module) -> list[torch.Tensor]:

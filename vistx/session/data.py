@@ -14,6 +14,7 @@ from vistx.data.items import Items
 from vistx.errors import T
 from vistx.images.files import reading_under
 from vistx.pipelines.pipeline import Pipeline
+from vistx.pipelines.step import AnyStep, Step
 from vistx.session.checks import WholeCheck
 from vistx.session.selection import Catalog, Known
 from vistx.session.settings import Settings
@@ -65,9 +66,22 @@ class Data:
         self.is_filtered = settings.filter.is_set or bool(check and settings.show)
 
     @cached_property
+    def _surveyed(self) -> Tracer:
+        """Without a last Normalize, which changes no figure, so that setting it keeps a scan."""
+        steps = list(self._tracer.pipeline.enabled_steps)
+        while steps and not self._tracer.items.is_watched and _only_rescales(steps[-1]):
+            steps.pop()
+        pipeline = replace(self._tracer.pipeline, steps=tuple(steps))
+        return (
+            self._tracer
+            if self._tracer.items.is_watched
+            else replace(self._tracer, pipeline=pipeline)
+        )
+
+    @cached_property
     def key(self) -> str:
-        """Names the survey of these very settings."""
-        tracer = self._tracer
+        """Names the survey of these settings."""
+        tracer = self._surveyed
         subject = tracer.pipeline.to_json(), tracer.seed, tracer.value_range
         return str(zlib.crc32(repr(subject).encode()))
 
@@ -75,7 +89,7 @@ class Data:
     def current(self) -> Known:
         items, get = self._tracer.items, self._shared.get
         catalog = get("catalog", (items,), lambda: Catalog(items))
-        survey = get("survey", (items, self.key), lambda: Survey(self._tracer))
+        survey = get("survey", (items, self.key), lambda: Survey(self._surveyed))
         is_of_these = self._check and self._check.tracer == self._tracer
         return Known(catalog, survey, self._check if is_of_these else None)
 
@@ -84,7 +98,12 @@ class Data:
         """An earlier survey's key, with what it knows: a selection stays through edits."""
         key, current = self._settings.survey, self.current._replace(check=self._check)
         earlier = self._shared.get("survey", (self._tracer.items, key))
-        if earlier and (self._settings.tab != "data" or earlier.count > current.survey.count):
+        is_selecting = self.is_filtered or self._settings.sort
+        if (
+            earlier
+            and is_selecting
+            and (self._settings.tab != "data" or earlier.count > current.survey.count)
+        ):
             return key, current._replace(survey=earlier)
         return self.key, current
 
@@ -147,3 +166,14 @@ class Data:
             return self._tracer.trace(index).stages[-1]
         bare = replace(self._tracer, pipeline=Pipeline(input=self._tracer.pipeline.input))
         return (self._tracer if bare.items.is_watched else bare).trace(index, probe=False).input
+
+
+def _only_rescales(step: AnyStep) -> bool:
+    is_scaled = isinstance(step, Step) and dict(step.args).get("scale", True)
+    return bool(is_scaled) and step.title in (
+        "Normalize",
+        "ToDtype",
+        "ToImage",
+        "ToTensor",
+        "ToTensorV2",
+    )

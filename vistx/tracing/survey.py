@@ -51,7 +51,7 @@ class Survey(Sweep):
         self.holders: dict[str, array[int]] = {}  # the images of each class
         self.class_keys: dict[str, int] = {}  # of those that are drawn
         self.failures: dict[int, str] = {}
-        self.unknown_paddings = 0
+        self.unknown_paddings, self.is_normalized = 0, False
         self._moments: dict[int, Moments] = {}  # by their channels
 
     @property
@@ -93,6 +93,7 @@ class Survey(Sweep):
         share = padding_share([result])
         self.paddings[index] = np.nan if share is None else share
         self.unknown_paddings += share is None
+        self.is_normalized |= bool(result.normalizations)
         for found in moments:
             known = self._moments.get(channels := len(found.mean))
             self._moments[channels] = known.joined(found) if known else found

@@ -36,7 +36,7 @@ def loader_script(session: Session, *, is_sent: bool) -> str:
     transform = write_transform(session.page.tracer.pipeline.enabled_steps)
     if labelled:
         transform = _for_labels(session, transform)
-    elif library_of(settings.pipeline.steps) == "A":
+    elif library_of(settings.pipeline.steps) == "A" and _folder(session):
         transform = transform.replace("transform =", "augment =", 1) + _BY_KEYWORD
     folder, is_hidden = _folder(session), is_sent or bool(source.upload)
     if folder and is_hidden:

@@ -12,7 +12,7 @@ let latest = 0;
 // While a value is changing, one request is out at a time, and the newest value is sent next.
 function follow(now, isGradual) {
   const settings = currentSettings();
-  if (!same({ ...settings, survey }, { ...asked, survey }) && !(isGradual && isWaiting)) draw(settings, isGradual);
+  if (!same({ ...settings, survey: "" }, { ...asked, survey: "" }) && !(isGradual && isWaiting)) draw(settings, isGradual);
 }
 drawers.unshift(follow); // first, so that the server works while the controls are drawn
 drawers.push(markProblems);

@@ -61,8 +61,9 @@ function withBundle({ pipelines: entries, current, other, settings, unfilled = [
   return { ...settings, pipelines, scripts, current: renamed(current), other: renamed(other), open: null };
 }
 
-// The scan that the Data tab last selected by. The other tabs keep to it through edits.
-let survey = "";
+// The scan that the Data tab last selected by. That selection keeps to it through edits.
+let survey = {};
+const selectionOf = (settings) => JSON.stringify(pick(settings, [...Object.keys(FILTERS), "images", "stage", "show", "sort"]));
 
 // What the server needs of the store.
 function currentSettings() {
@@ -76,7 +77,7 @@ function currentSettings() {
     partner: named(entryOf(entry.partner)),
     other: named(other),
   };
-  return { ...settings, survey, check: now.check?.name ?? "", is_checking: same(now.check?.subject, subjectOf(settings)) };
+  return { ...settings, survey: survey.selection === selectionOf(now) ? survey.key : "", check: now.check?.name ?? "", is_checking: same(now.check?.subject, subjectOf(settings)) };
 }
 
 // What a check of the whole set depends on.

@@ -13,10 +13,10 @@ let [layout, isFetching] = [{}, false];
 function drawSheet(view) {
   const { dataset } = find("[data-sheet]", view);
   const fresh = JSON.parse(dataset.sheet);
-  [survey, contact.settings] = [dataset.survey, view.settings];
+  [survey, contact.settings] = [{ key: dataset.survey, selection: selectionOf(view.settings) }, view.settings];
   if (fresh.key !== sheet.key) paper.replaceChildren();
   // An edit or the other stage keeps the place, and so does more becoming known.
-  const subject = JSON.stringify(pick(view.settings, [...Object.keys(FILTERS), "images", "show", "sort"]));
+  const subject = selectionOf({ ...view.settings, stage: "" });
   if (subject !== sheet.subject) sheet.top = 0;
   sheet = { ...fresh, subject, top: sheet.top };
   find(".empty", contact).hidden = sheet.count > 0;

@@ -10,6 +10,7 @@ import numpy as np
 
 from vistx.checks.edits import with_statistics
 from vistx.errors import check_int
+from vistx.pipelines.step import walk
 from vistx.session.checks import finding_id
 from vistx.session.selection import Known
 from vistx.session.session import Session
@@ -36,9 +37,13 @@ def draw(session: Session) -> str:
     drawn = [Entry(keys[x], x, color_of(keys[x])) for x in counts if x in keys]
     is_editable = not session.items.is_watched or session.page.tracer.slot
     moments = survey.moments
+    is_by_hand = survey.is_normalized and "Normalize" not in {
+        x.title for x in walk(settings.pipeline.steps)
+    }
+    is_editable = is_editable and not is_by_hand
     is_traced = stage == "after" or session.items.is_watched
     reading = session.source.opened_at, settings.pipeline.input, settings.value_range
-    shown = repr((stage, reading, is_traced and data.key))
+    shown = repr((stage, reading, is_traced and (settings.pipeline, settings.seed)))
     return render(
         "data_tab.html",
         session=session,
@@ -54,6 +59,7 @@ def draw(session: Session) -> str:
         colors={each.name: each.color for each in drawn},
         legend=sorted(drawn[:_CLASSES_NAMED]),
         normalized=moments and is_editable and with_statistics(settings.pipeline, moments),
+        is_by_hand=is_by_hand,
         progress=_progress(session),
         finding_id=finding_id,
     )
