@@ -126,3 +126,12 @@ def test_at_1280_px_nothing_is_cut_off_and_the_tabs_come_first(page):
             break
     page.keyboard.press("ArrowRight")
     expect(page.get_by_role("tab", name="Data")).to_have_attribute("aria-selected", "true")
+
+
+def test_a_file_that_does_not_fit_in_memory_is_not_called_broken(folder, monkeypatch):
+    def refuse(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(PIL.Image.Image, "convert", refuse)
+    with pytest.raises(vistx.VistxError, match="not enough free memory"):
+        vistx.read_image(folder / "dogs/1.png")

@@ -35,7 +35,7 @@ def draw(session: Session) -> str:
     summary, survey = data.kept("summary", partial(_summary, known)), known.survey
     counts, keys = known.class_counts, survey.class_keys
     drawn = [Entry(keys[x], x, color_of(keys[x])) for x in counts if x in keys]
-    is_editable = not session.items.is_watched or session.page.tracer.slot
+    is_editable = not session.items.is_watched or bool(session.page.tracer.slot)
     moments = survey.moments
     is_by_hand = survey.is_normalized and "Normalize" not in {
         x.title for x in walk(settings.pipeline.steps)
