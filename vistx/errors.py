@@ -74,6 +74,11 @@ def brief(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
+def on_one_line(text: str) -> str:
+    """With a space for each line break and control character."""
+    return "".join(each if each.isprintable() else " " for each in text)
+
+
 def dims(shape: Iterable[object]) -> str:
     return "×".join(map(str, shape))
 

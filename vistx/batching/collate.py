@@ -83,7 +83,6 @@ class _Collation:
         for key, column in columns.items():
             if key == main:
                 continue
-            # These stay a list even in a batch whose images happen to have as many objects.
             is_image = self._is_image(str(key), column)
             if self._is_listed(str(key), column, objects, is_image):
                 fields[key] = list(column)
@@ -184,7 +183,7 @@ class _Collation:
         """The images that these are the label masks of."""
         if not all(map(_may_be_label_mask, targets)):
             return None
-        sizes = [tuple(_as_mask(target).shape[-2:]) for target in targets]
+        sizes = [_size_of(target) for target in targets]
         found = next((batch for batch in self._batches if batch.sizes == sizes), None)
         if found is None and isinstance(targets[0], tv_tensors.Mask | PIL.Image.Image):
             pairs = zip(sizes, self._batches[0].sizes, strict=True)
@@ -238,6 +237,10 @@ def _may_be_label_mask(target: Any) -> bool:
     if type(target) not in (Tensor, np.ndarray) or target.ndim < 2:
         return False
     return target.shape[:-2] in ((), (1,)) and re.search("int|bool", str(target.dtype)) is not None
+
+
+def _size_of(mask: Any) -> tuple[int, ...]:
+    return mask.size[::-1] if isinstance(mask, PIL.Image.Image) else tuple(mask.shape[-2:])
 
 
 def _as_mask(target: Any) -> Tensor:

@@ -87,9 +87,8 @@ class Progress:
             knows_better = self.is_set_by_hand or (self.may_lead and told.epoch < self.epoch)
             if told.epoch != self.epoch and not knows_better:
                 self.epoch, first = told.epoch, 0
-            if (
-                told.epoch == self.epoch
-            ):  # Lightning goes round and round the shorter of two loaders
+            if told.epoch == self.epoch:
+                # Lightning goes round and round the shorter of two loaders.
                 first = first or told.done % (steps() or 1)
         self.now = Pass(first if reader.skips is None else reader.skips, reader, steps())
         return self.now

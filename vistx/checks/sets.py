@@ -1,6 +1,5 @@
 """Checks of the results together: whether they stack, and whether the model takes them."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -128,17 +127,15 @@ def _wrong_sizes(results: Results, probe: ShapeProbe, needs: Needs) -> Found:
     is_failing[is_failing] = [fails(tuple(size)) for size in tried[is_failing].tolist()]
 
     is_small = (results.sizes < needs.least).any(1)
-    multiple = math.lcm(needs.height.multiple, needs.width.multiple)
     least = needs.least[0] if len(set(needs.least)) == 1 else needs.least
     for code, chosen in (("too-small", is_small), ("size-multiple", ~is_small)):
         if (chosen := chosen & is_failing).any():
-            step, key, value = "PadToMultiple", "multiple", least
             if needs.height.most and needs.width.most:
-                step, key = "Letterbox", "size"
+                step, key, value = "Letterbox", "size", least
             elif code == "too-small":
-                step, key = "PadToSize", "size"
+                step, key, value = "PadToSize", "size", least
             else:
-                value = multiple
+                step, key, value = "PadToMultiple", "multiple", needs.multiple
             what = (
                 f"{probe.name} takes {needs}, but the result is {dims(results.sizes[chosen][0])}."
             )
@@ -157,10 +154,7 @@ def padding_leak(results: Results, runner: Runner, loader: Loader) -> Found:
     if loader is not None and not pads(results.tracer):
         return
     needs = runner.probe.needs or Needs(Sides(1), Sides(1))
-    multiple, is_taken = (
-        math.lcm(needs.height.multiple, needs.width.multiple),
-        needs.takes(results.sizes),
-    )
+    multiple, is_taken = needs.multiple, needs.takes(results.sizes)
     places = np.flatnonzero(is_padded & is_taken & (results.channels == runner.probe.channels))
     if not len(places):
         return

@@ -13,7 +13,7 @@ from pathlib import Path
 import PIL.Image
 from PIL.ExifTags import Base as Tag
 
-from vistx.errors import VistxError
+from vistx.errors import VistxError, is_out_of_memory
 from vistx.limits import LOCAL, Limits
 
 StrPath = str | os.PathLike[str]
@@ -142,7 +142,7 @@ def _formats() -> tuple[str, ...]:
 def _reason(path: Path, error: Exception) -> str:
     if isinstance(error, PIL.Image.DecompressionBombError):
         return f"it has more than the limit of {current_limits().image_pixels:,} pixels"
-    if isinstance(error, MemoryError) or "out of memory" in str(error):
+    if is_out_of_memory(error):
         return "there is not enough free memory to decode it; the file may be sound"
     if not isinstance(error, PIL.UnidentifiedImageError):
         return getattr(error, "strerror", None) or str(error) or type(error).__name__

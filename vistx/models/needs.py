@@ -1,5 +1,6 @@
 """Which heights and widths a model takes. Each bound has been tried on both of its sides."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache
@@ -46,6 +47,11 @@ class Needs(NamedTuple):
     @property
     def least(self) -> Size:
         return self.height.least, self.width.least
+
+    @property
+    def multiple(self) -> int:
+        """One that suits both sides."""
+        return math.lcm(self.height.multiple, self.width.multiple)
 
     @property
     def is_bounded(self) -> bool:

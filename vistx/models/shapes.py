@@ -51,6 +51,14 @@ class Shapes(NamedTuple):
     rows: int | None = None  # of an output that is a table, such as a classifier's
 
 
+class _Usual(NamedTuple):
+    """An input that a model takes."""
+
+    channels: int
+    size: Size
+    gives_one_row: bool
+
+
 class _TooLarge(Exception):
     """For a run on zeros."""
 
@@ -111,12 +119,13 @@ class ShapeProbe:
             return f"takes {needs} (height × width)"
         if (np.array(size) < needs.least).any():
             return f"needs images of at least {dims(needs.least)} (height × width)"
-        multiple = math.lcm(needs.height.multiple, needs.width.multiple)
-        return f"needs sides that are multiples of {multiple} (PadToMultiple makes them so)"
+        return f"needs sides that are multiples of {needs.multiple} (PadToMultiple makes them so)"
 
     @property
     def channels(self) -> int:
-        return self._usual[0] if self._usual else self._given_channels or self._declared_channels
+        if self._usual:
+            return self._usual.channels
+        return self._given_channels or self._declared_channels
 
     @property
     def has_run(self) -> bool:
@@ -125,7 +134,7 @@ class ShapeProbe:
     @property
     def needs(self) -> Needs | None:
         """None if it has taken no size, if no simple rule fits, or if each try is a real run."""
-        usual, example = self._usual and self._usual[1], self._example
+        usual, example = self._usual and self._usual.size, self._example
         # TorchScript takes no hooks, so a layer's empty result would pass on the meta device.
         is_scripted = any(isinstance(x, torch.jit.ScriptModule) for x in self._original.modules())
         if self._device != "meta" or is_scripted:
@@ -148,18 +157,18 @@ class ShapeProbe:
         )
 
     @cached_property
-    def _usual(self) -> tuple[int, Size, bool] | None:
-        """The channels and a size that it takes, and whether its output is then one row."""
-        found, given = None, self._given_channels
+    def _usual(self) -> _Usual | None:
+        found: _Usual | None = None
+        given = self._given_channels
         guesses = [given] if given else [*dict.fromkeys([3, self._declared_channels, 1])]
         for tries, size in enumerate(_USUAL_SIZES):
             if self._device != "meta" and tries >= _TRIED_FOR_REAL:
                 break
-            for channels in found[:1] if found else guesses:
+            for channels in [found.channels] if found else guesses:
                 with suppress(Exception):
                     if (rows := self._run(channels, size).rows) in (None, 1):
-                        return channels, size, rows == 1
-                    found = found or (channels, size, False)
+                        return _Usual(channels, size, rows == 1)
+                    found = found or _Usual(channels, size, False)
         return found
 
     def _takes(self, channels: int, size: Size) -> bool:
@@ -172,7 +181,7 @@ class ShapeProbe:
     def _whole(self, channels: int, size: Size) -> Shapes:
         """`x.view(-1, 400)` raises nothing where it cuts one image into several rows."""
         shapes = self._run(channels, size)
-        if (shapes.rows or 1) > 1 and self._usual and self._usual[2]:
+        if (shapes.rows or 1) > 1 and self._usual and self._usual.gives_one_row:
             raise VistxError(f"it makes {shapes.rows} rows of one image")
         return shapes
 

@@ -9,6 +9,7 @@ from enum import Enum
 import torch
 from torchvision.tv_tensors import Mask
 
+from vistx.errors import on_one_line
 from vistx.pipelines.step import AnyStep, BadStep, CustomStep, Step, library_of
 from vistx.steps.adapters import ADAPTERS
 from vistx.steps.params import plain
@@ -68,7 +69,7 @@ def _listed(steps: Sequence[AnyStep], api: str) -> str:
 
 def _placeholder(step: CustomStep, api: str) -> str:
     """The code may be a stranger's, so it is written as a comment that it cannot end."""
-    code = "".join(letter if letter.isprintable() else " " for letter in step.code)
+    code = on_one_line(step.code)
     return f"{'A.NoOp' if api == 'A' else 'torch.nn.Identity'}(),  # put your step here: {code}"
 
 

@@ -23,6 +23,7 @@ from vistx.tracing.survey import Survey
 from vistx.tracing.tracer import Tracer
 
 SAMPLE, _SAMPLE_SECONDS = 256, 4
+_RESCALERS = "Normalize", "ToDtype", "ToImage", "ToTensor", "ToTensorV2"
 
 
 class Task(NamedTuple):
@@ -68,15 +69,12 @@ class Data:
     @cached_property
     def _surveyed(self) -> Tracer:
         """Without a last Normalize, which changes no figure, so that setting it keeps a scan."""
+        if self._tracer.items.is_watched:
+            return self._tracer
         steps = list(self._tracer.pipeline.enabled_steps)
-        while steps and not self._tracer.items.is_watched and _only_rescales(steps[-1]):
+        while steps and _only_rescales(steps[-1]):
             steps.pop()
-        pipeline = replace(self._tracer.pipeline, steps=tuple(steps))
-        return (
-            self._tracer
-            if self._tracer.items.is_watched
-            else replace(self._tracer, pipeline=pipeline)
-        )
+        return replace(self._tracer, pipeline=replace(self._tracer.pipeline, steps=tuple(steps)))
 
     @cached_property
     def key(self) -> str:
@@ -170,10 +168,4 @@ class Data:
 
 def _only_rescales(step: AnyStep) -> bool:
     is_scaled = isinstance(step, Step) and dict(step.args).get("scale", True)
-    return bool(is_scaled) and step.title in (
-        "Normalize",
-        "ToDtype",
-        "ToImage",
-        "ToTensor",
-        "ToTensorV2",
-    )
+    return bool(is_scaled) and step.title in _RESCALERS

@@ -32,10 +32,8 @@ class Resources:
 
     def __init__(self, limits: Limits = LOCAL, model: nn.Module | str | None = None) -> None:
         self.limits, self.models = limits, Models(model, limits)
-        self.stages, self.plans = (
-            StageCache(limits.cache_bytes, limits.set_cache_bytes),
-            lru_cache(64)(Plans),
-        )
+        self.stages = StageCache(limits.cache_bytes, limits.set_cache_bytes)
+        self.plans = lru_cache(64)(Plans)
         self.misfit = lru_cache(256)(lambda opened_at, path, values: misfit_range(path, values))
         # Enough for all that public mode runs at once. Whole sets never stand before an edit.
         self.threads, self._background = ThreadPoolExecutor(12), ThreadPoolExecutor(2)

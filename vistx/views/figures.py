@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from vistx.errors import dims
+from vistx.errors import dims, on_one_line
 from vistx.views.batches import DrawnBatch
 from vistx.views.cells import Cell, Picture
 from vistx.views.fonts import lettered
@@ -33,8 +33,7 @@ class _Canvas:
         self._overlays: list[Overlay] = []
 
     def text(self, x: float, y: float, text: str, width: float, *, bold: bool = False) -> None:
-        text = "".join(each if each.isprintable() else " " for each in text)
-        text, fonts = lettered(text)
+        text, fonts = lettered(on_one_line(text))
         is_wide = [unicodedata.east_asian_width(each) == "W" for each in text]
         room = width / (7.2 if bold else 6.3) / (1 + sum(is_wide) / max(len(text), 1))
         if len(text) > (fitting := int(room)):

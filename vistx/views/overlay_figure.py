@@ -6,6 +6,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 
 from vistx.data.labels import IGNORED
+from vistx.errors import on_one_line
 from vistx.views.fonts import lettered
 from vistx.views.html import decoded
 from vistx.views.overlay import Overlay, color_of
@@ -34,10 +35,9 @@ def draw_overlay(axes: Axes, overlay: Overlay, origin: tuple[float, float], zoom
     tags = overlay.tags if overlay.width * zoom >= _NARROWEST_NAMED else ()
     for of, text, x, y, is_above, is_leftward in tags:
         ground = {"facecolor": color_of(of.key), "pad": 0.6, "linewidth": 0}
-        text = "".join(each if each.isprintable() else " " for each in text)
         place = origin[0] + x * zoom, origin[1] + y * zoom
         style = {"va": "bottom" if is_above else "top", "ha": "right" if is_leftward else "left"}
-        text, fonts = lettered(text)
+        text, fonts = lettered(on_one_line(text))
         axes.text(
             *place, text, style, family=fonts, size=5.5, bbox=ground, parse_math=False, zorder=5
         )

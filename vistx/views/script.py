@@ -11,7 +11,7 @@ from vistx.data.annotated_set import AnnotatedSet
 from vistx.data.image_set import ImageSet
 from vistx.data.items import TORCHVISION_LOADERS, VISTX_LOADERS
 from vistx.data.sample import Sample
-from vistx.errors import counted
+from vistx.errors import counted, on_one_line
 from vistx.pipelines.python import imports_for, write_transform
 from vistx.pipelines.step import CustomStep, Step, library_of, walk
 from vistx.session.session import Session
@@ -34,29 +34,28 @@ def loader_script(session: Session, *, is_sent: bool) -> str:
     """Code that others will see names the folder, but not where it is."""
     settings, source, labelled = session.settings, session.source, session.source.annotated
     transform = write_transform(session.page.tracer.pipeline.enabled_steps)
+    folder, is_hidden = _folder(session), is_sent or bool(source.upload)
     if labelled:
         transform = _for_labels(session, transform)
-    elif library_of(settings.pipeline.steps) == "A" and _folder(session):
+    elif library_of(settings.pipeline.steps) == "A" and folder:
         transform = transform.replace("transform =", "augment =", 1) + _BY_KEYWORD
-    folder, is_hidden = _folder(session), is_sent or bool(source.upload)
     if folder and is_hidden:
         folder = f"path/to/{source.title if source.folder else os.path.basename(folder)}"
     reader, names = _reader(session), session.items.names
     can_collate = all(_is_collated(x) for x in session.page.results)
     selected = np.flatnonzero(np.frombuffer(session.data.selected or b"", bool)).tolist()
     is_image_folder = folder and type(session.items.dataset) is ImageFolder
+    failing = _failing(session)
+    gaps = _gaps(session, bool(folder), is_hidden, can_collate, len(selected), failing)
     return render(
         "loader.py.txt",
-        gaps=[
-            "".join(x if x.isprintable() else " " for x in gap)  # so that it stays a comment
-            for gap in _gaps(session, bool(folder), is_hidden, can_collate, len(selected))
-        ],
+        gaps=list(map(on_one_line, gaps)),  # so that each stays a comment
         needs_partial="partial(" in (reader or "") or (can_collate and settings.multiple > 1),
         imports=[x for x in imports_for(f"{transform}\n{reader}") if x not in _ALWAYS],
         transform=transform,
         # repr makes a literal of any path, so that a name can never be read as code.
         folder=folder and repr(folder),
-        left_out=[repr(names[index]) for index in _failing(session)],
+        left_out=[repr(names[index]) for index in failing],
         selected=[repr(names[index]) for index in selected] * (len(selected) <= _MOST_NAMES),
         reader=reader,
         is_image_folder=is_image_folder,
@@ -70,7 +69,12 @@ def loader_script(session: Session, *, is_sent: bool) -> str:
 
 
 def _gaps(
-    session: Session, has_folder: bool, is_hidden: bool, can_collate: bool, selected: int
+    session: Session,
+    has_folder: bool,
+    is_hidden: bool,
+    can_collate: bool,
+    selected: int,
+    failing: list[int],
 ) -> Iterator[str]:
     """All that the script could not carry over."""
     settings, pipeline = session.settings, session.page.tracer.pipeline
@@ -89,11 +93,11 @@ def _gaps(
         yield "The random draws, which may decide sizes. The plan is then an estimate."
     if session.data.is_filtered and (unjudged := session.data.unjudged):
         yield f"{counted(unjudged, 'image')} that the filter has not scanned, and so leaves out."
-    if not has_folder and _failing(session):
-        yield f"Leaving out the {counted(len(_failing(session)), 'image')} on which it fails."
+    if not has_folder and failing:
+        yield f"Leaving out the {counted(len(failing), 'image')} on which it fails."
     if selected > _MOST_NAMES * has_folder:
         yield f"The selection of {selected:,} images. Save list, in the Data tab, names them."
-    if late := len({*_failing(session)} - session.batches.plans.failures.keys()):
+    if late := len({*failing} - session.batches.plans.failures.keys()):
         yield f"{counted(late, 'image')} that the batches on screen count, but that fail."
     if session.source.annotated:
         is_mixed = {x.library for x in walk(pipeline.steps) if isinstance(x, Step)} & {"v1", "A"}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from vistx.errors import VistxError
 from vistx.limits import LOCAL, PASTE_DEPTH, Limits
 from vistx.pipelines.parsing.expressions import Script
-from vistx.pipelines.parsing.roles import input_of, makes_tensors, purpose_by_name
+from vistx.pipelines.parsing.roles import Loading, input_of, purpose_by_name
 from vistx.pipelines.parsing.statements import UNNAMED, Reader
 from vistx.pipelines.parsing.steps import StepMaker
 from vistx.pipelines.parsing.text import syntax_tree
@@ -56,7 +56,7 @@ def read_pipelines(text: str, values: Mapping[str, object], limits: Limits) -> d
     script = Script(syntax_tree(text, limits), dict(values), limits)
     found: dict[tuple[str, Pipeline], _Found] = {}
     errors: list[VistxError] = []
-    sound, reached = 0, set[ast.AST]()
+    sound, reached, loading = 0, set[ast.AST](), Loading(script)
     try:
         for reader, turned in _passes(script):
             reached.update(call.node for call in reader.calls)
@@ -68,7 +68,7 @@ def read_pipelines(text: str, values: Mapping[str, object], limits: Limits) -> d
                 except VistxError as error:
                     errors.append(error)
                     pipeline = StepMaker(script, line, is_lenient=True).pipeline(value)
-                pipeline = _with_role(pipeline, name, value, id(value) in inside, script)
+                pipeline = _with_role(pipeline, name, value, id(value) in inside, loading)
                 one = _Found(name, pipeline, line, reader.decisions, turned)
                 found.setdefault((name, pipeline), one)
     except RecursionError as error:
@@ -83,16 +83,16 @@ def read_pipelines(text: str, values: Mapping[str, object], limits: Limits) -> d
 
 
 def _with_role(
-    pipeline: Pipeline, name: str, value: object, is_inside: bool, script: Script
+    pipeline: Pipeline, name: str, value: object, is_inside: bool, loading: Loading
 ) -> Pipeline:
     call = value if isinstance(value, StepCall) else None
     purposes = [purpose_by_name(name), purpose_by_name(call.keyword if call else "")]
     if call and call.gets_pil and call.keyword in ("", "transform"):
         return replace(pipeline, purpose="images" if call.keyword else purposes[0])
-    kind, is_passed = input_of(pipeline, script.tree), call and (call.is_passed or call.gets_pil)
+    kind, is_passed = input_of(pipeline, loading), call and (call.is_passed or call.gets_pil)
     if is_inside and call and not (is_passed or call.is_called):
         purposes.append("part")
-    if kind is None and (not is_passed or makes_tensors(script.tree)):
+    if kind is None and (not is_passed or loading.makes_tensors):
         purposes.append("floats")
     purpose = next((each for each in purposes if each != "images"), "images")
     return replace(pipeline, input=kind or "pil", purpose=purpose)
@@ -100,9 +100,10 @@ def _with_role(
 
 def _unreached(script: Script, reached: set[ast.AST]) -> Iterator[_Found]:
     """Each Compose in a branch that the script's own values rule out, as text."""
-    for node in script.nodes(script.tree):
-        is_compose = isinstance(node, ast.Call) and script.code(node.func).endswith("Compose")
-        if isinstance(node, ast.Call) and is_compose and node not in reached and not script.values:
+    if script.values:
+        return
+    for node in (x for x in script.nodes(script.tree) if isinstance(x, ast.Call)):
+        if node not in reached and script.code(node.func).endswith("Compose"):
             step = CustomStep(script.code(node)[:200], note="the script never gets there")
             unused = Pipeline((step,), purpose="unused")
             yield _Found(f"line {node.lineno}", unused, node.lineno, {}, "")

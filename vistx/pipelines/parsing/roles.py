@@ -3,6 +3,8 @@
 import ast
 import re
 
+from vistx._compat import cached_property
+from vistx.pipelines.parsing.expressions import Script
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import Step, library_of, walk
 
@@ -21,18 +23,33 @@ _DECODERS = {"decode_image", "read_image", "decode_jpeg", "decode_png"}
 _BY_HAND = {"from_numpy", "to_tensor", "as_tensor", "tensor", "Tensor", "FloatTensor", *_DECODERS}
 
 
+class Loading:
+    """How a script loads its images, which is the same for all of its pipelines."""
+
+    def __init__(self, script: Script) -> None:
+        self._script, self._nodes = script, script.nodes(script.tree)
+
+    @cached_property
+    def makes_tensors(self) -> bool:
+        """Whether it does so by hand, so that a Dataset could give a pipeline floats."""
+        return any(_name_of(node) in _BY_HAND for node in self._nodes)
+
+    @cached_property
+    def decodes_to_rgb(self) -> bool:
+        calls = [
+            x for x in self._nodes if isinstance(x, ast.Call) and _name_of(x.func) in _DECODERS
+        ]
+        return bool(calls) and all("RGB" in self._script.code(call).upper() for call in calls)
+
+
 def purpose_by_name(name: str) -> str:
     bare = name.partition(" (")[0]
-    return (
-        "display"
-        if _FOR_DISPLAY.search(bare)
-        else "labels"
-        if _FOR_LABELS.search(bare)
-        else "images"
-    )
+    if _FOR_DISPLAY.search(bare):
+        return "display"
+    return "labels" if _FOR_LABELS.search(bare) else "images"
 
 
-def input_of(pipeline: Pipeline, tree: ast.AST) -> str | None:
+def input_of(pipeline: Pipeline, loading: Loading) -> str | None:
     """By the first step that takes only one kind. None if it takes floats, which no file is."""
     if library_of(pipeline.steps) == "A":
         return "pil"
@@ -46,18 +63,9 @@ def input_of(pipeline: Pipeline, tree: ast.AST) -> str | None:
                 return "pil"  # then the order is its mistake
             if step.title in _ON_FLOATS:
                 return None
-            return "rgb tensor" if _decodes_to_rgb(tree) else "tensor"
+            return "rgb tensor" if loading.decodes_to_rgb else "tensor"
     return "pil"
 
 
-def makes_tensors(tree: ast.AST) -> bool:
-    """Whether the script does so by hand, so that a Dataset could give a pipeline floats."""
-    return any(
-        getattr(node, "id", getattr(node, "attr", "")) in _BY_HAND for node in ast.walk(tree)
-    )
-
-
-def _decodes_to_rgb(tree: ast.AST) -> bool:
-    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
-    decoding = [x for x in calls if getattr(x.func, "id", getattr(x.func, "attr", "")) in _DECODERS]
-    return bool(decoding) and all("RGB" in ast.unparse(call).upper() for call in decoding)
+def _name_of(node: ast.AST) -> str:
+    return getattr(node, "id", getattr(node, "attr", ""))
