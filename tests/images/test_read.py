@@ -13,6 +13,8 @@ from torchvision.datasets import ImageFolder
 
 from tests.helpers import assert_same, picture, pixels, write_images
 from vistx import VistxError, limits, load_images, read_clip, read_image, read_tensor
+from vistx.data.items import Items
+from vistx.data.sweeps import Headers
 from vistx.images import files
 from vistx.images.depth import misfit_range
 
@@ -195,3 +197,11 @@ def test_a_turned_uncompressed_tiff_is_upright(tmp_path, orientation, turns):
     values = np.arange(600).reshape(20, 30).astype("u1")
     PIL.Image.fromarray(values).save(tmp_path / "scan.tif", tiffinfo={274: orientation})
     assert np.array_equal(read_image(tmp_path / "scan.tif", "L"), np.rot90(values, turns))
+
+
+@pytest.mark.parametrize("orientation", [0, 1, 4, 5, 8, 9, 65535])
+def test_the_sweep_of_headers_gives_the_size_that_pillow_decodes(tmp_path, orientation):
+    picture(6, 10).save(path := tmp_path / "a.jpg", exif=exif(orientation))
+    (headers := Headers(Items(tmp_path))).advance()
+    with PIL.Image.open(path) as image:
+        assert tuple(headers.sizes[0]) == PIL.ImageOps.exif_transpose(image).size[::-1]

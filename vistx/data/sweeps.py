@@ -10,7 +10,7 @@ import numpy as np
 
 from vistx.data.items import VISTX_LOADERS, Items
 from vistx.errors import VistxError
-from vistx.images.files import open_image, orientation
+from vistx.images.files import open_image, swaps_sides
 
 
 class Sweep:
@@ -69,6 +69,6 @@ class Headers(Sweep):
         item = self._items[index]
         with suppress(VistxError), open_image(item.path or "") as image:  # its tile says why
             self.modes.note(index, image.mode)
-            is_turned = item.reader in VISTX_LOADERS and orientation(image) > 4
+            is_turned = item.reader in VISTX_LOADERS and swaps_sides(image)
             if item.size:
                 self.sizes[index] = image.size if is_turned else image.size[::-1]

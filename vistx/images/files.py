@@ -86,7 +86,11 @@ def upright_size(path: StrPath) -> tuple[int, int]:
 def header_of(path: StrPath) -> tuple[tuple[int, int], bool]:
     """The stored (height, width), and whether the EXIF orientation swaps the two."""
     with open_image(path) as image:
-        return (image.height, image.width), orientation(image) in (5, 6, 7, 8)
+        return (image.height, image.width), swaps_sides(image)
+
+
+def swaps_sides(image: PIL.Image.Image) -> bool:
+    return orientation(image) in (5, 6, 7, 8)
 
 
 def stored_size(path: StrPath) -> tuple[int, int]:
