@@ -22,12 +22,11 @@ from vistx.checks import (
 )
 from vistx.checks.annotated_numbers import numbers_of
 from vistx.checks.chunks import Chunk
-from vistx.checks.finding import CODES, Mistake
+from vistx.checks.finding import Mistake
 from vistx.checks.labelled import LabelledImage
 from vistx.checks.traced import TracedImage
 from vistx.data.labels import Labels
 from vistx.data.sample import Sample, padding_share
-from vistx.pipelines.pipeline import Pipeline
 from vistx.tracing.trace import Trace
 from vistx.tracing.tracer import Tracer
 from vistx.tracing.watching.watch import image_file
@@ -135,13 +134,3 @@ def check_chunk(tracer: Tracer, chunk: Chunk) -> list[CheckedImage]:
         elif image.place % tracer.stride == 0:
             image.mistakes.extend(collating.batch_mistakes(tracer, result, place, batch))
     return checked
-
-
-def is_mended(tracer: Tracer, fixed: Pipeline, index: int, code: str) -> bool:
-    """Whether this image gets through `fixed`, and without the mistake."""
-    before, after = (
-        [mistake.code for mistake in check_image(each, index).mistakes]
-        for each in (replace(tracer, stride=1), replace(tracer, pipeline=fixed, stride=1))
-    )
-    is_rarer = after.count(code) < before.count(code) or code not in before
-    return is_rarer and all(CODES[each] != "error" for each in after)

@@ -11,6 +11,7 @@ from torch import nn
 from vistx.checks.checker import check_chunk
 from vistx.checks.chunks import chunks_of, probing_stride
 from vistx.checks.finding import Coverage, Findings
+from vistx.checks.fixes import with_fixes
 from vistx.checks.pairs import partners, train_val_mismatch
 from vistx.checks.tally import Tally, in_order
 from vistx.checks.workers import shared_out
@@ -96,6 +97,8 @@ def check_all(
         covered += filter(None, [found.coverage])
     for pair in partners(pipelines) if count else ():
         findings += train_val_mismatch(tracer, {name: pipelines[name] for name in pair})
+    checked = [index for chunk in chunks for index in chunk.indices]
+    findings = with_fixes(findings, tracer, pipelines, runner, checked)
     coverage = covered[0]._replace(
         steps=sum(each.steps for each in covered),
         not_checked=sum(each.not_checked for each in covered),

@@ -1,18 +1,40 @@
 """The edits that fix a pipeline. Each is a partial, so that a worker process can send it."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from vistx.checks.finding import Edit
+from vistx.checks.finding import Edit, Mistake, PlacedEdit
 from vistx.data.schema import IGNORE
 from vistx.errors import VistxError
-from vistx.pipelines.pipeline import Pipeline
+from vistx.pipelines.pipeline import Pipeline, step_numbers
 from vistx.pipelines.step import AnyStep, BadStep, Step, library_of, walk
 from vistx.steps.catalog import CATALOG
 from vistx.steps.effects import Color, Effect, Normalize
 from vistx.steps.params import joined_fill, split_fill
 from vistx.tracing.moments import Moments
+
+
+def placed_edits(pipeline: Pipeline, mistakes: Iterable[Mistake]) -> tuple[PlacedEdit, ...]:
+    """Return the edits of those mistakes that lie in a step of the pipeline, or in its result."""
+    numbers = step_numbers(pipeline)
+    placed = []
+    for mistake in mistakes:
+        if mistake.edit and mistake.number:
+            placed.append(PlacedEdit(mistake.edit, numbers[mistake.number - 1] - 1))
+        elif mistake.edit and not mistake.position:
+            placed.append(PlacedEdit(mistake.edit, len(pipeline.steps)))
+    return tuple(placed)
+
+
+def with_edits(pipeline: Pipeline, edits: Iterable[PlacedEdit]) -> Pipeline:
+    """Return the pipeline with as many of the edits as can be made."""
+    steps = list(pipeline.steps)
+    # From the end, since an edit may insert a step.
+    for edit, place in sorted(edits, key=lambda placed: -placed.place):
+        edit(steps, place)
+    return replace(pipeline, steps=tuple(steps))
 
 
 def change(title: str, to: str | None = None, **args: object) -> Edit:

@@ -1,6 +1,6 @@
 """What a check sees in one image, and what that adds up to over many."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -24,6 +24,13 @@ SEVERITIES = tuple(_BY_LEVEL)
 
 Edit = Callable[[list[AnyStep], int], bool]
 """Changes the steps at an index, in place, and says whether it could."""
+
+
+class PlacedEdit(NamedTuple):
+    """An edit, and the index in `Pipeline.steps` at which to make it."""
+
+    edit: Edit
+    place: int
 
 
 class Mistake(NamedTuple):
@@ -58,9 +65,12 @@ class Finding:
         positions: Of the steps to blame, counted from 1 among those of the pipeline that run.
         indices: Of `images` in the dataset.
         pipeline: Its key, if `diagnose` was given a dict.
-        fixed: The pipeline with the fix made, if the fix is an edit to it.
+        fixed: The pipeline with the fix made, if the fix is an edit that has passed a trial run.
         where: The file and line, in a watched dataset or a collate function.
         stages: Of the steps to blame, in the example's `Trace.stages`.
+        also_fixed: The training or validation twins that `fixed` needs changed too, by their keys.
+        why_not_fixed: What went wrong in the trial run, if there is an edit but no `fixed`.
+        edits: The untried edits from which `fixed` is made. They are internal.
     """
 
     code: str
@@ -75,6 +85,9 @@ class Finding:
     fixed: Pipeline | None = field(default=None, repr=False)
     where: str = field(default="", repr=False)
     stages: tuple[int, ...] = field(default=(), repr=False)
+    also_fixed: Mapping[str, Pipeline] = field(default_factory=dict, repr=False)
+    why_not_fixed: str = field(default="", repr=False)
+    edits: tuple[PlacedEdit, ...] = field(default=(), repr=False, compare=False)
 
     def __str__(self) -> str:
         of = f" in {self.pipeline}" if self.pipeline else ""

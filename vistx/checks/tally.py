@@ -10,7 +10,8 @@ from itertools import chain
 import numpy as np
 
 from vistx.checks import advice, annotations, failures, labels, model, sets
-from vistx.checks.checker import CheckedImage, is_mended
+from vistx.checks.checker import CheckedImage
+from vistx.checks.edits import placed_edits
 from vistx.checks.finding import CODES, SEVERITIES, Coverage, Finding, Findings, Mistake
 from vistx.checks.labels import Seen
 from vistx.data.items import Items
@@ -156,12 +157,10 @@ class Tally:
         total = self.count + len(self._skipped) * (first.position == 0)
         total = self._facts["followed"] if first.code.startswith(labels.FOLLOWED) else total
         is_editable = self.tracer.slot or not self.tracer.items.is_watched or steps
-        fixed = _fixed(pipeline, mistakes) if is_editable else None
-        is_fixed = fixed and is_mended(self.tracer, fixed, indices[0], first.code)
         fix = " ".join(dict.fromkeys(each.fix for each in mistakes))
         if advice.names_a_step(fix):
             fix, may_edit = advice.fitted(fix, self.tracer.trace(indices[0]))
-            is_fixed = is_fixed and may_edit
+            is_editable = is_editable and may_edit
         return Finding(
             first.code,
             first.severity or CODES[first.code],
@@ -171,9 +170,9 @@ class Tally:
             fix,
             positions,
             indices,
-            fixed=fixed if is_fixed else None,
             where=first.where,
             stages=tuple(dict.fromkeys(each.position for each in mistakes if each.position)),
+            edits=placed_edits(pipeline, mistakes) if is_editable else (),
         )
 
 
@@ -221,15 +220,3 @@ def _scope(names: list[str], total: int, where: str) -> str:
     which = f"{len(names):,} of {total:,} images, such as {names[0]}"
     which = which if len(names) > 1 else names[0] + f", 1 of {total:,} images" * (total > 1)
     return f"{where}, in {which}." if where else f"In {which}."
-
-
-def _fixed(pipeline: Pipeline, mistakes: list[Mistake]) -> Pipeline | None:
-    steps, numbers = list(pipeline.steps), step_numbers(pipeline)
-    done = [
-        each.edit(steps, numbers[each.number - 1] - 1 if each.number else len(steps))
-        for each in sorted(
-            mistakes, key=lambda x: -(x.number or 0)
-        )  # from the end, since an edit may insert a step
-        if each.edit and (each.number or not each.position)
-    ]
-    return replace(pipeline, steps=tuple(steps)) if any(done) else None

@@ -17,6 +17,7 @@ from vistx.checks.checker import check_chunk, check_image
 from vistx.checks.chunks import Chunk, chunks_of, probing_stride
 from vistx.checks.diagnose import Effort, check_all
 from vistx.checks.finding import SEVERITIES, Finding, Findings
+from vistx.checks.fixes import with_fixes
 from vistx.checks.pairs import train_val_mismatch
 from vistx.checks.tally import Tally, in_order
 from vistx.errors import VistxError
@@ -82,13 +83,18 @@ class Checks:
     def findings(self) -> Findings:
         """Of a DataLoader, the page's findings cover its first batch too."""
         if self.last and self.is_whole:
-            return in_order([*self.last.findings, *self.mismatch], self.last.findings.coverage)
+            return self._completed(self.last.findings)
         tally = Tally(tracer := self._page.tracer)
         for batch in (tracer.items.batches(tracer.seed) or ())[:1]:
             tally.add(check_chunk(tracer, Chunk(batch, True)))
         tally.add(check_image(tracer, index) for index in self._page.traces)
-        found = tally.findings(self._model.judged)
-        return in_order([*found, *self.mismatch], found.coverage)
+        return self._completed(tally.findings(self._model.judged))
+
+    def _completed(self, found: Findings) -> Findings:
+        tracer = self._page.tracer
+        pipelines = {"": tracer.pipeline}
+        tried = with_fixes(found, tracer, pipelines, self._model.judged, self._page.indices)
+        return in_order([*tried, *self.mismatch], found.coverage)
 
     @property
     def mismatch(self) -> list[Finding]:
