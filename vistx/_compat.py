@@ -162,6 +162,7 @@ def owner_of(frame: FrameType) -> Any:
 
 _LIGHTNING = ("lightning.pytorch.loops.", "pytorch_lightning.loops.")
 _CALLERS: dict[str, tuple[str | tuple[str, ...], str]] = {
+    "vistx check": ("vistx.data.loaders", "epoch_of"),
     "loader": ("torch.utils.data.dataloader", "_BaseDataLoaderIter."),
     "torchdata": ("torchdata.stateful_dataloader.", "_Stateful"),
     "accelerate loader": ("accelerate.data_loader", "DataLoaderShard."),
@@ -171,6 +172,7 @@ _CALLERS: dict[str, tuple[str | tuple[str, ...], str]] = {
     "accelerate dispatcher": ("accelerate.data_loader", "DataLoaderDispatcher."),
     "transformers": ("transformers.trainer", "Trainer."),
     "transformers eval": ("transformers.trainer", "Trainer.evaluation_loop"),
+    "transformers collator": ("transformers.trainer_utils", "RemoveColumnsCollator."),
     "lightning fit": (_LIGHTNING, "_FitLoop."),
     "lightning eval": (_LIGHTNING, "_EvaluationLoop."),
     "lightning predict": (_LIGHTNING, "_PredictionLoop."),
@@ -195,6 +197,24 @@ def is_called_by_trainer() -> bool:
     _, _, caller, *_ = frames()
     package = caller.f_globals.get("__name__", "").partition(".")[0]
     return package in ("accelerate", "transformers")
+
+
+def trainer_wants_labels() -> bool:
+    """Return whether a Hugging Face Trainer is collating for a model that takes `labels`."""
+    found = callers()
+    if "transformers" in found:
+        names = found["transformers"].label_names
+        return "labels" in names and "label" not in names
+    if "transformers collator" in found:  # a spawned worker has no Trainer on its stack
+        # It lists the model's arguments, and then "label" once more, whatever the model takes.
+        names = found["transformers collator"].signature_columns
+        return "labels" in names and names.count("label") == 1
+    return False
+
+
+def group_store() -> "torch.distributed.Store":
+    """Return the key-value store through which the default process group was set up."""
+    return torch.distributed.distributed_c10d._get_default_store()
 
 
 class LoaderProgress:
