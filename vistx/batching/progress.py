@@ -80,6 +80,10 @@ class Progress:
                 "accelerator.register_for_checkpointing(sampler), or sampler.set_epoch(epoch) "
                 "before each epoch"
             )
+        if reader.overfits:
+            self.epoch = 0
+            self.now = Pass(reader.place.done if reader.place else 0, reader, steps())
+            return self.now
         first = 0 if self.now.has_begun else self.now.first
         if self.now.has_begun and counts and not self.is_set_by_hand:
             first = self._count(self.now, ranks)

@@ -41,6 +41,10 @@ class Reader:
     gathers_tensors: bool = False
     """It needs every rank's batch of a step to have one length."""
     loader: LoaderProgress | None = None
+    overfits: bool = False
+    """Lightning's `overfit_batches` wants the same batches in each epoch."""
+    is_inspecting: bool = False
+    """vistx itself lists this rank's batches, to check them."""
 
 
 def find_reader(sampler: object) -> Reader:
@@ -59,6 +63,10 @@ def find_reader(sampler: object) -> Reader:
         reader.place, reader.may_lag = Place(prepared.iteration), "transformers" not in found
     if "lightning pass" in found and "lightning fit" in found and "lightning eval" not in found:
         reader.place = Place(*lightning_place(found["lightning fit"]))
+    reader.overfits = (
+        "lightning fit" in found and found["lightning fit"].trainer.overfit_batches > 0
+    )
+    reader.is_inspecting = "vistx check" in found
     reader.asks_length_once = not found.keys().isdisjoint(_ASK_LENGTH_ONCE)
     reader.gathers_tensors = "transformers eval" in found
     if "torchdata" in found and shard is not None:  # which hides the sampler's state from it

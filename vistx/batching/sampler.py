@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch.utils.data import DistributedSampler, Sampler, SequentialSampler
 
 from vistx._compat import RebuiltByLightning, callers, is_called_by_trainer
+from vistx.batching.attendance import Attendance
 from vistx.batching.dealing import Dealer
 from vistx.batching.plan import BatchPlan, Planner
 from vistx.batching.problem import Groups
@@ -29,9 +30,13 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
             unless you call `set_epoch`.
         drop_last: Leaves out images rather than make a short batch, or repeat one for a rank.
         num_replicas, rank: By default torch.distributed's, even if its group is made later. Every
-            rank gets as many batches.
+            rank gets as many batches, and a pass that only some ranks make raises. With
+            `num_replicas=1`, one rank gets all images.
         sampler: A DistributedSampler to take those two from. Lightning passes it.
     """
+
+    _follows_group = False
+    """Whether its rank is the process group's only because nobody has named one."""
 
     def __init__(
         self,
@@ -53,6 +58,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         self.seed = check_int("seed", seed, minimum=0)
         self._is_world_given = num_replicas is not None or rank is not None
         self._found_world = _find_world(num_replicas, rank, sampler)
+        self._follows_group = not (self._is_world_given or isinstance(sampler, DistributedSampler))
         self._deals: dict[object, Groups] = {}
         self._plans: dict[object, BatchPlan] = {}
         self._progress = Progress()
@@ -71,7 +77,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
 
     @num_replicas.setter
     def num_replicas(self, count: int) -> None:
-        self._found_world, self._is_world_given = World(count, self.rank), True
+        self._give_world(World(count, self.rank))
 
     @property
     def rank(self) -> int:
@@ -79,7 +85,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
 
     @rank.setter
     def rank(self, rank: int) -> None:
-        self._found_world, self._is_world_given = World(self.num_replicas, rank), True
+        self._give_world(World(self.num_replicas, rank))
 
     @property
     def plan(self) -> BatchPlan:
@@ -124,7 +130,10 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
             # If its loop had ended, torchdata drops this pass for another, drawn from or not.
             now.has_begun = not self._progress.is_set_by_hand
             return iter(())
-        return now.draw(self.plan.batches, 1)
+        batches = now.draw(self.plan.batches, 1)
+        if self._follows_group and ranks > 1 and not reader.is_inspecting:
+            return Attendance(self._setup(), self._world).checked(batches, now)
+        return batches
 
     def __copy__(self) -> Self:
         clone = object.__new__(type(self))
@@ -176,6 +185,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         self._progress.is_steady |= reader.asks_length_once
         if reader.shard and not self._is_world_given:
             self._found_world = reader.shard
+            self._follows_group &= _group_world() is not None  # accelerate may run without one
         elif reader.shard and self.num_replicas == 1:
             reader.loader = None  # its steps are not the loop's
         elif reader.shard and self.num_replicas != reader.shard.ranks:
@@ -183,11 +193,18 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
                 f"accelerate shares this loader among {reader.shard.ranks} processes; write "
                 f"BucketBatchSampler(...) without num_replicas and rank, got {self.num_replicas}"
             )
+        elif self._follows_group:
+            self._found_world = _group_world()  # the group may have been made or destroyed since
         return reader
+
+    def _give_world(self, world: World) -> None:
+        self._found_world = world
+        self._is_world_given = True
+        self._follows_group = False
 
     @property
     def _world(self) -> World:
-        self._found_world = self._found_world or _find_world(None, None, None)
+        self._found_world = self._found_world or _group_world()
         return self._found_world or World(1, 0)
 
     def _key(self, epoch: int) -> tuple[Dealer, int, bool]:
@@ -221,8 +238,15 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         rebuilt._progress = self._progress  # so that the one that the user holds stays in step
 
 
+def _group_world() -> World | None:
+    if dist.is_available() and dist.is_initialized():
+        return World(dist.get_world_size(), dist.get_rank())
+    return None
+
+
 def _find_world(num_replicas: int | None, rank: int | None, sampler: object) -> World | None:
-    """None while nothing is known."""
+    """Return the number of ranks and this one, or None while nothing is known."""
+    known = _group_world()
     if isinstance(sampler, DistributedSampler):
         known = World(sampler.num_replicas, sampler.rank)
     elif sampler is not None and not isinstance(sampler, SequentialSampler):
@@ -230,12 +254,8 @@ def _find_world(num_replicas: int | None, rank: int | None, sampler: object) -> 
             "BucketBatchSampler draws every image itself, so sampler can only be a "
             f"DistributedSampler, got {type(sampler).__name__}"
         )
-    elif dist.is_available() and dist.is_initialized():
-        known = World(dist.get_world_size(), dist.get_rank())
-    elif num_replicas is None and rank is None:
-        return None
-    else:
-        known = None
+    if num_replicas is None and rank is None:
+        return known
     if known:
         num_replicas = known.ranks if num_replicas is None else num_replicas
         rank = known.rank if rank is None and num_replicas != 1 else rank
