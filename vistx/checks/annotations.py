@@ -10,7 +10,11 @@ from vistx.errors import counted
 
 _CODE = "annotation-file"
 _KINDS: dict[type, tuple[str, str]] = {
-    BadFile: ("error", "Its labels are left out until that is mended."),
+    BadFile: (
+        "error",
+        "Its labels are left out until that is mended. To check the images alone, give "
+        "--format none, or vistx.load_images(folder).",
+    ),
     BadRecord: ("warning", "Mend the file."),
     Unlisted: ("note", "If they belong to the set, add them to its annotations."),
 }

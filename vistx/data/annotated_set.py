@@ -10,9 +10,10 @@ from torch.utils.data import Dataset
 
 from vistx._compat import cached_property
 from vistx.data.folders import File, Skipped, printable
+from vistx.data.formats.names import split_in, split_of_file
 from vistx.data.formats.reading import Reading, Record, Target
-from vistx.data.formats.tree import Tree, split_in
-from vistx.data.rows import transformed
+from vistx.data.formats.tree import Tree
+from vistx.data.rows import keeping_rows
 from vistx.errors import VistxError, dims
 from vistx.images.files import UnreadableError, header_of
 from vistx.images.read import read_as_stored, read_image
@@ -33,28 +34,42 @@ class AnnotatedSet(Dataset[Any]):
     """
 
     def __init__(self, tree: Tree, reading: Reading, root: Path) -> None:
-        """`root` may lie below that of the tree, and then has only some of its images."""
+        """Take the images below `root`, which may lie below the root of the tree."""
         self.transforms: Callable[..., Any] | None = None
         self.options: dict[str, Any] = {}
         """The arguments with which `load_annotated` opens it again."""
-        self.reading, self.root, self.splits = reading, root, sorted(reading.splits)
+        self.reading = reading
+        self.root = root
+        self.splits = sorted(reading.splits)
         self.schema = reading.schema._replace(keeps_rows=True, box_format=reading.box_format)
+        self.left_out = set(reading.left_out)
+        """The images that `skipped` accounts for."""
+
         below = printable(f"{root.relative_to(tree.root).as_posix()}/").removeprefix("./")
-        ours = ("", split_in(below)) if split_in(below) else None
-        self.skipped: list[Skipped] = [
-            x for x in (*tree.skipped, *reading.problems) if not ours or split_in(x.name) in ours
-        ]
-        self._records, self._sizes, self._sideways = list[Record](), dict[int, Size](), set[int]()
+        self.skipped: list[Skipped] = [*tree.skipped, *reading.problems]
+        if split_in(below):
+            ours = ("", split_in(below))
+            self.skipped = [each for each in self.skipped if split_of_file(each.name) in ours]
+
+        self._records: list[Record] = []
+        self._sizes: dict[int, Size] = {}
+        self._sideways: set[int] = set()
         for image in tree.images:
-            if (record := reading.records.get(image.name)) and image.name.startswith(below):
-                self._records.append(record)
-                try:
-                    if len(reading.records) <= _FEW:
-                        self.size(len(self._records) - 1)
-                except UnreadableError as error:
-                    self.skipped.append(Skipped(self._records.pop().image.name, error.reason))
+            if image.name in reading.records and image.name.startswith(below):
+                self._append(reading.records[image.name])
         self.names = [record.image.name.removeprefix(below) for record in self._records]
         self.paths = [record.image.path for record in self._records]
+
+    def _append(self, record: Record) -> None:
+        self._records.append(record)
+        if len(self.reading.records) > _FEW:
+            return
+        try:
+            self.size(len(self._records) - 1)
+        except UnreadableError as error:
+            self._records.pop()
+            self.left_out.add(record.image)
+            self.skipped.append(Skipped(record.image.name, error.reason))
 
     @cached_property
     def classes(self) -> list[str]:
@@ -112,11 +127,10 @@ class AnnotatedSet(Dataset[Any]):
     def __getitem__(self, index: int) -> Any:
         image = self.image(index)
         target = self.target(index, (image.height, image.width))
-        return (
-            (image, target)
-            if self.transforms is None
-            else transformed(self.transforms, image, target)
-        )
+        if self.transforms is None:
+            return image, target
+        transforms = keeping_rows(self.transforms, target)
+        return transforms(image, target)
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))

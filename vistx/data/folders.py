@@ -3,7 +3,7 @@
 import os
 import re
 from collections import deque
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,8 +54,13 @@ def in_order(files: Iterable[File]) -> list[File]:
     return sorted(files, key=lambda file: natural_key(file.name))
 
 
-def listing(root: Path, suffixes: Container[str] = SUFFIXES) -> tuple[list[File], list[Skipped]]:
-    """The files of these kinds below `root`, and the folders that cannot be listed."""
+def listing(
+    root: Path, suffixes: Container[str] = SUFFIXES, enters: Callable[[str], bool] | None = None
+) -> tuple[list[File], list[Skipped]]:
+    """Return the files of these kinds below `root`, and the folders that cannot be listed.
+
+    `enters` says by its name whether one of the root's own folders is listed.
+    """
     files, skipped, seen = [], [], set()
     folders = deque([("", os.fspath(root))])
     while folders:
@@ -70,6 +75,8 @@ def listing(root: Path, suffixes: Container[str] = SUFFIXES) -> tuple[list[File]
             continue
         for entry in entries:
             if is_clutter(entry.name):
+                continue
+            if enters and not prefix and not enters(entry.name) and os.path.isdir(entry):
                 continue
             name = prefix + printable(entry.name)
             if entry.is_symlink() and os.path.isdir(entry):

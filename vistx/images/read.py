@@ -41,33 +41,13 @@ def read_image(
     checked = depth.check_range(value_range)
     with open_image(path) as image:
         turn = orientation(image)
-        return _upright(_to_8_bits(image, mode, checked), turn)
+        return upright(_to_8_bits(image, mode, checked), turn)
 
 
 def read_as_stored(path: StrPath) -> PIL.Image.Image:
     """As RGB, without its EXIF orientation."""
     with open_image(path) as image:
         return _to_8_bits(image, "RGB", None)
-
-
-def read_values(path: StrPath) -> np.ndarray:
-    """An upright label mask: (H, W) of its greys or palette indices, or (H, W, 3) of colours."""
-    with open_image(path) as image:
-        turn, mode = orientation(image), image.mode
-        if not (depth.is_deep(image) or mode in ("1", "L", "P")):
-            image = _without_alpha(image) if mode in ("LA", "RGBA") else image.convert("RGB")
-        values = np.asarray(_upright(image, turn))
-    return values.astype(np.int32 if values.itemsize > 1 else np.uint8)
-
-
-def _without_alpha(mask: PIL.Image.Image) -> PIL.Image.Image:
-    """What is transparent is background. Black paint would vanish in it, so its alpha stands in."""
-    alpha, colors = mask.getchannel("A"), mask.convert(mask.mode[:-1])
-    if not colors.getbbox() and alpha.getextrema()[0] == 0:
-        return alpha
-    return PIL.Image.composite(
-        colors, PIL.Image.new(colors.mode, mask.size), alpha.point(lambda x: 255 * (x > 0))
-    )
 
 
 def read_tensor(path: StrPath) -> tv_tensors.Image:
@@ -84,7 +64,7 @@ def read_tensor(path: StrPath) -> tv_tensors.Image:
         if not depth.is_deep(image):
             colors = "L" if image.mode in ("1", "L", "LA") else "RGB"
             image = _to_8_bits(image, colors + "A" * image.has_transparency_data, None)
-        values = np.atleast_3d(np.asarray(_upright(image, turn)))
+        values = np.atleast_3d(np.asarray(upright(image, turn)))
     native = values.dtype.newbyteorder("=")
     return tv_tensors.Image(np.array(values.transpose(2, 0, 1), dtype=native, order="C"))
 
@@ -108,7 +88,7 @@ def read_clip(path: StrPath, value_range: Sequence[float] | str | None = None) -
         for index in range(bool(image.info.get("default_image")), count):
             image.seek(index)
             check_pixels(count * image.width * image.height)
-            frames.append(np.asarray(_upright(_to_8_bits(image, "RGB", checked), turn)))
+            frames.append(np.asarray(upright(_to_8_bits(image, "RGB", checked), turn)))
             if frames[-1].shape != frames[0].shape:
                 raise VistxError(
                     f"the frames of a clip must have one size, got {frames[0].shape[:2]} "
@@ -117,7 +97,7 @@ def read_clip(path: StrPath, value_range: Sequence[float] | str | None = None) -
     return torch.from_numpy(np.stack(frames))
 
 
-def _upright(image: PIL.Image.Image, turn: int) -> PIL.Image.Image:
+def upright(image: PIL.Image.Image, turn: int) -> PIL.Image.Image:
     if turn in _TURNS:
         image = image.transpose(_TURNS[turn])
         image.info = {}  # or a later exif_transpose would turn it again

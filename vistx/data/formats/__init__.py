@@ -12,7 +12,9 @@ FORMATS = _RECOGNIZED | {"yolo-polygons": YoloPolygons, "yolo-poses": YoloPoses}
 
 
 def format_of(tree: Tree) -> str | None:
-    signs = {name: sign for name, each in _RECOGNIZED.items() if (sign := each.sign(tree))}
+    """Return the name of the one format that the files show, if any."""
+    signs = {name: reader.sign(tree) for name, reader in _RECOGNIZED.items()}
+    signs = {name: sign for name, sign in signs.items() if sign}
     if "voc" in signs and is_in_voc_masks(signs.get("masks", "")):
         del signs["masks"]  # they are part of it
     if len(signs) > 1:

@@ -5,231 +5,308 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from math import isfinite
-from typing import Any
+from dataclasses import dataclass, field
+from math import inf
+from typing import Any, TypeVar
+
+import torch
 
 from vistx.data.folders import File, printable
-from vistx.data.formats.objects import Object, bounds, target_of
-from vistx.data.formats.reading import BadRecord, Reading, Record, Target
-from vistx.data.formats.tree import Tree, split_in
+from vistx.data.formats import coco_records
+from vistx.data.formats.coco_records import Json
+from vistx.data.formats.names import base_name, folder_of, split_in, split_of_file
+from vistx.data.formats.objects import target_of
+from vistx.data.formats.pairing import Reference, Unpaired
+from vistx.data.formats.reading import BadRecord, Reading, Record, Target, Unlisted
+from vistx.data.formats.tree import Tree, ends_of
 from vistx.data.schema import PERSON, Schema, Skeleton
-from vistx.errors import VistxError
+from vistx.errors import VistxError, counted
 from vistx.transforms._sizes import Size
 
-Json = dict[str, Any]
+_Value = TypeVar("_Value")
 
-_SNIFFED_BYTES, _SNIFFED_FILES, _MOST_POINTS = 2**15, 200, 10_000
+_SNIFFED_BYTES = 2**15
+# Past so many JSON files of another kind, a folder is taken to have one for each image.
+_MAX_OTHER_FILES = 200
 _LISTS = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
 _FIELDS = re.compile(rb'"(file_name|category_id|categories)"')
-_PACKED_RUNS = re.compile("(?:[P-o]{0,6}[0-O])+")
-_FAULTS = (VistxError, KeyError, TypeError, ValueError, AttributeError, OverflowError)
+_FAULTS = (VistxError, LookupError, TypeError, ValueError, AttributeError, OverflowError)
+
+
+@dataclass
+class _Class:
+    """A class of the set. Files share it by its name, since their ids may differ."""
+
+    name: str
+    rank: float  # its id in the first file that has it
+    index: int = 0  # set when all files are read
+
+
+@dataclass(slots=True)
+class _Image:
+    """An entry of "images". It has no file if it is left out."""
+
+    file: File | None = None
+    size: Size | None = None
+    annotations: list[Json] = field(default_factory=list)
+    has_bad_annotation: bool = False
+
+
+class _ById(dict[Hashable, _Value]):
+    """A table in which 1, "1" and 1.0 find each other, since tools mix them."""
+
+    _by_number: dict[float, _Value] | None = None
+
+    def __missing__(self, key: Hashable) -> _Value | None:
+        if self._by_number is None:
+            self._by_number = {_number(each): value for each, value in self.items()}
+            self._by_number.pop(inf, None)
+        return self._by_number.get(_number(key))
 
 
 class Coco(Reading):
-    title, box_format = "COCO", "coco"
-    _has_masks, _points = False, 0
+    """The reader of COCO sets, which may have a file for each split."""
+
+    title = "COCO"
+    box_format = "coco"
 
     @classmethod
     def sign(cls, tree: Tree) -> str:
         return next((file.name for file in _files(tree)), "")
 
     def read(self, tree: Tree) -> None:
-        self._classes: dict[tuple[str, int], int] = {}
+        self._classes: dict[tuple[str, int], _Class] = {}
+        self._skeleton: Skeleton | None = None
+        self._has_masks = False
+        self._points = 0
         for file in _files(tree):
             with self.skipping(file):
                 self._read_file(tree, file)
-        skeleton = self.schema.skeleton
-        self.schema = Schema([name for name, _ in self._classes], skeleton)
+
+        ordered = sorted(self._classes.values(), key=lambda each: each.rank)
+        for index, each in enumerate(ordered):
+            each.index = index
+        self.schema = Schema([each.name for each in ordered], self._skeleton)
 
     def target(self, record: Record, size: Size) -> Target:
-        annotations, labels = record.data
-        objects = [
-            Object(labels[x["category_id"]], _box(x), _outline(x), _points(x))
-            for x in annotations
-            if self.crowds or x.get("iscrowd") not in (1, "1")
-        ]
-        return target_of(objects, size, has_masks=self._has_masks, points=self._points)
+        annotations, classes = record.data
+        objects = []
+        crowds = []
+        for each in annotations:
+            is_crowd = coco_records.is_crowd(each)
+            if self.crowds or not is_crowd:
+                objects.append(coco_records.object_of(each, classes[each["category_id"]].index))
+                crowds.append(is_crowd)
+        target = target_of(objects, size, has_masks=self._has_masks, points=self._points)
+        target["iscrowd"] = torch.tensor(crowds, dtype=torch.int64)
+        return target
 
     def _read_file(self, tree: Tree, file: File) -> None:
         document = _parsed(tree, file)
-        labels, images = self._categories(file, document), self._images(tree, file, document)
-        unplaced, seen = Counter[Hashable](), set[Hashable]()
-        repeated = []
-        for place, each in enumerate(document.get("annotations") or ()):
+        images = self._images(tree, file, document["images"])
+        if _has_no_labels(file, document):
+            self.left_out.update(image.file for image in images.values() if image.file)
+            reason = f"it has {counted(len(images), 'image')} and no annotations, so it is left out"
+            self.problems.append(Unlisted(file.name, reason))
+            return
+
+        classes = self._categories(file, document)
+        self._place_annotations(file, document["annotations"], images, classes)
+        for image in images.values():
+            if not image.file:
+                continue
+            if image.has_bad_annotation and not image.annotations:
+                self.left_out.add(image.file)
+                reason = f"{image.file.name!r} has only bad annotations, and is left out"
+                self.problems.append(BadRecord(file.name, reason))
+                continue
+            split = split_of_file(file.name) or split_in(folder_of(image.file.name))
+            data = (image.annotations, classes)
+            self.add(Record(image.file, file.name, data, image.size, [split] if split else ()))
+
+    def _place_annotations(
+        self, file: File, annotations: list[Json], images: _ById[_Image], classes: _ById[_Class]
+    ) -> None:
+        unplaced = Counter[Hashable]()
+        seen = set[Hashable]()
+        for place, each in enumerate(annotations):
+            image = None
             try:
-                if each["category_id"] not in labels:
+                image = images[each["image_id"]]
+                if classes[each["category_id"]] is None:
                     raise VistxError(f"there is no category {each['category_id']!r:.40}")
-                if (image := images.get(each["image_id"])) is None:
+                if image is None:
                     unplaced[each["image_id"]] += 1
                     continue
-                self._check(each, image[1])
-                if (key := each.get("id")) in seen and key is not None:
-                    repeated.append((place, key))
+                coco_records.normalize(each, image.size)
+                key = each.get("id")
+                if key in seen and key is not None:
+                    reason = f"the id {key!r:.40} is repeated; the object is kept"
+                    self._report(file, "annotations", place, VistxError(reason))
                 seen.add(key)
-                image[2].append(each)
             except _FAULTS as error:
                 self._report(file, "annotations", place, error)
+                if image:
+                    image.has_bad_annotation = True
+                continue
+
+            image.annotations.append(each)
+            if each.get("keypoints"):
+                self._points = max(self._points, len(each["keypoints"]) // 3)
+            if each.get("segmentation"):
+                self._has_masks = True
+                if coco_records.covers_nothing(each):
+                    reason = "its polygon has fewer than three corners, so its mask is empty"
+                    self._report(file, "annotations", place, VistxError(reason))
+
         for key, count in unplaced.items():
             reason = f"there is no image with the id {key!r:.40}, which {count:,} annotations name"
             self.problems.append(BadRecord(file.name, reason))
-        for place, key in repeated:
-            reason = f"annotations[{place}]: the id {key!r:.40} is repeated; the object is kept"
-            self.problems.append(BadRecord(file.name, reason))
-        splits = [*filter(None, [split_in(file.name)])]
-        for found, size, annotations in images.values():
-            if found:
-                self.add(Record(found, file.name, (annotations, labels), size, splits))
 
-    def _categories(self, file: File, document: Json) -> dict[Hashable, int]:
-        """Each id's index. Files share a class by its name, since their ids may differ."""
-        named: dict[Any, str] = {}
+    def _categories(self, file: File, document: Json) -> _ById[_Class]:
+        names: dict[Hashable, str] = {}
         for place, each in enumerate(document.get("categories") or ()):
             try:
-                if each["id"] in named:
+                if each["id"] in names:
                     raise VistxError(f"the id {each['id']!r:.40} is repeated")
-                named[each["id"]] = printable(str(each.get("name", each["id"])))
-                if not self.schema.skeleton and (each.get("keypoints") or each.get("skeleton")):
-                    self.schema = Schema(skeleton=_skeleton(each))
+                names[each["id"]] = printable(str(each.get("name", each["id"])))
+                if not self._skeleton and (each.get("keypoints") or each.get("skeleton")):
+                    self._skeleton = _skeleton(each)
             except _FAULTS as error:
                 self._report(file, "categories", place, error)
-        if not named:
-            with suppress(*_FAULTS):
-                named = {x["category_id"]: str(x["category_id"]) for x in document["annotations"]}
-        labels, uses = {}, Counter[str]()
-        for key in sorted(named, key=lambda x: (0, x) if isinstance(x, int | float) else (1, 0)):
-            uses[name := named[key]] += 1
-            labels[key] = self._classes.setdefault((name, uses[name]), len(self._classes))
-        # Some tools write an id as a number in one place, and as text in another.
-        return {str(key): index for key, index in labels.items()} | labels
+        if not names:
+            for each in document["annotations"]:
+                with suppress(*_FAULTS):
+                    names[each["category_id"]] = printable(str(each["category_id"]))
 
-    def _images(
-        self, tree: Tree, file: File, document: Json
-    ) -> dict[Hashable, tuple[File | None, Size | None, list[Json]]]:
-        images: dict[Hashable, tuple[File | None, Size | None, list[Json]]] = {}
-        before, taken = len(self.problems), set[File]()
-        for place, each in enumerate(document["images"]):
+        classes = _ById[_Class]()
+        uses = Counter[str]()  # Roboflow gives two categories one name
+        for key in sorted(names, key=_number):
+            name = names[key]
+            uses[name] += 1
+            classes[key] = self._classes.setdefault((name, uses[name]), _Class(name, _number(key)))
+        return classes
+
+    def _images(self, tree: Tree, file: File, entries: list[Json]) -> _ById[_Image]:
+        images = _ById[_Image]()
+        references: dict[int, Reference] = {}
+        faults: dict[int, Exception] = {}
+        repeated = set()
+        for place, each in enumerate(entries):
             try:
-                if (key := each["id"]) in images:
-                    images[key] = None, None, []  # nothing says which of the two is labelled
-                    raise VistxError(f"the id {key!r:.40} is repeated; both images are left out")
-                images[key] = None, None, []
-                found = tree.image_at(each.get("file_name") or each["coco_url"], file.name)
-                if found in taken:
-                    raise VistxError(f"{found.name!r} is listed twice")
-                taken.add(found)
-                images[key] = found, _size(each), []
+                if each["id"] in images:
+                    repeated.add(each["id"])  # nothing says which of the two is labelled
+                    raise VistxError(
+                        f"the id {each['id']!r:.40} is repeated; both images are left out"
+                    )
+                images[each["id"]] = _Image(size=_size(each))
+                written = each.get("file_name") or each["coco_url"]
+                references[place] = Reference.to_path(written, file.name)
             except _FAULTS as error:
-                self._report(file, "images", place, error)
-        if len(self.problems) > before + 1 and not taken:
-            first = self.problems[before].reason
-            reason = f"none of its {len(document['images']):,} images was found ({first})"
-            self.problems[before:] = [BadRecord(file.name, reason)]
+                faults[place] = error
+
+        taken = set()
+        results = tree.index.pair(list(references.values()))
+        for place, found in zip(references, results, strict=True):
+            if isinstance(found, Unpaired):
+                faults[place] = found
+            elif found in taken:
+                faults[place] = VistxError(f"{found.name!r} is listed twice")
+            elif entries[place]["id"] not in repeated:
+                taken.add(found)
+                images[entries[place]["id"]].file = found
+
+        if len(faults) > 1 and not taken:
+            first = f"images[{min(faults)}]: {_reason(faults[min(faults)])}"
+            reason = f"none of its {len(entries):,} images was found ({first})"
+            self.problems.append(BadRecord(file.name, reason))
+        else:
+            for place in sorted(faults):
+                self._report(file, "images", place, faults[place])
         return images
 
-    def _check(self, annotation: Json, size: Size | None) -> None:
-        outline, points = annotation.get("segmentation"), annotation.get("keypoints")
-        if (outline := outline and _outline(annotation)) and type(outline) is dict:
-            _check_runs(outline, size)
-        elif outline:
-            for polygon in outline:
-                if len(polygon) % 2 or not _are_numbers(polygon):
-                    raise VistxError("a polygon must be a list of x and y")
-        if points and (len(points) % 3 or len(points) > _MOST_POINTS or not _are_numbers(points)):
-            raise VistxError("keypoints must be a list of x, y and visibility")
-        if (box := annotation.get("bbox")) and type(box[0]) is str:  # as a converted CSV has them
-            annotation["bbox"] = box = [float(value) for value in box]
-        if (len(box) != 4 or not _are_numbers(box)) if box else not (outline or points):
-            raise VistxError(f"bbox must be four numbers, got {box!r:.60}")
-        if not box:
-            _box(annotation)
-        self._has_masks = self._has_masks or bool(outline and outline != [[]])
-        self._points = max(self._points, len(points) // 3) if points else self._points
-
     def _report(self, file: File, table: str, place: int, error: Exception) -> None:
-        reason = str(error) if isinstance(error, VistxError) else "it is not as COCO has it"
-        reason = f"it has no {error}" if isinstance(error, KeyError) else reason
-        self.problems.append(BadRecord(file.name, f"{table}[{place}]: {reason}"))
+        self.problems.append(BadRecord(file.name, f"{table}[{place}]: {_reason(error)}"))
 
 
 def _files(tree: Tree) -> Iterator[File]:
-    """By their two ends, since a folder may hold a JSON file for each image, or captions."""
+    """Yield the COCO files, told by their two ends from captions and other JSON."""
     files = sorted(tree.annotations(".json"), key=lambda file: file.name.count("/"))
     if tree.is_chosen and len(files) == 1:
         yield from files
         return
-    for file in files[:_SNIFFED_FILES]:
-        with suppress(OSError), open(file.path, "rb") as opened:
-            head = opened.read(_SNIFFED_BYTES)
-            opened.seek(max(len(head), opened.seek(0, 2) - _SNIFFED_BYTES))
-            ends = (head + opened.read()).replace(b"\0", b"")  # which UTF-16 has between letters
-            is_captions = b'"caption"' in ends and b'"category_id"' not in ends
-            if _LISTS.search(ends) and _FIELDS.search(ends) and not is_captions:
-                yield file
+    others = 0
+    for file in files:
+        ends = ends_of(file, _SNIFFED_BYTES)
+        is_captions = b'"caption"' in ends and b'"category_id"' not in ends
+        if _LISTS.search(ends) and _FIELDS.search(ends) and not is_captions:
+            yield file
+            continue
+        others += 1
+        if others == _MAX_OTHER_FILES:
+            return
 
 
 def _parsed(tree: Tree, file: File) -> Json:
     text = tree.text(file)
-    tree.take(file, objects=text.count('"category_id"'), vertices=text.count(",") // 2)
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise VistxError(f"it is not valid JSON: {error}") from error
+    tree.count_against_limits(file, text.count('"category_id"'), vertices=text.count(",") // 2)
+    document = parsed_json(text)
     match document:
         case {"images": list(), "annotations": list()} | {"images": list(), "categories": list()}:
-            if all(isinstance(document.get(x) or [], list) for x in ("annotations", "categories")):
+            tables = (document.get("annotations") or [], document.get("categories") or [])
+            if all(isinstance(table, list) for table in tables):
                 return document
     raise VistxError('COCO JSON is an object with the lists "images" and "annotations"')
 
 
-def _are_numbers(values: Any) -> bool:
+def parsed_json(text: str) -> Any:
+    if not text.strip():
+        raise VistxError("the file is empty")
     try:
-        return isfinite(sum(values))
-    except TypeError:
-        return False
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise VistxError(f"it is not valid JSON: {error}") from error
 
 
-def _check_runs(runs: Json, size: Size | None) -> None:
-    (height, width), counts = runs["size"], runs["counts"]
-    if size and all(size) and (height, width) != size:
-        raise VistxError(f"its run lengths are for {height}×{width}, and not the image's size")
-    if isinstance(counts, str):
-        is_whole = bool(_PACKED_RUNS.fullmatch(counts))
-    else:
-        is_whole = sum(counts) == height * width and min(counts) >= 0
-    if not (is_whole and height > 0 and 0 < height * width < 2**32):
-        raise VistxError("its run lengths do not add up to its size")
+def _has_no_labels(file: File, document: Json) -> bool:
+    """Return whether a file only lists images, as one of a test set does.
+
+    Elsewhere, an empty list of annotations says that the images are background.
+    """
+    if not isinstance(document.get("annotations"), list):
+        return True
+    is_withheld = split_of_file(file.name) == "test" or "image_info" in base_name(file.name)
+    return is_withheld and not document["annotations"]
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, VistxError):
+        return str(error)
+    if isinstance(error, KeyError):
+        return f"it has no {error}"
+    return "it is not as COCO has it"
+
+
+def _number(key: Any) -> float:
+    """Return the number that an id spells, or infinity."""
+    for kind in (int, float):  # as a float, a long id would lose its last digits
+        with suppress(TypeError, ValueError):
+            number: float = kind(str(key))
+            return number
+    return inf
 
 
 def _size(image: Json) -> Size | None:
-    with suppress(*_FAULTS):
+    try:
         return int(image["height"]), int(image["width"])
-    return None
-
-
-def _outline(annotation: Json) -> Any:
-    """Some tools leave out the list around a single polygon."""
-    value = annotation.get("segmentation") or []
-    if type(value) is dict and not value.get("counts"):
-        return []
-    return [value] if type(value) is list and value and type(value[0]) is not list else value
-
-
-def _points(annotation: Json) -> list[float]:
-    return annotation.get("keypoints") or []
-
-
-def _box(annotation: Json) -> tuple[float, ...]:
-    if box := annotation.get("bbox"):
-        return box[0], box[1], box[0] + box[2], box[1] + box[3]
-    points = _points(annotation)
-    marked = [points[at : at + 2] for at in range(0, len(points), 3) if points[at + 2]]
-    return tuple(bounds(_outline(annotation) or marked or [[0, 0]]))
+    except _FAULTS:
+        return None
 
 
 def _skeleton(category: Json) -> Skeleton:
     names = [printable(str(name)) for name in category.get("keypoints") or ()]
-    limbs = [(int(a), int(b)) for a, b in category.get("skeleton") or ()]
-    first = min(1, *map(min, limbs)) if limbs else 1  # COCO counts from 1, and some tools from 0
-    if not limbs and tuple(names) == PERSON.names:
-        return PERSON
-    return Skeleton(names, [(a - first, b - first) for a, b in limbs])
+    limbs = [(int(start), int(end)) for start, end in category.get("skeleton") or ()]
+    if not limbs:
+        return PERSON if tuple(names) == PERSON.names else Skeleton(names, [])
+    first = min(1, *map(min, limbs))  # COCO counts from 1, and some tools from 0
+    return Skeleton(names, [(start - first, end - first) for start, end in limbs])

@@ -1,90 +1,106 @@
 """Label masks in a folder beside the images, or with a suffix to their names."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
-from typing import TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torchvision import tv_tensors
 
 from vistx.data.folders import File
-from vistx.data.formats import palettes
+from vistx.data.formats.class_lists import listed_classes
+from vistx.data.formats.color_tables import color_table
+from vistx.data.formats.mask_coding import MAX_USUAL_ID, VOC_CLASSES, coding_of
+from vistx.data.formats.names import LABEL_WORDS, folder_of, holds_labels, stem_of
+from vistx.data.formats.pairing import ImageIndex, Reference, Unpaired
 from vistx.data.formats.reading import BadRecord, Reading, Record, Target, Unlisted
-from vistx.data.formats.tree import Tree, folder_of, partner, stem_of
-from vistx.data.formats.voc_sets import image_sets
+from vistx.data.formats.splits import listed_splits
+from vistx.data.formats.tree import Tree, spread
 from vistx.data.schema import IGNORE, Schema
-from vistx.errors import VistxError
 from vistx.images.files import SUFFIXES, UnreadableError, upright_size
-from vistx.images.read import read_values
+from vistx.images.label_masks import read_mask
 from vistx.transforms._sizes import Size
 
-_Each = TypeVar("_Each")
-
-_WORDS = "masks?|labels?|segs?|segmentations?|gts?|gtfine|ground_?truths?|ann|annots?|annotations?"
-_FOLDER = re.compile(rf"(?:^|[/_ .-])({_WORDS}|trimaps|segmentation\w+|\w+annot)(?:$|[/_ .-])")
-_MASK_END = re.compile(rf"[_ .-]({_WORDS}|gtfine_labelids)$")
+_MASK_END = re.compile(rf"[_ .-]({LABEL_WORDS}|gtfine_labelids)$")
 _END_IN_FOLDER = re.compile(r"_(l|lab|m)$")
 _IMAGE_END = re.compile(r"[_-](image|img|sat|leftimg8bit)$")
 _VOC_FOLDER = re.compile(r"(?:^|/)segmentation(class|object)\w*/", re.IGNORECASE)
 # These lie among label masks, and are none.
 _OTHER_RENDERINGS = re.compile(r"segmentationobject|_(color|instanceids)\.", re.IGNORECASE)
-_SAMPLED = 16
-_FLAT_SHARE = 0.7
+
+_SNIFFED_FILES = 4
+# In a label mask, at least this share of the pixels equal their neighbours. In a photo, few do.
+_MIN_FLAT_SHARE = 0.7
+# A label mask at another scale has its image's shape to within so many pixels.
+_MAX_SHAPE_ERROR = 8
+_IGNORE_16_BITS = 2**16 - 1
+
+
+class _Files(NamedTuple):
+    masks: list[File]
+    images: list[File]
 
 
 class Masks(Reading):
+    """The reader of sets with a label mask for each image."""
+
     title = "label masks"
 
     @classmethod
     def sign(cls, tree: Tree) -> str:
-        """Classes may be named "mask" and "no mask" too, so the files must look the part."""
-        masks, images = _sorted_out(tree)
-        for mask in _spread(masks)[:4]:
-            with suppress(VistxError):
-                image, values = _image_of(mask, images), read_values(mask.path)
-                if tree.is_chosen or _is_flat(values) or values.max() < 32:
-                    (short, long), own = sorted(upright_size(image.path)), sorted(values.shape[:2])
-                    if tree.is_chosen or abs(own[1] * short / own[0] - long) < 8:
-                        return mask.name
+        # Classes may be named "mask" and "no mask" too, so the files must look the part.
+        files = _sorted_out(tree)
+        pairs = [each for each in _pairs(files) if isinstance(each[1], File)]
+        for mask, image in spread(pairs, _SNIFFED_FILES):
+            with suppress(UnreadableError):
+                assert isinstance(image, File)
+                if tree.is_chosen or (looks_like_mask(mask) and _have_one_shape(image, mask)):
+                    return mask.name
         return ""
 
     def read(self, tree: Tree) -> None:
-        (masks, images), paired = _sorted_out(tree), dict[File, File]()
-        splits = image_sets(tree, "segmentation")
-        for mask in masks:
-            with self.skipping(mask):
-                paired[mask] = image = _image_of(mask, images)
-                self.add(Record(image, mask.name, mask, None, splits.get(stem_of(image.name), ())))
-        self._files = list(paired)
-        is_voc = any(is_in_voc_masks(mask.name) for mask in masks[:1])
+        files = _sorted_out(tree)
+        pairs = {}
+        for mask, image in _pairs(files):
+            if isinstance(image, Unpaired):
+                self.report_unpaired(mask, image)
+            else:
+                pairs[mask] = image
+        self._files = list(pairs)
+        self.opened.update(files.masks)
+
+        splits = listed_splits(tree, self, ImageIndex(files.images), "segmentation")
+        for mask, image in pairs.items():
+            self.add(Record(image, mask.name, mask, None, splits.of(image)))
+
+        is_voc = any(is_in_voc_masks(mask.name) for mask in files.masks[:1])
         if not is_voc:  # which has label masks for some of its images only
-            photos = {image for alike in images.values() for image in alike}
-            folders = {folder_of(image.name) for image in paired.values()}
-            for image in sorted(photos - set(paired.values())):
-                kind = BadRecord if folder_of(image.name) in folders else Unlisted
-                self.problems.append(kind(image.name, "it has no label mask, and is left out"))
-        sample = list(_decoded(_spread(self._files)))
-        names, self._colors = palettes.listed(tree, self)
-        names = names or self.listed_classes(tree) or (palettes.VOC_CLASSES if is_voc else [])
-        if not self._colors and any(values.ndim == 3 for values in sample):
-            self._colors = palettes.found(sample, _decoded(self._files))
-        is_binary = all(np.isin(self._ids(x), (0, IGNORE)).all() for x in sample) and len(names) < 3
+            self._report_unmasked(files.images, set(pairs.values()))
+
+        table = color_table(tree, self)
+        names = table.names or listed_classes(tree, self) or (VOC_CLASSES if is_voc else [])
+        self._coding = coding_of(self._files, table.colors, is_voc=is_voc, has_names=bool(names))
+        is_binary = self._coding.is_binary and len(names) < 3
         self.schema = Schema(names, has_ignore=not is_binary and len(names) <= IGNORE)
 
     def target(self, record: Record, size: Size) -> Target:
-        ids = self._ids(read_values(record.data.path))
+        ids = self._coding.ids(read_mask(record.data.path))
         return {"segmentation": tv_tensors.Mask(torch.from_numpy(ids))}
 
     def classes(self) -> list[str]:
-        """Without a list of names, every label mask is read to find the highest id."""
+        """Return the listed names, or else read every label mask to find the highest id."""
         if self.schema.classes:
             return list(self.schema.classes)
-        ids = {int(x) for values in _decoded(self._files) for x in np.unique(self._ids(values))}
-        ids -= {IGNORE, 2**16 - 1} if self.schema.has_ignore else set()
-        return [str(index) for index in range(min(max(ids, default=-1) + 1, 2**16))]
+        ids: set[int] = set()
+        for file in self._files:
+            with suppress(UnreadableError):  # it says so when it is indexed
+                ids.update(np.unique(self._coding.ids(read_mask(file.path))).tolist())
+        if self.schema.has_ignore:
+            ids -= {IGNORE, _IGNORE_16_BITS}
+        highest = min(max(ids, default=-1), _IGNORE_16_BITS)
+        return [str(index) for index in range(highest + 1)]
 
     def stated_size(self, record: Record) -> Size | None:
         with suppress(UnreadableError):
@@ -92,61 +108,62 @@ class Masks(Reading):
         return None
 
     def flaws(self, record: Record) -> Iterator[str]:
-        values = read_values(record.data.path)
-        if values.ndim == 3 and (strays := palettes.strays(values, self._colors)):
+        strays = self._coding.strays(read_mask(record.data.path))
+        if strays:
             yield f"{strays:,} pixels have a colour of no class"
 
-    def _ids(self, values: np.ndarray) -> np.ndarray:
-        return palettes.ids_of(values, self._colors) if values.ndim == 3 else values
+    def _report_unmasked(self, images: list[File], masked: set[File]) -> None:
+        folders = {folder_of(image.name) for image in masked}
+        for image in images:
+            if image not in masked:
+                kind = BadRecord if folder_of(image.name) in folders else Unlisted
+                self.problems.append(kind(image.name, "it has no label mask, and is left out"))
 
 
 def is_in_voc_masks(name: str) -> bool:
     return bool(_VOC_FOLDER.search(name))
 
 
-@lru_cache(1024)
-def _holds_masks(folder: str) -> bool:
-    """By the last part that says, since "segmentation/images" holds images."""
-    parts = (x for x in reversed(folder.lower().split("/")) if _FOLDER.search(x) or "im" in x[:6])
-    last = next(parts, "")
-    return bool(_FOLDER.search(last)) and not re.search("images?$|imgs?$", last)
+def looks_like_mask(file: File) -> bool:
+    values = read_mask(file.path).values
+    is_same = values[:, 1:] == values[:, :-1]
+    return not is_same.size or is_same.mean() > _MIN_FLAT_SHARE or values.max() < MAX_USUAL_ID
 
 
-def _sorted_out(tree: Tree) -> tuple[list[File], dict[str, list[File]]]:
-    """The label masks, and the other images by their stems."""
+def _have_one_shape(image: File, mask: File) -> bool:
+    short, long = sorted(upright_size(image.path))
+    mask_short, mask_long = sorted(upright_size(mask.path))
+    return abs(mask_long * short / mask_short - long) < _MAX_SHAPE_ERROR
+
+
+def _sorted_out(tree: Tree) -> _Files:
+    """Tell the label masks from the images."""
     chosen = tree.annotations(*SUFFIXES) if tree.is_chosen else []
     if not chosen or set(tree.images) <= set(chosen):
-        chosen = [x for x in tree.images if _is_mask(x.name)]
-    masks, images = set(chosen), dict[str, list[File]]()
-    for image in tree.images if masks else ():
-        if image not in masks and not (tree.is_chosen and _is_mask(image.name)):
-            images.setdefault(_IMAGE_END.sub("", stem_of(image.name)), []).append(image)
-    return [
-        x for x in chosen if not _OTHER_RENDERINGS.search(x.name)
-    ] or chosen * tree.is_chosen, images
+        chosen = [file for file in tree.images if _is_named_as_mask(file.name)]
+    if not chosen:
+        return _Files([], [])
+
+    taken = set(chosen)
+    images = [file for file in tree.images if file not in taken]
+    masks = [file for file in chosen if not _OTHER_RENDERINGS.search(file.name)]
+    if tree.is_chosen:
+        images = [file for file in images if not _is_named_as_mask(file.name)]
+        masks = masks or chosen
+    return _Files(masks, images)
 
 
-def _is_mask(name: str) -> bool:
-    return _holds_masks(folder_of(name)) or bool(_MASK_END.search(name.lower().rpartition(".")[0]))
+def _is_named_as_mask(name: str) -> bool:
+    return holds_labels(folder_of(name)) or bool(_MASK_END.search(stem_of(name)))
 
 
-def _image_of(mask: File, images: dict[str, list[File]]) -> File:
-    stem = stem_of(mask.name)
-    stems = stem, _MASK_END.sub("", stem), _END_IN_FOLDER.sub("", stem)
-    keys = (_IMAGE_END.sub("", each) for each in stems)
-    return partner(next((images[key] for key in keys if key in images), ()), mask.name)
-
-
-def _is_flat(values: np.ndarray) -> bool:
-    is_same = values[:, 1:] == values[:, :-1]
-    return not is_same.size or is_same.mean() > _FLAT_SHARE
-
-
-def _spread(items: Sequence[_Each]) -> Sequence[_Each]:
-    return items[:: len(items) // _SAMPLED + 1]
-
-
-def _decoded(files: Sequence[File]) -> Iterator[np.ndarray]:
-    for file in files:
-        with suppress(UnreadableError):  # it says so when it is indexed
-            yield read_values(file.path)
+def _pairs(files: _Files) -> list[tuple[File, File | Unpaired]]:
+    index = ImageIndex(files.images, stem=lambda name: _IMAGE_END.sub("", stem_of(name)))
+    references = []
+    for mask in files.masks:
+        own = stem_of(mask.name)
+        spellings = (own, _MASK_END.sub("", own), _END_IN_FOLDER.sub("", own))
+        stems = (_IMAGE_END.sub("", spelling) for spelling in spellings)
+        stem = next((each for each in stems if each in index), own)
+        references.append(Reference.to_namesake(mask, stem))
+    return list(zip(files.masks, index.pair(references), strict=True))

@@ -15,6 +15,8 @@ from vistx.transforms._sizes import Size
 Outline = Sequence[Sequence[float]] | Mapping[str, Any]
 """Polygons as x, y, x, y and so on, or COCO's run lengths."""
 
+# Fewer than three corners cover nothing, and pycocotools would take two for a box.
+MIN_POLYGON_NUMBERS = 6
 # pycocotools takes 80 bytes for each pixel of an outline, inside the image or not.
 _LONGEST_OUTLINE = 2_000_000
 
@@ -86,8 +88,7 @@ def _encoded(outline: Outline, size: Sequence[int]) -> object:
             raise VistxError(f"run lengths must be of the image's size, {dims(size)}, got {got}")
         is_packed = isinstance(outline["counts"], str)
         return dict(outline) if is_packed else _masks().frPyObjects(dict(outline), *size)
-    # Fewer than three corners cover nothing, and pycocotools would take two for a box.
-    polygons = [list(each) for each in outline if len(each) >= 6]
+    polygons = [list(each) for each in outline if len(each) >= MIN_POLYGON_NUMBERS]
     corners = (np.reshape([0, 0, *each, 0, 0], (-1, 2)) for each in polygons)
     if sum(np.abs(np.diff(each, axis=0)).sum() for each in corners) > _LONGEST_OUTLINE:
         raise VistxError(

@@ -3,82 +3,88 @@
 import json
 import os
 import re
-import unicodedata
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
-from itertools import takewhile
-from operator import eq
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from vistx._compat import cached_property
 from vistx.data.folders import File, in_order, listing, printable, suffix_of
+from vistx.data.formats.pairing import ImageIndex
 from vistx.errors import VistxError
 from vistx.images.files import SUFFIXES
 from vistx.limits import Limits
 
-ANNOTATION_SUFFIXES = frozenset((".json", ".txt", ".xml", ".yaml", ".yml", ".names", ".csv"))
-_SPLIT = re.compile(
-    r"(?<![a-z])(trainval|train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?)(?![a-z])"
-)
+YAML_SUFFIXES = (".yaml", ".yml")
+ANNOTATION_SUFFIXES = frozenset((".json", ".txt", ".xml", ".names", ".csv", *YAML_SUFFIXES))
+# No format here reads these. They are listed so that labels in them can be reported.
+FOREIGN_TEXT_SUFFIXES = (".jsonl", ".ndjson", ".geojson", ".tsv")
+FOREIGN_ARRAY_SUFFIXES = (".mat", ".npy", ".npz", ".nii")
+
+_LISTED = SUFFIXES.union(ANNOTATION_SUFFIXES, FOREIGN_TEXT_SUFFIXES, FOREIGN_ARRAY_SUFFIXES)
+_LFS_POINTER = b"version https://git-lfs"
+
+_Each = TypeVar("_Each")
 
 
 class OverLimit(VistxError):
-    """It ends the opening, where a bad file would only be skipped."""
-
-
-class Unpaired(VistxError):
-    """A file or a record has no image, or more than one."""
+    """A limit is passed. It ends the opening, where a bad file would only be skipped."""
 
 
 class Tree:
-    def __init__(self, root: Path, annotations: Path | None, limits: Limits) -> None:
-        self.root, self.limits = root, limits
-        files, self.skipped = listing(root, SUFFIXES | ANNOTATION_SUFFIXES)
+    """The images and annotation files below one folder.
+
+    Args:
+        root: The folder.
+        annotations: The file or folder that the user chose as the labels, if any.
+        limits: What may be read.
+        enters: Says which of the root's own folders are listed. By default all are.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        annotations: Path | None,
+        limits: Limits,
+        enters: Callable[[str], bool] | None = None,
+    ) -> None:
+        self.root = root
+        self.limits = limits
         self.is_chosen = annotations is not None
-        own = _by_suffix(files)
-        self._chosen = own if annotations is None else _by_suffix(_below(annotations, root))
-        if annotations and suffix_of(annotations.name) in (".yaml", ".yml"):  # it holds no labels
-            self._chosen[".txt"] = own.get(".txt", [])
-        self.pictures = in_order(x for suffix in own.keys() & SUFFIXES for x in own[suffix])
-        self.images = [x for x in self.pictures if "Visualization/" not in x.name]  # labelme's
-        self._kinds = [own] if annotations is None else [self._chosen, own]
-        self._taken = {"objects": 0, "vertices": 0}
+        self.is_yaml_chosen = (
+            annotations is not None and suffix_of(annotations.name) in YAML_SUFFIXES
+        )
+
+        files, self.skipped = listing(root, _LISTED, enters)
+        self._own = _by_suffix(files)
+        self._chosen = self._own
+        if annotations is not None:
+            self._chosen = _by_suffix(_below(annotations, root))
+        if self.is_yaml_chosen:  # it holds no labels itself
+            self._chosen[".txt"] = self._own.get(".txt", [])
+
+        self.pictures = in_order(file for file in files if suffix_of(file.name) in SUFFIXES)
+        # labelme exports each image once more, with its labels drawn on it.
+        self.images = [file for file in self.pictures if "Visualization/" not in file.name]
+        self._counts = {"objects": 0, "vertices": 0}
+
+    @cached_property
+    def index(self) -> ImageIndex:
+        return ImageIndex(self.images)
 
     def annotations(self, *suffixes: str) -> list[File]:
-        """The files that may hold the labels."""
+        """Return the files that may hold the labels."""
         return sorted(file for suffix in suffixes for file in self._chosen.get(suffix, ()))
 
     def named(self, pattern: str, *suffixes: str) -> list[File]:
-        """Files that go with the labels, such as a list of classes, the topmost first."""
-        matches, found = re.compile(f"/(?:{pattern})\\.[a-z]+$", re.IGNORECASE).search, list[File]()
-        for kinds in self._kinds:
-            own = (x for suffix in suffixes for x in kinds.get(suffix, ()) if matches(f"/{x.name}"))
-            found += sorted(own, key=lambda file: (file.name.count("/"), file.name))
-        return [*dict.fromkeys(found)]
-
-    @cached_property
-    def by_stem(self) -> dict[str, list[File]]:
-        return by_stem(self.images)
-
-    @cached_property
-    def _split_folders(self) -> set[str]:
-        return set(map(split_in, {folder_of(image.name) for image in self.images}))
-
-    def image_at(self, written: str, source: str) -> File:
-        """The one that a path in the file `source` means, wherever it was when that was written."""
-        path = folded(written).replace("\\", "/")
-        alike = self.by_stem.get(stem_of(path), ())
-        suffix = suffix_of(path)
-        found = [x for x in alike if x.name.lower().endswith(suffix)]
-        own = split_in(folder_of(path).rpartition("/")[2]) if "/" in path else ""
-        if own := own or (split_in(source) if split_in(source) in self._split_folders else ""):
-            found = [x for x in found if split_in(folder_of(x.name)) in (own, "")]
-        if len(found) == 1:
-            return found[0]
-        if not found:
-            raise Unpaired(f"there is no image {written!r}")
-        ends = [sum(takewhile(bool, map(eq, _upward(x.name), _upward(path)))) for x in found]
-        return nearest([x for x, n in zip(found, ends, strict=True) if n == max(ends)], source)
+        """Return the files that go with the labels, such as class lists, the topmost first."""
+        name = re.compile(f"/(?:{pattern})\\.[a-z]+$", re.IGNORECASE)
+        groups = [self._chosen, self._own] if self.is_chosen else [self._own]
+        found: list[File] = []
+        for by_suffix in groups:
+            files = [file for suffix in suffixes for file in by_suffix.get(suffix, ())]
+            matching = [file for file in files if name.search(f"/{file.name}")]
+            found += sorted(matching, key=lambda file: (file.name.count("/"), file.name))
+        return list(dict.fromkeys(found))
 
     def read(self, file: File) -> bytes:
         return _bytes_of(file, self.limits.annotation_bytes)
@@ -86,30 +92,60 @@ class Tree:
     def text(self, file: File) -> str:
         return text_of(file, self.limits.annotation_bytes)
 
-    def take(self, file: File, objects: int, vertices: int = 0) -> None:
-        """Count what a file holds against the limits, before it is parsed."""
+    def count_against_limits(self, file: File, objects: int, vertices: int = 0) -> None:
+        """Add what a file holds to the set's totals, before the file is parsed."""
         for name, count in (("objects", objects), ("vertices", vertices)):
-            self._taken[name] += count
-            if self._taken[name] > (most := getattr(self.limits, name)):
-                raise OverLimit(f"a set has at most {most:,} {name}, got more with {file.name}")
+            self._counts[name] += count
+            limit = getattr(self.limits, name)
+            if self._counts[name] > limit:
+                raise OverLimit(f"a set has at most {limit:,} {name}, got more with {file.name}")
 
 
-def _bytes_of(file: File, most: int) -> bytes:
+def text_of(file: File, max_bytes: int) -> str:
+    data = _bytes_of(file, max_bytes)
+    try:
+        return data.decode(json.detect_encoding(data))  # as json.loads decodes bytes
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise VistxError(
+            f"line {line}: its encoding is not UTF-8, as the byte {error.object[error.start]:#x} "
+            "shows; save it as UTF-8"
+        ) from error
+
+
+def ends_of(file: File, count: int) -> bytes:
+    """Return the first and last `count` bytes, to tell a file's kind without parsing it."""
+    try:
+        with open(file.path, "rb") as opened:
+            head = opened.read(count)
+            size = opened.seek(0, os.SEEK_END)
+            opened.seek(max(len(head), size - count))
+            return (head + opened.read()).replace(b"\0", b"")  # UTF-16 has them between letters
+    except OSError:
+        return b""
+
+
+def check_is_no_pointer(data: bytes) -> None:
+    if data.startswith(_LFS_POINTER):
+        raise VistxError("it is a Git LFS pointer, and not the file itself; run git lfs pull")
+
+
+def spread(items: Sequence[_Each], count: int) -> Sequence[_Each]:
+    """Return at most `count` items, from all through the sequence."""
+    return items[:: len(items) // count + 1]
+
+
+def _bytes_of(file: File, max_bytes: int) -> bytes:
     try:
         with open(file.path, "rb", buffering=0) as opened:
-            if (size := os.fstat(opened.fileno()).st_size) > most:
-                raise OverLimit(f"{file.name} may have at most {most:,} bytes, got {size:,}")
-            return opened.read()
+            size = os.fstat(opened.fileno()).st_size
+            if size > max_bytes:
+                raise OverLimit(f"{file.name} may have at most {max_bytes:,} bytes, got {size:,}")
+            data = opened.read()
     except OSError as error:
         raise VistxError(error.strerror) from error
-
-
-def text_of(file: File, most_bytes: int) -> str:
-    data = _bytes_of(file, most_bytes)
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeError as error:
-        raise VistxError(f"it is not Unicode text; save it as UTF-8 ({error})") from error
+    check_is_no_pointer(data)
+    return data
 
 
 def _by_suffix(files: Iterable[File]) -> dict[str, list[File]]:
@@ -124,62 +160,5 @@ def _below(annotations: Path, root: Path) -> list[File]:
     name = printable(annotations.relative_to(base).as_posix())
     if not annotations.is_dir():
         return [File(name, str(annotations))]
-    files, _ = listing(annotations, SUFFIXES | ANNOTATION_SUFFIXES)
-    return [File(f"{name}/{x.name}".removeprefix("./"), x.path) for x in files]
-
-
-def folded(name: str) -> str:
-    """The same for any letter case, and for the way in which macOS stores accents."""
-    return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
-
-
-def stem_of(name: str) -> str:
-    base = name.rpartition("/")[2]
-    return folded(base.rpartition(".")[0] or base)
-
-
-def folder_of(name: str) -> str:
-    return name.rpartition("/")[0]
-
-
-def by_stem(files: Iterable[File]) -> dict[str, list[File]]:
-    found: dict[str, list[File]] = {}
-    for file in files:
-        found.setdefault(stem_of(file.name), []).append(file)
-    return found
-
-
-@lru_cache(1024)
-def split_in(name: str) -> str:
-    """ "train", "val", "test" or "trainval", however a path spells it; or nothing."""
-    word = "".join(_SPLIT.findall(name.lower())[-1:])
-    return word if word == "trainval" else re.sub("id.*|ing", "", word)
-
-
-def nearest(images: Sequence[File], source: str) -> File:
-    """Of images with one name, that whose folders are most like those of the annotation file."""
-    if len(images) == 1:
-        return images[0]
-    own, words = _upward(source), set(re.split("[/_.-]", folded(source)))
-
-    def likeness(image: File) -> tuple[bool, int, int]:
-        folders = set(_upward(image.name)[1:])
-        is_same_split = split_in(folder_of(image.name)) == split_in(source)
-        return is_same_split, len(folders & {*own, *words}), -len(folders - {*own, "images"})
-
-    best, second, *_ = sorted(images, key=likeness, reverse=True)
-    if likeness(best) == likeness(second):
-        raise Unpaired(f"it fits two images, {best.name!r} and {second.name!r}")
-    return best
-
-
-def partner(images: Sequence[File], source: str) -> File:
-    """For a file that labels one image of its own name. It is never that of another split."""
-    own = split_in(folder_of(source))
-    if not (fitting := [x for x in images if not own or split_in(folder_of(x.name)) in (own, "")]):
-        raise Unpaired("there is no image of its name")
-    return nearest(fitting, source)
-
-
-def _upward(name: str) -> list[str]:
-    return folded(name).split("/")[::-1]
+    files, _ = listing(annotations, _LISTED)
+    return [File(f"{name}/{file.name}".removeprefix("./"), file.path) for file in files]

@@ -6,124 +6,196 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from vistx.data.folders import File
+from vistx.data.formats.class_lists import listed_classes
 from vistx.data.formats.masks import Masks, is_in_voc_masks
 from vistx.data.formats.objects import Object, target_of
-from vistx.data.formats.reading import BadRecord, Reading, Record, Target
-from vistx.data.formats.tree import Tree, by_stem, partner, stem_of
-from vistx.data.formats.voc_sets import image_sets
+from vistx.data.formats.pairing import ImageIndex, Reference, Unpaired
+from vistx.data.formats.reading import BadFile, Reading, Record, Target, Unlisted, background_images
+from vistx.data.formats.splits import listed_splits
+from vistx.data.formats.tree import OverLimit, Tree, ends_of, spread
 from vistx.data.schema import Schema
 from vistx.errors import VistxError
 from vistx.transforms._sizes import Size
 
+NamedBox = tuple[str, list[float]]
+
 _SNIFFED_FILES = 20
+_SNIFFED_BYTES = 4096
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_LAST_ASCII = b"\x7f"
 
 
 class Voc(Reading):
-    title, box_format = "Pascal VOC", "pascal_voc"
+    """The reader of Pascal VOC's boxes, and of the label masks that come with them."""
+
+    title = "Pascal VOC"
+    box_format = "pascal_voc"
 
     @classmethod
     def sign(cls, tree: Tree) -> str:
-        """Scans of pages come with XML too, as ALTO or PAGE."""
-        files = tree.annotations(".xml")
-        for file in files[:: len(files) // _SNIFFED_FILES + 1]:
-            with suppress(OSError), open(file.path, "rb") as opened:
-                head = opened.read(4096).replace(b"\0", b"").lower()
-                if b"<annotation>" in head or b"<annotation " in head:
-                    return file.name
+        # Scans of pages come with XML too, as ALTO or PAGE.
+        for file in spread(tree.annotations(".xml"), _SNIFFED_FILES):
+            ends = ends_of(file, _SNIFFED_BYTES).lower()
+            if b"<annotation>" in ends or b"<annotation " in ends:
+                return file.name
         return ""
 
     def read(self, tree: Tree) -> None:
-        images = by_stem(x for x in tree.images if not is_in_voc_masks(x.name))
-        named, records = dict[File, File](), list[Record]()
-        for file in tree.annotations(".xml"):
-            with suppress(VistxError):
-                named[file] = partner(images.get(stem_of(file.name), ()), file.name)
-        paired = set(named.values())  # with those of damaged files, which are no background
-        for file in tree.annotations(".xml"):
+        index = ImageIndex([image for image in tree.images if not is_in_voc_masks(image.name)])
+        files = tree.annotations(".xml")
+        namesakes = index.pair([Reference.to_namesake(file) for file in files])
+        pairs = {file: x for file, x in zip(files, namesakes, strict=True) if isinstance(x, File)}
+        paired = set(pairs.values())
+
+        records = []
+        for file, image in zip(files, namesakes, strict=True):
             with self.skipping(file):
-                if (root := _parsed(tree, file)).tag == "annotation":
-                    paired.add(image := named.get(file) or _written_image(tree, file, root, paired))
-                    records.append(Record(image, file.name, self._objects(file, root), _size(root)))
-        records += [Record(image, "", []) for image in self.unlabelled(tree, paired)]
+                root = _parsed(tree, file)
+                if root.tag != "annotation":
+                    self._pass_over(file, root, has_image=file in pairs)
+                    continue
+                if isinstance(image, Unpaired):
+                    # <filename> is often stale, so it counts only where no image has the stem.
+                    image = _written_image(index, file, root, paired) or image
+                if isinstance(image, Unpaired):
+                    self.report_unpaired(file, image)
+                    continue
+                pairs[file] = image
+                paired.add(image)
+                records.append(Record(image, file.name, self._boxes(file, root), _size(root)))
+
+        self.left_out |= paired - {record.image for record in records}
+        for image in background_images(tree, list(pairs.items())):
+            if image not in self.left_out and not is_in_voc_masks(image.name):
+                records.append(Record(image, "", []))
         self._name_classes(tree, {name for record in records for name, _ in record.data})
-        splits = image_sets(tree, "main")
-        for record in records:
-            self.add(record._replace(splits=splits.get(stem_of(record.image.name), ())))
+        splits = listed_splits(tree, self, index)
+        self.add_with_backgrounds(
+            [record._replace(splits=splits.of(record.image)) for record in records]
+        )
 
     def target(self, record: Record, size: Size) -> Target:
-        target = target_of([Object(self._labels[name], box) for name, box in record.data], size)
+        objects = [Object(self._labels[name], box) for name, box in record.data]
+        target = target_of(objects, size)
         mask = self._masks.records.get(record.image.name)
-        return target | (self._masks.target(mask, size) if mask else {})
+        if mask:
+            target |= self._masks.target(mask, size)
+        return target
+
+    def _pass_over(self, file: File, root: Element, *, has_image: bool) -> None:
+        """Deal with XML of another kind, which is reported if it looks like labels."""
+        if has_image:
+            raise VistxError(f"Pascal VOC XML starts with <annotation>, got <{root.tag:.40}>")
+        self.opened.discard(file)
 
     def _name_classes(self, tree: Tree, names: set[str]) -> None:
-        """SegmentationClass comes along if its classes are known to be those of the boxes."""
-        self._masks = masks = Masks(None)
-        if any(is_in_voc_masks(image.name) for image in tree.images):
-            with suppress(VistxError):
-                masks.read(tree)
-        if masks.records and names <= set(masks.schema.classes):
-            self.schema = masks.schema
+        """Number the classes. SegmentationClass comes along if it has those of the boxes."""
+        self._masks = self._label_masks(tree, names)
+        if self._masks.records:
+            self.schema = self._masks.schema
         else:
-            masks.records.clear()
-            listed = self.listed_classes(tree)
+            listed = listed_classes(tree, self, sets_ids=True)
             self.schema = Schema([*listed, *sorted(names - set(listed))])
         self._labels = {name: index for index, name in enumerate(self.schema.classes)}
 
-    def _objects(self, file: File, root: Element) -> list[tuple[str, list[float]]]:
-        objects = []
-        for each in root.findall("object"):
-            with self.skipping(file, BadRecord, f"line {each.get('line')}: "):
-                if not (name := (each.findtext("name") or "").strip()):
-                    raise VistxError("an object has no <name>")
-                objects.append((name, [_number(each, f"bndbox/{x}") for x in _CORNERS]))
-        return objects
+    def _label_masks(self, tree: Tree, names: set[str]) -> Masks:
+        masks = Masks(None)
+        first = next((image for image in tree.images if is_in_voc_masks(image.name)), None)
+        if first is None:
+            return masks
+        try:
+            masks.read(tree)
+        except OverLimit:
+            raise
+        except VistxError as error:
+            self.problems.append(BadFile(first.name, f"the label masks are not read: {error}"))
+            return Masks(None)
+        if masks.records and not names <= set(masks.schema.classes):
+            reason = (
+                "the label masks are not read, since their classes are not those of the boxes; "
+                'format="masks" (--format) reads them'
+            )
+            self.problems.append(Unlisted(first.name, reason))
+            return Masks(None)
+        return masks
+
+    def _boxes(self, file: File, root: Element) -> list[NamedBox]:
+        boxes = []
+        reasons = []
+        for element in root.iter("object"):
+            try:
+                boxes.append(_named_box(element))
+            except VistxError as error:
+                reasons.append(f"line {element.get('line')}: {error}")
+        self.report_bad_objects(file, reasons, len(boxes))
+        return boxes
 
 
 def _parsed(tree: Tree, file: File) -> Element:
-    """With tags in lower case, and each element's line as an attribute."""
-    data, builder, parser = tree.read(file), TreeBuilder(), expat.ParserCreate()
-    tree.take(file, objects=data.lower().count(b"<object"))
+    """Parse a file, with its tags in lower case and each element's line as an attribute."""
+    data = tree.read(file)
+    tree.count_against_limits(file, objects=data.lower().count(b"<object"))
+    builder = TreeBuilder()
+    parser = expat.ParserCreate()
+    declared = "UTF-8"
+
+    def declare(_version: str, encoding: str | None, _standalone: int) -> None:
+        nonlocal declared
+        declared = encoding or declared
 
     def refuse(*_: object) -> None:
-        raise VistxError(
-            f"line {parser.CurrentLineNumber}: it declares an entity, which is refused"
-        )
+        line = parser.CurrentLineNumber
+        raise VistxError(f"line {line}: it declares an entity, which is refused")
 
-    def start(tag: str, _: object) -> None:
+    def start(tag: str, _attributes: object) -> None:
         builder.start(tag.lower(), {"line": str(parser.CurrentLineNumber)})
 
-    parser.EntityDeclHandler, parser.StartElementHandler = refuse, start
+    parser.XmlDeclHandler = declare
+    parser.EntityDeclHandler = refuse
+    parser.StartElementHandler = start
     parser.EndElementHandler = lambda tag: builder.end(tag.lower())
-    parser.CharacterDataHandler, parser.buffer_text = builder.data, True
+    parser.CharacterDataHandler = builder.data
+    parser.buffer_text = True
     try:
         parser.Parse(data, True)
     except expat.ExpatError as error:
-        reason = expat.ErrorString(error.code)
-        raise VistxError(f"line {error.lineno}: it is not valid XML in UTF-8: {reason}") from error
+        reason = f"it is not valid XML: {expat.ErrorString(error.code)}"
+        if data[parser.ErrorByteIndex :][:1] > _LAST_ASCII:
+            reason = f"its encoding is not {declared:.40}; save it as UTF-8"
+        raise VistxError(f"line {error.lineno}: {reason}") from error
     except VistxError:
         raise
     except (ValueError, LookupError) as error:
-        raise VistxError(f"its encoding cannot be read; save it as UTF-8 ({error})") from error
+        raise VistxError(
+            f"it declares the encoding {declared:.40}, which Python's XML parser cannot read; "
+            "save it as UTF-8, and declare that"
+        ) from error
     return builder.close()
 
 
-def _written_image(tree: Tree, file: File, root: Element, paired: set[File]) -> File:
-    """<filename> is often stale, so it counts only where no image has the file's own name."""
-    with suppress(VistxError):
-        if (
-            image := tree.image_at((root.findtext("filename") or "").strip(), file.name)
-        ) not in paired:
-            return image
-    return partner(tree.by_stem.get(stem_of(file.name), ()), file.name)
+def _written_image(index: ImageIndex, file: File, root: Element, paired: set[File]) -> File | None:
+    written = (root.findtext("filename") or "").strip()
+    (image,) = index.pair([Reference.to_path(written, file.name)])
+    if isinstance(image, File) and image not in paired:
+        return image
+    return None
+
+
+def _named_box(element: Element) -> NamedBox:
+    name = (element.findtext("name") or "").strip()
+    if not name:
+        raise VistxError("an object has no <name>")
+    return name, [_number(element, f"bndbox/{corner}") for corner in _CORNERS]
 
 
 def _number(element: Element, path: str) -> float:
+    text = element.findtext(path)
     with suppress(ValueError):
-        if isfinite(value := float(element.findtext(path) or "")):
+        value = float(text or "")
+        if isfinite(value):
             return value
     tag = path.rpartition("/")[2]
-    raise VistxError(f"<{tag}> must be a number, got {element.findtext(path)!r:.40}")
+    raise VistxError(f"<{tag}> must be a number, got {text!r:.40}")
 
 
 def _size(root: Element) -> Size | None:

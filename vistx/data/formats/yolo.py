@@ -1,140 +1,204 @@
 """YOLO text files, as Ultralytics and Darknet have them: boxes, polygons and poses."""
 
-from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
-from itertools import islice
-from math import isfinite
+from typing import NamedTuple
 
 import numpy as np
 
 from vistx.data.folders import File
+from vistx.data.formats import yolo_lines
+from vistx.data.formats.class_lists import listed_classes
+from vistx.data.formats.names import folded, folder_of, stem_of
 from vistx.data.formats.objects import Object, bounds, target_of
-from vistx.data.formats.reading import Ambiguous, BadRecord, Reading, Record, Target
-from vistx.data.formats.tree import Tree, partner, stem_of
-from vistx.data.formats.yolo_config import MOST_CLASSES, Config, config_of
+from vistx.data.formats.pairing import Reference, Unpaired
+from vistx.data.formats.reading import Reading, Record, Target, Unlisted, background_images
+from vistx.data.formats.splits import Splits, listed_splits
+from vistx.data.formats.tree import Tree, spread
+from vistx.data.formats.yolo_config import MAX_CLASSES, Config, config_of, describing_file
+from vistx.data.formats.yolo_lines import BOX_LENGTH, PoseShape, Row
 from vistx.data.schema import Schema
-from vistx.errors import VistxError
+from vistx.errors import VistxError, counted
 from vistx.transforms._sizes import Size
 
-Row = Sequence[float]
-"""The class, and the numbers after it."""
-Rows = dict[int, Row]
-"""By the numbers of their lines."""
+# So many files with text in them, and no label among them, are taken for captions.
+_SNIFFED_FILES = 200
 
-_SNIFFED_FILES, _SLACK = 200, 0.05
+
+class _LabelFile(NamedTuple):
+    """A label file, before it is known whether its long lines are poses or polygons."""
+
+    file: File
+    image: File
+    rows: dict[int, Row]  # by the numbers of their lines
+    faults: dict[int, str]
 
 
 class Yolo(Reading):
-    title, box_format = "YOLO", "yolo"
-    long_rows = ""  # "poses" or "polygons", if the caller says what rows longer than a box are
+    """The reader of YOLO sets."""
+
+    title = "YOLO"
+    box_format = "yolo"
+    long_rows = ""  # "poses" or "polygons", if the user says what rows longer than a box are
 
     @classmethod
     def sign(cls, tree: Tree) -> str:
-        """Text beside an image may as well be its caption."""
-        files = tree.annotations(".txt")
-        for file in files[:: len(files) // _SNIFFED_FILES + 1]:
-            if stem_of(file.name) in tree.by_stem and _has_a_row(tree, file):
+        files = [file for file in tree.annotations(".txt") if stem_of(file.name) in tree.index]
+        sniffed = 0
+        # Where objects are rare, the spread sample may hold only empty files.
+        for file in (*spread(files, _SNIFFED_FILES), *files):
+            text = _text_or_nothing(tree, file)
+            if yolo_lines.has_a_row(text):
                 return file.name
-        config = config_of(tree, Reading(None))  # of a set that has only background images
-        is_described = config.names and any(config.splits.values())
-        return config.source if is_described and not tree.is_chosen else ""
+            sniffed += bool(text.strip())
+            if sniffed == _SNIFFED_FILES:
+                break
+        if tree.is_chosen and not tree.is_yaml_chosen:
+            return ""
+        return describing_file(tree)
 
     def read(self, tree: Tree) -> None:
         config = config_of(tree, self)
-        names = config.names or dict(enumerate(self.listed_classes(tree)))
-        paired, labelled = set[File](), list[tuple[File, str, Rows]]()
-        for file in tree.annotations(".txt"):
-            images = tree.by_stem.get(stem_of(file.name), ())
-            if not images and not _has_a_row(tree, file):
-                continue
+        splits = config.splits
+        if not splits.members:
+            splits = listed_splits(tree, self, tree.index)
+        names = config.names or dict(enumerate(listed_classes(tree, self)))
+        known_classes = names or range(config.class_count or MAX_CLASSES)
+
+        pairs = self._pairs(tree)
+        label_files = []
+        for file, image in pairs:
             with self.skipping(file):
-                paired.add(image := partner(images, file.name))
-                labelled.append((image, file.name, self._rows(tree, file, names, config)))
-        rows = [row for _, _, own in labelled for row in own.values()]
-        self._shape = config.keypoints or self._pose_shape(rows)
-        self._has_masks = not self._shape and any(len(row) > 5 for row in rows)
-        count = max(names) + 1 if names else int(max((row[0] for row in rows), default=-1)) + 1
-        self.schema = Schema([names.get(x, str(x)) for x in range(count)], config.skeleton)
-        labelled += [(image, "", {}) for image in self.unlabelled(tree, paired)]
-        for image, source, own in labelled:
-            kept = self._without_half_corners(source, own) if self._has_masks else own.values()
-            splits = config.splits_of(image.name)
-            self.add(Record(image, source, list(kept), None, splits))
+                label_files.append(_parsed(tree, file, image))
+        self._pose = self._pose_of(config, label_files)
+
+        records = []
+        for each in label_files:
+            with self.skipping(each.file):
+                rows = self._good_rows(each, known_classes)
+                records.append(Record(each.image, each.file.name, rows))
+        self._describe(records, names, config)
+
+        self.left_out |= {image for _, image in pairs} - {record.image for record in records}
+        records += self._backgrounds(tree, pairs, splits)
+        if tree.is_yaml_chosen and self.split is None:
+            records = self._only_listed(records, config)
+        self.add_with_backgrounds(
+            [record._replace(splits=splits.of(record.image)) for record in records]
+        )
 
     def target(self, record: Record, size: Size) -> Target:
-        objects = [self._object(row, np.array(size[::-1])) for row in record.data]
-        points = self._shape[0] if self._shape else 0
+        scale = np.array(size[::-1])
+        objects = [self._object(row, scale) for row in record.data]
+        points = self._pose.points if self._pose else 0
         return target_of(objects, size, has_masks=self._has_masks, points=points)
 
-    def _object(self, row: Row, scale: np.ndarray) -> Object:
-        label, numbers = int(row[0]), np.array(row[1:])
-        if len(numbers) > 4 and not self._shape:
-            polygon = (numbers.reshape(-1, 2) * scale).ravel().tolist()
-            return Object(label, bounds([polygon]), [polygon])
-        centre, sides = numbers[:4].reshape(2, 2) * scale
-        box = [*(centre - sides / 2), *(centre + sides / 2)]
-        if not self._shape:
-            return Object(label, box)
-        points = numbers[4:].reshape(-1, self._shape[1])
-        shown = points[:, 2:] if self._shape[1] == 3 else 2 * (points > 0).any(1, keepdims=True)
-        return Object(label, box, (), np.hstack([points[:, :2] * scale, shown]).ravel().tolist())
+    def _pairs(self, tree: Tree) -> list[tuple[File, File]]:
+        """Return each label file with its image."""
+        files = []
+        for file in tree.annotations(".txt"):
+            if file in self.opened:  # it lists images or classes
+                continue
+            has_image = stem_of(file.name) in tree.index
+            if has_image or yolo_lines.has_a_row(_text_or_nothing(tree, file)):
+                files.append(file)
 
-    def _rows(self, tree: Tree, file: File, names: dict[int, str], config: Config) -> Rows:
-        text, rows = tree.text(file), Rows()
-        tree.take(file, objects=len(lines := text.splitlines()), vertices=text.count(".") // 2)
-        posed = config.keypoints and 5 + config.keypoints[0] * config.keypoints[1]
-        for number, line in enumerate(lines, 1):
-            try:
-                row: Row = array("d", map(float, line.split()))
-            except ValueError:
-                row = [np.nan]
-            if not row:
-                continue
-            if not isfinite(sum(row)):
-                fault = f"a line must be numbers with spaces between them, got {line[:60]!r}"
-            elif len(row) != 5 and (len(row) != posed if posed else len(row) < 7):
-                wanted = f"a pose has {posed}" if posed else "a box has 5"
-                fault = f"{wanted} numbers, the class first, got {len(row)}"
-            elif row[0] not in names if names else row[0] % 1 or not 0 <= row[0] < MOST_CLASSES:
-                fault = f"there is no class {row[0]:g}"
+        pairs = []
+        images = tree.index.pair([Reference.to_namesake(file) for file in files])
+        for file, image in zip(files, images, strict=True):
+            if isinstance(image, Unpaired):
+                self.report_unpaired(file, image)
             else:
-                rows[number] = row
-                continue
-            self.problems.append(BadRecord(file.name, f"line {number}: {fault}"))
+                pairs.append((file, image))
+        return self._without_rivals(pairs)
+
+    def _without_rivals(self, pairs: list[tuple[File, File]]) -> list[tuple[File, File]]:
+        """Leave out copies, such as labels_old, of a folder in which Ultralytics would look."""
+        folders = {(folder_of(file.name), folder_of(image.name)) for file, image in pairs}
+        usual = {images: labels for labels, images in folders if _is_usual(labels, images)}
+        kept = []
+        for file, image in pairs:
+            folder = usual.get(folder_of(image.name), folder_of(file.name))
+            if folder == folder_of(file.name):
+                kept.append((file, image))
+            else:
+                self.opened.add(file)
+                reason = f"it is not read, since its image's labels are in {folder!r}"
+                self.problems.append(Unlisted(file.name, reason))
+        return kept
+
+    def _pose_of(self, config: Config, label_files: Sequence[_LabelFile]) -> PoseShape | None:
+        rows = [row for each in label_files for row in each.rows.values()]
+        yolo_lines.check_confidence_is_last(rows)
+        if config.keypoints:
+            return PoseShape(*config.keypoints)
+        if self.long_rows == "polygons":
+            return None
+        return yolo_lines.pose_shape(rows, are_poses=self.long_rows == "poses")
+
+    def _good_rows(self, label_file: _LabelFile, known_classes: Container[float]) -> list[Row]:
+        is_scored = all(len(row) % 2 == 0 for row in label_file.rows.values())
+        faults = label_file.faults
+        rows = []
+        for number, row in label_file.rows.items():
+            try:
+                row = yolo_lines.without_confidence(row, self._pose, is_scored)
+                if row[0] % 1 or int(row[0]) not in known_classes:
+                    raise VistxError(f"there is no class {row[0]:g}")
+                rows.append(row)
+            except VistxError as error:
+                faults[number] = str(error)
+        reasons = [f"line {number}: {faults[number]}" for number in sorted(faults)]
+        self.report_bad_objects(label_file.file, reasons, len(rows))
         return rows
 
-    def _without_half_corners(self, source: str, rows: Rows) -> Iterator[Row]:
-        for number, row in rows.items():
-            if len(row) % 2 == 0:
-                reason = f"a polygon has an x and a y for each corner, got {len(row) - 1} numbers"
-                self.problems.append(BadRecord(source, f"line {number}: {reason}"))
-            else:
-                yield row
+    def _describe(self, records: Sequence[Record], names: dict[int, str], config: Config) -> None:
+        rows = [row for record in records for row in record.data]
+        self._has_masks = not self._pose and any(len(row) > BOX_LENGTH for row in rows)
+        if names:
+            count = max(names) + 1
+        else:
+            count = config.class_count or int(max((row[0] for row in rows), default=-1)) + 1
+        classes = [names.get(index, str(index)) for index in range(count)]
+        self.schema = Schema(classes, config.skeleton)
 
-    def _pose_shape(self, rows: list[Row]) -> tuple[int, int] | None:
-        """Without a data.yaml, only their numbers tell a box with keypoints from a polygon."""
-        long = [row for row in rows if len(row) > 5]
-        if self.long_rows == "polygons" or len({len(row) for row in long}) != 1:
-            return None
-        table = np.array(long)[:, 1:]
-        boxes, rest = table[:, None, :4], table[:, 4:]
-        if rest.shape[1] % 3 == 0 and np.isin(rest[:, 2::3], (0, 1, 2)).all():
-            return rest.shape[1] // 3, 3
-        if rest.shape[1] % 2:
-            return None
-        points = rest.reshape(len(rest), -1, 2)
-        is_inside = abs(points - boxes[..., :2]) <= boxes[..., 2:] / 2 + _SLACK
-        fits_image = (abs(boxes[..., :2] - 0.5) + boxes[..., 2:] / 2 <= 0.5 + _SLACK).all()
-        if self.long_rows == "poses":
-            return points.shape[1], 2
-        if fits_image and (is_inside | (points == 0)).all() and len(long) > 1:
-            raise Ambiguous(
-                f"lines of {len(long[0])} numbers fit both polygons and boxes with keypoints; "
-                'choose with format="yolo-polygons" or "yolo-poses" (--format), or give a '
-                "data.yaml with kpt_shape"
-            )
-        return None
+    def _backgrounds(
+        self, tree: Tree, pairs: Sequence[tuple[File, File]], splits: Splits
+    ) -> list[Record]:
+        images = set(background_images(tree, pairs)).union(*splits.members.values())
+        images -= {image for _, image in pairs} | self.left_out
+        return [Record(image, "", []) for image in sorted(images)]
+
+    def _only_listed(self, records: list[Record], config: Config) -> list[Record]:
+        """Keep to the splits of a data.yaml that the user has named, such as that of one fold."""
+        listed = set().union(*config.splits.members.values())
+        others = [record.image for record in records if record.image not in listed]
+        if not listed or not others:
+            return records
+        self.left_out.update(others)
+        reason = f"its splits leave out {counted(len(others), 'image')}, such as {others[0].name!r}"
+        self.problems.append(Unlisted(config.source, reason))
+        return [record for record in records if record.image in listed]
+
+    def _object(self, row: Row, scale: np.ndarray) -> Object:
+        label = int(row[0])
+        numbers = np.array(row[1:])
+        if len(row) > BOX_LENGTH and not self._pose:
+            polygon = (numbers.reshape(-1, 2) * scale).ravel().tolist()
+            return Object(label, bounds([polygon]), [polygon])
+
+        centre, sides = numbers[:4].reshape(2, 2) * scale
+        box = [*(centre - sides / 2), *(centre + sides / 2)]
+        if not self._pose:
+            return Object(label, box)
+
+        points = numbers[4:].reshape(-1, self._pose.numbers)
+        visibility = points[:, 2:]
+        if self._pose.numbers == 2:  # a point that is not labelled is at (0, 0), or negative
+            x, y = np.hsplit(points, 2)
+            visibility = 2 * ((x >= 0) & (y >= 0) & (x + y > 0))
+        keypoints = np.hstack([points[:, :2] * scale, visibility])
+        return Object(label, box, keypoints=keypoints.ravel().tolist())
 
 
 class YoloPoses(Yolo):
@@ -145,14 +209,28 @@ class YoloPolygons(Yolo):
     long_rows = "polygons"
 
 
-def _has_a_row(tree: Tree, file: File) -> bool:
-    try:
-        lines = tree.text(file).splitlines()
-    except VistxError:
-        return False
-    for words in islice(filter(None, map(str.split, lines)), 10):
-        with suppress(ValueError):
-            label, *numbers = map(float, words)
-            if label % 1 == 0 and len(numbers) >= 4:
-                return True
-    return False
+def _parsed(tree: Tree, file: File, image: File) -> _LabelFile:
+    text = tree.text(file)
+    lines = text.splitlines()
+    tree.count_against_limits(file, objects=len(lines), vertices=text.count(".") // 2)
+    parsed = _LabelFile(file, image, {}, {})
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            parsed.rows[number] = yolo_lines.row_of(line)
+        except VistxError as error:
+            parsed.faults[number] = str(error)
+    return parsed
+
+
+def _is_usual(label_folder: str, image_folder: str) -> bool:
+    """Return whether the labels are where Ultralytics looks: the last `images` is `labels`."""
+    above, images, below = f"/{folded(image_folder)}/".rpartition("/images/")
+    return bool(images) and f"/{folded(label_folder)}/" == f"{above}/labels/{below}"
+
+
+def _text_or_nothing(tree: Tree, file: File) -> str:
+    with suppress(VistxError):
+        return tree.text(file)
+    return ""

@@ -1,0 +1,181 @@
+"""Find the files that look like labels, and that no format has read.
+
+Such a file holds boxes, outlines or points, or is damaged and lies where those would. Captions,
+transcripts and tables of classes are no such files.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from vistx.data.folders import File, suffix_of
+from vistx.data.formats import yolo_lines
+from vistx.data.formats.coco import parsed_json
+from vistx.data.formats.masks import is_in_voc_masks, looks_like_mask
+from vistx.data.formats.names import base_name, folder_of, holds_labels, stem_of
+from vistx.data.formats.reading import BadFile, BadRecord, Reading, Unlisted
+from vistx.data.formats.tree import (
+    FOREIGN_ARRAY_SUFFIXES,
+    FOREIGN_TEXT_SUFFIXES,
+    Tree,
+    check_is_no_pointer,
+    ends_of,
+    spread,
+)
+from vistx.errors import VistxError
+from vistx.images.files import UnreadableError
+
+_SNIFFED_BYTES = 2**14
+# Of a folder with a file for each image, so many are looked at.
+_SNIFFED_FILES = 16
+_SNIFFED_LINES = 10
+
+_LABEL_FILE = re.compile(
+    r"(?<![a-z])(ann(s|ot[a-z]*)?|instances|labels?|coco|gt|b?box(es)?|keypoints"
+    r"|train|val|valid|test)(?![a-z])"
+)
+_GEOMETRY = re.compile(
+    rb"[\"<,;\t ](bbox(es)?|bndbox|box2d|bounding_?box(es)?|x_?min|xtl|shapes|shape_attributes"
+    rb"|polygons?|keypoints|coordinates|rectanglelabels|segmentation|encodedpixels)[\"=>,;\t\r\n]",
+    re.IGNORECASE,
+)
+_NUMBER = re.compile(rb"[-+]?\d*\.?\d+")
+_BOX_NUMBERS = 4
+_FOREIGN = "it is not COCO JSON, YOLO text, VOC XML or a label mask, so its labels are not read"
+
+
+def unread_labels(tree: Tree, reading: Reading | None) -> list[BadRecord]:
+    """Report each group of such files, by its first.
+
+    Args:
+        reading: What was read. Beside it, labels of another kind are only a note, since they are
+            usually what it was converted from.
+    """
+    opened = reading.opened if reading else set()
+    files = tree.annotations(
+        ".json", ".txt", ".xml", ".csv", *FOREIGN_TEXT_SUFFIXES, *FOREIGN_ARRAY_SUFFIXES
+    )
+    problems: list[BadRecord] = []
+    for group in _groups(tree, [file for file in files if file not in opened]):
+        for file in spread(group, _SNIFFED_FILES):
+            problem = _problem_with(tree, file, reading)
+            if problem:
+                problems.append(_for_group(problem, group))
+                break
+    if not reading:
+        problems += _unpaired_masks(tree)
+    return problems
+
+
+def is_named_for_labels(name: str) -> bool:
+    """Return whether a file's name or its folder's is one that label files have."""
+    return holds_labels(folder_of(name)) or bool(_LABEL_FILE.search(base_name(name).lower()))
+
+
+def _groups(tree: Tree, files: Sequence[File]) -> Iterator[list[File]]:
+    """Yield each file alone, or together with its neighbours where there are many of a kind."""
+    by_kind: dict[tuple[str, str, bool], list[File]] = {}
+    for file in files:
+        kind = (folder_of(file.name), suffix_of(file.name), stem_of(file.name) in tree.index)
+        by_kind.setdefault(kind, []).append(file)
+    for (_, _, have_images), group in by_kind.items():
+        if have_images or len(group) > _SNIFFED_FILES:
+            yield group
+        else:
+            yield from ([file] for file in group)
+
+
+def _for_group(problem: BadRecord, group: Sequence[File]) -> BadRecord:
+    if len(group) == 1:
+        return problem
+    return problem._replace(reason=f"{problem.reason} (its folder has {len(group):,} such files)")
+
+
+def _problem_with(tree: Tree, file: File, reading: Reading | None) -> BadRecord | None:
+    suffix = suffix_of(file.name)
+    is_expected = is_named_for_labels(file.name) or stem_of(file.name) in tree.index
+    kind = Unlisted if reading else BadFile
+
+    if suffix in FOREIGN_ARRAY_SUFFIXES:
+        return kind(file.name, _FOREIGN) if holds_labels(folder_of(file.name)) else None
+
+    ends = ends_of(file, _SNIFFED_BYTES)
+    if is_expected:
+        try:
+            _check_is_sound(tree, file, ends)
+        except VistxError as error:
+            return BadFile(file.name, str(error))
+
+    if not _holds_geometry(suffix, ends, is_expected):
+        return None
+    if reading:
+        return kind(file.name, f"it looks like labels, and the set is read as {reading.title}")
+    if suffix == ".txt":
+        return kind(file.name, _why_not_yolo(tree, file, ends))
+    return kind(file.name, _FOREIGN)
+
+
+def _check_is_sound(tree: Tree, file: File, ends: bytes) -> None:
+    """Raise if a file is damaged beyond telling what it holds."""
+    check_is_no_pointer(ends)
+    suffix = suffix_of(file.name)
+    start = ends.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")[:1]
+    if suffix == ".xml" and start != b"<":
+        raise VistxError("it is not XML" if start else "the file is empty")
+    if suffix == ".json":
+        is_whole = len(ends) < _SNIFFED_BYTES
+        is_json_lines = b"}\n{" in ends.replace(b"\r", b"")
+        if (is_whole and not is_json_lines) or start not in (b"{", b"["):
+            parsed_json(tree.text(file))
+
+
+def _holds_geometry(suffix: str, ends: bytes, is_expected: bool) -> bool:
+    if suffix == ".txt":
+        return _is_table_of_numbers(ends, is_expected)
+    if suffix in (".csv", ".tsv"):
+        header = ends.partition(b"\n")[0]
+        return bool(_GEOMETRY.search(b" " + header + b"\n"))
+    return bool(_GEOMETRY.search(ends))
+
+
+def _is_table_of_numbers(text: bytes, is_expected: bool) -> bool:
+    """Return whether a text's lines have the numbers of a box, and few words besides.
+
+    Where no label file is expected, they must be a YOLO box, since logs are tables too.
+    """
+    lines = [line for line in text.splitlines() if line.strip()][:_SNIFFED_LINES]
+    count = 0
+    for line in lines:
+        words = re.split(rb"[\s,;]+", line.strip())
+        numbers = [float(word) for word in words if _NUMBER.fullmatch(word)]
+        if is_expected:
+            count += len(numbers) >= max(_BOX_NUMBERS, len(words) / 2)
+        elif len(words) == len(numbers) == yolo_lines.BOX_LENGTH:
+            count += numbers[0] % 1 == 0 and all(0 < number <= 1 for number in numbers[1:])
+    return count > len(lines) / 2
+
+
+def _why_not_yolo(tree: Tree, file: File, ends: bytes) -> str:
+    if stem_of(file.name) not in tree.index:
+        return "it looks like labels, but no image has its name, as that of a YOLO file must"
+    for number, line in enumerate(ends.decode(errors="replace").lstrip("\ufeff").splitlines(), 1):
+        try:
+            yolo_lines.row_of(line)
+        except VistxError as error:
+            return f"it is not read as YOLO labels: line {number}: {error}"
+    return "it is not read as YOLO labels, which have a class and then at least four numbers"
+
+
+def _unpaired_masks(tree: Tree) -> list[BadRecord]:
+    """Report a folder of label masks that belong to none of the photos beside it."""
+    masks = [file for file in tree.images if holds_labels(folder_of(file.name))]
+    photos = [file for file in tree.images if not holds_labels(folder_of(file.name))]
+    if not masks or not photos or is_in_voc_masks(masks[0].name):
+        return []
+    # Class folders may be named "mask" and "other", and then their files look alike.
+    with suppress(UnreadableError):
+        are_masks = all(map(looks_like_mask, spread(masks, 4)))
+        if are_masks and not any(map(looks_like_mask, spread(photos, 4))):
+            reason = "it looks like a label mask, but no image has its name and its shape"
+            return [_for_group(BadFile(masks[0].name, reason), masks)]
+    return []
