@@ -12,7 +12,8 @@ from vistx.checks.checker import check_chunk
 from vistx.checks.chunks import chunks_of, probing_stride
 from vistx.checks.finding import Coverage, Findings
 from vistx.checks.fixes import with_fixes
-from vistx.checks.pairs import partners, train_val_mismatch
+from vistx.checks.mismatch import train_val_mismatch
+from vistx.checks.pairs import partners
 from vistx.checks.tally import Tally, in_order
 from vistx.checks.workers import shared_out
 from vistx.data.items import FIRST_ITEMS, Items

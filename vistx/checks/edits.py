@@ -13,7 +13,6 @@ from vistx.pipelines.step import AnyStep, BadStep, Step, library_of, walk
 from vistx.steps.catalog import CATALOG
 from vistx.steps.effects import Color, Effect, Normalize
 from vistx.steps.params import joined_fill, split_fill
-from vistx.tracing.moments import Moments
 
 
 def placed_edits(pipeline: Pipeline, mistakes: Iterable[Mistake]) -> tuple[PlacedEdit, ...]:
@@ -132,37 +131,6 @@ def colors_before_normalize(steps: list[AnyStep], index: int) -> bool:
     for count, place in enumerate(moved if earlier else ()):
         steps.insert(earlier[0] + count, steps.pop(place))
     return bool(earlier)
-
-
-def with_statistics(pipeline: Pipeline, moments: Moments) -> Pipeline | None:
-    """In its Normalize, or in a new one at the end. None if no step can take them."""
-    steps, library = list(pipeline.steps), library_of(pipeline.steps)
-    running = [x for x in walk(steps) if x.title == "Normalize"]
-    white = moments.white if running and library != "A" else 1
-    mean, std = (
-        [round(white * x, 4) for x in each] for each in (moments.unit_mean, moments.unit_std)
-    )
-    values: dict[str, object] = {"mean": mean, "std": [max(x, 1e-4) for x in std]}
-    if len(running) > 1 or not all(isinstance(step, Step) for step in running):
-        return None
-    try:
-        if running:
-            index = next(n for n, x in enumerate(steps) if running[0] in walk([x]))
-            _change("Normalize", None, values, steps, index)
-        elif library == "A":
-            is_last = bool(steps) and steps[-1].title.startswith("ToTensor")
-            _insert("A.Normalize", values, steps, len(steps) - is_last)
-        elif moments.white > 1 or pipeline.input == "clip" or pipeline.not_run:
-            return None
-        else:
-            if not {"ToTensor", "ToDtype", "ConvertImageDtype"} & {x.title for x in walk(steps)}:
-                to_float = [("v2.ToImage", {}), ("v2.ToDtype", {"dtype": "float32", "scale": True})]
-                for name, args in to_float if library == "v2" else [("v1.ToTensor", {})]:
-                    _insert(name, dict(args), steps, len(steps))
-            _insert("v2.Normalize", values, steps, len(steps))
-    except VistxError:
-        return None
-    return replace(pipeline, steps=tuple(steps))
 
 
 def scale_earlier(steps: list[AnyStep], index: int) -> bool:

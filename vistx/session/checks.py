@@ -4,7 +4,7 @@ import threading
 import time
 import zlib
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
@@ -14,15 +14,17 @@ import numpy as np
 
 from vistx._compat import cached_property
 from vistx.checks.checker import check_chunk, check_image
-from vistx.checks.chunks import Chunk, chunks_of, probing_stride
+from vistx.checks.chunks import Chunk, chunks_of, probing_stride, spread
 from vistx.checks.diagnose import Effort, check_all
 from vistx.checks.finding import SEVERITIES, Finding, Findings
-from vistx.checks.fixes import with_fixes
-from vistx.checks.pairs import train_val_mismatch
+from vistx.checks.fixes import TRIED_ITEMS, examples_of, tried
+from vistx.checks.mismatch import train_val_mismatch
 from vistx.checks.tally import Tally, in_order
+from vistx.checks.trial import Trial
 from vistx.errors import VistxError
 from vistx.models.runner import Runner
 from vistx.pipelines.pipeline import Pipeline
+from vistx.session.knowledge import Key, Knowledge
 from vistx.session.models import ModelRuns
 from vistx.session.page import Page
 from vistx.session.settings import Settings
@@ -70,9 +72,17 @@ class WholeCheck:
 
 class Checks:
     def __init__(
-        self, page: Page, settings: Settings, model: ModelRuns, whole: WholeCheck | None
+        self,
+        page: Page,
+        settings: Settings,
+        model: ModelRuns,
+        whole: WholeCheck | None,
+        shared: Knowledge,
     ) -> None:
-        self._page, self._settings, self._model = page, settings, model
+        self._page = page
+        self._settings = settings
+        self._model = model
+        self._shared = shared
         self.last = whole if whole and whole.is_done else None
         is_same = whole and (whole.tracer, whole.model) == (page.tracer.uncached(), settings.model)
         self.is_whole = bool(self.last and is_same)
@@ -80,30 +90,57 @@ class Checks:
         self.running = whole if is_same and not self.last else None
 
     @cached_property
+    def untried(self) -> Findings:
+        """Return the findings without their fixes, which take longer."""
+        found = self.last.findings if self.last and self.is_whole else self._of_the_page()
+        return in_order([*found, *self.mismatch], found.coverage)
+
+    @cached_property
     def findings(self) -> Findings:
-        """Of a DataLoader, the page's findings cover its first batch too."""
-        if self.last and self.is_whole:
-            return self._completed(self.last.findings)
-        tally = Tally(tracer := self._page.tracer)
+        """Return the findings, each with its fix if that has passed a trial."""
+
+        def with_fixes() -> Findings:
+            trial = self.trial(examples_of(self.untried))
+            named = (replace(each, pipeline=self._settings.name) for each in self.untried)
+            return in_order([tried(each, trial) for each in named], self.untried.coverage)
+
+        scope = self.last if self.is_whole else tuple(self._page.indices)
+        return self._shared.get("fixes", (*self.trial_key, scope), with_fixes)
+
+    def _of_the_page(self) -> Findings:
+        """Check the images in view, and a DataLoader's first batch."""
+        tracer = self._page.tracer
+        tally = Tally(tracer)
         for batch in (tracer.items.batches(tracer.seed) or ())[:1]:
             tally.add(check_chunk(tracer, Chunk(batch, True)))
         tally.add(check_image(tracer, index) for index in self._page.traces)
-        return self._completed(tally.findings(self._model.judged))
-
-    def _completed(self, found: Findings) -> Findings:
-        tracer = self._page.tracer
-        pipelines = {"": tracer.pipeline}
-        tried = with_fixes(found, tracer, pipelines, self._model.judged, self._page.indices)
-        return in_order([*tried, *self.mismatch], found.coverage)
+        return tally.findings(self._model.judged)
 
     @property
     def mismatch(self) -> list[Finding]:
         settings = self._settings
+        if not settings.partner or settings.partner.name == settings.name:
+            return []
+        pair = dict([settings.partner, (settings.name, settings.pipeline)])
+        find = partial(train_val_mismatch, self._page.tracer.uncached(), pair)
         with suppress(VistxError):
-            if settings.partner and settings.partner.name != settings.name:
-                pair = dict([settings.partner, (settings.name, settings.pipeline)])
-                return train_val_mismatch(self._page.tracer, pair)
+            return self._shared.get("mismatch", self.trial_key, find)
         return []
+
+    def trial(self, examples: Iterable[int] = ()) -> Trial:
+        """Prepare to run edits on these items, and on some from all through the set."""
+        tracer = self._page.tracer.uncached()
+        name = self._settings.name
+        family = self._settings.family
+        pairs = [(twin, name) for twin in family if twin != name]
+        indices = [*examples, *spread(range(len(tracer.items)), TRIED_ITEMS)]
+        return Trial(tracer, family, pairs, self._model.judged, indices)
+
+    @property
+    def trial_key(self) -> Key:
+        """Return all that a trial depends on, but for its examples."""
+        tracer = self._page.tracer.uncached()
+        return tracer.items, tracer, tuple(self._settings.family.items()), self._settings.model
 
     def advance(self, seconds: float) -> None:
         if self.running:

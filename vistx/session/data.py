@@ -1,21 +1,20 @@
 """The whole set in the Data tab: what is known, what is selected, and what is left to read."""
 
-import threading
 import zlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from cachetools import LRUCache
 
 from vistx._compat import cached_property
-from vistx.data.items import Items
+from vistx.data.sweeps import Sweep
 from vistx.errors import T
 from vistx.images.files import reading_under
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import AnyStep, Step
 from vistx.session.checks import WholeCheck
+from vistx.session.knowledge import Knowledge
 from vistx.session.selection import Catalog, Known
 from vistx.session.settings import Settings
 from vistx.tracing.stage import Stage
@@ -28,35 +27,8 @@ _RESCALERS = "Normalize", "ToDtype", "ToImage", "ToTensor", "ToTensorV2"
 
 class Task(NamedTuple):
     label: str
-    done: int
+    sweep: Sweep
     total: int
-
-
-class Knowledge:
-    """What visitors share of their sets. Its contents follow from their keys."""
-
-    def __init__(self, sets: int) -> None:
-        self._kept: dict[str, LRUCache[Hashable, Any]] = {
-            "catalog": LRUCache(sets),
-            "survey": LRUCache(sets),
-            "order": LRUCache(16),
-            "summary": LRUCache(sets),
-        }
-        self._lock = threading.Lock()
-
-    def get(self, kind: str, key: Hashable, make: Any = None) -> Any:
-        with self._lock:
-            if key in (kept := self._kept[kind]) or make is None:
-                return kept.get(key)
-        made = make()
-        with self._lock:
-            return kept.setdefault(key, made)
-
-    def forget(self, items: Items) -> None:
-        with self._lock:
-            for kept in self._kept.values():
-                for key in [key for key in kept if key[0] is items]:  # type: ignore[index]
-                    del kept[key]
 
 
 class Data:
@@ -144,19 +116,23 @@ class Data:
         """A sample comes first, then the headers, and then, if asked for, every image."""
         survey, headers = self.current.survey, self.current.catalog.headers
         if survey.count < min(SAMPLE, survey.total) and survey.seconds < _SAMPLE_SECONDS:
-            return Task("sampling", survey.count, min(SAMPLE, survey.total))
+            return Task("sampling", survey, min(SAMPLE, survey.total))
         if not headers.is_done:
-            return Task("reading headers", headers.count, headers.total)
+            return Task("reading headers", headers, headers.total)
         if self._settings.is_scanning and not survey.is_done:
-            return Task("scanning", survey.count, survey.total)
+            return Task("scanning", survey, survey.total)
         return None
+
+    @property
+    def is_surveying(self) -> bool:
+        """Return whether the figures of the pipeline's results are still changing."""
+        task = self.task
+        return task is not None and task.sweep is self.current.survey
 
     def advance(self, seconds: float) -> None:
         if task := self.task:
-            is_headers = task.label == "reading headers"
-            sweep = self.current.catalog.headers if is_headers else self.current.survey
             with reading_under(self._tracer.limits):
-                sweep.advance(seconds, task.total)
+                task.sweep.advance(seconds, task.total)
 
     def stage_of(self, index: int) -> Stage:
         """The one that the sheet shows."""

@@ -18,8 +18,10 @@ from vistx.pipelines.pipeline import problems_of
 from vistx.session.batches import Batches
 from vistx.session.cache import CachedTracer, StageCache
 from vistx.session.checks import Checks, WholeCheck
-from vistx.session.data import Data, Knowledge
+from vistx.session.data import Data
+from vistx.session.knowledge import Knowledge
 from vistx.session.models import ModelRuns, Models
+from vistx.session.normalizing import NormalizeEdit
 from vistx.session.page import PAGE_SIZE, Page
 from vistx.session.plans import Plans
 from vistx.session.settings import Settings
@@ -79,7 +81,8 @@ class Session:
         self.page = Page(tracer, list(shown), resources.threads)
         self.batches = Batches(self.page, settings, resources.plans, self.data)
         self.model = ModelRuns(self.page, settings, resources.models)
-        self.checks = Checks(self.page, settings, self.model, whole)
+        self.checks = Checks(self.page, settings, self.model, whole, resources.knowledge)
+        self.normalizing = NormalizeEdit(self.data, self.checks, settings, resources.knowledge)
 
     def misfits(self) -> dict[int, Range]:
         """The range of each deep file on the page whose values are clipped or collapsed."""

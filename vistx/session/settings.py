@@ -64,6 +64,8 @@ class Settings(BaseModel, frozen=True):
     name: str = ""
     partner: Named | None = None
     """The validation pipeline of a training one, or the other way round."""
+    twins: tuple[Named, ...] = ()
+    """Any further ones that go with these two, such as a test pipeline."""
     other: Named | None = None  # the one to compare with
     seed: int = Field(0, ge=0, title="The seed")
     value_range: Annotated[Scaling | None, AfterValidator(check_range)] = None
@@ -112,6 +114,12 @@ class Settings(BaseModel, frozen=True):
         if self.batch_size is None and self.max_pixels is None:
             raise VistxError("Give a batch size, a budget of megapixels, or both")
         return self
+
+    @property
+    def family(self) -> dict[str, Pipeline]:
+        """Return the pipeline and all that an edit must keep in step with it, by name."""
+        others = filter(None, [self.partner, *self.twins])
+        return dict(others) | {self.name: self.pipeline}
 
     def batching(self, strategy: str | None = None) -> Batching:
         strategy = strategy or self.strategy

@@ -14,8 +14,8 @@ from vistx.errors import VistxError, check_choice
 from vistx.pipelines.parsing.parse import read_pipelines, read_value, suggested_values
 from vistx.pipelines.pipeline import Pipeline, for_images
 from vistx.session.source import Source
-from vistx.ui.bundles import MOST_NAMED, bundle_of, restored
-from vistx.ui.workbench import Json, Workbench
+from vistx.ui.bundles import bundle_of, restored
+from vistx.ui.workbench import MOST_NAMED, Json, Workbench
 from vistx.views.html import render
 from vistx.views.workbench import QUICK_PARTS, SLOW_PARTS, TABS, summary
 

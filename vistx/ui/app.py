@@ -22,10 +22,10 @@ from vistx.session.source import Source
 from vistx.steps.catalog import CATALOG, GROUPS
 from vistx.tracing.watching.slot import pipelines_for
 from vistx.ui.answers import Answers
-from vistx.ui.bundles import MOST_NAMED, preset_entries, start_of
+from vistx.ui.bundles import preset_entries, start_of
 from vistx.ui.server import App
 from vistx.ui.sources import open_samples
-from vistx.ui.workbench import Workbench
+from vistx.ui.workbench import MOST_NAMED, Workbench
 from vistx.views.html import environment
 from vistx.views.workbench import TABS
 

@@ -21,7 +21,6 @@ from vistx.steps.catalog import CATALOG
 from vistx.ui.sources import FIRST, SAMPLES
 from vistx.ui.workbench import Json, Workbench
 
-MOST_NAMED = 24
 _V1_SNAPSHOTS = ("Before the fix", "Pinned")
 # Each is tried together with those before it.
 _BATCHING = "megapixels batch_size multiple strategy shuffle drawn find"

@@ -8,11 +8,13 @@ from vistx.limits import BATCH_MULTIPLE
 from vistx.pipelines.pipeline import Pipeline, salvage
 from vistx.pipelines.step import Live
 from vistx.session.session import Resources, Session
-from vistx.session.settings import Settings
+from vistx.session.settings import Named, Settings
 from vistx.session.source import Source
 from vistx.ui.sources import FIRST, OpenSources
 from vistx.ui.uploads import Uploads
 from vistx.views.workbench import TABS
+
+MOST_NAMED = 24
 
 Json = Mapping[str, Any]
 """From a browser, and so not to be trusted."""
@@ -40,14 +42,20 @@ class Workbench:
             self.sources.refresh(token)
         return Session(self.sources.get(token) or self.sources.first, settings, self.resources)
 
+    def _named(self, name: str, text: str) -> Named:
+        return Named(name, self.pipeline(text))
+
     def _settings(self, chosen: Json) -> Settings:
         """In the page's fields, nothing and 0 are the default, or no limit."""
         values = {key: value for key, value in chosen.items() if value is not None}
         if "pipeline" in values:
             values["pipeline"] = self.pipeline(values["pipeline"])
         for key in values.keys() & {"partner", "other"}:
-            name, text = values[key]
-            values[key] = name, self.pipeline(text)
+            values[key] = self._named(*values[key])
+        twins = values.get("twins", ())
+        if len(twins) > MOST_NAMED:
+            raise VistxError(f"A pipeline has at most {MOST_NAMED} twins, got {len(twins)}")
+        values["twins"] = [self._named(*twin) for twin in twins]
         if "batch_size" in chosen:
             values["batch_size"] = chosen["batch_size"] or None
         values["max_pixels"] = round(x * 1e6) if (x := chosen.get("megapixels")) else None

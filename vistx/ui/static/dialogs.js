@@ -8,7 +8,7 @@ let inspected, zoom, pointed, isPointing;
 
 on("click", "dialog", (dialog, { target, detail }) => {
   if (detail > 1) return; // the second half of the double click that opened it
-  if ((target === dialog && dialog.id !== "paste") || target.matches("[data-close], [data-use]")) dialog.close();
+  if ((target === dialog && dialog.id !== "paste") || target.closest("[data-close], [data-use]")) dialog.close();
 });
 
 // It says whether the answer is now shown.

@@ -109,7 +109,7 @@ on("click", "[data-ask]", (button) => {
 // Only the rows in sight, and only from the edited step on.
 async function patchSteps(view, settings, mine) {
   const frame = find("#steps .scroller")?.getBoundingClientRect();
-  const rest = ({ pipeline, name, partner, is_checking, ...others }) => others;
+  const rest = ({ pipeline, name, partner, twins, is_checking, ...others }) => others;
   if (!frame || settings.tab !== "steps" || !same(rest(settings), rest(view.settings))) return false;
   const images = findAll("[data-image]", view).flatMap((row) => {
     const { top, bottom } = row.getBoundingClientRect();

@@ -29,8 +29,8 @@ function repoint(pipelines, name, partner) {
   if (index >= 0) pipelines[index] = { ...pipelines[index], partner };
 }
 
-function withEdit(pipeline, pipelines = [...store.now.pipelines]) {
-  const entry = currentEntry();
+function withEdit(pipeline) {
+  const [entry, pipelines] = [currentEntry(), [...store.now.pipelines]];
   const edited = { ...entry, pipeline, is_snapshot: false, is_edited: true };
   if (!entry.is_snapshot) return { pipelines: pipelines.map((each) => (each.name === entry.name ? edited : each)) };
   // A preset or a pinned version stays as it is. Its copy pairs with that of its partner.
@@ -38,6 +38,35 @@ function withEdit(pipeline, pipelines = [...store.now.pipelines]) {
   const current = add(pipelines, { ...edited, name: `${entry.name} (edited)`, partner: partner || entry.partner });
   repoint(pipelines, partner, current);
   return { pipelines, current };
+}
+
+// Edits that passed their trial together, by the pipelines' names. Copies of presets pair anew.
+function withEdits(edits, pipelines) {
+  const { current } = store.now;
+  const names = new Map();
+  for (const [name, pipeline] of edits) {
+    const entry = entryOf(name, pipelines);
+    const edited = { ...entry, pipeline, is_snapshot: false, is_edited: true };
+    if (entry.is_snapshot) names.set(name, add(pipelines, { ...edited, name: `${name} (edited)` }));
+    else pipelines[pipelines.indexOf(entry)] = edited;
+  }
+  const renamed = (name) => names.get(name) ?? name;
+  const { partner } = currentEntry();
+  repoint(pipelines, renamed(current), renamed(partner));
+  if (names.has(partner)) repoint(pipelines, renamed(partner), renamed(current));
+  return { pipelines, current: renamed(current) };
+}
+
+// All that pair with the current pipeline, directly or through another, apart from its partner.
+// No pairing leads through a preset, since an edit never changes one.
+function furtherTwins() {
+  const entry = currentEntry();
+  const family = [entry, entryOf(entry.partner)].filter((each) => each && !each.is_snapshot);
+  for (const member of family) {
+    const isPaired = (each) => !each.is_snapshot && (each.partner === member.name || each.name === member.partner);
+    family.push(...store.now.pipelines.filter((each) => isPaired(each) && !family.includes(each)));
+  }
+  return family.filter(({ name }) => name !== entry.name && name !== entry.partner);
 }
 
 function withSnapshot(name) {
@@ -75,6 +104,7 @@ function currentSettings() {
     name: entry.name,
     pipeline: JSON.stringify(entry.pipeline),
     partner: named(entryOf(entry.partner)),
+    twins: furtherTwins().map(named),
     other: named(other),
   };
   return { ...settings, survey: survey.selection === selectionOf(now) ? survey.key : "", check: now.check?.name ?? "", is_checking: same(now.check?.subject, subjectOf(settings)) };
@@ -87,8 +117,11 @@ actions.pin = () => change(withSnapshot("Pinned"));
 actions.check = () => change({ check: { name: randomName(), subject: subjectOf(currentSettings()) }, show: "" });
 
 on("click", "[data-fix]", (button, { detail }) => {
-  // A fix is for the pipeline that it was found in, and a double click is one click.
-  if (detail > 1 || button.closest(".view").settings.pipeline !== currentSettings().pipeline) return;
+  // An edit is for what it was tried on, and a double click is one click.
+  const triedOn = (settings) => ({ ...subjectOf(settings), ...pick(settings, ["name", "partner", "twins"]) });
+  if (detail > 1 || !same(triedOn(button.closest(".view").settings), triedOn(currentSettings()))) return;
+  const texts = [[store.now.current, button.dataset.fix], ...Object.entries(JSON.parse(button.dataset.twins))];
   const before = withSnapshot("Before the fix");
-  change({ ...before, ...withEdit(JSON.parse(button.dataset.fix), before.pipelines), open: null });
+  change({ ...before, ...withEdits(texts.map(([name, text]) => [name, JSON.parse(text)]), before.pipelines), open: null });
+  notify(button.dataset.told);
 });

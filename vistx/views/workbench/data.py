@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vistx.checks.edits import with_statistics
+from vistx.checks.normalizing import as_arguments
 from vistx.errors import check_int
-from vistx.pipelines.step import walk
 from vistx.session.checks import finding_id
 from vistx.session.selection import Known
 from vistx.session.session import Session
@@ -35,12 +34,6 @@ def draw(session: Session) -> str:
     summary, survey = data.kept("summary", partial(_summary, known)), known.survey
     counts, keys = known.class_counts, survey.class_keys
     drawn = [Entry(keys[x], x, color_of(keys[x])) for x in counts if x in keys]
-    is_editable = not session.items.is_watched or bool(session.page.tracer.slot)
-    moments = survey.moments
-    is_by_hand = survey.is_normalized and "Normalize" not in {
-        x.title for x in walk(settings.pipeline.steps)
-    }
-    is_editable = is_editable and not is_by_hand
     is_traced = stage == "after" or session.items.is_watched
     reading = session.source.opened_at, settings.pipeline.input, settings.value_range
     shown = repr((stage, reading, is_traced and (settings.pipeline, settings.seed)))
@@ -58,8 +51,7 @@ def draw(session: Session) -> str:
         charted=_CLASSES_CHARTED,
         colors={each.name: each.color for each in drawn},
         legend=sorted(drawn[:_CLASSES_NAMED]),
-        normalized=moments and is_editable and with_statistics(settings.pipeline, moments),
-        is_by_hand=is_by_hand,
+        as_arguments=as_arguments,
         progress=_progress(session),
         finding_id=finding_id,
     )
@@ -88,6 +80,9 @@ def _shape(known: Known, stage: str, order: Sequence[int]) -> dict[str, object]:
 
 def scan(session: Session) -> str:
     """One more slice. The page asks until it is done, or cancelled."""
+    if session.normalizing.is_due:
+        session.normalizing.run_trial()
+        return render("progress.html", part=None)
     before = session.data.task
     session.data.advance(0.25)
     is_same = before and session.data.task and before.label == session.data.task.label
@@ -95,8 +90,12 @@ def scan(session: Session) -> str:
 
 
 def _progress(session: Session) -> str:
-    task = session.data.task
-    return render("progress.html", part="scan", **task._asdict()) if task else ""
+    if session.normalizing.is_due:
+        return render("progress.html", part="scan", label="trying Normalize", done=0, total=0)
+    if task := session.data.task:
+        done = task.sweep.count
+        return render("progress.html", part="scan", label=task.label, done=done, total=task.total)
+    return ""
 
 
 def tiles(session: Session, first: int, count: int) -> list[str]:

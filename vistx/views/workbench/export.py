@@ -29,7 +29,7 @@ def download(session: Session, name: str, hatch: bool = True) -> str:
 
 def _report(session: Session, _: bool) -> bytes:
     checked = len(session.items if session.checks.is_whole else session.page.indices)
-    return report_html(session, session.checks.findings, checked).encode()
+    return report_html(session, session.checks.untried, checked).encode()
 
 
 def _steps_png(session: Session, is_hatched: bool) -> bytes:

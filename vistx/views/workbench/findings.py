@@ -15,7 +15,7 @@ _EXAMPLES = 4
 
 
 def findings(session: Session) -> str:
-    found = session.checks.findings
+    found = session.checks.untried
     counts = {level: sum(each.severity == level for each in found) for level in SEVERITIES}
     parts = {"counts": counts, "progress": _progress(session), "finding_id": finding_id}
     return render("findings_panel.html", session=session, **parts)
@@ -34,9 +34,20 @@ def _progress(session: Session) -> str:
     return render("progress.html", part="check_all", label="", done=done, total=total)
 
 
+def fix(session: Session, finding: str) -> str:
+    """Try a finding's edit, and draw its button or the way to the reason why it has none."""
+    return render("fix.html", finding=_by_id(session, finding), id=finding)
+
+
+def _by_id(session: Session, finding: str) -> Finding:
+    for found in session.checks.findings:
+        if finding_id(found) == finding:
+            return found
+    raise VistxError("this finding is no longer there")
+
+
 def evidence(session: Session, finding: str) -> str:
-    if not (found := next((x for x in session.checks.findings if finding_id(x) == finding), None)):
-        raise VistxError("this finding is no longer there")
+    found = _by_id(session, finding)
     indices = found.indices[: 1 if found.code == "train-val-mismatch" else _EXAMPLES]
     indices = [x for x in indices if session.page.titles(x) == session.page.titles(indices[0])]
     return render(

@@ -1,0 +1,62 @@
+"""Whether the Data tab's figures can be put into Normalize."""
+
+from vistx.checks.normalizing import Normalizing, with_statistics
+from vistx.checks.trial import Offer
+from vistx.pipelines.step import walk
+from vistx.session.checks import Checks
+from vistx.session.data import Data
+from vistx.session.knowledge import Key, Knowledge
+from vistx.session.settings import Settings
+from vistx.tracing.moments import Moments
+
+
+class NormalizeEdit:
+    """The edit behind Put into Normalize. Its trial is slow, so the page asks for that apart."""
+
+    def __init__(self, data: Data, checks: Checks, settings: Settings, shared: Knowledge) -> None:
+        self._data = data
+        self._checks = checks
+        self._settings = settings
+        self._shared = shared
+
+    @property
+    def moments(self) -> Moments | None:
+        """Return the figures, unless they are still changing or are of no image's scale."""
+        moments = self._data.current.survey.moments
+        if self._data.is_surveying or not moments or not moments.is_in_range:
+            return None
+        return moments
+
+    @property
+    def offer(self) -> Offer | None:
+        """Return None until it is known. An offer with no change means that Normalize has them."""
+        moments = self.moments
+        if not moments:
+            return None
+        survey = self._data.current.survey
+        pipeline = self._settings.pipeline
+        if survey.tracer.items.is_watched and not survey.tracer.slot:
+            return Offer(refusal="Your dataset holds no pipeline that could be edited.")
+        if survey.is_normalized and all(step.title != "Normalize" for step in walk(pipeline.steps)):
+            return Offer(refusal="Your own code normalises.")
+        if with_statistics(pipeline, moments) is None:
+            return Offer(refusal="vistx cannot tell where in this pipeline they belong.")
+        if all(with_statistics(each, moments) == each for each in self._settings.family.values()):
+            return Offer()
+        return self._shared.get("normalizing", self._key)
+
+    @property
+    def is_due(self) -> bool:
+        return self.moments is not None and self.offer is None
+
+    def run_trial(self) -> None:
+        if moments := self.moments:
+            trial = self._checks.trial()
+            goal = Normalizing(moments)
+            self._shared.get(
+                "normalizing", self._key, lambda: trial.offer(self._settings.name, goal)
+            )
+
+    @property
+    def _key(self) -> Key:
+        return *self._checks.trial_key, self._data.current.survey.count
