@@ -309,7 +309,9 @@ def _are_close(one: np.ndarray, other: np.ndarray) -> bool:
 
 
 def _is_padding(sample: Sample) -> np.ndarray:
-    return np.logical_not(sample.is_real())
+    is_real = sample.is_real()
+    assert is_real is not None
+    return ~is_real
 
 
 def _values(sample: Sample) -> np.ndarray:

@@ -156,7 +156,7 @@ class Tally:
         step = steps[first.number - 1].title if first.number else first.step * (first.position != 0)
         total = self.count + len(self._skipped) * (first.position == 0)
         total = self._facts["followed"] if first.code.startswith(labels.FOLLOWED) else total
-        is_editable = self.tracer.slot or not self.tracer.items.is_watched or steps
+        is_editable = bool(self.tracer.slot or not self.tracer.items.is_watched or steps)
         fix = " ".join(dict.fromkeys(each.fix for each in mistakes))
         if advice.names_a_step(fix):
             fix, may_edit = advice.fitted(fix, self.tracer.trace(indices[0]))
