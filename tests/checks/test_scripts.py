@@ -4,6 +4,7 @@ import json
 import shlex
 
 import numpy as np
+import PIL.Image
 import pytest
 import torch
 from torchvision import transforms as v1
@@ -153,3 +154,123 @@ def test_a_normalised_fill_that_is_normalised_again():
     assert "makes that -3" in fix_of("fill-range", v1.Compose(steps), [picture(30, 30)]).message
     after = vistx.diagnose(v1.Compose([steps[0], steps[2], steps[1]]), [picture(30, 30)])
     assert "fill-range" not in [each.code for each in after]
+
+
+def write_awkward_files(folder):
+    """A photo on its side, a cut-out and a 16-bit scan."""
+    exif = PIL.Image.Exif()
+    exif[0x0112] = 6
+    picture(40, 60).save(folder / "turned.jpg", exif=exif)
+    cut_out = picture(40, 60)
+    cut_out.putalpha(PIL.Image.linear_gradient("L").resize((60, 40)))
+    cut_out.save(folder / "clear.png")
+    deep = np.linspace(0, 65535, 2400).astype(np.uint16).reshape(40, 60)
+    PIL.Image.fromarray(deep).save(folder / "deep.png")
+
+
+@pytest.mark.parametrize(
+    ("loading", "codes"),
+    [
+        ("x = Image.open(path)", "alpha-dropped depth-clipped exif-ignored"),
+        ("x = ImageOps.exif_transpose(Image.open(path))", "alpha-dropped depth-clipped"),
+        ("x = decode_image(path, apply_exif_orientation=True)", "alpha-dropped depth-clipped"),
+        ("x = cv2.imread(path)", "alpha-dropped"),
+        ("from cv2 import imread as read\nx = read(path, 0)", "alpha-dropped"),
+        ("x = cv2.imread(path, cv2.IMREAD_UNCHANGED)", "exif-ignored"),
+        ("data = datasets.ImageFolder('x', t, loader=vistx.read_image)", ""),
+        ("from mine import load\ndata = datasets.ImageFolder('x', t, loader=load)", ""),
+        (
+            "data = datasets.ImageFolder('x', t)\nlogo = cv2.imread(path)",
+            "alpha-dropped depth-clipped exif-ignored",
+        ),
+    ],
+)
+def test_a_folder_is_judged_by_how_the_script_reads_files(loading, codes, tmp_path):
+    write_awkward_files(tmp_path)
+    [pipeline] = vistx.parse_python(f"{HEAD}t = T.Compose([T.ToTensor()])\n{loading}").values()
+    saved = vistx.Pipeline.from_json(pipeline.to_json())
+    found = [each.code for each in vistx.diagnose(saved, tmp_path) if each.severity != "note"]
+    assert sorted(found) == codes.split()
+
+
+NEAREST = "T.Resize(9, T.InterpolationMode.NEAREST)"
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        f"seg_tf = T.Compose([{NEAREST}, T.PILToTensor()])",
+        f"val_seg = T.Compose([{NEAREST}, T.ToTensor()])",
+        "transform_y = T.Compose([T.ToTensor()])",
+        "style = T.Compose([T.Resize(9), T.ToTensor()])",
+        "if args.plain: x = T.Compose([T.ToTensor()])",
+    ],
+)
+def test_two_pipelines_are_not_twins_for_being_two(check, other):
+    assert check(f"x = T.Compose([T.ToTensor(), {NORMAL}])\n{other}", "--strict")[:2] == (0, [])
+
+
+def test_two_that_datasets_are_given_are_twins(check):
+    script = f"a = Mine(transform=T.Compose([T.ToTensor(), {NORMAL}]))\n"
+    script += "b = Mine(transform=T.Compose([T.ToTensor()]))"
+    assert check(script)[1] == ["train-val-mismatch"]
+
+
+@pytest.mark.parametrize(
+    ("script", "is_named"),
+    [
+        ("if args.aug: train_tf = GOOD\nelse: train_tf = BARE\nval_tf = GOOD", True),
+        ("if args.aug: train_tf = BARE\nelse: train_tf = GOOD\nval_tf = GOOD", True),
+        ("train_tf = GOOD\ntrain_tf_strong = BARE\nval_tf = GOOD", True),
+        ("cifar_train = GOOD\nmnist_train = BARE\ncifar_val = GOOD", False),
+        ("if d == 'a': train = GOOD; val = GOOD\nelse: train = BARE; val = BARE", False),
+    ],
+)
+def test_each_training_branch_is_held_against_its_validation(check, script, is_named):
+    script = script.replace("GOOD", f"T.Compose([T.ToTensor(), {NORMAL}])")
+    codes = check(script.replace("BARE", "T.Compose([T.ToTensor()])"))[1]
+    assert codes == ["train-val-mismatch"] * is_named
+
+
+@pytest.mark.parametrize("condition", ["args.dummy", "cfg.data == 'fake'"])
+def test_a_branch_for_made_up_data_is_listed_and_not_judged(check, condition):
+    script = f"""
+if {condition}:
+    train = datasets.FakeData(9, (3, 8, 8), 2, T.Compose([T.ToTensor()]))
+else:
+    train = datasets.ImageFolder('x', T.Compose([T.ToTensor(), {NORMAL}]))
+val = datasets.ImageFolder('y', T.Compose([T.ToTensor(), {NORMAL}]))
+"""
+    status, codes, remarks = check(script, "--strict")
+    assert (status, codes) == (0, [])
+    assert "only for made-up data" in remarks
+
+
+def test_the_branch_that_runs_without_options_comes_first():
+    script = """
+p.add_argument('--big', action='store_true')
+p.add_argument('--kind', default='b')
+size = 0
+if args.big: t = T.Compose([T.Pad(1)])
+elif args.kind == 'a': t = T.Compose([T.Pad(2)])
+elif args.kind == 'b': t = T.Compose([T.Pad(3)])
+else: t = T.Compose([T.Pad(4)])
+"""
+    paddings = [each.build().transforms[0].padding for each in vistx.parse_python(script).values()]
+    assert (paddings[0], sorted(paddings)) == (3, [1, 2, 3, 4])
+
+
+@pytest.mark.parametrize(
+    ("option", "size"),
+    [
+        ("default='32'", "int(args.size)"),
+        ("default='32', type=int", "args.size"),
+        ("default='(32, 32)', type=eval", "args.size"),
+        ("default='32.0'", "int(float(args.size))"),
+        ("default='32x32'", "[int(side) for side in args.size.split('x')]"),
+    ],
+)
+def test_a_default_that_is_text_is_read_as_the_script_reads_it(check, option, size):
+    script = f"p.add_argument('--size', {option})\nt = T.Compose([T.Resize({size}), T.ToTensor()])"
+    flags = check(script)[2].partition("give it ")[2].rpartition(", or use")[0]
+    assert check(script, *shlex.split(flags)) == (0, [], "")

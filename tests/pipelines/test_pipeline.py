@@ -47,11 +47,11 @@ def run(transform, *inputs):
 
 def test_a_version_1_file_opens_whole():
     pipeline = Pipeline.from_json(VERSION_1)
-    assert pipeline.to_json() == VERSION_1
+    assert pipeline.to_json() == VERSION_1.replace('"version": 1', '"version": 2')
     assert_same(pipeline.build()(picture(5, 8)), v2.Pad([0, 0, 0, 3], (1, 2, 3))(picture(5, 8)))
 
 
-def test_a_seed_makes_it_version_2():
+def test_a_seed_is_saved():
     seeded = replace(Pipeline.from_json(VERSION_1), seed=7)
     assert json.loads(seeded.to_json()) == json.loads(VERSION_1) | {"version": 2, "seed": 7}
     assert Pipeline.from_json(seeded.to_json()) == seeded
@@ -154,7 +154,7 @@ def test_a_bad_step_is_named_and_the_rest_can_be_salvaged(name, args, message):
         ("{", "not valid JSON.*line 1"),
         (b"\x89PNG", "not valid JSON"),
         ("[" * 100_000, "nested too deeply"),
-        ("[]", '"version": 1'),
+        ("[]", 'with a "version"'),
         ('{"version": 1, "steps": [], "steps": []}', "'steps' is given 2 times"),
         (document(version=3, extra=1), "version 3, newer"),
         (document(version=2, seed=-1), "seed must be a whole number"),

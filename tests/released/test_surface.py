@@ -44,13 +44,14 @@ def test_the_codes_of_findings():
 def test_a_step_is_read_and_written_with_the_same_arguments(name):
     step = {"transform": name, "args": RELEASED["steps"][name], "enabled": True}
     document = {"version": 1, "input": "pil", "steps": [step]}
-    assert json.loads(vistx.Pipeline.from_json(json.dumps(document)).to_json()) == document
+    written = vistx.Pipeline.from_json(json.dumps(document)).to_json()
+    assert json.loads(written) == document | {"version": 2}
 
 
 def test_a_saved_pipeline_opens_whole():
     text = (HERE / "pipeline.json").read_text()
     pipeline = vistx.Pipeline.from_json(text)
-    assert pipeline.to_json() == text
+    assert json.loads(pipeline.to_json()) == json.loads(text) | {"version": 2}
     torch.manual_seed(3)
     expected = v1.Compose([v1.RandomResizedCrop(40), v1.Pad(2), v1.ToTensor()])(picture(50, 60))
     assert_same(vistx.trace(pipeline.build(), picture(50, 60), 3).output, expected)

@@ -103,7 +103,8 @@ def _traced(tracer: Tracer, index: int, trace: Trace) -> TracedImage:
     item, items = tracer.item(index), tracer.items
     if items.is_watched:
         item = item._replace(name=items.name(index), path=image_file(trace))
-    return TracedImage(item, trace, items.is_files)
+    loader_handles = tracer.pipeline.loader_handles if items.is_files else ()
+    return TracedImage(item, trace, items.is_files, loader_handles)
 
 
 def _labelled(tracer: Tracer, index: int, traced: TracedImage) -> LabelledImage:

@@ -13,7 +13,7 @@ from vistx.checks.chunks import chunks_of, probing_stride
 from vistx.checks.finding import Coverage, Findings
 from vistx.checks.fixes import with_fixes
 from vistx.checks.mismatch import train_val_mismatch
-from vistx.checks.pairs import partners
+from vistx.checks.pairs import twins
 from vistx.checks.tally import Tally, in_order
 from vistx.checks.workers import shared_out
 from vistx.data.items import FIRST_ITEMS, Items
@@ -96,7 +96,7 @@ def check_all(
         found = tally.findings(runner)
         findings += [replace(finding, pipeline=name) for finding in found]
         covered += filter(None, [found.coverage])
-    for pair in partners(pipelines) if count else ():
+    for pair in twins(pipelines) if count else ():
         findings += train_val_mismatch(tracer, {name: pipelines[name] for name in pair})
     checked = [index for chunk in chunks for index in chunk.indices]
     findings = with_fixes(findings, tracer, pipelines, runner, checked)

@@ -24,10 +24,15 @@ def loading(traced: TracedImage) -> Iterator[Mistake]:
         if is_bare_jpeg(traced.item.path):
             return
         with open_image(traced.item.path) as image:
-            checks = [_exif_ignored] * (orientation(image) in range(2, 9))
-            checks += [_depth_clipped] if is_deep(image) else []
-            checks += [_colour_collapsed] if is_deep_colour(image) else []
-            checks += [_alpha_dropped] if image.has_transparency_data else []
+            checks = []
+            if orientation(image) in range(2, 9) and "orientation" not in traced.loader_handles:
+                checks.append(_exif_ignored)
+            if is_deep(image) and "depth" not in traced.loader_handles:
+                checks.append(_depth_clipped)
+            if is_deep_colour(image):
+                checks.append(_colour_collapsed)
+            if image.has_transparency_data and "transparency" not in traced.loader_handles:
+                checks.append(_alpha_dropped)
             mistakes = [mistake for check in checks if (mistake := check(traced, loaded, image))]
     except (VistxError, OSError):
         return  # the user's loader reads a format that Pillow does not
@@ -35,7 +40,8 @@ def loading(traced: TracedImage) -> Iterator[Mistake]:
 
 
 def _subject(traced: TracedImage) -> str:
-    return "ImageFolder's default loader" if traced.is_bare_file else "The loader"
+    is_assumed = traced.is_bare_file and not traced.loader_handles
+    return "ImageFolder's default loader" if is_assumed else "The loader"
 
 
 def _is_as_stored(traced: TracedImage, loaded: Sample, stored: PIL.Image.Image) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from vistx.checks.chunks import spread
 from vistx.checks.edits import with_edits
 from vistx.checks.finding import Finding
-from vistx.checks.pairs import partners
+from vistx.checks.pairs import twins
 from vistx.checks.trial import Outcome, Trial
 from vistx.models.runner import Runner
 from vistx.pipelines.pipeline import Pipeline
@@ -65,7 +65,7 @@ def with_fixes(
 ) -> list[Finding]:
     """Try the edits of a check's findings on some of the `checked` items."""
     indices = [*examples_of(findings), *spread(checked, TRIED_ITEMS)]
-    trial = Trial(tracer, pipelines, partners(pipelines), runner, indices)
+    trial = Trial(tracer, pipelines, twins(pipelines), runner, indices)
     return [tried(finding, trial) for finding in findings]
 
 

@@ -43,6 +43,7 @@ class TracedImage:
     item: Item
     trace: Trace
     is_bare_file: bool = False  # whether vistx read it for want of the user's own loader
+    loader_handles: tuple[str, ...] = ()  # what that loader sees to, by its script
 
     @cached_property
     def runs(self) -> list[StepRun]:

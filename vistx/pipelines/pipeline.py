@@ -25,7 +25,8 @@ INPUTS = {
     "tensor": "full-depth tensor",
     "clip": "clip (T, H, W, C)",
 }
-_INPUTS_OF_VERSION_1 = "pil", "tensor", "clip"
+LOADER_CARES = ("orientation", "transparency", "depth")
+"""What a file may have that `ImageFolder`'s default loader gets wrong."""
 
 
 @dataclass(frozen=True)
@@ -37,20 +38,29 @@ class Pipeline:
         input: How a file is read for the first step: "pil", "array", "rgb tensor", "tensor" or
             "clip".
         seed: The one that it was saved with, at which the workbench and the commands start.
+        loader_handles: Which of "orientation", "transparency" and "depth" its script's way of
+            reading files sees to. On a bare folder, only the others can be findings.
         purpose: What a script has it for: "images", "labels", "display", "floats" that other code
-            makes, as a "part" of others, or "unused". Only those for images are checked unasked.
-            It is not saved.
+            makes, "fake data", as a "part" of others, or "unused". Only those for images are
+            checked unasked. It is not saved.
+        is_used: False if its script does not give it to a dataset. It is not saved.
     """
 
     steps: tuple[AnyStep, ...] = ()
     input: str = "pil"
     seed: int | None = field(default=None, repr=False)
     purpose: str = field(default="images", repr=False, compare=False)
+    is_used: bool = field(default=True, repr=False, compare=False)
+    loader_handles: tuple[str, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         check_choice("input", self.input, INPUTS)
         if self.seed is not None:
             object.__setattr__(self, "seed", check_int("seed", self.seed, minimum=0))
+        if not isinstance(self.loader_handles, list | tuple):
+            raise VistxError(f"loader_handles must be a list, got {self.loader_handles!r:.40}")
+        cares = [check_choice("loader_handles", x, LOADER_CARES) for x in self.loader_handles]
+        object.__setattr__(self, "loader_handles", tuple(cares))
         for step in self.steps:
             if not isinstance(step, AnyStep):
                 raise VistxError(f"make a Pipeline with from_json, got {step!r} as a step")
@@ -94,10 +104,12 @@ class Pipeline:
         return write_python(self.enabled_steps)
 
     def to_json(self) -> str:
-        """Of version 1 where that can hold it, so that the first release reads it too."""
-        is_old = self.seed is None and self.input in _INPUTS_OF_VERSION_1
-        head: dict[str, object] = {"version": 1 if is_old else 2, "input": self.input}
-        head |= {} if self.seed is None else {"seed": self.seed}
+        """Return the pipeline as text, in the current version of the format."""
+        head: dict[str, object] = {"version": FORMAT_VERSION, "input": self.input}
+        if self.seed is not None:
+            head["seed"] = self.seed
+        if self.loader_handles:
+            head["loader_handles"] = self.loader_handles
         lines = "".join(f'  "{key}": {json.dumps(value)},\n' for key, value in head.items())
         # One step to a line reads, and diffs, better than one number to a line.
         steps = ",".join(f"\n    {json.dumps(step.to_dict())}" for step in self.steps)
@@ -113,10 +125,11 @@ class Pipeline:
 
 
 _PURPOSES = {
-    "labels": "its name says that it is for labels",
+    "labels": "its name or its steps say that it is for labels",
     "display": "its name says that it is for display",
     "part": "it is a part of another pipeline",
     "floats": "it starts on floats, which other code must make (--dataset would see that)",
+    "fake data": "it is only for made-up data",
     "unused": "the script as it stands never gets there",
 }
 
@@ -148,7 +161,12 @@ def salvage(text: str | bytes, live: Live, limits: Limits) -> Pipeline:
             return BadStep(json.dumps(step), str(error))
 
     data = _read_document(text, limits)
-    return Pipeline(tuple(map(read, data["steps"])), data.get("input", "pil"), data.get("seed"))
+    return Pipeline(
+        tuple(map(read, data["steps"])),
+        input=data.get("input", "pil"),
+        seed=data.get("seed"),
+        loader_handles=data.get("loader_handles", ()),
+    )
 
 
 def _read_document(text: str | bytes, limits: Limits) -> dict[str, Any]:
@@ -165,13 +183,13 @@ def _read_document(text: str | bytes, limits: Limits) -> dict[str, Any]:
 
     version = data.get("version") if isinstance(data, dict) else None
     if type(version) is not int or version < 1:
-        raise VistxError(f'a vistx pipeline is a JSON object with "version": 1, got {version!r}')
+        raise VistxError(f'a vistx pipeline is a JSON object with a "version", got {version!r}')
     if version > FORMAT_VERSION:
         raise VistxError(
             f"this pipeline has format version {version}, newer than the {FORMAT_VERSION} that "
             "this vistx reads; upgrade vistx"
         )
-    check_keys("a pipeline", data, ("version", "input", "seed", "steps"))
+    check_keys("a pipeline", data, ("version", "input", "seed", "loader_handles", "steps"))
     if not isinstance(steps := data.get("steps"), list):
         raise VistxError(f"steps must be a list, got {type(steps).__name__}")
     check_length(_count(steps), limits)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from pydantic import BaseModel, Field, JsonValue
 
-from vistx.checks.pairs import partners
+from vistx.checks.pairs import partners, twins
 from vistx.errors import VistxError
 from vistx.pipelines.pipeline import Pipeline, problems_of
 from vistx.pipelines.presets import PRESETS, VALIDATION_PRESETS
@@ -48,7 +48,8 @@ def bundle_of(pipelines: Mapping[str, Pipeline], unnamed: str = "transform") -> 
     name, first = next(iter(pipelines.items()))
     documents = {name: _document(each) for name, each in pipelines.items()}
     settings = {} if first.seed is None else {"seed": first.seed}
-    return _bundle(documents, name, unnamed, ()).model_dump() | {"settings": settings}
+    pairs = twins({name: each for name, each in pipelines.items() if name})
+    return _bundle(documents, name, unnamed, pairs).model_dump() | {"settings": settings}
 
 
 def preset_entries() -> list[Json]:
@@ -115,15 +116,21 @@ def _from_version_1(saved: Json) -> Bundle:
     named = place.get("named", {})
     current = place.get("current") if place.get("current") in named else ""
     documents = named | {current: json.loads(saved["pipeline"])}
-    bundle = _bundle(documents, current, "Your pipeline", _V1_SNAPSHOTS)
+    pairs = partners([name for name in documents if name and name not in _V1_SNAPSHOTS])
+    bundle = _bundle(documents, current, "Your pipeline", pairs, _V1_SNAPSHOTS)
     bundle.other = str(place.get("other") or "")
     bundle.settings = {**saved, **place, "find": saved.get("find") or ""}
     return bundle
 
 
-def _bundle(documents: Json, current: str, unnamed: str, snapshots: Collection[str]) -> Bundle:
+def _bundle(
+    documents: Json,
+    current: str,
+    unnamed: str,
+    pairs: list[tuple[str, str]],
+    snapshots: Collection[str] = (),
+) -> Bundle:
     named = {name: each for name, each in documents.items() if name}
-    pairs = partners([name for name in named if name not in snapshots])
     entries = _entries(named, pairs, snapshots)
     if not current:
         presets = (name for name, each in PRESETS.items() if _document(each) == documents[""])

@@ -91,6 +91,8 @@ def call(path: str, *arguments: Value) -> Value:
         return _OF_LISTS[path](*arguments)
     if path in _OF_NUMBERS and all(map(_is_number, flat)):
         return _OF_NUMBERS[path](*arguments)
+    if path in ("int", "float") and [type(each) for each in arguments] == [str]:
+        return _modest(_OF_NUMBERS[path](*arguments))
     if path in _ARRAYS and flat and all(map(_is_number, flat)):
         return Array(flat)
     raise Unsettled

@@ -11,6 +11,7 @@ from vistx.limits import Limits
 from vistx.pipelines.parsing import arithmetic
 from vistx.pipelines.parsing.arithmetic import Unsettled, bounded, is_scalar
 from vistx.pipelines.parsing.names import CLASS_NAMES, Resolver, constant
+from vistx.pipelines.parsing.options import option_defaults, usual_truth
 from vistx.pipelines.parsing.values import (
     OPAQUE,
     Arguments,
@@ -39,6 +40,7 @@ class Script:
     def __init__(self, tree: ast.Module, values: Mapping[str, Value], limits: Limits) -> None:
         self.tree, self.values, self.limits = tree, values, limits
         self.resolver = Resolver(tree)
+        self.defaults = option_defaults(tree)
         self.code = cache(ast.unparse)
         self.nodes = cache(lambda node: list(ast.walk(node)))
         self._operations = 0
@@ -184,7 +186,7 @@ class Evaluator:
             rivals = (x for text, x in self.decisions.items() if text.startswith(subject + equals))
             if equals and any(rivals):
                 return False
-            self.decisions[value.code] = True
+            self.decisions[value.code] = usual_truth(value.code, self.script.defaults)
         return self.decisions.get(value.code)
 
     def bears_on_steps(self, node: ast.AST, scope: Scope, *, follow: bool = True) -> bool:
@@ -289,7 +291,7 @@ class Evaluator:
                 owner |= {k: self.field(f"{where}[{k!r}]") for k in owner} if is_open else given
             bounded(owner)
             return None
-        if isinstance(owner, list | tuple | dict):
+        if isinstance(owner, list | tuple | dict) or (name == "split" and self._is_text(owner)):
             return self._derived(node, lambda x, _: _method(x, name, positional), owner, positional)
         if call := self._step(function, name, node, arguments := Arguments(positional, keywords)):
             self.calls.append(call)
@@ -314,6 +316,13 @@ class Evaluator:
             for keyword, value in keywords.items():
                 self.pass_on(value, str(keyword), gives_pil)
         return result
+
+    def _is_text(self, value: Value) -> bool:
+        """Return whether a value is a string, or an option whose default is one."""
+        if isinstance(value, Unknown):
+            default = self.script.defaults.get(value.code.rpartition(".")[2])
+            value = getattr(default, "value", None)
+        return isinstance(value, str)
 
     def _step(
         self, function: Value, name: str, node: ast.Call, given: Arguments
@@ -356,6 +365,8 @@ def _method(owner: Value, name: str, arguments: list[Value]) -> Value:
         return result
     if isinstance(owner, list) and name == "remove":
         return owner.remove(arguments[0]) if isinstance(arguments[0], StepCall) else _unsettled()
+    if isinstance(owner, str):
+        return bounded(owner.split(*arguments))
     if isinstance(owner, Array) and name == "tolist":
         return list(owner)
     if isinstance(owner, dict) and name == "get":

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from vistx.errors import VistxError
 from vistx.limits import LOCAL, PASTE_DEPTH, Limits
 from vistx.pipelines.parsing.expressions import Script
-from vistx.pipelines.parsing.roles import Loading, input_of, purpose_by_name
+from vistx.pipelines.parsing.options import asks_for_fake_data, option_defaults
+from vistx.pipelines.parsing.roles import Loading, input_of, keeps_class_ids, purpose_by_name
 from vistx.pipelines.parsing.statements import UNNAMED, Reader
 from vistx.pipelines.parsing.steps import StepMaker
 from vistx.pipelines.parsing.text import syntax_tree
@@ -69,6 +70,8 @@ def read_pipelines(text: str, values: Mapping[str, object], limits: Limits) -> d
                     errors.append(error)
                     pipeline = StepMaker(script, line, is_lenient=True).pipeline(value)
                 pipeline = _with_role(pipeline, name, value, id(value) in inside, loading)
+                if any(holds and asks_for_fake_data(x) for x, holds in reader.decisions.items()):
+                    pipeline = replace(pipeline, purpose="fake data")
                 one = _Found(name, pipeline, line, reader.decisions, turned)
                 found.setdefault((name, pipeline), one)
     except RecursionError as error:
@@ -85,15 +88,27 @@ def read_pipelines(text: str, values: Mapping[str, object], limits: Limits) -> d
 def _with_role(
     pipeline: Pipeline, name: str, value: object, is_inside: bool, loading: Loading
 ) -> Pipeline:
+    """Return the pipeline with what it takes and what it is for."""
     call = value if isinstance(value, StepCall) else None
-    purposes = [purpose_by_name(name), purpose_by_name(call.keyword if call else "")]
-    if call and call.gets_pil and call.keyword in ("", "transform"):
-        return replace(pipeline, purpose="images" if call.keyword else purposes[0])
-    kind, is_passed = input_of(pipeline, loading), call and (call.is_passed or call.gets_pil)
+    gets_pil = bool(call and call.gets_pil)
+    is_passed = bool(call and call.is_passed) or gets_pil
+    keyword = call.keyword if call else ""
+    pipeline = replace(
+        pipeline, loader_handles=loading.handled(has_default_loader=gets_pil), is_used=is_passed
+    )
+    if gets_pil and keyword == "transform":
+        return pipeline
+    if gets_pil and not keyword:
+        return replace(pipeline, purpose=purpose_by_name(name))
+
+    kind = input_of(pipeline, loading)
+    purposes = [purpose_by_name(name), purpose_by_name(keyword)]
     if is_inside and call and not (is_passed or call.is_called):
         purposes.append("part")
     if kind is None and (not is_passed or loading.makes_tensors):
         purposes.append("floats")
+    if not is_passed and keeps_class_ids(pipeline, name):
+        purposes.append("labels")
     purpose = next((each for each in purposes if each != "images"), "images")
     return replace(pipeline, input=kind or "pil", purpose=purpose)
 
@@ -110,18 +125,9 @@ def _unreached(script: Script, reached: set[ast.AST]) -> Iterator[_Found]:
 
 
 def suggested_values(text: str) -> dict[str, str]:
-    """The defaults of a script's command-line options as code, by their names, such as "size"."""
-    suggested = {}
-    for node in ast.walk(syntax_tree(text, LOCAL)):
-        match node:
-            case ast.Call(ast.Attribute(attr="add_argument"), flags, keywords):
-                options = {each.arg: each.value for each in keywords}
-                words = [str(each.value) for each in flags if isinstance(each, ast.Constant)]
-                if words and "default" in options:
-                    name = max(words, key=len).lstrip("-").replace("-", "_")
-                    name = getattr(options.get("dest"), "value", name)
-                    suggested[name] = ast.unparse(options["default"])
-    return suggested
+    """Return the defaults of a script's options as code, by their names, such as "size"."""
+    defaults = option_defaults(syntax_tree(text, LOCAL))
+    return {name: ast.unparse(default) for name, default in defaults.items()}
 
 
 def read_value(text: str) -> object:
@@ -133,15 +139,15 @@ def read_value(text: str) -> object:
 
 
 def _passes(script: Script) -> Iterator[tuple[Reader, str]]:
-    """First with every open condition true, then with each in turn false: not all combinations."""
+    """Read with every open condition as usual, then with each turned: not all combinations."""
     waiting: list[tuple[dict[str, bool], str]] = [({}, "")]
     for forced, turned in waiting:
         reader = Reader(script, forced)
         reader.read()
         yield reader, turned
-        for condition in reader.decisions:
+        for condition, holds in reader.decisions.items():
             if len(waiting) < _MOST_PASSES and all(condition != each for _, each in waiting):
-                waiting.append((forced | {condition: False}, condition))
+                waiting.append((forced | {condition: not holds}, condition))
 
 
 def _candidates(reader: Reader, inside: set[int]) -> Iterator[tuple[str, object, int]]:

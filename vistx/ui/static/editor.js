@@ -5,7 +5,7 @@ const [list, preset, feed, adder, picker, editorMessage] =
 const OPEN_UP_TO = 4; // steps; a longer pipeline starts folded
 let shownPipeline, lastRead, dragged, marks;
 
-const readCards = () => ({ version: 1, input: feed.value, steps: [...list.children].map(readCard) });
+const readCards = () => ({ ...shownPipeline, input: feed.value, steps: [...list.children].map(readCard) });
 const readFolds = () => findAll(".title", list).map((title) => title.ariaExpanded === "true");
 const valueOf = ({ name }) => (entryOf(name, []) ? name : `own:${name}`);
 
@@ -19,7 +19,8 @@ drawers.push(({ pipelines, current, open }) => {
   if (pipeline !== shownPipeline) {
     feed.value = pipeline.input;
     list.replaceChildren(...pipeline.steps.map(makeCard));
-    [shownPipeline, lastRead] = [pipeline, readCards()];
+    shownPipeline = pipeline;
+    lastRead = readCards();
     say(editorMessage, "");
   }
   findAll(".step", list).forEach((card, index) => {
