@@ -73,6 +73,12 @@ def test_voc_is_not_numbered_without_a_class_list_that_cannot_be_read(tmp_path):
         load_annotated(tmp_path)
 
 
+def test_a_name_is_one_class_however_its_letters_are_stored(tmp_path):
+    path = labelled.write_voc(tmp_path) / "Annotations/a.xml"
+    write(path, path.read_text("utf-8").replace("cat", " do\u0308g\u00a0"))
+    assert load_annotated(tmp_path).classes == ["<b>no</b>", "dög"]
+
+
 def test_coco_classes_are_in_the_order_of_their_ids_over_all_files(tmp_path):
     for split, ids in (("train", ["10", "1"]), ("val", ["2", "10", "1"])):
         write(tmp_path / f"{split}/a.png", picture(8, 8))

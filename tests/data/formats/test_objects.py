@@ -28,6 +28,7 @@ def as_pairs(polygon):
         lambda each: {"segmentation": as_pairs(each["segmentation"][0])},
         lambda each: {"segmentation": [as_pairs(each["segmentation"][0])]},
         lambda each: {"segmentation": [[], *each["segmentation"]]},
+        lambda each: {"segmentation": [list(map(str, each["segmentation"][0]))]},
         lambda each: {"image_id": str(each["image_id"])},
         lambda each: {"image_id": f"{each['image_id']:06}"},
         lambda each: {

@@ -114,6 +114,7 @@ def test_folds_must_be_chosen_among(tmp_path):
     [
         ("train: fold3/train/images\nval: fold2/val\nnc: 4", "fold3/train/images"),
         ("train: gone.txt\nval: fold2/val\nnc: 4", "gone.txt"),
+        ("", "empty"),
         ("train: [fold1/train\nnc: 4", "not valid YAML"),
         ("train: fold1/train\nnames: [K\xe4fer]".encode("cp1252"), "encoding"),
     ],

@@ -2,8 +2,8 @@
 
 import re
 
-from vistx.data.folders import File, printable
-from vistx.data.formats.names import base_name, folded
+from vistx.data.folders import File
+from vistx.data.formats.names import base_name, class_name, folded
 from vistx.data.formats.reading import Ambiguous, Reading
 from vistx.data.formats.tree import Tree
 from vistx.errors import VistxError
@@ -58,8 +58,10 @@ def _is_label_file(tree: Tree, file: File) -> bool:
 
 
 def _names_in(text: str) -> list[str]:
-    lines = [printable(line.strip()) for line in text.splitlines()]
+    lines = [class_name(line) for line in text.splitlines()]
     names = [line for line in lines if line and not _NO_CLASS.fullmatch(line)]
+    if not names:
+        raise VistxError("it lists no class")
 
     # "0: car" is a numbered line, but "10 euro" is a name, so the numbers must count from 0.
     numbered = {}

@@ -14,7 +14,7 @@ import torch
 from vistx.data.folders import File, printable
 from vistx.data.formats import coco_records
 from vistx.data.formats.coco_records import Json
-from vistx.data.formats.names import base_name, folder_of, split_in, split_of_file
+from vistx.data.formats.names import base_name, class_name, folder_of, split_in, split_of_file
 from vistx.data.formats.objects import target_of
 from vistx.data.formats.pairing import Reference, Unpaired
 from vistx.data.formats.reading import BadRecord, Reading, Record, Target, Unlisted
@@ -169,7 +169,7 @@ class Coco(Reading):
             try:
                 if each["id"] in names:
                     raise VistxError(f"the id {each['id']!r:.40} is repeated")
-                names[each["id"]] = printable(str(each.get("name", each["id"])))
+                names[each["id"]] = class_name(each.get("name") or each["id"])
                 if not self._skeleton and (each.get("keypoints") or each.get("skeleton")):
                     self._skeleton = _skeleton(each)
             except _FAULTS as error:
@@ -177,7 +177,7 @@ class Coco(Reading):
         if not names:
             for each in document["annotations"]:
                 with suppress(*_FAULTS):
-                    names[each["category_id"]] = printable(str(each["category_id"]))
+                    names[each["category_id"]] = class_name(each["category_id"])
 
         classes = _ById[_Class]()
         uses = Counter[str]()  # Roboflow gives two categories one name
@@ -200,8 +200,10 @@ class Coco(Reading):
                         f"the id {each['id']!r:.40} is repeated; both images are left out"
                     )
                 images[each["id"]] = _Image(size=_size(each))
-                written = each.get("file_name") or each["coco_url"]
-                references[place] = Reference.to_path(written, file.name)
+                written = each.get("file_name") or each.get("coco_url")
+                if not written:
+                    raise VistxError("it has no file_name")
+                references[place] = Reference.to_path(written.strip(), file.name)
             except _FAULTS as error:
                 faults[place] = error
 

@@ -24,7 +24,8 @@ def normalize(annotation: Json, size: Size | None) -> None:
     points = annotation.get("keypoints")
     if points:
         if type(points[0]) is list:
-            points = annotation["keypoints"] = _flattened(points, 3)
+            points = _flattened(points, 3)
+        points = annotation["keypoints"] = _as_numbers(points)
         if len(points) % 3 or len(points) > _MAX_KEYPOINT_NUMBERS or not _are_numbers(points):
             raise VistxError("keypoints must be a list of x, y and visibility")
 
@@ -32,8 +33,8 @@ def normalize(annotation: Json, size: Size | None) -> None:
     if not box and (outline or points):
         _corners(annotation)  # to raise now, if it ever will
         return
-    if box and type(box[0]) is str:  # as a converted CSV has them
-        box = annotation["bbox"] = [float(value) for value in box]
+    if box:
+        box = annotation["bbox"] = _as_numbers(box)
     if not box or len(box) != 4 or not _are_numbers(box):
         raise VistxError(f"bbox must be four numbers, got {box!r:.60}")
 
@@ -68,6 +69,7 @@ def _checked_outline(outline: Any, size: Size | None) -> Any:
             continue
         if type(polygon[0]) is list:
             polygon = _flattened(polygon, 2)
+        polygon = _as_numbers(polygon)
         if len(polygon) % 2 or not _are_numbers(polygon):
             raise VistxError("a polygon must be a list of x and y")
         polygons.append(polygon)
@@ -82,6 +84,13 @@ def _flattened(groups: list[Any], length: int) -> list[Any]:
     if any(len(group) != length for group in groups):
         raise VistxError(f"each point of a list must have {length} numbers")
     return [number for group in groups for number in group]
+
+
+def _as_numbers(values: Any) -> Any:
+    """Read numbers that are written as text, as a converted CSV has them."""
+    if type(values[0]) is str:
+        return [float(value) for value in values]
+    return values
 
 
 def _are_numbers(values: Any) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from vistx.data.folders import printable
+from vistx.data.formats.names import class_name
 from vistx.data.formats.reading import Ambiguous, Reading
 from vistx.data.formats.tree import OverLimit, Tree
 from vistx.errors import VistxError
@@ -58,7 +58,7 @@ def color_table(tree: Tree, reading: Reading) -> ColorTable:
         return ColorTable([], {})
     reading.opened.add(files[0])
     try:
-        lines = tree.text(files[0]).splitlines()
+        lines = tree.text(files[0]).splitlines(keepends=True)
         return _table(list(_labelmap_entries(lines) if labelmaps else _csv_entries(lines)))
     except OverLimit:
         raise
@@ -73,7 +73,7 @@ def _table(entries: list[_Entry]) -> ColorTable:
     colors: Colors = {}
     for row, entry in enumerate(entries):
         index = row if entry.id is None else entry.id
-        names.setdefault(index, entry.name)
+        names.setdefault(index, entry.name or str(index))
         other = colors.setdefault(entry.color, index)
         if other != index:
             raise VistxError(
@@ -132,7 +132,7 @@ def _entry(line: int, cells: list[str], columns: _Columns) -> _Entry:
             _whole(cells[place], 255) for place in (columns.red, columns.green, columns.blue)
         ]
         index = None if columns.id is None else _whole(cells[columns.id], _MAX_ID)
-        name = printable(cells[columns.name].strip())
+        name = class_name(cells[columns.name])
         return _Entry(line, name, int.from_bytes(bytes(channels)), index)
     raise VistxError(
         f"line {line}: a class must have a name, and red, green and blue from 0 to 255, got "

@@ -7,6 +7,8 @@ import re
 import unicodedata
 from functools import lru_cache
 
+from vistx.data.folders import printable
+
 Place = tuple[str, ...]
 """The folders of a path, without those that only say what kind of file is inside.
 
@@ -31,6 +33,12 @@ def folded(name: str) -> str:
     if name.isascii():
         return name.lower()
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def class_name(written: object) -> str:
+    """Return a class's name in one spelling, so that two files which look alike agree."""
+    text = unicodedata.normalize("NFC", printable(str(written)))
+    return " ".join(text.split())
 
 
 def base_name(name: str) -> str:

@@ -8,6 +8,7 @@ from xml.parsers import expat
 from vistx.data.folders import File
 from vistx.data.formats.class_lists import listed_classes
 from vistx.data.formats.masks import Masks, is_in_voc_masks
+from vistx.data.formats.names import class_name
 from vistx.data.formats.objects import Object, target_of
 from vistx.data.formats.pairing import ImageIndex, Reference, Unpaired
 from vistx.data.formats.reading import BadFile, Reading, Record, Target, Unlisted, background_images
@@ -182,7 +183,7 @@ def _written_image(index: ImageIndex, file: File, root: Element, paired: set[Fil
 
 
 def _named_box(element: Element) -> NamedBox:
-    name = (element.findtext("name") or "").strip()
+    name = class_name(element.findtext("name") or "")
     if not name:
         raise VistxError("an object has no <name>")
     return name, [_number(element, f"bndbox/{corner}") for corner in _CORNERS]

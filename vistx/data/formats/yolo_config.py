@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vistx.data.folders import File, printable
-from vistx.data.formats.names import SPLIT_FOLDER, folded, folder_of, parts_of, split_in
+from vistx.data.formats.names import (
+    SPLIT_FOLDER,
+    class_name,
+    folded,
+    folder_of,
+    parts_of,
+    split_in,
+    stem_of,
+)
 from vistx.data.formats.reading import Ambiguous, BadRecord, Reading, Unlisted
 from vistx.data.formats.splits import Splits, listed_images
 from vistx.data.formats.tree import YAML_SUFFIXES, Tree, text_of
@@ -232,6 +240,8 @@ def _parsed(file: File) -> Document:
     import yaml  # late, as pycocotools is
 
     text = text_of(file, _MAX_BYTES)
+    if not text.strip() and "data" in stem_of(file.name):
+        raise VistxError("the file is empty")
     try:
         # This loader makes only strings, lists and dicts: it runs no tag, and `no` stays a name.
         document = yaml.load(text.expandtabs(2), yaml.BaseLoader)
@@ -282,7 +292,7 @@ def _names(document: Document) -> dict[int, str]:
         return {}
     with suppress(ValueError, AttributeError):
         pairs = enumerate(names) if isinstance(names, list) else _merged(dict(names)).items()
-        named = {int(index): printable(name) for index, name in pairs}
+        named = {int(index): class_name(name.strip() or index) for index, name in pairs}
         if all(0 <= index < MAX_CLASSES for index in named):
             return named
     raise VistxError("names must be a list of texts, or have one under each class's number")
