@@ -8,6 +8,7 @@ import torch
 
 import vistx
 from tests.helpers import varied_sizes, write_images
+from tests.released import surface
 from vistx.batching.size_lists import read_size_list
 from vistx.cli import main
 from vistx.pipelines.step import Step
@@ -247,3 +248,25 @@ def test_bad_flags_are_refused_before_the_work(run, tmp_path):
     (tmp_path / "taken.html").mkdir()
     assert "multiple" in run("plan", tmp_path, "--multiple", "9" * 20)[2]
     assert "taken.html" in run("report", tmp_path / "missing", "-o", tmp_path / "taken.html")[2]
+
+
+@pytest.mark.parametrize("command", ["ui", "check", "plan", "report"])
+def test_no_flag_drops_an_earlier_value(command, capsys):
+    values = {"--input": ("pil", "tensor"), "--format": ("coco", "voc")}
+    repeatable = ("--set", "--ignore", "--allow-host")
+    for flag, count in surface.commands()[command].items():
+        if flag.startswith("-") and count is None and flag not in repeatable:
+            first, second = values.get(flag, "12")
+            with pytest.raises(SystemExit, match="2"):
+                main([command, flag, first, flag, second])
+            assert "given twice" in capsys.readouterr().err, flag
+
+
+def test_no_value_of_set_is_dropped(run, tmp_path):
+    write_images(tmp_path, SIZES)
+    script = tmp_path / "train.py"
+    script.write_text("from torchvision.transforms import *\nsteps = Compose([Resize(args.size)])")
+    plan = "plan", tmp_path, "--set", "args.size=8"
+    assert run(*plan, "--transform", script, "--seed", 1, "--seed", 1)[0] == 0
+    assert "args.size twice" in run(*plan, "--transform", script, "--set", "args.size=9")[2]
+    assert "needs that" in run(*plan)[2]

@@ -212,9 +212,10 @@ def trainer_wants_labels() -> bool:
     return False
 
 
-def group_store() -> "torch.distributed.Store":
-    """Return the key-value store through which the default process group was set up."""
-    return torch.distributed.distributed_c10d._get_default_store()
+def group_store(prefix: str) -> Any:
+    """Return a part of the key-value store through which the process group was set up."""
+    c10d: Any = torch.distributed.distributed_c10d
+    return c10d.PrefixStore(prefix, c10d._get_default_store())
 
 
 class LoaderProgress:

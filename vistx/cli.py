@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import vistx
 from vistx.checks.finding import CODES
@@ -13,6 +14,9 @@ from vistx.commands.terminal import remark
 from vistx.data.formats import FORMATS
 from vistx.errors import VistxError
 from vistx.pipelines.pipeline import INPUTS
+from vistx.tracing.watching.code import users_line
+
+_INTERRUPTED = 130  # the shell's status for a program that Ctrl+C has ended
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -24,6 +28,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (VistxError, OSError) as error:
         remark(str(error))
         return 2
+    except SystemExit as error:  # its status may be 0, which would say that all is well
+        place = users_line(error) or "your code"
+        remark(f"{place} calls sys.exit({error.code!r}), so the command did not finish")
+        return 2
+    except KeyboardInterrupt:
+        remark("interrupted")
+        return _INTERRUPTED
+
+
+class _StoreOnce(argparse.Action):
+    """Store a flag's value, and refuse another, for which argparse would drop the first."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
+        given = vars(namespace).setdefault("given", {})
+        if given.setdefault(self.dest, values) != values:
+            raise argparse.ArgumentError(self, "it is given twice; run the command once for each")
+        setattr(namespace, self.dest, values)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -34,6 +61,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, about: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=about, description=about)
+        added.register("action", None, _StoreOnce)
         source = "pipeline.json, package.module:name (imported) or train.py[:name] (only read)"
         value = "a value that train.py leaves open, such as args.size=224"
         added.add_argument("--transform", metavar="SOURCE", help=source)

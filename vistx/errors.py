@@ -1,6 +1,7 @@
 """The one error type of vistx, the argument checks that raise it, and words for messages."""
 
 import threading
+import unicodedata
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,9 @@ class VistxError(ValueError):
     """Bad input. The message says what was wrong, where, and what to do."""
 
     __module__ = "vistx"
+
+    def __str__(self) -> str:
+        return "\n".join(map(visible, super().__str__().split("\n")))
 
 
 def check_int(name: str, value: Any, minimum: int = 1) -> int:
@@ -77,6 +81,15 @@ def brief(error: BaseException) -> str:
 def on_one_line(text: str) -> str:
     """With a space for each line break and control character."""
     return "".join(each if each.isprintable() else " " for each in text)
+
+
+def visible(text: str) -> str:
+    """Spell out control characters, since a file's name could otherwise drive the terminal."""
+    shown = []
+    for character in text:
+        is_harmless = character.isprintable() or unicodedata.category(character) == "Zs"  # a space
+        shown.append(character if is_harmless else ascii(character)[1:-1])
+    return "".join(shown)
 
 
 def dims(shape: Iterable[object]) -> str:

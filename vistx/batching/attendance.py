@@ -28,7 +28,7 @@ class Attendance:
 
     def __init__(self, setup: int, world: World) -> None:
         self._world = world
-        self._store = dist.PrefixStore(f"vistx/{setup}", group_store())
+        self._store = group_store(f"vistx/{setup}")
         self._is_signed_in = False
 
     def checked(self, batches: Iterator[list[int]], now: Pass) -> Iterator[list[int]]:

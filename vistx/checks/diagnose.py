@@ -17,7 +17,7 @@ from vistx.checks.pairs import twins
 from vistx.checks.tally import Tally, in_order
 from vistx.checks.workers import shared_out
 from vistx.data.items import FIRST_ITEMS, Items
-from vistx.errors import VistxError, check_int
+from vistx.errors import VistxError, check_int, visible
 from vistx.models.runner import Runner
 from vistx.pipelines.pipeline import Pipeline, for_images
 from vistx.tracing.tracer import Tracer
@@ -66,11 +66,11 @@ def diagnose(
         raise VistxError(f"model must be an nn.Module, got {type(model).__name__}")
     pipelines, others = for_images(pipelines_for(items, transform))
     for name, why in others.items():
-        warnings.warn(f"{name} is passed over: {why}", stacklevel=2)
+        warnings.warn(visible(f"{name} is passed over: {why}"), stacklevel=2)
     for step in (step for pipeline in pipelines.values() for step in pipeline.not_run[:1]):
         if not step.needs:
             why = step.note or "it is only text; import the transform itself to run it"
-            warnings.warn(f"nothing is checked from {step.code} on: {why}", stacklevel=2)
+            warnings.warn(visible(f"nothing is checked from {step.code} on: {why}"), stacklevel=2)
     tracer = Tracer(items, Pipeline(), check_int("seed", seed, minimum=0))
     runner = None if model is None else Runner(model)
     return check_all(tracer, pipelines, runner, Effort(workers, limit, progress))

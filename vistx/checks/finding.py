@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from vistx.data.labels import Labels
-from vistx.errors import counted
+from vistx.errors import counted, visible
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import AnyStep
 
@@ -91,7 +91,7 @@ class Finding:
 
     def __str__(self) -> str:
         of = f" in {self.pipeline}" if self.pipeline else ""
-        return f"{self.severity} {self.code}{of}: {self.message} {self.fix}"
+        return visible(f"{self.severity} {self.code}{of}: {self.message} {self.fix}")
 
     def _repr_html_(self) -> str:
         return Findings([self])._repr_html_()

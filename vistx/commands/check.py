@@ -9,9 +9,9 @@ from collections import Counter
 from vistx.checks.diagnose import Effort
 from vistx.checks.finding import SEVERITIES, Finding
 from vistx.commands.inputs import model_of, opened, seed_of
-from vistx.commands.terminal import reporting, visible
+from vistx.commands.terminal import reporting
 from vistx.data.items import FIRST_ITEMS
-from vistx.errors import check_int, counted
+from vistx.errors import check_int, counted, visible
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
 

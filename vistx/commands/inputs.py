@@ -22,6 +22,8 @@ from vistx.pipelines.pipeline import Pipeline, for_images
 from vistx.session.source import Source
 from vistx.tracing.watching.slot import pipelines_for
 
+_SCRIPT = re.compile(r"(.+\.py)(?::(.*))?", re.IGNORECASE)
+
 
 def images_of(options: Namespace, folder: str | None, *, is_needed: bool = True) -> object:
     if options.dataset is None:
@@ -67,6 +69,8 @@ def opened(options: Namespace, first: int = FIRST_ITEMS) -> tuple[Source, dict[s
 def transform_of(options: Namespace) -> object:
     if options.input and (options.dataset or not options.transform):
         raise VistxError("--input says how a folder's files reach --transform, and needs both")
+    if options.set and not _SCRIPT.fullmatch(options.transform or ""):
+        raise VistxError("--set fills in a value of --transform SCRIPT.py, and needs that")
     transform = None if options.transform is None else _transform(options.transform, options)
     if not options.input:
         return transform
@@ -78,7 +82,7 @@ def transform_of(options: Namespace) -> object:
 
 def _transform(given: str, options: Namespace) -> object:
     try:
-        if script := re.fullmatch(r"(.+\.py)(?::(.*))?", given, re.IGNORECASE):
+        if script := _SCRIPT.fullmatch(given):
             return _parsed(script[1], script[2], options.set)
         if re.fullmatch(r"[\w.]{2,}:[\w.]+", given) and not clean_path(given).exists():
             transform = made(given, may_take_images=True)
@@ -103,6 +107,19 @@ def seed_of(options: Namespace, *pipelines: Pipeline) -> int:
     return next(seed for seed in seeds if seed is not None)
 
 
+def _values_of(settings: list[str]) -> dict[str, object]:
+    """Read the NAME=VALUE of each --set."""
+    texts: dict[str, str] = {}
+    for setting in settings:
+        name, equals, text = setting.partition("=")
+        if not equals:
+            raise VistxError(f"--set takes NAME=VALUE, got {setting}")
+        first = texts.setdefault(name.strip(), text)
+        if first != text:
+            raise VistxError(f"--set gives {name.strip()} twice, got {first} and {text}")
+    return {name: read_value(text) for name, text in texts.items()}
+
+
 def _parsed(path: str, name: str | None, settings: list[str]) -> dict[str, Pipeline]:
     if clean_path(path).stat().st_size > 4 * LOCAL.paste_characters:  # tokenize reads whole lines
         raise VistxError(f"a script has at most {LOCAL.paste_characters:,} characters, got more")
@@ -111,10 +128,7 @@ def _parsed(path: str, name: str | None, settings: list[str]) -> dict[str, Pipel
             text = file.read(LOCAL.paste_characters + 1)
     except (SyntaxError, UnicodeError) as error:
         raise VistxError(f"Python cannot read this text; save it as UTF-8 ({error})") from error
-    if bad := [each for each in settings if "=" not in each]:
-        raise VistxError(f"--set takes NAME=VALUE, got {bad[0]}")
-    pairs = (each.split("=", 1) for each in settings)
-    values = {key.strip(): read_value(value) for key, value in pairs}
+    values = _values_of(settings)
     every = read_pipelines(text, values, LOCAL)
     chosen = {key: each for key, each in every.items() if key == name}
     chosen = chosen or {key: each for key, each in every.items() if (name or "") in key}

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from vistx.checks.diagnose import Effort
 from vistx.checks.finding import Finding
 from vistx.commands.inputs import model_of, opened, seed_of
-from vistx.commands.terminal import reporting, visible
+from vistx.commands.terminal import reporting
 from vistx.data.folders import clean_path
-from vistx.errors import VistxError
+from vistx.errors import VistxError, visible
 from vistx.session.page import PAGE_SIZE
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings

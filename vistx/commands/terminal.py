@@ -8,11 +8,7 @@ from contextlib import contextmanager
 from tqdm import tqdm
 
 from vistx.checks.diagnose import Progress
-
-
-def visible(text: str) -> str:
-    """With control characters spelt out, since a file's name could otherwise drive the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+from vistx.errors import visible
 
 
 def remark(text: str) -> None:

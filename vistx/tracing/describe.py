@@ -10,7 +10,7 @@ import numpy as np
 
 from vistx.data.folders import Skipped
 from vistx.data.items import Items
-from vistx.errors import VistxError, check_int, counted
+from vistx.errors import VistxError, check_int, counted, visible
 from vistx.tracing.survey import Survey
 from vistx.tracing.tracer import Tracer
 from vistx.tracing.watching.slot import pipelines_for
@@ -78,7 +78,7 @@ def describe(
     if limit is None and items.is_stream and not items.dataset.is_whole:
         remarks += [f"these are a stream's first {len(items):,} items; limit takes more"]
     for remark in remarks:
-        warnings.warn(remark, stacklevel=2)
+        warnings.warn(visible(remark), stacklevel=2)
     known = survey.after.sizes[np.isfinite(survey.after.sizes[:, 0])].astype(int).tolist()
     sizes, classes = [(h, w) for h, w in known], dict(survey.class_counts.most_common())
     return Description(len(sizes), moments.unit_mean, moments.unit_std, classes, sizes, skipped)

@@ -15,7 +15,7 @@ import torch
 from vistx.data.folders import is_clutter
 from vistx.data.image_set import load_images
 from vistx.data.items import Item, Items
-from vistx.errors import VistxError
+from vistx.errors import VistxError, visible
 from vistx.limits import Limits
 from vistx.pipelines.pipeline import Pipeline
 from vistx.steps.adapters import flatten
@@ -104,8 +104,9 @@ def image_sizes(images: Any, transform: Any = None, *, seed: int = 0) -> list[Si
     for index in decoded[:: max(1, len(decoded) // 8)]:
         if any(measure(index, seed + draw) != measured[index] for draw in (1, 2, 3)):
             warnings.warn(
-                f"the size of {items[index].name} after the transform is random, so a plan from "
-                "these sizes is an estimate: real batches will pad more and may pass max_pixels",
+                f"the size of {visible(items[index].name)} after the transform is random, so a "
+                "plan from these sizes is an estimate: real batches will pad more and may pass "
+                "max_pixels",
                 stacklevel=2,
             )
             break

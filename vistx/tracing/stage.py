@@ -11,6 +11,7 @@ import torch
 from vistx._compat import cached_property, tree_leaves
 from vistx.data.randomness import RandomState
 from vistx.data.sample import Normalization, Sample
+from vistx.errors import visible
 from vistx.steps.effects import Draws, Effect, Transform
 
 
@@ -77,4 +78,4 @@ class Stage:
 
     def __repr__(self) -> str:
         shapes = (str(part.shape) for part in self.sample.parts) if self.sample else ["no image"]
-        return f"<{self.name}: {self.error or ' + '.join(shapes)}>"
+        return visible(f"<{self.name}: {self.error or ' + '.join(shapes)}>")
