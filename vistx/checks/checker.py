@@ -25,6 +25,7 @@ from vistx.checks.chunks import Chunk
 from vistx.checks.finding import Mistake
 from vistx.checks.labelled import LabelledImage
 from vistx.checks.traced import TracedImage
+from vistx.checks.workers import working_on
 from vistx.data.labels import Labels
 from vistx.data.sample import Sample, padding_share
 from vistx.tracing.trace import Trace
@@ -118,14 +119,14 @@ def _labelled(tracer: Tracer, index: int, traced: TracedImage) -> LabelledImage:
 
 
 def check_chunk(tracer: Tracer, chunk: Chunk) -> list[CheckedImage]:
-    if not chunk.is_batch:
-        return [check_image(tracer, index) for index in chunk.indices]
     checked, items, results = [], [], list[tuple[CheckedImage, Sample]]()
     for index in chunk.indices:
+        working_on(tracer.item(index).name)
         checked.append(check_image(tracer, index, trace := tracer.trace(index)))
-        if checked[-1].shape[0] and (result := trace.stages[-1].sample):
+        if chunk.is_batch and checked[-1].shape[0] and (result := trace.stages[-1].sample):
             items.append(tracer.returned(index, trace))
             results.append((checked[-1], result))
+    working_on(f"the collating of items {chunk.indices}")
     batch, error, _ = collating.collate(tracer, items) if items else collating.Collated()
     shapes = {None if isinstance(x.image, PIL.Image.Image) else x.shape for _, x in results}
     failed = list(collating.collate_failed(tracer, error, {*shapes})) if error else []

@@ -15,9 +15,10 @@ from vistx.batching.padded import PaddedBatch
 from vistx.checks import padding, results, values
 from vistx.checks.finding import Mistake
 from vistx.checks.traced import TracedImage
+from vistx.data.generators import all_seeded, generators_near
 from vistx.data.layout import guess_axes
-from vistx.data.randomness import random_state
 from vistx.data.sample import Sample, by_name, split_item
+from vistx.data.user_code import FAILURES
 from vistx.tracing.advance import describe_error, name_of
 from vistx.tracing.relate import relate
 from vistx.tracing.stage import Stage
@@ -32,7 +33,7 @@ _VALUE_CHECKS = (results.not_finite, values.value_range, values.normalized_twice
 
 class Collated(NamedTuple):
     batch: object = None
-    error: Exception | None = None
+    error: BaseException | None = None
     steps: Sequence[str] = ()  # the function, and the steps that it ran, if it was watched
 
 
@@ -40,9 +41,9 @@ def collate(tracer: Tracer, items: list[object], *, is_watched: bool = False) ->
     assert tracer.items.loader is not None
     function, run = tracer.items.loader.collate_fn, Run(tracer.seed, is_thorough=False)
     try:
-        with random_state(tracer.seed):
+        with all_seeded(tracer.seed, generators_near(function)):
             batch = record(run, partial(function, items)) if is_watched else function(items)
-    except Exception as error:  # it may raise anything
+    except FAILURES as error:  # it may raise anything
         return Collated(error=error, steps=[_name(function)])
     calls = (each.call for each in run.history.versions)
     names = (call.name for call in calls if call and call.is_object)
@@ -103,7 +104,7 @@ def targets_in(batch: object, place: int, count: int) -> dict[str, object]:
     return by_name([own for part in parts_of(batch)[1:] if (own := share(part)) is not None])
 
 
-def collate_failed(tracer: Tracer, error: Exception, shapes: set[object]) -> Iterator[Mistake]:
+def collate_failed(tracer: Tracer, error: BaseException, shapes: set[object]) -> Iterator[Mistake]:
     """`shapes` are the images' own, of which the checks of the set speak."""
     assert tracer.items.loader is not None
     function = tracer.items.loader.collate_fn

@@ -1,20 +1,32 @@
-"""Random generators that a step owns, which no global seed reaches."""
+"""Random generators that a dataset, a step or a module owns, which no global seed reaches."""
 
 import gc
 import inspect
 import pickle
 import random
-from collections.abc import Iterable
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from types import ModuleType
-from typing import Any, Self
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 import torch
 
-_CLOSED = (ModuleType, type, str, int, float, np.ndarray, torch.Tensor, type(None))
+from vistx.data.randomness import random_state
+from vistx.data.user_code import is_users
+
 Generator = np.random.Generator | np.random.RandomState | random.Random | torch.Generator
+
+# The search stops at these, since they hold no generator, or hold everything.
+_CLOSED = (ModuleType, str, int, float, np.ndarray, torch.Tensor, type(None))
+# A longer list or dict holds a dataset's records, and its first entries are like the rest.
+_MAX_ENTRIES = 64
+# The search goes from near to far, and this keeps it to a few milliseconds.
+_MAX_OBJECTS = 3_000
 
 
 class OwnStates:
@@ -25,7 +37,10 @@ class OwnStates:
         self._states = [(each, _state_of(each)) for each in self.generators]
 
     def seed(self, seed: int) -> "OwnStates":
-        for number, each in enumerate(self.generators):
+        """Seed each differently, but keep twins in step, as those for an image and its mask."""
+        numbers: dict[bytes, int] = {}
+        for each, state in self._states:
+            number = numbers.setdefault(pickle.dumps(state), len(numbers))
             if isinstance(each, np.random.Generator):
                 each.bit_generator.state = type(each.bit_generator)([seed, number]).state
             elif isinstance(each, torch.Generator):
@@ -63,24 +78,92 @@ def _state_of(generator: Generator) -> Any:
     return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
 
 
-def generators_near(step: object) -> list[Generator]:
-    """In its attributes, its closure and the globals that it names, a few levels down."""
-    found: list[Generator] = []
-    level, seen = [step], set[int]()
-    for _ in range(6):
-        fresh = {id(x): x for x in level if id(x) not in seen and not isinstance(x, _CLOSED)}
-        seen |= fresh.keys()
-        found += [each for each in fresh.values() if isinstance(each, Generator)]
-        level = [inner for each in fresh.values() for inner in islice(_held_by(each), 64)]
-    return [each for each in found if not isinstance(each, random.SystemRandom)]
+@contextmanager
+def all_seeded(seed: int, generators: Sequence[Generator]) -> Iterator[None]:
+    """Seed the global generators and these, and put them all back afterwards."""
+    with random_state(seed), OwnStates(generators) as own:
+        own.seed(seed + 1)  # or a random.Random would repeat the draws of `random`
+        yield
+
+
+def generators_near(owner: object) -> list[Generator]:
+    """Return those in its attributes, its closures, and the globals that its code names."""
+    return [each for each in _reachable(owner) if _is_own_generator(each)]
+
+
+def module_generators(owner: object) -> list[Generator]:
+    """Return those of `generators_near` that are global variables."""
+    found = []
+    for function in filter(inspect.isfunction, _reachable(owner)):
+        for value in _named_globals(function):
+            # As after `uniform = rng.uniform`.
+            found.append(getattr(value, "__self__", None) if inspect.isroutine(value) else value)
+    return [each for each in found if _is_own_generator(each)]
+
+
+def _is_own_generator(value: object) -> TypeGuard[Generator]:
+    if not isinstance(value, Generator) or isinstance(value, random.SystemRandom):
+        return False
+    # `from random import random` gives a method of the global generator.
+    methods = (random.random, np.random.random)
+    global_ones = [torch.default_generator, *(getattr(x, "__self__", None) for x in methods)]
+    return not any(value is each for each in global_ones)
+
+
+def _reachable(owner: object) -> list[object]:
+    found: dict[int, object] = {}
+    waiting = deque([owner])
+    while waiting and len(found) < _MAX_OBJECTS:
+        value = waiting.popleft()
+        if id(value) not in found and not isinstance(value, _CLOSED):
+            found[id(value)] = value
+            waiting.extend(_held_by(value))
+    return list(found.values())
 
 
 def _held_by(value: Any) -> Iterable[object]:
-    if isinstance(value, list | tuple | dict):
-        return value.values() if isinstance(value, dict) else value
+    if isinstance(value, dict):
+        return islice(value.values(), _MAX_ENTRIES)
+    if isinstance(value, list | tuple):
+        return islice(value, _MAX_ENTRIES)
     if isinstance(value, partial):
         return value.func, value.args, value.keywords
-    if inspect.isfunction(value):
-        cells = (held for cell in value.__closure__ or () for held in gc.get_referents(cell))
-        return [*cells, *map(value.__globals__.get, value.__code__.co_names)]
-    return [*getattr(value, "__dict__", {}).values(), getattr(value, "__self__", None)]
+    if isinstance(value, type):
+        return [*value.__bases__, *vars(value).values()] if _is_users_definition(value) else ()
+    if isinstance(value, property):
+        return [value.fget]
+    if isinstance(value, FunctionType):
+        cells = [held for cell in value.__closure__ or () for held in gc.get_referents(cell)]
+        return [*cells, value.__defaults__, value.__kwdefaults__, *_named_globals(value)]
+    if inspect.isroutine(value):  # a method, or a decorator's wrapper
+        return [getattr(value, name, None) for name in ("__self__", "__func__", "__wrapped__")]
+    return [*getattr(value, "__dict__", {}).values(), type(value)]
+
+
+def _named_globals(function: FunctionType) -> list[object]:
+    """Return the globals that a function names, also those of another module, as `utils.rng`."""
+    names = _names_in(function.__code__)
+    values = [function.__globals__.get(name) for name in names]
+    if not _is_users_definition(function):
+        return [each for each in values if isinstance(each, Generator)]
+    for module in [each for each in values if isinstance(each, ModuleType)]:
+        if _is_users_definition(module):
+            values += [vars(module).get(name) for name in names]
+    return values
+
+
+def _names_in(code: CodeType) -> list[str]:
+    """Return the names in a function's code, and in its comprehensions and inner functions."""
+    names = list(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            names += _names_in(constant)
+    return names
+
+
+def _is_users_definition(value: type | FunctionType | ModuleType) -> bool:
+    name = value.__name__ if isinstance(value, ModuleType) else str(value.__module__)
+    if name in sys.builtin_module_names or name.partition(".")[0] == "vistx":
+        return False
+    # What a notebook defines has no file.
+    return is_users(getattr(sys.modules.get(name), "__file__", None) or "")

@@ -28,10 +28,10 @@ from vistx.data.annotated import load_folder
 from vistx.data.annotated_set import AnnotatedSet
 from vistx.data.folders import Skipped, printable
 from vistx.data.formats.reading import BadRecord, Target
+from vistx.data.generators import Generator, all_seeded, generators_near
 from vistx.data.image_set import ImageSet, load_images
 from vistx.data.layout import guess_axes
 from vistx.data.loaders import Keyed, draws_indices, epoch_of, fetches_in_batches
-from vistx.data.randomness import random_state
 from vistx.data.sample import Sample, interpret, split_item, with_image
 from vistx.data.schema import Schema
 from vistx.data.streams import Stream
@@ -65,10 +65,12 @@ class Item(NamedTuple):
     flaws: Callable[[], Iterable[Skipped]] = tuple  # of its annotations
     schema: Schema = Schema()
     label_files: tuple[str, ...] = ()  # its label mask's
+    generators: Sequence[Generator] | None = None
+    """Those that `load` may draw from besides the global ones, or None if it never draws."""
 
     def read(self, seed: int) -> tuple[object, Sample | None]:
         """What the first step is given, and the sample that it belongs to."""
-        with nullcontext() if self.path else random_state(seed):  # a dataset may draw
+        with nullcontext() if self.generators is None else all_seeded(seed, self.generators):
             image, targets = split_item(self.load())
         axes = next((axes for reader, axes in _AXES if reader is self.reader), "")
         if not (sample := interpret(image, lambda x: axes or guess_axes(x), is_bare=True)):
@@ -132,7 +134,14 @@ class Items:
         return len(self.dataset)
 
     def __getitem__(self, index: int) -> Item:
-        return _item(self.dataset, index)
+        item = _item(self.dataset, index)
+        if item.reader in (*VISTX_LOADERS, *TORCHVISION_LOADERS):
+            return item
+        return item._replace(generators=self._generators)
+
+    @cached_property
+    def _generators(self) -> list[Generator]:
+        return generators_near(self.dataset)
 
     @cached_property
     def names(self) -> list[str]:

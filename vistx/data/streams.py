@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 
-from vistx.data.randomness import random_state
+from vistx.data.generators import all_seeded, generators_near
+from vistx.data.user_code import FAILURES
 from vistx.errors import VistxError
 
 
@@ -15,11 +16,12 @@ class Stream:
         self.dataset, self._count, self.is_whole = dataset, 0, False
         self._iterator: Iterator[object] | None = None
         self._next, self._first_seed = 0, 0
-        with random_state(0):
+        self._generators = generators_near(dataset)
+        with all_seeded(0, self._generators):
             try:
                 for _ in islice(dataset, most):
                     self._count += 1
-            except Exception:  # that item is the last, and shows the error when it is watched
+            except FAILURES:  # that item is the last, and shows the error when it is watched
                 self._count += 1
                 return
             self.is_whole = self._count < most
@@ -38,11 +40,11 @@ class Stream:
     @contextmanager
     def at(self, index: int, seed_of: Callable[[int], int]) -> Iterator[None]:
         """Each item before it is made under its own seed, so that any way to it finds the same."""
-        with random_state(seed_of(index)):  # which also keeps other threads out
+        with all_seeded(seed_of(index), self._generators):  # which also keeps other threads out
             if index < self._next or seed_of(0) != self._first_seed:
                 self._iterator, self._next, self._first_seed = None, 0, seed_of(0)
             while self._next < index:
-                with random_state(seed_of(self._next)), suppress(Exception):
+                with all_seeded(seed_of(self._next), self._generators), suppress(*FAILURES):
                     self._advance()
             yield
 
@@ -51,7 +53,7 @@ class Stream:
         if index < self._next:
             self._iterator, self._next = None, 0
         while self._next < index:
-            with suppress(Exception):
+            with suppress(*FAILURES):
                 self._advance()
         return self._advance
 

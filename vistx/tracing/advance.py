@@ -3,6 +3,7 @@
 import copy
 import os
 import re
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
@@ -19,6 +20,7 @@ from vistx.data.layout import Image, guess_axes, shape_of, torchvision_axes
 from vistx.data.randomness import RandomState, random_state
 from vistx.data.sample import Sample, interpret
 from vistx.data.targets import recognized
+from vistx.data.user_code import FAILURES
 from vistx.errors import T, VistxError
 from vistx.limits import LOCAL, Limits
 from vistx.steps.adapters import adapter_of, flatten
@@ -55,7 +57,7 @@ def next_stage(
             raise VistxError(f"it leaves no pixels, got size {stage.sample.size}")
         earlier = max(before.earlier_bytes + before.nbytes, stage.earlier_bytes)
         check_bytes(earlier + stage.nbytes, limits)
-    except Exception as error:  # any step may raise anything, and showing it is the job
+    except FAILURES as error:  # any step may raise anything, and showing it is the job
         return Stage(name, error=describe_error(error, limits), step=step, effect=effect)
     return replace(stage, name=name, step=step, effect=effect, earlier_bytes=earlier)
 
@@ -146,13 +148,14 @@ def _run_container(
 def _run_custom(before: Stage, state: RandomState, step: Transform, probe: bool) -> Stage:
     carrier, step = Carrier(step, before), adapter_of(type(step)).alone(step)
     unused, old, zoom = step, before.sample, None
-    with random_state(state) as capture:
-        own = OwnStates(generators_near(step) if probe else ())
+    with random_state(state) as capture, OwnStates(generators_near(step)) as callers:
+        own = callers.seed(_own_seed(before, state))
         with suppress(Exception):  # so that probes neither see nor change what it counts
             unused = copy.copy(step)
         start = capture()
         output = carrier.call(step, copied(before.output), copied(carrier.given))
         after = capture()
+        is_random = not after.is_at(start) or own.has_moved()
     if output is None:
         raise VistxError("it returned None")
 
@@ -171,9 +174,14 @@ def _run_custom(before: Stage, state: RandomState, step: Transform, probe: bool)
             sample, zoom = probe_step(alone, state, old, sample, own)
         elif relation := relate(old, sample, is_thorough=probe, may_move=probe):
             sample, zoom = relation.sample, (1, 1)
-    is_random = not after.is_at(start) or own.has_moved()
     stage = Stage("", output, sample, zoom=zoom, is_random=is_random, random_state=after)
     return carrier.onto(replace(stage, replay=partial(rerun, alone, state, own)), None)
+
+
+def _own_seed(before: Stage, state: RandomState) -> int:
+    """Return a seed for a step's own generators, without drawing from the global ones."""
+    place = before.earlier_bytes  # which grows with each step, so that two do not draw alike
+    return zlib.crc32(state.cpu.numpy().tobytes(), place % 2**32)
 
 
 def _sample_after(
@@ -207,7 +215,7 @@ def readable(draws: Draws) -> Draws:
     return {_RENAMED.get(key, key.removesuffix("_factor")): x for key, x in listed}
 
 
-def describe_error(error: Exception, limits: Limits) -> str:
+def describe_error(error: BaseException, limits: Limits) -> str:
     text = str(error) if isinstance(error, VistxError) else f"{type(error).__name__}: {error}"
     if limits.server_paths:
         return text

@@ -13,6 +13,7 @@ import torch
 
 from vistx.data.layout import Image, guess_axes
 from vistx.data.sample import Sample
+from vistx.data.user_code import FAILURES
 from vistx.errors import quietly
 from vistx.tracing.relate import STILLS, find_within
 from vistx.transforms._sizes import Size
@@ -104,7 +105,7 @@ def _usual(before: Sample, after: Sample) -> Iterator[Move]:
 
 
 def _replayed(before: Sample, after: Sample, replay: Replay) -> Move | None:
-    with suppress(Exception), quietly(), torch.no_grad():  # a step may refuse a probe
+    with suppress(*FAILURES), quietly(), torch.no_grad():  # a step may refuse a probe
         result = replay(_ramps(before))
         assert isinstance(result, Image)
         if (probe := Sample(result, guess_axes(result))).size != after.size:

@@ -23,6 +23,7 @@ from vistx.data.generators import OwnStates
 from vistx.data.layout import Image, planes
 from vistx.data.randomness import RandomState, random_state
 from vistx.data.sample import Normalization, Sample
+from vistx.data.user_code import FAILURES
 from vistx.steps.effects import Transform
 from vistx.tracing.affine_fit import Rim, fit_affine
 from vistx.tracing.relate import STILLS
@@ -53,7 +54,7 @@ def probe_step(
     """
     found = None
     # A step may refuse a probe, or answer it with another shape.
-    with suppress(Exception), warnings.catch_warnings(action="ignore"), torch.no_grad():
+    with suppress(*FAILURES), warnings.catch_warnings(action="ignore"), torch.no_grad():
         if {before.axes, after.axes} <= STILLS:
             found = _as_colour_step(
                 prober := _Prober(partial(rerun, step, state, own), before, after)

@@ -12,6 +12,7 @@ from vistx.data.layout import Image, guess_axes
 from vistx.data.randomness import RandomState, image_seed
 from vistx.data.sample import Sample, interpret, named_targets
 from vistx.data.targets import has_spatial, recognized
+from vistx.data.user_code import FAILURES
 from vistx.errors import VistxError, check_int
 from vistx.images.files import UnreadableError, reading_under
 from vistx.limits import LOCAL, Limits
@@ -135,6 +136,6 @@ def input_stage(item: Item, seed: int, limits: Limits) -> Stage:
             return carrying(first_stage(*item.read(seed), seed))
     except UnreadableError as error:
         reason = error.reason
-    except Exception as error:  # a dataset may raise anything
+    except FAILURES as error:  # a dataset may raise anything
         reason = describe_error(error, limits)
     return Stage("input", error=f"cannot read {item.name}: {reason}")

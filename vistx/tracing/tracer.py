@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 from vistx._compat import cached_property
+from vistx.data.generators import Generator, generators_near
 from vistx.data.items import Item, Items
 from vistx.data.layout import Image
 from vistx.data.randomness import image_seed
@@ -56,6 +57,10 @@ class Tracer:
         dataset = self.items.dataset
         return self.slot.filled(dataset, self.pipeline) if self.slot else (dataset, {})
 
+    @cached_property
+    def _generators(self) -> list[Generator]:
+        return generators_near(self._edited[0])
+
     def item(self, index: int) -> Item:
         if self.items.is_watched:
             return Item(f"item {index}", lambda: None)
@@ -78,7 +83,7 @@ class Tracer:
     def _watch(self, index: int, probe: bool) -> Trace:
         """Without a slot in the dataset, the pipeline follows what that returns."""
         dataset, numbers = self._edited
-        run = Run(self._seed_of(index), is_thorough=probe)
+        run = Run(self._seed_of(index), is_thorough=probe, generators=self._generators)
         run.guard = None if dataset is self.items.dataset else self._guard
         with reading_under(self.limits), self._before(index):
             trace = watched(run, dataset, index, numbers, self.limits)

@@ -8,7 +8,6 @@ import copy
 from collections.abc import Mapping, Sequence
 from functools import partial
 from types import BuiltinFunctionType, FrameType
-from typing import Any
 
 from torch import nn
 
@@ -26,6 +25,7 @@ from vistx.tracing.advance import copied, name_of
 from vistx.tracing.watching.code import Code, Role, code_of
 from vistx.tracing.watching.history import Observed, Version
 from vistx.tracing.watching.run import Hook, Leave, Refused, Run
+from vistx.tracing.watching.stores import is_bulky
 
 Given = Sequence[Version]
 
@@ -192,8 +192,14 @@ def _note_result(run: Run, call: Observed, result: object) -> None:
 def _note_given(run: Run, call: Observed, code: Code, frame: FrameType) -> None:
     if run.is_thorough:
         positional, keywords = code.arguments(frame)
-        values = [*positional.values()][code.is_call :]
+        values = [*map(_unless_bulky, positional.values())][code.is_call :]
+        keywords = {name: _unless_bulky(value) for name, value in keywords.items()}
         call.given = _beside_pictures(values) | _beside_pictures(keywords)
+
+
+def _unless_bulky(value: object) -> object:
+    """Leave out what a call is given of the whole dataset, which would be copied for each item."""
+    return None if is_bulky(value) and not pictures_in(value) else value
 
 
 def _beside_pictures(item: object) -> dict[str, object]:
@@ -225,13 +231,25 @@ def seed_generators(run: Run, step: Transform) -> None:
 def _prepare_rerun(call: Observed, code: Code, frame: FrameType, image: Image) -> None:
     """On copies, so that probes neither see nor change what the call does to its arguments."""
     function, unused = code.function(frame), copy.copy(call.step)
+    positional, keywords = code.arguments(frame)
+    shared = set()  # the ids of arguments that are too large to copy
+    for value in (*positional.values(), *keywords.values()):
+        if is_bulky(value) and not any(each is image for each in pictures_in(value)):
+            shared.add(id(value))
+
+    def copy_of(value: object, but: object = None) -> object:
+        if id(value) in shared:
+            return value
+        return tree_map(lambda leaf: leaf if leaf is but else copied(leaf), value)
 
     def on_copies(*args: object, **kwargs: object) -> object:
         first = [copy.copy(unused)] if code.is_call else []
-        return function(*first, *copied(args[len(first) :]), **copied(kwargs))
+        kwargs = {name: copy_of(value) for name, value in kwargs.items()}
+        return function(*first, *map(copy_of, args[len(first) :]), **kwargs)
 
-    kept: Any = tree_map(lambda x: x if x is image else copied(x), code.arguments(frame))
-    call.rerun = Called(call.name, on_copies, kept[0], kept[1], image)
+    positional = {name: copy_of(value, image) for name, value in positional.items()}
+    keywords = {name: copy_of(value, image) for name, value in keywords.items()}
+    call.rerun = Called(call.name, on_copies, positional, keywords, image)
     call.state = RandomState.capture()
     call.own = OwnStates(generators_near(function if call.step is None else call.step))
 

@@ -3,19 +3,18 @@
 import dis
 import os
 import re
-import sysconfig
 import traceback
 from enum import Enum, auto
-from functools import lru_cache
 from types import CellType, FrameType, FunctionType
 from typing import NamedTuple
 
 from vistx._compat import cached_property
+from vistx.data.user_code import is_users
 from vistx.steps.adapters.functions import FUNCTIONS, WRITES_IN_PLACE
 
-_STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
 _READS = re.compile("open|read|load|decode|parse|from_?file")
 _DECORATES = re.compile("_*(wrap|decor|inner|fixed_func)")
+_ALLOCATES = re.compile("(new_)?(zeros|ones|empty|full)(_like)?")
 _EXPRESSIONS = ("CALL", "BUILD", "BINARY")
 _VARARGS, _VARKEYWORDS = 0x04, 0x08
 
@@ -33,6 +32,7 @@ class Statement(NamedTuple):
     reads: tuple[str, ...]  # of its local variables
     names: tuple[str, ...]
     writes: bool  # whether it may change an image in place
+    allocates: bool  # whether it makes a blank array
 
 
 class Code:
@@ -117,12 +117,6 @@ def code_of(frame: FrameType) -> Code:
     return code
 
 
-@lru_cache(4096)
-def is_users(file: str) -> bool:
-    is_installed = "site-packages" in file or "dist-packages" in file
-    return not is_installed and not file.startswith((_STANDARD_LIBRARY, "<frozen", "<string"))
-
-
 def users_line(error: BaseException) -> str:
     """The innermost line of the user's code that an error passed through, if any."""
     if isinstance(error, SyntaxError) and error.filename:
@@ -146,4 +140,6 @@ def _statement(line: int, instructions: list[dis.Instruction]) -> Statement:
         or (x.opname in ("LOAD_METHOD", "LOAD_ATTR") and re.fullmatch("[a-z_]+[a-z]_", x.argval))
         for x in instructions
     )
-    return Statement(line, (*dict.fromkeys(reads),), (*dict.fromkeys(reads + stores),), writes)
+    allocates = any(_ALLOCATES.fullmatch(x.argval) for x in instructions if type(x.argval) is str)
+    names = (*dict.fromkeys(reads + stores),)
+    return Statement(line, (*dict.fromkeys(reads),), names, writes, allocates)

@@ -13,6 +13,7 @@ from vistx.data.layout import Image, shape_of
 from vistx.data.randomness import RandomState
 from vistx.data.sample import without_batch
 from vistx.steps.effects import Draws, Effect, Transform
+from vistx.tracing.watching.stores import is_entry_of, is_part_of, is_view_of, may_be_store
 
 _RECENT = 12
 
@@ -54,6 +55,8 @@ class Version:
     file: str | None = None
     is_bgr: bool | None = None
     is_random: bool = False  # whether anything had been drawn by then
+    may_be_held: bool = False  # whether it may be an array of the dataset's, or a view of one
+    is_store: bool = False  # whether it is also too large to copy
 
 
 class History:
@@ -73,23 +76,52 @@ class History:
         return self.versions[: -_RECENT - 1 : -1]
 
     def add(
-        self, value: Image, sources: Sequence[Version], where: str, call: Observed | None = None
+        self,
+        value: Image,
+        sources: Sequence[Version],
+        where: str,
+        call: Observed | None = None,
+        *,
+        may_be_held: bool = False,
     ) -> Version:
-        """What is as it was shares its copy, by which a step that did nothing is known."""
+        """Note a new version of an image.
+
+        `may_be_held` says that the value may be the dataset's own array, and not made by this run.
+        """
         old = self.latest(value)
+        # An image that is as it was shares its copy, by which a step that did nothing is known.
         image = old.image if old and not has_changed(old) else without_batch(value)
-        version = Version(value, image, len(self.versions), sources, where, self.inside, call)
-        version.file = next((each.file for each in sources if each.file), None)
+        file = next((each.file for each in sources if each.file), None)
+        may_be_held |= any(each.may_be_held for each in sources)
+        sources = [each for each in sources if not _is_taken_from(each, value, call)]
+        may_be_held = may_be_held and all(
+            x.may_be_held and is_view_of(value, x.value) for x in sources
+        )
+
+        version = Version(value, image, len(self.versions), sources, where, self.inside, call, file)
+        version.may_be_held = may_be_held
+        version.is_store = may_be_held and may_be_store(value)
+        if not version.is_store:
+            self.nbytes += getattr(image, "nbytes", 0) or math.prod(shape_of(image))
+            for source in sources:
+                self._take_as_image(source)
+
         self.versions.append(version)
-        self.nbytes += getattr(image, "nbytes", 0) or math.prod(shape_of(image))
         self._latest[id(value)] = version
         if self._copies:
             self.protect()
         return version
 
+    def _take_as_image(self, version: Version) -> None:
+        """Copy a store that the item uses as a whole, since it was only a large image after all."""
+        if version.is_store:
+            version.is_store = False
+            version.image = _copy(version.image)
+            self._own.add(id(version.image))
+
     def protect(self) -> None:
         """All at once, since one array may be a view of another."""
-        fresh = self.versions[self._protected :]
+        fresh = [each for each in self.versions[self._protected :] if not each.is_store]
         live = {id(x.image): x.image for x in fresh if id(x.image) not in self._own}
         copies = {key: _copy(image) for key, image in live.items()}
         self._own.update(map(id, copies.values()))
@@ -108,7 +140,17 @@ class History:
                 each.image = kept
 
 
+def _is_taken_from(source: Version, value: Image, call: Observed | None) -> bool:
+    """Return whether `value` is one item's part of a dataset's array, and so its input."""
+    is_step = call is not None and (call.is_object or call.effect is not None)
+    if source.is_store and is_part_of(value, source.value):
+        return not is_step or is_view_of(value, source.value)  # a resize has read all of it
+    return source.may_be_held and not is_step and is_entry_of(value, source.value)
+
+
 def has_changed(version: Version) -> bool:
+    if version.is_store:
+        return False
     now, then = without_batch(version.value), version.image
     if now is then or isinstance(now, PIL.Image.Image):
         return now is not then and now != then

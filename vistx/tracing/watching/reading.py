@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from types import FrameType
 
+import numpy as np
 import PIL.Image
 
 from vistx.data.layout import guess_axes
@@ -24,6 +25,7 @@ def enter(run: Run, code: Code, frame: FrameType) -> Hook:
     start, depth, known = len(run.history.versions), len(run.history.inside), len(run.files)
 
     run.is_inside = code.library == "PIL"
+    is_mapped = "mmap" in code.code.co_varnames and frame.f_locals.get("mmap") is True  # torch.load
 
     def leave(result: object, _: object) -> None:
         run.is_inside = False
@@ -31,7 +33,7 @@ def enter(run: Run, code: Code, frame: FrameType) -> Hook:
         if not any(
             x.inside[depth:] or (x.call and (x.call.is_object or not x.call.key)) for x in made
         ):
-            _read(run, result, file or next(iter(run.files[known:]), None), None)
+            _read(run, result, file or next(iter(run.files[known:]), None), None, is_mapped)
 
     return run.until_return(frame, leave)
 
@@ -60,7 +62,9 @@ def note_file(run: Run, values: Iterable[object]) -> str | None:
     return None
 
 
-def _read(run: Run, result: object, file: str | None, is_bgr: bool | None) -> None:
+def _read(
+    run: Run, result: object, file: str | None, is_bgr: bool | None, is_mapped: bool = False
+) -> None:
     made = []
     for value in pictures_in(result):
         old, encoded = run.history.latest(value), run.encoded
@@ -71,7 +75,8 @@ def _read(run: Run, result: object, file: str | None, is_bgr: bool | None) -> No
             made.append(run.history.add(value, [encoded], run.where, call))
             run.encoded = None
             continue
-        made.append(version := run.history.add(value, (), run.where))
+        may_be_held = is_mapped or isinstance(value, np.memmap)
+        made.append(version := run.history.add(value, (), run.where, may_be_held=may_be_held))
         version.file = (old and old.file) or file
         version.is_bgr = False if isinstance(value, PIL.Image.Image) else is_bgr
     run.hand_back(made, ())

@@ -8,6 +8,7 @@ from torch.utils.data import Dataset
 
 from vistx.data.randomness import RandomState
 from vistx.data.sample import pictures_in
+from vistx.errors import VistxError
 from vistx.tracing.watching import calls, reading, statements
 from vistx.tracing.watching.code import Code, Role, code_of
 from vistx.tracing.watching.run import Hook, Run
@@ -16,13 +17,14 @@ from vistx.tracing.watching.stand_ins import StandIns
 
 def record(run: Run, function: Callable[[], object]) -> object:
     """Call it, and fill in `run`. A debugger's trace function is put back afterwards."""
-    recorder, debugger = _Recorder(run), sys.gettrace()
+    recorder = _Recorder(run)
+    debugger = sys.gettrace()
     run.start = RandomState.capture()
     with run.afterwards:
         run.afterwards.callback(recorder.stand_ins.take_out)
         try:
-            sys.settrace(recorder.on_call)
-            return function()
+            # A debugger's prompt runs inside its trace function, where Python suspends tracing.
+            return sys.call_tracing(recorder.trace, (function,))
         finally:
             sys.settrace(debugger)
 
@@ -30,6 +32,16 @@ def record(run: Run, function: Callable[[], object]) -> object:
 class _Recorder:
     def __init__(self, run: Run) -> None:
         self.run, self.stand_ins = run, StandIns()
+
+    def trace(self, function: Callable[[], object]) -> object:
+        sys.settrace(self.on_call)
+        try:
+            return function()
+        finally:
+            last = sys.gettrace()
+            sys.settrace(None)
+            if last != self.on_call:
+                self.run.own_error = VistxError("a debugger or the dataset took over sys.settrace")
 
     def on_call(self, frame: FrameType, event: str, argument: object) -> Hook | None:
         if (run := self.run).is_inside:

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from types import FrameType
 from typing import Any, NamedTuple
 
+from vistx.data.generators import Generator
 from vistx.data.layout import Image, shape_of
 from vistx.data.randomness import RandomState
 from vistx.data.sample import pictures_in
@@ -13,6 +14,7 @@ from vistx.errors import T
 from vistx.steps.effects import Transform
 from vistx.tracing.watching.code import Code, Role, Statement
 from vistx.tracing.watching.history import History, Observed, Version, has_changed
+from vistx.tracing.watching.stores import may_be_store
 
 Hook = Callable[[FrameType, str, Any], Any]
 """A frame's trace function."""
@@ -48,10 +50,18 @@ class Followed:
 
 
 class Run:
-    def __init__(self, seed: int, *, is_thorough: bool, keeps_own_seeds: bool = False) -> None:
+    def __init__(
+        self,
+        seed: int,
+        *,
+        is_thorough: bool,
+        keeps_own_seeds: bool = False,
+        generators: Sequence[Generator] = (),
+    ) -> None:
         """If thorough, it keeps what is needed to run any step again."""
         self.seed, self.is_thorough = seed, is_thorough
         self.keeps_own_seeds = keeps_own_seeds
+        self.generators = generators  # to seed at the start, besides the global ones
         self.guard: Guard | None = None
         self.schema = Schema()  # of the dataset
         self.history, self.files = History(copies=is_thorough), list[str]()
@@ -94,10 +104,12 @@ class Run:
                 self.current(x.value) if new else x
                 for x, new in zip(sources, [*is_latest], strict=True)
             ]
+            statement = followed.statement if followed else None
+            may_be_held = not (statement and statement.allocates)
             is_read = followed and followed.code.role is Role.USERS and not followed.has_gaps
-            version = self.history.add(
-                value, sources or ([] if is_read else self.history.recent), self.where
-            )
+            if not (sources or is_read or (may_be_held and may_be_store(value))):
+                sources = self.history.recent
+            version = self.history.add(value, sources, self.where, may_be_held=may_be_held)
         resized = (each for each in version.sources if shape_of(each.image) != shape_of(value))
         version.is_random = any(resized) and self.has_drawn()
         return version

@@ -9,8 +9,9 @@ from weakref import WeakKeyDictionary
 
 from torch import nn
 
+from vistx.data.generators import all_seeded, generators_near
 from vistx.data.items import Items, fetcher
-from vistx.data.randomness import random_state
+from vistx.data.user_code import FAILURES
 from vistx.errors import VistxError
 from vistx.pipelines.live import as_pipeline, as_pipelines
 from vistx.pipelines.pipeline import Pipeline
@@ -104,9 +105,10 @@ def _find(items: Items) -> _Found:
     if not (held := list(_held(items.dataset, False, _DEEPEST))):
         return _Found()
     trial = _swapped(items.dataset, [each.value for each in held if each.is_pipeline], None)
+    generators = generators_near(trial)
     for index in range(min(len(items), _TRIED_ITEMS)):
         run = Run(0, is_thorough=False)
-        with suppress(Exception), random_state(0):
+        with suppress(*FAILURES), all_seeded(0, generators):
             record(run, fetcher(trial, index))
         versions = run.history.versions
         first = next((each.file for each in versions), None)

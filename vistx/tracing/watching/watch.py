@@ -7,9 +7,11 @@ from typing import Any
 
 import PIL.Image
 
+from vistx.data.generators import OwnStates, all_seeded, generators_near, module_generators
 from vistx.data.items import Items, fetcher
 from vistx.data.randomness import RandomState, random_state
 from vistx.data.sample import interpret, pictures_in, split_item
+from vistx.data.user_code import FAILURES
 from vistx.errors import VistxError, check_int
 from vistx.limits import LOCAL, Limits
 from vistx.steps.effects import Transform
@@ -37,7 +39,8 @@ def watch(dataset: Any, index: int, seed: int = 0) -> Trace:
     Args:
         dataset: Any Dataset, or a DataLoader for its dataset. An IterableDataset is iterated.
         index: Of the item.
-        seed: For torch, `random` and NumPy, and for albumentations unless it has its own.
+        seed: For torch, `random`, NumPy and generators that are global variables, and for
+            albumentations unless it has its own.
 
     Returns:
         A Trace with `.item` and `.files`. If the dataset raises, the last step has the `.error`.
@@ -48,20 +51,22 @@ def watch(dataset: Any, index: int, seed: int = 0) -> Trace:
         raise VistxError(f"an IterableDataset is counted from its start, got index {index}")
     if not -len(items) <= index < len(items):
         raise VistxError(f"index must be that of one of the {len(items):,} items, got {index}")
-    run = Run(seed, is_thorough=True, keeps_own_seeds=True)
-    return without_claim(watched(run, items.dataset, index))
+    seeded = module_generators(items.dataset)
+    run = Run(seed, is_thorough=True, keeps_own_seeds=True, generators=seeded)
+    with random_state(seed), OwnStates(generators_near(items.dataset)):
+        return without_claim(watched(run, items.dataset, index))
 
 
 def watched(
     run: Run, dataset: object, index: int, numbers: Numbers | None = None, limits: Limits = LOCAL
 ) -> Trace:
     item, error, run.schema = None, None, schema_of(dataset)
-    with random_state(run.seed) as capture:
+    with all_seeded(run.seed, run.generators):
         try:
             item = record(run, fetcher(dataset, index))
-        except (Exception, Refused) as raised:  # showing it is the job
+        except (*FAILURES, Refused) as raised:  # showing it is the job
             error = raised
-        state = capture()
+        state = RandomState.capture()
     lines: Lines = {}
     try:
         stages, lines = _understood(run, item, error, numbers or {}, limits, state)
@@ -98,7 +103,7 @@ def _understood(
 
 def _describe(error: BaseException | None, limits: Limits) -> str:
     cause = error.args[0] if isinstance(error, Refused) else error
-    return describe_error(cause, limits) if isinstance(cause, Exception) else "it returned None"
+    return describe_error(cause, limits) if isinstance(cause, FAILURES) else "it returned None"
 
 
 def image_file(trace: Trace) -> str | None:
@@ -132,7 +137,9 @@ def _failed(
     run: Run, error: BaseException | None, numbers: Numbers, limits: Limits, state: RandomState
 ) -> list[Stage]:
     """The stages up to the failure, and one for it."""
-    where, versions = users_line(error) if error else "", run.history.versions
+    where = users_line(error) if error else ""
+    given = run.failure.given if run.failure else None
+    versions = [each for each in run.history.versions if not each.is_store or each is given]
     failed = Stage(YOUR_CODE, error=_describe(error, limits), where=where)
     if not versions:
         return [replace(failed, name="input")]
