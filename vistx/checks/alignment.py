@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from torchvision.tv_tensors import BoundingBoxes
 
+from vistx.checks import matching
 from vistx.checks.boxes import fits, overhang
 from vistx.checks.finding import Mistake
 from vistx.checks.labelled import MOST_CLASSES, LabelledImage, MaskState
@@ -35,6 +36,8 @@ from vistx.tracing.moves import (
 _GRID = 96
 _ASTRAY, _IN_PLACE = 0.1, 0.04  # the shares of labelled pixels on the wrong side of a border
 _OTHER_SEEDS = 3
+_FAR_BETTER = 0.5
+"""Of the gap to the nearest label. Two moves that both fit by chance leave about the same gap."""
 
 
 def misaligned(image: LabelledImage) -> Iterator[Mistake]:
@@ -308,59 +311,122 @@ def _boxes(image: LabelledImage, reference: _Reference, final: Labels) -> Iterat
         pairs = ((old, new) for old in _readings(first) for new in _readings(final))
         return min(_share_off(moved_boxes(move, old), new, final, move) for old, new in pairs)
 
-    if (wrong := share_off(move)) > 0.5:
+    def gap(move: Move) -> float:
+        ends = np.tile(final.size[::-1], 2)
+        gaps = []
+        for old, new in product(_readings(first), _readings(final)):
+            expected = moved_boxes(move, old).clip(0, ends)
+            gaps.append(matching.typical_gap(expected, new.clip(0, ends), _box_slack(final)))
+        return min(gaps)
+
+    is_crowd = min(len(first.boxes), len(final.boxes)) > matching.CANDIDATES
+    wrong = share_off(move)
+    if wrong > 0.5:
         run = _culprit(image, start, lambda x: share_off(x) < 0.2)
-        right = replace(final, boxes=moved_boxes(move, first.boxes), box_classes=first.box_classes)
-        how = "stay where they were" if is_same else "do not move alike"
-        yield _astray(image, run, "boxes", how, right, wrong)
+    elif is_crowd and not _is_turned(move):
+        run = _missed_by_a_crowd(image, reference, gap)
+        if not run:
+            return
+    else:
+        return
+    right = replace(final, boxes=moved_boxes(move, first.boxes), box_classes=first.box_classes)
+    how = "stay where they were" if is_same else "do not move alike"
+    yield _astray(image, run, "boxes", how, right, wrong)
+
+
+def _missed_by_a_crowd(
+    image: LabelledImage, reference: _Reference, gap: Callable[[Move], float]
+) -> ImageRun | None:
+    """Return a step without which the labels fit far better, if there is one.
+
+    In a crowd, a label that is out of place still lies near some other label's place.
+    """
+    _, move, start = reference
+    own_gap = gap(move)
+    if not own_gap:
+        return None
+    for run, _ in image.moves or ():
+        is_testable = start is not None and run.position > start
+        if is_testable and gap(image.move_from(start or 0, [run])) < own_gap * _FAR_BETTER:
+            return run
+    if gap(STILL) < own_gap * _FAR_BETTER:
+        return _culprit(image, start)
+    return None
+
+
+def _box_slack(labels: Labels) -> float:
+    return 3 + 0.01 * max(labels.size)
+
+
+def _is_turned(move: Move) -> bool:
+    return bool(min(np.abs(move[0, :2])) > 0.02 * max(np.abs(move[0, :2])))
 
 
 def _share_off(expected: np.ndarray, actual: np.ndarray, final: Labels, move: Move) -> float:
-    """Of the boxes that are left, those that are near no expected one, both cut to the image."""
-    ends = np.tile(final.size[::-1], 2)
-    expected, actual = (
-        expected.clip(0, ends)[None],
-        actual[(actual[:, 2:] > actual[:, :2] + 2).all(1)],
-    )
-    if not len(actual):
+    """Return the share of returned boxes that are near no expected one, both cut to the image."""
+    has_area = (actual[:, 2:] > actual[:, :2] + 2).all(1)
+    if not has_area.any():
         return 0
-    cut = actual.clip(0, ends)[:, None]
-    inner = np.minimum(expected[..., 2:], cut[..., 2:]) - np.maximum(
-        expected[..., :2], cut[..., :2]
-    )
-    shared = inner.clip(0).prod(2)
-    areas = [(x[..., 2:] - x[..., :2]).clip(0).prod(2) for x in (expected, cut)]
-    # A turned box may be drawn tighter than around its corners.
-    is_turned = min(np.abs(move[0, :2])) > 0.02 * max(np.abs(move[0, :2]))
-    overlaps = shared / np.maximum(areas[1] if is_turned else areas[0] + areas[1] - shared, 1e-9)
-    is_close = np.abs(expected - cut).max(2) < 3 + 0.01 * max(final.size)
-    return float(1 - ((overlaps > 0.75) | is_close).any(1).mean())
+    ends = np.tile(final.size[::-1], 2)
+    some = matching.sample_of(actual[has_area]).clip(0, ends)
+    nearest = matching.candidates(expected.clip(0, ends), some)
+    return float(1 - _are_in_place(nearest, some[:, None], final, move).any(1).mean())
+
+
+def _are_in_place(
+    expected: np.ndarray, actual: np.ndarray, final: Labels, move: Move
+) -> np.ndarray:
+    """Return for each pair of boxes whether they are the same but for rounding or jitter."""
+    top_left = np.maximum(expected[..., :2], actual[..., :2])
+    bottom_right = np.minimum(expected[..., 2:], actual[..., 2:])
+    shared = (bottom_right - top_left).clip(0).prod(-1)
+    whole = _areas(actual)
+    if not _is_turned(move):  # a turned box may be drawn tighter than around its corners
+        whole = whole + _areas(expected) - shared
+    overlaps = shared / np.maximum(whole, 1e-9)
+    return (overlaps > 0.75) | (matching.distances(expected, actual) < _box_slack(final))
+
+
+def _areas(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(-1)
 
 
 def _keypoints(image: LabelledImage, reference: _Reference, final: Labels) -> Iterator[Mistake]:
-    (labels, move, start), points = reference, final.points
+    labels, move, start = reference
+    points = final.points
     if points is None or labels.points is None or labels.points.size != points.size:
         return
     first = labels.points.reshape(points.shape)
-    expected, slack = moved_points(move, first), 3 + 0.015 * max(final.size)
+    expected = moved_points(move, first)
+    slack = 3 + 0.015 * max(final.size)
     # Code puts a point that is unlabelled, or cropped away, at the origin or on the edge.
-    is_judged = ((expected > 1) & (expected < np.subtract(final.size[::-1], 1)) & (first > 0)).all(
-        2
-    )
+    is_inside = (expected > 1) & (expected < np.subtract(final.size[::-1], 1))
+    is_judged = (is_inside & (first > 0)).all(2)
     is_judged &= np.any(points.min(2) > 0, 1, keepdims=True)
     if not is_judged.any():
         return
-    distances = np.nan_to_num(np.abs(expected[:, :, None] - points[:, None]).max(3), nan=np.inf)
-    if (wrong := (distances.min(2) > slack)[is_judged].mean()) > 0.5:
 
-        def agrees(other: Move) -> bool:
-            return bool(np.nanmedian(np.abs(moved_points(other, first) - points)) < 2)
+    def agrees(other: Move) -> bool:
+        return bool(np.nanmedian(np.abs(moved_points(other, first) - points)) < 2)
 
-        run = _culprit(image, start, agrees)
+    def gap(other: Move) -> float:
+        moved = moved_points(other, first[is_judged])
+        return matching.typical_gap(moved, points[is_judged], slack)
+
+    # A mirror swaps left and right, so any point of the same object may be the match.
+    is_off = []
+    for owner, number in matching.sample_of(np.argwhere(is_judged)):
+        is_off.append(matching.distances(points[owner], expected[owner, number]).min() > slack)
+    wrong = float(np.mean(is_off))
+    is_astray = wrong > 0.5
+    run = _culprit(image, start, agrees) if is_astray else None
+    if not is_astray and is_judged.sum(1).max() > matching.CANDIDATES:
+        run = _missed_by_a_crowd(image, reference, gap)
+    if is_astray or run:
         right = replace(final, points=expected)
         yield _astray(image, run, "keypoints", "do not move alike", right, wrong)
         return
-    own = np.diagonal(distances, 0, 1, 2)[is_judged]
+    own = matching.distances(expected, points)[is_judged]
     if np.linalg.det(move) < 0 and points.shape[1] > 1 and own.max() <= 2 + max(final.size) / 200:
         yield from _not_swapped(image, final, np.asarray(is_judged.any(0)))
 
@@ -397,8 +463,11 @@ def _unmoved(image: LabelledImage, final: Labels) -> Iterator[Mistake]:
     for missed, boxes in product([runs, *([run] for run in runs)], readings):
         first = moved_boxes(np.linalg.inv(image.move_from(0, missed)), boxes)
         is_sure = _are_annotated(first, numbers) or (have_stayed and missed is runs)
+        if not (is_sure and fits(first, start.size)):
+            continue
         expected = moved_boxes(whole, first)
-        if is_sure and fits(first, start.size) and _share_off(expected, boxes, final, whole) > 0.5:
+        ends = np.tile(final.size[::-1], 2)
+        if _are_in_place(expected.clip(0, ends), boxes.clip(0, ends), final, whole).mean() < 0.5:
             right = replace(final, boxes=expected)
             yield _astray(image, missed[0], "boxes", "stay where they were", right, 1 + is_outside)
             return
