@@ -106,6 +106,8 @@ def enter_function(run: Run, code: Code, frame: FrameType) -> Hook | None:
     is_direct = run.followed and caller is run.followed[-1].frame
     if not (is_direct or code.writes or (code.effect and inside and inside[-1].is_container)):
         return None
+    if not run.count_call(code):
+        return None
     positional, keywords = code.arguments(frame)
     if not (given := run.given(positional, keywords)):
         return None
@@ -123,6 +125,8 @@ def enter_function(run: Run, code: Code, frame: FrameType) -> Hook | None:
 def enter_built_in(
     run: Run, function: BuiltinFunctionType, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> Leave | None:
+    if not run.count_call(function):
+        return None
     name = function.__name__
     names = OPENCV_ARGUMENTS.get(name, "").split() or map(str, range(len(args)))
     positional = dict(zip(names, args, strict=False))

@@ -67,6 +67,7 @@ def _read(
 ) -> None:
     made = []
     for value in pictures_in(result):
+        run.calls.clear()
         old, encoded = run.history.latest(value), run.encoded
         if encoded and not old and bare(encoded).size == Sample(value, guess_axes(value)).size:
             call = Observed(

@@ -82,7 +82,9 @@ def _enter(run: Run, code: Code, frame: FrameType) -> Hook | None:
     if code.role is Role.OBJECT:
         return calls.enter_object(run, code, frame)
     if code.role is Role.USERS:
-        return None if code.name == "<module>" else statements.enter(run, code, frame)
+        if code.name == "<module>" or not run.count_call(code):
+            return None
+        return statements.enter(run, code, frame)
     if code.role is Role.ITEM:
         is_dataset = isinstance(frame.f_locals.get("self"), Dataset)
         return statements.enter(run, code, frame) if is_dataset else None

@@ -1,5 +1,6 @@
 """What the parts of the watcher share while one item is made."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from types import FrameType
@@ -22,6 +23,9 @@ Leave = Callable[[object, BaseException | None], None]
 """Is given a call's result, and its error if it has no result."""
 Guard = Callable[[Transform, Image, int], None]
 """Is given a step, its image and the bytes held so far, and raises to refuse it."""
+
+_MOST_CALLS = 200
+"""A statement that calls one function more often, and reads no image, loops over boxes."""
 
 
 class Refused(BaseException):
@@ -74,6 +78,7 @@ class Run:
         self.afterwards = ExitStack()
         self.seeded: set[int] = set()  # the ids of steps and their generators
         self.budgets: dict[int, float] = {}  # by a statement's id
+        self.calls = Counter[tuple[int, int]]()  # those since an image was last read
         self.start: RandomState | None = None  # None once anything has been drawn
         self._last_write, self._written = "", 0
 
@@ -81,6 +86,13 @@ class Run:
     def where(self) -> str:
         users = (each for each in reversed(self.followed) if each.code.role is Role.USERS)
         return next((each.where for each in users), "")
+
+    def count_call(self, function: object) -> bool:
+        """Count a call, and return whether to look into it, which copies its images and targets."""
+        statement = self.followed[-1].statement if self.followed else None
+        key = id(function), id(statement)
+        self.calls[key] += 1
+        return self.calls[key] <= _MOST_CALLS
 
     def has_drawn(self) -> bool:
         if self.start and not RandomState.capture().is_at(self.start):
