@@ -65,6 +65,14 @@ def test_a_coco_file_among_images_means_those(tmp_path):
     assert [target["boxes"][:, 2].tolist() for _, target in dataset] == [[2], [3]]
 
 
+def test_each_of_several_sets_keeps_its_own_annotations(tmp_path):
+    for clip, name in zip(CLIPS, ("coco_instances", "mmdet_coco", "other"), strict=True):
+        write(tmp_path / name / "annotations/instances_train.json", coco([clip], "1.png"))
+        write(tmp_path / name / "images/train/1.png", picture(8, 8))
+    dataset = load_annotated(tmp_path)
+    assert [target["boxes"][:, 2].tolist() for _, target in dataset] == [[1], [2], [3]]
+
+
 def test_images_that_one_label_file_fits_are_no_background(tmp_path):
     for name in ("a.png", "a.jpg", "b.png"):
         write(tmp_path / "images" / name, picture(8, 8))

@@ -74,7 +74,7 @@ def test_a_yaml_does_not_make_background_of_images_whose_labels_are_all_bad(tmp_
 def test_beside_labels_that_are_read_a_damaged_file_is_an_error_and_a_source_a_note(tmp_path):
     labelled.write_coco(tmp_path)
     write(tmp_path / "annotations/instances_val.json", POINTER)
-    write(tmp_path / "images/a.json", '{"shapes": []}')
+    write(tmp_path / "images/a.json", '{"shapes": [{"points": [[1, 2]]}]}')
     found = [x for x in vistx.diagnose(None, tmp_path) if x.code == "annotation-file"]
     assert [(x.severity, x.images) for x in found] == [
         ("error", ["annotations/instances_val.json"]),
@@ -87,6 +87,7 @@ def test_beside_labels_that_are_read_a_damaged_file_is_an_error_and_a_source_a_n
     [
         ("gt/a.txt", "Invoice 12 of 3 May"),
         ("a.txt", ""),
+        ("a.json", '{"shapes": [], "flags": {"cat": true}}'),
         ("labels.csv", "file,class\na.png,3"),
         ("train.txt", "a.png 3"),
         ("train.json", '{"a.png": 3}'),

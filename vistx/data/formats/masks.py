@@ -20,7 +20,7 @@ from vistx.data.formats.splits import listed_splits
 from vistx.data.formats.tree import Tree, spread
 from vistx.data.schema import IGNORE, Schema
 from vistx.images.files import SUFFIXES, UnreadableError, upright_size
-from vistx.images.label_masks import read_mask
+from vistx.images.label_masks import MaskKind, read_mask
 from vistx.transforms._sizes import Size
 
 _MASK_END = re.compile(rf"[_ .-]({LABEL_WORDS}|gtfine_labelids)$")
@@ -30,7 +30,7 @@ _VOC_FOLDER = re.compile(r"(?:^|/)segmentation(class|object)\w*/", re.IGNORECASE
 # These lie among label masks, and are none.
 _OTHER_RENDERINGS = re.compile(r"segmentationobject|_(color|instanceids)\.", re.IGNORECASE)
 
-_SNIFFED_FILES = 4
+_SNIFFED_FILES = 8
 # In a label mask, at least this share of the pixels equal their neighbours. In a photo, few do.
 _MIN_FLAT_SHARE = 0.7
 # A label mask at another scale has its image's shape to within so many pixels.
@@ -52,10 +52,9 @@ class Masks(Reading):
     def sign(cls, tree: Tree) -> str:
         # Classes may be named "mask" and "no mask" too, so the files must look the part.
         files = _sorted_out(tree)
-        pairs = [each for each in _pairs(files) if isinstance(each[1], File)]
+        pairs = [(mask, image) for mask, image in _pairs(files) if isinstance(image, File)]
         for mask, image in spread(pairs, _SNIFFED_FILES):
             with suppress(UnreadableError):
-                assert isinstance(image, File)
                 if tree.is_chosen or (looks_like_mask(mask) and _have_one_shape(image, mask)):
                     return mask.name
         return ""
@@ -125,9 +124,13 @@ def is_in_voc_masks(name: str) -> bool:
 
 
 def looks_like_mask(file: File) -> bool:
-    values = read_mask(file.path).values
-    is_same = values[:, 1:] == values[:, :-1]
-    return not is_same.size or is_same.mean() > _MIN_FLAT_SHARE or values.max() < MAX_USUAL_ID
+    """Return whether a picture is made of flat areas, or is as dark as class ids are."""
+    mask = read_mask(file.path)
+    is_same = mask.values[:, 1:] == mask.values[:, :-1]
+    if not is_same.size or is_same.mean() > _MIN_FLAT_SHARE:
+        return True
+    numbers = mask.values.view(np.uint8) if mask.kind is MaskKind.COLOR else mask.values
+    return bool(numbers.max() < MAX_USUAL_ID)
 
 
 def _have_one_shape(image: File, mask: File) -> bool:

@@ -16,7 +16,9 @@ Place = tuple[str, ...]
 """
 
 SPLIT_FOLDER = re.compile("(train|val|valid|test)(ing|ation)?[0-9]*", re.IGNORECASE)
-LABEL_WORDS = "masks?|labels?|segs?|segmentations?|gts?|gtfine|ground_?truths?|anns?|annot[a-z]*"
+LABEL_WORDS = (
+    "masks?|labels?|segs?|segmentations?|gts?|gtfine|ground_?truths?|ann(?:o|ot|otation)?s?"
+)
 
 _SPLIT_WORD = re.compile(
     r"(?<![a-z])(trainval|train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?)(?![a-z])"

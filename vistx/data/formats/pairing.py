@@ -118,10 +118,11 @@ class ImageIndex:
         When `clip7/1.jpg` is missing, its labels must not land on `clip8/1.jpg`.
         """
         named = place_of(reference.folder)
-        beside = place_of(folder_of(reference.source))
-        if not named and beside in self._places:  # as for a COCO file in each clip's folder
-            named = beside
         actual = place_of(folder_of(image.name))
+        beside = place_of(folder_of(reference.source))
+        # A COCO file in each clip's folder names no folder, and means its own.
+        if not named and beside in self._places and actual != beside[: len(actual)]:
+            named = beside
         shared = _shared_ending(named, actual)
 
         is_above = named == actual[: len(named)]
@@ -191,6 +192,7 @@ class _Namesakes:
             yield "place", place_of(beside) + place
         for start in range(len(place)):
             yield "ending", place[start:]
+        yield "start", place_of(beside)
 
         words = _words_in(reference.folder) | _words_in(reference.source.rpartition(".")[0])
         clues: list[Clue] = [("word", word) for word in sorted(words) if not holds_labels(word)]
@@ -210,6 +212,8 @@ def _clues_of(image: File) -> Iterator[Clue]:
     yield "split", split_in(folder)
     yield "holds labels", holds_labels(folder)
     yield "spelling", _spelling(image.name)
+    for end in range(1, len(place_of(folder)) + 1):
+        yield "start", place_of(folder)[:end]
     for ending in _endings([folder]):
         yield "ending", ending
     for word in _words_in(folder):

@@ -35,8 +35,8 @@ _LABEL_FILE = re.compile(
     r"|train|val|valid|test)(?![a-z])"
 )
 _GEOMETRY = re.compile(
-    rb"[\"<,;\t ](bbox(es)?|bndbox|box2d|bounding_?box(es)?|x_?min|xtl|shapes|shape_attributes"
-    rb"|polygons?|keypoints|coordinates|rectanglelabels|segmentation|encodedpixels)[\"=>,;\t\r\n]",
+    rb"[\"<,;\t ](bbox(es)?|bndbox|box2d|bounding_?box(es)?|x_?min|xtl|shape_type|shape_attributes"
+    rb"|polygons?|keypoints|coordinates|points|rectanglelabels|segmentation|encodedpixels)[\"=>,;\t\r\n]",
     re.IGNORECASE,
 )
 _NUMBER = re.compile(rb"[-+]?\d*\.?\d+")
@@ -97,7 +97,8 @@ def _problem_with(tree: Tree, file: File, reading: Reading | None) -> BadRecord 
     kind = Unlisted if reading else BadFile
 
     if suffix in FOREIGN_ARRAY_SUFFIXES:
-        return kind(file.name, _FOREIGN) if holds_labels(folder_of(file.name)) else None
+        is_unread = holds_labels(folder_of(file.name)) and not reading
+        return BadFile(file.name, _FOREIGN) if is_unread else None
 
     ends = ends_of(file, _SNIFFED_BYTES)
     if is_expected:
