@@ -183,6 +183,7 @@ def test_a_pose_may_end_in_a_confidence_and_is_never_taken_for_a_polygon(tmp_pat
     ("line", "cause"),
     [
         ("0 .97 .5 .5 .2 .2", "confidence second"),
+        ("0 .97 .5 .5 .2 .2\n0 .5 .5 .5 .2 .2\n0 .6 .9 .5 .4 .2\n0 .9 .3 .5 .2 .2", "second"),
         ("0 .5 .5 .2 .2 45", "a box has 5"),
         ("0 .5 .5 .2 .2 .9 17", "track id"),
     ],

@@ -171,6 +171,9 @@ def _parsed(tree: Tree, file: File) -> Element:
             f"it declares the encoding {declared:.40}, which Python's XML parser cannot read; "
             "save it as UTF-8, and declare that"
         ) from error
+    finally:
+        # These handlers hold the parser, which would then wait for the paused cycle collector.
+        parser.EntityDeclHandler = parser.StartElementHandler = None
     return builder.close()
 
 

@@ -24,6 +24,8 @@ _MIN_POLYGON_LENGTH = 7
 _SLACK = 0.05
 # Predicted keypoints stray further, so a pose needs only most of them inside its box.
 _MIN_SHARE_INSIDE = 0.9
+# One order of the columns is clearly right if this share more of the boxes fit their images.
+_CLEAR_GAIN = 0.1
 _NUMBER = r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?"
 
 
@@ -102,9 +104,11 @@ def check_confidence_is_last(rows: Sequence[Row]) -> None:
     if not scored:
         return
     table = np.array(scored)
-    if _fit_image(table[:, 2:]).all() and _fit_image(table[:, 1:5]).mean() < 0.5:
+    share_if_last = _fit_image(table[:, 1:5]).mean()
+    share_if_second = _fit_image(table[:, 2:]).mean()
+    if share_if_second - share_if_last > _CLEAR_GAIN:
         raise Ambiguous(
-            "lines of 6 numbers fit their images only with the confidence second, and YOLO has "
+            "lines of 6 numbers fit their images better with the confidence second, and YOLO has "
             "it last; move it there, or delete it"
         )
 
