@@ -64,6 +64,15 @@ def run_rank(rank, store):
         check_refused(loader(6))
     dist.barrier()
     check_shared(loader())
+    check_refused(loader(7, seed=rank))
+
+    drifting = loader(3)
+    if rank == 0:
+        list(islice(drifting, 2))
+        check_refused(drifting)
+    drifting.batch_sampler.set_epoch(1)
+    dist.barrier()
+    check_shared(drifting)
 
     dist.destroy_process_group()
     assert sorted(chain(*shared)) == EVERY

@@ -6,8 +6,11 @@ import os
 import pdb
 import signal
 import sys
+from contextlib import suppress
 
+import PIL.Image
 import pytest
+import torch
 from torch.utils.data import DataLoader, IterableDataset
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import functional as TF
@@ -83,6 +86,59 @@ def test_sys_exit_in_a_step_a_reader_a_stream_or_a_collate_function(photos):
         assert (finding.severity, "SystemExit" in finding.message) == ("error", True)
     with pytest.raises(vistx.VistxError, match=r"index 3.*SystemExit"):
         vistx.image_sizes(Files(photos, exits_on_one))
+
+
+class Retrying(Files):
+    def __getitem__(self, index):
+        try:
+            return super().__getitem__(index)
+        except Exception:
+            return self[index + 1]
+
+
+def decoded(self, path):
+    return TF.to_tensor(PIL.Image.open(path).convert("RGB").resize((40, 40)))
+
+
+def next_readable(self, path):
+    for each in self.paths[self.paths.index(path) :]:
+        try:
+            return decoded(self, each)
+        except OSError:
+            continue
+    return None
+
+
+def blank_if_unreadable(self, path):
+    try:
+        return decoded(self, path)
+    except OSError:
+        return torch.rand(3, 40, 40)
+
+
+def with_cache(self, path):
+    with suppress(FileNotFoundError):
+        return decoded(self, path + ".cached.png")
+    with suppress(KeyError):
+        return {}[path]
+    return decoded(self, path)
+
+
+def test_an_error_that_the_dataset_hides_is_reported(photos):
+    def failures(dataset):
+        return [x for x in vistx.diagnose(None, dataset) if x.code == "step-failed"]
+
+    assert failures(Retrying(photos, with_cache)) == []
+    broken = photos / "photos/a/2.png"
+    broken.write_bytes(broken.read_bytes()[:200])
+    for dataset in [
+        Retrying(photos, decoded),
+        Files(photos, next_readable),
+        Files(photos, blank_if_unreadable),
+    ]:
+        [finding] = failures(dataset)
+        assert (finding.severity, finding.indices) == ("warning", [2])
+        assert "after opening 2.png" in finding.message
 
 
 @forks

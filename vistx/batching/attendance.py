@@ -24,11 +24,17 @@ POLL_SECONDS = 0.05
 
 
 class Attendance:
-    """The record that one rank keeps of the passes of samplers with one `setup`."""
+    """The record that one rank keeps of the passes over one deal of batches.
 
-    def __init__(self, setup: int, world: World) -> None:
+    Args:
+        setup: Stands for the sampler's sizes and options.
+        deal: Stands for its seed and epoch. Ranks that differ in them would miss images too.
+    """
+
+    def __init__(self, setup: int, deal: str, world: World) -> None:
         self._world = world
-        self._store = group_store(f"vistx/{setup}")
+        self._all_deals = group_store(f"vistx/{setup}")
+        self._store = group_store(f"vistx/{setup}/{deal}")
         self._is_signed_in = False
 
     def checked(self, batches: Iterator[list[int]], now: Pass) -> Iterator[list[int]]:
@@ -55,21 +61,24 @@ class Attendance:
         self._sign_in()
         # Rank 0 may hold the store, and have ended after its own check.
         with suppress(dist.DistError):
-            number = self._store.add(f"ended by {self._world.rank}", 0) + 1
-            self._wait_for_all(number)
-            self._store.add(f"ended by {self._world.rank}", 1)
+            ended = f"ended by {self._world.rank}"
+            may_wait_long = self._world.rank > 0 and self._all_deals.add(ended, 0) > 0
+            seconds = WAIT_FOR_RANK_0_SECONDS if may_wait_long else WAIT_SECONDS
+            self._wait_for_all(self._store.add(ended, 0) + 1, seconds)
+            self._store.add(ended, 1)
+            self._all_deals.add(ended, 1)
 
-    def _wait_for_all(self, number: int) -> None:
+    def _wait_for_all(self, number: int, seconds: float) -> None:
         ranks, rank = self._world
-        seconds = WAIT_FOR_RANK_0_SECONDS if rank > 0 and number > 1 else WAIT_SECONDS
         deadline = time.monotonic() + seconds
         while self._store.add(f"ranks in pass {number}", 0) < ranks:
             if time.monotonic() > deadline:
                 raise VistxError(
                     f"BucketBatchSampler shares its images among the {ranks} ranks of the process "
-                    f"group, but after {seconds:g} s not all of them have begun a pass over the "
-                    f"same images, so rank {rank} has seen only a part. To give this rank all "
-                    "images, write BucketBatchSampler(..., num_replicas=1). If the others only "
-                    f"come later, write num_replicas={ranks}, rank=torch.distributed.get_rank()"
+                    f"group, but after {seconds:g} s not all have begun this pass with the same "
+                    f"sizes, seed and epoch, so rank {rank} has seen only a part. To give one rank "
+                    "all images, write BucketBatchSampler(..., num_replicas=1). If the others "
+                    f"come later, write num_replicas={ranks}, rank=torch.distributed.get_rank(). "
+                    "If one rank has made an extra pass, call set_epoch on all"
                 )
             time.sleep(POLL_SECONDS)

@@ -132,7 +132,10 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
             return iter(())
         batches = now.draw(self.plan.batches, 1)
         if self._follows_group and ranks > 1 and not reader.is_inspecting:
-            return Attendance(self._setup(), self._world).checked(batches, now)
+            _, epoch, _ = self._key(self.epoch)
+            return Attendance(self._setup(), f"{self.seed}/{epoch}", self._world).checked(
+                batches, now
+            )
         return batches
 
     def __copy__(self) -> Self:

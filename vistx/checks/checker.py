@@ -34,6 +34,7 @@ from vistx.tracing.watching.watch import image_file
 
 CHECKS = (
     failures.failure,
+    failures.replaced,
     failures.no_effect,
     failures.wrong_layout,
     files.loading,

@@ -51,6 +51,14 @@ def failure(traced: TracedImage) -> Iterator[Mistake]:
         return
 
 
+def replaced(traced: TracedImage) -> Iterator[Mistake]:
+    """Report an item whose error the dataset hides, so that training never sees its image."""
+    if traced.trace.caught:
+        what = f"The dataset catches an error and returns another image: {traced.trace.caught}."
+        fix = "Mend this item or take it out, since the model never sees it."
+        yield Mistake("step-failed", None, what, fix, severity="warning", cause="caught")
+
+
 def _defect(run: StepRun) -> tuple[str, str] | None:
     step, name, error = run.stage.step, run.name, run.stage.error
     if run.after or run.stage.effect or name == YOUR_CODE:

@@ -37,6 +37,7 @@ class Trace:
         unseen: Why its steps could not be followed, if they could not.
         histories: Of each picture among its targets, such as a label mask, its own stages, if it
             was read apart from the image.
+        caught: The error that the dataset caught before it returned another image, if any.
     """
 
     input: Stage
@@ -45,6 +46,7 @@ class Trace:
     files: list[str] = field(default_factory=list, repr=False)
     unseen: str = field(default="", repr=False)
     histories: Mapping[str, Sequence[Stage]] = field(default_factory=dict, repr=False)
+    caught: str = field(default="", repr=False)
 
     @property
     def targets(self) -> Mapping[str, Any]:

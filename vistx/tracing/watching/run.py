@@ -15,6 +15,7 @@ from vistx.errors import T
 from vistx.steps.effects import Transform
 from vistx.tracing.watching.code import Code, Role, Statement
 from vistx.tracing.watching.history import History, Observed, Version, has_changed
+from vistx.tracing.watching.retries import Caught
 from vistx.tracing.watching.stores import may_be_store
 
 Hook = Callable[[FrameType, str, Any], Any]
@@ -74,6 +75,7 @@ class Run:
         self.running: Observed | None = None  # that step
         self.encoded: Version | None = None  # the last that was written to a file or to memory
         self.failure: Failure | None = None
+        self.caught: list[Caught] = []
         self.own_error: Exception | None = None
         self.afterwards = ExitStack()
         self.seeded: set[int] = set()  # the ids of steps and their generators
@@ -140,6 +142,13 @@ class Run:
         """The innermost call is to blame, or one before it that returned None."""
         if not (self.failure and self.failure.error in (error, None)):
             self.failure = Failure(error, call, given, self.history.inside)
+
+    def note_error(self, error: BaseException) -> None:
+        """Note an error in a followed frame, which may yet catch it."""
+        is_new = not self.caught or self.caught[-1].error is not error
+        if is_new and isinstance(error, Exception) and not isinstance(error, StopIteration):
+            is_from_step = self.failure is not None and self.failure.error is error
+            self.caught.append(Caught(error, self.files[-1] if self.files else None, is_from_step))
 
     def safely(self, function: Callable[..., T], *arguments: object) -> T | None:
         """The watcher's own errors must never become the dataset's."""

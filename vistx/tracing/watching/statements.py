@@ -18,7 +18,10 @@ _IDLE_VISITS, _BUSY_VISITS = 4, 200
 def enter(run: Run, code: Code, frame: FrameType) -> Hook:
     given = run.given(*code.arguments(frame))
     if code.name == "__getitem__":
-        calls.seed_generators(run, frame.f_locals.get("self"))
+        dataset = frame.f_locals.get("self")
+        calls.seed_generators(run, dataset)
+        if run.caught and _is_running(run, frame, dataset):
+            run.caught[-1].is_retried = True
     call = calls.open_call(run, code, frame, given) if given else None
     run.followed.append(followed := Followed(code, frame))
     statements, errors = code.statements, [None]
@@ -29,11 +32,18 @@ def enter(run: Run, code: Code, frame: FrameType) -> Hook:
                 run.safely(_go_on, run, followed, statement)
         elif event == "exception":
             errors[0] = argument[1]
+            run.note_error(argument[1])
         elif event == "return":
             run.safely(_leave, run, call, given, argument, errors.pop())
             frame.f_trace = None  # or the frame and its hook would keep each other alive
 
     return hook
+
+
+def _is_running(run: Run, frame: FrameType, dataset: object) -> bool:
+    """Return whether the same method of the same dataset is further up the stack."""
+    outer = (each.frame for each in run.followed if each.frame.f_code is frame.f_code)
+    return any(each.f_locals.get("self") is dataset for each in outer)
 
 
 def _go_on(run: Run, followed: Followed, statement: Statement | None) -> None:

@@ -1,5 +1,6 @@
 """One item of a dataset, as a trace."""
 
+import os
 import traceback
 from collections.abc import Sequence
 from dataclasses import replace
@@ -80,7 +81,17 @@ def watched(
     histories = {
         name: [*map(as_stage, line)] for name, line in lines.items() if line and not line[0].sources
     }
-    return Trace(stages[0], stages[1:], item, run.files, unseen, histories)
+    trace = Trace(stages[0], stages[1:], item, run.files, unseen, histories)
+    return trace if error else replace(trace, caught=_caught(run, image_file(trace), limits))
+
+
+def _caught(run: Run, returned_file: str | None, limits: Limits) -> str:
+    """Describe the error for which the dataset has returned another image, if there is one."""
+    for caught in run.caught:
+        if caught.has_replaced_item(returned_file):
+            text = describe_error(caught.error, limits).rstrip(".: ")
+            return f"{text}, after opening {os.path.basename(caught.file)}" if caught.file else text
+    return ""
 
 
 def _understood(
