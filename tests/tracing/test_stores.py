@@ -24,6 +24,7 @@ def array():
 def file(array, tmp_path_factory):
     path = tmp_path_factory.mktemp("store") / "data.npy"
     np.save(path, array)
+    torch.save(torch.from_numpy(array).permute(0, 3, 1, 2), path.with_suffix(".pt"))
     return path
 
 
@@ -62,6 +63,11 @@ def mapped(path, index):
     return np.array(data[index])
 
 
+def mapped_by_torch(path, index):
+    data = torch.load(path, mmap=True)
+    return data[index]
+
+
 def through_views(data, index):
     tensor = torch.from_numpy(data)
     planes = tensor.permute(0, 3, 1, 2)
@@ -87,6 +93,7 @@ WAYS = {
     "views": (lambda x, _: x, through_views),
     "memory map": (lambda _, path: np.load(path, mmap_mode="r"), lambda data, n: data[n].copy()),
     "mapped for each item": (lambda _, path: path, mapped),
+    "mapped by torch": (lambda _, path: path.with_suffix(".pt"), mapped_by_torch),
     "h5": (lambda x, _: LikeH5(x), plain),
 }
 

@@ -85,7 +85,7 @@ def _have_soft_edges(masks: Sequence[Tensor], histogram: Tensor) -> bool:
     """
     is_mostly_black_or_white = histogram[NOISE:-NOISE].sum() < histogram.sum() / 2
     has_light_grey = histogram[WHITE // 2 : WHITE].any()
-    if not (histogram[0] and histogram[WHITE] and is_mostly_black_or_white and has_light_grey):
+    if not (is_mostly_black_or_white and has_light_grey):
         return False
 
     grey_pixels = 0

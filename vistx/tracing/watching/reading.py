@@ -24,8 +24,8 @@ def enter(run: Run, code: Code, frame: FrameType) -> Hook:
     file = note_file(run, map(frame.f_locals.get, code.code.co_varnames[:2]))
     start, depth, known = len(run.history.versions), len(run.history.inside), len(run.files)
 
-    run.is_inside = code.library == "PIL"
     is_mapped = "mmap" in code.code.co_varnames and frame.f_locals.get("mmap") is True  # torch.load
+    run.is_inside = code.library == "PIL" or is_mapped
 
     def leave(result: object, _: object) -> None:
         run.is_inside = False
