@@ -82,7 +82,8 @@ class Progress:
             )
         if reader.overfits:
             self.epoch = 0
-            self.now = Pass(reader.place.done if reader.place else 0, reader, steps())
+            done = reader.place.done if reader.place else 0
+            self.now = Pass(done % (steps() or 1), reader, steps())
             return self.now
         first = 0 if self.now.has_begun else self.now.first
         if self.now.has_begun and counts and not self.is_set_by_hand:

@@ -92,15 +92,13 @@ class History:
         # An image that is as it was shares its copy, by which a step that did nothing is known.
         image = old.image if old and not has_changed(old) else without_batch(value)
         file = next((each.file for each in sources if each.file), None)
-        may_be_held |= any(each.may_be_held for each in sources)
+        is_from_held = may_be_held or any(each.may_be_held for each in sources)
         sources = [each for each in sources if not _is_taken_from(each, value, call)]
-        may_be_held = may_be_held and all(
-            x.may_be_held and is_view_of(value, x.value) for x in sources
-        )
+        is_only_a_view = all(x.may_be_held and is_view_of(value, x.value) for x in sources)
 
         version = Version(value, image, len(self.versions), sources, where, self.inside, call, file)
-        version.may_be_held = may_be_held
-        version.is_store = may_be_held and may_be_store(value)
+        version.may_be_held = is_from_held and is_only_a_view
+        version.is_store = version.may_be_held and may_be_store(value)
         if not version.is_store:
             self.nbytes += getattr(image, "nbytes", 0) or math.prod(shape_of(image))
             for source in sources:
