@@ -10,7 +10,7 @@ from typing import Any
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from vistx.errors import VistxError, check_choice, check_int, check_keys
+from vistx.errors import VistxError, check_choice, check_int, check_keys, visible
 from vistx.limits import LOCAL, Limits
 from vistx.pipelines.python import write_python
 from vistx.pipelines.step import AnyStep, BadStep, CustomStep, Live, library_of, read_step, walk
@@ -92,7 +92,7 @@ class Pipeline:
         """The enabled steps as their library's Compose. It warns of those that are not run."""
         self.check_fields()
         for step in self.not_run:
-            warnings.warn(f"{step.code} is left out: it is only text", stacklevel=2)
+            warnings.warn(f"{visible(step.code)} is left out: it is only text", stacklevel=2)
         library, steps = library_of(self.steps), [step.build() for step in self.enabled_steps]
         if library == "A":
             return Albumentations().composed(steps)

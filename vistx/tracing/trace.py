@@ -78,7 +78,8 @@ def trace(transform: Callable[..., Any], image: Any, seed: int = 0, *, target: A
     Args:
         transform: Any callable. A `Compose` or an `nn.Sequential` is taken apart.
         image: A PIL image, a (C, H, W) tensor, an (H, W, C) array or a clip.
-        seed: `.output` equals `torch.manual_seed(seed); transform(image)`.
+        seed: `.output` equals `torch.manual_seed(seed); transform(image)`. It also fixes the
+            generators that a step or its module owns.
         target: Boxes, keypoints or a label mask, or a dict of them. Each step that takes it is
             called as `step(image, target)`. `.output` stays the image, and `.targets` has the rest.
 
