@@ -4,9 +4,14 @@ import pytest
 
 pytest.importorskip("gradio")
 
+import PIL.Image
+import torch
 from torchvision import transforms as v1
+from torchvision import tv_tensors
+from torchvision.transforms import v2
 
 from tests import datasets
+from tests.helpers import write_images
 from tests.ui.actions import choose, expect, open_tab, own_names, paste, settle, step
 from tests.ui.client import page_of, settings
 from vistx import Pipeline
@@ -114,3 +119,43 @@ def test_the_exported_script_of_an_albumentations_pipeline_runs(photos):
     exec(loader_script(session, is_sent=False), scope := {})
     shapes = [batch.data.shape[-2:] for batch in scope["loader"]]
     assert shapes == session.batches.analysis().plan.shapes
+
+
+class Squares(torch.utils.data.Dataset):
+    def __init__(self, folder, count):
+        self.paths = sorted(
+            write_images(folder, {f"{n:03}.png": (8, 8) for n in range(count)}).iterdir()
+        )
+        self.transform = v2.Compose([v2.Pad(1)])
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        mask = tv_tensors.Mask(torch.eye(8, dtype=torch.uint8))
+        return self.transform(PIL.Image.open(self.paths[index]), mask)
+
+
+def test_the_list_and_the_name_filter_know_files_that_have_not_been_run(
+    server, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("vistx.session.data.SAMPLE", 4)
+    dataset = torch.utils.data.Subset(Squares(tmp_path, 35), range(5, 35))
+    names = [path.name for path in dataset.dataset.paths[5:]]
+    assert server(dataset)("listed", settings("data", Pipeline()))["value"].split() == names
+
+    ask, chosen = server(dataset), settings("data", Pipeline(), name_part="01")
+    assert "Not scanned yet, and so left out: 30 images" in page_of(ask("draw", chosen))
+    while "data-later" in page_of(ask("draw", chosen)):
+        ask("scan", chosen)
+    assert ask("listed", chosen)["value"].split() == [name for name in names if "01" in name]
+
+
+def test_check_all_follows_the_labels_of_all(server, tmp_path):
+    ask = server(Squares(tmp_path, 130))
+    chosen = settings("steps", Pipeline(), check="mine", is_checking=True)
+    while "data-later" in ask("check_all", chosen)["value"]:
+        pass
+    panel = ask("findings", chosen)["value"]
+    assert "in all 130 images<" in panel
+    assert "labels followed in 130" in panel

@@ -1,10 +1,13 @@
 """The exported script makes the batches on screen, or says at its top what it could not."""
 
+import base64
 import re
 import runpy
+import shutil
 from html import unescape
 
 import pytest
+import torch
 from hypothesis import HealthCheck, given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
@@ -17,6 +20,7 @@ from tests.helpers import ROOT, varied_sizes, write_images
 from tests.ui.client import page_of, settings
 from vistx.batching.strategies import STRATEGIES
 from vistx.pipelines.live import as_pipeline, live_objects
+from vistx.pipelines.presets import PRESETS
 
 FILES = {f"{'ab'[n % 2]}/{n}.png": size for n, size in enumerate(varied_sizes(11))}
 STEPS = {
@@ -97,3 +101,61 @@ def test_a_file_that_a_check_has_named_is_left_out(server, tmp_path):
     script = script_of(ask, chosen)
     assert script.startswith("# Not carried over:\n# - 1 image that the batches on screen count")
     assert len(run(script, tmp_path)["dataset"]) == 10
+
+
+def half_written(folder):
+    """Cut a JPEG in half, beyond the first page, and return how many images are left."""
+    paths = sorted(folder.rglob("*.jpg"))
+    paths[-1].write_bytes(paths[-1].read_bytes()[: paths[-1].stat().st_size // 2])
+    return len(paths) - 1
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.filterwarnings("ignore:the size of", "ignore:.* is left out")
+def test_every_presets_script_trains_past_a_half_written_file(server, tmp_path, preset):
+    folder = tmp_path / "set"
+    if preset in ("Detection", "Segmentation"):
+        shutil.copytree(ROOT / "assets/samples" / preset.lower(), folder)
+    else:
+        write_images(folder, {f"{'ab'[n // 5]}/{n}.jpg": (90 + n, 120) for n in range(10)})
+    whole = half_written(folder)
+    made = run(script := script_of(server(folder), settings("export", PRESETS[preset])), tmp_path)
+    assert len(made["dataset"]) == whole
+    assert ("vistx.exact(model)(batch)" in script) == (preset != "SlowFast clip")
+    if "train_loader" in script:
+        model = vistx.exact(torch.nn.Conv2d(3, 1, 3))
+        outputs = [output for batch, _ in made["train_loader"] for output in model(batch)]
+        assert len(outputs) == whole
+
+
+def test_whole_numbers_reach_the_model_as_the_page_scales_them(server, tmp_path):
+    folder = ROOT / "assets/samples/segmentation"
+    made = run(script_of(server(folder), settings("export", PRESETS["None"])), tmp_path)
+    batch, targets = made["collate"]([made["dataset"][0]])
+    image, target = vistx.load_annotated(folder)[0]
+    torch.testing.assert_close(batch.data[0], v2.functional.pil_to_tensor(image) / 255)
+    assert targets[0]["segmentation"].equal(target["segmentation"])
+
+
+def test_the_train_loader_has_only_the_train_split(server, tmp_path):
+    names = ["train/a", "train/b", "val/c"]
+    write_images(tmp_path / "set/images", {f"{name}.png": (20, 20) for name in names})
+    for name in names:
+        (label := tmp_path / f"set/labels/{name}.txt").parent.mkdir(parents=True, exist_ok=True)
+        label.write_text(f"{int('val' in name)} 0.5 0.5 0.2 0.2\n")
+    made = run(script_of(server(tmp_path / "set"), settings("export")), tmp_path)
+    trained_on = [x["labels"].item() for _, targets in made["train_loader"] for x in targets]
+    assert (len(made["dataset"]), trained_on) == (3, [made["dataset"][0][1]["labels"].item()] * 2)
+
+
+def test_a_large_selection_is_exported_and_reported_as_one(server, tmp_path):
+    files = {f"{'a' if n < 501 else 'b'}/{n}<i>.png": (12, 12) for n in range(510)}
+    ask = server(write_images(tmp_path / "many", files))
+    chosen = settings("export", PRESETS["None"], of_class="a", batch_size=100)
+    assert len(run(script_of(ask, chosen), tmp_path)["dataset"]) == 501
+    report = base64.b64decode(ask("download", chosen, name="report.html")["value"]).decode()
+    text = re.sub("<.*?>", "", report)
+    assert "501 of 510 images, selected by class “a”" in text
+    assert "Batches of the selection" in text
+    assert "Findings in 8 of 510 images" in text
+    assert "<i>.png" not in report

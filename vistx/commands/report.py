@@ -33,7 +33,7 @@ def run(options: Namespace) -> None:
         checks = Session(source, settings, resources).checks
         findings = checks.run_all(pipelines, Effort(options.workers, None, progress))
     session = Session(source, settings, resources, _examples(findings, len(source.items)))
-    output.write_text(report_html(session, findings, len(source.items)), encoding="utf-8")
+    output.write_text(report_html(session, findings), encoding="utf-8")
     print(visible(f"wrote {output}"))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from vistx._compat import cached_property
 from vistx.checks.checker import check_chunk, check_image
-from vistx.checks.chunks import Chunk, chunks_of, probing_stride, spread
+from vistx.checks.chunks import Chunk, chunks_of, spread
 from vistx.checks.diagnose import Effort, check_all
 from vistx.checks.finding import SEVERITIES, Finding, Findings
 from vistx.checks.fixes import TRIED_ITEMS, examples_of, tried
@@ -38,12 +38,15 @@ def finding_id(finding: Finding) -> str:
 
 
 class WholeCheck:
-    """It goes in slices of time, so that it can be stopped, and outlives the edits that follow."""
+    """A check of every item, with its labels.
+
+    It goes in slices of time, so that it can be stopped, and outlives the edits that follow.
+    """
 
     def __init__(self, tracer: Tracer, model: str | None, threads: Executor) -> None:
         self.tracer, self.model, self._threads = tracer, model, threads
         self.total, self._chunks = len(tracer.items), deque(chunks_of(tracer.items, tracer.seed, 1))
-        self.tally = Tally(replace(tracer, stride=probing_stride(self.total)))
+        self.tally = Tally(tracer)
         self.is_done = False
         self.findings = Findings()
         self._lock = threading.Lock()
@@ -106,6 +109,13 @@ class Checks:
 
         scope = self.last if self.is_whole else tuple(self._page.indices)
         return self._shared.get("fixes", (*self.trial_key, scope), with_fixes)
+
+    @property
+    def without_result(self) -> list[int] | None:
+        """Return the items that the pipeline fails on, or None unless every item was checked."""
+        if not self.last or not self.is_whole or self.last.tally.count < self.last.total:
+            return None
+        return np.flatnonzero(self.last.tally.shapes[:, 0] == 0).tolist()
 
     def _of_the_page(self) -> Findings:
         """Check the images in view, and a DataLoader's first batch."""

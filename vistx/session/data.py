@@ -1,5 +1,6 @@
 """The whole set in the Data tab: what is known, what is selected, and what is left to read."""
 
+import math
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from vistx.errors import T
 from vistx.images.files import reading_under
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import AnyStep, Step
-from vistx.session.checks import WholeCheck
+from vistx.session.checks import WholeCheck, finding_id
 from vistx.session.knowledge import Knowledge
 from vistx.session.selection import Catalog, Known
 from vistx.session.settings import Settings
@@ -58,7 +59,7 @@ class Data:
     @cached_property
     def current(self) -> Known:
         items, get = self._tracer.items, self._shared.get
-        catalog = get("catalog", (items,), lambda: Catalog(items))
+        catalog = get("catalog", (items,), lambda: Catalog(self._tracer))
         survey = get("survey", (items, self.key), lambda: Survey(self._surveyed))
         is_of_these = self._check and self._check.tracer == self._tracer
         return Known(catalog, survey, self._check if is_of_these else None)
@@ -86,6 +87,8 @@ class Data:
         if settings.tab != "data" and len(items) <= SAMPLE and self.unjudged:
             known.survey.advance(0.5)
             known.catalog.headers.advance(0.5)
+            if settings.filter.name_part.strip():
+                known.catalog.file_names.advance(0.5)
 
         def find() -> Sequence[int]:
             return known.order(*wanted).data  # whose items are ints, with no list to build
@@ -103,6 +106,21 @@ class Data:
         is_selected[np.asarray(self.order)] = True
         return is_selected.tobytes()
 
+    @property
+    def conditions(self) -> list[str]:
+        """Return in words what selects the images."""
+        findings = self._check.findings if self._check else []
+        shown = [each.code for each in findings if finding_id(each) == self._settings.show]
+        return [*self._settings.filter.conditions, *shown]
+
+    def name_selection(self, seconds: float = math.inf) -> Task | None:
+        """Learn the file names that the selection lacks, and return what is left of that work."""
+        file_names = self.current.catalog.file_names
+        if not np.isin(file_names.unknown(), self.order).any():
+            return None
+        file_names.advance(seconds)
+        return Task("finding file names", file_names, file_names.total)
+
     def kept(self, kind: str, make: Callable[[], T]) -> T:
         """Made once for what is now known."""
         return self._shared.get(kind, (self._tracer.items, self.current.version), make)
@@ -113,12 +131,15 @@ class Data:
 
     @property
     def task(self) -> Task | None:
-        """A sample comes first, then the headers, and then, if asked for, every image."""
+        """A sample comes first, then the headers or names, and then, if asked for, every image."""
         survey, headers = self.current.survey, self.current.catalog.headers
         if survey.count < min(SAMPLE, survey.total) and survey.seconds < _SAMPLE_SECONDS:
             return Task("sampling", survey, min(SAMPLE, survey.total))
         if not headers.is_done:
             return Task("reading headers", headers, headers.total)
+        file_names = self.current.catalog.file_names
+        if self._settings.filter.name_part.strip() and not file_names.is_done:
+            return Task("finding file names", file_names, file_names.total)
         if self._settings.is_scanning and not survey.is_done:
             return Task("scanning", survey, survey.total)
         return None

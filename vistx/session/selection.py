@@ -7,18 +7,41 @@ from typing import NamedTuple
 import numpy as np
 
 from vistx._compat import cached_property
-from vistx.data.items import Items
-from vistx.data.sweeps import Headers, Modes
+from vistx.data.sweeps import Headers, Modes, Sweep
 from vistx.session.checks import WholeCheck
 from vistx.session.settings import Filter, Sort
 from vistx.tracing.survey import Survey
+from vistx.tracing.tracer import Tracer
+
+
+class FileNames(Sweep):
+    """Learn the names of a watched dataset's files, which only running each item shows."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+        super().__init__(len(tracer.items) if tracer.items.is_watched else 0)
+
+    def unknown(self) -> np.ndarray:
+        """Return the indices of the items that have not been run, here or elsewhere."""
+        waiting = self._order[self.count :].tolist()
+        return np.array([index for index in waiting if self._is_unnamed(index)], int)
+
+    def _visit(self, index: int) -> None:
+        if self._is_unnamed(index):
+            self._tracer.trace(index, probe=False)
+
+    def _is_unnamed(self, index: int) -> bool:
+        items = self._tracer.items
+        return not items[index].path and items.name(index) == items[index].name
 
 
 class Catalog:
-    """What is known of a set without its pipeline."""
+    """What is known of a set whatever its pipeline."""
 
-    def __init__(self, items: Items) -> None:
-        self._items, self.headers = items, Headers(items)
+    def __init__(self, tracer: Tracer) -> None:
+        self._items = tracer.items
+        self.headers = Headers(tracer.items)
+        self.file_names = FileNames(tracer)
 
     @cached_property
     def _folded_names(self) -> list[str]:
@@ -124,6 +147,8 @@ class Known(NamedTuple):
         names -= in_check if self.check else set()
         if names - in_headers:
             return self.survey.total - self.survey.count
+        if wanted.name_part.strip() and not self.catalog.file_names.is_done:
+            return len(self.catalog.file_names.unknown())
         return headers.total - headers.count if names else 0
 
     def _keys(self, sort: Sort, stage: str) -> np.ndarray | None:

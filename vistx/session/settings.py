@@ -16,7 +16,13 @@ Sort = Literal[
     "", "findings", "padding", "largest", "smallest",
     "class", "mode", "area", "-area", "aspect", "-aspect", "objects", "-objects",
 ]  # fmt: skip
-RANGES = "side", "aspect", "padding", "objects", "object_side"
+RANGES = {
+    "side": "longer side",
+    "aspect": "width / height",
+    "padding": "padding %",
+    "objects": "objects",
+    "object_side": "object size",
+}
 _IS_STRATEGY = AfterValidator(lambda x: check_choice("The strategy", x, [*STRATEGIES, OWN_LOADER]))
 _IS_DEVICE = AfterValidator(lambda x: check_choice("The device", x, ["auto", *available_devices()]))
 Strategy = Annotated[str, _IS_STRATEGY]
@@ -55,8 +61,24 @@ class Filter(BaseModel, frozen=True):
         }
 
     @property
+    def conditions(self) -> list[str]:
+        """Return each condition in words, such as "padding % from 10 up to 30"."""
+        texts = {"name": self.name_part.strip(), "class": self.of_class, "file mode": self.mode}
+        conditions = [f"{title} “{text}”" for title, text in texts.items() if text]
+        for name, (low, high) in self.ranges.items():
+            words = [RANGES[name]]
+            if name != "padding":
+                words.append(f"{self.stage} the pipeline")
+            if low > -math.inf:
+                words.append(f"from {low:g}")
+            if high < math.inf:
+                words.append(f"up to {high:g}")
+            conditions.append(" ".join(words))
+        return conditions
+
+    @property
     def is_set(self) -> bool:
-        return bool(self.name_part.strip() or self.of_class or self.mode or self.ranges)
+        return bool(self.conditions)
 
 
 class Settings(BaseModel, frozen=True):

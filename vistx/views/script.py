@@ -1,7 +1,9 @@
 """A training script's first lines: the code that makes the batches which the workbench shows."""
 
 import os
+import re
 from collections.abc import Iterator
+from itertools import cycle
 
 import numpy as np
 from torchvision.datasets import ImageFolder
@@ -27,54 +29,80 @@ def transform(image, target):
 
 """
 _CONVERTERS = {"array": "np.array", "rgb tensor": "v2.functional.to_image"}
-_MOST_NAMES = 500
+# The lines of a set of names, of which there may be far more than of code.
+_NAMES = re.compile(r"(?<== \{\n)((?:    .*,\n){12,})(?=\}\n)")
 
 
 def loader_script(session: Session, *, is_sent: bool) -> str:
-    """Code that others will see names the folder, but not where it is."""
-    settings, source, labelled = session.settings, session.source, session.source.annotated
-    transform = write_transform(session.page.tracer.pipeline.enabled_steps)
-    folder, is_hidden = _folder(session), is_sent or bool(source.upload)
-    if labelled:
-        transform = _for_labels(session, transform)
-    elif library_of(settings.pipeline.steps) == "A" and folder:
-        transform = transform.replace("transform =", "augment =", 1) + _BY_KEYWORD
+    """Write the script. One that others will see names the folder, but not where it is."""
+    settings = session.settings
+    source = session.source
+    labelled = source.annotated
+    folder = _folder(session)
+    transform = _transform(session, has_folder=bool(folder))
+    is_hidden = is_sent or bool(source.upload)
     if folder and is_hidden:
         folder = f"path/to/{source.title if source.folder else os.path.basename(folder)}"
-    reader, names = _reader(session), session.items.names
-    can_collate = all(_is_collated(x) for x in session.page.results)
-    selected = np.flatnonzero(np.frombuffer(session.data.selected or b"", bool)).tolist()
+    reader = _reader(session)
     is_image_folder = folder and type(session.items.dataset) is ImageFolder
+
+    results = session.page.results
+    can_collate = all(map(_is_collated, results))
+    is_float = all(result.is_float for result in results)
+    converts = bool(folder) and can_collate and not is_float
+    suits_exact = (is_float or converts) and all(result.axes == "CHW" for result in results)
+
+    selected = np.flatnonzero(np.frombuffer(session.data.selected or b"", bool)).tolist()
     failing = _failing(session)
-    gaps = _gaps(session, bool(folder), is_hidden, can_collate, len(selected), failing)
+    # The user's own dataset goes by indices. repr makes a literal of a name, never code.
+    names = session.items.names if folder else range(len(session.items))
+    gaps = _gaps(session, bool(folder), is_hidden, can_collate, failing)
+    code = "\n".join([transform, reader or "", "v2" if converts else ""])
+    has_splits = bool(labelled and len(labelled.splits) > 1 and not labelled.reading.split)
+    options = _options(labelled, is_sent=is_sent) if labelled else ""
+    has_train = labelled and has_splits and "train" in labelled.splits and can_collate
     return render(
         "loader.py.txt",
         gaps=list(map(on_one_line, gaps)),  # so that each stays a comment
-        needs_partial="partial(" in (reader or "") or (can_collate and settings.multiple > 1),
-        imports=[x for x in imports_for(f"{transform}\n{reader}") if x not in _ALWAYS],
+        needs_partial="partial(" in (reader or "")
+        or (can_collate and settings.multiple > 1 and not converts),
+        imports=[line for line in imports_for(code) if line not in _ALWAYS],
         transform=transform,
-        # repr makes a literal of any path, so that a name can never be read as code.
         folder=folder and repr(folder),
         left_out=[repr(names[index]) for index in failing],
-        selected=[repr(names[index]) for index in selected] * (len(selected) <= _MOST_NAMES),
+        selected=[repr(names[index]) for index in selected],
+        tries_all=bool(folder) and not _has_run_all(session),
         reader=reader,
         is_image_folder=is_image_folder,
         has_classes=is_image_folder or (not labelled and source.label_count > 1),
         batching=settings.batching(None if settings.strategy in STRATEGIES else "tight"),
         is_random=session.batches.sizer.is_random,
         can_collate=can_collate,
+        converts=converts,
+        suits_exact=suits_exact,
         labelled=labelled,
-        options=labelled and _options(labelled, is_sent=is_sent),
+        has_splits=has_splits,
+        options=options,
+        train_options=f'{options}, split="train"' if has_train else "",
     )
 
 
+def script_parts(script: str) -> Iterator[tuple[str, bool]]:
+    """Cut a script around its long lists of names, and say of each part whether it is one."""
+    return zip(_NAMES.split(script), cycle([False, True]), strict=False)
+
+
+def _transform(session: Session, *, has_folder: bool) -> str:
+    transform = write_transform(session.page.tracer.pipeline.enabled_steps)
+    if session.source.annotated:
+        return _for_labels(session, transform)
+    if library_of(session.settings.pipeline.steps) == "A" and has_folder:
+        return transform.replace("transform =", "augment =", 1) + _BY_KEYWORD
+    return transform
+
+
 def _gaps(
-    session: Session,
-    has_folder: bool,
-    is_hidden: bool,
-    can_collate: bool,
-    selected: int,
-    failing: list[int],
+    session: Session, has_folder: bool, is_hidden: bool, can_collate: bool, failing: list[int]
 ) -> Iterator[str]:
     """All that the script could not carry over."""
     settings, pipeline = session.settings, session.page.tracer.pipeline
@@ -93,10 +121,6 @@ def _gaps(
         yield "The random draws, which may decide sizes. The plan is then an estimate."
     if session.data.is_filtered and (unjudged := session.data.unjudged):
         yield f"{counted(unjudged, 'image')} that the filter has not scanned, and so leaves out."
-    if not has_folder and failing:
-        yield f"Leaving out the {counted(len(failing), 'image')} on which it fails."
-    if selected > _MOST_NAMES * has_folder:
-        yield f"The selection of {selected:,} images. Save list, in the Data tab, names them."
     if late := len({*failing} - session.batches.plans.failures.keys()):
         yield f"{counted(late, 'image')} that the batches on screen count, but that fail."
     if session.source.annotated:
@@ -137,14 +161,18 @@ def _reader(session: Session) -> str | None:
 
 
 def _failing(session: Session) -> list[int]:
-    """By their headers, on this page, or in a check of all with these settings."""
-    failing = {*session.batches.plans.failures.copy()}
+    """Return the images that failed as they were measured, on this page, or in a check of all."""
+    failing = set(session.batches.plans.failures.copy())
     failing |= {index for index, trace in session.page.traces.items() if trace.stages[-1].error}
-    if (check := session.checks.last) and session.checks.is_whole:
-        failing |= {
-            i for each in check.findings if each.code == "step-failed" for i in each.indices
-        }
-    return sorted(failing)
+    return sorted(failing.union(session.checks.without_result or ()))
+
+
+def _has_run_all(session: Session) -> bool:
+    """Return whether every image that the script loads has been through the pipeline here."""
+    plans = session.batches.plans
+    is_one_page = len(session.page.indices) == len(session.order)
+    is_checked = session.checks.without_result is not None
+    return is_one_page or is_checked or (plans.decodes and plans.is_measured)
 
 
 def _options(dataset: AnnotatedSet, *, is_sent: bool) -> str:

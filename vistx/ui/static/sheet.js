@@ -86,10 +86,16 @@ on("click", "[data-tile]", (button) => {
   change({ tab: "steps", link_tab: "steps", page });
 });
 
+// A dataset's items may have to be run first, for their files' names. Other settings end that.
 actions.saveList = async () => {
-  const { value, error } = await ask("listed", { settings: currentSettings() });
-  if (error) notify(error);
-  else saveAs("selection.txt", value);
+  const settings = currentSettings();
+  for (let told; (told = (await ask("name_files", { settings })).value); ) {
+    if (!same({ ...settings, survey: "" }, { ...currentSettings(), survey: "" })) return notify("The list was not saved, since the settings changed.");
+    notify(told);
+  }
+  const { value, error } = await ask("listed", { settings });
+  notify(error ?? "");
+  if (!error) saveAs("selection.txt", value);
 };
 actions.showAll = ({ dataset }) => change({ ...FILTERS, show: "", page: 0, batch_page: 0, ...JSON.parse(dataset.then ?? "{}") });
 

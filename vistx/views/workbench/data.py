@@ -111,8 +111,15 @@ def tiles(session: Session, first: int, count: int) -> list[str]:
     return session.page.map(tile, range(len(session.data.order))[first : first + count])
 
 
+def name_files(session: Session) -> str:
+    """One more slice of what Save list needs. The page asks until there is nothing to say."""
+    task = session.data.name_selection(0.5)
+    return f"Finding file names: {task.sweep.count:,} of {task.total:,}" if task else ""
+
+
 def listed(session: Session) -> str:
     """One file to a line: its path, where the visitor could open that, and else its name."""
+    session.data.name_selection()
     items, has_paths = session.items, session.limits.server_paths and not session.source.upload
 
     def line(index: int) -> str:

@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable
+from html import escape
 
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
@@ -10,7 +11,7 @@ from pygments.lexers import PythonLexer
 from vistx.errors import VistxError, check_choice
 from vistx.session.session import Session
 from vistx.views import charts, figures
-from vistx.views.script import loader_script
+from vistx.views.script import loader_script, script_parts
 from vistx.views.workbench import batches
 from vistx.views.workbench.report import report_html
 from vistx.views.workbench.rows import step_rows
@@ -18,7 +19,13 @@ from vistx.views.workbench.rows import step_rows
 
 def draw(session: Session) -> str:
     script = loader_script(session, is_sent=not session.limits.server_paths)
-    return highlight(script, PythonLexer(), HtmlFormatter(cssclass="script"))
+    parts = []
+    for text, is_names in script_parts(script):
+        if is_names:  # which would take seconds to colour
+            parts.append(f'<span class="long">{escape(text)}</span>')
+        else:
+            parts.append(highlight(text, PythonLexer(stripnl=False), HtmlFormatter(nowrap=True)))
+    return f'<div class="script"><pre>{"".join(parts)}</pre></div>'
 
 
 def download(session: Session, name: str, hatch: bool = True) -> str:
@@ -28,8 +35,7 @@ def download(session: Session, name: str, hatch: bool = True) -> str:
 
 
 def _report(session: Session, _: bool) -> bytes:
-    checked = len(session.items if session.checks.is_whole else session.page.indices)
-    return report_html(session, session.checks.untried, checked).encode()
+    return report_html(session, session.checks.untried).encode()
 
 
 def _steps_png(session: Session, is_hatched: bool) -> bytes:

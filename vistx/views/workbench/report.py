@@ -1,20 +1,19 @@
 """One HTML file that stands alone, for a pull request or a colleague."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 
-from vistx.checks.finding import Finding
+from vistx.checks.finding import Findings
 from vistx.errors import VistxError
 from vistx.session.session import Session
 from vistx.views.batches import batch_columns
 from vistx.views.grids import grid
 from vistx.views.html import render, styles
-from vistx.views.script import loader_script
+from vistx.views.script import loader_script, script_parts
 from vistx.views.workbench import batches, model, steps
 
 
-def report_html(session: Session, findings: Sequence[Finding], checked: int) -> str:
-    """Of the session's page and its whole set's batches. `findings` are of `checked` images."""
+def report_html(session: Session, findings: Findings) -> str:
+    """Show the session's page, the batches of its selection, and these findings."""
     for index in session.model.inputs:
         model.output(session, index)
     session.batches.plans.measure()
@@ -30,10 +29,9 @@ def report_html(session: Session, findings: Sequence[Finding], checked: int) -> 
         styles=styles("report.css"),
         plan=session.batches.analysis().plan if parts else None,
         findings=findings,
-        checked=checked,
         overview=grid("overview.html", rows, model=session.model),
         steps=steps.draw(session),
         rows=rows,
         batches=parts,
-        code=loader_script(session, is_sent=True),
+        code=script_parts(loader_script(session, is_sent=True)),
     )
