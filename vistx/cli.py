@@ -98,7 +98,7 @@ def _ui_options(command: argparse.ArgumentParser) -> None:
     add("--allow-host", action="append", default=[], metavar="NAME", help=proxied)
     add("--share", action="store_true", help="make a public Gradio link")
     login = "ask for a login; VISTX_AUTH keeps it out of the list of processes"
-    add("--auth", metavar="USER:PASSWORD", default=os.environ.get("VISTX_AUTH"), help=login)
+    add("--auth", metavar="USER:PASSWORD", help=login)
     _model_options(command)
     command.set_defaults(run=ui.run)
 

@@ -74,7 +74,9 @@ def test_no_path_of_the_server_is_read_or_shown(app, folder):
     visitor = Visitor(app.local_url)
     assert "part must be one of" in visitor.ask("folder", path=str(folder))["error"]
     sent = visitor.send(b"x").json()[0]
-    assert visitor.http.get(f"/gradio_api/file={sent}").status_code == 404
+    assert re.fullmatch(r"\w+/\w+", sent)
+    for path in (sent, app.workbench.uploads.inbox / sent):
+        assert visitor.http.get(f"/gradio_api/file={path}").status_code == 404
     stolen = {"files": [{"name": "a.png", "path": str(folder / "cats/2.png")}]}
     assert "not an uploaded file" in visitor.ask("uploaded", **stolen)["error"]
 

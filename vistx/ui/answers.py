@@ -20,13 +20,13 @@ from vistx.views.html import render
 from vistx.views.workbench import QUICK_PARTS, SLOW_PARTS, TABS, summary
 
 _WAIT_SECONDS = 120
-_QUICK = {"draw", *(part.__name__ for part in QUICK_PARTS)}
+_QUICK = {"draw", "close", *(part.__name__ for part in QUICK_PARTS)}
 
 
 class Answers:
     def __init__(self, workbench: Workbench) -> None:
         self._workbench, limits = workbench, workbench.limits
-        own = ["draw", "parse", "load", "save", "restore", "uploaded"]
+        own = ["draw", "parse", "load", "save", "restore", "uploaded", "close"]
         own += ["folder"] * limits.server_paths
         self.parts: dict[str, Callable[..., object]] = {name: getattr(self, name) for name in own}
         self.parts |= {x.__name__: partial(self._part, x) for x in QUICK_PARTS + SLOW_PARTS}
@@ -115,6 +115,11 @@ class Answers:
 
     def uploaded(self, files: object, visitor: str) -> str:
         return self._workbench.sources.add(self._workbench.uploads.claim(files), visitor)
+
+    def close(self, tokens: list[str]) -> None:
+        """Close the uploads and folders of a visitor who signs out."""
+        for token in tokens:
+            self._workbench.sources.close(str(token))
 
     def folder(self, path: str) -> str:
         return self._workbench.sources.add(Source.of(str(path), is_hasty=True).unless_empty())

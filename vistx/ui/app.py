@@ -31,7 +31,7 @@ from vistx.views.workbench import TABS
 
 # In one scope, in this order.
 _SCRIPTS = """dom server store pipelines fields legend controls cards editor drawing images paste
-    dialogs sheet sending"""
+    dialogs sheet sending start"""
 
 
 def build_app(

@@ -68,13 +68,11 @@ def start_of(workbench: Workbench, pipelines: Mapping[str, Pipeline]) -> Json:
         drawn = [OWN_LOADER, *settings["drawn"][1:]]
         settings |= {"batch_size": size, "strategy": OWN_LOADER, "drawn": drawn}
 
-    # Another start has other pipelines to show. Spelt as by the first release, to find its state.
-    current, first = next(iter(pipelines.items()))
-    named = {name: json.loads(each.to_json()) for name, each in pipelines.items() if name}
-    place = json.dumps({"images": FIRST, "tab": "overview", "named": named, "current": current})
-    start = repr((place, first, source.title, model)).replace("CustomStep(", "OwnStep(")
-    key = f"vistx:{zlib.crc32(start.encode())}"
-    return {"key": key, "settings": settings, "bundle": bundle_of(pipelines)}
+    bundle = bundle_of(pipelines)
+    # Another start has other pipelines to show, and so a store of its own.
+    start = json.dumps([bundle, source.title, model])
+    key = f"vistx:store:{zlib.crc32(start.encode())}"
+    return {"key": key, "settings": settings, "bundle": bundle}
 
 
 def restored(workbench: Workbench, saved: Json, *, is_link: bool) -> Json:

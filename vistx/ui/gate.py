@@ -1,11 +1,14 @@
 """What stands before Gradio's routes: it shuts those not needed, and bounds what is sent."""
 
+import json
 import re
 from collections.abc import Callable, Collection
+from http import HTTPStatus
+from pathlib import PurePath
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.responses import PlainTextResponse
+from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from vistx.limits import Limits
@@ -54,6 +57,8 @@ class Gate:
             refusal = too_large
         elif is_upload and self._disk_used() > self._disk:
             refusal = HTTPException(507, "The server has no room for uploads; try again later.")
+        elif is_upload:
+            return await self._app(scope, counting, _without_server_paths(scope, receive, send))
         else:
             return await self._app(scope, counting, send)
         return await PlainTextResponse(refusal.detail, refusal.status_code)(scope, receive, send)
@@ -63,3 +68,21 @@ class Gate:
         name = re.sub(r":\d+$", "", header).lower()
         is_local = re.fullmatch(r"([\w.-]+\.)?localhost\.?|127(\.\d+){3}|\[::1]", name)
         return self._hosts is None or bool(is_local) or name in map(str.lower, self._hosts)
+
+
+def _without_server_paths(scope: Scope, receive: Receive, send: Send) -> Send:
+    """Shorten the paths with which Gradio answers an upload to their part inside the inbox."""
+    is_accepted = False
+
+    async def sending(message: Message) -> None:
+        nonlocal is_accepted
+        if message["type"] == "http.response.start":
+            is_accepted = message["status"] == HTTPStatus.OK
+        if not is_accepted:
+            await send(message)
+        elif message["type"] == "http.response.body":
+            paths = map(PurePath, json.loads(message["body"]))
+            answer = JSONResponse([f"{path.parent.name}/{path.name}" for path in paths])
+            await answer(scope, receive, send)
+
+    return sending

@@ -37,7 +37,7 @@ def launch(
         host, port: By default loopback, and the first free port from 7860.
         public: Be safe for strangers. `share`, a Space and any `host` but loopback imply it.
         share: Make a Gradio link.
-        auth: A (user, password) to ask for.
+        auth: A (user, password) to ask for; by default that of VISTX_AUTH, as USER:PASSWORD.
         block: Whether to wait for Ctrl+C; by default in a script, and not in a notebook.
         root_path: Where a proxy serves it, such as "/proxy/{port}". JupyterHub's is found.
         allowed_hosts: Further host names that local mode answers to, such as a private proxy's.
@@ -47,8 +47,7 @@ def launch(
     """
     if model is not None and not isinstance(model, nn.Module | str):
         raise VistxError(f"model must be an nn.Module or a name, got {type(model).__name__}")
-    if auth is not None and not (len(auth) == 2 and all(auth) and not isinstance(auth, str)):
-        raise VistxError("auth must be a user and a password, neither of them empty")
+    login = _login(auth)
     if os.environ.get("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true"):
         import spaces
 
@@ -57,11 +56,14 @@ def launch(
         from vistx.ui.app import build_app
         from vistx.ui.server import serve
 
-    is_space = os.environ.get("SYSTEM") == "spaces" or "SPACE_ID" in os.environ
-    if host is None:
-        host = os.environ.get("GRADIO_SERVER_NAME", "0.0.0.0") if is_space else "127.0.0.1"
-    public = public or share or is_space or not _is_loopback(host)
-    app = build_app(images, transform, model, PUBLIC if public else LOCAL, has_login=bool(auth))
+    # One of a Space's variables is reason for care, but only both are for opening the port.
+    signs_of_a_space = [os.environ.get("SYSTEM") == "spaces", bool(os.environ.get("SPACE_ID"))]
+    if host is None and all(signs_of_a_space):
+        host = os.environ.get("GRADIO_SERVER_NAME", "0.0.0.0")
+    elif host is None:
+        host = "127.0.0.1"
+    public = public or share or any(signs_of_a_space) or not _is_loopback(host)
+    app = build_app(images, transform, model, PUBLIC if public else LOCAL, has_login=bool(login))
     hint = None
     if cell := notebook.current_cell():
         notebook.take_over(app, cell, port)
@@ -72,7 +74,6 @@ def launch(
     hosts = (
         None if is_hosted else [allowed_hosts] if isinstance(allowed_hosts, str) else allowed_hosts
     )
-    login = auth and (auth[0], auth[1])
     url = serve(app, host, port, share=share, auth=login, root_path=root_path, hosts=hosts)
     if cell and root_path:
         url = f"{app.root_path}/"
@@ -87,6 +88,20 @@ def launch(
     if block:
         app.block_thread()
     return app
+
+
+def _login(auth: tuple[str, str] | None) -> tuple[str, str] | None:
+    """Return the user and the password. A malformed one raises, rather than let everyone in."""
+    if auth is None and "VISTX_AUTH" in os.environ:
+        user, _, password = os.environ["VISTX_AUTH"].partition(":")
+        if not user or not password:
+            raise VistxError("VISTX_AUTH must be USER:PASSWORD, neither of them empty")
+        return user, password
+    if auth is None:
+        return None
+    if isinstance(auth, str) or len(auth) != 2 or not all(auth):
+        raise VistxError("auth must be a user and a password, neither of them empty")
+    return auth[0], auth[1]
 
 
 def _is_loopback(host: str) -> bool:

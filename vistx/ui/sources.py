@@ -76,6 +76,11 @@ class OpenSources:
             if token and token in self._recent:
                 self._visitors[visitor] = token
 
+    def close(self, token: str) -> None:
+        with self._lock:
+            if token in self._recent:
+                self._close(token)
+
     def sweep(self) -> None:
         """Close what its visitors have left, or have not touched for a long time."""
         with self._lock:

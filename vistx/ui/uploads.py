@@ -45,7 +45,8 @@ class Uploads:
 
     def _move(self, file: dict[str, str], copy: Path) -> None:
         try:
-            source, target = Path(file["path"]).resolve(), (copy / file["name"]).resolve()
+            source = (self.inbox / file["path"]).resolve()
+            target = (copy / file["name"]).resolve()
             # Both come from the browser, and neither may lead anywhere else.
             is_safe = source.parent.parent == self.inbox and copy in target.parents
             if is_safe:

@@ -1,4 +1,4 @@
-// The Export tab's buttons, links, and the page's start.
+// The Export tab's buttons, and links.
 
 const [exportMessage, linkBox] = [find("#export .message"), find("#export input")];
 const MARK = "#settings=";
@@ -45,6 +45,7 @@ function attempt(read) {
   }
 }
 
+// It says whether that worked.
 async function restore(saved, isLink) {
   const asking = saved ? ask("restore", { saved, is_link: isLink }) : { error: "it is cut off or damaged" };
   const { value, error } = await takeBundle(asking, ({ images, tab }) => ({
@@ -52,6 +53,7 @@ async function restore(saved, isLink) {
     ...(tab && tab !== "export" && { link_tab: tab }),
   }));
   notify(error ? `${isLink ? "This link" : "The work from before the reload"} could not be used: ${error}.` : value.notice);
+  return !error;
 }
 
 async function followLink() {
@@ -61,20 +63,3 @@ async function followLink() {
   history.replaceState(null, "", location.pathname + location.search); // or a reload would open it again
 }
 addEventListener("hashchange", followLink);
-
-async function start() {
-  const stored = (key) => attempt(() => JSON.parse(sessionStorage.getItem(key)));
-  const kept = stored(START.key);
-  if (kept?.version === store.version) store = { ...kept, now: { ...store.now, ...kept.now } };
-  else store.now = { ...store.now, ...withBundle(START.bundle) };
-  // After a restart with other arguments, the pipelines that were worked on join the new ones.
-  const earlier = !kept && stored(stored(LAST_KEY))?.now?.pipelines?.filter((each) => each.is_edited || each.is_added);
-  for (const entry of earlier || []) add(store.now.pipelines, { ...entry, partner: "", script: undefined }, isCopyOf(entry));
-  if (earlier?.length) notify("The server has started anew. Your earlier pipelines are in the Preset list.");
-  for (const draw of drawers) draw(store.now);
-  // The first release stored its settings under the same key, and these two apart.
-  const looks = { hatch: stored("vistx:no-hatch") !== false, one_scale: stored("vistx:own-scale") !== false };
-  if (kept && kept.version !== store.version) await restore({ ...kept, ...looks }, false);
-  followLink();
-}
-start();

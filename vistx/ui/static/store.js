@@ -14,7 +14,7 @@ const MOST_UNDO = 100;
 const LAST_KEY = "vistx:last";
 
 let store = { version: 2, now: { ...POSITION, ...START.settings, pipelines: [], scripts: [] }, past: [], future: [] };
-let gesture, saving;
+let gesture, saving, isStoring;
 const drawers = [];
 
 // Changes in a row with the same `control`, such as a slider's ticks, are one step to undo.
@@ -48,7 +48,7 @@ function commit(changed, isGradual = false) {
 }
 
 function save() {
-  if (!saving) return;
+  if (!saving || !isStoring) return;
   saving = clearTimeout(saving);
   for (const steps of [MOST_UNDO, 10, 1]) {
     try {
