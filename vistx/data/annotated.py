@@ -12,6 +12,7 @@ from vistx.data.folders import clean_path, suffix_of
 from vistx.data.formats import FORMATS, format_of
 from vistx.data.formats.masks import Masks, is_in_voc_masks
 from vistx.data.formats.reading import BadFile, BadRecord, Reading, Unlisted
+from vistx.data.formats.splits import check_is_one_fold
 from vistx.data.formats.surroundings import set_of_split, sets_around
 from vistx.data.formats.tree import ANNOTATION_SUFFIXES, YAML_SUFFIXES, Tree
 from vistx.data.formats.unread import is_named_for_labels, unread_labels
@@ -164,6 +165,7 @@ def _opened(
 def _read(tree: Tree, reading: Reading, root: Path) -> AnnotatedSet:
     with _without_collecting():
         reading.read(tree)
+    check_is_one_fold(reading)
     for problem in unread_labels(tree, reading):
         if tree.root == root or is_named_for_labels(problem.name):
             reading.problems.append(problem)

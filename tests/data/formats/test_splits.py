@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.helpers import picture
-from tests.labelled import voc_text, write
+from tests.labelled import voc_text, write, write_coco
 from vistx import VistxError, load_annotated
 
 FOLDERS = [
@@ -140,6 +140,27 @@ def test_lists_of_several_folds_are_not_united(tmp_path):
         write(tmp_path / fold / "val.txt", f"images/{val}.png")
     with pytest.raises(VistxError, match=r"is in both .*train\.txt and .*val\.txt"):
         load_annotated(tmp_path, split="train")
+
+
+def test_folders_of_several_folds_are_not_united(tmp_path):
+    write_yolo(tmp_path, FOLDERS[:4])
+    with pytest.raises(VistxError, match="different folds"):
+        load_annotated(tmp_path, split="train")
+    assert load_annotated(tmp_path / "fold2", split="train").names == ["train/images/1.png"]
+
+
+def test_a_list_may_take_an_image_from_another_splits_folder(tmp_path):
+    write_yolo(write_yolo(tmp_path, ["images/train"], "12"), ["images/val"], "23")
+    write(tmp_path / "train.txt", "2.png\n3.png")
+    assert load_annotated(tmp_path, split="train").names == [
+        "images/train/2.png",
+        "images/val/3.png",
+    ]
+
+
+def test_lists_split_one_coco_file(tmp_path):
+    write(write_coco(tmp_path) / "val.txt", "images/c.png")
+    assert load_annotated(tmp_path, split="val").names == ["images/c.png"]
 
 
 def test_each_voc_set_has_its_own_lists(tmp_path):

@@ -23,6 +23,8 @@ FLAT = PIL.Image.fromarray(np.zeros((30, 30), np.uint8))
     ("name", "content", "cause"),
     [
         ("ann.json", "", "empty"),
+        ("ann.json", "{}", "empty"),
+        ("ann.json", '{"images": [], "annotations": []}', "not COCO JSON"),
         ("ann.json", POINTER, "Git LFS"),
         ("annotations/x.json", '{"info": {"year', "not valid JSON"),
         ("instances_train.json", "<html>Not found</html>", "not valid JSON"),
@@ -103,6 +105,13 @@ def test_files_that_hold_no_places_are_passed_over(name, content, tmp_path):
     write(tmp_path / name, content)
     images = load_folder(tmp_path)
     assert (type(images), images.skipped) == (vistx.ImageSet, [])
+
+
+def test_a_transcript_of_numbers_among_others_is_no_label_file(tmp_path):
+    for number, text in enumerate(["Dear Sir", "12, 03, 2020, 14", "yours truly"]):
+        write(tmp_path / f"lines/{number}.png", picture(8, 30))
+        write(tmp_path / f"gt/{number}.txt", text)
+    assert load_folder(tmp_path).skipped == []
 
 
 @pytest.mark.parametrize(

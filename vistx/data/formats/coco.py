@@ -14,10 +14,11 @@ import torch
 from vistx.data.folders import File, printable
 from vistx.data.formats import coco_records
 from vistx.data.formats.coco_records import Json
-from vistx.data.formats.names import base_name, class_name, folder_of, split_in, split_of_file
+from vistx.data.formats.names import base_name, class_name, split_of_file
 from vistx.data.formats.objects import target_of
 from vistx.data.formats.pairing import Reference, Unpaired
 from vistx.data.formats.reading import BadRecord, Reading, Record, Target, Unlisted
+from vistx.data.formats.splits import Splits, listed_splits
 from vistx.data.formats.tree import Tree, ends_of
 from vistx.data.schema import PERSON, Schema, Skeleton
 from vistx.errors import VistxError, counted
@@ -79,7 +80,11 @@ class Coco(Reading):
         self._skeleton: Skeleton | None = None
         self._has_masks = False
         self._points = 0
-        for file in _files(tree):
+        files = list(_files(tree))
+        self._splits = Splits()
+        if not all(split_of_file(file.name) for file in files):
+            self._splits = listed_splits(tree, self, tree.index)
+        for file in files:
             with self.skipping(file):
                 self._read_file(tree, file)
 
@@ -112,6 +117,7 @@ class Coco(Reading):
 
         classes = self._categories(file, document)
         self._place_annotations(file, document["annotations"], images, classes)
+        split = split_of_file(file.name)
         for image in images.values():
             if not image.file:
                 continue
@@ -120,9 +126,10 @@ class Coco(Reading):
                 reason = f"{image.file.name!r} has only bad annotations, and is left out"
                 self.problems.append(BadRecord(file.name, reason))
                 continue
-            split = split_of_file(file.name) or split_in(folder_of(image.file.name))
-            data = (image.annotations, classes)
-            self.add(Record(image.file, file.name, data, image.size, [split] if split else ()))
+            splits = [split] if split else self._splits.of(image.file)
+            self.add(
+                Record(image.file, file.name, (image.annotations, classes), image.size, splits)
+            )
 
     def _place_annotations(
         self, file: File, annotations: list[Json], images: _ById[_Image], classes: _ById[_Class]
@@ -192,6 +199,7 @@ class Coco(Reading):
         references: dict[int, Reference] = {}
         faults: dict[int, Exception] = {}
         repeated = set()
+        split = split_of_file(file.name)
         for place, each in enumerate(entries):
             try:
                 if each["id"] in images:
@@ -203,7 +211,7 @@ class Coco(Reading):
                 written = each.get("file_name") or each.get("coco_url")
                 if not written:
                     raise VistxError("it has no file_name")
-                references[place] = Reference.to_path(written.strip(), file.name)
+                references[place] = Reference.to_path(written.strip(), file.name, split)
             except _FAULTS as error:
                 faults[place] = error
 

@@ -51,25 +51,24 @@ class Coding:
     Attributes:
         by_color: The kinds of file that are read by their colours. The rest hold class ids.
         colors: The class of each colour. If it is empty, a grey is its own class.
-        foreground: What a 1-bit file's white, or a two-colour palette's index 1, becomes.
-        is_binary: Whether the set has only 0 and 255, so that 255 is no ignore index.
+        foreground: In a binary set, the value that every file has beside 0: 1 or 255.
     """
 
     by_color: set[MaskKind] = field(default_factory=set)
     colors: Colors = field(default_factory=dict)
-    foreground: int = 1
-    is_binary: bool = False
+    foreground: int | None = None
 
     def ids(self, mask: StoredMask) -> np.ndarray:
         """Return the (H, W) classes. A colour of no class becomes the ignore index."""
         if mask.kind in self.by_color and self.colors:
             return _looked_up(mask.colors(), self.colors)
+        ids = mask.values
         if mask.kind in self.by_color or mask.kind is MaskKind.COLOR:
             colors = mask.colors()
-            return np.where(colors % _GREY_STEP, IGNORE, colors & 255).astype(np.uint8)
-        if mask.kind in (MaskKind.ONE_BIT, MaskKind.PALETTE) and mask.values.max() == 1:
-            return mask.values * np.uint8(self.foreground)
-        return mask.values
+            ids = np.where(colors % _GREY_STEP, IGNORE, colors & 255).astype(np.uint8)
+        if self.foreground == IGNORE and ids.max() == 1:
+            return ids * np.uint8(IGNORE)
+        return ids
 
     def strays(self, mask: StoredMask) -> int:
         """Count the pixels whose colour is of no class."""
@@ -186,10 +185,12 @@ def _settle_foreground(
 
     ones = first_with[1]
     whites = first_with[IGNORE]
+    # The 1 of a 1-bit file or of a palette only says "not 0". An 8-bit file's 1 was chosen.
     fixed_ones = [ones[kind] for kind in ones.keys() - {MaskKind.ONE_BIT, MaskKind.PALETTE}]
-    if not fixed_ones:
-        coding.is_binary = bool(whites) or not ones
-        coding.foreground = IGNORE if whites else 1
+    if ones and not whites:
+        coding.foreground = 1
+    elif whites and not fixed_ones:
+        coding.foreground = IGNORE
     elif whites and not has_names and not coding.colors:
         raise Ambiguous(
             f"{fixed_ones[0].name} has 0 and 1, and {next(iter(whites.values())).name} has 0 and "

@@ -81,7 +81,7 @@ class Masks(Reading):
         table = color_table(tree, self)
         names = table.names or listed_classes(tree, self) or (VOC_CLASSES if is_voc else [])
         self._coding = coding_of(self._files, table.colors, is_voc=is_voc, has_names=bool(names))
-        is_binary = self._coding.is_binary and len(names) < 3
+        is_binary = self._coding.foreground == IGNORE and len(names) < 3
         self.schema = Schema(names, has_ignore=not is_binary and len(names) <= IGNORE)
 
     def target(self, record: Record, size: Size) -> Target:
@@ -107,9 +107,14 @@ class Masks(Reading):
         return None
 
     def flaws(self, record: Record) -> Iterator[str]:
-        strays = self._coding.strays(read_mask(record.data.path))
+        mask = read_mask(record.data.path)
+        strays = self._coding.strays(mask)
         if strays:
             yield f"{strays:,} pixels have a colour of no class"
+        # Opening a large set compares only some of its files.
+        is_undecided = self._coding.foreground == 1 and not self.schema.classes
+        if is_undecided and np.unique(self._coding.ids(mask)).tolist() == [0, IGNORE]:
+            yield "it has 0 and 255, which is the ignore index where the others have 0 and 1"
 
     def _report_unmasked(self, images: list[File], masked: set[File]) -> None:
         folders = {folder_of(image.name) for image in masked}

@@ -53,6 +53,7 @@ class Reference(NamedTuple):
     folder: str
     source: str  # the name of the annotation file
     written: str = ""  # empty if the file's own name is the pointer
+    split: str = ""  # if it is given, the image does not lie in the folder of another
 
     @classmethod
     def to_namesake(cls, file: File, stem: str = "") -> Self:
@@ -60,13 +61,13 @@ class Reference(NamedTuple):
         return cls(stem or stem_of(file.name), "", folder_of(file.name), file.name)
 
     @classmethod
-    def to_path(cls, written: str, source: str) -> Self:
+    def to_path(cls, written: str, source: str, split: str = "") -> Self:
         """Point to a path that stands in the file `source`, with or without its suffix."""
         path = written.replace("\\", "/")
         suffix = suffix_of(path)
         if suffix in SUFFIXES:
-            return cls(stem_of(path), suffix, folder_of(path), source, written)
-        return cls(folded(base_name(path)), "", folder_of(path), source, written)
+            return cls(stem_of(path), suffix, folder_of(path), source, written, split)
+        return cls(folded(base_name(path)), "", folder_of(path), source, written, split)
 
 
 class ImageIndex:
@@ -135,8 +136,8 @@ class ImageIndex:
             return True
 
         split = split_in(named[-1]) if named else ""
-        if not split and reference.written and split_of_file(reference.source) in self._splits:
-            split = split_of_file(reference.source)
+        if not split and reference.split in self._splits:
+            split = reference.split
         return not split or split_in(folder_of(image.name)) in (split, "")
 
     @cached_property

@@ -60,6 +60,7 @@ class Reading:
         opened: The annotation files that were read, or whose fault is among the problems.
         failed: The names of those of them that gave no label.
         left_out: The images that the problems account for.
+        listed_splits: The splits whose images a data.yaml or a list names.
         has_labels: Whether any image of any split has a label file that was read.
     """
 
@@ -76,6 +77,7 @@ class Reading:
         self.opened: set[File] = set()
         self.failed: set[str] = set()
         self.left_out: set[File] = set()
+        self.listed_splits: set[str] = set()
         self.has_labels = False
 
     @classmethod

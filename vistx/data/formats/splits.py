@@ -12,6 +12,7 @@ from vistx.data.formats.tree import Tree
 from vistx.errors import VistxError
 
 _LIST_NAMES = "train|trainval|val|valid|validation|test"
+_FOLD = re.compile(r"(?<![a-z])k?(?:fold|split)[_-]?([0-9]+)", re.IGNORECASE)
 _IMAGE_SETS = re.compile("(^|/)imagesets(/|$).*", re.IGNORECASE)
 
 
@@ -53,6 +54,7 @@ def listed_splits(tree: Tree, reading: Reading, index: ImageIndex, task: str = "
         if images or _IMAGE_SETS.search(file.name):
             lists.setdefault(split, {})[file] = images
     _check_lists_agree(reading, lists)
+    reading.listed_splits.update(lists)
     return Splits({split: set().union(*own.values()) for split, own in lists.items()})
 
 
@@ -76,6 +78,25 @@ def listed_images(
         reason = f"{len(missing):,} of its {len(results):,} images are not found: {missing[0]}"
         reading.problems.append(BadRecord(file.name, reason))
     return {result for result in results if isinstance(result, File)}
+
+
+def check_is_one_fold(reading: Reading) -> None:
+    """Refuse a split that only names put together from several folds, as of fold1 and fold2.
+
+    The training images of one fold are the validation images of another.
+    """
+    if reading.split is None or any(map(reading.is_chosen, reading.listed_splits)):
+        return
+    folds: dict[str, str] = {}
+    for record in reading.records.values():
+        fold = _FOLD.search(record.source)
+        if fold:
+            folds.setdefault(fold[1], record.source)
+    if len(folds) > 1:
+        first, second, *_ = folds.values()
+        raise Ambiguous(
+            f"{first} and {second} are of different folds; give the folder or the file of one"
+        )
 
 
 def _references(text: str, file: File, index: ImageIndex) -> Iterable[Reference]:

@@ -57,11 +57,10 @@ def unread_labels(tree: Tree, reading: Reading | None) -> list[BadRecord]:
     )
     problems: list[BadRecord] = []
     for group in _groups(tree, [file for file in files if file not in opened]):
-        for file in spread(group, _SNIFFED_FILES):
-            problem = _problem_with(tree, file, reading)
-            if problem:
-                problems.append(_for_group(problem, group))
-                break
+        sample = spread(group, _SNIFFED_FILES)
+        found = list(filter(None, (_problem_with(tree, file, reading) for file in sample)))
+        if found and not _are_transcripts(sample, len(found)):
+            problems.append(_for_group(found[0], group))
     if not reading:
         problems += _unpaired_masks(tree)
     return problems
@@ -83,6 +82,12 @@ def _groups(tree: Tree, files: Sequence[File]) -> Iterator[list[File]]:
             yield group
         else:
             yield from ([file] for file in group)
+
+
+def _are_transcripts(sample: Sequence[File], suspects: int) -> bool:
+    """Return whether most text files hold words, so that a few with numbers are a date or so."""
+    texts = [file for file in sample if suffix_of(file.name) == ".txt" and ends_of(file, 1)]
+    return 2 * suspects <= len(texts)
 
 
 def _for_group(problem: BadRecord, group: Sequence[File]) -> BadRecord:
@@ -127,7 +132,9 @@ def _check_is_sound(tree: Tree, file: File, ends: bytes) -> None:
         is_whole = len(ends) < _SNIFFED_BYTES
         is_json_lines = b"}\n{" in ends.replace(b"\r", b"")
         if (is_whole and not is_json_lines) or start not in (b"{", b"["):
-            parsed_json(tree.text(file))
+            document = parsed_json(tree.text(file))
+            if not document and is_named_for_labels(base_name(file.name)):
+                raise VistxError("the file is empty")
 
 
 def _holds_geometry(suffix: str, ends: bytes, is_expected: bool) -> bool:
@@ -136,7 +143,8 @@ def _holds_geometry(suffix: str, ends: bytes, is_expected: bool) -> bool:
     if suffix in (".csv", ".tsv"):
         header = ends.partition(b"\n")[0]
         return bool(_GEOMETRY.search(b" " + header + b"\n"))
-    return bool(_GEOMETRY.search(ends))
+    is_like_coco = b'"annotations"' in ends and b'"caption"' not in ends
+    return bool(_GEOMETRY.search(ends)) or (is_like_coco and is_expected)
 
 
 def _is_table_of_numbers(text: bytes, is_expected: bool) -> bool:

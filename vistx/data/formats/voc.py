@@ -8,7 +8,7 @@ from xml.parsers import expat
 from vistx.data.folders import File
 from vistx.data.formats.class_lists import listed_classes
 from vistx.data.formats.masks import Masks, is_in_voc_masks
-from vistx.data.formats.names import class_name
+from vistx.data.formats.names import class_name, split_of_file
 from vistx.data.formats.objects import Object, target_of
 from vistx.data.formats.pairing import ImageIndex, Reference, Unpaired
 from vistx.data.formats.reading import BadFile, Reading, Record, Target, Unlisted, background_images
@@ -179,7 +179,7 @@ def _parsed(tree: Tree, file: File) -> Element:
 
 def _written_image(index: ImageIndex, file: File, root: Element, paired: set[File]) -> File | None:
     written = (root.findtext("filename") or "").strip()
-    (image,) = index.pair([Reference.to_path(written, file.name)])
+    (image,) = index.pair([Reference.to_path(written, file.name, split_of_file(file.name))])
     if isinstance(image, File) and image not in paired:
         return image
     return None

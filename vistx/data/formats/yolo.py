@@ -60,6 +60,7 @@ class Yolo(Reading):
     def read(self, tree: Tree) -> None:
         config = config_of(tree, self)
         splits = config.splits
+        self.listed_splits.update(splits.members)
         if not splits.members:
             splits = listed_splits(tree, self, tree.index)
         names = config.names or dict(enumerate(listed_classes(tree, self)))

@@ -96,7 +96,7 @@ class Loading:
 
     @cached_property
     def _imports(self) -> dict[str, str]:
-        imports = {}
+        imports: dict[str, str] = {}
         for node in self._nodes:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
@@ -126,7 +126,7 @@ def keeps_class_ids(pipeline: Pipeline, name: str) -> bool:
     if any(step.title in _CHANGES_VALUES for step in steps):
         return False
     resizes = [step for step in steps if "Resize" in step.title]
-    modes = [step.to_dict()["args"].get("interpolation") for step in resizes]
+    modes = [dict(step.args).get("interpolation") for step in resizes]
     return bool(modes) and all(mode in _NEAREST for mode in modes)
 
 
