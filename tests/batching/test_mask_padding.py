@@ -36,7 +36,7 @@ def collated(masks, key=None, **options):
 
 
 BINARY = [
-    *((1, dtype) for dtype in (torch.bool, torch.uint8, torch.int8, torch.int64, torch.float16)),
+    *((1, dtype) for dtype in (torch.bool, torch.uint8, torch.int8, torch.float16)),
     *((255, dtype) for dtype in (torch.uint8, torch.int16, torch.int64, torch.float32)),
     (65_535, torch.uint16),
     (0.7, torch.float32),
@@ -97,6 +97,12 @@ def test_class_masks_give_the_loss_of_their_real_pixels(dtype, ids):
         alone += cross_entropy(scores, mask[None].long(), ignore_index=255, reduction="sum")
     together = cross_entropy(logits, padded.long(), ignore_index=255, reduction="sum")
     torch.testing.assert_close(together, alone)
+
+
+def test_two_classes_as_cross_entropy_takes_them_keep_their_ignore_index():
+    masks = [torch.tensor([[0, 1]]), torch.tensor([[0, 0, 0]])]
+    _, padded = vistx.pad_collate([(torch.rand(3, *mask.shape), mask) for mask in masks])
+    assert padded.tolist() == [[[0, 1, 255]], [[0, 0, 0]]]
 
 
 @pytest.mark.parametrize(

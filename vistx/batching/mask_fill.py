@@ -1,8 +1,8 @@
 """Choose what label masks are padded with, so that padding is never foreground.
 
 In a mask of class ids, 255 is the ignore index. In a binary mask it is the foreground, or a loss
-reads it as a probability. Neither type nor name tells the two apart, so the values of the whole
-batch decide, and where they leave it open the padding is 0, which is no foreground in either.
+reads it as a probability. The values of the whole batch tell the two apart, and where they leave it
+open the padding is 0, which is no foreground in either.
 """
 
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ def fill_for(masks: Sequence[Tensor], name: str, *, may_be_picture: bool) -> int
         name: The field's key or position, for the error.
         may_be_picture: Whether neither its type nor its key says that it is a label mask.
     """
-    if masks[0].is_floating_point() or is_binary(masks):
+    if masks[0].is_floating_point() or (is_binary(masks) and not _are_two_classes(masks)):
         return 0
 
     ids = [mask.long() for mask in masks]
@@ -67,6 +67,12 @@ def has_only_small_ids(masks: Sequence[Tensor]) -> bool:
     values = torch.cat([mask.flatten() for mask in masks]).long()
     is_id = (values < MAX_CLASSES_IN_IMAGE) | (values == IGNORE)
     return bool(is_id.all()) and not is_binary(masks)
+
+
+def _are_two_classes(binary_masks: Sequence[Tensor]) -> bool:
+    """Return whether they are 0 and 1 as int64, the type that only a loss of classes takes."""
+    is_for_cross_entropy = binary_masks[0].dtype == torch.int64
+    return is_for_cross_entropy and any((mask == 1).any() for mask in binary_masks)
 
 
 def _are_spread_to_white(histogram: Tensor) -> bool:
