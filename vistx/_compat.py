@@ -15,13 +15,14 @@ from torch.autograd import forward_ad
 from torch.nn.modules import module
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree
+from torch.utils import _python_dispatch, _pytree
 from torchvision.transforms import autoaugment, v2
 
 _Value = TypeVar("_Value")
 _Tensor = TypeVar("_Tensor", bound=torch.Tensor)
 
 BatchNorm = _BatchNorm
+TorchDispatchMode = _python_dispatch.TorchDispatchMode
 tree_leaves, tree_map = _pytree.tree_leaves, _pytree.tree_map
 register_pytree_node = _pytree.register_pytree_node
 call_kernel = v2.Transform._call_kernel
@@ -55,7 +56,10 @@ class _Table(UserDict[str, Any]):
 
 
 class ModuleProxy(nn.Module):
-    """It shares a model's own tables. As a submodule, the model would prefix every key."""
+    """A module that shares a model's tables and attributes.
+
+    As a submodule, the model would prefix every key.
+    """
 
     _model: nn.Module
 
@@ -68,6 +72,38 @@ class ModuleProxy(nn.Module):
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         self._model._load_from_state_dict(*args, **kwargs)
 
+    def _apply(self, *args: Any, **kwargs: Any) -> Self:
+        self._model._apply(*args, **kwargs)
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        # A model's `__deepcopy__` or the like would act on it in place of the proxy.
+        if "_model" not in vars(self) or name.startswith("__"):
+            return super().__getattr__(name)
+        return getattr(self._model, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._keeps(name):
+            super().__setattr__(name, value)
+        else:
+            vars(self).pop(name, None)
+            setattr(self._model, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if name in vars(self):
+            super().__delattr__(name)
+        else:
+            delattr(self._model, name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*object.__dir__(self), *dir(self._model)})
+
+    def _keeps(self, name: str) -> bool:
+        """Return whether an attribute is the proxy's own, as are the notes of accelerate on it."""
+        if "_model" not in vars(self) or hasattr(type(self), name):
+            return True
+        return name.startswith("_") and (name in vars(self) or not hasattr(self._model, name))
+
 
 def own_buffers(layer: nn.Module) -> dict[str, torch.Tensor]:
     return {name: buffer for name, buffer in layer._buffers.items() if buffer is not None}
@@ -78,6 +114,17 @@ def forward_hooks(layers: Iterable[nn.Module]) -> list[object]:
     tables = [module._global_forward_pre_hooks, module._global_forward_hooks]
     tables += [table for x in layers for table in (x._forward_pre_hooks, x._forward_hooks)]
     return [hook for table in tables for hook in table.values()]
+
+
+def remove_forward_hooks(model: nn.Module, is_unwanted: Callable[[object], bool]) -> None:
+    for layer in model.modules():
+        for table in layer._forward_pre_hooks, layer._forward_hooks:
+            for key in [key for key, hook in table.items() if is_unwanted(hook)]:
+                del table[key]
+
+
+def argument_names(aten_operation: Any) -> list[str]:
+    return [argument.name for argument in aten_operation._schema.arguments]
 
 
 def is_compiled(layers: Iterable[nn.Module]) -> bool:

@@ -1,5 +1,6 @@
 import copy
 import pickle
+from pathlib import Path
 
 import pytest
 import torch
@@ -89,6 +90,62 @@ def test_the_wrapper_is_the_model_under_another_forward():
     for clone in (copy.deepcopy(wrapper.eval()), pickle.loads(pickle.dumps(wrapper))):
         assert_near(clone(images)[0], model(images[0][None])[0], 1e-9)
         assert clone.scale is not model.scale
+
+
+def test_the_models_attributes_and_methods_are_the_wrappers():
+    model = vistx.FCN()
+    model.drop_rate = 0.0
+    model.describe = lambda: "a model"
+    wrapper = vistx.exact(model)
+    wrapper.drop_rate = 0.1
+    wrapper.note = "new"
+    assert (model.drop_rate, model.note, wrapper.describe()) == (0.1, "new", "a model")
+    assert {"drop_rate", "fallbacks"} <= set(dir(wrapper))
+    del wrapper.drop_rate
+    assert not hasattr(model, "drop_rate")
+    assert not hasattr(wrapper, "drop_rate")
+    assert not hasattr(model, "fallbacks")
+
+
+@pytest.mark.parametrize("layer_decay", [None, 0.75])
+def test_timms_optimizer_makes_the_same_groups(layer_decay):
+    import timm
+    from timm.optim import create_optimizer_v2
+
+    def groups(model):
+        optimizer = create_optimizer_v2(model, "adamw", weight_decay=0.1, layer_decay=layer_decay)
+        return [each | {"params": list(map(id, each["params"]))} for each in optimizer.param_groups]
+
+    model = timm.create_model("test_vit")
+    assert groups(vistx.exact(model)) == groups(model)
+
+
+def test_a_forward_that_accelerate_puts_on_the_wrapper_stays_there():
+    from accelerate import Accelerator
+    from accelerate.state import AcceleratorState
+
+    model = nn.Conv2d(3, 2, 1)
+    accelerator = Accelerator(mixed_precision="bf16", cpu=True)
+    try:
+        wrapper = accelerator.prepare(vistx.exact(model))
+        assert len(wrapper(images_of(SIZES, dtype=torch.float32))) == 3
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+    assert vars(model).keys() == vars(nn.Conv2d(3, 2, 1)).keys()
+
+
+def test_wrappers_that_an_earlier_release_saved():
+    saved = torch.load(Path(__file__).with_name("wrappers_30d5c65.pt"), weights_only=False)
+    wrapper = saved["plain"].double()
+    assert (wrapper.epoch, wrapper.fallbacks[0].operation) == (3, "unfold")
+    model = nn.Sequential(*wrapper.children())
+    images = images_of(SIZES)
+    assert_near(wrapper(images)[1], model(images[1][None])[0], 1e-9)
+    stack = images[:1] * 2
+    assert_near(wrapper.train()(stack)[0], model(torch.stack(stack))[0], 1e-9)
+    assert saved["strict"].norm == 3
+    with pytest.raises(vistx.VistxError, match="exact is strict"):
+        saved["strict"]([torch.rand(3, 3, 2), torch.rand(3, 4, 2)], torch.rand(2))
 
 
 def test_the_callers_tensors_are_not_written_to():
