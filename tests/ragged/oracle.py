@@ -34,11 +34,11 @@ def assert_near(actual, expected, tolerance):
     torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance * scale + 1e-12)
 
 
-def check_exact(model, images, tolerance=1e-9):
+def check_exact(model, images, tolerance=1e-9, **options):
     """Compare outputs and gradients with each image alone, and give what fell back."""
     model = model.to(images[0].dtype)
     images = [image.clone().requires_grad_() for image in images]
-    wrapper = vistx.exact(model)
+    wrapper = vistx.exact(model, **options)
     actual, actual_form = tree_flatten(wrapper(images))
     fallbacks = wrapper.fallbacks
     expected, expected_form = tree_flatten([model(image[None] * 1) for image in images])

@@ -92,3 +92,73 @@ def test_the_callers_arguments_are_not_written_to(wrap):
     steps = torch.ones(3, dtype=torch.float64)
     wrap(lambda x, t: x * t.mul_(2))(images_of(SIZES), steps)
     assert steps.tolist() == [1, 1, 1]
+
+
+def pooled(x):
+    return x.mean((2, 3))
+
+
+def numbers(*shape):
+    return torch.rand(shape, generator=torch.Generator().manual_seed(1)).double()
+
+
+SHARED = {
+    "a mean": (lambda x, mean: x - mean[:, None, None], numbers(3)),
+    "a mean as a list": (lambda x, mean: x - x.new_tensor(mean).view(-1, 1, 1), [0.4, 0.5, 0.6]),
+    "prototypes": (lambda x, prototypes: pooled(x) @ prototypes.T, numbers(3, 3)),
+    "the nearest prototype": (lambda x, p: torch.cdist(pooled(x), p).amin(1), numbers(3, 3)),
+    "a kernel": (F.conv2d, numbers(3, 3, 2, 2)),
+    "weights": (lambda x, weights: x * weights[0] + weights[1], [2.0, 3.0, 4.0]),
+    "a list of tensors": (lambda x, rows: pooled(x) @ torch.stack(rows).T, list(numbers(3, 3))),
+    "class names": (lambda x, names: pooled(x)[:, :1].repeat(1, len(names)), ["a", "b", "c"]),
+    "a pair": (lambda x, pair: pooled(x) @ torch.mul(*pair).T, (numbers(3, 3), numbers(3, 3))),
+    "inside a dict": (lambda x, stats: x / stats["std"].view(-1, 1, 1), {"std": numbers(3)}),
+}
+
+
+@pytest.mark.parametrize("is_training", [False, True])
+@pytest.mark.parametrize("name", SHARED)
+def test_an_argument_as_long_as_the_batch_by_chance_is_shared(name, is_training):
+    function, argument = SHARED[name]
+    wrapper = vistx.exact(Takes(function).train(is_training))
+    for sizes in [*SIZES, (7, 7)], SIZES, [(6, 6)] * 3:
+        images = images_of(sizes)
+        expected = [function(image[None], argument)[0] for image in images]
+        assert_all_near(wrapper(images, argument), expected)
+
+
+def test_equal_entries_do_not_settle_a_later_call():
+    wrapper = vistx.exact(Takes(lambda x, gains: x * gains.mean()).eval())
+    images = images_of(SIZES)
+    for gains in torch.ones(3).double(), numbers(3):
+        assert_all_near(wrapper(images, gains), [image * gains.mean() for image in images])
+
+
+def test_an_argument_with_an_output_of_its_own_is_split():
+    class Towers(nn.Module):
+        def forward(self, x, text):
+            return pooled(x), text.tanh()
+
+    outputs = vistx.exact(Towers())(images_of(SIZES), numbers(3, 5))
+    assert_all_near([text for _, text in outputs], numbers(3, 5).tanh())
+
+
+@pytest.mark.parametrize("sizes", [SIZES, [(6, 6)] * 3])
+def test_numbers_of_which_only_the_first_is_read_must_be_named(sizes):
+    model = Takes(lambda x, gains: x * gains[0])
+    images = images_of(sizes)
+    gains = numbers(3)
+    with pytest.raises(vistx.VistxError, match=r"split=\['other'\] or shared=\['other'\]"):
+        vistx.exact(model)(images, gains)
+    own = [image * gain for image, gain in zip(images, gains, strict=True)]
+    assert_all_near(vistx.exact(model, split=["other"])(images, gains), own)
+    first = [image * gains[0] for image in images]
+    assert_all_near(vistx.exact(model, shared=["other"])(images, gains), first)
+
+
+def test_a_hook_sees_no_trial_of_the_arguments():
+    model = Takes(lambda x, steps: x * steps.view(-1, 1, 1, 1)).eval()
+    seen = []
+    model.register_forward_hook(lambda layer, inputs, output: seen.append(output.shape[2:]))
+    vistx.exact(model)(images_of(SIZES), numbers(3))
+    assert seen == SIZES

@@ -139,8 +139,8 @@ def test_images_of_one_size_keep_their_own_outputs_when_time_comes_first(width):
         lambda x: F.batch_norm(x.reshape(1, len(x) * 3, *x.shape[2:]), None, None, training=True),
     ],
 )
-def test_nothing_but_batch_norm_joins_the_images_whatever_their_sizes(function, sizes):
-    assert check_exact(Calls(function).train(), images_of(sizes)) == []
+def test_when_alone_nothing_but_batch_norm_joins_the_images(function, sizes):
+    assert check_exact(Calls(function).train(), images_of(sizes), alone=True) == []
 
 
 def test_batch_norm_as_a_function_sees_the_whole_batch():
@@ -164,7 +164,7 @@ def test_batch_norm_that_cannot_be_batched_warns():
         nn.BatchNorm1d(3),
     ).double()
     with pytest.warns(UserWarning, match="statistics from each image.*batch_norm"):
-        vistx.exact(model)(images_of(SIZES))
+        vistx.exact(model, alone=True)(images_of(SIZES))
 
 
 def test_a_model_that_cannot_train_image_by_image_says_so_and_is_unchanged():

@@ -17,6 +17,7 @@ from vistx.errors import VistxError
 from vistx.models.cropping import MapSizes, Tokens, crop, flattens
 from vistx.models.shapes import first_tensor, hookable_layers
 from vistx.ragged.inputs import Images, as_images, device_of, run_alone, without_batch
+from vistx.ragged.rounding import rounding
 
 
 @dataclass(frozen=True)
@@ -114,27 +115,11 @@ def main_output(output: object) -> torch.Tensor:
 
 
 def difference(expected: torch.Tensor, actual: torch.Tensor) -> torch.Tensor:
-    """Infinite where only one of them is NaN."""
-    change = (actual.double() - expected.double()).abs().float().nan_to_num(math.inf, math.inf)
-    change[(actual == expected) | (actual.isnan() & expected.isnan())] = 0
+    """Return the absolute change, which is infinite where only one of them is NaN."""
+    dtype = torch.promote_types(expected.dtype, torch.float32)  # MPS has no float64
+    change = (actual.to(dtype) - expected.to(dtype)).abs().float().nan_to_num(math.inf, math.inf)
+    change.masked_fill_((actual == expected) | (actual.isnan() & expected.isnan()), 0)
     return change.amax(0) if change.ndim == 3 else change
-
-
-def rounding(expected: torch.Tensor) -> float:
-    """How far two correct results may differ, since kernels sum in another order for each size."""
-    if not expected.is_floating_point() or not expected.numel():
-        return 0
-    is_coarse = expected.element_size() < 4 or (expected.is_cuda and _may_use_tf32(expected.dtype))
-    return (2e-2 if is_coarse else 1e-4) * expected.nan_to_num(0, 0, 0).abs().max().item()
-
-
-def _may_use_tf32(dtype: torch.dtype) -> bool:
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    if dtype != torch.float32:
-        return False
-    if not hasattr(cudnn, "conv"):  # before torch 2.9; later, these raise once the others are set
-        return matmul.allow_tf32 or cudnn.allow_tf32
-    return any(each.fp32_precision == "tf32" for each in (matmul, cudnn.conv, cudnn.rnn))
 
 
 def _closest(alone: torch.Tensor, padded: torch.Tensor, ways: Iterable[Tokens]) -> Tokens | None:

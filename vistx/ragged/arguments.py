@@ -1,8 +1,11 @@
 """A model's further arguments: those that belong to each image, and those that all share."""
 
+import copy
 import inspect
-from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +18,7 @@ from vistx.ragged.numbers import gather
 from vistx.ragged.operations import Keywords
 from vistx.ragged.packed import Packed
 from vistx.ragged.tensor import Memory, Ragged
-from vistx.ragged.trees import leaves, map_leaves
+from vistx.ragged.trees import form_of, leaves, map_leaves
 
 if TYPE_CHECKING:
     from vistx.ragged.run import Run
@@ -23,66 +26,106 @@ if TYPE_CHECKING:
 Call = tuple[list[Any], Keywords]
 
 
-class Own:
-    """An argument as each image would be given it alone."""
+@dataclass(frozen=True)
+class Options:
+    """The keyword arguments of `exact`."""
 
-    def __init__(self, values: list[Any]) -> None:
-        self.values = values
+    strict: bool = False
+    shared: frozenset[str] = frozenset()
+    split: frozenset[str] = frozenset()
+    alone: bool = False
+
+
+class Split:
+    """An argument, or a part of one, that has as many entries as there are images."""
+
+    def __init__(self, name: str, whole: Any, entries: list[Any], is_certain: bool) -> None:
+        self.name = name  # of the model's parameter
+        self.whole = whole
+        self.entries = entries  # each as a batch of one: a tensor's row, or a list of one item
+        self.is_certain = is_certain  # or else its length may be that of the batch by chance
 
 
 class Arguments:
+    """The further arguments of one call, in the form that each way of running the model needs."""
+
     def __init__(
-        self, model: nn.Module, images: Images, call: Call, shared: Collection[str], device: Any
+        self, model: nn.Module, images: Images, call: Call, options: Options, device: torch.device
     ) -> None:
-        self._images, self._device = images, device
+        self._images = images
+        self._options = options
+        self._device = device
         args, kwargs = call
-        names = [each.name for each in _further_parameters(model)] if shared else []
-        named = zip([*names, *[""] * len(args)], args, strict=False)
-        self._args = [x if name in shared else self._mark_own(x) for name, x in named]
-        self._kwargs = {
-            name: x if name in shared else self._mark_own(x) for name, x in kwargs.items()
-        }
+        names = _positional_names(model, len(args))
+        self._args = [self._marked(name, value) for name, value in zip(names, args, strict=True)]
+        self._kwargs = {name: self._marked(name, value) for name, value in kwargs.items()}
+        self.splits = _splits_in([self._args, self._kwargs])
+
+    def sharing(self, shared: Collection[Split]) -> Self:
+        """Return these arguments, with some of their splits given whole to every image."""
+        arguments = copy.copy(self)
+        arguments.splits = [split for split in self.splits if split not in shared]
+        return arguments
 
     def of_image(self, index: int) -> Call:
-        # Copies, since a model may write to them.
-        return self._call(lambda own: map_leaves(self._copy, own.values[index]))
+        return self.resolved(lambda split: split.entries[index])
+
+    def of_stack(self) -> Call:
+        return self.resolved(lambda split: joined(split.entries))
 
     def of_run(self, run: "Run", group: Sequence[int]) -> Call:
-        return self._call(lambda own: self._join(run, [own.values[index] for index in group]))
+        return self._call(lambda split: self._ragged(run, [split.entries[i] for i in group]))
 
-    def _call(self, resolve: Any) -> Call:
-        def resolved(value: object) -> object:
-            if not _holds_own(value):
+    def resolved(self, choose: Callable[[Split], object]) -> Call:
+        """Return the call with `choose(split)` for each split, copied in case the model writes."""
+        return self._call(lambda split: map_leaves(self._copy, choose(split)))
+
+    def _call(self, choose: Callable[[Split], object]) -> Call:
+        def resolve_leaf(leaf: object) -> object:
+            if not isinstance(leaf, Split):
+                return leaf
+            return choose(leaf) if leaf in self.splits else leaf.whole
+
+        def resolve(value: object) -> object:
+            if not _splits_in(value):
                 return value  # the very object, which the model may change
-            return map_leaves(lambda x: resolve(x) if isinstance(x, Own) else x, value)
+            return map_leaves(resolve_leaf, value)
 
-        return list(map(resolved, self._args)), {k: resolved(x) for k, x in self._kwargs.items()}
+        args = [resolve(value) for value in self._args]
+        kwargs = {name: resolve(value) for name, value in self._kwargs.items()}
+        return args, kwargs
 
-    def _mark_own(self, value: Any) -> Any:
-        """With Own for whatever has one entry for each image."""
+    def _marked(self, name: str, value: Any) -> Any:
+        """Return the argument, with a Split for whatever has one entry for each image."""
+        if name in self._options.shared or isinstance(value, nn.Parameter):
+            return value
         count = len(self._images)
+        is_named = name in self._options.split
         if isinstance(value, PaddedBatch):
             if len(value) != count:
                 raise VistxError(
                     f"a further PaddedBatch must hold {count} images, got {len(value)}"
                 )
-            value = value.unpad()
+            return Split(name, value, [image[None] for image in value.unpad()], is_certain=True)
         if isinstance(value, list) and len(value) == count:
-            return Own([x[None] if isinstance(x, Tensor) else [x] for x in value])
-        if isinstance(value, Tensor):
-            is_own = value.shape[:1] == (count,) and not isinstance(value, nn.Parameter)
-            return Own(self._rows(value)) if is_own else value
+            entries = [item[None] if isinstance(item, Tensor) else [item] for item in value]
+            is_targets = all(isinstance(item, dict) for item in value)  # as a detector takes them
+            return Split(name, value, entries, is_named or is_targets)
+        if isinstance(value, Tensor) and value.shape[:1] == (count,):
+            return Split(name, value, self._rows(value), is_named or count == 1)
+
         if isinstance(value, dict):
-            inner: Any = {key: self._mark_own(item) for key, item in value.items()}
+            inner: Any = {key: self._marked(name, item) for key, item in value.items()}
         elif isinstance(value, tuple):
-            inner = getattr(value, "_make", tuple)(map(self._mark_own, value))
+            inner = getattr(value, "_make", tuple)(self._marked(name, item) for item in value)
         else:
             return value
-        return inner if _holds_own(inner) else value
+        return inner if _splits_in(inner) else value
 
     def _rows(self, tensor: Tensor) -> list[Tensor]:
-        """One that was padded with the images, such as their label masks, is cropped with them."""
-        rows, batch = list(tensor.as_subclass(Tensor).split(1)), self._images
+        """Split a tensor, and crop one that was padded with the images, such as label masks."""
+        rows = list(tensor.as_subclass(Tensor).split(1))
+        batch = self._images
         if not isinstance(batch, PaddedBatch) or tensor.shape[1:][-2:] != batch.data.shape[-2:]:
             return rows
         return [row[..., :h, :w] for row, (h, w) in zip(rows, batch.sizes, strict=True)]
@@ -92,7 +135,7 @@ class Arguments:
             return leaf
         return leaf.to(self._device, copy=True, memory_format=torch.contiguous_format)
 
-    def _join(self, run: "Run", values: list[Any]) -> object:
+    def _ragged(self, run: "Run", entries: list[Any]) -> object:
         def join(column: Sequence[Any]) -> object:
             if all(isinstance(x, int | float) for x in column):
                 return gather(column)
@@ -106,27 +149,49 @@ class Arguments:
             packed = Packed.pack(pieces, run.indices)
             return Ragged(packed.like(packed.data.to(self._device)), Memory(), run)
 
-        if len({repr(map_leaves(lambda _: None, value)) for value in values}) > 1:
+        if len(set(map(form_of, entries))) > 1:
             raise CannotFollow("its arguments have another form for each image")
-        joined = map(join, zip(*map(leaves, values), strict=True))
-        return map_leaves(lambda _: next(joined), values[0])
+        columns = map(join, zip(*map(leaves, entries), strict=True))
+        return map_leaves(lambda _: next(columns), entries[0])
 
 
-def check_shared(model: nn.Module, shared: Collection[str]) -> frozenset[str]:
-    for name in (names := frozenset([shared] if isinstance(shared, str) else shared)):
-        further = _further_parameters(model)
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in further)
-        if name not in (known := [each.name for each in further]) and not takes_any:
-            raise VistxError(
-                f"shared must name further arguments of the model's forward, which has "
-                f"{', '.join(known) or 'none'}, got {name!r}"
-            )
+def joined(entries: Sequence[Any]) -> object:
+    """Join batches of one into a tensor if they are tensors of one shape, or else into a list."""
+    if all(isinstance(entry, Tensor) and entry.shape == entries[0].shape for entry in entries):
+        return torch.cat(list(entries))
+    return [entry[0] for entry in entries]
+
+
+def check_names(model: nn.Module, option: str, given: Collection[str]) -> frozenset[str]:
+    """Return the names that an option of `exact` was given, if the model has such arguments."""
+    names = frozenset([given] if isinstance(given, str) else given)
+    further = _further_parameters(model)
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in further):
+        return names
+    known = [parameter.name for parameter in further]
+    for name in names.difference(known):
+        raise VistxError(
+            f"{option} must name further arguments of the model's forward, which has "
+            f"{', '.join(known) or 'none'}, got {name!r}"
+        )
     return names
 
 
+def _positional_names(model: nn.Module, count: int) -> list[str]:
+    if not count:
+        return []
+    names = []
+    for parameter in _further_parameters(model):
+        repeats = count if parameter.kind is parameter.VAR_POSITIONAL else 1
+        names += [parameter.name] * repeats
+    return (names + ["args"] * count)[:count]
+
+
 def _further_parameters(model: nn.Module) -> list[inspect.Parameter]:
-    return list(inspect.signature(model.forward).parameters.values())[1:]
+    with suppress(ValueError):  # TorchScript has no signature
+        return list(inspect.signature(model.forward).parameters.values())[1:]
+    return []
 
 
-def _holds_own(tree: object) -> bool:
-    return any(isinstance(leaf, Own) for leaf in leaves(tree))
+def _splits_in(tree: object) -> list[Split]:
+    return [leaf for leaf in leaves(tree) if isinstance(leaf, Split)]

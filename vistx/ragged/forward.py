@@ -1,7 +1,8 @@
 """One call of `exact`: its groups of images, and what it does when a model cannot be followed."""
 
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -10,15 +11,20 @@ from torch import Tensor, nn
 from vistx._compat import BatchNorm, cached_property, forward_hooks, is_compiled, unless_compiled
 from vistx.batching.padded import PaddedBatch
 from vistx.errors import VistxError, brief, is_out_of_memory
-from vistx.ragged.arguments import Arguments, Call
+from vistx.ragged.arguments import Arguments, Call, Options
 from vistx.ragged.batch_axis import BatchAxis
+from vistx.ragged.callers import Site, VisitedSites, is_user_hook
 from vistx.ragged.grouping import Costs, regroup
 from vistx.ragged.inputs import Images, as_images, device_of, pack_images, pack_padded, run_alone
 from vistx.ragged.interruptions import CannotFollow
+from vistx.ragged.joins import check_rows_stay_apart, check_takes_one_row
 from vistx.ragged.outputs import Output, own_outputs, without_batches
 from vistx.ragged.run import Refused, Run
+from vistx.ragged.sharing import read_arguments
 from vistx.ragged.snapshot import Snapshot
+from vistx.ragged.stacked import split_output
 from vistx.ragged.tensor import Memory, Ragged
+from vistx.ragged.trials import Trials
 
 
 class Fallback(NamedTuple):
@@ -34,34 +40,93 @@ class Fallback(NamedTuple):
 
 
 class Forward:
-    def __init__(
-        self,
-        model: nn.Module,
-        images: Images,
-        call: Call,
-        shared: Collection[str],
-        is_strict: bool,
-    ) -> None:
+    def __init__(self, model: nn.Module, images: Images, call: Call, options: Options) -> None:
         self.fallbacks: list[Fallback] = []
-        self._model, self._is_strict = model, is_strict
-        self._given, self._images = images, as_images(images)
+        self._model = model
+        self._options = options
+        self._given = images
+        self._images = as_images(images)
         self._device = device_of(model) or next(
             (x.device for x in self._images), torch.device("cpu")
         )
-        self._arguments = Arguments(model, images, call, shared, self._device)
+        self._arguments = Arguments(model, images, call, options, self._device)
         self._layers = list(model.modules())
+        self._is_training = any(layer.training for layer in self._layers)
+        self._watcher: AbstractContextManager[object] = nullcontext()  # of the model's operations
 
     def outputs(self) -> list[Any]:
+        if not self._images:
+            return []
+        may_join = self._is_training and len(self._images) > 1 and not self._options.alone
+        has_values = self._device.type != "meta"
+        if not has_values or not (may_join or self._arguments.splits):
+            return self._outputs_by_group()
+
+        trials = Trials(self._model, self._images, self._device)
+        if self._arguments.splits:
+            reading = read_arguments(self._arguments, trials)
+            shared = [self._arguments.splits[position] for position in reading.shared]
+            self._arguments = self._arguments.sharing(shared)
+            may_join = may_join and not reading.is_for_one_image
+        if not may_join:
+            return self._outputs_by_group()
+        if len({image.shape for image in self._images}) == 1:
+            outputs = self._outputs_of_stack(trials)
+            if outputs is not None:
+                return outputs
+        return self._outputs_unless_joined(trials)
+
+    def _outputs_of_stack(self, trials: Trials) -> list[Any] | None:
+        """Return None if the model takes no stack, or if its output cannot be split by image."""
+        before = Snapshot(self._layers)
+        stack = torch.stack([image.to(self._device) for image in self._images]).contiguous()
+        args, kwargs = self._arguments.of_stack()
+        outputs = None
+        try:
+            try:
+                output = self._model(stack, *args, **kwargs)
+            except Exception as error:  # a real fault shows again, with the image that meets it
+                if is_out_of_memory(error):
+                    raise
+                return None
+            outputs = split_output(output, self._arguments, trials)
+            return outputs
+        finally:
+            if outputs is None:
+                before.restore()
+
+    def _outputs_unless_joined(self, trials: Trials) -> list[Any]:
+        before = Snapshot(self._layers)
+        sites: set[Site] = set()
+        self._watcher = unless_compiled(VisitedSites(sites), self._layers)
+        try:
+            outputs = self._run(list(range(len(self._images))), before)
+        except VistxError as problem:
+            if problem.__cause__ is not None:  # the model itself has raised
+                check_takes_one_row(self._arguments, trials)
+            raise
+        try:
+            check_rows_stay_apart(sites, self._arguments, trials)
+        except VistxError:
+            before.restore()
+            raise
+        return without_batches(outputs)
+
+    def _outputs_by_group(self) -> list[Any]:
         outputs: dict[int, Output] = {}
         for group in self._groups():
             outputs.update(zip(group, self._run(group), strict=True))
         return without_batches([outputs[index] for index in range(len(self._images))])
 
+    def _watched_model(self, /, *args: Any, **kwargs: Any) -> Any:
+        with self._watcher:
+            return self._model(*args, **kwargs)
+
     def _groups(self) -> list[list[int]]:
         everything = list(range(len(self._images)))
-        if everything and any(layer.training for layer in self._layers):
+        if self._is_training:
             return [everything]
-        if len(everything) > 1 and any(map(_is_user_hook, forward_hooks(self._layers))):
+        if len(everything) > 1 and any(map(is_user_hook, forward_hooks(self._layers))):
             self._note(Fallback("", None, "it has a forward hook, which sees each image in turn"))
             return [everything]
         return regroup([image.shape[1:] for image in self._images], self._costs)
@@ -70,13 +135,14 @@ class Forward:
     def _costs(self) -> Costs:
         return Costs.of(self._layers, self._device)
 
-    def _run(self, group: list[int]) -> list[Output]:
+    def _run(self, group: list[int], before: Snapshot | None = None) -> list[Output]:
         is_worth_it = len(group) > 1 or self._gains_alone(self._images[group[0]])
         has_given_up = any(fallback.operation is None for fallback in self.fallbacks)
         if has_given_up or not is_worth_it:
             return list(map(self._run_alone, group))
 
-        run, before = Run(len(group), self._is_strict), Snapshot(self._layers)
+        run = Run(len(group), self._options.strict)
+        before = before or Snapshot(self._layers)
         try:
             outputs = self._run_together(run, group)
             before.check_nothing_kept()
@@ -105,14 +171,14 @@ class Forward:
         else:
             packed = pack_images([self._images[i] for i in group], run.indices, self._device)
         args, kwargs = self._arguments.of_run(run, group)
-        output = run.output(self._model, [Ragged(packed, Memory(), run), *args], kwargs)
+        output = run.output(self._watched_model, [Ragged(packed, Memory(), run), *args], kwargs)
         has_batch = run.batch_axis.in_output(output)
         return [Output(own, has_batch) for own in own_outputs(output, run.count)]
 
     def _run_alone(self, index: int) -> Output:
         axis, image = BatchAxis(), self._images[index].to(self._device)
         args, kwargs = self._arguments.of_image(index)
-        with unless_compiled(axis, self._layers):
+        with unless_compiled(axis, self._layers), self._watcher:
             output = run_alone(self._model, image, index, *args, **kwargs)
         return Output(output, axis.in_output(output))
 
@@ -129,7 +195,7 @@ class Forward:
         except VistxError as problem:
             before.restore()
             is_too_little = "more than 1 value per channel" in str(problem)
-            if is_too_little and any(layer.training for layer in self._layers):
+            if is_too_little and self._is_training:
                 raise VistxError(
                     f"{type(self._model).__name__} cannot train under exact: one image is too "
                     f"little for its BatchNorm, and {cause}. Put that layer in eval mode, or use "
@@ -137,7 +203,7 @@ class Forward:
                 ) from problem
             raise
         if is_fault:  # only now is it known that the images are not to blame
-            if self._is_strict:
+            if self._options.strict:
                 before.restore()
             self._note(cause, error)
             warnings.warn(f"The model runs alone but not under exact, so {cause}", stacklevel=2)
@@ -161,15 +227,9 @@ class Forward:
             self.fallbacks.clear()
         if fallback not in self.fallbacks:
             self.fallbacks.append(fallback)
-        if self._is_strict:
+        if self._options.strict:
             text = str(fallback).replace(" ran image by image", " would run image by image", 1)
             raise VistxError(f"exact is strict, and {text}") from cause
-
-
-def _is_user_hook(hook: object) -> bool:
-    """Torch's own, as of `weight_norm`, and those of the workbench collect nothing."""
-    home = getattr(getattr(hook, "func", hook), "__module__", None) or ""
-    return home.partition(".")[0] not in ("torch", "vistx")
 
 
 def _live_norms(layers: Sequence[nn.Module], before: Snapshot) -> list[nn.Module]:

@@ -56,7 +56,8 @@ def pack_padded(
     grid = Grid(shape, (0, 2, 3), len(group))
     walk = grid.laid_out(np.array(group) * channels * height * width, {2: width, 3: 1})
     planes = torch.arange(channels, device=batch.data.device) * (height * width)
-    table = batch.data.take(indices.of(walk, batch.data.device)[:, None] + planes)
+    places = indices.of(walk, batch.data.device)[:, None] + planes
+    table = batch.data.flatten().index_select(0, places.flatten()).view_as(places)
     return Packed.of(table.to(device), grid, indices)
 
 

@@ -1,4 +1,4 @@
-"""`exact`: the wrapper, which has the model's own parameters, buffers and mode."""
+"""`exact`: the wrapper, which has the model's own parameters, buffers, attributes and mode."""
 
 import inspect
 from collections.abc import Callable, Collection
@@ -9,50 +9,75 @@ from torch import nn
 
 from vistx._compat import ModuleProxy
 from vistx.errors import VistxError
-from vistx.ragged.arguments import check_shared
+from vistx.ragged.arguments import Options, check_names
 from vistx.ragged.forward import Fallback, Forward
 from vistx.ragged.inputs import Images
 
 
-def exact(model: nn.Module, *, strict: bool = False, shared: Collection[str] = ()) -> "Exact":
-    """Wrap a model so that each image of a batch gets the output that it would get alone.
+def exact(
+    model: nn.Module,
+    *,
+    strict: bool = False,
+    shared: Collection[str] = (),
+    split: Collection[str] = (),
+    alone: bool = False,
+) -> "Exact":
+    """Wrap a model so that it takes a batch of images of different sizes, with no padding.
+
+    In eval mode, each image gets the output that it would get alone. In training, images of one
+    size go through the plain model as a stack. Where their sizes differ, BatchNorm takes its
+    statistics from the real pixels of all, and any other join of the images is a VistxError.
 
     Args:
-        model: Its parameters, buffers, mode and `state_dict` are the wrapper's too. In training
-            mode, BatchNorm takes its statistics from the real pixels of the whole batch.
+        model: Its parameters, buffers, attributes, mode and `state_dict` are the wrapper's too.
         strict: Raise a VistxError at the first thing that would have to run image by image.
         shared: The names of arguments that all images share, whatever their length.
+        split: The names of arguments that have an entry for each image.
+        alone: In training too, let each image see only itself, apart from BatchNorm.
 
     Returns:
-        A module from a list of N (C, H, W) tensors, or a PaddedBatch, to a list whose item i is
-        `model(images[i][None])` without the batch dimension. `.fallbacks` lists what ran apart.
-        Further arguments go to the model: a tensor or list of length N is split by image.
+        A module from a list of N (C, H, W) tensors, or a PaddedBatch, to a list of N outputs
+        without the batch dimension. `.fallbacks` lists what ran image by image. Further arguments
+        go to the model, and one that it reads as an entry for each image is split by image.
     """
     if not isinstance(model, nn.Module):
         raise VistxError(f"exact needs an nn.Module, got {type(model).__name__}")
     if isinstance(model, Exact):
-        return exact(model._model, strict=strict, shared=shared) if strict or shared else model
-    return Exact(model, strict=strict, shared=shared)
+        if not (strict or shared or split or alone):
+            return model
+        model = model._model
+    shared = check_names(model, "shared", shared)
+    split = check_names(model, "split", split)
+    if shared & split:
+        raise VistxError(
+            f"an argument cannot be both shared and split, got {min(shared & split)!r}"
+        )
+    return Exact(model, Options(strict, shared, split, alone))
 
 
 class Exact(ModuleProxy):
-    # For a wrapper that was pickled without them.
+    # A pickle may lack any of these. What the class has, the wrapper does not take from the model.
+    fallbacks: list[Fallback] = []  # noqa: RUF012
     _is_strict = False
     _shared: frozenset[str] = frozenset()
+    _split: frozenset[str] = frozenset()
+    _is_alone = False
 
-    def __init__(
-        self, model: nn.Module, *, strict: bool = False, shared: Collection[str] = ()
-    ) -> None:
+    def __init__(self, model: nn.Module, options: Options) -> None:
         super().__init__(model)
-        self.fallbacks: list[Fallback] = []
-        self._is_strict, self._shared = strict, check_shared(model, shared)
+        self.fallbacks = []
+        self._is_strict = options.strict
+        self._shared = options.shared
+        self._split = options.split
+        self._is_alone = options.alone
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, images: Images | None = None, *args: Any, **kwargs: Any) -> list[Any]:
         if images is None:  # under the model's own name for them, as of `model(**batch)`
             name = next(iter(inspect.signature(self._model.forward).parameters), "images")
             images = kwargs.pop(name, None)
-        forward = Forward(self._model, images, (list(args), kwargs), self._shared, self._is_strict)
+        options = Options(self._is_strict, self._shared, self._split, self._is_alone)
+        forward = Forward(self._model, images, (list(args), kwargs), options)
         self.fallbacks = forward.fallbacks
         return forward.outputs()
 

@@ -1,6 +1,6 @@
 """One pass of a batch through a model: each operation goes by its rule, or image by image."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Number
 from typing import Any
 
@@ -42,7 +42,9 @@ class Run(TorchFunctionMode):
         self._is_strict, self._is_active = is_strict, False
         self._needs_gradients = torch.is_grad_enabled()
 
-    def output(self, model: nn.Module, args: Sequence[object], kwargs: Keywords) -> object:
+    def output(
+        self, model: Callable[..., object], args: Sequence[object], kwargs: Keywords
+    ) -> object:
         self._is_active = True
         try:
             with uncaught(), self:

@@ -47,6 +47,11 @@ def leaves(*trees: Any) -> list[Any]:
     return found
 
 
+def form_of(tree: Any) -> str:
+    """Return a text that is equal for trees that differ only in their leaves."""
+    return repr(map_leaves(lambda _: None, tree))
+
+
 def _fields(tree: Any) -> dict[Any, Any]:
     if isinstance(tree, dict):
         return tree

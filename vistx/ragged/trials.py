@@ -1,0 +1,273 @@
+"""Learn how a model treats a batch, by running a copy of it on stacks of noise.
+
+Under `exact` a model sees a batch of one, which cannot show what it does with several rows. A trial
+can. In a trial nothing is random and BatchNorm takes no statistics from the batch, so two trials
+differ only by what they are given.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol, TypeVar
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from vistx._compat import BatchNorm, remove_forward_hooks
+from vistx.data.randomness import RandomState, random_state
+from vistx.errors import brief, is_out_of_memory, quietly
+from vistx.ragged.arguments import Arguments, Split, joined
+from vistx.ragged.callers import Site, calling_layer, calling_site, is_user_hook
+from vistx.ragged.copies import copy_model
+from vistx.ragged.draws import HIGH_DRAW, SteadyDraws
+from vistx.ragged.operations import Keywords, Operation
+from vistx.ragged.snapshot import Snapshot
+from vistx.ragged.trees import leaves, map_leaves
+
+T = TypeVar("T")
+
+# A parameter that starts below this, such as a gate, would hide all that comes before it.
+_CLOSED = 1e-3
+_OPENED = 0.1
+
+_LEARNT: WeakKeyDictionary[nn.Module, dict[object, Any]] = WeakKeyDictionary()
+
+
+class Place(NamedTuple):
+    """A site, and the name of the layer that has reached it."""
+
+    site: Site
+    layer: str
+
+
+INPUT = Site("input")
+
+
+class _FirstInput(NamedTuple):
+    """What a BatchNorm was given in the first trial."""
+
+    shape: torch.Size
+    mean_square: Tensor
+
+
+class Observer(Protocol):
+    def see(self, place: Place, inputs: list[Tensor], results: list[Tensor]) -> None: ...
+
+
+class Outcome(NamedTuple):
+    """What a trial returned, and the buffers that it left, apart from running statistics."""
+
+    output: Any
+    buffers: list[Tensor]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How to run the model.
+
+    Attributes:
+        rows: For each row of the stack, the image whose noise and arguments it takes.
+        entries: For some arguments, the images whose entries the rows take instead.
+        seed: That of the noise.
+        draw: The value of every random float.
+        keeps_hooks: Whether the user's forward hooks run, which may collect what they see.
+    """
+
+    rows: Sequence[int]
+    arguments: Arguments
+    entries: Mapping[Split, Sequence[int]] = field(default_factory=dict)
+    seed: int = 0
+    draw: float = HIGH_DRAW
+    keeps_hooks: bool = False
+
+
+class Trials:
+    """The trials of one call of `exact`, at the size of its smallest image."""
+
+    def __init__(self, model: nn.Module, images: Sequence[Tensor], device: torch.device) -> None:
+        self.count = len(images)
+        self.smallest = min(range(self.count), key=lambda index: images[index].numel())
+        self.error = ""  # of the last trial that failed
+        self._model = model
+        self._images = images
+        self._device = device
+        self._norms: dict[Place, _FirstInput] = {}
+        # A model that chooses a branch by `random` then takes the one that the call takes.
+        self._start = RandomState.capture()
+
+    def recall(self, question: Hashable, answer: Callable[[], T]) -> T:
+        """Return what earlier calls have learnt of this model in its present mode, or learn it."""
+        layers = tuple((type(layer), layer.training) for layer in self._model.modules())
+        learnt = _LEARNT.setdefault(self._model, {})
+        key = layers, question
+        if key not in learnt:
+            learnt[key] = answer()
+        return learnt[key]
+
+    def other_rows(self) -> list[int]:
+        """Return rows for a batch of another size, other than 1, which would broadcast."""
+        if self.count == 2:
+            return [1, 0, 1]
+        return [self.count - 1, 0]
+
+    def run(self, trial: Trial, observer: Observer | None = None) -> Outcome | None:
+        """Return None if the model raises an error."""
+        try:
+            with self._undisturbed():
+                return self._run(trial, observer)
+        except Exception as error:  # a model may raise anything
+            if is_out_of_memory(error):
+                raise
+            self.error = brief(error)
+            return None
+
+    @contextmanager
+    def _undisturbed(self) -> Iterator[None]:
+        # A closure in the copy still leads to the model's own layers.
+        before = Snapshot(list(self._model.modules()))
+        try:
+            with random_state(self._start), quietly(), torch.inference_mode(False):
+                yield
+        finally:
+            before.restore()
+
+    def _run(self, trial: Trial, observer: Observer | None) -> Outcome:
+        model = self._copy(trial)
+        stack = torch.stack([self._noise(trial.seed + row) for row in trial.rows]).to(self._device)
+        call = trial.arguments.resolved(
+            lambda split: self._entries(split, trial.entries.get(split, trial.rows))
+        )
+        args, kwargs = map_leaves(_detached_copy, call)
+        if observer is not None:
+            observer.see(Place(INPUT, ""), [], tensors_in(stack, args, kwargs))
+        with SteadyDraws(trial.draw), _TrialMode(model, self._norms, observer):
+            output = model(stack, *args, **kwargs)
+        buffers = [buffer for name, buffer in model.named_buffers() if "running_" not in name]
+        return Outcome(output, buffers)
+
+    def _copy(self, trial: Trial) -> nn.Module:
+        model = copy_model(self._model)
+        if not trial.keeps_hooks:
+            remove_forward_hooks(model, is_user_hook)
+        for layer in model.modules():
+            # The first would wait for other processes, and the second runs outside Python.
+            is_scripted_norm = getattr(layer, "original_name", "").startswith("BatchNorm")
+            if isinstance(layer, nn.SyncBatchNorm) or is_scripted_norm:
+                layer.eval()
+        generator = torch.Generator().manual_seed(0)
+        for parameter in model.parameters():
+            if _is_closed(parameter):
+                parameter.copy_(_OPENED * torch.randn(parameter.shape, generator=generator))
+        return model
+
+    def _noise(self, seed: int) -> Tensor:
+        """Return an image with a colour of its own, so that rows still differ after pooling."""
+        like = self._images[self.smallest]
+        generator = torch.Generator().manual_seed(seed)
+        colour = torch.rand(len(like), 1, 1, generator=generator)
+        noise = colour * torch.rand(like.shape, generator=generator)
+        if not like.is_floating_point():
+            noise *= 255
+        return noise.to(like.dtype)
+
+    def _entries(self, split: Split, rows: Sequence[int]) -> object:
+        """Return these images' entries as one batch, with their maps at the trial's size."""
+        size = self._images[self.smallest].shape[1:]
+
+        def resized(row: int) -> object:
+            own_size = self._images[row].shape[1:]
+
+            def resize(leaf: object) -> object:
+                if isinstance(leaf, Tensor) and leaf.shape[-2:] == own_size:
+                    return _tiled(leaf, (*leaf.shape[:-2], *size))
+                return leaf
+
+            return map_leaves(resize, split.entries[row])
+
+        entries = [resized(row) for row in rows]
+        like = split.entries[self.smallest]
+        return joined([_shaped_like(like, entry) for entry in entries])
+
+
+def tensors_in(*trees: object) -> list[Tensor]:
+    """Return those whose values can be compared."""
+    return [leaf for leaf in leaves(*trees) if _has_values(leaf)]
+
+
+def _shaped_like(like: object, entry: object) -> object:
+    """Return a tensor cropped or tiled to another's shape, so that the two can be stacked."""
+    if not isinstance(like, Tensor) or not isinstance(entry, Tensor):
+        return entry
+    if entry.ndim != like.ndim or not entry.numel():
+        return like
+    return _tiled(entry, like.shape)
+
+
+def _tiled(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    for dim, length in enumerate(shape):
+        if tensor.shape[dim] != length:
+            positions = torch.arange(length, device=tensor.device) % tensor.shape[dim]
+            tensor = tensor.index_select(dim, positions)
+    return tensor
+
+
+def _detached_copy(leaf: object) -> object:
+    return leaf.detach().clone() if isinstance(leaf, Tensor) else leaf
+
+
+def _is_closed(parameter: Tensor) -> bool:
+    if nn.parameter.is_lazy(parameter) or not parameter.is_floating_point():
+        return False
+    return bool((parameter.abs() < _CLOSED).all())
+
+
+class _TrialMode(TorchFunctionMode):
+    """Keep BatchNorm from joining the rows, and show each operation to an observer."""
+
+    def __init__(
+        self, model: nn.Module, norms: dict[Place, _FirstInput], observer: Observer | None
+    ) -> None:
+        super().__init__()
+        self._names = {layer: name for name, layer in model.named_modules()}
+        self._norms = norms
+        self._observer = observer
+
+    def __torch_function__(
+        self, func: Operation, types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        place = Place(calling_site(func), self._names.get(calling_layer(), ""))
+        if func is F.batch_norm and kwargs["training"]:
+            result = self._batch_norm(place, args[0], kwargs)
+        else:
+            result = func(*args, **kwargs)
+        if place.site.operation.partition(".")[0] in ("empty", "empty_like", "new_empty"):
+            result.data.zero_()
+        if self._observer is not None:
+            changed = args[0] if func is Tensor.__setitem__ else result
+            self._observer.see(place, tensors_in(args, kwargs), tensors_in(changed))
+        return result
+
+    def _batch_norm(self, place: Place, x: Tensor, options: Keywords) -> Tensor:
+        """Divide by the scale that the first trial met here, so that the signal lives on."""
+        first = self._norms.setdefault(
+            place, _FirstInput(x.shape, x.detach().float().square().mean())
+        )
+        is_folded = len(x) == 1 and x.shape[1] == first.shape[1] and x.shape != first.shape
+        if is_folded and not isinstance(calling_layer(), BatchNorm):
+            # exact takes a call on (1, C, ...) for instance norm, so this join must show.
+            return F.batch_norm(x, None, None, **options)
+        weight = options["weight"]
+        dtype = x.dtype if weight is None else weight.dtype
+        variance = first.mean_square.to(dtype).repeat(x.shape[1])
+        mean = torch.zeros_like(variance)
+        return F.batch_norm(x, mean, variance, weight, options["bias"], eps=options["eps"])
+
+
+def _has_values(leaf: object) -> bool:
+    if not isinstance(leaf, Tensor) or nn.parameter.is_lazy(leaf):
+        return False
+    return leaf.layout == torch.strided and not leaf.is_nested
