@@ -17,7 +17,6 @@ from vistx.pipelines.step import Step
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
 from vistx.session.source import Source
-from vistx.views.cells import cell
 from vistx.views.html import decoded
 from vistx.views.outputs import over_label
 from vistx.views.script import loader_script
@@ -130,10 +129,29 @@ def test_the_inspector_names_what_is_under_the_pointer(tmp_path):
 def test_a_models_output_is_held_against_its_label():
     image, target = scene()
     ids = target["segmentation"]
-    result = cell(vistx.trace(v2.Identity(), image, target=ids).input)
+    result = vistx.trace(v2.Identity(), image, target=ids).input
     scores = torch.nn.functional.one_hot(ids.long()).permute(2, 0, 1).float()
     assert over_label(scores, result).text.startswith("100% ")
-    assert over_label(scores[:3], result).text.startswith(f"{(ids != 3).float().mean():.0%} ")
+
+
+@pytest.mark.parametrize("padding", [0, 40])
+@pytest.mark.parametrize("is_all_background", [False, True])
+def test_a_segmenter_is_scored_by_mean_iou_on_real_pixels(padding, is_all_background):
+    from torchmetrics.functional.classification import multiclass_jaccard_index
+
+    ids = torch.zeros(20, 30, dtype=torch.uint8)
+    ids[2:6, 3:9] = 2
+    ids[10:, :4] = 255
+    image = tv_tensors.Image(torch.zeros(3, 20, 30))
+    result = vistx.trace(v2.Pad(padding), image, target=tv_tensors.Mask(ids)).steps[-1]
+    predicted = torch.zeros(20, 30, dtype=torch.int64)
+    if not is_all_background:
+        predicted[3:8, 3:9] = 2
+        predicted[15:, :10] = 1
+    padded = torch.nn.functional.pad(predicted, [padding] * 4)
+    scores = torch.nn.functional.one_hot(padded, 5).permute(2, 0, 1)
+    expected = multiclass_jaccard_index(predicted, ids.long(), 5, ignore_index=255)
+    assert over_label(scores, result).text == f"{expected:.0%} mean IoU"
 
 
 SAMPLES = SAMPLE_SETS[BOXES].parent

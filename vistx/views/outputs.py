@@ -12,8 +12,10 @@ from torch.nn import functional as F
 
 from vistx.data.labels import IGNORED, Labels
 from vistx.models.leaks import Leak, difference
+from vistx.tracing.stage import Stage
 from vistx.transforms._functional import resize_labels
-from vistx.views.cells import Cell, Picture
+from vistx.transforms._sizes import Size
+from vistx.views.cells import Picture, cell
 from vistx.views.html import data_uri, percent
 from vistx.views.overlay import Overlay, mask_regions
 
@@ -58,22 +60,58 @@ def draw_output(output: torch.Tensor, classes: Sequence[str], like: torch.Tensor
     return Output(picture, text)
 
 
-def over_label(output: torch.Tensor, result: Cell) -> Output | None:
-    """A map of scores as filled classes, inside the outlines of the label mask, if there is one."""
-    if not (labels := result.labels) or labels.ids is None or output.ndim != 3:
+def over_label(output: torch.Tensor, stage: Stage) -> Output | None:
+    """Draw a map of scores as filled classes inside the outlines of the label mask, and score it.
+
+    Returns None if the stage has no label mask, or the output is no map.
+    """
+    result = cell(stage)
+    labels = result.labels
+    if stage.sample is None or labels is None or labels.ids is None or output.ndim != 3:
         return None
-    values = output.float().nan_to_num().cpu()
     true = np.where(labels.ids == 255, 1, labels.ids) if _is_0_or_255(labels) else labels.ids
-    threshold = 0.5 if values.min() >= 0 and values.max() <= 1 else 0  # chances, or logits
-    classes = values.argmax(0) if len(values) > 1 else (values[0] > threshold).long()
-    ids = resize_labels(classes, true.shape).numpy()
+    ids = _on_label_mask(_classes_of(output), labels.size, labels.unpadded, true.shape)
     ignored = [value for value, each in labels.mask_classes.items() if each == IGNORED]
-    is_right = (ids == true)[~np.isin(labels.ids, ignored)]
+    is_scored = ~np.isin(labels.ids, ignored)
+    is_real = stage.sample.is_real()
+    if is_real is not None:
+        real = torch.tensor(is_real, dtype=torch.uint8)
+        is_scored &= _on_label_mask(real, labels.size, labels.unpadded, true.shape) > 0
+
+    text = ""
+    if is_scored.any():
+        text = f"{percent(_mean_iou(ids[is_scored], true[is_scored]))} mean IoU"
+        if is_real is None:
+            text += ", with any padding"
     predicted = replace(labels, ids=ids * 255 if _is_0_or_255(labels) else ids)
     regions = [*mask_regions(predicted, _BOX, 130, 130), *mask_regions(labels, _BOX, 0)]
     overlay = Overlay(*labels.size, regions, classes=[each.of for each in regions])
-    text = f"{percent(is_right.mean())} right" if is_right.size else ""
     return Output(replace(result.pathways[0][0], overlay=overlay), text)
+
+
+def _classes_of(scores: torch.Tensor) -> torch.Tensor:
+    values = scores.float().nan_to_num().cpu()
+    if len(values) > 1:
+        return values.argmax(0)
+    is_probability = values.min() >= 0 and values.max() <= 1
+    return (values[0] > (0.5 if is_probability else 0)).long()
+
+
+def _on_label_mask(ids: torch.Tensor, size: Size, unpadded: Size, shape: Size) -> np.ndarray:
+    """Resize a map of the whole image to a label mask, which may cover only its unpadded corner."""
+    if shape == unpadded:
+        return resize_labels(ids, size).numpy()[: shape[0], : shape[1]]
+    return resize_labels(ids, shape).numpy()
+
+
+def _mean_iou(predicted: np.ndarray, true: np.ndarray) -> float:
+    """Return the mean intersection over union, of the classes that either of them has."""
+    ious = []
+    for value in np.union1d(predicted, true):
+        is_predicted = predicted == value
+        is_true = true == value
+        ious.append((is_predicted & is_true).sum() / (is_predicted | is_true).sum())
+    return float(np.mean(ious))
 
 
 def _is_0_or_255(labels: Labels) -> bool:

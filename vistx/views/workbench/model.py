@@ -10,7 +10,7 @@ from vistx.models.leaks import summarize
 from vistx.models.runner import pick_device
 from vistx.session.models import EXAMPLE
 from vistx.session.session import Session
-from vistx.views.cells import Cell, cell
+from vistx.views.cells import Cell
 from vistx.views.grids import ModelCell, Row, grid
 from vistx.views.html import macro, render
 from vistx.views.outputs import Output, draw_change, draw_output, over_label
@@ -50,7 +50,7 @@ def _key(session: Session) -> Hashable:
 def output(session: Session, image: int) -> str:
     """Run the model on one image. The page asks for one after another, and stops at an edit."""
     values = session.model.output(image)
-    result = cell(session.page.trace(image).stages[-1])
+    result = session.page.trace(image).stages[-1]
     drawn = None if session.model.name == EXAMPLE else over_label(values, result)
     drawn = drawn or draw_output(values, session.model.classes, like=values)
     _OUTPUTS.setdefault(session.page.result(image), {})[_key(session)] = drawn
