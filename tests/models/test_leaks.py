@@ -10,9 +10,9 @@ from tests.helpers import devices, noise
 from tests.ragged.oracle import Calls
 from vistx import FCN, VistxError, find_leaks, output_shapes, pad_collate
 from vistx.data.sample import interpret
-from vistx.models import leaks
 from vistx.models.comparison import PaddingComparison
 from vistx.models.runner import Runner
+from vistx.ragged import rounding
 from vistx.views.outputs import draw_change
 
 
@@ -156,8 +156,8 @@ def test_tf32_is_told_from_the_newer_settings(precision):
     before = conv.fp32_precision, rnn.fp32_precision
     try:
         conv.fp32_precision, rnn.fp32_precision = precision, "ieee"
-        assert leaks._may_use_tf32(torch.float32) == (precision == "tf32")
-        assert not leaks._may_use_tf32(torch.float64)
+        assert rounding._may_use_tf32(torch.float32) == (precision == "tf32")
+        assert not rounding._may_use_tf32(torch.float64)
     finally:
         conv.fp32_precision, rnn.fp32_precision = before
 

@@ -1,7 +1,11 @@
 import argparse
+import random
 import sys
+from collections import defaultdict, deque
+from pathlib import Path
 from urllib.error import URLError
 
+import numpy as np
 import pytest
 import torch
 from torchvision import models
@@ -90,3 +94,44 @@ def test_other_files_are_refused(tmp_path, content, cause):
     file.write_bytes(content) if isinstance(content, bytes) else torch.save(content, file)
     with pytest.raises(VistxError, match=cause):
         load_weights(FCN(), file)
+
+
+class Touches:
+    """Unpickling it would make a file."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"_use_new_zipfile_serialization": False}, {"pickle_protocol": 4}]
+)
+@pytest.mark.filterwarnings("ignore:Detected pickle protocol")
+def test_what_lies_beside_the_weights_is_passed_over_and_never_run(tmp_path, options):
+    saved = models.mnasnet0_5(num_classes=2)  # which needs the versions in its state_dict
+    checkpoint = {
+        "net": saved.state_dict(),
+        "best": np.float64(0.9),
+        "history": defaultdict(list, {np.int64(1): [np.arange(3)]}),
+        "recent": deque([1.0]),
+        "args": argparse.Namespace(out=tmp_path, device=torch.device("cpu"), size=torch.Size([1])),
+        "random": (random.getstate(), np.random.get_state()),
+        "optimizer": torch.optim.Adam(saved.parameters()).state_dict(),
+        "other": Touches(tmp_path / "ran"),
+    }
+    torch.save(checkpoint, tmp_path / "w.pt", **options)
+    model = models.mnasnet0_5(num_classes=2)
+    load_weights(model, tmp_path / "w.pt")
+    assert same_weights(model, saved)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_is_not_loaded(tmp_path, monkeypatch):
+    torch.jit.script(torch.nn.Linear(1, 1)).save(tmp_path / "w.pt")
+    monkeypatch.setattr(torch.jit, "load", lambda *args, **kwargs: pytest.fail("it was loaded"))
+    with pytest.raises(VistxError, match="no checkpoint"):
+        load_weights(FCN(), tmp_path / "w.pt")

@@ -2,17 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-
-import numpy as np
 
 from vistx.checks import alignment, boxes, masks, pairing
 from vistx.checks.finding import Mistake
 from vistx.checks.labelled import LabelledImage
-from vistx.checks.sets import Found, Results
 from vistx.data.schema import BOX_FORMATS, IGNORE
-from vistx.errors import VistxError, counted
-from vistx.models.runner import Runner
 
 Seen = tuple[Mistake, Sequence[int]]
 """A mistake as it showed worst, and the indices of all its images."""
@@ -123,22 +117,3 @@ def _true_format(seen: list[Seen], facts: Counter[str]) -> str:
         x for x in BOX_FORMATS if facts[f"fits {x}"] >= 0.9 * tried and misfits[x] > tried / 4
     )
     return next(fitting, "")
-
-
-def class_range(results: Results, highest: dict[str, np.ndarray], runner: Runner) -> Found:
-    if runner.is_example:
-        return
-    kind, count = "boxes", runner.detected_classes
-    with suppress(VistxError):
-        if not count and (sample := results.sample(0)):
-            shape = runner.probe.shapes(sample.size).output
-            kind, count = {1: "label", 3: "mask"}.get(len(shape), ""), shape[0]
-    if kind not in highest or (count == 1 and kind == "label"):  # which may be a regression
-        return
-    ids = highest[kind][results.indices]
-    if (is_beyond := ids >= max(count, 2)).any():
-        what = f"{runner.probe.name} has {counted(count, 'output')}, for the classes 0 to "
-        what += f"{count - 1}, but the labels go up to {ids.max()}."
-        fix = f"Number the classes from 0 without gaps, or give the model {ids.max() + 1} outputs."
-        fix += " A detector counts the background as class 0." * (kind == "boxes")
-        yield Mistake("class-range", None, what, fix), results.indices[is_beyond]

@@ -5,12 +5,13 @@ from contextlib import suppress
 
 import numpy as np
 import torch
+from torch import nn
 
 from vistx.checks.collating import first_batch, images_of
 from vistx.checks.finding import Mistake
 from vistx.checks.sets import Found, Results
 from vistx.data.sample import Sample
-from vistx.errors import VistxError, brief, dims, is_out_of_memory
+from vistx.errors import VistxError, brief, counted, dims, is_out_of_memory
 from vistx.models.runner import Runner
 from vistx.tracing.relate import STILLS
 
@@ -35,24 +36,32 @@ def model_rejects(results: Results, runner: Runner) -> Found:
     batch = batch[: max(1, _MOST_PIXELS // (batch.shape[-2] * batch.shape[-1]))]
     if batch.dtype == torch.float32 and runner.probe.dtype.itemsize == 2:  # as under autocast
         batch = batch.to(runner.probe.dtype)
-    mistake = None
     try:
         with runner.on("cpu") as model, torch.no_grad():
-            with suppress(ValueError):  # TorchScript has no signature
-                inspect.signature(model.forward).bind(batch)
-            try:
-                model(batch)
-            except Exception as error:  # a model may raise anything
-                if is_out_of_memory(error) or isinstance(error, TimeoutError):
-                    raise
-                dtype = str(batch.dtype).removeprefix("torch.")
-                what = f"{name} fails on a {shape} batch of {dtype}: {brief(error).rstrip('.')}."
-                mistake = Mistake("model-rejects", None, what, _remedy(sample, batch))
-    except (TypeError, VistxError) as error:
+            mistake = _rejection(model, batch, sample, f"{name} fails on a {shape} batch")
+    except VistxError as error:
         what = f"No batch was run through {name}: {error}."
-        mistake = Mistake("not-checked", None, what, "Pass a module that takes the images alone.")
+        mistake = Mistake("not-checked", None, what, "Run one batch through it yourself.")
     if mistake:
         yield mistake, results.indices
+
+
+def _rejection(model: nn.Module, batch: torch.Tensor, sample: Sample, lead: str) -> Mistake | None:
+    try:
+        with suppress(ValueError):  # TorchScript has no signature
+            inspect.signature(model.forward).bind(batch)
+    except TypeError as error:
+        what = f"No batch was run through {type(model).__name__}: {error}."
+        return Mistake("not-checked", None, what, "Pass a module that takes the images alone.")
+    try:
+        model(batch)
+    except Exception as error:  # a model may raise anything
+        if is_out_of_memory(error) or isinstance(error, TimeoutError):
+            raise
+        dtype = str(batch.dtype).removeprefix("torch.")
+        what = f"{lead} of {dtype}: {brief(error).rstrip('.')}."
+        return Mistake("model-rejects", None, what, _remedy(sample, batch))
+    return None
 
 
 def _remedy(sample: Sample, batch: torch.Tensor) -> str:
@@ -61,6 +70,48 @@ def _remedy(sample: Sample, batch: torch.Tensor) -> str:
     if not batch.is_floating_point():
         return "Convert to floats, as A.Normalize and ToDtype(torch.float32, scale=True) do."
     return "Convert to float32." if batch.dtype == torch.float64 else "Change the results' shape."
+
+
+def class_range(results: Results, highest: dict[str, np.ndarray], runner: Runner) -> Found:
+    """Find class ids for which the model has no output.
+
+    `highest` has, for each kind of label, every image's highest id.
+    """
+    if runner.is_example:
+        return
+    name = runner.probe.name
+    detected = runner.detected_classes
+    kind, count = ("boxes", detected.number) if detected else _scored_classes(results, runner)
+    if not kind and "boxes" in highest:
+        what = f"The boxes' class ids were not held against {name}, since vistx cannot tell how "
+        what += f"many classes it has. They go up to {highest['boxes'].max()}."
+        fix = "Check that the model has an output for each of them."
+        yield Mistake("not-checked", None, what, fix), results.indices
+    if kind not in highest or (count == 1 and kind == "label"):  # which may be a regression
+        return
+    ids = highest[kind][results.indices]
+    is_binary = count == 1 and not detected
+    is_beyond = ids >= (2 if is_binary else count)
+    if is_beyond.any():
+        what = f"{name} has {counted(count, 'output')}, for the classes 0 to "
+        what += f"{count - 1}, but the labels go up to {ids.max()}."
+        fix = f"Number the classes from 0 without gaps, or give the model {ids.max() + 1} outputs."
+        if detected and detected.has_background:
+            fix += " This detector counts the background as class 0."
+        yield Mistake("class-range", None, what, fix), results.indices[is_beyond]
+
+
+def _scored_classes(results: Results, runner: Runner) -> tuple[str, int]:
+    """Return the kind of label that the model's first output scores, and how many classes."""
+    sample = results.sample(0)
+    if sample is None:
+        return "", 0
+    try:
+        shape = runner.probe.shapes(sample.size).output
+    except VistxError:
+        return "", 0
+    kind = {1: "label", 3: "mask"}.get(len(shape))
+    return (kind, shape[0]) if kind else ("", 0)
 
 
 def normalization_mismatch(results: Results, runner: Runner) -> Found:

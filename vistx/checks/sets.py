@@ -1,9 +1,10 @@
 """Checks of the results together: whether they stack, and whether the model takes them."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -19,10 +20,13 @@ from vistx.checks.finding import Edit, Mistake
 from vistx.data.sample import Sample
 from vistx.errors import VistxError, counted, dims
 from vistx.models.leaks import find_leak
-from vistx.models.needs import Needs, Sides
+from vistx.models.needs import Needs
 from vistx.models.runner import Runner
 from vistx.models.shapes import ShapeProbe
 from vistx.tracing.tracer import Tracer
+
+# Each may be a real run. A model that takes the smallest few hardly fails on larger ones.
+_TRIED_SIZES = 8
 
 
 class Results(NamedTuple):
@@ -95,7 +99,7 @@ def model_fit(results: Results, runner: Runner) -> Found:
     probe = runner.probe
     if not probe.has_run:
         return
-    if (is_odd := results.channels != probe.channels).any():
+    if (is_odd := ~_has_channels_for(probe, results)).any():
         what = f"{probe.name} takes {counted(probe.channels, 'channel')}, but the "
         what += f"result has {results.channels[is_odd][0]}."
         edit = edits.insert("v2.Grayscale", num_output_channels=probe.channels)
@@ -108,12 +112,13 @@ def model_fit(results: Results, runner: Runner) -> Found:
         yield from _wrong_sizes(results, probe, needs)
 
 
+def _has_channels_for(probe: ShapeProbe, results: Results) -> np.ndarray:
+    taken = [count for count in np.unique(results.channels).tolist() if probe.takes_channels(count)]
+    return np.isin(results.channels, taken)
+
+
 def _wrong_sizes(results: Results, probe: ShapeProbe, needs: Needs) -> Found:
-    @cache
-    def fails(size: tuple[int, int]) -> bool:
-        with suppress(VistxError):
-            return not probe.shapes(size)
-        return True
+    takes = cache(partial(_takes_size, probe))
 
     # Beyond the least, a side matters only by its remainder, so few sizes need trying.
     alike = results.sizes.copy()
@@ -124,7 +129,7 @@ def _wrong_sizes(results: Results, probe: ShapeProbe, needs: Needs) -> Found:
     tried = (
         results.sizes if needs.is_bounded and len(np.unique(results.sizes, axis=0)) < 64 else alike
     )
-    is_failing[is_failing] = [fails(tuple(size)) for size in tried[is_failing].tolist()]
+    is_failing[is_failing] = [not takes(tuple(size)) for size in tried[is_failing].tolist()]
 
     is_small = (results.sizes < needs.least).any(1)
     least = needs.least[0] if len(set(needs.least)) == 1 else needs.least
@@ -146,6 +151,26 @@ def _wrong_sizes(results: Results, probe: ShapeProbe, needs: Needs) -> Found:
             yield Mistake(code, None, what, fix, edit), results.indices[chosen]
 
 
+def _has_size_for(probe: ShapeProbe, results: Results) -> np.ndarray:
+    """Return which results the model takes. With no rule for that, a few sizes are tried."""
+    if probe.needs:
+        return probe.needs.takes(results.sizes)
+    sizes = sorted(set(map(tuple, results.sizes.tolist())), key=math.prod)
+    tried = sizes[:_TRIED_SIZES]
+    taken = {size for size in tried if _takes_size(probe, size)}
+    if len(taken) == len(tried):
+        return np.ones(len(results.sizes), bool)
+    return np.array([tuple(size) in taken for size in results.sizes.tolist()])
+
+
+def _takes_size(probe: ShapeProbe, size: tuple[int, ...]) -> bool:
+    try:
+        probe.shapes(size)
+    except VistxError:
+        return False
+    return True
+
+
 def padding_leak(results: Results, runner: Runner, loader: Loader) -> Found:
     """Tried on the smallest result that the model takes, padded as to the next larger ones."""
     is_padded = (results.sizes < results.sizes.max(0)).any(1)
@@ -153,9 +178,10 @@ def padding_leak(results: Results, runner: Runner, loader: Loader) -> Found:
         return
     if loader is not None and not pads(results.tracer):
         return
-    needs = runner.probe.needs or Needs(Sides(1), Sides(1))
-    multiple, is_taken = needs.multiple, needs.takes(results.sizes)
-    places = np.flatnonzero(is_padded & is_taken & (results.channels == runner.probe.channels))
+    probe = runner.probe
+    multiple = probe.needs.multiple if probe.needs else 1
+    is_taken = _has_size_for(probe, results) & _has_channels_for(probe, results)
+    places = np.flatnonzero(is_padded & is_taken)
     if not len(places):
         return
     place = places[results.sizes[places].prod(1).argmin()]
@@ -174,4 +200,4 @@ def padding_leak(results: Results, runner: Runner, loader: Loader) -> Found:
             what = f"Padding changes the output of {runner.probe.name}, from its layer "
             what += f"{leak.layer[1]} on, so an image's output depends on the others in its batch."
             fix = "Wrap the model in vistx.exact, which runs a batch as if each image were alone."
-            yield Mistake("padding-leak", None, what, fix), results.indices[is_padded]
+            yield Mistake("padding-leak", None, what, fix), results.indices[places]

@@ -126,7 +126,7 @@ class Tally:
             yield from (misfits := list(sets.model_fit(results, runner)))
             if not misfits and not runner.is_example:
                 yield from model.model_rejects(results, runner)
-            yield from labels.class_range(results, self._highest, runner)
+            yield from model.class_range(results, self._highest, runner)
             yield from model.normalization_mismatch(results, runner)
             yield from sets.padding_leak(results, runner, loader)
 

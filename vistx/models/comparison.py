@@ -15,6 +15,7 @@ from vistx.models.cropping import Tokens, crop
 from vistx.models.leaks import Leak, find_leak, main_output
 from vistx.models.runner import Runner, pick_device
 from vistx.models.shapes import Shape
+from vistx.ragged.draws import SteadyDraws
 from vistx.ragged.forward import Fallback
 from vistx.ragged.inputs import without_batch
 from vistx.ragged.module import exact
@@ -68,7 +69,7 @@ class PaddingComparison:
 
     @cached_property
     def exact_outputs(self) -> list[torch.Tensor]:
-        with torch.no_grad():
+        with torch.no_grad(), SteadyDraws():  # as for the leaks, with which they are compared
             outputs = self._runner.call(lambda *on: self._ways(*on)["exact"](), self._device)
         return [output.cpu() for output in outputs]
 
@@ -84,7 +85,7 @@ class PaddingComparison:
         self._runner.check_memory(self._padded, self._count)
         for index in range(self._count):
             self.leak(index)  # which finds how to crop
-        with torch.enable_grad():
+        with torch.enable_grad(), SteadyDraws():
             gradients = self._runner.call(self._gradients, self._device)
         alone = gradients.pop("alone")
         length = alone.norm().item() or 1
@@ -97,10 +98,13 @@ class PaddingComparison:
         return {name: min(each[name] for each in rounds) for name in ways}
 
     def _gradients(self, model: nn.Module, device: str) -> dict[str, torch.Tensor]:
+        ways = self._ways(model, device)
+        if self._runner.probe.is_lazy:
+            ways["alone"]()  # which makes its parameters
         if not (parameters := list(model.requires_grad_().parameters())):
             raise VistxError(f"{self._runner.probe.name} has no parameters")
         gradients = {}
-        for name, way in self._ways(model, device).items():
+        for name, way in ways.items():
             loss = torch.stack([output.float().square().mean() for output in way()]).sum()
             if not loss.requires_grad:
                 raise VistxError(f"{self._runner.probe.name}'s first output has no gradient")

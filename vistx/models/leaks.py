@@ -13,9 +13,12 @@ from torch import nn
 from vistx._compat import unless_compiled
 from vistx.batching.collate import pad_collate
 from vistx.batching.padded import PaddedBatch
+from vistx.data.randomness import random_state
 from vistx.errors import VistxError
 from vistx.models.cropping import MapSizes, Tokens, crop, flattens
 from vistx.models.shapes import first_tensor, hookable_layers
+from vistx.ragged.copies import copy_model, is_lazy
+from vistx.ragged.draws import SteadyDraws
 from vistx.ragged.inputs import Images, as_images, device_of, run_alone, without_batch
 from vistx.ragged.rounding import rounding
 
@@ -63,7 +66,10 @@ def find_leaks(model: nn.Module, images: Images) -> LeakReport:
     if not (items := as_images(images)):
         raise VistxError("find_leaks needs at least one image, got none")
     batch = images if isinstance(images, PaddedBatch) else pad_collate(items)
-    return summarize([find_leak(model, batch, index) for index in range(len(batch))])
+    with random_state(0):
+        if is_lazy(model):  # running it would set it up
+            model = copy_model(model)
+        return summarize([find_leak(model, batch, index) for index in range(len(batch))])
 
 
 def summarize(leaks: list[Leak]) -> LeakReport:
@@ -95,7 +101,8 @@ def find_leak(model: nn.Module, batch: PaddedBatch, index: int) -> Leak:
         alone = recorded.get(name, [])
         compared.append((name, bool(alone) and _differs(alone.pop(0), output, own.tokens(whole))))
 
-    with _in_eval(model), torch.no_grad():
+    # What a model draws would differ with the size, and look like a leak.
+    with _in_eval(model), torch.no_grad(), SteadyDraws():
         with _watching(model, own, record):
             alone = main_output(run_alone(model, image.to(device), index))
         with _watching(model, whole, compare):

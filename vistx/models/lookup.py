@@ -1,7 +1,6 @@
 """Models by name: vistx's own, torchvision's, and those that a user's module holds."""
 
 import inspect
-import pickle
 import pkgutil
 import sys
 from functools import partial
@@ -15,6 +14,7 @@ from torchvision import models
 from vistx.data.randomness import random_state
 from vistx.errors import VistxError, brief
 from vistx.images.files import StrPath
+from vistx.models.checkpoints import UNLOADABLE, read_state_dict
 from vistx.models.fcn import FCN
 from vistx.models.unet import UNet
 from vistx.tracing.watching.code import users_line
@@ -22,8 +22,6 @@ from vistx.tracing.watching.code import users_line
 BUILT_IN = {"FCN": FCN, "UNet": UNet}
 SEGMENTERS = models.list_models(models.segmentation)
 TORCHVISION = [*models.list_models(models), *SEGMENTERS]
-
-_UNLOADABLE = (pickle.UnpicklingError, RuntimeError, EOFError, LookupError)
 
 
 def named_model(name: str, *, pretrained: bool = False) -> nn.Module:
@@ -59,7 +57,7 @@ def _download(name: str) -> nn.Module:
     try:
         # First, since building the model holds the random state, for which every edit waits.
         models.get_model_weights(name).DEFAULT.get_state_dict(progress=False, check_hash=True)
-    except _UNLOADABLE as error:
+    except UNLOADABLE as error:
         folder = f"{torch.hub.get_dir()}/checkpoints"
         raise VistxError(f"the weights of {name} in {folder} are damaged; delete them") from error
     except OSError as error:
@@ -103,18 +101,8 @@ def imported_model(path: str) -> nn.Module:
 
 
 def load_weights(model: nn.Module, path: StrPath) -> None:
-    """From a state_dict, or a training checkpoint that holds one. No code in the file is run."""
-    try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except _UNLOADABLE as error:
-        raise VistxError(
-            f"{path} is damaged or holds more than weights, and vistx runs no code from a file; "
-            "save them with torch.save(model.state_dict(), path)"
-        ) from error
-    if not isinstance(state, dict):
-        raise VistxError(f"{path} must hold a state_dict, got {type(state).__name__}")
-    nested = (state.get(key) for key in ("state_dict", "model_state_dict", "model"))
-    state = next((value for value in nested if isinstance(value, dict)), state)
+    """Load a state_dict, or a training checkpoint that holds one, into the model."""
+    state = read_state_dict(path)
     for prefix in ("module.", "_orig_mod.", "model."):  # DDP, torch.compile and Lightning add them
         if not any(key.startswith(prefix) for key in model.state_dict()):
             consume_prefix_in_state_dict_if_present(state, prefix)

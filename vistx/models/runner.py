@@ -1,6 +1,5 @@
 """Run a model for the workbench: on a chosen device, and only on what fits in memory."""
 
-import copy
 import math
 import os
 import threading
@@ -17,8 +16,11 @@ from torchvision.transforms.v2 import functional as F
 from vistx.data.sample import Sample
 from vistx.errors import VistxError, check_choice, dims, is_out_of_memory
 from vistx.limits import LOCAL, Limits
+from vistx.models.detectors import detected_classes
 from vistx.models.leaks import main_output
+from vistx.models.random_guard import RandomGuard
 from vistx.models.shapes import ShapeProbe, Shapes, hookable_layers
+from vistx.ragged.copies import copy_model
 from vistx.ragged.inputs import run_alone, without_batch
 from vistx.ragged.module import Exact
 
@@ -48,16 +50,16 @@ class Runner:
         self.is_exact = isinstance(model, Exact)
         model = model._model if isinstance(model, Exact) else model
         self.probe = ShapeProbe(model, name=name)
-        self.parameters = sum(parameter.numel() for parameter in model.parameters())
+        known = (each for each in model.parameters() if not nn.parameter.is_lazy(each))
+        self.parameters = sum(parameter.numel() for parameter in known)
         self.pretrained_cfg: Mapping[str, Any] = getattr(model, "pretrained_cfg", None) or {}
-        heads = (x for name, x in model.named_modules() if name.endswith("box_predictor.cls_score"))
-        self.detected_classes: int = getattr(next(heads, None), "out_features", 0)
-        """Of torchvision's two-stage detectors, with the background."""
+        self.detected_classes = detected_classes(model)
         self.is_example = False  # then it stands for the user's, and takes any dtype
         self._model, self._limits = model, limits
         self.lacking: set[str] = set()  # the devices that lack one of its operations
         self._copies: dict[str, nn.Module] = {}
         self._lock = threading.Lock()
+        self._random = RandomGuard()
         self._deadline = math.inf
 
     def shapes(self, sample: Sample) -> Shapes:
@@ -65,7 +67,7 @@ class Runner:
         if isinstance(sample.image, np.ndarray):
             raise VistxError(f"{name} takes tensors, got a NumPy array; end with ToImage")
         shape = () if sample.several else sample.shape
-        if len(shape) != 3 or shape[0] != self.probe.channels:
+        if len(shape) != 3 or not self.probe.takes_channels(shape[0]):
             got = dims(shape) if len(shape) in (2, 3) else "a clip or several images"
             hint = "; Grayscale gives 1 or 3 channels" if shape[:-2] in ((1,), (3,)) else ""
             raise VistxError(f"{name} takes ({self.probe.channels}, H, W) images, got {got}{hint}")
@@ -91,11 +93,10 @@ class Runner:
         """The model on that device, for one thread at a time."""
         device = pick_device(device)
         try:
-            with self._lock:
-                if device not in self._copies:
-                    self._copies[device] = copy.deepcopy(self._model).to(device).eval()
-                    for _, layer in hookable_layers(self._copies[device]):
-                        layer.register_forward_pre_hook(self._check_time)
+            with self._random.run(), self._lock:
+                # A lazy layer would stay set up for the last image.
+                if device not in self._copies or self.probe.is_lazy:
+                    self._copies[device] = self._copy(device)
                 self._deadline = time.monotonic() + self._limits.model_seconds
                 yield self._copies[device]
         except (RuntimeError, MemoryError, TimeoutError, VistxError) as error:
@@ -117,12 +118,20 @@ class Runner:
         device = "cpu" if pick_device(device) in self.lacking else pick_device(device)
         try:
             with self.on(device) as model:
-                return work(model, device)
+                result = work(model, device)
+            self._random.has_run = True
+            return result
         except VistxError as error:
             if device == "cpu" or not isinstance(error.__cause__, NotImplementedError):
                 raise
         self.lacking.add(device)
         return self.call(work, "cpu")
+
+    def _copy(self, device: str) -> nn.Module:
+        model = copy_model(self._model).to(device).eval()
+        for _, layer in hookable_layers(model):
+            layer.register_forward_pre_hook(self._check_time)
+        return model
 
     def _check_time(self, *_: object) -> None:
         if time.monotonic() > self._deadline:

@@ -1,12 +1,10 @@
 """A model's shapes, found on the meta device: no pixels, and no memory for them."""
 
-import copy
 import math
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +14,8 @@ from torch import nn
 from vistx._compat import cached_property
 from vistx.errors import VistxError, check_size, dims
 from vistx.models.needs import Needs, find_needs
+from vistx.models.random_guard import RandomGuard
+from vistx.ragged.copies import copy_model, is_lazy, tensors_of
 from vistx.ragged.trees import leaves
 from vistx.transforms._sizes import Size
 
@@ -88,12 +88,14 @@ class ShapeProbe:
 
     def __init__(self, model: nn.Module, channels: int | None = None, name: str = "") -> None:
         self.name = name or getattr(model, "original_name", type(model).__name__)
-        tensors = _tensors(model)
+        tensors = tensors_of(model)
         self.dtype = next((t.dtype for t in tensors if t.is_floating_point()), torch.float32)
+        self.is_lazy = is_lazy(model)
         self._original, self._given_channels = model, channels
         self._layers: list[tuple[str, Shape]] = []
         self._lock = threading.RLock()
         self._copies: dict[str, nn.Module] = {}
+        self._random = {"meta": RandomGuard(), "cpu": RandomGuard()}
         self._device = "meta"
         self._example: Size | None = None  # the last size that it has taken
         self.shapes = lru_cache(maxsize=4096)(self._shapes)
@@ -126,6 +128,12 @@ class ShapeProbe:
         if self._usual:
             return self._usual.channels
         return self._given_channels or self._declared_channels
+
+    def takes_channels(self, channels: int) -> bool:
+        """Return whether these are its channels, or a lazy layer makes them so."""
+        if channels == self.channels:
+            return True
+        return self.is_lazy and self._usual is not None and self._takes(channels, self._usual.size)
 
     @property
     def has_run(self) -> bool:
@@ -186,41 +194,46 @@ class ShapeProbe:
         return shapes
 
     def _run(self, channels: int, size: Size) -> Shapes:
-        with self._lock:
+        if self._device == "meta":
             try:
-                return self._run_on(self._device, channels, size)
+                return self._run_on("meta", channels, size)
             except (RuntimeError, TypeError) as error:
                 needs_values = (
                     isinstance(error, NotImplementedError) or "meta" in str(error).lower()
                 )
-                if self._device != "meta" or not needs_values:
+                if not needs_values:
                     raise
             self._device = "cpu"
-            return self._run_on("cpu", channels, size)
+        return self._run_on("cpu", channels, size)
 
     def _run_on(self, device: str, channels: int, size: Size) -> Shapes:
         if device != "meta" and math.prod(size) > _MOST_REAL_PIXELS:
             raise _TooLarge
-        model = self._copies[device] if device in self._copies else self._copy(device)
-        with torch.no_grad(), torch.device(device):
+        with self._random[device].run(), self._lock:
+            # A lazy layer would stay set up for the last size.
+            if device not in self._copies or self.is_lazy:
+                self._copies[device] = self._copy(device)
             self._layers.clear()
-            output = model(torch.zeros(1, channels, *size, dtype=self.dtype))
+            with torch.no_grad(), torch.device(device):
+                output = self._copies[device](torch.zeros(1, channels, *size, dtype=self.dtype))
+            layers = tuple(self._layers)
+        self._random[device].has_run = True
         shape: Shape = getattr(first_tensor(output), "shape", ())
         rows = shape[0] if device == "meta" and len(shape) == 2 else None
         # Meta kernels let through some empty results that the real ones refuse.
-        if device == "meta" and any(0 in shape for _, shape in self._layers):
+        if device == "meta" and any(0 in shape for _, shape in layers):
             raise VistxError("a layer has no output")
-        return Shapes(tuple(self._layers), _first_shape(output), rows)
+        return Shapes(layers, _first_shape(output), rows)
 
     def _copy(self, device: str) -> nn.Module:
-        weightless = {id(t): _weightless(t) for t in _tensors(self._original) if device == "meta"}
-        model = self._copies[device] = copy.deepcopy(self._original, weightless).eval()
-        if device != "meta":
-            model.to(device)
+        if device == "meta":
+            model = copy_model(self._original, partial(torch.empty_like, device="meta"))
+        else:
+            model = copy_model(self._original).to(device)
         for name, layer in hookable_layers(model):
             if next(layer.children(), None) is None:
                 layer.register_forward_hook(partial(self._record, name))
-        return model
+        return model.eval()
 
     def _record(self, name: str, layer: nn.Module, inputs: object, output: object) -> None:
         self._layers.append((name, _first_shape(output)))
@@ -239,16 +252,6 @@ def first_tensor(output: object) -> torch.Tensor | None:
 def _cause(error: Exception) -> str:
     lines = str(error).strip().splitlines() or [type(error).__name__]
     return lines[-1 if "TorchScript" in lines[0] else 0]  # which puts its traceback first
-
-
-def _tensors(model: nn.Module) -> list[torch.Tensor]:
-    loose = (v for layer in model.modules() for v in vars(layer).values() if torch.is_tensor(v))
-    return list(chain(model.parameters(), model.buffers(), loose))
-
-
-def _weightless(tensor: torch.Tensor) -> torch.Tensor:
-    meta = torch.empty_like(tensor, device="meta")
-    return nn.Parameter(meta, requires_grad=False) if isinstance(tensor, nn.Parameter) else meta
 
 
 def _first_shape(output: object) -> Shape:

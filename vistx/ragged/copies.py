@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from vistx.errors import VistxError, brief
 from vistx.ragged.trees import leaves
 
 
@@ -23,7 +25,13 @@ def copy_model(model: nn.Module, convert: Callable[[Tensor], Tensor] = torch.clo
         return copy.deepcopy(model, dict(memo))
     except Exception:  # an attribute may raise anything
         _share_what_cannot_be_copied(model, memo)
-    return copy.deepcopy(model, memo)
+    try:
+        return copy.deepcopy(model, memo)
+    except Exception as error:
+        raise VistxError(
+            f"vistx runs a copy of the model, and {type(model).__name__} cannot be copied "
+            f"({brief(error)}); let copy.deepcopy work on it"
+        ) from error
 
 
 def tensors_of(model: nn.Module) -> list[Tensor]:
@@ -33,6 +41,11 @@ def tensors_of(model: nn.Module) -> list[Tensor]:
     return list({id(tensor): tensor for tensor in found}.values())
 
 
+def is_lazy(model: nn.Module) -> bool:
+    """Return whether the model has layers that its next input will set up."""
+    return any(map(nn.parameter.is_lazy, chain(model.parameters(), model.buffers())))
+
+
 def _attributes(model: nn.Module) -> list[Any]:
     return leaves([list(vars(layer).values()) for layer in model.modules()])
 
@@ -40,7 +53,8 @@ def _attributes(model: nn.Module) -> list[Any]:
 def _copy_tensor(tensor: Tensor, convert: Callable[[Tensor], Tensor]) -> Tensor:
     if nn.parameter.is_lazy(tensor):
         lazy_type: Any = type(tensor)
-        return lazy_type(False, convert(tensor.data).device, tensor.dtype)
+        device = convert(torch.empty(0, device=tensor.device)).device
+        return lazy_type(False, device, tensor.dtype)
     copied = convert(tensor.detach())
     if isinstance(tensor, nn.Parameter):
         return nn.Parameter(copied, requires_grad=False)

@@ -15,7 +15,7 @@ def rounding(expected: Tensor) -> float:
     if not expected.is_floating_point() or not expected.numel():
         return 0
     largest = expected.nan_to_num(0, 0, 0).abs().max().item()
-    if expected.element_size() < 4 or _may_use_tf32(expected):
+    if expected.element_size() < 4 or (expected.is_cuda and _may_use_tf32(expected.dtype)):
         return _COARSE * largest
     return _FINE * largest
 
@@ -31,8 +31,8 @@ def is_close(actual: Tensor, expected: Tensor) -> bool:
     return torch.allclose(actual, expected, rtol=0, atol=rounding(expected), equal_nan=True)
 
 
-def _may_use_tf32(tensor: Tensor) -> bool:
-    if not tensor.is_cuda or tensor.dtype != torch.float32:
+def _may_use_tf32(dtype: torch.dtype) -> bool:
+    if dtype != torch.float32:
         return False
     matmul = torch.backends.cuda.matmul
     cudnn = torch.backends.cudnn
