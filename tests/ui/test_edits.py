@@ -101,7 +101,7 @@ def test_put_into_normalize_normalises_the_dataset_and_keeps_its_labels(server, 
     ("steps", "make", "reason"),
     [
         (CROP, divides, "would not give normalised images"),
-        (CROP, converts, "No button"),
+        (CROP, converts, "is not offered"),
         ([*CROP, *FLOAT], rescales, "Your own code normalises"),
         (CROP, apart, "would change the labels"),
         ([*CROP, *FLOAT, HALF], apart, "would change the labels"),

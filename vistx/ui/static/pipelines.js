@@ -124,4 +124,13 @@ on("click", "[data-fix]", (button, { detail }) => {
   const before = withSnapshot("Before the fix");
   change({ ...before, ...withEdits(texts.map(([name, text]) => [name, JSON.parse(text)]), before.pipelines), open: null });
   notify(button.dataset.told);
+  toldOf = button.dataset.told && currentEntry();
+});
+
+// What was said of an edit goes when it is undone, or when the visitor moves on.
+let toldOf;
+drawers.push(() => {
+  if (!toldOf || toldOf === currentEntry()) return;
+  toldOf = null;
+  notify("");
 });
