@@ -159,3 +159,13 @@ def test_check_all_follows_the_labels_of_all(server, tmp_path):
     panel = ask("findings", chosen)["value"]
     assert "in all 130 images<" in panel
     assert "labels followed in 130" in panel
+
+
+def test_a_subclass_has_the_class_names_of_its_parent(server, tmp_path):
+    class Named(Squares):
+        classes = ("background", "diagonal")
+
+    class Mended(Named):
+        pass
+
+    assert "diagonal" in page_of(server(Mended(tmp_path, 1))("draw", settings("steps", Pipeline())))

@@ -1,5 +1,6 @@
 """The targets of a watched item at each of its stages, as far as they were seen there."""
 
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -144,7 +145,7 @@ def _without_codes(samples: list[Sample]) -> list[Sample]:
 def schema_of(dataset: object) -> Schema:
     """From its lists of classes and of keypoints, or those of a dataset that it wraps."""
     for _ in range(4):
-        own = {**vars(type(dataset)), **getattr(dataset, "__dict__", {})}
+        own = ChainMap(getattr(dataset, "__dict__", {}), *map(vars, type(dataset).__mro__))
         if isinstance(schema := own.get("schema"), Schema):
             return schema._replace(box_format="")
         lists = {
