@@ -13,6 +13,8 @@ import torch
 from vistx.data.sample import Normalization, Sample
 
 STILLS = {"CHW", "HWC", "HW"}
+_MOST_MISSES = 64
+"""Each costs a pass over the image, and rules out at least one place."""
 
 Fit = tuple[Normalization, ...] | None
 """The normalisations that an image has after a change of colour, or None if it is not that."""
@@ -157,5 +159,16 @@ def find_within(small: np.ndarray, large: np.ndarray) -> tuple[slice, slice] | N
         if len(tops) > 1:
             is_alike = whole[tops + row, lefts + column] == plane[row, column]
             tops, lefts = tops[is_alike], lefts[is_alike]
-    boxes = [np.s_[y : y + height, x : x + width] for y, x in zip(tops[:4], lefts, strict=False)]
-    return next((box for box in boxes if np.array_equal(large[:, box[0], box[1]], small)), None)
+    # A label mask agrees with many places at random pixels, so each miss supplies the next one.
+    for _ in range(_MOST_MISSES):
+        if not len(tops):
+            break
+        box = np.s_[tops[0] : tops[0] + height, lefts[0] : lefts[0] + width]
+        differs = large[:, box[0], box[1]] != small
+        if not differs.any():
+            return box
+        channel, row, column = np.unravel_index(differs.argmax(), differs.shape)
+        is_alike = large[channel, tops + row, lefts + column] == small[channel, row, column]
+        tops = tops[is_alike]
+        lefts = lefts[is_alike]
+    return None
