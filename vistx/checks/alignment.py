@@ -12,7 +12,9 @@ from torchvision.tv_tensors import BoundingBoxes
 from vistx.checks import matching
 from vistx.checks.boxes import fits, overhang
 from vistx.checks.finding import Mistake
+from vistx.checks.jpeg_masks import jpeg_noise, without_noise
 from vistx.checks.labelled import MOST_CLASSES, LabelledImage, MaskState
+from vistx.checks.mask_sizes import is_kept_whole, is_middle
 from vistx.checks.masks import at_step, together
 from vistx.checks.traced import ImageRun
 from vistx.data.labels import Labels
@@ -29,6 +31,7 @@ from vistx.tracing.moves import (
     moved_boxes,
     moved_points,
     scaling,
+    shift,
     shrunk_grey,
     warped,
 )
@@ -94,7 +97,7 @@ def _mask(image: LabelledImage, history: Sequence[MaskState]) -> Iterator[Mistak
     assert image.result
     start = image.traced.trace.input.sample
     first = next((x for x in history if len(x.values) > 1), None)
-    if not (start and first):
+    if not (start and first) or is_kept_whole(image, history):
         return
     if (
         np.ptp(np.divide(first.size, start.size)) > 0.02 * first.size[0] / start.size[0]
@@ -103,11 +106,17 @@ def _mask(image: LabelledImage, history: Sequence[MaskState]) -> Iterator[Mistak
         return  # it was labelled on another frame than the image's
     last, size = history[-1], image.result.size
     grid = tuple(max(2, round(side * min(1, _GRID / max(size)))) for side in size)
-    actual = warped(last.plane, scaling(last.size, grid), grid, -1)  # type: ignore[arg-type]
+    onto_image = scaling(last.size, size)
+    if is_middle(image, history):
+        margin = (size[0] - last.size[0]) / 2
+        onto_image = shift(margin, margin)
+    actual = warped(last.plane, scaling(size, grid) @ onto_image, grid, -1)  # type: ignore[arg-type]
+    is_noisy = any(jpeg_noise(image, history))
+    expected = without_noise(first) if first.is_compressed and is_noisy else first.plane
 
     def error(move: Move) -> float:
         small = scaling(size, grid) @ move @ scaling(first.size, start.size)  # type: ignore[arg-type]
-        return _disagreement(warped(first.plane, small, grid, -1), actual)  # type: ignore[arg-type]
+        return _disagreement(warped(expected, small, grid, -1), actual)  # type: ignore[arg-type]
 
     if not (wrong := error(move := image.move_from())) >= _ASTRAY:
         return
@@ -138,14 +147,13 @@ def _mask(image: LabelledImage, history: Sequence[MaskState]) -> Iterator[Mistak
             )
             yield at_step(image, flipped[0], mistake)
             return
-    yield _astray(
-        image,
-        run,
-        "label mask",
-        f"does not move alike: {wrong:.0%} of it is off its objects",
-        right,
-        wrong,
-    )
+    how = f"does not move alike: {wrong:.0%} of it is off its objects"
+    for mask in history:
+        is_apart = run and mask.stage.step is run.stage.step is not None
+        if run and is_apart and mask.stage.where != run.stage.where:
+            how += f". It goes through that step in a call of its own, at {mask.stage.where}"
+            break
+    yield _astray(image, run, "label mask", how, right, wrong)
 
 
 def _is_mirrored(before: MaskState, after: MaskState) -> bool:
@@ -179,7 +187,7 @@ def _disagreement(expected: np.ndarray, actual: np.ndarray) -> float:
 
     Borders, padding and ignored pixels are left out. NaN if too few pixels remain.
     """
-    is_sure = (expected >= 0) & ((actual != IGNORE) | (expected == IGNORE))
+    is_sure = (expected >= 0) & (actual >= 0) & ((actual != IGNORE) | (expected == IGNORE))
     for axis, by in ((0, 1), (0, -1), (1, 1), (1, -1)):
         is_sure &= (expected == np.roll(expected, by, axis)) & (actual == np.roll(actual, by, axis))
     if is_sure.sum() < 50:
@@ -241,7 +249,7 @@ class _Reference(NamedTuple):
 
 def _coordinates(image: LabelledImage, final: Labels) -> Iterator[Mistake]:
     found: list[Mistake] = []
-    if final.boxes is not None and len(final.boxes):
+    if final.boxes is not None and len(final.boxes) and np.isfinite(final.boxes).all():
         early = _first_seen(image, lambda x: x.boxes is not None)
         found += () if early else _unmoved(image, final)
         reference = early or (None if found else _under_another_seed(image))
@@ -319,19 +327,40 @@ def _boxes(image: LabelledImage, reference: _Reference, final: Labels) -> Iterat
             gaps.append(matching.typical_gap(expected, new.clip(0, ends), _box_slack(final)))
         return min(gaps)
 
-    is_crowd = min(len(first.boxes), len(final.boxes)) > matching.CANDIDATES
     wrong = share_off(move)
+    run = None
     if wrong > 0.5:
         run = _culprit(image, start, lambda x: share_off(x) < 0.2)
-    elif is_crowd and not _is_turned(move):
+    elif _is_turned(move):
+        run = _missed_turn(image, reference, final)
+    elif min(len(first.boxes), len(final.boxes)) > matching.CANDIDATES:
         run = _missed_by_a_crowd(image, reference, gap)
-        if not run:
-            return
-    else:
+    if wrong <= 0.5 and not run:
         return
     right = replace(final, boxes=moved_boxes(move, first.boxes), box_classes=first.box_classes)
     how = "stay where they were" if is_same else "do not move alike"
     yield _astray(image, run, "boxes", how, right, wrong)
+
+
+def _missed_turn(image: LabelledImage, reference: _Reference, final: Labels) -> ImageRun | None:
+    """Return a rotation without which the boxes are exactly right, if there is one.
+
+    A box grows as it turns, so one that stays behind may still lie inside the right one.
+    """
+    first, move, start = reference
+    if start is None or first.boxes is None or final.boxes is None:
+        return None
+    if len(first.boxes) != len(final.boxes):
+        return None
+    centres = [x.reshape(-1, 2, 2).mean(1) for x in (moved_boxes(move, first.boxes), final.boxes)]
+    if np.median(matching.distances(*centres)) <= _box_slack(final):
+        return None
+    for run, own in image.moves or ():
+        if run.position > start and _is_turned(own):
+            unturned = moved_boxes(image.move_from(start, [run]), first.boxes)
+            if matching.distances(unturned, final.boxes).max() <= 1:
+                return run
+    return None
 
 
 def _missed_by_a_crowd(
@@ -345,10 +374,10 @@ def _missed_by_a_crowd(
     own_gap = gap(move)
     if not own_gap:
         return None
-    for run, _ in image.moves or ():
-        is_testable = start is not None and run.position > start
-        if is_testable and gap(image.move_from(start or 0, [run])) < own_gap * _FAR_BETTER:
-            return run
+    if start is not None:
+        for run, _ in image.moves or ():
+            if run.position > start and gap(image.move_from(start, [run])) < own_gap * _FAR_BETTER:
+                return run
     if gap(STILL) < own_gap * _FAR_BETTER:
         return _culprit(image, start)
     return None

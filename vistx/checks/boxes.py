@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from vistx.checks import edits
 from vistx.checks.finding import Mistake
 from vistx.checks.labelled import LabelledImage, Seen
 from vistx.data.labels import Labels
@@ -21,39 +20,26 @@ FORMAT_WORDS = {
     "albumentations": "corners in 0..1",
     "yolo": "centre and size in 0..1",
 }
-_ROUNDING, _LOOSE = 0.001, 0.03  # of a side: past the edge by accident, and by a careless hand
+_LOOSE = 0.03  # of a side, by which a careless hand passes the edge
 _SMALLEST = 2
-
-_CLIP = {
-    "A": "Set clip=True in A.BboxParams.",
-    "v2": "Put v2.ClampBoundingBoxes() last, or clip them as they are read.",
-    "": "Clip them to the image, as torchvision.ops.clip_boxes_to_image does.",
-}
-_DROP = {
-    "A": "Set filter_invalid_bboxes=True in A.BboxParams.",
-    "v2": "End with v2.SanitizeBoundingBoxes(), which drops their labels too.",
-    "": "Keep only those with x2 > x1 and y2 > y1, and their labels.",
-}
 
 
 def box_mistakes(image: LabelledImage) -> Iterator[Mistake]:
-    if not (seen := [x for x in image.seen if x.labels.boxes is not None]):
+    seen = image.seen_boxes
+    if not seen:
         return
     first, last = seen[0], seen[-1]
-    if not np.isfinite(_as_corners(last.labels)).all():  # which is a finding of its own
+    if not np.isfinite(as_corners(last.labels)).all():  # which is a finding of its own
         return
     yield from _format(
         image, next((x for x in seen if not x.labels.schema.is_format_assumed), first)
     )
-    failure = image.traced.trace.stages[-1].error
-    if image.final is last.labels or "box" in (failure or "").lower():
-        yield from (x._replace(severity="error") if failure else x for x in _wrong(image, seen))
     if image.result and image.final is last.labels:
         yield from _counts(image, last)
         yield from _lost(image, first, last)
 
 
-def _as_corners(labels: Labels) -> np.ndarray:
+def as_corners(labels: Labels) -> np.ndarray:
     """Plain boxes in pixels are taken for corners, unless the whole set says otherwise."""
     assert labels.boxes is not None
     if not (labels.schema.is_format_assumed and labels.box_format == "coco"):
@@ -88,9 +74,11 @@ def _format(image: LabelledImage, first: Seen) -> Iterator[Mistake]:
         image.facts["fits with y first"] += 1
     image.facts["formats assumed"] += labels.schema.is_format_assumed
     for name in () if declared in fitting else fitting:
-        numbers = _written(written[overhang(readings[declared], labels.size).argmax()])
+        numbers = quoted(written[overhang(readings[declared], labels.size).argmax()])
         what = f"The boxes are declared as {FORMAT_WORDS[declared]}, but only fit their images as "
-        what += f"{FORMAT_WORDS[name]}: one is {numbers}, in an image {_sides(labels.size)}."
+        what += (
+            f"{FORMAT_WORDS[name]}: one is {numbers}, in an image {sides_in_words(labels.size)}."
+        )
         fix = _format_fix(image, name, declared)
         right = replace(labels, boxes=readings[name])
         yield Mistake("box-format", first.position, what, fix, cause=name, right=right)
@@ -104,55 +92,6 @@ def _format_fix(image: LabelledImage, true: str, declared: str) -> str:
         return f'Declare A.BboxParams(format="{true}").'
     scale = "Multiply them by the width and the height, and declare" if is_unit else "Declare"
     return f'{scale} tv_tensors.BoundingBoxes(..., format="{name}").'
-
-
-def _wrong(image: LabelledImage, seen: list[Seen]) -> Iterator[Mistake]:
-    """Each is put down to the first stage from which it lasts."""
-
-    def since(is_wrong: list[bool]) -> int | None:
-        start = max((n + 1 for n, each in enumerate(is_wrong) if not each), default=0)
-        return seen[start].position if start or not seen[0].position else None
-
-    def are_empty(labels: Labels) -> np.ndarray:
-        boxes = _as_corners(labels)
-        is_filler = ~boxes.any(1) & labels.schema.is_format_assumed  # of a table of fixed length
-        return (boxes[:, 2:] <= boxes[:, :2]).any(1) & ~is_filler & (boxes != -1).any(1)
-
-    last, boxes = seen[-1].labels, _as_corners(seen[-1].labels)
-    if (is_empty := are_empty(last)).any():
-        position = since([bool(are_empty(x.labels).any()) for x in seen])
-        what = f"A box has no area: {_written(boxes[is_empty][0])}. torchvision's detectors and "
-        what += "albumentations refuse such a box."
-        edit = edits.append("v2.SanitizeBoundingBoxes") if image.library != "A" else None
-        library = "v2" if image.traced.item.target and not image.library else image.library
-        yield Mistake(
-            "box-invalid",
-            position,
-            what,
-            _DROP[library],
-            edit,
-            cause="empty",
-            weight=is_empty.sum(),
-        )
-    past = overhang(boxes, last.size) * ~is_empty * (boxes != -1).any(1)
-    if past.max(initial=0) > (0 if image.traced.trace.stages[-1].error else _ROUNDING):
-        position = since(
-            [overhang(_as_corners(x.labels), x.labels.size).max(initial=0) > 0 for x in seen]
-        )
-        what = f"A box ends {past.max():.1%} past the edge of an image {_sides(last.size)}: "
-        what += f"{_written(boxes[past.argmax()])}."
-        right = replace(last, boxes=boxes.clip(0, np.tile(last.size[::-1], 2)))
-        library = "v2" if image.traced.item.target and not image.library else image.library
-        edit = edits.append("v2.ClampBoundingBoxes") if library == "v2" else None
-        yield Mistake(
-            "box-outside",
-            position,
-            what,
-            _CLIP[library],
-            edit,
-            weight=round(past.max(), 3),
-            right=right,
-        )
 
 
 def _counts(image: LabelledImage, last: Seen) -> Iterator[Mistake]:
@@ -178,22 +117,21 @@ def _lost(image: LabelledImage, first: Seen, last: Seen) -> Iterator[Mistake]:
     """It counts only if over a quarter of the set's objects are."""
 
     def visible(each: Seen) -> int:
-        boxes = _as_corners(each.labels)
+        boxes = as_corners(each.labels)
         return int((boxes[:, 2:] - boxes[:, :2] >= _SMALLEST).all(1).sum())
 
     image.facts["objects"] += (count := visible(first))
     if (lost := count - visible(last)) > 0:
         image.facts["lost"] += lost
-        boxed = [x for x in image.seen if x.labels.boxes is not None]
-        position = next(x.position for x in boxed if visible(x) < count)
+        place = next(n for n, each in enumerate(image.seen_boxes) if visible(each) < count)
         what = f"objects are cropped away, or shrunk to under {_SMALLEST} pixels."
         fix = "If that is more than you meant, crop less or keep the images larger."
-        yield Mistake("labels-lost", position, what, fix, weight=lost)
+        yield Mistake("labels-lost", image.origin_of(place), what, fix, weight=lost)
 
 
-def _sides(size: Size) -> str:
+def sides_in_words(size: Size) -> str:
     return f"{size[1]} wide and {size[0]} high"
 
 
-def _written(box: np.ndarray) -> str:
+def quoted(box: np.ndarray) -> str:
     return f"[{', '.join(f'{value:.4g}' for value in box)}]"

@@ -23,6 +23,7 @@ from vistx.checks import (
 from vistx.checks.annotated_numbers import numbers_of
 from vistx.checks.chunks import Chunk
 from vistx.checks.finding import Mistake
+from vistx.checks.frames import Frame, frame_of
 from vistx.checks.labelled import LabelledImage
 from vistx.checks.traced import TracedImage
 from vistx.checks.workers import working_on
@@ -65,6 +66,7 @@ class CheckedImage(NamedTuple):
     highest: Mapping[str, int] = {}  # class, of each kind of label
     shape: tuple[int, int, int] = (0, 0, 0)  # the (C, H, W) of its result; zeros if it has none
     padding: float = np.nan  # its share of the result; NaN if that is unknown
+    frame: Frame | None = None
 
 
 def check_image(tracer: Tracer, index: int, trace: Trace | None = None) -> CheckedImage:
@@ -87,7 +89,8 @@ def check_image(tracer: Tracer, index: int, trace: Trace | None = None) -> Check
     if not (result := traced.result):
         return checked
     share, shape = padding_share([result]), (result.channels, *result.size)
-    checked = checked._replace(highest=labels.highest_class(labelled))
+    labelled.facts["results"] += 1
+    checked = checked._replace(highest=labels.highest_class(labelled), frame=frame_of(traced))
     return checked._replace(shape=shape, padding=np.nan if share is None else share)
 
 

@@ -81,7 +81,9 @@ def _alpha_dropped(traced: TracedImage, loaded: Sample, image: PIL.Image.Image) 
         return None
     what = f"{_subject(traced)} drops the transparency, which bares the colours hidden under "
     what += f"{max(share, 0.01):.0%} of the image."
-    return Mistake("alpha-dropped", 0, what, f"{_USE_VISTX} It puts white behind them.")
+    return Mistake(
+        "alpha-dropped", 0, what, f"{_USE_VISTX} It puts white behind them.", weight=share
+    )
 
 
 def _depth_clipped(traced: TracedImage, loaded: Sample, image: PIL.Image.Image) -> Mistake | None:

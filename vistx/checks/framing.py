@@ -22,7 +22,7 @@ def aspect_distorted(traced: TracedImage) -> Iterator[Mistake]:
             edit = edits.change(run.name, "vistx.Letterbox", fill="border")
             if run.name == "SmartResizePad":
                 edit = edits.change(run.name, keep_aspect=True)
-            yield Mistake("aspect-distorted", run.position, what, fix, edit)
+            yield Mistake("aspect-distorted", run.position, what, fix, edit, weight=ratio)
 
 
 def content_cropped(traced: TracedImage) -> Iterator[Mistake]:
@@ -39,4 +39,4 @@ def content_cropped(traced: TracedImage) -> Iterator[Mistake]:
             what = f"{run.name} cuts {1 - kept:.0%} off an image of {dims(old)}."
             fix = "If the subject reaches the edges, shrink to fit first."
             edit = edits.insert("vistx.Letterbox", size=new, fill="border")
-            yield Mistake("content-cropped", run.position, what, fix, edit)
+            yield Mistake("content-cropped", run.position, what, fix, edit, weight=1 - kept)

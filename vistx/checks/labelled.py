@@ -22,13 +22,15 @@ from vistx.data.targets import NOT_MASKS, recognized
 from vistx.errors import capital
 from vistx.steps.adapters import adapter_of
 from vistx.steps.adapters.functions import Called
-from vistx.steps.effects import Erase, Pointwise, Spatial
+from vistx.steps.effects import Erase, Pointwise, Resize, Spatial
 from vistx.tracing.moves import STILL, Move, move_between
 from vistx.tracing.relate import STILLS
 from vistx.tracing.stage import Stage
 from vistx.transforms._sizes import Size
 
 MOST_CLASSES = 64
+JPEG_NOISE = 48
+"""Of 255. Compression takes hardly a pixel of a flat area further from its value."""
 _MASK = re.compile("mask|seg|label|gt", re.IGNORECASE)
 
 
@@ -66,6 +68,39 @@ class MaskState:
     def values(self) -> np.ndarray:
         flat = self.plane.ravel()
         return np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
+
+    @cached_property
+    def jpeg_levels(self) -> np.ndarray:
+        """The greys of its classes, if it is a JPEG of flat areas with hard edges, or else none."""
+        none = np.zeros(0, int)
+        if not self.file.lower().endswith((".jpg", ".jpeg")):
+            return none
+        plane = self.channels[0].astype(np.uint8)
+        counts = np.bincount(plane.ravel(), minlength=256)
+        beside = np.pad(counts, 1)
+        is_peak = counts >= np.maximum(beside[:-2], beside[2:])
+        peaks = np.flatnonzero(is_peak & (counts > 0.004 * plane.size))
+        if not 0 < len(peaks) <= 24 or counts[peaks].sum() < 0.7 * plane.size:
+            return none
+        peaks = np.union1d(peaks, [0, 255])
+        distances = np.abs(np.arange(256)[:, None] - peaks).min(1)
+        if counts[distances > JPEG_NOISE].sum() >= 0.15 * counts[distances > 0].sum():
+            return none  # a matte has many values far from the common ones
+        levels: list[int] = []
+        for peak in peaks[np.argsort(-counts[peaks])]:  # the noise has peaks too
+            if all(abs(peak - level) > JPEG_NOISE / 2 for level in levels):
+                levels.append(peak)
+        return np.sort(levels)
+
+    @property
+    def is_compressed(self) -> bool:
+        return bool(len(self.jpeg_levels))
+
+    @cached_property
+    def nearest_levels(self) -> np.ndarray:
+        """For each of a JPEG's 256 greys, that of the class which it stands for."""
+        distances = np.abs(np.arange(256)[:, None] - self.jpeg_levels)
+        return self.jpeg_levels[distances.argmin(1)]
 
     @property
     def size(self) -> Size:
@@ -110,6 +145,22 @@ class LabelledImage:
         return found
 
     @cached_property
+    def seen_boxes(self) -> list[Seen]:
+        return [each for each in self.seen if each.labels.boxes is not None]
+
+    def crops_between(self, start: int, end: int) -> list[ImageRun]:
+        """Return the steps after one stage, up to another, that may cut off part of the image."""
+        return [x for x in self.traced.image_runs if start < x.position <= end and _may_crop(x)]
+
+    def origin_of(self, place: int) -> int | None:
+        """Return the stage to blame for what is new in `seen_boxes[place]`, if it can be told."""
+        position = self.seen_boxes[place].position
+        if not place:
+            return None if position else 0
+        crops = self.crops_between(self.seen_boxes[place - 1].position, position)
+        return crops[-1].position if crops else position
+
+    @cached_property
     def masks(self) -> list[list[MaskState]]:
         """The history of each target that began as a label mask, or as a JPEG of one."""
         if not self.result:
@@ -121,7 +172,7 @@ class LabelledImage:
             for name, x in histories.items()
             if x and x[0].sample and x[0].sample.files != (self.traced.item.path,)
         )
-        return [x for name, x in states if not NOT_MASKS.search(name) and _is_label_mask(name, x)]
+        return [x for name, x in states if not NOT_MASKS.search(name) and is_label_mask(name, x)]
 
     def _carried(self) -> Iterator[tuple[str, list[Stage]]]:
         stages = [self.traced.trace.input, *(run.stage for run in self.traced.image_runs)]
@@ -195,11 +246,22 @@ class LabelledImage:
         return "A" if "A" in names or is_refused else "v2" if names & {"v2", "vistx"} else ""
 
 
+def _may_crop(run: ImageRun) -> bool:
+    if run.is_skipped or isinstance(run.stage.effect, Pointwise | Erase | Resize):
+        return False
+    if not run.stage.zoom:
+        return True
+    sides = zip(run.before.size, run.stage.zoom, run.after.size, strict=True)
+    is_smaller = any(new < old * zoom - 1 for old, zoom, new in sides)
+    pads_first = isinstance(run.stage.effect, Spatial) and run.stage.effect.pads
+    return is_smaller or (pads_first and run.stage.is_random)
+
+
 def axes_of(mask: Image) -> str:
     return "CHW" if isinstance(mask, Mask) and mask.ndim == 3 else guess_axes(mask)
 
 
-def _is_label_mask(name: str, history: Sequence[MaskState]) -> bool:
+def is_label_mask(name: str, history: Sequence[MaskState]) -> bool:
     """Soft mattes, depth maps and photos have too many values, or are nowhere flat."""
     if any(x.sample.axes not in STILLS for x in history):
         return False
@@ -210,7 +272,7 @@ def _is_label_mask(name: str, history: Sequence[MaskState]) -> bool:
     if (few[:, 1:] == few[:, :-1]).mean() < 0.5 or (first.values % 1).any():
         return False
     most = 4 * MOST_CLASSES if _MASK.search(name) and len(first.values) < 200 else MOST_CLASSES
-    return is_compressed(first) or (len(first.values) <= most and not _is_soft(first))
+    return first.is_compressed or (len(first.values) <= most and not _is_soft(first))
 
 
 def _is_soft(mask: MaskState) -> bool:
@@ -225,19 +287,3 @@ def _is_soft(mask: MaskState) -> bool:
         np.median(steps[steps > 0]) <= np.median(np.diff(mask.values)) if steps.any() else False
     )
     return bool(is_gradual) or len(np.unique(plane[1:-1, 1:-1][is_inside])) < len(mask.values) / 2
-
-
-def is_compressed(mask: MaskState) -> bool:
-    """A JPEG of flat areas with hard edges. A matte has many values far from the common ones."""
-    if not mask.file.lower().endswith((".jpg", ".jpeg")):
-        return False
-    plane = mask.channels[0].astype(np.uint8)
-    counts = np.bincount(plane.ravel(), minlength=256)
-    beside = np.pad(counts, 1)
-    is_peak = counts >= np.maximum(beside[:-2], beside[2:])
-    common = np.flatnonzero(is_peak & (counts > 0.004 * plane.size))
-    if not 0 < len(common) <= 24 or counts[common].sum() < 0.7 * plane.size:
-        return False
-    common = np.union1d(common, [0, 255])
-    distances = np.abs(np.arange(256)[:, None] - common).min(1)
-    return bool(counts[distances > 48].sum() < 0.15 * counts[distances > 0].sum())

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from vistx.checks import alignment, boxes, masks, pairing
+from vistx.checks import alignment, bad_boxes, boxes, mask_sizes, masks, pairing
 from vistx.checks.finding import Mistake
 from vistx.checks.labelled import LabelledImage
 from vistx.data.schema import BOX_FORMATS, IGNORE
@@ -34,12 +34,19 @@ _CONSEQUENCES = {
 
 
 def label_mistakes(image: LabelledImage) -> list[Mistake]:
-    found = list(boxes.box_mistakes(image))
-    if image.is_followed and (image.masks or image.seen):
+    found = [*boxes.box_mistakes(image), *bad_boxes.bad_boxes(image)]
+    if not image.is_followed:
+        return found
+    found += pairing.pair_mismatch(image)
+    if image.masks or image.seen:
         image.facts["followed"] += 1
-        found += [*pairing.pair_mismatch(image), *(turned := [*pairing.sideways(image)])]
+        turned = list(pairing.sideways(image))
+        found += turned
+        for history in image.masks:
+            found += mask_sizes.label_size(image, history)
         found += masks.mask_mistakes(image)
-        found += () if turned else alignment.misaligned(image)
+        if not turned:
+            found += alignment.misaligned(image)
     return found
 
 
@@ -83,6 +90,8 @@ def settled(seen: list[Seen], facts: Counter[str]) -> Iterator[Seen]:
 
 
 def _as_cause(mistake: Mistake) -> str:
+    if mistake.severity == "note":
+        return ""  # what may be deliberate explains nothing else
     return mistake.cause if mistake.cause in ("sideways", "edges", "emptied") else mistake.code
 
 
@@ -96,6 +105,8 @@ def _is_borne_out(mistake: Mistake, count: int, facts: Counter[str]) -> bool:
             return facts["lost"] > facts["objects"] / 4
         case "mask-rescaled", "emptied":
             return count >= max(3, 0.9 * facts["followed"])
+        case "value-range", "faint":
+            return count >= 0.9 * facts["results"]
         case "mask-values", "0/255":
             return not facts["other classes"]
     return True
@@ -104,6 +115,10 @@ def _is_borne_out(mistake: Mistake, count: int, facts: Counter[str]) -> bool:
 def _worded(mistake: Mistake, facts: Counter[str]) -> Mistake:
     if mistake.code == "labels-lost":
         return mistake._replace(what=f"{facts['lost']:,} of {facts['objects']:,} {mistake.what}")
+    is_as_given = not mistake.position and mistake.cause in ("", "empty")
+    if mistake.code in ("box-invalid", "box-outside") and is_as_given and facts["foreign boxes"]:
+        # Whatever puts some boxes far off puts others a little off.
+        return mistake._replace(fix=bad_boxes.FIND_THE_CAUSE, edit=None)
     is_slight = mistake.code == "mask-fill" and not facts["ignore index"]
     return mistake._replace(severity="note") if is_slight else mistake
 

@@ -1,4 +1,4 @@
-"""Checks of the values and the size of label masks."""
+"""Checks of the values of label masks."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -9,10 +9,11 @@ import numpy as np
 
 from vistx.checks import edits
 from vistx.checks.finding import Edit, Mistake
-from vistx.checks.labelled import LabelledImage, MaskState, is_compressed
+from vistx.checks.jpeg_masks import jpeg_noise
+from vistx.checks.labelled import LabelledImage, MaskState
 from vistx.data.sample import padding_share
 from vistx.data.schema import IGNORE
-from vistx.errors import VistxError, capital, dims
+from vistx.errors import VistxError, capital
 from vistx.images.files import open_image
 from vistx.steps.catalog import CATALOG
 from vistx.steps.effects import Resize, Spatial
@@ -25,15 +26,15 @@ _NEAREST = {
     "v2": "Wrap it in tv_tensors.Mask before the steps, which then take the nearest pixel.",
     "": "Move it with nearest interpolation: Image.NEAREST, cv2.INTER_NEAREST or mode='nearest'.",
 }
+_ONE = 1 + 1e-5  # with the rounding of a kernel's weights
 _AS_IDS = "torch.as_tensor(np.array(mask), dtype=torch.long)"
 
 
 def mask_mistakes(image: LabelledImage) -> Iterator[Mistake]:
     for history in image.masks:
-        yield from _size(image, history)
         if not (history[0].is_stack or history[-1].is_stack):
             # Each spoils the values by which those after it would judge.
-            checks = (_palette, _rescaled, _compressed, _interpolated)
+            checks = (_palette, _rescaled, jpeg_noise, _interpolated)
             if spoilt := next((x for check in checks for x in check(image, history)), None):
                 yield spoilt
             else:
@@ -50,24 +51,6 @@ def at_step(image: LabelledImage, mask: MaskState, mistake: Mistake) -> Mistake:
         if x.stage.step is step is not None and x.stage.where == where
     )
     return mistake._replace(position=next(shared, None), step=mask.stage.name, where=where)
-
-
-def _size(image: LabelledImage, history: History) -> Iterator[Mistake]:
-    assert image.result
-    size, own = image.result.size, history[-1].size
-    stride = max(round(size[0] / own[0]), 1) / max(round(own[0] / size[0]), 1)
-    if size == own or (stride != 1 and np.abs(np.divide(size, stride) - own).max() <= 1):
-        return
-    runs = [x for x in image.traced.image_runs if x.before.size != x.after.size]
-    is_left = runs and history[0].size == own == runs[0].before.size
-    what = f"The label mask is {dims(own)}, and its image {dims(size)}."
-    what += f" {runs[0].name} changes the image alone." if is_left else ""
-    fix = (
-        together(image)
-        if is_left
-        else "Give the label mask the size of its image, by the nearest pixel."
-    )
-    yield Mistake("label-size", runs[0].position if is_left else None, what, fix)
 
 
 def together(image: LabelledImage, kind: str = "label mask") -> str:
@@ -118,21 +101,12 @@ def _palette(image: LabelledImage, history: History) -> Iterator[Mistake]:
         yield at_step(image, made, Mistake("mask-values", None, what, fix, cause="palette"))
 
 
-def _compressed(image: LabelledImage, history: History) -> Iterator[Mistake]:
-    first, last = history[0], history[-1]
-    if is_compressed(first) and len(last.values) > max(4, len(first.values) / 4):
-        what = f"The label mask is a JPEG, whose compression has made {len(first.values):,} "
-        what += "values of its few classes."
-        fix = "Save label masks as PNG. For two classes, mask > 127 undoes it."
-        yield Mistake("mask-values", None, what, fix, cause="jpeg", where=first.stage.where)
-
-
 def _rescaled(image: LabelledImage, history: History) -> Iterator[Mistake]:
     last = history[-1]
     for before, after in pairwise(history):
         ids = before.values[(before.values > 0) & (before.values < IGNORE)]
         was_whole = before.values.max() >= 1 and not (before.values % 1).any()
-        if not (was_whole and len(ids) and len(before.channels) == 1) or is_compressed(history[0]):
+        if not (was_whole and len(ids) and len(before.channels) == 1) or history[0].is_compressed:
             continue
         if any(x.values.tolist() == [0, IGNORE] for x in history[: history.index(after)]):
             return  # two classes, which 0 and 1 stand for as well
@@ -182,9 +156,13 @@ def _interpolated(image: LabelledImage, history: History) -> Iterator[Mistake]:
             return  # it was made soft on purpose
         if not is_moved or len(before.values) < 2:
             continue
+        is_binary = 2 in (len(before.values), len(history[0].jpeg_levels))
+        is_soft = is_binary and last.sample.is_float
+        if is_soft and last.values.min() >= 0 and last.values.max() <= _ONE:
+            return  # a loss takes these for probabilities
         new = np.setdiff1d(after.values, [*before.values, 0, IGNORE])
         if len(new) > 2 or (len(new) and _is_between(before, after, new)):
-            if len(last.values) <= len(before.values) and len(before.values) == 2:
+            if is_binary and len(last.values) <= 2:
                 return  # it was thresholded
             got = f"turns {len(before.values):,} values into {len(after.values):,}"
         elif not len(new) and _has_seams(before, after):
@@ -192,7 +170,6 @@ def _interpolated(image: LabelledImage, history: History) -> Iterator[Mistake]:
         else:
             continue
         what = f"{capital(after.stage.name)} interpolates the label mask, which {got}."
-        is_soft = len(before.values) == 2 and last.sample.is_float
         edit = (
             edits.change(after.stage.name, mask_interpolation=0) if image.library == "A" else None
         )
@@ -229,17 +206,20 @@ def _has_seams(before: MaskState, after: MaskState) -> bool:
 
 def _foreground(image: LabelledImage, history: History) -> Iterator[Mistake]:
     """It counts only if no image of the set has another class, of which 255 would be the ignore."""
-    first, last = history[0], history[-1]
+    first = history[0]
+    last = history[-1]
     image.facts["other classes"] += bool(np.setdiff1d(last.values, [0, IGNORE]).size)
-    is_named = len(image.traced.trace.input.sample.schema.classes) > 2  # type: ignore[union-attr]
-    if IGNORE in last.values and IGNORE in first.values and not is_named:
-        image.facts["ignore index"] += bool(np.setdiff1d(first.values, [0, IGNORE]).size)
+    if IGNORE not in first.values:
+        return
+    start = image.traced.trace.input.sample
+    is_named = start is not None and len(start.schema.classes) > 2
+    has_classes = np.setdiff1d(first.values, [0, IGNORE]).size and not first.is_compressed
+    image.facts["ignore index"] += bool(is_named or has_classes)
+    if IGNORE in last.values and not is_named:
         what = "The label masks hold 0 and 255. As a loss target, 255 is no class and no chance."
         fix = "Make it 0 and 1, with mask > 127."
         severity = "note" if image.traced.is_bare_file else None
         yield Mistake("mask-values", None, what, fix, severity=severity, cause="0/255")
-    elif IGNORE in first.values:
-        image.facts["ignore index"] += 1
 
 
 def _fill(image: LabelledImage, history: History) -> Iterator[Mistake]:

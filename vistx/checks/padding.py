@@ -7,6 +7,7 @@ import PIL.Image
 
 from vistx.checks import edits
 from vistx.checks.finding import Edit, Mistake
+from vistx.checks.scales import black_and_white, real_values, white_of_floats
 from vistx.checks.traced import ImageRun, TracedImage
 from vistx.data.layout import planes
 from vistx.data.sample import Sample, padding_share
@@ -21,7 +22,7 @@ _LINES = 16
 def fills(traced: TracedImage) -> Iterator[Mistake]:
     """fill-range and fill-seam, since padding out of range would also be a seam."""
     masked = [run for run in traced.image_runs if run.after.padding_mask is not None]
-    padding = [run for run in masked if _may_pad(run)]
+    padding = [run for run in masked if may_pad(run)]
     if not padding or not padding_share([masked[-1].after]):
         return
     is_plain = _has_plain_background(traced.image_runs[0].before)
@@ -33,18 +34,17 @@ def fills(traced: TracedImage) -> Iterator[Mistake]:
             yield mistake
             return
         background = np.median(real, 1)
-        black, white = _black_and_white(run.after)
+        black, white = black_and_white(run.after)
         contrasts = np.sort(np.abs(real - fill[:, None]).mean(0)) / (white - black)
         is_matched = run.stage.effect and str(getattr(run.stage.step, "fill", "")) == "border"
         if is_plain and not is_matched and contrasts[len(contrasts) // 4] > _SEAM:
             shades = (_shade((each - black) / (white - black)) for each in (fill, background))
             what = "{} pads with {} around a plain {} background.".format(run.name, *shades)
-            what += " The hard frame gives away each object's size, and the model can learn that."
             fix, edit = _seam_fix(run, background)
             yield Mistake("fill-seam", run.position, what, fix, edit, cause=run.name)
 
 
-def _may_pad(run: ImageRun) -> bool:
+def may_pad(run: ImageRun) -> bool:
     effect = run.stage.effect
     pads = isinstance(effect, Spatial) and effect.pads and not isinstance(effect, ManyCrops)
     if (effect and not pads) or run.after.padding_mask is run.before.padding_mask:
@@ -56,24 +56,7 @@ def _may_pad(run: ImageRun) -> bool:
     return is_larger or run.stage.is_random  # as RandomCrop, which pads and then crops
 
 
-def _largest(sample: Sample) -> float:
-    return max(1, np.abs(sample.values()).max())
-
-
-def _black_and_white(sample: Sample) -> tuple[float, float]:
-    if getattr(sample.image, "mode", None) in ("RGB", "L", "RGBA", "LA", "P", "1"):
-        return 0, 255
-    if not sample.is_float:
-        dtype = sample.values().dtype
-        return 0, 1 if dtype.kind == "b" else np.iinfo(dtype).max
-    top = 1 if sample.normalizations else _largest(sample)
-    ends = np.array([0, top if top > 300 else 255 if top > 8 else 1], float)
-    for mean, std in sample.normalizations:
-        ends = (ends - np.mean(mean)) / np.mean(std)
-    return ends[0], ends[1]
-
-
-def _ring(values: np.ndarray) -> np.ndarray:
+def ring(values: np.ndarray) -> np.ndarray:
     """(..., H, W) -> (..., N): the outermost pixels."""
     sides = values[..., 0, :], values[..., -1, :], values[..., 0], values[..., -1]
     return np.concatenate(sides, -1)
@@ -82,11 +65,12 @@ def _ring(values: np.ndarray) -> np.ndarray:
 def _has_plain_background(sample: Sample) -> bool:
     image = sample.image
     if isinstance(image, PIL.Image.Image) and max(image.size) > 256:  # rather than copy it whole
-        ring = _ring(planes(image.resize((128, 128), PIL.Image.Resampling.NEAREST), "CHW"))
-        white = 255 if ring.dtype == np.uint8 else ring.max()
+        border = ring(planes(image.resize((128, 128), PIL.Image.Resampling.NEAREST), "CHW"))
+        white = 255 if border.dtype == np.uint8 else border.max()
     else:
-        ring, white = _ring(sample.values()), np.ptp(np.array(_black_and_white(sample)))
-    grey = np.sort(ring.mean(0))
+        border = ring(sample.values())
+        white = np.ptp(np.array(black_and_white(sample)))
+    grey = np.sort(border.mean(0))
     return (np.abs(grey - grey[len(grey) // 2]) <= _PLAIN * white).mean() >= 0.8
 
 
@@ -94,7 +78,7 @@ def _seam(sample: Sample) -> tuple[np.ndarray, np.ndarray] | None:
     """(C, N) real pixels along the edge of the padding, and the (C,) colour of its outer part."""
     mask = sample.is_real()
     assert mask is not None
-    if not (is_outer := ~_ring(mask)).any() or not mask.any():
+    if not (is_outer := ~ring(mask)).any() or not mask.any():
         return None
     values, real = sample.values(), []
     for lines, pixels in ((mask, values), (mask.T, values.transpose(0, 2, 1))):
@@ -103,7 +87,7 @@ def _seam(sample: Sample) -> tuple[np.ndarray, np.ndarray] | None:
         first, last = lines[rows].argmax(1), lines.shape[1] - 1 - lines[rows, ::-1].argmax(1)
         inset = np.minimum(2, (last - first) // 2)  # past the pixels that a kernel has blended
         real += [pixels[:, rows, first + inset], pixels[:, rows, last - inset]]
-    fill = np.median(_ring(values)[:, is_outer].astype(float), 1)
+    fill = np.median(ring(values)[:, is_outer].astype(float), 1)
     return np.concatenate(real, 1).astype(float), fill
 
 
@@ -139,10 +123,15 @@ def _pad_first(run: ImageRun) -> Edit:
 def fill_range(run: ImageRun, fill: np.ndarray | None = None) -> Iterator[Mistake]:
     if fill is None and (seam := _seam(run.after)):
         fill = seam[1]
-    if fill is None or not run.after.is_float or np.abs(fill).max() <= 2 * _largest(run.before):
+    if fill is None or not run.after.is_float or np.abs(fill).max() <= 2:
+        return
+    real = real_values(run.after)
+    top = float(np.abs(real).max())
+    # A black image is on any scale.
+    if not top or np.abs(fill).max() <= 2 * max(top, white_of_floats(real)):
         return
     what = f"{run.name} pads with {fill.max():.4g}, but the image's values are floats no larger "
-    what += f"than {_largest(run.before):.3g}."
+    what += f"than {max(top, 1):.3g}."
     scaled = [round(each / 255, 4) for each in fill.tolist()]
     edit = edits.change(run.name, fill=scaled[0] if len(set(scaled)) == 1 else scaled)
     fix = "Give the fill on the scale of the image, where white is 1."
@@ -177,11 +166,11 @@ def silent_pad(traced: TracedImage) -> Iterator[Mistake]:
                 what = f"{run.name} takes {size[0]}×{size[1]} from an image of {height}×{width}, "
                 what += f"so it pads: {added:.0%} of the result is filled in."
                 fix = "Resize first, or pad on purpose with PadToSize and a fill of your choice."
-                yield Mistake("silent-pad", run.position, what, fix, _pad_first(run))
+                yield Mistake("silent-pad", run.position, what, fix, _pad_first(run), weight=added)
 
 
 def mostly_padding(traced: TracedImage) -> Iterator[Mistake]:
     if traced.result and (share := padding_share([traced.result]) or 0) > 0.5:
         what = f"{share:.0%} of the result is padding, on which the model computes all the same."
         fix = "Pad or warp less. With vistx.pad_collate and vistx.exact, sizes may differ."
-        yield Mistake("mostly-padding", None, what, fix)
+        yield Mistake("mostly-padding", None, what, fix, weight=share)

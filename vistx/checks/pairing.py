@@ -8,46 +8,110 @@ from pathlib import PurePath
 
 from vistx.checks.boxes import fits
 from vistx.checks.finding import Mistake
-from vistx.checks.labelled import LabelledImage
+from vistx.checks.labelled import LabelledImage, MaskState, is_label_mask
 from vistx.data.folders import suffix_of
+from vistx.data.sample import Sample
 from vistx.errors import VistxError, dims
-from vistx.images.files import header_of
+from vistx.images.files import SUFFIXES, header_of, open_image
+from vistx.tracing.stage import Stage
 
 _AFFIXES = (
     "masks?|labels?|labelids|seg|segmentation|gt|gtfine|ann|annotation|img|images?|leftimg8bit"
 )
+_ANNOTATIONS = (".txt", ".xml", ".json", ".csv", ".pts", ".npy", ".npz", ".mat")
 _AFFIX = re.compile(rf"(?<![a-z])({_AFFIXES})(?![a-z])|[^\w]|_")
 
 
 def pair_mismatch(image: LabelledImage) -> Iterator[Mistake]:
-    """Only if the label file bears the name of another image, so that no naming rule is assumed."""
-    path, files = image.traced.item.path, image.traced.trace.files
-    labels = [x[0].file for x in image.masks if x[0].file]
-    labels += [x for x in files if suffix_of(x) in (".txt", ".xml") and image.seen]
-    if not path or not labels or image.is_mixed or _key(path) in map(_key, labels):
+    """Find a label file that bears the name of another image, so that no naming rule is assumed."""
+    path = image.traced.item.path
+    if not (path and image.result and image.result.targets):
         return
-    images, others = (_listing(x, os.stat(x).st_mtime_ns) for x in map(_folder, (path, labels[0])))
-    if (owner := images.get(_key(labels[0]))) and _key(path) in others:
-        names = ("/".join(PurePath(each).parts[-2:]) for each in (path, labels[0]))
-        what = (
-            "{} is paired with {}, which by its name belongs to the image ".format(*names)
-            + f"{owner}."
-        )
+    opened = [file for file in image.traced.trace.files if file != path]
+    for file in opened:
+        owner = _owner(file, path, opened)
+        if not owner or not _holds_labels(image, file):
+            continue
+        namesakes = [each for each in opened if _key(each) == _key(file)]
+        if any(_is_second_image(image, each) for each in namesakes):
+            continue
+        what = f"{_short(path)} is paired with {_short(file)}, which by its name belongs to the "
+        what += f"image {os.path.basename(owner)}."
         fix = "Make each label's path from its image's name. Two listings need not be in one order."
         yield Mistake("pair-mismatch", 0, what, fix)
+        return
 
 
-def _folder(path: str) -> str:
-    return os.path.dirname(os.path.abspath(path))
+def _owner(file: str, path: str, opened: list[str]) -> str | None:
+    """Return the image that `file` is named after, if the one named after `path` was left shut."""
+    if _key(file) == _key(path):
+        return None
+    own = [x for x in _namesakes(path, beside=file) if suffix_of(x) == suffix_of(file)]
+    if not own or any(os.path.abspath(each) in own for each in opened):
+        return None
+    suffixes = {*SUFFIXES, suffix_of(path)}
+    return next((x for x in _namesakes(file, beside=path) if suffix_of(x) in suffixes), None)
+
+
+def _namesakes(file: str, beside: str) -> list[str]:
+    paths = _listing(beside).get(_key(file), [])
+    return [each for each in paths if each != os.path.abspath(file)]
+
+
+def _holds_labels(image: LabelledImage, file: str) -> bool:
+    """Return whether the item's labels were made from it, though it need not be returned."""
+    if any(history[0].file == file for history in image.masks):
+        return True
+    for stages in image.traced.trace.histories.values():
+        if stages[0].sample and file in stages[0].sample.files:
+            return False  # it is returned as a picture of another kind
+    if suffix_of(file) in _ANNOTATIONS:
+        return bool(image.seen)
+    picture = _read(file)
+    if not (picture and is_label_mask("", [picture])):
+        return False
+    # Inpainting draws its holes from a folder of masks that belong to no image.
+    assert image.traced.item.path
+    return bool(image.seen) or _listing(file).keys() == _listing(image.traced.item.path).keys()
+
+
+def _is_second_image(image: LabelledImage, file: str) -> bool:
+    picture = _read(file)
+    loaded = image.traced.loaded
+    if not (picture and loaded) or picture.sample.channels not in (3, loaded.channels):
+        return False
+    return not is_label_mask("", [picture])
+
+
+def _read(file: str) -> MaskState | None:
+    try:
+        with open_image(file) as stored:
+            picture = stored.copy()
+    except (VistxError, OSError):
+        return None
+    return MaskState(Stage("input", picture, Sample(picture, "CHW", files=(file,))))
+
+
+def _short(path: str) -> str:
+    return "/".join(PurePath(path).parts[-2:])
 
 
 def _key(path: str) -> str:
     return _AFFIX.sub("", os.path.splitext(os.path.basename(path))[0].lower())
 
 
+def _listing(file: str) -> dict[str, list[str]]:
+    """Return the paths of all files in its folder, by their keys."""
+    folder = os.path.dirname(os.path.abspath(file))
+    return _listing_at(folder, os.stat(folder).st_mtime_ns)
+
+
 @lru_cache(16)
-def _listing(folder: str, changed_at: int) -> dict[str, str]:
-    return {_key(name): name for name in sorted(os.listdir(folder), reverse=True)}
+def _listing_at(folder: str, changed_at: int) -> dict[str, list[str]]:
+    paths: dict[str, list[str]] = {}
+    for name in sorted(os.listdir(folder)):
+        paths.setdefault(_key(name), []).append(os.path.join(folder, name))
+    return paths
 
 
 def sideways(image: LabelledImage) -> Iterator[Mistake]:

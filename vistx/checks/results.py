@@ -24,22 +24,33 @@ def not_understood(traced: TracedImage) -> Iterator[Mistake]:
 
 
 def not_finite(traced: TracedImage) -> Iterator[Mistake]:
-    if not (result := traced.result):
+    result = traced.result
+    if not result:
         return
     if not _is_finite(result):
-        run = next((x for x in traced.image_runs if not _is_finite(x.after)), None)
-        is_made = run and _is_finite(run.before)
-        who = f"{capital(run.name)} makes" if run and is_made else "The image has"
-        what = f"{who} values that are NaN or infinite, which spread to every weight."
-        fix = "Look for a division by a range or a deviation of 0, and add a small number to it."
-        yield Mistake("not-finite", run.position if run and is_made else 0, what, fix)
+        yield _not_finite_image(traced)
     # Only tables of coordinates: NaN may stand for a missing label or depth.
     for name, target in result.targets.items():
-        is_table = shape_of(target)[1:] in ((4,), (5,))
-        if is_table and not np.isfinite(_as_floats(target)).all():
-            what = f"The target {name!r} has values that are NaN or infinite."
-            fix = "Look for a division by a width or a height of 0."
-            yield Mistake("not-finite", None, what, fix, cause=name)
+        if shape_of(target)[1:] not in ((4,), (5,)) or np.isfinite(_as_floats(target)).all():
+            continue
+        what = f"The target {name!r} has values that are NaN or infinite."
+        fix = "Look for a missing value in its annotation, or for a width or a height of 0."
+        yield Mistake("not-finite", None, what, fix, cause=name)
+
+
+def _not_finite_image(traced: TracedImage) -> Mistake:
+    """Blame the last step that was given finite values, or else what was read."""
+    harm = "values that are NaN or infinite, which spread to every weight."
+    for run in reversed(traced.image_runs):
+        if _is_finite(run.before):
+            fix = "Look for a division by a range or a deviation of 0, for the logarithm or root "
+            fix += "of a value of 0 or less, or for an overflow of float16."
+            return Mistake("not-finite", run.position, f"{capital(run.name)} makes {harm}", fix)
+    replace_them = "If they mark missing data, replace them, as numpy.nan_to_num does."
+    if traced.item.path:
+        return Mistake("not-finite", 0, f"The file holds {harm}", replace_them, cause="stored")
+    fix = f"Look at how the data was prepared. {replace_them}"
+    return Mistake("not-finite", 0, f"Before any step, the image has {harm}", fix)
 
 
 def blank_result(traced: TracedImage) -> Iterator[Mistake]:

@@ -9,7 +9,7 @@ from itertools import chain
 
 import numpy as np
 
-from vistx.checks import advice, annotations, failures, labels, model, sets
+from vistx.checks import advice, annotations, failures, frames, labels, model, sets
 from vistx.checks.checker import CheckedImage
 from vistx.checks.edits import placed_edits
 from vistx.checks.finding import CODES, SEVERITIES, Coverage, Finding, Findings, Mistake
@@ -42,10 +42,11 @@ class Tally:
         self.shapes = np.zeros((len(tracer.items), 3), np.int32)
         self.paddings = np.full(len(tracer.items), np.nan, np.float32)
         self._facts, self._highest = Counter[str](), dict[str, np.ndarray]()
+        self._frames: set[frames.Frame] = set()
         self._seen: dict[Hashable, tuple[Mistake, array[int]]] = {}
 
     def add(self, images: Iterable[CheckedImage]) -> None:
-        for index, name, steps, mistakes, facts, highest, shape, share in images:
+        for index, name, steps, mistakes, facts, highest, shape, share, frame in images:
             if self._is_added[index]:  # a sampler may draw one twice
                 continue
             if self.tracer.items.is_watched:  # a worker process has learned it
@@ -61,6 +62,8 @@ class Tally:
                     indices[0], indices[-1] = index, indices[0]
                     self._seen[key] = each, indices
             self._facts.update(facts)
+            if frame:
+                self._frames.add(frame)
             for kind, value in highest.items():
                 if kind not in self._highest:
                     self._highest[kind] = np.full(len(self.shapes), -1, np.int64)
@@ -150,12 +153,15 @@ class Tally:
         group = sorted(group, key=lambda seen: (-seen[0].weight, seen[0].position or 0))
         mistakes, pipeline = [mistake for mistake, _ in group], self.tracer.pipeline
         first, steps = mistakes[0], pipeline.enabled_steps
+        if first.code == "fill-seam":
+            first = frames.with_harm(first, self._frames, int(np.isfinite(self.paddings).sum()))
         indices = list(dict.fromkeys([group[0][1][0], *sorted(chain(*(x for _, x in group)))]))
         names = [self.tracer.items.name(index) for index in indices]
         positions = tuple(dict.fromkeys(each.number for each in mistakes if each.number))
         step = steps[first.number - 1].title if first.number else first.step * (first.position != 0)
         total = self.count + len(self._skipped) * (first.position == 0)
-        total = self._facts["followed"] if first.code.startswith(labels.FOLLOWED) else total
+        if first.code.startswith(labels.FOLLOWED):
+            total = max(self._facts["followed"], len(names))
         is_editable = bool(self.tracer.slot or not self.tracer.items.is_watched or steps)
         fix = " ".join(dict.fromkeys(each.fix for each in mistakes))
         if advice.names_a_step(fix):
@@ -213,7 +219,9 @@ def _place(pipeline: Pipeline, mistakes: list[Mistake]) -> str:
     if not first.number:
         return f"At {first.where}" if first.where else f"At {first.step}" * bool(first.position)
     told = (f"{numbers[n - 1]} ({steps[n - 1].title})" for n in positions)
-    return f"At step{'s' * (len(positions) > 1)} {' and '.join(told)}"
+    place = f"At step{'s' * (len(positions) > 1)} {' and '.join(told)}"
+    lines = dict.fromkeys(each.where for each in mistakes if each.number and each.where)
+    return f"{place}, from {' and '.join(lines)}" if lines else place
 
 
 def _scope(names: list[str], total: int, where: str) -> str:

@@ -6,23 +6,17 @@ import numpy as np
 
 from vistx.checks import edits
 from vistx.checks.finding import Edit, Mistake
+from vistx.checks.returned_range import returned_range
+from vistx.checks.scales import FAR_ABOVE_ONE, real_values
 from vistx.checks.traced import ImageRun, TracedImage
 from vistx.data.sample import Sample
 from vistx.data.statistics import order_of
 from vistx.steps.effects import Color, Normalize, Pointwise, Policy
 
-_FAR_ABOVE_ONE = 8
-"""Noise and sharp kernels overshoot 0..1, but not by this much."""
-
 
 def _some_values(sample: Sample) -> np.ndarray:
     """Some real values, in order. Padding that is out of range is left to its own check."""
-    values, mask = sample.values(), sample.is_real()
-    stride = max(1, min(values.shape[1:]) // 16)
-    values = values[:, ::stride, ::stride]
-    if mask is not None and (real := mask[::stride, ::stride]).any():
-        values = values[:, real]
-    return np.sort(values, None)
+    return np.sort(real_values(sample, stride=max(1, min(sample.size) // 16)), None)
 
 
 def _quantile(sample: Sample, share: float) -> float:
@@ -62,13 +56,13 @@ def value_range(traced: TracedImage) -> Iterator[Mistake]:
         if not run.before.is_float and (white > 1 or not isinstance(effect, Normalize)):
             continue
         top = _quantile(run.before, 0.9) / white
-        if top > _FAR_ABOVE_ONE and (mean or 0) <= 1:
+        if top > FAR_ABOVE_ONE and (mean or 0) <= 1:
             what = f"{run.name} expects values from 0 to 1, but is given {_span(run.before)}"
             fix = "Scale them first, as ToDtype(torch.float32, scale=True) does."
             edit = _scale(traced)
             if any(_leaves_floats(each) for each in traced.image_runs):
                 fix, edit = "Divide by 255: ToDtype and ToTensor scale only whole numbers.", None
-        elif mean and mean > _FAR_ABOVE_ONE and _some_values(run.before).max() <= white:
+        elif mean and mean > FAR_ABOVE_ONE and _some_values(run.before).max() <= white:
             what = f"{run.name} subtracts {mean:.4g} from values of {_span(run.before)}"
             fix, edit = "Divide its mean and std by 255.", None
         elif mean and top <= 1.01 / 255 and _is_dimmed(traced, run, white):
@@ -82,6 +76,7 @@ def value_range(traced: TracedImage) -> Iterator[Mistake]:
         what += f"; out come {_span(run.after)}."
         yield Mistake("value-range", run.position, what, fix, edit)
         return
+    yield from returned_range(traced)
 
 
 def _leaves_floats(run: ImageRun) -> bool:
@@ -107,7 +102,7 @@ def normalized_twice(traced: TracedImage) -> Iterator[Mistake]:
         # The dataset may have done it.
         is_float = traced.image_runs[0].before.is_float
         if is_float and not run.before.normalizations and 0.2 < mean < 0.8:
-            is_centred = -_FAR_ABOVE_ONE < _quantile(run.before, 0.02) < -0.75
+            is_centred = -FAR_ABOVE_ONE < _quantile(run.before, 0.02) < -0.75
         if is_centred:
             what = f"{run.name} is given values that are normalised already, and makes "
             what += f"{_span(run.after)} of {_span(run.before)}."
