@@ -48,6 +48,12 @@ def test_a_step_says_what_it_lost_and_the_box_is_marked_where_it_last_was():
     assert (rows(first, "lost"), rows(cropped, "lost")) == (target["boxes"][:1].tolist(), [])
 
 
+def test_of_more_keypoints_than_are_drawn_the_first_ones_are():
+    points = tv_tensors.KeyPoints(torch.rand(4000, 2) * 50, canvas_size=(60, 90))
+    drawn = cells_of(v2.Identity(), scene()[0], points)[0]
+    assert len(rows(drawn, "point")) == 3000
+
+
 def test_a_box_outside_is_drawn_there_and_has_room():
     boxes = tv_tensors.BoundingBoxes([[80, -5, 100, 20]], format="XYXY", canvas_size=(60, 90))
     drawn = cells_of(v2.Identity(), scene()[0], boxes)[0]

@@ -113,7 +113,8 @@ def overlay_of(labels: Labels, side: int, shown_side: int) -> Overlay:
         strokes += _box_strokes(labels, near)
         tags += _tags(labels, near, shown_side)
     if labels.points is not None:
-        strokes += _pose_strokes(labels, labels.points[: _MOST_POINTS // labels.points.shape[1]])
+        points = labels.points[:, :_MOST_POINTS]
+        strokes += _pose_strokes(labels, points[: _MOST_POINTS // points.shape[1]])
     classes = [*dict.fromkeys([*(each.of for each in regions), *labels.box_classes])]
     return Overlay(*labels.size, regions, [x for x in strokes if len(x.rows)], tags, classes)
 
