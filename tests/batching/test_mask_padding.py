@@ -101,7 +101,7 @@ def test_class_masks_give_the_loss_of_their_real_pixels(dtype, ids):
 
 def test_two_classes_as_cross_entropy_takes_them_keep_their_ignore_index():
     masks = [torch.tensor([[0, 1]]), torch.tensor([[0, 0, 0]])]
-    _, padded = vistx.pad_collate([(torch.rand(3, *mask.shape), mask) for mask in masks])
+    _, padded = pad_collate([(torch.rand(3, *mask.shape), mask) for mask in masks])
     assert padded.tolist() == [[[0, 1, 255]], [[0, 0, 0]]]
 
 
@@ -178,11 +178,18 @@ def test_instance_masks_are_listed_whatever_their_counts(counts, dtype):
         *pad_collate([(x, Mask(y), torch.arange(len(y))) for x, y in pairs])[1:],
         *pad_collate([(x, torch.ones(len(y), 4), Mask(y)) for x, y in pairs])[1:],
     ]
-    if counts != (1, 1):  # which nothing tells from label masks
+    if counts != (1, 1) and dtype != torch.float32:  # which nothing tells from label masks
         fields.append(pad_collate([(x, Mask(y)) for x, y in pairs])[1])
     for field in fields:
         assert type(field) is list
         assert tuple(map(len, field)) == counts
+
+
+def test_a_float_plane_for_each_class_is_stacked():
+    planes = [Mask(torch.ones(4, *size)) for size in SIZES]
+    _, padded = pad_collate([(noise(3, *size), x) for size, x in zip(SIZES, planes, strict=True)])
+    assert padded.shape == (2, 4, 30, 32)
+    assert padded.sum() == sum(each.sum() for each in planes)
 
 
 def test_a_clips_label_mask_has_a_plane_for_each_frame():

@@ -174,6 +174,10 @@ def write_awkward_files(folder):
         ("x = Image.open(path)", "alpha-dropped depth-clipped exif-ignored"),
         ("x = ImageOps.exif_transpose(Image.open(path))", "alpha-dropped depth-clipped"),
         ("x = decode_image(path, apply_exif_orientation=True)", "alpha-dropped depth-clipped"),
+        (
+            "x = Image.open(path), cv2.imread(mask_path, 0)",
+            "alpha-dropped depth-clipped exif-ignored",
+        ),
         ("x = cv2.imread(path)", "alpha-dropped"),
         ("from cv2 import imread as read\nx = read(path, 0)", "alpha-dropped"),
         ("x = cv2.imread(path, cv2.IMREAD_UNCHANGED)", "exif-ignored"),
@@ -208,6 +212,14 @@ NEAREST = "T.Resize(9, T.InterpolationMode.NEAREST)"
 )
 def test_two_pipelines_are_not_twins_for_being_two(check, other):
     assert check(f"x = T.Compose([T.ToTensor(), {NORMAL}])\n{other}", "--strict")[:2] == (0, [])
+
+
+def test_twins_may_be_for_pictures_of_masks(check):
+    script = (
+        f"mask_train = T.Compose([T.ToTensor(), {NORMAL}])\nmask_val = T.Compose([T.ToTensor()])\n"
+    )
+    script += "for each in mask_train, mask_val: datasets.ImageFolder('x', transform=each)"
+    assert check(script)[1] == ["train-val-mismatch"]
 
 
 def test_two_that_datasets_are_given_are_twins(check):
@@ -266,6 +278,7 @@ else: t = T.Compose([T.Pad(4)])
         ("default='32'", "int(args.size)"),
         ("default='32', type=int", "args.size"),
         ("default='(32, 32)', type=eval", "args.size"),
+        ("default='32,32'", "tuple(map(int, args.size.split(',')))"),
         ("default='32.0'", "int(float(args.size))"),
         ("default='32x32'", "[int(side) for side in args.size.split('x')]"),
     ],

@@ -158,7 +158,8 @@ class Roles:
         if is_clip or has_one_plane:
             return False
         if isinstance(column[0], tv_tensors.Mask):
-            return True
+            # Floats are a plane for each class, as a Dice or binary loss takes them.
+            return not column[0].is_floating_point()
         return self._has_image_sizes(column) and not self.is_image(name, column)
 
     def _find_objects(self, columns: Mapping[Any, Column]) -> Column | None:

@@ -36,7 +36,8 @@ def twins(pipelines: Mapping[str, Pipeline]) -> list[Pair]:
 
 def partners(names: Collection[str]) -> list[Pair]:
     """Pair the two names that there are, or else those that say training and validation."""
-    names = [name for name in names if purpose_by_name(name) == "images"]
+    # If all are named for labels, the images may be of masks.
+    names = [name for name in names if purpose_by_name(name) == "images"] or list(names)
     validation = [name for name in names if _is_validation(name)]
     training = [name for name in names if name not in validation]
     if len(training) == 2 and not validation:

@@ -15,7 +15,7 @@ from vistx.data.formats.reading import BadFile, BadRecord, Reading, Unlisted
 from vistx.data.formats.splits import check_is_one_fold
 from vistx.data.formats.surroundings import set_of_split, sets_around
 from vistx.data.formats.tree import ANNOTATION_SUFFIXES, YAML_SUFFIXES, Tree
-from vistx.data.formats.unread import is_named_for_labels, unread_labels
+from vistx.data.formats.unread import drop_false_backgrounds, is_named_for_labels, unread_labels
 from vistx.data.formats.yolo_config import root_of
 from vistx.data.image_set import MANY, HastyImageSet, ImageSet, load_images
 from vistx.errors import VistxError, check_choice
@@ -166,6 +166,7 @@ def _read(tree: Tree, reading: Reading, root: Path) -> AnnotatedSet:
     with _without_collecting():
         reading.read(tree)
     check_is_one_fold(reading)
+    drop_false_backgrounds(tree, reading)
     for problem in unread_labels(tree, reading):
         if tree.root == root or is_named_for_labels(problem.name):
             reading.problems.append(problem)

@@ -190,6 +190,40 @@ def test_an_odd_file_beyond_the_sample_is_mended_or_reported(usual, odd, tmp_pat
     assert len(list(dataset.flaws(1))) == (usual == 1)
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("colors.csv", TABLE),
+        ("labelmap.txt", "# label:color_rgb\nsky:200,10,30::\nvoid:0,0,0::\nsea:30,10,200::"),
+        ("label_colors.txt", "200 10 30\tsky\n0 0 0\t\tvoid\n30 10 200\tsea"),
+    ],
+)
+def test_tables_of_other_tools(name, text, tmp_path):
+    write(write_masks(tmp_path, [PIL.Image.fromarray(COLORS[IDS])]) / name, text)
+    assert load_annotated(tmp_path).classes == ["sky", "void", "sea"]
+    np.testing.assert_array_equal(ids_of(tmp_path), [IDS])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("_darknet.labels", "sky\nvoid\nsea"),
+        ("label_list.txt", "sky\nvoid\nsea"),
+        ("_classes.csv", "Pixel Value, Class\n0, sky\n1, void\n2, sea"),
+    ],
+)
+def test_class_lists_of_other_tools(name, text, tmp_path):
+    write(write_masks(tmp_path, [PIL.Image.fromarray(IDS)]) / name, text)
+    assert load_annotated(tmp_path).classes == ["sky", "void", "sea"]
+
+
+def test_a_class_list_does_not_name_colours(tmp_path):
+    write(write_masks(tmp_path, [PIL.Image.fromarray(COLORS[IDS])]) / "classes.txt", "a\nb\nc")
+    dataset = load_annotated(tmp_path)
+    assert dataset.classes == ["0", "1", "2"]
+    assert "which colour is which class" in dataset.skipped[0].reason
+
+
 def test_class_ids_beside_colours_need_a_table(tmp_path):
     write_masks(tmp_path, [PIL.Image.fromarray(IDS), PIL.Image.fromarray(COLORS[IDS])])
     with pytest.raises(VistxError, match=r"class_dict\.csv"):

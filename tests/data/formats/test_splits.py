@@ -158,8 +158,9 @@ def test_a_list_may_take_an_image_from_another_splits_folder(tmp_path):
     ]
 
 
-def test_lists_split_one_coco_file(tmp_path):
-    write(write_coco(tmp_path) / "val.txt", "images/c.png")
+@pytest.mark.parametrize("name", ["val.txt", "autosplit_val.txt", "val_list.txt"])
+def test_lists_split_one_coco_file(name, tmp_path):
+    write(write_coco(tmp_path) / name, "images/c.png")
     assert load_annotated(tmp_path, split="val").names == ["images/c.png"]
 
 

@@ -39,6 +39,8 @@ FLAT = PIL.Image.fromarray(np.zeros((30, 30), np.uint8))
         ("annotations.xml", '<annotations><box xtl="1"/></annotations>', "not COCO JSON"),
         ("images/train/a.json", '{"shapes": [{"points": [[1, 2]]}]}', "not COCO JSON"),
         ("labels.csv", "file,xmin,ymin,xmax,ymax\na.png,1,2,3,4", "not COCO JSON"),
+        ("_annotations.csv", "a.png,1,1,20,20,cat", "not COCO JSON"),
+        ("bbx_gt.txt", "a.png\n1\n449 330 122 149 0 0", "no image has its name"),
         ("annotations/a.mat", "MATLAB", "not COCO JSON"),
         ("masks/other.png", FLAT, "looks like a label mask"),
     ],
@@ -92,6 +94,13 @@ def test_beside_labels_that_are_read_a_damaged_file_is_an_error_and_a_source_a_n
         ("a.json", '{"shapes": [], "flags": {"cat": true}}'),
         ("labels.csv", "file,class\na.png,3"),
         ("train.txt", "a.png 3"),
+        ("train_list.txt", "a.png 0 1 0 0 0 0"),
+        ("train.csv", "file,age,height,weight,pulse\na.png,34,170,66,72"),
+        ("log.txt", "1 0.5 0.4 0.3 0.2"),
+        ("pose/a.txt", "0.9 0.1 0.2 3.5\n" * 4),
+        ("data.yaml", "train: .\nnames: [cat]"),
+        ("notes.json", '{"categories": [{"id": 0, "name": "cat"}], "info": {}}'),
+        ("train.json", '{"images": [], "annotations": [{"image_id": 1, "category_id": 2}]}'),
         ("train.json", '{"a.png": 3}'),
         ("metadata.jsonl", '{"file_name": "a.png", "text": "a cat"}'),
         ("annotations/captions.json", '{"images": [], "annotations": [{"caption": "a cat"}]}'),
@@ -107,8 +116,23 @@ def test_files_that_hold_no_places_are_passed_over(name, content, tmp_path):
     assert (type(images), images.skipped) == (vistx.ImageSet, [])
 
 
+def test_label_studios_notes_are_no_second_format(tmp_path):
+    write(labelled.write_yolo(tmp_path) / "notes.json", '{"categories": [{"id": 0}], "info": {}}')
+    dataset = load_annotated(tmp_path)
+    assert (len(dataset), dataset.skipped) == (3, [])
+
+
+def test_an_image_that_is_labelled_in_another_format_only_is_no_background(tmp_path):
+    write(labelled.write_yolo(tmp_path) / "labels/c.json", '{"shapes": [{"points": [[1, 2]]}]}')
+    dataset = load_annotated(tmp_path)
+    assert dataset.names == ["images/a.png", "images/b é.png"]
+    assert [each.name for each in dataset.skipped] == ["labels/c.json"]
+
+
 def test_a_transcript_of_numbers_among_others_is_no_label_file(tmp_path):
-    for number, text in enumerate(["Dear Sir", "12, 03, 2020, 14", "yours truly"]):
+    for number, text in enumerate(
+        ["Dear Sir", "12, 03, 2020, 14", "01 23 45 67 89", "yours", "truly"]
+    ):
         write(tmp_path / f"lines/{number}.png", picture(8, 30))
         write(tmp_path / f"gt/{number}.txt", text)
     assert load_folder(tmp_path).skipped == []

@@ -5,11 +5,12 @@ import re
 from vistx.data.folders import File
 from vistx.data.formats.names import base_name, class_name, folded
 from vistx.data.formats.reading import Ambiguous, Reading
-from vistx.data.formats.tree import Tree
+from vistx.data.formats.tree import Tree, ends_of
 from vistx.errors import VistxError
 
 _NUMBERED = re.compile(r"(\d{1,6})[\s:,;=]+(\S.*)")
-_NO_CLASS = re.compile(r"# .*|__ignore__")  # a comment, or labelme's entry for the id -1
+# A comment, labelme's entry for the id -1, or Roboflow's header.
+_NO_CLASS = re.compile(r"# .*|__ignore__|pixel value, ?class", re.IGNORECASE)
 
 
 def listed_classes(tree: Tree, reading: Reading, *, sets_ids: bool = False) -> list[str]:
@@ -43,14 +44,20 @@ def listed_classes(tree: Tree, reading: Reading, *, sets_ids: bool = False) -> l
 
 def _class_lists(tree: Tree) -> list[File]:
     """Return the files that have the likeliest name for a class list."""
-    files = tree.named("_?classes|class_?names|labels", ".txt")
+    files = tree.named("_?classes|class_?names|labels|(class|label)_?list", ".txt")
     files = [file for file in files if not _is_label_file(tree, file)]
-    files = files or tree.named("obj", ".names") or tree.named("[^/]*", ".names")
+    files = files or tree.named("obj", ".names") or tree.named("[^/]*", ".names", ".labels")
+    files = files or [file for file in tree.named("_classes", ".csv") if _has_pixel_values(file)]
     if tree.is_chosen:
         chosen = set(tree.annotations(".txt", ".names"))
         files = [file for file in files if file in chosen] or files
     names = [folded(base_name(file.name)) for file in files]
     return [file for file, name in zip(files, names, strict=True) if name == names[0]]
+
+
+def _has_pixel_values(file: File) -> bool:
+    """Return whether this is Roboflow's table for label masks, and not one of images' classes."""
+    return b"pixel value" in ends_of(file, 64).lower()
 
 
 def _is_label_file(tree: Tree, file: File) -> bool:

@@ -29,8 +29,8 @@ _Value = TypeVar("_Value")
 _SNIFFED_BYTES = 2**15
 # Past so many JSON files of another kind, a folder is taken to have one for each image.
 _MAX_OTHER_FILES = 200
+_KEYS = re.compile(rb'"(\w+)"\s*:')
 _LISTS = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
-_FIELDS = re.compile(rb'"(file_name|category_id|categories)"')
 _FAULTS = (VistxError, LookupError, TypeError, ValueError, AttributeError, OverflowError)
 
 
@@ -247,14 +247,22 @@ def _files(tree: Tree) -> Iterator[File]:
         return
     others = 0
     for file in files:
-        ends = ends_of(file, _SNIFFED_BYTES)
-        is_captions = b'"caption"' in ends and b'"category_id"' not in ends
-        if _LISTS.search(ends) and _FIELDS.search(ends) and not is_captions:
+        if _looks_like_coco(ends_of(file, _SNIFFED_BYTES)):
             yield file
             continue
         others += 1
         if others == _MAX_OTHER_FILES:
             return
+
+
+def _looks_like_coco(ends: bytes) -> bool:
+    """Return False also for captions and for classes of whole images, which share COCO's layout."""
+    lists = set(_LISTS.findall(ends))
+    keys = set(_KEYS.findall(ends))
+    if keys & {b"caption", b"category_id"} and not keys & {b"bbox", b"segmentation", b"keypoints"}:
+        return False
+    has_records = bool(keys & {b"file_name", b"category_id"})
+    return bool(lists) and (has_records or lists > {b"categories"})
 
 
 def _parsed(tree: Tree, file: File) -> Json:

@@ -1,20 +1,22 @@
-"""The table that gives each class of a label mask its colour: class_dict.csv or labelmap.txt."""
+"""The table that gives each class of a label mask its colour, such as class_dict.csv."""
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from vistx.data.folders import File
 from vistx.data.formats.names import class_name
 from vistx.data.formats.reading import Ambiguous, Reading
-from vistx.data.formats.tree import OverLimit, Tree
+from vistx.data.formats.tree import OverLimit, Tree, ends_of
 from vistx.errors import VistxError
 
 Colors = dict[int, int]
 """The class of each colour, which is written as 0xRRGGBB."""
 
 _DELIMITERS = ",;\t|"
+_SNIFFED_BYTES = 256
 _MAX_ID = 2**16 - 1
 _COLUMN_NAMES = {
     "red": "r|red",
@@ -52,18 +54,29 @@ def color_table(tree: Tree, reading: Reading) -> ColorTable:
 
     One that cannot be read ends the opening, since the classes would get other ids without it.
     """
-    labelmaps = tree.named("labelmap", ".txt")
-    files = [*labelmaps, *tree.named("[^/]*class_?dict[^/]*", ".csv")]
-    if not files:
-        return ColorTable([], {})
-    reading.opened.add(files[0])
-    try:
-        lines = tree.text(files[0]).splitlines(keepends=True)
-        return _table(list(_labelmap_entries(lines) if labelmaps else _csv_entries(lines)))
-    except OverLimit:
-        raise
-    except (VistxError, csv.Error) as error:
-        raise Ambiguous(f"{files[0].name}, which numbers the colours: {error}") from error
+    for file, entries_in in _tables(tree):
+        reading.opened.add(file)
+        try:
+            return _table(list(entries_in(tree.text(file).splitlines(keepends=True))))
+        except OverLimit:
+            raise
+        except (VistxError, csv.Error) as error:
+            raise Ambiguous(f"{file.name}, which numbers the colours: {error}") from error
+    return ColorTable([], {})
+
+
+def _tables(tree: Tree) -> Iterator[tuple[File, Callable[[list[str]], Iterator[_Entry]]]]:
+    """Yield the files that are tables of colours, each with its reader, the surest first."""
+    for file in tree.named("labelmap", ".txt"):
+        yield file, _labelmap_entries
+    for file in tree.named("[^/]*class_?dict[^/]*", ".csv"):
+        yield file, _csv_entries
+    for file in tree.named("label_colou?rs", ".txt"):
+        yield file, _camvid_entries
+    for file in tree.named("[^/]*(class|colou?r|label|palette)[^/]*", ".csv"):
+        header = ends_of(file, _SNIFFED_BYTES).decode("ascii", "ignore").partition("\n")[0]
+        if _header(re.split(f"[{_DELIMITERS}]", header)):
+            yield file, _csv_entries
 
 
 def _table(entries: list[_Entry]) -> ColorTable:
@@ -90,6 +103,13 @@ def _labelmap_entries(lines: list[str]) -> Iterator[_Entry]:
             name, _, rest = line.partition(":")
             color = rest.partition(":")[0].split(",")
             yield _entry(number, [name, *color], _Columns())
+
+
+def _camvid_entries(lines: list[str]) -> Iterator[_Entry]:
+    """Read CamVid's lines, `r g b name`."""
+    for number, line in enumerate(lines, 1):
+        if line.strip() and not line.lstrip().startswith("#"):
+            yield _entry(number, line.split(maxsplit=3), _Columns(red=0, green=1, blue=2, name=3))
 
 
 def _csv_entries(lines: list[str]) -> Iterator[_Entry]:

@@ -51,11 +51,13 @@ class Coding:
     Attributes:
         by_color: The kinds of file that are read by their colours. The rest hold class ids.
         colors: The class of each colour. If it is empty, a grey is its own class.
+        is_order_made_up: Whether vistx has numbered the colours, for want of a table.
         foreground: In a binary set, the value that every file has beside 0: 1 or 255.
     """
 
     by_color: set[MaskKind] = field(default_factory=set)
     colors: Colors = field(default_factory=dict)
+    is_order_made_up: bool = False
     foreground: int | None = None
 
     def ids(self, mask: StoredMask) -> np.ndarray:
@@ -153,7 +155,8 @@ def _unlisted_coding(
             colors |= own
     if colors <= _VOC_COLORS.keys():
         return Coding(by_color, _VOC_COLORS)
-    return Coding(by_color, {color: index for index, color in enumerate(sorted(colors))})
+    numbered = {color: index for index, color in enumerate(sorted(colors))}
+    return Coding(by_color, numbered, is_order_made_up=len(colors - {_BLACK}) > 1)
 
 
 def _do_palettes_disagree(files: Sequence[File], palettes: set[tuple[int, ...]]) -> bool:

@@ -81,6 +81,13 @@ class Masks(Reading):
         table = color_table(tree, self)
         names = table.names or listed_classes(tree, self) or (VOC_CLASSES if is_voc else [])
         self._coding = coding_of(self._files, table.colors, is_voc=is_voc, has_names=bool(names))
+        if names and self._coding.is_order_made_up:
+            reason = (
+                "the class list does not say which colour is which class, so the classes are "
+                "numbered instead; list them in a class_dict.csv with name, r, g and b"
+            )
+            self.problems.append(BadRecord(self._files[0].name, reason))
+            names = []
         is_binary = self._coding.foreground == IGNORE and len(names) < 3
         self.schema = Schema(names, has_ignore=not is_binary and len(names) <= IGNORE)
 

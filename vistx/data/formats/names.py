@@ -23,6 +23,7 @@ LABEL_WORDS = (
 _SPLIT_WORD = re.compile(
     r"(?<![a-z])(trainval|train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?)(?![a-z])"
 )
+_CAMEL_CASE = re.compile("(?<=[a-z])(?<![tT]rain)(?=[A-Z])")
 _LABEL_FOLDER = re.compile(
     rf"(?:^|[_ .-])({LABEL_WORDS}|trimaps|segmentation\w+|\w+annot)(?:$|[_ .-])"
 )
@@ -70,7 +71,8 @@ def split_in(path: str) -> str:
     A folder that is named for a split alone decides, so `train/test_tube` is in "train".
     """
     split_folders = [part for part in path.split("/") if SPLIT_FOLDER.fullmatch(part)]
-    words = _SPLIT_WORD.findall(("/".join(split_folders) or path).lower())
+    text = _CAMEL_CASE.sub("_", "/".join(split_folders) or path)
+    words = _SPLIT_WORD.findall(text.lower())
     if not words:
         return ""
     return re.sub("id.*|ing", "", words[-1])

@@ -11,7 +11,7 @@ from vistx.data.formats.reading import Ambiguous, BadRecord, Reading
 from vistx.data.formats.tree import Tree
 from vistx.errors import VistxError
 
-_LIST_NAMES = "train|trainval|val|valid|validation|test"
+_LIST_NAMES = "(autosplit_)?(train|trainval|val|valid|validation|test)(_?list)?"
 _FOLD = re.compile(r"(?<![a-z])k?(?:fold|split)[_-]?([0-9]+)", re.IGNORECASE)
 _IMAGE_SETS = re.compile("(^|/)imagesets(/|$).*", re.IGNORECASE)
 

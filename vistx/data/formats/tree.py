@@ -15,7 +15,9 @@ from vistx.images.files import SUFFIXES
 from vistx.limits import Limits
 
 YAML_SUFFIXES = (".yaml", ".yml")
-ANNOTATION_SUFFIXES = frozenset((".json", ".txt", ".xml", ".names", ".csv", *YAML_SUFFIXES))
+ANNOTATION_SUFFIXES = frozenset(
+    (".json", ".txt", ".xml", ".names", ".labels", ".csv", *YAML_SUFFIXES)
+)
 # No format here reads these. They are listed so that labels in them can be reported.
 FOREIGN_TEXT_SUFFIXES = (".jsonl", ".ndjson", ".geojson", ".tsv")
 FOREIGN_ARRAY_SUFFIXES = (".mat", ".npy", ".npz", ".nii")

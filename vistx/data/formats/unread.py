@@ -13,6 +13,7 @@ from vistx.data.formats import yolo_lines
 from vistx.data.formats.coco import parsed_json
 from vistx.data.formats.masks import is_in_voc_masks, looks_like_mask
 from vistx.data.formats.names import base_name, folder_of, holds_labels, stem_of
+from vistx.data.formats.pairing import Reference
 from vistx.data.formats.reading import BadFile, BadRecord, Reading, Unlisted
 from vistx.data.formats.tree import (
     FOREIGN_ARRAY_SUFFIXES,
@@ -35,12 +36,18 @@ _LABEL_FILE = re.compile(
     r"|train|val|valid|test)(?![a-z])"
 )
 _GEOMETRY = re.compile(
-    rb"[\"<,;\t ](bbox(es)?|bndbox|box2d|bounding_?box(es)?|x_?min|xtl|shape_type|shape_attributes"
-    rb"|polygons?|keypoints|coordinates|points|rectanglelabels|segmentation|encodedpixels)[\"=>,;\t\r\n]",
+    rb"[\"<,;\t ](bbox(es)?|bndbox|box2d|bounding_?box(es)?|x_?min|xtl|box|points"
+    rb"|shape_type|shape_attributes|polygons?|keypoints|coordinates|rectanglelabels"
+    rb"|segmentation|encodedpixels)[\"=>,;\t\r\n]",
     re.IGNORECASE,
 )
 _NUMBER = re.compile(rb"[-+]?\d*\.?\d+")
 _BOX_NUMBERS = 4
+_FLAGS = {-1, 0, 1}  # as a list of several classes for each image has them
+# Some lists give an image's name and its count of boxes a line each.
+_MIN_SHARE_OF_LINES = 0.3
+# Camera poses and the like lie beside images too, in lines that are shorter or longer than this.
+_WORDS_OF_A_BOX = range(5, 11)
 _FOREIGN = "it is not COCO JSON, YOLO text, VOC XML or a label mask, so its labels are not read"
 
 
@@ -64,6 +71,22 @@ def unread_labels(tree: Tree, reading: Reading | None) -> list[BadRecord]:
     if not reading:
         problems += _unpaired_masks(tree)
     return problems
+
+
+def drop_false_backgrounds(tree: Tree, reading: Reading) -> None:
+    """Leave out each background image that has labels in a file of another format."""
+    stems = {stem_of(name) for name, record in reading.records.items() if not record.source}
+    files = tree.annotations(".json", ".txt", ".xml")
+    files = [file for file in files if stem_of(file.name) in stems and file not in reading.opened]
+    images = tree.index.pair([Reference.to_namesake(file) for file in files])
+    for file, image in zip(files, images, strict=True):
+        record = reading.records.get(image.name) if isinstance(image, File) else None
+        if record and not record.source and _problem_with(tree, file, reading):
+            del reading.records[record.image.name]
+            reading.left_out.add(record.image)
+            reading.opened.add(file)
+            reason = f"it is not {reading.title}, and its image has no labels that are"
+            reading.problems.append(BadFile(file.name, reason))
 
 
 def is_named_for_labels(name: str) -> bool:
@@ -98,7 +121,9 @@ def _for_group(problem: BadRecord, group: Sequence[File]) -> BadRecord:
 
 def _problem_with(tree: Tree, file: File, reading: Reading | None) -> BadRecord | None:
     suffix = suffix_of(file.name)
-    is_expected = is_named_for_labels(file.name) or stem_of(file.name) in tree.index
+    stem = stem_of(file.name)
+    has_image = stem in tree.index or stem_of(stem) in tree.index  # as a.jpg.txt has
+    is_expected = has_image or is_named_for_labels(file.name)
     kind = Unlisted if reading else BadFile
 
     if suffix in FOREIGN_ARRAY_SUFFIXES:
@@ -112,7 +137,7 @@ def _problem_with(tree: Tree, file: File, reading: Reading | None) -> BadRecord 
         except VistxError as error:
             return BadFile(file.name, str(error))
 
-    if not _holds_geometry(suffix, ends, is_expected):
+    if not _holds_geometry(file, ends, is_expected):
         return None
     if reading:
         return kind(file.name, f"it looks like labels, and the set is read as {reading.title}")
@@ -137,31 +162,32 @@ def _check_is_sound(tree: Tree, file: File, ends: bytes) -> None:
                 raise VistxError("the file is empty")
 
 
-def _holds_geometry(suffix: str, ends: bytes, is_expected: bool) -> bool:
-    if suffix == ".txt":
-        return _is_table_of_numbers(ends, is_expected)
+def _holds_geometry(file: File, ends: bytes, is_expected: bool) -> bool:
+    suffix = suffix_of(file.name)
     if suffix in (".csv", ".tsv"):
         header = ends.partition(b"\n")[0]
-        return bool(_GEOMETRY.search(b" " + header + b"\n"))
-    is_like_coco = b'"annotations"' in ends and b'"caption"' not in ends
-    return bool(_GEOMETRY.search(ends)) or (is_like_coco and is_expected)
+        if _GEOMETRY.search(b" " + header + b"\n"):
+            return True
+        # With no header to say so, the first line must have a box itself.
+        return is_expected and _is_table_of_boxes(file, header)
+    if suffix == ".txt":
+        return is_expected and _is_table_of_boxes(file, ends)
+    is_empty_coco = bool(re.search(rb'"annotations"\s*:\s*\[\s*\]', ends))
+    return bool(_GEOMETRY.search(ends)) or (is_empty_coco and is_expected)
 
 
-def _is_table_of_numbers(text: bytes, is_expected: bool) -> bool:
-    """Return whether a text's lines have the numbers of a box, and few words besides.
-
-    Where no label file is expected, they must be a YOLO box, since logs are tables too.
-    """
+def _is_table_of_boxes(file: File, text: bytes) -> bool:
+    """Return whether a text's lines have the numbers of a box, and few words besides."""
+    is_named = is_named_for_labels(file.name)
     lines = [line for line in text.splitlines() if line.strip()][:_SNIFFED_LINES]
     count = 0
     for line in lines:
         words = re.split(rb"[\s,;]+", line.strip())
         numbers = [float(word) for word in words if _NUMBER.fullmatch(word)]
-        if is_expected:
-            count += len(numbers) >= max(_BOX_NUMBERS, len(words) / 2)
-        elif len(words) == len(numbers) == yolo_lines.BOX_LENGTH:
-            count += numbers[0] % 1 == 0 and all(0 < number <= 1 for number in numbers[1:])
-    return count > len(lines) / 2
+        has_box = len(numbers) >= max(_BOX_NUMBERS, len(words) / 2)
+        if has_box and not set(numbers) <= _FLAGS:
+            count += is_named or len(words) in _WORDS_OF_A_BOX
+    return count > 0 and count >= len(lines) * _MIN_SHARE_OF_LINES
 
 
 def _why_not_yolo(tree: Tree, file: File, ends: bytes) -> str:

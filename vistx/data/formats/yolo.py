@@ -9,7 +9,7 @@ import numpy as np
 from vistx.data.folders import File
 from vistx.data.formats import yolo_lines
 from vistx.data.formats.class_lists import listed_classes
-from vistx.data.formats.names import folded, folder_of, stem_of
+from vistx.data.formats.names import folded, folder_of, parts_of, stem_of
 from vistx.data.formats.objects import Object, bounds, target_of
 from vistx.data.formats.pairing import Reference, Unpaired
 from vistx.data.formats.reading import Reading, Record, Target, Unlisted, background_images
@@ -21,8 +21,8 @@ from vistx.data.schema import Schema
 from vistx.errors import VistxError, counted
 from vistx.transforms._sizes import Size
 
-# So many files with text in them, and no label among them, are taken for captions.
-_SNIFFED_FILES = 200
+# So many files with text in them tell labels from captions and transcripts.
+_SNIFFED_FILES = 32
 
 
 class _LabelFile(NamedTuple):
@@ -44,18 +44,24 @@ class Yolo(Reading):
     @classmethod
     def sign(cls, tree: Tree) -> str:
         files = [file for file in tree.annotations(".txt") if stem_of(file.name) in tree.index]
-        sniffed = 0
+        texts = {}
         # Where objects are rare, the spread sample may hold only empty files.
         for file in (*spread(files, _SNIFFED_FILES), *files):
             text = _text_or_nothing(tree, file)
-            if yolo_lines.has_a_row(text):
-                return file.name
-            sniffed += bool(text.strip())
-            if sniffed == _SNIFFED_FILES:
+            if text.strip():
+                texts[file.name] = text
+            if len(texts) == _SNIFFED_FILES:
                 break
-        if tree.is_chosen and not tree.is_yaml_chosen:
-            return ""
-        return describing_file(tree)
+        with_rows = [name for name, text in texts.items() if yolo_lines.has_a_row(text)]
+        in_label_folders = [name for name in with_rows if "labels" in parts_of(name)]
+        if with_rows and (in_label_folders or 2 * len(with_rows) >= len(texts)):
+            return with_rows[0]
+
+        # Class folders may have a data.yaml too, and they have no folder named images.
+        has_layout = files or any("images" in parts_of(image.name) for image in tree.images)
+        if has_layout and (tree.is_yaml_chosen or not tree.is_chosen):
+            return describing_file(tree)
+        return ""
 
     def read(self, tree: Tree) -> None:
         config = config_of(tree, self)

@@ -308,6 +308,9 @@ class Evaluator:
             result = result if isinstance(returned, Function) or returned is None else returned
         elif path in ("dict", "collections.OrderedDict") and not positional:
             result = keywords
+        elif path == "map" and len(positional) == 2:
+            each = partial(arithmetic.call, getattr(positional[0], "path", ""))
+            result = self._derived(node, lambda items: list(map(each, items)), positional[1])
         elif arithmetic.knows(path):
             result = self._derived(node, partial(arithmetic.call, path), *positional)
         if isinstance(result, Unknown):

@@ -73,6 +73,8 @@ class Loading:
     def _handled_by(self, call: ast.Call) -> tuple[str, ...]:
         keywords = {each.arg: self._script.code(each.value) for each in call.keywords}
         if self._path_of(call.func) in ("cv2.imread", "cv2.imdecode"):
+            if any(_FOR_LABELS.search(self._script.code(path)) for path in call.args[:1]):
+                return ()
             flags = "".join(map(self._script.code, call.args[1:])) + keywords.get("flags", "")
             if "UNCHANGED" in flags or flags == "-1":
                 return "transparency", "depth"
