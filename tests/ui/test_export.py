@@ -159,3 +159,11 @@ def test_a_large_selection_is_exported_and_reported_as_one(server, tmp_path):
     assert "Batches of the selection" in text
     assert "Findings in 8 of 510 images" in text
     assert "<i>.png" not in report
+
+
+def test_a_step_that_the_script_lacks_is_named_at_its_top(server, crops):
+    pipeline = vistx.parse_python("t = T.Compose([T.Pad(1), Sharpen(2)])")["t"]
+    text = pipeline.to_json().replace('"padding": 1', '"padding": "wide"')
+    top = script_of(server(crops), settings("export") | {"pipeline": text}).partition("import")[0]
+    assert "Your step Sharpen" in top
+    assert "Step 1, which has a bad value" in top

@@ -175,7 +175,7 @@ def _of_fill(results: Mapping[str, Sample], tolerance: float) -> _Mismatch | Non
     return _Mismatch(
         f"The two pipelines pad with different colours: {_written(fills[0])} in {name} and "
         f"{_written(fills[1])} in {other_name}.",
-        "Give both the same fill and padding mode, at the same side of Normalize.",
+        "Give both the same fill and padding mode, on the same side of Normalize.",
     )
 
 

@@ -86,7 +86,7 @@ def _rounded(moments: Moments, white: int) -> tuple[list[float], list[float]]:
 def as_arguments(moments: Moments) -> str:
     """Return the figures as code, for whoever has to put them in by hand."""
     mean, std = _rounded(moments, 1)
-    return f"mean={mean}, std={std}"
+    return f"mean={mean},\nstd={std}"
 
 
 def with_statistics(pipeline: Pipeline, moments: Moments) -> Pipeline | None:

@@ -105,14 +105,17 @@ def _gaps(
     session: Session, has_folder: bool, is_hidden: bool, can_collate: bool, failing: list[int]
 ) -> Iterator[str]:
     """All that the script could not carry over."""
-    settings, pipeline = session.settings, session.page.tracer.pipeline
+    settings = session.settings
+    pipeline = settings.pipeline
     if not has_folder:
         yield "Your dataset. Put it in below, with this transform."
     elif is_hidden:
         yield "Where the images are. Put their folder in below."
     for step in walk(pipeline.steps):
-        if isinstance(step, CustomStep) and step.is_live:
+        if isinstance(step, CustomStep):
             yield f"Your step {step.title}. Until you put it back, the batches may differ."
+    for place, problem in session.problems.items():
+        yield f"Step {place + 1}, which has a bad value: {problem}"
     if not can_collate:
         yield "The batches: pad_collate takes one tensor that ends in height and width."
     elif settings.strategy not in STRATEGIES:
