@@ -1,6 +1,5 @@
 """The targets of a watched item at each of its stages, as far as they were seen there."""
 
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -145,7 +144,9 @@ def _without_codes(samples: list[Sample]) -> list[Sample]:
 def schema_of(dataset: object) -> Schema:
     """From its lists of classes and of keypoints, or those of a dataset that it wraps."""
     for _ in range(4):
-        own = ChainMap(getattr(dataset, "__dict__", {}), *map(vars, type(dataset).__mro__))
+        own: dict[str, object] = {}
+        for holder in (*reversed(type(dataset).__mro__), dataset):
+            own.update(getattr(holder, "__dict__", {}))
         if isinstance(schema := own.get("schema"), Schema):
             return schema._replace(box_format="")
         lists = {
