@@ -127,6 +127,13 @@ def test_an_argument_as_long_as_the_batch_by_chance_is_shared(name, is_training)
         assert_all_near(wrapper(images, argument), expected)
 
 
+def test_an_argument_that_is_indexed_by_position_is_split(wrap):
+    images = images_of(SIZES)
+    wrapper = wrap(lambda x, gains: x * gains[torch.arange(len(x))].view(-1, 1, 1, 1))
+    expected = [image * gain for image, gain in zip(images, numbers(3), strict=True)]
+    assert_all_near(wrapper(images, numbers(3)), expected)
+
+
 def test_equal_entries_do_not_settle_a_later_call():
     wrapper = vistx.exact(Takes(lambda x, gains: x * gains.mean()).eval())
     images = images_of(SIZES)

@@ -194,6 +194,7 @@ HIDDEN = {
     "by batch norm of one long row": lambda: Calls(
         lambda x: F.batch_norm(x.transpose(0, 1).reshape(1, 3, -1), None, None, training=True)
     ),
+    "by sorting": lambda: Calls(lambda x: x.mean((1, 2, 3)).sort().values),
     "failing alone": lambda: Calls(lambda x: pooled(x).topk(2, dim=0).values),
 }
 
@@ -249,6 +250,11 @@ def test_an_output_as_long_as_the_batch_by_chance_stays_whole():
     images = images_of([(4, 5)] * 3)
     similarities, scales = model(torch.stack(images))
     torch.testing.assert_close(vistx.exact(model)(images), [(row, scales) for row in similarities])
+
+
+def test_what_is_no_tensor_is_in_every_output():
+    outputs = vistx.exact(Calls(lambda x: (x.shape[2:], "done", None)))(images_of([(4, 5)] * 2))
+    assert outputs == [((4, 5), "done", None)] * 2
 
 
 def test_a_hugging_face_model_with_labels():

@@ -45,7 +45,7 @@ class _History:
 
     cleared: set[Site] = field(default_factory=set)
     calls: Counter[Site] = field(default_factory=Counter)
-    seed: int = 0  # new noise for each trial, since a join may not show on some by chance
+    seed: int = 0  # of the next noise
 
 
 def check_rows_stay_apart(sites: set[Site], arguments: Arguments, trials: Trials) -> None:
@@ -56,15 +56,17 @@ def check_rows_stay_apart(sites: set[Site], arguments: Arguments, trials: Trials
     """
     names = tuple(split.name for split in arguments.splits)
     history = trials.recall(("joins", min(trials.count, _LARGE_BATCH), names), _History)
-    new = (sites | {INPUT}) - history.cleared
+    new = {site for site in sites if site.file} | {INPUT}
+    new -= history.cleared
     if any((history.calls[site] + 1).bit_count() == 1 for site in new):
-        for draw in HIGH_DRAW, LOW_DRAW:
-            rows = range(trials.count)
-            trial = Trial(rows, arguments, seed=history.seed, draw=draw, keeps_hooks=True)
+        # In one order a join such as `sort` may not show, and by chance on one noise.
+        seeds = range(history.seed, history.seed + trials.count)
+        for draw, order in (HIGH_DRAW, seeds), (LOW_DRAW, seeds[::-1]):
+            trial = Trial(range(trials.count), arguments, seeds=order, draw=draw, keeps_hooks=True)
             history.cleared |= _cleared_sites(trial, trials)
-            history.seed += trials.count
             if new <= history.cleared:
                 break
+        history.seed += trials.count
     history.calls.update(new)
 
 

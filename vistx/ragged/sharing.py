@@ -86,15 +86,16 @@ class _Reader:
         return None
 
     def _reads_only_first(self, split: Split, shared: list[Split]) -> bool:
-        def given(entries: list[int]) -> list[Tensor]:
-            return self._output([0, last], shared, {split: entries})
+        def given(first: int, others: int) -> list[Tensor]:
+            entries = [first] + [others] * last
+            return self._output(range(self._trials.count), shared, {split: entries})
 
         last = self._trials.count - 1
-        of_first = given([0, 0])
-        if not _are_close(given([0, last]), of_first):
+        of_first = given(0, 0)
+        if not _are_close(given(0, last), of_first):
             return False
-        of_last = given([last, last])
-        return _are_close(given([last, 0]), of_last) and not _are_close(of_first, of_last)
+        of_last = given(last, last)
+        return _are_close(given(last, 0), of_last) and not _are_close(of_first, of_last)
 
     def _check_unambiguous(self, split: Split) -> None:
         """Raise for numbers, of which `weights[0]` is as likely as `steps[0]`."""

@@ -49,7 +49,7 @@ def leaves(*trees: Any) -> list[Any]:
 
 def form_of(tree: Any) -> str:
     """Return a text that is equal for trees that differ only in their leaves."""
-    return repr(map_leaves(lambda _: None, tree))
+    return repr(map_leaves(lambda _: 0, tree))
 
 
 def _fields(tree: Any) -> dict[Any, Any]:

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from vistx._compat import BatchNorm, remove_forward_hooks
+from vistx._compat import BatchNorm, TorchDispatchMode, argument_names, remove_forward_hooks
 from vistx.data.randomness import RandomState, random_state
 from vistx.errors import brief, is_out_of_memory, quietly
 from vistx.ragged.arguments import Arguments, Split, joined
@@ -71,7 +71,7 @@ class Trial:
     Attributes:
         rows: For each row of the stack, the image whose noise and arguments it takes.
         entries: For some arguments, the images whose entries the rows take instead.
-        seed: That of the noise.
+        seeds: That of each image's noise; by default its index.
         draw: The value of every random float.
         keeps_hooks: Whether the user's forward hooks run, which may collect what they see.
     """
@@ -79,7 +79,7 @@ class Trial:
     rows: Sequence[int]
     arguments: Arguments
     entries: Mapping[Split, Sequence[int]] = field(default_factory=dict)
-    seed: int = 0
+    seeds: Sequence[int] = ()
     draw: float = HIGH_DRAW
     keeps_hooks: bool = False
 
@@ -108,10 +108,8 @@ class Trials:
         return learnt[key]
 
     def other_rows(self) -> list[int]:
-        """Return rows for a batch of another size, other than 1, which would broadcast."""
-        if self.count == 2:
-            return [1, 0, 1]
-        return [self.count - 1, 0]
+        """Return rows for a batch of another size. It is larger, so that indices stay in range."""
+        return [*range(self.count), 0]
 
     def run(self, trial: Trial, observer: Observer | None = None) -> Outcome | None:
         """Return None if the model raises an error."""
@@ -136,14 +134,15 @@ class Trials:
 
     def _run(self, trial: Trial, observer: Observer | None) -> Outcome:
         model = self._copy(trial)
-        stack = torch.stack([self._noise(trial.seed + row) for row in trial.rows]).to(self._device)
+        seeds = trial.seeds or range(self.count)
+        stack = torch.stack([self._noise(seeds[row]) for row in trial.rows]).to(self._device)
         call = trial.arguments.resolved(
             lambda split: self._entries(split, trial.entries.get(split, trial.rows))
         )
         args, kwargs = map_leaves(_detached_copy, call)
         if observer is not None:
             observer.see(Place(INPUT, ""), [], tensors_in(stack, args, kwargs))
-        with SteadyDraws(trial.draw), _TrialMode(model, self._norms, observer):
+        with _CheckedIndices(), SteadyDraws(trial.draw), _TrialMode(model, self._norms, observer):
             output = model(stack, *args, **kwargs)
         buffers = [buffer for name, buffer in model.named_buffers() if "running_" not in name]
         return Outcome(output, buffers)
@@ -222,6 +221,26 @@ def _is_closed(parameter: Tensor) -> bool:
     if nn.parameter.is_lazy(parameter) or not parameter.is_floating_point():
         return False
     return bool((parameter.abs() < _CLOSED).all())
+
+
+class _CheckedIndices(TorchDispatchMode):
+    """Index on the CPU first, since a wrong index on a GPU spoils the whole process.
+
+    A trial may give the model an argument in a form that it was not written for.
+    """
+
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func.namespace == "aten" and not {"index", "indices"}.isdisjoint(argument_names(func)):
+            cpu_args, cpu_kwargs = map_leaves(_copy_to_cpu, (args, kwargs))
+            func(*cpu_args, **cpu_kwargs)
+        return func(*args, **kwargs)
+
+
+def _copy_to_cpu(leaf: object) -> object:
+    return leaf.to("cpu", copy=True) if isinstance(leaf, Tensor) else leaf
 
 
 class _TrialMode(TorchFunctionMode):
