@@ -163,6 +163,20 @@ def test_numbers_of_which_only_the_first_is_read_must_be_named(sizes):
     assert_all_near(vistx.exact(model, shared=["other"])(images, gains), first)
 
 
+def test_a_model_that_takes_only_a_batch_of_one():
+    def run(function):
+        model = Takes(lambda x, other: function(x.view(1, *x.shape[1:]), other))
+        return vistx.exact(model.eval())(images, numbers(3))
+
+    images = images_of(SIZES)
+    own = [image * gain for image, gain in zip(images, numbers(3), strict=True)]
+    assert_all_near(run(lambda x, gains: x * gains.view(-1, 1, 1, 1)), own)
+    shared = [image - numbers(3, 1, 1) for image in images]
+    assert_all_near(run(lambda x, mean: x - mean.view(3, 1, 1)), shared)
+    with pytest.raises(vistx.VistxError, match="cannot tell whether 'other'"):
+        run(lambda x, mean: x - mean.view(-1, 1, 1))
+
+
 def test_a_hook_sees_no_trial_of_the_arguments():
     model = Takes(lambda x, steps: x * steps.view(-1, 1, 1, 1)).eval()
     seen = []

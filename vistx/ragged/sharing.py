@@ -53,9 +53,9 @@ class _Reader:
     def read(self) -> Reading:
         splits = self._arguments.splits
         doubtful = [split for split in splits if not split.is_certain]
-        needed = self._fewest_shared(doubtful)
-        if needed is None:  # it takes no batch at all, so each image needs its own entries
-            return Reading()
+        needed = self._fewest_shared(doubtful, self._rows)
+        if needed is None:
+            return self._read_without_batch(doubtful)
         # Some can only be whole together, as token ids and their attention mask.
         others = [split for split in doubtful if split not in needed]
         choices = _choices(others, range(len(others), 0, -1))
@@ -65,7 +65,7 @@ class _Reader:
         certain = [split for split in splits if split.is_certain]
         first_only = [split for split in certain + either if self._reads_only_first(split, needed)]
         for split in first_only:
-            self._check_unambiguous(split)
+            self._check_unambiguous(split, "reads only its first entry")
 
         shared = needed
         for choice in running:
@@ -78,10 +78,25 @@ class _Reader:
             is_for_one_image=bool(first_only),
         )
 
-    def _fewest_shared(self, doubtful: list[Split]) -> list[Split] | None:
-        """Return those that must stay whole for the model to run on another batch size."""
+    def _read_without_batch(self, doubtful: list[Split]) -> Reading:
+        """Read the arguments of a model that takes only a batch of one."""
+        rows = [self._trials.smallest]
+        needed = self._fewest_shared(doubtful, rows) or []
+        owns = self._output(rows, needed)
+        for split in doubtful:
+            wholes = self._output(rows, [*needed, split])
+            makes_a_batch = any(
+                own.shape[:1] == (1,) and whole.shape[:1] == (self._trials.count,)
+                for own, whole in zip(owns, wholes, strict=False)
+            )
+            if wholes and not makes_a_batch and not _are_close(owns, wholes):
+                self._check_unambiguous(split, "takes one image at a time, with it whole or split")
+        return Reading([self._arguments.splits.index(split) for split in needed])
+
+    def _fewest_shared(self, doubtful: list[Split], rows: list[int]) -> list[Split] | None:
+        """Return those that must stay whole for the model to run on these rows."""
         for shared in _choices(doubtful, range(len(doubtful) + 1)):
-            if self._output(self._rows, shared):
+            if self._output(rows, shared):
                 return shared
         return None
 
@@ -97,14 +112,14 @@ class _Reader:
         of_last = given(last, last)
         return _are_close(given(last, 0), of_last) and not _are_close(of_first, of_last)
 
-    def _check_unambiguous(self, split: Split) -> None:
+    def _check_unambiguous(self, split: Split, doubt: str) -> None:
         """Raise for numbers, of which `weights[0]` is as likely as `steps[0]`."""
         is_numbers = all(isinstance(leaf, Tensor | int | float) for leaf in leaves(split.whole))
         if is_numbers and not split.is_certain:
             raise VistxError(
                 f"exact cannot tell whether {split.name!r} has an entry for each of the "
-                f"{self._trials.count} images or belongs to all, since the model reads only its "
-                f"first entry. Pass split=[{split.name!r}] or shared=[{split.name!r}]"
+                f"{self._trials.count} images or belongs to all, since the model {doubt}. "
+                f"Pass split=[{split.name!r}] or shared=[{split.name!r}]"
             )
 
     def _is_unpaired(self, shared: list[Split]) -> bool:

@@ -142,7 +142,8 @@ class Trials:
         args, kwargs = map_leaves(_detached_copy, call)
         if observer is not None:
             observer.see(Place(INPUT, ""), [], tensors_in(stack, args, kwargs))
-        with _CheckedIndices(), SteadyDraws(trial.draw), _TrialMode(model, self._norms, observer):
+        checked = _CheckedIndices()  # type: ignore[no-untyped-call]
+        with checked, SteadyDraws(trial.draw), _TrialMode(model, self._norms, observer):
             output = model(stack, *args, **kwargs)
         buffers = [buffer for name, buffer in model.named_buffers() if "running_" not in name]
         return Outcome(output, buffers)
