@@ -69,6 +69,15 @@ def test_boxes_that_do_not_belong_to_their_image_are_not_to_be_clipped(
     assert not hides_boxes(finding)
 
 
+def test_corners_that_a_flip_by_hand_has_swapped_are_not_to_be_dropped(photos):
+    def make(self, path):
+        image = TF.hflip(PIL.Image.open(path))
+        return image, {"boxes": torch.tensor([[image.width - 20.0, 30, image.width - 55, 45]])}
+
+    (finding,) = found("box-invalid", None, Files(photos, make))
+    assert not hides_boxes(finding)
+
+
 def test_a_box_a_little_past_the_edge_is_to_be_clipped(photos):
     (finding,) = alarms(None, with_boxes(photos, [[30, 25, 62, 45]], AS_IT_IS))
     assert finding.code == "box-outside"

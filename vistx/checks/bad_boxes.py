@@ -158,14 +158,15 @@ def _foreign(image: LabelledImage, found: list[Mistake]) -> Mistake | None:
         return None
 
     is_inverted = np.zeros(len(boxes), bool)
-    if not image.crops_between(0, first.position):  # which may clip one corner past the other
-        is_inverted = (sides < 0).any(1)
     is_beyond = is_far = is_oversized
     frame = _frame(image, first)
     if frame is not None:
         width, height = frame[2:] - frame[:2]
         is_far = overhang(boxes - np.tile(frame[:2], 2), (height, width)) > _FAR
         is_beyond = is_far & ((boxes[:, 2:] <= frame[:2]) | (boxes[:, :2] >= frame[2:])).any(1)
+        # After a crop, clipping may have put one corner past the other.
+        if np.allclose((height, width), labels.size, atol=2):
+            is_inverted = (sides < 0).any(1)
 
     codes = {mistake.code for mistake in found}
     is_hopeless = (is_inverted | is_beyond | is_oversized) & ~_is_filler(labels)
