@@ -111,8 +111,8 @@ def _mask(image: LabelledImage, history: Sequence[MaskState]) -> Iterator[Mistak
         margin = (size[0] - last.size[0]) / 2
         onto_image = shift(margin, margin)
     actual = warped(last.plane, scaling(size, grid) @ onto_image, grid, -1)  # type: ignore[arg-type]
-    is_noisy = any(jpeg_noise(image, history))
-    expected = without_noise(first) if first.is_compressed and is_noisy else first.plane
+    is_noisy = first.is_compressed and any(jpeg_noise(image, history))
+    expected = without_noise(first) if is_noisy else first.plane
 
     def error(move: Move) -> float:
         small = scaling(size, grid) @ move @ scaling(first.size, start.size)  # type: ignore[arg-type]
@@ -148,11 +148,10 @@ def _mask(image: LabelledImage, history: Sequence[MaskState]) -> Iterator[Mistak
             yield at_step(image, flipped[0], mistake)
             return
     how = f"does not move alike: {wrong:.0%} of it is off its objects"
-    for mask in history:
-        is_apart = run and mask.stage.step is run.stage.step is not None
-        if run and is_apart and mask.stage.where != run.stage.where:
-            how += f". It goes through that step in a call of its own, at {mask.stage.where}"
-            break
+    if run and run.stage.step is not None:
+        lines = [mask.stage.where for mask in history if mask.stage.step is run.stage.step]
+        if lines and run.stage.where not in lines:
+            how += f". It goes through that step in a call of its own, at {lines[0]}"
     yield _astray(image, run, "label mask", how, right, wrong)
 
 

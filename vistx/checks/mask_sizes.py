@@ -11,6 +11,7 @@ from vistx.checks.masks import together
 from vistx.checks.padding import ring
 from vistx.data.sample import Sample
 from vistx.errors import dims
+from vistx.steps.effects import Spatial
 from vistx.tracing.moves import moved_boxes
 from vistx.tracing.relate import relate
 
@@ -52,7 +53,7 @@ def is_kept_whole(image: LabelledImage, history: Sequence[MaskState]) -> bool:
     start = image.traced.trace.input.sample
     if not (start and image.result) or image.moves is None or start.size == image.result.size:
         return False
-    if any(mask.size != start.size for mask in history):
+    if any(mask.size != start.size or isinstance(mask.stage.effect, Spatial) for mask in history):
         return False
     if any(run.stage.is_random for run in image.traced.runs):
         return False
