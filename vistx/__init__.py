@@ -24,7 +24,7 @@ from vistx.tracing.watching.watch import watch
 from vistx.ui.launch import launch
 from vistx.views.show import show
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "FCN",

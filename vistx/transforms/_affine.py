@@ -101,7 +101,8 @@ def _warp_on_border(kernel: partial[Any], pixels: torch.Tensor) -> torch.Tensor:
             0, pixels.shape[:-2]
         )
     # torchvision blends an edge pixel with black before its fill, which draws a dark seam.
-    precise = torch.float64 if pixels.element_size() > 2 else torch.float32
+    needs_double = pixels.element_size() > 2 and not pixels.is_mps  # which has no float64
+    precise = torch.float64 if needs_double else torch.float32
     dtype = pixels.dtype if pixels.is_floating_point() else precise
     background = _fill.border_color(pixels)[..., None, None].to(dtype)
     warped = kernel(pixels.to(dtype) - background, fill=None) + background
