@@ -28,6 +28,7 @@ class Limits:
     vertices: int = _local(500 * _M, public=2 * _M)
     instance_pixels: int = _local(2 * _G, public=30 * _M)
     steps: int = _local(64, public=32)
+    twins: int = _local(64, public=3)
     pipeline_bytes: int = _local(1 * _M, public=100 * _K)
     paste_characters: int = _local(300 * _K, public=100 * _K)
     paste_operations: int = _local(500 * _K, public=200 * _K)

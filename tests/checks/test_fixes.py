@@ -7,7 +7,12 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 from tests.helpers import picture
-from vistx import diagnose
+from vistx import Pipeline, diagnose
+from vistx.checks.diagnose import Effort, check_all
+from vistx.data.items import Items
+from vistx.limits import PUBLIC
+from vistx.pipelines.live import as_pipelines
+from vistx.tracing.tracer import Tracer
 
 
 def on_white(height, width):
@@ -91,3 +96,12 @@ def test_a_fix_that_spoils_the_labels_is_refused():
     failed = found("step-failed", None, loader)
     assert failed.fixed is None
     assert "would change the labels" in failed.why_not_fixed
+
+
+def test_an_edit_is_not_tried_on_more_twins_than_the_limit():
+    names = ["train", *(f"val_{number}" for number in range(PUBLIC.twins + 1))]
+    pipelines = as_pipelines(dict.fromkeys(names, v2.Pad(8)))
+    tracer = Tracer(Items(OBJECTS), Pipeline(), limits=PUBLIC)
+    seam = next(x for x in check_all(tracer, pipelines, None, Effort()) if x.code == "fill-seam")
+    assert seam.fixed is None
+    assert f"at most {PUBLIC.twins} twins" in seam.why_not_fixed

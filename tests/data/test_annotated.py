@@ -287,6 +287,21 @@ def test_past_a_limit_the_set_is_refused(name, limit, tmp_path):
         load_annotated(WRITERS[name](tmp_path))
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("labels/a.txt", "0 " + "1" * 500_000 + "x", "a line must be numbers"),
+        ("train.txt", "q/" * 200_000 + "gone.png", "there is no image"),
+        ("data.yaml", f"x: &x {'n' * 9999}\nnames: [{'*x, ' * 9999}]", "at most 1,000 letters"),
+    ],
+    ids=["digits", "folders", "aliases"],
+)
+def test_a_text_that_would_take_hours_or_gigabytes_is_only_reported(name, text, cause, tmp_path):
+    write(labelled.write_yolo(tmp_path) / "data.yaml", "nc: 3\nnames: [a, b, c]")
+    write(tmp_path / name, text)
+    assert cause in load_annotated(tmp_path).skipped[0].reason
+
+
 def test_an_endless_outline_is_refused_before_it_is_painted(tmp_path):
     write(labelled.write_yolo(tmp_path) / "labels/a.txt", "0 0 0 1e9 0 1e9 1e9")
     with pytest.raises(VistxError, match=r"labels/a\.txt: an outline is at most"):

@@ -1,4 +1,4 @@
-"""Commit 30d5c65 wrote samplers.pickle, and samplers.json is what its samplers then gave."""
+"""Release 0.2.0 wrote samplers.pickle, and samplers.json is what its samplers then gave."""
 
 import json
 import pickle

@@ -1,6 +1,5 @@
 """Which items a check of the whole set takes, and in what groups."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,12 +31,6 @@ def chunks_of(items: Items, seed: int, size: int, limit: int | None = None) -> l
         left = left[:0]
     rest = [Chunk(left[start : start + size].tolist()) for start in range(0, len(left), size)]
     return [*(Chunk(batch, True) for batch in taken), *rest]
-
-
-def spread(indices: Sequence[int], count: int) -> list[int]:
-    """Return at most `count` of the indices, evenly spaced from the first to the last."""
-    places = np.linspace(0, len(indices) - 1, min(count, len(indices)))
-    return [indices[round(place)] for place in places]
 
 
 def probing_stride(count: int) -> int:

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from vistx.checks.chunks import spread
 from vistx.checks.edits import with_edits
 from vistx.checks.finding import Finding
 from vistx.checks.pairs import twins
 from vistx.checks.trial import Outcome, Trial
+from vistx.data.sampling import spread
 from vistx.models.runner import Runner
 from vistx.pipelines.pipeline import Pipeline
 from vistx.tracing.tracer import Tracer

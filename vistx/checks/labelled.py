@@ -20,6 +20,7 @@ from vistx.data.layout import Image, guess_axes, is_image, planes, shape_of
 from vistx.data.sample import Sample
 from vistx.data.targets import NOT_MASKS, recognized
 from vistx.errors import capital
+from vistx.images.label_masks import distinct_values
 from vistx.steps.adapters import adapter_of
 from vistx.steps.adapters.functions import Called
 from vistx.steps.effects import Erase, Pointwise, Resize, Spatial
@@ -66,8 +67,7 @@ class MaskState:
 
     @cached_property
     def values(self) -> np.ndarray:
-        flat = self.plane.ravel()
-        return np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))
+        return distinct_values(self.plane)
 
     @cached_property
     def jpeg_levels(self) -> np.ndarray:

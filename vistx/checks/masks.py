@@ -216,7 +216,7 @@ def _foreground(image: LabelledImage, history: History) -> Iterator[Mistake]:
     has_classes = np.setdiff1d(first.values, [0, IGNORE]).size and not first.is_compressed
     image.facts["ignore index"] += bool(is_named or has_classes)
     if IGNORE in last.values and not is_named:
-        what = "The label masks hold 0 and 255. As a loss target, 255 is no class and no chance."
+        what = "The label masks hold 0 and 255. A loss reads 255 as a class id or a probability."
         fix = "Make it 0 and 1, with mask > 127."
         severity = "note" if image.traced.is_bare_file else None
         yield Mistake("mask-values", None, what, fix, severity=severity, cause="0/255")

@@ -13,10 +13,10 @@ import numpy as np
 import PIL.Image
 import torch
 
-from vistx.checks.chunks import spread
 from vistx.checks.finding import CODES, Finding
 from vistx.data.randomness import RandomState
 from vistx.data.sample import Sample
+from vistx.data.sampling import spread
 from vistx.limits import Limits
 from vistx.pipelines.live import for_images_alone
 from vistx.pipelines.pipeline import Pipeline

@@ -72,7 +72,7 @@ def _holds_labels(image: LabelledImage, file: str) -> bool:
         return False
     # Inpainting draws its holes from a folder of masks that belong to no image.
     assert image.traced.item.path
-    return bool(image.seen) or _listing(file).keys() == _listing(image.traced.item.path).keys()
+    return bool(image.seen) or _have_same_keys(_folder(file), _folder(image.traced.item.path))
 
 
 def _is_second_image(image: LabelledImage, file: str) -> bool:
@@ -102,8 +102,18 @@ def _key(path: str) -> str:
 
 def _listing(file: str) -> dict[str, list[str]]:
     """Return the paths of all files in its folder, by their keys."""
+    return _listing_at(*_folder(file))
+
+
+def _folder(file: str) -> tuple[str, int]:
+    """Return a file's folder and the time of its last change, by which listings are kept."""
     folder = os.path.dirname(os.path.abspath(file))
-    return _listing_at(folder, os.stat(folder).st_mtime_ns)
+    return folder, os.stat(folder).st_mtime_ns
+
+
+@lru_cache(16)
+def _have_same_keys(first: tuple[str, int], second: tuple[str, int]) -> bool:
+    return _listing_at(*first).keys() == _listing_at(*second).keys()
 
 
 @lru_cache(16)

@@ -124,8 +124,13 @@ class Trial:
 
     def offer(self, name: str, goal: Goal) -> Offer:
         """Edit a pipeline and its twins, and offer that if it meets the goal and does no harm."""
+        family = self._with_twins(name)
+        limit = self._tracer.limits.twins
+        if len(family) - 1 > limit:
+            return Offer(refusal=f"An edit is tried on at most {limit} twins, and this has more.")
+
         changed = {}
-        for member in self._with_twins(name):
+        for member in family:
             pipeline = self._pipelines[member]
             before = self._outcome(pipeline)
             edited = goal.edited(member, pipeline, before)

@@ -14,6 +14,7 @@ from vistx.data.sample import Sample
 from vistx.data.schema import IGNORE, PERSON, Schema, Skeleton
 from vistx.data.targets import classes_of, corners, first_of, has_spatial
 from vistx.errors import counted, dims
+from vistx.images.label_masks import distinct_values
 from vistx.transforms._sizes import Size
 
 _FORMATS = {"XYWH": "coco", "CXCYWH": "centres"}
@@ -85,8 +86,7 @@ class Labels:
         """By their values in the label mask, without the background."""
         if self.ids is None:
             return {}
-        flat = self.ids.ravel()
-        values = np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0])).tolist()
+        values = distinct_values(self.ids).tolist()
         has_ignore = self.schema.has_ignore
         if has_ignore is None:  # of 0 and 255 alone, 255 is the foreground
             has_ignore = not {0, IGNORE} >= set(values) or len(self.schema.classes) > 2

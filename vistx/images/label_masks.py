@@ -48,15 +48,19 @@ class StoredMask(NamedTuple):
         return np.array(self.palette, np.int32)[self.values]
 
     def distinct_values(self) -> list[int]:
-        # A label mask is mostly runs of one value, and sorting only their starts is quicker.
-        flat = self.values.ravel()
-        starts = flat[1:][flat[1:] != flat[:-1]]
-        return np.unique(np.append(starts, flat[0])).tolist()
+        return distinct_values(self.values).tolist()
 
     def distinct_colors(self) -> set[int]:
         if self.kind is MaskKind.COLOR:
             return set(self.distinct_values())
         return {self.palette[value] for value in self.distinct_values()}
+
+
+def distinct_values(mask: np.ndarray) -> np.ndarray:
+    """Return what `np.unique` would, sooner: only the starts of a mask's runs are sorted."""
+    flat = mask.ravel()
+    starts = flat[1:][flat[1:] != flat[:-1]]
+    return np.unique(np.append(starts, flat[0]))
 
 
 def mask_header(path: StrPath) -> MaskHeader:

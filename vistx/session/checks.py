@@ -14,13 +14,14 @@ import numpy as np
 
 from vistx._compat import cached_property
 from vistx.checks.checker import check_chunk, check_image
-from vistx.checks.chunks import Chunk, chunks_of, spread
+from vistx.checks.chunks import Chunk, chunks_of
 from vistx.checks.diagnose import Effort, check_all
 from vistx.checks.finding import SEVERITIES, Finding, Findings
 from vistx.checks.fixes import TRIED_ITEMS, examples_of, tried
 from vistx.checks.mismatch import train_val_mismatch
 from vistx.checks.tally import Tally, in_order
 from vistx.checks.trial import Trial
+from vistx.data.sampling import spread
 from vistx.errors import VistxError
 from vistx.models.runner import Runner
 from vistx.pipelines.pipeline import Pipeline

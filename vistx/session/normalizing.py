@@ -43,7 +43,7 @@ class NormalizeEdit:
             return Offer(refusal="vistx cannot tell where in this pipeline they belong.")
         if all(with_statistics(each, moments) == each for each in self._settings.family.values()):
             return Offer()
-        return self._shared.get("normalizing", self._key)
+        return self._shared.get("normalizing", self._key(moments))
 
     @property
     def is_due(self) -> bool:
@@ -54,9 +54,9 @@ class NormalizeEdit:
             trial = self._checks.trial()
             goal = Normalizing(moments)
             self._shared.get(
-                "normalizing", self._key, lambda: trial.offer(self._settings.name, goal)
+                "normalizing", self._key(moments), lambda: trial.offer(self._settings.name, goal)
             )
 
-    @property
-    def _key(self) -> Key:
-        return *self._checks.trial_key, self._data.current.survey.count
+    def _key(self, moments: Moments) -> Key:
+        """Return a key of the figures themselves, since another thread may add to the survey."""
+        return *self._checks.trial_key, moments.mean.tobytes(), moments.variance.tobytes()

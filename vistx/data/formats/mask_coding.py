@@ -15,7 +15,7 @@ import numpy as np
 from vistx.data.folders import File
 from vistx.data.formats.color_tables import Colors
 from vistx.data.formats.reading import Ambiguous
-from vistx.data.formats.tree import spread
+from vistx.data.sampling import spread
 from vistx.data.schema import IGNORE
 from vistx.images.files import UnreadableError, current_limits
 from vistx.images.label_masks import MaskHeader, MaskKind, StoredMask, mask_header, read_mask

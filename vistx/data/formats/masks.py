@@ -17,10 +17,11 @@ from vistx.data.formats.names import LABEL_WORDS, folder_of, holds_labels, stem_
 from vistx.data.formats.pairing import ImageIndex, Reference, Unpaired
 from vistx.data.formats.reading import BadRecord, Reading, Record, Target, Unlisted
 from vistx.data.formats.splits import listed_splits
-from vistx.data.formats.tree import Tree, spread
+from vistx.data.formats.tree import Tree
+from vistx.data.sampling import spread
 from vistx.data.schema import IGNORE, Schema
 from vistx.images.files import SUFFIXES, UnreadableError, upright_size
-from vistx.images.label_masks import MaskKind, read_mask
+from vistx.images.label_masks import MaskKind, distinct_values, read_mask
 from vistx.transforms._sizes import Size
 
 _MASK_END = re.compile(rf"[_ .-]({LABEL_WORDS}|gtfine_labelids)$")
@@ -102,7 +103,7 @@ class Masks(Reading):
         ids: set[int] = set()
         for file in self._files:
             with suppress(UnreadableError):  # it says so when it is indexed
-                ids.update(np.unique(self._coding.ids(read_mask(file.path))).tolist())
+                ids.update(distinct_values(self._coding.ids(read_mask(file.path))).tolist())
         if self.schema.has_ignore:
             ids -= {IGNORE, _IGNORE_16_BITS}
         highest = min(max(ids, default=-1), _IGNORE_16_BITS)
@@ -120,7 +121,7 @@ class Masks(Reading):
             yield f"{strays:,} pixels have a colour of no class"
         # Opening a large set compares only some of its files.
         is_undecided = self._coding.foreground == 1 and not self.schema.classes
-        if is_undecided and np.unique(self._coding.ids(mask)).tolist() == [0, IGNORE]:
+        if is_undecided and distinct_values(self._coding.ids(mask)).tolist() == [0, IGNORE]:
             yield "it has 0 and 255, which is the ignore index where the others have 0 and 1"
 
     def _report_unmasked(self, images: list[File], masked: set[File]) -> None:

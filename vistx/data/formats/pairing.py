@@ -29,6 +29,10 @@ from vistx.data.formats.names import (
 from vistx.errors import VistxError
 from vistx.images.files import SUFFIXES
 
+# The work for a path grows with the square of these, and only its end tells where the image is.
+MAX_PATH_PARTS = 32
+_MAX_PATH_LENGTH = 1024
+
 Clue = tuple[str, Hashable]
 """A fact about an image, such as ("split", "val")."""
 
@@ -63,7 +67,8 @@ class Reference(NamedTuple):
     @classmethod
     def to_path(cls, written: str, source: str, split: str = "") -> Self:
         """Point to a path that stands in the file `source`, with or without its suffix."""
-        path = written.replace("\\", "/")
+        parts = written[-_MAX_PATH_LENGTH:].replace("\\", "/").split("/")
+        path = "/".join(parts[-MAX_PATH_PARTS:])
         suffix = suffix_of(path)
         if suffix in SUFFIXES:
             return cls(stem_of(path), suffix, folder_of(path), source, written, split)
@@ -99,7 +104,7 @@ class ImageIndex:
                 names = " and ".join(repr(image.name) for image in fitting)
                 results.append(Unpaired(f"it fits two images, {names}", fitting))
             elif reference.written:
-                results.append(Unpaired(f"there is no image {reference.written!r}"))
+                results.append(Unpaired(f"there is no image {reference.written!r:.300}"))
             else:
                 results.append(Unpaired("there is no image of its name"))
         return results

@@ -3,9 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeVar
 
 from vistx._compat import cached_property
 from vistx.data.folders import File, in_order, listing, printable, suffix_of
@@ -24,8 +23,6 @@ FOREIGN_ARRAY_SUFFIXES = (".mat", ".npy", ".npz", ".nii")
 
 _LISTED = SUFFIXES.union(ANNOTATION_SUFFIXES, FOREIGN_TEXT_SUFFIXES, FOREIGN_ARRAY_SUFFIXES)
 _LFS_POINTER = b"version https://git-lfs"
-
-_Each = TypeVar("_Each")
 
 
 class OverLimit(VistxError):
@@ -130,11 +127,6 @@ def ends_of(file: File, count: int) -> bytes:
 def check_is_no_pointer(data: bytes) -> None:
     if data.startswith(_LFS_POINTER):
         raise VistxError("it is a Git LFS pointer, and not the file itself; run git lfs pull")
-
-
-def spread(items: Sequence[_Each], count: int) -> Sequence[_Each]:
-    """Return at most `count` items, from all through the sequence."""
-    return items[:: len(items) // count + 1]
 
 
 def _bytes_of(file: File, max_bytes: int) -> bytes:

@@ -21,8 +21,8 @@ from vistx.data.formats.tree import (
     Tree,
     check_is_no_pointer,
     ends_of,
-    spread,
 )
+from vistx.data.sampling import spread
 from vistx.errors import VistxError
 from vistx.images.files import UnreadableError
 
@@ -41,7 +41,7 @@ _GEOMETRY = re.compile(
     rb"|segmentation|encodedpixels)[\"=>,;\t\r\n]",
     re.IGNORECASE,
 )
-_NUMBER = re.compile(rb"[-+]?\d*\.?\d+")
+_NUMBER = re.compile(rb"[-+]?(\d+(\.\d+)?|\.\d+)")
 _BOX_NUMBERS = 4
 _FLAGS = {-1, 0, 1}  # as a list of several classes for each image has them
 # Some lists give an image's name and its count of boxes a line each.

@@ -13,7 +13,8 @@ from vistx.data.formats.objects import Object, target_of
 from vistx.data.formats.pairing import ImageIndex, Reference, Unpaired
 from vistx.data.formats.reading import BadFile, Reading, Record, Target, Unlisted, background_images
 from vistx.data.formats.splits import listed_splits
-from vistx.data.formats.tree import OverLimit, Tree, ends_of, spread
+from vistx.data.formats.tree import OverLimit, Tree, ends_of
+from vistx.data.sampling import spread
 from vistx.data.schema import Schema
 from vistx.errors import VistxError
 from vistx.transforms._sizes import Size

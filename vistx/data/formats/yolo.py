@@ -14,9 +14,10 @@ from vistx.data.formats.objects import Object, bounds, target_of
 from vistx.data.formats.pairing import Reference, Unpaired
 from vistx.data.formats.reading import Reading, Record, Target, Unlisted, background_images
 from vistx.data.formats.splits import Splits, listed_splits
-from vistx.data.formats.tree import Tree, spread
+from vistx.data.formats.tree import Tree
 from vistx.data.formats.yolo_config import MAX_CLASSES, Config, config_of, describing_file
 from vistx.data.formats.yolo_lines import BOX_LENGTH, PoseShape, Row
+from vistx.data.sampling import spread
 from vistx.data.schema import Schema
 from vistx.errors import VistxError, counted
 from vistx.transforms._sizes import Size

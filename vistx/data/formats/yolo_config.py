@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vistx.data.folders import File, printable
+from vistx.data.folders import File
 from vistx.data.formats.names import (
     SPLIT_FOLDER,
     class_name,
@@ -16,6 +16,7 @@ from vistx.data.formats.names import (
     split_in,
     stem_of,
 )
+from vistx.data.formats.pairing import MAX_PATH_PARTS
 from vistx.data.formats.reading import Ambiguous, BadRecord, Reading, Unlisted
 from vistx.data.formats.splits import Splits, listed_images
 from vistx.data.formats.tree import YAML_SUFFIXES, Tree, text_of
@@ -28,7 +29,8 @@ Document = dict[str, Any]
 MAX_CLASSES = 100_000
 _MAX_BYTES = 2**20
 _MAX_FILES = 64
-_MAX_ENTRIES = 1000
+_MAX_ENTRIES = 64
+_MAX_TEXT_LENGTH = 1000  # of a name or a path, which YAML's aliases can repeat without end
 _MAX_KEYPOINTS = 3000
 
 _SPLIT_KEYS = ("train", "val", "valid", "validation", "test", "minival")
@@ -212,7 +214,7 @@ class _Finder:
 
         own = parts_of(entry)
         parts = own if os.path.isabs(entry) else parts_of(self._base) + own
-        for start in range(len(parts)):
+        for start in range(max(0, len(parts) - MAX_PATH_PARTS), len(parts)):
             ending = parts[start:]
             if len(ending) < len(own) and self._loses_meaning(own, ending):
                 return
@@ -272,7 +274,15 @@ def _merged(mapping: Document) -> Document:
 
 
 def _text(value: object) -> str:
-    return value if isinstance(value, str) and value not in _NULLS else ""
+    if not isinstance(value, str) or value in _NULLS:
+        return ""
+    return _within_length(value)
+
+
+def _within_length(text: str) -> str:
+    if len(text) > _MAX_TEXT_LENGTH:
+        raise VistxError(f"a name or a path has at most {_MAX_TEXT_LENGTH:,} letters, got more")
+    return text
 
 
 def _entries(document: Document) -> Iterator[tuple[str, str]]:
@@ -282,7 +292,7 @@ def _entries(document: Document) -> Iterator[tuple[str, str]]:
         paths = value if isinstance(value, list) else [value]
         if len(paths) > _MAX_ENTRIES:
             raise VistxError(f"{key} has at most {_MAX_ENTRIES:,} paths, got {len(paths):,}")
-        for path in filter(None, map(_text, paths)):
+        for path in filter(None, dict.fromkeys(map(_text, paths))):
             yield split_in(key) or key, path.replace("\\", "/")
 
 
@@ -290,12 +300,19 @@ def _names(document: Document) -> dict[int, str]:
     names = document.get("names")
     if not names or names in _NULLS:
         return {}
-    with suppress(ValueError, AttributeError):
-        pairs = enumerate(names) if isinstance(names, list) else _merged(dict(names)).items()
-        named = {int(index): class_name(name.strip() or index) for index, name in pairs}
-        if all(0 <= index < MAX_CLASSES for index in named):
-            return named
-    raise VistxError("names must be a list of texts, or have one under each class's number")
+    if isinstance(names, list):
+        names = {str(index): name for index, name in enumerate(names)}
+    fault = VistxError("names must be a list of texts, or have one under each class's number")
+    if not isinstance(names, dict):
+        raise fault
+
+    named = {}
+    for key, name in _merged(names).items():
+        is_id = key.isdecimal() and len(key) < _MAX_TEXT_LENGTH and int(key) < MAX_CLASSES
+        if not is_id or not isinstance(name, str):
+            raise fault
+        named[int(key)] = class_name(_within_length(name)) or key
+    return named
 
 
 def _class_count(document: Document) -> int:
@@ -323,5 +340,7 @@ def _skeleton(names_by_class: object) -> Skeleton | None:
     if not isinstance(names_by_class, dict):
         return None
     first = next(iter(names_by_class.values()), ())
-    names = [printable(name) for name in first if isinstance(name, str)]
-    return Skeleton(names) if names else None
+    if not isinstance(first, list):
+        return None
+    names = [_within_length(name) for name in first[:_MAX_KEYPOINTS] if isinstance(name, str)]
+    return Skeleton(list(map(class_name, names))) if names else None

@@ -26,7 +26,7 @@ _SLACK = 0.05
 _MIN_SHARE_INSIDE = 0.9
 # One order of the columns is clearly right if this share more of the boxes fit their images.
 _CLEAR_GAIN = 0.1
-_NUMBER = r"[-+]?(\d+[.,]?\d*|\.\d+)(e[-+]?\d+)?"
+_NUMBER = r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?"
 
 
 class PoseShape(NamedTuple):

@@ -40,6 +40,10 @@ def fix(session: Session, finding: str) -> str:
 
 
 def _by_id(session: Session, finding: str) -> Finding:
+    """Return a finding, without waiting for the trials of edits if it has none."""
+    for found in session.checks.untried:
+        if finding_id(found) == finding and not found.edits:
+            return found
     for found in session.checks.findings:
         if finding_id(found) == finding:
             return found
