@@ -50,7 +50,12 @@ class OwnStates:
         return OwnStates(self.generators)
 
     def has_moved(self) -> bool:
-        return any(pickle.dumps(_state_of(x)) != pickle.dumps(state) for x, state in self._states)
+        return not self.is_at(OwnStates(self.generators))
+
+    def is_at(self, other: "OwnStates") -> bool:
+        """Return whether two captures of the same generators are at the same point."""
+        pairs = zip(self._states, other._states, strict=True)
+        return all(pickle.dumps(own) == pickle.dumps(theirs) for (_, own), (_, theirs) in pairs)
 
     def restore(self) -> None:
         for each, state in self._states:
@@ -88,7 +93,7 @@ def all_seeded(seed: int, generators: Sequence[Generator]) -> Iterator[None]:
 
 def generators_near(owner: object) -> list[Generator]:
     """Return those in its attributes, its closures, and the globals that its code names."""
-    return [each for each in _reachable(owner) if _is_own_generator(each)]
+    return [each for each in _reachable(owner) if is_own_generator(each)]
 
 
 def module_generators(owner: object) -> list[Generator]:
@@ -98,10 +103,10 @@ def module_generators(owner: object) -> list[Generator]:
         for value in _named_globals(function):
             # As after `uniform = rng.uniform`.
             found.append(getattr(value, "__self__", None) if inspect.isroutine(value) else value)
-    return [each for each in found if _is_own_generator(each)]
+    return [each for each in found if is_own_generator(each)]
 
 
-def _is_own_generator(value: object) -> TypeGuard[Generator]:
+def is_own_generator(value: object) -> TypeGuard[Generator]:
     if not isinstance(value, Generator) or isinstance(value, random.SystemRandom):
         return False
     # `from random import random` gives a method of the global generator.
@@ -117,11 +122,12 @@ def _reachable(owner: object) -> list[object]:
         value = waiting.popleft()
         if id(value) not in found and not isinstance(value, _CLOSED):
             found[id(value)] = value
-            waiting.extend(_held_by(value))
+            waiting.extend(held_by(value))
     return list(found.values())
 
 
-def _held_by(value: Any) -> Iterable[object]:
+def held_by(value: Any) -> Iterable[object]:
+    """Return the entries, attributes, closure or named globals that an object leads to."""
     if isinstance(value, dict):
         return islice(value.values(), _MAX_ENTRIES)
     if isinstance(value, list | tuple):
@@ -129,7 +135,7 @@ def _held_by(value: Any) -> Iterable[object]:
     if isinstance(value, partial):
         return value.func, value.args, value.keywords
     if isinstance(value, type):
-        return [*value.__bases__, *vars(value).values()] if _is_users_definition(value) else ()
+        return [*value.__bases__, *vars(value).values()] if is_users_definition(value) else ()
     if isinstance(value, property):
         return [value.fget]
     if isinstance(value, FunctionType):
@@ -144,10 +150,10 @@ def _named_globals(function: FunctionType) -> list[object]:
     """Return the globals that a function names, also those of another module, as `utils.rng`."""
     names = _names_in(function.__code__)
     values = [function.__globals__.get(name) for name in names]
-    if not _is_users_definition(function):
+    if not is_users_definition(function):
         return [each for each in values if isinstance(each, Generator)]
     for module in [each for each in values if isinstance(each, ModuleType)]:
-        if _is_users_definition(module):
+        if is_users_definition(module):
             values += [vars(module).get(name) for name in names]
     return values
 
@@ -161,7 +167,7 @@ def _names_in(code: CodeType) -> list[str]:
     return names
 
 
-def _is_users_definition(value: type | FunctionType | ModuleType) -> bool:
+def is_users_definition(value: type | FunctionType | ModuleType) -> bool:
     name = value.__name__ if isinstance(value, ModuleType) else str(value.__module__)
     if name in sys.builtin_module_names or name.partition(".")[0] == "vistx":
         return False
