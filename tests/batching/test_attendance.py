@@ -33,6 +33,7 @@ def check_shared(batches):
 def check_refused(batches):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(attendance, "WAIT_SECONDS", 0.1)
+        patch.setattr(attendance, "WAIT_FOR_RANK_0_SECONDS", 0.1)
         with pytest.raises(vistx.VistxError, match="num_replicas=1"):
             list(batches)
 

@@ -16,9 +16,9 @@ from vistx.batching.progress import Pass
 from vistx.batching.readers import World
 from vistx.errors import VistxError
 
-# How long a rank at the end of its pass waits for the others to begin theirs.
+# How long rank 0 at the end of its pass waits for the others to begin theirs.
 WAIT_SECONDS = 20.0
-# Between two passes, rank 0 may validate or save by itself. This is NCCL's own timeout.
+# Before a pass, rank 0 may validate or save by itself. This is NCCL's own timeout.
 WAIT_FOR_RANK_0_SECONDS = 600.0
 POLL_SECONDS = 0.05
 
@@ -33,7 +33,6 @@ class Attendance:
 
     def __init__(self, setup: int, deal: str, world: World) -> None:
         self._world = world
-        self._all_deals = group_store(f"vistx/{setup}")
         self._store = group_store(f"vistx/{setup}/{deal}")
         self._is_signed_in = False
 
@@ -62,11 +61,9 @@ class Attendance:
         # Rank 0 may hold the store, and have ended after its own check.
         with suppress(dist.DistError):
             ended = f"ended by {self._world.rank}"
-            may_wait_long = self._world.rank > 0 and self._all_deals.add(ended, 0) > 0
-            seconds = WAIT_FOR_RANK_0_SECONDS if may_wait_long else WAIT_SECONDS
+            seconds = WAIT_SECONDS if self._world.rank == 0 else WAIT_FOR_RANK_0_SECONDS
             self._wait_for_all(self._store.add(ended, 0) + 1, seconds)
             self._store.add(ended, 1)
-            self._all_deals.add(ended, 1)
 
     def _wait_for_all(self, number: int, seconds: float) -> None:
         ranks, rank = self._world
