@@ -135,7 +135,7 @@ def test_a_forward_that_accelerate_puts_on_the_wrapper_stays_there():
 
 
 def test_wrappers_that_an_earlier_release_saved():
-    saved = torch.load(Path(__file__).with_name("wrappers_30d5c65.pt"), weights_only=False)
+    saved = torch.load(Path(__file__).with_name("wrappers_0.2.0.pt"), weights_only=False)
     wrapper = saved["plain"].double()
     assert (wrapper.epoch, wrapper.fallbacks[0].operation) == (3, "unfold")
     model = nn.Sequential(*wrapper.children())

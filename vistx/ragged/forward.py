@@ -17,14 +17,14 @@ from vistx.ragged.callers import Site, VisitedSites, is_user_hook
 from vistx.ragged.grouping import Costs, regroup
 from vistx.ragged.inputs import Images, as_images, device_of, pack_images, pack_padded, run_alone
 from vistx.ragged.interruptions import CannotFollow
-from vistx.ragged.joins import check_rows_stay_apart, check_takes_one_row
 from vistx.ragged.outputs import Output, own_outputs, without_batches
+from vistx.ragged.probing.joins import check_rows_stay_apart, check_takes_one_row
+from vistx.ragged.probing.sharing import read_arguments
+from vistx.ragged.probing.stacked import split_output
+from vistx.ragged.probing.trials import Trials
 from vistx.ragged.run import Refused, Run
-from vistx.ragged.sharing import read_arguments
 from vistx.ragged.snapshot import Snapshot
-from vistx.ragged.stacked import split_output
 from vistx.ragged.tensor import Memory, Ragged
-from vistx.ragged.trials import Trials
 
 
 class Fallback(NamedTuple):

@@ -36,7 +36,7 @@ _OPENED = 0.1
 _LEARNT: WeakKeyDictionary[nn.Module, dict[object, Any]] = WeakKeyDictionary()
 
 
-class Place(NamedTuple):
+class LayerSite(NamedTuple):
     """A site, and the name of the layer that has reached it."""
 
     site: Site
@@ -54,10 +54,10 @@ class _FirstInput(NamedTuple):
 
 
 class Observer(Protocol):
-    def see(self, place: Place, inputs: list[Tensor], results: list[Tensor]) -> None: ...
+    def see(self, place: LayerSite, inputs: list[Tensor], results: list[Tensor]) -> None: ...
 
 
-class Outcome(NamedTuple):
+class TrialResult(NamedTuple):
     """What a trial returned, and the buffers that it left, apart from running statistics."""
 
     output: Any
@@ -65,7 +65,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trial:
+class NoiseBatch:
     """How to run the model.
 
     Attributes:
@@ -94,7 +94,7 @@ class Trials:
         self._model = model
         self._images = images
         self._device = device
-        self._norms: dict[Place, _FirstInput] = {}
+        self._norms: dict[LayerSite, _FirstInput] = {}
         # A model that chooses a branch by `random` then takes the one that the call takes.
         self._start = RandomState.capture()
 
@@ -111,7 +111,7 @@ class Trials:
         """Return rows for a batch of another size. It is larger, so that indices stay in range."""
         return [*range(self.count), 0]
 
-    def run(self, trial: Trial, observer: Observer | None = None) -> Outcome | None:
+    def run(self, trial: NoiseBatch, observer: Observer | None = None) -> TrialResult | None:
         """Return None if the model raises an error."""
         try:
             with self._undisturbed():
@@ -132,7 +132,7 @@ class Trials:
         finally:
             before.restore()
 
-    def _run(self, trial: Trial, observer: Observer | None) -> Outcome:
+    def _run(self, trial: NoiseBatch, observer: Observer | None) -> TrialResult:
         model = self._copy(trial)
         seeds = trial.seeds or range(self.count)
         stack = torch.stack([self._noise(seeds[row]) for row in trial.rows]).to(self._device)
@@ -141,14 +141,14 @@ class Trials:
         )
         args, kwargs = map_leaves(_detached_copy, call)
         if observer is not None:
-            observer.see(Place(INPUT, ""), [], tensors_in(stack, args, kwargs))
+            observer.see(LayerSite(INPUT, ""), [], tensors_in(stack, args, kwargs))
         checked = _CheckedIndices()  # type: ignore[no-untyped-call]
         with checked, SteadyDraws(trial.draw), _TrialMode(model, self._norms, observer):
             output = model(stack, *args, **kwargs)
         buffers = [buffer for name, buffer in model.named_buffers() if "running_" not in name]
-        return Outcome(output, buffers)
+        return TrialResult(output, buffers)
 
-    def _copy(self, trial: Trial) -> nn.Module:
+    def _copy(self, trial: NoiseBatch) -> nn.Module:
         model = copy_model(self._model)
         if not trial.keeps_hooks:
             remove_forward_hooks(model, is_user_hook)
@@ -248,7 +248,7 @@ class _TrialMode(TorchFunctionMode):
     """Keep BatchNorm from joining the rows, and show each operation to an observer."""
 
     def __init__(
-        self, model: nn.Module, norms: dict[Place, _FirstInput], observer: Observer | None
+        self, model: nn.Module, norms: dict[LayerSite, _FirstInput], observer: Observer | None
     ) -> None:
         super().__init__()
         self._names = {layer: name for name, layer in model.named_modules()}
@@ -259,7 +259,7 @@ class _TrialMode(TorchFunctionMode):
         self, func: Operation, types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        place = Place(calling_site(func), self._names.get(calling_layer(), ""))
+        place = LayerSite(calling_site(func), self._names.get(calling_layer(), ""))
         if func is F.batch_norm and kwargs["training"]:
             result = self._batch_norm(place, args[0], kwargs)
         else:
@@ -271,7 +271,7 @@ class _TrialMode(TorchFunctionMode):
             self._observer.see(place, tensors_in(args, kwargs), tensors_in(changed))
         return result
 
-    def _batch_norm(self, place: Place, x: Tensor, options: Keywords) -> Tensor:
+    def _batch_norm(self, place: LayerSite, x: Tensor, options: Keywords) -> Tensor:
         """Divide by the scale that the first trial met here, so that the signal lives on."""
         first = self._norms.setdefault(
             place, _FirstInput(x.shape, x.detach().float().square().mean())

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from vistx.errors import VistxError
 from vistx.ragged.arguments import Arguments
+from vistx.ragged.probing.trials import NoiseBatch, Trials
 from vistx.ragged.trees import form_of, leaves, map_leaves
-from vistx.ragged.trials import Trial, Trials
 
 
 class NoAxis(Enum):
@@ -43,7 +43,7 @@ def _batch_axes(output: object, arguments: Arguments, trials: Trials) -> list[in
     parts = leaves(output)
     twice = [*range(trials.count)] * 2  # for a model that takes its batch in groups
     for rows in trials.other_rows(), twice:
-        outcome = trials.run(Trial(rows, arguments))
+        outcome = trials.run(NoiseBatch(rows, arguments))
         if outcome is None or form_of(outcome.output) != form_of(output):
             continue
         pairs = zip(parts, leaves(outcome.output), strict=True)

@@ -20,8 +20,8 @@ from vistx.errors import VistxError
 from vistx.ragged.arguments import Arguments
 from vistx.ragged.callers import Site
 from vistx.ragged.draws import HIGH_DRAW, LOW_DRAW
+from vistx.ragged.probing.trials import INPUT, LayerSite, NoiseBatch, Trials, tensors_in
 from vistx.ragged.rounding import is_close, rounding
-from vistx.ragged.trials import INPUT, Place, Trial, Trials, tensors_in
 
 # A model may treat a very small batch in another way, but hardly one above this size.
 _LARGE_BATCH = 8
@@ -62,7 +62,9 @@ def check_rows_stay_apart(sites: set[Site], arguments: Arguments, trials: Trials
         # In one order a join such as `sort` may not show, and by chance on one noise.
         seeds = range(history.seed, history.seed + trials.count)
         for draw, order in (HIGH_DRAW, seeds), (LOW_DRAW, seeds[::-1]):
-            trial = Trial(range(trials.count), arguments, seeds=order, draw=draw, keeps_hooks=True)
+            trial = NoiseBatch(
+                range(trials.count), arguments, seeds=order, draw=draw, keeps_hooks=True
+            )
             history.cleared |= _cleared_sites(trial, trials)
             if new <= history.cleared:
                 break
@@ -72,14 +74,14 @@ def check_rows_stay_apart(sites: set[Site], arguments: Arguments, trials: Trials
 
 def check_takes_one_row(arguments: Arguments, trials: Trials) -> None:
     """Raise a VistxError if the model runs on a stack, but not on one row of it."""
-    if trials.run(Trial([trials.smallest], arguments)) is not None:
+    if trials.run(NoiseBatch([trials.smallest], arguments)) is not None:
         return
     cause = f" (one alone gives {trials.error})"
-    if trials.run(Trial(range(trials.count), arguments)) is not None:
+    if trials.run(NoiseBatch(range(trials.count), arguments)) is not None:
         raise VistxError(f"in training, the model joins the images of a batch{cause}, {_OUTSIDE}")
 
 
-def _cleared_sites(trial: Trial, trials: Trials) -> set[Site]:
+def _cleared_sites(trial: NoiseBatch, trials: Trials) -> set[Site]:
     # Another image's arguments, such as its length, may not fit the trial's size.
     alike = _with_fitting_entries(trial, trials)
     pair = _of_rows(alike, [0, 1])
@@ -104,26 +106,26 @@ def _cleared_sites(trial: Trial, trials: Trials) -> set[Site]:
 class _Step:
     """One result that the model has computed from a row alone."""
 
-    place: Place
+    place: LayerSite
     value: Tensor
     inputs: list["_Step"]
     is_found: bool = False  # in what the model computed at that place from the stack
     is_summary: bool = False  # of the whole batch, as a loss is, which alone joins nothing
-    join: Place | None = None  # the first operation before it that has made it differ
+    join: LayerSite | None = None  # the first operation before it that has made it differ
 
 
 class _RowAlone:
     """A trial of one row of a stack, with every step that its image or arguments enter into."""
 
-    def __init__(self, trial: Trial, row: int, trials: Trials) -> None:
+    def __init__(self, trial: NoiseBatch, row: int, trials: Trials) -> None:
         self.row = row
         self.steps: list[_Step] = []
-        self.at: defaultdict[Place, list[_Step]] = defaultdict(list)
+        self.at: defaultdict[LayerSite, list[_Step]] = defaultdict(list)
         self.sites: set[Site] = set()
         self.step_of = WeakTensorKeyDictionary()
         self.outcome = trials.run(_of_rows(trial, [row]), self)
 
-    def see(self, place: Place, inputs: list[Tensor], results: list[Tensor]) -> None:
+    def see(self, place: LayerSite, inputs: list[Tensor], results: list[Tensor]) -> None:
         self.sites.add(place.site)
         sources = [self.step_of[tensor] for tensor in inputs if tensor in self.step_of]
         if not sources and place.site != INPUT:
@@ -144,25 +146,25 @@ class _RowAlone:
             if step.join is None and not step.is_summary:
                 step.join = step.place
 
-    def join_before(self, tensor: Tensor) -> Place | None:
+    def join_before(self, tensor: Tensor) -> LayerSite | None:
         return self.step_of[tensor].join if tensor in self.step_of else None
 
 
 class _Comparison:
     """A trial of a stack, in which the steps of its first and last rows are looked for."""
 
-    def __init__(self, trial: Trial, ends: list[_RowAlone], trials: Trials) -> None:
+    def __init__(self, trial: NoiseBatch, ends: list[_RowAlone], trials: Trials) -> None:
         self._trial = trial
         self._ends = ends
         self._trials = trials
         self.outcome = trials.run(trial, self)
 
-    def see(self, place: Place, inputs: list[Tensor], results: list[Tensor]) -> None:
+    def see(self, place: LayerSite, inputs: list[Tensor], results: list[Tensor]) -> None:
         for end in self._ends:
             for result in results:
                 self._look_for_step(end, place, result.data)
 
-    def _look_for_step(self, end: _RowAlone, place: Place, result: Tensor) -> None:
+    def _look_for_step(self, end: _RowAlone, place: LayerSite, result: Tensor) -> None:
         steps = [step for step in end.at.get(place, ()) if not step.is_found]
         for step in steps:
             step.is_summary |= step.value.numel() == result.numel() == 1
@@ -226,13 +228,13 @@ class _Comparison:
                 )
 
 
-def _with_fitting_entries(trial: Trial, trials: Trials) -> Trial:
+def _with_fitting_entries(trial: NoiseBatch, trials: Trials) -> NoiseBatch:
     """Return the trial with the arguments of the image whose size it has, for every row."""
     entries = [trials.smallest] * len(trial.rows)
     return replace(trial, entries=dict.fromkeys(trial.arguments.splits, entries))
 
 
-def _of_rows(trial: Trial, rows: Sequence[int]) -> Trial:
+def _of_rows(trial: NoiseBatch, rows: Sequence[int]) -> NoiseBatch:
     entries = {split: [own[row] for row in rows] for split, own in trial.entries.items()}
     return replace(trial, rows=rows, entries=entries)
 
@@ -291,7 +293,7 @@ def _overwrite(part: Tensor, value: Tensor) -> None:
         part.copy_(value.reshape(part.shape))
 
 
-def _refuse(join: Place | None) -> NoReturn:
+def _refuse(join: LayerSite | None) -> NoReturn:
     where = ""
     if join is not None:
         where = f" by {join.site.operation}"

@@ -14,15 +14,15 @@ from torch import Tensor
 
 from vistx.errors import VistxError
 from vistx.ragged.arguments import Arguments, Split
+from vistx.ragged.probing.trials import NoiseBatch, Trials, tensors_in
 from vistx.ragged.rounding import is_close
 from vistx.ragged.trees import leaves
-from vistx.ragged.trials import Trial, Trials, tensors_in
 
 # Every choice among five arguments. Models seldom have more that are in doubt at once.
 _MOST_CHOICES = 32
 
 
-class Reading(NamedTuple):
+class ArgumentRoles(NamedTuple):
     """How a model reads its arguments. Each is given by its position in `Arguments.splits`."""
 
     shared: Sequence[int] = ()
@@ -30,10 +30,10 @@ class Reading(NamedTuple):
     is_for_one_image: bool = False  # it reads only the first of the images' entries
 
 
-def read_arguments(arguments: Arguments, trials: Trials) -> Reading:
+def read_arguments(arguments: Arguments, trials: Trials) -> ArgumentRoles:
     """Find the arguments whose length is that of the batch by chance."""
     if trials.count == 1 and all(split.is_certain for split in arguments.splits):
-        return Reading()
+        return ArgumentRoles()
     read = _Reader(arguments, trials).read
     question = "arguments", trials.count, tuple(map(_kind, arguments.splits))
     reading = trials.recall(question, read)
@@ -50,7 +50,7 @@ class _Reader:
         self._trials = trials
         self._rows = trials.other_rows()
 
-    def read(self) -> Reading:
+    def read(self) -> ArgumentRoles:
         splits = self._arguments.splits
         doubtful = [split for split in splits if not split.is_certain]
         needed = self._fewest_shared(doubtful, self._rows)
@@ -72,13 +72,13 @@ class _Reader:
             if set(choice).isdisjoint(first_only) and self._is_unpaired(needed + choice):
                 shared = self._without_needless(needed + choice, choice)
                 break
-        return Reading(
+        return ArgumentRoles(
             shared=[splits.index(split) for split in shared],
             either=[splits.index(split) for split in either],
             is_for_one_image=bool(first_only),
         )
 
-    def _read_without_batch(self, doubtful: list[Split]) -> Reading:
+    def _read_without_batch(self, doubtful: list[Split]) -> ArgumentRoles:
         """Read the arguments of a model that takes only a batch of one."""
         rows = [self._trials.smallest]
         needed = self._fewest_shared(doubtful, rows) or []
@@ -91,7 +91,7 @@ class _Reader:
             )
             if wholes and not makes_a_batch and not _are_close(owns, wholes):
                 self._check_unambiguous(split, "takes one image at a time, with it whole or split")
-        return Reading([self._arguments.splits.index(split) for split in needed])
+        return ArgumentRoles([self._arguments.splits.index(split) for split in needed])
 
     def _fewest_shared(self, doubtful: list[Split], rows: list[int]) -> list[Split] | None:
         """Return those that must stay whole for the model to run on these rows."""
@@ -164,7 +164,7 @@ class _Reader:
         entries: Mapping[Split, Sequence[int]] | None = None,
     ) -> list[Tensor]:
         """Return the tensors that the model returns, or none if it fails."""
-        outcome = self._trials.run(Trial(rows, self._arguments.sharing(shared), entries or {}))
+        outcome = self._trials.run(NoiseBatch(rows, self._arguments.sharing(shared), entries or {}))
         return [] if outcome is None else tensors_in(outcome.output)
 
 

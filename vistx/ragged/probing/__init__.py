@@ -1,0 +1,1 @@
+"""What `exact` learns of how a model treats a batch, by trying it on noise."""
