@@ -106,12 +106,12 @@ def _on_label_mask(ids: torch.Tensor, size: Size, unpadded: Size, shape: Size) -
 
 def _mean_iou(predicted: np.ndarray, true: np.ndarray) -> float:
     """Return the mean intersection over union, of the classes that either of them has."""
-    ious = []
-    for value in np.union1d(predicted, true):
-        is_predicted = predicted == value
-        is_true = true == value
-        ious.append((is_predicted & is_true).sum() / (is_predicted | is_true).sum())
-    return float(np.mean(ious))
+    # Ids may be negative or far apart, so they are numbered from 0 first.
+    _, ids = np.unique(np.concatenate([predicted, true]), return_inverse=True)
+    predicted, true = np.split(ids, 2)
+    totals = np.bincount(ids)
+    intersections = np.bincount(true[predicted == true], minlength=len(totals))
+    return float(np.mean(intersections / (totals - intersections)))
 
 
 def _is_0_or_255(labels: Labels) -> bool:
