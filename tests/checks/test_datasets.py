@@ -286,6 +286,12 @@ def test_a_real_batch_goes_through_the_model(photos):
     assert codes(A.Normalize(), A.ToTensorV2()) == []
 
 
+def test_a_model_in_half_precision_is_given_the_real_float32_batch():
+    (finding,) = grave(None, [(torch.rand(3, 8, 8), 0)] * 3, nn.Conv2d(3, 4, 3).bfloat16())
+    assert finding.code == "model-rejects"
+    assert "bfloat16" in finding.fix
+
+
 def test_the_statistics_are_held_against_a_timm_models(photos):
     import timm
 

@@ -34,8 +34,6 @@ def model_rejects(results: Results, runner: Runner) -> Found:
     batch = batch.as_subclass(torch.Tensor)[None if batch.ndim == len(sample.shape) else ...]
     shape, name = dims(batch.shape), runner.probe.name
     batch = batch[: max(1, _MOST_PIXELS // (batch.shape[-2] * batch.shape[-1]))]
-    if batch.dtype == torch.float32 and runner.probe.dtype.itemsize == 2:  # as under autocast
-        batch = batch.to(runner.probe.dtype)
     try:
         with runner.on("cpu") as model, torch.no_grad():
             mistake = _rejection(model, batch, sample, f"{name} fails on a {shape} batch")
@@ -60,16 +58,23 @@ def _rejection(model: nn.Module, batch: torch.Tensor, sample: Sample, lead: str)
             raise
         dtype = str(batch.dtype).removeprefix("torch.")
         what = f"{lead} of {dtype}: {brief(error).rstrip('.')}."
-        return Mistake("model-rejects", None, what, _remedy(sample, batch))
+        return Mistake("model-rejects", None, what, _remedy(sample, batch, model))
     return None
 
 
-def _remedy(sample: Sample, batch: torch.Tensor) -> str:
+def _remedy(sample: Sample, batch: torch.Tensor, model: nn.Module) -> str:
     if sample.axes != "CHW":
         return "Give each image as (C, H, W), as ToTensor and ToTensorV2 do."
     if not batch.is_floating_point():
         return "Convert to floats, as A.Normalize and ToDtype(torch.float32, scale=True) do."
-    return "Convert to float32." if batch.dtype == torch.float64 else "Change the results' shape."
+    dtypes = [each.dtype for each in model.parameters() if each.is_floating_point()]
+    wanted = dtypes[0] if dtypes else torch.float32
+    if batch.dtype == wanted:
+        return "Change the results' shape."
+    name = str(wanted).removeprefix("torch.")
+    if wanted.itemsize == 2:
+        return f"Convert to {name}, unless you run the model under torch.autocast."
+    return f"Convert to {name}."
 
 
 def class_range(results: Results, highest: dict[str, np.ndarray], runner: Runner) -> Found:
