@@ -2,19 +2,19 @@
 
 import functools
 import inspect
+import os
 from collections import UserDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from types import FrameType, FunctionType, MethodType
 from typing import Any, Self, TypeVar
 
 import torch
-from torch import nn
+from torch import nn, serialization
 from torch.autograd import forward_ad
 from torch.nn.modules import module
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.overrides import TorchFunctionMode
 from torch.utils import _python_dispatch, _pytree
 from torchvision.transforms import autoaugment, v2
 
@@ -50,6 +50,9 @@ class _Table(UserDict[str, Any]):
     @property
     def data(self) -> dict[str, Any]:  # type: ignore[override]
         return getattr(self._model, self._name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.data.keys())  # TorchScript's tables have keys, but no iterator
 
     def copy(self) -> Any:
         return self.data.copy()
@@ -116,11 +119,13 @@ def forward_hooks(layers: Iterable[nn.Module]) -> list[object]:
     return [hook for table in tables for hook in table.values()]
 
 
-def remove_forward_hooks(model: nn.Module, is_unwanted: Callable[[object], bool]) -> None:
-    for layer in model.modules():
-        for table in layer._forward_pre_hooks, layer._forward_hooks:
-            for key in [key for key, hook in table.items() if is_unwanted(hook)]:
-                del table[key]
+def is_torchscript(path: "str | os.PathLike[str]") -> bool:
+    """Return whether torch.load would take a file for TorchScript, by torch's own test."""
+    with open(path, "rb") as file:
+        if not serialization._is_zipfile(file):
+            return False
+        with serialization._open_zipfile_reader(file) as archive:
+            return serialization._is_torchscript_zip(archive)
 
 
 def argument_names(aten_operation: Any) -> list[str]:
@@ -131,7 +136,7 @@ def is_compiled(layers: Iterable[nn.Module]) -> bool:
     return any("_orig_mod" in x._modules or x._compiled_call_impl for x in layers)
 
 
-def unless_compiled(mode: TorchFunctionMode, layers: Iterable[nn.Module]) -> Any:
+def unless_compiled(mode: AbstractContextManager[Any], layers: Iterable[nn.Module]) -> Any:
     """torch.compile would trace a mode along with the model, anew for each call."""
     return nullcontext() if is_compiled(layers) else mode
 

@@ -1,5 +1,7 @@
 import math
+import random
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -171,3 +173,40 @@ def test_rounding_is_that_of_the_device_that_ran(device):
         assert not draw_change(leak, output).wrong
         assert draw_change(leak, leak.padded).wrong
         assert not draw_change(leak._replace(rounding=1e3), leak.padded).wrong
+
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda x: random.random(),
+        lambda x: np.random.rand(),
+        lambda x: RNG.random(),
+        lambda x: torch.from_numpy(RNG.random(x.shape)),
+    ],
+    ids=["random", "NumPy", "own generator", "for each pixel"],
+)
+def test_a_draw_outside_torch_is_no_leak_and_hides_none(draw):
+    images, state = images_of((9, 9), (12, 14)), RNG.bit_generator.state
+    report = find_leaks(Calls(lambda x: x + draw(x)), images)
+    assert (report.errors, report.first_layer) == ([0, 0], None)
+    report = find_leaks(Calls(lambda x: x.mean() + x + draw(x)), images)
+    assert report.errors[0] == pytest.approx(images[0].mean().item() * (1 - 81 / 168), abs=1e-5)
+    assert RNG.bit_generator.state == state
+
+
+def test_what_forward_changes_is_put_back_and_is_no_leak():
+    def forward(x):
+        model.calls += 1
+        return x * model.steps.add_(1) * model.calls + torch.rand((), generator=model.generator)
+
+    model = Calls(forward)
+    model.register_buffer("steps", torch.zeros(()))
+    model.calls = 0
+    model.generator = torch.Generator()
+    state = model.generator.get_state()
+    assert find_leaks(model, images_of((9, 9), (12, 14))).first_layer is None
+    assert (model.steps, model.calls) == (0, 0)
+    assert torch.equal(model.generator.get_state(), state)

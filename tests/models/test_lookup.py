@@ -132,6 +132,6 @@ def test_what_lies_beside_the_weights_is_passed_over_and_never_run(tmp_path, opt
 @pytest.mark.filterwarnings("ignore")
 def test_torchscript_is_not_loaded(tmp_path, monkeypatch):
     torch.jit.script(torch.nn.Linear(1, 1)).save(tmp_path / "w.pt")
-    monkeypatch.setattr(torch.jit, "load", lambda *args, **kwargs: pytest.fail("it was loaded"))
-    with pytest.raises(VistxError, match="no checkpoint"):
+    monkeypatch.setattr(torch, "load", lambda *args, **kwargs: pytest.fail("it was loaded"))
+    with pytest.raises(VistxError, match="is a TorchScript archive"):
         load_weights(FCN(), tmp_path / "w.pt")

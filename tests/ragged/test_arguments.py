@@ -1,5 +1,6 @@
 """A model's further arguments, against the model given one image and its own part of them."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -105,6 +106,8 @@ def numbers(*shape):
 SHARED = {
     "a mean": (lambda x, mean: x - mean[:, None, None], numbers(3)),
     "a mean as a list": (lambda x, mean: x - x.new_tensor(mean).view(-1, 1, 1), [0.4, 0.5, 0.6]),
+    "a mean as a tuple": (lambda x, mean: x - x.new_tensor(mean).view(-1, 1, 1), (0.4, 0.5, 0.6)),
+    "a mean in NumPy": (lambda x, mean: x - x.new_tensor(mean).view(-1, 1, 1), np.arange(3.0)),
     "prototypes": (lambda x, prototypes: pooled(x) @ prototypes.T, numbers(3, 3)),
     "the nearest prototype": (lambda x, p: torch.cdist(pooled(x), p).amin(1), numbers(3, 3)),
     "a kernel": (F.conv2d, numbers(3, 3, 2, 2)),
@@ -183,3 +186,46 @@ def test_a_hook_sees_no_trial_of_the_arguments():
     model.register_forward_hook(lambda layer, inputs, output: seen.append(output.shape[2:]))
     vistx.exact(model)(images_of(SIZES), numbers(3))
     assert seen == SIZES
+
+
+def per_row(values):
+    return torch.as_tensor(values, dtype=torch.float64).view(-1, 1, 1, 1)
+
+
+OWN = {
+    "strings": (lambda x, names: x * per_row([len(name) for name in names]), ("a", "bb", "ccc")),
+    "numbers": (lambda x, gains: x * per_row(gains), (2.0, 3.0, 5.0)),
+    "an array": (lambda x, gains: x * per_row(gains), np.array([2.0, 3.0, 5.0])),
+    "tensors": (
+        lambda x, ids: x * per_row([each.sum() for each in ids]),
+        (numbers(2), numbers(3), numbers(4)),
+    ),
+    "targets": (
+        lambda x, targets: x * per_row([each["boxes"].sum() for each in targets]),
+        tuple({"boxes": numbers(count, 4)} for count in (3, 1, 3)),
+    ),
+}
+
+
+@pytest.mark.parametrize("is_training", [False, True])
+@pytest.mark.parametrize("name", OWN)
+def test_tuples_and_numpy_arrays_are_split(name, is_training):
+    function, argument = OWN[name]
+    for sizes, split in (SIZES, []), ([(6, 6)] * 3, []), (SIZES, ["other"]):
+        images = images_of(sizes)
+        expected = [function(x[None], argument[i : i + 1])[0] for i, x in enumerate(images)]
+        wrapper = vistx.exact(Takes(function).train(is_training), split=split)
+        assert_all_near(wrapper(images, argument), expected)
+
+
+def test_a_size_is_shared_by_two_images():
+    images = images_of(SIZES[:2])
+    for size in (5, 5), (4, 6):
+        outputs = vistx.exact(Takes(F.interpolate), strict=True)(images, size)
+        assert_all_near(outputs, [F.interpolate(image[None], size)[0] for image in images])
+
+
+def test_on_one_size_the_model_writes_to_the_callers_argument():
+    steps = torch.ones(3, dtype=torch.float64)
+    vistx.exact(Takes(lambda x, t: x * per_row(t.mul_(2))))(images_of([(6, 6)] * 3), steps)
+    assert steps.tolist() == [2, 2, 2]

@@ -267,3 +267,23 @@ def test_a_compiled_wrapper_stays_batched_and_a_compiled_model_says_why_not():
     assert_near(outputs[1], model(images[1][None])[0], 1e-9)
     with pytest.raises(vistx.VistxError, match=r"it uses torch\.compile"):
         vistx.exact(torch.compile(model, backend="eager"), strict=True)(images)
+
+
+def test_the_wrapper_of_a_sequential_has_its_items():
+    model = nn.Sequential(nn.Conv2d(3, 2, 1), nn.ReLU())
+    wrapper = vistx.exact(model)
+    wrapper[1] = nn.Tanh()
+    assert (wrapper[0], len(wrapper), list(wrapper)) == (model[0], 2, list(model))
+    assert isinstance(model[1], nn.Tanh)
+    assert len(pickle.loads(pickle.dumps(wrapper))) == 2
+    assert not hasattr(vistx.exact(model[0]), "__len__")
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_the_wrapper_of_a_scripted_model_has_its_tensors():
+    for plain in nn.BatchNorm2d(3), nn.Sequential(nn.BatchNorm2d(3)):
+        model = torch.jit.script(plain)
+        wrapper = vistx.exact(model)
+        assert dict(wrapper.named_parameters()) == dict(model.named_parameters())
+        assert list(dict(wrapper.named_buffers())) == list(dict(model.named_buffers()))
+        assert list(wrapper.children()) == list(model.children())

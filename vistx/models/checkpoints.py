@@ -7,6 +7,7 @@ from typing import IO, Any
 
 import torch
 
+from vistx._compat import is_torchscript
 from vistx.errors import VistxError
 from vistx.images.files import StrPath
 
@@ -24,11 +25,17 @@ def read_state_dict(path: StrPath) -> dict[str, Any]:
 def _read(path: StrPath) -> object:
     tensors_only = SimpleNamespace(__name__="pickle", Unpickler=_Unpickler, load=_unpickle)
     try:
+        if is_torchscript(path):  # torch.load would run its code, whatever the unpickler
+            raise VistxError(
+                f"{path} is a TorchScript archive, and vistx runs no code from a file; save the "
+                "weights with torch.save(model.state_dict(), path)"
+            )
         try:
             return torch.load(path, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError:
-            # TorchScript, which this call would run, has raised another error above.
             return torch.load(path, "cpu", tensors_only, weights_only=False)
+    except VistxError:
+        raise
     except (*UNLOADABLE, ValueError, TypeError, AttributeError) as error:
         raise VistxError(
             f"{path} is damaged, or is no checkpoint of torch.save; save the weights with "

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -13,13 +13,15 @@ from torch import nn
 from vistx._compat import unless_compiled
 from vistx.batching.collate import pad_collate
 from vistx.batching.padded import PaddedBatch
+from vistx.data.generators import Generator, OwnStates, all_seeded
 from vistx.data.randomness import random_state
 from vistx.errors import VistxError
 from vistx.models.cropping import MapSizes, Tokens, crop, flattens
 from vistx.models.shapes import first_tensor, hookable_layers
 from vistx.ragged.copies import copy_model, is_lazy
-from vistx.ragged.draws import SteadyDraws
+from vistx.ragged.draws import SteadyArrays, SteadyDraws, outside_states
 from vistx.ragged.inputs import Images, as_images, device_of, run_alone, without_batch
+from vistx.ragged.rollback import generators_of, rolled_back
 from vistx.ragged.rounding import rounding
 
 
@@ -88,7 +90,41 @@ def summarize(leaks: list[Leak]) -> LeakReport:
 
 
 def find_leak(model: nn.Module, batch: PaddedBatch, index: int) -> Leak:
-    """One image at a time, so that only one's layer outputs are held."""
+    """Compare one image alone and padded. One at a time, so that few layer outputs are held."""
+    generators = generators_of(model)
+    # To seed takes the lock on the random state, so that is only for a model that needs it.
+    with OwnStates(generators):
+        before = outside_states(generators)
+        leak = _compare(model, batch, index, nullcontext)
+        if not before.has_moved():
+            return leak
+
+    ends: list[OwnStates] = []
+
+    @contextmanager
+    def seeded() -> Iterator[None]:
+        with all_seeded(0, generators):
+            yield
+            ends.append(outside_states(generators))
+
+    leak = _compare(model, batch, index, seeded)
+    if ends[0].is_at(ends[1]):
+        return leak
+    return _compare(model, batch, index, partial(_with_steady_arrays, generators))
+
+
+@contextmanager
+def _with_steady_arrays(generators: list[Generator]) -> Iterator[None]:
+    with all_seeded(0, generators), SteadyArrays(generators):
+        yield
+
+
+def _compare(
+    model: nn.Module,
+    batch: PaddedBatch,
+    index: int,
+    steadied: Callable[[], AbstractContextManager[None]],
+) -> Leak:
     device, image = device_of(model), batch.unpad()[index]
     own, whole = MapSizes(image), MapSizes(batch.data)
     recorded: dict[str, list[torch.Tensor]] = {}
@@ -103,10 +139,10 @@ def find_leak(model: nn.Module, batch: PaddedBatch, index: int) -> Leak:
 
     # What a model draws would differ with the size, and look like a leak.
     with _in_eval(model), torch.no_grad(), SteadyDraws():
-        with _watching(model, own, record):
-            alone = main_output(run_alone(model, image.to(device), index))
-        with _watching(model, whole, compare):
-            padded = main_output(run_alone(model, batch.data[index].to(device), index))
+        with rolled_back(model), steadied(), _watching(model, own, record):
+            alone = main_output(run_alone(model, image.to(device), index)).clone()
+        with rolled_back(model), steadied(), _watching(model, whole, compare):
+            padded = main_output(run_alone(model, batch.data[index].to(device), index)).clone()
     tokens = _closest(alone, padded, own.tokens(whole))
     padded = crop(padded, alone.shape, tokens)
     compared.append((type(model).__name__, _differs(alone, padded, ())))

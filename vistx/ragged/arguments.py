@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -45,6 +46,13 @@ class Split:
         self.entries = entries  # each as a batch of one: a tensor's row, or a list of one item
         self.is_certain = is_certain  # or else its length may be that of the batch by chance
 
+    def is_uniform(self) -> bool:
+        """Return whether all its entries are equal."""
+        first = self.entries[0]
+        if all(isinstance(entry, Tensor) for entry in self.entries):
+            return all(torch.equal(entry, first) for entry in self.entries)
+        return len(set(map(repr, self.entries))) == 1
+
 
 class Arguments:
     """The further arguments of one call, in the form that each way of running the model needs."""
@@ -71,7 +79,19 @@ class Arguments:
         return self.resolved(lambda split: split.entries[index])
 
     def of_stack(self) -> Call:
-        return self.resolved(lambda split: joined(split.entries))
+        return self._call(self._stacked)
+
+    def _stacked(self, split: Split) -> object:
+        """Return the caller's own array if it fits, as the plain model would get it."""
+        stacked: Any = map_leaves(self._copy, joined(split.entries))
+        whole = split.whole
+        if not isinstance(whole, Tensor | np.ndarray) or whole.shape != stacked.shape:
+            return stacked
+        if isinstance(whole, Tensor) and whole.device != stacked.device:
+            return stacked
+        # The model may write to it, and the entries may be needed again.
+        split.entries = [stacked[row : row + 1] for row in range(len(stacked))]
+        return whole
 
     def of_run(self, run: "Run", group: Sequence[int]) -> Call:
         return self._call(lambda split: self._ragged(run, [split.entries[i] for i in group]))
@@ -108,9 +128,9 @@ class Arguments:
                 )
             return Split(name, value, [image[None] for image in value.unpad()], is_certain=True)
         if isinstance(value, list) and len(value) == count:
-            entries = [item[None] if isinstance(item, Tensor) else [item] for item in value]
-            is_targets = all(isinstance(item, dict) for item in value)  # as a detector takes them
-            return Split(name, value, entries, is_named or is_targets)
+            return _split_items(name, value, is_named)
+        if isinstance(value, np.ndarray) and value.shape[:1] == (count,):
+            return Split(name, value, np.split(value, count), is_named or count == 1)
         if isinstance(value, Tensor) and value.shape[:1] == (count,):
             return Split(name, value, self._rows(value), is_named or count == 1)
 
@@ -120,6 +140,8 @@ class Arguments:
             inner = getattr(value, "_make", tuple)(self._marked(name, item) for item in value)
         else:
             return value
+        if type(value) is tuple and len(value) == count and not _holds_batches(inner):
+            return _split_items(name, value, is_named)
         return inner if _splits_in(inner) else value
 
     def _rows(self, tensor: Tensor) -> list[Tensor]:
@@ -131,6 +153,8 @@ class Arguments:
         return [row[..., :h, :w] for row, (h, w) in zip(rows, batch.sizes, strict=True)]
 
     def _copy(self, leaf: object) -> object:
+        if isinstance(leaf, np.ndarray):
+            return leaf.copy()
         if not isinstance(leaf, Tensor):
             return leaf
         return leaf.to(self._device, copy=True, memory_format=torch.contiguous_format)
@@ -156,10 +180,34 @@ class Arguments:
 
 
 def joined(entries: Sequence[Any]) -> object:
-    """Join batches of one into a tensor if they are tensors of one shape, or else into a list."""
+    """Join batches of one into an array if they have one shape, or else into a list or tuple."""
     if all(isinstance(entry, Tensor) and entry.shape == entries[0].shape for entry in entries):
         return torch.cat(list(entries))
-    return [entry[0] for entry in entries]
+    if isinstance(entries[0], np.ndarray):
+        return np.concatenate(entries)
+    items = [entry[0] for entry in entries]
+    return tuple(items) if isinstance(entries[0], tuple) else items
+
+
+def _split_items(name: str, items: Sequence[Any], is_named: bool) -> Split:
+    kind = tuple if isinstance(items, tuple) else list
+    entries = [item[None] if isinstance(item, Tensor) else kind([item]) for item in items]
+    is_targets = all(isinstance(item, dict) for item in items)  # as a detector takes them
+    return Split(name, items, entries, is_named or is_targets)
+
+
+def _holds_batches(marked: tuple[Any, ...]) -> bool:
+    """Return whether a tuple as long as the batch holds batches, and not an item for each image.
+
+    The images' own items are alike, and only by chance is one of them as long as the batch.
+    """
+    if all(isinstance(item, dict) for item in marked):
+        return False
+    if not _splits_in(marked):
+        return False
+    items = [item.whole if isinstance(item, Split) else item for item in marked]
+    kinds = {(type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in items}
+    return len(kinds) > 1 or all(map(_splits_in, marked))
 
 
 def check_names(model: nn.Module, option: str, given: Collection[str]) -> frozenset[str]:

@@ -20,7 +20,7 @@ def copy_model(model: nn.Module, convert: Callable[[Tensor], Tensor] = torch.clo
     """
     memo: dict[int, Any] = {}
     for tensor in tensors_of(model):
-        memo[id(tensor)] = _copy_tensor(tensor, convert)
+        memo[id(tensor)] = copy_tensor(tensor, convert)
     try:
         return copy.deepcopy(model, dict(memo))
     except Exception:  # an attribute may raise anything
@@ -50,7 +50,8 @@ def _attributes(model: nn.Module) -> list[Any]:
     return leaves([list(vars(layer).values()) for layer in model.modules()])
 
 
-def _copy_tensor(tensor: Tensor, convert: Callable[[Tensor], Tensor]) -> Tensor:
+def copy_tensor(tensor: Tensor, convert: Callable[[Tensor], Tensor] = torch.clone) -> Tensor:
+    """Return a tensor or parameter of the same kind, which needs no gradients."""
     if nn.parameter.is_lazy(tensor):
         lazy_type: Any = type(tensor)
         device = convert(torch.empty(0, device=tensor.device)).device

@@ -1,11 +1,15 @@
 """Take the chance out of a model, so that two runs differ only by what they are given."""
 
+import random
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from vistx._compat import TorchDispatchMode, argument_names
+from vistx.data.generators import Generator, OwnStates
 
 # Between them, these take both ways of `if torch.rand(()) < p`.
 HIGH_DRAW = 0.9
@@ -47,3 +51,38 @@ class SteadyDraws(TorchDispatchMode):
         if result.is_floating_point():
             return result.fill_(self._draw)
         return result.fill_(args[0] if names[0] == "low" else 0)
+
+
+def outside_states(own: Sequence[Generator]) -> OwnStates:
+    """Return where the generators of `random` and NumPy are: the global ones, and these."""
+    methods: list[Any] = [random.random, np.random.random]
+    generators = [*own, *(method.__self__ for method in methods)]
+    return OwnStates(each for each in generators if not isinstance(each, torch.Generator))
+
+
+class SteadyArrays(TorchDispatchMode):
+    """A mode in which, once `random` or NumPy has drawn, a tensor made from an array is constant.
+
+    Torch does not see those draws, so this is the only way to steady one whose shape varies. It
+    takes real constants too, so it serves only where a seed has not been enough.
+    """
+
+    def __init__(self, own: Sequence[Generator], draw: float = HIGH_DRAW) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._start = outside_states(own)
+        self._draw = draw
+        self._has_drawn = False
+
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if func is not torch.ops.aten.lift_fresh.default:
+            return result
+        if self._start.has_moved():
+            self._has_drawn = True
+            self._start.restore()  # so that the next draw does not depend on the size of this one
+        if not self._has_drawn or not result.ndim:
+            return result
+        # It is 0 as an index, and true as a mask.
+        return torch.full_like(result, self._draw)

@@ -14,17 +14,19 @@ from vistx.errors import VistxError, brief, is_out_of_memory
 from vistx.ragged.arguments import Arguments, Call, Options
 from vistx.ragged.batch_axis import BatchAxis
 from vistx.ragged.callers import Site, VisitedSites, is_user_hook
+from vistx.ragged.class_losses import ClassLosses
 from vistx.ragged.grouping import Costs, regroup
 from vistx.ragged.inputs import Images, as_images, device_of, pack_images, pack_padded, run_alone
 from vistx.ragged.interruptions import CannotFollow
 from vistx.ragged.outputs import Output, own_outputs, without_batches
-from vistx.ragged.probing.joins import check_rows_stay_apart, check_takes_one_row
+from vistx.ragged.probing.joins import check_rows_stay_apart, check_takes_one_row, is_per_image
 from vistx.ragged.probing.sharing import read_arguments
 from vistx.ragged.probing.stacked import split_output
 from vistx.ragged.probing.trials import Trials
 from vistx.ragged.run import Refused, Run
 from vistx.ragged.snapshot import Snapshot
 from vistx.ragged.tensor import Memory, Ragged
+from vistx.ragged.trees import leaves
 
 
 class Fallback(NamedTuple):
@@ -53,6 +55,7 @@ class Forward:
         self._layers = list(model.modules())
         self._is_training = any(layer.training for layer in self._layers)
         self._watcher: AbstractContextManager[object] = nullcontext()  # of the model's operations
+        self._losses: ClassLosses | None = None
 
     def outputs(self) -> list[Any]:
         if not self._images:
@@ -64,10 +67,10 @@ class Forward:
 
         trials = Trials(self._model, self._images, self._device)
         if self._arguments.splits:
-            reading = read_arguments(self._arguments, trials)
-            shared = [self._arguments.splits[position] for position in reading.shared]
+            roles = read_arguments(self._arguments, trials)
+            shared = [self._arguments.splits[position] for position in roles.shared]
             self._arguments = self._arguments.sharing(shared)
-            may_join = may_join and not reading.is_for_one_image
+            may_join = may_join and not roles.is_for_one_image
         if not may_join:
             return self._outputs_by_group()
         if len({image.shape for image in self._images}) == 1:
@@ -99,14 +102,22 @@ class Forward:
         before = Snapshot(self._layers)
         sites: set[Site] = set()
         self._watcher = unless_compiled(VisitedSites(sites), self._layers)
+        own_losses: set[Site] = trials.recall("own losses", set)
+        self._losses = losses = ClassLosses(own_losses)
         try:
             outputs = self._run(list(range(len(self._images))), before)
         except VistxError as problem:
             if problem.__cause__ is not None:  # the model itself has raised
                 check_takes_one_row(self._arguments, trials)
             raise
+        mistaken = {site for site in losses.sites if is_per_image(site, self._arguments, trials)}
+        if mistaken:
+            own_losses |= mistaken
+            before.restore()
+            return self._outputs_unless_joined(trials)
         try:
             check_rows_stay_apart(sites, self._arguments, trials)
+            losses.check_weigh_alike()
         except VistxError:
             before.restore()
             raise
@@ -141,7 +152,7 @@ class Forward:
         if has_given_up or not is_worth_it:
             return list(map(self._run_alone, group))
 
-        run = Run(len(group), self._options.strict)
+        run = Run(len(group), self._options.strict, self._losses)
         before = before or Snapshot(self._layers)
         try:
             outputs = self._run_together(run, group)
@@ -156,6 +167,13 @@ class Forward:
                 raise
             return self._run_apart(group, before, error)
         self._report(run, before)
+        if self._losses is not None and run.has_selected_nothing and _has_undefined_loss(outputs):
+            before.restore()
+            raise VistxError(
+                "in training, the model takes a mean over a selection that is empty for some "
+                "images, so their losses are NaN where the batch's is not. Use ignore_index, or "
+                "take the loss outside the model"
+            )
         return outputs
 
     def _gains_alone(self, image: Tensor) -> bool:
@@ -178,7 +196,12 @@ class Forward:
     def _run_alone(self, index: int) -> Output:
         axis, image = BatchAxis(), self._images[index].to(self._device)
         args, kwargs = self._arguments.of_image(index)
-        with unless_compiled(axis, self._layers), self._watcher:
+        losses = nullcontext() if self._losses is None else self._losses.watching_image()
+        with (
+            unless_compiled(axis, self._layers),
+            unless_compiled(losses, self._layers),
+            self._watcher,
+        ):
             output = run_alone(self._model, image, index, *args, **kwargs)
         return Output(output, axis.in_output(output))
 
@@ -230,6 +253,16 @@ class Forward:
         if self._options.strict:
             text = str(fallback).replace(" ran image by image", " would run image by image", 1)
             raise VistxError(f"exact is strict, and {text}") from cause
+
+
+def _has_undefined_loss(outputs: Sequence[Output]) -> bool:
+    """Return whether an output that is one number is NaN for some of the images, but not all."""
+    for column in zip(*(leaves(output.tree) for output in outputs), strict=True):
+        if all(isinstance(leaf, Tensor) and leaf.ndim == 0 for leaf in column):
+            is_nan = torch.stack(column).isnan()
+            if is_nan.any() and not is_nan.all():
+                return True
+    return False
 
 
 def _live_norms(layers: Sequence[nn.Module], before: Snapshot) -> list[nn.Module]:

@@ -1,7 +1,7 @@
 """`exact`: the wrapper, which has the model's own parameters, buffers, attributes and mode."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, Self
 
 import torch
@@ -52,7 +52,8 @@ def exact(
         raise VistxError(
             f"an argument cannot be both shared and split, got {min(shared & split)!r}"
         )
-    return Exact(model, Options(strict, shared, split, alone))
+    wrapper = ExactContainer if hasattr(type(model), "__getitem__") else Exact
+    return wrapper(model, Options(strict, shared, split, alone))
 
 
 class Exact(ModuleProxy):
@@ -106,3 +107,27 @@ class Exact(ModuleProxy):
 
     def __repr__(self) -> str:
         return f"exact({self._model!r})"
+
+
+class ExactContainer(Exact):
+    """The wrapper of a model that has items, as nn.Sequential has."""
+
+    _model: Any
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._model[key]
+
+    def __setitem__(self, key: Any, layer: nn.Module) -> None:
+        self._model[key] = layer
+
+    def __delitem__(self, key: Any) -> None:
+        del self._model[key]
+
+    def __len__(self) -> int:
+        return len(self._model)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._model)
+
+    def __bool__(self) -> bool:
+        return bool(self._model)

@@ -14,6 +14,7 @@ from vistx.ragged.batch_axis import BatchAxis
 from vistx.ragged.by_image import run_by_image
 from vistx.ragged.by_rule import run_by_rule, run_by_vmap, run_composite
 from vistx.ragged.callers import calling_layer, is_checkpointed
+from vistx.ragged.class_losses import ClassLosses, share_of_batch
 from vistx.ragged.creation import create
 from vistx.ragged.grids import Indices
 from vistx.ragged.interruptions import CannotFollow, note, uncaught
@@ -31,15 +32,19 @@ class Refused(CannotFollow):
 class Run(TorchFunctionMode):
     """A mode, so that it also sees calls with no tensor in them, like `torch.rand(x.shape)`."""
 
-    def __init__(self, count: int, is_strict: bool = False) -> None:
+    def __init__(
+        self, count: int, is_strict: bool = False, losses: ClassLosses | None = None
+    ) -> None:
         super().__init__()
         self.count = count
         self.indices = Indices(count)
         self.fallbacks: dict[tuple[nn.Module | None, str], str] = {}
         """Why each (layer, operation) ran image by image."""
         self.splits_statistics = False
+        self.has_selected_nothing = False  # of some image, as `x[labels >= 0]` may
         self.batch_axis = BatchAxis()
         self._is_strict, self._is_active = is_strict, False
+        self._losses = losses  # None if each image keeps its own loss
         self._needs_gradients = torch.is_grad_enabled()
 
     def output(
@@ -103,6 +108,8 @@ class Run(TorchFunctionMode):
     def _follow(
         self, func: Operation, args: Any, kwargs: Keywords, operands: list[Any], target: Any
     ) -> object:
+        if self._losses is not None and self._losses.spans_batch(func, args, kwargs):
+            return share_of_batch(self, func, args, kwargs)
         is_norm = operations.is_batch_norm(func, kwargs)
         joins_images = is_norm and self.batch_axis.is_shared_by(calling_layer(), args[0])
         ways = [run_by_rule, run_composite, run_by_vmap]
@@ -118,6 +125,8 @@ class Run(TorchFunctionMode):
                     return run_by_image(self, func, args, kwargs, target)
                 reasons += refusal.args
         result = run_by_image(self, func, args, kwargs, target)
+        if type(result) is Ragged:
+            self.has_selected_nothing |= any(not piece.numel() for piece in result.pieces())
         if target is not None or Ragged in map(type, leaves(result)):
             where = calling_layer(), operations.name_of(func)
             self.fallbacks.setdefault(where, reasons[-1] if reasons else "it has no rule")

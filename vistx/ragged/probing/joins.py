@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from vistx.errors import VistxError
-from vistx.ragged.arguments import Arguments
+from vistx.ragged.arguments import Arguments, Split
 from vistx.ragged.callers import Site
 from vistx.ragged.draws import HIGH_DRAW, LOW_DRAW
 from vistx.ragged.probing.trials import INPUT, LayerSite, NoiseBatch, Trials, tensors_in
@@ -27,14 +27,18 @@ from vistx.ragged.rounding import is_close, rounding
 _LARGE_BATCH = 8
 
 # Each row of a batch whose loss is checked costs a trial, and a few show any term between rows.
-_AVERAGED_ROWS = 4
+_AVERAGED_ROWS = 6
+
+# Of a mean over the batch, these are not the mean of what they give for each image. That is so
+# however little the rows of a trial differ.
+_CURVES = {"sqrt", "rsqrt", "pow", "__pow__", "square", "exp", "log", "log2", "log10", "log1p"}
 
 # A mean of values that cancel is rounding noise, whatever its size.
 _SMALLEST_LOSS = 1e-6
 
 _OUTSIDE = (
-    "and exact shows it one image at a time where their sizes differ. Return each image's "
-    "features, and do that outside the model, on torch.stack of the outputs"
+    "and exact has to show it one image at a time, as where their sizes differ. Return each "
+    "image's features, and do that outside the model, on torch.stack of the outputs"
 )
 _ALONE = "pass alone=True if each image should see only itself"
 
@@ -54,18 +58,17 @@ def check_rows_stay_apart(sites: set[Site], arguments: Arguments, trials: Trials
     `sites` are those that the call has visited. Trials run only for new ones, so a branch that
     joins is caught when it is first taken. Sites that no trial clears are tried ever more seldom.
     """
-    names = tuple(split.name for split in arguments.splits)
-    history = trials.recall(("joins", min(trials.count, _LARGE_BATCH), names), _History)
+    # Entries that are all equal, such as labels of one class, show nothing of those that differ.
+    kinds = tuple((split.name, split.is_uniform()) for split in arguments.splits)
+    history = trials.recall(("joins", min(trials.count, _LARGE_BATCH), kinds), _History)
     new = {site for site in sites if site.file} | {INPUT}
     new -= history.cleared
     if any((history.calls[site] + 1).bit_count() == 1 for site in new):
         # In one order a join such as `sort` may not show, and by chance on one noise.
         seeds = range(history.seed, history.seed + trials.count)
         for draw, order in (HIGH_DRAW, seeds), (LOW_DRAW, seeds[::-1]):
-            trial = NoiseBatch(
-                range(trials.count), arguments, seeds=order, draw=draw, keeps_hooks=True
-            )
-            history.cleared |= _cleared_sites(trial, trials)
+            trial = NoiseBatch(range(trials.count), arguments, seeds=order, draw=draw)
+            history.cleared |= _cleared_despite_draws(trial, trials)
             if new <= history.cleared:
                 break
         history.seed += trials.count
@@ -81,6 +84,35 @@ def check_takes_one_row(arguments: Arguments, trials: Trials) -> None:
         raise VistxError(f"in training, the model joins the images of a batch{cause}, {_OUTSIDE}")
 
 
+def is_per_image(site: Site, arguments: Arguments, trials: Trials) -> bool:
+    """Return whether the model goes through a site for each image, and not once for its batch."""
+
+    def visits(rows: int) -> int | None:
+        counter = _Visits()
+        trial = _with_fitting_entries(NoiseBatch(range(rows), arguments), trials)
+        return None if trials.run(trial, counter) is None else counter.sites[site]
+
+    return trials.recall(("per image", site), lambda: visits(2) != visits(1))
+
+
+class _Visits:
+    def __init__(self) -> None:
+        self.sites: Counter[Site] = Counter()
+
+    def see(self, place: LayerSite, inputs: list[Tensor], results: list[Tensor]) -> None:
+        self.sites[place.site] += 1
+
+
+def _cleared_despite_draws(trial: NoiseBatch, trials: Trials) -> set[Site]:
+    """NumPy's draws for a stack differ from those for its rows, which looks like a join."""
+    try:
+        return _cleared_sites(trial, trials)
+    except VistxError:
+        if not trials.draws_outside_torch:
+            raise
+    return _cleared_sites(replace(trial, steadies_arrays=True), trials)
+
+
 def _cleared_sites(trial: NoiseBatch, trials: Trials) -> set[Site]:
     # Another image's arguments, such as its length, may not fit the trial's size.
     alike = _with_fitting_entries(trial, trials)
@@ -93,13 +125,32 @@ def _cleared_sites(trial: NoiseBatch, trials: Trials) -> set[Site]:
             continue
         comparison = _Comparison(each, ends, trials)
         if comparison.outcome is not None:
-            return comparison.cleared_sites()
+            cleared = comparison.cleared_sites()
+            if not cleared and each is trial and trial.arguments.splits:
+                _check_other_entries(trial, trials)
+            return cleared
     if not ends:
         raise VistxError(
-            "exact cannot tell whether the model joins the images of a batch, since a copy of it "
+            "exact cannot tell whether the model joins the images of a batch, since it "
             f"fails on noise ({trials.error}); {_ALONE}"
         )
     return ends[0].sites  # it takes no stack, so it was written for one image
+
+
+def _check_other_entries(trial: NoiseBatch, trials: Trials) -> None:
+    """Raise if a join that the end rows' arguments keep from the output reaches it with others."""
+    rows = list(trial.rows)
+    orders = [[*rows[:-1], 0]]  # a pair of one class, among others
+    for shift in range(2, min(len(rows), _LARGE_BATCH), 2):
+        orders.append(rows[shift:] + rows[:shift])
+    for order in orders:
+        other = replace(trial, entries=dict.fromkeys(trial.arguments.splits, order))
+        ends = [_RowAlone(other, row, trials) for row in (0, len(rows) - 1)]
+        if not all(end.outcome for end in ends):
+            continue
+        comparison = _Comparison(other, ends, trials)
+        if comparison.outcome is not None:
+            comparison.check_ends()
 
 
 @dataclass(eq=False)
@@ -143,7 +194,8 @@ class _RowAlone:
             if step.is_found:
                 continue
             step.join = next((each.join for each in step.inputs if each.join), None)
-            if step.join is None and not step.is_summary:
+            is_curve = step.value.numel() == 1 and step.place.site.operation in _CURVES
+            if step.join is None and (is_curve or not step.is_summary):
                 step.join = step.place
 
     def join_before(self, tensor: Tensor) -> LayerSite | None:
@@ -177,13 +229,16 @@ class _Comparison:
 
     def cleared_sites(self) -> set[Site]:
         """Raise if a join reaches the output. One that does not may yet, so it clears nothing."""
-        for end in self._ends:
-            end.trace_joins()
-            self._check_row(end)
+        self.check_ends()
         self._check_losses()
         if any(step.join for end in self._ends for step in end.steps):
             return set()
         return self._ends[0].sites
+
+    def check_ends(self) -> None:
+        for end in self._ends:
+            end.trace_joins()
+            self._check_row(end)
 
     def _check_row(self, end: _RowAlone) -> None:
         own = tensors_in(end.outcome)
@@ -211,20 +266,22 @@ class _Comparison:
                 positions.append(position)
         if not positions:
             return
-        # With the same labels for all, a mean that weighs the images by them weighs them equally.
-        trial = _with_fitting_entries(self._trial, self._trials)
-        rows = trial.rows[:_AVERAGED_ROWS]
-        together = tensors_in(self._trials.run(_of_rows(trial, rows)))
-        apart = [tensors_in(self._trials.run(_of_rows(trial, [row]))) for row in rows]
-        if any(len(tensors) != len(own) for tensors in (together, *apart)):
+        rows = self._trial.rows[:_AVERAGED_ROWS]
+        for with_entries in _with_fitting_maps, _with_fitting_entries:
+            trial = with_entries(self._trial, self._trials)
+            together = tensors_in(self._trials.run(_of_rows(trial, rows)))
+            apart = [tensors_in(self._trials.run(_of_rows(trial, [row]))) for row in rows]
+            if all(len(tensors) == len(own) for tensors in (together, *apart)):
+                break
+        else:
             return
         for position in positions:
             if not _is_mean(together[position], [tensors[position] for tensors in apart]):
                 raise VistxError(
                     "in training, the model returns one number for the batch, such as a summed "
-                    "loss, that is not the mean of what its images give alone, and exact shows it "
-                    "one image at a time where their sizes differ. Return a value for each image, "
-                    f"and reduce those outside the model; or {_ALONE}"
+                    "or weighted loss, that is not the mean of what its images give alone, and "
+                    "exact shows it one image at a time where their sizes differ. Return a value "
+                    f"for each image, and reduce those outside the model; or {_ALONE}"
                 )
 
 
@@ -232,6 +289,20 @@ def _with_fitting_entries(trial: NoiseBatch, trials: Trials) -> NoiseBatch:
     """Return the trial with the arguments of the image whose size it has, for every row."""
     entries = [trials.smallest] * len(trial.rows)
     return replace(trial, entries=dict.fromkeys(trial.arguments.splits, entries))
+
+
+def _with_fitting_maps(trial: NoiseBatch, trials: Trials) -> NoiseBatch:
+    """Return the trial with one image's mask or boxes for all rows, and each row's own label.
+
+    A mean over the labelled pixels then weighs the images equally, as it does under `exact`.
+    """
+    maps = filter(_has_many_shapes, trial.arguments.splits)
+    return replace(trial, entries=dict.fromkeys(maps, [trials.smallest] * len(trial.rows)))
+
+
+def _has_many_shapes(split: Split) -> bool:
+    shapes = {tuple(tensor.shape for tensor in tensors_in(entry)) for entry in split.entries}
+    return len(shapes) > 1
 
 
 def _of_rows(trial: NoiseBatch, rows: Sequence[int]) -> NoiseBatch:

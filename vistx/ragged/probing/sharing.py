@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, combinations, islice
 from typing import NamedTuple
 
-import torch
+import numpy as np
 from torch import Tensor
 
 from vistx.errors import VistxError
@@ -38,7 +38,7 @@ def read_arguments(arguments: Arguments, trials: Trials) -> ArgumentRoles:
     question = "arguments", trials.count, tuple(map(_kind, arguments.splits))
     reading = trials.recall(question, read)
     # Entries that are all equal show nothing of those that differ.
-    uniform = tuple(at for at in reading.either if _is_uniform(arguments.splits[at]))
+    uniform = tuple(at for at in reading.either if arguments.splits[at].is_uniform())
     if uniform == trials.recall((question, "uniform"), lambda: uniform):
         return reading
     return trials.recall((question, uniform), read)
@@ -114,7 +114,9 @@ class _Reader:
 
     def _check_unambiguous(self, split: Split, doubt: str) -> None:
         """Raise for numbers, of which `weights[0]` is as likely as `steps[0]`."""
-        is_numbers = all(isinstance(leaf, Tensor | int | float) for leaf in leaves(split.whole))
+        is_numbers = all(
+            isinstance(leaf, Tensor | np.ndarray | int | float) for leaf in leaves(split.whole)
+        )
         if is_numbers and not split.is_certain:
             raise VistxError(
                 f"exact cannot tell whether {split.name!r} has an entry for each of the "
@@ -185,10 +187,3 @@ def _kind(split: Split) -> tuple[object, ...]:
     entry = split.entries[0]
     content = (entry.ndim, entry.dtype) if isinstance(entry, Tensor) else type(entry[0])
     return split.name, split.is_certain, type(split.whole), content
-
-
-def _is_uniform(split: Split) -> bool:
-    first = split.entries[0]
-    if isinstance(first, Tensor):
-        return all(torch.equal(entry, first) for entry in split.entries)
-    return len(set(map(repr, split.entries))) == 1

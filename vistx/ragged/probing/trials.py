@@ -1,4 +1,4 @@
-"""Learn how a model treats a batch, by running a copy of it on stacks of noise.
+"""Learn how a model treats a batch, by running it on stacks of noise.
 
 Under `exact` a model sees a batch of one, which cannot show what it does with several rows. A trial
 can. In a trial nothing is random and BatchNorm takes no statistics from the batch, so two trials
@@ -6,25 +6,27 @@ differ only by what they are given.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from vistx._compat import BatchNorm, TorchDispatchMode, argument_names, remove_forward_hooks
+from vistx._compat import BatchNorm, TorchDispatchMode, argument_names
+from vistx.data.generators import OwnStates
 from vistx.data.randomness import RandomState, random_state
 from vistx.errors import brief, is_out_of_memory, quietly
 from vistx.ragged.arguments import Arguments, Split, joined
-from vistx.ragged.callers import Site, calling_layer, calling_site, is_user_hook
-from vistx.ragged.copies import copy_model
-from vistx.ragged.draws import HIGH_DRAW, SteadyDraws
+from vistx.ragged.callers import Site, calling_layer, calling_site
+from vistx.ragged.class_losses import is_class_mean
+from vistx.ragged.draws import HIGH_DRAW, SteadyArrays, SteadyDraws, outside_states
 from vistx.ragged.operations import Keywords, Operation
-from vistx.ragged.snapshot import Snapshot
+from vistx.ragged.rollback import disposable, generators_of
 from vistx.ragged.trees import leaves, map_leaves
 
 T = TypeVar("T")
@@ -66,14 +68,14 @@ class TrialResult(NamedTuple):
 
 @dataclass(frozen=True)
 class NoiseBatch:
-    """How to run the model.
+    """What one trial gives the model.
 
     Attributes:
         rows: For each row of the stack, the image whose noise and arguments it takes.
         entries: For some arguments, the images whose entries the rows take instead.
         seeds: That of each image's noise; by default its index.
         draw: The value of every random float.
-        keeps_hooks: Whether the user's forward hooks run, which may collect what they see.
+        steadies_arrays: Whether what it draws from `random` or NumPy into a tensor is constant.
     """
 
     rows: Sequence[int]
@@ -81,7 +83,7 @@ class NoiseBatch:
     entries: Mapping[Split, Sequence[int]] = field(default_factory=dict)
     seeds: Sequence[int] = ()
     draw: float = HIGH_DRAW
-    keeps_hooks: bool = False
+    steadies_arrays: bool = False
 
 
 class Trials:
@@ -97,6 +99,9 @@ class Trials:
         self._norms: dict[LayerSite, _FirstInput] = {}
         # A model that chooses a branch by `random` then takes the one that the call takes.
         self._start = RandomState.capture()
+        self._generators = self.recall("generators", lambda: generators_of(model))
+        self._own_start = OwnStates(self._generators)
+        self.draws_outside_torch = False  # in some trial
 
     def recall(self, question: Hashable, answer: Callable[[], T]) -> T:
         """Return what earlier calls have learnt of this model in its present mode, or learn it."""
@@ -114,8 +119,8 @@ class Trials:
     def run(self, trial: NoiseBatch, observer: Observer | None = None) -> TrialResult | None:
         """Return None if the model raises an error."""
         try:
-            with self._undisturbed():
-                return self._run(trial, observer)
+            with self._undisturbed(), disposable(self._model) as model:
+                return self._run(model, trial, observer)
         except Exception as error:  # a model may raise anything
             if is_out_of_memory(error):
                 raise
@@ -124,16 +129,15 @@ class Trials:
 
     @contextmanager
     def _undisturbed(self) -> Iterator[None]:
-        # A closure in the copy still leads to the model's own layers.
-        before = Snapshot(list(self._model.modules()))
-        try:
-            with random_state(self._start), quietly(), torch.inference_mode(False):
+        with random_state(self._start), OwnStates(self._generators):
+            self._own_start.restore()
+            before = outside_states(self._generators)
+            with quietly(), torch.inference_mode(False):
                 yield
-        finally:
-            before.restore()
+            self.draws_outside_torch |= before.has_moved()
 
-    def _run(self, trial: NoiseBatch, observer: Observer | None) -> TrialResult:
-        model = self._copy(trial)
+    def _run(self, model: nn.Module, trial: NoiseBatch, observer: Observer | None) -> TrialResult:
+        _prepare(model)
         seeds = trial.seeds or range(self.count)
         stack = torch.stack([self._noise(seeds[row]) for row in trial.rows]).to(self._device)
         call = trial.arguments.resolved(
@@ -143,25 +147,13 @@ class Trials:
         if observer is not None:
             observer.see(LayerSite(INPUT, ""), [], tensors_in(stack, args, kwargs))
         checked = _CheckedIndices()  # type: ignore[no-untyped-call]
-        with checked, SteadyDraws(trial.draw), _TrialMode(model, self._norms, observer):
+        arrays: Any = nullcontext()
+        if trial.steadies_arrays:
+            arrays = SteadyArrays(self._generators, trial.draw)
+        with checked, arrays, SteadyDraws(trial.draw), _TrialMode(model, self._norms, observer):
             output = model(stack, *args, **kwargs)
         buffers = [buffer for name, buffer in model.named_buffers() if "running_" not in name]
         return TrialResult(output, buffers)
-
-    def _copy(self, trial: NoiseBatch) -> nn.Module:
-        model = copy_model(self._model)
-        if not trial.keeps_hooks:
-            remove_forward_hooks(model, is_user_hook)
-        for layer in model.modules():
-            # The first would wait for other processes, and the second runs outside Python.
-            is_scripted_norm = getattr(layer, "original_name", "").startswith("BatchNorm")
-            if isinstance(layer, nn.SyncBatchNorm) or is_scripted_norm:
-                layer.eval()
-        generator = torch.Generator().manual_seed(0)
-        for parameter in model.parameters():
-            if _is_closed(parameter):
-                parameter.copy_(_OPENED * torch.randn(parameter.shape, generator=generator))
-        return model
 
     def _noise(self, seed: int) -> Tensor:
         """Return an image with a colour of its own, so that rows still differ after pooling."""
@@ -197,6 +189,18 @@ def tensors_in(*trees: object) -> list[Tensor]:
     return [leaf for leaf in leaves(*trees) if _has_values(leaf)]
 
 
+def _prepare(model: nn.Module) -> None:
+    for layer in model.modules():
+        # The first would wait for other processes, and the second runs outside Python.
+        is_scripted_norm = getattr(layer, "original_name", "").startswith("BatchNorm")
+        if isinstance(layer, nn.SyncBatchNorm) or is_scripted_norm:
+            layer.eval()
+    generator = torch.Generator().manual_seed(0)
+    for parameter in model.parameters():
+        if _is_closed(parameter):
+            parameter.copy_(_OPENED * torch.randn(parameter.shape, generator=generator))
+
+
 def _shaped_like(like: object, entry: object) -> object:
     """Return a tensor cropped or tiled to another's shape, so that the two can be stacked."""
     if not isinstance(like, Tensor) or not isinstance(entry, Tensor):
@@ -215,6 +219,8 @@ def _tiled(tensor: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def _detached_copy(leaf: object) -> object:
+    if isinstance(leaf, np.ndarray):
+        return leaf.copy()
     return leaf.detach().clone() if isinstance(leaf, Tensor) else leaf
 
 
@@ -245,7 +251,7 @@ def _copy_to_cpu(leaf: object) -> object:
 
 
 class _TrialMode(TorchFunctionMode):
-    """Keep BatchNorm from joining the rows, and show each operation to an observer."""
+    """Leave out the joins that `exact` makes itself, and show each operation to an observer."""
 
     def __init__(
         self, model: nn.Module, norms: dict[LayerSite, _FirstInput], observer: Observer | None
@@ -258,10 +264,14 @@ class _TrialMode(TorchFunctionMode):
     def __torch_function__(
         self, func: Operation, types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if func in (Tensor.register_hook, Tensor.retain_grad):  # a trial has no gradients
+            return None
         kwargs = kwargs or {}
         place = LayerSite(calling_site(func), self._names.get(calling_layer(), ""))
         if func is F.batch_norm and kwargs["training"]:
             result = self._batch_norm(place, args[0], kwargs)
+        elif is_class_mean(func, args, kwargs):
+            result = func(*args, **(kwargs | {"reduction": "none"})).mean()
         else:
             result = func(*args, **kwargs)
         if place.site.operation.partition(".")[0] in ("empty", "empty_like", "new_empty"):
