@@ -61,11 +61,11 @@ def test_an_operations_schema_names_its_arguments():
     assert _compat.argument_names(torch.ops.aten.native_dropout.default) == ["input", "p", "train"]
 
 
-def test_forward_hooks_can_be_removed_without_their_handles():
-    model = nn.Sequential(nn.Identity())
-    model[0].register_forward_hook(lambda layer, inputs, output: output + 1)
-    _compat.remove_forward_hooks(model, callable)
-    assert model(torch.zeros(())) == 0
+def test_forward_hooks_are_listed():
+    model = nn.Sequential(nn.ReLU())
+    model.register_forward_pre_hook(print)
+    model[0].register_forward_hook(repr)
+    assert _compat.forward_hooks(model.modules()) == [print, repr]
 
 
 def test_a_modules_hooks_and_those_for_all_modules_are_found():
