@@ -61,7 +61,7 @@ def classes_of(targets: Mapping[str, object], count: int) -> list[Any] | None:
             if isinstance(listed, list | tuple) and len(listed) == count:
                 if all(isinstance(x, str) for x in listed):
                     return list(listed)
-                if (ids := _array(listed)) is not None and ids.ndim == 1 and _is_whole(ids):
+                if (ids := as_numbers(listed)) is not None and ids.ndim == 1 and is_whole(ids):
                     return ids.astype(np.int64).tolist()
     return None
 
@@ -75,7 +75,7 @@ def recognized(sample: Sample, declared: str = "", like: Sample | None = None) -
     targets, schema = dict(_unpacked(sample.targets, sample.size)), sample.schema
     known = like and first_of(BoundingBoxes, like.targets)
     for name, value in list(targets.items()):
-        if isinstance(value, SPATIAL) or (array := _array(value)) is None:
+        if isinstance(value, SPATIAL) or (array := as_numbers(value)) is None:
             continue
         if _are_boxes(name, array, sample.size):
             table = array.reshape(len(array), -1 if len(array) else 4).astype(np.float32)
@@ -117,7 +117,7 @@ def _unpacked(targets: Mapping[str, object], size: Size) -> Iterator[tuple[str, 
                 yield "labels", [each["category_id"] for each in records]
 
 
-def _array(value: object) -> np.ndarray | None:
+def as_numbers(value: object) -> np.ndarray | None:
     with suppress(ValueError, TypeError, RuntimeError):  # that it is sparse, or ragged
         if isinstance(value, torch.Tensor):
             return (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
@@ -126,7 +126,7 @@ def _array(value: object) -> np.ndarray | None:
     return None
 
 
-def _is_whole(array: np.ndarray) -> bool:
+def is_whole(array: np.ndarray) -> bool:
     return array.dtype.kind != "f" or bool((np.isfinite(array) & (array == array.round())).all())
 
 
@@ -180,7 +180,7 @@ def _format_like(table: np.ndarray, known: BoundingBoxes | None, size: Size) -> 
 
 def _guessed(table: np.ndarray) -> tuple[np.ndarray, str]:
     """With the class last, if YOLO's rows have it first."""
-    if table.shape[1] == 5 and _is_whole(table[:, 0]) and not _is_whole(table[:, 4]):
+    if table.shape[1] == 5 and is_whole(table[:, 0]) and not is_whole(table[:, 4]):
         table = np.roll(table, -1, 1)
     are_corners = (table[:, 2:4] >= table[:, :2]).all()
     if np.abs(table[:, :4]).max() > 1.5:
@@ -199,7 +199,7 @@ def _label_mask(name: str, array: np.ndarray, size: Size, like: Sample | None) -
         return None
     if not (array.shape[-2:] == size or (may_differ and min(array.shape[-2:]) > 6)):
         return None
-    if not _is_whole(array):
+    if not is_whole(array):
         return None
     if array.ndim == 3 and len(array) == 1 and not name.endswith("s"):
         array = array[0]
