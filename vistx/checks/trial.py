@@ -12,6 +12,7 @@ from vistx._compat import cached_property, tree_leaves
 from vistx.checks.checker import check_chunk
 from vistx.checks.chunks import Chunk
 from vistx.checks.finding import Finding, Findings
+from vistx.checks.left_behind import Arrangement, left_behind
 from vistx.checks.mismatch import train_val_mismatch
 from vistx.checks.tally import Tally
 from vistx.data.layout import is_image, shape_of
@@ -37,6 +38,7 @@ class Offer:
 
     pipelines: Mapping[str, Pipeline] = field(default_factory=dict)
     refusal: str = ""
+    mend_first: Finding | None = None  # the finding that makes the edit pointless as yet
 
 
 class Outcome:
@@ -45,6 +47,7 @@ class Outcome:
     def __init__(self, tracer: Tracer, indices: Sequence[int], runner: Runner | None) -> None:
         self.tracer = tracer
         self.indices = indices
+        self.arrangements = [Arrangement(tracer, index) for index in indices]
         self._runner = runner
 
     @cached_property
@@ -132,13 +135,14 @@ class Trial:
         changed = {}
         for member in family:
             pipeline = self._pipelines[member]
-            before = self._outcome(pipeline)
+            before = self.outcome(pipeline)
             edited = goal.edited(member, pipeline, before)
             if edited == pipeline:
                 continue
-            after = self._outcome(edited)
+            after = self.outcome(edited)
             problem = (
                 _harm_to_labels(before, after)
+                or _misalignment(before, after)
                 or goal.shortfall(member, before, after)
                 or _new_finding(before, after)
             )
@@ -150,7 +154,7 @@ class Trial:
             return Offer(refusal=f"The edit would bring {mismatch.code}. {mismatch.message}")
         return Offer(changed)
 
-    def _outcome(self, pipeline: Pipeline) -> Outcome:
+    def outcome(self, pipeline: Pipeline) -> Outcome:
         if pipeline not in self._outcomes:
             tracer = replace(self._tracer, pipeline=pipeline, stride=1)
             self._outcomes[pipeline] = Outcome(tracer, self._indices, self._runner)
@@ -196,6 +200,19 @@ def _harm_to_labels(before: Outcome, after: Outcome) -> str:
             if _kinds(old) != _kinds(after.labels[index].get(name)):
                 return CHANGES_LABELS
     return ""
+
+
+def _misalignment(before: Outcome, after: Outcome) -> str:
+    """Find boxes, points or maps that the dataset works out apart from the pipeline."""
+    names = left_behind(zip(before.arrangements, after.arrangements, strict=True))
+    if not names:
+        return ""
+    listed = ", ".join(f"“{name}”" for name in names)
+    return (
+        f"would move the image, and leave as it was what the dataset returns beside it: {listed}. "
+        "Boxes, points, a map or a second image would then no longer match. Pass them through the "
+        "transform with the image, or move them likewise in your code."
+    )
 
 
 def _kinds(target: object) -> set[tuple[object, int]]:
