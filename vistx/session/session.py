@@ -19,6 +19,7 @@ from vistx.session.batches import Batches
 from vistx.session.cache import CachedTracer, StageCache
 from vistx.session.checks import Checks, WholeCheck
 from vistx.session.data import Data
+from vistx.session.held import left_unedited
 from vistx.session.knowledge import Knowledge
 from vistx.session.models import ModelRuns, Models
 from vistx.session.normalizing import NormalizeEdit
@@ -83,6 +84,10 @@ class Session:
         self.model = ModelRuns(self.page, settings, resources.models)
         self.checks = Checks(self.page, settings, self.model, whole, resources.knowledge)
         self.normalizing = NormalizeEdit(self.data, self.checks, settings, resources.knowledge)
+
+    @property
+    def left_unedited(self) -> list[str]:
+        return left_unedited(self.page.tracer.slot, self.settings)
 
     def misfits(self) -> dict[int, Range]:
         """The range of each deep file on the page whose values are clipped or collapsed."""

@@ -16,6 +16,7 @@ from vistx.pipelines.pipeline import INPUTS, Pipeline, check_length
 from vistx.pipelines.presets import PRESETS
 from vistx.pipelines.step import walk
 from vistx.session.batches import strategies_for
+from vistx.session.held import held_twins
 from vistx.session.page import PAGE_SIZE
 from vistx.session.session import Resources
 from vistx.session.source import Source
@@ -87,7 +88,8 @@ def _first_pipelines(source: Source, transform: object, limits: Limits) -> dict[
     """Bare files open on the first preset, and a dataset as it loads."""
     if transform is None and (source.items.is_files or _is_bare(source)):
         return {"": next(iter(PRESETS.values()))}
-    pipelines = pipelines_for(source.items, transform)
+    pipelines = held_twins(source.items, limits) if transform is None else {}
+    pipelines = pipelines or pipelines_for(source.items, transform)
     if len(pipelines) > MOST_NAMED:
         raise VistxError(f"the workbench takes {MOST_NAMED} pipelines, got {len(pipelines)}")
     for pipeline in pipelines.values():

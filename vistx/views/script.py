@@ -16,6 +16,7 @@ from vistx.data.sample import Sample
 from vistx.errors import counted, on_one_line
 from vistx.pipelines.python import imports_for, write_transform
 from vistx.pipelines.step import CustomStep, Step, library_of, walk
+from vistx.session.held import other_pipelines
 from vistx.session.session import Session
 from vistx.views.html import render
 
@@ -69,6 +70,7 @@ def loader_script(session: Session, *, is_sent: bool) -> str:
         imports=[line for line in imports_for(code) if line not in _ALWAYS],
         transform=transform,
         folder=folder and repr(folder),
+        follows_dataset=session.items.is_watched and not session.page.tracer.slot,
         left_out=[repr(names[index]) for index in failing],
         selected=[repr(names[index]) for index in selected],
         tries_all=bool(folder) and not _has_run_all(session),
@@ -107,7 +109,9 @@ def _gaps(
     """All that the script could not carry over."""
     settings = session.settings
     pipeline = settings.pipeline
-    if not has_folder:
+    if not has_folder and session.items.is_watched:
+        yield from _gaps_of_dataset(session)
+    elif not has_folder:
         yield "Your dataset. Put it in below, with this transform."
     elif is_hidden:
         yield "Where the images are. Put their folder in below."
@@ -132,6 +136,37 @@ def _gaps(
             yield "The labels' way through steps that are not of v2 or vistx."
         if _reader(session):
             yield "How files are read: load_annotated gives 8-bit RGB PIL images."
+
+
+def _gaps_of_dataset(session: Session) -> Iterator[str]:
+    """Name all that a watched dataset does or holds beside the script's transform."""
+    slot = session.page.tracer.slot
+    own_steps = ", ".join(_own_steps(session))
+    if not slot:
+        yield "Your dataset. Put it in below, and run this transform on what it returns."
+        seen = f": {own_steps}" if own_steps else ""
+        yield f"All of its own steps, since none is in a Compose that vistx could find{seen}."
+        return
+    attribute = session.settings.name if session.settings.name in slot.unused else slot.name
+    yield f"Your dataset. Put it in below, with this transform as its .{attribute}."
+    if own_steps:
+        yield f"Its steps outside .{attribute}, which must stay in your code: {own_steps}."
+    compose = slot.transforms[0]
+    if getattr(compose, "processors", None) or getattr(compose, "additional_targets", None):
+        yield "The bbox_params, keypoint_params and additional_targets of its A.Compose."
+    for name, is_edited in other_pipelines(slot, session.settings).items():
+        if is_edited:
+            yield f"Its .{name}, which was edited too. Choose it under Preset, and export it."
+        elif name in session.left_unedited:
+            yield f"Its .{name}. If that feeds the same model, it needs the same changes."
+
+
+def _own_steps(session: Session) -> list[str]:
+    """Return the steps that this page's images went through outside the pipeline."""
+    names = []
+    for trace in session.page.traces.values():
+        names += [stage.name for stage in trace.steps if not stage.number]
+    return list(dict.fromkeys(names))
 
 
 def _draws(session: Session) -> bool:
