@@ -1,23 +1,29 @@
 """The edit that puts a set's mean and standard deviation into Normalize."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from vistx._compat import tree_leaves
 from vistx.checks import edits
+from vistx.checks.finding import Finding
 from vistx.checks.trial import CHANGES_LABELS, Outcome
 from vistx.data.layout import is_image
 from vistx.data.sample import Sample
-from vistx.errors import VistxError
+from vistx.errors import VistxError, capital
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import AnyStep, Step, library_of, walk
 from vistx.tracing.moments import Moments
+from vistx.tracing.trace import Trace
+from vistx.tracing.watching.slot import pipeline_result
 
 _DECIMALS = 4
 _LEAST_STD = 1e-4  # Normalize refuses to divide by zero
 # In standard deviations. Rounding stays far below it, and a wrong scale far above.
 _TOLERANCE = 0.05
+_WHITE_OF_BYTES = 255
+_SPOIL_THE_FIGURES = ("value-range", "normalized-twice", "color-after-normalize", "wrong-layout")
 _TO_FLOAT_STEPS = {"ToTensor", "ToDtype", "ConvertImageDtype"}
 
 
@@ -28,7 +34,15 @@ class Normalizing:
     moments: Moments
 
     def edited(self, name: str, pipeline: Pipeline, before: Outcome) -> Pipeline:
-        return with_statistics(pipeline, self.moments) or pipeline
+        return with_statistics(pipeline, self.moments, self._white(before)) or pipeline
+
+    def _white(self, outcome: Outcome) -> int:
+        """Return the value of white in what the pipeline gives."""
+        for index in outcome.indices:
+            if result := pipeline_result(outcome.tracer.trace(index, probe=False)):
+                dtype = result.values().dtype
+                return int(np.iinfo(dtype).max) if dtype.kind == "u" else self.moments.white
+        return _WHITE_OF_BYTES
 
     def shortfall(self, name: str, before: Outcome, after: Outcome) -> str:
         for index in before.labels.keys() & after.labels.keys():
@@ -36,13 +50,14 @@ class Normalizing:
                 return CHANGES_LABELS
         for index in before.indices:
             old = before.tracer.trace(index).stages[-1].sample
-            new = after.tracer.trace(index).stages[-1].sample
+            trace = after.tracer.trace(index)
+            new = trace.stages[-1].sample
             if old and new and not self._is_normalized(old, new):
                 low = new.values().min()
                 high = new.values().max()
                 return (
                     f"would not give normalised images: one comes out from {low:.2g} to "
-                    f"{high:.2g}, since other code changes the values too."
+                    f"{high:.2g}.{_blame(trace)}"
                 )
         return ""
 
@@ -57,6 +72,26 @@ class Normalizing:
         if is_real is not None and is_real.any():
             errors = errors[is_real]
         return bool(np.median(errors) < _TOLERANCE)
+
+
+def spoiling_finding(outcome: Outcome) -> Finding | None:
+    """Return a finding with which the measured figures are not those of the images."""
+    return next((each for each in outcome.findings if each.code in _SPOIL_THE_FIGURES), None)
+
+
+def _blame(trace: Trace) -> str:
+    """Name the first step that changes the values after Normalize, in a sentence of its own."""
+    is_normalized = False
+    for before, stage in pairwise(trace.stages):
+        if is_normalized and before.sample and stage.sample:
+            old = before.sample.values()
+            new = stage.sample.values()
+            if old.size == new.size and not np.allclose(np.sort(old, None), np.sort(new, None)):
+                place = f"step {stage.number}" if stage.number else stage.where
+                culprit = f"{stage.name} ({place})" if place else stage.name
+                return f" {capital(culprit)} changes the values after Normalize."
+        is_normalized |= stage.name == "Normalize"
+    return ""
 
 
 def _unnormalized(sample: Sample) -> np.ndarray:
@@ -89,14 +124,22 @@ def as_arguments(moments: Moments) -> str:
     return f"mean={mean},\nstd={std}"
 
 
-def with_statistics(pipeline: Pipeline, moments: Moments) -> Pipeline | None:
-    """Set the pipeline's one Normalize, or add one. Return None if no step can take the figures."""
+def with_statistics(
+    pipeline: Pipeline, moments: Moments, max_pixel_value: int = _WHITE_OF_BYTES
+) -> Pipeline | None:
+    """Set the pipeline's one Normalize, or add one. Return None if no step can take the figures.
+
+    Args:
+        pipeline: The one to edit.
+        moments: The figures.
+        max_pixel_value: What an added Normalize of albumentations divides by.
+    """
     steps = list(pipeline.steps)
     library = library_of(steps)
     normalizes = [step for step in walk(steps) if step.title == "Normalize"]
     if len(normalizes) > 1 or not all(isinstance(step, Step) for step in normalizes):
         return None
-    # albumentations' Normalize divides by 255 itself.
+    # albumentations' Normalize scales to 0..1 itself.
     white = moments.white if normalizes and library != "A" else 1
     mean, std = _rounded(moments, white)
     try:
@@ -106,7 +149,10 @@ def with_statistics(pipeline: Pipeline, moments: Moments) -> Pipeline | None:
         elif library == "A":
             ends_in_tensor = bool(steps) and steps[-1].title.startswith("ToTensor")
             index = len(steps) - 1 if ends_in_tensor else len(steps)
-            edits.insert("A.Normalize", mean=mean, std=std)(steps, index)
+            insert = edits.insert(
+                "A.Normalize", mean=mean, std=std, max_pixel_value=max_pixel_value
+            )
+            insert(steps, index)
         elif moments.white > 1 or pipeline.input == "clip" or pipeline.not_run:
             return None
         else:

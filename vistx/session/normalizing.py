@@ -1,6 +1,8 @@
 """Whether the Data tab's figures can be put into Normalize."""
 
-from vistx.checks.normalizing import Normalizing, with_statistics
+from functools import partial
+
+from vistx.checks.normalizing import Normalizing, spoiling_finding, with_statistics
 from vistx.checks.trial import Offer
 from vistx.pipelines.step import walk
 from vistx.session.checks import Checks
@@ -8,6 +10,9 @@ from vistx.session.data import Data
 from vistx.session.knowledge import Key, Knowledge
 from vistx.session.settings import Settings
 from vistx.tracing.moments import Moments
+
+# A set that is nowhere brighter was divided by 255 twice. Figures that fit it would only hide that.
+_FAINT = 2 / 255
 
 
 class NormalizeEdit:
@@ -33,15 +38,9 @@ class NormalizeEdit:
         moments = self.moments
         if not moments:
             return None
-        survey = self._data.current.survey
-        pipeline = self._settings.pipeline
-        if survey.tracer.items.is_watched and not survey.tracer.slot:
-            return Offer(refusal="Your dataset holds no pipeline that could be edited.")
-        if survey.is_normalized and all(step.title != "Normalize" for step in walk(pipeline.steps)):
-            return Offer(refusal="Your own code normalises.")
-        if with_statistics(pipeline, moments) is None:
-            return Offer(refusal="vistx cannot tell where in this pipeline they belong.")
-        if all(with_statistics(each, moments) == each for each in self._settings.family.values()):
+        family = self._settings.family.values()
+        has_them = all(with_statistics(each, moments) == each for each in family)
+        if has_them and not self._obstacle(moments) and moments.high > _FAINT:
             return Offer()
         return self._shared.get("normalizing", self._key(moments))
 
@@ -51,11 +50,34 @@ class NormalizeEdit:
 
     def run_trial(self) -> None:
         if moments := self.moments:
-            trial = self._checks.trial()
-            goal = Normalizing(moments)
-            self._shared.get(
-                "normalizing", self._key(moments), lambda: trial.offer(self._settings.name, goal)
-            )
+            self._shared.get("normalizing", self._key(moments), partial(self._tried, moments))
+
+    def _tried(self, moments: Moments) -> Offer:
+        trial = self._checks.trial()
+        name = self._settings.name
+        offer = Offer(refusal=self._obstacle(moments))
+        if not offer.refusal:
+            offer = trial.offer(name, Normalizing(moments))
+        finding = spoiling_finding(trial.outcome(self._settings.pipeline))
+        if not finding:
+            return offer
+        # The right figures mend a Normalize whose own are on another scale than its images.
+        edited = offer.pipelines.get(name)
+        if edited and moments.high > _FAINT and not spoiling_finding(trial.outcome(edited)):
+            return offer
+        return Offer(mend_first=finding)
+
+    def _obstacle(self, moments: Moments) -> str:
+        """Return why the edit cannot be made at all, or else ""."""
+        survey = self._data.current.survey
+        pipeline = self._settings.pipeline
+        if survey.tracer.items.is_watched and not survey.tracer.slot:
+            return "Your dataset holds no pipeline that could be edited."
+        if survey.is_normalized and all(step.title != "Normalize" for step in walk(pipeline.steps)):
+            return "Your own code normalises."
+        if with_statistics(pipeline, moments) is None:
+            return "vistx cannot tell where in this pipeline they belong."
+        return ""
 
     def _key(self, moments: Moments) -> Key:
         """Return a key of the figures themselves, since another thread may add to the survey."""
