@@ -48,4 +48,6 @@ def planes(image: Image, axes: str) -> np.ndarray:
         image = (image.float() if image.dtype == torch.bfloat16 else image).numpy(force=True)
     lengths = zip(axes, image.shape, strict=True)
     still = image[tuple(slice(None) if axis in "CHW" else n // 2 for axis, n in lengths)]
-    return still.transpose(2, 0, 1) if axes[-1] == "C" else still.reshape(-1, *still.shape[-2:])
+    kept = [axis for axis in axes if axis in "CHW"]
+    ordered = still.transpose([kept.index(axis) for axis in "CHW" if axis in kept])
+    return ordered if "C" in kept else ordered[None]
