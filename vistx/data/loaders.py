@@ -7,7 +7,14 @@ from itertools import accumulate, islice, pairwise
 from typing import Any
 
 import numpy as np
-from torch.utils.data import BatchSampler, DataLoader, SubsetRandomSampler
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    DistributedSampler,
+    RandomSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 
 from vistx.data.generators import OwnStates, generators_near
 from vistx.data.randomness import random_state
@@ -42,6 +49,16 @@ def draws_indices(loader: DataLoader[Any]) -> bool:
 
 def draws_a_fixed_part(loader: DataLoader[Any] | None) -> bool:
     return loader is not None and isinstance(loader.sampler, SubsetRandomSampler | Sequence)
+
+
+def shuffles(loader: DataLoader[Any] | None) -> bool:
+    """Return whether it draws from the whole dataset in a random order, as training does."""
+    if loader is None:
+        return False
+    sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
+    if isinstance(sampler, DistributedSampler):
+        return sampler.shuffle
+    return isinstance(sampler, RandomSampler | WeightedRandomSampler)
 
 
 def fetches_in_batches(loader: DataLoader[Any]) -> bool:
