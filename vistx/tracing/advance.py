@@ -26,6 +26,7 @@ from vistx.limits import LOCAL, Limits
 from vistx.steps.adapters import adapter_of, flatten
 from vistx.steps.catalog import effect_of
 from vistx.steps.effects import Call, Container, Draws, Effect, Spatial, Transform
+from vistx.tracing.box_errors import box_error
 from vistx.tracing.carry import Carrier
 from vistx.tracing.growth import check_bytes, check_growth
 from vistx.tracing.probes import Zoom, probe_step, rerun
@@ -58,7 +59,8 @@ def next_stage(
         earlier = max(before.earlier_bytes + before.nbytes, stage.earlier_bytes)
         check_bytes(earlier + stage.nbytes, limits)
     except FAILURES as error:  # any step may raise anything, and showing it is the job
-        return Stage(name, error=describe_error(error, limits), step=step, effect=effect)
+        text = describe_error(error, limits)
+        return Stage(name, error=text, step=step, effect=effect, box_error=box_error(error))
     return replace(stage, name=name, step=step, effect=effect, earlier_bytes=earlier)
 
 

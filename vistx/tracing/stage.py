@@ -13,6 +13,7 @@ from vistx.data.randomness import RandomState
 from vistx.data.sample import Normalization, Sample
 from vistx.errors import visible
 from vistx.steps.effects import Draws, Effect, Transform
+from vistx.tracing.box_errors import BoxError
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,8 @@ class Stage:
     replay: Callable[[Any], object] | None = field(default=None, repr=False)
     """The same moves, with the same draws, on another image."""
     leaves_targets: bool = False  # whether it, or a step before it, moved the image alone
+    box_error: BoxError | None = field(default=None, repr=False)
+    """Set if `error` is a complaint about the boxes."""
 
     @property
     def targets(self) -> Mapping[str, Any]:

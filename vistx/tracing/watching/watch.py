@@ -17,6 +17,7 @@ from vistx.errors import VistxError, check_int
 from vistx.limits import LOCAL, Limits
 from vistx.steps.effects import Transform
 from vistx.tracing.advance import describe_error, name_of
+from vistx.tracing.box_errors import box_error
 from vistx.tracing.stage import Stage
 from vistx.tracing.trace import Trace
 from vistx.tracing.watching.code import users_line
@@ -175,7 +176,7 @@ def _failed(
     if failure and failure.given is last:  # of the outermost call, if it began with this image
         calls = [x for x in failure.inside if x.start > last.order]
         stages[-1] = with_given(stages[-1], [*calls, failure.call], run.schema)
-    return [*stages, failed]
+    return [*stages, replace(failed, box_error=box_error(error))]
 
 
 def _member_at_fault(container: Observed, error: BaseException) -> list[Transform]:
