@@ -105,8 +105,15 @@ def recognized(sample: Sample, declared: str = "", like: Sample | None = None) -
 
 
 def _unpacked(targets: Mapping[str, object], size: Size) -> Iterator[tuple[str, object]]:
-    """With the boxes of COCO's own records, which torchvision's CocoDetection returns."""
+    """Yield the targets, with the boxes of COCO's own records and of a nested dict.
+
+    torchvision's CocoDetection returns the first, and Hugging Face's detectors take the second.
+    """
     for name, value in targets.items():
+        nested = value[0] if isinstance(value, list) and len(value) == 1 else value
+        if isinstance(nested, Mapping) and "boxes" in nested and "boxes" not in targets:
+            yield from ((str(key), each) for key, each in nested.items())
+            continue
         yield name, value
         is_listed = isinstance(value, list) and value and "boxes" not in targets
         if is_listed and all(isinstance(x, dict) and "category_id" in x for x in value):  # type: ignore[attr-defined]

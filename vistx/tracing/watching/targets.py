@@ -114,8 +114,10 @@ def _spread(stages: Sequence[Stage], samples: list[Sample]) -> list[Sample]:
         if _has_coordinates(samples[source]) and not _has_coordinates(samples[place]):
             step = max(source, place)
             pair = samples[step - 1], samples[step]
-            is_still = isinstance(stages[step].effect, Pointwise) or (
-                pair[0].size == pair[1].size and relate(*pair, is_thorough=False, may_move=False)
+            if pair[0].size != pair[1].size:
+                continue
+            is_still = isinstance(stages[step].effect, Pointwise) or relate(
+                *pair, is_thorough=False, may_move=False
             )
             if is_still:
                 targets = {**samples[source].targets, **samples[place].targets}
