@@ -37,6 +37,7 @@ WRONG_SCALES = {
     "twice": lambda x: TF.to_tensor(x) / 255,
     "twice in one statement": lambda x: np.array(x) / 255 / 255,
     "twice, then padded": lambda x: TF.pad(TF.resize(TF.to_tensor(x) / 255, [30, 30]), 2),
+    "twice, and dimmed": lambda x: TF.to_tensor(x) * 0.83 / 255,
     "twice, to -1..1": lambda x: TF.to_tensor(x) / 127.5 - 1,
     "twice, and centred": lambda x: (np.array(x) / 255 / 255 - MEAN) / STD,
     "by the range of int32": lambda x: v2.ToDtype(torch.float32, True)(TF.pil_to_tensor(x).int()),

@@ -6,7 +6,7 @@ import numpy as np
 
 from vistx.checks import edits
 from vistx.checks.finding import Edit, Mistake
-from vistx.checks.returned_range import returned_range
+from vistx.checks.returned_range import is_taken_for_16_bits, returned_range
 from vistx.checks.scales import FAR_ABOVE_ONE, real_values
 from vistx.checks.traced import ImageRun, TracedImage
 from vistx.data.sample import Sample
@@ -66,6 +66,8 @@ def value_range(traced: TracedImage) -> Iterator[Mistake]:
             what = f"{run.name} subtracts {mean:.4g} from values of {_span(run.before)}"
             fix, edit = "Divide its mean and std by 255.", None
         elif mean and top <= 1.01 / 255 and _is_dimmed(traced, run, white):
+            if is_taken_for_16_bits(traced):
+                break  # the division is to blame
             what = f"{run.name} is given {_span(run.before)}, as if divided by 255 twice"
             fix, edit = (
                 f"Scale once: {run.name if white > 1 else 'ToTensor'} already divides by 255.",
