@@ -10,12 +10,13 @@ import numpy as np
 from torchvision.tv_tensors import BoundingBoxes
 
 from vistx.checks import matching
-from vistx.checks.boxes import fits, overhang
+from vistx.checks.annotated_numbers import are_annotated
+from vistx.checks.boxes import ROUNDING, fits, have_moved_along, overhang
 from vistx.checks.finding import Mistake
 from vistx.checks.jpeg_masks import jpeg_noise, without_noise
-from vistx.checks.labelled import MOST_CLASSES, LabelledImage, MaskState
+from vistx.checks.labelled import MOST_CLASSES, OTHER_SEEDS, LabelledImage, MaskState
 from vistx.checks.mask_sizes import is_kept_whole, is_middle
-from vistx.checks.masks import at_step, together
+from vistx.checks.masks import at_step, together, truncation
 from vistx.checks.traced import ImageRun
 from vistx.data.labels import Labels
 from vistx.data.sample import split_item
@@ -38,7 +39,6 @@ from vistx.tracing.moves import (
 
 _GRID = 96
 _ASTRAY, _IN_PLACE = 0.1, 0.04  # the shares of labelled pixels on the wrong side of a border
-_OTHER_SEEDS = 3
 _FAR_BETTER = 0.5
 """Of the gap to the nearest label. Two moves that both fit by chance leave about the same gap."""
 
@@ -110,7 +110,12 @@ def _mask(image: LabelledImage, history: Sequence[MaskState]) -> Iterator[Mistak
     if is_middle(image, history):
         margin = (size[0] - last.size[0]) / 2
         onto_image = shift(margin, margin)
-    actual = warped(last.plane, scaling(size, grid) @ onto_image, grid, -1)  # type: ignore[arg-type]
+    returned = last.plane
+    if cut := truncation(history):  # whose holes are no misalignment
+        if not np.array_equal(cut.result.plane, returned):
+            return
+        returned = cut.rounded
+    actual = warped(returned, scaling(size, grid) @ onto_image, grid, -1)  # type: ignore[arg-type]
     is_noisy = first.is_compressed and any(jpeg_noise(image, history))
     expected = without_noise(first) if is_noisy else first.plane
 
@@ -277,7 +282,7 @@ def _under_another_seed(image: LabelledImage) -> _Reference | None:
         image.under_seed and any(np.linalg.det(x) < 0 or run.stage.is_random for run, x in moves)
     ):
         return None
-    for seed in range(1, 1 + _OTHER_SEEDS):
+    for seed in range(1, 1 + OTHER_SEEDS):
         other = LabelledImage(image.under_seed(seed), is_followed=True)
         if (
             other.final
@@ -300,6 +305,8 @@ def _readings(labels: Labels) -> list[np.ndarray]:
     others = (name for name, (_, unit) in BOX_FORMATS.items() if unit == is_unit)
     y_first = [] if is_unit else [written[:, [1, 0, 3, 2]]]  # as EfficientDet has them
     readings = [*(in_pixels(written, name, labels.size) for name in others), *y_first]
+    if not is_unit and (written[:, 2:] < written[:, :2]).any():  # swapped corners are box-invalid
+        readings.append(np.sort(written.reshape(-1, 2, 2), 1).reshape(-1, 4))
     return [labels.boxes, *(x for x in readings if (x[:, 2:] > x[:, :2]).all())]
 
 
@@ -481,8 +488,7 @@ def _unmoved(image: LabelledImage, final: Labels) -> Iterator[Mistake]:
     if not (start and runs and np.any(final.boxes)) or BOX_FORMATS[final.box_format][1]:
         return
     whole, readings = image.move_from(), _readings(final)
-    numbers = np.array(image.dataset_numbers())
-    if any(_are_annotated(moved_boxes(np.linalg.inv(whole), x), numbers) for x in readings):
+    if have_moved_along(image, readings):
         return
     is_outside = all(overhang(x, final.size).max() > 0.1 for x in readings)
     typed = first_of(BoundingBoxes, split_item(image.traced.trace.item)[1])
@@ -490,19 +496,15 @@ def _unmoved(image: LabelledImage, final: Labels) -> Iterator[Mistake]:
     have_stayed = is_old or (is_outside and np.abs(whole[:2, 2]).max() < 2)
     for missed, boxes in product([runs, *([run] for run in runs)], readings):
         first = moved_boxes(np.linalg.inv(image.move_from(0, missed)), boxes)
-        is_sure = _are_annotated(first, numbers) or (have_stayed and missed is runs)
+        is_annotated = are_annotated(first, image.numbers, start.size)
+        is_sure = is_annotated or (have_stayed and missed is runs)
         if not (is_sure and fits(first, start.size)):
             continue
         expected = moved_boxes(whole, first)
         ends = np.tile(final.size[::-1], 2)
-        if _are_in_place(expected.clip(0, ends), boxes.clip(0, ends), final, whole).mean() < 0.5:
+        are_near = _are_in_place(expected.clip(0, ends), boxes.clip(0, ends), final, whole)
+        sticks_out = is_annotated and overhang(boxes, final.size).max() > ROUNDING
+        if are_near.mean() < 0.5 or sticks_out:
             right = replace(final, boxes=expected)
             yield _astray(image, missed[0], "boxes", "stay where they were", right, 1 + is_outside)
             return
-
-
-def _are_annotated(boxes: np.ndarray, numbers: np.ndarray) -> bool:
-    """Whether the x and y of each one's first corner stand together among these numbers."""
-    corners = boxes[boxes[:, :2].min(1) > 1.5, :2][:32, None]
-    pairs = np.vstack([np.c_[numbers[:-gap], numbers[gap:]] for gap in (1, 2)])
-    return bool(len(corners) and (np.abs(corners - pairs).max(2) < 0.3).any(1).all())

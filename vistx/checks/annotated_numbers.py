@@ -14,9 +14,13 @@ from torch.utils.data import Subset
 
 from vistx.data.folders import suffix_of
 from vistx.images.files import SUFFIXES
+from vistx.transforms._sizes import Size
 
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 _TEXT, _LONGEST_TEXT, _MOST_NUMBERS = (".txt", ".xml", ".json", ".csv"), 50_000, 5000
+_MOST_POINTS = 32
+_SAME = 0.3
+"""In pixels. A coordinate that was rounded on its way differs by less."""
 
 
 def numbers_of(dataset: Any, index: int, files: Sequence[str]) -> list[float]:
@@ -35,6 +39,24 @@ def numbers_of(dataset: Any, index: int, files: Sequence[str]) -> list[float]:
         elif len(values) < _MOST_NUMBERS:
             values += _parts(value)
     return found
+
+
+def are_annotated(boxes: np.ndarray, numbers: np.ndarray, size: Size) -> bool:
+    """Return whether the numbers hold each box's first corner in pixels, or its centre in 0..1."""
+    corners = boxes[boxes[:, :2].min(1) > 1.5, :2]
+    pairs = np.vstack([np.c_[numbers[:-gap], numbers[gap:]] for gap in (1, 2)])
+    return _are_among(corners, pairs) or have_annotated_centres(boxes, numbers, size)
+
+
+def have_annotated_centres(boxes: np.ndarray, numbers: np.ndarray, size: Size) -> bool:
+    """Return whether the numbers hold each box's centre as shares of `size`, as YOLO has it."""
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    return _are_among(centres, np.c_[numbers[:-1], numbers[1:]] * size[::-1])
+
+
+def _are_among(points: np.ndarray, pairs: np.ndarray) -> bool:
+    distances = np.abs(points[:_MOST_POINTS, None] - pairs).max(2)
+    return bool(len(points) and (distances < _SAME).any(1).all())
 
 
 def _records(dataset: Any, index: int, files: Sequence[str]) -> Iterator[object]:

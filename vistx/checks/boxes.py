@@ -1,16 +1,18 @@
 """Checks of boxes by their numbers. Whether a format is wrong is decided over the whole set."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from vistx.checks.annotated_numbers import are_annotated
 from vistx.checks.finding import Mistake
 from vistx.checks.labelled import LabelledImage, Seen
 from vistx.data.labels import Labels
 from vistx.data.schema import BOX_FORMATS
 from vistx.data.targets import as_written, in_pixels, per_object_counts
 from vistx.errors import counted
+from vistx.tracing.moves import moved_boxes
 from vistx.transforms._sizes import Size
 
 FORMAT_WORDS = {
@@ -20,6 +22,8 @@ FORMAT_WORDS = {
     "albumentations": "corners in 0..1",
     "yolo": "centre and size in 0..1",
 }
+ROUNDING = 0.001
+"""Of a side. A box that ends no further past the edge is inside but for rounding."""
 _LOOSE = 0.03  # of a side, by which a careless hand passes the edge
 _SMALLEST = 2
 
@@ -60,6 +64,15 @@ def fits(boxes: np.ndarray, size: Size) -> bool:
     )
 
 
+def have_moved_along(image: LabelledImage, readings: Iterable[np.ndarray]) -> bool:
+    """Return whether the returned boxes, in any reading, are the annotated ones after all moves."""
+    start = image.traced.trace.input.sample
+    if not start or image.moves is None:
+        return False
+    back = np.linalg.inv(image.move_from())
+    return any(are_annotated(moved_boxes(back, x), image.numbers, start.size) for x in readings)
+
+
 def _format(image: LabelledImage, first: Seen) -> Iterator[Mistake]:
     """A candidate for each other format, if this image's boxes fit that and not their own."""
     labels = first.labels
@@ -70,9 +83,15 @@ def _format(image: LabelledImage, first: Seen) -> Iterator[Mistake]:
     readings = {name: in_pixels(written, name, labels.size) for name in BOX_FORMATS}
     fitting = [name for name, boxes in readings.items() if fits(boxes, labels.size)]
     image.facts.update(["formats tried", *(f"fits {name}" for name in fitting)])
-    if labels.schema.is_format_assumed and fits(written[:, [1, 0, 3, 2]], labels.size):
+    y_first = written[:, [1, 0, 3, 2]]
+    if labels.schema.is_format_assumed and fits(y_first, labels.size):
+        is_better = overhang(y_first, labels.size).max() < overhang(written, labels.size).max()
         image.facts["fits with y first"] += 1
+        image.facts["fits better with y first"] += bool(is_better)
     image.facts["formats assumed"] += labels.schema.is_format_assumed
+    position = first.position
+    if position and image.box_error:  # the step before the refusal never had the boxes
+        position = len(image.traced.trace.steps)
     for name in () if declared in fitting else fitting:
         numbers = quoted(written[overhang(readings[declared], labels.size).argmax()])
         what = f"The boxes are declared as {FORMAT_WORDS[declared]}, but only fit their images as "
@@ -81,14 +100,16 @@ def _format(image: LabelledImage, first: Seen) -> Iterator[Mistake]:
         )
         fix = _format_fix(image, name, declared)
         right = replace(labels, boxes=readings[name])
-        yield Mistake("box-format", first.position, what, fix, cause=name, right=right)
+        yield Mistake("box-format", position, what, fix, cause=name, right=right)
 
 
 def _format_fix(image: LabelledImage, true: str, declared: str) -> str:
     name, is_unit = BOX_FORMATS[true]
     if image.traced.item.target:
         return f"Write them into the files as {FORMAT_WORDS[declared]}, which that format has."
-    if image.library == "A" and true != "centres":
+    if image.library == "A" and true == "centres":  # for which it has no format
+        return 'Divide them by the width and the height, and declare A.BboxParams(format="yolo").'
+    if image.library == "A":
         return f'Declare A.BboxParams(format="{true}").'
     scale = "Multiply them by the width and the height, and declare" if is_unit else "Declare"
     return f'{scale} tv_tensors.BoundingBoxes(..., format="{name}").'

@@ -82,7 +82,7 @@ def check_image(tracer: Tracer, index: int, trace: Trace | None = None) -> Check
         return mistake._replace(step=stage.name, where=stage.where, number=number)
 
     found = [*(x for check in CHECKS for x in check(traced)), *labels.label_mistakes(labelled)]
-    mistakes = labels.without_consequences([*map(located, found)], trace.stages[-1].error or "")
+    mistakes = labels.without_consequences([*map(located, found)], labelled.box_error)
     if any(each.code in _BLANKING for each in mistakes):
         mistakes = [each for each in mistakes if each.code != "blank-result"]
     checked = CheckedImage(index, traced.item.name, len(trace.steps), mistakes, labelled.facts)
@@ -100,7 +100,9 @@ def right_labels(tracer: Tracer, index: int, code: str) -> tuple[int, Labels] | 
     for mistake in labels.label_mistakes(_labelled(tracer, index, traced)):
         if mistake.code == code and mistake.right:
             stages = [n for n, x in enumerate(traced.trace.stages) if x.sample]
-            return (mistake.position or 0) if code == "box-format" else stages[-1], mistake.right
+            if code == "box-format":  # which may be blamed on a step that gave no image
+                return min(mistake.position or 0, stages[-1]), mistake.right
+            return stages[-1], mistake.right
     return None
 
 

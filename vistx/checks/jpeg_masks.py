@@ -1,5 +1,6 @@
 """Checks of label masks that are stored as JPEG, which puts noise around every border."""
 
+import os
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -7,14 +8,21 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
+from vistx.checks.boxes import as_corners
 from vistx.checks.finding import Mistake
-from vistx.checks.labelled import JPEG_NOISE, LabelledImage, MaskState
+from vistx.checks.labelled import JPEG_NOISE, LabelledImage, MaskState, read_picture
 from vistx.checks.scales import white_of_floats
+from vistx.data.folders import suffix_of
+from vistx.tracing.moves import moved_boxes
 
 _MISREAD = 0.02
 """Of the foreground. A threshold that misreads less of it does no harm."""
 _REACH = 3
 """In pixels, by which a resize spreads the noise."""
+_BLOCK = 8
+"""In pixels. JPEG compresses squares of this side, so a speck of noise is no larger."""
+_MIN_SPECKS = 3
+"""Fewer boxes may lie on noise by chance."""
 _FIX = "Save label masks as PNG. For two classes, mask > 127 undoes it."
 
 
@@ -36,6 +44,33 @@ def jpeg_noise(image: LabelledImage, history: Sequence[MaskState]) -> Iterator[M
                 mistake = Mistake("mask-values", None, what, _FIX, cause="jpeg", weight=share)
                 yield mistake._replace(where=after.stage.where)
             return
+
+
+def boxes_around_noise(image: LabelledImage) -> Iterator[Mistake]:
+    """Find boxes that were made of the noise in a JPEG label mask, which need not be returned."""
+    start = image.traced.trace.input.sample
+    if not (start and image.final) or image.final.boxes is None or image.moves is None:
+        return
+    boxes = moved_boxes(np.linalg.inv(image.move_from()), as_corners(image.final))
+    sides = boxes[:, 2:] - boxes[:, :2]
+    specks = boxes[((sides >= 0) & (sides <= _BLOCK)).all(1)].round().clip(0).astype(int)
+    if len(specks) < _MIN_SPECKS:
+        return
+    returned = {history[0].file for history in image.masks}
+    for file in image.traced.trace.files:
+        if file in returned or file in start.files or suffix_of(file) not in (".jpg", ".jpeg"):
+            continue
+        mask = read_picture(file)
+        if not (mask and mask.size == start.size and mask.is_compressed):
+            continue
+        count = 0
+        for left, top, right, bottom in specks:
+            inside = mask.channels[0, top : bottom + 1, left : right + 1]
+            count += 0 < inside.max(initial=0) <= JPEG_NOISE
+        if count >= _MIN_SPECKS:
+            what = f"{os.path.basename(file)} is a JPEG label mask, and {count:,} of "
+            what += f"{len(boxes):,} boxes hold nothing but the noise of its compression."
+            yield Mistake("mask-values", 0, what, _FIX, cause="specks", weight=count)
 
 
 def without_noise(mask: MaskState) -> np.ndarray:

@@ -19,17 +19,21 @@ from vistx.data.labels import Labels
 from vistx.data.layout import Image, guess_axes, is_image, planes, shape_of
 from vistx.data.sample import Sample
 from vistx.data.targets import NOT_MASKS, recognized
-from vistx.errors import capital
+from vistx.errors import VistxError, capital
+from vistx.images.files import open_image
 from vistx.images.label_masks import distinct_values
 from vistx.steps.adapters import adapter_of
 from vistx.steps.adapters.functions import Called
 from vistx.steps.effects import Erase, Pointwise, Resize, Spatial
+from vistx.tracing.box_errors import BoxError
 from vistx.tracing.moves import STILL, Move, move_between
 from vistx.tracing.relate import STILLS
 from vistx.tracing.stage import Stage
 from vistx.transforms._sizes import Size
 
 MOST_CLASSES = 64
+OTHER_SEEDS = 3
+"""So many more runs of an item are enough to see another random choice."""
 JPEG_NOISE = 48
 """Of 255. Compression takes hardly a pixel of a flat area further from its value."""
 _MASK = re.compile("mask|seg|label|gt", re.IGNORECASE)
@@ -148,6 +152,11 @@ class LabelledImage:
     def seen_boxes(self) -> list[Seen]:
         return [each for each in self.seen if each.labels.boxes is not None]
 
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """The numbers in its annotation, in their order."""
+        return np.array(self.dataset_numbers())
+
     def crops_between(self, start: int, end: int) -> list[ImageRun]:
         """Return the steps after one stage, up to another, that may cut off part of the image."""
         return [x for x in self.traced.image_runs if start < x.position <= end and _may_crop(x)]
@@ -242,8 +251,15 @@ class LabelledImage:
     def library(self) -> str:
         """ "A" or "v2" if its steps are mostly of those, for the wording of a fix."""
         names = {adapter_of(type(run.stage.step)).name for run in self.traced.runs}
-        is_refused = "for bbox" in (self.traced.trace.stages[-1].error or "")  # before any step
-        return "A" if "A" in names or is_refused else "v2" if names & {"v2", "vistx"} else ""
+        # It checks the boxes before it runs any step.
+        is_refused = self.box_error and self.box_error.package == "albumentations"
+        if "A" in names or is_refused:
+            return "A"
+        return "v2" if names & {"v2", "vistx"} else ""
+
+    @property
+    def box_error(self) -> BoxError | None:
+        return self.traced.trace.stages[-1].box_error
 
 
 def _may_crop(run: ImageRun) -> bool:
@@ -255,6 +271,16 @@ def _may_crop(run: ImageRun) -> bool:
     is_smaller = any(new < old * zoom - 1 for old, zoom, new in sides)
     pads_first = isinstance(run.stage.effect, Spatial) and run.stage.effect.pads
     return is_smaller or (pads_first and run.stage.is_random)
+
+
+def read_picture(file: str) -> MaskState | None:
+    """Read a file that the item has opened, to judge it as a label mask."""
+    try:
+        with open_image(file) as stored:
+            picture = stored.copy()
+    except (VistxError, OSError):
+        return None
+    return MaskState(Stage("input", picture, Sample(picture, "CHW", files=(file,))))
 
 
 def axes_of(mask: Image) -> str:

@@ -9,14 +9,20 @@ from vistx.checks.finding import Mistake
 from vistx.checks.labelled import LabelledImage, MaskState
 from vistx.checks.masks import together
 from vistx.checks.padding import ring
+from vistx.checks.scales import on_unit_scale
 from vistx.data.sample import Sample
 from vistx.errors import dims
 from vistx.steps.effects import Spatial
 from vistx.tracing.moves import moved_boxes
 from vistx.tracing.relate import relate
+from vistx.tracing.stage import Stage
 
 _SLACK = 1.5
 """In pixels, by which the rounding of a resize may put an image's edge outside its result."""
+
+KEPT_WHOLE = "kept whole"
+"""The cause of a note that only the whole set and its loader can confirm."""
+SUITS_VALIDATION = "That suits validation, if each prediction is brought back to the mask's size."
 
 
 def label_size(image: LabelledImage, history: Sequence[MaskState]) -> Iterator[Mistake]:
@@ -29,20 +35,21 @@ def label_size(image: LabelledImage, history: Sequence[MaskState]) -> Iterator[M
     what = f"The label mask is {dims(own)}, and its image {dims(size)}."
     fix = "Give the label mask the size of its image, by the nearest pixel."
     position = None
-    resizing = [run for run in image.traced.image_runs if run.before.size != run.after.size]
-    if resizing and history[0].size == own == resizing[0].before.size:
-        what += f" {resizing[0].name} changes the image alone."
+    resizing = [run for run in image.traced.image_runs if run.before.size == own != run.after.size]
+    if resizing:
+        what += f" {resizing[-1].name} changes the image alone."
         fix = together(image)
-        position = resizing[0].position
+        position = resizing[-1].position
 
-    if is_kept_whole(image, history):
-        use = "That suits validation, if each prediction is brought back to the mask's size."
-    elif is_middle(image, history):
+    if is_middle(image, history):
         use = "That suits a model that predicts only the middle, as the original U-Net does."
+        yield Mistake("label-size", position, what, f"{use} If not: {fix}", severity="note")
+    elif is_kept_whole(image, history):
+        zooms = np.diag(image.move_from())[:2]
+        image.facts["resized alone"] += not np.allclose(zooms, 1, atol=0.002)
+        yield Mistake("label-size", position, what, fix, severity="note", cause=KEPT_WHOLE)
     else:
         yield Mistake("label-size", position, what, fix, weight=1)
-        return
-    yield Mistake("label-size", position, what, f"{use} If not: {fix}", severity="note")
 
 
 def is_kept_whole(image: LabelledImage, history: Sequence[MaskState]) -> bool:
@@ -55,13 +62,18 @@ def is_kept_whole(image: LabelledImage, history: Sequence[MaskState]) -> bool:
         return False
     if any(mask.size != start.size or isinstance(mask.stage.effect, Spatial) for mask in history):
         return False
-    if any(run.stage.is_random for run in image.traced.runs):
+    if any(_is_augmentation(run.stage) for run in image.traced.runs):
         return False
     move = image.move_from()
     is_upright = move[0, 0] > 0 and move[1, 1] > 0 and abs(move[0, 1]) < 0.01 * move[0, 0]
     (corners,) = moved_boxes(move, np.array([[0, 0, *start.size[::-1]]]))
     beyond = np.hstack([-corners[:2], corners[2:] - image.result.size[::-1]])
     return bool(is_upright and beyond.max() <= _SLACK)
+
+
+def _is_augmentation(stage: Stage) -> bool:
+    chance = getattr(stage.step, "p", None)
+    return stage.is_random or (isinstance(chance, float) and 0 < chance < 1)
 
 
 def is_middle(image: LabelledImage, history: Sequence[MaskState]) -> bool:
@@ -86,11 +98,19 @@ def is_middle(image: LabelledImage, history: Sequence[MaskState]) -> bool:
 
 
 def _is_cut_or_extended(before: Sample, after: Sample) -> bool:
-    """Return whether it is a crop, or a pad that carries the picture on as a mirror does."""
+    """Return whether it is a crop, or an even pad that carries the picture on as a mirror does."""
     if not relate(before, after, is_thorough=False):
         return False
-    if after.size[0] <= before.size[0] and after.size[1] <= before.size[1]:
+    down, across = np.subtract(after.size, before.size)
+    if max(down, across) <= 0:
         return True
+    if min(down, across) < 0 or before.channels != after.channels:
+        return False
+    top = down // 2
+    left = across // 2
+    middle = np.s_[:, top : top + before.size[0], left : left + before.size[1]]
+    if not np.allclose(on_unit_scale(after)[middle], on_unit_scale(before), atol=0.005):
+        return False
     outermost = ring(after.values())
     fill = outermost[:, :1]
     return bool((outermost != fill).any() or (ring(before.values()) == fill).all())

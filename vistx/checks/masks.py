@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,6 +28,12 @@ _NEAREST = {
     "": "Move it with nearest interpolation: Image.NEAREST, cv2.INTER_NEAREST or mode='nearest'.",
 }
 _ONE = 1 + 1e-5  # with the rounding of a kernel's weights
+_OVERSHOOT = 1.5
+"""No kernel makes a value this many times the largest that it is given."""
+_ERODED = 0.02
+"""Of the foreground. Cutting off less of it does no harm."""
+_BADLY_ERODED = 0.1
+"""Cutting off less only thins each object a little, which is a warning."""
 _AS_IDS = "torch.as_tensor(np.array(mask), dtype=torch.long)"
 
 
@@ -110,7 +117,8 @@ def _rescaled(image: LabelledImage, history: History) -> Iterator[Mistake]:
             continue
         if any(x.values.tolist() == [0, IGNORE] for x in history[: history.index(after)]):
             return  # two classes, which 0 and 1 stand for as well
-        is_divided = after.values.max() <= 1 and (after.values % 1).any()
+        highest = min(1, _OVERSHOOT * before.values.max() / 255)
+        is_divided = after.values.max() <= highest and (after.values % 1).any()
         is_divided = is_divided and np.isclose(after.values[:, None] * 255, ids, atol=0.01).any()
         if (
             before.size == after.size
@@ -150,6 +158,7 @@ def _has_collapsed(history: History, divided: MaskState) -> bool:
 
 def _interpolated(image: LabelledImage, history: History) -> Iterator[Mistake]:
     last = history[-1]
+    cut = truncation(history)
     for before, after in pairwise(history):
         is_moved = before.size != after.size or isinstance(after.stage.effect, Spatial)
         if not is_moved and len(after.values) > len(before.values) + 2:
@@ -160,11 +169,16 @@ def _interpolated(image: LabelledImage, history: History) -> Iterator[Mistake]:
         is_soft = is_binary and last.sample.is_float
         if is_soft and last.values.min() >= 0 and last.values.max() <= _ONE:
             return  # a loss takes these for probabilities
+        is_slight = is_soft
         new = np.setdiff1d(after.values, [*before.values, 0, IGNORE])
         if len(new) > 2 or (len(new) and _is_between(before, after, new)):
-            if is_binary and len(last.values) <= 2:
-                return  # it was thresholded
             got = f"turns {len(before.values):,} values into {len(after.values):,}"
+            if is_binary and len(last.values) <= 2:
+                if not cut:
+                    return  # it was thresholded
+                got += f". All but the highest then become 0, and {cut.share:.0%} of the "
+                got += "foreground is lost"
+                is_slight = cut.share < _BADLY_ERODED
         elif not len(new) and _has_seams(before, after):
             got = "puts the classes in between along every border"
         else:
@@ -173,12 +187,37 @@ def _interpolated(image: LabelledImage, history: History) -> Iterator[Mistake]:
         edit = (
             edits.change(after.stage.name, mask_interpolation=0) if image.library == "A" else None
         )
-        weight = len(after.values) / len(before.values)
+        weight = cut.share if cut else len(after.values) / len(before.values)
         mistake = Mistake(
             "mask-interpolated", None, what, _NEAREST[image.library], edit, weight=weight
         )
-        yield at_step(image, after, mistake._replace(severity="warning" if is_soft else None))
+        yield at_step(image, after, mistake._replace(severity="warning" if is_slight else None))
         return
+
+
+class Truncation(NamedTuple):
+    """A blended mask of two classes that is cut down to whole numbers, and not rounded."""
+
+    rounded: np.ndarray  # (H, W), as it should have come out
+    result: MaskState
+    share: float  # of the foreground, that is lost
+
+
+def truncation(history: History) -> Truncation | None:
+    """Find a step that keeps only the full foreground of a blended mask, as `.long()` does."""
+    if len(history[0].values) != 2:
+        return None
+    for before, after in pairwise(history):
+        if before.size != after.size or not len(after.values) <= 2 < len(before.values):
+            continue
+        full = 255 if before.values.max() > _OVERSHOOT else 1
+        rounded = before.plane > full / 2
+        is_partial = before.plane < full / _ONE
+        if not rounded.any() or after.plane[is_partial].any():
+            return None
+        share = float((after.plane[rounded] == 0).mean())
+        return Truncation(rounded, after, share) if share > _ERODED else None
+    return None
 
 
 def _is_between(before: MaskState, after: MaskState, new: np.ndarray) -> bool:

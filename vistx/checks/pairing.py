@@ -6,20 +6,23 @@ from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import PurePath
 
+import numpy as np
+
 from vistx.checks.boxes import fits
 from vistx.checks.finding import Mistake
-from vistx.checks.labelled import LabelledImage, MaskState, is_label_mask
+from vistx.checks.labelled import OTHER_SEEDS, LabelledImage, MaskState, is_label_mask, read_picture
+from vistx.checks.scales import on_unit_scale
 from vistx.data.folders import suffix_of
-from vistx.data.sample import Sample
 from vistx.errors import VistxError, dims
-from vistx.images.files import SUFFIXES, header_of, open_image
-from vistx.tracing.stage import Stage
+from vistx.images.files import SUFFIXES, header_of
 
 _AFFIXES = (
     "masks?|labels?|labelids|seg|segmentation|gt|gtfine|ann|annotation|img|images?|leftimg8bit"
 )
 _ANNOTATIONS = (".txt", ".xml", ".json", ".csv", ".pts", ".npy", ".npz", ".mat")
 _AFFIX = re.compile(rf"(?<![a-z])({_AFFIXES})(?![a-z])|[^\w]|_")
+_UNPAINTED = 0.1
+"""Of an image. A flip or a change of colour leaves fewer of its pixels as they were."""
 
 
 def pair_mismatch(image: LabelledImage) -> Iterator[Mistake]:
@@ -34,6 +37,8 @@ def pair_mismatch(image: LabelledImage) -> Iterator[Mistake]:
             continue
         namesakes = [each for each in opened if _key(each) == _key(file)]
         if any(_is_second_image(image, each) for each in namesakes):
+            continue
+        if _is_drawn_at_random(image, file):
             continue
         what = f"{_short(path)} is paired with {_short(file)}, which by its name belongs to the "
         what += f"image {os.path.basename(owner)}."
@@ -60,36 +65,59 @@ def _namesakes(file: str, beside: str) -> list[str]:
 
 def _holds_labels(image: LabelledImage, file: str) -> bool:
     """Return whether the item's labels were made from it, though it need not be returned."""
-    if any(history[0].file == file for history in image.masks):
-        return True
+    for history in image.masks:
+        if history[0].file == file:
+            return not _is_hole(image, history[-1])
     for stages in image.traced.trace.histories.values():
         if stages[0].sample and file in stages[0].sample.files:
             return False  # it is returned as a picture of another kind
     if suffix_of(file) in _ANNOTATIONS:
         return bool(image.seen)
-    picture = _read(file)
+    picture = read_picture(file)
     if not (picture and is_label_mask("", [picture])):
         return False
+    if _painted_areas(image):
+        return False  # it may be the shape of a hole or of an occluder
     # Inpainting draws its holes from a folder of masks that belong to no image.
     assert image.traced.item.path
     return bool(image.seen) or _have_same_keys(_folder(file), _folder(image.traced.item.path))
 
 
+def _is_drawn_at_random(image: LabelledImage, file: str) -> bool:
+    """Return whether the same image comes without this file under another seed."""
+    if not image.under_seed:
+        return False
+    for seed in range(1, 1 + OTHER_SEEDS):
+        other = image.under_seed(seed)
+        if other.item.path == image.traced.item.path and file not in other.trace.files:
+            return True
+    return False
+
+
+def _painted_areas(image: LabelledImage) -> list[np.ndarray]:
+    """Return an (H, W) mask for each of the user's steps that changes only a part of the image."""
+    areas = []
+    for run in image.traced.image_runs:
+        is_alike = run.before.size == run.after.size and run.before.channels == run.after.channels
+        if run.stage.effect or run.is_skipped or not is_alike:
+            continue
+        is_kept = np.isclose(on_unit_scale(run.before), on_unit_scale(run.after), atol=1e-4).all(0)
+        if _UNPAINTED < is_kept.mean() < 1:
+            areas.append(~is_kept)
+    return areas
+
+
+def _is_hole(image: LabelledImage, mask: MaskState) -> bool:
+    """Return whether a step paints over the image within the mask's foreground alone."""
+    return any(x.shape == mask.size and mask.plane[x].all() for x in _painted_areas(image))
+
+
 def _is_second_image(image: LabelledImage, file: str) -> bool:
-    picture = _read(file)
+    picture = read_picture(file)
     loaded = image.traced.loaded
     if not (picture and loaded) or picture.sample.channels not in (3, loaded.channels):
         return False
     return not is_label_mask("", [picture])
-
-
-def _read(file: str) -> MaskState | None:
-    try:
-        with open_image(file) as stored:
-            picture = stored.copy()
-    except (VistxError, OSError):
-        return None
-    return MaskState(Stage("input", picture, Sample(picture, "CHW", files=(file,))))
 
 
 def _short(path: str) -> str:

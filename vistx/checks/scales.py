@@ -34,6 +34,12 @@ def black_and_white(sample: Sample) -> tuple[float, float]:
     return ends[0], ends[1]
 
 
+def on_unit_scale(sample: Sample) -> np.ndarray:
+    """Return its (C, H, W) values, with black at 0 and white at 1."""
+    black, white = black_and_white(sample)
+    return (sample.values().astype(np.float32) - black) / (white - black)
+
+
 def real_values(sample: Sample, stride: int = 1) -> np.ndarray:
     """Return (C, N) values, without the padding where that is known."""
     values = sample.values()[:, ::stride, ::stride]

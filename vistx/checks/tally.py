@@ -15,7 +15,7 @@ from vistx.checks.edits import placed_edits
 from vistx.checks.finding import CODES, SEVERITIES, Coverage, Finding, Findings, Mistake
 from vistx.checks.labels import Seen
 from vistx.data.items import Items
-from vistx.data.loaders import fetches_in_batches
+from vistx.data.loaders import fetches_in_batches, shuffles
 from vistx.models.runner import Runner
 from vistx.pipelines.pipeline import Pipeline, step_numbers
 from vistx.tracing.tracer import Tracer
@@ -73,9 +73,9 @@ class Tally:
     def findings(self, runner: Runner | None = None) -> Findings:
         """The gravest first."""
         groups: dict[Hashable, list[Seen]] = {}
-        for place, (mistake, indices) in enumerate(
-            labels.settled([*self._seen.values()], self._facts)
-        ):
+        is_shuffled = shuffles(self.tracer.items.loader)
+        settled = labels.settled([*self._seen.values()], self._facts, is_shuffled=is_shuffled)
+        for place, (mistake, indices) in enumerate(settled):
             is_one = mistake.code in _ACROSS_STEPS
             group = (
                 (mistake.code, mistake.cause * mistake.code.startswith(("box", "label")))
