@@ -37,6 +37,7 @@ FIND_THE_CAUSE = (
     "image's labels, or for an image that was resized after it was labelled."
 )
 SIDES_SWAPPED = "sides swapped"
+"""The cause of boxes that are outside since the width was taken for the height."""
 BY_HAND = "by hand"
 """The cause of a fault that is put down to a step which was never given the boxes."""
 _DRAW_FIRST = "Draw the boxes, to see whether they lie on their objects. If they do:"
@@ -106,7 +107,7 @@ def _swapped_by_a_flip(image: LabelledImage) -> Mistake | None:
     last = image.seen_boxes[-1].labels
     boxes = as_corners(last)[~_is_filler(last)]
     is_swapped = boxes[:, 2:] < boxes[:, :2]
-    if not (image.is_followed and is_swapped.any() and (is_swapped == is_swapped[0]).all()):
+    if not (is_swapped.any() and (is_swapped == is_swapped[0]).all()):
         return None
     is_mirrored = np.diag(image.move_from())[:2] < 0
     if not np.array_equal(is_swapped[0], is_mirrored):
@@ -153,10 +154,8 @@ def _without_area(image: LabelledImage) -> Iterator[Mistake]:
         what += "refuse such a box."
         fix = _DROP[_library(image)]
         mistake = Mistake("box-invalid", image.origin_of(place), what, fix, edit, cause="empty")
-        is_at_edge = (box <= 0).any() or (
-            box >= np.tile(seen[place].labels.size[::-1], 2) - 1
-        ).any()
-        if is_at_edge:
+        ends = np.tile(seen[place].labels.size[::-1], 2)
+        if ((box <= 0) | (box >= ends - 1)).any():  # where clipping would have put it
             mistake = _at_unseen_crop(image, mistake)
         yield mistake._replace(weight=is_new.sum())
 
@@ -255,7 +254,7 @@ def _scaled_by_swapped_sides(image: LabelledImage, first: Seen) -> Mistake | Non
     what += f"scaled to one {sides_in_words(size[::-1])}."
     fix = "Swap the width and the height. An array's shape is (height, width), and PIL's size is "
     fix += "(width, height)."
-    return Mistake("box-outside", image.origin_of(0), what, fix, cause=SIDES_SWAPPED)
+    return Mistake("box-outside", None, what, fix, cause=SIDES_SWAPPED)
 
 
 def _left_behind(image: LabelledImage, first: Seen) -> Mistake | None:
