@@ -6,7 +6,7 @@ import pickle
 import random
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
@@ -36,18 +36,23 @@ class OwnStates:
         self.generators = [*{id(each): each for each in generators}.values()]
         self._states = [(each, _state_of(each)) for each in self.generators]
 
-    def seed(self, seed: int) -> "OwnStates":
+    def seeded(self, seed: int) -> "OwnStates":
+        """Seed the generators, and return where they then are."""
+        self.seed(seed)
+        return OwnStates(self.generators)
+
+    def seed(self, seed: int) -> None:
         """Seed each differently, but keep twins in step, as those for an image and its mask."""
-        numbers: dict[bytes, int] = {}
+        numbers: dict[Hashable, int] = {}
         for each, state in self._states:
-            number = numbers.setdefault(pickle.dumps(state), len(numbers))
+            key = state if isinstance(each, random.Random) else pickle.dumps(state)
+            number = numbers.setdefault(key, len(numbers))
             if isinstance(each, np.random.Generator):
                 each.bit_generator.state = type(each.bit_generator)([seed, number]).state
             elif isinstance(each, torch.Generator):
                 each.manual_seed(seed + number)
             else:
                 each.seed((seed + number) % 2**32)
-        return OwnStates(self.generators)
 
     def has_moved(self) -> bool:
         return not self.is_at(OwnStates(self.generators))

@@ -151,7 +151,7 @@ def _run_custom(before: Stage, state: RandomState, step: Transform, probe: bool)
     carrier, step = Carrier(step, before), adapter_of(type(step)).alone(step)
     unused, old, zoom = step, before.sample, None
     with random_state(state) as capture, OwnStates(generators_near(step)) as callers:
-        own = callers.seed(_own_seed(before, state))
+        own = callers.seeded(_own_seed(before, state))
         with suppress(Exception):  # so that probes neither see nor change what it counts
             unused = copy.copy(step)
         start = capture()

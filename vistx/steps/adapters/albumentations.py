@@ -158,7 +158,7 @@ class _ByKeyword:
         named = named_targets(targets) if len(targets) == 1 else {}
         keywords = Keywords(step, named) if has_spatial(named) else None
         with OwnStates(adapter.generators(keywords.compose if keywords else step)) as own:
-            seeded = own.seed(random.getrandbits(32))
+            seeded = own.seeded(random.getrandbits(32))
             if keywords:
                 (output, moved, self.kept), step = keywords(pixels), keywords.compose.transforms[0]
                 targets = (moved if isinstance(targets[0], Mapping) else moved.popitem()[1],)
