@@ -35,12 +35,20 @@ _LABEL_FILE = re.compile(
     r"(?<![a-z])(ann(s|ot[a-z]*)?|instances|labels?|coco|gt|b?box(es)?|keypoints"
     r"|train|val|valid|test)(?![a-z])"
 )
-_GEOMETRY = re.compile(
-    rb"[\"<,;\t ](bbox(es)?|bndbox|box2d|bounding_?box(es)?|x_?min|xtl|box|points"
-    rb"|shape_type|shape_attributes|polygons?|keypoints|coordinates|rectanglelabels"
-    rb"|segmentation|encodedpixels)[\"=>,;\t\r\n]",
+# The names that files of any kind give to a box or an outline.
+_SHAPES = (
+    rb"bbox(es)?|bndbox|box2d|bounding_?box(es)?|x_?min|xtl|polygons?|keypoints|rectanglelabels"
+    rb"|segmentation|encodedpixels"
+)
+_SHAPE_COLUMN = re.compile(rb"\b(%s)\b" % _SHAPES, re.IGNORECASE)
+_SHAPE_TAG = re.compile(rb"<(%s)[\s>]|\s(%s)=" % (_SHAPES, _SHAPES), re.IGNORECASE)
+_SHAPE_KEY = re.compile(rb'"(%s|box|points|coordinates)"\s*:' % _SHAPES, re.IGNORECASE)
+# Settings and scores have such keys too, but not with a list of numbers.
+_SHAPE_WITH_NUMBERS = re.compile(
+    rb'"(%s|points)"\s*:\s*\[[\s\[]*[-\d]|"(shape_attributes|rectanglelabels)"' % _SHAPES,
     re.IGNORECASE,
 )
+_EMPTY_COCO = re.compile(rb'"annotations"\s*:\s*\[\s*\]')
 _NUMBER = re.compile(rb"[-+]?(\d+(\.\d+)?|\.\d+)")
 _BOX_NUMBERS = 4
 _FLAGS = {-1, 0, 1}  # as a list of several classes for each image has them
@@ -166,14 +174,17 @@ def _holds_geometry(file: File, ends: bytes, is_expected: bool) -> bool:
     suffix = suffix_of(file.name)
     if suffix in (".csv", ".tsv"):
         header = ends.partition(b"\n")[0]
-        if _GEOMETRY.search(b" " + header + b"\n"):
+        if _SHAPE_COLUMN.search(header):
             return True
         # With no header to say so, the first line must have a box itself.
         return is_expected and _is_table_of_boxes(file, header)
     if suffix == ".txt":
         return is_expected and _is_table_of_boxes(file, ends)
-    is_empty_coco = bool(re.search(rb'"annotations"\s*:\s*\[\s*\]', ends))
-    return bool(_GEOMETRY.search(ends)) or (is_empty_coco and is_expected)
+    if suffix == ".xml":
+        return bool(_SHAPE_TAG.search(ends))
+    if is_expected and (_SHAPE_KEY.search(ends) or _EMPTY_COCO.search(ends)):
+        return True
+    return bool(_SHAPE_WITH_NUMBERS.search(ends))
 
 
 def _is_table_of_boxes(file: File, text: bytes) -> bool:
