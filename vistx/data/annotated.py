@@ -121,18 +121,18 @@ def reopened(dataset: AnnotatedSet) -> AnnotatedSet:
 def _find_labels(tree: Tree, format: str | None) -> _Found:
     """Look for labels in the tree, and then in the folders around it."""
     name = _format_in(tree, format)
-    if name or tree.is_chosen:
-        return _Found(tree, name or format, [] if name else unread_labels(tree, None))
+    if name:
+        return _Found(tree, name, [])
 
-    unread = unread_labels(tree, None)
-    for wider in sets_around(tree):
+    around: list[BadRecord] = []
+    for wider in () if tree.is_chosen else sets_around(tree):
         name = _format_in(wider, format)
         if name:
             return _Found(wider, name, [])
         # Much lies around a folder of images, so only what is named for labels counts.
-        around = [each for each in unread_labels(wider, None) if is_named_for_labels(each.name)]
-        unread = unread or around
-    return _Found(tree, format, unread)
+        if not around:
+            around = [each for each in unread_labels(wider, None) if is_named_for_labels(each.name)]
+    return _Found(tree, format, unread_labels(tree, None) or around)
 
 
 def _format_in(tree: Tree, format: str | None) -> str | None:

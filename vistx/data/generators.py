@@ -115,9 +115,13 @@ def is_own_generator(value: object) -> TypeGuard[Generator]:
     if not isinstance(value, Generator) or isinstance(value, random.SystemRandom):
         return False
     # `from random import random` gives a method of the global generator.
-    methods = (random.random, np.random.random)
-    global_ones = [torch.default_generator, *(getattr(x, "__self__", None) for x in methods)]
-    return not any(value is each for each in global_ones)
+    return not any(value is each for each in global_generators())
+
+
+def global_generators() -> list[Generator]:
+    """Return the generators behind the functions of torch, `random` and NumPy."""
+    methods: list[Any] = [random.random, np.random.random]
+    return [torch.default_generator, *(method.__self__ for method in methods)]
 
 
 def _reachable(owner: object) -> list[object]:

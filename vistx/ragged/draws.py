@@ -1,15 +1,13 @@
 """Take the chance out of a model, so that two runs differ only by what they are given."""
 
-import random
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from vistx._compat import TorchDispatchMode, argument_names
-from vistx.data.generators import Generator, OwnStates
+from vistx.data.generators import Generator, OwnStates, global_generators
 
 # Between them, these take both ways of `if torch.rand(()) < p`.
 HIGH_DRAW = 0.9
@@ -55,8 +53,7 @@ class SteadyDraws(TorchDispatchMode):
 
 def outside_states(own: Sequence[Generator]) -> OwnStates:
     """Return where the generators of `random` and NumPy are: the global ones, and these."""
-    methods: list[Any] = [random.random, np.random.random]
-    generators = [*own, *(method.__self__ for method in methods)]
+    generators = [*own, *global_generators()]
     return OwnStates(each for each in generators if not isinstance(each, torch.Generator))
 
 

@@ -23,13 +23,8 @@ def listed_classes(tree: Tree, reading: Reading, *, sets_ids: bool = False) -> l
     names: list[str] = []
     source = ""
     for file in _class_lists(tree):
-        with reading.skipping(file):
-            try:
-                own = _names_in(tree.text(file))
-            except VistxError as error:
-                if sets_ids:
-                    raise Ambiguous(f"{file.name}, which numbers the classes: {error}") from error
-                raise
+        with reading.skipping(file, unless_it="numbers the classes" if sets_ids else ""):
+            own = _names_in(tree.text(file))
             # Labelling tools write a list into each folder, and add to its end as they go.
             if any(one != other for one, other in zip(names, own, strict=False)):
                 raise Ambiguous(

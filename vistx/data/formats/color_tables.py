@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from vistx.data.folders import File
 from vistx.data.formats.names import class_name
-from vistx.data.formats.reading import Ambiguous, Reading
-from vistx.data.formats.tree import OverLimit, Tree, ends_of
+from vistx.data.formats.reading import Reading
+from vistx.data.formats.tree import Tree, ends_of
 from vistx.errors import VistxError
 
 Colors = dict[int, int]
@@ -55,13 +55,12 @@ def color_table(tree: Tree, reading: Reading) -> ColorTable:
     One that cannot be read ends the opening, since the classes would get other ids without it.
     """
     for file, entries_in in _tables(tree):
-        reading.opened.add(file)
-        try:
-            return _table(list(entries_in(tree.text(file).splitlines(keepends=True))))
-        except OverLimit:
-            raise
-        except (VistxError, csv.Error) as error:
-            raise Ambiguous(f"{file.name}, which numbers the colours: {error}") from error
+        with reading.skipping(file, unless_it="numbers the colours"):
+            lines = tree.text(file).splitlines(keepends=True)
+            try:
+                return _table(list(entries_in(lines)))
+            except csv.Error as error:
+                raise VistxError(str(error)) from error
     return ColorTable([], {})
 
 

@@ -78,6 +78,13 @@ def split_in(path: str) -> str:
     return re.sub("id.*|ing", "", words[-1])
 
 
+def in_usual_spelling(part: str) -> str:
+    """Return "val" for a folder named "valid", and any other name, such as "val2017", as it is."""
+    if part.isalpha() and SPLIT_FOLDER.fullmatch(part):
+        return split_in(part)
+    return part
+
+
 def split_of_file(name: str) -> str:
     """Return the split that an annotation file is named for, or else that of its folder."""
     return split_in(base_name(name)) or split_in(folder_of(name))
@@ -109,9 +116,8 @@ def place_of(folder: str) -> Place:
     place = []
     for part in parts_of(folder):
         says_kind = is_label_folder(part) or is_image_folder(part)
-        is_split = part.isalpha() and SPLIT_FOLDER.fullmatch(part)
-        if not (says_kind or is_split):
-            place.append(part)
+        if not says_kind:
+            place.append(in_usual_spelling(part))
         elif split_in(part):
             place.append(split_in(part))
     return tuple(place)

@@ -157,14 +157,21 @@ class Reading:
         self.problems += [BadRecord(file.name, reason) for reason in reasons]
 
     @contextmanager
-    def skipping(self, file: File) -> Iterator[None]:
-        """Report the file as unreadable if the block raises, and go on."""
+    def skipping(self, file: File, unless_it: str = "") -> Iterator[None]:
+        """Report the file as unreadable if the block raises, and go on.
+
+        Args:
+            unless_it: What the file does that the opening cannot go on without, such as "lists
+                the split". If it is given, the error ends the opening.
+        """
         self.opened.add(file)
         try:
             yield
         except (OverLimit, Ambiguous):
             raise
         except VistxError as error:
+            if unless_it:
+                raise Ambiguous(f"{file.name}, which {unless_it}: {error}") from error
             self.failed.add(file.name)
             self.problems.append(BadFile(file.name, str(error)))
 

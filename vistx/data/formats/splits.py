@@ -9,7 +9,6 @@ from vistx.data.formats.names import folder_of, split_in, stem_of
 from vistx.data.formats.pairing import ImageIndex, Reference, Unpaired
 from vistx.data.formats.reading import Ambiguous, BadRecord, Reading
 from vistx.data.formats.tree import Tree
-from vistx.errors import VistxError
 
 _LIST_NAMES = "(autosplit_)?(train|trainval|val|valid|validation|test)(_?list)?"
 _FOLD = re.compile(r"(?<![a-z])k?(?:fold|split)[_-]?([0-9]+)", re.IGNORECASE)
@@ -63,13 +62,8 @@ def listed_images(
 ) -> set[File]:
     """Return the images that a list has on its lines, and report those that are missing."""
     text = ""
-    with reading.skipping(file):
-        try:
-            text = tree.text(file)
-        except VistxError as error:
-            if reading.is_chosen(split):
-                raise Ambiguous(f"{file.name}, which lists the split: {error}") from error
-            raise
+    with reading.skipping(file, unless_it="lists the split" if reading.is_chosen(split) else ""):
+        text = tree.text(file)
 
     references = list(_references(text, file, index))
     results = index.pair(references)

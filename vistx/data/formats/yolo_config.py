@@ -12,6 +12,7 @@ from vistx.data.formats.names import (
     class_name,
     folded,
     folder_of,
+    in_usual_spelling,
     parts_of,
     split_in,
     stem_of,
@@ -231,11 +232,7 @@ class _Finder:
 
 
 def _in_one_spelling(parts: Sequence[str]) -> str:
-    spelt = []
-    for part in parts:
-        is_split = part.isalpha() and SPLIT_FOLDER.fullmatch(part)
-        spelt.append(split_in(part) if is_split else part)
-    return "/" + "/".join(spelt)
+    return "/" + "/".join(map(in_usual_spelling, parts))
 
 
 def _parsed(file: File) -> Document:
