@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-install test-trainers test-oldest lint
+.PHONY: run test test-install test-trainers test-oldest lint docs
 
 run: .venv/installed
 	$(BIN)/python app.py $(ARGS)
@@ -23,6 +23,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python docs/make_tables.py
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

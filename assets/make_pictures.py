@@ -11,10 +11,9 @@ from torchvision.transforms import v2
 import vistx
 from tests.ui.browser import launch_chromium
 from vistx import transforms as T
+from vistx.analysis.direct import run_steps, starting_from
 from vistx.data.bundled import CLIPS, SAMPLE_SETS, STILLS
-from vistx.data.sample import Sample
-from vistx.tracing.advance import next_stage
-from vistx.tracing.trace import first_stage
+from vistx.records.sample import Sample
 from vistx.ui.app import build_app
 from vistx.ui.server import serve
 from vistx.views.cells import cell
@@ -56,8 +55,8 @@ def cases():
 
 
 def grid(step, image, axes):
-    before = first_stage(image, Sample(image, axes), 0)
-    after = next_stage(before, step)
+    start = starting_from(image, Sample(image, axes), 0)
+    before, after = (each.stage for each in run_steps(start, [step]))
     row = Row(0, "", {0: cell(before), 1: cell(after)})
     return steps_grid([row], ["Input", after.name])
 

@@ -49,6 +49,18 @@ class OpenCV(Files):
         return self.transform(image=image)["image"], 0
 
 
+class Views(Files):
+    def __getitem__(self, index):
+        image = PIL.Image.open(self.paths[index]).convert("RGB")
+        return [self.transform(image) for _ in range(4)], 0
+
+
+class Pairs(Files):
+    def __getitem__(self, index):
+        sharp = self.transform(PIL.Image.open(self.paths[index]).convert("RGB"))
+        return {"lq": TF.to_tensor(TF.resize(sharp, 56)), "gt": TF.to_tensor(sharp)}
+
+
 class Turn:
     def __call__(self, image):
         return TF.resize(image, [224, 224]).rotate(9)
@@ -73,6 +85,8 @@ def datasets(folder):
         "watched, albumentations": OpenCV(folder, augment),
         "watched, timm": Files(folder, timm),
         "watched, custom classes": Files(folder, v1.Compose([Turn(), Scale()])),
+        "watched, a pair": Pairs(folder, v1.Compose(AUGMENT)),
+        "watched, four views": Views(folder, v1.Compose([*AUGMENT, *END])),
     }
 
 
@@ -93,7 +107,7 @@ def seconds(work):
 def compare(dataset, workers, turns):
     # Counting the samples in the workers leaves out even the cost of stacking and sending them.
     loader = DataLoader(dataset, 32, num_workers=workers, collate_fn=len)
-    works = lambda: sum(loader), lambda: diagnose(None, dataset, workers=workers)
+    works = lambda: sum(loader), lambda: diagnose(dataset, workers=workers)
     times = [list(map(seconds, works)) for _ in range(turns)]
     return map(statistics.median, zip(*times, strict=True))
 

@@ -142,7 +142,7 @@ class InOneArray(Dataset):
 
 
 def checking(dataset):
-    vistx.diagnose(None, Crowded(1))  # so that what is loaded on first use does not count
+    vistx.diagnose(Crowded(1))  # so that what is loaded on first use does not count
     return partial(vistx.diagnose, None, dataset)
 
 

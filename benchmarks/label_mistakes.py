@@ -18,7 +18,7 @@ from vistx.data.bundled import MASKS, SAMPLE_SETS
 
 
 def alarms(dataset, model):
-    return [each for each in diagnose(None, dataset, model) if each.severity != "note"]
+    return [each for each in diagnose(dataset, model=model) if each.severity != "note"]
 
 
 def score(root):
@@ -46,7 +46,7 @@ def speed(root, count):
             for _ in DataLoader(dataset, 32, num_workers=2, collate_fn=len):
                 pass
             middle = time.perf_counter()
-            diagnose(None, dataset, workers=2)
+            diagnose(dataset, workers=2)
             ratio = (time.perf_counter() - middle) / (middle - start)
             print(f"{MISTAKES[mistake][0]}, {style}: {ratio:.1f} times {middle - start:.1f} s")
 

@@ -19,5 +19,5 @@ def photos(tmp_path):
 @pytest.fixture
 def eager_workers(monkeypatch):
     """Even the smallest job is shared out."""
-    monkeypatch.setattr("vistx.checks.workers.FEW_ITEMS", 0)
-    monkeypatch.setattr("vistx.checks.workers.SPAWN_SECONDS", 0)
+    monkeypatch.setattr("vistx.rules.engine.workers.FEW_ITEMS", 0)
+    monkeypatch.setattr("vistx.rules.engine.workers.SPAWN_SECONDS", 0)

@@ -253,7 +253,7 @@ def test_bad_flags_are_refused_before_the_work(run, tmp_path):
 @pytest.mark.parametrize("command", ["ui", "check", "plan", "report"])
 def test_no_flag_drops_an_earlier_value(command, capsys):
     values = {"--input": ("pil", "tensor"), "--format": ("coco", "voc")}
-    repeatable = ("--set", "--ignore", "--allow-host")
+    repeatable = ("--set", "--ignore", "--allow-host", "--role")
     for flag, count in surface.commands()[command].items():
         if flag.startswith("-") and count is None and flag not in repeatable:
             first, second = values.get(flag, "12")

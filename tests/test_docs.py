@@ -1,13 +1,14 @@
 import inspect
 import re
+import runpy
 from pathlib import Path
 
 import pytest
 
 import vistx
 from vistx import limits, transforms
-from vistx.checks.finding import CODES
 from vistx.cli import main
+from vistx.rules.registry import RULES
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -61,9 +62,12 @@ def test_every_transform_has_a_picture():
     assert sorted(pictured) == sorted(transforms.__all__)
 
 
-def test_the_table_of_findings_is_that_of_the_code():
-    rows = re.findall(r"\| `([a-z-]+)` \| (error|warning|note) \|", PAGES["docs/checks.md"])
-    assert dict(rows) == CODES
+def test_the_tables_of_findings_are_those_that_make_docs_writes():
+    page = PAGES["docs/checks.md"]
+    with_tables = runpy.run_path(str(ROOT / "docs/make_tables.py"))["with_tables"]
+    assert page == with_tables(page), "run make docs"
+    rows = re.findall(r"\| `([a-z-]+)` \| (error|warning|note) \|", page)
+    assert dict(rows) == {code: rule.level for code, rule in RULES.items()}
 
 
 def test_the_table_of_limits_is_that_of_the_code():

@@ -11,8 +11,8 @@ from torchvision.transforms import v2
 
 import vistx
 from tests.helpers import ROOT, write_images
-from vistx.checks import workers
 from vistx.cli import main
+from vistx.rules.engine import workers
 
 LOCAL = """
 from torchvision.datasets import ImageFolder

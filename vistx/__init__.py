@@ -1,12 +1,14 @@
 """vistx: see and fix what a PyTorch pipeline does to images of different sizes."""
 
 from vistx import transforms
+from vistx.analysis.dataset.watch import watch
+from vistx.analysis.describe import describe
+from vistx.analysis.direct import trace
+from vistx.analysis.sizes import image_sizes
 from vistx.batching.collate import pad_collate
 from vistx.batching.padded import PaddedBatch
 from vistx.batching.plan import BatchPlan, plan_batches
 from vistx.batching.sampler import BucketBatchSampler
-from vistx.checks.diagnose import diagnose
-from vistx.checks.finding import Finding
 from vistx.data.annotated import load_annotated
 from vistx.data.image_set import ImageSet, load_images
 from vistx.errors import VistxError
@@ -17,12 +19,11 @@ from vistx.models.shapes import output_shapes
 from vistx.pipelines.parsing.parse import parse_python
 from vistx.pipelines.pipeline import Pipeline
 from vistx.ragged.module import exact
-from vistx.tracing.describe import describe
-from vistx.tracing.sizes import image_sizes
-from vistx.tracing.trace import Trace, trace
-from vistx.tracing.watching.watch import watch
+from vistx.records.finding import Finding
+from vistx.records.trace import Trace
+from vistx.rules.diagnose import diagnose
 from vistx.ui.launch import launch
-from vistx.views.show import show
+from vistx.views.sheets.show import show
 
 __version__ = "0.3.0"
 

@@ -1,4 +1,4 @@
-"""The command line: vistx ui | check | plan | report."""
+"""The command line: vistx ui | check | explain | plan | report."""
 
 import argparse
 import io
@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import vistx
-from vistx.checks.finding import CODES
-from vistx.commands import check, plan, report, ui
+from vistx.capture.dataset.code import users_line
+from vistx.commands import check, explain, plan, report, ui
 from vistx.commands.terminal import remark
 from vistx.data.formats import FORMATS
 from vistx.errors import VistxError
 from vistx.pipelines.pipeline import INPUTS
-from vistx.tracing.watching.code import users_line
+from vistx.rules.registry import RULES
 
 _INTERRUPTED = 130  # the shell's status for a program that Ctrl+C has ended
 
@@ -80,12 +80,19 @@ def _parser() -> argparse.ArgumentParser:
     _check_options(command("check", "name the mistakes of a dataset, or of a pipeline on a folder"))
     _plan_options(command("plan", "compare batching strategies"))
     _report_options(command("report", "write one HTML file about a folder and a pipeline"))
+    about = "say what a finding's code means, or list the codes"
+    _explain_options(commands.add_parser("explain", help=about, description=about))
     return parser
 
 
 def _model_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("--model", help="package.module:name, or a name such as resnet18")
     command.add_argument("--weights", metavar="FILE", help="a state_dict for --model")
+
+
+def _role_option(command: argparse.ArgumentParser) -> None:
+    about = "what an output of the dataset is, such as flow=other or 1=boxes:cxcywh"
+    command.add_argument("--role", action="append", default=[], metavar="KEY=ROLE", help=about)
 
 
 def _ui_options(command: argparse.ArgumentParser) -> None:
@@ -100,12 +107,14 @@ def _ui_options(command: argparse.ArgumentParser) -> None:
     login = "ask for a login; VISTX_AUTH keeps it out of the list of processes"
     add("--auth", metavar="USER:PASSWORD", help=login)
     _model_options(command)
+    _role_option(command)
     command.set_defaults(run=ui.run)
 
 
 def _folder_options(command: argparse.ArgumentParser) -> None:
     command.add_argument("folder", nargs="?")
     _model_options(command)
+    _role_option(command)
     command.add_argument("--seed", type=int, help="default: that of a saved pipeline, or 0")
     workers = "the most processes to start for a long check; default: one for each core"
     command.add_argument("--workers", type=int, default=_cores(), help=workers)
@@ -121,11 +130,16 @@ def _report_options(command: argparse.ArgumentParser) -> None:
 def _check_options(command: argparse.ArgumentParser) -> None:
     _folder_options(command)
     add = command.add_argument
-    add("--ignore", action="append", default=[], choices=CODES, metavar="CODE", help="leave it out")
+    add("--ignore", action="append", default=[], choices=RULES, metavar="CODE", help="leave it out")
     add("--limit", type=int, metavar="N", help="check a seeded sample of so many items")
     add("--strict", action="store_true", help="exit with 1 on warnings too")
     add("--json", action="store_true", help="print JSON, for scripts")
     command.set_defaults(run=check.run)
+
+
+def _explain_options(command: argparse.ArgumentParser) -> None:
+    command.add_argument("code", nargs="?", metavar="CODE", help="such as fill-seam")
+    command.set_defaults(run=explain.run)
 
 
 def _plan_options(command: argparse.ArgumentParser) -> None:

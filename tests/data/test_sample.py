@@ -10,11 +10,12 @@ from torchvision.transforms import v2
 from tests.helpers import noise, picture, pixels, write_images
 from vistx import image_sizes, trace
 from vistx import transforms as T
+from vistx.analysis.tracer import Tracer
 from vistx.data.items import Items
-from vistx.data.sample import Crops, Pathways, interpret
+from vistx.data.sample import interpret
 from vistx.pipelines.pipeline import Pipeline
+from vistx.records.sample import Crops, Pathways
 from vistx.session.plans import Plans
-from vistx.tracing.tracer import Tracer
 
 IMAGE, LABELS = noise(3, 40, 60), tv_tensors.Mask(noise(40, 60))
 BOXES = tv_tensors.BoundingBoxes([[1, 2, 3, 4]] * 2, format="XYXY", canvas_size=(40, 60))

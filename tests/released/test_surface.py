@@ -11,8 +11,8 @@ from torchvision.transforms import v2
 import vistx
 from tests.helpers import assert_same, picture, write_images
 from tests.released import surface
-from vistx.checks.finding import CODES
 from vistx.cli import main
+from vistx.rules.registry import RULES
 
 HERE = Path(__file__).parent
 RELEASED = json.loads((HERE / "surface.json").read_text())
@@ -23,6 +23,8 @@ NAMES = surface.names()
 def test_a_public_name_takes_the_calls_that_it_took(name):
     old, new = RELEASED["names"][name], NAMES[name]
     if old is not None:
+        needed = {each[0] for each in old if each[2] == "-"}  # these may have become optional
+        new = [[*each[:2], "-"] if each[0] in needed else each for each in new]
         positional = [each for each in old if each[1] != "KEYWORD_ONLY"]
         assert new[: len(positional)] == positional
         assert [each for each in old if each not in new] == []
@@ -37,7 +39,7 @@ def test_commands_and_flags():
 
 
 def test_the_codes_of_findings():
-    assert RELEASED["codes"].items() <= CODES.items()
+    assert RELEASED["codes"].items() <= {code: rule.level for code, rule in RULES.items()}.items()
 
 
 @pytest.mark.parametrize("name", RELEASED["steps"])

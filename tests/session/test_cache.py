@@ -5,7 +5,7 @@ import pytest
 from tests.helpers import assert_same, picture, write_images
 from vistx import Pipeline, trace
 from vistx.data.items import Items
-from vistx.data.randomness import image_seed
+from vistx.data.randomness import item_seed
 from vistx.pipelines.presets import PRESETS
 from vistx.pipelines.step import Step
 from vistx.session.cache import CachedTracer, StageCache
@@ -26,7 +26,7 @@ def test_an_edit_reruns_only_from_its_step_and_gives_what_a_fresh_trace_does(tra
     assert kept == [True] * 3 + [False] * 6
     for seed in (4, 5):
         cached = replace(tracer, pipeline=edited, seed=seed).trace(0)
-        fresh = trace(edited.build(), picture(40, 60), image_seed(seed, "a.png"))
+        fresh = trace(edited.build(), picture(40, 60), item_seed(seed, 0))
         assert_same(cached.output, fresh.output)
         assert_same(cached.mask, fresh.mask)
 

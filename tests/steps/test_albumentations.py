@@ -10,12 +10,12 @@ from torchvision.transforms import v2
 from tests.helpers import picture, write_images
 from tests.steps.test_entries import values
 from vistx import Pipeline, VistxError, image_sizes, parse_python, trace
+from vistx.analysis.sizes import Sizer
 from vistx.pipelines.live import as_pipeline
 from vistx.pipelines.step import Step
 from vistx.steps.adapters.albumentations import Albumentations
 from vistx.steps.catalog import CATALOG
 from vistx.steps.effects import Pointwise
-from vistx.tracing.sizes import Sizer
 
 ON_IMAGES = [name for name, entry in CATALOG.items() if not entry.needs_targets]
 AS_ADDED = ("fill", "border_mode", "interpolation", "pad_height_divisor", "pad_width_divisor")

@@ -5,7 +5,6 @@ Those of albumentations, which is called in another way, are in test_albumentati
 
 import math
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,21 +16,22 @@ from torchvision.transforms.v2 import functional as F
 from tests.helpers import assert_same, noise, pixels
 from vistx import VistxError, trace
 from vistx._compat import tree_leaves
-from vistx.data.layout import shape_of
-from vistx.data.sample import Sample
+from vistx.analysis.direct import advance
+from vistx.analysis.sizes import Sizer
+from vistx.capture.direct import Checkpoint
 from vistx.pipelines.step import Step
+from vistx.records.layout import shape_of
+from vistx.records.sample import Sample
+from vistx.records.stage import Stage
 from vistx.steps import effects, params
 from vistx.steps.catalog import CATALOG
-from vistx.tracing.advance import next_stage
-from vistx.tracing.sizes import Sizer
-from vistx.tracing.trace import first_stage
 
 ON_IMAGES = [name for name, entry in CATALOG.items() if not entry.needs_targets]
-"""The others are in tests/tracing/test_targets.py."""
+"""The others are in tests/analysis/test_targets.py."""
 SIZES = st.sampled_from([(40, 52), (9, 31), (33, 20)]) | st.tuples(*[st.integers(4, 60)] * 2)
 FORMS = {"pil": F.to_pil_image, "uint8": lambda x: x, "float": lambda x: x / 255}
 AS_ADDED = ("fill", "value", "padding_mode", "interpolation", "antialias", "dtype", "mode")
-"""The oracle needs black fills and plain kernels. tests/tracing/test_masks.py varies them."""
+"""The oracle needs black fills and plain kernels. tests/analysis/test_masks.py varies them."""
 
 
 def values(param):
@@ -95,8 +95,8 @@ def test_an_entry_says_what_its_transform_does(name, data):
     # With a padded corner, so that a mask which is merely all true or unmoved shows.
     is_real = torch.ones(before.mask_shape, dtype=torch.bool)
     is_real.movedim(axes.replace("C", "").index("W"), 0)[:2] = False
-    start = replace(first_stage(before.image, before, seed), sample=before.with_masks([is_real]))
-    stage = next_stage(start, step)
+    start = Stage("input", before.image, before.with_masks([is_real]))
+    stage = advance(Checkpoint.seeded(start, seed), step).stage
     assert stage.error is None
     parts, expected = stage.sample.parts, run(step, form(image), seed)
 

@@ -14,7 +14,7 @@ from tests.helpers import picture, varied_sizes, write_images
 from tests.ui.client import page_of, settings
 from vistx.cli import main
 from vistx.pipelines.presets import PRESETS
-from vistx.views.fonts import lettered
+from vistx.views.figures.fonts import lettered
 from vistx.views.html import small_percent
 
 

@@ -15,6 +15,7 @@ from tests.helpers import write_images
 from tests.ui.actions import choose, expect, open_tab, own_names, paste, settle, step
 from tests.ui.client import page_of, settings
 from vistx import Pipeline
+from vistx.analysis.dataset.editing import pipelines_for
 from vistx.data.items import Items
 from vistx.limits import PUBLIC
 from vistx.pipelines.live import live_objects
@@ -22,7 +23,6 @@ from vistx.pipelines.step import Step
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
 from vistx.session.source import Source
-from vistx.tracing.watching.slot import pipelines_for
 from vistx.views.script import loader_script
 from vistx.views.workbench import TABS
 
@@ -57,7 +57,7 @@ def test_the_datasets_own_steps_are_edited_and_fixed_and_the_others_are_named(
     page = visit(launch(dataset))
     open_tab(page, "Steps")
     expect(page.locator("#steps .about")).to_contain_text(".augmentation")
-    expect(page.locator("#steps .head")).to_contain_text("cvtColor · datasets.py:")
+    expect(page.locator("#steps .head")).to_contain_text("cvtColor datasets.py:")
     step(page, 2).locator(".title").click()
     step(page, 2).locator("[name=min_height]").fill("80")
     expect(page.locator("#steps [data-stage='3'] .shape").first).to_have_text("80×64×3")

@@ -15,11 +15,11 @@ from tests.helpers import ROOT
 from tests.ui.actions import choose, expect, own_names, paste, step
 from tests.ui.client import page_of, settings
 from vistx import Pipeline
+from vistx.analysis.dataset.editing import pipelines_for
 from vistx.data.bundled import SAMPLE_SETS
 from vistx.data.items import Items
 from vistx.pipelines.live import live_objects
 from vistx.pipelines.presets import PRESETS
-from vistx.tracing.watching.slot import pipelines_for
 
 PARKS = ROOT / "assets/samples/segmentation"
 CROP = [v2.Resize(48), v2.CenterCrop(48)]

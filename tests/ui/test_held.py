@@ -15,11 +15,11 @@ from torchvision.transforms import v2
 from tests.ui.client import page_of, settings
 from tests.ui.test_edits import PARKS, data_tab, offered, on_dataset
 from vistx import Pipeline
+from vistx.analysis.dataset.editing import transform_attribute
 from vistx.data.items import Items
 from vistx.limits import LOCAL
 from vistx.pipelines.live import as_pipeline
 from vistx.session.held import held_twins
-from vistx.tracing.watching.slot import slot_of
 
 PATHS = sorted(PARKS.glob("images/*.jpg"))[:3]
 SMALL = v1.Resize((48, 48))
@@ -60,10 +60,10 @@ def test_the_pipeline_is_that_of_the_returned_image():
 
     held = {"first": v2.Compose([v2.Resize(48)]), "second": v1.Compose([SMALL, v1.PILToTensor()])}
     for make in (together, apart):
-        slot = slot_of(Items(Holding(make, **held)))
+        slot = transform_attribute(Items(Holding(make, **held)))
         assert slot.name == "first"
     assert not slot.unused
-    assert slot_of(Items(Holding(mask_alone, **held))) is None
+    assert transform_attribute(Items(Holding(mask_alone, **held))) is None
 
 
 def test_the_pipeline_is_found_though_every_item_fails():
@@ -72,7 +72,7 @@ def test_the_pipeline_is_found_though_every_item_fails():
         return self.img_tf(image), mask
 
     held = {"img_tf": v1.Compose([HALF]), "mask_tf": v1.Compose([SMALL, v1.PILToTensor()])}
-    assert slot_of(Items(Holding(apart, **held))).name == "img_tf"
+    assert transform_attribute(Items(Holding(apart, **held))).name == "img_tf"
 
 
 def test_the_script_names_the_steps_that_it_lacks(server):

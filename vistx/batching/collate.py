@@ -26,9 +26,9 @@ from vistx.batching.roles import (
     size_of,
 )
 from vistx.batching.stacking import pad_images, pad_sequences, stack
-from vistx.data.schema import IGNORE
-from vistx.data.targets import NOT_MASKS
+from vistx.data.names import NOT_MASKS
 from vistx.errors import VistxError, check_int
+from vistx.records.schema import IGNORE
 
 
 class _Default(int):

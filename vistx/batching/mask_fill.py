@@ -11,8 +11,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from vistx.data.schema import IGNORE
 from vistx.errors import VistxError
+from vistx.records.schema import IGNORE
 
 WHITE = 255
 WHITE_16_BIT = 65_535

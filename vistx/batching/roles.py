@@ -16,10 +16,10 @@ from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional as F
 
 from vistx.batching.fields import Column
-from vistx.data.layout import shape_of
-from vistx.data.sample import IMAGE_KEYS, LABEL_KEYS
-from vistx.data.targets import MASKS, NOT_MASKS, is_coordinates
+from vistx.data.names import IMAGE_KEYS, LABEL_KEYS, MASKS, NOT_MASKS
+from vistx.data.targets import is_coordinates
 from vistx.errors import VistxError
+from vistx.records.layout import shape_of
 
 _TYPED_IMAGES = (tv_tensors.Image, tv_tensors.Video)
 # Unlike "target" and "gt", these words name no picture.

@@ -1,22 +1,31 @@
 """vistx check: the findings for a dataset or a folder."""
 
 import json
-import shutil
-import textwrap
 from argparse import Namespace
 from collections import Counter
 
-from vistx.checks.diagnose import Effort
-from vistx.checks.finding import SEVERITIES, Finding
 from vistx.commands.inputs import model_of, opened, seed_of
-from vistx.commands.terminal import reporting
+from vistx.commands.terminal import reporting, wrapped
 from vistx.data.items import FIRST_ITEMS
 from vistx.errors import check_int, counted, visible
+from vistx.records.finding import SEVERITIES, Finding
+from vistx.rules.diagnose import Effort
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
 
 _LISTED = 5
-_FIELDS = ("code", "severity", "pipeline", "step", "positions", "message", "fix", "images", "where")
+_FIELDS = (
+    "code",
+    "severity",
+    "pipeline",
+    "step",
+    "positions",
+    "message",
+    "fix",
+    "images",
+    "where",
+    "outputs",
+)
 
 
 def run(options: Namespace) -> int:
@@ -30,27 +39,28 @@ def run(options: Namespace) -> int:
         findings = session.checks.run_all(
             pipelines, Effort(options.workers, options.limit, progress)
         )
+    assert findings.coverage
     kept = [finding for finding in findings if finding.code not in options.ignore]
     not_run = [step.code for each in pipelines.values() for step in each.not_run]
     counts = Counter(finding.severity for finding in kept)
     if options.json:
         listed = [{key: getattr(finding, key) for key in _FIELDS} for finding in kept]
-        coverage = findings.coverage and findings.coverage._asdict()
+        coverage = findings.coverage._asdict()
+        coverage["outputs"] = [output._asdict() for output in findings.coverage.outputs]
         print(json.dumps({"findings": listed, "not_run": not_run, "coverage": coverage}, indent=2))
     else:
         for finding in kept:
             print(_paragraph(finding), end="\n\n")
-        print(findings.coverage)
+        print(repr(findings.coverage))
         print(", ".join(counted(counts[severity], severity) for severity in SEVERITIES))
     return int(bool(counts["error"] or (options.strict and counts["warning"])))
 
 
 def _paragraph(finding: Finding) -> str:
-    title = f"{finding.severity}: {finding.code}{finding.pipeline and ' in '}{finding.pipeline}"
+    title = f"{finding.severity}: {finding.code}"
+    if finding.pipeline:
+        title += f" in {finding.pipeline}"
     lines = [finding.message, f"Fix: {finding.fix}"]
     if 1 < len(finding.images) <= _LISTED:
         lines.append(f"Files: {', '.join(finding.images)}")
-    width = min(shutil.get_terminal_size().columns, 100) - 2
-    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
-    wrapped = (f"  {part}" for line in lines for part in wrapper.wrap(visible(line)))
-    return "\n".join([visible(title), *wrapped])
+    return "\n".join([visible(title), *map(wrapped, lines)])

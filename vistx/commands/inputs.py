@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from torch import nn
 
+from vistx.analysis.dataset.editing import pipelines_for
 from vistx.commands.terminal import remark
 from vistx.data.annotated import load_annotated
 from vistx.data.folders import clean_path
@@ -20,7 +21,6 @@ from vistx.pipelines.live import as_pipelines
 from vistx.pipelines.parsing.parse import read_pipelines, read_value, suggested_values
 from vistx.pipelines.pipeline import Pipeline, for_images
 from vistx.session.source import Source
-from vistx.tracing.watching.slot import pipelines_for
 
 _SCRIPT = re.compile(r"(.+\.py)(?::(.*))?", re.IGNORECASE)
 
@@ -62,8 +62,19 @@ def _labelled(options: Namespace, folder: str | None) -> object:
 def opened(options: Namespace, first: int = FIRST_ITEMS) -> tuple[Source, dict[str, Pipeline]]:
     """With the pipelines of --transform, or else the dataset's own."""
     transform = transform_of(options)
-    source = Source.of(images_of(options, options.folder), first=first)
+    source = Source.of(images_of(options, options.folder), first=first, roles=roles_of(options))
     return source, pipelines_for(source.items, transform)
+
+
+def roles_of(options: Namespace) -> dict[str, str]:
+    """Return what each --role KEY=ROLE says."""
+    roles = {}
+    for flag in options.role:
+        key, _, role = flag.rpartition("=")
+        if not key:
+            raise VistxError(f"--role must be KEY=ROLE, such as 1=boxes:xywh, got {flag!r}")
+        roles[key] = role
+    return roles
 
 
 def transform_of(options: Namespace) -> object:

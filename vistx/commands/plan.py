@@ -3,6 +3,7 @@
 import json
 from argparse import Namespace
 
+from vistx.analysis.dataset.editing import pipelines_for
 from vistx.batching.size_lists import read_size_list
 from vistx.commands.inputs import images_of, only, seed_of, transform_of
 from vistx.commands.terminal import remark
@@ -13,7 +14,6 @@ from vistx.images.files import SUFFIXES
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
 from vistx.session.source import Source
-from vistx.tracing.watching.slot import pipelines_for
 
 _FLAGS = ("batch_size", "max_pixels", "multiple", "seed")
 

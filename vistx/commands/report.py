@@ -3,12 +3,12 @@
 from argparse import Namespace
 from collections.abc import Sequence
 
-from vistx.checks.diagnose import Effort
-from vistx.checks.finding import Finding
 from vistx.commands.inputs import model_of, opened, seed_of
 from vistx.commands.terminal import reporting
 from vistx.data.folders import clean_path
 from vistx.errors import VistxError, visible
+from vistx.records.finding import Finding
+from vistx.rules.diagnose import Effort
 from vistx.session.page import PAGE_SIZE
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings

@@ -1,14 +1,26 @@
 """Write to the terminal."""
 
+import shutil
 import sys
+import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from vistx.checks.diagnose import Progress
 from vistx.errors import visible
+from vistx.rules.diagnose import Progress
+
+_MAX_WIDTH = 100  # longer lines are hard to read
+_MIN_WIDTH = 20  # of the text beside a lead, however narrow the terminal is
+
+
+def wrapped(text: str, lead: str = "  ") -> str:
+    """Return a paragraph that fits the terminal, after `lead` and indented as far as that."""
+    width = max(min(shutil.get_terminal_size().columns, _MAX_WIDTH) - len(lead), _MIN_WIDTH)
+    lines = textwrap.wrap(visible(text), width, break_long_words=False, break_on_hyphens=False)
+    return lead + f"\n{' ' * len(lead)}".join(lines)
 
 
 def remark(text: str) -> None:

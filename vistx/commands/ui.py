@@ -3,7 +3,7 @@
 import signal
 from argparse import Namespace
 
-from vistx.commands.inputs import images_of, model_of, transform_of
+from vistx.commands.inputs import images_of, model_of, roles_of, transform_of
 from vistx.ui.launch import launch
 
 
@@ -17,5 +17,12 @@ def run(options: Namespace) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     images = images_of(options, options.folder, is_needed=False)
     launch(
-        images, transform, model, **served, auth=auth, allowed_hosts=options.allow_host, block=True
+        images,
+        transform,
+        model,
+        **served,
+        auth=auth,
+        allowed_hosts=options.allow_host,
+        block=True,
+        roles=roles_of(options),
     )

@@ -22,6 +22,11 @@ class Skipped(NamedTuple):
     name: str
     reason: str
 
+    @property
+    def pattern(self) -> str:
+        """The reason without its numbers and quoted values, which is the same for those alike."""
+        return re.sub(r"\d+|'.*'|, got .*", "", self.reason)
+
 
 def clean_path(path: StrPath) -> Path:
     """A path as it is pasted: perhaps in quotes, perhaps starting with ~."""

@@ -46,13 +46,7 @@ class OwnStates:
         numbers: dict[Hashable, int] = {}
         for each, state in self._states:
             key = state if isinstance(each, random.Random) else pickle.dumps(state)
-            number = numbers.setdefault(key, len(numbers))
-            if isinstance(each, np.random.Generator):
-                each.bit_generator.state = type(each.bit_generator)([seed, number]).state
-            elif isinstance(each, torch.Generator):
-                each.manual_seed(seed + number)
-            else:
-                each.seed((seed + number) % 2**32)
+            seed_generator(each, seed, numbers.setdefault(key, len(numbers)))
 
     def has_moved(self) -> bool:
         return not self.is_at(OwnStates(self.generators))
@@ -78,6 +72,16 @@ class OwnStates:
 
     def __exit__(self, *_: object) -> None:
         self.restore()
+
+
+def seed_generator(generator: Generator, seed: int, number: int) -> None:
+    """Seed a generator. Those that get one seed and different numbers draw differently."""
+    if isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = type(generator.bit_generator)([seed, number]).state
+    elif isinstance(generator, torch.Generator):
+        generator.manual_seed(seed + number)
+    else:
+        generator.seed((seed + number) % 2**32)
 
 
 def _state_of(generator: Generator) -> Any:

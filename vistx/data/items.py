@@ -26,26 +26,31 @@ from torchvision.transforms.v2 import functional as F
 from vistx._compat import cached_property, tree_leaves
 from vistx.data.annotated import load_folder
 from vistx.data.annotated_set import AnnotatedSet
+from vistx.data.fields import Field, fields_of
 from vistx.data.folders import Skipped, printable
 from vistx.data.formats.reading import BadRecord, Target
 from vistx.data.generators import Generator, all_seeded, generators_near
 from vistx.data.image_set import ImageSet, load_images
-from vistx.data.layout import guess_axes
 from vistx.data.loaders import Keyed, draws_indices, epoch_of, fetches_in_batches
-from vistx.data.sample import Sample, interpret, split_item, with_image
-from vistx.data.schema import Schema
+from vistx.data.roles import Roles
+from vistx.data.sample import interpret, split_item, with_image
 from vistx.data.streams import Stream
 from vistx.data.targets import has_spatial, recognized
+from vistx.data.user_code import FAILURES
 from vistx.errors import VistxError
 from vistx.images.depth import Scaling
 from vistx.images.files import stored_size, upright_size
 from vistx.images.read import read_clip, read_image, read_tensor
+from vistx.records.layout import guess_axes
+from vistx.records.sample import Sample
+from vistx.records.schema import Schema
 from vistx.transforms._sizes import Size
 
 VISTX_LOADERS = (read_image, read_tensor, read_clip)
 TORCHVISION_LOADERS = (folder.default_loader, folder.pil_loader)
 _AXES = ((read_clip, "THWC"), (read_tensor, "CHW"))
 _CONVERTERS: dict[str, Callable[[Any], object]] = {"array": np.array, "rgb tensor": F.to_image}
+_ITEMS_FOR_KEYS = 16  # in which a key of `roles` is looked for, since some items may lack it
 FIRST_ITEMS = 200
 """How many of an IterableDataset are looked at, unless a limit is given."""
 
@@ -96,8 +101,14 @@ class Item(NamedTuple):
 class Items:
     """From a folder, a list of paths, PIL images or tensors, a Dataset or a DataLoader."""
 
-    def __init__(self, images: Any, *, first: int = FIRST_ITEMS, is_hasty: bool = False) -> None:
-        """`is_hasty` opens a large folder before its headers are read."""
+    def __init__(
+        self, images: Any, *, first: int = FIRST_ITEMS, is_hasty: bool = False, roles: object = None
+    ) -> None:
+        """`is_hasty` opens a large folder before its headers are read. `roles` are the user's."""
+        refuse_splits(images)
+        self.roles = Roles.of(roles)
+        self.roles_with_layouts: dict[Hashable, Roles] = {}
+        """For each pipeline whose items hold plain tables of boxes. A tracer fills it in."""
         self.given, self._epochs = images, dict[int, list[list[int]] | None]()
         self.loader = images if isinstance(images, DataLoader) else None
         images = images if self.loader is None else images.dataset
@@ -125,6 +136,19 @@ class Items:
         ]
         self.skipped = [each for each in own if not isinstance(each, BadRecord)]
         self.bad_records = list(dict.fromkeys(x for x in own if isinstance(x, BadRecord)))
+        if self.roles:
+            self.roles.check(self._some_fields())
+
+    def _some_fields(self) -> Iterator[list[Field]]:
+        """Yield the values of a few items from all through the set, but for those that fail."""
+        stride = 1 if self.is_stream else max(1, len(self) // _ITEMS_FOR_KEYS)
+        for index in range(0, len(self), stride)[:_ITEMS_FOR_KEYS]:
+            try:
+                with all_seeded(0, self._generators):
+                    fields = fields_of(fetcher(self.dataset, index)())
+            except FAILURES:
+                continue
+            yield fields
 
     def _lists_targets(self) -> bool:
         is_listed = isinstance(self.dataset, list | tuple) and len(self.dataset) > 0
@@ -150,6 +174,11 @@ class Items:
 
     def name(self, index: int) -> str:
         return self.names[index] if self.is_watched else self[index].name
+
+    def learn_name(self, index: int, name: str) -> None:
+        """Note down the name of an item, which for a watched one is known only once it has run."""
+        if self.is_watched:
+            self.names[index] = name
 
     def name_of(self, file: str) -> str:
         """Its path below the nearest folder that the dataset names, or else its own name."""
@@ -226,6 +255,17 @@ class ListedSizes(Items):
         return Item(f"row {index + 1}", lambda: None, size=lambda: self.dataset[index])
 
 
+def refuse_splits(images: object) -> None:
+    """Raise for a dict of sets by name. A dict of items by index is a set itself."""
+    if not isinstance(images, Mapping) or not images or 0 in images:
+        return
+    first = next(iter(images))
+    raise VistxError(
+        "the data must be one set of images, got a dict; if it holds splits, make one call for "
+        f"each, such as one with data[{first!r}]"
+    )
+
+
 def _converted(convert: Callable[[Any], object], load: Callable[[], object]) -> object:
     return convert(load())
 
@@ -250,7 +290,7 @@ def _item(images: Any, index: int) -> Item:
         name, path, label = images.names[index], images.paths[index], images.labels[index]
     elif getter is DatasetFolder.__getitem__:
         path, label = images.samples[index]
-        name = printable(Path(os.fspath(path).removeprefix(os.fspath(images.root))).as_posix())
+        name = printable(os.fspath(path).removeprefix(os.fspath(images.root)).replace(os.sep, "/"))
     else:
         return Item(f"item {index}", lambda: images[index])
 

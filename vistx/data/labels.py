@@ -10,11 +10,11 @@ import torch
 from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask
 
 from vistx._compat import cached_property
-from vistx.data.sample import Sample
-from vistx.data.schema import IGNORE, PERSON, Schema, Skeleton
 from vistx.data.targets import classes_of, corners, first_of, has_spatial
 from vistx.errors import counted, dims
 from vistx.images.label_masks import distinct_values
+from vistx.records.sample import Sample
+from vistx.records.schema import IGNORE, PERSON, Schema, Skeleton
 from vistx.transforms._sizes import Size
 
 _FORMATS = {"XYWH": "coco", "CXCYWH": "centres"}

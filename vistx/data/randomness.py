@@ -87,6 +87,11 @@ def random_state(
             callers.restore(torch_only=torch_only)
 
 
-def image_seed(seed: int, name: str) -> int:
-    """Each image's own seed, which it keeps whatever is loaded beside it."""
-    return zlib.crc32(f"{seed}/{name}".encode())
+def step_seed(seed: int, place: int) -> int:
+    """Return the seed of a step that has generators of its own, by its place among the steps."""
+    return zlib.crc32(f"{seed}/step {place}".encode())
+
+
+def item_seed(seed: int, index: int) -> int:
+    """Return an item's own seed. It goes by the index, since a Dataset names no file ahead."""
+    return zlib.crc32(f"{seed}/item {index}".encode())

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vistx.data.sample import Normalization, Sample
+from vistx.records.sample import Normalization, Sample
 
 USUAL: dict[str, Normalization] = {
     "0.5": ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),

@@ -9,7 +9,6 @@ from torch import nn
 from vistx._compat import cached_property
 from vistx.batching.collate import pad_collate
 from vistx.batching.padded import PaddedBatch
-from vistx.data.sample import Sample
 from vistx.errors import VistxError
 from vistx.models.cropping import Tokens, crop
 from vistx.models.leaks import Leak, find_leak, main_output
@@ -19,6 +18,7 @@ from vistx.ragged.draws import SteadyDraws
 from vistx.ragged.forward import Fallback
 from vistx.ragged.inputs import without_batch
 from vistx.ragged.module import exact
+from vistx.records.sample import Sample
 from vistx.transforms._sizes import Size, round_up
 
 Way = Callable[[], list[torch.Tensor]]

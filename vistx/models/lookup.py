@@ -11,13 +11,13 @@ from torch import nn
 from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 from torchvision import models
 
+from vistx.capture.dataset.code import users_line
 from vistx.data.randomness import random_state
 from vistx.errors import VistxError, brief
 from vistx.images.files import StrPath
 from vistx.models.checkpoints import UNLOADABLE, read_state_dict
 from vistx.models.fcn import FCN
 from vistx.models.unet import UNet
-from vistx.tracing.watching.code import users_line
 
 BUILT_IN = {"FCN": FCN, "UNet": UNet}
 SEGMENTERS = models.list_models(models.segmentation)

@@ -13,7 +13,6 @@ import torch
 from torch import nn
 from torchvision.transforms.v2 import functional as F
 
-from vistx.data.sample import Sample
 from vistx.errors import VistxError, check_choice, dims, is_out_of_memory
 from vistx.limits import LOCAL, Limits
 from vistx.models.detectors import detected_classes
@@ -23,6 +22,7 @@ from vistx.models.shapes import ShapeProbe, Shapes, hookable_layers
 from vistx.ragged.copies import copy_model
 from vistx.ragged.inputs import run_alone, without_batch
 from vistx.ragged.module import Exact
+from vistx.records.sample import Sample
 
 T = TypeVar("T")
 

@@ -18,7 +18,7 @@ from vistx.ragged.class_losses import ClassLosses
 from vistx.ragged.grouping import Costs, regroup
 from vistx.ragged.inputs import Images, as_images, device_of, pack_images, pack_padded, run_alone
 from vistx.ragged.interruptions import CannotFollow
-from vistx.ragged.outputs import Output, own_outputs, without_batches
+from vistx.ragged.outputs import ImageOutput, own_outputs, without_batches
 from vistx.ragged.probing.joins import check_rows_stay_apart, check_takes_one_row, is_per_image
 from vistx.ragged.probing.sharing import read_arguments
 from vistx.ragged.probing.stacked import split_output
@@ -124,7 +124,7 @@ class Forward:
         return without_batches(outputs)
 
     def _outputs_by_group(self) -> list[Any]:
-        outputs: dict[int, Output] = {}
+        outputs: dict[int, ImageOutput] = {}
         for group in self._groups():
             outputs.update(zip(group, self._run(group), strict=True))
         return without_batches([outputs[index] for index in range(len(self._images))])
@@ -146,7 +146,7 @@ class Forward:
     def _costs(self) -> Costs:
         return Costs.of(self._layers, self._device)
 
-    def _run(self, group: list[int], before: Snapshot | None = None) -> list[Output]:
+    def _run(self, group: list[int], before: Snapshot | None = None) -> list[ImageOutput]:
         is_worth_it = len(group) > 1 or self._gains_alone(self._images[group[0]])
         has_given_up = any(fallback.operation is None for fallback in self.fallbacks)
         if has_given_up or not is_worth_it:
@@ -181,7 +181,7 @@ class Forward:
         is_small = image[0].numel() < self._costs.alone
         return len(self._images) > 1 and is_small and not torch.is_grad_enabled()
 
-    def _run_together(self, run: Run, group: list[int]) -> list[Output]:
+    def _run_together(self, run: Run, group: list[int]) -> list[ImageOutput]:
         if is_compiled(self._layers):
             raise CannotFollow("it uses torch.compile")
         if isinstance(self._given, PaddedBatch):
@@ -191,9 +191,9 @@ class Forward:
         args, kwargs = self._arguments.of_run(run, group)
         output = run.output(self._watched_model, [Ragged(packed, Memory(), run), *args], kwargs)
         has_batch = run.batch_axis.in_output(output)
-        return [Output(own, has_batch) for own in own_outputs(output, run.count)]
+        return [ImageOutput(own, has_batch) for own in own_outputs(output, run.count)]
 
-    def _run_alone(self, index: int) -> Output:
+    def _run_alone(self, index: int) -> ImageOutput:
         axis, image = BatchAxis(), self._images[index].to(self._device)
         args, kwargs = self._arguments.of_image(index)
         losses = nullcontext() if self._losses is None else self._losses.watching_image()
@@ -203,9 +203,11 @@ class Forward:
             self._watcher,
         ):
             output = run_alone(self._model, image, index, *args, **kwargs)
-        return Output(output, axis.in_output(output))
+        return ImageOutput(output, axis.in_output(output))
 
-    def _run_apart(self, group: list[int], before: Snapshot, error: BaseException) -> list[Output]:
+    def _run_apart(
+        self, group: list[int], before: Snapshot, error: BaseException
+    ) -> list[ImageOutput]:
         is_fault = not isinstance(error, CannotFollow)
         cause = Fallback("", None, f"it raised {brief(error)}" if is_fault else str(error))
         if not is_fault:
@@ -255,7 +257,7 @@ class Forward:
             raise VistxError(f"exact is strict, and {text}") from cause
 
 
-def _has_undefined_loss(outputs: Sequence[Output]) -> bool:
+def _has_undefined_loss(outputs: Sequence[ImageOutput]) -> bool:
     """Return whether an output that is one number is NaN for some of the images, but not all."""
     for column in zip(*(leaves(output.tree) for output in outputs), strict=True):
         if all(isinstance(leaf, Tensor) and leaf.ndim == 0 for leaf in column):

@@ -11,7 +11,7 @@ from vistx.ragged.tensor import Ragged
 from vistx.ragged.trees import leaves, map_leaves
 
 
-class Output(NamedTuple):
+class ImageOutput(NamedTuple):
     """Of one image, as a batch of one."""
 
     tree: Any
@@ -34,7 +34,7 @@ def _copies(tensor: Tensor, count: int) -> list[Tensor]:
     return [piece.clone(memory_format=torch.contiguous_format) for piece in pieces]
 
 
-def without_batches(outputs: Sequence[Output]) -> list[Any]:
+def without_batches(outputs: Sequence[ImageOutput]) -> list[Any]:
     """A first side that is 1 for only some of the images is no batch dimension."""
     flags = [output.has_batch for output in outputs]
     if len(set(map(len, flags))) == 1:

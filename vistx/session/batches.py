@@ -9,20 +9,20 @@ from itertools import islice
 from typing import NamedTuple
 
 from vistx._compat import cached_property
+from vistx.analysis.sizes import Sizer, size_rule
+from vistx.analysis.tracer import Tracer
 from vistx.batching.analysis import Analysis
 from vistx.batching.classes import SameClass, size_goes_with_class
 from vistx.batching.strategies import STRATEGIES
 from vistx.data.items import Items
-from vistx.data.sample import Sample
 from vistx.errors import VistxError
 from vistx.pipelines.pipeline import Pipeline
+from vistx.records.sample import Sample
 from vistx.session.data import Data
 from vistx.session.page import PAGE_SIZE, Page
 from vistx.session.plans import OWN_LOADER, Plans
 from vistx.session.settings import Settings
 from vistx.steps.effects import same_size
-from vistx.tracing.sizes import Sizer, size_rule
-from vistx.tracing.tracer import Tracer
 
 # Work up to this size is done before the page is drawn; more would hold up an edit.
 _QUICK_IMAGES = 300

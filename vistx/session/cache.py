@@ -7,20 +7,20 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
 
+from vistx.analysis.direct import advance, run_steps
+from vistx.analysis.tracer import Tracer
+from vistx.capture.direct import Checkpoint
 from vistx.data.items import Items
-from vistx.data.randomness import RandomState, image_seed
-from vistx.tracing.advance import next_stage
-from vistx.tracing.stage import Stage
-from vistx.tracing.trace import Trace, input_stage
-from vistx.tracing.tracer import Tracer
-from vistx.tracing.watching.watch import without_claim
+from vistx.data.randomness import RandomState, item_seed
+from vistx.records.stage import Stage, every_stage
+from vistx.records.trace import Trace
 
 # The random state, and the thumbnails that live as long as the stage.
 _OVERHEAD_BYTES = 100_000
 # Of one file's stage. More would let a dragged slider fill the memory with pictures gone by.
 _VERSIONS = 3
 
-Kept = TypeVar("Kept", Stage, Trace)
+Kept = TypeVar("Kept", Checkpoint, Trace)
 
 
 class _Place(NamedTuple):
@@ -74,23 +74,39 @@ class StageCache:
 class CachedTracer(Tracer):
     cache: StageCache = field(kw_only=True)
 
-    def trace(self, index: int, *, probe: bool = True) -> Trace:
+    def trace(self, index: int, *, full_trace: bool = True, needs_maps: bool = False) -> Trace:
+        if needs_maps:  # which the stages that are kept may lack
+            return self.uncached().trace(index, needs_maps=True)
+        keys = self._keys(index)
         if self.items.is_watched:  # a dataset runs as a whole
-            key = self._keys(index)[-1]
-            return self.cache.get(*key) or self.cache.put(*key, super().trace(index))
-        (file, *keys), item = self._keys(index), self.item(index)
-        first = self.cache.get(*file)
-        stages = [first or self.cache.put(*file, input_stage(item, self.seed, self.limits))]
-        for key, step in zip(keys, self.steps, strict=True):
-            if (before := stages[-1]).error:
+            return self.cache.get(*keys[0]) or self.cache.put(*keys[0], super().trace(index))
+        checkpoints = [self._start(index, self.seed)]
+        for number, step in enumerate(self.steps, 1):
+            if checkpoints[-1].stage.failure:
                 break
-            if not (stage := self.cache.get(*key)):
-                if len(stages) == 1:  # a file is kept once, for all seeds
-                    state = RandomState.seeded(image_seed(self.seed, item.name))
-                    before = replace(before, random_state=state)
-                stage = self.cache.put(*key, next_stage(before, step, self.limits))
-            stages.append(stage)
-        return without_claim(Trace(stages[0], stages[1:]))
+            checkpoint = self.cache.get(*keys[number])
+            if checkpoint is None:
+                checkpoint = advance(checkpoints[-1], step, self.limits, number)
+                self.cache.put(*keys[number], checkpoint)
+            checkpoints.append(checkpoint)
+        return self._as_trace(self.item(index), checkpoints)
+
+    def under_seed(self, index: int, seed: int) -> Trace:
+        """Trace an item under another seed, and keep none of that."""
+        if self.items.is_watched:
+            return replace(self.uncached(), seed=seed).trace(index)
+        checkpoints = run_steps(self._start(index, seed), self.steps, self.limits)
+        return self._as_trace(self.item(index), checkpoints)
+
+    def _start(self, index: int, seed: int) -> Checkpoint:
+        """Return the checkpoint before the first step. A file is kept once, for all seeds."""
+        key = self._keys(index)[0]
+        start = self.cache.get(*key)
+        if start is None:
+            start = self._read(index)
+            self.cache.put(*key, start)
+        own_seed = item_seed(seed, index)
+        return replace(start, random_state=RandomState.seeded(own_seed), seed=own_seed)
 
     def has(self, index: int) -> bool:
         """Whether tracing would run nothing."""
@@ -110,7 +126,14 @@ class CachedTracer(Tracer):
         return [(_Place(self.items, index, reading, n), each) for n, each in enumerate(versions)]
 
 
-def _bytes(versions: dict[Hashable, Stage | Trace]) -> int:
-    kept = (x for each in versions.values() for x in getattr(each, "stages", [each]))
-    stages = (each for stage in kept for each in (stage, *stage.inner[:-1]))
-    return _OVERHEAD_BYTES * len(versions) + sum(stage.nbytes for stage in stages)
+def _bytes(versions: dict[Hashable, Checkpoint | Trace]) -> int:
+    stages: list[Stage] = []
+    for kept in versions.values():
+        if isinstance(kept, Checkpoint):
+            stages.append(kept.stage)
+        else:
+            stages += kept.stages
+            stages += [x for output in kept.record.outputs.values() for x in output.stages]
+    # Stages that hold the same image hold one copy of it.
+    sizes = {id(stage.output): stage.nbytes for stage in every_stage(stages)}
+    return _OVERHEAD_BYTES * len(versions) + sum(sizes.values())

@@ -13,28 +13,30 @@ from functools import partial
 import numpy as np
 
 from vistx._compat import cached_property
-from vistx.checks.checker import check_chunk, check_image
-from vistx.checks.chunks import Chunk, chunks_of
-from vistx.checks.diagnose import Effort, check_all
-from vistx.checks.finding import SEVERITIES, Finding, Findings
-from vistx.checks.fixes import TRIED_ITEMS, examples_of, tried
-from vistx.checks.mismatch import train_val_mismatch
-from vistx.checks.tally import Tally, in_order
-from vistx.checks.trial import Trial
+from vistx.analysis.tracer import Tracer
 from vistx.data.sampling import spread
 from vistx.errors import VistxError
 from vistx.models.runner import Runner
 from vistx.pipelines.pipeline import Pipeline
+from vistx.records.finding import SEVERITIES, Finding, Findings
+from vistx.rules.diagnose import Effort, check_all
+from vistx.rules.engine.aggregator import Aggregator
+from vistx.rules.engine.checker import check_chunk, check_item
+from vistx.rules.engine.chunks import Chunk, chunks_of
+from vistx.rules.engine.findings import findings_between, in_order
+from vistx.rules.fixes.offers import TRIED_ITEMS, examples_of, tried
+from vistx.rules.fixes.trial import Trial
+from vistx.rules.splits.pairs import Splits
 from vistx.session.knowledge import Key, Knowledge
 from vistx.session.models import ModelRuns
 from vistx.session.page import Page
 from vistx.session.settings import Settings
-from vistx.tracing.tracer import Tracer
 
-_AT_ONCE = 4
+_AT_ONCE = 4  # items that the threads check side by side
 
 
 def finding_id(finding: Finding) -> str:
+    """Return a name by which the page can ask for a finding again."""
     return f"{finding.code}:{zlib.crc32(ascii((finding.positions, finding.message)).encode())}"
 
 
@@ -45,9 +47,12 @@ class WholeCheck:
     """
 
     def __init__(self, tracer: Tracer, model: str | None, threads: Executor) -> None:
-        self.tracer, self.model, self._threads = tracer, model, threads
-        self.total, self._chunks = len(tracer.items), deque(chunks_of(tracer.items, tracer.seed, 1))
-        self.tally = Tally(tracer)
+        self.tracer = tracer
+        self.model = model
+        self.total = len(tracer.items)
+        self._threads = threads
+        self._chunks = deque(chunks_of(tracer.items, tracer.seed, 1))
+        self.aggregator = Aggregator(tracer)
         self.is_done = False
         self.findings = Findings()
         self._lock = threading.Lock()
@@ -58,16 +63,17 @@ class WholeCheck:
             while self._chunks and time.monotonic() < end:
                 count = 1 if self._chunks[0].is_batch else min(_AT_ONCE, len(self._chunks))
                 some = [self._chunks.popleft() for _ in range(count)]
-                for images in self._threads.map(partial(check_chunk, self.tally.tracer), some):
-                    self.tally.add(images)
+                for images in self._threads.map(partial(check_chunk, self.aggregator.tracer), some):
+                    self.aggregator.add(images)
             if not self._chunks and not self.is_done:
-                self.findings, self.is_done = self.tally.findings(runner), True
+                self.findings = self.aggregator.findings(runner)
+                self.is_done = True
 
     def images_with(self, finding: str) -> list[int]:
         return next((x.indices for x in self.findings if finding_id(x) == finding), [])
 
     def gravity(self) -> np.ndarray:
-        """Of each image's findings. One error outweighs many warnings."""
+        """Return how grave each item's findings are. One error outweighs many warnings."""
         gravity = np.zeros(self.total)
         for finding in self.findings:
             gravity[finding.indices] += 0.01 ** SEVERITIES.index(finding.severity)
@@ -75,6 +81,8 @@ class WholeCheck:
 
 
 class Checks:
+    """The findings that the page shows: of the whole set once that is checked, else of the page."""
+
     def __init__(
         self,
         page: Page,
@@ -114,18 +122,18 @@ class Checks:
     @property
     def without_result(self) -> list[int] | None:
         """Return the items that the pipeline fails on, or None unless every item was checked."""
-        if not self.last or not self.is_whole or self.last.tally.count < self.last.total:
+        if not self.last or not self.is_whole or self.last.aggregator.count < self.last.total:
             return None
-        return np.flatnonzero(self.last.tally.shapes[:, 0] == 0).tolist()
+        return np.flatnonzero(self.last.aggregator.shapes[:, 0] == 0).tolist()
 
     def _of_the_page(self) -> Findings:
         """Check the images in view, and a DataLoader's first batch."""
         tracer = self._page.tracer
-        tally = Tally(tracer)
+        aggregator = Aggregator(tracer)
         for batch in (tracer.items.batches(tracer.seed) or ())[:1]:
-            tally.add(check_chunk(tracer, Chunk(batch, True)))
-        tally.add(check_image(tracer, index) for index in self._page.traces)
-        return tally.findings(self._model.judged)
+            aggregator.add(check_chunk(tracer, Chunk(batch, True)))
+        aggregator.add(check_item(tracer, index) for index in self._page.traces)
+        return aggregator.findings(self._model.judged)
 
     @property
     def mismatch(self) -> list[Finding]:
@@ -133,7 +141,7 @@ class Checks:
         if not settings.partner or settings.partner.name == settings.name:
             return []
         pair = dict([settings.partner, (settings.name, settings.pipeline)])
-        find = partial(train_val_mismatch, self._page.tracer.uncached(), pair)
+        find = partial(findings_between, Splits(self._page.tracer.uncached(), pair))
         with suppress(VistxError):
             return self._shared.get("mismatch", self.trial_key, find)
         return []
@@ -158,5 +166,5 @@ class Checks:
             self.running.advance(seconds, self._model.judged)
 
     def run_all(self, pipelines: Mapping[str, Pipeline], effort: Effort) -> Findings:
-        """Every image through each of these, in one go."""
+        """Check every item through each of these pipelines, in one go."""
         return check_all(self._page.tracer.uncached(), pipelines, self._model.judged, effort)

@@ -9,18 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from vistx._compat import cached_property
+from vistx.analysis.survey import Survey
+from vistx.analysis.tracer import Tracer
 from vistx.data.sweeps import Sweep
 from vistx.errors import T
 from vistx.images.files import reading_under
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import AnyStep, Step
+from vistx.records.trace import Trace
 from vistx.session.checks import WholeCheck, finding_id
 from vistx.session.knowledge import Knowledge
 from vistx.session.selection import Catalog, Known
 from vistx.session.settings import Settings
-from vistx.tracing.stage import Stage
-from vistx.tracing.survey import Survey
-from vistx.tracing.tracer import Tracer
 
 SAMPLE, _SAMPLE_SECONDS = 256, 4
 _RESCALERS = "Normalize", "ToDtype", "ToImage", "ToTensor", "ToTensorV2"
@@ -155,12 +155,15 @@ class Data:
             with reading_under(self._tracer.limits):
                 task.sweep.advance(seconds, task.total)
 
-    def stage_of(self, index: int) -> Stage:
-        """The one that the sheet shows."""
-        if self._settings.filter.stage == "after":
-            return self._tracer.trace(index).stages[-1]
-        bare = replace(self._tracer, pipeline=Pipeline(input=self._tracer.pipeline.input))
-        return (self._tracer if bare.items.is_watched else bare).trace(index, probe=False).input
+    @cached_property
+    def sheet_tracer(self) -> Tracer:
+        """The tracer of what the sheet shows. An input needs no step that can be left out."""
+        if self._settings.filter.stage == "after" or self._tracer.attribute:
+            return self._tracer
+        return replace(self._tracer, pipeline=Pipeline(input=self._tracer.pipeline.input))
+
+    def sheet_trace(self, index: int) -> Trace:
+        return self.sheet_tracer.trace(index, full_trace=self._settings.filter.stage == "after")
 
 
 def _only_rescales(step: AnyStep) -> bool:

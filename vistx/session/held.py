@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from vistx.checks.pairs import twins
+from vistx.analysis.dataset.editing import TransformAttribute, pipeline_result, transform_attribute
+from vistx.analysis.tracer import Tracer
 from vistx.data.items import Items
 from vistx.limits import Limits
 from vistx.pipelines.pipeline import Pipeline
+from vistx.rules.splits.pairs import twins
 from vistx.session.settings import Settings
-from vistx.tracing.tracer import Tracer
-from vistx.tracing.watching.slot import Slot, pipeline_result, slot_of
 
 
 def held_twins(items: Items, limits: Limits) -> dict[str, Pipeline]:
@@ -17,7 +17,7 @@ def held_twins(items: Items, limits: Limits) -> dict[str, Pipeline]:
     A twin must give the same kind of image in the pipeline's place. Otherwise it is only a part of
     the other split's steps, as `train_augment` is before a shared `to_tensor`.
     """
-    slot = slot_of(items)
+    slot = transform_attribute(items)
     if not slot or not slot.unused:
         return {}
     unused = {name: replace(each, is_used=False) for name, each in slot.unused.items()}
@@ -34,11 +34,11 @@ def held_twins(items: Items, limits: Limits) -> dict[str, Pipeline]:
 
 def _kind_of_result(tracer: Tracer) -> tuple[str, bool] | None:
     """Return the axes of the first item as the pipeline leaves it, and whether it has floats."""
-    result = pipeline_result(tracer.trace(0, probe=False))
+    result = pipeline_result(tracer.trace(0, full_trace=False))
     return (result.axes, result.is_float) if result else None
 
 
-def other_pipelines(slot: Slot | None, settings: Settings) -> dict[str, bool]:
+def other_pipelines(slot: TransformAttribute | None, settings: Settings) -> dict[str, bool]:
     """Return whether each held pipeline that is not in view has been edited, by name."""
     if not slot:
         return {}
@@ -47,7 +47,7 @@ def other_pipelines(slot: Slot | None, settings: Settings) -> dict[str, bool]:
     return {name: settings.family.get(name, x).steps != x.steps for name, x in held.items()}
 
 
-def left_unedited(slot: Slot | None, settings: Settings) -> list[str]:
+def left_unedited(slot: TransformAttribute | None, settings: Settings) -> list[str]:
     """Return the held pipelines that are as they were, though the one in view has been edited."""
     if not slot or settings.pipeline.steps == slot.unused.get(settings.name, slot.pipeline).steps:
         return []

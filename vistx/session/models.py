@@ -11,7 +11,6 @@ from cachetools import TTLCache
 from torch import nn
 
 from vistx._compat import cached_property
-from vistx.data.sample import Sample
 from vistx.errors import VistxError
 from vistx.limits import Limits
 from vistx.models.comparison import PaddingComparison, padded_size
@@ -19,6 +18,7 @@ from vistx.models.leaks import Leak
 from vistx.models.lookup import BUILT_IN, TORCHVISION, class_names, named_model, parameter_count
 from vistx.models.runner import Runner
 from vistx.models.shapes import Shape, Shapes
+from vistx.records.sample import Sample
 from vistx.session.page import Page
 from vistx.session.settings import Settings
 

@@ -2,14 +2,14 @@
 
 from functools import partial
 
-from vistx.checks.normalizing import Normalizing, spoiling_finding, with_statistics
-from vistx.checks.trial import Offer
+from vistx.analysis.moments import Moments
 from vistx.pipelines.step import walk
+from vistx.rules.fixes.normalizing import Normalizing, spoiling_finding, with_statistics
+from vistx.rules.fixes.trial import Offer
 from vistx.session.checks import Checks
 from vistx.session.data import Data
 from vistx.session.knowledge import Key, Knowledge
 from vistx.session.settings import Settings
-from vistx.tracing.moments import Moments
 
 # A set that is nowhere brighter was divided by 255 twice. Figures that fit it would only hide that.
 _FAINT = 2 / 255
@@ -71,7 +71,7 @@ class NormalizeEdit:
         """Return why the edit cannot be made at all, or else ""."""
         survey = self._data.current.survey
         pipeline = self._settings.pipeline
-        if survey.tracer.items.is_watched and not survey.tracer.slot:
+        if survey.tracer.follows_dataset:
             return "Your dataset holds no pipeline that could be edited."
         if survey.is_normalized and all(step.title != "Normalize" for step in walk(pipeline.steps)):
             return "Your own code normalises."

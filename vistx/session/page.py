@@ -4,15 +4,16 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from vistx._compat import cached_property
-from vistx.data.randomness import RandomState, image_seed
-from vistx.data.sample import Sample, padding_share
 from vistx.errors import VistxError, check_int
 from vistx.pipelines.pipeline import Pipeline, step_numbers
+from vistx.records.sample import Sample, padding_share
+from vistx.records.stage import Stage
+from vistx.records.trace import Trace
 from vistx.session.cache import CachedTracer
-from vistx.tracing.trace import Trace, trace_from
 
 PAGE_SIZE = 8
 
@@ -57,32 +58,39 @@ class Page:
         return [sample for trace in self.traces.values() if (sample := trace.stages[-1].sample)]
 
     @cached_property
+    def noun(self) -> str:
+        """What to count the set in: "item" if its items hold several images, or else "image"."""
+        if not (self.tracer.items.is_watched and self.indices):
+            return "image"
+        trace = self.trace(self.indices[0])
+        result = trace.stages[-1].sample
+        return "item" if len(trace.outputs) > 1 or (result and result.stacked) else "image"
+
+    @cached_property
     def padding(self) -> float | None:
         return padding_share(self.results)
 
-    def titles(self, index: int) -> list[str]:
-        """Of an image's stages. The steps of the editor have its numbers."""
-        editable = stage_titles(self.tracer.pipeline)
-        if not self.tracer.items.is_watched:
-            return editable
-        steps = self.trace(index).steps
-        own = (f"{x.name} · {x.where}" if x.where else x.name for x in steps)
-        named = (
-            f"{editable[x.number].split()[0]} {x.name}" if x.number else y
-            for x, y in zip(steps, own, strict=True)
-        )
-        return ["Input", *named]
+    @cached_property
+    def editable_titles(self) -> list[str]:
+        return stage_titles(self.tracer.pipeline)
+
+    def titles(self, stages: Sequence[Stage]) -> list[str]:
+        """Return a title for each stage. The editor's steps have numbers, and others lines."""
+        numbers = [stage.number for stage in stages]
+        titles = ["Input"]
+        for stage in stages[1:]:
+            if not stage.number:
+                titles.append(f"{stage.name} · {stage.where}" if stage.where else stage.name)
+            elif numbers.count(stage.number) == 1:
+                titles.append(self.editable_titles[stage.number])
+            else:  # a function that is one step of the editor, and was seen to make several calls
+                number = self.editable_titles[stage.number].split()[0]
+                titles.append(f"{number} {stage.name}")
+        return titles
 
     def under_seeds(self, index: int, seeds: range) -> dict[int, Trace]:
-        first, tracer = self.trace(index).input, self.tracer
-
-        def under(seed: int) -> Trace:
-            if tracer.items.is_watched:
-                return replace(tracer.uncached(), seed=seed).trace(index)
-            state = RandomState.seeded(image_seed(seed, tracer.items.names[index]))
-            return trace_from(replace(first, random_state=state), tracer.steps, tracer.limits)
-
-        return dict(zip(seeds, self.map(under, seeds), strict=True))
+        traces = self.map(partial(self.tracer.under_seed, index), seeds)
+        return dict(zip(seeds, traces, strict=True))
 
 
 def stage_titles(pipeline: Pipeline) -> list[str]:

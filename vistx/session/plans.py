@@ -11,13 +11,14 @@ from itertools import chain
 import numpy as np
 from cachetools import LRUCache
 
+from vistx.analysis.sizes import Sizer
+from vistx.analysis.tracer import Tracer
 from vistx.batching.analysis import Analysis
 from vistx.batching.plan import BatchPlan, Planner
 from vistx.batching.problem import Groups
 from vistx.batching.sampler import BucketBatchSampler
+from vistx.data.randomness import item_seed
 from vistx.errors import VistxError
-from vistx.tracing.sizes import Sizer
-from vistx.tracing.tracer import Tracer
 from vistx.transforms._sizes import Size
 
 OWN_LOADER = "your loader"
@@ -84,8 +85,10 @@ class Plans:
 
     def _measure(self, index: int) -> Size:
         if not (tracer := self._tracer).items.is_watched:
-            return self._sizer.measure(tracer.item(index), tracer.seed, tracer.limits)
-        last = tracer.trace(index, probe=False).stages[-1]
+            return self._sizer.measure(
+                tracer.item(index), item_seed(tracer.seed, index), tracer.limits
+            )
+        last = tracer.trace(index, full_trace=False).stages[-1]
         if not last.sample:
             raise VistxError(last.error or f"it holds no image, got {type(last.output).__name__}")
         return last.sample.size

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from vistx._compat import cached_property
+from vistx.analysis.survey import Survey
+from vistx.analysis.tracer import Tracer
 from vistx.data.sweeps import Headers, Modes, Sweep
 from vistx.session.checks import WholeCheck
 from vistx.session.settings import Filter, Sort
-from vistx.tracing.survey import Survey
-from vistx.tracing.tracer import Tracer
 
 
 class FileNames(Sweep):
@@ -28,7 +28,7 @@ class FileNames(Sweep):
 
     def _visit(self, index: int) -> None:
         if self._is_unnamed(index):
-            self._tracer.trace(index, probe=False)
+            self._tracer.trace(index, full_trace=False)
 
     def _is_unnamed(self, index: int) -> bool:
         items = self._tracer.items
@@ -77,13 +77,13 @@ class Known(NamedTuple):
     def sizes(self, stage: str) -> np.ndarray:
         if stage == "before":
             return _either(self.survey.before.sizes, self.catalog.headers.sizes)
-        shapes = _unless_zero(self.check.tally.shapes[:, 1:]) if self.check else None
+        shapes = _unless_zero(self.check.aggregator.shapes[:, 1:]) if self.check else None
         return _either(self.survey.after.sizes, shapes)
 
     def column(self, name: str, stage: str) -> np.ndarray:
         if name == "padding":
             return 100 * _either(
-                self.survey.paddings, self.check.tally.paddings if self.check else None
+                self.survey.paddings, self.check.aggregator.paddings if self.check else None
             )
         if name == "objects":
             return getattr(self.survey, stage).objects

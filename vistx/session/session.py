@@ -9,6 +9,7 @@ from functools import lru_cache
 from cachetools import LRUCache
 from torch import nn
 
+from vistx.analysis.tracer import Tracer
 from vistx.data.items import Items
 from vistx.errors import VistxError
 from vistx.images.depth import Range, misfit_range
@@ -27,7 +28,6 @@ from vistx.session.page import PAGE_SIZE, Page
 from vistx.session.plans import Plans
 from vistx.session.settings import Settings
 from vistx.session.source import Source
-from vistx.tracing.tracer import Tracer
 
 
 class Resources:
@@ -87,7 +87,7 @@ class Session:
 
     @property
     def left_unedited(self) -> list[str]:
-        return left_unedited(self.page.tracer.slot, self.settings)
+        return left_unedited(self.page.tracer.attribute, self.settings)
 
     def misfits(self) -> dict[int, Range]:
         """The range of each deep file on the page whose values are clipped or collapsed."""

@@ -10,12 +10,12 @@ from typing import Self
 from torchvision.datasets import ImageFolder
 
 from vistx._compat import cached_property
+from vistx.analysis.dataset.editing import renewed
 from vistx.data.annotated import reopened
 from vistx.data.annotated_set import AnnotatedSet
 from vistx.data.folders import clean_path, listing
 from vistx.data.items import FIRST_ITEMS, Items
 from vistx.errors import VistxError
-from vistx.tracing.watching.slot import renewed
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +29,16 @@ class Source:
 
     @classmethod
     def of(
-        cls, images: object, title: str = "", first: int = FIRST_ITEMS, *, is_hasty: bool = False
+        cls,
+        images: object,
+        title: str = "",
+        first: int = FIRST_ITEMS,
+        *,
+        is_hasty: bool = False,
+        roles: object = None,
     ) -> Self:
         """Of anything that `launch` takes."""
-        items = Items(images, first=first, is_hasty=is_hasty)
+        items = Items(images, first=first, is_hasty=is_hasty, roles=roles)
         images = images.root if isinstance(images, AnnotatedSet) else images
         if not isinstance(images, str | os.PathLike):
             return cls("Your files" if items.is_files else f"Your {type(images).__name__}", items)
@@ -73,7 +79,9 @@ class Source:
         if (dataset := self.annotated) and items.loader is None:
             return replace(
                 self,
-                items=Items(items.given if items.is_files else reopened(dataset)),
+                items=Items(
+                    items.given if items.is_files else reopened(dataset), roles=items.roles
+                ),
                 opened_at=time.time(),
             )
         if self.folder:
@@ -83,7 +91,7 @@ class Source:
         is_as_many = not self.folder or len(paths) == len(items) + len(items.skipped)
         if is_as_many and not items.bad_records and not any(map(self._has_changed, paths)):
             return self
-        fresh = Items(self.folder or items.given, is_hasty=True)
+        fresh = Items(self.folder or items.given, is_hasty=True, roles=items.roles)
         return replace(self, items=fresh, opened_at=time.time()).unless_empty()
 
     def _has_changed(self, path: str) -> bool:

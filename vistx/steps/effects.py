@@ -1,9 +1,4 @@
-"""What a step does to pixels, to sizes and to the padding mask.
-
-A step that moves pixels is run again, with the same random draws and the same kernel, on a probe
-that is white where the pixels are real, and with black in place of whatever it pads with. Values
-never enter into it, so a black photo is not padding and a reflected border is.
-"""
+"""What a step is known to do to pixels, to sizes and to the padding mask."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,13 +6,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import PIL.Image
 import torch
 
-from vistx._compat import tree_leaves
-from vistx.data.layout import Image, guess_axes, shape_of, torchvision_axes
-from vistx.data.sample import Normalization, Sample
-from vistx.transforms._sizes import Size
+from vistx.records.layout import Image, guess_axes, shape_of, torchvision_axes
+from vistx.records.sample import Normalization, Sample
+from vistx.transforms._sizes import Region, Size
 
 Transform = Any
 """A library's object or the user's own, which may even be no callable."""
@@ -34,8 +27,6 @@ class Call(NamedTuple):
     before: Sample
     after: Sample
     draws: Draws
-    replays: Callable[[], Sequence[Callable[[Image], object]]]
-    """Its moves, one after another, with black as their fill."""
 
 
 def same_size(step: Transform, size: Size) -> Size:
@@ -50,10 +41,13 @@ class Effect:
     fixes_size: bool = False  # whether all images come out in one size
     largest: SizeRule | None = None
     """The most that it can make, on the way too, where `size` does not say."""
-    resized: SizeRule | None = None
-    """Of the content, if the step does no more than scale, pad and crop."""
     kernel: Callable[[Transform], Sequence[float]] | None = None
     """The sides of what it convolves with."""
+
+    @property
+    def only_frames(self) -> bool:
+        """Whether it does no more than scale the whole image, pad it and crop it."""
+        return False
 
     def size_rule(self, step: Transform) -> SizeRule | None:
         return self.size
@@ -66,14 +60,6 @@ class Effect:
         height, width = (self.largest or self.size or same_size)(step, size)
         # Kernels work on one side at a time, so the longer of each can meet on the way.
         return *shape[:-2], max(size[0], height), max(size[1], width)
-
-    def zoom(self, call: Call) -> tuple[float, float] | None:
-        """How much the height and the width were enlarged."""
-        if self.resized is None:
-            return None
-        height, width = call.before.size
-        new = self.resized(call.step, (height, width))
-        return new[0] / height, new[1] / width
 
     def axes(self, step: Transform, before: Sample, image: Image) -> str:
         is_array, old = isinstance(image, np.ndarray), before.image
@@ -100,7 +86,9 @@ class Effect:
 class Pointwise(Effect):
     """Every pixel stays in its place."""
 
-    resized: SizeRule | None = same_size
+    @property
+    def only_frames(self) -> bool:
+        return self.size is same_size
 
     def padding_masks(self, call: Call) -> Masks:
         return [part.padding_mask for part in call.before.parts]
@@ -145,31 +133,33 @@ class Erase(Effect):
 
 @dataclass(frozen=True, kw_only=True)
 class Spatial(Effect):
-    """It moves pixels within the last two dimensions, whatever their values."""
+    """It moves pixels within the last two dimensions, whatever their values.
+
+    Attributes:
+        pads: Whether it may add pixels that show nothing of the image.
+        only_shifts: Whether it does no more than pad and crop.
+        content: Where it puts all of an image of a given size, if that follows from the size.
+    """
 
     pads: bool = True
+    only_shifts: bool = False
+    content: Callable[[Transform, Size], Region] | None = None
+
+    @property
+    def only_frames(self) -> bool:
+        return self.only_shifts or self.content is not None
 
     def has_random_size(self, step: Transform) -> bool:
         return self.size_rule(step) is None
-
-    def carry(self, call: Call, mask: torch.Tensor) -> Masks:
-        if not call.before.is_as_steps_expect:
-            return []
-        if not self.pads and mask.numpy().all():
-            return [part.padding_mask for part in call.after.all_real().parts]
-        masks = [mask]
-        for move in call.replays():
-            masks = _replay(move, masks[0], call.before.image)
-        return masks
 
 
 @dataclass(frozen=True, kw_only=True)
 class Resize(Spatial):
     pads: bool = False
 
-    def zoom(self, call: Call) -> tuple[float, float] | None:
-        old, new = call.before.size, call.after.size
-        return new[0] / old[0], new[1] / old[1]
+    @property
+    def only_frames(self) -> bool:
+        return True
 
 
 class Rotate(Spatial):
@@ -218,11 +208,11 @@ class Temporal(Effect):
     """It adds, drops or picks frames."""
 
     frames: Callable[[Call, torch.Tensor], Masks]
-    peak: Callable[[Transform, Shape], Shape] = lambda _, shape: shape
+    peak: Callable[[Transform, Shape], Shape] | None = None
     source: str = ""  # the axes that it expects, if no others will do
 
     def peak_shape(self, step: Transform, shape: Shape) -> Shape:
-        return self.peak(step, shape)
+        return self.peak(step, shape) if self.peak else shape
 
     def carry(self, call: Call, mask: torch.Tensor) -> Masks:
         return self.frames(call, mask) if self.source in ("", call.before.axes) else []
@@ -233,16 +223,3 @@ class Container(Effect):
     """It runs some of its `transforms`, each of which has its own effect."""
 
     size: SizeRule | None = None
-
-
-def _replay(move: Callable[[Image], object], mask: torch.Tensor, like: Image) -> list[torch.Tensor]:
-    # The probe is of the image's own kind, since Pillow and torch round differently.
-    if isinstance(like, torch.Tensor):
-        dtype = like.dtype if like.is_floating_point() else torch.uint8
-        moved = move(mask[None].to(like.device, dtype) * 255)
-        return [(part[0] > 0.5).cpu() for part in tree_leaves(moved)]
-    white = mask.numpy().view(np.uint8) * np.uint8(255)
-    probe: Image = white
-    if isinstance(like, PIL.Image.Image):  # whose palette and 1-bit images are never interpolated
-        probe = PIL.Image.fromarray(white).convert(like.mode if like.mode in ("1", "P") else "L")
-    return [torch.from_numpy(np.asarray(part) > 0) for part in tree_leaves(move(probe))]

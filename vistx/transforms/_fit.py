@@ -14,7 +14,14 @@ from vistx._compat import transforms_only
 from vistx.errors import VistxError, check_choice, check_int, check_size
 from vistx.transforms import _functional
 from vistx.transforms._fill import Fill, check_fill
-from vistx.transforms._sizes import Size, padding_between, round_up, scale_to_fit, shrink_to_fit
+from vistx.transforms._sizes import (
+    Region,
+    Size,
+    padding_between,
+    round_up,
+    scale_to_fit,
+    shrink_to_fit,
+)
 
 POSITIONS = ("center", "top-left")
 
@@ -110,9 +117,11 @@ class Fit(v2.Transform):
         return ", ".join(f"{k}={getattr(v, 'value', v)!r}" for k, v in (own | changed).items())
 
 
-def resized_size(step: Fit, size: Size) -> Size:
-    """Before it is padded."""
-    return step._place(size).resized
+def content_region(step: Fit, size: Size) -> Region:
+    """Return where the step puts an image of this size."""
+    resized, canvas = step._place(size)
+    padding = padding_between(resized, canvas, step.position)
+    return Region(padding.top, padding.left, resized)
 
 
 class SmartResizePad(Fit):

@@ -14,6 +14,14 @@ class Padding(NamedTuple):
     bottom: int
 
 
+class Region(NamedTuple):
+    """A rectangle within an image."""
+
+    top: int
+    left: int
+    size: Size
+
+
 def scale_to_fit(size: Size, box: Size) -> Size:
     """The largest size of the same aspect inside `box`. No side rounds to zero."""
     (height, width), (box_height, box_width) = size, box

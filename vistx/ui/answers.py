@@ -75,7 +75,12 @@ class Answers:
         return {
             "view": TABS[session.settings.tab](session),
             "summary": summary.draw(session),
-            "loaded": render("loaded.html", source=session.source),
+            "loaded": render(
+                "loaded.html",
+                source=session.source,
+                noun=session.page.noun,
+                roles=summary.roles(session),
+            ),
             "is_closed": not self._workbench.sources.get(str(settings.get("images"))),
             "problems": {str(k): x for k, x in session.problems.items()},
         }

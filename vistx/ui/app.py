@@ -5,6 +5,7 @@ from pathlib import Path
 import gradio as gr
 from torch import nn
 
+from vistx.analysis.dataset.editing import pipelines_for
 from vistx.data import bundled
 from vistx.data.formats.tree import ANNOTATION_SUFFIXES
 from vistx.errors import VistxError
@@ -21,7 +22,6 @@ from vistx.session.page import PAGE_SIZE
 from vistx.session.session import Resources
 from vistx.session.source import Source
 from vistx.steps.catalog import CATALOG, GROUPS
-from vistx.tracing.watching.slot import pipelines_for
 from vistx.ui.answers import Answers
 from vistx.ui.bundles import preset_entries, start_of
 from vistx.ui.server import App
@@ -41,12 +41,15 @@ def build_app(
     model: nn.Module | str | None = None,
     limits: Limits = LOCAL,
     has_login: bool = False,
+    roles: object = None,
 ) -> App:
     """On the images, the transform and the model that `launch` takes."""
+    if images is None and roles:
+        raise VistxError(f"roles need a dataset whose outputs they name, got only {roles!r}")
     source = (
         open_samples(bundled.STILLS)
         if images is None
-        else Source.of(images, is_hasty=True).unless_empty()
+        else Source.of(images, is_hasty=True, roles=roles).unless_empty()
     )
     pipelines = _first_pipelines(source, transform, limits)
     if not limits.server_paths:

@@ -10,10 +10,10 @@ from dataclasses import replace
 
 from pydantic import BaseModel, Field, JsonValue
 
-from vistx.checks.pairs import partners, twins
 from vistx.errors import VistxError
 from vistx.pipelines.pipeline import Pipeline, problems_of
 from vistx.pipelines.presets import PRESETS, VALIDATION_PRESETS
+from vistx.rules.splits.pairs import partners, twins
 from vistx.session.models import EXAMPLE
 from vistx.session.plans import OWN_LOADER
 from vistx.session.settings import Settings

@@ -3,7 +3,7 @@
 import ipaddress
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from torch import nn
@@ -27,6 +27,7 @@ def launch(
     block: bool | None = None,
     root_path: str | None = None,
     allowed_hosts: Collection[str] = (),
+    roles: Mapping[Any, str] | None = None,
 ) -> Any:
     """Serve the workbench.
 
@@ -41,6 +42,7 @@ def launch(
         block: Whether to wait for Ctrl+C; by default in a script, and not in a notebook.
         root_path: Where a proxy serves it, such as "/proxy/{port}". JupyterHub's is found.
         allowed_hosts: Further host names that local mode answers to, such as a private proxy's.
+        roles: What some outputs are, such as {"flow": "other", 1: "boxes:cxcywh"}.
 
     Returns:
         The Gradio app, which has `.local_url` and `.close()`.
@@ -63,7 +65,8 @@ def launch(
     elif host is None:
         host = "127.0.0.1"
     public = public or share or any(signs_of_a_space) or not _is_loopback(host)
-    app = build_app(images, transform, model, PUBLIC if public else LOCAL, has_login=bool(login))
+    limits = PUBLIC if public else LOCAL
+    app = build_app(images, transform, model, limits, has_login=bool(login), roles=roles)
     hint = None
     if cell := notebook.current_cell():
         notebook.take_over(app, cell, port)

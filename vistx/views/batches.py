@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from vistx.views.cells import Cell
-from vistx.views.grids import Extent
+from vistx.views.cells import Cell, Extent
 from vistx.views.html import render
 
 MOST_SLOTS = 64

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from vistx.tracing.stage import Stage
+from vistx.records.stage import Stage
 from vistx.views.cells import Cell
 from vistx.views.overlay import lost_strokes
 
@@ -18,9 +18,9 @@ def with_changes(cells: dict[int, Cell], stages: Sequence[Stage]) -> dict[int, C
             continue
         changed[second] = replace(changed[second], tally=new.told(old))
         if second == first + 1 and (lost := old.lost_in(new, stages[second].kept)):
-            ((picture, *_),) = cells[first].pathways
+            ((picture, *others),) = cells[first].pathways
             assert picture.overlay
             strokes = [*picture.overlay.strokes, lost_strokes(old, lost)]
             marked = replace(picture, overlay=replace(picture.overlay, strokes=strokes))
-            changed[first] = replace(changed[first], pathways=((marked,),))
+            changed[first] = replace(changed[first], pathways=((marked, *others),))
     return changed

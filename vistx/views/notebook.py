@@ -4,21 +4,28 @@ from collections.abc import Sequence
 
 from vistx.batching.analysis import Analysis
 from vistx.batching.plan import BatchPlan
-from vistx.checks.finding import Finding
-from vistx.tracing.trace import Trace
+from vistx.records.finding import Finding
+from vistx.records.stage import Ancestry
+from vistx.records.trace import Trace
 from vistx.views.batches import MOST_SLOTS, DrawnBatch, Slot, batch_columns
-from vistx.views.cells import Cell, cell
-from vistx.views.changes import with_changes
-from vistx.views.grids import Row, steps_grid
-from vistx.views.html import render, styles
+from vistx.views.cells import Cell
+from vistx.views.grids import steps_grid
+from vistx.views.html import macro, render, styles
+from vistx.views.items.lineages import lineages_of
+from vistx.views.items.roles import role_list
+from vistx.views.items.step_rows import MOST_ROWS, item_rows, with_common_titles
 
 _BATCHES = 12
 
 
 def trace_html(trace: Trace) -> str:
-    row = Row(None, "", with_changes(dict(enumerate(map(cell, trace.stages))), trace.stages))
-    titles = ["Input", *(f"{n} {stage.name}" for n, stage in enumerate(trace.steps, 1))]
-    return _framed(steps_grid([row], titles))
+    rows = item_rows(lineages_of(trace), None, "", _numbered, MOST_ROWS)
+    roles = macro("role_list", role_list([trace.record.outputs.values()]))
+    return _framed(roles + steps_grid(*with_common_titles(rows)))
+
+
+def _numbered(stages: Ancestry) -> list[str]:
+    return ["Input", *(f"{number} {stage.name}" for number, stage in enumerate(stages[1:], 1))]
 
 
 def plan_html(plan: BatchPlan) -> str:

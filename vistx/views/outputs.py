@@ -12,17 +12,18 @@ from torch.nn import functional as F
 
 from vistx.data.labels import IGNORED, Labels
 from vistx.models.leaks import Leak, difference
-from vistx.tracing.stage import Stage
+from vistx.records.stage import Stage
 from vistx.transforms._functional import resize_labels
 from vistx.transforms._sizes import Size
 from vistx.views.cells import Picture, cell
 from vistx.views.html import data_uri, percent
+from vistx.views.measurements import shaded
 from vistx.views.overlay import Overlay, mask_regions
 
 _BOX = 200
 
 
-class Output(NamedTuple):
+class DrawnOutput(NamedTuple):
     picture: Picture | None  # None unless the output is a map
     text: str = ""
     is_other_class: bool = False
@@ -34,17 +35,21 @@ class Change(NamedTuple):
     wrong: int  # how many positions differ by more than rounding
 
 
-def draw_output(output: torch.Tensor, classes: Sequence[str], like: torch.Tensor) -> Output:
+def draw_output(output: torch.Tensor, classes: Sequence[str], like: torch.Tensor) -> DrawnOutput:
     """A map takes its colours from the range of `like`, and a class is compared with its."""
     values, text = output.float().nan_to_num(), ""
     if output.isnan().all():
-        return Output(None, "NaN, or of another shape")
+        return DrawnOutput(None, "NaN, or of another shape")
     if values.ndim == 1 and len(values) > 1:
         best = int(values.argmax())
         name = _class_name(best, len(values), classes)
-        return Output(None, f"{name}, {values.softmax(0)[best]:.1%}", best != like.argmax().item())
+        return DrawnOutput(
+            None, f"{name}, {values.softmax(0)[best]:.1%}", best != like.argmax().item()
+        )
     if values.ndim not in (2, 3):
-        return Output(None, ", ".join(f"{value:.4g}" for value in values.flatten()[:4].tolist()))
+        return DrawnOutput(
+            None, ", ".join(f"{value:.4g}" for value in values.flatten()[:4].tolist())
+        )
     if values.ndim == 3 and len(values) > 3:
         # The golden ratio keeps neighbouring classes apart in colour.
         shades = (values.argmax(0) + 1) * 0.618034 % 1
@@ -55,12 +60,12 @@ def draw_output(output: torch.Tensor, classes: Sequence[str], like: torch.Tensor
         low, high = (bound.item() for bound in reference.aminmax())
         shades = (plane - low) / (high - low or 1)
     small = F.avg_pool2d(shades[None], _factor(shades), ceil_mode=True)[0]
-    image = PIL.ImageOps.colorize(_grey(small), "#2a0a55", "#fde725", mid="#21918c")
+    image = shaded(small.numpy())
     picture = Picture(shades.shape[0], shades.shape[1], data_uri(image, "JPEG", quality=85))
-    return Output(picture, text)
+    return DrawnOutput(picture, text)
 
 
-def over_label(output: torch.Tensor, stage: Stage) -> Output | None:
+def over_label(output: torch.Tensor, stage: Stage) -> DrawnOutput | None:
     """Draw a map of scores as filled classes inside the outlines of the label mask, and score it.
 
     Returns None if the stage has no label mask, or the output is no map.
@@ -86,7 +91,7 @@ def over_label(output: torch.Tensor, stage: Stage) -> Output | None:
     predicted = replace(labels, ids=ids * 255 if _is_0_or_255(labels) else ids)
     regions = [*mask_regions(predicted, _BOX, 130, 130), *mask_regions(labels, _BOX, 0)]
     overlay = Overlay(*labels.size, regions, classes=[each.of for each in regions])
-    return Output(replace(result.pathways[0][0], overlay=overlay), text)
+    return DrawnOutput(replace(result.pathways[0][0], overlay=overlay), text)
 
 
 def _classes_of(scores: torch.Tensor) -> torch.Tensor:

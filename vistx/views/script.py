@@ -12,10 +12,10 @@ from vistx.batching.strategies import STRATEGIES
 from vistx.data.annotated_set import AnnotatedSet
 from vistx.data.image_set import ImageSet
 from vistx.data.items import TORCHVISION_LOADERS, VISTX_LOADERS
-from vistx.data.sample import Sample
 from vistx.errors import counted, on_one_line
 from vistx.pipelines.python import imports_for, write_transform
 from vistx.pipelines.step import CustomStep, Step, library_of, walk
+from vistx.records.sample import Sample
 from vistx.session.held import other_pipelines
 from vistx.session.session import Session
 from vistx.views.html import render
@@ -70,7 +70,7 @@ def loader_script(session: Session, *, is_sent: bool) -> str:
         imports=[line for line in imports_for(code) if line not in _ALWAYS],
         transform=transform,
         folder=folder and repr(folder),
-        follows_dataset=session.items.is_watched and not session.page.tracer.slot,
+        follows_dataset=session.page.tracer.follows_dataset,
         left_out=[repr(names[index]) for index in failing],
         selected=[repr(names[index]) for index in selected],
         tries_all=bool(folder) and not _has_run_all(session),
@@ -140,7 +140,7 @@ def _gaps(
 
 def _gaps_of_dataset(session: Session) -> Iterator[str]:
     """Name all that a watched dataset does or holds beside the script's transform."""
-    slot = session.page.tracer.slot
+    slot = session.page.tracer.attribute
     own_steps = ", ".join(_own_steps(session))
     if not slot:
         yield "Your dataset. Put it in below, and run this transform on what it returns."

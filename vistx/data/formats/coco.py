@@ -20,8 +20,8 @@ from vistx.data.formats.pairing import Reference, Unpaired
 from vistx.data.formats.reading import BadRecord, Reading, Record, Target, Unlisted
 from vistx.data.formats.splits import Splits, listed_splits
 from vistx.data.formats.tree import Tree, ends_of
-from vistx.data.schema import PERSON, Schema, Skeleton
 from vistx.errors import VistxError, counted
+from vistx.records.schema import PERSON, Schema, Skeleton
 from vistx.transforms._sizes import Size
 
 _Value = TypeVar("_Value")

@@ -16,9 +16,9 @@ from vistx.data.folders import File
 from vistx.data.formats.color_tables import Colors
 from vistx.data.formats.reading import Ambiguous
 from vistx.data.sampling import spread
-from vistx.data.schema import IGNORE
 from vistx.images.files import UnreadableError, current_limits
 from vistx.images.label_masks import MaskHeader, MaskKind, StoredMask, mask_header, read_mask
+from vistx.records.schema import IGNORE
 
 _VOC_NAMES = """background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog
     horse motorbike person pottedplant sheep sofa train tvmonitor"""

@@ -19,9 +19,9 @@ from vistx.data.formats.reading import BadRecord, Reading, Record, Target, Unlis
 from vistx.data.formats.splits import listed_splits
 from vistx.data.formats.tree import Tree
 from vistx.data.sampling import spread
-from vistx.data.schema import IGNORE, Schema
 from vistx.images.files import SUFFIXES, UnreadableError, upright_size
 from vistx.images.label_masks import MaskKind, distinct_values, read_mask
+from vistx.records.schema import IGNORE, Schema
 from vistx.transforms._sizes import Size
 
 _MASK_END = re.compile(rf"[_ .-]({LABEL_WORDS}|gtfine_labelids)$")

@@ -10,8 +10,8 @@ from vistx.data.folders import File, Skipped
 from vistx.data.formats.names import folder_of, split_in
 from vistx.data.formats.pairing import Unpaired
 from vistx.data.formats.tree import OverLimit, Tree
-from vistx.data.schema import Schema
 from vistx.errors import VistxError, counted
+from vistx.records.schema import Schema
 from vistx.transforms._sizes import Size
 
 Target = dict[str, torch.Tensor]

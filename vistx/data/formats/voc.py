@@ -15,8 +15,8 @@ from vistx.data.formats.reading import BadFile, Reading, Record, Target, Unliste
 from vistx.data.formats.splits import listed_splits
 from vistx.data.formats.tree import OverLimit, Tree, ends_of
 from vistx.data.sampling import spread
-from vistx.data.schema import Schema
 from vistx.errors import VistxError
+from vistx.records.schema import Schema
 from vistx.transforms._sizes import Size
 
 NamedBox = tuple[str, list[float]]

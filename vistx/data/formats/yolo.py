@@ -18,8 +18,8 @@ from vistx.data.formats.tree import Tree
 from vistx.data.formats.yolo_config import MAX_CLASSES, Config, config_of, describing_file
 from vistx.data.formats.yolo_lines import BOX_LENGTH, PoseShape, Row
 from vistx.data.sampling import spread
-from vistx.data.schema import Schema
 from vistx.errors import VistxError, counted
+from vistx.records.schema import Schema
 from vistx.transforms._sizes import Size
 
 # So many files with text in them tell labels from captions and transcripts.

@@ -21,8 +21,8 @@ from vistx.data.formats.pairing import MAX_PATH_PARTS
 from vistx.data.formats.reading import Ambiguous, BadRecord, Reading, Unlisted
 from vistx.data.formats.splits import Splits, listed_images
 from vistx.data.formats.tree import YAML_SUFFIXES, Tree, text_of
-from vistx.data.schema import Skeleton
 from vistx.errors import VistxError
+from vistx.records.schema import Skeleton
 
 Document = dict[str, Any]
 

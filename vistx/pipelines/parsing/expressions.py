@@ -16,10 +16,10 @@ from vistx.pipelines.parsing.values import (
     OPAQUE,
     Arguments,
     Array,
+    CatalogCall,
     Class,
     Function,
     Scope,
-    StepCall,
     Unknown,
     Value,
     holds_steps,
@@ -60,7 +60,7 @@ class Evaluator:
     def __init__(self, script: Script, forced: Mapping[str, bool]) -> None:
         self.script = script
         self.decisions = dict(forced)
-        self.calls: list[StepCall] = []
+        self.calls: list[CatalogCall] = []
         self.functions: list[Function] = []
 
     def run(self, function: Function, given: Arguments | None) -> Value:
@@ -213,7 +213,7 @@ class Evaluator:
 
     def _attribute(self, owner: Value, name: str, node: ast.AST) -> Value:
         match owner:
-            case StepCall() if name == "transforms":
+            case CatalogCall() if name == "transforms":
                 return owner.inner
             case Unknown(attributes=known) | Class(attributes=known) if name in known:
                 found = known[name]
@@ -296,7 +296,7 @@ class Evaluator:
         if call := self._step(function, name, node, arguments := Arguments(positional, keywords)):
             self.calls.append(call)
             return call
-        if isinstance(function, StepCall):
+        if isinstance(function, CatalogCall):
             function.is_called = True
         result = self.field(self.script.code(node))
         path = function.path if isinstance(function, Unknown) else ""
@@ -329,20 +329,20 @@ class Evaluator:
 
     def _step(
         self, function: Value, name: str, node: ast.Call, given: Arguments
-    ) -> StepCall | None:
+    ) -> CatalogCall | None:
         positional, keywords = given
         if isinstance(function, Unknown) and (entry := self.script.resolver.entry(function)):
-            return StepCall(entry, node, positional, keywords)
+            return CatalogCall(entry, node, positional, keywords)
         if name == "Sequential" and holds_steps(positional):
-            return StepCall(CATALOG["v2.Compose"], node, [positional], {})
+            return CatalogCall(CATALOG["v2.Compose"], node, [positional], {})
         if name == "Compose" and positional and isinstance(positional[0], list):  # anyone's
-            return StepCall(CATALOG["v2.Compose"], node, positional[:1], {})
+            return CatalogCall(CATALOG["v2.Compose"], node, positional[:1], {})
         is_foreign = isinstance(function, Unknown) and _MAKERS.fullmatch(name)
         is_own_compose = "Compose" in name and positional and isinstance(positional[0], list)
         is_of_weights = name == "transforms" and not positional and isinstance(function, Unknown)
         if is_foreign or is_own_compose or is_of_weights:  # a pipeline that only running shows
             opaque = Unknown(self.script.code(node), (), note=OPAQUE)
-            return StepCall(CATALOG["v2.Compose"], node, [[opaque]], {})
+            return CatalogCall(CATALOG["v2.Compose"], node, [[opaque]], {})
         return None
 
     def construct(self, cls: Class, instance: Unknown, given: Arguments | None) -> None:
@@ -367,7 +367,7 @@ def _method(owner: Value, name: str, arguments: list[Value]) -> Value:
         bounded(owner)
         return result
     if isinstance(owner, list) and name == "remove":
-        return owner.remove(arguments[0]) if isinstance(arguments[0], StepCall) else _unsettled()
+        return owner.remove(arguments[0]) if isinstance(arguments[0], CatalogCall) else _unsettled()
     if isinstance(owner, str):
         return bounded(owner.split(*arguments))
     if isinstance(owner, Array) and name == "tolist":

@@ -15,7 +15,7 @@ from vistx.pipelines.parsing.roles import Loading, input_of, keeps_class_ids, pu
 from vistx.pipelines.parsing.statements import UNNAMED, Reader
 from vistx.pipelines.parsing.steps import StepMaker
 from vistx.pipelines.parsing.text import syntax_tree
-from vistx.pipelines.parsing.values import OPAQUE, StepCall, holds_steps, leaves
+from vistx.pipelines.parsing.values import OPAQUE, CatalogCall, holds_steps, leaves
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import CustomStep
 
@@ -89,7 +89,7 @@ def _with_role(
     pipeline: Pipeline, name: str, value: object, is_inside: bool, loading: Loading
 ) -> Pipeline:
     """Return the pipeline with what it takes and what it is for."""
-    call = value if isinstance(value, StepCall) else None
+    call = value if isinstance(value, CatalogCall) else None
     gets_pil = bool(call and call.gets_pil)
     is_passed = bool(call and call.is_passed) or gets_pil
     keyword = call.keyword if call else ""
@@ -159,7 +159,7 @@ def _candidates(reader: Reader, inside: set[int]) -> Iterator[tuple[str, object,
     lists = {name: pair for name, pair in reader.lists.items() if holds_steps(pair[0])}
     yield from ((name, steps, line) for name, (steps, line) in lists.items())
     inside = inside | {id(leaf) for steps, _ in lists.values() for leaf in leaves(steps)}
-    lone: list[StepCall] = [call for call in reader.calls if id(call) not in inside]
+    lone: list[CatalogCall] = [call for call in reader.calls if id(call) not in inside]
     yield from ((call.name or UNNAMED, call, call.node.lineno) for call in lone)
 
 

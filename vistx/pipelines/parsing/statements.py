@@ -10,10 +10,10 @@ from vistx.pipelines.parsing.expressions import Evaluator, Script
 from vistx.pipelines.parsing.names import constant
 from vistx.pipelines.parsing.values import (
     Arguments,
+    CatalogCall,
     Class,
     Function,
     Scope,
-    StepCall,
     Unknown,
     Value,
     holds_steps,
@@ -126,7 +126,7 @@ class Reader(Evaluator):
             case ast.Return(source):
                 frame.result = source and self.value(source, scope)
                 frame.has_returned = frame.function is not None
-                is_step = isinstance(frame.result, StepCall)
+                is_step = isinstance(frame.result, CatalogCall)
                 self._name(frame.result, frame.target, node, insist=is_step)
             case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
                 # A method's names are not those of its class's body.
@@ -223,7 +223,7 @@ class Reader(Evaluator):
                 match self.value(source, scope):
                     case Unknown(attributes=known) | Class(attributes=known):
                         known[name] = value
-                    case StepCall() as call if name == "transforms":
+                    case CatalogCall() as call if name == "transforms":
                         call.positional[:1], _ = [value], call.keywords.pop(name, None)
             case ast.Subscript(source, at):
                 match self.value(source, scope), self.value(at, scope):
@@ -240,20 +240,20 @@ class Reader(Evaluator):
         return self.script.code(target).removeprefix("self.")
 
     def pass_on(self, value: Value, keyword: str, gives_pil: bool) -> None:
-        if isinstance(value, StepCall) and keyword in ("transform", "transforms"):
+        if isinstance(value, CatalogCall) and keyword in ("transform", "transforms"):
             value.is_passed = True
         for each in value if isinstance(value, list) else [value]:
-            if isinstance(each, StepCall):
+            if isinstance(each, CatalogCall):
                 each.keyword, each.gets_pil = each.keyword or keyword, each.gets_pil or gives_pil
                 self._name(each, self._frames[-1].target, each.node)
 
     def _bare(self, value: Value, node: ast.stmt) -> None:
         """Lines copied from the inside of a Compose make one list."""
         items = value if isinstance(value, tuple) else [value]
-        has_sequence = any(isinstance(x, StepCall) and x.is_sequence for x in items)
+        has_sequence = any(isinstance(x, CatalogCall) and x.is_sequence for x in items)
         if isinstance(value, list | dict) or has_sequence:
             self._name(value, self._frames[-1].target, node)
-        elif isinstance(value, tuple | StepCall) and len(self._frames) == 1:
+        elif isinstance(value, tuple | CatalogCall) and len(self._frames) == 1:
             self.lists.setdefault(UNNAMED, ([], node.lineno))[0].extend(items)
 
     def _name(
@@ -261,7 +261,7 @@ class Reader(Evaluator):
     ) -> None:
         depth = len(self._frames)
         self.script.spend(node)
-        if isinstance(value, StepCall):
+        if isinstance(value, CatalogCall):
             if not value.name or depth < value.depth + insist:
                 value.name, value.depth = name, depth
         elif isinstance(value, dict) and nesting < 3:
@@ -272,7 +272,7 @@ class Reader(Evaluator):
             if isinstance(value, list):
                 self.lists[name] = value, node.lineno
             for index, item in enumerate(value):
-                if isinstance(item, StepCall) and item.is_sequence and not item.name:
+                if isinstance(item, CatalogCall) and item.is_sequence and not item.name:
                     self._name(item, f"{name}[{index}]", node)
 
 

@@ -8,7 +8,7 @@ from torchvision.tv_tensors import Mask
 
 from vistx.errors import VistxError
 from vistx.pipelines.parsing.expressions import Script
-from vistx.pipelines.parsing.values import Class, Function, StepCall, Unknown, leaves, needs_of
+from vistx.pipelines.parsing.values import CatalogCall, Class, Function, Unknown, leaves, needs_of
 from vistx.pipelines.pipeline import Pipeline, check_length
 from vistx.pipelines.step import AnyStep, CustomStep, Step
 from vistx.steps.params import plain
@@ -30,7 +30,7 @@ class StepMaker:
 
     def _sequence(self, items: object) -> Iterator[AnyStep]:
         for item in items if isinstance(items, list | tuple) else [items]:
-            if isinstance(item, StepCall) and item.is_sequence:
+            if isinstance(item, CatalogCall) and item.is_sequence:
                 self._sequences += 1
                 self._check_length(self._sequences)
                 yield from self._sequence(item.inner)
@@ -56,7 +56,7 @@ class StepMaker:
 
     def _read(self, item: object) -> AnyStep:
         match item:
-            case StepCall():
+            case CatalogCall():
                 return self._known(item)
             case Unknown(problem=problem) if problem:
                 raise VistxError(problem)
@@ -67,7 +67,7 @@ class StepMaker:
                 return CustomStep(code[:_LONGEST_CODE], note=getattr(item, "note", ""))
         raise VistxError(f"line {self._line}: a step must be a transform, got {_brief(item)}")
 
-    def _known(self, call: StepCall) -> AnyStep:
+    def _known(self, call: CatalogCall) -> AnyStep:
         entry, line = call.entry, call.node.lineno
         code = call.code[:_LONGEST_CODE]
         if not entry.adapter.is_installed:
@@ -117,7 +117,7 @@ def _is_idle(keyword: str, value: object) -> bool:
 
 def _is_beyond_json(value: object) -> bool:
     items = value if isinstance(value, list | tuple) else [value]
-    odd = (list, tuple, dict, StepCall, Function, Class, bytes, complex, type(...))
+    odd = (list, tuple, dict, CatalogCall, Function, Class, bytes, complex, type(...))
     return len(items) > _MOST_NUMBERS or any(isinstance(item, odd) for item in items)
 
 

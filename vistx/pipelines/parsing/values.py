@@ -36,7 +36,7 @@ class Unknown:
 
 
 @dataclass(eq=False)
-class StepCall:
+class CatalogCall:
     """A call of a transform of the catalog."""
 
     entry: Entry
@@ -112,4 +112,4 @@ def needs_of(value: Value) -> tuple[str, ...]:
 
 
 def holds_steps(value: Value) -> bool:
-    return any(isinstance(leaf, StepCall) for leaf in leaves(value))
+    return any(isinstance(leaf, CatalogCall) for leaf in leaves(value))

@@ -31,14 +31,14 @@ class Takes(Enum):
     ANY = "any"
 
 
-class Rule(NamedTuple):
+class RaggedRule(NamedTuple):
     function: Operation
     """Takes the torch function and its arguments, with a Packed for each ragged tensor."""
     takes: Takes
     is_view: bool  # whether torch may give a view, even where the rule gives a copy
 
 
-RULES: dict[Operation, Rule] = {}
+RULES: dict[Operation, RaggedRule] = {}
 COMPOSITES: dict[Operation, Operation] = {}
 """Functions written in simpler ones, as a model would be. One serves where no rule does."""
 
@@ -47,7 +47,7 @@ def rule(
     *funcs: Operation, takes: Takes = Takes.FIRST, is_view: bool = False
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        RULES.update(dict.fromkeys(funcs, Rule(function, takes, is_view)))
+        RULES.update(dict.fromkeys(funcs, RaggedRule(function, takes, is_view)))
         return function
 
     return register

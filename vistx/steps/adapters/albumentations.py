@@ -13,12 +13,13 @@ from itertools import groupby
 import numpy as np
 import PIL.Image
 
-from vistx.data.generators import Generator, OwnStates
-from vistx.data.layout import Image
+from vistx.data.generators import Generator, OwnStates, seed_generator
+from vistx.data.randomness import step_seed
 from vistx.data.sample import named_targets
-from vistx.data.schema import BOX_FORMATS
 from vistx.data.targets import has_spatial
 from vistx.errors import VistxError, quietly
+from vistx.records.layout import Image
+from vistx.records.schema import BOX_FORMATS
 from vistx.steps.adapters.base import Adapter
 from vistx.steps.adapters.keywords import Keywords
 from vistx.steps.effects import Draws, Effect, Pointwise, Spatial, Transform
@@ -117,12 +118,20 @@ class Albumentations(Adapter):
         return [lambda probe: black.apply(np.asarray(probe), **params)] if params else []
 
     def run_among(self, container: Transform, run: Callable[[Transform], object]) -> None:
-        children = container.transforms if random.random() < container.p else []
-        if children and type(container).__name__ == "OneOf":
-            children = [copy.copy(*random.choices(children, container.transforms_ps))]
-            children[0].p = 1  # its own chance was its weight
-        for child in children:
-            run(child)
+        seed = random.getrandbits(32)
+        members = _members(container)
+        places: Sequence[int] = range(len(members))
+        with OwnStates(self.generators(container)):
+            _seed(container, seed)
+            if not (places and container.py_random.random() < container.p):
+                return
+            if _is_one_of(container):
+                places = [container.random_generator.choice(len(places), p=container.transforms_ps)]
+
+        for place in places:
+            for step, own_seed in _seeds_within(members[place], step_seed(seed, place)):
+                random.seed(own_seed)
+                run(step)
 
     def composed(self, steps: Sequence[Transform], like: Transform = None) -> Transform:
         """With the box and keypoint formats of `like`. Its steps are left as they are."""
@@ -145,6 +154,44 @@ class Albumentations(Adapter):
         return f"it needs {min(needs)}, and here vistx has the image alone" if needs else ""
 
 
+def seed_by_place(pipeline: Transform, seed: int) -> None:
+    """Have each step of a pipeline draw as it would if vistx ran the steps one at a time."""
+    for step, own_seed in _seeds_within(pipeline, seed):
+        _seed(step, random.Random(own_seed).getrandbits(32))
+
+
+def _seeds_within(pipeline: Transform, seed: int) -> list[tuple[Transform, int]]:
+    return [(step, step_seed(seed, n)) for n, step in enumerate(_flattened(pipeline), 1)]
+
+
+def _flattened(step: Transform) -> list[Transform]:
+    members = Albumentations().unpack(step)
+    if members is None:
+        return [step]
+    return [each for member in members for each in _flattened(member)]
+
+
+def _members(container: Transform) -> list[Transform]:
+    """Return the steps that it holds, as they run once it has picked them."""
+    members = list(getattr(container, "transforms", None) or ())
+    if _is_one_of(container):
+        members = list(map(copy.copy, members))
+        for member in members:
+            member.p = 1  # its own chance was its weight
+    return members
+
+
+def _is_one_of(container: Transform) -> bool:
+    return type(container).__name__ == "OneOf"
+
+
+def _seed(step: Transform, seed: int) -> None:
+    for number, generator in enumerate(Adapter.generators(Albumentations(), step)):
+        seed_generator(generator, seed, number)
+    for place, member in enumerate(_members(step)):
+        seed_by_place(member, step_seed(seed, place))
+
+
 class _ByKeyword:
     """Called as torchvision's steps are, and drawing from the global seed."""
 
@@ -157,10 +204,13 @@ class _ByKeyword:
         pixels = np.array(image) if isinstance(image, PIL.Image.Image) else image
         named = named_targets(targets) if len(targets) == 1 else {}
         keywords = Keywords(step, named) if has_spatial(named) else None
-        with OwnStates(adapter.generators(keywords.compose if keywords else step)) as own:
-            seeded = own.seeded(random.getrandbits(32))
+        if keywords:
+            step = keywords.compose.transforms[0]
+        with OwnStates(adapter.generators(step)) as own:
+            _seed(step, random.getrandbits(32))
+            seeded = OwnStates(own.generators)
             if keywords:
-                (output, moved, self.kept), step = keywords(pixels), keywords.compose.transforms[0]
+                output, moved, self.kept = keywords(pixels)
                 targets = (moved if isinstance(targets[0], Mapping) else moved.popitem()[1],)
             else:
                 output = step(image=pixels)["image"]

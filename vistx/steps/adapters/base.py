@@ -11,10 +11,12 @@ from torchvision.transforms import v2
 
 from vistx._compat import DERIVED_ATTRIBUTES
 from vistx.data.generators import Generator
-from vistx.data.layout import Image
+from vistx.records.layout import Image
 from vistx.steps.effects import Draws, Effect, Identity, Transform
 
 _TARGET = re.compile("targets?|masks?|labels?|b?boxes|anns?|annotations?")
+
+_GENERATOR_TYPES = frozenset(get_args(Generator))
 
 
 class NotRun:
@@ -74,7 +76,7 @@ class Adapter:
     def generators(self, step: Transform) -> Sequence[Generator]:
         """Those of its own that a seed should fix."""
         held = getattr(step, "__dict__", {}).values()
-        return [each for each in held if type(each) in get_args(Generator)]
+        return [each for each in held if type(each) in _GENERATOR_TYPES]
 
     def alone(self, step: Transform) -> Transform:
         """As a callable that takes an image."""

@@ -6,8 +6,8 @@ from typing import Any
 import PIL.Image
 
 from vistx._compat import tree_map
-from vistx.data.layout import Image, shape_of
 from vistx.data.sample import pictures_in, without_batch
+from vistx.records.layout import Image, shape_of
 from vistx.steps.adapters.base import Adapter
 from vistx.steps.effects import (
     Color,
@@ -19,7 +19,6 @@ from vistx.steps.effects import (
     Resize,
     Spatial,
     Transform,
-    same_size,
 )
 
 _BY_EFFECT: dict[Effect, str] = {
@@ -35,7 +34,7 @@ _BY_EFFECT: dict[Effect, str] = {
         torch: interpolate; skimage: resize""",
     Spatial(draws=False, pads=False): """torchvision: hflip vflip horizontal_flip vertical_flip;
         PIL: transpose mirror flip fit exif_transpose; cv2: flip rotate transpose""",
-    Spatial(draws=False, resized=same_size): """torchvision: crop center_crop pad;
+    Spatial(draws=False, only_shifts=True): """torchvision: crop center_crop pad;
         PIL: crop expand; cv2: copyMakeBorder""",
     Spatial(draws=False): """torchvision: rotate affine perspective elastic resized_crop;
         PIL: rotate transform pad; cv2: warpAffine warpPerspective remap""",

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask, TVTensor, wrap
 
-from vistx.data.layout import guess_axes
-from vistx.data.sample import Sample
 from vistx.data.targets import corners, first_of
 from vistx.errors import quietly
+from vistx.records.layout import guess_axes
+from vistx.records.sample import Sample
 from vistx.steps.effects import Transform
 from vistx.transforms._sizes import Size
 

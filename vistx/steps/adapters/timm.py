@@ -1,9 +1,15 @@
 """The classes that timm's `create_transform` puts among torchvision's, known by their names."""
 
 from vistx.steps.adapters.base import Adapter
-from vistx.steps.effects import Effect, Pointwise, Spatial
+from vistx.steps.effects import Effect, Pointwise, Spatial, Transform
+from vistx.transforms._sizes import Size
 
-_CROPS = Spatial(size=lambda step, _: step.size, fixes_size=True, pads=False)
+
+def _given_size(step: Transform, size: Size) -> Size:
+    return step.size
+
+
+_CROPS = Spatial(size=_given_size, fixes_size=True, pads=False)
 _EFFECTS: dict[str, Effect] = {"RandomResizedCropAndInterpolation": _CROPS}
 _EFFECTS |= dict.fromkeys(["MaybeToTensor", "MaybePILToTensor"], Pointwise(draws=False))
 

@@ -10,9 +10,9 @@ from torchvision.transforms import v2
 
 from vistx import _compat
 from vistx._compat import tree_leaves
-from vistx.data.layout import Image
 from vistx.data.targets import SPATIAL
 from vistx.errors import quietly
+from vistx.records.layout import Image
 from vistx.steps.adapters.base import Adapter
 from vistx.steps.effects import Draws, Transform
 

@@ -3,8 +3,8 @@
 import copy
 from collections.abc import Mapping
 
-from vistx.data.layout import Image, guess_axes
-from vistx.data.sample import Normalization, Sample
+from vistx.records.layout import Image, guess_axes
+from vistx.records.sample import Normalization, Sample
 from vistx.steps.adapters.base import Adapter
 from vistx.steps.effects import Call, Effect, Masks, Normalize, Transform
 
@@ -35,7 +35,7 @@ class Transformers(Adapter):
         return any(base.__name__ == "BaseImageProcessor" for base in cls.__mro__)
 
     def effect_of(self, cls: type) -> Effect | None:
-        return _Processes(draws=False, size=None, resized=None)
+        return _Processes(draws=False, size=None)
 
     def as_called(self, step: Transform, keywords: Mapping[str, object]) -> Transform:
         step = copy.copy(step)

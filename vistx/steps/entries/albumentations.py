@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from vistx.data.sample import Normalization
 from vistx.errors import VistxError
+from vistx.records.sample import Normalization
 from vistx.steps.effects import (
     Container,
     Effect,
@@ -91,11 +91,11 @@ _SCALING = {"interpolation": _SMOOTH, "mask_interpolation": replace(_SMOOTH, def
 _BORDERS = Choice(0, {x: x for x in range(5)}, "0 constant, 1 edge, 2 and 4 reflect, 3 wrap")
 _FILLING = {"border_mode": _BORDERS, "fill": Fill(0), "fill_mask": Fill(0)}
 _PLACES = words("center", "top_left", "top_right", "bottom_left", "bottom_right", "random")
-_CROP = _Sized(size=_cropped, fixes_size=True, resized=same_size)
+_CROP = _Sized(size=_cropped, fixes_size=True, only_shifts=True)
 _CROPPING = {"height": _SIDE, "width": _SIDE, "pad_if_needed": Flag(False), **_FILLING}
 _BY_SIDE, _FLIPS = _Scaled(size=_by_side, pads=False), Spatial(pads=False)
 _TURNS, _PLAIN = Spatial(size=None, pads=False), Pointwise()
-_SAFE = _Sized(size=_given, fixes_size=True, pads=False, resized=same_size)
+_SAFE = _Sized(size=_given, fixes_size=True, pads=False)
 _EROSION = replace(amount(0.0, 1), bounds=(0, 1))
 _CHANNELS = (("all",), ("R", "G", "B"))
 _INNER = Steps(({"transform": "A.HorizontalFlip"}, {"transform": "A.VerticalFlip"}))
@@ -116,7 +116,7 @@ GROUPS = {
         _entry(
             "PadIfNeeded",
             "Pad to a size or a multiple",
-            _Sized(size=_padded, resized=same_size),
+            _Sized(size=_padded, only_shifts=True),
             1,
             min_height=_off("pixels", 1024, 256),
             min_width=_off("pixels", 1024, 256),

@@ -1,6 +1,7 @@
 """Steps that change values, and those that choose among steps."""
 
 from dataclasses import replace
+from operator import attrgetter
 
 from torchvision.transforms import v2
 
@@ -55,7 +56,7 @@ GROUPS = {
         ),
     ],
     "Blur, noise and erasing": [
-        Entry(v2.GaussianBlur, "Blur", Pointwise(kernel=lambda step: step.kernel_size)).takes(
+        Entry(v2.GaussianBlur, "Blur", Pointwise(kernel=attrgetter("kernel_size"))).takes(
             kernel_size=Numbers(5, _SIDES, (1, 51, 2), bounds=at_least(1)),
             sigma=Numbers((0.1, 2.0), (("fixed",), RANGE), (0.1, 8, 0.1), bounds=at_least(0)),
         ),

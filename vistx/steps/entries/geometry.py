@@ -9,12 +9,12 @@ from torchvision.transforms import v2
 from vistx import transforms as vistx
 from vistx.errors import VistxError
 from vistx.steps.adapters import adapter_of
-from vistx.steps.effects import ManyCrops, Resize, Rotate, Spatial, same_size
+from vistx.steps.effects import ManyCrops, Resize, Rotate, Spatial
 from vistx.steps.entries import common
 from vistx.steps.entries.common import CHANCE, RANGE, SPREAD, amount, between, count, words
 from vistx.steps.entry import Entry
 from vistx.steps.params import Fill, Flag, Numbers, Series, at_least
-from vistx.transforms._fit import Fit, resized_size
+from vistx.transforms._fit import Fit, content_region
 from vistx.transforms._sizes import Size
 
 
@@ -37,6 +37,18 @@ def _times(size: Size, zoom: float) -> Size:
 def _largest_shortest_size(step: v2.RandomShortestSize, size: Size) -> Size:
     zoom = min(max(step.min_size) / min(size), (step.max_size or math.inf) / max(size))
     return _times(size, zoom)
+
+
+def _largest_resize(step: v2.RandomResize, size: Size) -> Size:
+    return _times(size, step.max_size / min(size))
+
+
+def _largest_zoom_out(step: v2.RandomZoomOut, size: Size) -> Size:
+    return _times(size, step.side_range[1])
+
+
+def _elastic_kernel(step: v2.ElasticTransform) -> list[float]:
+    return [8 * max(step.sigma) + 1] * 2
 
 
 def _jittered(step: v2.ScaleJitter, size: Size) -> Size:
@@ -74,7 +86,7 @@ def _size(default: int, single: str = "side") -> Numbers:
     return Numbers(default, ((single,), ("height", "width")), (8, 1024, 1), bounds=at_least(1))
 
 
-_FIT = Spatial(draws=False, size=Fit.output_size, resized=resized_size)
+_FIT = Spatial(draws=False, size=Fit.output_size, content=content_region)
 _FIXED, _SHRINKS = replace(_FIT, fixes_size=True), Resize(draws=False, size=Fit.output_size)
 _CROPS = ManyCrops(draws=False, size=None)
 
@@ -121,7 +133,7 @@ GROUPS = {
         Entry(
             v2.RandomResize,
             "Resize the shorter side by chance",
-            Resize(size=None, largest=lambda step, size: _times(size, step.max_size / min(size))),
+            Resize(size=None, largest=_largest_resize),
         ).takes(
             min_size=count(192, "shorter side", 1024),
             max_size=count(320, "shorter side", 1024),
@@ -147,24 +159,24 @@ GROUPS = {
             multiple=count(32, "pixels", 128), **_PADDING
         ),
         Entry(
-            v2.Pad, "Pad by a number of pixels", Spatial(draws=False, size=_pad, resized=same_size)
+            v2.Pad, "Pad by a number of pixels", Spatial(draws=False, size=_pad, only_shifts=True)
         ).takes(padding=Numbers(16, _SIDES, (0, 128, 1)), fill=_FILL, padding_mode=_MODE),
         Entry(
             v2.RandomZoomOut,
             "Put on a larger canvas by chance",
-            Spatial(size=None, largest=lambda step, size: _times(size, step.side_range[1])),
+            Spatial(size=None, largest=_largest_zoom_out),
         ).takes(side_range=between(1.0, 4.0, 4), fill=_FILL, p=CHANCE),
     ],
     "Crop": [
         Entry(
             v2.CenterCrop,
             "Crop the centre; pads a smaller image",
-            Spatial(draws=False, size=_given, fixes_size=True, resized=same_size),
+            Spatial(draws=False, size=_given, fixes_size=True, only_shifts=True),
         ).takes(size=_size(224)),
         Entry(
             v2.RandomCrop,
             "Crop at a random place",
-            Spatial(size=_random_crop, fixes_size=True, largest=_canvas, resized=same_size),
+            Spatial(size=_random_crop, fixes_size=True, largest=_canvas, only_shifts=True),
         ).takes(
             size=_size(224),
             padding=Numbers(None, _SIDES, (0, 128, 1), optional=0),
@@ -185,7 +197,7 @@ GROUPS = {
         Entry(
             v2.RandomIoUCrop,
             "Crop around some boxes, as SSD does",
-            Spatial(size=None, pads=False, resized=same_size),
+            Spatial(size=None, pads=False, only_shifts=True),
             needs_targets=True,
         ).takes(
             min_scale=replace(amount(0.3, 1), bounds=(0.01, 1)),
@@ -219,7 +231,7 @@ GROUPS = {
         Entry(
             v2.ElasticTransform,
             "Ripple",
-            Spatial(kernel=lambda step: [8 * max(step.sigma) + 1] * 2),
+            Spatial(kernel=_elastic_kernel),
         ).takes(
             alpha=Numbers(50.0, (("both",), ("x", "y")), (0, 250, 0.5), always_float=True),
             sigma=Numbers(5.0, (("both",), ("x", "y")), (0, 16, 0.1), always_float=True),

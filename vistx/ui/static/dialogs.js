@@ -27,7 +27,7 @@ async function openDialog(dialog, part, request) {
 
 on("click", "[data-details]", (opener) => {
   const { part, ...request } = JSON.parse(opener.dataset.details);
-  find("h4", details).textContent = { evidence: "Evidence", seeds: "One image, many seeds" }[part];
+  find("h4", details).textContent = { evidence: "Evidence", seeds: "One image, many seeds", item: "Every image of one item" }[part];
   openDialog(details, part, { settings: opener.closest(".view, .contact").settings, ...request });
 });
 

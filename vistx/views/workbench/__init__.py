@@ -13,7 +13,7 @@ Part = Callable[..., object]
 """The page asks for one by the name of its function."""
 
 # What would hold up an edit. A view leaves a data-later element, for which the page then asks.
-SLOW_PARTS: list[Part] = [summary.measure, steps.seeds, export.download]
+SLOW_PARTS: list[Part] = [summary.measure, steps.seeds, steps.item, export.download]
 SLOW_PARTS += [data.scan, data.name_files, data.listed]
 SLOW_PARTS += [findings.findings, findings.fix, findings.check_all, findings.evidence]
 SLOW_PARTS += [batches.slot, batches.collated, batches.scatter, batches.curves]

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 
 from vistx.session.session import Session
-from vistx.views import charts
 from vistx.views.batches import MOST_SLOTS, DrawnBatch, Slot, batch_columns, cells_in
-from vistx.views.cells import cell, legend
+from vistx.views.cells import legend
+from vistx.views.figures import charts
 from vistx.views.html import macro, render
-from vistx.views.show import batch_sheet, sheet_html
+from vistx.views.items.lineages import lineages_of
+from vistx.views.sheets.sheet import sheet_html
+from vistx.views.sheets.show import batch_sheet
 
 _IMAGES_IN_A_COLUMN = 32
 _LISTED = 5
@@ -103,7 +105,7 @@ def _batch(session: Session, strategy: str | None, number: int, slots: list[Slot
 
 
 def _slot(session: Session, index: int, with_picture: bool) -> Slot:
-    result = cell(session.page.trace(index).stages[-1]) if with_picture else None
+    result = lineages_of(session.page.trace(index))[0].cell(-1) if with_picture else None
     size = next(iter(session.batches.plans.sizes[index : index + 1]), None)
     return Slot(index, session.items.names[index], size or (1, 1), result)
 
@@ -113,7 +115,8 @@ def slot(session: Session, image: int) -> str:
 
 
 def collated(session: Session) -> str:
-    return sheet_html(batch_sheet(session.page.tracer, MOST_SLOTS // 4))
+    sheet = batch_sheet(session.page.tracer, MOST_SLOTS // 4)
+    return sheet_html(sheet._replace(roles=None))  # which the Images panel has
 
 
 def scatter(session: Session) -> str:

@@ -8,18 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vistx.checks.normalizing import as_arguments
 from vistx.errors import check_int
+from vistx.rules.fixes.normalizing import as_arguments
 from vistx.session.checks import finding_id
 from vistx.session.selection import Known
 from vistx.session.session import Session
 from vistx.views.cells import tile_cell
 from vistx.views.histograms import Bar, histogram
 from vistx.views.html import render
+from vistx.views.items.galleries import inputs_of, results_of
+from vistx.views.items.lineages import lineages_of
 from vistx.views.overlay import Entry, color_of
 
 _STAGES = "before", "after"
 _MOST_TILES = 64
+_IN_A_TILE = 4  # images of one item
 _CLASSES_CHARTED, _CLASSES_NAMED = 200, 24
 
 
@@ -34,9 +37,10 @@ def draw(session: Session) -> str:
     summary, survey = data.kept("summary", partial(_summary, known)), known.survey
     counts, keys = known.class_counts, survey.class_keys
     drawn = [Entry(keys[x], x, color_of(keys[x])) for x in counts if x in keys]
-    is_traced = stage == "after" or session.items.is_watched
-    reading = session.source.opened_at, settings.pipeline.input, settings.value_range
-    shown = repr((stage, reading, is_traced and (settings.pipeline, settings.seed)))
+    tracer = data.sheet_tracer
+    shown = repr(
+        (stage, session.source.opened_at, tracer.pipeline, tracer.value_range, tracer.seed)
+    )
     return render(
         "data_tab.html",
         session=session,
@@ -104,9 +108,17 @@ def tiles(session: Session, first: int, count: int) -> list[str]:
 
     def tile(place: int) -> str:
         index = session.data.order[place]
-        drawn = tile_cell(session.data.stage_of(index))
+        lineages = lineages_of(session.data.sheet_trace(index))
+        is_after = session.settings.filter.stage == "after"
+        gallery_of = results_of if is_after else inputs_of
+        gallery = gallery_of(lineages, _IN_A_TILE, tile_cell)
+        main = lineages[0]
+        if gallery:
+            drawn = gallery.tiles[0].cell
+        else:
+            drawn = tile_cell(main.stages[-1 if is_after else 0], main.holds_measurements)
         name = session.items.name(index)
-        return render("tile.html", cell=drawn, name=name, image=index, place=place)
+        return render("tile.html", cell=drawn, gallery=gallery, name=name, image=index, place=place)
 
     return session.page.map(tile, range(len(session.data.order))[first : first + count])
 

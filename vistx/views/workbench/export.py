@@ -10,7 +10,7 @@ from pygments.lexers import PythonLexer
 
 from vistx.errors import VistxError, check_choice
 from vistx.session.session import Session
-from vistx.views import charts, figures
+from vistx.views.figures import charts, grids
 from vistx.views.script import loader_script, script_parts
 from vistx.views.workbench import batches
 from vistx.views.workbench.report import report_html
@@ -39,7 +39,7 @@ def _report(session: Session, _: bool) -> bytes:
 
 
 def _steps_png(session: Session, is_hatched: bool) -> bytes:
-    return charts.png(figures.steps_figure(*step_rows(session), is_hatched), dpi=200)
+    return charts.png(grids.steps_figure(*step_rows(session), is_hatched), dpi=200)
 
 
 def _batches_png(session: Session, is_hatched: bool) -> bytes:
@@ -47,7 +47,7 @@ def _batches_png(session: Session, is_hatched: bool) -> bytes:
         raise VistxError("There are no batches: no image gets through the pipeline.")
     page, found = session.settings.batch_page, session.batches.found[:1]
     columns = batches.columns(session, page, found, is_patient=True)
-    return charts.png(figures.batches_figure(columns, is_hatched), dpi=200)
+    return charts.png(grids.batches_figure(columns, is_hatched), dpi=200)
 
 
 _FILES: dict[str, Callable[[Session, bool], bytes]] = {

@@ -1,14 +1,20 @@
 """The findings below the tabs, their evidence, and the check of the whole set."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from vistx.checks.checker import right_labels
-from vistx.checks.finding import SEVERITIES, Finding
 from vistx.errors import VistxError
+from vistx.records.finding import SEVERITIES, Finding
+from vistx.rules.engine.checker import right_labels
+from vistx.rules.registry import RULES
+from vistx.rules.rule import Scope
 from vistx.session.checks import finding_id
 from vistx.session.session import Session
-from vistx.views.cells import Cell, cell, with_labels
+from vistx.views.cells import Cell, with_labels
+from vistx.views.grids import RESULT
 from vistx.views.html import render
+from vistx.views.items.lineages import Lineage, lineages_of
+from vistx.views.workbench.blame import Blame, blames_in, marks, page_marks
 from vistx.views.workbench.rows import Column, side_by_side
 
 _EXAMPLES = 4
@@ -18,7 +24,7 @@ def findings(session: Session) -> str:
     found = session.checks.untried
     counts = {level: sum(each.severity == level for each in found) for level in SEVERITIES}
     parts = {"counts": counts, "progress": _progress(session), "finding_id": finding_id}
-    return render("findings_panel.html", session=session, **parts)
+    return render("findings_panel.html", session=session, **parts) + page_marks(session, found)
 
 
 def check_all(session: Session) -> str:
@@ -30,7 +36,7 @@ def check_all(session: Session) -> str:
 def _progress(session: Session) -> str:
     if not (check := session.checks.running) or check.is_done:
         return render("progress.html", part=None)
-    done, total = check.tally.count, check.total
+    done, total = check.aggregator.count, check.total
     return render("progress.html", part="check_all", label="", done=done, total=total)
 
 
@@ -52,40 +58,68 @@ def _by_id(session: Session, finding: str) -> Finding:
 
 def evidence(session: Session, finding: str) -> str:
     found = _by_id(session, finding)
-    indices = found.indices[: 1 if found.code == "train-val-mismatch" else _EXAMPLES]
-    indices = [x for x in indices if session.page.titles(x) == session.page.titles(indices[0])]
+    indices = found.indices[: 1 if _is_between_splits(found) else _EXAMPLES]
+    blames = {index: blames_in(session, index, [found]) for index in indices}
+    shown = _examples(session, blames)
+    grid = ""
+    if shown:
+        first = found.indices[0]
+        columns = _columns(session, found, shown[first], blames[first])
+        blamed = {index: lineage for index, lineage in shown.items() if blames[index]}
+        grid = side_by_side(session, list(shown), columns, _right(session, found, shown), blamed)
     return render(
         "evidence.html",
         finding=found,
         id=finding,
         findings=[replace(found, pipeline="")],
-        grid=side_by_side(
-            session, indices, _columns(session, found), _right(session, found, indices)
-        )
-        if indices
-        else "",
-        can_filter=session.checks.is_whole and bool(indices),
+        grid=grid + marks(blame for own in blames.values() for blame in own),
+        can_filter=session.checks.is_whole and bool(shown),
     )
 
 
-def _right(session: Session, finding: Finding, indices: list[int]) -> dict[int, Cell]:
-    """Of each image, a cell with its labels where they should be."""
+def _is_between_splits(finding: Finding) -> bool:
+    return RULES[finding.code].scope is Scope.SPLITS
+
+
+def _examples(session: Session, blames: Mapping[int, Sequence[Blame]]) -> dict[int, Lineage]:
+    """Return the image to show of each item, if it has taken the same steps as the first one."""
+    examples: dict[int, Lineage] = {}
+    first_titles = None
+    for index, own in blames.items():
+        lineage = own[0].lineage if own else lineages_of(session.page.trace(index))[0]
+        titles = session.page.titles(lineage.stages)
+        first_titles = first_titles or titles
+        if titles == first_titles:
+            examples[index] = lineage
+    return examples
+
+
+def _right(session: Session, finding: Finding, shown: Mapping[int, Lineage]) -> dict[int, Cell]:
+    """Return a cell for each image, with its labels where they should be."""
     cells = {}
-    for index in indices:
-        if found := right_labels(session.page.tracer, index, finding.code):
-            cells[index] = with_labels(cell(session.page.trace(index).stages[found[0]]), found[1])
+    for index, lineage in shown.items():
+        found = right_labels(session.page.tracer, index, finding.code, lineage.path)
+        if found and not lineage.joins:
+            position, labels = found
+            cells[index] = with_labels(lineage.cell(lineage.number_at(position)), labels)
     return cells
 
 
-def _columns(session: Session, finding: Finding) -> list[Column]:
-    titles, partner = session.page.titles(finding.indices[0]), session.settings.partner
+def _columns(
+    session: Session, finding: Finding, example: Lineage, blames: Sequence[Blame]
+) -> list[Column]:
+    titles = session.page.titles(example.stages)
     blamed = [stage for stage in finding.stages if stage < len(titles)]
+    if blames:
+        blamed = [each.stage for each in blames if each.lineage is example and each.stage]
     stages = dict.fromkeys([0, blamed[0] - 1 if blamed else 0, *blamed])
     columns: list[Column] = [(titles[stage], stage, None) for stage in stages]
-    if max(stages) < len(titles) - 1 and finding.code != "box-format":  # which is of the input
-        columns.append(("Result", -1, None))
+    lacks_result = max(stages) < len(titles) - 1 and not RULES[finding.code].is_about_input
+    if blames or lacks_result:  # an item of several images is always shown whole
+        columns.append(("Result", RESULT, None))
     if finding.fixed:
-        columns.append(("Result with the fix", -1, finding.fixed))
-    if finding.code == "train-val-mismatch" and partner:
-        columns.append((f"Result of {partner.name}", -1, partner.pipeline))
+        columns.append(("Result with the fix", RESULT, finding.fixed))
+    partner = session.settings.partner
+    if _is_between_splits(finding) and partner:
+        columns.append((f"Result of {partner.name}", RESULT, partner.pipeline))
     return columns

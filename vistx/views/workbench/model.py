@@ -4,19 +4,20 @@ from collections.abc import Hashable
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from vistx.data.sample import Sample
 from vistx.errors import VistxError
 from vistx.models.leaks import summarize
 from vistx.models.runner import pick_device
+from vistx.records.sample import Sample
 from vistx.session.models import EXAMPLE
 from vistx.session.session import Session
 from vistx.views.cells import Cell
 from vistx.views.grids import ModelCell, Row, grid
 from vistx.views.html import macro, render
-from vistx.views.outputs import Output, draw_change, draw_output, over_label
-from vistx.views.workbench.rows import page_rows
+from vistx.views.items.lineages import lineages_of
+from vistx.views.outputs import DrawnOutput, draw_change, draw_output, over_label
+from vistx.views.workbench.rows import overview_rows
 
-_OUTPUTS: WeakKeyDictionary[Sample, dict[Hashable, Output]] = WeakKeyDictionary()
+_OUTPUTS: WeakKeyDictionary[Sample, dict[Hashable, DrawnOutput]] = WeakKeyDictionary()
 
 
 def draw(session: Session) -> str:
@@ -30,7 +31,8 @@ def rows_with_shapes(session: Session) -> list[Row]:
     def with_shapes(index: int, row: Row) -> Row:
         number, result = row.result
         if error := result.error:
-            error = f"Step {session.page.titles(index)[number]}: {error}" if number else error
+            stages = lineages_of(session.page.traces[index])[0].stages
+            error = f"Step {session.page.titles(stages)[number]}: {error}" if number else error
             cells = row.cells | {number: Cell(error)}
             return replace(row, cells=cells, model=ModelCell(error=error))
         try:
@@ -40,7 +42,7 @@ def rows_with_shapes(session: Session) -> list[Row]:
         drawn = _OUTPUTS.get(session.page.result(index), {}).get(_key(session))
         return replace(row, model=ModelCell(shapes, None, drawn))
 
-    return list(map(with_shapes, session.page.indices, page_rows(session, [0, -1])))
+    return list(map(with_shapes, session.page.indices, overview_rows(session)))
 
 
 def _key(session: Session) -> Hashable:

@@ -9,7 +9,7 @@ from vistx.views.workbench import batches, model
 
 def draw(session: Session) -> str:
     rows, shown = model.rows_with_shapes(session), session.page.indices
-    cells: list[Cell | None] = [each for row in rows for each in row.cells.values()]
+    cells: list[Cell | None] = [each for row in rows for each in row.every_cell()]
     if not (layout := batches.obstacle(session)):
         numbers = {number for i in shown if (number := session.batches.batch_of(i)) is not None}
         drawn = batches.drawn_batches(session, None, sorted(numbers), shown, is_patient=False)

@@ -2,14 +2,15 @@
 
 from contextlib import suppress
 
-from vistx.checks.finding import Findings
 from vistx.errors import VistxError
+from vistx.records.finding import Findings
 from vistx.session.session import Session
 from vistx.views.batches import batch_columns
 from vistx.views.grids import grid
 from vistx.views.html import render, styles
 from vistx.views.script import loader_script, script_parts
-from vistx.views.workbench import batches, model, steps
+from vistx.views.workbench import batches, model, steps, summary
+from vistx.views.workbench.blame import page_marks
 
 
 def report_html(session: Session, findings: Findings) -> str:
@@ -30,8 +31,9 @@ def report_html(session: Session, findings: Findings) -> str:
         plan=session.batches.analysis().plan if parts else None,
         findings=findings,
         overview=grid("overview.html", rows, model=session.model),
-        steps=steps.draw(session),
+        steps=steps.draw(session) + page_marks(session, findings),
         rows=rows,
+        roles=summary.roles(session),
         batches=parts,
         code=script_parts(loader_script(session, is_sent=True)),
     )

@@ -3,6 +3,7 @@
 from vistx.session.page import PAGE_SIZE
 from vistx.session.session import Session
 from vistx.views.html import render
+from vistx.views.items.roles import RoleList, role_list
 
 
 def draw(session: Session) -> str:
@@ -26,6 +27,18 @@ def draw(session: Session) -> str:
         misfits=list(misfits),
         found_range=ends and (min(ends), max(ends)),
     )
+
+
+def roles(session: Session) -> RoleList | None:
+    """Return what the page's items hold. The Data tab does not wait for more than one of them."""
+    if session.items.is_files and not session.items.roles:
+        return None
+    page = session.page
+    if session.settings.tab == "data":
+        traces = [page.trace(page.indices[0])]
+    else:
+        traces = list(page.traces.values())
+    return role_list(trace.record.outputs.values() for trace in traces)
 
 
 def measure(session: Session) -> str:

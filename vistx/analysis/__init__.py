@@ -1,0 +1,1 @@
+"""Work out from the recorded calls what each step did, and what each output is."""

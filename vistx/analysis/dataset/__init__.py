@@ -1,0 +1,1 @@
+"""Build an item's graph from what the watcher has recorded."""

@@ -1,0 +1,213 @@
+"""An item's outputs with their roles, and the targets of each of its images."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from torchvision.tv_tensors import BoundingBoxes
+
+from vistx.analysis.roles.owners import owners_of
+from vistx.analysis.roles.pictures import (
+    AsRead,
+    Picture,
+    measurement_verdict,
+    picture_verdict,
+    revised,
+)
+from vistx.analysis.roles.tables import boxes_verdict, table_verdict
+from vistx.analysis.roles.verdict import CLASS, IMAGE, OTHER, RoleVerdict
+from vistx.data import names
+from vistx.data.box_tables import is_table
+from vistx.data.fields import Field, are_coco_records, fields_of, holds_image, is_picture, main_keys
+from vistx.data.roles import NO_ROLES, Roles
+from vistx.data.sample import default_name
+from vistx.data.targets import as_numbers, as_table
+from vistx.records.item import Certainty, Output, Role
+from vistx.records.layout import is_image, shape_of
+from vistx.records.sample import are_pathways
+from vistx.records.schema import Schema, TargetRole
+
+_WIDEST_NAMED_TABLE = 7
+
+
+def outputs_of(
+    item: object, declared: Roles = NO_ROLES, as_read: AsRead | None = None
+) -> list[Output]:
+    """Return each value of an item with its role, the main image first.
+
+    Args:
+        item: What a dataset returned.
+        declared: The user's roles. `Items` checks that their keys exist; here one may be missing.
+        as_read: Gives a picture of the item as it was read, with its files, or None. A label mask
+            is known by that, even if a step has spoilt it since.
+    """
+    fields = fields_of(item)
+    main = _main_field(item, fields, declared)
+    if main is None:
+        return [_output(each, OTHER, each.key, None) for each in fields]
+    fields = [main, *(each for each in fields if each is not main)]
+    verdicts = _verdicts(fields, declared, as_read)
+    owners = owners_of(fields, verdicts, as_read)
+    target_names = _target_names(fields, verdicts, owners)
+    return [
+        _output(each, verdicts[each.path], target_names[each.path], owners.get(each.path))
+        for each in fields
+    ]
+
+
+def targets_of(outputs: Sequence[Output], image_path: str) -> dict[str, object]:
+    """Return the targets of one image by name, as the item holds them.
+
+    The main image's include the item's other images. Pass them to `recognized` in a sample whose
+    schema is from `with_roles`.
+    """
+    values = defaultdict(list)
+    for output in _beside(outputs, image_path):
+        values[output.name].append(output.value)
+    return {name: alike if len(alike) > 1 else alike[0] for name, alike in values.items()}
+
+
+def with_roles(schema: Schema, outputs: Sequence[Output], image_path: str) -> Schema:
+    """Return the schema with the roles of one image's targets, which `recognized` honours."""
+    roles = {}
+    for output in _beside(outputs, image_path):
+        is_declared = output.certainty is Certainty.DECLARED
+        # An earlier stage may have boxes under the name that a number has in the end.
+        if is_declared or output.role is Role.BOXES or is_image(output.value):
+            is_sure = is_declared or output.role is Role.BOXES
+            guess = output.description if output.certainty is Certainty.GUESSED else ""
+            roles[output.name] = TargetRole(
+                output.role, output.box_format, is_sure, layout=output.layout, guess=guess
+            )
+    return schema._replace(roles=roles) if roles or schema.roles else schema
+
+
+def _beside(outputs: Sequence[Output], image_path: str) -> list[Output]:
+    owners = (image_path, None) if outputs and outputs[0].path == image_path else (image_path,)
+    return [each for each in outputs if each.image_path in owners and each.path != image_path]
+
+
+def _output(field: Field, verdict: RoleVerdict, name: str, image_path: str | None) -> Output:
+    return Output(
+        field.path,
+        field.value,
+        verdict.role,
+        name=name,
+        image_path=image_path,
+        holds_measurements=verdict.holds_measurements,
+        description=verdict.description,
+        certainty=verdict.certainty,
+        box_format=verdict.box_format,
+        layout=verdict.layout,
+        pairing=verdict.pairing,
+    )
+
+
+def _main_field(item: object, fields: Sequence[Field], declared: Roles) -> Field | None:
+    keys = main_keys(item)
+    usual = [x for x in fields if x.keys == keys and (is_image(x.value) or are_pathways(x.value))]
+    if not declared:
+        return usual[0] if usual else None
+    for field in [*usual, *(each for each in fields if holds_image(each.value))]:
+        role = declared.of_field(field)
+        if role is None or role.role is Role.IMAGE:
+            return field
+    return None
+
+
+def _verdicts(
+    fields: Sequence[Field], declared: Roles, as_read: AsRead | None
+) -> dict[str, RoleVerdict]:
+    first, *others = fields
+    main = Picture(
+        first.key, first.value[-1] if are_pathways(first.value) else first.value, as_read
+    )
+    verdicts = {first.path: IMAGE}
+    role = declared.of_field(first)
+    if role:
+        verdicts[first.path] = _declared_verdict(first, role, main, as_read)
+    elif names.MEASUREMENTS.search(first.key):
+        verdicts[first.path] = measurement_verdict(main)
+    pictures: list[tuple[Picture, RoleVerdict]] = []  # but for photos, which tell nothing of a map
+    has_class = False
+    for field in others:
+        role = declared.of_field(field) if declared else None
+        layout = declared.layout_of(field)
+        if layout and _is_plain_table(field.value):
+            box_format = role.box_format if role else ""
+            verdict = boxes_verdict(field.value, main.sample.size, box_format, layout)
+        elif role:
+            verdict = _declared_verdict(field, role, main, as_read)
+        elif type(field.value) is int and not field.key:
+            verdict = OTHER if has_class else CLASS  # a second number is an index
+            has_class = True
+        elif are_pathways(field.value):
+            verdict = IMAGE
+        elif is_picture(field.value) and not _is_named_table(field):
+            picture = Picture(field.key, field.value, as_read)
+            verdict = revised(picture, picture_verdict(picture, main), pictures)
+            if verdict != IMAGE:
+                pictures.append((picture, verdict))
+        else:
+            verdict = table_verdict(field.key, field.value, main.sample.size)
+        if verdict == CLASS and not field.key and any(map(_has_class_column, verdicts.values())):
+            verdict = OTHER  # the objects have their classes, so this is an id or a size
+        verdicts[field.path] = verdict
+    return verdicts
+
+
+def _has_class_column(verdict: RoleVerdict) -> bool:
+    return verdict.layout is not None and "class" in verdict.layout.columns
+
+
+def _is_plain_table(value: object) -> bool:
+    numbers = None if isinstance(value, BoundingBoxes) else as_numbers(value)
+    return numbers is not None and is_table(as_table(numbers))
+
+
+def _is_named_table(field: Field) -> bool:
+    is_named = names.names_boxes(field.key) or names.names_keypoints(field.key)
+    return is_named and shape_of(field.value)[-1] <= _WIDEST_NAMED_TABLE
+
+
+def _declared_verdict(
+    field: Field, role: TargetRole, main: Picture, as_read: AsRead | None
+) -> RoleVerdict:
+    value = field.value
+    if role.role is Role.BOXES:
+        if isinstance(value, BoundingBoxes) or are_coco_records(value):
+            return table_verdict(field.key, value, main.sample.size)
+        return boxes_verdict(value, main.sample.size, role.box_format)
+    if role.role in (Role.IMAGE, Role.LABEL_MASK) and not (is_image(value) or are_pathways(value)):
+        return RoleVerdict(
+            Role.OTHER, Certainty.GUESSED, f"declared as {role.role}, but no picture"
+        )
+    if role.role is Role.IMAGE and is_image(value):
+        picture = Picture(field.key, value, as_read)
+        is_evident = names.MEASUREMENTS.search(field.key) or picture.sample.channels == 2
+        # "target" and "view" say how an image stands to the main one, and not what it holds.
+        is_likely = role.pairing and picture_verdict(picture, main).holds_measurements
+        if role.holds_measurements or is_evident or is_likely:
+            verdict = measurement_verdict(picture)
+            return verdict._replace(certainty=Certainty.DECLARED, pairing=role.pairing)
+    return RoleVerdict(role.role, Certainty.DECLARED, pairing=role.pairing)
+
+
+def _target_names(
+    fields: Sequence[Field], verdicts: Mapping[str, RoleVerdict], owners: Mapping[str, str]
+) -> dict[str, str]:
+    """Return a name for each output that no other target of its image has.
+
+    Only the like members of one list share a name, as one mask for each object does.
+    """
+    main, *others = fields
+    result = {main.path: main.key}
+    holders: dict[tuple[str, str], object] = {}
+    for place, field in enumerate(others, 1):
+        name = field.key or default_name(field.value)
+        owner = owners.get(field.path, main.path)
+        is_listed = len(field.keys) > 1 and isinstance(field.keys[-1], int)
+        holder = (field.keys[:-1], verdicts[field.path]) if is_listed else field.path
+        if holders.setdefault((owner, name), holder) != holder:
+            name = f"{name} {place}"
+        result[field.path] = name
+    return result

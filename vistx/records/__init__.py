@@ -1,0 +1,1 @@
+"""What was seen of an item, as plain data."""

@@ -1,0 +1,1 @@
+"""The rules of what becomes of items when a DataLoader batches them."""

@@ -1,0 +1,145 @@
+"""What a DataLoader's own collate function makes of some items."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+
+from vistx.analysis.pixels.matching import match
+from vistx.analysis.tracer import Tracer
+from vistx.batching.collate import pad_collate
+from vistx.batching.padded import PaddedBatch
+from vistx.batching.uncollate import item_in
+from vistx.capture.dataset.recorder import record
+from vistx.capture.dataset.run import Run
+from vistx.capture.running import name_of
+from vistx.data.generators import all_seeded, generators_near
+from vistx.data.sample import split_item
+from vistx.data.user_code import FAILURES
+from vistx.records.layout import guess_axes
+from vistx.records.sample import Sample
+from vistx.records.trace import Trace
+
+
+class Collated(NamedTuple):
+    """A batch, or else why there is none.
+
+    Attributes:
+        batch: What the collate function returned.
+        error: What it raised.
+        steps: Its name, and those of the transforms that it was seen to call.
+    """
+
+    batch: object = None
+    error: BaseException | None = None
+    steps: Sequence[str] = ()
+
+
+def collate(tracer: Tracer, items: list[object], *, lists_steps: bool = False) -> Collated:
+    """Call the loader's collate function under the tracer's seed."""
+    function = _function(tracer)
+    run = Run(tracer.seed, full_trace=False)
+    names = [collate_name(tracer)]
+    try:
+        with all_seeded(tracer.seed, generators_near(function)):
+            batch = record(run, partial(function, items)) if lists_steps else function(items)
+    except FAILURES as error:  # it may raise anything
+        return Collated(error=error, steps=names)
+    for snapshot in run.history.snapshots:
+        if snapshot.call and snapshot.call.is_transform:
+            names.append(snapshot.call.name)
+    return Collated(batch, steps=list(dict.fromkeys(names)))
+
+
+def first_batch(tracer: Tracer) -> tuple[dict[int, Trace], Collated]:
+    """Return the traces of the first batch's items that get through, and the batch of these."""
+    indices = next(iter(tracer.items.batches(tracer.seed) or ()), [])
+    traces = {}
+    for index in indices:
+        trace = tracer.trace(index)
+        if not trace.stages[-1].failure:
+            traces[index] = trace
+    items = [traces[index].item for index in indices if index in traces]
+    if not items:
+        return traces, Collated()
+    return traces, collate(tracer, items, lists_steps=True)
+
+
+def parts_of(batch: object) -> Sequence[object]:
+    if isinstance(batch, Mapping):
+        return list(batch.values())
+    return batch if isinstance(batch, tuple | list) else [batch]
+
+
+def images_of(batch: object) -> object:
+    """Return one tensor if the images were stacked, and else the first image, if there is one."""
+    if isinstance(batch, Mapping) and torch.is_tensor(batch.get("pixel_values")):
+        return batch["pixel_values"]
+    for part in parts_of(batch):
+        if isinstance(part, PaddedBatch):
+            return part.data
+    image, _ = split_item(batch)
+    return image
+
+
+def in_batch(result: Sample, place: int, batch: object) -> Sample | None:
+    """Return an item's result as the batch holds it. If it was mixed, its padding is unknown."""
+    images = images_of(batch)
+    if not isinstance(images, torch.Tensor | np.ndarray) or images.ndim <= len(result.shape):
+        return None
+
+    def held_at(row: int) -> Sample:
+        targets = targets_in(batch, row, len(images))
+        return Sample(images[row], guess_axes(images[row]), targets=targets, schema=result.schema)
+
+    place = min(place, len(images) - 1)
+    for row in dict.fromkeys([place, *range(len(images))]):  # a collate function may sort its items
+        relation = match(result, held_at(row), full_trace=False)
+        if relation:
+            return relation.sample
+    return replace(held_at(place), normalizations=result.normalizations)
+
+
+def targets_in(batch: object, place: int, count: int) -> dict[str, object]:
+    """Return the targets of one of the `count` items of a batch."""
+    targets = split_item(item_in(batch, place, count))[1]
+    return {name: target for name, target in targets.items() if target is not None}
+
+
+def pads(tracer: Tracer) -> bool:
+    """Return whether images of different sizes are padded. One's own function may resize them."""
+    if not has_own_collate(tracer):
+        return True
+    traces, collated = first_batch(tracer)
+    for place, trace in enumerate(traces.values()):
+        result = trace.stages[-1].sample
+        held = in_batch(result, place, collated.batch) if result else None
+        if result and held and held.size != result.size and held.padding_mask is not None:
+            return True
+    return False
+
+
+def has_default_collate(tracer: Tracer) -> bool:
+    return _function(tracer) is default_collate
+
+
+def has_own_collate(tracer: Tracer) -> bool:
+    """Return whether the collate function is neither PyTorch's nor vistx's."""
+    return _without_partial(_function(tracer)) not in (default_collate, pad_collate)
+
+
+def collate_name(tracer: Tracer) -> str:
+    return name_of(_without_partial(_function(tracer)))
+
+
+def _function(tracer: Tracer) -> Any:
+    assert tracer.items.loader is not None
+    return tracer.items.loader.collate_fn
+
+
+def _without_partial(function: object) -> object:
+    return getattr(function, "func", function)

@@ -1,0 +1,150 @@
+"""A set of items as the rules see it, once all have been checked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, TypeVar, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+from torch.utils.data import DataLoader, default_collate
+
+from vistx._compat import cached_property
+from vistx.analysis.tracer import Tracer
+from vistx.data.folders import Skipped
+from vistx.models.runner import Runner
+from vistx.records.sample import Sample
+from vistx.records.trace import Trace
+from vistx.rules.state import S, States
+from vistx.rules.violation import Occurrences, Violation
+
+if TYPE_CHECKING:
+    from vistx.rules.rule import Rule
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """The shapes of one output, in the items that got through the pipeline. It is false if empty.
+
+    Attributes:
+        tracer: Traces any of them again.
+        path: Where the items hold the output.
+        holds_measurements: Whether it is depth, flow or the like.
+        indices: The (N,) places of those items in the dataset, in order.
+        shapes: The (N, 3) channels, height and width of the output in each.
+    """
+
+    tracer: Tracer
+    path: str
+    holds_measurements: bool
+    indices: np.ndarray
+    shapes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @property
+    def channels(self) -> np.ndarray:
+        return self.shapes[:, 0]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.shapes[:, 1:]
+
+    def where(self, chosen: ArrayLike) -> Results:
+        """Return those that a bool array, or an array of places, picks."""
+        rows = np.asarray(chosen)
+        return replace(self, indices=self.indices[rows], shapes=self.shapes[rows])
+
+    @cached_property
+    def first_trace(self) -> Trace:
+        """The output's trace in the first of the items, which is run again for it."""
+        trace = self.tracer.trace(int(self.indices[0]))
+        return trace.outputs.get(self.path, trace)
+
+    @property
+    def first(self) -> Sample | None:
+        """The output of the first of the items, unless that fails this time."""
+        return self.first_trace.stages[-1].sample
+
+    def having(self, violation: Violation) -> Occurrences:
+        """Return that all these results have a violation."""
+        return Occurrences(violation, self.indices.tolist(), outputs={self.path: len(self)})
+
+
+@dataclass(frozen=True)
+class CheckedSet:
+    """What is kept of the checked items: their violations, the rules' states, and their shapes.
+
+    Attributes:
+        tracer: Traces any item again.
+        runner: The model that the results are held against, if there is one.
+        count: How many items were checked.
+        fully_traced: How many of them were followed through every step.
+        shapes: The (C, H, W) of each item's main image, or zeros if it has no result.
+        results: The shapes of each image that the items return, with the main one first.
+        occurrences: What the rules saw in images and batches.
+        states: What they noted down, added up.
+    """
+
+    tracer: Tracer
+    runner: Runner | None
+    count: int
+    fully_traced: int
+    shapes: np.ndarray
+    results: Sequence[Results]
+    occurrences: Sequence[Occurrences]
+    states: States
+    _confirmed: dict[type[Rule], list[Occurrences]] = field(default_factory=dict, init=False)
+    _shared: dict[object, object] = field(default_factory=dict, init=False)
+
+    @property
+    def loader(self) -> DataLoader[object] | None:
+        """The user's DataLoader, if the items came in one."""
+        return self.tracer.items.loader
+
+    @property
+    def stacks_by_default(self) -> bool:
+        """Whether the user's DataLoader has the default collate function."""
+        return self.loader is not None and self.loader.collate_fn is default_collate
+
+    @property
+    def result_count(self) -> int:
+        """How many of the items got through the pipeline."""
+        return int(np.count_nonzero(self.shapes[:, 0]))
+
+    @property
+    def unopened(self) -> Sequence[Skipped]:
+        """The files whose headers cannot be read, with the reasons.
+
+        They are no items, and count as checked once all the items are.
+        """
+        items = self.tracer.items
+        if items.is_files and self.count == len(items):
+            return items.skipped
+        return ()
+
+    def state(self, kind: type[S]) -> S:
+        """Return a state, added up over all the items."""
+        return self.states.get(kind)
+
+    def shared(self, analysis: Callable[[CheckedSet], T]) -> T:
+        """Return `analysis(self)`, which is computed once for all the rules that ask for it."""
+        if analysis not in self._shared:
+            self._shared[analysis] = analysis(self)
+        return cast(T, self._shared[analysis])
+
+    def seen(self, rule: type[Rule]) -> list[Occurrences]:
+        """Return what a rule saw in images and batches, whether or not the set bears it out."""
+        return [each for each in self.occurrences if each.violation.rule is rule]
+
+    def confirmed(self, rule: type[Rule]) -> list[Occurrences]:
+        """Return what a rule has confirmed or found in the set, before any is superseded."""
+        if rule not in self._confirmed:
+            instance = rule()
+            confirmed = instance.confirm(self.seen(rule), self)
+            self._confirmed[rule] = [*confirmed, *instance.check_set(self)]
+        return self._confirmed[rule]

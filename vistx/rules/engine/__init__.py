@@ -1,0 +1,1 @@
+"""Run the rules on items, and add up their violations to findings."""

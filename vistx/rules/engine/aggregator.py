@@ -1,0 +1,186 @@
+"""Add up the violations of many items to findings."""
+
+from array import array
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vistx.analysis.tracer import Tracer
+from vistx.models.runner import Runner
+from vistx.records.coverage import Coverage
+from vistx.records.finding import Finding, Findings
+from vistx.records.item import Role
+from vistx.rules.checked_set import CheckedSet
+from vistx.rules.engine.checker import CheckedItem
+from vistx.rules.engine.findings import finding_of, in_order
+from vistx.rules.engine.outputs import OutputCounts
+from vistx.rules.image.not_checked import NotChecked
+from vistx.rules.labels.alignment.target_images import ImagePairs
+from vistx.rules.labels.class_range import scored_role
+from vistx.rules.registry import RULES
+from vistx.rules.state import LabelCoverage, States
+from vistx.rules.violation import Occurrences, Violation
+
+
+@dataclass
+class _Collected:
+    """The items with one mistake so far, and the worst of its violations."""
+
+    worst: Violation
+    indices: "array[int]" = field(default_factory=lambda: array("q"))
+    outputs: dict[str, int] = field(default_factory=dict)
+    labels: dict[str, None] = field(default_factory=dict)  # a set that keeps its order
+    other_files: dict[int, str] = field(default_factory=dict)
+
+    def add(self, index: int, violation: Violation) -> None:
+        self.indices.append(index)
+        for path in violation.outputs:
+            self.outputs[path] = self.outputs.get(path, 0) + 1
+        self.labels |= dict.fromkeys(violation.labels)
+        if violation.file:
+            self.other_files[index] = violation.file
+        if violation.rank > self.worst.rank:
+            self.worst = violation
+            self.indices[-1] = self.indices[0]
+            self.indices[0] = index
+
+    @property
+    def occurrences(self) -> Occurrences:
+        return Occurrences(
+            self.worst,
+            self.indices,
+            outputs=self.outputs,
+            labels=list(self.labels),
+            other_files=self.other_files,
+        )
+
+
+class Aggregator:
+    """Collect checked items, and make findings of them. It keeps a few numbers for each image.
+
+    Attributes:
+        tracer: The one that the items were checked with.
+        count: How many items have been added.
+        shapes: The (C, H, W) of each item's main image, or zeros if it has no result.
+        paddings: The share of padding in each, or NaN if that is unknown.
+    """
+
+    def __init__(self, tracer: Tracer) -> None:
+        self.tracer = tracer
+        self.count = 0
+        self.shapes = np.zeros((len(tracer.items), 3), np.int32)
+        self.paddings = np.full(len(tracer.items), np.nan, np.float32)
+        self._is_added = np.zeros(len(tracer.items), bool)
+        self._fully_traced = 0
+        self._steps = 0
+        self._padding_unknown = 0
+        self._states = States()
+        self._outputs = OutputCounts()
+        self._collected: dict[Hashable, _Collected] = {}
+
+    def add(self, items: Iterable[CheckedItem]) -> None:
+        for item in items:
+            if not self._is_added[item.index]:  # a sampler may draw one twice
+                self._add(item)
+
+    def _add(self, item: CheckedItem) -> None:
+        self.tracer.items.learn_name(item.index, item.name)  # perhaps from a worker process
+        self._is_added[item.index] = True
+        if item.outputs and item.outputs[0].shape:
+            self.shapes[item.index] = item.outputs[0].shape
+        if item.padding is not None:
+            self.paddings[item.index] = item.padding
+        self._fully_traced += item.is_fully_traced
+        self._steps = max(self._steps, item.steps)
+        self._padding_unknown += item.is_padding_unknown
+        self._states.add(item.states)
+        self._outputs.add(item.index, item.outputs)
+        for violation in item.violations:
+            collected = self._collected.setdefault(violation.key, _Collected(violation))
+            collected.add(item.index, violation)
+        self.count += 1
+
+    def findings(self, runner: Runner | None = None) -> Findings:
+        """Return the findings of the items so far, the gravest first."""
+        checked = CheckedSet(
+            tracer=self.tracer,
+            runner=runner,
+            count=self.count,
+            fully_traced=self._fully_traced,
+            shapes=self.shapes,
+            results=self._outputs.results(self.tracer),
+            occurrences=[each.occurrences for each in self._collected.values()],
+            states=self._states,
+        )
+        confirmed = []
+        for rule in RULES.values():
+            confirmed += checked.confirmed(type(rule))
+        groups = _across_outputs(_by_finding(_without_consequences(confirmed)))
+        findings = [finding_of(group, checked, self._outputs) for group in groups]
+        return in_order(findings, self._coverage(checked, findings))
+
+    def _coverage(self, checked: CheckedSet, findings: Sequence[Finding]) -> Coverage:
+        items = self.tracer.items
+        total: int | None = len(items)
+        if items.is_files:
+            total = len(items) + len(items.skipped)
+        elif items.is_stream and not items.dataset.is_whole:
+            total = None
+        count = self.count + len(checked.unopened)
+        # One finding stands for all the steps that are only text.
+        not_checked = sum(each.code == NotChecked.code for each in findings)
+        not_checked += max(len(self.tracer.pipeline.not_run) - 1, 0)
+        labels = checked.state(LabelCoverage)
+        return Coverage(
+            checked=count,
+            total=total,
+            steps=self._steps,
+            not_checked=not_checked,
+            padding_known=count - self._padding_unknown,
+            labels_followed=labels.followed - labels.not_followed,
+            labels_not_followed=labels.not_followed,
+            outputs=self._outputs.covered(
+                checked.state(ImagePairs), has_classifier=scored_role(checked) is Role.CLASS
+            ),
+        )
+
+
+def _without_consequences(confirmed: Sequence[Occurrences]) -> list[Occurrences]:
+    kept = []
+    for each in confirmed:
+        causes = (other.violation for other in confirmed if other is not each)
+        if not any(RULES[x.rule.code].explains_in_set(x, each.violation) for x in causes):
+            kept.append(each)
+    return kept
+
+
+def _by_finding(confirmed: Sequence[Occurrences]) -> list[list[Occurrences]]:
+    groups: dict[Hashable, list[Occurrences]] = {}
+    for each in confirmed:
+        rule = RULES[each.violation.rule.code]
+        groups.setdefault((rule, rule.finding_key(each.violation)), []).append(each)
+    return list(groups.values())
+
+
+def _across_outputs(groups: Sequence[list[Occurrences]]) -> list[list[Occurrences]]:
+    """Merge the groups that are one mistake, made for each of several outputs on its own line."""
+    merged: list[list[Occurrences]] = []
+    for group in groups:
+        twin = next((other for other in merged if _is_alike_elsewhere(group, other)), None)
+        if twin is None:
+            merged.append(group)
+        else:
+            twin += group
+    return merged
+
+
+def _is_alike_elsewhere(group: Sequence[Occurrences], others: Sequence[Occurrences]) -> bool:
+    one = group[0].violation
+    other = others[0].violation
+    if (one.rule, one.case, one.step, one.fix) != (other.rule, other.case, other.step, other.fix):
+        return False
+    paths = {path for each in group for path in each.outputs}
+    other_paths = {path for each in others for path in each.outputs}
+    is_apart = bool(paths and other_paths) and paths.isdisjoint(other_paths)
+    return is_apart and one.severity is other.severity

@@ -1,0 +1,185 @@
+"""Run every rule on each image of one item, or on one batch."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from vistx.analysis.tracer import Tracer
+from vistx.data.labels import Labels
+from vistx.records.sample import padding_share
+from vistx.records.trace import Trace
+from vistx.rules.batch.checked_batch import CheckedBatch
+from vistx.rules.engine.chunks import Chunk
+from vistx.rules.engine.outputs import SeenOutput, seen_outputs
+from vistx.rules.engine.workers import working_on
+from vistx.rules.registry import RULES
+from vistx.rules.rule import Rule
+from vistx.rules.state import States
+from vistx.rules.traced import TracedImage, joined_images, outputs_of
+from vistx.rules.violation import LOADING, Violation
+
+_RULES_OF_IMAGES = [x for x in RULES.values() if type(x).check_image is not Rule.check_image]
+
+
+@dataclass
+class CheckedItem:
+    """All that is kept of one item. It holds no pixels, and a worker process can send it.
+
+    Attributes:
+        index: Its place in the dataset.
+        name: That of its main image's file, if it has one.
+        steps: How many steps its main image went through.
+        is_fully_traced: Whether it was followed through every step.
+        violations: What the rules saw in it, each once however many of its images have it.
+        states: What they noted down.
+        outputs: Each of its values, the main image first.
+        padding: The share of its main image that is padding, or None if that is unknown.
+        is_padding_unknown: Whether it returns an image whose padding mask is unknown.
+    """
+
+    index: int
+    name: str
+    steps: int
+    is_fully_traced: bool
+    violations: list[Violation]
+    states: States
+    outputs: list[SeenOutput]
+    padding: float | None
+    is_padding_unknown: bool
+
+
+def check_item(tracer: Tracer, index: int, trace: Trace | None = None) -> CheckedItem:
+    """Check an item, which is traced now unless `trace` is given."""
+    return _checked(outputs_of(tracer, index, trace or tracer.trace(index)))
+
+
+def check_chunk(tracer: Tracer, chunk: Chunk) -> list[CheckedItem]:
+    """Check some items, and their batch if the user's DataLoader would make one of them."""
+    checked = []
+    members = []
+    for index in chunk.indices:
+        working_on(tracer.item(index).name)
+        outputs = outputs_of(tracer, index, tracer.trace(index))
+        checked.append(_checked(outputs))
+        if chunk.is_batch and outputs[0].result:
+            members.append(CheckedBatch.member(outputs))
+    if members:
+        working_on(f"the collating of items {chunk.indices}")
+        _check_batch(CheckedBatch(tracer, members), checked)
+    return checked
+
+
+def right_labels(
+    tracer: Tracer, index: int, code: str, path: str | None = None
+) -> tuple[int, Labels] | None:
+    """Return the stage that a finding's labels belong to, and where they should be in it.
+
+    They are those of the image at `path`, or else of the main image.
+    """
+    outputs = outputs_of(replace(tracer, stride=1), index, tracer.trace(index))
+    image = next((each for each in outputs if each.path == path), outputs[0])
+    for violation in _violations_of(image):
+        if violation.rule.code == code and violation.expected_labels:
+            last = max(n for n, stage in enumerate(image.trace.stages) if stage.sample)
+            # The step to blame may have given no image.
+            position = last if violation.expected_at is None else min(violation.expected_at, last)
+            return position, violation.expected_labels
+    return None
+
+
+def _checked(outputs: Sequence[TracedImage]) -> CheckedItem:
+    main = outputs[0]
+    images = list(outputs)
+    for output in outputs:
+        images += joined_images(output)
+    violations = []
+    for image in images:
+        for violation in _without_consequences(_violations_of(image)):
+            violations.append(_located(violation, image))
+    results = [image.result for image in outputs if image.result]
+    checked = CheckedItem(
+        index=main.index,
+        name=main.item.name,
+        steps=len(main.trace.steps),
+        is_fully_traced=main.is_fully_traced,
+        violations=_each_once(violations),
+        states=main.notes.states,
+        outputs=seen_outputs(outputs),
+        padding=padding_share([main.result]) if main.result else None,
+        is_padding_unknown=any(result.padding_mask is None for result in results),
+    )
+    for image in images:
+        image.forget()
+    return checked
+
+
+def _check_batch(batch: CheckedBatch, checked: Sequence[CheckedItem]) -> None:
+    """Add a batch's violations to those of its items."""
+    by_index = {item.index: item for item in reversed(checked)}  # of one drawn twice, the first
+    for rule in RULES.values():
+        for found in rule.check_batch(batch):
+            for index in found.indices:
+                item = by_index[index]
+                item.violations = _each_once([*item.violations, found.violation])
+
+
+def _violations_of(image: TracedImage) -> list[Violation]:
+    violations: list[Violation] = []
+    for rule in _RULES_OF_IMAGES:
+        if rule.judges(image):
+            violations += rule.check_image(image)
+    return violations
+
+
+def _without_consequences(violations: Sequence[Violation]) -> list[Violation]:
+    kept = []
+    for violation in violations:
+        causes = (other for other in violations if other is not violation)
+        if not any(RULES[cause.rule.code].explains(cause, violation) for cause in causes):
+            kept.append(violation)
+    return kept
+
+
+def _located(violation: Violation, image: TracedImage) -> Violation:
+    """Name the output and the step to blame, and drop the expected labels, which hold pixels."""
+    outputs = violation.outputs or (image.path,)
+    labels = violation.labels or image.first_label(violation.rule.label_role)
+    violation = replace(violation, expected_labels=None, outputs=outputs, labels=labels)
+    position = violation.position
+    if position is None:
+        return violation
+    stage = image.trace.stages[position]
+    file = ""
+    if position == LOADING and image.item.path and not image.is_main:
+        file = _name_of_other_file(image)
+    if image.join and position != LOADING:
+        position = image.join.position
+    return replace(
+        violation,
+        position=position,
+        step=stage.name,
+        where=stage.where,
+        number=stage.number,
+        file=file,
+        is_joined=image.join is not None,
+    )
+
+
+def _name_of_other_file(image: TracedImage) -> str:
+    """Return the name of the image's file, unless the item is named after that."""
+    main = next(iter(image.notes.outputs.values())).input.sample
+    if not image.item.path or (main and image.item.path in main.files):
+        return ""
+    return image.tracer.items.name_of(image.item.path)
+
+
+def _each_once(violations: Iterable[Violation]) -> list[Violation]:
+    """Merge the same mistake in several images of an item. The worst of them stands for all."""
+    merged: dict[Hashable, Violation] = {}
+    for violation in violations:
+        first = merged.setdefault(violation.key, violation)
+        if first is not violation:
+            worst, other = sorted([first, violation], key=lambda each: each.rank, reverse=True)
+            outputs = tuple(dict.fromkeys([*worst.outputs, *other.outputs]))
+            labels = tuple(dict.fromkeys([*worst.labels, *other.labels]))
+            merged[violation.key] = replace(worst, outputs=outputs, labels=labels)
+    return list(merged.values())

@@ -1,0 +1,1 @@
+"""Try the edits that vistx offers, and keep those that work."""

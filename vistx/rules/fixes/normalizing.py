@@ -1,0 +1,180 @@
+"""The edit that puts a set's mean and standard deviation into Normalize."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+
+from vistx._compat import tree_leaves
+from vistx.analysis.dataset.editing import pipeline_result
+from vistx.analysis.moments import Moments
+from vistx.errors import VistxError, capital
+from vistx.pipelines.pipeline import Pipeline
+from vistx.pipelines.step import AnyStep, Step, library_of, walk
+from vistx.records.finding import Finding
+from vistx.records.layout import is_image
+from vistx.records.sample import Sample
+from vistx.records.trace import Trace
+from vistx.rules import edits
+from vistx.rules.fixes.trial import CHANGES_LABELS, Outcome
+from vistx.rules.image.values.color_after_normalize import ColorAfterNormalize
+from vistx.rules.image.values.normalized_twice import NormalizedTwice
+from vistx.rules.image.values.value_range import ValueRange
+from vistx.rules.image.wrong_layout import WrongLayout
+
+_DECIMALS = 4
+_LEAST_STD = 1e-4  # Normalize refuses to divide by zero
+# In standard deviations. Rounding stays far below it, and a wrong scale far above.
+_TOLERANCE = 0.05
+_WHITE_OF_BYTES = 255
+_SPOIL_THE_FIGURES = (
+    ValueRange.code,
+    NormalizedTwice.code,
+    ColorAfterNormalize.code,
+    WrongLayout.code,
+)
+_TO_FLOAT_STEPS = {"ToTensor", "ToDtype", "ConvertImageDtype"}
+
+
+@dataclass(frozen=True)
+class Normalizing:
+    """The goal that the dataset returns each image less this mean, over this deviation."""
+
+    moments: Moments
+
+    def edited(self, name: str, pipeline: Pipeline, before: Outcome) -> Pipeline:
+        return with_statistics(pipeline, self.moments, self._white(before)) or pipeline
+
+    def _white(self, outcome: Outcome) -> int:
+        """Return the value of white in what the pipeline gives."""
+        for index in outcome.indices:
+            if result := pipeline_result(outcome.tracer.trace(index, full_trace=False)):
+                dtype = result.values().dtype
+                return int(np.iinfo(dtype).max) if dtype.kind == "u" else self.moments.white
+        return _WHITE_OF_BYTES
+
+    def shortfall(self, name: str, before: Outcome, after: Outcome) -> str:
+        for index in before.labels.keys() & after.labels.keys():
+            if not _are_equal(before.labels[index], after.labels[index]):
+                return CHANGES_LABELS
+        for index in before.indices:
+            old = before.tracer.trace(index).stages[-1].sample
+            trace = after.tracer.trace(index)
+            new = trace.stages[-1].sample
+            if old and new and not self._is_normalized(old, new):
+                low = new.values().min()
+                high = new.values().max()
+                return (
+                    f"would not give normalised images: one comes out from {low:.2g} to "
+                    f"{high:.2g}.{_blame(trace)}"
+                )
+        return ""
+
+    def _is_normalized(self, old: Sample, new: Sample) -> bool:
+        """Compare the typical pixel, since RandomErasing may replace some after Normalize."""
+        if old.size != new.size:
+            return False
+        mean, std = (np.reshape(x, (-1, 1, 1)) for x in _rounded(self.moments, 1))
+        expected = (_unnormalized(old) / self.moments.white - mean) / std
+        errors = np.abs(new.values() - expected).max(0)
+        is_real = new.is_real()
+        if is_real is not None and is_real.any():
+            errors = errors[is_real]
+        return bool(np.median(errors) < _TOLERANCE)
+
+
+def spoiling_finding(outcome: Outcome) -> Finding | None:
+    """Return a finding with which the measured figures are not those of the images."""
+    return next((each for each in outcome.findings if each.code in _SPOIL_THE_FIGURES), None)
+
+
+def _blame(trace: Trace) -> str:
+    """Name the first step that changes the values after Normalize, in a sentence of its own."""
+    is_normalized = False
+    for before, stage in pairwise(trace.stages):
+        if is_normalized and before.sample and stage.sample:
+            old = before.sample.values()
+            new = stage.sample.values()
+            if old.size == new.size and not np.allclose(np.sort(old, None), np.sort(new, None)):
+                place = f"step {stage.number}" if stage.number else stage.where
+                culprit = f"{stage.name} ({place})" if place else stage.name
+                return f" {capital(culprit)} changes the values after Normalize."
+        is_normalized |= stage.name == "Normalize"
+    return ""
+
+
+def _unnormalized(sample: Sample) -> np.ndarray:
+    """Return (C, H, W) values on the scale that `Moments` measures."""
+    values = sample.values()
+    if values.dtype.kind == "u":
+        return values / np.iinfo(values.dtype).max
+    mean, std = (np.reshape(x, (-1, 1, 1)) for x in sample.statistics)
+    return values * std + mean
+
+
+def _are_equal(old: object, new: object) -> bool:
+    old_arrays = filter(is_image, tree_leaves(old))
+    new_arrays = filter(is_image, tree_leaves(new))
+    for one, other in zip(old_arrays, new_arrays, strict=False):
+        if not np.array_equal(np.asarray(one), np.asarray(other), equal_nan=True):
+            return False
+    return True
+
+
+def _rounded(moments: Moments, white: int) -> tuple[list[float], list[float]]:
+    mean = [round(white * x, _DECIMALS) for x in moments.unit_mean]
+    std = [max(round(white * x, _DECIMALS), _LEAST_STD) for x in moments.unit_std]
+    return mean, std
+
+
+def as_arguments(moments: Moments) -> str:
+    """Return the figures as code, for whoever has to put them in by hand."""
+    mean, std = _rounded(moments, 1)
+    return f"mean={mean},\nstd={std}"
+
+
+def with_statistics(
+    pipeline: Pipeline, moments: Moments, max_pixel_value: int = _WHITE_OF_BYTES
+) -> Pipeline | None:
+    """Set the pipeline's one Normalize, or add one. Return None if no step can take the figures.
+
+    Args:
+        pipeline: The one to edit.
+        moments: The figures.
+        max_pixel_value: What an added Normalize of albumentations divides by.
+    """
+    steps = list(pipeline.steps)
+    library = library_of(steps)
+    normalizes = [step for step in walk(steps) if step.title == "Normalize"]
+    if len(normalizes) > 1 or not all(isinstance(step, Step) for step in normalizes):
+        return None
+    # albumentations' Normalize scales to 0..1 itself.
+    white = moments.white if normalizes and library != "A" else 1
+    mean, std = _rounded(moments, white)
+    try:
+        if normalizes:
+            index = next(n for n, step in enumerate(steps) if normalizes[0] in walk([step]))
+            edits.change("Normalize", mean=mean, std=std)(steps, index)
+        elif library == "A":
+            ends_in_tensor = bool(steps) and steps[-1].title.startswith("ToTensor")
+            index = len(steps) - 1 if ends_in_tensor else len(steps)
+            insert = edits.insert(
+                "A.Normalize", mean=mean, std=std, max_pixel_value=max_pixel_value
+            )
+            insert(steps, index)
+        elif moments.white > 1 or pipeline.input == "clip" or pipeline.not_run:
+            return None
+        else:
+            steps += _conversion_to_float(steps)
+            edits.insert("v2.Normalize", mean=mean, std=std)(steps, len(steps))
+    except VistxError:
+        return None
+    return replace(pipeline, steps=tuple(steps))
+
+
+def _conversion_to_float(steps: list[AnyStep]) -> list[Step]:
+    if any(step.title in _TO_FLOAT_STEPS for step in walk(steps)):
+        return []
+    if library_of(steps) == "v1":
+        return [Step.of("v1.ToTensor")]
+    return [Step.of("v2.ToImage"), Step.of("v2.ToDtype", dtype="float32", scale=True)]

@@ -1,0 +1,61 @@
+"""blank-result: a step leaves nothing of the picture."""
+
+from collections.abc import Iterator, Sequence
+
+from vistx.errors import capital
+from vistx.records.finding import Level
+from vistx.records.sample import Sample
+from vistx.rules.checked_set import CheckedSet
+from vistx.rules.rule import Docs, Rule, Scope
+from vistx.rules.traced import TracedImage
+from vistx.rules.violation import Occurrences, Violation
+
+# A random crop now and then lands on a plain sky, so a few blank results are no mistake.
+_MAX_BLANK_SHARE = 0.1
+
+
+class BlankResult(Rule):
+    code = "blank-result"
+    level = Level.WARNING
+    scope = Scope.SET
+    merges_steps = True
+    skips_measurements = True
+    docs = Docs(
+        summary="Many results are one flat colour.",
+        finds="An image is one flat colour in over a tenth of the items, though its input was not.",
+        why="The model is asked to learn a label from an image that shows nothing.",
+        example="""
+            import torch, vistx
+
+            images = [0.9 * torch.rand(3, 32, 32) for _ in range(4)]
+            findings = vistx.diagnose(lambda image: image.to(torch.uint8), images)
+        """,
+        fix="""
+            findings = vistx.diagnose(lambda image: (255 * image).to(torch.uint8), images)
+        """,
+        leaves_alone="Images that were flat from the start, an occasional empty crop, and depth.",
+    )
+
+    def check_image(self, image: TracedImage) -> Iterator[Violation]:
+        if not image.result or not _is_flat(image.result):
+            return
+        for run in reversed(image.image_runs):
+            if not _is_flat(run.before):
+                message = f"{capital(run.name)} leaves one flat colour of an image."
+                fix = "Look at the range and the dtype of its values, and at where it crops."
+                yield Violation(BlankResult, run.position, message, fix)
+                return
+
+    def confirm(self, seen: Sequence[Occurrences], checked: CheckedSet) -> Sequence[Occurrences]:
+        blank: dict[str, int] = {}
+        for each in seen:
+            for path, count in each.outputs.items():
+                blank[path] = blank.get(path, 0) + count
+        return seen if max(blank.values(), default=0) > _MAX_BLANK_SHARE * checked.count else ()
+
+
+def _is_flat(sample: Sample) -> bool:
+    values = sample.values()
+    corner = values[:, :1, :1]
+    # A coarse grid settles nearly every image at a fraction of the cost.
+    return bool((values[:, ::16, ::16] == corner).all() and (values == corner).all())

@@ -1,0 +1,121 @@
+"""channel-mismatch: an image has another number of channels than what takes it expects."""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+
+import numpy as np
+import PIL.Image
+
+from vistx.errors import counted
+from vistx.records.finding import Level
+from vistx.rules import edits
+from vistx.rules.checked_set import CheckedSet, Results
+from vistx.rules.image.step_failed import is_failed_step
+from vistx.rules.model.fit import ModelFit, model_fit
+from vistx.rules.rule import Docs, Rule, Scope
+from vistx.rules.traced import StepRun, TracedImage
+from vistx.rules.violation import Occurrences, Violation
+from vistx.steps.effects import Normalize
+
+
+class _Case(Enum):
+    OTHER_IMAGES = auto()
+    MODEL = auto()
+
+
+class ChannelMismatch(Rule):
+    code = "channel-mismatch"
+    level = Level.ERROR
+    scope = Scope.STEP
+    judges_joined = True
+    docs = Docs(
+        summary="The channels differ from `Normalize`'s, from the model's or from other items'.",
+        finds="""
+            `Normalize` has values for another number of channels than its image has, the model
+            takes another number, or some items have another number than most.
+        """,
+        why="""
+            One grey or RGBA file among RGB ones stops training when its batch is stacked.
+            `Normalize` may also make three channels of one, without an error.
+        """,
+        example="""
+            import torch, vistx
+            from torchvision.transforms import v2
+
+            images = [torch.rand(3, 32, 32), torch.rand(1, 32, 32)]
+            normalize = v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
+            findings = vistx.diagnose(normalize, images)
+        """,
+        fix="""
+            findings = vistx.diagnose(v2.Compose([v2.RGB(), normalize]), images)
+        """,
+        leaves_alone="""
+            A `Normalize` with one value for all channels, and two images of one item that differ
+            from each other, as a photo and its sketch do. The model is held against the first image
+            that has its channels.
+        """,
+    )
+
+    def check_image(self, image: TracedImage) -> Iterator[Violation]:
+        for run in image.runs:
+            violation = _against_normalize(run)
+            if violation:
+                yield violation
+                return
+
+    def check_set(self, checked: CheckedSet) -> Iterator[Occurrences]:
+        for results in checked.results:
+            yield from _against_other_items(results)
+        fit = checked.shared(model_fit)
+        if fit:
+            yield from _against_model(fit)
+
+    def explains(self, violation: Violation, other: Violation) -> bool:
+        return is_failed_step(other)
+
+
+def _against_normalize(run: StepRun) -> Violation | None:
+    before = run.before
+    if not before or not isinstance(run.stage.effect, Normalize):
+        return None
+    if not before.is_as_steps_expect or isinstance(before.image, PIL.Image.Image):
+        return None  # the layout or the type is wrong, whatever the channels are
+    mean, _ = run.stage.effect.statistics(run.stage.step)
+    wanted = np.size(mean)  # type: ignore[arg-type]
+    if wanted in (1, before.channels) or (run.after and run.after.channels != wanted):
+        return None
+    outcome = "It fails" if run.stage.failure else f"It silently makes {wanted} channels of one"
+    message = (
+        f"Normalize has {wanted} values for an image with {counted(before.channels, 'channel')}. "
+        f"{outcome}."
+    )
+    fix = "Convert the images to RGB first, or give one value for each channel."
+    edit = edits.insert("v2.RGB") if (before.channels, wanted) == (1, 3) else None
+    return Violation(ChannelMismatch, run.position, message, fix, edit=edit)
+
+
+def _against_other_items(results: Results) -> Iterator[Occurrences]:
+    usual = int(np.bincount(results.channels).argmax())
+    odd = results.where(results.channels != usual)
+    if odd:
+        message = (
+            f"Most results have {counted(usual, 'channel')}, but some have {odd.channels[0]}, so a "
+            "batch cannot be stacked."
+        )
+        fix = "Convert every image to one mode as it is loaded, as vistx.read_image does."
+        yield odd.having(Violation(ChannelMismatch, None, message, fix, case=_Case.OTHER_IMAGES))
+
+
+def _against_model(fit: ModelFit) -> Iterator[Occurrences]:
+    odd = fit.wrong_channels
+    if not odd:
+        return
+    taken = fit.probe.channels
+    message = (
+        f"{fit.probe.name} takes {counted(taken, 'channel')}, but the result has {odd.channels[0]}."
+    )
+    fix = "Change the channels of the images, or of the model's first layer."
+    edit = None
+    if {taken, *fit.results.channels.tolist()} <= {1, 3}:
+        edit = edits.insert("v2.Grayscale", num_output_channels=taken)
+    yield odd.having(Violation(ChannelMismatch, None, message, fix, edit=edit, case=_Case.MODEL))

@@ -1,0 +1,77 @@
+"""content-cropped: a fixed crop removes most of the image."""
+
+import math
+
+import numpy as np
+
+from vistx.errors import dims
+from vistx.records.finding import Level
+from vistx.rules import edits
+from vistx.rules.rule import Docs, StepRule
+from vistx.rules.traced import ImageRun, TracedImage, calls_in
+from vistx.rules.violation import Violation
+
+# The usual Resize(256) and CenterCrop(224) keep 51% of a photo of 3:2.
+_MIN_KEPT = 0.5
+
+
+class ContentCropped(StepRule):
+    code = "content-cropped"
+    level = Level.NOTE
+    docs = Docs(
+        summary="A crop at a fixed place removes over half of an image.",
+        finds="A crop that is the same in every epoch keeps less than half of the real pixels.",
+        why="The model never sees the rest, where the subject of a long image may well be.",
+        example="""
+            import torch, vistx
+            from torchvision.transforms import v2
+
+            images = [torch.rand(3, 32, 96)]
+            findings = vistx.diagnose(v2.CenterCrop(32), images)
+        """,
+        fix="""
+            findings = vistx.diagnose(vistx.transforms.ResizeToFit(32), images)
+        """,
+        leaves_alone="""
+            A crop at a random place, which shows the rest in other epochs, and a crop beside which
+            the item has the rest, as when a file is split into an input and a target.
+        """,
+    )
+
+    def check_step(self, run: ImageRun, image: TracedImage) -> Violation | None:
+        zoom = run.stage.zoom
+        if not zoom or run.stage.is_random or not _is_cropped(run, zoom):
+            return None
+        before = run.before.is_real()
+        after = run.after.is_real()
+        if before is None or after is None:
+            return None
+        uncropped = np.count_nonzero(before) * zoom[0] * zoom[1]
+        kept = np.count_nonzero(after) / max(uncropped, 1)
+        if kept >= _MIN_KEPT or kept + _kept_by_others(run, image) >= _MIN_KEPT:
+            return None
+        message = f"{run.subject} cuts {1 - kept:.0%} off an image of {dims(run.before.size)}."
+        fix = "If the subject reaches the edges, shrink to fit first."
+        edit = edits.insert("vistx.Letterbox", size=run.after.size, fill="border")
+        return Violation(ContentCropped, run.position, message, fix, edit=edit, weight=1 - kept)
+
+
+def _is_cropped(run: ImageRun, zoom: tuple[float, float]) -> bool:
+    sides = zip(run.before.size, zoom, run.after.size, strict=True)
+    return any(new < old * factor - 1 for old, factor, new in sides)  # a resize may round down
+
+
+def _kept_by_others(run: ImageRun, image: TracedImage) -> float:
+    """Return the shares of this step's input that the item's other images keep, added up."""
+    shares = {}
+    for trace in image.notes.outputs.values():
+        if trace.output is run.before.image:
+            return 1
+        for _, before, stage in calls_in(trace):
+            if before.sample and stage.sample and before.sample.image is run.before.image:
+                uncropped = math.prod([*run.before.size, *(stage.zoom or (1, 1))])
+                shares[id(stage.sample.image)] = math.prod(stage.sample.size) / uncropped
+    # A step that passes the image on as it is may stand before this one.
+    shares.pop(id(run.before.image), None)
+    shares.pop(id(run.after.image), None)
+    return sum(shares.values())

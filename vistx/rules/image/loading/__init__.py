@@ -1,0 +1,1 @@
+"""The rules that hold what a loader gave against what the file has."""

@@ -1,0 +1,1 @@
+"""The rules of padding that shows, or that nobody asked for."""

@@ -1,0 +1,168 @@
+"""step-failed: an item does not get through."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import PIL.Image
+import torch
+
+from vistx.data.folders import Skipped
+from vistx.errors import dims
+from vistx.records.failure import Failure, FailureKind
+from vistx.records.finding import Edit, Level
+from vistx.records.stage import YOUR_CODE
+from vistx.rules import edits
+from vistx.rules.checked_set import CheckedSet, Results
+from vistx.rules.rule import Docs, Rule, Scope
+from vistx.rules.traced import StepRun, TracedImage
+from vistx.rules.violation import LOADING, Occurrences, Violation
+from vistx.steps.effects import Erase, Normalize
+
+# These come from a slip in the dataset's code, and say nothing of the file that it had opened.
+_ERRORS_OF_CODE = ("KeyError", "IndexError", "NameError", "TypeError", "AttributeError")
+
+
+class FailureCase(Enum):
+    BOXES = auto()  # a step refuses the boxes, so a rule of boxes may name the cause
+    CAUGHT = auto()
+    MISSING_OBJECT = auto()  # an attribute is missing or None, as one that a worker sets up is
+    PIL_IN_BATCH = auto()
+
+
+@dataclass(frozen=True)
+class _ErrorCase:
+    """Keeps the errors of one place apart, so that each gets a finding."""
+
+    kind: str
+
+
+class StepFailed(Rule):
+    code = "step-failed"
+    level = Level.ERROR
+    scope = Scope.STEP
+    docs = Docs(
+        summary="A step or the dataset raises, or a file cannot be read.",
+        finds="""
+            A step or the dataset raises, a file cannot be read, or a `DataLoader` is given PIL
+            images to stack. It is a warning if the dataset catches the error and returns another
+            item instead.
+        """,
+        why="Training stops when it gets to that item, which may be hours into an epoch.",
+        example="""
+            import torch, vistx
+            from torchvision.transforms import v2
+
+            images = [torch.rand(3, 80, 80), torch.rand(3, 40, 80)]
+            findings = vistx.diagnose(v2.RandomCrop(64), images)
+        """,
+        fix="""
+            findings = vistx.diagnose(v2.Compose([v2.Resize(64), v2.RandomCrop(64)]), images)
+        """,
+        leaves_alone="A failure whose cause has a code of its own, such as `channel-mismatch`.",
+    )
+
+    def check_image(self, image: TracedImage) -> Iterator[Violation]:
+        caught = image.trace.record.caught
+        if caught and image.is_main:
+            message = f"The dataset catches an error and returns another image: {caught}."
+            fix = "Mend this item or take it out, since the model never sees it."
+            case = FailureCase.CAUGHT
+            yield Violation(StepFailed, None, message, fix, level=Level.WARNING, case=case)
+        if image.trace.input.failure:
+            yield _failed_loading(image, image.trace.input.failure)
+        for run in image.runs:
+            if run.stage.failure:
+                yield _failed_step(run, run.stage.failure)
+                return
+
+    def check_set(self, checked: CheckedSet) -> Iterator[Occurrences]:
+        alike: dict[str, list[Skipped]] = {}
+        for file in checked.unopened:
+            alike.setdefault(file.pattern, []).append(file)
+        for pattern, files in alike.items():
+            violation = _unreadable(files[0].reason, _ErrorCase(pattern))
+            yield Occurrences(violation, files=[file.name for file in files])
+        if checked.stacks_by_default and checked.results:
+            yield from _unstackable(checked.results)
+
+
+def _unstackable(images: Sequence[Results]) -> Iterator[Occurrences]:
+    """Find the outputs that are PIL images, which shows in any one item."""
+    traces = images[0].first_trace.outputs
+    for results in images:
+        last = traces[results.path].stages[-1] if results.path in traces else None
+        if last and last.sample and isinstance(last.sample.image, PIL.Image.Image):
+            message = "The result is a PIL image, which your DataLoader cannot stack."
+            edit = edits.insert("v2.ToTensor") if results is images[0] else None
+            case = FailureCase.PIL_IN_BATCH
+            fix = "End with ToTensor."
+            yield results.having(Violation(StepFailed, None, message, fix, edit=edit, case=case))
+
+
+def is_failed_step(violation: Violation) -> bool:
+    """Return whether this is a step's failure, for which another rule may know the cause."""
+    return violation.rule is StepFailed and bool(violation.position)
+
+
+def _case_of(failure: Failure, otherwise: Hashable = None) -> Hashable:
+    if failure.is_about_boxes:
+        return FailureCase.BOXES
+    if failure.is_missing_object:
+        return FailureCase.MISSING_OBJECT
+    return otherwise
+
+
+def _unreadable(reason: str, case: Hashable) -> Violation:
+    message = f"A file cannot be read: {reason}."
+    fix = "Mend it, or take it out of the folder."
+    return Violation(StepFailed, LOADING, message, fix, case=case)
+
+
+def _failed_loading(image: TracedImage, failure: Failure) -> Violation:
+    is_unreadable = failure.kind is FailureKind.UNREADABLE_FILE
+    if image.item.path and (is_unreadable or failure.type_name not in _ERRORS_OF_CODE):
+        return _unreadable(failure.reason, _ErrorCase(failure.pattern))
+    message = f"The dataset fails: {failure.reason.rstrip('.')}."
+    fix = "Look at its __getitem__, and at what that calls."
+    return Violation(StepFailed, LOADING, message, fix, case=_case_of(failure))
+
+
+def _failed_step(run: StepRun, failure: Failure) -> Violation:
+    error = failure.text.rstrip(".: ")
+    if run.name == YOUR_CODE:
+        message = f"The dataset raises {error}."
+        fix = "Mend that line or this item's data."
+        case = _case_of(failure, _ErrorCase(failure.type_name))
+        return Violation(StepFailed, run.position, message, fix, case=case)
+    given = f" on an image of {dims(run.before.size)}" if run.before else ""
+    message = f"{run.subject} fails{given}: {error}."
+    fix, edit = _remedy(run, failure)
+    return Violation(StepFailed, run.position, message, fix, edit=edit, case=_case_of(failure))
+
+
+def _remedy(run: StepRun, failure: Failure) -> tuple[str, Edit | None]:
+    step = run.stage.step
+    effect = run.stage.effect
+    before = run.before
+    if before and isinstance(before.image, torch.Tensor):
+        if before.axes.endswith("C"):
+            return "Put the channels first.", None
+        if isinstance(effect, Normalize) and not before.is_float:
+            edit = edits.insert("v2.ToDtype", dtype="float32", scale=True)
+            return "Convert to floats before it.", edit
+    is_pil = before is not None and isinstance(before.image, PIL.Image.Image)
+    if is_pil and isinstance(effect, Normalize | Erase):
+        return "Convert to a float tensor before it.", edits.to_tensor_first
+
+    # A crop that is too large is refused with a ValueError, before anything is padded.
+    is_mirrored = getattr(step, "padding_mode", "") in ("reflect", "symmetric")
+    if effect and is_mirrored and failure.type_name != "ValueError":
+        fix = 'A tensor cannot be mirrored further than it is wide. Use padding_mode="edge".'
+        return fix, edits.change(run.name, padding_mode="edge")
+    if effect and not getattr(step, "pad_if_needed", True):
+        fix = "Resize small images first, or set pad_if_needed=True."
+        return fix, edits.change(run.name, pad_if_needed=True)
+    if failure.refuses_labels:
+        return "It cannot move labels. --format none, or load_images, takes the images alone.", None
+    return "Change the step so that it takes these images, or leave them out.", None

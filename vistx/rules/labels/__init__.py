@@ -1,0 +1,1 @@
+"""The rules of label masks, boxes, keypoints and annotation files."""

@@ -1,0 +1,1 @@
+"""The rules that labels go where their image goes."""

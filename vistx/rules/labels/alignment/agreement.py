@@ -1,0 +1,57 @@
+"""Measure whether two planes of classes show the same regions, whatever they call them."""
+
+import numpy as np
+
+from vistx.data.targets import MOST_CLASSES
+from vistx.records.schema import IGNORE
+from vistx.transforms._sizes import Size
+
+UNSURE = -1
+"""The value of a pixel whose class is not known."""
+
+_MIN_PIXELS = 50  # so many must be left to compare
+_MIN_ERRORS = 8  # fewer wrong pixels than this are specks
+_MAX_CLASSES = 4 * MOST_CLASSES
+
+
+def grid_for(size: Size, longer_side: int) -> Size:
+    """Return a size of the same proportions that is no larger."""
+    zoom = min(1, longer_side / max(size))
+    return max(2, round(size[0] * zoom)), max(2, round(size[1] * zoom))
+
+
+def disagreement(expected: np.ndarray, actual: np.ndarray, border: int = 1) -> float:
+    """Return 0 if either's classes follow from the other's, and 1 if they say nothing of them.
+
+    Unsure and ignored pixels are left out, and those within `border` pixels of another class.
+    The result is NaN if too few remain.
+    """
+    is_sure = (expected >= 0) & (actual >= 0) & ((actual != IGNORE) | (expected == IGNORE))
+    is_sure &= _are_inside_regions(expected, border) & _are_inside_regions(actual, border)
+    if np.count_nonzero(is_sure) < _MIN_PIXELS:
+        return np.nan
+    expected_classes, rows = np.unique(expected[is_sure], return_inverse=True)
+    actual_classes, columns = np.unique(actual[is_sure], return_inverse=True)
+    shape = len(expected_classes), len(actual_classes)
+    if max(shape) > _MAX_CLASSES:
+        return np.nan
+    counts = np.bincount(rows * shape[1] + columns, minlength=shape[0] * shape[1]).reshape(shape)
+
+    shares = []
+    for table in (counts, counts.T):
+        # The errors of guessing a pixel's column from its row, and of guessing without that.
+        errors = table.sum() - table.max(1).sum()
+        baseline_errors = table.sum() - table.sum(0).max()
+        if baseline_errors < _MIN_ERRORS:
+            continue
+        shares.append(errors / baseline_errors if errors >= _MIN_ERRORS else 0.0)
+    return min(shares, default=np.nan)
+
+
+def _are_inside_regions(plane: np.ndarray, border: int) -> np.ndarray:
+    is_inside = np.ones(plane.shape, bool)
+    for distance in range(1, border + 1):
+        for axis in (0, 1):
+            is_inside &= plane == np.roll(plane, distance, axis)
+            is_inside &= plane == np.roll(plane, -distance, axis)
+    return is_inside

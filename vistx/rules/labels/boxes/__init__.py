@@ -1,0 +1,1 @@
+"""The rules of bounding boxes, and the evidence that they share."""

@@ -1,0 +1,179 @@
+"""box-format: boxes are declared in one format, and written in another."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from vistx.data.box_tables import as_written, in_pixels
+from vistx.records.finding import Level
+from vistx.records.item import Role
+from vistx.records.schema import BOX_FORMATS
+from vistx.rules.checked_set import CheckedSet
+from vistx.rules.labels.advice import Library, library_of
+from vistx.rules.labels.boxes.box_outside import BoxOutside
+from vistx.rules.labels.boxes.causes import BoxCause
+from vistx.rules.labels.boxes.formats import FormatVote, FormatVotes, fitting_formats
+from vistx.rules.labels.boxes.geometry import furthest_out
+from vistx.rules.labels.boxes.history import BoxHistory, box_history
+from vistx.rules.labels.boxes.labels_lost import LabelsLost
+from vistx.rules.labels.boxes.wording import FORMAT_WORDS, quoted, sides_in_words
+from vistx.rules.labels.examples import WITH_BOXES
+from vistx.rules.labels.labelled import LabelledImage
+from vistx.rules.labels.sightings import Sighting
+from vistx.rules.rule import Docs, Rule, Scope
+from vistx.rules.traced import TracedImage
+from vistx.rules.violation import LOADING, Occurrences, Violation
+from vistx.transforms._sizes import Size
+
+
+@dataclass(frozen=True)
+class FitsAs:
+    """The case of boxes that fit in this format, by its name in `BOX_FORMATS`."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class _Numbers:
+    """The numbers of the boxes at one stage, and the formats in which they fit its image."""
+
+    position: int
+    size: Size
+    written: np.ndarray
+    fitting: tuple[str, ...]
+
+
+class BoxFormat(Rule):
+    code = "box-format"
+    level = Level.ERROR
+    scope = Scope.SET
+    label_role = Role.BOXES
+    is_about_input = True
+    supersedes_in_set = (BoxOutside, LabelsLost, *BoxCause)
+    docs = Docs(
+        summary="Boxes are declared in one format, and only fit their images in another.",
+        finds="""
+            Over a quarter of the images have boxes that do not fit as they are declared, and nine
+            in ten fit in another format. Boxes that your code has moved by hand for a crop are
+            held against the image as it was read.
+        """,
+        why="""
+            Every step moves and clips the wrong rectangle, and the model learns boxes that lie
+            beside their objects. Clipping or dropping the bad ones would hide that.
+        """,
+        example=WITH_BOXES
+        + """
+            def prepare(image, format="XYXY"):
+                rows = [[90, 60, 40, 30], [10, 70, 30, 20]]  # x, y, width and height
+                size = (image.height, image.width)
+                return image, tv_tensors.BoundingBoxes(rows, format=format, canvas_size=size)
+
+            findings = vistx.diagnose(Parks())
+        """,
+        fix="""
+            from functools import partial
+
+            prepare = partial(prepare, format="XYWH")
+            findings = vistx.diagnose(Parks())
+        """,
+        leaves_alone="""
+            A plain table of boxes whose format `roles=` does not give, since that is read as it
+            fits; and a few boxes that do not fit, which are `box-outside` or `box-invalid`.
+        """,
+    )
+
+    def check_image(self, image: TracedImage) -> Iterator[Violation]:
+        history = image.shared(box_history)
+        if not history or not history.first_declared.corners.any():
+            return
+        sighting = history.first_declared
+        if sighting.is_format_assumed:
+            return
+        fitting = fitting_formats(sighting.written, sighting.size)
+        numbers = _Numbers(sighting.position, sighting.size, sighting.written, fitting)
+        if not fitting:
+            numbers = _before_the_crop(history, sighting) or numbers
+
+        vote = FormatVote(sighting.box_format, numbers.fitting)
+        if image.is_fully_traced:
+            image.state(FormatVotes).votes.append(vote)
+        for name in vote.alternatives:
+            yield _violation(history.image, sighting, numbers, name)
+
+    def confirm(self, seen: Sequence[Occurrences], checked: CheckedSet) -> list[Occurrences]:
+        true_format = checked.state(FormatVotes).true_format()
+        if not true_format:
+            return []
+        return [each for each in seen if each.violation.case == FitsAs(true_format)]
+
+
+def _before_the_crop(history: BoxHistory, sighting: Sighting) -> _Numbers | None:
+    """Return the numbers in the image as it was read, since after a crop no format need fit."""
+    image = history.image
+    if not (image.start and image.traced.is_fully_traced):
+        return None
+    if not history.crops_between(LOADING, sighting.position):
+        return None
+    if not image.placement.is_upright(sighting.position):
+        return None
+    # As points, so that swapped corners stay swapped.
+    points = image.placement.points_in_input(sighting.corners.reshape(-1, 2), sighting.position)
+    if points is None:
+        return None
+    size = image.start.size
+    written = as_written(points.reshape(-1, 4), sighting.box_format, size)
+    return _Numbers(LOADING, size, written, fitting_formats(written, size))
+
+
+def _violation(image: LabelledImage, sighting: Sighting, numbers: _Numbers, true: str) -> Violation:
+    declared = sighting.box_format
+    size = numbers.size
+    example = numbers.written[furthest_out(in_pixels(numbers.written, declared, size), size)]
+    message = (
+        f"The boxes are declared as {FORMAT_WORDS[declared]}, but only fit their images as "
+        f"{FORMAT_WORDS[true]}: one is {quoted(example)}, in an image {sides_in_words(size)}."
+    )
+    expected = replace(sighting.labels, size=size, boxes=in_pixels(numbers.written, true, size))
+    if numbers.position != sighting.position:
+        expected = replace(expected, unpadded=size, ids=None, instances=None, points=None)
+    return Violation(
+        BoxFormat,
+        _position(image, sighting),
+        message,
+        _fix(image, sighting, true),
+        case=FitsAs(true),
+        expected_labels=expected,
+        expected_at=numbers.position,
+    )
+
+
+def _position(image: LabelledImage, sighting: Sighting) -> int | None:
+    """Return the stage to blame. A step that came before the boxes has not chosen their format."""
+    if sighting.position == LOADING:
+        return LOADING
+    if image.box_error:
+        return len(image.traced.trace.steps)
+    return None
+
+
+def _fix(image: LabelledImage, sighting: Sighting, true: str) -> str:
+    declared = sighting.box_format
+    if image.traced.item.target:
+        return f"Write them into the files as {FORMAT_WORDS[declared]}, which that format has."
+    if any(role.box_format for role in sighting.labels.schema.roles.values()):
+        return (
+            f"If the model takes {FORMAT_WORDS[declared]}, convert them. If not, declare their "
+            f'role as "boxes:{true}".'
+        )
+    if library_of(image) is Library.ALBUMENTATIONS:
+        if true == "centres":  # for which it has no format
+            return (
+                'Divide them by the width and the height, and declare A.BboxParams(format="yolo").'
+            )
+        return f'Declare A.BboxParams(format="{true}").'
+    torchvision_name, is_unit = BOX_FORMATS[true]
+    declaration = f'tv_tensors.BoundingBoxes(..., format="{torchvision_name}")'
+    if is_unit:
+        return f"Multiply them by the width and the height, and declare {declaration}."
+    return f"Declare {declaration}."

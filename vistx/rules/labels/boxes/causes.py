@@ -1,0 +1,75 @@
+"""What box-invalid and box-outside share: whom they blame, and when they advise to clip or drop."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from vistx.records.finding import Level
+from vistx.rules.checked_set import CheckedSet
+from vistx.rules.labels.advice import Library, library_of
+from vistx.rules.labels.boxes.history import BoxHistory, have_moved_along
+from vistx.rules.labels.boxes.wording import FIND_THE_CAUSE
+from vistx.rules.labels.labelled import LabelledImage
+from vistx.rules.state import State
+from vistx.rules.violation import Occurrences, Violation
+
+
+class BoxCause(Enum):
+    AS_SEEN = auto()  # the boxes were read so, or a step that was given them made them so
+    BY_HAND = auto()  # the step to blame was never given the boxes
+    LEFT_BEHIND = auto()
+    SIDES_SWAPPED = auto()
+
+
+@dataclass
+class ForeignCounts(State):
+    """How many images have boxes that never belonged to them."""
+
+    images: int = 0
+
+
+def library_of_boxes(image: LabelledImage) -> Library:
+    """Return the library to word a fix for. An annotated folder gives torchvision's types."""
+    library = library_of(image)
+    if library is Library.OTHER and image.traced.item.target:
+        return Library.TORCHVISION
+    return library
+
+
+def at_unseen_crop(history: BoxHistory, violation: Violation) -> Violation:
+    """Blame a crop that came before the boxes were first seen, if nothing else is to blame."""
+    crops = history.unseen_crops
+    if violation.position is not None or not crops:
+        return violation
+    sure = [run for run in crops if run.stage.effect or run.before.size != run.after.size]
+    position = sure[-1].position if sure else None
+    violation = replace(violation, position=position, case=BoxCause.BY_HAND)
+    image = history.image
+    if image.traced.is_fully_traced and have_moved_along(image, [history.last.corners]):
+        return violation
+    fix = f"Draw the boxes, to see whether they lie on their objects. If they do: {violation.fix}"
+    return replace(violation, fix=fix, edit=None)
+
+
+def level_if_refused(history: BoxHistory) -> Level | None:
+    """Return the level of an error if a step has raised on the boxes, or None for the usual one."""
+    return Level.ERROR if history.image.box_error else None
+
+
+def confirm_causes(seen: Sequence[Occurrences], checked: CheckedSet) -> Iterator[Occurrences]:
+    """Yield one rule's bad boxes, and advise no clipping if the set points to another cause."""
+    if not checked.state(ForeignCounts).images:
+        yield from seen
+        return
+
+    # Whatever puts some boxes far off puts others a little off.
+    is_all_by_hand = all(each.violation.case is BoxCause.BY_HAND for each in seen)
+    for each in seen:
+        is_by_hand = each.violation.case is BoxCause.BY_HAND
+        is_as_read = each.violation.case is BoxCause.AS_SEEN and not each.violation.position
+        if is_by_hand and not is_all_by_hand:
+            continue  # the boxes that were wrong from the start are the likelier cause
+        if is_by_hand or is_as_read:
+            yield each.reworded(fix=FIND_THE_CAUSE, edit=None)
+        else:
+            yield each

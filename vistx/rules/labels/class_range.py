@@ -1,0 +1,184 @@
+"""class-range: the labels hold a class id for which the model has no output."""
+
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from vistx.data.targets import SPATIAL_ROLES, as_numbers
+from vistx.errors import VistxError, counted
+from vistx.records.finding import Level
+from vistx.records.item import Role
+from vistx.records.schema import IGNORE
+from vistx.rules.checked_set import CheckedSet
+from vistx.rules.labels.labelled import LabelledImage
+from vistx.rules.rule import Docs, Rule, Scope
+from vistx.rules.state import State
+from vistx.rules.traced import TracedImage
+from vistx.rules.violation import Occurrences, Violation
+
+_LARGEST_BOX_ID = 2**16
+"""A class that is a word has a hash for its key, which is larger."""
+_LARGEST_STORED = 2**62
+_ROLES_BY_OUTPUT_AXES = {1: Role.CLASS, 3: Role.LABEL_MASK}
+
+
+@dataclass
+class HighestIds(State):
+    """For each kind of label, the items that have one, and the highest class id in each."""
+
+    indices: dict[Role, "array[int]"] = field(default_factory=dict)
+    ids: dict[Role, "array[int]"] = field(default_factory=dict)
+
+    def note(self, role: Role, index: int, highest: int) -> None:
+        self.indices.setdefault(role, array("q")).append(index)
+        self.ids.setdefault(role, array("q")).append(min(highest, _LARGEST_STORED))
+
+    def add(self, other: Self) -> None:
+        for role, indices in other.indices.items():
+            self.note(role, indices[0], max(other.ids[role]))
+
+
+class _Head(NamedTuple):
+    """The kind of label that a model scores, and its number of outputs."""
+
+    role: Role
+    outputs: int
+
+
+class ClassRange(Rule):
+    code = "class-range"
+    level = Level.ERROR
+    scope = Scope.SET
+    docs = Docs(
+        summary="A class id is not below the model's number of outputs.",
+        finds="""
+            A class id is not below the model's number of outputs. A classifier is held against the
+            items' classes, a segmenter against their label masks, and a detector against the
+            classes of their boxes, which may be a column of the table.
+        """,
+        why="""
+            The loss raises on such an id. On a GPU that is a "device-side assert", which names
+            neither the item nor the cause.
+        """,
+        example="""
+            import torch, vistx
+            from torch import nn
+
+            model = nn.Sequential(nn.Conv2d(3, 3, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+            items = [(torch.rand(3, 32, 32), label) for label in (1, 2, 3)]
+            findings = vistx.diagnose(items, model=model)
+        """,
+        fix="""
+            items = [(image, label - 1) for image, label in items]
+            findings = vistx.diagnose(items, model=model)
+        """,
+        leaves_alone="""
+            The ignore index 255 in a label mask, negative ids, the rows that pad a table of boxes,
+            a label mask of 0 and 1 for a model with one output, and any number for a model with one
+            score, which may be a regression.
+        """,
+    )
+
+    def check_image(self, image: TracedImage) -> tuple[()]:
+        if image.result:
+            for role, highest in _highest_ids(image.shared(LabelledImage)):
+                image.state(HighestIds).note(role, image.index, highest)
+        return ()
+
+    def check_set(self, checked: CheckedSet) -> Iterator[Occurrences]:
+        noted = checked.state(HighestIds)
+        head = _head_of(checked) if noted.ids else None
+        if not (head and checked.runner) or head.role not in noted.ids:
+            return
+        if head == _Head(Role.CLASS, 1):
+            return  # it may be a regression
+        class_count = 2 if head == _Head(Role.LABEL_MASK, 1) else head.outputs
+        ids = np.array(noted.ids[head.role])
+        beyond = np.array(noted.indices[head.role])[ids >= class_count]
+        if not len(beyond):
+            return
+
+        message = (
+            f"{checked.runner.probe.name} has {counted(head.outputs, 'output')}, for the classes 0 "
+            f"to {class_count - 1}, but the labels go up to {ids.max()}."
+        )
+        fix = f"Number the classes from 0 without gaps, or give the model {ids.max() + 1} outputs."
+        detected = checked.runner.detected_classes
+        if detected and detected.has_background:
+            fix += " This detector counts the background as class 0."
+        yield Occurrences(Violation(ClassRange, None, message, fix), sorted(beyond.tolist()))
+
+
+def highest_unchecked_box_id(checked: CheckedSet) -> int | None:
+    """Return the highest class id of the boxes, if the model's number of classes is unknown."""
+    ids = checked.state(HighestIds).ids.get(Role.BOXES)
+    if not ids or not _has_users_model(checked) or _head_of(checked):
+        return None
+    return max(ids)
+
+
+def scored_role(checked: CheckedSet) -> Role | None:
+    """Return the kind of label whose ids are held against the model, if any are."""
+    head = _head_of(checked) if checked.state(HighestIds).ids else None
+    return head.role if head else None
+
+
+def _highest_ids(image: LabelledImage) -> Iterator[tuple[Role, int]]:
+    class_id = _class_id(image)
+    if class_id is not None:
+        yield Role.CLASS, class_id
+    if not any(each.role in SPATIAL_ROLES for each in image.outputs):
+        return
+    labels = image.final
+    if not labels:
+        return
+    if labels.box_classes:
+        highest = max(each.key for each in labels.box_classes)
+        if 0 <= highest < _LARGEST_BOX_ID:
+            yield Role.BOXES, highest
+    if labels.ids is not None:
+        yield Role.LABEL_MASK, int(labels.ids.max(initial=0, where=labels.ids != IGNORE))
+
+
+def _class_id(image: LabelledImage) -> int | None:
+    """Return the class of the whole image, if it is clear which one the model is to predict."""
+    classes = [output for output in image.outputs if output.role is Role.CLASS]
+    if len(classes) > 1:
+        classes = [output for output in classes if output.name == "label"]
+    value = classes[0].value if classes else _label_of_file(image)
+    if isinstance(value, int | np.integer):
+        return int(value)
+    number = as_numbers(value)
+    if number is not None and number.ndim == 0 and number.dtype.kind in "iu":
+        return int(number)
+    return None
+
+
+def _label_of_file(image: LabelledImage) -> object:
+    """A folder of classes has a label for each image, but its items hold none."""
+    return None if image.outputs else image.traced.item.label
+
+
+def _has_users_model(checked: CheckedSet) -> bool:
+    if not checked.runner or checked.runner.is_example:
+        return False
+    return checked.result_count > 0 and checked.tracer.pipeline.input != "clip"
+
+
+def _head_of(checked: CheckedSet) -> _Head | None:
+    """Return what the model's first output scores, or None if that cannot be told."""
+    if not (checked.runner and _has_users_model(checked)):
+        return None
+    if checked.runner.detected_classes:
+        return _Head(Role.BOXES, checked.runner.detected_classes.number)
+    first_result = np.flatnonzero(checked.shapes[:, 0])[0]
+    _, height, width = checked.shapes[first_result].tolist()
+    try:
+        shape = checked.runner.probe.shapes((height, width)).output
+    except VistxError:
+        return None
+    role = _ROLES_BY_OUTPUT_AXES.get(len(shape))
+    return _Head(role, shape[0]) if role else None

@@ -1,0 +1,1 @@
+"""The rules of label masks, and the evidence that they share."""

@@ -1,0 +1,90 @@
+"""Recognise the two layouts in which a label mask has another size than its image on purpose."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from vistx.analysis.pixels.matching import match
+from vistx.records.sample import Sample
+from vistx.records.stage import Stage
+from vistx.rules.image.padding.seams import ring
+from vistx.rules.labels.labelled import LabelledImage
+from vistx.rules.labels.masks.history import MaskHistory
+from vistx.rules.scales import on_unit_scale
+from vistx.steps.effects import Spatial
+from vistx.transforms._sizes import Size
+
+_SLACK = 1.5
+"""In pixels, how far the rounding of a resize may put an image's edge outside its result."""
+_SAME_VALUE = 0.005
+"""As a share of white. It allows for a change of type between two stages."""
+
+
+def is_kept_whole(image: LabelledImage, history: MaskHistory) -> bool:
+    """Return whether the mask stays as it was read, while all of the image is resized or padded.
+
+    Any augmentation shows that the item is for training, where a loss needs one size.
+    """
+    start = image.start
+    if not (start and image.result) or start.size == image.result.size:
+        return False
+    if any(mask.size != start.size or isinstance(mask.stage.effect, Spatial) for mask in history):
+        return False
+    if any(_is_augmentation(run.stage) for run in image.traced.runs):
+        return False
+    corners = image.placement.input_corners()
+    if corners is None or not image.placement.is_upright():
+        return False
+    beyond = np.maximum(-corners, corners - image.result.size[::-1])
+    return bool(beyond.max() <= _SLACK)
+
+
+def is_middle(image: LabelledImage, history: MaskHistory) -> bool:
+    """Return whether the image has the mask's scale, and an even margin of context around it."""
+    if not (image.start and image.result):
+        return False
+    extra_height, extra_width = np.subtract(image.result.size, history.last.size)
+    if extra_height != extra_width or extra_height <= 0:
+        return False
+    images = [image.start, *(run.after for run in image.traced.image_runs)]
+    masks = [mask.sample for mask in history]
+    shared_sizes = {each.size for each in images} & {each.size for each in masks}
+    if not shared_sizes:
+        return False
+    return _keeps_scale(images, shared_sizes) and _keeps_scale(masks, shared_sizes)
+
+
+def _is_augmentation(stage: Stage) -> bool:
+    chance = getattr(stage.step, "p", None)
+    return stage.is_random or (isinstance(chance, float) and 0 < chance < 1)
+
+
+def _keeps_scale(samples: Sequence[Sample], shared_sizes: set[Size]) -> bool:
+    """Return whether there are only crops and pads since image and mask last had one size."""
+    for after, before in pairwise(reversed(samples)):
+        if after.size in shared_sizes:
+            break
+        if before.size != after.size and not _is_cut_or_extended(before, after):
+            return False
+    return True
+
+
+def _is_cut_or_extended(before: Sample, after: Sample) -> bool:
+    """Return whether it is a crop, or an even pad that carries the picture on as a mirror does."""
+    if not match(before, after, full_trace=False):
+        return False
+    added = np.subtract(after.size, before.size)
+    if added.max() <= 0:
+        return True
+    if added.min() < 0 or before.channels != after.channels:
+        return False
+    top, left = added // 2
+    height, width = before.size
+    middle = on_unit_scale(after)[:, top : top + height, left : left + width]
+    if not np.allclose(middle, on_unit_scale(before), atol=_SAME_VALUE):
+        return False
+    border = ring(after.values())
+    fill = border[:, :1]
+    is_constant = (border == fill).all()
+    return bool(not is_constant or (ring(before.values()) == fill).all())

@@ -1,0 +1,177 @@
+"""mask-values: a label mask holds values that are no classes."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from vistx.records.finding import Level
+from vistx.records.item import Role
+from vistx.records.schema import IGNORE
+from vistx.rules.checked_set import CheckedSet
+from vistx.rules.labels.boxes.box_invalid import BoxInvalid
+from vistx.rules.labels.boxes.labels_lost import LabelsLost
+from vistx.rules.labels.examples import WITH_MASKS
+from vistx.rules.labels.followed import FollowedLabelsRule
+from vistx.rules.labels.labelled import LabelledImage
+from vistx.rules.labels.masks.history import MaskHistory
+from vistx.rules.labels.masks.jpeg_noise import JpegNoise, Misread
+from vistx.rules.labels.masks.mask_fill import MaskFill
+from vistx.rules.labels.masks.mask_interpolated import MaskInterpolated
+from vistx.rules.labels.masks.mask_rescaled import MaskRescaled
+from vistx.rules.labels.masks.palettes import ReadByColors, read_by_colors
+from vistx.rules.labels.masks.specks import Specks, boxes_around_noise
+from vistx.rules.rule import Docs, Scope, is_among
+from vistx.rules.state import State
+from vistx.rules.traced import TracedImage
+from vistx.rules.violation import LOADING, Occurrences, Violation
+
+_SAVE_AS_PNG = "Save label masks as PNG. For two classes, mask > 127 undoes it."
+_MOST_LISTED = 5
+_OF_VALUES = (MaskRescaled, MaskInterpolated, MaskFill)
+_OF_BOXES = (BoxInvalid, LabelsLost)
+
+
+class ValuesCase(Enum):
+    PALETTE = auto()
+    JPEG = auto()
+    SPECKS = auto()  # boxes were made of a JPEG's noise
+    FOREGROUND_255 = auto()
+
+
+@dataclass
+class OtherClasses(State):
+    """How many returned label masks hold a class besides 0 and 255, which is then ignored."""
+
+    masks: int = 0
+
+
+class MaskValues(FollowedLabelsRule):
+    code = "mask-values"
+    level = Level.WARNING
+    scope = Scope.ITEM
+    supersedes = (*_OF_VALUES, *_OF_BOXES)
+    supersedes_in_set = _OF_BOXES
+    docs = Docs(
+        summary="A label mask holds values that are no classes.",
+        finds="""
+            A label mask keeps JPEG's stray values, or a threshold such as `> 0` misreads them for
+            over 2% of its foreground, or makes three or more boxes of them. Or a palette was read
+            by its colours. Or all label masks are 0 and 255, which is a note for a bare folder.
+        """,
+        why="""
+            A loss reads each value as a class id or a probability. It raises on one that is out of
+            range, passes over 255, and learns the noise around a JPEG's borders as objects.
+        """,
+        example=WITH_MASKS
+        + """
+            def prepare(image, mask):
+                return image, np.array(mask)
+
+            for number, path in enumerate(masks):
+                masks[number] = f"{path.stem}.png"
+                Image.open(path).point(lambda value: 255 * (value == 2)).save(masks[number])
+            findings = vistx.diagnose(Parks())  # the foreground is 255
+        """,
+        fix="""
+            def prepare(image, mask):
+                return image, np.array(mask) > 127
+
+            findings = vistx.diagnose(Parks())
+        """,
+        leaves_alone="""
+            A JPEG that is thresholded above its noise, and 255 as the ignore index in a set that
+            has other classes.
+        """,
+    )
+
+    def check_image(self, image: TracedImage) -> Iterator[Violation]:
+        labelled = image.shared(LabelledImage)
+        for history in labelled.masks:
+            if history.holds_classes:
+                for violation in _check_mask(labelled, history):
+                    yield violation.about(history.path)
+        for specks in boxes_around_noise(labelled):
+            yield replace(_specks(specks), labels=image.first_label(Role.BOXES))
+
+    def confirm(self, seen: Sequence[Occurrences], checked: CheckedSet) -> Sequence[Occurrences]:
+        if not checked.state(OtherClasses).masks:
+            return seen
+        return [each for each in seen if each.violation.case is not ValuesCase.FOREGROUND_255]
+
+    def explains(self, violation: Violation, other: Violation) -> bool:
+        if violation.case in (ValuesCase.PALETTE, ValuesCase.JPEG):
+            return is_among(other, _OF_VALUES)
+        return self.explains_in_set(violation, other)
+
+    def explains_in_set(self, violation: Violation, other: Violation) -> bool:
+        return violation.case is ValuesCase.SPECKS and is_among(other, _OF_BOXES)
+
+
+def _check_mask(image: LabelledImage, history: MaskHistory) -> Iterator[Violation]:
+    palette = read_by_colors(history)
+    if palette:
+        yield image.at_step_of(palette.result, _palette(history, palette))
+    elif history.jpeg_noise:
+        yield _jpeg(history, history.jpeg_noise)
+    elif history.last.has_other_classes:
+        image.traced.state(OtherClasses).masks += 1
+    elif _keeps_255(history) and not image.names_many_classes:
+        yield Violation(
+            MaskValues,
+            None,
+            "The label masks hold 0 and 255. A loss reads 255 as a class id or a probability.",
+            "Make it 0 and 1, with mask > 127.",
+            case=ValuesCase.FOREGROUND_255,
+            level=Level.NOTE if image.traced.is_bare_file else None,
+        )
+
+
+def _keeps_255(history: MaskHistory) -> bool:
+    return IGNORE in history.first.values and IGNORE in history.last.values
+
+
+def _palette(history: MaskHistory, palette: ReadByColors) -> Violation:
+    message = (
+        f"{os.path.basename(history.first.file)} holds the classes {_listed(palette.ids)} as a "
+        f"palette, but is read by its colours, which gives {_listed(palette.strays)}."
+    )
+    fix = "Read it with np.array(PIL.Image.open(path)): not with OpenCV, and with no convert()."
+    return Violation(MaskValues, None, message, fix, case=ValuesCase.PALETTE)
+
+
+def _jpeg(history: MaskHistory, noise: JpegNoise) -> Violation:
+    if isinstance(noise, Misread):
+        message = (
+            "The label mask is a JPEG, and is split into classes within the noise of its "
+            f"compression. The pixels misread come to {noise.share:.0%} of its objects."
+        )
+        where = noise.result.stage.where
+        weight = noise.share
+    else:
+        message = (
+            f"The label mask is a JPEG, whose compression has made {len(history.first.values):,} "
+            "values of its few classes."
+        )
+        where = history.first.stage.where
+        weight = 0
+    return Violation(
+        MaskValues, None, message, _SAVE_AS_PNG, case=ValuesCase.JPEG, where=where, weight=weight
+    )
+
+
+def _specks(specks: Specks) -> Violation:
+    message = (
+        f"{os.path.basename(specks.file)} is a JPEG label mask, and {specks.count:,} of "
+        f"{specks.total:,} boxes hold nothing but the noise of its compression."
+    )
+    return Violation(
+        MaskValues, LOADING, message, _SAVE_AS_PNG, case=ValuesCase.SPECKS, weight=specks.count
+    )
+
+
+def _listed(values: Sequence[float]) -> str:
+    text = ", ".join(f"{value:g}" for value in values[:_MOST_LISTED])
+    if len(values) > _MOST_LISTED:
+        text += " and more"
+    return text

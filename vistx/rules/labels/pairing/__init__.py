@@ -1,0 +1,1 @@
+"""The rule that an image and its labels come from files that belong together."""

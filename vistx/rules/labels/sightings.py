@@ -1,0 +1,85 @@
+"""The boxes and keypoints of an image at each stage at which they were seen."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from vistx._compat import cached_property
+from vistx.data.box_tables import as_written
+from vistx.data.labels import Labels
+from vistx.rules.labels.boxes.geometry import overhang
+from vistx.transforms._sizes import Size
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    """The labels at one stage.
+
+    Attributes:
+        position: That of the stage in `Trace.stages`.
+        labels: Its labels, without the rows that only pad a table of boxes.
+        filler_rows: How many such rows it had.
+    """
+
+    position: int
+    labels: Labels
+    filler_rows: int = 0
+
+    @property
+    def size(self) -> Size:
+        return self.labels.size
+
+    @property
+    def is_format_assumed(self) -> bool:
+        return self.labels.schema.is_format_assumed
+
+    @property
+    def box_format(self) -> str:
+        """The name in `BOX_FORMATS` of the format that the boxes are declared or assumed in."""
+        return self.labels.box_format
+
+    @property
+    def corners(self) -> np.ndarray:
+        """The boxes as (N, 4) corners in pixels."""
+        assert self.labels.boxes is not None
+        return self.labels.boxes
+
+    @cached_property
+    def written(self) -> np.ndarray:
+        """The four numbers of each box as the user's code holds them."""
+        return as_written(self.corners, self.box_format, self.size)
+
+    @cached_property
+    def is_empty(self) -> np.ndarray:
+        """For each box, whether it has no area."""
+        return np.any(self.corners[:, 2:] <= self.corners[:, :2], axis=1)
+
+    @cached_property
+    def overhangs(self) -> np.ndarray:
+        """For each box that has an area, the share of a side by which it passes the edge."""
+        return np.where(self.is_empty, 0, overhang(self.corners, self.size))
+
+
+def sighting_of(position: int, labels: Labels, may_be_padded: bool) -> Sighting:
+    """Return a stage's labels without the rows that pad its table of boxes to a fixed length.
+
+    Args:
+        position: That of the stage.
+        labels: Its labels.
+        may_be_padded: Whether zero rows at the end are padding. A crop that clamps its boxes makes
+            such rows too.
+    """
+    if labels.boxes is None or not len(labels.boxes):
+        return Sighting(position, labels)
+    written = as_written(labels.boxes, labels.box_format, labels.size)
+    is_zero = np.count_nonzero(written, axis=1) == 0
+    is_filler = np.all(written == -1, axis=1)
+    if labels.schema.is_format_assumed:
+        is_filler |= is_zero
+    elif may_be_padded:
+        is_filler |= np.logical_and.accumulate(is_zero[::-1])[::-1]
+    if not is_filler.any():
+        return Sighting(position, labels)
+    classes = [labels.box_classes[row] for row in np.flatnonzero(~is_filler).tolist()]
+    labels = replace(labels, boxes=labels.boxes[~is_filler], box_classes=classes)
+    return Sighting(position, labels, int(is_filler.sum()))

@@ -1,0 +1,1 @@
+"""The rules that hold the results against a model."""

@@ -1,0 +1,103 @@
+"""Run one real batch through the model."""
+
+import inspect
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from vistx.errors import VistxError, brief, counted, is_out_of_memory
+from vistx.records.sample import Sample
+from vistx.rules.batch.collating import first_batch, images_of
+from vistx.rules.checked_set import CheckedSet
+from vistx.rules.model.fit import ModelFit, model_fit
+
+# A larger batch is cut down to its first images.
+_MAX_PIXELS = 4_000_000
+_AXES_OF_STILLS = ("HW", "CHW", "HWC")
+_RUN_IT_YOURSELF = "Run one batch through it yourself."
+
+
+class SkippedRun(NamedTuple):
+    """Why no batch could be run, and what to do."""
+
+    reason: str
+    fix: str
+
+
+class FailedRun(NamedTuple):
+    """A batch that the model has raised on.
+
+    Attributes:
+        error: The error's type and first line.
+        shape: Of the batch.
+        dtype: Of the batch.
+        axes: Of each image in it, such as "HWC".
+        model_dtype: That of the model's weights.
+    """
+
+    error: str
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    axes: str
+    model_dtype: torch.dtype
+
+
+def run_first_batch(checked: CheckedSet) -> SkippedRun | FailedRun | None:
+    """Return None if the model takes the batch, or if a wrong shape has a finding already."""
+    fit = checked.shared(model_fit)
+    if not fit or fit.runner.is_example or fit.wrong_channels or fit.wrong_sizes:
+        return None
+    if fit.takes_several:
+        channels = counted(fit.probe.channels, "channel")
+        reason = f"it takes {channels}, which only several images of an item have together"
+        return SkippedRun(reason, _RUN_IT_YOURSELF)
+    sample = fit.results.first
+    if not sample or sample.axes not in _AXES_OF_STILLS or sample.several:
+        return None
+    batch = _batch_of(fit, sample)
+    if batch is None:
+        return None
+    try:
+        with fit.runner.on("cpu") as model, torch.no_grad():
+            return _run(model, batch, sample.axes)
+    except VistxError as error:
+        return SkippedRun(str(error), _RUN_IT_YOURSELF)
+
+
+def _batch_of(fit: ModelFit, sample: Sample) -> torch.Tensor | None:
+    """Return a copy of the loader's first batch, or else a batch of one image."""
+    tracer = fit.results.tracer
+    images = None
+    if tracer.items.loader is not None and fit.is_for_main_image:
+        _, collated = first_batch(tracer)
+        images = images_of(collated.batch)
+    if images is None:
+        images = sample.image
+    if isinstance(images, np.ndarray):
+        batch = torch.as_tensor(images.copy())
+    elif isinstance(images, torch.Tensor):
+        batch = images.clone().as_subclass(torch.Tensor)
+    else:
+        return None
+    return batch[None] if batch.ndim == len(sample.shape) else batch
+
+
+def _run(model: nn.Module, batch: torch.Tensor, axes: str) -> SkippedRun | FailedRun | None:
+    try:
+        with suppress(ValueError):  # TorchScript has no signature
+            inspect.signature(model.forward).bind(batch)
+    except TypeError as error:
+        return SkippedRun(str(error), "Pass a module that takes the images alone.")
+    count = max(1, _MAX_PIXELS // (batch.shape[-2] * batch.shape[-1]))
+    try:
+        model(batch[:count])
+    except Exception as error:  # a model may raise anything
+        if is_out_of_memory(error) or isinstance(error, TimeoutError):
+            raise
+        dtypes = (each.dtype for each in model.parameters() if each.is_floating_point())
+        model_dtype = next(dtypes, torch.float32)
+        return FailedRun(brief(error), tuple(batch.shape), batch.dtype, axes, model_dtype)
+    return None

@@ -1,0 +1,46 @@
+"""size-multiple: a result is large enough for the model, which still does not take its size."""
+
+from collections.abc import Iterator
+
+from vistx.records.finding import Level
+from vistx.rules.advice import FittingStep
+from vistx.rules.checked_set import CheckedSet
+from vistx.rules.model.fit import model_fit
+from vistx.rules.rule import Docs, Rule, Scope
+from vistx.rules.violation import Occurrences
+
+
+class SizeMultiple(Rule):
+    code = "size-multiple"
+    level = Level.ERROR
+    scope = Scope.SET
+    docs = Docs(
+        summary="A result's sides are no multiple of what the model needs, or are too long for it.",
+        finds="""
+            The model that you pass fails on the size of a result that is not too small for it: a
+            side is no multiple of what the model needs, or is longer than it takes.
+        """,
+        why="A skip connection or a linear layer then gets the wrong shape, and raises.",
+        example="""
+            import torch, vistx
+            from torch import nn
+
+            model = nn.Sequential(nn.PixelUnshuffle(8), nn.Conv2d(192, 2, 1))
+            images = [torch.rand(3, 30, 44)]
+            findings = vistx.diagnose(images, model=model)
+        """,
+        fix="""
+            findings = vistx.diagnose(vistx.transforms.PadToMultiple(8), images, model)
+        """,
+        leaves_alone="The images of an item that the model is not given, such as a target.",
+    )
+
+    def check_set(self, checked: CheckedSet) -> Iterator[Occurrences]:
+        fit = checked.shared(model_fit)
+        needs = fit.probe.needs if fit and fit.wrong_sizes else None
+        if not (fit and needs):
+            return
+        refused = fit.wrong_sizes.where((fit.wrong_sizes.sizes >= needs.least).all(1))
+        if refused:
+            step = FittingStep.PAD_TO_MULTIPLE
+            yield fit.refusal(SizeMultiple, refused, step, multiple=needs.multiple)

@@ -1,0 +1,86 @@
+"""Every rule, in the order in which findings of one level are listed."""
+
+from difflib import get_close_matches
+
+from vistx.errors import VistxError
+from vistx.records.finding import SEVERITIES
+from vistx.rules.batch.collate_failed import CollateFailed
+from vistx.rules.batch.sizes_differ import SizesDiffer
+from vistx.rules.image.aspect_distorted import AspectDistorted
+from vistx.rules.image.bad_custom_step import BadCustomStep
+from vistx.rules.image.blank_result import BlankResult
+from vistx.rules.image.channel_mismatch import ChannelMismatch
+from vistx.rules.image.content_cropped import ContentCropped
+from vistx.rules.image.loading.alpha_dropped import AlphaDropped
+from vistx.rules.image.loading.depth_clipped import DepthClipped
+from vistx.rules.image.loading.exif_ignored import ExifIgnored
+from vistx.rules.image.no_effect import NoEffect
+from vistx.rules.image.not_checked import NotChecked
+from vistx.rules.image.padding.fill_range import FillRange
+from vistx.rules.image.padding.fill_seam import FillSeam
+from vistx.rules.image.padding.mostly_padding import MostlyPadding
+from vistx.rules.image.padding.silent_pad import SilentPad
+from vistx.rules.image.step_failed import StepFailed
+from vistx.rules.image.values.channels_reversed import ChannelsReversed
+from vistx.rules.image.values.color_after_normalize import ColorAfterNormalize
+from vistx.rules.image.values.normalized_twice import NormalizedTwice
+from vistx.rules.image.values.not_finite import NotFinite
+from vistx.rules.image.values.value_range import ValueRange
+from vistx.rules.image.wrong_layout import WrongLayout
+from vistx.rules.labels.listed import LABEL_RULES
+from vistx.rules.model.model_rejects import ModelRejects
+from vistx.rules.model.normalization_mismatch import NormalizationMismatch
+from vistx.rules.model.padding_leak import PaddingLeak
+from vistx.rules.model.size_multiple import SizeMultiple
+from vistx.rules.model.too_small import TooSmall
+from vistx.rules.rule import Rule
+from vistx.rules.splits.train_val_mismatch import TrainValMismatch
+
+IMAGE_RULES: tuple[type[Rule], ...] = (
+    StepFailed,
+    BadCustomStep,
+    ChannelMismatch,
+    TooSmall,
+    SizeMultiple,
+    CollateFailed,
+    NotFinite,
+    ModelRejects,
+    ValueRange,
+    NormalizedTwice,
+    ColorAfterNormalize,
+    FillSeam,
+    FillRange,
+    SilentPad,
+    NoEffect,
+    WrongLayout,
+    TrainValMismatch,
+    ExifIgnored,
+    DepthClipped,
+    AlphaDropped,
+    PaddingLeak,
+    ChannelsReversed,
+    NormalizationMismatch,
+    BlankResult,
+    NotChecked,
+    SizesDiffer,
+    AspectDistorted,
+    ContentCropped,
+    MostlyPadding,
+)
+"""The rules of images, their batches and their model."""
+
+_GRAVEST_FIRST = sorted([*IMAGE_RULES, *LABEL_RULES], key=lambda rule: SEVERITIES.index(rule.level))
+
+RULES: dict[str, Rule] = {rule.code: rule() for rule in _GRAVEST_FIRST}
+"""The rules by their codes, with the errors first."""
+
+
+def rule_of(code: str) -> Rule:
+    """Return the rule of a code that a user has typed, or raise with the codes that are like it."""
+    typed = code.strip().lower().replace("_", "-")
+    if typed in RULES:
+        return RULES[typed]
+    containing = [each for each in RULES if typed and typed in each]
+    alike = list(dict.fromkeys([*containing, *get_close_matches(typed, RULES)]))
+    hint = f"did you mean {' or '.join(alike)}?" if alike else "vistx explain lists them all"
+    raise VistxError(f"there is no finding with the code {code!r}; {hint}")

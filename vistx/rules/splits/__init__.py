@@ -1,0 +1,1 @@
+"""The rules that hold training against validation."""

@@ -1,1 +1,0 @@
-"""Run a transform step by step, and follow its padding."""

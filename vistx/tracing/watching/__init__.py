@@ -1,1 +1,0 @@
-"""Run a dataset as it is, and see each step that its image goes through."""

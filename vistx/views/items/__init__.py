@@ -1,0 +1,1 @@
+"""An item of several images: its lineages, their rows and galleries, and its roles."""

@@ -1,0 +1,1 @@
+"""`vistx.show`, and the sheets of pictures that it makes."""
