@@ -9,7 +9,7 @@ from vistx.batching.collate import pad_collate
 from vistx.batching.padded import PaddedBatch
 from vistx.batching.plan import BatchPlan, plan_batches
 from vistx.batching.sampler import BucketBatchSampler
-from vistx.data.annotated import load_annotated
+from vistx.data.annotated.load import load_annotated
 from vistx.data.image_set import ImageSet, load_images
 from vistx.errors import VistxError
 from vistx.images.read import read_clip, read_image, read_tensor

@@ -18,11 +18,11 @@ from torchvision.transforms import functional as F
 import vistx
 from vistx.analysis.roles import Roles, outputs_of, targets_of, with_roles
 from vistx.commands.inputs import roles_of
-from vistx.data.fields import fields_of
 from vistx.data.items import Items
-from vistx.data.labels import Labels
-from vistx.data.sample import split_item
-from vistx.data.targets import recognized
+from vistx.data.outputs.fields import fields_of
+from vistx.data.outputs.labels import Labels
+from vistx.data.outputs.sample import split_item
+from vistx.data.outputs.targets import recognized
 from vistx.records.coverage import Coverage, CoveredOutput
 from vistx.records.item import Certainty, Role
 from vistx.records.sample import Sample

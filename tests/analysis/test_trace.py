@@ -14,7 +14,7 @@ from tests.helpers import assert_same, noise, picture
 from vistx import Pipeline, VistxError, trace
 from vistx import transforms as T
 from vistx.analysis.direct import run_steps, starting_from
-from vistx.data.sample import interpret
+from vistx.data.outputs.sample import interpret
 from vistx.limits import Limits
 from vistx.pipelines.presets import PRESETS
 

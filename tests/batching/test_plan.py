@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from tests.helpers import sizes as size
 from tests.helpers import varied_sizes
 from vistx import VistxError, plan_batches
-from vistx.batching import tight
 from vistx.batching.analysis import Analysis
-from vistx.batching.strategies import STRATEGIES
+from vistx.batching.strategies import STRATEGIES, tight
 
 LISTS = Path(__file__).parents[3] / "shared" / "data" / "sizes"
 size_lists = st.lists(size, min_size=1, max_size=60)

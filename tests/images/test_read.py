@@ -14,7 +14,7 @@ from torchvision.datasets import ImageFolder
 from tests.helpers import assert_same, picture, pixels, write_images
 from vistx import VistxError, limits, load_images, read_clip, read_image, read_tensor
 from vistx.data.items import Items
-from vistx.data.sweeps import Headers
+from vistx.data.scans import Headers
 from vistx.images import files
 from vistx.images.depth import misfit_range
 

@@ -11,10 +11,10 @@ from torchvision import models
 from tests.helpers import devices, noise
 from tests.ragged.oracle import Calls
 from vistx import FCN, VistxError, find_leaks, output_shapes, pad_collate
-from vistx.data.sample import interpret
+from vistx.data.outputs.sample import interpret
 from vistx.models.comparison import PaddingComparison
 from vistx.models.runner import Runner
-from vistx.ragged import rounding
+from vistx.ragged.probing import rounding
 from vistx.views.outputs import draw_change
 
 

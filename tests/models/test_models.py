@@ -11,7 +11,7 @@ from torchvision.transforms.v2 import functional as F
 
 from tests.helpers import devices, noise, picture
 from vistx import FCN, VistxError, output_shapes
-from vistx.data.sample import interpret
+from vistx.data.outputs.sample import interpret
 from vistx.models.runner import Runner, available_devices
 from vistx.models.shapes import ShapeProbe
 from vistx.models.unet import UNet

@@ -13,8 +13,8 @@ from torchvision.models import detection
 from torchvision.transforms import v2
 
 import vistx
-from vistx.data.randomness import RandomState
-from vistx.data.sample import interpret
+from vistx.data.outputs.sample import interpret
+from vistx.data.randomness.global_state import RandomState
 from vistx.models.comparison import PaddingComparison
 from vistx.models.runner import Runner
 from vistx.models.unet import UNet

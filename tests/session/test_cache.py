@@ -5,7 +5,7 @@ import pytest
 from tests.helpers import assert_same, picture, write_images
 from vistx import Pipeline, trace
 from vistx.data.items import Items
-from vistx.data.randomness import item_seed
+from vistx.data.randomness.global_state import item_seed
 from vistx.pipelines.presets import PRESETS
 from vistx.pipelines.step import Step
 from vistx.session.cache import CachedTracer, StageCache

@@ -11,7 +11,7 @@ from pathlib import Path
 import PIL.Image
 import pytest
 
-from vistx.data.sample import interpret
+from vistx.data.outputs.sample import interpret
 
 pytest.importorskip("gradio")
 

@@ -17,9 +17,9 @@ from vistx.capture.growth import check_bytes, check_growth
 from vistx.capture.replay import CustomReplay
 from vistx.capture.running import name_of
 from vistx.data.items import Item
-from vistx.data.randomness import RandomState, random_state, step_seed
-from vistx.data.sample import interpret, named_targets, pictures_in
-from vistx.data.targets import has_spatial, recognized
+from vistx.data.outputs.sample import interpret, named_targets, pictures_in
+from vistx.data.outputs.targets import has_spatial, recognized
+from vistx.data.randomness.global_state import RandomState, random_state, step_seed
 from vistx.data.user_code import FAILURES
 from vistx.errors import VistxError, check_int
 from vistx.images.files import UnreadableError, reading_under

@@ -16,7 +16,7 @@ from vistx.analysis.direct import read_item, run_steps
 from vistx.data.folders import is_clutter
 from vistx.data.image_set import load_images
 from vistx.data.items import Item, Items
-from vistx.data.randomness import item_seed
+from vistx.data.randomness.global_state import item_seed
 from vistx.errors import VistxError, visible
 from vistx.limits import Limits
 from vistx.pipelines.pipeline import Pipeline

@@ -21,8 +21,8 @@ from vistx.analysis.pixels.likeness import likeliest_map
 from vistx.analysis.pixels.matching import match
 from vistx.analysis.pixels.probing import probe, probe_several
 from vistx.capture.replay import CustomReplay, Replay
-from vistx.data.sample import interpret
-from vistx.data.targets import recognized
+from vistx.data.outputs.sample import interpret
+from vistx.data.outputs.targets import recognized
 from vistx.records.call import StepCall
 from vistx.records.layout import Image, guess_axes, shape_of, torchvision_axes
 from vistx.records.sample import Sample

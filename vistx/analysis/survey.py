@@ -12,8 +12,8 @@ import numpy as np
 from vistx.analysis.dataset.watch import image_file
 from vistx.analysis.moments import Moments
 from vistx.analysis.tracer import Tracer
-from vistx.data.labels import IGNORED, Labels
-from vistx.data.sweeps import Modes, Sweep
+from vistx.data.outputs.labels import IGNORED, Labels
+from vistx.data.scans import Modes, Sweep
 from vistx.errors import VistxError
 from vistx.images.files import open_image
 from vistx.records.sample import Sample, padding_share

@@ -16,12 +16,12 @@ from vistx.analysis.roles.table_layouts import MOST_ITEMS, agreed_layouts, has_p
 from vistx.capture.dataset.run import Run
 from vistx.capture.direct import Checkpoint
 from vistx.capture.growth import check_bytes, check_growth
-from vistx.data.generators import Generator, generators_near
 from vistx.data.items import Item, Items
-from vistx.data.randomness import item_seed
-from vistx.data.sample import interpret, with_image
+from vistx.data.outputs.sample import interpret, with_image
+from vistx.data.outputs.targets import SPATIAL, recognized
+from vistx.data.randomness.generators import Generator, generators_near
+from vistx.data.randomness.global_state import item_seed
 from vistx.data.sampling import spread
-from vistx.data.targets import SPATIAL, recognized
 from vistx.images.depth import Scaling
 from vistx.images.files import reading_under
 from vistx.limits import LOCAL, Limits

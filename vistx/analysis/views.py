@@ -13,7 +13,7 @@ from vistx.capture.dataset.recorder import record
 from vistx.capture.dataset.run import Run
 from vistx.capture.replay import CustomReplay
 from vistx.capture.running import copied
-from vistx.data.sample import pictures_in
+from vistx.data.outputs.sample import pictures_in
 from vistx.data.user_code import FAILURES
 from vistx.records.call import StepCall
 from vistx.records.sample import Crops, Sample

@@ -13,10 +13,9 @@ from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional as F
 
 from vistx._compat import trainer_wants_labels
-from vistx.batching.fields import Column, columns_of, like
-from vistx.batching.mask_fill import fill_for, has_only_small_ids, is_binary
-from vistx.batching.padded import ListedBatch, PaddedBatch
-from vistx.batching.roles import (
+from vistx.batching.collating.fields import Column, columns_of, like
+from vistx.batching.collating.mask_fill import fill_for, has_only_small_ids, is_binary
+from vistx.batching.collating.roles import (
     Roles,
     format_of,
     is_declared_mask,
@@ -25,8 +24,9 @@ from vistx.batching.roles import (
     may_be_label_mask,
     size_of,
 )
-from vistx.batching.stacking import pad_images, pad_sequences, stack
-from vistx.data.names import NOT_MASKS
+from vistx.batching.collating.stacking import pad_images, pad_sequences, stack
+from vistx.batching.padded import ListedBatch, PaddedBatch
+from vistx.data.outputs.names import NOT_MASKS
 from vistx.errors import VistxError, check_int
 from vistx.records.schema import IGNORE
 

@@ -13,10 +13,10 @@ import torch
 
 from vistx.capture.replay import CustomReplay, KnownReplay, Replay
 from vistx.capture.running import copied, name_of
-from vistx.data.generators import OwnStates, generators_near
-from vistx.data.randomness import RandomState, random_state
-from vistx.data.rows import with_rows_kept
-from vistx.data.sample import named_targets
+from vistx.data.outputs.rows import with_rows_kept
+from vistx.data.outputs.sample import named_targets
+from vistx.data.randomness.generators import OwnStates, generators_near
+from vistx.data.randomness.global_state import RandomState, random_state
 from vistx.records.call import StepCall
 from vistx.records.layout import Image
 from vistx.records.stage import Stage

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from vistx.data.generators import OwnStates
-from vistx.data.randomness import RandomState, random_state
+from vistx.data.randomness.generators import OwnStates
+from vistx.data.randomness.global_state import RandomState, random_state
 from vistx.records.layout import Image
 from vistx.steps.adapters import adapter_of
 from vistx.steps.effects import Draws, Transform

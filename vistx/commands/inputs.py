@@ -10,7 +10,7 @@ from torch import nn
 
 from vistx.analysis.dataset.editing import pipelines_for
 from vistx.commands.terminal import remark
-from vistx.data.annotated import load_annotated
+from vistx.data.annotated.load import load_annotated
 from vistx.data.folders import clean_path
 from vistx.data.image_set import load_images
 from vistx.data.items import FIRST_ITEMS

@@ -24,18 +24,18 @@ from torchvision.datasets import DatasetFolder, folder
 from torchvision.transforms.v2 import functional as F
 
 from vistx._compat import cached_property, tree_leaves
-from vistx.data.annotated import load_folder
-from vistx.data.annotated_set import AnnotatedSet
-from vistx.data.fields import Field, fields_of
+from vistx.data.annotated.dataset import AnnotatedSet
+from vistx.data.annotated.load import load_folder
 from vistx.data.folders import Skipped, printable
-from vistx.data.formats.reading import BadRecord, Target
-from vistx.data.generators import Generator, all_seeded, generators_near
+from vistx.data.formats.common.reading import BadRecord, Target
 from vistx.data.image_set import ImageSet, load_images
 from vistx.data.loaders import Keyed, draws_indices, epoch_of, fetches_in_batches
-from vistx.data.roles import Roles
-from vistx.data.sample import interpret, split_item, with_image
+from vistx.data.outputs.fields import Field, fields_of
+from vistx.data.outputs.roles import Roles
+from vistx.data.outputs.sample import interpret, split_item, with_image
+from vistx.data.outputs.targets import has_spatial, recognized
+from vistx.data.randomness.generators import Generator, all_seeded, generators_near
 from vistx.data.streams import Stream
-from vistx.data.targets import has_spatial, recognized
 from vistx.data.user_code import FAILURES
 from vistx.errors import VistxError
 from vistx.images.depth import Scaling

@@ -16,8 +16,8 @@ from torch.utils.data import (
     WeightedRandomSampler,
 )
 
-from vistx.data.generators import OwnStates, generators_near
-from vistx.data.randomness import random_state
+from vistx.data.randomness.generators import OwnStates, generators_near
+from vistx.data.randomness.global_state import random_state
 
 
 def epoch_of(loader: DataLoader[Any], seed: int, most: int | None = None) -> list[list[Any]]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 
-from vistx.data.generators import all_seeded, generators_near
+from vistx.data.randomness.generators import all_seeded, generators_near
 from vistx.data.user_code import FAILURES
 from vistx.errors import VistxError
 

@@ -14,9 +14,9 @@ from vistx.models.cropping import Tokens, crop
 from vistx.models.leaks import Leak, find_leak, main_output
 from vistx.models.runner import Runner, pick_device
 from vistx.models.shapes import Shape
-from vistx.ragged.draws import SteadyDraws
 from vistx.ragged.forward import Fallback
 from vistx.ragged.inputs import without_batch
+from vistx.ragged.isolation.draws import SteadyDraws
 from vistx.ragged.module import exact
 from vistx.records.sample import Sample
 from vistx.transforms._sizes import Size, round_up

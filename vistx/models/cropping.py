@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from vistx.ragged.operations import Operation
+from vistx.ragged.dispatch.operations import Operation
 
 
 class Tokens(NamedTuple):

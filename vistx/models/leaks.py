@@ -13,16 +13,16 @@ from torch import nn
 from vistx._compat import unless_compiled
 from vistx.batching.collate import pad_collate
 from vistx.batching.padded import PaddedBatch
-from vistx.data.generators import Generator, OwnStates, all_seeded
-from vistx.data.randomness import random_state
+from vistx.data.randomness.generators import Generator, OwnStates, all_seeded
+from vistx.data.randomness.global_state import random_state
 from vistx.errors import VistxError
 from vistx.models.cropping import MapSizes, Tokens, crop, flattens
 from vistx.models.shapes import first_tensor, hookable_layers
-from vistx.ragged.copies import copy_model, is_lazy
-from vistx.ragged.draws import SteadyArrays, SteadyDraws, outside_states
 from vistx.ragged.inputs import Images, as_images, device_of, run_alone, without_batch
-from vistx.ragged.rollback import generators_of, rolled_back
-from vistx.ragged.rounding import rounding
+from vistx.ragged.isolation.copies import copy_model, is_lazy
+from vistx.ragged.isolation.draws import SteadyArrays, SteadyDraws, outside_states
+from vistx.ragged.isolation.rollback import generators_of, rolled_back
+from vistx.ragged.probing.rounding import rounding
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from torch.nn.modules.utils import consume_prefix_in_state_dict_if_present
 from torchvision import models
 
 from vistx.capture.dataset.code import users_line
-from vistx.data.randomness import random_state
+from vistx.data.randomness.global_state import random_state
 from vistx.errors import VistxError, brief
 from vistx.images.files import StrPath
 from vistx.models.checkpoints import UNLOADABLE, read_state_dict

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from vistx.data.randomness import random_state
+from vistx.data.randomness.global_state import random_state
 
 
 class RandomGuard:

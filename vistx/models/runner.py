@@ -19,8 +19,8 @@ from vistx.models.detectors import detected_classes
 from vistx.models.leaks import main_output
 from vistx.models.random_guard import RandomGuard
 from vistx.models.shapes import ShapeProbe, Shapes, hookable_layers
-from vistx.ragged.copies import copy_model
 from vistx.ragged.inputs import run_alone, without_batch
+from vistx.ragged.isolation.copies import copy_model
 from vistx.ragged.module import Exact
 from vistx.records.sample import Sample
 

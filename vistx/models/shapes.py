@@ -15,7 +15,7 @@ from vistx._compat import cached_property
 from vistx.errors import VistxError, check_size, dims
 from vistx.models.needs import Needs, find_needs
 from vistx.models.random_guard import RandomGuard
-from vistx.ragged.copies import copy_model, is_lazy, tensors_of
+from vistx.ragged.isolation.copies import copy_model, is_lazy, tensors_of
 from vistx.ragged.trees import leaves
 from vistx.transforms._sizes import Size
 

@@ -13,16 +13,16 @@ from torch import Tensor, nn
 
 from vistx.batching.padded import PaddedBatch
 from vistx.errors import VistxError
+from vistx.ragged.dispatch.operations import Keywords
+from vistx.ragged.dispatch.tensor import Memory, Ragged
 from vistx.ragged.inputs import Images
 from vistx.ragged.interruptions import CannotFollow
-from vistx.ragged.numbers import gather
-from vistx.ragged.operations import Keywords
-from vistx.ragged.packed import Packed
-from vistx.ragged.tensor import Memory, Ragged
+from vistx.ragged.packing.numbers import gather
+from vistx.ragged.packing.packed import Packed
 from vistx.ragged.trees import form_of, leaves, map_leaves
 
 if TYPE_CHECKING:
-    from vistx.ragged.run import Run
+    from vistx.ragged.dispatch.run import Run
 
 Call = tuple[list[Any], Keywords]
 

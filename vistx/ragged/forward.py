@@ -12,20 +12,20 @@ from vistx._compat import BatchNorm, cached_property, forward_hooks, is_compiled
 from vistx.batching.padded import PaddedBatch
 from vistx.errors import VistxError, brief, is_out_of_memory
 from vistx.ragged.arguments import Arguments, Call, Options
-from vistx.ragged.batch_axis import BatchAxis
-from vistx.ragged.callers import Site, VisitedSites, is_user_hook
-from vistx.ragged.class_losses import ClassLosses
+from vistx.ragged.dispatch.batch_axis import BatchAxis
+from vistx.ragged.dispatch.callers import Site, VisitedSites, is_user_hook
+from vistx.ragged.dispatch.class_losses import ClassLosses
+from vistx.ragged.dispatch.run import Refused, Run
+from vistx.ragged.dispatch.tensor import Memory, Ragged
 from vistx.ragged.grouping import Costs, regroup
 from vistx.ragged.inputs import Images, as_images, device_of, pack_images, pack_padded, run_alone
 from vistx.ragged.interruptions import CannotFollow
+from vistx.ragged.isolation.snapshot import Snapshot
 from vistx.ragged.outputs import ImageOutput, own_outputs, without_batches
 from vistx.ragged.probing.joins import check_rows_stay_apart, check_takes_one_row, is_per_image
 from vistx.ragged.probing.sharing import read_arguments
 from vistx.ragged.probing.stacked import split_output
 from vistx.ragged.probing.trials import Trials
-from vistx.ragged.run import Refused, Run
-from vistx.ragged.snapshot import Snapshot
-from vistx.ragged.tensor import Memory, Ragged
 from vistx.ragged.trees import leaves
 
 

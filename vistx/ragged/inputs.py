@@ -10,9 +10,9 @@ from torch import nn
 
 from vistx.batching.padded import PaddedBatch
 from vistx.errors import VistxError, brief, is_out_of_memory
-from vistx.ragged.grids import Grid, Indices
-from vistx.ragged.numbers import gather
-from vistx.ragged.packed import Packed, shape_of
+from vistx.ragged.packing.grids import Grid, Indices
+from vistx.ragged.packing.numbers import gather
+from vistx.ragged.packing.packed import Packed, shape_of
 
 Images = Sequence[torch.Tensor] | PaddedBatch
 

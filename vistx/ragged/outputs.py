@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from vistx.ragged.by_image import split
-from vistx.ragged.tensor import Ragged
+from vistx.ragged.dispatch.by_image import split
+from vistx.ragged.dispatch.tensor import Ragged
 from vistx.ragged.trees import leaves, map_leaves
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from vistx.ragged.numbers import as_size
+from vistx.ragged.packing.numbers import as_size
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
-from vistx.data.labels import Labels
+from vistx.data.outputs.labels import Labels
 from vistx.records.finding import Edit, Level
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from vistx.analysis.direct import advance, run_steps
 from vistx.analysis.tracer import Tracer
 from vistx.capture.direct import Checkpoint
 from vistx.data.items import Items
-from vistx.data.randomness import RandomState, item_seed
+from vistx.data.randomness.global_state import RandomState, item_seed
 from vistx.records.stage import Stage, every_stage
 from vistx.records.trace import Trace
 

@@ -11,7 +11,7 @@ import numpy as np
 from vistx._compat import cached_property
 from vistx.analysis.survey import Survey
 from vistx.analysis.tracer import Tracer
-from vistx.data.sweeps import Sweep
+from vistx.data.scans import Sweep
 from vistx.errors import T
 from vistx.images.files import reading_under
 from vistx.pipelines.pipeline import Pipeline

@@ -17,7 +17,7 @@ from vistx.batching.analysis import Analysis
 from vistx.batching.plan import BatchPlan, Planner
 from vistx.batching.problem import Groups
 from vistx.batching.sampler import BucketBatchSampler
-from vistx.data.randomness import item_seed
+from vistx.data.randomness.global_state import item_seed
 from vistx.errors import VistxError
 from vistx.transforms._sizes import Size
 

@@ -9,7 +9,7 @@ import numpy as np
 from vistx._compat import cached_property
 from vistx.analysis.survey import Survey
 from vistx.analysis.tracer import Tracer
-from vistx.data.sweeps import Headers, Modes, Sweep
+from vistx.data.scans import Headers, Modes, Sweep
 from vistx.session.checks import WholeCheck
 from vistx.session.settings import Filter, Sort
 

@@ -11,8 +11,8 @@ from torchvision.datasets import ImageFolder
 
 from vistx._compat import cached_property
 from vistx.analysis.dataset.editing import renewed
-from vistx.data.annotated import reopened
-from vistx.data.annotated_set import AnnotatedSet
+from vistx.data.annotated.dataset import AnnotatedSet
+from vistx.data.annotated.load import reopened
 from vistx.data.folders import clean_path, listing
 from vistx.data.items import FIRST_ITEMS, Items
 from vistx.errors import VistxError

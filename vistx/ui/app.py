@@ -7,7 +7,7 @@ from torch import nn
 
 from vistx.analysis.dataset.editing import pipelines_for
 from vistx.data import bundled
-from vistx.data.formats.tree import ANNOTATION_SUFFIXES
+from vistx.data.formats.common.tree import ANNOTATION_SUFFIXES
 from vistx.errors import VistxError
 from vistx.images.files import SUFFIXES
 from vistx.limits import LOCAL, Limits

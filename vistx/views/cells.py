@@ -10,7 +10,7 @@ import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
-from vistx.data.labels import Labels
+from vistx.data.outputs.labels import Labels
 from vistx.errors import VistxError
 from vistx.records.layout import Image
 from vistx.records.sample import Pathways, named_channels, padding_share

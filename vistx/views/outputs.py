@@ -10,7 +10,7 @@ import PIL.ImageOps
 import torch
 from torch.nn import functional as F
 
-from vistx.data.labels import IGNORED, Labels
+from vistx.data.outputs.labels import IGNORED, Labels
 from vistx.models.leaks import Leak, difference
 from vistx.records.stage import Stage
 from vistx.transforms._functional import resize_labels

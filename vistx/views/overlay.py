@@ -11,7 +11,7 @@ import PIL.Image
 from markupsafe import Markup
 
 from vistx._compat import cached_property
-from vistx.data.labels import IGNORED, Class, Labels
+from vistx.data.outputs.labels import IGNORED, Class, Labels
 from vistx.transforms._sizes import Size
 from vistx.views.html import data_uri, macro
 

@@ -9,7 +9,7 @@ import numpy as np
 from torchvision.datasets import ImageFolder
 
 from vistx.batching.strategies import STRATEGIES
-from vistx.data.annotated_set import AnnotatedSet
+from vistx.data.annotated.dataset import AnnotatedSet
 from vistx.data.image_set import ImageSet
 from vistx.data.items import TORCHVISION_LOADERS, VISTX_LOADERS
 from vistx.errors import counted, on_one_line

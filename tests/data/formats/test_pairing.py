@@ -8,7 +8,7 @@ from tests.helpers import picture
 from tests.labelled import voc_text, write
 from vistx import load_annotated
 from vistx.data.folders import File
-from vistx.data.formats.pairing import ImageIndex, Reference
+from vistx.data.formats.common.pairing import ImageIndex, Reference
 
 CLIPS = (1, 2, 3)
 

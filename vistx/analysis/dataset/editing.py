@@ -15,9 +15,9 @@ from vistx.capture.dataset.history import ImageSnapshot, RecordedCall
 from vistx.capture.dataset.recorder import record
 from vistx.capture.dataset.run import Run
 from vistx.capture.running import copied
-from vistx.data.generators import all_seeded, generators_near
 from vistx.data.items import Items, fetcher
-from vistx.data.sample import pictures_in
+from vistx.data.outputs.sample import pictures_in
+from vistx.data.randomness.generators import all_seeded, generators_near
 from vistx.data.user_code import FAILURES
 from vistx.errors import VistxError
 from vistx.pipelines.live import as_pipeline, as_pipelines

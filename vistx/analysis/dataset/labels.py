@@ -11,7 +11,7 @@ from vistx.analysis.dataset.parents import bare
 from vistx.analysis.dataset.stages import WatchedStep
 from vistx.analysis.pixels.matching import match
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall
-from vistx.data.targets import classes_of, first_of, is_coordinates, recognized
+from vistx.data.outputs.targets import classes_of, first_of, is_coordinates, recognized
 from vistx.records.sample import Sample
 from vistx.records.schema import Schema
 from vistx.records.stage import Stage

@@ -13,7 +13,7 @@ from vistx.analysis.pixels.matching import match
 from vistx.analysis.pixels.searching import find_within
 from vistx.analysis.roles.label_masks import is_label_mask
 from vistx.capture.dataset.history import ImageSnapshot
-from vistx.data.targets import as_numbers
+from vistx.data.outputs.targets import as_numbers
 from vistx.records.layout import guess_axes
 from vistx.records.sample import Sample
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from vistx.data.targets import is_coordinates
+from vistx.data.outputs.targets import is_coordinates
 from vistx.records.schema import PERSON, Schema, Skeleton
 
 _MAX_WRAPPERS = 4

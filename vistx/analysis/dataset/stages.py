@@ -14,7 +14,7 @@ from vistx.analysis.step import analyse, analyse_group
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall
 from vistx.capture.replay import KnownReplay, Replay
 from vistx.capture.running import copied
-from vistx.data.randomness import random_state
+from vistx.data.randomness.global_state import random_state
 from vistx.records.call import StepCall
 from vistx.records.sample import Sample
 from vistx.records.schema import Schema

@@ -14,10 +14,15 @@ from vistx.analysis.roles import NO_ROLES, Roles
 from vistx.capture.dataset.recorder import record
 from vistx.capture.dataset.run import Refused, Run
 from vistx.capture.failures import describe_error
-from vistx.data.generators import OwnStates, all_seeded, generators_near, module_generators
 from vistx.data.items import Items, fetcher
-from vistx.data.randomness import RandomState, random_state
-from vistx.data.sample import interpret
+from vistx.data.outputs.sample import interpret
+from vistx.data.randomness.generators import (
+    OwnStates,
+    all_seeded,
+    generators_near,
+    module_generators,
+)
+from vistx.data.randomness.global_state import RandomState, random_state
 from vistx.data.user_code import FAILURES
 from vistx.errors import VistxError, check_int
 from vistx.limits import LOCAL, Limits

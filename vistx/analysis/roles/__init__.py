@@ -9,6 +9,6 @@ Give the same schema to each earlier stage of that image, so that it honours the
 """
 
 from vistx.analysis.roles.outputs import outputs_of, targets_of, with_roles
-from vistx.data.roles import NO_ROLES, Roles
+from vistx.data.outputs.roles import NO_ROLES, Roles
 
 __all__ = ["NO_ROLES", "Roles", "outputs_of", "targets_of", "with_roles"]

@@ -3,8 +3,8 @@
 import numpy as np
 from torchvision.tv_tensors import Mask
 
-from vistx.data import names
-from vistx.data.targets import MOST_CLASSES
+from vistx.data.outputs import names
+from vistx.data.outputs.targets import MOST_CLASSES
 from vistx.images.label_masks import distinct_values
 from vistx.records.sample import Sample
 

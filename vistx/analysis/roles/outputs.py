@@ -15,12 +15,19 @@ from vistx.analysis.roles.pictures import (
 )
 from vistx.analysis.roles.tables import boxes_verdict, table_verdict
 from vistx.analysis.roles.verdict import CLASS, IMAGE, OTHER, RoleVerdict
-from vistx.data import names
-from vistx.data.box_tables import is_table
-from vistx.data.fields import Field, are_coco_records, fields_of, holds_image, is_picture, main_keys
-from vistx.data.roles import NO_ROLES, Roles
-from vistx.data.sample import default_name
-from vistx.data.targets import as_numbers, as_table
+from vistx.data.outputs import names
+from vistx.data.outputs.box_tables import is_table
+from vistx.data.outputs.fields import (
+    Field,
+    are_coco_records,
+    fields_of,
+    holds_image,
+    is_picture,
+    main_keys,
+)
+from vistx.data.outputs.roles import NO_ROLES, Roles
+from vistx.data.outputs.sample import default_name
+from vistx.data.outputs.targets import as_numbers, as_table
 from vistx.records.item import Certainty, Output, Role
 from vistx.records.layout import is_image, shape_of
 from vistx.records.sample import are_pathways

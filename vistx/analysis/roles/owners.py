@@ -6,9 +6,9 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from vistx.analysis.roles.pictures import AsRead
 from vistx.analysis.roles.verdict import RoleVerdict
-from vistx.data.fields import Field, Keys, is_picture
-from vistx.data.names import file_key
-from vistx.data.targets import SPATIAL_ROLES
+from vistx.data.outputs.fields import Field, Keys, is_picture
+from vistx.data.outputs.names import file_key
+from vistx.data.outputs.targets import SPATIAL_ROLES
 from vistx.records.item import Role
 from vistx.records.layout import guess_axes
 from vistx.records.sample import Sample

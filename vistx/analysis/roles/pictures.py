@@ -10,8 +10,8 @@ from torchvision import tv_tensors
 from vistx._compat import cached_property
 from vistx.analysis.roles.label_masks import flat_share, is_binary, is_label_mask, is_line_drawing
 from vistx.analysis.roles.verdict import IMAGE, LABEL_MASK, OTHER, RoleVerdict
-from vistx.data import names
-from vistx.data.targets import as_numbers, is_whole, label_ids
+from vistx.data.outputs import names
+from vistx.data.outputs.targets import as_numbers, is_whole, label_ids
 from vistx.records.item import Certainty, Role
 from vistx.records.layout import Image, guess_axes, shape_of
 from vistx.records.sample import Sample

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from vistx.data import box_tables
-from vistx.data.targets import as_numbers, as_table
+from vistx.data.outputs import box_tables
+from vistx.data.outputs.targets import as_numbers, as_table
 from vistx.records.item import Certainty, Output, Role
 from vistx.records.layout import guess_axes, is_image
 from vistx.records.sample import Sample

@@ -5,9 +5,9 @@ import torch
 from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask
 
 from vistx.analysis.roles.verdict import CLASS, LABEL_MASK, OTHER, RoleVerdict
-from vistx.data import box_tables, names
-from vistx.data.fields import MOST_PARTS, are_coco_records
-from vistx.data.targets import are_keypoints, as_numbers, as_table, is_whole
+from vistx.data.outputs import box_tables, names
+from vistx.data.outputs.fields import MOST_PARTS, are_coco_records
+from vistx.data.outputs.targets import are_keypoints, as_numbers, as_table, is_whole
 from vistx.records.item import Certainty, Role
 from vistx.records.schema import BOX_FORMATS, TableLayout
 from vistx.transforms._sizes import Size

@@ -11,10 +11,10 @@ from vistx.capture.dataset.history import ImageSnapshot, RecordedCall
 from vistx.capture.dataset.stores import is_bulky
 from vistx.capture.replay import CustomReplay
 from vistx.capture.running import copied
-from vistx.data.generators import OwnStates, generators_near
-from vistx.data.randomness import RandomState
-from vistx.data.sample import pictures_in, split_item
-from vistx.data.targets import is_coordinates
+from vistx.data.outputs.sample import pictures_in, split_item
+from vistx.data.outputs.targets import is_coordinates
+from vistx.data.randomness.generators import OwnStates, generators_near
+from vistx.data.randomness.global_state import RandomState
 from vistx.records.layout import Image, shape_of
 from vistx.steps.adapters.functions import Called
 

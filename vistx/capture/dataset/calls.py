@@ -19,9 +19,9 @@ from vistx.capture.dataset.run import Hook, Leave, Refused, Run
 from vistx.capture.dataset.seeding import seed_generators
 from vistx.capture.replay import CustomReplay
 from vistx.capture.running import name_of
-from vistx.data.generators import OwnStates
-from vistx.data.randomness import RandomState
-from vistx.data.sample import pictures_in
+from vistx.data.outputs.sample import pictures_in
+from vistx.data.randomness.generators import OwnStates
+from vistx.data.randomness.global_state import RandomState
 from vistx.records.layout import Image, guess_axes, is_image, shape_of
 from vistx.records.sample import Sample
 from vistx.steps.adapters import adapter_of

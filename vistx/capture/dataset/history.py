@@ -10,8 +10,8 @@ import torch
 
 from vistx.capture.dataset.stores import is_entry_of, is_part_of, is_view_of, may_be_store
 from vistx.capture.replay import CustomReplay
-from vistx.data.randomness import RandomState
-from vistx.data.sample import without_batch
+from vistx.data.outputs.sample import without_batch
+from vistx.data.randomness.global_state import RandomState
 from vistx.records.layout import Image, shape_of
 from vistx.steps.effects import Draws, Effect, Transform
 

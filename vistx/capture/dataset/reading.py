@@ -10,7 +10,7 @@ import PIL.Image
 from vistx.capture.dataset.code import Code
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall
 from vistx.capture.dataset.run import Hook, Leave, Run
-from vistx.data.sample import pictures_in
+from vistx.data.outputs.sample import pictures_in
 from vistx.records.layout import Image, guess_axes
 from vistx.records.sample import Sample
 from vistx.steps.effects import Pointwise

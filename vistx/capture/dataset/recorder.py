@@ -13,8 +13,8 @@ from vistx.capture.dataset import calls, reading, statements
 from vistx.capture.dataset.code import Code, CodeKind, code_of
 from vistx.capture.dataset.proxies import Proxies
 from vistx.capture.dataset.run import Hook, Run
-from vistx.data.randomness import RandomState
-from vistx.data.sample import pictures_in
+from vistx.data.outputs.sample import pictures_in
+from vistx.data.randomness.global_state import RandomState
 from vistx.errors import VistxError
 
 

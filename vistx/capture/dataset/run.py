@@ -11,9 +11,9 @@ from vistx.capture.dataset.code import Arguments, Code, CodeKind, Statement
 from vistx.capture.dataset.history import History, ImageSnapshot, RecordedCall, has_changed
 from vistx.capture.dataset.retries import Caught
 from vistx.capture.dataset.stores import may_be_store
-from vistx.data.generators import Generator
-from vistx.data.randomness import RandomState
-from vistx.data.sample import pictures_in
+from vistx.data.outputs.sample import pictures_in
+from vistx.data.randomness.generators import Generator
+from vistx.data.randomness.global_state import RandomState
 from vistx.errors import T
 from vistx.records.layout import Image, guess_axes, is_plain, planes, shape_of
 from vistx.steps.effects import Transform

@@ -1,7 +1,7 @@
 """Seed the generators that a dataset or a step owns, when the run first meets them."""
 
 from vistx.capture.dataset.run import Run
-from vistx.data.generators import OwnStates
+from vistx.data.randomness.generators import OwnStates
 from vistx.steps.adapters import adapter_of
 from vistx.steps.adapters.albumentations import seed_by_place
 from vistx.steps.effects import Transform

@@ -9,7 +9,7 @@ from vistx.capture.dataset.code import Code, Statement
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall
 from vistx.capture.dataset.run import FollowedFrame, Hook, Run
 from vistx.capture.dataset.seeding import seed_generators
-from vistx.data.sample import pictures_in
+from vistx.data.outputs.sample import pictures_in
 from vistx.records.layout import Image
 
 # A statement is looked at so many times. Then its loop runs unseen, up to the next step.

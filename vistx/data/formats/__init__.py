@@ -1,11 +1,11 @@
 """The formats of annotation files, and which of them a folder is in."""
 
-from vistx.data.formats.coco import Coco
-from vistx.data.formats.masks import Masks, is_in_voc_masks
-from vistx.data.formats.reading import Ambiguous, Reading
-from vistx.data.formats.tree import Tree
+from vistx.data.formats.coco.reader import Coco
+from vistx.data.formats.common.reading import Ambiguous, Reading
+from vistx.data.formats.common.tree import Tree
+from vistx.data.formats.masks.reader import Masks, is_in_voc_masks
 from vistx.data.formats.voc import Voc
-from vistx.data.formats.yolo import Yolo, YoloPolygons, YoloPoses
+from vistx.data.formats.yolo.reader import Yolo, YoloPolygons, YoloPoses
 
 _RECOGNIZED: dict[str, type[Reading]] = {"coco": Coco, "yolo": Yolo, "voc": Voc, "masks": Masks}
 FORMATS = _RECOGNIZED | {"yolo-polygons": YoloPolygons, "yolo-poses": YoloPoses}

@@ -6,14 +6,21 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from vistx.data.folders import File
-from vistx.data.formats.class_lists import listed_classes
-from vistx.data.formats.masks import Masks, is_in_voc_masks
-from vistx.data.formats.names import class_name, split_of_file
-from vistx.data.formats.objects import Object, target_of
-from vistx.data.formats.pairing import ImageIndex, Reference, Unpaired
-from vistx.data.formats.reading import BadFile, Reading, Record, Target, Unlisted, background_images
-from vistx.data.formats.splits import listed_splits
-from vistx.data.formats.tree import OverLimit, Tree, ends_of
+from vistx.data.formats.common.class_lists import listed_classes
+from vistx.data.formats.common.names import class_name, split_of_file
+from vistx.data.formats.common.objects import Object, target_of
+from vistx.data.formats.common.pairing import ImageIndex, Reference, Unpaired
+from vistx.data.formats.common.reading import (
+    BadFile,
+    Reading,
+    Record,
+    Target,
+    Unlisted,
+    background_images,
+)
+from vistx.data.formats.common.splits import listed_splits
+from vistx.data.formats.common.tree import OverLimit, Tree, ends_of
+from vistx.data.formats.masks.reader import Masks, is_in_voc_masks
 from vistx.data.sampling import spread
 from vistx.errors import VistxError
 from vistx.records.schema import Schema

@@ -18,10 +18,10 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from vistx.errors import VistxError
 from vistx.ragged.arguments import Arguments, Split
-from vistx.ragged.callers import Site
-from vistx.ragged.draws import HIGH_DRAW, LOW_DRAW
+from vistx.ragged.dispatch.callers import Site
+from vistx.ragged.isolation.draws import HIGH_DRAW, LOW_DRAW
+from vistx.ragged.probing.rounding import is_close, rounding
 from vistx.ragged.probing.trials import INPUT, LayerSite, NoiseBatch, Trials, tensors_in
-from vistx.ragged.rounding import is_close, rounding
 
 # A model may treat a very small batch in another way, but hardly one above this size.
 _LARGE_BATCH = 8

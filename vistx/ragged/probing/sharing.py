@@ -14,8 +14,8 @@ from torch import Tensor
 
 from vistx.errors import VistxError
 from vistx.ragged.arguments import Arguments, Split
+from vistx.ragged.probing.rounding import is_close
 from vistx.ragged.probing.trials import NoiseBatch, Trials, tensors_in
-from vistx.ragged.rounding import is_close
 from vistx.ragged.trees import leaves
 
 # Every choice among five arguments. Models seldom have more that are in doubt at once.

@@ -18,15 +18,15 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from vistx._compat import BatchNorm, TorchDispatchMode, argument_names
-from vistx.data.generators import OwnStates
-from vistx.data.randomness import RandomState, random_state
+from vistx.data.randomness.generators import OwnStates
+from vistx.data.randomness.global_state import RandomState, random_state
 from vistx.errors import brief, is_out_of_memory, quietly
 from vistx.ragged.arguments import Arguments, Split, joined
-from vistx.ragged.callers import Site, calling_layer, calling_site
-from vistx.ragged.class_losses import is_class_mean
-from vistx.ragged.draws import HIGH_DRAW, SteadyArrays, SteadyDraws, outside_states
-from vistx.ragged.operations import Keywords, Operation
-from vistx.ragged.rollback import disposable, generators_of
+from vistx.ragged.dispatch.callers import Site, calling_layer, calling_site
+from vistx.ragged.dispatch.class_losses import is_class_mean
+from vistx.ragged.dispatch.operations import Keywords, Operation
+from vistx.ragged.isolation.draws import HIGH_DRAW, SteadyArrays, SteadyDraws, outside_states
+from vistx.ragged.isolation.rollback import disposable, generators_of
 from vistx.ragged.trees import leaves, map_leaves
 
 T = TypeVar("T")

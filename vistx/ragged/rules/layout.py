@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vistx.ragged.grids import Grid
-from vistx.ragged.numbers import Side, same, values_of, varies
-from vistx.ragged.operations import Operation, spellings
-from vistx.ragged.packed import Packed, local, varying_in
+from vistx.ragged.dispatch.operations import Operation, spellings
+from vistx.ragged.packing.grids import Grid
+from vistx.ragged.packing.numbers import Side, same, values_of, varies
+from vistx.ragged.packing.packed import Packed, local, varying_in
 from vistx.ragged.rules.pointwise import with_ndim
 from vistx.ragged.rules.table import Ints, Takes, composite, dims_of, require, require_filled, rule
 from vistx.ragged.trees import leaves

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vistx.ragged.numbers import same
-from vistx.ragged.operations import Operation
-from vistx.ragged.packed import Packed
+from vistx.ragged.dispatch.operations import Operation
+from vistx.ragged.packing.numbers import same
+from vistx.ragged.packing.packed import Packed
 from vistx.ragged.rules.layout import squeeze, unsqueeze
 from vistx.ragged.rules.pointwise import elementwise
 from vistx.ragged.rules.reductions import mean, total

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vistx.ragged.numbers import values_of
-from vistx.ragged.operations import Operation
-from vistx.ragged.packed import Packed
+from vistx.ragged.dispatch.operations import Operation
+from vistx.ragged.packing.numbers import values_of
+from vistx.ragged.packing.packed import Packed
 from vistx.ragged.rules.table import (
     Takes,
     as_batch,

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vistx.ragged.numbers import Side, each, same, values_of, varies
-from vistx.ragged.operations import Operation, spellings
-from vistx.ragged.packed import Packed, paste, shares_storage
+from vistx.ragged.dispatch.operations import Operation, spellings
+from vistx.ragged.packing.numbers import Side, each, same, values_of, varies
+from vistx.ragged.packing.packed import Packed, paste, shares_storage
 from vistx.ragged.rules.layout import squeeze, unsqueeze
 from vistx.ragged.rules.pointwise import aligned, elementwise
 from vistx.ragged.rules.resampling import Axis, pick

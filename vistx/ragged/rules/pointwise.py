@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vistx.ragged.numbers import Side, same, values_of, varies
-from vistx.ragged.operations import Operation, spellings, writes
-from vistx.ragged.packed import Packed, varying_in
+from vistx.ragged.dispatch.operations import Operation, spellings, writes
+from vistx.ragged.packing.numbers import Side, same, values_of, varies
+from vistx.ragged.packing.packed import Packed, varying_in
 from vistx.ragged.rules.table import Takes, as_batch, composite, require, require_maps, rule
 from vistx.ragged.trees import leaves, map_leaves
 

@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vistx._compat import reshaped
-from vistx.ragged.blocks import in_blocks
-from vistx.ragged.grids import Grid
-from vistx.ragged.numbers import Side, same, varies
-from vistx.ragged.operations import Operation, spellings
-from vistx.ragged.packed import Packed
+from vistx.ragged.dispatch.operations import Operation, spellings
+from vistx.ragged.packing.blocks import in_blocks
+from vistx.ragged.packing.grids import Grid
+from vistx.ragged.packing.numbers import Side, same, varies
+from vistx.ragged.packing.packed import Packed
 from vistx.ragged.rules.pointwise import aligned, broadcast_shape, shared_order, with_ndim
 from vistx.ragged.rules.table import Takes, composite, even_dims, require, rule
 

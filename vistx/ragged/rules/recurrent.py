@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vistx.ragged.grids import count_up, send, starts_of
-from vistx.ragged.numbers import same
-from vistx.ragged.operations import Operation
-from vistx.ragged.packed import Packed
+from vistx.ragged.dispatch.operations import Operation
+from vistx.ragged.packing.grids import count_up, send, starts_of
+from vistx.ragged.packing.numbers import same
+from vistx.ragged.packing.packed import Packed
 from vistx.ragged.rules.table import Takes, even_dims, require, rule
 from vistx.ragged.trees import map_leaves
 

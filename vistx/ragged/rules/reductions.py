@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vistx.ragged.blocks import in_blocks
-from vistx.ragged.grids import Array, Walk
-from vistx.ragged.numbers import Side, values_of
-from vistx.ragged.operations import Operation, spellings
-from vistx.ragged.packed import Packed
+from vistx.ragged.dispatch.operations import Operation, spellings
+from vistx.ragged.packing.blocks import in_blocks
+from vistx.ragged.packing.grids import Array, Walk
+from vistx.ragged.packing.numbers import Side, values_of
+from vistx.ragged.packing.packed import Packed
 from vistx.ragged.rules.layout import squeeze
 from vistx.ragged.rules.pointwise import elementwise
 from vistx.ragged.rules.table import composite, dims_of, require, rule

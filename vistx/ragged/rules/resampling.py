@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vistx.ragged import filters
-from vistx.ragged.grids import Array, Grid, count_up, send
-from vistx.ragged.numbers import Side, each, same, varies
-from vistx.ragged.operations import Operation
-from vistx.ragged.packed import Packed
+from vistx.ragged.dispatch.operations import Operation
+from vistx.ragged.packing import filters
+from vistx.ragged.packing.grids import Array, Grid, count_up, send
+from vistx.ragged.packing.numbers import Side, each, same, varies
+from vistx.ragged.packing.packed import Packed
 from vistx.ragged.rules.reductions import mean
 from vistx.ragged.rules.table import (
     Takes,

@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 from torch import Tensor
 
 from vistx._compat import reshaped
-from vistx.ragged.numbers import Side, values_of, varies
-from vistx.ragged.operations import Operation
-from vistx.ragged.packed import Packed
+from vistx.ragged.dispatch.operations import Operation
+from vistx.ragged.packing.numbers import Side, values_of, varies
+from vistx.ragged.packing.packed import Packed
 
 Ints = int | Sequence[int]
 Function = TypeVar("Function", bound=Operation)

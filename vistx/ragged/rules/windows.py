@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vistx.ragged.grids import Grid
-from vistx.ragged.numbers import Side, each, same, values_of, varies
-from vistx.ragged.operations import Operation
-from vistx.ragged.packed import Packed
+from vistx.ragged.dispatch.operations import Operation
+from vistx.ragged.packing.grids import Grid
+from vistx.ragged.packing.numbers import Side, each, same, values_of, varies
+from vistx.ragged.packing.packed import Packed
+from vistx.ragged.packing.tiles import Tiles, Window, cheapest
 from vistx.ragged.rules.pointwise import elementwise
 from vistx.ragged.rules.reductions import mean
 from vistx.ragged.rules.resampling import Axis, adaptive_maximum
@@ -27,7 +28,6 @@ from vistx.ragged.rules.table import (
     rule,
     spread,
 )
-from vistx.ragged.tiles import Tiles, Window, cheapest
 
 Tiled = Callable[[Tensor, Tiles], Tensor]
 

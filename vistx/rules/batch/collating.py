@@ -12,13 +12,13 @@ from torch.utils.data import default_collate
 from vistx.analysis.pixels.matching import match
 from vistx.analysis.tracer import Tracer
 from vistx.batching.collate import pad_collate
+from vistx.batching.collating.uncollate import item_in
 from vistx.batching.padded import PaddedBatch
-from vistx.batching.uncollate import item_in
 from vistx.capture.dataset.recorder import record
 from vistx.capture.dataset.run import Run
 from vistx.capture.running import name_of
-from vistx.data.generators import all_seeded, generators_near
-from vistx.data.sample import split_item
+from vistx.data.outputs.sample import split_item
+from vistx.data.randomness.generators import all_seeded, generators_near
 from vistx.data.user_code import FAILURES
 from vistx.records.layout import guess_axes
 from vistx.records.sample import Sample

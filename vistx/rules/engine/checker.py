@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from vistx.analysis.tracer import Tracer
-from vistx.data.labels import Labels
+from vistx.data.outputs.labels import Labels
 from vistx.records.sample import padding_share
 from vistx.records.trace import Trace
 from vistx.rules.batch.checked_batch import CheckedBatch

@@ -10,7 +10,7 @@ import numpy as np
 
 from vistx.analysis.pairs.comparison import Standing
 from vistx.analysis.tracer import Tracer
-from vistx.data.fields import hides_picture
+from vistx.data.outputs.fields import hides_picture
 from vistx.records.coverage import CoveredOutput
 from vistx.records.item import Certainty, Output, Role
 from vistx.records.layout import is_image

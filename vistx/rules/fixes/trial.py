@@ -10,7 +10,7 @@ from torchvision.tv_tensors import Mask
 
 from vistx._compat import cached_property, tree_leaves
 from vistx.analysis.tracer import Tracer
-from vistx.data.sample import split_item
+from vistx.data.outputs.sample import split_item
 from vistx.models.runner import Runner
 from vistx.pipelines.pipeline import Pipeline
 from vistx.records.finding import Finding, Findings, Level

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vistx.data.folders import Skipped
-from vistx.data.formats.reading import BadFile, BadRecord, Unlisted
+from vistx.data.formats.common.reading import BadFile, BadRecord, Unlisted
 from vistx.errors import counted
 from vistx.records.finding import Level
 from vistx.rules.checked_set import CheckedSet

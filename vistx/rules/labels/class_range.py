@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from vistx.data.targets import SPATIAL_ROLES, as_numbers
+from vistx.data.outputs.targets import SPATIAL_ROLES, as_numbers
 from vistx.errors import VistxError, counted
 from vistx.records.finding import Level
 from vistx.records.item import Role

@@ -7,9 +7,9 @@ import numpy as np
 from torchvision.tv_tensors import BoundingBoxes
 
 from vistx._compat import cached_property
-from vistx.data.labels import Labels
-from vistx.data.sample import split_item
-from vistx.data.targets import SPATIAL_ROLES, first_of, recognized
+from vistx.data.outputs.labels import Labels
+from vistx.data.outputs.sample import split_item
+from vistx.data.outputs.targets import SPATIAL_ROLES, first_of, recognized
 from vistx.errors import capital
 from vistx.records.failure import Failure
 from vistx.records.item import Certainty, Output, Role

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vistx._compat import cached_property
-from vistx.data.box_tables import as_written
-from vistx.data.labels import Labels
+from vistx.data.outputs.box_tables import as_written
+from vistx.data.outputs.labels import Labels
 from vistx.rules.labels.boxes.geometry import overhang
 from vistx.transforms._sizes import Size
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import PIL.Image
 
-from vistx.data import names
-from vistx.data.sample import split_item
-from vistx.data.targets import SPATIAL, as_numbers, is_whole
+from vistx.data.outputs import names
+from vistx.data.outputs.sample import split_item
+from vistx.data.outputs.targets import SPATIAL, as_numbers, is_whole
 from vistx.transforms._sizes import Size
 
 _WIDEST_ROW = 9  # a rotated box's four corners and its class

@@ -13,10 +13,10 @@ from itertools import groupby
 import numpy as np
 import PIL.Image
 
-from vistx.data.generators import Generator, OwnStates, seed_generator
-from vistx.data.randomness import step_seed
-from vistx.data.sample import named_targets
-from vistx.data.targets import has_spatial
+from vistx.data.outputs.sample import named_targets
+from vistx.data.outputs.targets import has_spatial
+from vistx.data.randomness.generators import Generator, OwnStates, seed_generator
+from vistx.data.randomness.global_state import step_seed
 from vistx.errors import VistxError, quietly
 from vistx.records.layout import Image
 from vistx.records.schema import BOX_FORMATS

@@ -10,7 +10,7 @@ from torch import nn
 from torchvision.transforms import v2
 
 from vistx._compat import DERIVED_ATTRIBUTES
-from vistx.data.generators import Generator
+from vistx.data.randomness.generators import Generator
 from vistx.records.layout import Image
 from vistx.steps.effects import Draws, Effect, Identity, Transform
 

@@ -6,7 +6,7 @@ from typing import Any
 import PIL.Image
 
 from vistx._compat import tree_map
-from vistx.data.sample import pictures_in, without_batch
+from vistx.data.outputs.sample import pictures_in, without_batch
 from vistx.records.layout import Image, shape_of
 from vistx.steps.adapters.base import Adapter
 from vistx.steps.effects import (

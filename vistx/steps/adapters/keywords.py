@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask, TVTensor, wrap
 
-from vistx.data.targets import corners, first_of
+from vistx.data.outputs.targets import corners, first_of
 from vistx.errors import quietly
 from vistx.records.layout import guess_axes
 from vistx.records.sample import Sample

@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 
 from vistx import _compat
 from vistx._compat import tree_leaves
-from vistx.data.targets import SPATIAL
+from vistx.data.outputs.targets import SPATIAL
 from vistx.errors import quietly
 from vistx.records.layout import Image
 from vistx.steps.adapters.base import Adapter

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 
-from vistx.data.labels import IGNORED
+from vistx.data.outputs.labels import IGNORED
 from vistx.errors import on_one_line
 from vistx.views.figures.fonts import lettered
 from vistx.views.html import decoded

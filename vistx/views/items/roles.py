@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from vistx.data.roles import MEASUREMENTS, shortest_key
+from vistx.data.outputs.roles import MEASUREMENTS, shortest_key
 from vistx.records.item import Certainty, Output, Role
 
 _MOST_NAMED = 3  # paths of one role

@@ -9,12 +9,12 @@ import torch
 
 from vistx.analysis.outputs import picture_sample
 from vistx.analysis.roles import Roles, outputs_of, targets_of, with_roles
+from vistx.batching.collating.uncollate import item_in
 from vistx.batching.padded import PaddedBatch
-from vistx.batching.uncollate import item_in
-from vistx.data.fields import fields_of
-from vistx.data.sample import interpret, pictures_in, without_batch
+from vistx.data.outputs.fields import fields_of
+from vistx.data.outputs.sample import interpret, pictures_in, without_batch
+from vistx.data.outputs.targets import recognized
 from vistx.data.statistics import assumed_normalization
-from vistx.data.targets import recognized
 from vistx.errors import VistxError, counted
 from vistx.records.item import Output, Role
 from vistx.records.layout import is_image

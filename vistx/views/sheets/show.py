@@ -13,12 +13,12 @@ from torch.utils.data import DataLoader, Dataset
 
 from vistx.analysis.dataset.editing import pipelines_for
 from vistx.analysis.tracer import Tracer
-from vistx.batching.uncollate import item_in
+from vistx.batching.collating.uncollate import item_in
 from vistx.capture.failures import describe_error
-from vistx.data.fields import fields_of
 from vistx.data.items import Items, refuse_splits
-from vistx.data.roles import Roles
-from vistx.data.targets import recognized
+from vistx.data.outputs.fields import fields_of
+from vistx.data.outputs.roles import Roles
+from vistx.data.outputs.targets import recognized
 from vistx.errors import VistxError, check_int, counted
 from vistx.records.layout import is_image
 from vistx.records.stage import Stage

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from vistx.data.randomness import item_seed
+from vistx.data.randomness.global_state import item_seed
 from vistx.errors import VistxError
 from vistx.session.session import Session
 from vistx.views.cells import full_picture, number

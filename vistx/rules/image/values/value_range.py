@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from vistx.data.targets import as_numbers
+from vistx.data.outputs.targets import as_numbers
 from vistx.errors import capital
 from vistx.records.finding import Edit, Level
 from vistx.records.sample import Sample, named_channels

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vistx.data.targets import MOST_CLASSES
+from vistx.data.outputs.targets import MOST_CLASSES
 from vistx.records.schema import IGNORE
 from vistx.transforms._sizes import Size
 

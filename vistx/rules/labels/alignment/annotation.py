@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vistx.data.box_tables import in_pixels
-from vistx.data.labels import Labels
+from vistx.data.outputs.box_tables import in_pixels
+from vistx.data.outputs.labels import Labels
 from vistx.records.item import Role
 from vistx.records.schema import BOX_FORMATS
 from vistx.records.source_map import Layer

@@ -7,10 +7,10 @@ from itertools import product
 import numpy as np
 from torchvision.tv_tensors import BoundingBoxes
 
-from vistx.data.box_tables import as_written, in_pixels
-from vistx.data.labels import UNNAMED, Labels
-from vistx.data.sample import split_item
-from vistx.data.targets import first_of
+from vistx.data.outputs.box_tables import as_written, in_pixels
+from vistx.data.outputs.labels import UNNAMED, Labels
+from vistx.data.outputs.sample import split_item
+from vistx.data.outputs.targets import first_of
 from vistx.records.item import Role
 from vistx.records.schema import BOX_FORMATS
 from vistx.records.source_map import Layer

@@ -3,7 +3,7 @@
 import numpy as np
 
 from vistx.analysis.pixels.likeness import shrunk_grey
-from vistx.data.targets import MOST_CLASSES
+from vistx.data.outputs.targets import MOST_CLASSES
 from vistx.records.sample import Sample
 from vistx.records.schema import IGNORE
 from vistx.records.source_map import Layer

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from vistx._compat import cached_property
-from vistx.data.labels import Labels
+from vistx.data.outputs.labels import Labels
 from vistx.records.item import Role
 from vistx.rules.image.values.not_finite import has_no_finite_point
 from vistx.rules.labels.alignment import annotation, matching

@@ -10,9 +10,9 @@ import numpy as np
 
 from vistx.analysis.pixels.likeness import likeliest_map
 from vistx.analysis.roles.label_masks import is_label_mask
-from vistx.data.labels import Labels
-from vistx.data.names import file_key
-from vistx.data.targets import MOST_CLASSES
+from vistx.data.outputs.labels import Labels
+from vistx.data.outputs.names import file_key
+from vistx.data.outputs.targets import MOST_CLASSES
 from vistx.images.label_masks import distinct_values
 from vistx.records.item import Role, inputs_of, source_files
 from vistx.records.sample import Sample

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vistx.data.labels import Labels
+from vistx.data.outputs.labels import Labels
 from vistx.records.source_map import Layer
 from vistx.rules.labels.alignment import matching
 from vistx.rules.labels.labelled import LabelledImage

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from vistx.data.labels import Labels
+from vistx.data.outputs.labels import Labels
 from vistx.records.item import Role
 from vistx.rules.labels.masks.state import MaskState
 from vistx.rules.labels.routes import Move

@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from torch.utils.data import Subset
 
-from vistx.data.fields import members_of
 from vistx.data.folders import suffix_of
+from vistx.data.outputs.fields import members_of
 from vistx.images.files import SUFFIXES
 from vistx.transforms._sizes import Size
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vistx.data.box_tables import as_written, in_pixels
+from vistx.data.outputs.box_tables import as_written, in_pixels
 from vistx.records.finding import Level
 from vistx.records.item import Role
 from vistx.records.schema import BOX_FORMATS

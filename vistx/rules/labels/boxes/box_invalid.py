@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from vistx.data.targets import per_object_counts
+from vistx.data.outputs.targets import per_object_counts
 from vistx.errors import counted
 from vistx.records.finding import Level
 from vistx.records.item import Role

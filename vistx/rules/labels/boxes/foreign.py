@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vistx.data.box_tables import as_written
+from vistx.data.outputs.box_tables import as_written
 from vistx.rules.labels.boxes.annotated_numbers import have_annotated_centres
 from vistx.rules.labels.boxes.faults import BoxFaults, box_faults
 from vistx.rules.labels.boxes.formats import fitting_formats

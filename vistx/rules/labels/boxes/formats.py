@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from vistx.data.box_tables import in_pixels
+from vistx.data.outputs.box_tables import in_pixels
 from vistx.records.schema import BOX_FORMATS
 from vistx.rules.labels.boxes.geometry import fits
 from vistx.rules.state import State

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vistx.data.box_tables import as_written
+from vistx.data.outputs.box_tables import as_written
 from vistx.rules.labels.sightings import Sighting
 from vistx.transforms._sizes import Size
 

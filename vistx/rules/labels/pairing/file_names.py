@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from vistx.data.folders import suffix_of
-from vistx.data.names import file_key
+from vistx.data.outputs.names import file_key
 from vistx.images.files import SUFFIXES
 
 _KEPT_LISTINGS = 16

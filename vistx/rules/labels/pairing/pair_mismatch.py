@@ -8,7 +8,7 @@ import numpy as np
 
 from vistx.analysis.roles.label_masks import is_label_mask
 from vistx.data.folders import suffix_of
-from vistx.data.names import file_key
+from vistx.data.outputs.names import file_key
 from vistx.records.finding import Level
 from vistx.records.item import Role, source_files
 from vistx.rules.labels.alignment.cases import OUT_OF_PLACE

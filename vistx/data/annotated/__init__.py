@@ -1,0 +1,1 @@
+"""Open a folder of images with its annotation files as a Dataset."""

@@ -1,0 +1,1 @@
+"""The parts that every annotation format uses: files, pairing, splits and objects."""

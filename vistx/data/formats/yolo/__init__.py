@@ -1,0 +1,1 @@
+"""Read YOLO label files and their data.yaml."""

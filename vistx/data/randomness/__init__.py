@@ -1,0 +1,1 @@
+"""Seed the random generators of the user's code, and put them back as they were."""

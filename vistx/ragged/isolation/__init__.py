@@ -1,0 +1,1 @@
+"""Run the user's model without leaving a change in it."""
