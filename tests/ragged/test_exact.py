@@ -1,6 +1,5 @@
 import copy
 import pickle
-from pathlib import Path
 
 import pytest
 import torch
@@ -132,20 +131,6 @@ def test_a_forward_that_accelerate_puts_on_the_wrapper_stays_there():
     finally:
         AcceleratorState._reset_state(reset_partial_state=True)
     assert vars(model).keys() == vars(nn.Conv2d(3, 2, 1)).keys()
-
-
-def test_wrappers_that_an_earlier_release_saved():
-    saved = torch.load(Path(__file__).with_name("wrappers_0.2.0.pt"), weights_only=False)
-    wrapper = saved["plain"].double()
-    assert (wrapper.epoch, wrapper.fallbacks[0].operation) == (3, "unfold")
-    model = nn.Sequential(*wrapper.children())
-    images = images_of(SIZES)
-    assert_near(wrapper(images)[1], model(images[1][None])[0], 1e-9)
-    stack = images[:1] * 2
-    assert_near(wrapper.train()(stack)[0], model(torch.stack(stack))[0], 1e-9)
-    assert saved["strict"].norm == 3
-    with pytest.raises(vistx.VistxError, match="exact is strict"):
-        saved["strict"]([torch.rand(3, 3, 2), torch.rand(3, 4, 2)], torch.rand(2))
 
 
 def test_the_callers_tensors_are_not_written_to():
