@@ -1,50 +1,60 @@
-"""The one error type of vistx, the argument checks that raise it, and words for messages."""
+"""The one error type of vistx, the argument checks that raise it, and the handling of warnings."""
 
 import threading
-import unicodedata
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from numbers import Integral
 from typing import Any, TypeVar
 
+from vistx.wording import escape_controls
+
 T = TypeVar("T")
 
-_FILTERS = threading.RLock()
+# Two threads inside `catch_warnings` at once would leave one's filter in place for good.
+_WARNING_FILTERS_LOCK = threading.RLock()
+# Only CUDA has an error type for it. The CPU and MPS say so in a RuntimeError.
+_OUT_OF_MEMORY_PHRASES = ("out of memory", "can't allocate memory", "not enough memory")
 
 
 class VistxError(ValueError):
-    """Bad input. The message says what was wrong, where, and what to do."""
+    """The input was bad. The message says what was wrong, where, and what to do."""
 
     __module__ = "vistx"
 
     def __str__(self) -> str:
-        return "\n".join(map(visible, super().__str__().split("\n")))
+        lines = super().__str__().split("\n")
+        return "\n".join(map(escape_controls, lines))
 
 
-def check_int(name: str, value: Any, minimum: int = 1) -> int:
+def check_int(name: str, value: object, minimum: int = 1) -> int:
+    """Return the argument called `name` as an int, or raise. NumPy's integers count."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise VistxError(f"{name} must be a whole number of at least {minimum}, got {value!r}")
     return int(value)
 
 
-def check_size(name: str, value: Any) -> tuple[int, int]:
-    """A (height, width) pair, for which one int may stand."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    pair = value if isinstance(value, tuple | list) else (value, value)
-    if len(pair) != 2:
+def check_size(name: str, value: object) -> tuple[int, int]:
+    """Return the argument called `name` as (height, width), or raise. One int means a square."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if not isinstance(value, tuple | list):
+        value = (value, value)
+    if len(value) != 2:
         raise VistxError(f"{name} must be an int or (height, width), got {value!r}")
-    return check_int(name, pair[0]), check_int(name, pair[1])
+    return check_int(name, value[0]), check_int(name, value[1])
 
 
 def check_choice(name: str, value: Any, choices: Collection[T]) -> T:
-    if not any(type(value) is type(choice) and value == choice for choice in choices):
-        raise VistxError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
-    return value
+    """Return the argument called `name` if it is one of the choices, or raise. True is not 1."""
+    for choice in choices:
+        if type(value) is type(choice) and value == choice:
+            return value
+    raise VistxError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
 
 
 def check_keys(what: str, data: object, keys: Collection[str]) -> dict[str, object]:
-    """An unknown key is refused, since passing over a misspelt one would lose its value."""
+    """Return a JSON object, or raise for an unknown key: a misspelt one would lose its value."""
     if not isinstance(data, dict):
         raise VistxError(f"{what} must be a JSON object, got {type(data).__name__}")
     for key in data:
@@ -54,51 +64,23 @@ def check_keys(what: str, data: object, keys: Collection[str]) -> dict[str, obje
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an error type for it; the CPU and MPS say so in a RuntimeError."""
-    phrases = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, MemoryError) or any(phrase in str(error).lower() for phrase in phrases)
+    """Return whether an error means that the host or a device has run out of memory."""
+    if isinstance(error, MemoryError):
+        return True
+    message = str(error).lower()
+    return any(phrase in message for phrase in _OUT_OF_MEMORY_PHRASES)
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
-    """Two threads inside `catch_warnings` at once would leave one's filter in place for good."""
-    with _FILTERS, warnings.catch_warnings(action="ignore"):
+def warnings_ignored() -> Iterator[None]:
+    """Silence every warning inside the block."""
+    with _WARNING_FILTERS_LOCK, warnings.catch_warnings(action="ignore"):
         yield
 
 
 @contextmanager
-def raising(message: str) -> Iterator[None]:
-    """A warning that starts so is an error inside."""
-    with _FILTERS, warnings.catch_warnings():
+def warning_as_error(message: str) -> Iterator[None]:
+    """Raise each warning inside the block that starts with `message`."""
+    with _WARNING_FILTERS_LOCK, warnings.catch_warnings():
         warnings.filterwarnings("error", message)
         yield
-
-
-def brief(error: BaseException) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-
-
-def on_one_line(text: str) -> str:
-    """With a space for each line break and control character."""
-    return "".join(each if each.isprintable() else " " for each in text)
-
-
-def visible(text: str) -> str:
-    """Spell out control characters, since a file's name could otherwise drive the terminal."""
-    shown = []
-    for character in text:
-        is_harmless = character.isprintable() or unicodedata.category(character) == "Zs"  # a space
-        shown.append(character if is_harmless else ascii(character)[1:-1])
-    return "".join(shown)
-
-
-def dims(shape: Iterable[object]) -> str:
-    return "×".join(map(str, shape))
-
-
-def counted(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"
-
-
-def capital(text: str) -> str:
-    return text[:1].upper() + text[1:]

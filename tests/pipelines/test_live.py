@@ -10,7 +10,7 @@ from vistx import VistxError, trace
 from vistx import transforms as T
 from vistx.limits import LOCAL
 from vistx.pipelines.live import as_pipeline, as_pipelines, live_objects
-from vistx.pipelines.pipeline import salvage
+from vistx.pipelines.pipeline import parse_lenient
 from vistx.pipelines.step import CustomStep, Step
 from vistx.steps.catalog import CATALOG
 
@@ -36,7 +36,7 @@ def test_a_pipeline_taken_apart_does_the_same_also_after_the_browser(api):
     )
     pipeline = as_pipeline(transform)
     assert [isinstance(step, Step) for step in pipeline.steps] == [True] * 5 + [False, True, True]
-    returned = salvage(pipeline.to_json(), live_objects([pipeline]), LOCAL)
+    returned = parse_lenient(pipeline.to_json(), live_objects([pipeline]), LOCAL)
     assert returned == pipeline
     for seed in range(6):
         image = picture(33, 44)

@@ -14,7 +14,7 @@ from tests.labelled import scene, skip_where_sanitizing_fails
 from vistx import Pipeline, VistxError, transforms
 from vistx._compat import tree_leaves
 from vistx.limits import LOCAL
-from vistx.pipelines.pipeline import problems_of, salvage
+from vistx.pipelines.pipeline import parse_lenient, problems_of
 from vistx.pipelines.presets import PRESETS
 from vistx.pipelines.step import Step
 from vistx.steps.catalog import CATALOG
@@ -140,7 +140,7 @@ def test_a_bad_step_is_named_and_the_rest_can_be_salvaged(name, args, message):
     text = document({"transform": "vistx.Invert"}, {"transform": name, "args": defaults | args})
     with pytest.raises(VistxError, match=f"step 2: .*{message}"):
         Pipeline.from_json(text)
-    pipeline = salvage(text, {}, LOCAL)
+    pipeline = parse_lenient(text, {}, LOCAL)
     assert (pipeline.enabled_steps, list(problems_of(pipeline))) == (
         (Step.of("vistx.Invert"),),
         [1],

@@ -156,7 +156,7 @@ def test_a_large_folder_opens_before_its_headers_are_read(crops, monkeypatch):
     monkeypatch.setattr("vistx.data.annotated.load.MANY", 10)
     read, real = [], image_set.upright_size
     monkeypatch.setattr(image_set, "upright_size", lambda x: (read.append(x), real(x))[1])
-    items = Source.of(crops, is_hasty=True).items
+    items = Source.of(crops, lazy_headers=True).items
     assert (len(items), read) == (30, [])
     assert items[4].size() == FILES[items.names[4]]
 

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from vistx.analysis.dataset.editing import pipelines_for
-from vistx.analysis.survey import Survey
+from vistx.analysis.dataset_stats import DatasetStats
 from vistx.analysis.tracer import Tracer
 from vistx.data.folders import Skipped
 from vistx.data.items import FIRST_ITEMS, Items
-from vistx.errors import VistxError, check_int, counted, visible
+from vistx.errors import VistxError, check_int
 from vistx.transforms._sizes import Size
+from vistx.wording import counted, escape_controls
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def describe(
     if others:
         raise VistxError(f"describe takes one transform, got {1 + len(others)}")
     pipeline.check_fields()
-    survey = Survey(Tracer(items, pipeline, check_int("seed", seed, minimum=0)))
+    survey = DatasetStats(Tracer(items, pipeline, check_int("seed", seed, minimum=0)))
     survey.advance(until=until, progress=progress)
     failed = (Skipped(items.name(index), why) for index, why in sorted(survey.failures.items()))
     skipped = [*items.skipped, *failed]
@@ -80,13 +81,13 @@ def describe(
     if limit is None and items.is_stream and not items.dataset.is_whole:
         remarks += [f"these are a stream's first {len(items):,} items; limit takes more"]
     for remark in remarks:
-        warnings.warn(visible(remark), stacklevel=2)
+        warnings.warn(escape_controls(remark), stacklevel=2)
     known = survey.after.sizes[np.isfinite(survey.after.sizes[:, 0])].astype(int).tolist()
     sizes, classes = [(h, w) for h, w in known], dict(survey.class_counts.most_common())
     return Description(len(sizes), moments.unit_mean, moments.unit_std, classes, sizes, skipped)
 
 
-def _why_no_moments(survey: Survey, skipped: list[Skipped]) -> str:
+def _why_no_moments(survey: DatasetStats, skipped: list[Skipped]) -> str:
     if survey.channels:
         return f"the results must have one number of channels, got {survey.channels}"
     first = f"; {': '.join(skipped[0])}" if skipped else ""

@@ -63,10 +63,10 @@ def _stages_of(
         return ()
     result = stages[-1].sample
     assert result
-    if isinstance(result.several, Crops):
-        for place, part in enumerate(result.several):
+    if isinstance(result.views, Crops):
+        for place, part in enumerate(result.views):
             if part.image is output.value:
-                return tuple(_of_part(stage, place, len(result.several)) for stage in stages)
+                return tuple(_of_part(stage, place, len(result.views)) for stage in stages)
     if is_main:
         return tuple(stages)
     files = label_files if output.role is Role.LABEL_MASK else ()
@@ -80,13 +80,13 @@ def _stages_of(
 def _of_part(stage: Stage, place: int, count: int) -> Stage:
     """Return the stage as it is for one of the `count` views that the last stage holds."""
     sample = stage.sample
-    if sample is None or not isinstance(sample.several, Crops) or len(sample.several) != count:
+    if sample is None or not isinstance(sample.views, Crops) or len(sample.views) != count:
         return stage
     if stage.branches:
         return stage.branches[place]
-    part = sample.several[place]
+    part = sample.views[place]
     own = replace(
-        sample, image=part.image, axes=part.axes, padding_mask=part.padding_mask, several=None
+        sample, image=part.image, axes=part.axes, padding_mask=part.padding_mask, views=None
     )
     inner = tuple(_of_part(each, place, count) for each in stage.inner)
     return replace(stage, output=part.image, sample=own, inner=inner)
@@ -159,7 +159,7 @@ def with_unknown_padding(stages: Ancestry) -> Ancestry:
     sample = stages[0].sample
     if len(stages) > 1 or sample is None or sample.files:
         return stages
-    return (replace(stages[0], sample=replace(sample, padding_mask=None, several=None)),)
+    return (replace(stages[0], sample=replace(sample, padding_mask=None, views=None)),)
 
 
 def continued(trace: Trace, item: object, stages: Sequence[Stage], roles: Roles) -> Trace:

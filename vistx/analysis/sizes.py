@@ -17,13 +17,14 @@ from vistx.data.folders import is_clutter
 from vistx.data.image_set import load_images
 from vistx.data.items import Item, Items
 from vistx.data.randomness.global_state import item_seed
-from vistx.errors import VistxError, visible
+from vistx.errors import VistxError
 from vistx.limits import Limits
 from vistx.pipelines.pipeline import Pipeline
 from vistx.steps.adapters import flatten
 from vistx.steps.catalog import effect_of
 from vistx.steps.effects import Container, SizeRule, Transform, same_size
 from vistx.transforms._sizes import Size
+from vistx.wording import escape_controls
 
 # The user's loader will run these steps whatever they take.
 _UNBOUNDED = Limits(step_pixels=math.inf, blur_work=math.inf, trace_bytes=math.inf)
@@ -108,9 +109,9 @@ def image_sizes(images: Any, transform: Any = None, *, seed: int = 0) -> list[Si
     for index in decoded[:: max(1, len(decoded) // 8)]:
         if any(measure(index, seed + draw) != measured[index] for draw in (1, 2, 3)):
             warnings.warn(
-                f"the size of {visible(items[index].name)} after the transform is random, so a "
-                "plan from these sizes is an estimate: real batches will pad more and may pass "
-                "max_pixels",
+                f"the size of {escape_controls(items[index].name)} after the transform is random, "
+                "so a plan from these sizes is an estimate: real batches will pad more and may "
+                "pass max_pixels",
                 stacklevel=2,
             )
             break

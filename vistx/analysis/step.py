@@ -196,7 +196,7 @@ def _read_result(call: StepCall, before: Stage) -> Sample | None:
         axes_of = partial(call.effect.axes, call.step, old)
     else:
         axes_of = partial(_axes_after_custom_step, old)
-    was_bare = before.output is old.image or bool(old.several)
+    was_bare = before.output is old.image or bool(old.views)
     new = interpret(call.output, axes_of, is_bare=was_bare)
     if new is None:
         return None

@@ -13,7 +13,7 @@ from vistx.analysis.direct import forwarding_labels, read_item, run_steps
 from vistx.analysis.outputs import continued, trace_of_item, with_unknown_padding
 from vistx.analysis.roles import Roles, outputs_of, with_roles
 from vistx.analysis.roles.table_layouts import MOST_ITEMS, agreed_layouts, has_plain_table
-from vistx.capture.dataset.run import Run
+from vistx.capture.dataset.run import Recording
 from vistx.capture.direct import Checkpoint
 from vistx.capture.growth import check_bytes, check_growth
 from vistx.data.items import Item, Items
@@ -144,9 +144,11 @@ class Tracer:
             returned = item.around(last.stage.output, last.labels)
         return trace_of_item(returned, stages, self.items.roles, item.label_files)
 
-    def _run(self, index: int, full_trace: bool, needs_maps: bool = False) -> tuple[Trace, Run]:
+    def _run(
+        self, index: int, full_trace: bool, needs_maps: bool = False
+    ) -> tuple[Trace, Recording]:
         dataset, numbers = self._edited
-        run = Run(
+        run = Recording(
             self.seed_of(index),
             full_trace=full_trace,
             needs_maps=needs_maps,
@@ -174,7 +176,7 @@ class Tracer:
             return self._followed_by_pipeline(trace, run)
         return trace
 
-    def _why_unseen(self, trace: Trace, run: Run) -> str:
+    def _why_unseen(self, trace: Trace, run: Recording) -> str:
         """Say why the dataset's transform was not seen to run, if it should have been."""
         has_no_step = all(stage.step is None for stage in trace.steps)
         if not (trace.stages[-1].sample and has_no_step and self._holds_transform):
@@ -185,7 +187,7 @@ class Tracer:
             return "its transform did not run here: it keeps results, or works in another thread"
         return ""
 
-    def _followed_by_pipeline(self, trace: Trace, run: Run) -> Trace:
+    def _followed_by_pipeline(self, trace: Trace, run: Recording) -> Trace:
         assert run.end
         returned = trace.stages[-1]
         if returned.sample and not run.full_trace:  # its plain targets have no types yet

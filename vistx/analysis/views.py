@@ -10,7 +10,7 @@ import numpy as np
 from vistx.analysis.dataset.stages import StageBuilder
 from vistx.analysis.step import analyse_group
 from vistx.capture.dataset.recorder import record
-from vistx.capture.dataset.run import Run
+from vistx.capture.dataset.run import Recording
 from vistx.capture.replay import CustomReplay
 from vistx.capture.running import copied
 from vistx.data.outputs.sample import pictures_in
@@ -22,7 +22,7 @@ from vistx.records.stage import Stage
 
 def with_branches(stage: Stage, call: StepCall, before: Stage, replay: CustomReplay) -> Stage:
     """Return the stage with a branch for each view, found by watching the step run again."""
-    views = stage.sample.several if stage.sample else None
+    views = stage.sample.views if stage.sample else None
     if not (stage.sample and isinstance(views, Crops) and before.sample):
         return stage
     with suppress(*FAILURES):  # the step has run once, and that result stands
@@ -34,7 +34,7 @@ def with_branches(stage: Stage, call: StepCall, before: Stage, replay: CustomRep
                 replace(branch, output=part.image, sample=part)
                 for branch, part in zip(branches, parts, strict=True)
             ]
-            sample = replace(parts[-1], several=Crops(parts))
+            sample = replace(parts[-1], views=Crops(parts))
             return replace(stage, sample=sample, branches=tuple(branches))
     return stage
 
@@ -42,7 +42,7 @@ def with_branches(stage: Stage, call: StepCall, before: Stage, replay: CustomRep
 def _watched_branches(call: StepCall, before: Stage, replay: CustomReplay) -> list[Stage]:
     assert before.sample
     image = copied(before.sample.image)
-    run = Run(0, full_trace=True)
+    run = Recording(0, full_trace=True)
     run.seeded.update(map(id, replay.own.generators))  # which the replay puts back itself
     builder = StageBuilder({}, before.sample.schema, full_trace=True)
     builder.needs_maps = True

@@ -7,11 +7,12 @@ from collections import Counter
 from vistx.commands.inputs import model_of, opened, seed_of
 from vistx.commands.terminal import reporting, wrapped
 from vistx.data.items import FIRST_ITEMS
-from vistx.errors import check_int, counted, visible
+from vistx.errors import check_int
 from vistx.records.finding import SEVERITIES, Finding
 from vistx.rules.diagnose import Effort
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
+from vistx.wording import counted, escape_controls
 
 _LISTED = 5
 _FIELDS = (
@@ -63,4 +64,4 @@ def _paragraph(finding: Finding) -> str:
     lines = [finding.message, f"Fix: {finding.fix}"]
     if 1 < len(finding.images) <= _LISTED:
         lines.append(f"Files: {', '.join(finding.images)}")
-    return "\n".join([visible(title), *map(wrapped, lines)])
+    return "\n".join([escape_controls(title), *map(wrapped, lines)])

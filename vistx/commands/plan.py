@@ -9,11 +9,12 @@ from vistx.commands.inputs import images_of, only, seed_of, transform_of
 from vistx.commands.terminal import remark
 from vistx.data.folders import clean_path
 from vistx.data.items import ListedSizes
-from vistx.errors import VistxError, counted
+from vistx.errors import VistxError
 from vistx.images.files import SUFFIXES
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
 from vistx.session.source import Source
+from vistx.wording import counted
 
 _FLAGS = ("batch_size", "max_pixels", "multiple", "seed")
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from vistx.commands.inputs import model_of, opened, seed_of
 from vistx.commands.terminal import reporting
 from vistx.data.folders import clean_path
-from vistx.errors import VistxError, visible
+from vistx.errors import VistxError
 from vistx.records.finding import Finding
 from vistx.rules.diagnose import Effort
 from vistx.session.page import PAGE_SIZE
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
+from vistx.wording import escape_controls
 
 
 def run(options: Namespace) -> None:
@@ -34,7 +35,7 @@ def run(options: Namespace) -> None:
         findings = checks.run_all(pipelines, Effort(options.workers, None, progress))
     session = Session(source, settings, resources, _examples(findings, len(source.items)))
     output.write_text(report_html(session, findings), encoding="utf-8")
-    print(visible(f"wrote {output}"))
+    print(escape_controls(f"wrote {output}"))
 
 
 def _examples(findings: Sequence[Finding], total: int) -> list[int]:

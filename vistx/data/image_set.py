@@ -79,7 +79,7 @@ class _UnreadSizes(Sequence[tuple[int, int]]):
         return self._known[index]
 
 
-class HastyImageSet(ImageSet):
+class LazyHeaderImageSet(ImageSet):
     """It reads a header when it is asked for. A bad file keeps its place, and fails when used."""
 
     def __init__(self, files: Sequence[File], skipped: Iterable[Skipped]) -> None:

@@ -102,9 +102,14 @@ class Items:
     """From a folder, a list of paths, PIL images or tensors, a Dataset or a DataLoader."""
 
     def __init__(
-        self, images: Any, *, first: int = FIRST_ITEMS, is_hasty: bool = False, roles: object = None
+        self,
+        images: Any,
+        *,
+        first: int = FIRST_ITEMS,
+        lazy_headers: bool = False,
+        roles: object = None,
     ) -> None:
-        """`is_hasty` opens a large folder before its headers are read. `roles` are the user's."""
+        """`lazy_headers` opens a large folder before its headers are read."""
         refuse_splits(images)
         self.roles = Roles.of(roles)
         self.roles_with_layouts: dict[Hashable, Roles] = {}
@@ -115,7 +120,7 @@ class Items:
         is_list = isinstance(images, list | tuple)
         self.is_files = _is_path(images) or (is_list and all(map(_is_path, images or [None])))
         """Whether these are bare files, of which nothing says how the user loads them."""
-        load = partial(load_folder, is_hasty=is_hasty) if _is_path(images) else load_images
+        load = partial(load_folder, lazy_headers=lazy_headers) if _is_path(images) else load_images
         self.dataset: Any = load(images) if self.is_files else images
         self.is_stream = isinstance(images, IterableDataset)
         if self.is_stream:

@@ -13,7 +13,7 @@ from vistx.errors import VistxError
 from vistx.images.files import open_image, swaps_sides
 
 
-class Sweep:
+class IncrementalScan:
     """It takes the images in a seeded order, so that those done so far are a fair sample."""
 
     def __init__(self, total: int, seed: int = 0) -> None:
@@ -56,7 +56,7 @@ class Modes:
         self.numbers[index] = self.names.index(mode)
 
 
-class Headers(Sweep):
+class Headers(IncrementalScan):
     """Each file's size and mode. NaN is a size that is not known."""
 
     def __init__(self, items: Items) -> None:

@@ -13,11 +13,12 @@ from torchvision import models
 
 from vistx.capture.dataset.code import users_line
 from vistx.data.randomness.global_state import random_state
-from vistx.errors import VistxError, brief
+from vistx.errors import VistxError
 from vistx.images.files import StrPath
 from vistx.models.checkpoints import UNLOADABLE, read_state_dict
 from vistx.models.fcn import FCN
 from vistx.models.unet import UNet
+from vistx.wording import summarize_error
 
 BUILT_IN = {"FCN": FCN, "UNet": UNet}
 SEGMENTERS = models.list_models(models.segmentation)
@@ -91,7 +92,7 @@ def made(path: str, *, may_take_images: bool = False) -> object:
 
 
 def _located(error: Exception) -> str:
-    return brief(error) + (f" (at {line})" if (line := users_line(error)) else "")
+    return summarize_error(error) + (f" (at {line})" if (line := users_line(error)) else "")
 
 
 def imported_model(path: str) -> nn.Module:

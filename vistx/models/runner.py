@@ -13,7 +13,7 @@ import torch
 from torch import nn
 from torchvision.transforms.v2 import functional as F
 
-from vistx.errors import VistxError, check_choice, dims, is_out_of_memory
+from vistx.errors import VistxError, check_choice, is_out_of_memory
 from vistx.limits import LOCAL, Limits
 from vistx.models.detectors import detected_classes
 from vistx.models.leaks import main_output
@@ -23,6 +23,7 @@ from vistx.ragged.inputs import run_alone, without_batch
 from vistx.ragged.isolation.copies import copy_model
 from vistx.ragged.module import Exact
 from vistx.records.sample import Sample
+from vistx.wording import format_shape
 
 T = TypeVar("T")
 
@@ -66,9 +67,9 @@ class Runner:
         name = self.probe.name
         if isinstance(sample.image, np.ndarray):
             raise VistxError(f"{name} takes tensors, got a NumPy array; end with ToImage")
-        shape = () if sample.several else sample.shape
+        shape = () if sample.views else sample.shape
         if len(shape) != 3 or not self.probe.takes_channels(shape[0]):
-            got = dims(shape) if len(shape) in (2, 3) else "a clip or several images"
+            got = format_shape(shape) if len(shape) in (2, 3) else "a clip or several images"
             hint = "; Grayscale gives 1 or 3 channels" if shape[:-2] in ((1,), (3,)) else ""
             raise VistxError(f"{name} takes ({self.probe.channels}, H, W) images, got {got}{hint}")
         return self.probe.shapes((shape[1], shape[2]))

@@ -12,12 +12,13 @@ import torch
 from torch import nn
 
 from vistx._compat import cached_property
-from vistx.errors import VistxError, check_size, dims
+from vistx.errors import VistxError, check_size
 from vistx.models.needs import Needs, find_needs
 from vistx.models.random_guard import RandomGuard
 from vistx.ragged.isolation.copies import copy_model, is_lazy, tensors_of
 from vistx.ragged.trees import leaves
 from vistx.transforms._sizes import Size
+from vistx.wording import format_shape
 
 Shape = tuple[int, ...]
 
@@ -120,7 +121,7 @@ class ShapeProbe:
         if needs.is_bounded or needs.beside or not (needs.height.is_all and needs.width.is_all):
             return f"takes {needs} (height × width)"
         if (np.array(size) < needs.least).any():
-            return f"needs images of at least {dims(needs.least)} (height × width)"
+            return f"needs images of at least {format_shape(needs.least)} (height × width)"
         return f"needs sides that are multiples of {needs.multiple} (PadToMultiple makes them so)"
 
     @property

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from vistx.errors import VistxError, quietly
+from vistx.errors import VistxError, warnings_ignored
 from vistx.limits import LOCAL
 from vistx.pipelines.pipeline import Pipeline, check_length
 from vistx.pipelines.step import AnyStep, CustomStep, Step, walk
@@ -119,7 +119,7 @@ def _state(entry: Entry, transform: Transform) -> dict[str, object]:
 def _describe(transform: Transform) -> str:
     if name := getattr(transform, "__name__", None):
         return str(name).strip("<>")
-    with suppress(Exception), quietly():  # it may be half built
+    with suppress(Exception), warnings_ignored():  # it may be half built
         if not (text := " ".join(repr(transform).split())).startswith("<"):
             return text[:_LONGEST_CODE]
     return f"{type(transform).__name__}()"

@@ -10,12 +10,13 @@ from typing import Any
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from vistx.errors import VistxError, check_choice, check_int, check_keys, visible
+from vistx.errors import VistxError, check_choice, check_int, check_keys
 from vistx.limits import LOCAL, Limits
 from vistx.pipelines.python import write_python
 from vistx.pipelines.step import AnyStep, BadStep, CustomStep, Live, library_of, read_step, walk
 from vistx.steps.adapters import adapter_of
 from vistx.steps.adapters.albumentations import Albumentations
+from vistx.wording import escape_controls
 
 FORMAT_VERSION = 2
 INPUTS = {
@@ -92,7 +93,9 @@ class Pipeline:
         """The enabled steps as their library's Compose. It warns of those that are not run."""
         self.check_fields()
         for step in self.not_run:
-            warnings.warn(f"{visible(step.code)} is left out: it is only text", stacklevel=2)
+            warnings.warn(
+                f"{escape_controls(step.code)} is left out: it is only text", stacklevel=2
+            )
         library, steps = library_of(self.steps), [step.build() for step in self.enabled_steps]
         if library == "A":
             return Albumentations().composed(steps)
@@ -118,7 +121,7 @@ class Pipeline:
     @classmethod
     def from_json(cls, text: str | bytes) -> "Pipeline":
         """Raises a VistxError that names the first bad step. Nothing in `text` is executed."""
-        pipeline = salvage(text, {}, LOCAL)
+        pipeline = parse_lenient(text, {}, LOCAL)
         for index, problem in problems_of(pipeline).items():
             raise VistxError(f"step {index + 1}: {problem}")
         return pipeline
@@ -151,7 +154,7 @@ def step_numbers(pipeline: Pipeline) -> list[int]:
     return [number for number, step in enumerate(pipeline.steps, 1) if step.enabled]
 
 
-def salvage(text: str | bytes, live: Live, limits: Limits) -> Pipeline:
+def parse_lenient(text: str | bytes, live: Live, limits: Limits) -> Pipeline:
     """With a BadStep for each step that cannot be read."""
 
     def read(step: object) -> AnyStep:

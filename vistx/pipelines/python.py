@@ -9,10 +9,10 @@ from enum import Enum
 import torch
 from torchvision.tv_tensors import Mask
 
-from vistx.errors import on_one_line
 from vistx.pipelines.step import AnyStep, BadStep, CustomStep, Step, library_of
 from vistx.steps.adapters import ADAPTERS
 from vistx.steps.params import plain
+from vistx.wording import on_one_line
 
 _WIDTH = 84
 _IMPORTS = (

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from vistx._compat import BatchNorm, cached_property, forward_hooks, is_compiled, unless_compiled
 from vistx.batching.padded import PaddedBatch
-from vistx.errors import VistxError, brief, is_out_of_memory
+from vistx.errors import VistxError, is_out_of_memory
 from vistx.ragged.arguments import Arguments, Call, Options
 from vistx.ragged.dispatch.batch_axis import BatchAxis
 from vistx.ragged.dispatch.callers import Site, VisitedSites, is_user_hook
@@ -27,6 +27,7 @@ from vistx.ragged.probing.sharing import read_arguments
 from vistx.ragged.probing.stacked import split_output
 from vistx.ragged.probing.trials import Trials
 from vistx.ragged.trees import leaves
+from vistx.wording import summarize_error
 
 
 class Fallback(NamedTuple):
@@ -209,7 +210,9 @@ class Forward:
         self, group: list[int], before: Snapshot, error: BaseException
     ) -> list[ImageOutput]:
         is_fault = not isinstance(error, CannotFollow)
-        cause = Fallback("", None, f"it raised {brief(error)}" if is_fault else str(error))
+        cause = Fallback(
+            "", None, f"it raised {summarize_error(error)}" if is_fault else str(error)
+        )
         if not is_fault:
             self._note(cause)
         is_synced = any(isinstance(x, nn.SyncBatchNorm) and x.training for x in self._layers)

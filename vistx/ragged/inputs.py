@@ -9,10 +9,11 @@ import torch
 from torch import nn
 
 from vistx.batching.padded import PaddedBatch
-from vistx.errors import VistxError, brief, is_out_of_memory
+from vistx.errors import VistxError, is_out_of_memory
 from vistx.ragged.packing.grids import Grid, Indices
 from vistx.ragged.packing.numbers import gather
 from vistx.ragged.packing.packed import Packed, shape_of
+from vistx.wording import summarize_error
 
 Images = Sequence[torch.Tensor] | PaddedBatch
 
@@ -71,7 +72,7 @@ def run_alone(
         if is_out_of_memory(error):
             raise
         name, where = type(model).__name__, f"image {index}, {_kind(image)}"
-        raise VistxError(f"{name} fails on {where}: {brief(error)}") from error
+        raise VistxError(f"{name} fails on {where}: {summarize_error(error)}") from error
 
 
 def without_batch(leaf: Any) -> Any:

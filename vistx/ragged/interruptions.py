@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from traceback import walk_tb
 
-from vistx.errors import brief
+from vistx.wording import summarize_error
 
 _RAISED: ContextVar[list[BaseException]] = ContextVar("raised")
 
@@ -45,4 +45,4 @@ def _raise_if_caught(errors: list[BaseException]) -> None:
         if any(home.partition(".")[0] not in ("vistx", "torch") for home in homes):
             if isinstance(error, CannotFollow):
                 raise error
-            raise CannotFollow(f"it catches {brief(error)}") from error
+            raise CannotFollow(f"it catches {summarize_error(error)}") from error

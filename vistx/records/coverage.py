@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from vistx.errors import counted, visible
+from vistx.wording import counted, escape_controls
 
 # So many outputs in a row that differ only in a number, as views and frames do, share a line.
 _MIN_RUN = 3
@@ -94,7 +94,7 @@ class Coverage(NamedTuple):
             lines.append(f"  {path:{path_width}}  {role:{role_width}}  {status}")
         if self.hint:
             lines.append(self.hint)
-        return "\n".join(map(visible, lines))
+        return "\n".join(map(escape_controls, lines))
 
     @property
     def rows(self) -> list[tuple[str, str, str]]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, NamedTuple
 
-from vistx.errors import visible
 from vistx.records.coverage import Coverage
+from vistx.wording import escape_controls
 
 if TYPE_CHECKING:
     from vistx.pipelines.pipeline import Pipeline
@@ -79,7 +79,7 @@ class Finding:
 
     def __str__(self) -> str:
         of = f" in {self.pipeline}" if self.pipeline else ""
-        return visible(f"{self.severity} {self.code}{of}: {self.message} {self.fix}")
+        return escape_controls(f"{self.severity} {self.code}{of}: {self.message} {self.fix}")
 
     def _repr_html_(self) -> str:
         return Findings([self])._repr_html_()

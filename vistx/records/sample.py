@@ -38,7 +38,7 @@ class Sample:
     targets: Mapping[str, object] = field(default_factory=dict)
     files: tuple[str, ...] = ()
     normalizations: tuple[Normalization, ...] = ()  # those that the image has been through
-    several: Pathways | Crops | None = None
+    views: Pathways | Crops | None = None
     """If the image is only the last of these, and stands for them all."""
     is_bgr: bool | None = None  # whether its channels are in OpenCV's order, if that is known
     schema: Schema = field(default=Schema(), repr=False)
@@ -47,7 +47,7 @@ class Sample:
 
     @property
     def parts(self) -> Sequence["Sample"]:
-        return self.several or (self,)
+        return self.views or (self,)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -100,10 +100,10 @@ class Sample:
         """One for each part. Unless they all fit, the padding stays unknown."""
         if [shape_of(mask) for mask in masks] != [part.mask_shape for part in self.parts]:
             return self
-        if not self.several:
+        if not self.views:
             return replace(self, padding_mask=masks[0])
-        parts = [replace(x, padding_mask=mask) for x, mask in zip(self.several, masks, strict=True)]
-        return replace(self, padding_mask=masks[-1], several=grouped(parts))
+        parts = [replace(x, padding_mask=mask) for x, mask in zip(self.views, masks, strict=True)]
+        return replace(self, padding_mask=masks[-1], views=grouped(parts))
 
     def all_real(self) -> "Sample":
         return self.with_masks(self.whole_masks())

@@ -11,10 +11,10 @@ import PIL.Image
 import torch
 
 from vistx._compat import cached_property, tree_leaves
-from vistx.errors import visible
 from vistx.records.failure import Failure
 from vistx.records.sample import Normalization, Sample
 from vistx.records.source_map import SourceMap
+from vistx.wording import escape_controls
 
 if TYPE_CHECKING:
     from vistx.steps.effects import Draws, Effect, Transform
@@ -115,7 +115,7 @@ class Stage:
 
     def __repr__(self) -> str:
         shapes = (str(part.shape) for part in self.sample.parts) if self.sample else ["no image"]
-        return visible(f"<{self.name}: {self.error or ' + '.join(shapes)}>")
+        return escape_controls(f"<{self.name}: {self.error or ' + '.join(shapes)}>")
 
 
 def _is_flat(value: object) -> bool:

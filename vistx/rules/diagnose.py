@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 from vistx.analysis.dataset.editing import pipelines_for
 from vistx.analysis.tracer import Tracer
 from vistx.data.items import FIRST_ITEMS, Items
-from vistx.errors import VistxError, check_int, visible
+from vistx.errors import VistxError, check_int
 from vistx.models.runner import Runner
 from vistx.pipelines.pipeline import Pipeline, for_images
 from vistx.records.coverage import Coverage, CoveredOutput
@@ -24,6 +24,7 @@ from vistx.rules.engine.findings import findings_between, in_order
 from vistx.rules.engine.workers import shared_out
 from vistx.rules.fixes.offers import with_fixes
 from vistx.rules.splits.pairs import Splits, twins
+from vistx.wording import escape_controls
 
 Progress = Callable[[int, int], object]
 
@@ -78,7 +79,7 @@ def diagnose(
         raise VistxError(f"model must be an nn.Module, got {type(model).__name__}")
     pipelines, others = for_images(pipelines_for(items, transform))
     for remark in _what_is_passed_over(pipelines, others):
-        warnings.warn(visible(remark), stacklevel=2)
+        warnings.warn(escape_controls(remark), stacklevel=2)
     tracer = Tracer(items, Pipeline(), check_int("seed", seed, minimum=0))
     runner = None if model is None else Runner(model)
     return check_all(tracer, pipelines, runner, Effort(workers, limit, progress))

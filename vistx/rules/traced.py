@@ -11,7 +11,6 @@ from vistx._compat import cached_property
 from vistx.analysis.dataset.watch import image_file
 from vistx.analysis.tracer import Tracer
 from vistx.data.items import Item
-from vistx.errors import capital
 from vistx.records.item import Output, Role
 from vistx.records.sample import Sample
 from vistx.records.stage import YOUR_CODE, Stage
@@ -20,6 +19,7 @@ from vistx.rules.state import S, States
 from vistx.steps.adapters.base import NotRun
 from vistx.steps.adapters.functions import Called
 from vistx.steps.effects import Color, Container, Spatial
+from vistx.wording import capitalize_first
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ class StepRun:
     @property
     def subject(self) -> str:
         """Its name, to begin a sentence with. That of a function keeps its spelling."""
-        return capital(self.name) if self.name == YOUR_CODE else self.name
+        return capitalize_first(self.name) if self.name == YOUR_CODE else self.name
 
 
 @dataclass(frozen=True)

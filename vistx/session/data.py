@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from vistx._compat import cached_property
-from vistx.analysis.survey import Survey
+from vistx.analysis.dataset_stats import DatasetStats
 from vistx.analysis.tracer import Tracer
-from vistx.data.scans import Sweep
+from vistx.data.scans import IncrementalScan
 from vistx.errors import T
 from vistx.images.files import reading_under
 from vistx.pipelines.pipeline import Pipeline
@@ -19,7 +19,7 @@ from vistx.pipelines.step import AnyStep, Step
 from vistx.records.trace import Trace
 from vistx.session.checks import WholeCheck, finding_id
 from vistx.session.knowledge import Knowledge
-from vistx.session.selection import Catalog, Known
+from vistx.session.selection import Catalog, Columns
 from vistx.session.settings import Settings
 
 SAMPLE, _SAMPLE_SECONDS = 256, 4
@@ -28,7 +28,7 @@ _RESCALERS = "Normalize", "ToDtype", "ToImage", "ToTensor", "ToTensorV2"
 
 class Task(NamedTuple):
     label: str
-    sweep: Sweep
+    sweep: IncrementalScan
     total: int
 
 
@@ -57,15 +57,15 @@ class Data:
         return str(zlib.crc32(repr(subject).encode()))
 
     @cached_property
-    def current(self) -> Known:
+    def current(self) -> Columns:
         items, get = self._tracer.items, self._shared.get
         catalog = get("catalog", (items,), lambda: Catalog(self._tracer))
-        survey = get("survey", (items, self.key), lambda: Survey(self._surveyed))
+        survey = get("survey", (items, self.key), lambda: DatasetStats(self._surveyed))
         is_of_these = self._check and self._check.tracer == self._tracer
-        return Known(catalog, survey, self._check if is_of_these else None)
+        return Columns(catalog, survey, self._check if is_of_these else None)
 
     @cached_property
-    def selecting(self) -> tuple[str, Known]:
+    def selecting(self) -> tuple[str, Columns]:
         """An earlier survey's key, with what it knows: a selection stays through edits."""
         key, current = self._settings.survey, self.current._replace(check=self._check)
         earlier = self._shared.get("survey", (self._tracer.items, key))

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from vistx._compat import cached_property
-from vistx.analysis.survey import Survey
+from vistx.analysis.dataset_stats import DatasetStats
 from vistx.analysis.tracer import Tracer
-from vistx.data.scans import Headers, Modes, Sweep
+from vistx.data.scans import Headers, IncrementalScan, Modes
 from vistx.session.checks import WholeCheck
 from vistx.session.settings import Filter, Sort
 
 
-class FileNames(Sweep):
+class FileNames(IncrementalScan):
     """Learn the names of a watched dataset's files, which only running each item shows."""
 
     def __init__(self, tracer: Tracer) -> None:
@@ -63,11 +63,11 @@ class Catalog:
         return {self._items.class_name(label): counts[label] for label in known}, numbers
 
 
-class Known(NamedTuple):
+class Columns(NamedTuple):
     """Columns with a value for each image. NaN is not known, and passes no filter."""
 
     catalog: Catalog
-    survey: Survey
+    survey: DatasetStats
     check: WholeCheck | None
 
     @property

@@ -34,11 +34,11 @@ class Source:
         title: str = "",
         first: int = FIRST_ITEMS,
         *,
-        is_hasty: bool = False,
+        lazy_headers: bool = False,
         roles: object = None,
     ) -> Self:
         """Of anything that `launch` takes."""
-        items = Items(images, first=first, is_hasty=is_hasty, roles=roles)
+        items = Items(images, first=first, lazy_headers=lazy_headers, roles=roles)
         images = images.root if isinstance(images, AnnotatedSet) else images
         if not isinstance(images, str | os.PathLike):
             return cls("Your files" if items.is_files else f"Your {type(images).__name__}", items)
@@ -91,7 +91,7 @@ class Source:
         is_as_many = not self.folder or len(paths) == len(items) + len(items.skipped)
         if is_as_many and not items.bad_records and not any(map(self._has_changed, paths)):
             return self
-        fresh = Items(self.folder or items.given, is_hasty=True, roles=items.roles)
+        fresh = Items(self.folder or items.given, lazy_headers=True, roles=items.roles)
         return replace(self, items=fresh, opened_at=time.time()).unless_empty()
 
     def _has_changed(self, path: str) -> bool:

@@ -73,9 +73,9 @@ class Effect:
 
     def padding_masks(self, call: Call) -> Masks:
         """One for each part of the result, or none if they are unknown."""
-        if call.after.image is call.before.image and not call.after.several:
+        if call.after.image is call.before.image and not call.after.views:
             return [call.before.padding_mask]
-        is_known = call.before.padding_mask is not None and not call.before.several
+        is_known = call.before.padding_mask is not None and not call.before.views
         return self.carry(call, call.before.padding_mask) if is_known else []  # type: ignore[arg-type]
 
     def carry(self, call: Call, mask: torch.Tensor) -> Masks:
@@ -122,7 +122,7 @@ class Normalize(Pointwise):
 class Erase(Effect):
     def padding_masks(self, call: Call) -> Masks:
         mask, drawn = call.before.padding_mask, call.draws
-        if mask is None or call.before.several or not call.before.axes.endswith("HW"):
+        if mask is None or call.before.views or not call.before.axes.endswith("HW"):
             return []
         # With no box that fits, there is no value, or else the box is the whole image.
         if drawn.get("v") is not None and (drawn["h"], drawn["w"]) != mask.shape[-2:]:

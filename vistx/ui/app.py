@@ -49,7 +49,7 @@ def build_app(
     source = (
         open_samples(bundled.STILLS)
         if images is None
-        else Source.of(images, is_hasty=True, roles=roles).unless_empty()
+        else Source.of(images, lazy_headers=True, roles=roles).unless_empty()
     )
     pipelines = _first_pipelines(source, transform, limits)
     if not limits.server_paths:

@@ -28,7 +28,7 @@ _SHARED = f"images seed {_BATCHING} model value_range tab"
 _KEPT = f"{_SHARED} device pretrained page batch_page"
 
 
-class Entry(BaseModel):
+class SavedPipeline(BaseModel):
     name: str
     pipeline: dict[str, JsonValue]
     partner: str = ""
@@ -36,7 +36,7 @@ class Entry(BaseModel):
 
 
 class Bundle(BaseModel):
-    pipelines: list[Entry] = Field(max_length=500)
+    pipelines: list[SavedPipeline] = Field(max_length=500)
     current: str
     other: str = ""
     settings: dict[str, JsonValue] = {}
@@ -133,16 +133,16 @@ def _bundle(
     if not current:
         presets = (name for name, each in PRESETS.items() if _document(each) == documents[""])
         if not (current := next(presets, "")):
-            entries.append(Entry(name=(current := unnamed), pipeline=documents[""]))
+            entries.append(SavedPipeline(name=(current := unnamed), pipeline=documents[""]))
     return Bundle(pipelines=entries, current=current)
 
 
 def _entries(
     documents: Json, pairs: list[tuple[str, str]], snapshots: Collection[str]
-) -> list[Entry]:
+) -> list[SavedPipeline]:
     partner = {a: b for pair in reversed(pairs) for a, b in (pair, pair[::-1])}
     return [
-        Entry(name=x, pipeline=each, partner=partner.get(x, ""), is_snapshot=x in snapshots)
+        SavedPipeline(name=x, pipeline=each, partner=partner.get(x, ""), is_snapshot=x in snapshots)
         for x, each in documents.items()
     ]
 

@@ -10,7 +10,7 @@ _PROXY = "the Jupyter server needs jupyter-server-proxy"
 _SHARE = 'pass share=True, auth=("me", "a password") for a public link'
 
 
-class Cell(NamedTuple):
+class NotebookCell(NamedTuple):
     name: str  # its id, or its code where the front end sends none
     run: str
 
@@ -20,20 +20,20 @@ class Host(NamedTuple):
     hint: str | None = None
 
 
-_served: dict[Any, Cell] = {}
+_served: dict[Any, NotebookCell] = {}
 
 
-def current_cell() -> Cell | None:
+def current_cell() -> NotebookCell | None:
     """None outside a notebook."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if shell is None or not hasattr(shell, "kernel"):
         return None
     request = getattr(shell, "parent_header", None) or {}
     name = request.get("metadata", {}).get("cellId") or request.get("content", {}).get("code", "")
-    return Cell(name, request.get("header", {}).get("msg_id", ""))
+    return NotebookCell(name, request.get("header", {}).get("msg_id", ""))
 
 
-def take_over(app: Any, cell: Cell, port: int | None) -> None:
+def take_over(app: Any, cell: NotebookCell, port: int | None) -> None:
     """Close what an earlier run of this cell serves, or any cell on this port."""
     for other, origin in list(_served.items()):
         is_rerun = origin.name == cell.name and origin.run != cell.run

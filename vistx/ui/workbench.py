@@ -5,7 +5,7 @@ from typing import Any
 
 from vistx.errors import VistxError, check_choice
 from vistx.limits import BATCH_MULTIPLE
-from vistx.pipelines.pipeline import Pipeline, salvage
+from vistx.pipelines.pipeline import Pipeline, parse_lenient
 from vistx.pipelines.step import Live
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Named, Settings
@@ -27,7 +27,7 @@ class Workbench:
         self.sources = OpenSources(first, self.limits, resources.forget)
 
     def pipeline(self, text: str) -> Pipeline:
-        return salvage(text, self._live, self.limits)
+        return parse_lenient(text, self._live, self.limits)
 
     def session(self, chosen: Json) -> Session:
         """On the first images, if those chosen are no longer open."""

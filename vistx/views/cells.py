@@ -18,7 +18,7 @@ from vistx.records.stage import Stage
 from vistx.views.display import Frames, frames_of
 from vistx.views.html import data_uri
 from vistx.views.measurements import key_to_colors
-from vistx.views.overlay import Entry, Overlay, legend_of, overlay_of
+from vistx.views.overlay import LegendItem, Overlay, legend_of, overlay_of
 
 # One size for every zoom, so that a stage is encoded once and the page does the scaling.
 _BOX = 224
@@ -149,7 +149,7 @@ def _describe(stage: Stage, box: int, holds_measurements: bool) -> Cell:
         pathways=pictures,
         shapes=tuple(part.shape for part in sample.parts),
         axes=sample.axes,
-        is_slow_fast=isinstance(sample.several, Pathways),
+        is_slow_fast=isinstance(sample.views, Pathways),
         dtype=_dtype(sample.image),
         value_range=" to ".join(number(value, 3) for value in main.value_range),
         padding=padding_share([sample]),
@@ -179,7 +179,7 @@ def with_labels(drawn: Cell, labels: Labels) -> Cell:
     )
 
 
-def legend(cells: Iterable[Cell | None]) -> list[Entry]:
+def legend(cells: Iterable[Cell | None]) -> list[LegendItem]:
     return legend_of(each.pathways[0][0].overlay for each in cells if each and each.labels)
 
 

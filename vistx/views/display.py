@@ -7,11 +7,12 @@ import PIL.Image
 import torch
 
 from vistx._compat import cached_property
-from vistx.errors import VistxError, dims
+from vistx.errors import VistxError
 from vistx.records.layout import Image, planes, shape_of
 from vistx.records.sample import Normalization, Sample, channel_ranges
 from vistx.records.stage import Stage
 from vistx.views import measurements
+from vistx.wording import format_shape
 
 _MOST_IN_A_PICTURE = 4  # channels, of which the fourth is transparency
 
@@ -118,7 +119,7 @@ class Frames:
 def frames_of(stage: Stage, holds_measurements: bool = False) -> list[Frames]:
     if not (sample := stage.sample) or "N" in sample.axes or 0 in sample.shape:
         shape = shape_of(stage.output)
-        of = f" of shape {dims(shape)}" if shape else ""
+        of = f" of shape {format_shape(shape)}" if shape else ""
         raise VistxError(stage.error or f"a {type(stage.output).__name__}{of}, which is no image")
     is_colored = holds_measurements and measurements.is_colored(sample.channels)
     stacked = () if is_colored else _pictures_in(sample)
@@ -134,7 +135,7 @@ def frames_of(stage: Stage, holds_measurements: bool = False) -> list[Frames]:
 
 def _pictures_in(sample: Sample) -> tuple[range, ...]:
     """Return the channels of each picture, for a still that one picture cannot show."""
-    if "T" in sample.axes or sample.several or isinstance(sample.image, PIL.Image.Image):
+    if "T" in sample.axes or sample.views or isinstance(sample.image, PIL.Image.Image):
         return ()
     if sample.channels == 3 or (sample.channels <= _MOST_IN_A_PICTURE and not sample.stacked):
         return ()

@@ -8,7 +8,7 @@ import jinja2
 import numpy as np
 import PIL.Image
 
-from vistx.errors import counted, dims
+from vistx.wording import counted, format_shape
 
 
 def styles(*more: str) -> str:
@@ -52,7 +52,7 @@ def environment(package: str) -> jinja2.Environment:
         auto_reload=False,
     )
     templates.filters.update(
-        dims=dims, percent=percent, small_percent=small_percent, counted=counted
+        format_shape=format_shape, percent=percent, small_percent=small_percent, counted=counted
     )
     templates.policies["json.dumps_kwargs"] = {}  # which would sort the keys
     return templates

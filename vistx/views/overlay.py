@@ -11,7 +11,7 @@ import PIL.Image
 from markupsafe import Markup
 
 from vistx._compat import cached_property
-from vistx.data.outputs.labels import IGNORED, Class, Labels
+from vistx.data.outputs.labels import IGNORED, LabelClass, Labels
 from vistx.transforms._sizes import Size
 from vistx.views.html import data_uri, macro
 
@@ -50,7 +50,7 @@ def color_of(key: int) -> str:
 class Region(NamedTuple):
     """The pixels of one class, as a picture of how opaque each is."""
 
-    of: Class
+    of: LabelClass
     uri: str
     box: tuple[float, float, float, float]  # left, top, width and height
 
@@ -72,7 +72,7 @@ class Strokes(NamedTuple):
 
 
 class Tag(NamedTuple):
-    of: Class
+    of: LabelClass
     text: str
     x: float
     y: float  # of the corner of its box that it starts from
@@ -87,7 +87,7 @@ class Overlay:
     regions: Sequence[Region] = ()
     strokes: Sequence[Strokes] = ()
     tags: Sequence[Tag] = ()
-    classes: Sequence[Class] = field(default=(), repr=False)
+    classes: Sequence[LabelClass] = field(default=(), repr=False)
 
     @cached_property
     def margins(self) -> tuple[float, float, float, float]:
@@ -135,7 +135,7 @@ def mask_regions(
     if len(classes) > _MOST_CLASSES:  # as when it was interpolated: the rare ones look as one
         values, counts = np.unique(small, return_counts=True)
         common = values[np.argsort(-counts)[: _MOST_CLASSES // 4]].tolist()
-        yield from _region(Class(-3, "other values"), shades * ~np.isin(small, common), zoom)
+        yield from _region(LabelClass(-3, "other values"), shades * ~np.isin(small, common), zoom)
         classes = {value: classes[value] for value in common if value in classes}
     for value, of in classes.items():
         own = np.uint8(200) if of == IGNORED else shades
@@ -145,7 +145,7 @@ def mask_regions(
 def _instance_regions(labels: Labels, side: int) -> Iterator[Region]:
     if labels.instances is None or not len(labels.instances):
         return
-    shades: dict[Class, np.ndarray] = {}
+    shades: dict[LabelClass, np.ndarray] = {}
     for mask, of in zip(labels.instances[:_MOST_BOXES], labels.instance_classes, strict=False):
         small, zoom = _resampled(labels, mask, side)
         if window := _window(small := small > 0):
@@ -193,7 +193,7 @@ def _window(values: np.ndarray) -> tuple[slice, slice] | None:
     return slice(max(rows[0] - 1, 0), rows[-1] + 2), slice(max(columns[0] - 1, 0), columns[-1] + 2)
 
 
-def _region(of: Class, shades: np.ndarray, zoom: np.ndarray) -> Iterator[Region]:
+def _region(of: LabelClass, shades: np.ndarray, zoom: np.ndarray) -> Iterator[Region]:
     if window := _window(shades):
         part, (down, across) = shades[window], zoom.tolist()
         left, top = window[1].start * across, window[0].start * down
@@ -254,13 +254,13 @@ def _pose_strokes(labels: Labels, points: np.ndarray) -> Iterator[Strokes]:
             yield Strokes(kind, side or "keypoints", color, kept)
 
 
-class Entry(NamedTuple):
+class LegendItem(NamedTuple):
     key: object
     name: str
     color: str
 
 
-def legend_of(overlays: Iterable[Overlay | None]) -> list[Entry]:
+def legend_of(overlays: Iterable[Overlay | None]) -> list[LegendItem]:
     """Of all that these show: the classes by id, and then the other looks."""
     shown = [each for each in overlays if each]
     classes = sorted({x for each in shown for x in each.classes}, key=lambda x: (x.key < 0, x))
@@ -273,6 +273,6 @@ def legend_of(overlays: Iterable[Overlay | None]) -> list[Entry]:
     }
     names |= {} if others.keys() & {"left", "right"} else {"keypoints": "keypoints"}
     return [
-        *(Entry(key, name, color_of(key)) for key, name in classes),
-        *(Entry(key, name, others[key]) for key, name in names.items() if key in others),
+        *(LegendItem(key, name, color_of(key)) for key, name in classes),
+        *(LegendItem(key, name, others[key]) for key, name in names.items() if key in others),
     ]

@@ -12,13 +12,13 @@ from vistx.batching.strategies import STRATEGIES
 from vistx.data.annotated.dataset import AnnotatedSet
 from vistx.data.image_set import ImageSet
 from vistx.data.items import TORCHVISION_LOADERS, VISTX_LOADERS
-from vistx.errors import counted, on_one_line
 from vistx.pipelines.python import imports_for, write_transform
 from vistx.pipelines.step import CustomStep, Step, library_of, walk
 from vistx.records.sample import Sample
 from vistx.session.held import other_pipelines
 from vistx.session.session import Session
 from vistx.views.html import render
+from vistx.wording import counted, on_one_line
 
 _ALWAYS = ("import torch", "import vistx")
 _BY_KEYWORD = '\n\ndef transform(image):\n    return augment(image=np.array(image))["image"]\n\n'
@@ -235,4 +235,4 @@ def _for_labels(session: Session, transform: str) -> str:
 
 def _is_collated(sample: Sample) -> bool:
     is_array = isinstance(sample.image, np.ndarray)
-    return sample.axes.endswith("HW") and not sample.several and not is_array
+    return sample.axes.endswith("HW") and not sample.views and not is_array

@@ -68,9 +68,9 @@ def test_the_library_and_the_workbench_find_one_size_in_every_layout(image, axes
 def test_pathways_and_crops_are_types_of_their_own():
     packed = trace(T.PackSlowFastPathways(), noise(3, 8, 6, 7)).stages[-1]
     for sample in (packed.sample, interpret((packed.output, 0))):
-        assert isinstance(sample.several, Pathways)
-        assert (sample.several.slow.shape[1], sample.several.fast.shape[1]) == (2, 8)
-    assert isinstance(trace(v2.FiveCrop(8), IMAGE).stages[-1].sample.several, Crops)
+        assert isinstance(sample.views, Pathways)
+        assert (sample.views.slow.shape[1], sample.views.fast.shape[1]) == (2, 8)
+    assert isinstance(trace(v2.FiveCrop(8), IMAGE).stages[-1].sample.views, Crops)
 
 
 def test_files_and_targets_stay_with_the_sample_through_the_steps(tmp_path):

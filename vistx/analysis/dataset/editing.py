@@ -13,7 +13,7 @@ from vistx.analysis.dataset.stages import Numbers
 from vistx.analysis.roles import outputs_of
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall
 from vistx.capture.dataset.recorder import record
-from vistx.capture.dataset.run import Run
+from vistx.capture.dataset.run import Recording
 from vistx.capture.running import copied
 from vistx.data.items import Items, fetcher
 from vistx.data.outputs.sample import pictures_in
@@ -142,7 +142,7 @@ def _find(items: Items) -> _Found:
     generators = generators_near(trial)
     guess = _Found()
     for index in range(min(len(items), _TRIED_ITEMS)):
-        run = Run(0, full_trace=False)
+        run = Recording(0, full_trace=False)
         image = None
         with suppress(*FAILURES), all_seeded(0, generators):
             image = _main_image(run, record(run, fetcher(trial, index)), items)
@@ -164,7 +164,7 @@ def _find(items: Items) -> _Found:
     return guess
 
 
-def _main_image(run: Run, item: object, items: Items) -> ImageSnapshot | None:
+def _main_image(run: Recording, item: object, items: Items) -> ImageSnapshot | None:
     for main in outputs_of(item, items.roles)[:1]:
         pictures = pictures_in(main.value)
         if main.role is Role.IMAGE and pictures:

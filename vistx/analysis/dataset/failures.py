@@ -9,7 +9,7 @@ from vistx.analysis.dataset.labels import with_given_coordinates
 from vistx.analysis.dataset.stages import Numbers, StageBuilder
 from vistx.capture.dataset.code import users_line
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall
-from vistx.capture.dataset.run import FailedCall, Refused, Run
+from vistx.capture.dataset.run import FailedCall, LimitExceeded, Recording
 from vistx.capture.failures import failure_of
 from vistx.capture.running import name_of
 from vistx.limits import Limits
@@ -19,7 +19,11 @@ from vistx.steps.effects import Transform
 
 
 def failed_stages(
-    run: Run, error: BaseException | None, builder: StageBuilder, numbers: Numbers, limits: Limits
+    run: Recording,
+    error: BaseException | None,
+    builder: StageBuilder,
+    numbers: Numbers,
+    limits: Limits,
 ) -> Ancestry:
     """Return the stages of the first image that the item has read.
 
@@ -68,7 +72,7 @@ def decoding_failure(root: ImageSnapshot, limits: Limits) -> Stage | None:
 def _failure(error: BaseException | None, limits: Limits) -> Failure:
     if error is None:
         return RETURNED_NONE
-    return failure_of(error.args[0] if isinstance(error, Refused) else error, limits)
+    return failure_of(error.args[0] if isinstance(error, LimitExceeded) else error, limits)
 
 
 def _is_the_cause(failed: FailedCall, error: BaseException | None, last: ImageSnapshot) -> bool:

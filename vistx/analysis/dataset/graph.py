@@ -9,7 +9,7 @@ from vistx.analysis.dataset.stages import StageBuilder
 from vistx.analysis.outputs import picture_sample, with_unknown_padding
 from vistx.analysis.roles import Roles, outputs_of, targets_of, with_roles
 from vistx.capture.dataset.history import ImageSnapshot
-from vistx.capture.dataset.run import Run
+from vistx.capture.dataset.run import Recording
 from vistx.data.outputs.sample import pictures_in
 from vistx.limits import Limits
 from vistx.records.item import Output, Role
@@ -23,7 +23,7 @@ _SPATIAL_ROLES = (Role.LABEL_MASK, Role.BOXES, Role.KEYPOINTS)
 class GraphBuilder:
     """Finds the stages of each output of the item that one run has returned."""
 
-    def __init__(self, run: Run, stages: StageBuilder, limits: Limits) -> None:
+    def __init__(self, run: Recording, stages: StageBuilder, limits: Limits) -> None:
         self._run = run
         self._stages = stages
         self._limits = limits

@@ -12,7 +12,7 @@ from vistx.analysis.dataset.stages import Numbers, StageBuilder
 from vistx.analysis.outputs import trace_of_item, with_unknown_padding
 from vistx.analysis.roles import NO_ROLES, Roles
 from vistx.capture.dataset.recorder import record
-from vistx.capture.dataset.run import Refused, Run
+from vistx.capture.dataset.run import LimitExceeded, Recording
 from vistx.capture.failures import describe_error
 from vistx.data.items import Items, fetcher
 from vistx.data.outputs.sample import interpret
@@ -56,13 +56,15 @@ def watch(
     if not -len(items) <= index < len(items):
         raise VistxError(f"index must be that of one of the {len(items):,} items, got {index}")
     generators = module_generators(items.dataset)
-    run = Run(seed, full_trace=True, needs_maps=True, keeps_own_seeds=True, generators=generators)
+    run = Recording(
+        seed, full_trace=True, needs_maps=True, keeps_own_seeds=True, generators=generators
+    )
     with random_state(seed), OwnStates(generators_near(items.dataset)):
         return watch_item(run, items.dataset, index, schema_of(items.dataset), roles=items.roles)
 
 
 def watch_item(
-    run: Run,
+    run: Recording,
     dataset: object,
     index: int,
     schema: Schema,
@@ -75,7 +77,7 @@ def watch_item(
     with all_seeded(run.seed, run.generators):
         try:
             item = record(run, fetcher(dataset, index))
-        except (*FAILURES, Refused) as raised:  # showing it is the job
+        except (*FAILURES, LimitExceeded) as raised:  # showing it is the job
             error = raised
         if run.is_continued:
             run.end = RandomState.capture()
@@ -100,7 +102,7 @@ def watch_item(
 
 
 def _understood(
-    run: Run,
+    run: Recording,
     schema: Schema,
     item: object,
     error: BaseException | None,
@@ -128,7 +130,7 @@ def _result_alone(item: object, error: BaseException | None, limits: Limits, rol
     return trace_of_item(item, stages, roles)
 
 
-def _caught(run: Run, trace: Trace, limits: Limits) -> str:
+def _caught(run: Recording, trace: Trace, limits: Limits) -> str:
     """Describe the error for which the dataset has returned another image, if there is one."""
     returned_files = {file for each in trace.outputs.values() for file in each.source_files}
     for caught in run.caught:

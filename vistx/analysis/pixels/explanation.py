@@ -28,7 +28,7 @@ class Explanation(NamedTuple):
 
 
 def are_stills(*samples: Sample) -> bool:
-    return all(sample.axes in STILLS and not sample.several for sample in samples)
+    return all(sample.axes in STILLS and not sample.views for sample in samples)
 
 
 def with_padding(sample: Sample, is_real: np.ndarray | None) -> Sample:

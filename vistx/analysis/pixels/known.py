@@ -33,10 +33,10 @@ def padding_masks(
 ) -> Masks:
     """Return the padding mask of each part of a step's result, or none if they are unknown."""
     before = call.before
-    is_skipped = call.after.image is before.image and not call.after.several
+    is_skipped = call.after.image is before.image and not call.after.views
     if not isinstance(effect, Spatial) or is_skipped:
         return effect.padding_masks(call)
-    if before.padding_mask is None or before.several or not before.is_as_steps_expect:
+    if before.padding_mask is None or before.views or not before.is_as_steps_expect:
         return []
     if not effect.pads and before.padding_mask.numpy().all():
         return call.after.whole_masks()
@@ -59,7 +59,7 @@ def known_map(
     after = call.after
     if not isinstance(effect, Spatial) or after.image is before.image:
         return SourceMap.identity(after.size) if before.size == after.size else None
-    if before.several or after.several or not before.is_as_steps_expect:
+    if before.views or after.views or not before.is_as_steps_expect:
         return None
     # Pillow can resize a part of an image.
     if isinstance(effect, Resize) and getattr(call.step, "box", None) is None:

@@ -12,8 +12,9 @@ from torch.nn.utils.rnn import pad_sequence
 from torchvision.transforms.v2 import functional as F
 
 from vistx.batching.padded import PaddedBatch
-from vistx.errors import VistxError, dims, is_out_of_memory
+from vistx.errors import VistxError, is_out_of_memory
 from vistx.transforms._sizes import round_up
+from vistx.wording import format_shape
 
 _SURE_TO_FIT = 100_000_000  # bytes
 _SIZES_NAMED = 6
@@ -98,7 +99,7 @@ def _room_for(items: Sequence[Tensor], size: Sequence[int]) -> Tensor:
         listed = ", ".join(map(str, named[:_SIZES_NAMED]))
         more = " and others" if named[_SIZES_NAMED:] else ""
         raise VistxError(
-            f"a padded batch of {dims(shape)} needs {needed / 1e9:,.1f} GB, which is more memory "
-            "than is free; shrink the largest images, or batch them with "
+            f"a padded batch of {format_shape(shape)} needs {needed / 1e9:,.1f} GB, which is more "
+            "memory than is free; shrink the largest images, or batch them with "
             f"BucketBatchSampler(max_pixels=...), got the (height, width) sizes {listed}{more}"
         ) from error

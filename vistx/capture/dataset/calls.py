@@ -15,7 +15,7 @@ from vistx._compat import tree_leaves
 from vistx.capture.dataset.arguments import labels_given, labels_in, replay_of
 from vistx.capture.dataset.code import Arguments, Code, CodeKind, code_of
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall
-from vistx.capture.dataset.run import Hook, Leave, Refused, Run
+from vistx.capture.dataset.run import Hook, Leave, LimitExceeded, Recording
 from vistx.capture.dataset.seeding import seed_generators
 from vistx.capture.replay import CustomReplay
 from vistx.capture.running import name_of
@@ -36,7 +36,7 @@ _ENCODERS = ("save", "imencode", "imwrite", "encode_jpeg", "encode_png")
 _ONLY_OPENING = ("Draw", "close")
 
 
-def open_call(run: Run, code: Code, frame: FrameType, given: Given) -> RecordedCall:
+def open_call(run: Recording, code: Code, frame: FrameType, given: Given) -> RecordedCall:
     """Begin a call that is looked into: one of the user's, or a container's."""
     where = code.place(code.code.co_firstlineno) if code.kind is CodeKind.USERS else run.where
     if code.is_object_call:
@@ -63,7 +63,7 @@ def open_call(run: Run, code: Code, frame: FrameType, given: Given) -> RecordedC
 
 
 def close_call(
-    run: Run, call: RecordedCall, given: Given, result: object, error: BaseException | None
+    run: Recording, call: RecordedCall, given: Given, result: object, error: BaseException | None
 ) -> None:
     try:
         if result is not None and not call.is_sequence:
@@ -78,7 +78,7 @@ def close_call(
         run.fail(error, call, given[0])
 
 
-def enter_object(run: Run, code: Code, frame: FrameType) -> Hook | None:
+def enter_object(run: Recording, code: Code, frame: FrameType) -> Hook | None:
     """Begin the call of a library's object, which is a step if it is given an image."""
     arguments = code.arguments(frame)
     step = next(iter(arguments.positional.values()))
@@ -112,7 +112,7 @@ def enter_object(run: Run, code: Code, frame: FrameType) -> Hook | None:
     return run.until_return(frame, _enter_library(run, call, given))
 
 
-def enter_function(run: Run, code: Code, frame: FrameType) -> Hook | None:
+def enter_function(run: Recording, code: Code, frame: FrameType) -> Hook | None:
     """Begin a library's function, which is a step if the dataset or a container calls it."""
     is_in_container = bool(run.inside) and run.inside[-1].is_container
     may_be_step = (
@@ -135,7 +135,7 @@ def enter_function(run: Run, code: Code, frame: FrameType) -> Hook | None:
     return run.until_return(frame, leave)
 
 
-def _is_called_directly(run: Run, frame: FrameType) -> bool:
+def _is_called_directly(run: Recording, frame: FrameType) -> bool:
     """Return whether only decorators stand between a frame and the dataset's own code."""
     caller = frame.f_back
     while caller and code_of(caller).is_decorator and code_of(caller).kind is None:
@@ -144,7 +144,10 @@ def _is_called_directly(run: Run, frame: FrameType) -> bool:
 
 
 def enter_built_in(
-    run: Run, function: BuiltinFunctionType, args: Sequence[object], kwargs: Mapping[str, object]
+    run: Recording,
+    function: BuiltinFunctionType,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
 ) -> Leave | None:
     """Begin a function of OpenCV's."""
     if not run.count_call(function):
@@ -159,7 +162,7 @@ def enter_built_in(
     return _begin_function(run, step, FUNCTIONS.get(("cv2", name)), id(function), given)
 
 
-def _ask_guard(run: Run, step: Transform, arguments: Arguments, given: Given) -> None:
+def _ask_guard(run: Recording, step: Transform, arguments: Arguments, given: Given) -> None:
     assert run.guard
     # Not from `given`, which lacks an image so narrow that it is taken for a table.
     values = tree_leaves([arguments.keywords.get("image"), *arguments.positional.values()])
@@ -168,14 +171,16 @@ def _ask_guard(run: Run, step: Transform, arguments: Arguments, given: Given) ->
         if image is not None:
             run.guard(step, image, run.history.nbytes)
     except Exception as error:
-        refused = Refused(error)
+        refused = LimitExceeded(error)
         if given:
             call = RecordedCall(name_of(step), step, id(step), "", effect_of(step))
             run.fail(refused, call, given[0])
         raise refused from error
 
 
-def _begin_function(run: Run, step: Called, effect: Effect | None, key: int, given: Given) -> Leave:
+def _begin_function(
+    run: Recording, step: Called, effect: Effect | None, key: int, given: Given
+) -> Leave:
     call = RecordedCall(step.__name__, step, key, run.where, effect, is_transform=False)
     if call.name in _ENCODERS:
         run.encoded = given[0]
@@ -199,14 +204,14 @@ def _chooses_a_part(step: Called, given: Given) -> bool:
     return "crop" in name and "center" not in name
 
 
-def _enter_library(run: Run, call: RecordedCall, given: Given) -> Leave:
+def _enter_library(run: Recording, call: RecordedCall, given: Given) -> Leave:
     run.running = call
     run.is_in_library = True
     return partial(_leave_library, run, call, given)
 
 
 def _leave_library(
-    run: Run, call: RecordedCall, given: Given, result: object, error: BaseException | None
+    run: Recording, call: RecordedCall, given: Given, result: object, error: BaseException | None
 ) -> None:
     run.running = None
     run.is_in_library = False
@@ -258,13 +263,13 @@ def _channels(snapshot: ImageSnapshot) -> int:
 
 
 def _leave_container(
-    run: Run, call: RecordedCall, given: Given, result: object, error: BaseException | None
+    run: Recording, call: RecordedCall, given: Given, result: object, error: BaseException | None
 ) -> None:
     close_call(run, call, given, result, error)
     run.hand_back(run.snapshots_of(pictures_in(result)), given)
 
 
-def _note_result(run: Run, call: RecordedCall, result: object) -> None:
+def _note_result(run: Recording, call: RecordedCall, result: object) -> None:
     if call.state:
         others = call.state.others if isinstance(call.state.others, int) else None
         call.is_random = not RandomState.capture(others).is_at(call.state)
@@ -272,7 +277,7 @@ def _note_result(run: Run, call: RecordedCall, result: object) -> None:
         call.returned = labels_in(result)
 
 
-def _give_way_to(run: Run, call: RecordedCall) -> None:
+def _give_way_to(run: Recording, call: RecordedCall) -> None:
     """Take a step of the user's that runs other transforms for a mere sequence of them."""
     if call.is_transform:
         for outer in run.inside:

@@ -9,7 +9,7 @@ import PIL.Image
 
 from vistx.capture.dataset.code import Code
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall
-from vistx.capture.dataset.run import Hook, Leave, Run
+from vistx.capture.dataset.run import Hook, Leave, Recording
 from vistx.data.outputs.sample import pictures_in
 from vistx.records.layout import Image, guess_axes
 from vistx.records.sample import Sample
@@ -21,7 +21,7 @@ _MAX_PATH_LENGTH = 4096
 _ROUND_TRIP = "encode and decode"
 
 
-def enter(run: Run, code: Code, frame: FrameType) -> Hook:
+def enter(run: Recording, code: Code, frame: FrameType) -> Hook:
     """Begin a library's reader. How it reads is not shown, unless steps run inside it."""
     names = code.code.co_varnames
     file = note_file(run, map(frame.f_locals.get, names[:2]))
@@ -48,7 +48,7 @@ def _is_from_a_step(snapshot: ImageSnapshot, depth: int) -> bool:
 
 
 def enter_built_in(
-    run: Run, name: str, args: Sequence[object], kwargs: Mapping[str, object]
+    run: Recording, name: str, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> Leave:
     """Begin `open`, or one of OpenCV's readers."""
     flags = kwargs.get("flags", args[1] if len(args) > 1 else 1)
@@ -59,13 +59,13 @@ def enter_built_in(
     return lambda result, _: _read(run, result, file, is_bgr=not is_rgb)
 
 
-def _file_of_bytes(run: Run) -> str | None:
+def _file_of_bytes(run: Recording) -> str | None:
     """Return the file that this statement reads, as with `np.fromfile`, or else the last one."""
     named = note_file(run, run.followed[-1].values_read) if run.followed else None
     return named or next(reversed(run.files), None)
 
 
-def note_file(run: Run, values: Iterable[object]) -> str | None:
+def note_file(run: Recording, values: Iterable[object]) -> str | None:
     """Return the first of these that is a file's path or an open file, and add it to the run's."""
     for value in values:
         named = getattr(value, "name", None) if hasattr(type(value), "read") else value
@@ -82,7 +82,11 @@ def note_file(run: Run, values: Iterable[object]) -> str | None:
 
 
 def _read(
-    run: Run, result: object, file: str | None, is_bgr: bool | None, is_mapped: bool = False
+    run: Recording,
+    result: object,
+    file: str | None,
+    is_bgr: bool | None,
+    is_mapped: bool = False,
 ) -> None:
     made = []
     for value in pictures_in(result):
@@ -100,7 +104,7 @@ def _read(
     run.hand_back(made, ())
 
 
-def _decoded(run: Run, value: Image, encoded: ImageSnapshot) -> ImageSnapshot:
+def _decoded(run: Recording, value: Image, encoded: ImageSnapshot) -> ImageSnapshot:
     """Take an image that was saved and read back, as for JPEG noise, as one step further."""
     run.encoded = None
     effect = Pointwise(draws=False)

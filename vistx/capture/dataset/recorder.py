@@ -12,13 +12,13 @@ from torch.utils.data import Dataset
 from vistx.capture.dataset import calls, reading, statements
 from vistx.capture.dataset.code import Code, CodeKind, code_of
 from vistx.capture.dataset.proxies import Proxies
-from vistx.capture.dataset.run import Hook, Run
+from vistx.capture.dataset.run import Hook, Recording
 from vistx.data.outputs.sample import pictures_in
 from vistx.data.randomness.global_state import RandomState
 from vistx.errors import VistxError
 
 
-def record(run: Run, function: Callable[[], object]) -> object:
+def record(run: Recording, function: Callable[[], object]) -> object:
     """Call a function, and fill in `run`. A debugger's trace function is put back afterwards."""
     proxies = Proxies()
     run.start = RandomState.capture()
@@ -30,7 +30,7 @@ def record(run: Run, function: Callable[[], object]) -> object:
 class _Recorder:
     """The trace function of one thread."""
 
-    def __init__(self, run: Run, proxies: Proxies) -> None:
+    def __init__(self, run: Recording, proxies: Proxies) -> None:
         self._run = run
         self._proxies = proxies
 
@@ -129,7 +129,7 @@ class _Recorder:
         return result
 
 
-def _enter(run: Run, code: Code, frame: FrameType) -> Hook | None:
+def _enter(run: Recording, code: Code, frame: FrameType) -> Hook | None:
     if code.kind is CodeKind.OBJECT:
         return calls.enter_object(run, code, frame)
     if code.kind is CodeKind.USERS:

@@ -31,7 +31,7 @@ _MAX_CALLS = 200
 _MAX_DEPTH = 3
 
 
-class Refused(BaseException):
+class LimitExceeded(BaseException):
     """A guard stops a run with this, past any `except Exception` of the dataset."""
 
 
@@ -65,7 +65,7 @@ class FollowedFrame:
         return self.code.place(self.statement.line if self.statement else self.frame.f_lineno)
 
 
-class Run:
+class Recording:
     """The recording of one item.
 
     Args:

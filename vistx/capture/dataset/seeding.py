@@ -1,6 +1,6 @@
 """Seed the generators that a dataset or a step owns, when the run first meets them."""
 
-from vistx.capture.dataset.run import Run
+from vistx.capture.dataset.run import Recording
 from vistx.data.randomness.generators import OwnStates
 from vistx.steps.adapters import adapter_of
 from vistx.steps.adapters.albumentations import seed_by_place
@@ -10,7 +10,7 @@ from vistx.steps.effects import Transform
 _SEED_SPACING = 1009
 
 
-def seed_generators(run: Run, step: Transform) -> None:
+def seed_generators(run: Recording, step: Transform) -> None:
     """Seed them for this run. Pipelines with one seed, as for an image and its mask, stay alike."""
     if id(step) in run.seeded:
         return

@@ -7,7 +7,7 @@ from typing import Any
 from vistx.capture.dataset import calls, reading
 from vistx.capture.dataset.code import Code, Statement
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall
-from vistx.capture.dataset.run import FollowedFrame, Hook, Run
+from vistx.capture.dataset.run import FollowedFrame, Hook, Recording
 from vistx.capture.dataset.seeding import seed_generators
 from vistx.data.outputs.sample import pictures_in
 from vistx.records.layout import Image
@@ -17,7 +17,7 @@ _MAX_VISITS_WITHOUT_IMAGE = 4
 _MAX_VISITS_WITH_IMAGE = 200
 
 
-def enter(run: Run, code: Code, frame: FrameType) -> Hook:
+def enter(run: Recording, code: Code, frame: FrameType) -> Hook:
     """Begin to follow a function of the user's, or a library dataset's `__getitem__`."""
     given = run.given(code.arguments(frame))
     if code.name == "__getitem__":
@@ -46,13 +46,13 @@ def enter(run: Run, code: Code, frame: FrameType) -> Hook:
     return hook
 
 
-def _is_running(run: Run, frame: FrameType, dataset: object) -> bool:
+def _is_running(run: Recording, frame: FrameType, dataset: object) -> bool:
     """Return whether the same method of the same dataset is further up the stack."""
     outer = (each.frame for each in run.followed if each.frame.f_code is frame.f_code)
     return any(each.f_locals.get("self") is dataset for each in outer)
 
 
-def _go_on(run: Run, followed: FollowedFrame, statement: Statement | None) -> None:
+def _go_on(run: Recording, followed: FollowedFrame, statement: Statement | None) -> None:
     if followed.statement:
         _finish(run, followed, followed.statement)
     followed.statement = statement
@@ -61,7 +61,7 @@ def _go_on(run: Run, followed: FollowedFrame, statement: Statement | None) -> No
         _begin(run, followed, statement)
 
 
-def _begin(run: Run, followed: FollowedFrame, statement: Statement) -> None:
+def _begin(run: Recording, followed: FollowedFrame, statement: Statement) -> None:
     """Note the images that a statement is about to read."""
     if run.budgets.get(id(statement), 1) <= 0:
         followed.has_gaps = True
@@ -73,7 +73,7 @@ def _begin(run: Run, followed: FollowedFrame, statement: Statement) -> None:
         run.history.protect()
 
 
-def _finish(run: Run, followed: FollowedFrame, statement: Statement) -> None:
+def _finish(run: Recording, followed: FollowedFrame, statement: Statement) -> None:
     """Note the images that a statement has made or changed."""
     if statement.writes:
         run.may_have_written(followed.where, is_update=statement.updates)
@@ -89,18 +89,20 @@ def _finish(run: Run, followed: FollowedFrame, statement: Statement) -> None:
             run.current(value)
 
 
-def _pictures_named(run: Run, followed: FollowedFrame, names: Sequence[str]) -> list[Image]:
+def _pictures_named(run: Recording, followed: FollowedFrame, names: Sequence[str]) -> list[Image]:
     values = followed.frame.f_locals if names else {}
     return [picture for name in names for picture in run.pictures_in(values.get(name))]
 
 
-def _name_its_file(run: Run, snapshot: ImageSnapshot, followed: FollowedFrame) -> None:
+def _name_its_file(run: Recording, snapshot: ImageSnapshot, followed: FollowedFrame) -> None:
     """Find the file of an image that a reader in C has made, among the statement's variables."""
     if not snapshot.sources and not snapshot.file:
         snapshot.file = reading.note_file(run, followed.values_read)
 
 
-def _name_the_readers_file(run: Run, snapshot: ImageSnapshot, followed: FollowedFrame) -> None:
+def _name_the_readers_file(
+    run: Recording, snapshot: ImageSnapshot, followed: FollowedFrame
+) -> None:
     """Put an image down to the file that the user's own reader was given, as for a .flo file."""
     if snapshot.file:
         return
@@ -115,7 +117,7 @@ def _name_the_readers_file(run: Run, snapshot: ImageSnapshot, followed: Followed
 
 
 def _leave(
-    run: Run,
+    run: Recording,
     call: RecordedCall | None,
     given: Sequence[ImageSnapshot],
     result: object,

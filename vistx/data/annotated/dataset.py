@@ -14,10 +14,11 @@ from vistx.data.formats.common.names import split_in, split_of_file
 from vistx.data.formats.common.reading import Reading, Record, Target
 from vistx.data.formats.common.tree import Tree
 from vistx.data.outputs.rows import keeping_rows
-from vistx.errors import VistxError, dims
+from vistx.errors import VistxError
 from vistx.images.files import UnreadableError, header_of
 from vistx.images.read import read_as_stored, read_image
 from vistx.transforms._sizes import Size
+from vistx.wording import format_shape
 
 _FEW = 1000
 """In a larger set, reading every header first would take longer than the annotations do."""
@@ -117,7 +118,9 @@ class AnnotatedSet(Dataset[Any]):
         with suppress(VistxError):  # loading it says so
             stated, size = self.reading.stated_size(record), self.size(index)
             if stated and stated != size:
-                reason = f"it gives the size {dims(stated)} for an image of {dims(size)}"
+                reason = (
+                    f"it gives the size {format_shape(stated)} for an image of {format_shape(size)}"
+                )
                 yield Skipped(record.source, reason)
             yield from (Skipped(record.source, reason) for reason in self.reading.flaws(record))
 

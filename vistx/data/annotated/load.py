@@ -17,7 +17,7 @@ from vistx.data.formats.common.splits import check_is_one_fold
 from vistx.data.formats.common.tree import ANNOTATION_SUFFIXES, YAML_SUFFIXES, Tree
 from vistx.data.formats.masks.reader import Masks, is_in_voc_masks
 from vistx.data.formats.yolo.config import root_of
-from vistx.data.image_set import MANY, HastyImageSet, ImageSet, load_images
+from vistx.data.image_set import MANY, ImageSet, LazyHeaderImageSet, load_images
 from vistx.errors import VistxError, check_choice
 from vistx.images.files import StrPath, current_limits
 
@@ -86,7 +86,7 @@ def load_annotated(
     return dataset
 
 
-def load_folder(path: StrPath, *, is_hasty: bool = False) -> AnnotatedSet | ImageSet:
+def load_folder(path: StrPath, *, lazy_headers: bool = False) -> AnnotatedSet | ImageSet:
     """Open a folder with its labels. If they cannot be read, its images open and say why."""
     place = clean_path(path)
     if place.is_file() and suffix_of(place.name) in ANNOTATION_SUFFIXES:
@@ -110,7 +110,7 @@ def load_folder(path: StrPath, *, is_hasty: bool = False) -> AnnotatedSet | Imag
 
     if not tree.pictures and not tree.skipped:
         return load_images(path)
-    kind = HastyImageSet if is_hasty and len(tree.pictures) > MANY else ImageSet
+    kind = LazyHeaderImageSet if lazy_headers and len(tree.pictures) > MANY else ImageSet
     return kind(tree.pictures, [*tree.skipped, *problems])
 
 

@@ -11,22 +11,22 @@ from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask
 
 from vistx._compat import cached_property
 from vistx.data.outputs.targets import classes_of, corners, first_of, has_spatial
-from vistx.errors import counted, dims
 from vistx.images.label_masks import distinct_values
 from vistx.records.sample import Sample
 from vistx.records.schema import IGNORE, PERSON, Schema, Skeleton
 from vistx.transforms._sizes import Size
+from vistx.wording import counted, format_shape
 
 _FORMATS = {"XYWH": "coco", "CXCYWH": "centres"}
 _SLACK = 0.5  # of a pixel, by which a box may pass the edge
 
 
-class Class(NamedTuple):
+class LabelClass(NamedTuple):
     key: int  # its id, which decides its colour
     name: str
 
 
-IGNORED, UNNAMED = Class(-1, "ignore"), Class(-2, "object")
+IGNORED, UNNAMED = LabelClass(-1, "ignore"), LabelClass(-2, "object")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,16 +35,16 @@ class Labels:
     unpadded: Size  # before any padding on its right and at its bottom, as a batch adds
     schema: Schema
     boxes: np.ndarray | None  # (N, 4) XYXY
-    box_classes: Sequence[Class]
+    box_classes: Sequence[LabelClass]
     instances: np.ndarray | None  # (N, H, W)
-    instance_classes: Sequence[Class]
+    instance_classes: Sequence[LabelClass]
     ids: np.ndarray | None  # (H, W)
     box_format: str  # in which they came
     points: np.ndarray | None  # (N, K, 2), with NaN for those that are not labelled
 
     @classmethod
     def of(cls, sample: Sample) -> "Labels | None":
-        if not has_spatial(targets := sample.targets) or sample.several:
+        if not has_spatial(targets := sample.targets) or sample.views:
             return None
         masks = [_values(x) for x in targets.values() if isinstance(x, Mask) and all(x.shape[-2:])]
         found = first_of(BoundingBoxes, targets)
@@ -82,7 +82,7 @@ class Labels:
         return (self.boxes[:, 2:] > self.boxes[:, :2]).all(1) & np.isfinite(self.boxes).all(1)
 
     @cached_property
-    def mask_classes(self) -> dict[int, Class]:
+    def mask_classes(self) -> dict[int, LabelClass]:
         """By their values in the label mask, without the background."""
         if self.ids is None:
             return {}
@@ -97,9 +97,9 @@ class Labels:
             if x or not self.schema.has_background
         }
 
-    def _class_of(self, value: int) -> Class:
+    def _class_of(self, value: int) -> LabelClass:
         is_second = value == IGNORE and len(self.schema.classes) == 2
-        return Class(value, self.schema.name(1 if is_second else value))
+        return LabelClass(value, self.schema.name(1 if is_second else value))
 
     @cached_property
     def counts(self) -> dict[tuple[str, str], int]:
@@ -127,7 +127,7 @@ class Labels:
             self.size,
             self.unpadded,
         }
-        return ", ".join([*parts, *(f"label mask {dims(size)}" for size in sizes)])
+        return ", ".join([*parts, *(f"label mask {format_shape(size)}" for size in sizes)])
 
     def _odd_boxes(self) -> Iterator[str]:
         assert self.boxes is not None
@@ -206,16 +206,16 @@ def _values(target: torch.Tensor) -> np.ndarray:
     return (plain.byte() if plain.dtype == torch.bool else plain).numpy(force=True)
 
 
-def _classes(sample: Sample, count: int, *, by_place: bool = False) -> list[Class]:
+def _classes(sample: Sample, count: int, *, by_place: bool = False) -> list[LabelClass]:
     """Planes that come with no classes and no boxes are one for each class."""
     schema, labels = sample.schema, classes_of(sample.targets, count) if count else []
 
-    def class_of(label: int | str) -> Class:
+    def class_of(label: int | str) -> LabelClass:
         if isinstance(label, int):
-            return Class(label, schema.name(label)) if label >= 0 else IGNORED
+            return LabelClass(label, schema.name(label)) if label >= 0 else IGNORED
         is_listed = label in schema.classes
         key = schema.classes.index(label) if is_listed else zlib.crc32(ascii(label).encode())
-        return Class(key, label)
+        return LabelClass(key, label)
 
     if labels is None and not by_place:
         return [UNNAMED] * count

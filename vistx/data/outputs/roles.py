@@ -11,11 +11,12 @@ from torchvision.tv_tensors import BoundingBoxes
 from vistx.data.outputs.box_tables import LAYOUTS, is_table
 from vistx.data.outputs.fields import Field, are_coco_records, holds_image
 from vistx.data.outputs.targets import are_keypoints, as_numbers, as_table
-from vistx.errors import VistxError, dims
+from vistx.errors import VistxError
 from vistx.records.item import Pairing, Role
 from vistx.records.layout import is_image, shape_of
 from vistx.records.sample import are_pathways
 from vistx.records.schema import BOX_FORMATS, TableLayout, TargetRole
+from vistx.wording import format_shape
 
 MEASUREMENTS = "measurements"
 """The role of an image whose values are no brightness."""
@@ -160,7 +161,9 @@ def _can_be(role: Role, value: object) -> bool:
 
 def _described(value: object) -> str:
     shape = shape_of(value)
-    return f"{type(value).__name__} of shape {dims(shape)}" if shape else type(value).__name__
+    return (
+        f"{type(value).__name__} of shape {format_shape(shape)}" if shape else type(value).__name__
+    )
 
 
 def shortest_key(path: str, paths: Sequence[str]) -> int | str:

@@ -123,4 +123,4 @@ def _of_parts(item: object, axes_of: Callable[[Image], str]) -> Sample | None:
     # The slow pathway may have too few frames to tell them from channels.
     parts = [Sample(x, axes_of(images[-1] if are_pathways(images) else x)) for x in images]
     is_alike = len({part.axes for part in parts}) == 1
-    return replace(parts[-1], several=grouped(parts)) if is_alike else None
+    return replace(parts[-1], views=grouped(parts)) if is_alike else None

@@ -5,7 +5,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 
-from vistx.errors import VistxError, quietly
+from vistx.errors import VistxError, warnings_ignored
 from vistx.limits import PASTE_DEPTH, Limits
 
 # What forums and word processors make of quotes, minus signs and spaces.
@@ -25,7 +25,7 @@ def syntax_tree(text: str, limits: Limits) -> ast.Module:
     errors = []
     for reading, added_lines in _readings(text.removeprefix("\ufeff").replace("\r\n", "\n")):
         try:
-            with quietly():  # of the text's own style
+            with warnings_ignored():  # of the text's own style
                 return _checked(ast.increment_lineno(ast.parse(reading), -added_lines))
         except SyntaxError as error:
             errors.append((max(1, (error.lineno or 1) - added_lines), error.msg))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from vistx.errors import is_out_of_memory, raising
+from vistx.errors import is_out_of_memory, warning_as_error
 from vistx.ragged.dispatch import operations
 from vistx.ragged.dispatch.operations import Keywords, Operation
 from vistx.ragged.dispatch.tensor import Memory, Ragged
@@ -77,7 +77,7 @@ def run_by_vmap(
         return Packed(data.clone() if is_one_for_all else data, data.shape[1:], (), run.indices)
 
     try:
-        with raising("There is a performance drop"):  # which says that vmap would loop
+        with warning_as_error("There is a performance drop"):  # which says that vmap would loop
             result = torch.vmap(call, randomness="different")(*(x.data for x in packed))
     except (RuntimeError, ValueError, TypeError, Warning) as error:
         if is_out_of_memory(error):

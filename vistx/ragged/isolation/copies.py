@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from vistx.errors import VistxError, brief
+from vistx.errors import VistxError
 from vistx.ragged.trees import leaves
+from vistx.wording import summarize_error
 
 
 def copy_model(model: nn.Module, convert: Callable[[Tensor], Tensor] = torch.clone) -> nn.Module:
@@ -30,7 +31,7 @@ def copy_model(model: nn.Module, convert: Callable[[Tensor], Tensor] = torch.clo
     except Exception as error:
         raise VistxError(
             f"vistx runs a copy of the model, and {type(model).__name__} cannot be copied "
-            f"({brief(error)}); let copy.deepcopy work on it"
+            f"({summarize_error(error)}); let copy.deepcopy work on it"
         ) from error
 
 

@@ -20,7 +20,7 @@ from torch.overrides import TorchFunctionMode
 from vistx._compat import BatchNorm, TorchDispatchMode, argument_names
 from vistx.data.randomness.generators import OwnStates
 from vistx.data.randomness.global_state import RandomState, random_state
-from vistx.errors import brief, is_out_of_memory, quietly
+from vistx.errors import is_out_of_memory, warnings_ignored
 from vistx.ragged.arguments import Arguments, Split, joined
 from vistx.ragged.dispatch.callers import Site, calling_layer, calling_site
 from vistx.ragged.dispatch.class_losses import is_class_mean
@@ -28,6 +28,7 @@ from vistx.ragged.dispatch.operations import Keywords, Operation
 from vistx.ragged.isolation.draws import HIGH_DRAW, SteadyArrays, SteadyDraws, outside_states
 from vistx.ragged.isolation.rollback import disposable, generators_of
 from vistx.ragged.trees import leaves, map_leaves
+from vistx.wording import summarize_error
 
 T = TypeVar("T")
 
@@ -124,7 +125,7 @@ class Trials:
         except Exception as error:  # a model may raise anything
             if is_out_of_memory(error):
                 raise
-            self.error = brief(error)
+            self.error = summarize_error(error)
             return None
 
     @contextmanager
@@ -132,7 +133,7 @@ class Trials:
         with random_state(self._start), OwnStates(self._generators):
             self._own_start.restore()
             before = outside_states(self._generators)
-            with quietly(), torch.inference_mode(False):
+            with warnings_ignored(), torch.inference_mode(False):
                 yield
             self.draws_outside_torch |= before.has_moved()
 

@@ -15,7 +15,7 @@ from vistx.batching.collate import pad_collate
 from vistx.batching.collating.uncollate import item_in
 from vistx.batching.padded import PaddedBatch
 from vistx.capture.dataset.recorder import record
-from vistx.capture.dataset.run import Run
+from vistx.capture.dataset.run import Recording
 from vistx.capture.running import name_of
 from vistx.data.outputs.sample import split_item
 from vistx.data.randomness.generators import all_seeded, generators_near
@@ -42,7 +42,7 @@ class Collated(NamedTuple):
 def collate(tracer: Tracer, items: list[object], *, lists_steps: bool = False) -> Collated:
     """Call the loader's collate function under the tracer's seed."""
     function = _function(tracer)
-    run = Run(tracer.seed, full_trace=False)
+    run = Recording(tracer.seed, full_trace=False)
     names = [collate_name(tracer)]
     try:
         with all_seeded(tracer.seed, generators_near(function)):

@@ -6,12 +6,12 @@ from itertools import chain
 
 from torch.utils.data import BatchSampler, RandomSampler, SequentialSampler
 
-from vistx.errors import dims
 from vistx.records.finding import Level
 from vistx.rules.advice import Advice, FittingStep
 from vistx.rules.checked_set import CheckedSet, Results
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.violation import Occurrences, Violation
+from vistx.wording import format_shape
 
 _IS_TAKEN = "Your DataLoader takes that. vistx plan tells how much of its batches is padding."
 
@@ -52,8 +52,8 @@ class SizesDiffer(Rule):
                 continue
             (usual, _), (other, _) = counts.most_common(2)
             message = (
-                f"The results have {len(counts):,} different sizes, such as {dims(usual)} and "
-                f"{dims(other)}"
+                f"The results have {len(counts):,} different sizes, such as {format_shape(usual)} "
+                f"and {format_shape(other)}"
             )
             if checked.stacks_by_default and sizes_can_meet(results):
                 fix = fix or _how_to_batch(results)

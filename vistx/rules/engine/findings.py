@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from vistx.errors import capital
 from vistx.pipelines.pipeline import Pipeline, step_numbers
 from vistx.records.coverage import Coverage, listed
 from vistx.records.finding import SEVERITIES, Finding, Findings, PlacedEdit
@@ -12,6 +11,7 @@ from vistx.rules.engine.outputs import OutputCounts
 from vistx.rules.registry import RULES
 from vistx.rules.splits.pairs import Splits
 from vistx.rules.violation import LOADING, Occurrences, Violation
+from vistx.wording import capitalize_first
 
 
 def in_order(findings: Iterable[Finding], coverage: Coverage | None = None) -> Findings:
@@ -51,7 +51,7 @@ def finding_of(group: Sequence[Occurrences], checked: CheckedSet, counts: Output
             _subject(worst, named_outputs),
             _images(names, total),
         ]
-        message += f" {capital(', '.join(filter(None, parts)))}."
+        message += f" {capitalize_first(', '.join(filter(None, parts)))}."
 
     # A stage is a place in one output's trace.
     of_example = [each for each in violations if each.outputs[:1] == worst.outputs[:1]]

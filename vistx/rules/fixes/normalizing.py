@@ -8,7 +8,7 @@ import numpy as np
 from vistx._compat import tree_leaves
 from vistx.analysis.dataset.editing import pipeline_result
 from vistx.analysis.moments import Moments
-from vistx.errors import VistxError, capital
+from vistx.errors import VistxError
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import AnyStep, Step, library_of, walk
 from vistx.records.finding import Finding
@@ -21,6 +21,7 @@ from vistx.rules.image.values.color_after_normalize import ColorAfterNormalize
 from vistx.rules.image.values.normalized_twice import NormalizedTwice
 from vistx.rules.image.values.value_range import ValueRange
 from vistx.rules.image.wrong_layout import WrongLayout
+from vistx.wording import capitalize_first
 
 _DECIMALS = 4
 _LEAST_STD = 1e-4  # Normalize refuses to divide by zero
@@ -98,7 +99,7 @@ def _blame(trace: Trace) -> str:
             if old.size == new.size and not np.allclose(np.sort(old, None), np.sort(new, None)):
                 place = f"step {stage.number}" if stage.number else stage.where
                 culprit = f"{stage.name} ({place})" if place else stage.name
-                return f" {capital(culprit)} changes the values after Normalize."
+                return f" {capitalize_first(culprit)} changes the values after Normalize."
         is_normalized |= stage.name == "Normalize"
     return ""
 

@@ -1,12 +1,12 @@
 """aspect-distorted: a resize squashes the image."""
 
-from vistx.errors import dims
 from vistx.records.finding import Level
 from vistx.rules import edits
 from vistx.rules.advice import Advice, FittingStep
 from vistx.rules.rule import Docs, StepRule
 from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import Violation
+from vistx.wording import format_shape
 
 # A little more than what a square makes of a camera's 3:2.
 _MAX_DISTORTION = 1.55
@@ -40,8 +40,8 @@ class AspectDistorted(StepRule):
         if distortion <= _MAX_DISTORTION:
             return None
         message = (
-            f"{run.subject} makes {dims(run.before.size)} into {dims(run.after.size)}, which "
-            f"changes its proportions {distortion:.1f} times."
+            f"{run.subject} makes {format_shape(run.before.size)} into "
+            f"{format_shape(run.after.size)}, which changes its proportions {distortion:.1f} times."
         )
         advice = Advice(image.trace)
         letterbox = advice.name(FittingStep.LETTERBOX, "vistx.transforms.")

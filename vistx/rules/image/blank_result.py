@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from vistx.errors import capital
 from vistx.records.finding import Level
 from vistx.records.sample import Sample
 from vistx.rules.checked_set import CheckedSet
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.traced import TracedImage
 from vistx.rules.violation import Occurrences, Violation
+from vistx.wording import capitalize_first
 
 # A random crop now and then lands on a plain sky, so a few blank results are no mistake.
 _MAX_BLANK_SHARE = 0.1
@@ -41,7 +41,7 @@ class BlankResult(Rule):
             return
         for run in reversed(image.image_runs):
             if not _is_flat(run.before):
-                message = f"{capital(run.name)} leaves one flat colour of an image."
+                message = f"{capitalize_first(run.name)} leaves one flat colour of an image."
                 fix = "Look at the range and the dtype of its values, and at where it crops."
                 yield Violation(BlankResult, run.position, message, fix)
                 return

@@ -6,7 +6,6 @@ from enum import Enum, auto
 import numpy as np
 import PIL.Image
 
-from vistx.errors import counted
 from vistx.records.finding import Level
 from vistx.rules import edits
 from vistx.rules.checked_set import CheckedSet, Results
@@ -16,6 +15,7 @@ from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.traced import StepRun, TracedImage
 from vistx.rules.violation import Occurrences, Violation
 from vistx.steps.effects import Normalize
+from vistx.wording import counted
 
 
 class _Case(Enum):

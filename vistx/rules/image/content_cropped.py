@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from vistx.errors import dims
 from vistx.records.finding import Level
 from vistx.rules import edits
 from vistx.rules.rule import Docs, StepRule
 from vistx.rules.traced import ImageRun, TracedImage, calls_in
 from vistx.rules.violation import Violation
+from vistx.wording import format_shape
 
 # The usual Resize(256) and CenterCrop(224) keep 51% of a photo of 3:2.
 _MIN_KEPT = 0.5
@@ -50,7 +50,9 @@ class ContentCropped(StepRule):
         kept = np.count_nonzero(after) / max(uncropped, 1)
         if kept >= _MIN_KEPT or kept + _kept_by_others(run, image) >= _MIN_KEPT:
             return None
-        message = f"{run.subject} cuts {1 - kept:.0%} off an image of {dims(run.before.size)}."
+        message = (
+            f"{run.subject} cuts {1 - kept:.0%} off an image of {format_shape(run.before.size)}."
+        )
         fix = "If the subject reaches the edges, shrink to fit first."
         edit = edits.insert("vistx.Letterbox", size=run.after.size, fill="border")
         return Violation(ContentCropped, run.position, message, fix, edit=edit, weight=1 - kept)

@@ -8,7 +8,6 @@ import PIL.Image
 import torch
 
 from vistx.data.folders import Skipped
-from vistx.errors import dims
 from vistx.records.failure import Failure, FailureKind
 from vistx.records.finding import Edit, Level
 from vistx.records.stage import YOUR_CODE
@@ -18,6 +17,7 @@ from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.traced import StepRun, TracedImage
 from vistx.rules.violation import LOADING, Occurrences, Violation
 from vistx.steps.effects import Erase, Normalize
+from vistx.wording import format_shape
 
 # These come from a slip in the dataset's code, and say nothing of the file that it had opened.
 _ERRORS_OF_CODE = ("KeyError", "IndexError", "NameError", "TypeError", "AttributeError")
@@ -135,7 +135,7 @@ def _failed_step(run: StepRun, failure: Failure) -> Violation:
         fix = "Mend that line or this item's data."
         case = _case_of(failure, _ErrorCase(failure.type_name))
         return Violation(StepFailed, run.position, message, fix, case=case)
-    given = f" on an image of {dims(run.before.size)}" if run.before else ""
+    given = f" on an image of {format_shape(run.before.size)}" if run.before else ""
     message = f"{run.subject} fails{given}: {error}."
     fix, edit = _remedy(run, failure)
     return Violation(StepFailed, run.position, message, fix, edit=edit, case=_case_of(failure))

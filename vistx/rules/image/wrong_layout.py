@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from vistx.errors import dims
 from vistx.records.finding import Level
 from vistx.records.sample import Sample
 from vistx.rules import edits
@@ -13,6 +12,7 @@ from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.traced import ImageRun, StepRun, TracedImage
 from vistx.rules.violation import Violation
 from vistx.steps.effects import Normalize, Spatial
+from vistx.wording import format_shape
 
 _TAKING_CHANNELS_LAST = ("ToTensor", "ToImage")
 _MAX_CHANNELS = 4  # of RGBA
@@ -67,8 +67,8 @@ def _wrong_layout(run: StepRun, given: Sample) -> Violation | None:
     else:
         return None
     message = (
-        f"{run.subject} expects {wanted}, but is given {dims(given.shape)}, so it works on the "
-        "wrong axes."
+        f"{run.subject} expects {wanted}, but is given {format_shape(given.shape)}, so it works "
+        "on the wrong axes."
     )
     return Violation(WrongLayout, run.position, message, fix, edit=edit)
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from vistx.data.folders import Skipped
 from vistx.data.formats.common.reading import BadFile, BadRecord, Unlisted
-from vistx.errors import counted
 from vistx.records.finding import Level
 from vistx.rules.checked_set import CheckedSet
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.traced import TracedImage
 from vistx.rules.violation import LOADING, Occurrences, Violation
+from vistx.wording import counted
 
 _LEVELS: dict[type[Skipped], Level] = {
     BadFile: Level.ERROR,

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from vistx.data.outputs.targets import SPATIAL_ROLES, as_numbers
-from vistx.errors import VistxError, counted
+from vistx.errors import VistxError
 from vistx.records.finding import Level
 from vistx.records.item import Role
 from vistx.records.schema import IGNORE
@@ -18,6 +18,7 @@ from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.state import State
 from vistx.rules.traced import TracedImage
 from vistx.rules.violation import Occurrences, Violation
+from vistx.wording import counted
 
 _LARGEST_BOX_ID = 2**16
 """A class that is a word has a hash for its key, which is larger."""

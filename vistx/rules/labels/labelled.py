@@ -10,7 +10,6 @@ from vistx._compat import cached_property
 from vistx.data.outputs.labels import Labels
 from vistx.data.outputs.sample import split_item
 from vistx.data.outputs.targets import SPATIAL_ROLES, first_of, recognized
-from vistx.errors import capital
 from vistx.records.failure import Failure
 from vistx.records.item import Certainty, Output, Role
 from vistx.records.sample import Sample
@@ -23,6 +22,7 @@ from vistx.rules.labels.sightings import Sighting, sighting_of
 from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import Violation
 from vistx.steps.adapters.functions import Called
+from vistx.wording import capitalize_first
 
 OTHER_SEEDS = 3
 """So many more runs of an item are enough to see another random choice."""
@@ -168,8 +168,8 @@ class LabelledImage:
     def name_of(self, run: ImageRun) -> str:
         """Return a step's name, to begin a sentence. A function goes by the step that called it."""
         if isinstance(run.stage.step, Called):
-            return capital(self.traced.trace.stages[run.position].name)
-        return capital(run.name)
+            return capitalize_first(self.traced.trace.stages[run.position].name)
+        return capitalize_first(run.name)
 
     def at_step_of(self, mask: MaskState, violation: Violation) -> Violation:
         """Blame the step that made a state of a label mask.

@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from vistx.errors import VistxError, brief, counted, is_out_of_memory
+from vistx.errors import VistxError, is_out_of_memory
 from vistx.records.sample import Sample
 from vistx.rules.batch.collating import first_batch, images_of
 from vistx.rules.checked_set import CheckedSet
 from vistx.rules.model.fit import ModelFit, model_fit
+from vistx.wording import counted, summarize_error
 
 # A larger batch is cut down to its first images.
 _MAX_PIXELS = 4_000_000
@@ -55,7 +56,7 @@ def run_first_batch(checked: CheckedSet) -> SkippedRun | FailedRun | None:
         reason = f"it takes {channels}, which only several images of an item have together"
         return SkippedRun(reason, _RUN_IT_YOURSELF)
     sample = fit.results.first
-    if not sample or sample.axes not in _AXES_OF_STILLS or sample.several:
+    if not sample or sample.axes not in _AXES_OF_STILLS or sample.views:
         return None
     batch = _batch_of(fit, sample)
     if batch is None:
@@ -99,5 +100,5 @@ def _run(model: nn.Module, batch: torch.Tensor, axes: str) -> SkippedRun | Faile
             raise
         dtypes = (each.dtype for each in model.parameters() if each.is_floating_point())
         model_dtype = next(dtypes, torch.float32)
-        return FailedRun(brief(error), tuple(batch.shape), batch.dtype, axes, model_dtype)
+        return FailedRun(summarize_error(error), tuple(batch.shape), batch.dtype, axes, model_dtype)
     return None

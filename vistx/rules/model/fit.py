@@ -7,7 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from vistx._compat import cached_property
-from vistx.errors import VistxError, dims
+from vistx.errors import VistxError
 from vistx.models.needs import Needs
 from vistx.models.runner import Runner
 from vistx.models.shapes import ShapeProbe
@@ -16,6 +16,7 @@ from vistx.rules.advice import Advice, FittingStep
 from vistx.rules.checked_set import CheckedSet, Results
 from vistx.rules.rule import Rule
 from vistx.rules.violation import Occurrences, Violation
+from vistx.wording import format_shape
 
 # Up to so many different sizes are each tried on a model that has a largest size.
 _FEW_SIZES = 64
@@ -73,7 +74,9 @@ class ModelFit:
         """Return that the model refuses these sizes, and advise a last step with one argument."""
         needs = self.probe.needs
         assert needs
-        message = f"{self.probe.name} takes {needs}, but the result is {dims(refused.sizes[0])}."
+        message = (
+            f"{self.probe.name} takes {needs}, but the result is {format_shape(refused.sizes[0])}."
+        )
         if bool(needs.height.most) != bool(needs.width.most):
             fix = "Resize each image to fit that, and keep its aspect ratio."
             return refused.having(Violation(rule, None, message, fix))

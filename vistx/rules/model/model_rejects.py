@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import torch
 
-from vistx.errors import dims
 from vistx.records.finding import Level
 from vistx.rules.checked_set import CheckedSet
 from vistx.rules.model.first_batch import FailedRun, run_first_batch
 from vistx.rules.model.fit import model_fit
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.violation import Occurrences, Violation
+from vistx.wording import format_shape
 
 
 class ModelRejects(Rule):
@@ -46,8 +46,8 @@ class ModelRejects(Rule):
         run = checked.shared(run_first_batch)
         if fit and isinstance(run, FailedRun):
             message = (
-                f"{fit.probe.name} fails on a {dims(run.shape)} batch of {_name(run.dtype)}: "
-                f"{run.error.rstrip('.')}."
+                f"{fit.probe.name} fails on a {format_shape(run.shape)} batch of "
+                f"{_name(run.dtype)}: {run.error.rstrip('.')}."
             )
             yield fit.results.having(Violation(ModelRejects, None, message, _remedy(run)))
 

@@ -17,7 +17,7 @@ from vistx.data.outputs.sample import named_targets
 from vistx.data.outputs.targets import has_spatial
 from vistx.data.randomness.generators import Generator, OwnStates, seed_generator
 from vistx.data.randomness.global_state import step_seed
-from vistx.errors import VistxError, quietly
+from vistx.errors import VistxError, warnings_ignored
 from vistx.records.layout import Image
 from vistx.records.schema import BOX_FORMATS
 from vistx.steps.adapters.base import Adapter
@@ -67,7 +67,7 @@ class Albumentations(Adapter):
         return Spatial(size=None) if "DualTransform" in kinds else None
 
     def build(self, cls: type, arguments: Mapping[str, object]) -> Transform:
-        with quietly():  # its advice, at every edit
+        with warnings_ignored():  # its advice, at every edit
             return cls(**arguments)
 
     def argument(self, transform: Transform, name: str) -> object:
@@ -143,7 +143,7 @@ class Albumentations(Adapter):
         parts: list[Transform] = []
         for is_own, group in groupby(steps, lambda step: self.owns(type(step))):
             run = list(group)
-            with quietly():
+            with warnings_ignored():
                 parts += [compose(copy.deepcopy(run), *formats)] if is_own else run
         return parts[0] if len(parts) == 1 and self.owns(type(parts[0])) else _Mixed(parts)
 

@@ -10,7 +10,7 @@ import torch
 from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask, TVTensor, wrap
 
 from vistx.data.outputs.targets import corners, first_of
-from vistx.errors import quietly
+from vistx.errors import warnings_ignored
 from vistx.records.layout import guess_axes
 from vistx.records.sample import Sample
 from vistx.steps.effects import Transform
@@ -34,7 +34,7 @@ class Keywords:
         if self._points is not None:
             point_params = library.KeypointParams("xy", ["point_numbers"], remove_invisible=False)
         more = {key: key.partition(" ")[0] for key in self._keys if " " in key}
-        with quietly():
+        with warnings_ignored():
             self.compose = library.Compose([copy.deepcopy(step)], box_params, point_params, more)
 
     def __call__(self, image: object) -> tuple[object, dict[str, object], list[int] | None]:

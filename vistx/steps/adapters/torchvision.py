@@ -11,7 +11,7 @@ from torchvision.transforms import v2
 from vistx import _compat
 from vistx._compat import tree_leaves
 from vistx.data.outputs.targets import SPATIAL
-from vistx.errors import quietly
+from vistx.errors import warnings_ignored
 from vistx.records.layout import Image
 from vistx.steps.adapters.base import Adapter
 from vistx.steps.effects import Draws, Transform
@@ -76,7 +76,7 @@ class V2(Adapter):
     def build(self, cls: type, arguments: Mapping[str, object]) -> Transform:
         if cls is not v2.ToTensor:
             return cls(**arguments)
-        with quietly():  # that it is deprecated, at every edit
+        with warnings_ignored():  # that it is deprecated, at every edit
             return cls()
 
     def argument(self, transform: Transform, name: str) -> object:

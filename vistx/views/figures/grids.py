@@ -10,7 +10,6 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from vistx.errors import counted, dims, on_one_line
 from vistx.views.batches import DrawnBatch
 from vistx.views.cells import Cell, Extent, Picture
 from vistx.views.figures.fonts import lettered
@@ -20,6 +19,7 @@ from vistx.views.html import decoded, percent
 from vistx.views.items.galleries import Gallery
 from vistx.views.overlay import Overlay, legend_of
 from vistx.views.sheets.sheet import Group
+from vistx.wording import counted, format_shape, on_one_line
 
 _DPI = 100
 _CELL, _TALLEST, _GAP, _LINE = 170, 150, 12, 15
@@ -222,7 +222,7 @@ def batches_figure(
         left, y = place * (_COLUMN + 2 * _GAP), float(_LINE + _GAP)
         canvas.text(left, 0, title, _COLUMN, bold=True)
         for batch in batches:
-            label = f"#{batch.number}  {dims(batch.shape)}  {percent(batch.waste)} padding"
+            label = f"#{batch.number}  {format_shape(batch.shape)}  {percent(batch.waste)} padding"
             label = (
                 f"#{batch.number}  they differ in frames or channels" if batch.is_uneven else label
             )
@@ -247,14 +247,16 @@ def batches_figure(
 def _caption(cell: Cell) -> str:
     """Return the words under the one picture that stands for a cell."""
     if cell.still and cell.is_stack:
-        return f"{dims(cell.shapes[-1])}, {cell.still.channels}"
+        return f"{format_shape(cell.shapes[-1])}, {cell.still.channels}"
     return _shape_and_padding(cell)
 
 
 def _shape_and_padding(cell: Cell) -> str:
     if cell.error:
         return cell.error
-    return dims(cell.shapes[-1]) + (f"  {percent(cell.padding)} padding" if cell.padding else "")
+    return format_shape(cell.shapes[-1]) + (
+        f"  {percent(cell.padding)} padding" if cell.padding else ""
+    )
 
 
 def _tally(cell: Cell) -> str:

@@ -6,10 +6,10 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 
 from vistx.data.outputs.labels import IGNORED
-from vistx.errors import on_one_line
 from vistx.views.figures.fonts import lettered
 from vistx.views.html import decoded
 from vistx.views.overlay import Overlay, color_of
+from vistx.wording import on_one_line
 
 _DASHES = {"beyond": ":", "lost": "--"}
 _NARROWEST_NAMED = 84

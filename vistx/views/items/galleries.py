@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from vistx.errors import dims
 from vistx.records.stage import Stage
 from vistx.views.cells import Cell, Extent, Picture, cell
 from vistx.views.items.lineages import Lineage
+from vistx.wording import format_shape
 
 MOST_RESULTS = 12  # the usual recipes for contrastive learning make up to twelve views
 MOST_INPUTS = 4
@@ -61,7 +61,7 @@ class Gallery(NamedTuple):
     @property
     def shapes(self) -> str:
         """Its shapes in few words, such as "2 of 3×224×224 + 8 of 3×96×96"."""
-        counts = Counter(dims(tile.cell.shapes[-1]) for tile in self.tiles if tile.picture)
+        counts = Counter(format_shape(tile.cell.shapes[-1]) for tile in self.tiles if tile.picture)
         words = [f"{count} of {shape}" if count > 1 else shape for shape, count in counts.items()]
         if self.left_out:
             words.append(f"{self.left_out} more")

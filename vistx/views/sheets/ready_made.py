@@ -15,7 +15,7 @@ from vistx.data.outputs.fields import fields_of
 from vistx.data.outputs.sample import interpret, pictures_in, without_batch
 from vistx.data.outputs.targets import recognized
 from vistx.data.statistics import assumed_normalization
-from vistx.errors import VistxError, counted
+from vistx.errors import VistxError
 from vistx.records.item import Output, Role
 from vistx.records.layout import is_image
 from vistx.records.sample import Sample
@@ -25,6 +25,7 @@ from vistx.rules.batch.collating import images_of, parts_of
 from vistx.views.cells import cell
 from vistx.views.items.roles import role_list
 from vistx.views.sheets.sheet import Candidate, Group, Sheet, places_to_draw
+from vistx.wording import counted
 
 
 class _Image(NamedTuple):

@@ -19,7 +19,7 @@ from vistx.data.items import Items, refuse_splits
 from vistx.data.outputs.fields import fields_of
 from vistx.data.outputs.roles import Roles
 from vistx.data.outputs.targets import recognized
-from vistx.errors import VistxError, check_int, counted
+from vistx.errors import VistxError, check_int
 from vistx.records.layout import is_image
 from vistx.records.stage import Stage
 from vistx.records.trace import Trace
@@ -29,6 +29,7 @@ from vistx.views.items.roles import RoleList, role_list
 from vistx.views.items.step_rows import MOST_ROWS, item_rows
 from vistx.views.sheets.ready_made import ready_made_sheet
 from vistx.views.sheets.sheet import Candidate, Group, Sheet, places_to_draw
+from vistx.wording import counted
 
 _HELD = (list, tuple, Mapping, torch.Tensor, np.ndarray)
 

@@ -11,14 +11,14 @@ import numpy as np
 from vistx.errors import check_int
 from vistx.rules.fixes.normalizing import as_arguments
 from vistx.session.checks import finding_id
-from vistx.session.selection import Known
+from vistx.session.selection import Columns
 from vistx.session.session import Session
 from vistx.views.cells import tile_cell
 from vistx.views.histograms import Bar, histogram
 from vistx.views.html import render
 from vistx.views.items.galleries import inputs_of, results_of
 from vistx.views.items.lineages import lineages_of
-from vistx.views.overlay import Entry, color_of
+from vistx.views.overlay import LegendItem, color_of
 
 _STAGES = "before", "after"
 _MOST_TILES = 64
@@ -36,7 +36,7 @@ def draw(session: Session) -> str:
     known, stage = data.current, settings.filter.stage
     summary, survey = data.kept("summary", partial(_summary, known)), known.survey
     counts, keys = known.class_counts, survey.class_keys
-    drawn = [Entry(keys[x], x, color_of(keys[x])) for x in counts if x in keys]
+    drawn = [LegendItem(keys[x], x, color_of(keys[x])) for x in counts if x in keys]
     tracer = data.sheet_tracer
     shown = repr(
         (stage, session.source.opened_at, tracer.pipeline, tracer.value_range, tracer.seed)
@@ -65,7 +65,7 @@ def _fingerprint(order: Sequence[int]) -> bytes:
     return repr(order).encode() if isinstance(order, range) else np.asarray(order).tobytes()
 
 
-def _summary(known: Known) -> Summary:
+def _summary(known: Columns) -> Summary:
     charts = {
         "side": histogram(*(known.column("side", x) for x in _STAGES), step=1),
         "aspect": histogram(*(known.column("aspect", x) for x in _STAGES), step=0.01),
@@ -74,7 +74,7 @@ def _summary(known: Known) -> Summary:
     return Summary(charts, bool((known.column("padding", "after") > 0).any()))
 
 
-def _shape(known: Known, stage: str, order: Sequence[int]) -> dict[str, object]:
+def _shape(known: Columns, stage: str, order: Sequence[int]) -> dict[str, object]:
     """The height and width that nine in ten stay within, and whether most are strips."""
     sizes = known.sizes(stage)[np.asarray(order[:: len(order) // 2000 + 1], int)]
     sizes = np.array([[1, 1]]) if np.isnan(sizes).all() else sizes[np.isfinite(sizes[:, 0])]

@@ -20,9 +20,10 @@ from vistx.data.formats.common.pairing import Reference, Unpaired
 from vistx.data.formats.common.reading import BadRecord, Reading, Record, Target, Unlisted
 from vistx.data.formats.common.splits import Splits, listed_splits
 from vistx.data.formats.common.tree import Tree, ends_of
-from vistx.errors import VistxError, counted
+from vistx.errors import VistxError
 from vistx.records.schema import PERSON, Schema, Skeleton
 from vistx.transforms._sizes import Size
+from vistx.wording import counted
 
 _Value = TypeVar("_Value")
 

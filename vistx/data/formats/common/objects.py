@@ -8,9 +8,10 @@ import torch
 from torchvision import tv_tensors
 
 from vistx.data.formats.common.reading import Target
-from vistx.errors import VistxError, dims, quietly
+from vistx.errors import VistxError, warnings_ignored
 from vistx.images.files import current_limits
 from vistx.transforms._sizes import Size
+from vistx.wording import format_shape
 
 Outline = Sequence[Sequence[float]] | Mapping[str, Any]
 """Polygons as x, y, x, y and so on, or COCO's run lengths."""
@@ -39,7 +40,7 @@ def target_of(
     }
     if has_masks:
         if len(objects) * size[0] * size[1] > (most := current_limits().instance_pixels):
-            got = f"{len(objects):,} of {dims(size)}"
+            got = f"{len(objects):,} of {format_shape(size)}"
             raise VistxError(f"an image's instance masks have at most {most:,} pixels, got {got}")
         masks = np.zeros((len(objects), *size), np.uint8)
         for mask, each in zip(masks, objects, strict=True):
@@ -72,7 +73,7 @@ def _paint(mask: np.ndarray, outline: Outline) -> None:
     if (runs := _encoded(outline, mask.shape)) is None:
         return
     try:
-        with quietly():  # of how it calls NumPy
+        with warnings_ignored():  # of how it calls NumPy
             painted = _masks().decode(runs)
         if np.count_nonzero(painted) != _masks().area(runs):
             raise ValueError("they end early")
@@ -84,8 +85,10 @@ def _paint(mask: np.ndarray, outline: Outline) -> None:
 def _encoded(outline: Outline, size: Sequence[int]) -> object:
     if isinstance(outline, Mapping):
         if list(outline["size"]) != list(size):
-            got = dims(outline["size"])
-            raise VistxError(f"run lengths must be of the image's size, {dims(size)}, got {got}")
+            got = format_shape(outline["size"])
+            raise VistxError(
+                f"run lengths must be of the image's size, {format_shape(size)}, got {got}"
+            )
         is_packed = isinstance(outline["counts"], str)
         return dict(outline) if is_packed else _masks().frPyObjects(dict(outline), *size)
     polygons = [list(each) for each in outline if len(each) >= MIN_POLYGON_NUMBERS]

@@ -10,9 +10,10 @@ from vistx.data.folders import File, Skipped
 from vistx.data.formats.common.names import folder_of, split_in
 from vistx.data.formats.common.pairing import Unpaired
 from vistx.data.formats.common.tree import OverLimit, Tree
-from vistx.errors import VistxError, counted
+from vistx.errors import VistxError
 from vistx.records.schema import Schema
 from vistx.transforms._sizes import Size
+from vistx.wording import counted
 
 Target = dict[str, torch.Tensor]
 

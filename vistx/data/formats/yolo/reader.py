@@ -18,9 +18,10 @@ from vistx.data.formats.yolo import lines as yolo_lines
 from vistx.data.formats.yolo.config import MAX_CLASSES, Config, config_of, describing_file
 from vistx.data.formats.yolo.lines import BOX_LENGTH, PoseShape, Row
 from vistx.data.sampling import spread
-from vistx.errors import VistxError, counted
+from vistx.errors import VistxError
 from vistx.records.schema import Schema
 from vistx.transforms._sizes import Size
+from vistx.wording import counted
 
 # So many files with text in them tell labels from captions and transcripts.
 _SNIFFED_FILES = 32

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from vistx.errors import dims
 from vistx.records.finding import Level
 from vistx.rules import edits
 from vistx.rules.advice import Advice, FittingStep
 from vistx.rules.rule import Docs, StepRule
 from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import Violation
+from vistx.wording import format_shape
 
 # A zoom that is measured may be this far from 1 in a step that does not resize.
 _ZOOM_ERROR = 0.01
@@ -46,8 +46,8 @@ class SilentPad(StepRule):
         if not added:
             return None
         message = (
-            f"{run.subject} takes {dims(run.after.size)} from an image of "
-            f"{dims(run.before.size)}, so it pads: {added:.0%} of the result is filled in."
+            f"{run.subject} takes {format_shape(run.after.size)} from an image of "
+            f"{format_shape(run.before.size)}, so it pads: {added:.0%} of the result is filled in."
         )
         advice = Advice(image.trace)
         pad = advice.name(FittingStep.PAD_TO_SIZE)

@@ -9,7 +9,6 @@ import PIL.Image
 import torch
 
 from vistx.data.outputs.targets import as_numbers
-from vistx.errors import capital
 from vistx.records.finding import Level
 from vistx.records.item import Output, Role
 from vistx.records.layout import shape_of
@@ -21,6 +20,7 @@ from vistx.rules.image.blank_result import BlankResult
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.traced import TracedImage
 from vistx.rules.violation import LOADING, Occurrences, Violation
+from vistx.wording import capitalize_first
 
 _HARM = "values that are NaN or infinite, which spread to every weight."
 _REPLACE = "If they mark missing data, replace them, as numpy.nan_to_num does."
@@ -182,7 +182,9 @@ def _blamed(image: TracedImage) -> Iterator[Violation]:
                 "Look for a division by a range or a deviation of 0, for the logarithm or root of "
                 "a value of 0 or less, or for an overflow of float16."
             )
-            yield Violation(NotFinite, run.position, f"{capital(run.name)} makes {_HARM}", fix)
+            yield Violation(
+                NotFinite, run.position, f"{capitalize_first(run.name)} makes {_HARM}", fix
+            )
         return
     if image.item.path:
         yield Violation(NotFinite, LOADING, f"The file holds {_HARM}", _REPLACE, case=_Case.STORED)

@@ -7,7 +7,6 @@ from enum import Enum, auto
 import numpy as np
 
 from vistx.data.outputs.targets import as_numbers
-from vistx.errors import capital
 from vistx.records.finding import Edit, Level
 from vistx.records.sample import Sample, named_channels
 from vistx.rules import edits
@@ -36,6 +35,7 @@ from vistx.rules.scales import FAR_ABOVE_ONE, black_and_white, real_values
 from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import LOADING, Occurrences, Violation
 from vistx.steps.effects import Color, Normalize
+from vistx.wording import capitalize_first
 
 # From black to white. Dividing by 255 twice leaves 0.004, and 0.02 after a deviation of 0.2.
 _NARROW = 0.025
@@ -239,7 +239,7 @@ def _rescaled(image: TracedImage, result: Sample) -> Violation | None:
         return None
     before = span(real_values(run.before))
     after = span(real_values(run.after))
-    message = f"{capital(run.name)} makes {after} of {before}, {how}."
+    message = f"{capitalize_first(run.name)} makes {after} of {before}, {how}."
     return Violation(ValueRange, run.position, message, fix)
 
 

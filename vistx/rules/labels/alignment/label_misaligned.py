@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from vistx.analysis.pairs.comparison import Comparison
-from vistx.errors import capital, dims
 from vistx.records.finding import Level
 from vistx.records.item import Role
 from vistx.records.stage import every_stage
@@ -32,6 +31,7 @@ from vistx.rules.state import LabelCoverage, State
 from vistx.rules.traced import TracedImage
 from vistx.rules.violation import LOADING, Occurrences, Violation
 from vistx.transforms._sizes import Size
+from vistx.wording import capitalize_first, format_shape
 
 _OFTEN_OFF_THE_EDGES = 0.2
 """The share of the label masks whose mirror image must fit better. One may by chance."""
@@ -189,7 +189,9 @@ def _astray(image: LabelledImage, found: Misalignment) -> Violation:
         expected_labels=found.expected,
     )
     if found.lone_flip:
-        message = capital(f"{found.lone_flip.stage.name} flips the label mask, and not the image.")
+        message = capitalize_first(
+            f"{found.lone_flip.stage.name} flips the label mask, and not the image."
+        )
         return image.at_step_of(found.lone_flip, replace(violation, message=message))
     run = found.run
     if run is None:
@@ -199,7 +201,7 @@ def _astray(image: LabelledImage, found: Misalignment) -> Violation:
     joined = image.traced.trace.stages[run.position].joined
     if any(run.stage in every_stage(stages) for stages in joined):
         # It is a step of an image that joins this one later, and has no position here.
-        message = f"{capital(run.name)} {what}"
+        message = f"{capitalize_first(run.name)} {what}"
         return replace(violation, message=message, step=run.name, where=run.stage.where)
     return replace(violation, message=f"{image.name_of(run)} {what}", position=run.position)
 
@@ -234,7 +236,7 @@ def _sideways(stored_size: Size, loaded_size: Size) -> Violation:
         verb = "applies"
         fix = "Read it with cv2.IMREAD_IGNORE_ORIENTATION, or with PIL."
     message = (
-        f"The labels were drawn on a photo of {dims(loaded_size[::-1])}, but the loader {verb} its "
-        f"EXIF orientation, and gives it as {dims(loaded_size)}."
+        f"The labels were drawn on a photo of {format_shape(loaded_size[::-1])}, but the loader "
+        f"{verb} its EXIF orientation, and gives it as {format_shape(loaded_size)}."
     )
     return Violation(LabelMisaligned, LOADING, message, fix, case=Misaligned.SIDEWAYS)

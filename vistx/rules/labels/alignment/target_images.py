@@ -5,13 +5,13 @@ from typing import Self
 
 from vistx.analysis.pairs.comparison import Comparison, Excuse, Standing, compare_images
 from vistx.analysis.pairs.gaps import Culprit
-from vistx.errors import capital
 from vistx.records.item import Certainty, Output
 from vistx.records.stage import YOUR_CODE, Stage
 from vistx.rules.labels.advice import Library, library_of
 from vistx.rules.labels.labelled import LabelledImage
 from vistx.rules.state import State
 from vistx.rules.traced import TracedImage
+from vistx.wording import capitalize_first
 
 _EXCUSES = {
     Excuse.RIM: "That is right if your model's convolutions leave out the same rim.",
@@ -140,7 +140,7 @@ def what_to_do(pair: Comparison, image: TracedImage) -> str:
 
 def _name(stage: Stage) -> str:
     """Return a step's name to begin a sentence. That of a function is left as it is written."""
-    return capital(stage.name) if stage.name == YOUR_CODE else stage.name
+    return capitalize_first(stage.name) if stage.name == YOUR_CODE else stage.name
 
 
 def _both_steps(culprit: Culprit) -> str:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from vistx.data.outputs.targets import per_object_counts
-from vistx.errors import counted
 from vistx.records.finding import Level
 from vistx.records.item import Role
 from vistx.records.layout import shape_of
@@ -31,6 +30,7 @@ from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.state import State
 from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import Occurrences, Violation
+from vistx.wording import counted
 
 _DROP = {
     Library.ALBUMENTATIONS: "Set filter_invalid_bboxes=True in A.BboxParams.",

@@ -7,7 +7,6 @@ from enum import Enum, auto
 import numpy as np
 
 from vistx.data.loaders import shuffles
-from vistx.errors import dims
 from vistx.records.finding import Level
 from vistx.rules.batch.collate_failed import CollateFailed
 from vistx.rules.checked_set import CheckedSet
@@ -24,6 +23,7 @@ from vistx.rules.state import State
 from vistx.rules.traced import TracedImage
 from vistx.rules.violation import Occurrences, Violation
 from vistx.transforms._sizes import Size
+from vistx.wording import format_shape
 
 _SUITS_UNET = "That suits a model that predicts only the middle, as the original U-Net does."
 _SUITS_VALIDATION = "That suits validation, if each prediction is brought back to the mask's size."
@@ -104,7 +104,9 @@ def _is_at_a_stride(mask_size: Size, image_size: Size) -> bool:
 
 def _violation(image: LabelledImage, history: MaskHistory, image_size: Size) -> Violation:
     mask_size = history.last.size
-    message = f"The label mask is {dims(mask_size)}, and its image {dims(image_size)}."
+    message = (
+        f"The label mask is {format_shape(mask_size)}, and its image {format_shape(image_size)}."
+    )
     fix = "Give the label mask the size of its image, by the nearest pixel."
     position = None
     for run in reversed(image.traced.image_runs):

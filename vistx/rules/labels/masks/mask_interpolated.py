@@ -5,7 +5,6 @@ from itertools import chain, islice
 
 import numpy as np
 
-from vistx.errors import capital
 from vistx.records.finding import Level
 from vistx.records.schema import IGNORE
 from vistx.rules import edits
@@ -20,6 +19,7 @@ from vistx.rules.rule import Docs, Scope
 from vistx.rules.traced import TracedImage
 from vistx.rules.violation import Violation
 from vistx.steps.effects import Resize, Spatial
+from vistx.wording import capitalize_first
 
 _USE_NEAREST = {
     Library.ALBUMENTATIONS: "Pass it as mask=, and leave mask_interpolation at cv2.INTER_NEAREST.",
@@ -142,7 +142,7 @@ def _violation(
     violation = Violation(
         MaskInterpolated,
         None,
-        f"{capital(name)} interpolates the label mask, which {harm}.",
+        f"{capitalize_first(name)} interpolates the label mask, which {harm}.",
         _USE_NEAREST[library],
         edit=edit,
         level=Level.WARNING if is_slight else None,

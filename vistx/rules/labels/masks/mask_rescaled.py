@@ -6,7 +6,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from vistx.errors import capital
 from vistx.records.finding import Level
 from vistx.records.schema import IGNORE
 from vistx.rules.checked_set import CheckedSet
@@ -23,6 +22,7 @@ from vistx.rules.state import LabelCoverage
 from vistx.rules.traced import TracedImage
 from vistx.rules.violation import Occurrences, Violation
 from vistx.steps.effects import Spatial
+from vistx.wording import capitalize_first
 
 _AS_IDS = "torch.as_tensor(np.array(mask), dtype=torch.long)"
 _NEARLY_ALL = 0.9
@@ -107,7 +107,7 @@ def _first_division(image: LabelledImage, history: MaskHistory) -> Violation | N
         ids = before.values[(before.values > 0) & (before.values < IGNORE)]
         if before.has_fractions or not len(ids) or len(before.channels) > 1:
             continue
-        name = capital(after.stage.name)
+        name = capitalize_first(after.stage.name)
         if _is_emptied(before, after):
             message = f"{name} makes every class of the label mask 0."
             fix = f"Do not divide it by 255: convert it with {_AS_IDS}."

@@ -13,7 +13,7 @@ from vistx.analysis.dataset.watch import image_file
 from vistx.analysis.moments import Moments
 from vistx.analysis.tracer import Tracer
 from vistx.data.outputs.labels import IGNORED, Labels
-from vistx.data.scans import Modes, Sweep
+from vistx.data.scans import IncrementalScan, Modes
 from vistx.errors import VistxError
 from vistx.images.files import open_image
 from vistx.records.sample import Sample, padding_share
@@ -40,7 +40,7 @@ class Facts:
             self.object_sides.extend(sides.tolist())
 
 
-class Survey(Sweep):
+class DatasetStats(IncrementalScan):
     def __init__(self, tracer: Tracer) -> None:
         super().__init__(total := len(tracer.items), tracer.seed)
         self.tracer, self.before, self.after = tracer, Facts(total), Facts(total)
