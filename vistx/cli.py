@@ -1,11 +1,10 @@
-"""The command line: vistx ui | check | explain | plan | report."""
+"""Parse the command line, and run its command from `vistx.commands`."""
 
 import argparse
 import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 import vistx
 from vistx.capture.dataset.code import users_line
@@ -16,10 +15,12 @@ from vistx.errors import VistxError
 from vistx.pipelines.pipeline import INPUTS
 from vistx.rules.registry import RULES
 
+_COULD_NOT_RUN = 2  # argparse exits with this too, and 1 means that a check has findings
 _INTERRUPTED = 130  # the shell's status for a program that Ctrl+C has ended
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command in `arguments`, or else in `sys.argv`, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may be beyond its encoding
         sys.stdout.reconfigure(errors="backslashreplace")
     options = _parser().parse_args(arguments)
@@ -27,24 +28,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return options.run(options) or 0
     except (VistxError, OSError) as error:
         remark(str(error))
-        return 2
+        return _COULD_NOT_RUN
     except SystemExit as error:  # its status may be 0, which would say that all is well
         place = users_line(error) or "your code"
         remark(f"{place} calls sys.exit({error.code!r}), so the command did not finish")
-        return 2
+        return _COULD_NOT_RUN
     except KeyboardInterrupt:
         remark("interrupted")
         return _INTERRUPTED
 
 
 class _StoreOnce(argparse.Action):
-    """Store a flag's value, and refuse another, for which argparse would drop the first."""
+    """An action that refuses a flag's second value, for which argparse would drop the first."""
 
     def __call__(
         self,
         parser: argparse.ArgumentParser,
         namespace: argparse.Namespace,
-        values: Any,
+        values: object,
         option_string: str | None = None,
     ) -> None:
         given = vars(namespace).setdefault("given", {})
@@ -54,104 +55,160 @@ class _StoreOnce(argparse.Action):
 
 
 def _parser() -> argparse.ArgumentParser:
-    about = "See and fix what a PyTorch pipeline does to images of different sizes."
-    parser = argparse.ArgumentParser(prog="vistx", description=about)
+    parser = argparse.ArgumentParser(
+        prog="vistx",
+        description="See and fix what a PyTorch pipeline does to images of different sizes.",
+    )
     parser.add_argument("--version", action="version", version=f"vistx {vistx.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, about: str) -> argparse.ArgumentParser:
-        added = commands.add_parser(name, help=about, description=about)
-        added.register("action", None, _StoreOnce)
-        source = "pipeline.json, package.module:name (imported) or train.py[:name] (only read)"
-        value = "a value that train.py leaves open, such as args.size=224"
-        added.add_argument("--transform", metavar="SOURCE", help=source)
-        added.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help=value)
-        fed = "what the first step of --transform gets; default: as its steps suggest"
-        added.add_argument("--input", choices=INPUTS, help=fed)
-        dataset = "a Dataset, a DataLoader or a function that makes one, in place of a folder"
-        added.add_argument("--dataset", metavar="package.module:name", help=dataset)
-        labels = "the COCO file, or the folder of labels, if it is elsewhere or one of several"
-        added.add_argument("--annotations", metavar="PATH", help=labels)
-        added.add_argument("--format", choices=[*FORMATS, "none"], help="if more than one fits")
-        added.add_argument("--split", metavar="NAME", help="such as train or val; default: all")
-        return added
+    def add_command(name: str, summary: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.register("action", None, _StoreOnce)  # for every flag that names no other action
+        return command
 
-    _ui_options(command("ui", "open the workbench"))
-    _check_options(command("check", "name the mistakes of a dataset, or of a pipeline on a folder"))
-    _plan_options(command("plan", "compare batching strategies"))
-    _report_options(command("report", "write one HTML file about a folder and a pipeline"))
-    about = "say what a finding's code means, or list the codes"
-    _explain_options(commands.add_parser("explain", help=about, description=about))
+    _add_ui_flags(add_command("ui", "open the workbench"))
+    _add_check_flags(
+        add_command("check", "name the mistakes of a dataset, or of a pipeline on a folder")
+    )
+    _add_plan_flags(add_command("plan", "compare batching strategies"))
+    _add_report_flags(add_command("report", "write one HTML file about a folder and a pipeline"))
+    _add_explain_flags(add_command("explain", "say what a finding's code means, or list the codes"))
     return parser
 
 
-def _model_options(command: argparse.ArgumentParser) -> None:
+def _add_ui_flags(command: argparse.ArgumentParser) -> None:
+    command.set_defaults(run=ui.run)
+    _add_input_flags(command)
+    command.add_argument(
+        "folder", nargs="?", help="the images to start with (default: the samples)"
+    )
+    command.add_argument("--host", help="the address to serve on (default: 127.0.0.1)")
+    command.add_argument("--port", type=int, help="default: the first free one from 7860")
+    command.add_argument("--public", action="store_true", help="be safe for strangers")
+    command.add_argument(
+        "--allow-host",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a further host name that local mode answers to, such as a private proxy's",
+    )
+    command.add_argument("--share", action="store_true", help="make a public Gradio link")
+    command.add_argument(
+        "--auth",
+        metavar="USER:PASSWORD",
+        help="ask for a login; VISTX_AUTH keeps it out of the list of processes",
+    )
+    _add_model_and_role_flags(command)
+
+
+def _add_check_flags(command: argparse.ArgumentParser) -> None:
+    command.set_defaults(run=check.run)
+    _add_input_flags(command)
+    _add_checking_flags(command)
+    command.add_argument(
+        "--ignore", action="append", default=[], choices=RULES, metavar="CODE", help="leave it out"
+    )
+    command.add_argument(
+        "--limit", type=int, metavar="N", help="check a seeded sample of so many items"
+    )
+    command.add_argument("--strict", action="store_true", help="exit with 1 on warnings too")
+    command.add_argument("--json", action="store_true", help="print JSON, for scripts")
+
+
+def _add_plan_flags(command: argparse.ArgumentParser) -> None:
+    command.set_defaults(run=plan.run)
+    _add_input_flags(command)
+    command.add_argument(
+        "source", nargs="?", metavar="FOLDER_OR_CSV", help="images, or their height and width"
+    )
+    command.add_argument(
+        "--batch-size",
+        type=int,
+        help=f"default: {plan.DEFAULT_BATCH_SIZE}, unless --max-pixels is given",
+    )
+    command.add_argument(
+        "--max-pixels", type=float, help="the budget of a padded batch, such as 4e6"
+    )
+    command.add_argument("--multiple", type=int, default=1, help="round batch shapes up to this")
+    command.add_argument("--seed", type=int, help="default: that of a saved pipeline, or 0")
+    command.add_argument("--json", action="store_true", help="print JSON, for scripts")
+
+
+def _add_report_flags(command: argparse.ArgumentParser) -> None:
+    command.set_defaults(run=report.run)
+    _add_input_flags(command)
+    _add_checking_flags(command)
+    command.add_argument("-o", "--output", default="report.html", help="default: %(default)s")
+    command.add_argument(
+        "--batch-size", type=int, default=plan.DEFAULT_BATCH_SIZE, help="default: %(default)s"
+    )
+
+
+def _add_explain_flags(command: argparse.ArgumentParser) -> None:
+    command.set_defaults(run=explain.run)
+    command.add_argument("code", nargs="?", metavar="CODE", help="such as fill-seam")
+
+
+def _add_input_flags(command: argparse.ArgumentParser) -> None:
+    """Add the flags that say which images to take, and which pipeline to put them through."""
+    command.add_argument(
+        "--transform",
+        metavar="SOURCE",
+        help="pipeline.json, package.module:name (imported) or train.py[:name] (only read)",
+    )
+    command.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a value that train.py leaves open, such as args.size=224",
+    )
+    command.add_argument(
+        "--input",
+        choices=INPUTS,
+        help="what the first step of --transform gets; default: as its steps suggest",
+    )
+    command.add_argument(
+        "--dataset",
+        metavar="package.module:name",
+        help="a Dataset, a DataLoader or a function that makes one, in place of a folder",
+    )
+    command.add_argument(
+        "--annotations",
+        metavar="PATH",
+        help="the COCO file, or the folder of labels, if it is elsewhere or one of several",
+    )
+    command.add_argument("--format", choices=[*FORMATS, "none"], help="if more than one fits")
+    command.add_argument("--split", metavar="NAME", help="such as train or val; default: all")
+
+
+def _add_checking_flags(command: argparse.ArgumentParser) -> None:
+    """Add the flags of the commands that check a whole set."""
+    command.add_argument("folder", nargs="?")
+    _add_model_and_role_flags(command)
+    command.add_argument("--seed", type=int, help="default: that of a saved pipeline, or 0")
+    command.add_argument(
+        "--workers",
+        type=int,
+        default=_usable_cores(),
+        help="the most processes to start for a long check; default: one for each core",
+    )
+
+
+def _add_model_and_role_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("--model", help="package.module:name, or a name such as resnet18")
     command.add_argument("--weights", metavar="FILE", help="a state_dict for --model")
+    command.add_argument(
+        "--role",
+        action="append",
+        default=[],
+        metavar="KEY=ROLE",
+        help="what an output of the dataset is, such as flow=other or 1=boxes:cxcywh",
+    )
 
 
-def _role_option(command: argparse.ArgumentParser) -> None:
-    about = "what an output of the dataset is, such as flow=other or 1=boxes:cxcywh"
-    command.add_argument("--role", action="append", default=[], metavar="KEY=ROLE", help=about)
-
-
-def _ui_options(command: argparse.ArgumentParser) -> None:
-    add = command.add_argument
-    add("folder", nargs="?", help="the images to start with (default: the samples)")
-    add("--host", help="the address to serve on (default: 127.0.0.1)")
-    add("--port", type=int, help="default: the first free one from 7860")
-    add("--public", action="store_true", help="be safe for strangers")
-    proxied = "a further host name that local mode answers to, such as a private proxy's"
-    add("--allow-host", action="append", default=[], metavar="NAME", help=proxied)
-    add("--share", action="store_true", help="make a public Gradio link")
-    login = "ask for a login; VISTX_AUTH keeps it out of the list of processes"
-    add("--auth", metavar="USER:PASSWORD", help=login)
-    _model_options(command)
-    _role_option(command)
-    command.set_defaults(run=ui.run)
-
-
-def _folder_options(command: argparse.ArgumentParser) -> None:
-    command.add_argument("folder", nargs="?")
-    _model_options(command)
-    _role_option(command)
-    command.add_argument("--seed", type=int, help="default: that of a saved pipeline, or 0")
-    workers = "the most processes to start for a long check; default: one for each core"
-    command.add_argument("--workers", type=int, default=_cores(), help=workers)
-
-
-def _report_options(command: argparse.ArgumentParser) -> None:
-    _folder_options(command)
-    command.add_argument("-o", "--output", default="report.html", help="default: %(default)s")
-    command.add_argument("--batch-size", type=int, default=32, help="default: %(default)s")
-    command.set_defaults(run=report.run)
-
-
-def _check_options(command: argparse.ArgumentParser) -> None:
-    _folder_options(command)
-    add = command.add_argument
-    add("--ignore", action="append", default=[], choices=RULES, metavar="CODE", help="leave it out")
-    add("--limit", type=int, metavar="N", help="check a seeded sample of so many items")
-    add("--strict", action="store_true", help="exit with 1 on warnings too")
-    add("--json", action="store_true", help="print JSON, for scripts")
-    command.set_defaults(run=check.run)
-
-
-def _explain_options(command: argparse.ArgumentParser) -> None:
-    command.add_argument("code", nargs="?", metavar="CODE", help="such as fill-seam")
-    command.set_defaults(run=explain.run)
-
-
-def _plan_options(command: argparse.ArgumentParser) -> None:
-    add = command.add_argument
-    add("source", nargs="?", metavar="FOLDER_OR_CSV", help="images, or their height and width")
-    add("--batch-size", type=int, help="default: 32, unless --max-pixels is given")
-    add("--max-pixels", type=float, help="the budget of a padded batch, such as 4e6")
-    add("--multiple", type=int, default=1, help="round batch shapes up to this")
-    add("--seed", type=int, help="default: that of a saved pipeline, or 0")
-    add("--json", action="store_true", help="print JSON, for scripts")
-    command.set_defaults(run=plan.run)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):  # a container or a cluster's job may have only some
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

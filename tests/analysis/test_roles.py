@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from torchvision import tv_tensors
 from torchvision.ops import box_convert
 from torchvision.transforms import functional as F
+from vistx.commands.flags import parse_roles
 
 import vistx
 from vistx.analysis.roles import Roles, outputs_of, targets_of, with_roles
-from vistx.commands.inputs import roles_of
 from vistx.data.items import Items
 from vistx.data.outputs.fields import fields_of
 from vistx.data.outputs.labels import Labels
@@ -381,7 +381,7 @@ KEYS = st.recursive(WORDS | st.integers(-2, 12), lambda keys: st.tuples(keys, ke
 def flag_in(text):
     option, value = shlex.split(text)
     assert option == "--role"
-    return roles_of(Namespace(role=[value]))
+    return parse_roles(Namespace(role=[value]))
 
 
 @given(st.lists(KEYS, min_size=1, max_size=2))

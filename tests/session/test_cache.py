@@ -35,7 +35,7 @@ def test_a_dragged_slider_leaves_only_its_last_values_behind(tracer):
     edits = [replace(tracer, pipeline=Pipeline((Step.of("v2.Pad", padding=n),))) for n in range(6)]
     for edit in edits:
         edit.trace(0)
-    assert [edit.has(0) for edit in edits] == [False] * 3 + [True] * 3
+    assert [edit.is_cached(0) for edit in edits] == [False] * 3 + [True] * 3
 
 
 @pytest.mark.parametrize("capacity", [1000, 1_000_000])

@@ -135,7 +135,7 @@ def test_the_figures_are_those_of_describe_and_normalise_the_set(server, crops, 
 
 
 def test_figures_from_a_sample_say_so(server, crops, monkeypatch):
-    monkeypatch.setattr("vistx.session.data.SAMPLE", 5)
+    monkeypatch.setattr("vistx.session.data.SAMPLE_SIZE", 5)
     ask = server(crops)
     page = scanned(ask, settings("data", padding_min=0))
     assert "a sample of 5" in page
@@ -144,7 +144,7 @@ def test_figures_from_a_sample_say_so(server, crops, monkeypatch):
 
 
 def test_setting_normalize_keeps_the_scan(server, crops, monkeypatch):
-    monkeypatch.setattr("vistx.session.data.SAMPLE", 5)
+    monkeypatch.setattr("vistx.session.data.SAMPLE_SIZE", 5)
     page = scanned(ask := server(crops), settings("data", is_scanning=True))
     fixed = vistx.Pipeline.from_json(unescape(re.search('data-fix="(.*?)"', page, re.S)[1]))
     page = page_of(ask("draw", settings("data", fixed)))
@@ -172,7 +172,7 @@ def test_tiles_are_not_kept(crops):
     chosen = settings("data", stage="after")
     assert len(ask({"part": "tiles", "settings": chosen, "first": 20, "count": 16})["value"]) == 10
     assert len(cells._CELLS) <= before
-    assert not resources.stages._places
+    assert not resources.stages._sets
 
 
 @pytest.fixture

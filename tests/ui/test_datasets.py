@@ -139,7 +139,7 @@ class Squares(torch.utils.data.Dataset):
 def test_the_list_and_the_name_filter_know_files_that_have_not_been_run(
     server, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("vistx.session.data.SAMPLE", 4)
+    monkeypatch.setattr("vistx.session.data.SAMPLE_SIZE", 4)
     dataset = torch.utils.data.Subset(Squares(tmp_path, 35), range(5, 35))
     names = [path.name for path in dataset.dataset.paths[5:]]
     assert server(dataset)("listed", settings("data", Pipeline()))["value"].split() == names

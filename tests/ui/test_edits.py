@@ -115,7 +115,7 @@ def test_put_into_normalize_is_not_offered_where_it_would_spoil(server, steps, m
 
 
 def test_the_twins_get_the_same_figures_and_a_sample_is_named(server, monkeypatch):
-    monkeypatch.setattr("vistx.session.data.SAMPLE", 5)
+    monkeypatch.setattr("vistx.session.data.SAMPLE_SIZE", 5)
     twin = PRESETS["Small objects (validation)"].to_json()
     chosen = settings("data", PRESETS["Small objects"], name="train", partner=["val", twin])
     page = data_tab(server(SAMPLE_SETS["Small objects (generated)"]), chosen)

@@ -131,5 +131,5 @@ def test_one_set_keeps_to_its_share_of_the_cache():
     small, large = (Source.of([picture(side, side)] * 8) for side in (8, 700))
     first, second = (Session(source, Settings(), resources).page for source in (small, large))
     assert len(first.traces) == len(second.traces) == 8
-    assert all(map(first.tracer.has, range(8)))
-    assert 0 < sum(map(second.tracer.has, range(8))) < 4
+    assert all(map(first.tracer.is_cached, range(8)))
+    assert 0 < sum(map(second.tracer.is_cached, range(8))) < 4

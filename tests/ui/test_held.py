@@ -19,7 +19,7 @@ from vistx.analysis.dataset.editing import transform_attribute
 from vistx.data.items import Items
 from vistx.limits import LOCAL
 from vistx.pipelines.live import as_pipeline
-from vistx.session.held import held_twins
+from vistx.session.held_pipelines import held_twins
 
 PATHS = sorted(PARKS.glob("images/*.jpg"))[:3]
 SMALL = v1.Resize((48, 48))

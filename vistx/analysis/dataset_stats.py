@@ -1,11 +1,12 @@
-"""A few numbers for each image of a set, before and after its pipeline. It keeps no pixels."""
+"""Measure a few numbers of each image of a set, before and after its pipeline. Keep no pixels."""
 
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -19,117 +20,195 @@ from vistx.images.files import open_image
 from vistx.records.sample import Sample, padding_share
 from vistx.records.trace import Trace
 
+# The names of the targets that hold the class of a whole image.
 _CLASS_KEYS = re.compile("label|class|categor|^target$|^y$", re.IGNORECASE)
 
 
-class Facts:
-    """Of one stage. NaN is not known, or not yet."""
+class StageStats:
+    """The sizes and objects of a set's images at one stage. NaN is not known, or not yet.
+
+    Attributes:
+        sizes: The (height, width) of each image, as an (N, 2) array.
+        objects: The number of objects in each image.
+        object_sides: For each object, the side of a square as large as its box.
+        object_images: For each object, the index of its image.
+    """
 
     def __init__(self, total: int) -> None:
         self.sizes = np.full((total, 2), np.nan, np.float32)
         self.objects = np.full(total, np.nan, np.float32)
         self.object_sides = array("f")
-        """Of each object, the side of a square as large as its box."""
-        self.owners = array("q")  # the image of each
+        self.object_images = array("q")
 
-    def note(self, index: int, sample: Sample, labels: Labels | None) -> None:
+    def add(self, index: int, sample: Sample, labels: Labels | None) -> None:
+        """Record the image with this index."""
         self.sizes[index] = sample.size
-        if labels and (sides := _object_sides(labels)) is not None:
+        sides = _object_sides(labels) if labels else None
+        if sides is not None:
             self.objects[index] = len(sides)
-            self.owners.extend([index] * len(sides))
+            # The images come first, so that another thread never finds a side without its image.
+            self.object_images.extend([index] * len(sides))
             self.object_sides.extend(sides.tolist())
 
 
 class DatasetStats(IncrementalScan):
+    """A scan that runs each image through the pipeline, for `describe` and the Data tab.
+
+    Attributes:
+        before: The sizes and objects as the images are loaded.
+        after: The sizes and objects of the results.
+        paddings: The share of each result that is padding, or NaN.
+        unknown_paddings: The number of results whose padding vistx cannot tell.
+        modes: The Pillow mode of each file of a watched dataset, which only running it shows.
+        class_counts: By a class's name, the number of its objects, or else of the images that
+            belong to it or have it in their label mask.
+        images_by_class: By a class's name, the indices of the images that have it.
+        class_keys: By a class's name, the id that decides its colour, if it is drawn.
+        failures: The reason why an image has no result, by its index.
+        is_normalized: Whether any result has been through a Normalize.
+    """
+
     def __init__(self, tracer: Tracer) -> None:
-        super().__init__(total := len(tracer.items), tracer.seed)
-        self.tracer, self.before, self.after = tracer, Facts(total), Facts(total)
+        total = len(tracer.items)
+        super().__init__(total, tracer.seed)
+        self.tracer = tracer
+        self.before = StageStats(total)
+        self.after = StageStats(total)
         self.paddings = np.full(total, np.nan, np.float32)
-        self.modes = Modes(total)  # of a watched dataset, whose files only running it shows
-        self.class_counts = Counter[str]()
-        """Images of a class, or that have it in their label mask; or else its objects."""
-        self.holders: dict[str, array[int]] = {}  # the images of each class
-        self.class_keys: dict[str, int] = {}  # of those that are drawn
+        self.unknown_paddings = 0
+        self.modes = Modes(total)
+        self.class_counts: Counter[str] = Counter()
+        self.images_by_class: dict[str, array[int]] = {}
+        self.class_keys: dict[str, int] = {}
         self.failures: dict[int, str] = {}
-        self.unknown_paddings, self.is_normalized = 0, False
-        self._moments: dict[int, Moments] = {}  # by their channels
+        self.is_normalized = False
+        self._moments_by_channels: dict[int, Moments] = {}
 
     @property
     def moments(self) -> Moments | None:
-        """None if the results differ in channels, but for grey among colour."""
-        found = dict(self._moments)
+        """The mean and variance of the results, or None if they differ in their channels.
+
+        Grey images among colour ones count as colour.
+        """
+        found = dict(self._moments_by_channels)  # a copy, since another thread may be scanning
         if found.keys() == {1, 3}:
             return found[3].joined(found[1])
-        return found.popitem()[1] if len(found) == 1 else None
+        if len(found) == 1:
+            return next(iter(found.values()))
+        return None
 
     @property
     def channels(self) -> list[int]:
-        return sorted(self._moments)
+        """Each number of channels that a result has."""
+        return sorted(self._moments_by_channels)
 
     def _visit(self, index: int) -> None:
-        trace, items = self.tracer.trace(index), self.tracer.items
-        first, last = trace.input.sample, trace.stages[-1]
-        labels = Labels.of(first) if first else None
-        if first:
-            self.before.note(index, first, labels)
-        if items.is_watched and (file := image_file(trace)):
+        trace = self.tracer.trace(index)
+        samples = []
+        labels = None
+
+        loaded = trace.input.sample
+        if loaded:
+            samples.append(loaded)
+            labels = Labels.of(loaded)
+            self.before.add(index, loaded, labels)
+        if self.tracer.items.is_watched:
+            self._add_mode(index, trace)
+
+        last = trace.stages[-1]
+        if last.sample:
+            samples.append(last.sample)
+            result_labels = self._add_result(index, last.sample, trace)
+            labels = labels or result_labels
+        else:
+            self.failures[index] = last.error or f"a {type(last.output).__name__} is no image"
+        self._add_classes(index, labels, samples)
+
+    def _add_mode(self, index: int, trace: Trace) -> None:
+        file = image_file(trace)
+        if file:
             with suppress(VistxError), open_image(file) as image:
                 self.modes.note(index, image.mode)
-        result = last.sample
-        moments = (
-            [*filter(None, map(Moments.of, _before_normalizing(trace).parts))] if result else []
-        )
-        if not result:
-            self.failures[index] = last.error or f"a {type(last.output).__name__} is no image"
-        elif not all(np.isfinite(each.variance).all() for each in moments):
+
+    def _add_result(self, index: int, result: Sample, trace: Trace) -> Labels | None:
+        """Record a result, unless it has values that are not finite. Return its labels."""
+        views = _last_normalized(trace).parts
+        all_moments = [moments for moments in map(Moments.of, views) if moments]
+        if not all(np.isfinite(moments.variance).all() for moments in all_moments):
             self.failures[index] = "it has values that are NaN or infinite"
-        else:
-            self.after.note(index, result, kept := Labels.of(result))
-            self._note_pixels(index, result, moments)
-            labels = labels or kept
-        self._note_classes(index, labels, [each for each in (first, result) if each])
+            return None
 
-    def _note_pixels(self, index: int, result: Sample, moments: list[Moments]) -> None:
+        labels = Labels.of(result)
+        self.after.add(index, result, labels)
         share = padding_share([result])
-        self.paddings[index] = np.nan if share is None else share
-        self.unknown_paddings += share is None
-        self.is_normalized |= bool(result.normalizations)
-        for found in moments:
-            known = self._moments.get(channels := len(found.mean))
-            self._moments[channels] = known.joined(found) if known else found
-
-    def _note_classes(self, index: int, labels: Labels | None, samples: Sequence[Sample]) -> None:
-        if labels:
-            objects = labels.box_classes or labels.instance_classes
-            drawn = [x for x in objects or labels.mask_classes.values() if x != IGNORED]
-            self.class_keys.update({name: key for key, name in drawn})
-            names = [name for _, name in drawn]
+        if share is None:
+            self.unknown_paddings += 1
         else:
-            found = (label for sample in samples for label in _image_classes(sample))
-            names = [self.tracer.items.class_name(label) for label in [*found][:1]]
+            self.paddings[index] = share
+        if result.normalizations:
+            self.is_normalized = True
+        for moments in all_moments:
+            channels = len(moments.mean)
+            earlier = self._moments_by_channels.get(channels)
+            self._moments_by_channels[channels] = earlier.joined(moments) if earlier else moments
+        return labels
+
+    def _add_classes(self, index: int, labels: Labels | None, samples: Sequence[Sample]) -> None:
+        names = []
+        if labels:
+            object_classes = labels.box_classes or labels.instance_classes
+            for label_class in object_classes or labels.mask_classes.values():
+                if label_class != IGNORED:
+                    self.class_keys[label_class.name] = label_class.key
+                    names.append(label_class.name)
+        else:
+            image_class = _image_class(samples)
+            if image_class is not None:
+                names.append(self.tracer.items.class_name(image_class))
         self.class_counts.update(names)
         for name in set(names):
-            self.holders.setdefault(name, array("q")).append(index)
+            self.images_by_class.setdefault(name, array("q")).append(index)
 
 
-def _before_normalizing(trace: Trace) -> Sample:
-    """The result; or, if a later step hides its normalisation, the last stage that shows it."""
+def _last_normalized(trace: Trace) -> Sample:
+    """Return the last sample that records a Normalize, which can be undone, or else the result."""
     samples = [stage.sample for stage in trace.stages if stage.sample]
-    return next((each for each in reversed(samples) if each.normalizations), samples[-1])
+    for sample in reversed(samples):
+        if sample.normalizations:
+            return sample
+    return samples[-1]
 
 
 def _object_sides(labels: Labels) -> np.ndarray | None:
+    """Return the square root of each box's area, or None if the labels have no objects."""
     if labels.boxes is not None:
         boxes = labels.boxes[labels.has_area]
         return np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1))
     if labels.instances is None:
         return None
-    spans = [[np.flatnonzero(x.any(axis)) for axis in (0, 1)] for x in labels.instances if x.any()]
-    return np.sqrt([(np.ptp(columns) + 1) * (np.ptp(rows) + 1) for columns, rows in spans])
+    areas = []
+    for mask in labels.instances:
+        if mask.any():
+            width = np.ptp(np.flatnonzero(mask.any(0))) + 1
+            height = np.ptp(np.flatnonzero(mask.any(1))) + 1
+            areas.append(width * height)
+    return np.sqrt(areas)
 
 
-def _image_classes(sample: Sample) -> Iterator[int | str]:
-    for name, value in sample.targets.items():
-        value = value.item() if getattr(value, "shape", None) in ((), (1,)) else value  # type: ignore[attr-defined]
-        if _CLASS_KEYS.search(name) and isinstance(value, Integral | str):
-            yield value if isinstance(value, str) else int(value)
+def _image_class(samples: Sequence[Sample]) -> int | str | None:
+    """Return the first target that is the class of a whole image."""
+    for sample in samples:
+        for name, value in sample.targets.items():
+            if not _CLASS_KEYS.search(name):
+                continue
+            value = _as_scalar(value)
+            if isinstance(value, str):
+                return value
+            if isinstance(value, Integral):
+                return int(value)
+    return None
+
+
+def _as_scalar(value: Any) -> object:
+    """Return the one value in an array or a tensor. Anything else is returned as it is."""
+    return value.item() if getattr(value, "shape", None) in ((), (1,)) else value

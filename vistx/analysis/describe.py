@@ -1,4 +1,4 @@
-"""`describe`: the figures of a whole set."""
+"""`vistx.describe`, which measures the channels, classes and sizes of a whole set."""
 
 import math
 import warnings
@@ -10,21 +10,24 @@ import numpy as np
 
 from vistx.analysis.dataset.editing import pipelines_for
 from vistx.analysis.dataset_stats import DatasetStats
+from vistx.analysis.moments import Moments
 from vistx.analysis.tracer import Tracer
 from vistx.data.folders import Skipped
 from vistx.data.items import FIRST_ITEMS, Items
 from vistx.errors import VistxError, check_int
+from vistx.pipelines.pipeline import Pipeline
 from vistx.transforms._sizes import Size
 from vistx.wording import counted, escape_controls
 
 
 @dataclass(frozen=True)
 class Description:
-    """Of the images that get through the transform.
+    """The figures of the images that get through the transform.
 
     Attributes:
-        count: How many they are.
-        mean, std: Of each channel, in 0..1, over real pixels only and before any Normalize.
+        count: The number of those images.
+        mean: The mean of each channel, in 0..1, over real pixels only and before any Normalize.
+        std: The standard deviation of each channel, measured in the same way.
         class_counts: By name, the commonest first: a class's objects if there are any, and else
             the images that belong to it or have it in their label mask.
         sizes: Each (height, width) after the transform, in the dataset's order.
@@ -64,31 +67,52 @@ def describe(
     if others:
         raise VistxError(f"describe takes one transform, got {1 + len(others)}")
     pipeline.check_fields()
-    survey = DatasetStats(Tracer(items, pipeline, check_int("seed", seed, minimum=0)))
-    survey.advance(until=until, progress=progress)
-    failed = (Skipped(items.name(index), why) for index, why in sorted(survey.failures.items()))
-    skipped = [*items.skipped, *failed]
-    if (moments := survey.moments) is None:
-        raise VistxError(_why_no_moments(survey, skipped))
+    stats = DatasetStats(Tracer(items, pipeline, check_int("seed", seed, minimum=0)))
+    stats.advance(until=until, progress=progress)
+    skipped = list(items.skipped)
+    for index, reason in sorted(stats.failures.items()):
+        skipped.append(Skipped(items.name(index), reason))
+    moments = stats.moments
+    if moments is None:
+        raise VistxError(_why_no_moments(stats, skipped))
 
-    remarks = [f"{step.code} is left out: it is only text" for step in pipeline.not_run]
-    if skipped:
-        remarks += [f"{counted(len(skipped), 'image')} left out, such as {': '.join(skipped[0])}"]
-    if unknown := survey.unknown_paddings:
-        remarks += [f"the padding of {counted(unknown, 'image')} is unknown, and counts as pixels"]
-    if not moments.is_in_range:
-        remarks += [f"the values run from {moments.low:.3g} to {moments.high:.3g}, not from 0 to 1"]
+    caveats = _caveats(pipeline, stats, moments, skipped)
     if limit is None and items.is_stream and not items.dataset.is_whole:
-        remarks += [f"these are a stream's first {len(items):,} items; limit takes more"]
-    for remark in remarks:
-        warnings.warn(escape_controls(remark), stacklevel=2)
-    known = survey.after.sizes[np.isfinite(survey.after.sizes[:, 0])].astype(int).tolist()
-    sizes, classes = [(h, w) for h, w in known], dict(survey.class_counts.most_common())
-    return Description(len(sizes), moments.unit_mean, moments.unit_std, classes, sizes, skipped)
+        caveats.append(f"these are a stream's first {len(items):,} items; limit takes more")
+    for caveat in caveats:
+        warnings.warn(escape_controls(caveat), stacklevel=2)
+
+    is_measured = np.isfinite(stats.after.sizes[:, 0])
+    measured = stats.after.sizes[is_measured].astype(int).tolist()
+    return Description(
+        count=len(measured),
+        mean=moments.unit_mean,
+        std=moments.unit_std,
+        class_counts=dict(stats.class_counts.most_common()),
+        sizes=[(height, width) for height, width in measured],
+        skipped=skipped,
+    )
 
 
-def _why_no_moments(survey: DatasetStats, skipped: list[Skipped]) -> str:
-    if survey.channels:
-        return f"the results must have one number of channels, got {survey.channels}"
+def _caveats(
+    pipeline: Pipeline, stats: DatasetStats, moments: Moments, skipped: list[Skipped]
+) -> list[str]:
+    """Return each reason why the figures may not be those that the user expects."""
+    caveats = [f"{step.code} is left out: it is only text" for step in pipeline.not_run]
+    if skipped:
+        name, reason = skipped[0]
+        caveats.append(f"{counted(len(skipped), 'image')} left out, such as {name}: {reason}")
+    if stats.unknown_paddings:
+        images = counted(stats.unknown_paddings, "image")
+        caveats.append(f"the padding of {images} is unknown, and counts as pixels")
+    if not moments.is_in_range:
+        values = f"from {moments.low:.3g} to {moments.high:.3g}"
+        caveats.append(f"the values run {values}, not from 0 to 1")
+    return caveats
+
+
+def _why_no_moments(stats: DatasetStats, skipped: list[Skipped]) -> str:
+    if stats.channels:
+        return f"the results must have one number of channels, got {stats.channels}"
     first = f"; {': '.join(skipped[0])}" if skipped else ""
     return f"describe needs at least one image with finite, real pixels, got none{first}"

@@ -1,21 +1,25 @@
-"""vistx check: the findings for a dataset or a folder."""
+"""`vistx check`, which prints the findings for a dataset or a folder."""
 
 import json
 from argparse import Namespace
 from collections import Counter
+from collections.abc import Mapping, Sequence
 
-from vistx.commands.inputs import model_of, opened, seed_of
-from vistx.commands.terminal import reporting, wrapped
+from vistx.commands.flags import choose_seed, load_model, open_source
+from vistx.commands.terminal import progress_bar, wrapped
 from vistx.data.items import FIRST_ITEMS
 from vistx.errors import check_int
+from vistx.pipelines.pipeline import Pipeline
+from vistx.records.coverage import Coverage
 from vistx.records.finding import SEVERITIES, Finding
 from vistx.rules.diagnose import Effort
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
 from vistx.wording import counted, escape_controls
 
-_LISTED = 5
-_FIELDS = (
+# A finding's message names one file. A longer list than this is left to --json.
+_MAX_LISTED_FILES = 5
+_JSON_FIELDS = (
     "code",
     "severity",
     "pipeline",
@@ -30,38 +34,56 @@ _FIELDS = (
 
 
 def run(options: Namespace) -> int:
-    first = FIRST_ITEMS if options.limit is None else check_int("--limit", options.limit)
-    source, pipelines = opened(options, first)
-    source = source if source.items.is_files else source.unless_empty()
-    resources = Resources(model=model_of(options))
-    settings = Settings.of(seed=seed_of(options, *pipelines.values()), model=resources.models.first)
-    session = Session(source, settings, resources)
-    with reporting() as progress:
-        findings = session.checks.run_all(
-            pipelines, Effort(options.workers, options.limit, progress)
-        )
+    """Print the findings. Return the exit status: 1 for an error, or a warning with --strict."""
+    stream_items = FIRST_ITEMS if options.limit is None else check_int("--limit", options.limit)
+    source, pipelines = open_source(options, stream_items)
+    if not source.items.is_files:  # files that cannot be read are findings, and no reason to stop
+        source.require_images()
+    resources = Resources(model=load_model(options))
+    seed = choose_seed(options, *pipelines.values())
+    session = Session(source, Settings.of(seed=seed, model=resources.models.first), resources)
+    with progress_bar() as progress:
+        effort = Effort(options.workers, options.limit, progress)
+        findings = session.checks.run_all(pipelines, effort)
     assert findings.coverage
-    kept = [finding for finding in findings if finding.code not in options.ignore]
-    not_run = [step.code for each in pipelines.values() for step in each.not_run]
-    counts = Counter(finding.severity for finding in kept)
+
+    reported = [finding for finding in findings if finding.code not in options.ignore]
     if options.json:
-        listed = [{key: getattr(finding, key) for key in _FIELDS} for finding in kept]
-        coverage = findings.coverage._asdict()
-        coverage["outputs"] = [output._asdict() for output in findings.coverage.outputs]
-        print(json.dumps({"findings": listed, "not_run": not_run, "coverage": coverage}, indent=2))
+        _print_json(reported, findings.coverage, pipelines)
     else:
-        for finding in kept:
-            print(_paragraph(finding), end="\n\n")
-        print(repr(findings.coverage))
-        print(", ".join(counted(counts[severity], severity) for severity in SEVERITIES))
-    return int(bool(counts["error"] or (options.strict and counts["warning"])))
+        _print_text(reported, findings.coverage)
+
+    failing = ("error", "warning") if options.strict else ("error",)
+    return int(any(finding.severity in failing for finding in reported))
+
+
+def _print_json(
+    findings: Sequence[Finding], coverage: Coverage, pipelines: Mapping[str, Pipeline]
+) -> None:
+    listed = []
+    for finding in findings:
+        listed.append({name: getattr(finding, name) for name in _JSON_FIELDS})
+    not_run = []
+    for pipeline in pipelines.values():
+        not_run += [step.code for step in pipeline.not_run]
+    covered = coverage._asdict()
+    covered["outputs"] = [output._asdict() for output in coverage.outputs]
+    print(json.dumps({"findings": listed, "not_run": not_run, "coverage": covered}, indent=2))
+
+
+def _print_text(findings: Sequence[Finding], coverage: Coverage) -> None:
+    for finding in findings:
+        print(_paragraph(finding), end="\n\n")
+    print(repr(coverage))
+    counts = Counter(finding.severity for finding in findings)
+    print(", ".join(counted(counts[severity], severity) for severity in SEVERITIES))
 
 
 def _paragraph(finding: Finding) -> str:
     title = f"{finding.severity}: {finding.code}"
     if finding.pipeline:
         title += f" in {finding.pipeline}"
-    lines = [finding.message, f"Fix: {finding.fix}"]
-    if 1 < len(finding.images) <= _LISTED:
-        lines.append(f"Files: {', '.join(finding.images)}")
-    return "\n".join([escape_controls(title), *map(wrapped, lines)])
+    lines = [escape_controls(title), wrapped(finding.message), wrapped(f"Fix: {finding.fix}")]
+    if 1 < len(finding.images) <= _MAX_LISTED_FILES:
+        lines.append(wrapped(f"Files: {', '.join(finding.images)}"))
+    return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""vistx explain: what a finding's code means, or the list of all the codes."""
+"""`vistx explain`, which prints what a finding's code means, or lists all the codes."""
 
 import textwrap
 from argparse import Namespace
@@ -18,7 +18,11 @@ _LOOKS_AT = {
 
 
 def run(options: Namespace) -> None:
-    print(_list_of_codes() if options.code is None else _explanation(rule_of(options.code)))
+    """Print the docs of the rule with the given code, or else one line for each rule."""
+    if options.code is None:
+        print(_list_of_codes())
+    else:
+        print(_explanation(rule_of(options.code)))
 
 
 def _explanation(rule: Rule) -> str:
@@ -37,6 +41,7 @@ def _explanation(rule: Rule) -> str:
 
 
 def _prose(text: str) -> str:
+    """Wrap each paragraph of the text again, to the terminal's width."""
     paragraphs = text.split("\n\n")
     return "\n\n".join(wrapped(" ".join(paragraph.split())) for paragraph in paragraphs)
 

@@ -1,10 +1,11 @@
-"""vistx report: one HTML file about a folder and a pipeline."""
+"""`vistx report`, which writes one HTML file about a set and its pipelines."""
 
 from argparse import Namespace
 from collections.abc import Sequence
+from pathlib import Path
 
-from vistx.commands.inputs import model_of, opened, seed_of
-from vistx.commands.terminal import reporting
+from vistx.commands.flags import choose_seed, load_model, open_source
+from vistx.commands.terminal import progress_bar
 from vistx.data.folders import clean_path
 from vistx.errors import VistxError
 from vistx.records.finding import Finding
@@ -16,30 +17,45 @@ from vistx.wording import escape_controls
 
 
 def run(options: Namespace) -> None:
+    """Check the set through all its pipelines, and write a report that pictures the first."""
     from vistx.views.workbench.report import report_html  # only this command needs matplotlib
 
     output = clean_path(options.output)
-    if output.suffix.lower() not in (".html", ".htm") or not output.parent.is_dir():
-        raise VistxError(f"-o must be an .html file in a folder that exists, got {output}")
-    existed = output.exists()
-    output.open("a").close()  # so that a file that cannot be written is known before the work
-    if not existed:
-        output.unlink()
-    (source, pipelines), resources = opened(options), Resources(model=model_of(options))
-    source.unless_empty()
-    name, pipeline = next(iter(pipelines.items()))  # it is pictured, and all are checked
-    flags = {"seed": seed_of(options, pipeline), "batch_size": options.batch_size}
-    settings = Settings.of(pipeline=pipeline, name=name, model=resources.models.first, **flags)
-    with reporting() as progress:
+    _check_writable(output)
+    source, pipelines = open_source(options)
+    resources = Resources(model=load_model(options))
+    source.require_images()
+    name, pipeline = next(iter(pipelines.items()))
+    settings = Settings.of(
+        pipeline=pipeline,
+        name=name,
+        model=resources.models.first,
+        seed=choose_seed(options, pipeline),
+        batch_size=options.batch_size,
+    )
+    with progress_bar() as progress:
         checks = Session(source, settings, resources).checks
         findings = checks.run_all(pipelines, Effort(options.workers, None, progress))
-    session = Session(source, settings, resources, _examples(findings, len(source.items)))
+
+    shown = _images_to_show(findings, len(source.items))
+    session = Session(source, settings, resources, shown)
     output.write_text(report_html(session, findings), encoding="utf-8")
     print(escape_controls(f"wrote {output}"))
 
 
-def _examples(findings: Sequence[Finding], total: int) -> list[int]:
-    """One for each finding, and then some from all through the folder."""
-    spread = [place * total // PAGE_SIZE for place in range(PAGE_SIZE)]
-    firsts = [finding.indices[0] for finding in findings if finding.indices]
-    return sorted(list(dict.fromkeys([*firsts, *spread]))[:PAGE_SIZE])
+def _check_writable(output: Path) -> None:
+    """Raise before the long check if its report could not be written, and change no file."""
+    if output.suffix.lower() not in (".html", ".htm") or not output.parent.is_dir():
+        raise VistxError(f"-o must be an .html file in a folder that exists, got {output}")
+    existed = output.exists()
+    output.open("a").close()
+    if not existed:
+        output.unlink()
+
+
+def _images_to_show(findings: Sequence[Finding], total: int) -> list[int]:
+    """Return a page of indices: one image for each finding, and others from all through the set."""
+    examples = [finding.indices[0] for finding in findings if finding.indices]
+    evenly_spaced = [place * total // PAGE_SIZE for place in range(PAGE_SIZE)]
+    distinct = list(dict.fromkeys(examples + evenly_spaced))
+    return sorted(distinct[:PAGE_SIZE])

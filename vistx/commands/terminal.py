@@ -1,4 +1,4 @@
-"""Write to the terminal."""
+"""Write paragraphs, remarks and a progress bar to the terminal."""
 
 import shutil
 import sys
@@ -18,20 +18,27 @@ _MIN_WIDTH = 20  # of the text beside a lead, however narrow the terminal is
 
 def wrapped(text: str, lead: str = "  ") -> str:
     """Return a paragraph that fits the terminal, after `lead` and indented as far as that."""
-    width = max(min(shutil.get_terminal_size().columns, _MAX_WIDTH) - len(lead), _MIN_WIDTH)
+    columns = min(shutil.get_terminal_size().columns, _MAX_WIDTH)
+    width = max(columns - len(lead), _MIN_WIDTH)
+    # A path or a flag must stay in one piece, so that it can be copied.
     lines = textwrap.wrap(
         escape_controls(text), width, break_long_words=False, break_on_hyphens=False
     )
-    return lead + f"\n{' ' * len(lead)}".join(lines)
+    line_break = "\n" + len(lead) * " "
+    return lead + line_break.join(lines)
 
 
 def remark(text: str) -> None:
+    """Write one line to stderr, above the progress bar if there is one."""
     tqdm.write(f"vistx: {escape_controls(text)}", file=sys.stderr)
 
 
 @contextmanager
-def reporting() -> Iterator[Progress]:
-    """Inside, warnings are remarks, and a terminal shows a progress bar."""
+def progress_bar() -> Iterator[Progress]:
+    """Yield a function that moves a progress bar, and show warnings as remarks meanwhile.
+
+    The bar is drawn only if stderr is a terminal.
+    """
     with warnings.catch_warnings(), tqdm(unit=" images", leave=False, disable=None) as bar:
         warnings.showwarning = lambda message, *_, **__: remark(str(message))
 

@@ -1,28 +1,42 @@
-"""vistx ui: the workbench."""
+"""`vistx ui`, which serves the workbench."""
 
 import signal
 from argparse import Namespace
 
-from vistx.commands.inputs import images_of, model_of, roles_of, transform_of
+from torch import nn
+
+from vistx.commands.flags import choose_images, load_model, load_transform, parse_roles
 from vistx.ui.launch import launch
 
 
 def run(options: Namespace) -> None:
-    # By name, the workbench can offer a torchvision model's pretrained weights.
-    is_named = options.model and ":" not in options.model and options.weights is None
-    transform, model = transform_of(options), options.model if is_named else model_of(options)
-    auth = None if options.auth is None else options.auth.partition(":")[::2]
-    served = {name: getattr(options, name) for name in ("host", "port", "public", "share")}
-    # Docker and systemd stop it this way, and the uploads must go then as on Ctrl+C.
+    """Serve the workbench until the process is interrupted."""
+    transform = load_transform(options)
+    model = _model_or_its_name(options)
+    auth = None
+    if options.auth is not None:
+        user, _, password = options.auth.partition(":")
+        auth = (user, password)
+    # Docker and systemd stop a process with SIGTERM, and the uploads must go then as on Ctrl+C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    images = images_of(options, options.folder, is_needed=False)
+    images = choose_images(options, options.folder, is_required=False)
     launch(
         images,
         transform,
         model,
-        **served,
+        host=options.host,
+        port=options.port,
+        public=options.public,
+        share=options.share,
         auth=auth,
         allowed_hosts=options.allow_host,
         block=True,
-        roles=roles_of(options),
+        roles=parse_roles(options),
     )
+
+
+def _model_or_its_name(options: Namespace) -> nn.Module | str | None:
+    """Keep a name such as resnet18, so that the workbench can offer its pretrained weights."""
+    if options.model and ":" not in options.model and options.weights is None:
+        return options.model
+    return load_model(options)

@@ -1,11 +1,9 @@
-"""The whole set in batches: the strategies compared, and what costs the most."""
+"""Put the whole set into batches, compare the strategies, and find an image's batch."""
 
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable
-from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from typing import NamedTuple
 
 from vistx._compat import cached_property
@@ -18,36 +16,59 @@ from vistx.data.items import Items
 from vistx.errors import VistxError
 from vistx.pipelines.pipeline import Pipeline
 from vistx.records.sample import Sample
-from vistx.session.data import Data
+from vistx.session.data import DatasetBrowser
 from vistx.session.page import PAGE_SIZE, Page
-from vistx.session.plans import OWN_LOADER, Plans
+from vistx.session.plans import OWN_LOADER, OutputSizes, Plans
 from vistx.session.settings import Settings
 from vistx.steps.effects import same_size
 
-# Work up to this size is done before the page is drawn; more would hold up an edit.
+FLOAT32_BYTES = 4
+
+# Work up to this size is done before the page is drawn. More would hold up an edit.
 _QUICK_IMAGES = 300
 _QUICK_PIXELS = 4_000_000
+_QUICK_SECONDS = 0.25
+# An image whose size is known only after loading it counts as this many pixels.
 _GUESSED_PIXELS = 100_000
+
+_CHARTED_BATCH_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
 
 
 class PixelFormat(NamedTuple):
-    """What an image has besides its size, and must share with the others of its batch."""
+    """What an image has besides its size, and must share with the others of its batch.
+
+    Attributes:
+        leading: The lengths of its other axes: (3,) for RGB, and (3, 16) for a clip of 16 frames.
+        itemsize: The bytes of one value.
+    """
 
     leading: tuple[int, ...]
     itemsize: int
 
     @property
     def float_bytes(self) -> int:
-        """Of a pixel, as a model gets it."""
-        return math.prod(self.leading) * 4
+        """The bytes of one pixel in float32, as a model gets it."""
+        return math.prod(self.leading) * FLOAT32_BYTES
 
     @classmethod
     def of(cls, sample: Sample) -> "PixelFormat":
-        lengths = (n for n, axis in zip(sample.shape, sample.axes, strict=True) if axis not in "HW")
-        return cls(tuple(lengths), getattr(sample.image, "itemsize", 1))
+        lengths = zip(sample.shape, sample.axes, strict=True)
+        leading = tuple(length for length, axis in lengths if axis not in "HW")
+        return cls(leading, itemsize=getattr(sample.image, "itemsize", 1))
 
 
 class StrategyCost(NamedTuple):
+    """One row of the table that compares the strategies.
+
+    Attributes:
+        strategy: The strategy's name.
+        waste: The share of all batches' pixels that is padding.
+        batches: The number of batches.
+        largest_pixels: The pixels of the largest batch, with its padding.
+        oversized: The number of images that are over the budget of pixels even alone.
+        label_mix: How well the batches mix the classes, or None if there are fewer than two.
+    """
+
     strategy: str
     waste: float
     batches: int
@@ -57,19 +78,35 @@ class StrategyCost(NamedTuple):
 
 
 def strategies_for(items: Items) -> dict[str, str]:
-    own = {} if items.loader is None else {OWN_LOADER: "as your DataLoader makes them"}
-    return own | STRATEGIES
+    """Return the strategies that a set can be batched by, each with a few words on it."""
+    if items.loader is None:
+        return dict(STRATEGIES)
+    return {OWN_LOADER: "as your DataLoader makes them"} | STRATEGIES
 
 
 class Batches:
-    """Where a method takes a strategy, None is the chosen one."""
+    """The selected images in batches, as the Batches tab and `vistx plan` show them.
+
+    Where a method takes a strategy, None means the chosen one.
+
+    Attributes:
+        strategies: The strategies on offer, each with a few words on it.
+        drawn: The strategies whose batches are drawn.
+    """
 
     def __init__(
-        self, page: Page, settings: Settings, plans_of: Callable[[Tracer], Plans], data: Data
+        self,
+        page: Page,
+        settings: Settings,
+        plans_of: Callable[[Tracer], Plans],
+        data: DatasetBrowser,
     ) -> None:
-        self._data = data
-        self._page, self._settings, self._plans_of = page, settings, plans_of
+        self._page = page
         self._items = page.tracer.items
+        self._settings = settings
+        self._plans_of = plans_of
+        self._data = data
+
         self.strategies = strategies_for(self._items)
         if settings.shuffle:
             self.strategies["sequential"] = "arrival order, which shuffling makes random"
@@ -77,8 +114,11 @@ class Batches:
             self.strategies[OWN_LOADER] += ", without the images that are not selected"
         if settings.strategy not in self.strategies:
             raise VistxError("These images have no DataLoader; choose another strategy")
-        wanted = {*settings.drawn, *[settings.strategy] * bool(settings.find.strip())}
-        self.drawn = [x for x in self.strategies if x in wanted] or [settings.strategy]
+
+        wanted = set(settings.drawn)
+        if settings.find.strip():  # a found image is shown in its batch of the chosen strategy
+            wanted.add(settings.strategy)
+        self.drawn = [name for name in self.strategies if name in wanted] or [settings.strategy]
 
     @cached_property
     def sizer(self) -> Sizer:
@@ -86,94 +126,147 @@ class Batches:
 
     @cached_property
     def plans(self) -> Plans:
-        tracer, everything = self._page.tracer.uncached(), range(len(self._items))
-        if not (decodes := self.sizer.decodes(tracer.item(0))):
-            # Keyed by no more than decides the sizes, so that most edits keep their plans.
-            pairs = zip(tracer.pipeline.enabled_steps, self._page.tracer.steps, strict=True)
-            sizing = tuple(step for step, built in pairs if size_rule(built) is not same_size)
-            tracer = replace(tracer, pipeline=Pipeline(sizing), seed=0, value_range=None)
+        """The plans of the selected images. A small set is measured at once."""
+        tracer = self._page.tracer.uncached()
+        needs_decoding = self.sizer.decodes(tracer.item(0))
+        if not needs_decoding:
+            # The tracer is the cache's key. Without all that decides no size, most edits keep it.
+            tracer = replace(tracer, pipeline=self._resizing_steps(), seed=0, value_range=None)
         plans = self._plans_of(tracer)
-        if len(everything) <= _QUICK_IMAGES and (not decodes or self.is_quick(everything)):
-            plans.measure(0.25)
-        return plans if self._data.selected is None else plans.within(self._data.selected)
+
+        count = len(self._items)
+        if count <= _QUICK_IMAGES and (not needs_decoding or self.is_quick(range(count))):
+            plans.output_sizes.measure(_QUICK_SECONDS)
+        if self._data.selected is None:
+            return plans
+        return plans.within(self._data.selected)
+
+    def _resizing_steps(self) -> Pipeline:
+        tracer = self._page.tracer
+        resizing = []
+        for step, transform in zip(tracer.pipeline.enabled_steps, tracer.steps, strict=True):
+            if size_rule(transform) is not same_size:
+                resizing.append(step)
+        return Pipeline(tuple(resizing))
+
+    @property
+    def output_sizes(self) -> OutputSizes:
+        """The sizes of all images, whether they are selected or not."""
+        return self.plans.output_sizes
 
     @cached_property
     def planned(self) -> list[int]:
+        """The indices of the images that the plans hold, in ascending order."""
         return self.plans.indices
 
     @cached_property
     def formats(self) -> list[PixelFormat]:
-        """Of this page's results, after that of the set's first, which stands for all."""
-        firsts = range(len(self._items))[:PAGE_SIZE]
-        leading = (self._page.trace(index).stages[-1].sample for index in firsts)
-        samples = [*islice(filter(None, leading), 1), *self._page.results]
+        """The distinct pixel formats of the set's first result and of this page's results.
+
+        The first of them stands for the whole set.
+        """
+        samples = []
+        for index in range(min(len(self._items), PAGE_SIZE)):
+            sample = self._page.trace(index).stages[-1].sample
+            if sample:
+                samples.append(sample)
+                break
+        samples += self._page.results
         return list(dict.fromkeys(map(PixelFormat.of, samples)))
 
     def is_quick(self, indices: Iterable[int]) -> bool:
-        """Whether these images are small enough to decode while an edit waits."""
-        sizes = (self._items[index].size for index in indices if index not in self._page.indices)
-        with suppress(VistxError):  # that a header cannot be read
-            return sum(math.prod(x()) if x else _GUESSED_PIXELS for x in sizes) <= _QUICK_PIXELS
-        return False
+        """Return whether these images are small enough to decode while an edit waits."""
+        pixels = 0
+        for index in indices:
+            if index in self._page.indices:  # these are decoded anyway
+                continue
+            read_size = self._items[index].size
+            try:
+                pixels += math.prod(read_size()) if read_size else _GUESSED_PIXELS
+            except VistxError:  # the file's header cannot be read
+                return False
+        return pixels <= _QUICK_PIXELS
 
     def is_planned(self, strategies: Iterable[str] = ()) -> bool:
-        """Whether the chosen strategy's plan, and those of these, can be had at once."""
-        wanted = map(self._settings.batching, [None, *strategies])
-        is_small = len(self._items) <= _QUICK_IMAGES
-        return self.plans.is_measured and (is_small or all(map(self.plans.has, wanted)))
+        """Return whether the plans of the chosen strategy and of these can be had at once."""
+        if not self.output_sizes.is_done:
+            return False
+        if len(self._items) <= _QUICK_IMAGES:
+            return True
+        arguments = map(self._settings.sampler_arguments, [None, *strategies])
+        return all(map(self.plans.is_cached, arguments))
 
     def analysis(self, strategy: str | None = None) -> Analysis:
-        return self.plans.analysis(self._settings.batching(strategy))
+        """Return a strategy's plan, with what it costs."""
+        return self.plans.analysis(self._settings.sampler_arguments(strategy))
 
     def members(self, number: int, strategy: str | None = None) -> list[int]:
-        return [self.planned[place] for place in self.analysis(strategy).plan.batches[number]]
+        """Return the indices of the images in the batch with this number."""
+        places = self.analysis(strategy).plan.batches[number]
+        return [self.planned[place] for place in places]
 
     def batch_of(self, index: int, strategy: str | None = None) -> int | None:
+        """Return the number of an image's batch, or None if the image is in no batch."""
         place = bisect_left(self.planned, index)
-        if self.planned[place : place + 1] != [index]:
+        if place == len(self.planned) or self.planned[place] != index:
             return None
-        return None if (number := int(self.analysis(strategy).batch_of[place])) < 0 else number
+        number = int(self.analysis(strategy).batch_of[place])
+        return number if number >= 0 else None
 
     def costs(self) -> list[StrategyCost]:
-        self.plans.measure()
-        labels = self._labels
-
-        def cost(strategy: str) -> StrategyCost:
-            plan = (analysis := self.analysis(strategy)).plan
-            mix = analysis.label_mix(labels) if len(set(labels)) > 1 else None
-            largest, oversized = int(analysis.pixels.max()), len(plan.oversized)
-            return StrategyCost(strategy, plan.waste, len(plan), largest, oversized, mix)
-
-        return list(map(cost, self.strategies))
+        """Plan with every strategy, and return what each plan costs."""
+        self.output_sizes.measure()
+        has_classes = len(set(self._labels)) > 1
+        costs = []
+        for strategy in self.strategies:
+            analysis = self.analysis(strategy)
+            cost = StrategyCost(
+                strategy=strategy,
+                waste=analysis.plan.waste,
+                batches=len(analysis.plan),
+                largest_pixels=int(analysis.pixels.max()),
+                oversized=len(analysis.plan.oversized),
+                label_mix=analysis.label_mix(self._labels) if has_classes else None,
+            )
+            costs.append(cost)
+        return costs
 
     def same_class(self) -> SameClass | None:
-        """If size goes with class: how much."""
-        self.plans.measure()
+        """Return how strongly an image's size goes with its class, or None if it does not."""
+        self.output_sizes.measure()
         return size_goes_with_class(self.plans.planned_sizes, self._labels)
 
     @cached_property
     def _labels(self) -> list[Hashable]:
-        every = self._items.labels
-        return [every[index] for index in self.planned]
+        labels = self._items.labels
+        return [labels[index] for index in self.planned]
 
     def waste_curves(self) -> tuple[list[int], dict[str, list[float]]]:
-        """Some batch sizes, and each strategy's waste at them."""
-        sizes = [size for size in (1, 2, 4, 8, 16, 32, 64, 128) if size < 2 * len(self.planned)]
-        batchings = (replace(self._settings.batching(x), max_pixels=None) for x in STRATEGIES)
-        waste = self.plans.waste
-        curves = {x.strategy: [waste(replace(x, batch_size=n)) for n in sizes] for x in batchings}
-        return sizes, curves
+        """Return some batch sizes, and for each strategy its share of padding at each of them."""
+        # They go up to the first that holds the whole set.
+        batch_sizes = [size for size in _CHARTED_BATCH_SIZES if size < 2 * len(self.planned)]
+        curves: dict[str, list[float]] = {}
+        for strategy in STRATEGIES:
+            chosen = self._settings.sampler_arguments(strategy)
+            curves[strategy] = []
+            for batch_size in batch_sizes:
+                arguments = replace(chosen, batch_size=batch_size, max_pixels=None)
+                curves[strategy].append(self.plans.waste(arguments))
+        return batch_sizes, curves
 
     @cached_property
     def found(self) -> list[int]:
-        """The images whose name holds the text to find, a whole name or file name first."""
-        if not (text := self._settings.find.strip().casefold()):
+        """The indices of the images whose name holds the text in Find, the best match first."""
+        text = self._settings.find.strip().casefold()
+        if not text:
             return []
         names = [name.casefold() for name in self._items.names]
-        holding = (index for index, name in enumerate(names) if text in name)
+        matches = [index for index, name in enumerate(names) if text in name]
+        return sorted(matches, key=lambda index: _match_rank(text, names[index]))
 
-        def distance(index: int) -> tuple[bool, bool, bool]:
-            file = names[index].rpartition("/")[2]
-            return names[index] != text, file != text, file.rpartition(".")[0] != text
 
-        return sorted(holding, key=distance)
+def _match_rank(text: str, name: str) -> tuple[bool, bool, bool]:
+    """Return a sort key that puts first a match of the whole name, of the file, and of its stem."""
+    file = name.rpartition("/")[2]
+    stem = file.rpartition(".")[0]
+    return name != text, file != text, stem != text

@@ -1,11 +1,19 @@
-"""Keep the stages of traced files, so that an edit reruns only the steps from there on."""
+"""Cache the stages of traced files, so that an edit reruns only the steps from there on.
+
+A stage is stored under its `_Position` and its *version*: the seed and all the steps up to it,
+which together decide its pixels. After a trace through [Resize, Pad(2), ToTensor], an edit to
+Pad(4) finds the decoded file and the stage of Resize, and runs the last two steps. The stages of
+Pad(2) stay as older versions of the same positions, so that Undo runs nothing.
+"""
 
 import math
 import threading
-from collections import Counter, OrderedDict
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
+
+from cachetools import Cache, LRUCache
 
 from vistx.analysis.direct import advance, run_steps
 from vistx.analysis.tracer import Tracer
@@ -15,125 +23,167 @@ from vistx.data.randomness.global_state import RandomState, item_seed
 from vistx.records.stage import Stage, every_stage
 from vistx.records.trace import Trace
 
-# The random state, and the thumbnails that live as long as the stage.
+# This counts for a stage's random state, and for the thumbnails that live as long as it does.
 _OVERHEAD_BYTES = 100_000
-# Of one file's stage. More would let a dragged slider fill the memory with pictures gone by.
-_VERSIONS = 3
-
-Kept = TypeVar("Kept", Checkpoint, Trace)
+# More would let a dragged slider fill the memory with pictures that are no longer wanted.
+_VERSIONS_OF_A_STAGE = 3
 
 
-class _Place(NamedTuple):
-    items: Items
+class _Position(NamedTuple):
+    """A place in the trace of one image: after `steps_done` steps.
+
+    `read_as` says how the file was decoded.
+    """
+
     image: int
-    reading: Hashable
-    steps_in: int
+    read_as: Hashable
+    steps_done: int
+
+
+class _StageKey(NamedTuple):
+    """All that decides a cached stage."""
+
+    items: Items
+    position: _Position
+    version: Hashable
+
+
+# A watched dataset runs as a whole, so its whole Trace is cached in place of a Checkpoint.
+_Cached = Checkpoint | Trace
+_Versions = LRUCache[Hashable, _Cached]
+_StagesOfASet = LRUCache[_Position, _Versions]
 
 
 class StageCache:
-    """A key is a place, and the version of the stage there: all that was done to get to it."""
+    """A thread-safe cache of stages, bounded in bytes, which drops the least recently used.
 
-    def __init__(self, capacity: int, for_one_set: float = math.inf) -> None:
-        self._capacity, self._for_one_set = capacity, min(for_one_set, capacity)
-        self._places = OrderedDict[_Place, dict[Hashable, Any]]()  # the last is the most recent
-        self._sizes, self._totals = dict[_Place, int](), Counter[Items]()
+    Args:
+        capacity: The bytes that all sets may take together.
+        set_capacity: The bytes that one set may take. A set that needs more drops its own stages,
+            so that one visitor's large photos leave those of the others in place.
+    """
+
+    def __init__(self, capacity: int, set_capacity: float = math.inf) -> None:
+        self._set_capacity = min(set_capacity, capacity)
+        self._sets: LRUCache[Items, _StagesOfASet] = LRUCache(capacity, lambda x: x.currsize)
         self._lock = threading.Lock()
 
-    def get(self, place: _Place, version: Hashable) -> Any:
+    def get(self, key: _StageKey) -> _Cached | None:
+        """Return the stage, or None if it is not cached."""
         with self._lock:
-            versions = self._places.get(place, {})
-            if stage := versions.pop(version, None):
-                versions[version] = stage
-                self._places.move_to_end(place)
-            return stage
+            try:
+                return self._sets[key.items][key.position][key.version]
+            except KeyError:
+                return None
 
-    def put(self, place: _Place, version: Hashable, stage: Kept) -> Kept:
+    def put(self, key: _StageKey, stage: _Cached) -> None:
+        """Cache a stage, unless its versions together are more than one set may take."""
         with self._lock:
-            versions = dict([*(self._drop(place) | {version: stage}).items()][-_VERSIONS:])
-            if (size := _bytes(versions)) <= self._for_one_set:
-                self._places[place], self._sizes[place] = versions, size
-                self._totals[place.items] += size
-            # A set's own go first, so that one visitor's large photos leave the others' in place.
-            while self._totals[place.items] > self._for_one_set:
-                self._drop(next(each for each in self._places if each.items is place.items))
-            while self._totals.total() > self._capacity:
-                self._drop(next(iter(self._places)))
-        return stage
+            # An LRUCache measures a value when it is put in, so each is taken out to be changed.
+            stages = self._sets.pop(key.items, None) or LRUCache(self._set_capacity, _bytes_of)
+            versions = stages.pop(key.position, None) or LRUCache(_VERSIONS_OF_A_STAGE)
+            versions[key.version] = stage
+            with suppress(ValueError):  # they are too large
+                stages[key.position] = versions
+            if stages:
+                self._sets[key.items] = stages
 
     def forget(self, items: Items) -> None:
+        """Drop the stages of this set."""
         with self._lock:
-            for place in [place for place in self._places if place.items is items]:
-                self._drop(place)
+            self._sets.pop(items, None)
 
-    def _drop(self, place: _Place) -> dict[Hashable, Any]:
-        self._totals -= Counter({place.items: self._sizes.pop(place, 0)})
-        return self._places.pop(place, {})
+
+def _bytes_of(versions: _Versions) -> int:
+    stages: list[Stage] = []
+    # Reading a value through the LRUCache would count as a use of it, and reorder the versions.
+    for version in versions:
+        cached = Cache.__getitem__(versions, version)
+        if isinstance(cached, Checkpoint):
+            stages.append(cached.stage)
+            continue
+        stages += cached.stages
+        for output in cached.record.outputs.values():
+            stages += output.stages
+    # Stages that hold the same image hold one copy of it.
+    bytes_by_image = {id(stage.output): stage.nbytes for stage in every_stage(stages)}
+    return _OVERHEAD_BYTES * len(versions) + sum(bytes_by_image.values())
 
 
 @dataclass(frozen=True)
 class CachedTracer(Tracer):
+    """A Tracer that takes from `cache` each stage that was computed before."""
+
     cache: StageCache = field(kw_only=True)
 
     def trace(self, index: int, *, full_trace: bool = True, needs_maps: bool = False) -> Trace:
-        if needs_maps:  # which the stages that are kept may lack
+        """Return the item's trace. It is a full one in any case, so that it can serve any call."""
+        if needs_maps:  # cached stages may lack their source maps
             return self.uncached().trace(index, needs_maps=True)
-        keys = self._keys(index)
-        if self.items.is_watched:  # a dataset runs as a whole
-            return self.cache.get(*keys[0]) or self.cache.put(*keys[0], super().trace(index))
+        if self.items.is_watched:
+            return self._trace_watched(index)
+
         checkpoints = [self._start(index, self.seed)]
         for number, step in enumerate(self.steps, 1):
             if checkpoints[-1].stage.failure:
                 break
-            checkpoint = self.cache.get(*keys[number])
-            if checkpoint is None:
+            key = self._key(index, steps_done=number)
+            checkpoint = self.cache.get(key)
+            if not isinstance(checkpoint, Checkpoint):
                 checkpoint = advance(checkpoints[-1], step, self.limits, number)
-                self.cache.put(*keys[number], checkpoint)
+                self.cache.put(key, checkpoint)
             checkpoints.append(checkpoint)
         return self._as_trace(self.item(index), checkpoints)
 
     def under_seed(self, index: int, seed: int) -> Trace:
-        """Trace an item under another seed, and keep none of that."""
+        """Trace an item under another seed, and cache none of its steps."""
         if self.items.is_watched:
             return replace(self.uncached(), seed=seed).trace(index)
         checkpoints = run_steps(self._start(index, seed), self.steps, self.limits)
         return self._as_trace(self.item(index), checkpoints)
 
+    def is_cached(self, index: int) -> bool:
+        """Return whether tracing the item would run nothing."""
+        if self.items.is_watched:
+            return self.cache.get(self._key_of_watched(index)) is not None
+        for steps_done in range(len(self.pipeline.enabled_steps) + 1):
+            if self.cache.get(self._key(index, steps_done)) is None:
+                return False
+        return True
+
+    def uncached(self) -> Tracer:
+        """Return a plain Tracer, for a pass over a whole set that would push out all else."""
+        return Tracer(self.items, self.pipeline, self.seed, self.value_range, self.limits)
+
+    def _trace_watched(self, index: int) -> Trace:
+        key = self._key_of_watched(index)
+        trace = self.cache.get(key)
+        if not isinstance(trace, Trace):
+            trace = super().trace(index)
+            self.cache.put(key, trace)
+        return trace
+
     def _start(self, index: int, seed: int) -> Checkpoint:
-        """Return the checkpoint before the first step. A file is kept once, for all seeds."""
-        key = self._keys(index)[0]
-        start = self.cache.get(*key)
-        if start is None:
+        """Return the checkpoint before the first step, with the random state of `seed`."""
+        key = self._key(index, steps_done=0)
+        start = self.cache.get(key)
+        if not isinstance(start, Checkpoint):
             start = self._read(index)
-            self.cache.put(*key, start)
+            self.cache.put(key, start)
         own_seed = item_seed(seed, index)
         return replace(start, random_state=RandomState.seeded(own_seed), seed=own_seed)
 
-    def has(self, index: int) -> bool:
-        """Whether tracing would run nothing."""
-        return all(self.cache.get(*key) for key in self._keys(index))
-
-    def uncached(self) -> Tracer:
-        """For a whole folder, which would push out everything else."""
-        return Tracer(self.items, self.pipeline, self.seed, self.value_range, self.limits)
-
-    def _keys(self, index: int) -> list[tuple[_Place, Hashable]]:
-        """One for each stage. A step's holds all before it, which decide its input and draws."""
-        if self.items.is_watched:
-            return [(_Place(self.items, index, None, 0), (self.seed, self.pipeline.enabled_steps))]
-        reading, steps = (self.pipeline.input, self.value_range), self.pipeline.enabled_steps
-        versions: list[Hashable] = [None if self.items[index].path else self.seed]
-        versions += [(self.seed, steps[:count]) for count in range(1, len(steps) + 1)]
-        return [(_Place(self.items, index, reading, n), each) for n, each in enumerate(versions)]
-
-
-def _bytes(versions: dict[Hashable, Checkpoint | Trace]) -> int:
-    stages: list[Stage] = []
-    for kept in versions.values():
-        if isinstance(kept, Checkpoint):
-            stages.append(kept.stage)
+    def _key(self, index: int, steps_done: int) -> _StageKey:
+        version: Hashable
+        if steps_done:
+            version = (self.seed, self.pipeline.enabled_steps[:steps_done])
+        elif self.items[index].path:
+            version = None  # a file is decoded once, for all seeds
         else:
-            stages += kept.stages
-            stages += [x for output in kept.record.outputs.values() for x in output.stages]
-    # Stages that hold the same image hold one copy of it.
-    sizes = {id(stage.output): stage.nbytes for stage in every_stage(stages)}
-    return _OVERHEAD_BYTES * len(versions) + sum(sizes.values())
+            version = self.seed
+        read_as = (self.pipeline.input, self.value_range)
+        return _StageKey(self.items, _Position(index, read_as, steps_done), version)
+
+    def _key_of_watched(self, index: int) -> _StageKey:
+        position = _Position(index, read_as=None, steps_done=0)
+        return _StageKey(self.items, position, (self.seed, self.pipeline.enabled_steps))

@@ -1,4 +1,4 @@
-"""The findings of a page, and checks of the whole set."""
+"""Find the mistakes that the images in view show, or those of the whole set."""
 
 import threading
 import time
@@ -6,7 +6,6 @@ import zlib
 from collections import deque
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -27,124 +26,168 @@ from vistx.rules.engine.findings import findings_between, in_order
 from vistx.rules.fixes.offers import TRIED_ITEMS, examples_of, tried
 from vistx.rules.fixes.trial import Trial
 from vistx.rules.splits.pairs import Splits
-from vistx.session.knowledge import Key, Knowledge
 from vistx.session.models import ModelRuns
 from vistx.session.page import Page
 from vistx.session.settings import Settings
+from vistx.session.shared import ResultKey, SharedResults
 
-_AT_ONCE = 4  # items that the threads check side by side
+# So many items are handed to the threads before the clock is read again.
+_ITEMS_AT_ONCE = 4
+# A warning weighs this much of an error, and a note of a warning, so that an error comes first.
+_WEIGHT_OF_NEXT_SEVERITY = 0.01
 
 
 def finding_id(finding: Finding) -> str:
     """Return a name by which the page can ask for a finding again."""
-    return f"{finding.code}:{zlib.crc32(ascii((finding.positions, finding.message)).encode())}"
+    content = ascii((finding.positions, finding.message))
+    return f"{finding.code}:{zlib.crc32(content.encode())}"
 
 
-class WholeCheck:
-    """A check of every item, with its labels.
+class WholeSetCheck:
+    """A check of every item, behind the button Check all.
 
-    It goes in slices of time, so that it can be stopped, and outlives the edits that follow.
+    It runs in slices of time, so that it can be cancelled, and it outlives the edits that follow.
+
+    Attributes:
+        tracer: The images and the pipeline that it checks.
+        model: The name of the model that they are checked against.
+        aggregator: What the rules have seen of the items so far.
+        findings: The findings, which stay empty until `is_done`.
     """
 
     def __init__(self, tracer: Tracer, model: str | None, threads: Executor) -> None:
         self.tracer = tracer
         self.model = model
         self.total = len(tracer.items)
-        self._threads = threads
-        self._chunks = deque(chunks_of(tracer.items, tracer.seed, 1))
         self.aggregator = Aggregator(tracer)
         self.is_done = False
         self.findings = Findings()
+        self._threads = threads
+        self._waiting = deque(chunks_of(tracer.items, tracer.seed, 1))
         self._lock = threading.Lock()
 
     def advance(self, seconds: float, runner: Runner | None) -> None:
+        """Check further items until the time is up, and make the findings after the last."""
         with self._lock:
-            end = time.monotonic() + seconds
-            while self._chunks and time.monotonic() < end:
-                count = 1 if self._chunks[0].is_batch else min(_AT_ONCE, len(self._chunks))
-                some = [self._chunks.popleft() for _ in range(count)]
-                for images in self._threads.map(partial(check_chunk, self.aggregator.tracer), some):
-                    self.aggregator.add(images)
-            if not self._chunks and not self.is_done:
+            deadline = time.monotonic() + seconds
+            check = partial(check_chunk, self.aggregator.tracer)
+            while self._waiting and time.monotonic() < deadline:
+                for checked_items in self._threads.map(check, self._take_chunks()):
+                    self.aggregator.add(checked_items)
+            if not self._waiting and not self.is_done:
                 self.findings = self.aggregator.findings(runner)
                 self.is_done = True
 
-    def images_with(self, finding: str) -> list[int]:
-        return next((x.indices for x in self.findings if finding_id(x) == finding), [])
+    def _take_chunks(self) -> list[Chunk]:
+        """Take the next batch of a DataLoader, or else the next few single items."""
+        if self._waiting[0].is_batch:
+            return [self._waiting.popleft()]
+        count = min(_ITEMS_AT_ONCE, len(self._waiting))
+        return [self._waiting.popleft() for _ in range(count)]
 
-    def gravity(self) -> np.ndarray:
-        """Return how grave each item's findings are. One error outweighs many warnings."""
-        gravity = np.zeros(self.total)
+    def images_with(self, wanted_id: str) -> list[int]:
+        """Return the indices of the items that have the finding with this `finding_id`."""
         for finding in self.findings:
-            gravity[finding.indices] += 0.01 ** SEVERITIES.index(finding.severity)
-        return gravity
+            if finding_id(finding) == wanted_id:
+                return finding.indices
+        return []
+
+    def severity_scores(self) -> np.ndarray:
+        """Return a score for each item's findings, in which one error outweighs many warnings."""
+        scores = np.zeros(self.total)
+        for finding in self.findings:
+            rank = SEVERITIES.index(finding.severity)
+            scores[finding.indices] += _WEIGHT_OF_NEXT_SEVERITY**rank
+        return scores
 
 
 class Checks:
-    """The findings that the page shows: of the whole set once that is checked, else of the page."""
+    """The findings that the page shows: the whole set's once that is checked, or else the page's.
+
+    Attributes:
+        finished: The last finished check of the whole set, though it may be of earlier settings.
+        running: The unfinished check of the whole set under the present settings.
+        is_whole: Whether `findings` are those of the whole set.
+    """
 
     def __init__(
         self,
         page: Page,
         settings: Settings,
         model: ModelRuns,
-        whole: WholeCheck | None,
-        shared: Knowledge,
+        check: WholeSetCheck | None,
+        shared: SharedResults,
     ) -> None:
         self._page = page
         self._settings = settings
         self._model = model
         self._shared = shared
-        self.last = whole if whole and whole.is_done else None
-        is_same = whole and (whole.tracer, whole.model) == (page.tracer.uncached(), settings.model)
-        self.is_whole = bool(self.last and is_same)
-        """Whether `findings` are of the whole set, and not of the page."""
-        self.running = whole if is_same and not self.last else None
+
+        self.finished: WholeSetCheck | None = None
+        self.running: WholeSetCheck | None = None
+        self.is_whole = False
+        if check is None:
+            return
+        is_current = check.tracer == page.tracer.uncached() and check.model == settings.model
+        if check.is_done:
+            self.finished = check
+            self.is_whole = is_current
+        elif is_current:
+            self.running = check
 
     @cached_property
-    def untried(self) -> Findings:
-        """Return the findings without their fixes, which take longer."""
-        found = self.last.findings if self.last and self.is_whole else self._of_the_page()
+    def without_fixes(self) -> Findings:
+        """The findings before their fixes are tried, which takes much longer."""
+        found = self.finished.findings if self.finished and self.is_whole else self._check_page()
         return in_order([*found, *self.mismatch], found.coverage)
 
     @cached_property
     def findings(self) -> Findings:
-        """Return the findings, each with its fix if that has passed a trial."""
+        """The findings, each with its fix if that has passed a trial."""
+        scope = self.finished if self.is_whole else tuple(self._page.indices)
+        key = (*self.trial_key, scope)
+        return self._shared.findings_with_fixes.get_or_compute(key, self._try_fixes)
 
-        def with_fixes() -> Findings:
-            trial = self.trial(examples_of(self.untried))
-            named = (replace(each, pipeline=self._settings.name) for each in self.untried)
-            return in_order([tried(each, trial) for each in named], self.untried.coverage)
-
-        scope = self.last if self.is_whole else tuple(self._page.indices)
-        return self._shared.get("fixes", (*self.trial_key, scope), with_fixes)
+    def _try_fixes(self) -> Findings:
+        trial = self.trial(examples_of(self.without_fixes))
+        findings = []
+        for finding in self.without_fixes:
+            named = replace(finding, pipeline=self._settings.name)
+            findings.append(tried(named, trial))
+        return in_order(findings, self.without_fixes.coverage)
 
     @property
-    def without_result(self) -> list[int] | None:
-        """Return the items that the pipeline fails on, or None unless every item was checked."""
-        if not self.last or not self.is_whole or self.last.aggregator.count < self.last.total:
+    def failed_items(self) -> list[int] | None:
+        """The indices of the items that the pipeline fails on, or None unless all were checked."""
+        check = self.finished
+        if not check or not self.is_whole or check.aggregator.count < check.total:
             return None
-        return np.flatnonzero(self.last.aggregator.shapes[:, 0] == 0).tolist()
+        has_no_result = check.aggregator.shapes[:, 0] == 0
+        return np.flatnonzero(has_no_result).tolist()
 
-    def _of_the_page(self) -> Findings:
+    def _check_page(self) -> Findings:
         """Check the images in view, and a DataLoader's first batch."""
         tracer = self._page.tracer
         aggregator = Aggregator(tracer)
-        for batch in (tracer.items.batches(tracer.seed) or ())[:1]:
-            aggregator.add(check_chunk(tracer, Chunk(batch, True)))
+        batches = tracer.items.batches(tracer.seed)
+        if batches:
+            aggregator.add(check_chunk(tracer, Chunk(batches[0], is_batch=True)))
         aggregator.add(check_item(tracer, index) for index in self._page.traces)
-        return aggregator.findings(self._model.judged)
+        return aggregator.findings(self._model.for_checks)
 
     @property
     def mismatch(self) -> list[Finding]:
+        """The findings between the pipeline and its training or validation partner."""
         settings = self._settings
-        if not settings.partner or settings.partner.name == settings.name:
+        partner = settings.partner
+        if not partner or partner.name == settings.name:
             return []
-        pair = dict([settings.partner, (settings.name, settings.pipeline)])
-        find = partial(findings_between, Splits(self._page.tracer.uncached(), pair))
-        with suppress(VistxError):
-            return self._shared.get("mismatch", self.trial_key, find)
-        return []
+        pipelines = {partner.name: partner.pipeline, settings.name: settings.pipeline}
+        compare = partial(findings_between, Splits(self._page.tracer.uncached(), pipelines))
+        try:
+            return self._shared.split_findings.get_or_compute(self.trial_key, compare)
+        except VistxError:
+            return []
 
     def trial(self, examples: Iterable[int] = ()) -> Trial:
         """Prepare to run edits on these items, and on some from all through the set."""
@@ -153,18 +196,20 @@ class Checks:
         family = self._settings.family
         pairs = [(twin, name) for twin in family if twin != name]
         indices = [*examples, *spread(range(len(tracer.items)), TRIED_ITEMS)]
-        return Trial(tracer, family, pairs, self._model.judged, indices)
+        return Trial(tracer, family, pairs, self._model.for_checks, indices)
 
     @property
-    def trial_key(self) -> Key:
-        """Return all that a trial depends on, but for its examples."""
+    def trial_key(self) -> ResultKey:
+        """All that a trial depends on, apart from its examples."""
         tracer = self._page.tracer.uncached()
-        return tracer.items, tracer, tuple(self._settings.family.items()), self._settings.model
+        family = tuple(self._settings.family.items())
+        return tracer.items, tracer, family, self._settings.model
 
     def advance(self, seconds: float) -> None:
+        """Go on with the check of the whole set, if one is running."""
         if self.running:
-            self.running.advance(seconds, self._model.judged)
+            self.running.advance(seconds, self._model.for_checks)
 
     def run_all(self, pipelines: Mapping[str, Pipeline], effort: Effort) -> Findings:
         """Check every item through each of these pipelines, in one go."""
-        return check_all(self._page.tracer.uncached(), pipelines, self._model.judged, effort)
+        return check_all(self._page.tracer.uncached(), pipelines, self._model.for_checks, effort)

@@ -1,4 +1,4 @@
-"""The whole set in the Data tab: what is known, what is selected, and what is left to read."""
+"""Scan the whole set for the Data tab, and select and sort its images."""
 
 import math
 import zlib
@@ -17,155 +17,223 @@ from vistx.images.files import reading_under
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import AnyStep, Step
 from vistx.records.trace import Trace
-from vistx.session.checks import WholeCheck, finding_id
-from vistx.session.knowledge import Knowledge
-from vistx.session.selection import Catalog, Columns
+from vistx.session.checks import WholeSetCheck, finding_id
+from vistx.session.selection import Columns, FileMetadata
 from vistx.session.settings import Settings
+from vistx.session.shared import SharedResults
 
-SAMPLE, _SAMPLE_SECONDS = 256, 4
-_RESCALERS = "Normalize", "ToDtype", "ToImage", "ToTensor", "ToTensorV2"
+# The Data tab first runs a sample of so many images through the pipeline, or as many as it can in
+# so many seconds. The rest wait until the user asks for them.
+SAMPLE_SIZE = 256
+_SAMPLE_SECONDS = 4
+# Another tab waits this long for each scan of a small set that its filter needs.
+_CATCH_UP_SECONDS = 0.5
+
+# These change only how values are stored, and the statistics are measured from 0 to 1 anyway.
+_RESCALING_STEPS = ("Normalize", "ToDtype", "ToImage", "ToTensor", "ToTensorV2")
 
 
-class Task(NamedTuple):
+class PendingScan(NamedTuple):
+    """A scan that has work left: its `label` on the progress bar, and the count to reach."""
+
     label: str
-    sweep: IncrementalScan
+    scan: IncrementalScan
     total: int
 
 
-class Data:
+class DatasetBrowser:
+    """What is known of the whole set so far, what is selected, and what is left to read.
+
+    Nothing here reads the whole set in one go. The page calls `advance` again and again while there
+    is a `pending_scan`, and each answer uses what is known by then.
+
+    Args:
+        tracer: The images and the chosen pipeline.
+        settings: The filter and the order.
+        shared: The caches in which the scans live on between requests.
+        check: The last finished check of the whole set, by whose findings images can be selected.
+    """
+
     def __init__(
-        self, tracer: Tracer, settings: Settings, shared: Knowledge, check: WholeCheck | None
+        self,
+        tracer: Tracer,
+        settings: Settings,
+        shared: SharedResults,
+        check: WholeSetCheck | None,
     ) -> None:
-        self._tracer, self._settings, self._shared, self._check = tracer, settings, shared, check
+        self._tracer = tracer
+        self._items = tracer.items
+        self._settings = settings
+        self._shared = shared
+        self._check = check
         self.is_filtered = settings.filter.is_set or bool(check and settings.show)
 
     @cached_property
-    def _surveyed(self) -> Tracer:
-        """Without a last Normalize, which changes no figure, so that setting it keeps a scan."""
-        if self._tracer.items.is_watched:
+    def _stats_tracer(self) -> Tracer:
+        """The tracer without its last rescaling steps, so that editing Normalize keeps the scan."""
+        if self._items.is_watched:
             return self._tracer
         steps = list(self._tracer.pipeline.enabled_steps)
         while steps and _only_rescales(steps[-1]):
             steps.pop()
-        return replace(self._tracer, pipeline=replace(self._tracer.pipeline, steps=tuple(steps)))
+        pipeline = replace(self._tracer.pipeline, steps=tuple(steps))
+        return replace(self._tracer, pipeline=pipeline)
 
     @cached_property
-    def key(self) -> str:
-        """Names the survey of these settings."""
-        tracer = self._surveyed
-        subject = tracer.pipeline.to_json(), tracer.seed, tracer.value_range
-        return str(zlib.crc32(repr(subject).encode()))
+    def stats_key(self) -> str:
+        """A name for the statistics under these settings, which the page can send back."""
+        tracer = self._stats_tracer
+        inputs = (tracer.pipeline.to_json(), tracer.seed, tracer.value_range)
+        return str(zlib.crc32(repr(inputs).encode()))
 
     @cached_property
     def current(self) -> Columns:
-        items, get = self._tracer.items, self._shared.get
-        catalog = get("catalog", (items,), lambda: Catalog(self._tracer))
-        survey = get("survey", (items, self.key), lambda: DatasetStats(self._surveyed))
-        is_of_these = self._check and self._check.tracer == self._tracer
-        return Columns(catalog, survey, self._check if is_of_these else None)
+        """What is known of each image under the present settings."""
+        files = self._shared.file_metadata.get_or_compute(
+            (self._items,), lambda: FileMetadata(self._tracer)
+        )
+        stats = self._shared.stats.get_or_compute(
+            (self._items, self.stats_key), lambda: DatasetStats(self._stats_tracer)
+        )
+        is_check_current = self._check and self._check.tracer == self._tracer
+        return Columns(files, stats, self._check if is_check_current else None)
 
     @cached_property
-    def selecting(self) -> tuple[str, Columns]:
-        """An earlier survey's key, with what it knows: a selection stays through edits."""
-        key, current = self._settings.survey, self.current._replace(check=self._check)
-        earlier = self._shared.get("survey", (self._tracer.items, key))
-        is_selecting = self.is_filtered or self._settings.sort
-        if (
-            earlier
-            and is_selecting
-            and (self._settings.tab != "data" or earlier.count > current.survey.count)
-        ):
-            return key, current._replace(survey=earlier)
-        return self.key, current
+    def _earlier_stats(self) -> DatasetStats | None:
+        """The statistics that the selection was made by, while it should still go by them.
+
+        A user who selects the most padded images and then edits the pipeline wants to see those
+        same images. The Data tab moves on once the new scan has got as far as the old one.
+        """
+        current = self.current.stats
+        earlier = self._shared.stats.get((self._items, self._settings.survey))
+        if not earlier or not (self.is_filtered or self._settings.sort):
+            return None
+        if self._settings.tab == "data" and earlier.count <= current.count:
+            return None
+        return earlier
+
+    @property
+    def selection_key(self) -> str:
+        """The `stats_key` of the statistics that the selection goes by."""
+        return self._settings.survey if self._earlier_stats else self.stats_key
+
+    @cached_property
+    def _selection_columns(self) -> Columns:
+        stats = self._earlier_stats or self.current.stats
+        return Columns(self.current.files, stats, self._check)
 
     @cached_property
     def order(self) -> Sequence[int]:
-        settings, items = self._settings, self._tracer.items
-        if not (self.is_filtered or settings.sort):
-            return range(len(items))
-        known, wanted = self.selecting[1], (settings.filter, settings.show, settings.sort)
-        if settings.tab != "data" and len(items) <= SAMPLE and self.unjudged:
-            known.survey.advance(0.5)
-            known.catalog.headers.advance(0.5)
-            if settings.filter.name_part.strip():
-                known.catalog.file_names.advance(0.5)
+        """The indices of the selected images, in the chosen order."""
+        settings = self._settings
+        if not self.is_filtered and not settings.sort:
+            return range(len(self._items))
+        columns = self._selection_columns
+        is_small = len(self._items) <= SAMPLE_SIZE
+        if settings.tab != "data" and is_small and self.unscanned:
+            self._catch_up(columns)
 
-        def find() -> Sequence[int]:
-            return known.order(*wanted).data  # whose items are ints, with no list to build
+        def select() -> Sequence[int]:
+            indices = columns.select(settings.filter, settings.show, settings.sort)
+            return indices.data  # a memoryview gives Python ints, with no long list to build
 
-        if items.is_watched:  # whose names may have become known
-            return find()
-        return self._shared.get("order", (items, known.version, wanted), find)
+        if self._items.is_watched:  # more of its file names may have become known
+            return select()
+        key = (self._items, columns.version, settings.filter, settings.show, settings.sort)
+        return self._shared.orders.get_or_compute(key, select)
+
+    def _catch_up(self, columns: Columns) -> None:
+        """Scan for a moment, since only the Data tab keeps its scans going by itself."""
+        columns.stats.advance(_CATCH_UP_SECONDS)
+        columns.files.headers.advance(_CATCH_UP_SECONDS)
+        if self._settings.filter.name_part.strip():
+            columns.files.name_scan.advance(_CATCH_UP_SECONDS)
 
     @cached_property
     def selected(self) -> bytes | None:
-        """A byte for each image. None if all are selected, or none."""
-        if not 0 < len(self.order) < len(self._tracer.items):
+        """A byte for each image, which is 1 if it is selected. None means all images, or none."""
+        if not 0 < len(self.order) < len(self._items):
             return None
-        is_selected = np.zeros(len(self._tracer.items), bool)
+        is_selected = np.zeros(len(self._items), bool)
         is_selected[np.asarray(self.order)] = True
         return is_selected.tobytes()
 
     @property
     def conditions(self) -> list[str]:
-        """Return in words what selects the images."""
-        findings = self._check.findings if self._check else []
-        shown = [each.code for each in findings if finding_id(each) == self._settings.show]
-        return [*self._settings.filter.conditions, *shown]
+        """The conditions that select the images, in words."""
+        conditions = self._settings.filter.conditions
+        if self._check:
+            for finding in self._check.findings:
+                if finding_id(finding) == self._settings.show:
+                    conditions.append(finding.code)
+        return conditions
 
-    def name_selection(self, seconds: float = math.inf) -> Task | None:
-        """Learn the file names that the selection lacks, and return what is left of that work."""
-        file_names = self.current.catalog.file_names
-        if not np.isin(file_names.unknown(), self.order).any():
+    @property
+    def unscanned(self) -> int:
+        """The number of images of which the filter or the order does not know enough yet."""
+        return self._selection_columns.count_unscanned(self._settings.filter, self._settings.sort)
+
+    def find_selected_names(self, seconds: float = math.inf) -> PendingScan | None:
+        """Learn the file names that the selection lacks. Return the scan, or None if it has all."""
+        name_scan = self.current.files.name_scan
+        if not np.isin(name_scan.unknown(), self.order).any():
             return None
-        file_names.advance(seconds)
-        return Task("finding file names", file_names, file_names.total)
+        name_scan.advance(seconds)
+        return PendingScan("finding file names", name_scan, name_scan.total)
 
-    def kept(self, kind: str, make: Callable[[], T]) -> T:
-        """Made once for what is now known."""
-        return self._shared.get(kind, (self._tracer.items, self.current.version), make)
-
-    @property
-    def unjudged(self) -> int:
-        return self.selecting[1].unjudged(self._settings.filter, self._settings.sort)
+    def cached_summary(self, summarize: Callable[[], T]) -> T:
+        """Return the result of `summarize`, which is called again only when more is known."""
+        key = (self._items, self.current.version)
+        return self._shared.summaries.get_or_compute(key, summarize)
 
     @property
-    def task(self) -> Task | None:
-        """A sample comes first, then the headers or names, and then, if asked for, every image."""
-        survey, headers = self.current.survey, self.current.catalog.headers
-        if survey.count < min(SAMPLE, survey.total) and survey.seconds < _SAMPLE_SECONDS:
-            return Task("sampling", survey, min(SAMPLE, survey.total))
+    def pending_scan(self) -> PendingScan | None:
+        """The next work: a sample, then the headers or names, and then, if asked, every image."""
+        stats = self.current.stats
+        sample_size = min(SAMPLE_SIZE, stats.total)
+        if stats.count < sample_size and stats.seconds < _SAMPLE_SECONDS:
+            return PendingScan("sampling", stats, sample_size)
+
+        headers = self.current.files.headers
         if not headers.is_done:
-            return Task("reading headers", headers, headers.total)
-        file_names = self.current.catalog.file_names
-        if self._settings.filter.name_part.strip() and not file_names.is_done:
-            return Task("finding file names", file_names, file_names.total)
-        if self._settings.is_scanning and not survey.is_done:
-            return Task("scanning", survey, survey.total)
+            return PendingScan("reading headers", headers, headers.total)
+
+        name_scan = self.current.files.name_scan
+        if self._settings.filter.name_part.strip() and not name_scan.is_done:
+            return PendingScan("finding file names", name_scan, name_scan.total)
+
+        if self._settings.is_scanning and not stats.is_done:
+            return PendingScan("scanning", stats, stats.total)
         return None
 
     @property
-    def is_surveying(self) -> bool:
-        """Return whether the figures of the pipeline's results are still changing."""
-        task = self.task
-        return task is not None and task.sweep is self.current.survey
+    def are_stats_changing(self) -> bool:
+        """Whether the pending scan adds to the statistics of the pipeline's results."""
+        pending = self.pending_scan
+        return pending is not None and pending.scan is self.current.stats
 
     def advance(self, seconds: float) -> None:
-        if task := self.task:
+        """Go on with the pending scan, if there is one."""
+        pending = self.pending_scan
+        if pending:
             with reading_under(self._tracer.limits):
-                task.sweep.advance(seconds, task.total)
+                pending.scan.advance(seconds, pending.total)
 
     @cached_property
     def sheet_tracer(self) -> Tracer:
-        """The tracer of what the sheet shows. An input needs no step that can be left out."""
+        """The tracer of the contact sheet. For the inputs, it runs no step that can be left out."""
         if self._settings.filter.stage == "after" or self._tracer.attribute:
             return self._tracer
         return replace(self._tracer, pipeline=Pipeline(input=self._tracer.pipeline.input))
 
     def sheet_trace(self, index: int) -> Trace:
-        return self.sheet_tracer.trace(index, full_trace=self._settings.filter.stage == "after")
+        """Trace one image for its tile on the contact sheet."""
+        shows_results = self._settings.filter.stage == "after"
+        return self.sheet_tracer.trace(index, full_trace=shows_results)
 
 
 def _only_rescales(step: AnyStep) -> bool:
-    is_scaled = isinstance(step, Step) and dict(step.args).get("scale", True)
-    return bool(is_scaled) and step.title in _RESCALERS
+    if not isinstance(step, Step) or step.title not in _RESCALING_STEPS:
+        return False
+    return bool(dict(step.args).get("scale", True))  # ToDtype(scale=False) changes the meaning

@@ -1,7 +1,6 @@
-"""The models that can be chosen, and what the chosen one makes of a page's images."""
+"""Offer the models that can be chosen, and run the chosen one on the images in view."""
 
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -22,139 +21,210 @@ from vistx.records.sample import Sample
 from vistx.session.page import Page
 from vistx.session.settings import Settings
 
-EXAMPLE = "FCN"
+EXAMPLE_MODEL = "FCN"
+"""The model that is pictured for a user who has chosen none."""
+_EXAMPLE_CHANNELS = 3
+
+# A comparison holds the outputs of a whole page, and only the latest pages are asked for again.
+_CACHED_COMPARISONS = 4
+# Every row of a page asks for the weights, and one failed download answers for them all.
+_FAILURE_SECONDS = 15
+_CACHED_FAILURES = 16
 
 
-class Models:
+class ModelLibrary:
+    """The models on offer, each of which is built when it is first used.
+
+    Args:
+        given: The model to open on: the user's own, or the name of one that vistx offers.
+        limits: These say how large a model may be, and whether weights may be downloaded.
+
+    Attributes:
+        own: The user's own model, if there is one, under the name that the page shows.
+        first: The name of the model to open on.
+        names: The names of all models on offer.
+        comparison: A cached constructor of PaddingComparison.
+    """
+
     def __init__(self, given: nn.Module | str | None, limits: Limits) -> None:
-        """`given` is the model to open on: one that is offered anyway, by name, or the user's."""
-        self._limits, self.own = limits, dict[str, Runner]()
-        self.first = given if isinstance(given, str) else None
+        self._limits = limits
+        self.own: dict[str, Runner] = {}
+        self.first: str | None
         if isinstance(given, nn.Module):
             self.first = f"{type(given).__name__} (yours)"
             self.own[self.first] = Runner(given, limits=limits)
-        elif given and given not in (*BUILT_IN, *TORCHVISION):
-            named_model(given)  # which says what a name may be
-        most = limits.model_parameters
-        small = (name for name in TORCHVISION if name == given or parameter_count(name) <= most)
-        self.names = [*self.own, *BUILT_IN, *small]
-        self.comparison: Callable[..., PaddingComparison] = lru_cache(4)(PaddingComparison)
-        self._built = lru_cache(limits.models_kept)(self._build)
-        # Every row of a page asks, and one failed download answers for them all.
-        self._failures: TTLCache[str, str] = TTLCache(16, ttl=15)
-        self._lock = threading.Lock()
+        else:
+            self.first = given if isinstance(given, str) else None
+            if given and given not in (*BUILT_IN, *TORCHVISION):
+                named_model(given)  # this raises the error that says what a name may be
 
-    def check(self, name: str, pretrained: bool) -> None:
+        self.names = [*self.own, *BUILT_IN]
+        for name in TORCHVISION:
+            if name == given or parameter_count(name) <= limits.model_parameters:
+                self.names.append(name)
+
+        self.comparison = lru_cache(_CACHED_COMPARISONS)(PaddingComparison)
+        self._cached_runner = lru_cache(limits.models_kept)(self._build_runner)
+        self._failures: TTLCache[str, str] = TTLCache(_CACHED_FAILURES, ttl=_FAILURE_SECONDS)
+        self._failures_lock = threading.Lock()
+
+    def check(self, name: str, *, pretrained: bool) -> None:
+        """Raise a VistxError unless this server offers the model with such weights."""
         if name not in self.names:
             raise VistxError(f"The model must be one of those in the Model tab, got {name!r}")
         if pretrained and not self._limits.downloads:
             raise VistxError("this server downloads no weights")
 
-    def runner(self, name: str, pretrained: bool) -> Runner:
-        with self._lock:
-            if pretrained and (failure := self._failures.get(name)):
-                raise VistxError(failure)
+    def runner(self, name: str, *, pretrained: bool) -> Runner:
+        """Return the model's Runner. Build the model, and download its weights, if need be."""
+        with self._failures_lock:
+            failure = self._failures.get(name)
+        if pretrained and failure:
+            raise VistxError(failure)
         try:
-            return self.own.get(name) or self._built(name, pretrained)
+            return self.own.get(name) or self._cached_runner(name, pretrained)
         except VistxError as error:
-            with self._lock:
+            with self._failures_lock:
                 self._failures[name] = str(error)
             raise
 
-    def _build(self, name: str, pretrained: bool) -> Runner:
+    def _build_runner(self, name: str, pretrained: bool) -> Runner:
         runner = Runner(named_model(name, pretrained=pretrained), name, self._limits)
-        runner.is_example = name == EXAMPLE
+        runner.is_example = name == EXAMPLE_MODEL
         return runner
 
 
 class PaddedShapes(NamedTuple):
-    """What each image of the page has in their one batch."""
+    """The input and output shape that each image has when the page is padded to one batch."""
 
     input: Shape
     output: Shape
 
 
 class ModelRuns:
-    def __init__(self, page: Page, settings: Settings, models: Models) -> None:
-        self._page, self._settings, self._models = page, settings, models
-        self.name = settings.model or EXAMPLE
-        models.check(self.name, settings.pretrained)
+    """What the chosen model makes of the images in view.
+
+    Attributes:
+        name: The model's name.
+        weights: What its weights are, in the page's words.
+        classes: The names of its classes, if its weights are pretrained.
+    """
+
+    def __init__(self, page: Page, settings: Settings, models: ModelLibrary) -> None:
+        self._page = page
+        self._settings = settings
+        self._models = models
+        self.name = settings.model or EXAMPLE_MODEL
+        models.check(self.name, pretrained=settings.pretrained)
         self._is_pretrained = settings.pretrained and self.name in TORCHVISION
-        self.weights = "pretrained" if self._is_pretrained else "untrained"
-        self.weights = "your weights" if self.name in models.own else self.weights
         self.classes = class_names(self.name) if self._is_pretrained else []
+        if self.name in models.own:
+            self.weights = "your weights"
+        elif self._is_pretrained:
+            self.weights = "pretrained"
+        else:
+            self.weights = "untrained"
 
     @property
     def untrained(self) -> Runner:
-        """For shapes, which must not wait for a download."""
-        return self._models.runner(self.name, False)
+        """The model without pretrained weights, for shapes, which must not wait for a download."""
+        return self._models.runner(self.name, pretrained=False)
 
     @property
-    def judged(self) -> Runner | None:
-        """The FCN is pictured for whoever chose no model, and says nothing about their data."""
-        if self._settings.model == EXAMPLE:
-            is_chosen = self._models.first == EXAMPLE
-            is_fit = is_chosen and all(x.channels == 3 for x in self._page.results)
-            return self.untrained if is_fit else None
-        return self.untrained if self._settings.model else None
+    def _with_chosen_weights(self) -> Runner:
+        return self._models.runner(self.name, pretrained=self._is_pretrained)
+
+    @property
+    def for_checks(self) -> Runner | None:
+        """The model that the rules hold the results against, or None if the user has chosen none.
+
+        The example model says nothing about the user's data, unless they have asked for it by name.
+        """
+        if not self._settings.model:
+            return None
+        if self._settings.model == EXAMPLE_MODEL:
+            if self._models.first != EXAMPLE_MODEL:
+                return None
+            if any(result.channels != _EXAMPLE_CHANNELS for result in self._page.results):
+                return None
+        return self.untrained
 
     def shapes(self, index: int) -> Shapes:
+        """Return the shapes that one image has on its way through the model."""
         return self.untrained.shapes(self._page.result(index))
 
     def output(self, index: int) -> torch.Tensor:
-        runner = self._models.runner(self.name, self._is_pretrained)
-        return runner.run(self._page.result(index), self._settings.device)
+        """Run the model on one image alone."""
+        return self._with_chosen_weights.run(self._page.result(index), self._settings.device)
 
     @cached_property
     def inputs(self) -> dict[int, Sample]:
-        """The results on the page that the model takes, and has the memory for."""
-        taken = {}
+        """The results on the page that the model takes and has the memory for, by their index."""
+        inputs = {}
         for index in self._page.traces:
-            with suppress(VistxError):  # its row says why
+            with suppress(VistxError):  # the image's own row shows the error
                 self.untrained.check_memory(self.shapes(index))
-                taken[index] = self._page.result(index)
-        return taken
+                inputs[index] = self._page.result(index)
+        return inputs
+
+    @property
+    def _padded_size(self) -> tuple[int, int]:
+        sizes = [sample.size for sample in self.inputs.values()]
+        return padded_size(sizes, self._settings.multiple)
 
     @cached_property
     def padded(self) -> PaddedShapes | None:
-        with suppress(VistxError):
-            if self.inputs:
-                size, probe = self._padded_size, self.untrained.probe
-                return PaddedShapes((probe.channels, *size), probe.shapes(size).output)
-        return None
+        """The shapes of the inputs as one padded batch, or None if the model cannot take that."""
+        if not self.inputs:
+            return None
+        try:
+            size = self._padded_size
+            probe = self.untrained.probe
+            return PaddedShapes((probe.channels, *size), probe.shapes(size).output)
+        except VistxError:
+            return None
 
     @property
-    def obstacle(self) -> str:
-        """Why the page cannot be run as one batch, where its rows do not say."""
-        runner, multiple, fitting = self.untrained, self._settings.multiple, []
-        for index in () if self.inputs else self._page.indices:
-            with suppress(VistxError):
-                fitting.append(self.shapes(index))
+    def refusal(self) -> str:
+        """The reason why the page cannot be run as one batch, or "" if its rows say all."""
+        runner = self.untrained
+        if not self.inputs:
+            return self._why_no_image_fits(runner)
         try:
-            for shapes in [runner.probe.shapes(self._padded_size)] if self.inputs else fitting:
-                runner.check_memory(shapes)
+            runner.check_memory(runner.probe.shapes(self._padded_size))
         except VistxError as error:
+            multiple = self._settings.multiple
             cause = f" with Multiple of set to {multiple}" if multiple > 1 else ""
-            lead = "" if fitting else f"These images cannot be padded to one batch{cause}: "
-            return f"{lead}{error}"
+            return f"These images cannot be padded to one batch{cause}: {error}"
+        return ""
+
+    def _why_no_image_fits(self, runner: Runner) -> str:
+        """Return the first lack of memory among the images whose shapes the model takes."""
+        for index in self._page.indices:
+            try:
+                shapes = self.shapes(index)
+            except VistxError:  # the image's own row shows the error
+                continue
+            try:
+                runner.check_memory(shapes)
+            except VistxError as error:
+                return str(error)
         return ""
 
     @property
     def comparison(self) -> PaddingComparison:
+        """The comparison of the inputs run alone, in a padded batch, and through `exact`."""
         if not self.inputs:
             raise VistxError("the model takes no image of this page")
-        runner, settings = self._models.runner(self.name, self._is_pretrained), self._settings
         samples = tuple(self.inputs.values())
+        settings = self._settings
+        runner = self._with_chosen_weights
         return self._models.comparison(runner, samples, settings.multiple, settings.device)
 
-    def ways(self, index: int) -> tuple[Leak, torch.Tensor]:
-        """One image's outputs alone and padded, and its exact one."""
+    def leak_and_exact_output(self, index: int) -> tuple[Leak, torch.Tensor]:
+        """Return how padding changes one image's output, and its output through `exact`."""
         self.untrained.check_memory(self.shapes(index))
         if index not in self.inputs:
             raise VistxError("this image is not on the page")
         place = list(self.inputs).index(index)
         return self.comparison.leak(place), self.comparison.exact_outputs[place]
-
-    @property
-    def _padded_size(self) -> tuple[int, int]:
-        return padded_size([each.size for each in self.inputs.values()], self._settings.multiple)

@@ -1,4 +1,4 @@
-"""The few images that are in view, traced."""
+"""Trace the few images that are in view."""
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -16,84 +16,123 @@ from vistx.records.trace import Trace
 from vistx.session.cache import CachedTracer
 
 PAGE_SIZE = 8
+"""The number of images in view, which every edit traces again."""
 
-_Item = TypeVar("_Item")
+_Argument = TypeVar("_Argument")
 _Result = TypeVar("_Result")
 
 
 class Page:
-    def __init__(self, tracer: CachedTracer, indices: Sequence[int], threads: Executor) -> None:
-        self.tracer, self.indices, self._threads = tracer, indices, threads
+    """The images in view, with their traces and results.
 
-    def map(self, function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
-        """A few at a time, so that one visitor's large images leave threads for the others."""
-        free, futures = threading.Semaphore(self.tracer.limits.images_at_once), []
-        for item in items:
-            free.acquire()
-            futures.append(self._threads.submit(function, item))
-            futures[-1].add_done_callback(lambda _: free.release())
+    Args:
+        tracer: The tracer of the chosen pipeline.
+        indices: The indices of the images in their set.
+        threads: The pool in which they are traced, which all visitors share.
+    """
+
+    def __init__(self, tracer: CachedTracer, indices: Sequence[int], threads: Executor) -> None:
+        self.tracer = tracer
+        self.indices = indices
+        self._threads = threads
+
+    def map(
+        self, function: Callable[[_Argument], _Result], arguments: Iterable[_Argument]
+    ) -> list[_Result]:
+        """Call a function on each argument in the thread pool, and return the results in order.
+
+        Only a few run at a time, so that one visitor's large images leave threads for the others.
+        """
+        free_threads = threading.Semaphore(self.tracer.limits.images_at_once)
+        futures = []
+        for argument in arguments:
+            free_threads.acquire()
+            future = self._threads.submit(function, argument)
+            future.add_done_callback(lambda _: free_threads.release())
+            futures.append(future)
         return [future.result() for future in futures]
 
     def trace(self, index: int, pipeline: Pipeline | None = None) -> Trace:
-        """Of any image, through this pipeline or another."""
-        if check_int("image", index, minimum=0) >= (count := len(self.tracer.items)):
+        """Trace any image of the set, through the chosen pipeline or through `pipeline`."""
+        count = len(self.tracer.items)
+        if check_int("image", index, minimum=0) >= count:
             raise VistxError(f"image must be below {count}, got {index}")
-        return (replace(self.tracer, pipeline=pipeline) if pipeline else self.tracer).trace(index)
+        if pipeline is None:
+            return self.tracer.trace(index)
+        return replace(self.tracer, pipeline=pipeline).trace(index)
 
     def result(self, index: int) -> Sample:
-        last = (self.traces[index] if index in self.indices else self.trace(index)).stages[-1]
+        """Return what the pipeline makes of an image, or raise a VistxError if that is no image."""
+        trace = self.traces[index] if index in self.indices else self.trace(index)
+        last = trace.stages[-1]
         if not last.sample:
-            raise VistxError(
-                last.error or f"the result, a {type(last.output).__name__}, is no image"
-            )
+            kind = type(last.output).__name__
+            raise VistxError(last.error or f"the result, a {kind}, is no image")
         return last.sample
+
+    def under_seeds(self, index: int, seeds: range) -> dict[int, Trace]:
+        """Return one image's trace under each seed."""
+        traces = self.map(partial(self.tracer.under_seed, index), seeds)
+        return dict(zip(seeds, traces, strict=True))
 
     @cached_property
     def traces(self) -> dict[int, Trace]:
-        return dict(zip(self.indices, self.map(self.trace, self.indices), strict=True))
+        """The trace of each image in view, by its index."""
+        traces = self.map(self.trace, self.indices)
+        return dict(zip(self.indices, traces, strict=True))
 
     @cached_property
     def results(self) -> list[Sample]:
-        """Of the images that get through the pipeline."""
-        return [sample for trace in self.traces.values() if (sample := trace.stages[-1].sample)]
+        """The results of the images on which the pipeline does not fail."""
+        samples = [trace.stages[-1].sample for trace in self.traces.values()]
+        return [sample for sample in samples if sample]
 
     @cached_property
     def noun(self) -> str:
-        """What to count the set in: "item" if its items hold several images, or else "image"."""
-        if not (self.tracer.items.is_watched and self.indices):
+        """The word to count the set in: "item" if each holds several images, or else "image"."""
+        if not self.tracer.items.is_watched or not self.indices:
             return "image"
         trace = self.trace(self.indices[0])
         result = trace.stages[-1].sample
-        return "item" if len(trace.outputs) > 1 or (result and result.stacked) else "image"
+        if len(trace.outputs) > 1 or (result and result.stacked):
+            return "item"
+        return "image"
 
     @cached_property
     def padding(self) -> float | None:
+        """The share of the results' pixels that is padding, or None if that is unknown."""
         return padding_share(self.results)
 
     @cached_property
-    def editable_titles(self) -> list[str]:
+    def editor_titles(self) -> list[str]:
+        """The titles of the input and of each step in the editor."""
         return stage_titles(self.tracer.pipeline)
 
     def titles(self, stages: Sequence[Stage]) -> list[str]:
-        """Return a title for each stage. The editor's steps have numbers, and others lines."""
+        """Return a title for each stage of a trace.
+
+        A step of the editor has its number, as in "2 Resize". A step of the dataset's own code has
+        its line, as in "flip · data.py:31".
+        """
         numbers = [stage.number for stage in stages]
         titles = ["Input"]
         for stage in stages[1:]:
             if not stage.number:
                 titles.append(f"{stage.name} · {stage.where}" if stage.where else stage.name)
             elif numbers.count(stage.number) == 1:
-                titles.append(self.editable_titles[stage.number])
+                titles.append(self.editor_titles[stage.number])
             else:  # a function that is one step of the editor, and was seen to make several calls
-                number = self.editable_titles[stage.number].split()[0]
-                titles.append(f"{number} {stage.name}")
+                editor_number = self.editor_titles[stage.number].split()[0]
+                titles.append(f"{editor_number} {stage.name}")
         return titles
-
-    def under_seeds(self, index: int, seeds: range) -> dict[int, Trace]:
-        traces = self.map(partial(self.tracer.under_seed, index), seeds)
-        return dict(zip(seeds, traces, strict=True))
 
 
 def stage_titles(pipeline: Pipeline) -> list[str]:
-    numbered = zip(step_numbers(pipeline), pipeline.enabled_steps, strict=True)
-    titles = (f"{n} {x.title}{' (not run)' * (x in pipeline.not_run)}" for n, x in numbered)
-    return ["Input", *titles]
+    """Return "Input", and then a title such as "2 Resize" for each enabled step."""
+    titles = ["Input"]
+    for number, step in zip(step_numbers(pipeline), pipeline.enabled_steps, strict=True):
+        title = f"{number} {step.title}"
+        if step in pipeline.not_run:
+            title += " (not run)"
+        titles.append(title)
+    return titles

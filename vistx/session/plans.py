@@ -1,12 +1,10 @@
-"""A whole set's output sizes, and the batches that training would see in its first epoch."""
+"""Measure a whole set's output sizes, and plan the batches of training's first epoch."""
 
-import copy
 import math
 import threading
 import time
 from dataclasses import asdict, dataclass
 from functools import lru_cache
-from itertools import chain
 
 import numpy as np
 from cachetools import LRUCache
@@ -17,17 +15,23 @@ from vistx.batching.analysis import Analysis
 from vistx.batching.plan import BatchPlan, Planner
 from vistx.batching.problem import Groups
 from vistx.batching.sampler import BucketBatchSampler
-from vistx.data.randomness.global_state import item_seed
 from vistx.errors import VistxError
 from vistx.transforms._sizes import Size
 
 OWN_LOADER = "your loader"
-"""In place of a strategy: the batches that the user's DataLoader makes."""
+"""This stands in place of a strategy, for the batches that the user's DataLoader makes."""
+
+# An analysis is as long as the set. This many hold every strategy under the last few settings.
+_CACHED_ANALYSES = 24
+# Each selection has analyses of its own.
+_CACHED_SELECTIONS = 4
+# The share of padding is one number, so those of many charts can stay.
+_CACHED_WASTES = 1024
 
 
 @dataclass(frozen=True)
-class Batching:
-    """The arguments of a BucketBatchSampler."""
+class SamplerArguments:
+    """The arguments of a BucketBatchSampler, which with the sizes decide a plan."""
 
     batch_size: int | None
     max_pixels: int | None
@@ -37,84 +41,132 @@ class Batching:
     seed: int
 
 
-class Plans:
-    """It measures in slices of time, so that it can be stopped."""
+class OutputSizes:
+    """The size of each image after the pipeline, measured in slices of time.
+
+    Attributes:
+        total: The number of images.
+        needs_decoding: Whether the images must be decoded and transformed to tell their sizes.
+            Otherwise their headers and the steps' size rules are enough, which is much quicker.
+        sizes: The sizes of the first images, as far as they are measured. None stands for an image
+            on which the pipeline fails.
+        failures: The error of each such image, by its index.
+    """
 
     def __init__(self, tracer: Tracer) -> None:
-        self._tracer, self._sizer = tracer, Sizer(tracer.steps)
-        self.total, self.decodes = len(tracer.items), self._sizer.decodes(tracer.item(0))
-        self.sizes: list[Size | None] = []  # of the images so far; None where the pipeline fails
+        self.tracer = tracer
+        self._sizer = Sizer(tracer.steps)
+        self.total = len(tracer.items)
+        self.needs_decoding = self._sizer.decodes(tracer.item(0))
+        self.sizes: list[Size | None] = []
         self.failures: dict[int, str] = {}
-        self._measuring, self._keeping = threading.Lock(), threading.Lock()
-        self._begin(None)
-
-    def _begin(self, selected: bytes | None) -> None:
-        self._selected, self.within = selected, lru_cache(4)(self._within)
-        self.waste = lru_cache(maxsize=1024)(lambda batching: self._plan(batching).plan.waste)
-        self._analyses: LRUCache[Batching, Analysis] = LRUCache(24)
-
-    def _within(self, selected: bytes) -> "Plans":
-        """Of the images whose byte is set. It shares what is measured."""
-        part = copy.copy(self)
-        part._begin(selected)
-        return part
+        self._lock = threading.Lock()
 
     @property
-    def is_measured(self) -> bool:
+    def is_done(self) -> bool:
         return len(self.sizes) == self.total
 
-    @property
-    def indices(self) -> list[int]:
-        """The image at each place of a plan. Those on which the pipeline fails are in none."""
-        measured = (index for index, size in enumerate(self.sizes) if size)
-        return [index for index in measured if self._selected is None or self._selected[index]]
-
-    @property
-    def planned_sizes(self) -> list[Size]:
-        return [size for index in self.indices if (size := self.sizes[index])]
-
     def measure(self, seconds: float = math.inf) -> None:
-        with self._measuring:
-            end = time.monotonic() + seconds
-            while (index := len(self.sizes)) < self.total and time.monotonic() < end:
+        """Measure further images, until all are done or the time is up."""
+        with self._lock:
+            deadline = time.monotonic() + seconds
+            while not self.is_done and time.monotonic() < deadline:
+                index = len(self.sizes)
                 try:
-                    size = self._measure(index)
+                    size = self._size_of(index)
                 except VistxError as error:
-                    size, self.failures[index] = None, str(error)
+                    size = None
+                    self.failures[index] = str(error)
                 self.sizes.append(size)
 
-    def _measure(self, index: int) -> Size:
-        if not (tracer := self._tracer).items.is_watched:
-            return self._sizer.measure(
-                tracer.item(index), item_seed(tracer.seed, index), tracer.limits
-            )
+    def _size_of(self, index: int) -> Size:
+        tracer = self.tracer
+        if not tracer.items.is_watched:
+            return self._sizer.measure(tracer.item(index), tracer.seed_of(index), tracer.limits)
         last = tracer.trace(index, full_trace=False).stages[-1]
         if not last.sample:
             raise VistxError(last.error or f"it holds no image, got {type(last.output).__name__}")
         return last.sample.size
 
-    def has(self, batching: Batching) -> bool:
-        return batching in self._analyses
 
-    def analysis(self, batching: Batching) -> Analysis:
-        with self._keeping:
-            analysis = self._analyses.get(batching)
-        analysis = analysis or self._plan(batching)
-        with self._keeping:
-            return self._analyses.setdefault(batching, analysis)
+class Plans:
+    """The batch plans of a set, or of a selection from it. Each is made once.
 
-    def _plan(self, batching: Batching) -> Analysis:
-        self.measure()
+    A plan numbers only the images that it holds. `indices` turns such a place into an index of the
+    set: if image 1 of four fails, then `indices` is [0, 2, 3], and place 1 means image 2.
+
+    Args:
+        output_sizes: The sizes of the whole set.
+        selected: A byte for each image, which is 0 if the image is left out. None selects all.
+
+    Attributes:
+        within: A function from such bytes to the Plans of that selection.
+        waste: A function from SamplerArguments to the share of padding in their plan.
+    """
+
+    def __init__(self, output_sizes: OutputSizes, selected: bytes | None = None) -> None:
+        self.output_sizes = output_sizes
+        self._selected = selected
+        self.within = lru_cache(_CACHED_SELECTIONS)(self._within)
+        self.waste = lru_cache(_CACHED_WASTES)(self._waste)
+        self._analyses: LRUCache[SamplerArguments, Analysis] = LRUCache(_CACHED_ANALYSES)
+        self._lock = threading.Lock()
+
+    @property
+    def indices(self) -> list[int]:
+        """The indices of the selected images that have been measured, and have not failed."""
+        measured = [index for index, size in enumerate(self.output_sizes.sizes) if size]
+        if self._selected is None:
+            return measured
+        return [index for index in measured if self._selected[index]]
+
+    @property
+    def planned_sizes(self) -> list[Size]:
+        """The sizes of the images in `indices`."""
+        sizes = (self.output_sizes.sizes[index] for index in self.indices)
+        return [size for size in sizes if size]
+
+    def is_cached(self, arguments: SamplerArguments) -> bool:
+        return arguments in self._analyses
+
+    def analysis(self, arguments: SamplerArguments) -> Analysis:
+        """Return the plan for these arguments with its costs. Measure the set first if need be."""
+        with self._lock:
+            analysis = self._analyses.get(arguments)
+        if analysis is None:
+            analysis = self._analyse(arguments)  # outside the lock, since it may take seconds
+        with self._lock:
+            return self._analyses.setdefault(arguments, analysis)
+
+    def _within(self, selected: bytes) -> "Plans":
+        return Plans(self.output_sizes, selected)
+
+    def _waste(self, arguments: SamplerArguments) -> float:
+        return self._analyse(arguments).plan.waste
+
+    def _analyse(self, arguments: SamplerArguments) -> Analysis:
+        self.output_sizes.measure()
         sizes = self.planned_sizes
-        if batching.strategy == OWN_LOADER:
-            return Analysis(self._loaders_plan(batching.seed), sizes)
-        sampler = BucketBatchSampler(sizes, **asdict(batching), num_replicas=1)
-        return Analysis(sampler.plan, sizes, batching.multiple)
+        if arguments.strategy == OWN_LOADER:
+            return Analysis(self._plan_of_own_loader(arguments.seed), sizes)
+        sampler = BucketBatchSampler(sizes, **asdict(arguments), num_replicas=1)
+        return Analysis(sampler.plan, sizes, arguments.multiple)
 
-    def _loaders_plan(self, seed: int) -> BatchPlan:
+    def _plan_of_own_loader(self, seed: int) -> BatchPlan:
+        """Return the first epoch of the user's DataLoader, without the images that are left out."""
         places = {index: place for place, index in enumerate(self.indices)}
-        epoch = self._tracer.items.batches(seed) or [[index] for index in places]
-        drawn = [[places[index] for index in batch if index in places] for batch in epoch]
-        members = np.fromiter(chain.from_iterable(drawn), np.int64)
-        groups = Groups(members, np.array([len(batch) for batch in drawn if batch], np.int64))
-        return Planner(self.planned_sizes, 1, None, "sequential", 1).describe(groups)
+        epoch = self.output_sizes.tracer.items.batches(seed)
+        if not epoch:  # the loader does not batch
+            epoch = [[index] for index in places]
+
+        members: list[int] = []
+        counts = []
+        for batch in epoch:
+            kept = [places[index] for index in batch if index in places]
+            if kept:
+                members += kept
+                counts.append(len(kept))
+        groups = Groups(np.array(members, np.int64), np.array(counts, np.int64))
+        # Only its sizes matter here, since the batches are given.
+        planner = Planner(self.planned_sizes, 1, None, "sequential", 1)
+        return planner.describe(groups)

@@ -1,21 +1,28 @@
-"""Which images are selected and in what order, from what is known of the set so far."""
+"""Filter and sort a set's images, by what the scans have found of them so far."""
 
 from collections import Counter
 from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vistx._compat import cached_property
-from vistx.analysis.dataset_stats import DatasetStats
+from vistx.analysis.dataset_stats import DatasetStats, StageStats
 from vistx.analysis.tracer import Tracer
 from vistx.data.scans import Headers, IncrementalScan, Modes
-from vistx.session.checks import WholeCheck
+from vistx.session.checks import WholeSetCheck
 from vistx.session.settings import Filter, Sort
 
+# The columns that follow from an image's size.
+_SIZE_COLUMNS = frozenset({"side", "aspect", "area"})
+# The page shows an aspect ratio to two decimals, and a filter must match what it shows.
+_ASPECT_DECIMALS = 2
+_NO_CLASS = -1
 
-class FileNames(IncrementalScan):
-    """Learn the names of a watched dataset's files, which only running each item shows."""
+
+class FileNameScan(IncrementalScan):
+    """A scan for the names of a watched dataset's files, which only running each item shows."""
 
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
@@ -28,164 +35,244 @@ class FileNames(IncrementalScan):
 
     def _visit(self, index: int) -> None:
         if self._is_unnamed(index):
-            self._tracer.trace(index, full_trace=False)
+            self._tracer.trace(index, full_trace=False)  # the items take note of the file
 
     def _is_unnamed(self, index: int) -> bool:
         items = self._tracer.items
         return not items[index].path and items.name(index) == items[index].name
 
 
-class Catalog:
-    """What is known of a set whatever its pipeline."""
+class ImageClasses(NamedTuple):
+    """The classes that whole images have, as those of an ImageFolder do.
+
+    Attributes:
+        counts: The number of images of each class, by its name, the largest class first.
+        numbers: For each image, the place of its class in `counts`, or -1 if it has none.
+    """
+
+    counts: dict[str, int]
+    numbers: np.ndarray
+
+
+class FileMetadata:
+    """What is known of a set whatever its pipeline: its headers, file names and classes."""
 
     def __init__(self, tracer: Tracer) -> None:
         self._items = tracer.items
         self.headers = Headers(tracer.items)
-        self.file_names = FileNames(tracer)
+        self.name_scan = FileNameScan(tracer)
+        self._folded_names: list[str] | None = None
 
-    @cached_property
-    def _folded_names(self) -> list[str]:
-        return [name.casefold() for name in self._items.names]
-
-    def named(self, text: str) -> np.ndarray:
-        if self._items.is_watched:  # it learns its names as it runs
-            vars(self).pop("_folded_names", None)
-        text, names = text.casefold(), self._folded_names
+    def name_contains(self, text: str) -> np.ndarray:
+        """Return for each image whether its name holds the text, in upper or lower case."""
+        # A watched dataset learns its names as it runs.
+        if self._folded_names is None or self._items.is_watched:
+            self._folded_names = [name.casefold() for name in self._items.names]
+        names = self._folded_names
+        text = text.casefold()
         return np.fromiter((text in name for name in names), bool, len(names))
 
     @cached_property
-    def classes(self) -> tuple[dict[str, int], np.ndarray]:
-        """Those of its folders: each one's count by its name, and each image's place among them."""
-        counts = Counter(self._items.labels)
-        known = [label for label, _ in counts.most_common() if label is not None]
-        places: dict[Hashable, int] = {label: place for place, label in enumerate(known)}
-        numbers = np.array([places.get(label, -1) for label in self._items.labels])
-        return {self._items.class_name(label): counts[label] for label in known}, numbers
+    def classes(self) -> ImageClasses:
+        counts = {}
+        places: dict[Hashable, int] = {}
+        for label, count in Counter(self._items.labels).most_common():
+            if label is not None:
+                places[label] = len(places)
+                counts[self._items.class_name(label)] = count
+        numbers = np.array([places.get(label, _NO_CLASS) for label in self._items.labels])
+        return ImageClasses(counts, numbers)
 
 
 class Columns(NamedTuple):
-    """Columns with a value for each image. NaN is not known, and passes no filter."""
+    """A table with a row for each image, whose columns are put together from three sources.
 
-    catalog: Catalog
-    survey: DatasetStats
-    check: WholeCheck | None
+    A value that no source knows yet is NaN. It passes no filter, and is sorted last. Where a method
+    takes a `stage`, that is "before" or "after" the pipeline.
+
+    Attributes:
+        files: The files' headers, names and classes.
+        stats: The statistics of the images that have been run through the pipeline.
+        check: A finished check of the whole set, which knows every result's size and padding.
+    """
+
+    files: FileMetadata
+    stats: DatasetStats
+    check: WholeSetCheck | None
 
     @property
     def version(self) -> Hashable:
-        return self, self.catalog.headers.count, self.survey.count
+        """A cache key that changes whenever more becomes known."""
+        return self, self.files.headers.count, self.stats.count
 
     def sizes(self, stage: str) -> np.ndarray:
+        """Return each image's (height, width), as an (N, 2) array."""
         if stage == "before":
-            return _either(self.survey.before.sizes, self.catalog.headers.sizes)
-        shapes = _unless_zero(self.check.aggregator.shapes[:, 1:]) if self.check else None
-        return _either(self.survey.after.sizes, shapes)
+            return _fill_unknown(self.stats.before.sizes, self.files.headers.sizes)
+        if not self.check:
+            return self.stats.after.sizes
+        checked = self.check.aggregator.shapes[:, 1:]  # 0 where the pipeline has failed
+        checked = np.where(checked > 0, checked, np.nan).astype(np.float32)
+        return _fill_unknown(self.stats.after.sizes, checked)
 
     def column(self, name: str, stage: str) -> np.ndarray:
+        """Return each image's "padding" in %, "objects", longer "side", "aspect" or "area"."""
         if name == "padding":
-            return 100 * _either(
-                self.survey.paddings, self.check.aggregator.paddings if self.check else None
-            )
+            shares = self.stats.paddings
+            if self.check:
+                shares = _fill_unknown(shares, self.check.aggregator.paddings)
+            return 100 * shares
         if name == "objects":
-            return getattr(self.survey, stage).objects
+            return self._stats_at(stage).objects
         heights, widths = self.sizes(stage).T
         if name == "side":
             return np.maximum(heights, widths)
-        return (widths / heights.astype(float)).round(2) if name == "aspect" else heights * widths
+        if name == "aspect":
+            return (widths / heights.astype(float)).round(_ASPECT_DECIMALS)
+        return heights * widths
 
     def objects(self, stage: str) -> tuple[np.ndarray, np.ndarray]:
-        """The side of each, in whole pixels, and its image."""
-        facts = getattr(self.survey, stage)
-        # Of copies, since an array that lends its memory cannot grow.
-        sides = np.array(facts.object_sides[:]).round()
-        return sides, np.array(facts.owners[: len(sides)], int)
+        """Return the side of each object in whole pixels, and the index of its image."""
+        stats = self._stats_at(stage)
+        # The slices are copies: the scan could not append to an array that NumPy is viewing.
+        sides = np.array(stats.object_sides[:]).round()
+        images = np.array(stats.object_images[: len(sides)], int)
+        return sides, images
+
+    def _stats_at(self, stage: str) -> StageStats:
+        return self.stats.before if stage == "before" else self.stats.after
 
     @property
     def modes(self) -> Modes:
-        return self.catalog.headers.modes if self.catalog.headers.total else self.survey.modes
+        """The Pillow mode of each file."""
+        headers = self.files.headers
+        return headers.modes if headers.total else self.stats.modes
 
     @property
     def class_counts(self) -> dict[str, int]:
-        return self.catalog.classes[0] or dict(self.survey.class_counts.most_common())
+        """The number of images or objects of each class, the largest class first."""
+        return self.files.classes.counts or dict(self.stats.class_counts.most_common())
 
-    def of_class(self, name: str) -> np.ndarray:
-        counts, numbers = self.catalog.classes
-        if name in counts:
-            return numbers == list(counts).index(name)
-        return self._marked(self.survey.holders.get(name, [])[:])
+    def select(self, wanted: Filter, finding: str, sort: Sort) -> np.ndarray:
+        """Return the indices of the images that pass the filter, in the order of `sort`.
 
-    def order(self, wanted: Filter, show: str, sort: Sort) -> np.ndarray:
-        is_kept = np.ones(self.survey.total, bool)
-        if text := wanted.name_part.strip():
-            is_kept &= self.catalog.named(text)
+        If the check has a finding whose id is `finding`, only the images with it are returned.
+        """
+        passes = self._passes(wanted)
+        if self.check:
+            with_finding = self.check.images_with(finding)
+            if with_finding:
+                passes &= self._as_mask(with_finding)
+        indices = np.flatnonzero(passes)
+        keys = self._sort_keys(sort, wanted.stage)
+        if keys is None:
+            return indices
+        return indices[np.argsort(keys[indices], kind="stable")]
+
+    def _passes(self, wanted: Filter) -> np.ndarray:
+        """Return for each image whether it meets all of the filter's conditions."""
+        passes = np.ones(self.stats.total, bool)
+        name_part = wanted.name_part.strip()
+        if name_part:
+            passes &= self.files.name_contains(name_part)
         if wanted.of_class:
-            is_kept &= self.of_class(wanted.of_class)
+            passes &= self._has_class(wanted.of_class)
         if wanted.mode:
             numbers = [n for n, name in enumerate(self.modes.names) if name == wanted.mode]
-            is_kept &= np.isin(self.modes.numbers, numbers)
+            passes &= np.isin(self.modes.numbers, numbers)
         for name, (low, high) in wanted.ranges.items():
-            if name == "object_side":
-                sides, owners = self.objects(wanted.stage)
-                is_kept &= self._marked(owners[(sides >= low) & (sides <= high)])
+            if name == "object_side":  # one object in the range is enough
+                sides, images = self.objects(wanted.stage)
+                passes &= self._as_mask(images[(sides >= low) & (sides <= high)])
             else:
                 values = self.column(name, wanted.stage)
-                is_kept &= (values >= low) & (values <= high)
-        if self.check and (shown := self.check.images_with(show)):
-            is_kept &= self._marked(shown)
-        kept = np.flatnonzero(is_kept)
-        keys = self._keys(sort, wanted.stage)
-        return kept if keys is None else kept[np.argsort(keys[kept], kind="stable")]
+                passes &= (values >= low) & (values <= high)
+        return passes
 
-    def unjudged(self, wanted: Filter, sort: Sort) -> int:
-        """How many images a filter or the order needs to know more of."""
-        names = {*wanted.ranges, sort.lstrip("-")} | ({"mode"} if wanted.mode else set())
-        names |= {"class"} if wanted.of_class else set()
-        names -= {"", "findings", *["class"] * bool(self.catalog.classes[0])}
-        headers, is_after = self.catalog.headers, wanted.stage == "after"
-        of_sizes = {"side", "aspect", "area"}
-        in_headers = {"mode", *(() if is_after else of_sizes)} if headers.total else set()
-        in_check = {"padding", "largest", "smallest", *(of_sizes if is_after else ())}
-        names -= in_check if self.check else set()
-        if names - in_headers:
-            return self.survey.total - self.survey.count
-        if wanted.name_part.strip() and not self.catalog.file_names.is_done:
-            return len(self.catalog.file_names.unknown())
-        return headers.total - headers.count if names else 0
+    def _has_class(self, name: str) -> np.ndarray:
+        counts, numbers = self.files.classes
+        if name in counts:
+            return numbers == list(counts).index(name)
+        return self._as_mask(self.stats.images_by_class.get(name, [])[:])  # a copy, as in `objects`
 
-    def _keys(self, sort: Sort, stage: str) -> np.ndarray | None:
+    def _as_mask(self, indices: ArrayLike) -> np.ndarray:
+        mask = np.zeros(self.stats.total, bool)
+        mask[np.array(indices, int)] = True
+        return mask
+
+    def count_unscanned(self, wanted: Filter, sort: Sort) -> int:
+        """Return how many images must still be scanned before the selection is final."""
+        needed = self._columns_to_scan(wanted, sort)
+        headers = self.files.headers
+        in_headers: set[str] = set()
+        if headers.total:
+            in_headers.add("mode")
+            if wanted.stage == "before":
+                in_headers |= _SIZE_COLUMNS
+
+        if needed - in_headers:
+            return self.stats.total - self.stats.count
+        if wanted.name_part.strip() and not self.files.name_scan.is_done:
+            return len(self.files.name_scan.unknown())
+        if needed:
+            return headers.total - headers.count
+        return 0
+
+    def _columns_to_scan(self, wanted: Filter, sort: Sort) -> set[str]:
+        """Return the columns that the filter and the order read, and that only a scan can give."""
+        names = {*wanted.ranges, sort.removeprefix("-")}
+        if wanted.mode:
+            names.add("mode")
+        if wanted.of_class:
+            names.add("class")
+
+        names -= {"", "findings"}
+        if self.files.classes.counts:
+            names.discard("class")
+        if self.check:
+            names -= {"padding", "largest", "smallest"}
+            if wanted.stage == "after":
+                names -= _SIZE_COLUMNS
+        return names
+
+    def _sort_keys(self, sort: Sort, stage: str) -> np.ndarray | None:
+        """Return a number for each image, the smallest to come first, or None to keep the order."""
         match sort:
             case "":
                 return None
             case "findings":
-                return -self.check.gravity() if self.check else None
+                return -self.check.severity_scores() if self.check else None
             case "padding":
                 return -self.column("padding", stage)
-            case "largest" | "smallest":
-                return self.column("area", "after") * (-1 if sort == "largest" else 1)
+            case "largest":
+                return -self.column("area", "after")
+            case "smallest":
+                return self.column("area", "after")
             case "mode":
-                return np.argsort(np.argsort(self.modes.names))[self.modes.numbers]
+                return _alphabetical_ranks(self.modes.names)[self.modes.numbers]
             case "class":
                 return self._class_ranks()
-        return self.column(sort.lstrip("-"), stage) * (-1 if sort[0] == "-" else 1)
+        if sort.startswith("-"):
+            return -self.column(sort.removeprefix("-"), stage)
+        return self.column(sort, stage)
 
     def _class_ranks(self) -> np.ndarray:
-        """An image with several classes goes with the first by name."""
-        counts, numbers = self.catalog.classes
+        """Return each image's rank by the name of its class, or of the first of its classes."""
+        counts, numbers = self.files.classes
         if counts:
-            return np.append(np.argsort(np.argsort([*counts])), len(counts))[numbers]
-        ranks = np.full(self.survey.total, np.nan)
-        for rank, name in reversed([*enumerate(sorted(self.survey.holders))]):
-            ranks[self.survey.holders[name].tolist()] = rank
+            # One more rank at the end is the one that _NO_CLASS indexes.
+            return np.append(_alphabetical_ranks(list(counts)), len(counts))[numbers]
+        ranks = np.full(self.stats.total, np.nan)
+        names = sorted(self.stats.images_by_class)
+        for rank in reversed(range(len(names))):  # so that an earlier name overwrites a later one
+            ranks[self.stats.images_by_class[names[rank]].tolist()] = rank
         return ranks
 
-    def _marked(self, indices: object) -> np.ndarray:
-        is_marked = np.zeros(self.survey.total, bool)
-        is_marked[np.array(indices, int)] = True
-        return is_marked
+
+def _fill_unknown(values: np.ndarray, fallback: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(values), fallback, values)
 
 
-def _either(first: np.ndarray, second: np.ndarray | None) -> np.ndarray:
-    return first if second is None else np.where(np.isnan(first), second, first)
-
-
-def _unless_zero(values: np.ndarray) -> np.ndarray:
-    return np.where(values > 0, values, np.nan).astype(np.float32)
+def _alphabetical_ranks(names: list[str]) -> np.ndarray:
+    """Return the place that each name would have if they were sorted."""
+    return np.argsort(np.argsort(names))

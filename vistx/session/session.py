@@ -1,5 +1,6 @@
 """The one path from settings to results, for the workbench and the commands alike."""
 
+import math
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,89 +13,155 @@ from torch import nn
 from vistx.analysis.tracer import Tracer
 from vistx.data.items import Items
 from vistx.errors import VistxError
-from vistx.images.depth import Range, misfit_range
+from vistx.images.depth import Range, Scaling, misfit_range
 from vistx.images.read import read_clip, read_image
 from vistx.limits import LOCAL, Limits
 from vistx.pipelines.pipeline import problems_of
 from vistx.session.batches import Batches
 from vistx.session.cache import CachedTracer, StageCache
-from vistx.session.checks import Checks, WholeCheck
-from vistx.session.data import Data
-from vistx.session.held import left_unedited
-from vistx.session.knowledge import Knowledge
-from vistx.session.models import ModelRuns, Models
+from vistx.session.checks import Checks, WholeSetCheck
+from vistx.session.data import DatasetBrowser
+from vistx.session.held_pipelines import left_unedited
+from vistx.session.models import ModelLibrary, ModelRuns
 from vistx.session.normalizing import NormalizeEdit
 from vistx.session.page import PAGE_SIZE, Page
-from vistx.session.plans import Plans
+from vistx.session.plans import OutputSizes, Plans
 from vistx.session.settings import Settings
+from vistx.session.shared import SharedResults
 from vistx.session.source import Source
+
+# These are enough for all the images that public mode traces at once.
+_PAGE_THREADS = 12
+# Checks of whole sets have threads of their own, so that an edit never waits behind one.
+_BACKGROUND_THREADS = 2
+
+# Each of these holds a few numbers for every image of a set.
+_CACHED_PLANS = 64
+_CACHED_CHECKS = 32
+# This is one pair of numbers for each file, and covers many pages.
+_CACHED_FILE_RANGES = 256
 
 
 class Resources:
-    """What sessions share: limits, threads, models, and caches whose contents follow from keys."""
+    """The limits, threads, models and caches that all sessions share.
+
+    What a cache holds follows from its key alone, so one visitor may be given another's result.
+
+    Args:
+        limits: The limits of local or of public mode.
+        model: The model to open on: the user's own, or the name of one that vistx offers.
+    """
 
     def __init__(self, limits: Limits = LOCAL, model: nn.Module | str | None = None) -> None:
-        self.limits, self.models = limits, Models(model, limits)
+        self.limits = limits
+        self.models = ModelLibrary(model, limits)
+        self.threads = ThreadPoolExecutor(_PAGE_THREADS)
+        self._background_threads = ThreadPoolExecutor(_BACKGROUND_THREADS)
+
         self.stages = StageCache(limits.cache_bytes, limits.set_cache_bytes)
-        self.plans = lru_cache(64)(Plans)
-        self.misfit = lru_cache(256)(lambda opened_at, path, values: misfit_range(path, values))
-        # Enough for all that public mode runs at once. Whole sets never stand before an edit.
-        self.threads, self._background = ThreadPoolExecutor(12), ThreadPoolExecutor(2)
-        self.checks: LRUCache[str, WholeCheck] = LRUCache(32)
-        self.knowledge = Knowledge(limits.open_sources)
-        self._lock = threading.Lock()
+        self.results = SharedResults(limits.open_sources)
+        self.plans_of = lru_cache(_CACHED_PLANS)(_plans_of)
+        self.misfit_range = lru_cache(_CACHED_FILE_RANGES)(_misfit_range)
+        self.checks: LRUCache[str, WholeSetCheck] = LRUCache(_CACHED_CHECKS)
+        self._checks_lock = threading.Lock()
 
     def forget(self, items: Items) -> None:
+        """Free the stages and results of a set that has been closed."""
         self.stages.forget(items)
-        self.knowledge.forget(items)
+        self.results.forget(items)
 
-    def whole_check(self, tracer: Tracer, settings: Settings) -> WholeCheck | None:
-        with self._lock:
+    def whole_set_check(self, tracer: Tracer, settings: Settings) -> WholeSetCheck | None:
+        """Return the check that the settings name. Start it, if it is new and they ask for that."""
+        with self._checks_lock:
             check = self.checks.get(settings.check)
             if check and check.tracer.items is tracer.items:
                 return check
             if not settings.is_checking:
                 return None
-            self.checks[settings.check] = WholeCheck(tracer, settings.model, self._background)
-            return self.checks[settings.check]
+            check = WholeSetCheck(tracer, settings.model, self._background_threads)
+            self.checks[settings.check] = check
+            return check
+
+
+def _plans_of(tracer: Tracer) -> Plans:
+    return Plans(OutputSizes(tracer))
+
+
+def _misfit_range(opened_at: float, path: str, value_range: Scaling | None) -> Range | None:
+    """Call `misfit_range`. `opened_at` is only for the cache's key: the file may have changed."""
+    return misfit_range(path, value_range)
 
 
 class Session:
-    """Making one costs nothing: each result is computed when it is first asked for."""
+    """The results for one set of images under one choice of settings.
+
+    Making a session costs nothing, since each result is computed when it is first read.
+
+    Args:
+        source: The images.
+        settings: What the user has chosen.
+        resources: The caches and threads, which outlive the session.
+        shown: The indices of the images to have in view. By default, those of `settings.page`.
+
+    Attributes:
+        problems: The error of each step that could not be read, by the step's index.
+        order: The indices of the selected images, in the chosen order.
+        pages: The number of pages that they fill.
+    """
 
     def __init__(
         self, source: Source, settings: Settings, resources: Resources, shown: Sequence[int] = ()
     ) -> None:
-        """`shown` are the images to have in view, in place of a page."""
-        self.source, self.settings, self._resources = source, settings, resources
-        self.items, self.limits = source.items, resources.limits
+        self.source = source
+        self.items = source.items
+        self.settings = settings
+        self.limits = resources.limits
+        self._resources = resources
         self.problems = problems_of(settings.pipeline)
-        traced = self.items, settings.pipeline, settings.seed, settings.value_range, self.limits
-        tracer = CachedTracer(*traced, cache=resources.stages)
-        whole = resources.whole_check(tracer.uncached(), settings)
 
-        done = whole if whole and whole.is_done else None
-        self.data = Data(tracer.uncached(), settings, resources.knowledge, done)
+        tracer = CachedTracer(
+            self.items,
+            settings.pipeline,
+            settings.seed,
+            settings.value_range,
+            self.limits,
+            cache=resources.stages,
+        )
+        check = resources.whole_set_check(tracer.uncached(), settings)
+        finished_check = check if check and check.is_done else None
+        self.data = DatasetBrowser(tracer.uncached(), settings, resources.results, finished_check)
+
+        # A filter that matches nothing would leave every other tab empty.
         self.order = self.data.order or range(len(self.items))
-        self.pages = -(-len(self.order) // PAGE_SIZE)
-        shown = shown or self.order[min(settings.page, self.pages - 1) * PAGE_SIZE :][:PAGE_SIZE]
+        self.pages = math.ceil(len(self.order) / PAGE_SIZE)
+        if not shown:
+            start = min(settings.page, self.pages - 1) * PAGE_SIZE
+            shown = self.order[start : start + PAGE_SIZE]
 
         self.page = Page(tracer, list(shown), resources.threads)
-        self.batches = Batches(self.page, settings, resources.plans, self.data)
+        self.batches = Batches(self.page, settings, resources.plans_of, self.data)
         self.model = ModelRuns(self.page, settings, resources.models)
-        self.checks = Checks(self.page, settings, self.model, whole, resources.knowledge)
-        self.normalizing = NormalizeEdit(self.data, self.checks, settings, resources.knowledge)
+        self.checks = Checks(self.page, settings, self.model, check, resources.results)
+        self.normalizing = NormalizeEdit(self.data, self.checks, settings, resources.results)
 
     @property
     def left_unedited(self) -> list[str]:
+        """The names of the dataset's other pipelines that an edit of this one has not reached."""
         return left_unedited(self.page.tracer.attribute, self.settings)
 
-    def misfits(self) -> dict[int, Range]:
-        """The range of each deep file on the page whose values are clipped or collapsed."""
-        found, opened_at = {}, self.source.opened_at
+    def misfit_ranges(self) -> dict[int, Range]:
+        """Return the range of values of each file on the page that does not fit into 8 bits.
+
+        These are the files of over 8 bits whose values the chosen scaling clips or collapses.
+        """
+        ranges = {}
         for index, trace in self.page.traces.items():
             item = self.page.tracer.item(index)
-            with suppress(VistxError):  # its row says why
-                if trace.input.sample and item.reader in (read_image, read_clip):
-                    found[index] = self._resources.misfit(opened_at, item.path, item.value_range)
-        return {index: values for index, values in found.items() if values}
+            if not trace.input.sample or item.reader not in (read_image, read_clip):
+                continue
+            with suppress(VistxError):  # the image's own row shows the error
+                opened_at = self.source.opened_at
+                value_range = self._resources.misfit_range(opened_at, item.path, item.value_range)
+                if value_range:
+                    ranges[index] = value_range
+        return ranges

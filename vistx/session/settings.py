@@ -1,4 +1,7 @@
-"""Everything that a user has chosen."""
+"""Everything that a user has chosen, validated.
+
+The field names are also the keys of the page's store and of saved links, so they cannot change.
+"""
 
 import math
 from typing import Annotated, Literal, NamedTuple, Self
@@ -10,31 +13,56 @@ from vistx.errors import VistxError, check_choice
 from vistx.images.depth import Scaling, check_range
 from vistx.models.runner import available_devices
 from vistx.pipelines.pipeline import Pipeline
-from vistx.session.plans import OWN_LOADER, Batching
+from vistx.session.plans import OWN_LOADER, SamplerArguments
 
 Sort = Literal[
     "", "findings", "padding", "largest", "smallest",
     "class", "mode", "area", "-area", "aspect", "-aspect", "objects", "-objects",
 ]  # fmt: skip
-RANGES = {
+"""The orders of the images. "" keeps the set's own, and a minus sign puts the largest first."""
+
+RANGE_TITLES = {
     "side": "longer side",
     "aspect": "width / height",
     "padding": "padding %",
     "objects": "objects",
     "object_side": "object size",
 }
-_IS_STRATEGY = AfterValidator(lambda x: check_choice("The strategy", x, [*STRATEGIES, OWN_LOADER]))
-_IS_DEVICE = AfterValidator(lambda x: check_choice("The device", x, ["auto", *available_devices()]))
-Strategy = Annotated[str, _IS_STRATEGY]
+"""The numbers that a Filter can bound, each with its words on the page."""
+
+# These keep the planner's arithmetic within int64.
+_MAX_PIXEL_BUDGET = 2**62
+_MAX_MULTIPLE = 2**24
+# The page's keys are much shorter. They become keys of caches, so a stranger's must be bounded.
+_MAX_KEY_LENGTH = 64
+# An error quotes this much of a bad value.
+_QUOTED_CHARACTERS = 80
 
 
-class Named(NamedTuple):
+def _check_strategy(name: str) -> str:
+    return check_choice("The strategy", name, [*STRATEGIES, OWN_LOADER])
+
+
+def _check_device(name: str) -> str:
+    return check_choice("The device", name, ["auto", *available_devices()])
+
+
+Strategy = Annotated[str, AfterValidator(_check_strategy)]
+
+
+class NamedPipeline(NamedTuple):
+    """A pipeline, with the name that the page shows for it."""
+
     name: str
     pipeline: InstanceOf[Pipeline]
 
 
 class Filter(BaseModel, frozen=True):
-    """Sizes and objects are those of the `stage`. Both ends belong to a range."""
+    """The conditions by which the Data tab selects images. An empty text or None sets none.
+
+    Each of `RANGE_TITLES` has a `_min` and a `_max`, and both ends belong to the range. Sizes and
+    objects are those before or after the pipeline, as `stage` says.
+    """
 
     stage: Literal["before", "after"] = "before"
     name_part: str = ""
@@ -44,7 +72,7 @@ class Filter(BaseModel, frozen=True):
     side_max: float | None = None
     aspect_min: float | None = None
     aspect_max: float | None = None
-    padding_min: float | None = None  # in %
+    padding_min: float | None = None  # in percent
     padding_max: float | None = None
     objects_min: float | None = None
     objects_max: float | None = None
@@ -53,20 +81,27 @@ class Filter(BaseModel, frozen=True):
 
     @property
     def ranges(self) -> dict[str, tuple[float, float]]:
-        ends = {x: (getattr(self, f"{x}_min"), getattr(self, f"{x}_max")) for x in RANGES}
-        return {
-            name: (-math.inf if low is None else low, math.inf if high is None else high)
-            for name, (low, high) in ends.items()
-            if (low, high) != (None, None)
-        }
+        """The (low, high) of each number that is bounded. An open end is infinite."""
+        ranges = {}
+        for name in RANGE_TITLES:
+            low = getattr(self, f"{name}_min")
+            high = getattr(self, f"{name}_max")
+            if low is None and high is None:
+                continue
+            if low is None:
+                low = -math.inf
+            if high is None:
+                high = math.inf
+            ranges[name] = (low, high)
+        return ranges
 
     @property
     def conditions(self) -> list[str]:
-        """Return each condition in words, such as "padding % from 10 up to 30"."""
+        """Each condition in words, such as "padding % from 10 up to 30"."""
         texts = {"name": self.name_part.strip(), "class": self.of_class, "file mode": self.mode}
         conditions = [f"{title} “{text}”" for title, text in texts.items() if text]
         for name, (low, high) in self.ranges.items():
-            words = [RANGES[name]]
+            words = [RANGE_TITLES[name]]
             if name != "padding":
                 words.append(f"{self.stage} the pipeline")
             if low > -math.inf:
@@ -78,72 +113,101 @@ class Filter(BaseModel, frozen=True):
 
     @property
     def is_set(self) -> bool:
+        """Whether it has any condition."""
         return bool(self.conditions)
 
 
 class Settings(BaseModel, frozen=True):
+    """All the choices that decide what a Session computes. Make one with `Settings.of`."""
+
     pipeline: InstanceOf[Pipeline] = Field(default_factory=Pipeline)
     name: str = ""
-    partner: Named | None = None
+    """The pipeline's name."""
+    partner: NamedPipeline | None = None
     """The validation pipeline of a training one, or the other way round."""
-    twins: tuple[Named, ...] = ()
-    """Any further ones that go with these two, such as a test pipeline."""
-    other: Named | None = None  # the one to compare with
+    twins: tuple[NamedPipeline, ...] = ()
+    """Any further pipelines that go with these two, such as one for testing."""
+    other: NamedPipeline | None = None
+    """The pipeline that the user compares this one with."""
     seed: int = Field(0, ge=0, title="The seed")
     value_range: Annotated[Scaling | None, AfterValidator(check_range)] = None
+    """How files of more than 8 bits are scaled when they are read."""
 
     batch_size: int | None = Field(4, ge=1, title="The batch size")
-    max_pixels: int | None = Field(None, ge=1, le=2**62, title="The budget of pixels")
-    multiple: int = Field(1, ge=1, le=2**24, title="The multiple")
+    max_pixels: int | None = Field(None, ge=1, le=_MAX_PIXEL_BUDGET, title="The budget of pixels")
+    multiple: int = Field(1, ge=1, le=_MAX_MULTIPLE, title="The multiple")
     strategy: Strategy = "tight"
     shuffle: bool = False
     drawn: tuple[Strategy, ...] = ("sequential", "random", "sorted", "tight")
+    """The strategies whose batches are drawn side by side."""
     find: str = ""
+    """A part of the name of an image whose batch is to be shown."""
 
-    model: str | None = None  # without one the FCN is pictured, but not judged
+    model: str | None = None
+    """The model's name. Without one the example model is pictured, and no rule looks at it."""
     pretrained: bool = False
-    device: Annotated[str, _IS_DEVICE] = "auto"
+    device: Annotated[str, AfterValidator(_check_device)] = "auto"
 
     tab: str = "overview"
     page: int = Field(0, ge=0, title="The page")
     batch_page: int = Field(0, ge=0, title="The page")
     is_measuring: bool = True
-    check: str = Field("", max_length=64)
-    """Names a check of the whole set, by which to `show` and `sort`."""
+    """Whether the set's images may be decoded to measure their sizes. Cancel turns it off."""
+    check: str = Field("", max_length=_MAX_KEY_LENGTH)
+    """The key of a check of the whole set, by whose findings to `show` and `sort`."""
     is_checking: bool = False
     """Whether that check is of these very settings, and so may start or go on."""
     show: str = ""
+    """The id of a finding, to select only the images that have it."""
     sort: Sort = ""
     filter: Filter = Filter()
-    survey: str = Field("", max_length=64)
-    """Names the survey by which the images were selected."""
+    survey: str = Field("", max_length=_MAX_KEY_LENGTH)
+    """The key of the statistics by which the images were selected."""
     is_scanning: bool = False
+    """Whether the statistics are to cover every image, and not only a sample."""
 
     @classmethod
     def of(cls, **values: object) -> Self:
+        """Validate the values, and raise a VistxError that names the first bad one."""
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            first = error.errors()[0]
-            if cause := first.get("ctx", {}).get("error"):
-                raise VistxError(str(cause)) from error
-            key = str(first["loc"][0])
-            message = first["msg"].replace("Input", cls.model_fields[key].title or key)
-            raise VistxError(f"{message}, got {first['input']!r:.80}") from error
+            raise VistxError(cls._describe(error)) from error
+
+    @classmethod
+    def _describe(cls, error: ValidationError) -> str:
+        first = error.errors()[0]
+        own_error = first.get("ctx", {}).get("error")  # what one of the validators here raised
+        if own_error:
+            return str(own_error)
+        field_name = str(first["loc"][0])
+        title = cls.model_fields[field_name].title or field_name
+        message = first["msg"].replace("Input", title)  # pydantic says "Input should be ..."
+        return f"{message}, got {repr(first['input'])[:_QUOTED_CHARACTERS]}"
 
     @model_validator(mode="after")
-    def _is_bounded(self) -> Self:
+    def _check_batches_are_bounded(self) -> Self:
         if self.batch_size is None and self.max_pixels is None:
             raise VistxError("Give a batch size, a budget of megapixels, or both")
         return self
 
     @property
     def family(self) -> dict[str, Pipeline]:
-        """Return the pipeline and all that an edit must keep in step with it, by name."""
-        others = filter(None, [self.partner, *self.twins])
-        return dict(others) | {self.name: self.pipeline}
+        """The pipeline and all that an edit must keep in step with it, by name."""
+        family = {}
+        for relative in (self.partner, *self.twins):
+            if relative:
+                family[relative.name] = relative.pipeline
+        family[self.name] = self.pipeline
+        return family
 
-    def batching(self, strategy: str | None = None) -> Batching:
-        strategy = strategy or self.strategy
-        bounds = self.batch_size, self.max_pixels
-        return Batching(*bounds, strategy, self.multiple, self.shuffle, self.seed)
+    def sampler_arguments(self, strategy: str | None = None) -> SamplerArguments:
+        """Return the arguments for a BucketBatchSampler with this strategy, or the chosen one."""
+        return SamplerArguments(
+            batch_size=self.batch_size,
+            max_pixels=self.max_pixels,
+            strategy=strategy or self.strategy,
+            multiple=self.multiple,
+            shuffle=self.shuffle,
+            seed=self.seed,
+        )

@@ -1,8 +1,7 @@
-"""The images that a session is about, and where they are from."""
+"""The images that a session is about, and where they came from."""
 
 import os
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -20,10 +19,21 @@ from vistx.errors import VistxError
 
 @dataclass(frozen=True, eq=False)
 class Source:
+    """An opened set of images.
+
+    Attributes:
+        title: The name that the page shows for it.
+        items: The images.
+        folder: The folder that holds them, or None if they were given as objects.
+        upload: The server's copy of an upload, which is deleted when the source is closed.
+        upload_bytes: The size of that copy.
+        opened_at: The time of opening, by which a file is known to have changed since.
+    """
+
     title: str
     items: Items
-    folder: Path | None = None  # None for images that came as objects
-    upload: Path | None = None  # the copy to delete when it is closed
+    folder: Path | None = None
+    upload: Path | None = None
     upload_bytes: int = 0
     opened_at: float = field(default_factory=time.time)
 
@@ -37,64 +47,93 @@ class Source:
         lazy_headers: bool = False,
         roles: object = None,
     ) -> Self:
-        """Of anything that `launch` takes."""
+        """Open anything that `vistx.launch` takes: a folder, a list, a Dataset or a DataLoader.
+
+        Args:
+            images: What the user gave.
+            title: The name of a folder's source. By default, the folder's own.
+            first: How many items to take of an IterableDataset.
+            lazy_headers: Whether to open a large folder before its files' headers are read.
+            roles: The user's `roles=`.
+        """
         items = Items(images, first=first, lazy_headers=lazy_headers, roles=roles)
-        images = images.root if isinstance(images, AnnotatedSet) else images
+        if isinstance(images, AnnotatedSet):
+            images = images.root
         if not isinstance(images, str | os.PathLike):
-            return cls("Your files" if items.is_files else f"Your {type(images).__name__}", items)
-        folder = Path(os.path.abspath(clean_path(images)))  # so that .. has a name
-        folder = items.dataset.root if items.is_annotated else folder
+            kind = "files" if items.is_files else type(images).__name__
+            return cls(f"Your {kind}", items)
+        if items.is_annotated:
+            folder = items.dataset.root
+        else:
+            folder = Path(os.path.abspath(clean_path(images)))  # so that ".." has a name
         return cls(title or folder.name, items, folder)
 
     @property
     def annotated(self) -> AnnotatedSet | None:
-        return self.items.dataset if isinstance(self.items.dataset, AnnotatedSet) else None
+        """The dataset, if vistx has read it from annotation files."""
+        dataset = self.items.dataset
+        return dataset if isinstance(dataset, AnnotatedSet) else None
 
     @cached_property
     def label_count(self) -> int:
-        return len({*self.items.labels} - {None})
+        """The number of classes that whole images have, as in an ImageFolder."""
+        return len(set(self.items.labels) - {None})
 
     @cached_property
     def is_plain_image_folder(self) -> bool:
-        """Whether `ImageFolder(root)` would list these very files."""
-        with suppress(OSError):
-            dataset = self.items.dataset
-            return (
-                type(dataset) is ImageFolder
-                and dataset.samples == ImageFolder(dataset.root).samples
-            )
-        return False
+        """Whether `ImageFolder(root)` would list exactly the dataset's files."""
+        dataset = self.items.dataset
+        if type(dataset) is not ImageFolder:
+            return False
+        try:
+            return dataset.samples == ImageFolder(dataset.root).samples
+        except OSError:
+            return False
 
-    def unless_empty(self) -> Self:
+    def require_images(self) -> Self:
+        """Return the source, or raise a VistxError if it has no image that can be read."""
         if len(self.items):
             return self
-        for name, reason in self.items.skipped:
+        if self.items.skipped:
+            name, reason = self.items.skipped[0]
             raise VistxError(f"none of the files can be read; the first is {name}: {reason}")
         raise VistxError("there must be at least one image, got none")
 
     def refreshed(self) -> Self:
-        """Opened anew if a file has come, gone or changed."""
-        if (items := self.items).is_watched:  # only running it tells which files it reads
-            return replace(self, items=renewed(items), opened_at=time.time())
-        if (dataset := self.annotated) and items.loader is None:
-            return replace(
-                self,
-                items=Items(
-                    items.given if items.is_files else reopened(dataset), roles=items.roles
-                ),
-                opened_at=time.time(),
-            )
-        if self.folder:
-            paths = [file.path for file in listing(self.folder)[0]]
-        else:
-            paths = [path for index in range(len(items)) if (path := items[index].path)]
-        is_as_many = not self.folder or len(paths) == len(items) + len(items.skipped)
-        if is_as_many and not items.bad_records and not any(map(self._has_changed, paths)):
+        """Return the source opened again, or itself if no file has come, gone or changed."""
+        items = self.items
+        if items.is_watched:  # only running it tells which files it reads
+            return self._with_items(renewed(items))
+        if self.annotated and items.loader is None:
+            images = items.given if items.is_files else reopened(self.annotated)
+            return self._with_items(Items(images, roles=items.roles))
+        if self._is_up_to_date():
             return self
         fresh = Items(self.folder or items.given, lazy_headers=True, roles=items.roles)
-        return replace(self, items=fresh, opened_at=time.time()).unless_empty()
+        return self._with_items(fresh).require_images()
+
+    def _with_items(self, items: Items) -> Self:
+        return replace(self, items=items, opened_at=time.time())
+
+    def _is_up_to_date(self) -> bool:
+        items = self.items
+        paths = self._present_paths()
+        if self.folder and len(paths) != len(items) + len(items.skipped):
+            return False
+        if items.bad_records:  # the user may have mended an annotation file
+            return False
+        return not any(map(self._has_changed, paths))
+
+    def _present_paths(self) -> list[str]:
+        if self.folder:
+            files, _ = listing(self.folder)
+            return [file.path for file in files]
+        paths = (self.items[index].path for index in range(len(self.items)))
+        return [path for path in paths if path]
 
     def _has_changed(self, path: str) -> bool:
         if not os.path.exists(path):
             return True
-        return max(os.path.getmtime(path), os.path.getctime(path)) > self.opened_at
+        # A file that was moved into place keeps its old mtime, and gets a new ctime.
+        changed_at = max(os.path.getmtime(path), os.path.getctime(path))
+        return changed_at > self.opened_at

@@ -127,4 +127,4 @@ class Answers:
             self._workbench.sources.close(str(token))
 
     def folder(self, path: str) -> str:
-        return self._workbench.sources.add(Source.of(str(path), lazy_headers=True).unless_empty())
+        return self._workbench.sources.add(Source.of(str(path), lazy_headers=True).require_images())

@@ -17,7 +17,7 @@ from vistx.pipelines.pipeline import INPUTS, Pipeline, check_length
 from vistx.pipelines.presets import PRESETS
 from vistx.pipelines.step import walk
 from vistx.session.batches import strategies_for
-from vistx.session.held import held_twins
+from vistx.session.held_pipelines import held_twins
 from vistx.session.page import PAGE_SIZE
 from vistx.session.session import Resources
 from vistx.session.source import Source
@@ -49,7 +49,7 @@ def build_app(
     source = (
         open_samples(bundled.STILLS)
         if images is None
-        else Source.of(images, lazy_headers=True, roles=roles).unless_empty()
+        else Source.of(images, lazy_headers=True, roles=roles).require_images()
     )
     pipelines = _first_pipelines(source, transform, limits)
     if not limits.server_paths:

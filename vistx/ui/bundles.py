@@ -14,7 +14,7 @@ from vistx.errors import VistxError
 from vistx.pipelines.pipeline import Pipeline, problems_of
 from vistx.pipelines.presets import PRESETS, VALIDATION_PRESETS
 from vistx.rules.splits.pairs import partners, twins
-from vistx.session.models import EXAMPLE
+from vistx.session.models import EXAMPLE_MODEL
 from vistx.session.plans import OWN_LOADER
 from vistx.session.settings import Settings
 from vistx.steps.catalog import CATALOG
@@ -60,7 +60,7 @@ def preset_entries() -> list[Json]:
 
 def start_of(workbench: Workbench, pipelines: Mapping[str, Pipeline]) -> Json:
     """What a new page's store holds, and the key under which the browser keeps it."""
-    source, model = workbench.sources.first, workbench.resources.models.first or EXAMPLE
+    source, model = workbench.sources.first, workbench.resources.models.first or EXAMPLE_MODEL
     settings = Settings.of().model_dump(include=set(_KEPT.split()))
     settings |= {"images": workbench.sources.first_token, "megapixels": 0, "model": model}
     if (loader := source.items.loader) is not None:

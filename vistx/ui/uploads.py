@@ -85,4 +85,4 @@ def _open(copy: Path) -> Source:
     except VistxError as error:
         raise VistxError("the upload holds no image files, such as .jpg, .png or .tif") from error
     title = "Uploaded files" if folder == copy else folder.name
-    return Source(title, images, folder, copy).unless_empty()
+    return Source(title, images, folder, copy).require_images()

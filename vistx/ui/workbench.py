@@ -8,7 +8,7 @@ from vistx.limits import BATCH_MULTIPLE
 from vistx.pipelines.pipeline import Pipeline, parse_lenient
 from vistx.pipelines.step import Live
 from vistx.session.session import Resources, Session
-from vistx.session.settings import Named, Settings
+from vistx.session.settings import NamedPipeline, Settings
 from vistx.session.source import Source
 from vistx.ui.sources import FIRST, OpenSources
 from vistx.ui.uploads import Uploads
@@ -42,8 +42,8 @@ class Workbench:
             self.sources.refresh(token)
         return Session(self.sources.get(token) or self.sources.first, settings, self.resources)
 
-    def _named(self, name: str, text: str) -> Named:
-        return Named(name, self.pipeline(text))
+    def _named(self, name: str, text: str) -> NamedPipeline:
+        return NamedPipeline(name, self.pipeline(text))
 
     def _settings(self, chosen: Json) -> Settings:
         """In the page's fields, nothing and 0 are the default, or no limit."""

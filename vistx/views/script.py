@@ -15,7 +15,7 @@ from vistx.data.items import TORCHVISION_LOADERS, VISTX_LOADERS
 from vistx.pipelines.python import imports_for, write_transform
 from vistx.pipelines.step import CustomStep, Step, library_of, walk
 from vistx.records.sample import Sample
-from vistx.session.held import other_pipelines
+from vistx.session.held_pipelines import other_pipelines
 from vistx.session.session import Session
 from vistx.views.html import render
 from vistx.wording import counted, on_one_line
@@ -77,7 +77,7 @@ def loader_script(session: Session, *, is_sent: bool) -> str:
         reader=reader,
         is_image_folder=is_image_folder,
         has_classes=is_image_folder or (not labelled and source.label_count > 1),
-        batching=settings.batching(None if settings.strategy in STRATEGIES else "tight"),
+        batching=settings.sampler_arguments(None if settings.strategy in STRATEGIES else "tight"),
         is_random=session.batches.sizer.is_random,
         can_collate=can_collate,
         converts=converts,
@@ -124,11 +124,13 @@ def _gaps(
         yield "The batches: pad_collate takes one tensor that ends in height and width."
     elif settings.strategy not in STRATEGIES:
         yield "Your DataLoader's batches. These are those of the strategy tight."
-    if session.batches.sizer.is_random or (session.batches.plans.decodes and _draws(session)):
+    if session.batches.sizer.is_random or (
+        session.batches.output_sizes.needs_decoding and _draws(session)
+    ):
         yield "The random draws, which may decide sizes. The plan is then an estimate."
-    if session.data.is_filtered and (unjudged := session.data.unjudged):
-        yield f"{counted(unjudged, 'image')} that the filter has not scanned, and so leaves out."
-    if late := len({*failing} - session.batches.plans.failures.keys()):
+    if session.data.is_filtered and (unscanned := session.data.unscanned):
+        yield f"{counted(unscanned, 'image')} that the filter has not scanned, and so leaves out."
+    if late := len({*failing} - session.batches.output_sizes.failures.keys()):
         yield f"{counted(late, 'image')} that the batches on screen count, but that fail."
     if session.source.annotated:
         is_mixed = {x.library for x in walk(pipeline.steps) if isinstance(x, Step)} & {"v1", "A"}
@@ -200,17 +202,17 @@ def _reader(session: Session) -> str | None:
 
 def _failing(session: Session) -> list[int]:
     """Return the images that failed as they were measured, on this page, or in a check of all."""
-    failing = set(session.batches.plans.failures.copy())
+    failing = set(session.batches.output_sizes.failures.copy())
     failing |= {index for index, trace in session.page.traces.items() if trace.stages[-1].error}
-    return sorted(failing.union(session.checks.without_result or ()))
+    return sorted(failing.union(session.checks.failed_items or ()))
 
 
 def _has_run_all(session: Session) -> bool:
     """Return whether every image that the script loads has been through the pipeline here."""
-    plans = session.batches.plans
+    sizes = session.batches.output_sizes
     is_one_page = len(session.page.indices) == len(session.order)
-    is_checked = session.checks.without_result is not None
-    return is_one_page or is_checked or (plans.decodes and plans.is_measured)
+    is_checked = session.checks.failed_items is not None
+    return is_one_page or is_checked or (sizes.needs_decoding and sizes.is_done)
 
 
 def _options(dataset: AnnotatedSet, *, is_sent: bool) -> str:

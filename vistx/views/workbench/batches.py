@@ -86,7 +86,7 @@ def drawn_batches(
     is_quick = is_patient or (len(every) <= MOST_SLOTS and session.batches.is_quick(every))
 
     def slot(index: int) -> Slot:
-        is_at_hand = is_quick or index in page.indices or page.tracer.has(index)
+        is_at_hand = is_quick or index in page.indices or page.tracer.is_cached(index)
         return _slot(session, index, is_at_hand)._replace(is_marked=index in marked)
 
     slots = dict(zip(every, page.map(slot, every), strict=True))
@@ -106,7 +106,7 @@ def _batch(session: Session, strategy: str | None, number: int, slots: list[Slot
 
 def _slot(session: Session, index: int, with_picture: bool) -> Slot:
     result = lineages_of(session.page.trace(index))[0].cell(-1) if with_picture else None
-    size = next(iter(session.batches.plans.sizes[index : index + 1]), None)
+    size = next(iter(session.batches.output_sizes.sizes[index : index + 1]), None)
     return Slot(index, session.items.names[index], size or (1, 1), result)
 
 

@@ -33,9 +33,9 @@ class Summary(NamedTuple):
 
 def draw(session: Session) -> str:
     data, settings = session.data, session.settings
-    known, stage = data.current, settings.filter.stage
-    summary, survey = data.kept("summary", partial(_summary, known)), known.survey
-    counts, keys = known.class_counts, survey.class_keys
+    columns, stage = data.current, settings.filter.stage
+    summary, stats = data.cached_summary(partial(_summary, columns)), columns.stats
+    counts, keys = columns.class_counts, stats.class_keys
     drawn = [LegendItem(keys[x], x, color_of(keys[x])) for x in counts if x in keys]
     tracer = data.sheet_tracer
     shown = repr(
@@ -44,12 +44,12 @@ def draw(session: Session) -> str:
     return render(
         "data_tab.html",
         session=session,
-        known=known,
+        columns=columns,
         summary=summary,
         sheet={
             "key": zlib.crc32(_fingerprint(data.order), zlib.crc32(shown.encode())),
             "count": len(data.order),
-            **_shape(known, stage, data.order),
+            **_shape(columns, stage, data.order),
         },
         classes=counts,
         charted=_CLASSES_CHARTED,
@@ -65,18 +65,18 @@ def _fingerprint(order: Sequence[int]) -> bytes:
     return repr(order).encode() if isinstance(order, range) else np.asarray(order).tobytes()
 
 
-def _summary(known: Columns) -> Summary:
+def _summary(columns: Columns) -> Summary:
     charts = {
-        "side": histogram(*(known.column("side", x) for x in _STAGES), step=1),
-        "aspect": histogram(*(known.column("aspect", x) for x in _STAGES), step=0.01),
-        "object_side": histogram(*(known.objects(x)[0] for x in _STAGES), step=1),
+        "side": histogram(*(columns.column("side", x) for x in _STAGES), step=1),
+        "aspect": histogram(*(columns.column("aspect", x) for x in _STAGES), step=0.01),
+        "object_side": histogram(*(columns.objects(x)[0] for x in _STAGES), step=1),
     }
-    return Summary(charts, bool((known.column("padding", "after") > 0).any()))
+    return Summary(charts, bool((columns.column("padding", "after") > 0).any()))
 
 
-def _shape(known: Columns, stage: str, order: Sequence[int]) -> dict[str, object]:
+def _shape(columns: Columns, stage: str, order: Sequence[int]) -> dict[str, object]:
     """The height and width that nine in ten stay within, and whether most are strips."""
-    sizes = known.sizes(stage)[np.asarray(order[:: len(order) // 2000 + 1], int)]
+    sizes = columns.sizes(stage)[np.asarray(order[:: len(order) // 2000 + 1], int)]
     sizes = np.array([[1, 1]]) if np.isnan(sizes).all() else sizes[np.isfinite(sizes[:, 0])]
     is_strip = np.median(sizes[:, 1] / sizes[:, 0]) > 3
     return {"extent": np.quantile(sizes, 0.9, axis=0).tolist(), "isStrip": bool(is_strip)}
@@ -84,20 +84,22 @@ def _shape(known: Columns, stage: str, order: Sequence[int]) -> dict[str, object
 
 def scan(session: Session) -> str:
     """One more slice. The page asks until it is done, or cancelled."""
-    if session.normalizing.is_due:
+    if session.normalizing.needs_trial:
         session.normalizing.run_trial()
         return render("progress.html", part=None)
-    before = session.data.task
+    before = session.data.pending_scan
     session.data.advance(0.25)
-    is_same = before and session.data.task and before.label == session.data.task.label
+    is_same = (
+        before and session.data.pending_scan and before.label == session.data.pending_scan.label
+    )
     return _progress(session) if is_same else render("progress.html", part=None)
 
 
 def _progress(session: Session) -> str:
-    if session.normalizing.is_due:
+    if session.normalizing.needs_trial:
         return render("progress.html", part="scan", label="trying Normalize", done=0, total=0)
-    if task := session.data.task:
-        done = task.sweep.count
+    if task := session.data.pending_scan:
+        done = task.scan.count
         return render("progress.html", part="scan", label=task.label, done=done, total=task.total)
     return ""
 
@@ -125,13 +127,13 @@ def tiles(session: Session, first: int, count: int) -> list[str]:
 
 def name_files(session: Session) -> str:
     """One more slice of what Save list needs. The page asks until there is nothing to say."""
-    task = session.data.name_selection(0.5)
-    return f"Finding file names: {task.sweep.count:,} of {task.total:,}" if task else ""
+    task = session.data.find_selected_names(0.5)
+    return f"Finding file names: {task.scan.count:,} of {task.total:,}" if task else ""
 
 
 def listed(session: Session) -> str:
     """One file to a line: its path, where the visitor could open that, and else its name."""
-    session.data.name_selection()
+    session.data.find_selected_names()
     items, has_paths = session.items, session.limits.server_paths and not session.source.upload
 
     def line(index: int) -> str:

@@ -35,7 +35,7 @@ def download(session: Session, name: str, hatch: bool = True) -> str:
 
 
 def _report(session: Session, _: bool) -> bytes:
-    return report_html(session, session.checks.untried).encode()
+    return report_html(session, session.checks.without_fixes).encode()
 
 
 def _steps_png(session: Session, is_hatched: bool) -> bytes:

@@ -21,7 +21,7 @@ _EXAMPLES = 4
 
 
 def findings(session: Session) -> str:
-    found = session.checks.untried
+    found = session.checks.without_fixes
     counts = {level: sum(each.severity == level for each in found) for level in SEVERITIES}
     parts = {"counts": counts, "progress": _progress(session), "finding_id": finding_id}
     return render("findings_panel.html", session=session, **parts) + page_marks(session, found)
@@ -47,7 +47,7 @@ def fix(session: Session, finding: str) -> str:
 
 def _by_id(session: Session, finding: str) -> Finding:
     """Return a finding, without waiting for the trials of edits if it has none."""
-    for found in session.checks.untried:
+    for found in session.checks.without_fixes:
         if finding_id(found) == finding and not found.edits:
             return found
     for found in session.checks.findings:

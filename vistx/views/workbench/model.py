@@ -8,7 +8,7 @@ from vistx.errors import VistxError
 from vistx.models.leaks import summarize
 from vistx.models.runner import pick_device
 from vistx.records.sample import Sample
-from vistx.session.models import EXAMPLE
+from vistx.session.models import EXAMPLE_MODEL
 from vistx.session.session import Session
 from vistx.views.cells import Cell
 from vistx.views.grids import ModelCell, Row, grid
@@ -53,14 +53,14 @@ def output(session: Session, image: int) -> str:
     """Run the model on one image. The page asks for one after another, and stops at an edit."""
     values = session.model.output(image)
     result = session.page.trace(image).stages[-1]
-    drawn = None if session.model.name == EXAMPLE else over_label(values, result)
+    drawn = None if session.model.name == EXAMPLE_MODEL else over_label(values, result)
     drawn = drawn or draw_output(values, session.model.classes, like=values)
     _OUTPUTS.setdefault(session.page.result(image), {})[_key(session)] = drawn
     return macro("output", drawn)
 
 
 def ways(session: Session, image: int) -> str:
-    leak, exact = session.model.ways(image)
+    leak, exact = session.model.leak_and_exact_output(image)
     alone, *others = outputs = leak.alone, leak.padded, exact
     drawn = [draw_output(values, session.model.classes, like=alone) for values in outputs]
     return macro("ways", drawn, [draw_change(leak, values) for values in others], alone.shape)

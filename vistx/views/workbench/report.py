@@ -17,7 +17,7 @@ def report_html(session: Session, findings: Findings) -> str:
     """Show the session's page, the batches of its selection, and these findings."""
     for index in session.model.inputs:
         model.output(session, index)
-    session.batches.plans.measure()
+    session.batches.output_sizes.measure()
     rows, parts = model.rows_with_shapes(session), {}
     if session.batches.planned and session.batches.formats:
         parts["table"] = render("comparison.html", session=session)

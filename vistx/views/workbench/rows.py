@@ -46,8 +46,8 @@ def step_rows(session: Session) -> tuple[list[Row], list[str]]:
     items = page.map(rows_of, page.traces)
     rows, titles = with_common_titles([row for own in items for row in own])
     # The steps that follow one that fails on every image keep their columns.
-    if titles == page.editable_titles[: len(titles)] and all(row.result[1].error for row in rows):
-        titles = page.editable_titles
+    if titles == page.editor_titles[: len(titles)] and all(row.result[1].error for row in rows):
+        titles = page.editor_titles
     return rows, titles
 
 

@@ -9,8 +9,8 @@ from vistx.views.items.roles import RoleList, role_list
 def draw(session: Session) -> str:
     if session.settings.tab == "data":  # which must not wait for a plan
         return render("totals.html", session=session, plan=None, progress="")
-    batches, settings, misfits = session.batches, session.settings, session.misfits()
-    is_planned, sizes = batches.is_planned(_compared(session)), batches.plans.sizes
+    batches, settings, misfits = session.batches, session.settings, session.misfit_ranges()
+    is_planned, sizes = batches.is_planned(_compared(session)), batches.output_sizes.sizes
     failed = (index for index, trace in session.page.traces.items() if trace.output is None)
     # With the range in use, so that taking the offer never spoils the pages seen before.
     in_use = settings.value_range if isinstance(settings.value_range, tuple) else ()
@@ -21,7 +21,7 @@ def draw(session: Session) -> str:
         session=session,
         plan=batches.analysis().plan if has_plan else None,
         progress="" if is_planned or not batches.formats else _progress(session),
-        unplanned=len(batches.plans.failures) if is_planned else 0,
+        unplanned=len(batches.output_sizes.failures) if is_planned else 0,
         first_failure_page=sizes.index(None) // PAGE_SIZE if None in sizes else 0,
         failing=[index for index in failed if sizes[index : index + 1] != [None]],
         misfits=list(misfits),
@@ -43,8 +43,8 @@ def roles(session: Session) -> RoleList | None:
 
 def measure(session: Session) -> str:
     """One more slice of measuring and planning. The page asks until it is done, or cancelled."""
-    session.batches.plans.measure(0.25)
-    if not session.batches.plans.is_measured:
+    session.batches.output_sizes.measure(0.25)
+    if not session.batches.output_sizes.is_done:
         return _progress(session)
     for strategy in (None, *_compared(session)):
         session.batches.analysis(strategy)
@@ -56,7 +56,7 @@ def _compared(session: Session) -> list[str]:
 
 
 def _progress(session: Session) -> str:
-    plans = session.batches.plans
-    label = "decoding to measure" if plans.decodes else "planning batches"
-    total = plans.total if plans.decodes else 0
-    return render("progress.html", part="measure", label=label, done=len(plans.sizes), total=total)
+    sizes = session.batches.output_sizes
+    label = "decoding to measure" if sizes.needs_decoding else "planning batches"
+    total = sizes.total if sizes.needs_decoding else 0
+    return render("progress.html", part="measure", label=label, done=len(sizes.sizes), total=total)

@@ -1,0 +1,144 @@
+"""Turn the flags that several commands share into images, pipelines and a model."""
+
+import re
+from argparse import Namespace
+from dataclasses import replace
+
+from torch import nn
+
+from vistx.analysis.dataset.editing import pipelines_for
+from vistx.commands.scripts import read_script
+from vistx.data.annotated.load import load_annotated
+from vistx.data.folders import clean_path
+from vistx.data.image_set import load_images
+from vistx.data.items import FIRST_ITEMS
+from vistx.errors import VistxError
+from vistx.limits import LOCAL
+from vistx.models.lookup import imported_model, load_weights, made, named_model
+from vistx.pipelines.live import as_pipelines
+from vistx.pipelines.pipeline import Pipeline
+from vistx.session.source import Source
+
+_SCRIPT = re.compile(r"(?P<path>.+\.py)(?::(?P<name>.*))?", re.IGNORECASE)  # train.py[:name]
+_DATASET_NAME = re.compile(r"[\w.]+:[\w.]+")  # package.module:name
+# One letter before the colon is a Windows drive, as in C:pipeline.json.
+_TRANSFORM_NAME = re.compile(r"[\w.]{2,}:[\w.]+")
+
+
+def open_source(
+    options: Namespace, stream_items: int = FIRST_ITEMS
+) -> tuple[Source, dict[str, Pipeline]]:
+    """Return the images, and the pipelines of --transform or else the dataset's own.
+
+    Of an IterableDataset, the first `stream_items` are taken.
+    """
+    transform = load_transform(options)
+    images = choose_images(options, options.folder)
+    source = Source.of(images, first=stream_items, roles=parse_roles(options))
+    return source, pipelines_for(source.items, transform)
+
+
+def choose_images(options: Namespace, folder: str | None, *, is_required: bool = True) -> object:
+    """Return the Dataset of --dataset, the annotated set that the flags describe, or the folder."""
+    describes_labels = options.annotations or options.format or options.split
+    if options.dataset is not None:
+        if describes_labels:
+            raise VistxError("--annotations, --format and --split are for a folder, got --dataset")
+        if folder is not None:
+            raise VistxError(f"give a folder or --dataset, and not both, got {folder} too")
+        return _import_dataset(options.dataset)
+    if folder is None and is_required and not options.annotations:
+        raise VistxError("give a folder, or --dataset package.module:name")
+    if describes_labels:
+        return _load_labelled(options, folder)
+    return folder  # which opens with whatever labels it has
+
+
+def _import_dataset(flag: str) -> object:
+    # A shell completes it to a path, so ./my/data.py:train stands for my.data:train.
+    name = re.sub(r"\.py(?=:)", "", flag).removeprefix("./").replace("/", ".")
+    if not _DATASET_NAME.fullmatch(name):
+        raise VistxError(f"--dataset takes package.module:name, got {flag}")
+    dataset = made(name)
+    has_items = hasattr(dataset, "__getitem__") or hasattr(dataset, "__iter__")
+    if not has_items or isinstance(dataset, str | dict | tuple):
+        raise VistxError(
+            f"{name} must be a Dataset or a DataLoader, or make one, got {type(dataset).__name__}"
+        )
+    return dataset
+
+
+def _load_labelled(options: Namespace, folder: str | None) -> object:
+    path = folder or options.annotations
+    if not path:
+        raise VistxError("--format and --split need a folder")
+    if options.format == "none":
+        return load_images(path)
+    annotations = options.annotations if folder else None
+    return load_annotated(path, annotations, format=options.format, split=options.split)
+
+
+def parse_roles(options: Namespace) -> dict[str, str]:
+    """Return the role of each key that a --role KEY=ROLE names."""
+    roles = {}
+    for flag in options.role:
+        key, _, role = flag.rpartition("=")
+        if not key:
+            raise VistxError(f"--role must be KEY=ROLE, such as 1=boxes:xywh, got {flag!r}")
+        roles[key] = role
+    return roles
+
+
+def load_transform(options: Namespace) -> object:
+    """Return what --transform names: a transform, a dict of them or of pipelines, or None."""
+    if options.input and (options.dataset or not options.transform):
+        raise VistxError("--input says how a folder's files reach --transform, and needs both")
+    if options.set and not _SCRIPT.fullmatch(options.transform or ""):
+        raise VistxError("--set fills in a value of --transform SCRIPT.py, and needs that")
+    if options.transform is None:
+        return None
+    try:
+        transform = _read_transform(options.transform, options.set)
+    except VistxError as error:
+        raise VistxError(f"{options.transform}: {error}") from error
+    if not options.input:
+        return transform
+    pipelines = as_pipelines(transform, has_targets=True)
+    return {name: replace(pipeline, input=options.input) for name, pipeline in pipelines.items()}
+
+
+def _read_transform(flag: str, set_flags: list[str]) -> object:
+    """Read a script, import package.module:name, or open a pipeline's JSON file."""
+    script = _SCRIPT.fullmatch(flag)
+    if script:
+        return read_script(script["path"], script["name"], set_flags)
+    if _TRANSFORM_NAME.fullmatch(flag) and not clean_path(flag).exists():
+        transform = made(flag, may_take_images=True)
+        as_pipelines(transform)  # if it is no transform, the error is raised here, with its name
+        return transform
+    with clean_path(flag).open("rb") as file:
+        text = file.read(LOCAL.pipeline_bytes + 1)  # one more byte shows that it is too long
+    return {"": Pipeline.from_json(text)}
+
+
+def choose_seed(options: Namespace, *pipelines: Pipeline) -> int:
+    """Return --seed, or else the first seed that a pipeline was saved with, or else 0."""
+    if options.seed is not None:
+        return options.seed
+    for pipeline in pipelines:
+        if pipeline.seed is not None:
+            return pipeline.seed
+    return 0
+
+
+def load_model(options: Namespace) -> nn.Module | None:
+    """Return the model of --model with the weights of --weights, or None if there is none."""
+    if options.model is None:
+        if options.weights is not None:
+            raise VistxError("--weights needs --model, to say which model they are for")
+        return None
+    is_import = ":" in options.model
+    model = imported_model(options.model) if is_import else named_model(options.model)
+    if options.weights is not None:
+        load_weights(model, clean_path(options.weights))
+    return model
