@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import PIL.Image
 import pytest
@@ -115,27 +116,40 @@ def test_visitors_at_once_get_what_each_would_get_alone(app, launch, folder):
     assert together[0] != together[1]
 
 
+def wait_until(page, condition):
+    """Poll through a page, since its requests stand still while Playwright is not called."""
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        page.wait_for_timeout(50)
+
+
 def test_an_upload_is_its_visitors_own_and_goes_when_they_leave(app, visit, folder, monkeypatch):
-    monkeypatch.setattr(app.workbench.sources, "_limits", replace(PUBLIC, upload_grace_seconds=4))
+    clock = SimpleNamespace(now=time.monotonic(), monotonic=lambda: clock.now)
+    monkeypatch.setattr("vistx.ui.sources.time", clock)
+
+    def files_after_the_grace():
+        clock.now += PUBLIC.upload_grace_seconds + 1
+        app.workbench.sources.sweep()
+        return [path for path in app.workbench.uploads.root.rglob("*") if path.is_file()]
+
     page = visit(app.local_url)
     page.set_input_files("[name=files]", folder / "dogs/1.png")
     expect(page.locator("#summary")).to_contain_text("1 image")
-    expect(visit(app.local_url).locator("#summary")).to_contain_text("3 images")
+    other = visit(app.local_url)
+    expect(other.locator("#summary")).to_contain_text("3 images")
+    visitors = app.workbench.sources._visitors
+    wait_until(page, lambda: visitors)
+    earlier = set(visitors)
     page.reload()
+    wait_until(page, lambda: set(visitors) - earlier)
     expect(page.locator(".loaded")).to_contain_text("Uploaded files")
     page.get_by_label("Batch size").fill("")
     expect(page.locator("#summary")).to_contain_text("Give a batch size")
-    page.wait_for_timeout(8000)
-
-    def files():
-        return [path for path in app.workbench.uploads.root.rglob("*") if path.is_file()]
-
-    assert len(files()) == 1
+    assert len(files_after_the_grace()) == 1
     page.close()
-    deadline = time.monotonic() + 60
-    while files() and time.monotonic() < deadline:
-        time.sleep(0.2)
-    assert not files()
+    wait_until(other, lambda: not visitors)
+    assert not files_after_the_grace()
 
 
 def test_uploads_go_when_the_server_is_stopped(tmp_path):
