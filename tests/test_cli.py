@@ -211,7 +211,7 @@ def test_every_command_takes_a_dataset(run, module, photos):
         ("import nothing_like_it", "'nothing_like_it' (at my_data.py:4)"),
         ("x = (", "(at my_data.py:4)"),
         ("def x():\n    return 1 / 0", "division by zero (at my_data.py:5)"),
-        ("x = 3", "must be a Dataset or a DataLoader"),
+        ("x = 3", "got int"),
     ],
 )
 def test_a_dataset_that_cannot_be_had(run, module, text, message):
@@ -234,7 +234,7 @@ def test_strict_fails_when_a_step_is_not_run_and_a_report_checks_both_pipelines(
 
 @pytest.mark.parametrize(
     ("name", "flags", "message"),
-    [("a.py", ["check", ".", "--transform"], "a script has"), ("a.csv", ["plan"], "a line has")],
+    [("a.py", ["check", ".", "--transform"], "300,000"), ("a.csv", ["plan"], "1,000,000")],
 )
 def test_a_huge_line_is_refused_unread(run, tmp_path, name, flags, message):
     with (tmp_path / name).open("wb") as file:

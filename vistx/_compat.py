@@ -1,4 +1,8 @@
-"""Every use of another library's private API. tests/test_compat.py fails when one of them moves."""
+"""Every use of another library's private API is in this module.
+
+When an upgrade of torch, torchvision, Gradio or a trainer moves one of them, tests/test_compat.py
+fails, and only this file needs to change.
+"""
 
 import functools
 import inspect
@@ -23,18 +27,23 @@ _Tensor = TypeVar("_Tensor", bound=torch.Tensor)
 
 BatchNorm = _BatchNorm
 TorchDispatchMode = _python_dispatch.TorchDispatchMode
-tree_leaves, tree_map = _pytree.tree_leaves, _pytree.tree_map
+tree_leaves = _pytree.tree_leaves
+tree_map = _pytree.tree_map
 register_pytree_node = _pytree.register_pytree_node
 call_kernel = v2.Transform._call_kernel
 apply_v1_operation = autoaugment._apply_op
 
 MODULE_BOOKKEEPING = vars(nn.Module()).keys() - {"_buffers"}
+"""The attributes that every nn.Module has, such as its hooks, apart from its buffers."""
 DERIVED_ATTRIBUTES = ("_modules", "_fill")
-"""What a transform makes of its arguments, and keeps beside them."""
+"""The attributes that a torchvision transform computes from its arguments."""
 
 
 class cached_property(functools.cached_property[_Value]):
-    """Python 3.11's has one lock for all instances, so each visitor would wait for the others."""
+    """A cached_property without a lock, as in Python 3.12.
+
+    Python 3.11's has one lock for all instances, so each visitor would wait for the others.
+    """
 
     def __init__(self, function: Callable[[Any], _Value]) -> None:
         super().__init__(function)
@@ -42,10 +51,14 @@ class cached_property(functools.cached_property[_Value]):
 
 
 class _Table(UserDict[str, Any]):
-    """One of a model's, looked up each time: Sequential replaces its own to drop a layer."""
+    """A live view of a model's `_modules`, `_parameters` or `_buffers`.
+
+    It looks that dict up each time, since Sequential replaces its own to drop a layer.
+    """
 
     def __init__(self, model: nn.Module, name: str) -> None:
-        self._model, self._name = model, name
+        self._model = model
+        self._name = name
 
     @property
     def data(self) -> dict[str, Any]:  # type: ignore[override]
@@ -59,18 +72,20 @@ class _Table(UserDict[str, Any]):
 
 
 class ModuleProxy(nn.Module):
-    """A module that shares a model's tables and attributes.
+    """A module that has a model's layers, parameters, buffers and attributes as its own.
 
-    As a submodule, the model would prefix every key.
+    If the model were a submodule, its name would stand before every key of the `state_dict`.
     """
 
     _model: nn.Module
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        tables = {name: _Table(model, name) for name in ("_modules", "_parameters", "_buffers")}
-        unsaved = model._non_persistent_buffers_set
-        vars(self).update(tables, _model=model, _non_persistent_buffers_set=unsaved)
+        attributes = vars(self)  # `__setattr__` would register the model as a submodule
+        for name in ("_modules", "_parameters", "_buffers"):
+            attributes[name] = _Table(model, name)
+        attributes["_model"] = model
+        attributes["_non_persistent_buffers_set"] = model._non_persistent_buffers_set
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         self._model._load_from_state_dict(*args, **kwargs)
@@ -86,7 +101,7 @@ class ModuleProxy(nn.Module):
         return getattr(self._model, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if self._keeps(name):
+        if self._is_own(name):
             super().__setattr__(name, value)
         else:
             vars(self).pop(name, None)
@@ -101,22 +116,27 @@ class ModuleProxy(nn.Module):
     def __dir__(self) -> list[str]:
         return sorted({*object.__dir__(self), *dir(self._model)})
 
-    def _keeps(self, name: str) -> bool:
-        """Return whether an attribute is the proxy's own, as are the notes of accelerate on it."""
+    def _is_own(self, name: str) -> bool:
+        """Return whether an attribute is the proxy's own, as those are that accelerate sets."""
         if "_model" not in vars(self) or hasattr(type(self), name):
             return True
         return name.startswith("_") and (name in vars(self) or not hasattr(self._model, name))
 
 
 def own_buffers(layer: nn.Module) -> dict[str, torch.Tensor]:
+    """Return a layer's own buffers by name, also one that it holds under two names."""
     return {name: buffer for name, buffer in layer._buffers.items() if buffer is not None}
 
 
 def forward_hooks(layers: Iterable[nn.Module]) -> list[object]:
-    """Those of these layers and those for every module, before and after the call."""
-    tables = [module._global_forward_pre_hooks, module._global_forward_hooks]
-    tables += [table for x in layers for table in (x._forward_pre_hooks, x._forward_hooks)]
-    return [hook for table in tables for hook in table.values()]
+    """Return the global forward hooks and pre-hooks, and then those of these layers."""
+    hooks: list[object] = []
+    hooks += module._global_forward_pre_hooks.values()
+    hooks += module._global_forward_hooks.values()
+    for layer in layers:
+        hooks += layer._forward_pre_hooks.values()
+        hooks += layer._forward_hooks.values()
+    return hooks
 
 
 def is_torchscript(path: "str | os.PathLike[str]") -> bool:
@@ -129,41 +149,50 @@ def is_torchscript(path: "str | os.PathLike[str]") -> bool:
 
 
 def argument_names(aten_operation: Any) -> list[str]:
+    """Return the names of the arguments in an ATen operation's schema."""
     return [argument.name for argument in aten_operation._schema.arguments]
 
 
 def is_compiled(layers: Iterable[nn.Module]) -> bool:
-    return any("_orig_mod" in x._modules or x._compiled_call_impl for x in layers)
+    """Return whether any layer has been through `torch.compile`, or its own `compile()`."""
+    return any("_orig_mod" in layer._modules or layer._compiled_call_impl for layer in layers)
 
 
 def unless_compiled(mode: AbstractContextManager[Any], layers: Iterable[nn.Module]) -> Any:
-    """torch.compile would trace a mode along with the model, anew for each call."""
+    """Return the mode, or a context that does nothing if a layer is compiled.
+
+    torch.compile would trace the mode along with the model, anew for each call.
+    """
     return nullcontext() if is_compiled(layers) else mode
 
 
 def reshaped(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-    """For a new result that nothing else holds, with sides split or added.
+    """Split or add dimensions of a new result that nothing else holds, without making a view.
 
-    To autograd it is no view, on which an activation in place would copy the whole gradient.
+    If autograd knew it as a view, an activation in place on it would copy the whole gradient.
     """
-    return (
-        tensor.reshape(shape) if tensor._is_view() else torch.ops.aten._unsafe_view(tensor, shape)
-    )
+    if tensor._is_view():
+        return tensor.reshape(shape)
+    return torch.ops.aten._unsafe_view(tensor, shape)
 
 
 def tensor_without_storage(cls: type[_Tensor], like: torch.Tensor) -> _Tensor:
+    """Make an instance of a Tensor subclass that has a dtype and a device, and no values."""
     return torch.Tensor._make_wrapper_subclass(
         cls, (), dtype=like.dtype, device=like.device, dispatch_sizes_strides_policy="sizes"
     )
 
 
 def is_in_autograd_function() -> bool:
-    """No hook announces one, but only its forward switches forward gradients off."""
+    """Return whether the `forward` of a torch.autograd.Function is running.
+
+    No hook announces that, but nothing else switches forward gradients off.
+    """
     return not forward_ad._is_fwd_grad_enabled()
 
 
 def transforms_only(*types: object) -> Callable[[type[_Value]], type[_Value]]:
-    """For a v2.Transform, which then passes over all other inputs."""
+    """Return a class decorator by which a v2.Transform leaves inputs of other types alone."""
 
     def restrict(cls: v2.Transform) -> type[_Value]:
         cls._transformed_types = types
@@ -173,43 +202,54 @@ def transforms_only(*types: object) -> Callable[[type[_Value]], type[_Value]]:
 
 
 def set_v2_fill(transform: v2.Transform, fill: int) -> None:
+    """Set a v2 transform's fill, and the table by type that it has made of it."""
     vars(transform).update(fill=fill, _fill={"others": fill})
 
 
 def v2_operation_of(policy: v2.Transform) -> Callable[..., Any]:
+    """Return the method by which a policy such as v2.RandAugment applies one operation."""
     return policy._apply_image_or_video_transform
 
 
 def set_v2_operation(policy: v2.Transform, apply: Callable[..., object]) -> None:
+    """Make a v2 policy call `apply` for each operation that it draws."""
     policy._apply_image_or_video_transform = apply
 
 
 def set_v1_operation(policy: nn.Module, apply: Callable[..., object]) -> None:
-    """It calls a function of its module, which other threads must find as it is."""
-    scope = vars(autoaugment) | {"_apply_op": apply}
-    policy.forward = MethodType(FunctionType(type(policy).forward.__code__, scope), policy)
+    """Make a v1 policy call `apply` for each operation that it draws.
+
+    The policy calls a global function, which other threads must find as it is. So this one policy
+    gets a copy of `forward` with globals of its own.
+    """
+    own_globals = vars(autoaugment) | {"_apply_op": apply}
+    forward = FunctionType(type(policy).forward.__code__, own_globals)
+    policy.forward = MethodType(forward, policy)
 
 
 def set_upload_folder(gradio_server: Any, folder: Path) -> None:
-    """By default Gradio shares one folder with every other app on the machine."""
+    """Choose where uploads go. By default, all Gradio apps on a machine share one folder."""
     gradio_server.uploaded_file_dir = str(folder)
 
 
 def forget_uploads(gradio_blocks: Any) -> None:
-    """Gradio would list every upload for ever."""
+    """Empty Gradio's list of uploads, which would otherwise grow for ever."""
     gradio_blocks.upload_file_set.clear()
 
 
 def frames() -> Iterator[FrameType]:
-    """Of the callers, the nearest first."""
+    """Yield the frames of the call stack, from that of the function that iterates outwards."""
     frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
+    while frame and frame.f_back:
+        frame = frame.f_back
         yield frame
 
 
 def owner_of(frame: FrameType) -> Any:
-    """The `self` of a method."""
-    return frame.f_locals.get("self") if frame.f_code.co_varnames[:1] == ("self",) else None
+    """Return the `self` of a method's frame, or None for that of a function."""
+    if frame.f_code.co_varnames[:1] != ("self",):
+        return None
+    return frame.f_locals.get("self")
 
 
 _LIGHTNING = ("lightning.pytorch.loops.", "pytorch_lightning.loops.")
@@ -230,23 +270,24 @@ _CALLERS: dict[str, tuple[str | tuple[str, ...], str]] = {
     "lightning predict": (_LIGHTNING, "_PredictionLoop."),
     "lightning pass": (_LIGHTNING, "_DataFetcher.__iter__"),
 }
-"""How the name of its module starts, and that of its method."""
+"""The callers that vistx knows: how the module's name starts, and how the method's does."""
 
 
 def callers() -> dict[str, Any]:
-    """The loaders and trainers on the call stack."""
+    """Return the loaders and trainers on the call stack, by their names in `_CALLERS`."""
     found: dict[str, Any] = {}
     for frame in frames():
         for name, (module_name, method) in _CALLERS.items():
-            is_own = frame.f_code.co_qualname.startswith(method) and name not in found
-            if is_own and frame.f_globals.get("__name__", "").startswith(module_name):
+            if name in found or not frame.f_code.co_qualname.startswith(method):
+                continue
+            if frame.f_globals.get("__name__", "").startswith(module_name):
                 found[name] = owner_of(frame)
     return found
 
 
 def is_called_by_trainer() -> bool:
-    """Of the function that asks."""
-    _, _, caller, *_ = frames()
+    """Return whether accelerate or transformers has called the function that calls this."""
+    _this, _asking, caller, *_ = frames()
     package = caller.f_globals.get("__name__", "").partition(".")[0]
     return package in ("accelerate", "transformers")
 
@@ -273,74 +314,92 @@ def group_store(prefix: str) -> Any:
 class LoaderProgress:
     """How far a loop is through a DataLoader.
 
-    It keeps the attributes of the loader's iterator, since the iterator would keep its workers.
+    It keeps only the attributes of the loader's iterator, since the iterator itself would keep its
+    workers alive. Pickles of the sampler hold this class.
+
+    Args:
+        iterator: The `__dict__` of torch's iterator.
+        prepared: The `__dict__` of accelerate's loader around it, or {} if there is none.
     """
 
     def __init__(self, iterator: dict[str, Any], prepared: dict[str, Any]) -> None:
-        self._iterator, self._prepared = iterator, prepared
+        self._iterator = iterator
+        self._prepared = prepared
         self._iteration = prepared.get("iteration")
 
     @classmethod
     def of(cls, iterator: Any, prepared: Any, samplers: Iterable[object]) -> Self | None:
-        """None if the loader draws from none of these, and may count other batches."""
+        """Follow an iterator. Return None if it uses none of the samplers, and so counts others."""
         if not any(iterator._index_sampler is sampler for sampler in samplers):
             return None
         return cls(vars(iterator), {} if prepared is None else vars(prepared))
 
     @property
     def taken(self) -> int:
+        """The number of batches that the loop has received."""
+        # accelerate fetches one batch ahead, to know which is the last.
         is_one_ahead = not self._prepared.get("end_of_dataloader", True)
         return max(self._iterator.get("_num_yielded", 0) - is_one_ahead, 0)
 
     @property
     def is_open(self) -> bool:
-        """Whether accelerate or workers show that the loop is on. Persistent ones do not."""
+        """Whether the loop is known to go on: by accelerate, or by workers that end with it."""
         if self._iteration is not None:
             return bool(self._prepared["iteration"] == self._iteration)
         fields = self._iterator
         return not (fields.get("_shutdown", True) or fields.get("_persistent_workers"))
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), ({"_num_yielded": self.taken, "_shutdown": not self.is_open}, {})
+        iterator = {"_num_yielded": self.taken, "_shutdown": not self.is_open}
+        return type(self), (iterator, {})
 
 
 def batches_restored(stateful_iterator: Any) -> int:
-    """Those that torchdata passes over, to resume a batch sampler that has no state."""
+    """Return how many batches torchdata skips, to resume a batch sampler that has no state."""
     return getattr(stateful_iterator, "_sampler_iter_yielded", 0)
 
 
 def lightning_place(fit_loop: Any) -> tuple[int, int]:
-    """The epoch of the training pass that is starting, and how many of its batches are done."""
+    """Return the epoch that Lightning is starting, and how many of its batches are done."""
     epochs = fit_loop.epoch_progress.state_dict()
     batches = fit_loop.epoch_loop.batch_progress.state_dict()
-    trainer, is_restarting = fit_loop.trainer, fit_loop.restarting
+    trainer = fit_loop.trainer
+    is_restarting = fit_loop.restarting
     # `estimated_stepping_batches` starts the pass before a checkpoint's progress is restored.
-    if loops := trainer._checkpoint_connector._loaded_checkpoint.get("loops"):
-        saved = loops["fit_loop"]
-        epochs, batches = saved["epoch_progress"], saved["epoch_loop.batch_progress"]
+    saved_loops = trainer._checkpoint_connector._loaded_checkpoint.get("loops")
+    if saved_loops:
+        epochs = saved_loops["fit_loop"]["epoch_progress"]
+        batches = saved_loops["fit_loop"]["epoch_loop.batch_progress"]
         is_unfinished = epochs["current"]["ready"] > epochs["current"]["processed"]
         is_restarting = is_unfinished or trainer.max_steps != -1
-    started, done = epochs["current"]["started"], batches["current"]["processed"]
+
+    epochs_started = epochs["current"]["started"]
+    done = batches["current"]["processed"]
     if not (done and is_restarting):
         return epochs["current"]["processed"], 0
-    is_over = batches["is_last_batch"] and done == batches["current"]["ready"]
-    return (started, 0) if is_over else (started - 1, done)
+    if batches["is_last_batch"] and done == batches["current"]["ready"]:
+        return epochs_started, 0
+    return epochs_started - 1, done
 
 
 class RebuiltByLightning:
-    """Lightning makes a batch sampler anew, with a `sampler`, from a record of its arguments.
+    """A base class for a batch sampler that Lightning may construct again.
 
-    It takes that record only in its own hooks, so this class keeps one.
+    Lightning does that to pass in a `sampler` of its own, from a record of the constructor's
+    arguments. It makes that record only inside its own hooks, so this class supplies one.
     """
 
     def _arguments(self) -> dict[str, Any] | None:
+        """Return the constructor's keyword arguments, or None if there is to be no record."""
         raise NotImplementedError
 
     def _hand_over(self, rebuilt: Self) -> None:
+        """Pass this sampler's state on to the one that Lightning has constructed."""
         raise NotImplementedError
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__pl_") and (arguments := self._arguments()):
+        arguments = self._arguments() if name.startswith("__pl_") else None
+        if arguments:
             record = {
                 "__pl_saved_args": (),
                 "__pl_saved_arg_names": (),

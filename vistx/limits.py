@@ -1,12 +1,15 @@
-"""All that differs between local and public mode. docs/limits.md says what each value bounds."""
+"""The limits past which input is refused. docs/limits.md says what each one bounds."""
 
 import math
 from dataclasses import dataclass, field, fields
 
 from vistx.errors import T
 
-_K, _M, _G = 10**3, 10**6, 10**9
+_K = 10**3
+_M = 10**6
+_G = 10**9
 
+# These are the same in both modes.
 PASTE_DEPTH = 100
 PASTE_ITEMS = 10 * _K
 BATCH_MULTIPLE = 4096
@@ -14,11 +17,14 @@ SIZE_LIST_LINE = 1 * _M
 
 
 def _local(value: T, *, public: T) -> T:
+    """Declare a field of Limits, with its value in local mode and its value in public mode."""
     return field(default=value, metadata={"public": public})
 
 
 @dataclass(frozen=True)
 class Limits:
+    """All that differs between local mode and public mode, which is safe for strangers."""
+
     image_pixels: int = _local(150 * _M, public=26 * _M)
     step_pixels: float = _local(50 * _M, public=8 * _M)
     blur_work: float = _local(50 * _G, public=2 * _G)
@@ -54,8 +60,9 @@ class Limits:
 
     @property
     def closes_uploads(self) -> bool:
+        """Whether an upload is deleted once no page shows it."""
         return self.upload_grace_seconds < math.inf
 
 
 LOCAL = Limits()
-PUBLIC = Limits(**{each.name: each.metadata["public"] for each in fields(Limits)})
+PUBLIC = Limits(**{limit.name: limit.metadata["public"] for limit in fields(Limits)})

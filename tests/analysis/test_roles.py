@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 from torchvision import tv_tensors
 from torchvision.ops import box_convert
 from torchvision.transforms import functional as F
-from vistx.commands.flags import parse_roles
 
 import vistx
 from vistx.analysis.roles import Roles, outputs_of, targets_of, with_roles
+from vistx.commands.flags import parse_roles
 from vistx.data.items import Items
 from vistx.data.outputs.fields import fields_of
 from vistx.data.outputs.labels import Labels

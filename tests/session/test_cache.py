@@ -42,3 +42,13 @@ def test_a_dragged_slider_leaves_only_its_last_values_behind(tracer):
 def test_it_forgets_what_does_not_fit(tracer, capacity):
     tracer = replace(tracer, cache=StageCache(capacity))
     assert tracer.trace(0).input is not tracer.trace(0).input
+
+
+def test_a_full_cache_drops_the_set_that_was_used_longest_ago():
+    cache = StageCache(capacity=250_000)  # two small stages
+    first, second, third = (
+        CachedTracer(Items([picture(4, 4)]), Pipeline(), cache=cache) for _ in range(3)
+    )
+    for tracer in first, second, first, third:
+        tracer.trace(0)
+    assert [tracer.is_cached(0) for tracer in (first, second, third)] == [True, False, True]

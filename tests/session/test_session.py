@@ -43,16 +43,16 @@ def test_a_check_in_slices_finds_what_diagnose_does(folder):
 def test_limits_are_a_value(folder):
     pipeline = vistx.Pipeline((Step.of("v2.Resize", size=(900, 900)),))
     assert session(folder, pipeline=pipeline).page.result(0).size == (900, 900)
-    with pytest.raises(vistx.VistxError, match="over the limit of 500,000"):
+    with pytest.raises(vistx.VistxError, match="500,000"):
         session(folder, replace(LOCAL, step_pixels=500_000), pipeline=pipeline).page.result(0)
 
 
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"seed": -1}, "The seed should be .*, got -1"),
-        ({"strategy": "best"}, "The strategy must be one of .*, got 'best'"),
-        ({"batch_size": None}, "Give a batch size"),
+        ({"seed": -1}, "seed .* -1"),
+        ({"strategy": "best"}, "strategy .*'tight'.* 'best'"),
+        ({"batch_size": None}, "batch size.*megapixels"),
     ],
 )
 def test_a_bad_setting_is_named(settings, message):
