@@ -13,9 +13,9 @@ from vistx import Pipeline, VistxError, image_sizes, parse_python, trace
 from vistx.analysis.sizes import Sizer
 from vistx.pipelines.live import as_pipeline
 from vistx.pipelines.step import Step
-from vistx.steps.adapters.albumentations import Albumentations
+from vistx.steps.adapters.albumentations import AlbumentationsAdapter
 from vistx.steps.catalog import CATALOG
-from vistx.steps.effects import Pointwise
+from vistx.steps.effects import PointwiseEffect
 
 ON_IMAGES = [name for name, entry in CATALOG.items() if not entry.needs_targets]
 AS_ADDED = ("fill", "border_mode", "interpolation", "pad_height_divisor", "pad_width_divisor")
@@ -35,7 +35,7 @@ def test_an_entry_says_what_its_transform_does(name, data, size, seed):
         reject()
     result = trace(A.Compose([A.Pad((3, 0, 0, 0)), step]), white[:, 3:], seed)
     assert result.steps[-1].error is None
-    if isinstance(CATALOG[name].effect, Pointwise):
+    if isinstance(CATALOG[name].effect, PointwiseEffect):
         assert result.mask.sum() == size[0] * (size[1] - 3)
     else:
         np.testing.assert_array_equal(result.mask, result.output.any(2))
@@ -108,8 +108,8 @@ def test_an_argument_that_the_editor_lacks_leaves_the_step_as_text(call):
 
 def test_without_the_package(monkeypatch):
     saved = Pipeline((Step.of("A.Blur"),)).to_json()
-    monkeypatch.setattr(Albumentations, "is_installed", False)
+    monkeypatch.setattr(AlbumentationsAdapter, "is_installed", False)
     (pipeline,) = parse_python("A.Compose([A.Blur()])").values()
     assert "not installed" in pipeline.not_run[0].note
-    with pytest.raises(VistxError, match="needs albumentations"):
+    with pytest.raises(VistxError, match=r"A\.Blur.*albumentations"):
         Pipeline.from_json(saved)

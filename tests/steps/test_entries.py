@@ -37,11 +37,13 @@ AS_ADDED = ("fill", "value", "padding_mode", "interpolation", "antialias", "dtyp
 def values(param):
     """From what its control offers, with lengths cut down to those of the test's images."""
     match param:
-        case params.Flag():
+        case params.BoolParam():
             return st.booleans()
-        case params.Choice():
+        case params.ChoiceParam():
             return st.sampled_from(list(param.options))
-        case params.Numbers(slider=(low, high, step)) if not isinstance(param, params.PerChannel):
+        case params.NumberParam(slider=(low, high, step)) if not isinstance(
+            param, params.PerChannelParam
+        ):
             steps = st.integers(0, int((min(high, 40) - low) / step))
             number = steps.map(lambda count: low + count * step)
             forms = [st.lists(number, min_size=len(x), max_size=len(x)) for x in param.forms]
@@ -60,7 +62,7 @@ def calls(draw, name):
         step = Step.of(name, **varied).build()
     except VistxError:
         reject()
-    axes = getattr(step, "source", "") or getattr(entry.effect, "source", "CHW")
+    axes = getattr(step, "source", "") or getattr(entry.effect, "expected_axes", "CHW")
     axes = axes or ("CTHW" if hasattr(step, "dimension_sizes") else "TCHW")
     lengths = {"C": 3, "T": 32 if axes == "CTHW" and hasattr(step, "alpha") else 5}
     image = noise(*((lengths | dict(zip("HW", size, strict=True)))[axis] for axis in axes))
@@ -102,7 +104,7 @@ def test_an_entry_says_what_its_transform_does(name, data):
 
     for part, wanted in zip(parts, expected, strict=True):
         assert_same(part.image, wanted)
-    if not effect.draws:
+    if not effect.may_draw:
         assert torch.equal(torch.get_rng_state(), torch.manual_seed(seed).get_state())
 
     sizer, size = Sizer([step]), shape_of(expected[-1])[-2:]
@@ -112,23 +114,27 @@ def test_an_entry_says_what_its_transform_does(name, data):
         assert shape_of(run(step, form(image), seed + 1)[-1])[-2:] == size
     if effect.fixes_size:
         assert sizer.size_after((99, 300)) == size
-    if isinstance(effect, effects.Spatial | effects.Temporal):
+    if isinstance(effect, effects.SpatialEffect | effects.TemporalEffect):
         peak = math.prod(effect.peak_shape(step, before.shape if len(axes) > 3 else before.size))
         made = sum(math.prod(part.mask_shape) for part in parts)
         assert made <= 1.1 * peak + 4 * sum(size)  # a rotation rounds outwards
 
     white = form(255 * is_real.unsqueeze(axes.index("C")).expand(image.shape).byte())
-    if isinstance(effect, effects.Pointwise | effects.Container):
+    if isinstance(effect, effects.PointwiseEffect | effects.ContainerEffect):
         assert torch.equal(stage.mask, is_real)
         assert stage.sample.size == before.size
-    elif not isinstance(effect, effects.Policy):  # whose colour operations would change the white
+    elif not isinstance(
+        effect, effects.PolicyEffect
+    ):  # whose colour operations would change the white
         for part, moved in zip(parts, run(step, white, seed), strict=True):
             np.testing.assert_array_equal(part.padding_mask, real_pixels(moved, part.axes))
-    if isinstance(effect, effects.Spatial) and not effect.pads:
+    if isinstance(effect, effects.SpatialEffect) and not effect.may_pad:
         assert real_pixels(run(step, form(torch.full_like(image, 255)), seed)[0], axes).all()
 
 
-@pytest.mark.parametrize("name", [x for x in CATALOG if type(CATALOG[x].effect) is effects.Policy])
+@pytest.mark.parametrize(
+    "name", [x for x in CATALOG if type(CATALOG[x].effect) is effects.PolicyEffect]
+)
 def test_a_policy_pads_only_where_its_fill_shows(name):
     image, masks = noise(3, 30, 40), []
     for seed in range(30):

@@ -27,5 +27,5 @@ def test_pil_images_keep_their_alpha():
 
 
 def test_a_palette_image_is_refused():
-    with pytest.raises(VistxError, match="got mode 'P'"):
+    with pytest.raises(VistxError, match=r"Invert.*'P'"):
         Invert()(picture(4, 5).convert("P"))

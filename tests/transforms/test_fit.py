@@ -256,16 +256,19 @@ def test_runs_in_spawned_workers(tmp_path):
     [
         (lambda: T.Letterbox(0), "size.*got 0"),
         (lambda: T.Letterbox(2.5), "size.*got 2.5"),
-        (lambda: T.PadToSize((1, 2, 3)), r"\(height, width\)"),
+        (lambda: T.PadToSize((1, 2, 3)), r"size.*\(1, 2, 3\)"),
         (lambda: T.PadToMultiple(True), "multiple.*got True"),
         (lambda: T.PadToSquare(fill="white"), "fill.*got 'white'"),
-        (lambda: T.PadToSquare(fill={"mask": 255}), "tv_tensors.Mask"),
-        (lambda: T.PadToSquare(fill={tv_tensors.Mask: "border"}), "one number"),
+        (lambda: T.PadToSquare(fill={"mask": 255}), "fill.*tv_tensors.Mask.*'mask'"),
+        (lambda: T.PadToSquare(fill={tv_tensors.Mask: "border"}), "label mask.*'border'"),
         (lambda: T.PadToSquare(position="left"), "'top-left', got 'left'"),
-        (lambda: T.PadToSquare(padding_mode="wrap"), "padding_mode"),
-        (lambda: T.PadToSquare(fill=300)(noise(3, 2, 4)), "0 to 255"),
-        (lambda: T.PadToSquare(fill=(1, 2))(picture(2, 4)), "3 channels"),
-        (lambda: T.PadToSquare()(picture(2, 4), tv_tensors.Mask(noise(4, 2))), "one size"),
+        (lambda: T.PadToSquare(padding_mode="wrap"), "padding_mode.*'wrap'"),
+        (lambda: T.PadToSquare(fill=300)(noise(3, 2, 4)), r"255.*uint8.*300"),
+        (lambda: T.PadToSquare(fill=(1, 2))(picture(2, 4)), r"3 channels.*\(1, 2\)"),
+        (
+            lambda: T.PadToSquare()(picture(2, 4), tv_tensors.Mask(noise(4, 2))),
+            r"PadToSquare.*\(2, 4\), \(4, 2\)",
+        ),
     ],
 )
 def test_bad_input(call, message):
@@ -289,5 +292,5 @@ def test_a_predicted_mask_is_restored_without_blending_or_shifting(dtype):
 @pytest.mark.parametrize("fill", [300, -1, 0.5])
 @pytest.mark.parametrize("image", [picture(4, 4), noise(3, 4, 4)], ids=["PIL", "tensor"])
 def test_a_fill_that_8_bits_cannot_hold_is_refused(image, fill):
-    with pytest.raises(VistxError, match="from 0 to 255"):
+    with pytest.raises(VistxError, match=f"255.*uint8.*{fill}"):
         T.PadToSize(8, fill=fill)(image)

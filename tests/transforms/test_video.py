@@ -59,12 +59,12 @@ def test_slow_pathway_is_evenly_spaced(device, alpha, extra):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: T.PackSlowFastPathways(4)(noise(3, 3, 2, 2)), "at least alpha=4 frames"),
+        (lambda: T.PackSlowFastPathways(4)(noise(3, 3, 2, 2)), r"alpha=4.*\(3, 3, 2, 2\)"),
         (lambda: T.PackSlowFastPathways(4)(noise(3, 8, 2)), r"\(C, T, H, W\)"),
-        (lambda: T.PackSlowFastPathways(0), "alpha"),
-        (lambda: T.PadDimensions((None, 4))(noise(3, 3, 2)), "2 dimensions"),
-        (lambda: T.PadDimensions(4), "each dimension"),
-        (lambda: T.PadDimensions((4,), odd="left"), "odd"),
+        (lambda: T.PackSlowFastPathways(0), "alpha.*got 0"),
+        (lambda: T.PadDimensions((None, 4))(noise(3, 3, 2)), r"\(None, 4\).*\(3, 3, 2\)"),
+        (lambda: T.PadDimensions(4), "dimension_sizes.*got 4"),
+        (lambda: T.PadDimensions((4,), odd="left"), "odd.*'left'"),
     ],
 )
 def test_bad_input(call, message):

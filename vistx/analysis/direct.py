@@ -32,7 +32,14 @@ from vistx.records.stage import Stage
 from vistx.records.trace import Trace
 from vistx.steps.adapters import adapter_of, flatten
 from vistx.steps.catalog import effect_of
-from vistx.steps.effects import Container, Effect, Reorder, Spatial, Temporal, Transform
+from vistx.steps.effects import (
+    ContainerEffect,
+    Effect,
+    ReorderEffect,
+    SpatialEffect,
+    TemporalEffect,
+    Transform,
+)
 
 
 def trace(transform: Callable[..., Any], image: Any, seed: int = 0, *, target: Any = None) -> Trace:
@@ -76,10 +83,10 @@ def _input_axes(image: Image, steps: Sequence[Transform]) -> str:
         return guess_axes(image)
     for step in steps:
         effect = effect_of(step)
-        if isinstance(effect, Reorder) and len(step.source) == image.ndim:
+        if isinstance(effect, ReorderEffect) and len(step.source) == image.ndim:
             return step.source
-        if isinstance(effect, Temporal) and len(effect.source) == image.ndim:
-            return effect.source
+        if isinstance(effect, TemporalEffect) and len(effect.expected_axes) == image.ndim:
+            return effect.expected_axes
     return guess_axes(image)
 
 
@@ -144,7 +151,7 @@ def advance(
         by_place = replace(start.random_state, others=step_seed(start.seed, number))
         start = replace(start, random_state=by_place)
     try:
-        if isinstance(effect, Container):
+        if isinstance(effect, ContainerEffect):
             end = _run_container(start, step, effect, limits, number, full_trace)
         else:
             end = _run_step(start, step, effect, limits, number, full_trace)
@@ -194,7 +201,7 @@ def _moves_pixels(effect: Effect | None, old: Sample, new: Sample) -> bool:
     if new.size != old.size:
         return True
     if effect:
-        return isinstance(effect, Spatial) and new.image is not old.image
+        return isinstance(effect, SpatialEffect) and new.image is not old.image
     source_map = likeliest_map(old, new)
     return source_map is not None and not source_map.is_identity
 
@@ -202,7 +209,7 @@ def _moves_pixels(effect: Effect | None, old: Sample, new: Sample) -> bool:
 def _run_container(
     start: Checkpoint,
     container: Transform,
-    effect: Container,
+    effect: ContainerEffect,
     limits: Limits,
     number: int | None,
     full_trace: bool,
@@ -219,7 +226,7 @@ def _run_container(
             checkpoints[-1].random_state.restore()
 
     with random_state(start.random_state) as capture:
-        adapter_of(type(container)).run_among(container, run)
+        adapter_of(type(container)).run_container(container, run)
         state = capture()
 
     last = checkpoints[-1]

@@ -22,7 +22,7 @@ from vistx.limits import Limits
 from vistx.pipelines.pipeline import Pipeline
 from vistx.steps.adapters import flatten
 from vistx.steps.catalog import effect_of
-from vistx.steps.effects import Container, SizeRule, Transform, same_size
+from vistx.steps.effects import ContainerEffect, SizeRule, Transform, same_size
 from vistx.transforms._sizes import Size
 from vistx.wording import escape_controls
 
@@ -31,7 +31,7 @@ _UNBOUNDED = Limits(step_pixels=math.inf, blur_work=math.inf, trace_bytes=math.i
 
 
 def size_rule(step: Transform) -> SizeRule | None:
-    if isinstance(effect := effect_of(step), Container):
+    if isinstance(effect := effect_of(step), ContainerEffect):
         return same_size if all(size_rule(x) is same_size for x in step.transforms) else None
     return effect.size_rule(step) if effect else None
 
@@ -48,7 +48,7 @@ class Sizer:
         """Whether a size depends on the seed, as far as the known steps say."""
         for step in reversed(self._steps):
             if effect := effect_of(step):
-                is_choice = isinstance(effect, Container) and not size_rule(step)
+                is_choice = isinstance(effect, ContainerEffect) and not size_rule(step)
                 if effect.fixes_size or is_choice or effect.has_random_size(step):
                     return not effect.fixes_size
         return False

@@ -28,7 +28,14 @@ from vistx.records.layout import Image, guess_axes, shape_of, torchvision_axes
 from vistx.records.sample import Sample
 from vistx.records.source_map import SourceMap
 from vistx.records.stage import Ancestry, Stage
-from vistx.steps.effects import Call, Container, Draws, Effect, Policy, Recolor
+from vistx.steps.effects import (
+    AppliedStep,
+    ContainerEffect,
+    Draws,
+    Effect,
+    PolicyEffect,
+    RecolorEffect,
+)
 
 # These random parameters are too long to show, or say nothing to a reader.
 _HIDDEN_DRAWS = {
@@ -91,7 +98,7 @@ def analyse(
         if joined:
             new, source_map = _of_several(old, joined, new, prober, full_trace)
         elif call.effect:
-            known = Call(call.step, old, new, draws)
+            known = AppliedStep(call.step, old, new, draws)
             new, source_map = _by_effect(call.effect, known, replay, full_trace, needs_map)
         else:
             new, source_map = _by_evidence(call, old, new, prober, full_trace, needs_map)
@@ -137,7 +144,7 @@ def analyse_group(
         last.sample,
         failure,
         call.step,
-        call.effect or Container(),
+        call.effect or ContainerEffect(),
         draws={"ran": [each.name for each in inner]} if call.effect else {},
         inner=tuple(inner),
         joined=tuple(other for each in inner for other in each.joined),
@@ -193,7 +200,7 @@ def _read_result(call: StepCall, before: Stage) -> Sample | None:
     if old is None:
         return interpret(call.output, torchvision_axes if call.effect else guess_axes)
     if call.effect:
-        axes_of = partial(call.effect.axes, call.step, old)
+        axes_of = partial(call.effect.output_axes, call.step, old)
     else:
         axes_of = partial(_axes_after_custom_step, old)
     was_bare = before.output is old.image or bool(old.views)
@@ -218,7 +225,7 @@ def _is_applied(call: StepCall, before: Stage, new: Sample | None) -> bool:
 
 
 def _by_effect(
-    effect: Effect, call: Call, replay: Replay | None, full_trace: bool, needs_map: bool
+    effect: Effect, call: AppliedStep, replay: Replay | None, full_trace: bool, needs_map: bool
 ) -> _Found:
     step, old, new, draws = call
     normalizations = old.normalizations
@@ -226,9 +233,13 @@ def _by_effect(
         normalizations += effect.normalizations(step)
     is_bgr = old.is_bgr if new.channels == 3 else None
     new = replace(new, normalizations=normalizations, is_bgr=is_bgr)
-    if isinstance(effect, Recolor):
+    if isinstance(effect, RecolorEffect):
         new = _with_observed_tone(old, new, full_trace)
-    if isinstance(effect, Policy) and new.image is not old.image and "operations" not in draws:
+    if (
+        isinstance(effect, PolicyEffect)
+        and new.image is not old.image
+        and "operations" not in draws
+    ):
         return _Found(new)
 
     source_map = known_map(effect, call, replay, needs_map=needs_map)

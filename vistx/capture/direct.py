@@ -90,15 +90,15 @@ def _call_known(start: Checkpoint, step: Transform, effect: Effect, target: obje
 
     # One thread at a time may use the global generators. A step that needs none, or whose draws
     # are made ahead, works on its pixels outside, so that several images go side by side.
-    settled = None if effect.draws else step
-    if effect.draws:
+    settled = None if effect.may_draw else step
+    if effect.may_draw:
         with random_state(before, torch_only=adapter.draws_from_torch_alone) as capture:
             if not adapter.draws_from_torch_alone:
                 before = capture()
             if isinstance(image, PIL.Image.Image | torch.Tensor):
-                settled = adapter.drawn_ahead(step, image, target, draws)
+                settled = adapter.draw_ahead(step, image, target, draws)
             if settled is None:
-                result = _apply(adapter.recording(step, draws), image, target)
+                result = _apply(adapter.with_recording(step, draws), image, target)
             after = capture()
     if settled is None:
         replay = KnownReplay(step, draws, start.random_state)
@@ -112,7 +112,7 @@ def _call_known(start: Checkpoint, step: Transform, effect: Effect, target: obje
 
 
 def _call_custom(start: Checkpoint, step: Transform, target: object) -> Captured:
-    runnable = adapter_of(type(step)).alone(step)
+    runnable = adapter_of(type(step)).as_image_callable(step)
     unused = runnable
     with suppress(Exception):  # so that replays neither see nor change what it counts
         unused = copy.copy(runnable)

@@ -28,7 +28,7 @@ def check_growth(
     pixels = math.prod(shape)
     peak = effect.peak_shape(step, shape)
 
-    sides = effect.kernel(step) if effect.kernel else (0, 0)
+    sides = effect.kernel_size(step) if effect.kernel_size else (0, 0)
     work = math.prod(sides) * pixels
     if work > limits.blur_work:
         raise VistxError(

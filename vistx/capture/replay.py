@@ -35,7 +35,7 @@ class KnownReplay:
 
     def moves(self) -> Sequence[Move]:
         """Return its moves in their order. A policy such as RandAugment has several."""
-        moves = adapter_of(type(self.step)).replays(self.step, self.draws)
+        moves = adapter_of(type(self.step)).replay_moves(self.step, self.draws)
         return [partial(self._with_same_draws, move) for move in moves]
 
     def __call__(self, image: Any) -> object:

@@ -13,7 +13,7 @@ from vistx.steps.adapters import adapter_of, flatten
 from vistx.steps.catalog import entry_of
 from vistx.steps.effects import Transform
 from vistx.steps.entry import Entry
-from vistx.steps.params import plain
+from vistx.steps.params import to_json_value
 
 _LONGEST_CODE = 200
 
@@ -47,7 +47,7 @@ def for_images_alone(pipeline: Pipeline) -> Pipeline:
 
     def runnable(step: AnyStep) -> AnyStep:
         if isinstance(step, Step) and step.entry.needs_targets:
-            note = step.entry.adapter.obstacle(step.build())
+            note = step.entry.adapter.explain_missing_targets(step.build())
             return CustomStep(f"{step.title}()", note=note, enabled=step.enabled)
         return step
 
@@ -89,8 +89,10 @@ def _as_step(transform: Transform, has_targets: bool) -> AnyStep:
             # Only a step that is built back whole may stand for the user's.
             if _state(entry, step.build()) == _state(entry, transform):
                 return step
-    if not has_targets and (obstacle := adapter_of(type(transform)).obstacle(transform)):
-        return CustomStep(_describe(transform), note=obstacle)
+    if not has_targets:
+        note = adapter_of(type(transform)).explain_missing_targets(transform)
+        if note:
+            return CustomStep(_describe(transform), note=note)
     return CustomStep(_describe(transform), token=secrets.token_hex(8), live=transform)
 
 
@@ -98,7 +100,7 @@ def _arguments(entry: Entry, transform: Transform, has_targets: bool) -> dict[st
     return {
         key: tuple(_as_step(step, has_targets) for step in transform.transforms)
         if key == "transforms"
-        else param.from_argument(entry.adapter.argument(transform, key))
+        else param.from_argument(entry.adapter.argument_of(transform, key))
         for key, param in entry.params.items()
     }
 
@@ -111,7 +113,7 @@ def _state(entry: Entry, transform: Transform) -> dict[str, object]:
             value = entry.params[key].from_argument(value)
         elif key == "transforms":
             continue
-        value = plain(value)
+        value = to_json_value(value)
         state[key] = value[0] if isinstance(value, tuple) and len(value) == 1 else value
     return state
 

@@ -15,7 +15,7 @@ from vistx.limits import LOCAL, Limits
 from vistx.pipelines.python import write_python
 from vistx.pipelines.step import AnyStep, BadStep, CustomStep, Live, library_of, read_step, walk
 from vistx.steps.adapters import adapter_of
-from vistx.steps.adapters.albumentations import Albumentations
+from vistx.steps.adapters.albumentations import AlbumentationsAdapter
 from vistx.wording import escape_controls
 
 FORMAT_VERSION = 2
@@ -98,8 +98,8 @@ class Pipeline:
             )
         library, steps = library_of(self.steps), [step.build() for step in self.enabled_steps]
         if library == "A":
-            return Albumentations().composed(steps)
-        steps = [adapter_of(type(step)).alone(step) for step in steps]
+            return AlbumentationsAdapter().compose(steps)
+        steps = [adapter_of(type(step)).as_image_callable(step) for step in steps]
         return (v1 if library == "v1" else v2).Compose(steps or [v2.Identity()])
 
     def to_python(self) -> str:

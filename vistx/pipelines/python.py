@@ -11,7 +11,7 @@ from torchvision.tv_tensors import Mask
 
 from vistx.pipelines.step import AnyStep, BadStep, CustomStep, Step, library_of
 from vistx.steps.adapters import ADAPTERS
-from vistx.steps.params import plain
+from vistx.steps.params import to_json_value
 from vistx.wording import on_one_line
 
 _WIDTH = 84
@@ -57,7 +57,7 @@ def _keywords(step: Step, api: str) -> list[str]:
         f"{key}={_literal(value, api)}"
         for key, value in step.arguments().items()
         if key != "transforms"
-        and plain(value) != plain(step.entry.signature.parameters[key].default)
+        and to_json_value(value) != to_json_value(step.entry.signature.parameters[key].default)
     ]
 
 

@@ -14,7 +14,7 @@ from vistx.steps.adapters.base import NotRun
 from vistx.steps.catalog import CATALOG
 from vistx.steps.effects import Transform
 from vistx.steps.entry import Entry
-from vistx.steps.params import Flag, Numbers, Steps, Value
+from vistx.steps.params import BoolParam, NumberParam, ParamValue, StepsParam
 
 CUSTOM = "own"
 """The name of a custom step in JSON."""
@@ -26,7 +26,7 @@ Live = Mapping[str, Transform]
 @dataclass(frozen=True)
 class Step:
     transform: str  # its name in the catalog, such as "v2.Pad"
-    args: tuple[tuple[str, Value], ...]
+    args: tuple[tuple[str, ParamValue], ...]
     """Every parameter, so that a saved step does not depend on the editor's defaults."""
     enabled: bool = True
 
@@ -49,8 +49,8 @@ class Step:
         args = check_keys("args", args, entry.params)
         values = {}
         for key, param in entry.params.items():
-            value = args[key] if key in args else entry.omitted(key)
-            is_nested = isinstance(param, Steps)
+            value = args[key] if key in args else entry.constructor_default(key)
+            is_nested = isinstance(param, StepsParam)
             values[key] = _read_steps(value, live or {}) if is_nested else param.check(key, value)
         step = cls(name, tuple(values.items()), enabled)
         try:
@@ -86,9 +86,9 @@ class Step:
         """For the constructor. A number that is off is left out, since v1 spells that as 0."""
         params = self.entry.params
         return {
-            key: params[key].argument(value)
+            key: params[key].to_argument(value)
             for key, value in self.args
-            if value is not None or not isinstance(params[key], Numbers) or self.library == "A"
+            if value is not None or not isinstance(params[key], NumberParam) or self.library == "A"
         }
 
     def build(self) -> Transform:
@@ -100,9 +100,9 @@ class Step:
     def _child(self, step: "AnyStep") -> Transform:
         adapter = adapter_of(type(built := step.build()))
         if self.library != "A":
-            return adapter.alone(built)
+            return adapter.as_image_callable(built)
         if isinstance(built, NotRun):
-            return self.entry.adapter.find("NoOp")()
+            return self.entry.adapter.find_class("NoOp")()
         if adapter.name != "A":
             raise VistxError(f"{self.transform} holds only albumentations' steps, got {step.title}")
         return copy.deepcopy(built) if isinstance(step, CustomStep) else built  # it is reseeded
@@ -160,7 +160,7 @@ AnyStep = Step | CustomStep | BadStep
 def read_step(data: object, live: Live) -> AnyStep:
     data = check_keys("a step", data, ("transform", "args", "enabled"))
     args = data.get("args", {})
-    enabled = bool(Flag(True).check("enabled", data.get("enabled", True)))
+    enabled = bool(BoolParam(default=True).check("enabled", data.get("enabled", True)))
     if data.get("transform") != CUSTOM:
         return Step.checked(data.get("transform"), args, enabled, live)
     args = check_keys("args", args, ("code", "needs", "note", "token"))

@@ -11,8 +11,8 @@ from vistx.records.finding import Edit, PlacedEdit
 from vistx.records.schema import IGNORE
 from vistx.rules.violation import Violation
 from vistx.steps.catalog import CATALOG
-from vistx.steps.effects import Color, Effect, Normalize
-from vistx.steps.params import joined_fill, split_fill
+from vistx.steps.effects import ColorEffect, Effect, NormalizeEffect
+from vistx.steps.params import join_fill, split_fill
 
 
 def placed_edits(pipeline: Pipeline, violations: Iterable[Violation]) -> tuple[PlacedEdit, ...]:
@@ -67,7 +67,7 @@ def _changed(step: AnyStep, title: str, to: str | None, args: dict[str, object])
         _, new_label_fill = split_fill(args["fill"])
         _, old_label_fill = split_fill(kept.get("fill"))
         if new_label_fill is None:
-            new["fill"] = joined_fill(args["fill"], old_label_fill)
+            new["fill"] = join_fill(args["fill"], old_label_fill)
     try:
         return Step.checked(transform, new, step.enabled)
     except VistxError:
@@ -115,7 +115,7 @@ def _fill_labels(title: str, steps: list[AnyStep], index: int) -> bool:
         if isinstance(step, Step) and step.title == title:
             image_fill, _ = split_fill(dict(step.args).get("fill"))
             break
-    return _change(title, None, {"fill": joined_fill(image_fill or 0, IGNORE)}, steps, index)
+    return _change(title, None, {"fill": join_fill(image_fill or 0, IGNORE)}, steps, index)
 
 
 def remove(steps: list[AnyStep], index: int) -> bool:
@@ -138,10 +138,10 @@ def to_tensor_first(steps: list[AnyStep], index: int) -> bool:
 
 def colors_before_normalize(steps: list[AnyStep], index: int) -> bool:
     """Move the step before Normalize, with the later colour steps whose mistake it hides."""
-    normalizing = [place for place in range(index) if _holds(steps[place], Normalize)]
+    normalizing = [place for place in range(index) if _holds(steps[place], NormalizeEffect)]
     if not normalizing:
         return False
-    later = [place for place in range(index + 1, len(steps)) if _holds(steps[place], Color)]
+    later = [place for place in range(index + 1, len(steps)) if _holds(steps[place], ColorEffect)]
     for new_place, place in enumerate([index, *later], normalizing[0]):
         steps.insert(new_place, steps.pop(place))
     return True

@@ -17,8 +17,8 @@ from vistx.records.stage import YOUR_CODE, Stage
 from vistx.records.trace import Trace
 from vistx.rules.state import S, States
 from vistx.steps.adapters.base import NotRun
-from vistx.steps.adapters.functions import Called
-from vistx.steps.effects import Color, Container, Spatial
+from vistx.steps.adapters.functions import FunctionStep
+from vistx.steps.effects import ColorEffect, ContainerEffect, SpatialEffect
 from vistx.wording import capitalize_first
 
 T = TypeVar("T")
@@ -200,12 +200,13 @@ class TracedImage:
         """The input, after the conversions with which a dataset's own code finishes reading it."""
         sample = self.trace.input.sample
         for stage in self.trace.steps:
-            is_own = stage.name == YOUR_CODE or isinstance(stage.step, Called)
+            is_own = stage.name == YOUR_CODE or isinstance(stage.step, FunctionStep)
             if not (is_own and sample and stage.sample) or stage.normalizations or stage.joined:
                 break
-            if sorted(stage.sample.size) != sorted(sample.size) or isinstance(stage.effect, Color):
+            is_resized = sorted(stage.sample.size) != sorted(sample.size)
+            if is_resized or isinstance(stage.effect, ColorEffect):
                 break
-            if isinstance(stage.effect, Spatial) and stage.name != "exif_transpose":
+            if isinstance(stage.effect, SpatialEffect) and stage.name != "exif_transpose":
                 break
             sample = stage.sample
         return sample
@@ -258,7 +259,7 @@ def calls_in(trace: Trace) -> Iterator[tuple[int, Stage, Stage]]:
 
 
 def _leaves(before: Stage, after: Stage) -> Iterator[tuple[Stage, Stage]]:
-    if not isinstance(after.effect, Container):
+    if not isinstance(after.effect, ContainerEffect):
         yield before, after
     for given, made in pairwise([before, *after.inner]):
         yield from _leaves(given, made)

@@ -1,4 +1,7 @@
-"""Every step that a pipeline can hold. Steps are known by exact type: a subclass may do more."""
+"""The catalog lists every step that a pipeline can hold as data.
+
+A step is looked up by its exact type, since a subclass may do more than its base.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,30 +9,69 @@ from functools import lru_cache
 
 from torchvision import transforms as v1
 
-from vistx.steps.adapters import adapter_of
+from vistx.steps.adapters import CACHED_CLASSES, adapter_of
 from vistx.steps.effects import Effect, Transform
-from vistx.steps.entries import albumentations, color, geometry, tensors
+from vistx.steps.entries import (
+    albumentations,
+    blur,
+    color,
+    crop,
+    pad,
+    policies,
+    resize,
+    tensors,
+    video,
+    warp,
+)
 from vistx.steps.entry import Entry
 
-GROUPS = geometry.GROUPS | color.GROUPS | tensors.GROUPS | albumentations.GROUPS
-CATALOG = {entry.name: entry for entries in GROUPS.values() for entry in entries}
-# The first API has the same arguments and effects, for those classes that it has.
-CATALOG |= {
-    f"v1.{entry.title}": replace(entry, source=getattr(v1, entry.title))
-    for entry in CATALOG.values()
-    if entry.adapter.name == "v2" and hasattr(v1, entry.title)
+GROUPS = {
+    "Resize": resize.ENTRIES,
+    "Pad": pad.ENTRIES,
+    "Crop": crop.ENTRIES,
+    "Warp and flip": warp.ENTRIES,
+    "Colour": color.ENTRIES,
+    "Blur, noise and erasing": blur.ENTRIES,
+    "Policies and containers": policies.ENTRIES,
+    "Tensor": tensors.ENTRIES,
+    "Layout and video": video.ENTRIES,
+    "albumentations": albumentations.ENTRIES,
 }
+"""The entries under the headings of the editor's menu."""
 
 
-def _entry_of(cls: type) -> Entry | None:
+def _build_catalog() -> dict[str, Entry]:
+    entries: list[Entry] = []
+    for group in GROUPS.values():
+        entries += group
+
+    # Where torchvision's v1 has a class of the same name, it has v2's arguments and effect.
+    v1_entries = []
+    for entry in entries:
+        if entry.adapter.name == "v2" and hasattr(v1, entry.title):
+            v1_entries.append(replace(entry, class_or_name=getattr(v1, entry.title)))
+    return {entry.name: entry for entry in entries + v1_entries}
+
+
+CATALOG = _build_catalog()
+"""Every entry by its name, such as "v2.Pad", "v1.Pad" or "A.Blur"."""
+
+
+def _find_entry(cls: type) -> Entry | None:
     entry = CATALOG.get(f"{adapter_of(cls).name}.{cls.__name__}")
-    return entry if entry and entry.adapter.is_installed and entry.cls is cls else None
+    if entry and entry.adapter.is_installed and entry.cls is cls:
+        return entry
+    return None
 
 
-entry_of: Callable[[type], Entry | None] = lru_cache(1024)(_entry_of)
+entry_of: Callable[[type], Entry | None] = lru_cache(CACHED_CLASSES)(_find_entry)
+"""Return the entry of exactly this class, or None if it has none."""
 
 
 def effect_of(transform: Transform) -> Effect | None:
-    """None for a custom step, which has to be probed."""
+    """Return what a transform is known to do, or None for a custom step, which has to be probed."""
     cls: type = type(transform)
-    return entry.effect if (entry := entry_of(cls)) else adapter_of(cls).effect_of(cls)
+    entry = entry_of(cls)
+    if entry:
+        return entry.effect
+    return adapter_of(cls).effect_of(cls)

@@ -1,221 +1,364 @@
-"""The kinds of parameter that a step has. A kind checks a JSON value and names its control."""
+"""A param describes one argument of a transform: the values that it takes, and its control.
 
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+    The argument takes                              Its param
+    True or False                                   BoolParam
+    one of a few words, codes, enums or dtypes      ChoiceParam, InterpolationParam
+    one number, or a fixed few such as (min, max)   NumberParam
+    a number for each channel, as a mean does       PerChannelParam
+    a list of any length                            NumberListParam, LengthsParam
+    a colour to pad with                            FillParam
+    the steps inside a container                    StepsParam
+
+A pipeline stores an argument as a *value*, which is plain JSON, such as "bilinear". The constructor
+takes an *argument*, such as `InterpolationMode.BILINEAR`. A param converts in both directions.
+
+The checks do not use pydantic. Its strict numbers still accept tensors, NumPy scalars and enums,
+and turn `np.int64(3)` into 3.0, while a value here must come back from JSON exactly as it went in.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from enum import Enum
-from typing import Any, ClassVar, TypeGuard
+from typing import Any, ClassVar, NamedTuple, TypeGuard
 
 import torch
 from torchvision.tv_tensors import Mask
 
-from vistx.errors import VistxError, check_choice
+from vistx.errors import T, VistxError, check_choice
 
-Value = None | bool | int | float | str | tuple[Any, ...]
+ParamValue = None | bool | int | float | str | tuple[Any, ...]
+"""A checked JSON value. A list is held as a tuple, so that a step is immutable."""
 
-_LARGEST = 10**9
+Form = tuple[str, ...]
+"""One way to write an argument, as the names of its numbers, such as `("height", "width")`."""
+
+# No number is accepted beyond this. It is above any real setting, and shuts out infinity and NaN.
+_LARGEST_NUMBER = 10**9
+# A fill has at most a number for each channel of RGBA or CMYK.
+_MOST_FILL_CHANNELS = 4
+# torchvision takes Pillow's resampling constants in place of an InterpolationMode.
+_PILLOW_MODES = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Param:
-    control: ClassVar[str]  # the macro in the editor's template that draws it
+    """This is the base of all kinds of param.
 
-    default: Value
+    Attributes:
+        control: The macro in ui/templates/controls.html that draws this kind.
+        default: The value with which the editor adds a new step. It need not be the constructor's.
+    """
 
-    def check(self, name: str, value: object) -> Value:
-        """`value` in immutable form, or a VistxError."""
+    control: ClassVar[str]
+
+    default: ParamValue
+
+    def check(self, name: str, value: object) -> ParamValue:
+        """Return a JSON value in its immutable form, or raise a VistxError that names `name`."""
         raise NotImplementedError
 
-    def argument(self, value: object) -> object:
-        """What the transform's constructor takes for a checked value."""
+    def to_argument(self, value: ParamValue) -> object:
+        """Return what the transform's constructor takes for a checked value."""
         return value
 
     def from_argument(self, argument: object) -> object:
-        """The reverse: the value, still unchecked, for what a constructor was given."""
-        return plain(argument)
+        """Return the JSON value, still unchecked, for what a constructor was given."""
+        return to_json_value(argument)
 
 
-class Flag(Param):
+class BoolParam(Param):
+    """The argument is True or False. Its control is a checkbox."""
+
     control = "flag"
 
-    def check(self, name: str, value: object) -> Value:
+    def check(self, name: str, value: object) -> ParamValue:
         if not isinstance(value, bool):
             raise VistxError(f"{name} must be true or false, got {value!r}")
         return value
 
     def from_argument(self, argument: object) -> object:
-        return bool(argument) if argument in (None, 0, 1) else argument
+        if argument in (None, 0, 1):
+            return bool(argument)
+        return argument
 
 
-@dataclass(frozen=True)
-class Choice(Param):
+@dataclass(frozen=True, kw_only=True)
+class ChoiceParam(Param):
+    """The argument is one of a few options. Its control is a menu.
+
+    Attributes:
+        options: The constructor's argument for each JSON value, as in `{"uint8": torch.uint8}`.
+        legend: A line under the menu, for options that are bare codes.
+    """
+
     control = "choice"
 
-    options: Mapping[Value, object]  # from the JSON value to the constructor's argument
-    legend: str = ""  # for options that are only codes
+    options: Mapping[ParamValue, object]
+    legend: str = ""
 
-    def check(self, name: str, value: object) -> Value:
+    def check(self, name: str, value: object) -> ParamValue:
         return check_choice(name, value, self.options)
 
-    def argument(self, value: object) -> object:
-        return self.options[plain(value)]
+    def to_argument(self, value: ParamValue) -> object:
+        return self.options[value]
 
 
-class Interpolation(Choice):
+class InterpolationParam(ChoiceParam):
+    """The argument is an `InterpolationMode`, which a script may give as a constant of Pillow's."""
+
     def from_argument(self, argument: object) -> object:
-        by_pillow = dict(enumerate(["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]))
-        value = plain(argument)
-        return by_pillow.get(value, value) if isinstance(value, int) else value
+        value = to_json_value(argument)
+        if isinstance(value, int):
+            return _PILLOW_MODES.get(value, value)
+        return value
 
 
-@dataclass(frozen=True)
-class Numbers(Param):
-    """One number or several, as torchvision takes most arguments."""
+class Slider(NamedTuple):
+    """A slider offers the numbers from `low` to `high`. A typed number may lie beyond them.
+
+    If `step` is an int, the argument takes whole numbers only.
+    """
+
+    low: float
+    high: float
+    step: float
+
+
+class Bounds(NamedTuple):
+    """Bounds are the least and the greatest number that an argument accepts, both included."""
+
+    low: float = -_LARGEST_NUMBER
+    high: float = _LARGEST_NUMBER
+
+
+UNBOUNDED = Bounds()
+
+
+@dataclass(frozen=True, kw_only=True)
+class NumberParam(Param):
+    """The argument is one number or a few. Its control is a field with a slider for each number.
+
+    Example:
+        >>> size = NumberParam(
+        ...     default=224,
+        ...     forms=[("side",), ("height", "width")],
+        ...     slider=Slider(low=8, high=1024, step=1),
+        ...     bounds=Bounds(low=1),
+        ... )
+        >>> size.check("size", [48, 64.0])
+        (48, 64)
+        >>> size.usage
+        'side or (height, width)'
+    """
 
     control = "numbers"
 
-    forms: tuple[tuple[str, ...], ...]
-    """Each way to write it, as the names of its parts: (("side",), ("height", "width"))."""
-    slider: tuple[float, float, float]
-    """The (low, high, step) of its sliders, which a typed value may pass. An int step: ints."""
-    _: KW_ONLY
-    bounds: tuple[float, float] = (-_LARGEST, _LARGEST)
-    optional: Value = None  # if it may be left off: the value at which its sliders then rest
+    forms: Sequence[Form]
+    """The ways to write the argument, each of another length. A number whose name ends in "max"
+    must not be less than the number before it. The slider of a number named "±" starts at 0."""
+    slider: Slider
+    """The range of each of its sliders."""
+    bounds: Bounds = UNBOUNDED
+    """The range outside which a number is refused."""
+    optional: ParamValue = None
+    """Give this if the argument may be None, which is "off": where its sliders then rest."""
     always_float: bool = False
-    """For a constructor that refuses 1 in place of 1.0, which JSON does not tell apart."""
+    """Whether the constructor refuses 1 in place of 1.0, which JSON does not tell apart."""
 
     @property
     def usage(self) -> str:
-        forms = [form[0] if len(form) == 1 else f"({', '.join(form)})" for form in self.forms]
-        return " or ".join(forms)
+        """The forms as the editor and the error messages show them."""
+        return " or ".join(map(_describe_form, self.forms))
 
-    def check(self, name: str, value: object) -> Value:
+    def check(self, name: str, value: object) -> ParamValue:
         if value is None and self.optional is not None:
             return None
-        parts = tuple(value) if isinstance(value, list | tuple) else (value,)
-        form = self._form(len(parts))
-        if form is None or not all(map(is_number, parts)):
-            got = "nothing" if value is None else repr(value)
-            raise VistxError(f"{name} takes {self.usage} in numbers, got {got}")
-        if isinstance(self.slider[2], int):
-            if any(part != int(part) for part in parts):
+
+        parts = _as_tuple(value)
+        form = self._form_of_length(len(parts))
+        if form is None or not _are_numbers(parts):
+            received = "nothing" if value is None else repr(value)
+            raise VistxError(f"{name} takes {self.usage} in numbers, got {received}")
+
+        numbers = parts
+        if isinstance(self.slider.step, int):
+            numbers = tuple(map(int, parts))
+            if numbers != parts:
                 raise VistxError(f"{name} takes whole numbers, got {value!r}")
-            parts = tuple(map(int, parts))
         elif self.always_float:
-            parts = tuple(map(float, parts))
-        low, high = self.bounds
-        if min(parts) < low or max(parts) > high:
-            allowed = f"at least {low:g}" if high == _LARGEST else f"from {low:g} to {high:g}"
-            raise VistxError(f"{name} must be {allowed}, got {value!r}")
-        if any(part.endswith("max") and parts[i - 1] > parts[i] for i, part in enumerate(form)):
-            raise VistxError(f"{name} needs its min before its max, got {value!r}")
-        return parts if len(parts) > 1 else parts[0]
+            numbers = tuple(map(float, parts))
 
-    def _form(self, count: int) -> tuple[str, ...] | None:
-        return next((form for form in self.forms if len(form) == count), None)
+        if min(numbers) < self.bounds.low or max(numbers) > self.bounds.high:
+            raise VistxError(f"{name} must be {_describe_bounds(self.bounds)}, got {value!r}")
+        for index in range(1, len(form)):
+            if form[index].endswith("max") and numbers[index - 1] > numbers[index]:
+                raise VistxError(f"{name} needs its min before its max, got {value!r}")
+        return numbers if len(numbers) > 1 else numbers[0]
 
-
-class PerChannel(Numbers):
-    """Always a list, and of any length, though only its forms have sliders."""
-
-    def check(self, name: str, value: object) -> Value:
-        checked = super().check(name, value)
-        return checked if isinstance(checked, tuple) else (checked,)
-
-    def _form(self, count: int) -> tuple[str, ...] | None:
-        return ("channel",) * count or None
+    def _form_of_length(self, length: int) -> Form | None:
+        for form in self.forms:
+            if len(form) == length:
+                return form
+        return None
 
 
-@dataclass(frozen=True)
-class Fill(Param):
-    """A colour. After it may come "mask" and the class that a label mask is padded with."""
-
-    control = "fill"
-
-    word: str | None = None  # what the step takes besides numbers, such as "border"
-
-    def check(self, name: str, value: object) -> Value:
-        color, label = split_fill(value)
-        if label is not None:
-            return joined_fill(self.check(name, split_fill(color)[0]), label)
-        if value is None or is_number(value) or value == self.word:
-            return value
-        if isinstance(value, list | tuple) and 1 <= len(value) <= 4 and all(map(is_number, value)):
-            return tuple(value)
-        word = f', or "{self.word}"' if self.word else ""
-        raise VistxError(f"{name} takes a number or one for each channel{word}, got {value!r}")
-
-    def argument(self, value: object) -> object:
-        color, label = split_fill(value)
-        return value if label is None else {Mask: label, "others": color}
-
-    def from_argument(self, argument: object) -> object:
-        if not isinstance(argument, dict) or Mask not in argument:
-            return plain(argument)
-        colors = {plain(color) for kind, color in argument.items() if kind is not Mask} or {0}
-        is_for_all = "others" in argument or colors == {0}
-        return (
-            joined_fill(colors.pop(), argument[Mask])
-            if is_for_all and len(colors) == 1
-            else argument
-        )
+def _describe_form(form: Form) -> str:
+    if len(form) == 1:
+        return form[0]
+    return f"({', '.join(form)})"
 
 
-def split_fill(value: object) -> tuple[object, int | None]:
-    match value:
-        case [first, *rest, "mask", int(label)] if abs(label) <= _LARGEST:
-            return (first, *rest) if rest else first, label
-    return value, None
+def _describe_bounds(bounds: Bounds) -> str:
+    if bounds.high == _LARGEST_NUMBER:
+        return f"at least {bounds.low:g}"
+    return f"from {bounds.low:g} to {bounds.high:g}"
 
 
-def joined_fill(color: object, label: int | None) -> Any:
-    parts = color if isinstance(color, tuple | list) else (color,)
-    return color if label is None else (*parts, "mask", label)
+class PerChannelParam(NumberParam):
+    """The argument is a list with a number for each channel, even if there is only one.
+
+    It may have any length, though only the lengths in `forms` have sliders.
+    """
+
+    def check(self, name: str, value: object) -> ParamValue:
+        return _as_tuple(super().check(name, value))
+
+    def _form_of_length(self, length: int) -> Form | None:
+        if length == 0:
+            return None
+        return ("channel",) * length
 
 
-class Series(Param):
-    """Any count of numbers that are not negative, or None."""
+class NumberListParam(Param):
+    """The argument is None, or any count of numbers that are not negative. It is typed as text."""
 
     control = "text"
 
-    def check(self, name: str, value: object) -> Value:
-        parts = tuple(value) if isinstance(value, list | tuple) else (value,)
-        if value is not None and not all(is_number(part) and part >= 0 for part in parts):
+    def check(self, name: str, value: object) -> ParamValue:
+        if value is None:
+            return None
+        parts = _as_tuple(value)
+        if not all(_is_number(part) and part >= 0 for part in parts):
             raise VistxError(f"{name} takes numbers that are not negative, got {value!r}")
-        return None if value is None else parts
+        return parts
 
 
-class Steps(Param):
-    """The steps inside a container. `Step` reads, builds and writes them."""
-
-    control = "steps"
-
-
-class Lengths(Param):
-    """A whole number, or None, for each dimension of a tensor."""
+class LengthsParam(Param):
+    """The argument has a whole number, or None, for each dimension of a tensor."""
 
     control = "text"
 
-    def check(self, name: str, value: object) -> Value:
-        if isinstance(value, list | tuple) and all(
-            part is None or (type(part) is int and 0 <= part <= _LARGEST) for part in value
-        ):
+    def check(self, name: str, value: object) -> ParamValue:
+        if isinstance(value, list | tuple) and all(map(_is_length_or_none, value)):
             return tuple(value)
         raise VistxError(f"{name} takes a whole number or None for each dimension, got {value!r}")
 
 
-def plain(value: Any) -> Any:
-    """Enums and dtypes as their names, and arrays and lists as tuples."""
-    value = value.tolist() if hasattr(value, "tolist") else value
+class StepsParam(Param):
+    """The argument is the list of steps inside a container, and must be named "transforms".
+
+    `vistx.pipelines.step.Step` checks, builds and writes those steps itself.
+    """
+
+    control = "steps"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FillParam(Param):
+    """The argument is a colour to pad with: None, a number, or a number for each channel.
+
+    JSON cannot hold torchvision's dict of fills by type. So the class that a label mask is padded
+    with follows the colour, after the word "mask": the value `(114, "mask", 255)` stands for the
+    argument `{tv_tensors.Mask: 255, "others": 114}`.
+
+    Attributes:
+        word: A word that the step takes in place of a colour, such as "border".
+    """
+
+    control = "fill"
+
+    word: str | None = None
+
+    def check(self, name: str, value: object) -> ParamValue:
+        color, label = split_fill(value)
+        if label is not None:
+            color, _ = split_fill(color)  # a class that is given later replaces an earlier one
+            return join_fill(self.check(name, color), label)
+
+        if value is None or _is_number(value) or value == self.word:
+            return value
+        parts = _as_tuple(value)
+        if 1 <= len(parts) <= _MOST_FILL_CHANNELS and _are_numbers(parts):
+            return parts
+        or_word = f', or "{self.word}"' if self.word else ""
+        raise VistxError(f"{name} takes a number or one for each channel{or_word}, got {value!r}")
+
+    def to_argument(self, value: ParamValue) -> object:
+        color, label = split_fill(value)
+        if label is None:
+            return value
+        return {Mask: label, "others": color}
+
+    def from_argument(self, argument: object) -> object:
+        if not isinstance(argument, dict) or Mask not in argument:
+            return to_json_value(argument)
+
+        # A value has one colour for all types but Mask. A type that the dict omits gets 0.
+        colors = {to_json_value(color) for key, color in argument.items() if key is not Mask}
+        if not colors:
+            colors = {0}
+        covers_all_types = "others" in argument or colors == {0}
+        if covers_all_types and len(colors) == 1:
+            return join_fill(colors.pop(), argument[Mask])
+        return argument  # which `check` refuses
+
+
+def split_fill(value: object) -> tuple[object, int | None]:
+    """Split the value of a fill into the image's colour and the label mask's class, or None."""
+    match value:
+        case [first, *rest, "mask", int(label)] if abs(label) <= _LARGEST_NUMBER:
+            color = (first, *rest) if rest else first
+            return color, label
+    return value, None
+
+
+def join_fill(color: T, label: int | None) -> T | tuple[object, ...]:
+    """Return the value of a fill with this colour and this class. It undoes `split_fill`."""
+    if label is None:
+        return color
+    return (*_as_tuple(color), "mask", label)
+
+
+def to_json_value(argument: object) -> object:
+    """Return an argument with enums and dtypes as their names, and lists and arrays as tuples.
+
+    Anything else is returned as it is, even if JSON cannot hold it.
+    """
+    if hasattr(argument, "tolist"):
+        argument = argument.tolist()
+    if isinstance(argument, list | tuple):
+        return tuple(map(to_json_value, argument))
+    if isinstance(argument, torch.dtype):
+        return str(argument).removeprefix("torch.")
+    if isinstance(argument, Enum):
+        return argument.value
+    return argument
+
+
+def _as_tuple(value: object) -> tuple[object, ...]:
     if isinstance(value, list | tuple):
-        return tuple(map(plain, value))
-    if isinstance(value, torch.dtype):
-        return str(value).removeprefix("torch.")
-    return value.value if isinstance(value, Enum) else value
+        return tuple(value)
+    return (value,)
 
 
-def is_number(value: object) -> TypeGuard[float]:
-    return (type(value) is int or type(value) is float) and abs(value) <= _LARGEST
+def _is_number(value: object) -> TypeGuard[float]:
+    """Return whether this is a plain int or float of a sensible size. A bool is no number."""
+    return (type(value) is int or type(value) is float) and abs(value) <= _LARGEST_NUMBER
 
 
-def at_least(low: float) -> tuple[float, float]:
-    return low, _LARGEST
+def _are_numbers(values: tuple[object, ...]) -> TypeGuard[tuple[float, ...]]:
+    return all(map(_is_number, values))
+
+
+def _is_length_or_none(value: object) -> bool:
+    return value is None or (type(value) is int and 0 <= value <= _LARGEST_NUMBER)

@@ -1,4 +1,10 @@
-"""The transforms that torchvision lacks. docs/transforms.md shows each of them."""
+"""This package holds the transforms that torchvision lacks. docs/transforms.md shows each one.
+
+The image transforms are `v2.Transform` subclasses. They take PIL images, (..., H, W) tensors and
+`tv_tensors` in any nesting. The tensor and video transforms are `nn.Module`s that take one tensor.
+
+A pickle names the module and the attributes of a transform, so neither may be renamed.
+"""
 
 from vistx.transforms._affine import RandomAffine, RandomRotation
 from vistx.transforms._color import Invert

@@ -1,8 +1,8 @@
-"""What goes into padding: a number, a colour, or the colour of the image's own border."""
+"""A fill says what goes into padding: a number, a colour, or the colour of the image's border."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import PIL.Image
@@ -11,71 +11,106 @@ from torchvision import tv_tensors
 
 from vistx.errors import VistxError
 
-Color = float | Sequence[float] | Literal["border"]
-Fill = Color | Mapping[type | str, Color]
+FillColor = float | Sequence[float] | Literal["border"]
+"""One number for all channels, one for each channel, or "border"."""
+Fill = FillColor | Mapping[type | str, FillColor]
+"""One colour, or a colour for each type of input, as in `{tv_tensors.Mask: 255, "others": 0}`."""
+CheckedFill = FillColor | dict[type | str, FillColor]
+"""A fill that `check_fill` has returned."""
+
+# An image with a side this short has no inside: all of its pixels are on the border.
+_ALL_BORDER_SIDE = 2
 
 
-def check_fill(fill: Any) -> Any:
-    """`fill` in plain Python numbers, which is all that torchvision's kernels take."""
+def check_fill(fill: object) -> CheckedFill:
+    """Return a `fill` argument in plain Python numbers, or raise if it is no fill.
+
+    torchvision's kernels take no other numbers, such as NumPy's.
+    """
     if not isinstance(fill, Mapping):
         return _check_color(fill)
+
     for key in fill:
         if key != "others" and not isinstance(key, type):
             raise VistxError(
                 f'the keys of fill must be types, such as tv_tensors.Mask, or "others", got {key!r}'
             )
-    fills = {key: _check_color(color) for key, color in fill.items()}
-    if not isinstance(label := fills.get(tv_tensors.Mask, 0), Real):
+    colors = {key: _check_color(color) for key, color in fill.items()}
+    label = colors.get(tv_tensors.Mask, 0)
+    if not isinstance(label, Real):
         raise VistxError(f"the fill of a label mask must be one number, got {label!r}")
-    return fills
+    return colors
 
 
-def _check_color(color: Any) -> Any:
+def _check_color(color: object) -> FillColor:
     if isinstance(color, Real):
         return np.asarray(color).item()
     if isinstance(color, str) and color == "border":
-        return color
-    if isinstance(color, tuple | list) and color and all(isinstance(c, Real) for c in color):
+        return "border"
+    if isinstance(color, tuple | list) and color and all(isinstance(part, Real) for part in color):
         return tuple(np.asarray(color).tolist())
     raise VistxError(
         f'fill must be a number, one number for each channel or "border", got {color!r}'
     )
 
 
-def fill_for(inpt: Any, fill: Any) -> Any:
-    """The entry of `fill` that applies to `inpt`, as torchvision picks it."""
+def image_fill(image: object, fill: CheckedFill) -> FillColor:
+    """Return the colour that `fill` gives to an image, chosen by type as torchvision does."""
     if not isinstance(fill, dict):
         return fill
-    # Image.open returns subclasses, which torchvision's lookup by exact type would miss.
-    kind = PIL.Image.Image if isinstance(inpt, PIL.Image.Image) else type(inpt)
-    return fill.get(kind, fill.get("others", 0))
+    image_type = type(image)
+    if isinstance(image, PIL.Image.Image):
+        # Image.open returns subclasses, which torchvision's lookup by exact type would miss.
+        image_type = PIL.Image.Image
+    return fill.get(image_type, fill.get("others", 0))
 
 
-def label_fill(fill: Any) -> float | None:
-    """What `fill` gives a label mask. A bare colour is for the image, and is no class."""
-    label = fill.get(tv_tensors.Mask, fill.get("others")) if isinstance(fill, dict) else None
-    return label if isinstance(label, int | float) else None
+def label_fill(fill: CheckedFill | None) -> float:
+    """Return the class that `fill` gives to a label mask, which is 0 unless a dict names one.
+
+    A fill that is no dict is a colour for the image, and would mean nothing as a class.
+    """
+    if not isinstance(fill, dict):
+        return 0
+    label = fill.get(tv_tensors.Mask, fill.get("others"))
+    if isinstance(label, int | float) and label:
+        return label
+    return 0
 
 
 def border_color(image: torch.Tensor) -> torch.Tensor:
-    """(..., H, W) -> (...): the median of the outermost pixels, the lower one of a tie."""
+    """Return the median of the outermost pixels of each plane: (..., H, W) -> (...).
+
+    Of the two middle values of an even count, the median is the lower.
+    """
     image = image.as_subclass(torch.Tensor)
-    if min(image.shape[-2:]) <= 2:
-        ring = image.flatten(-2)
+    if min(image.shape[-2:]) <= _ALL_BORDER_SIDE:
+        border = image.flatten(-2)
     else:
-        sides = [image[..., 0, :], image[..., -1, :], image[..., 1:-1, 0], image[..., 1:-1, -1]]
-        ring = torch.cat(sides, dim=-1)
-    # median has no kernel for bool or uint16.
-    ring = ring.int() if ring.dtype in (torch.bool, torch.uint16) else ring
-    return ring.median(dim=-1).values.to(image.dtype)
+        top = image[..., 0, :]
+        bottom = image[..., -1, :]
+        left = image[..., 1:-1, 0]
+        right = image[..., 1:-1, -1]
+        border = torch.cat([top, bottom, left, right], dim=-1)
+
+    if border.dtype in (torch.bool, torch.uint16):  # for which median has no kernel
+        border = border.int()
+    return border.median(dim=-1).values.to(image.dtype)
 
 
 def border_color_pil(image: PIL.Image.Image) -> list[float]:
-    """`border_color` for each band, without copying the inside of the image."""
-    w, h = image.size
-    sides = [(0, 0, w, 1), (0, h - 1, w, h), (0, 1, 1, h - 1), (w - 1, 1, w, h - 1)]
-    boxes = [(0, 0, w, h)] if min(w, h) <= 2 else sides
+    """Return the `border_color` of each band of a PIL image, without copying its inside."""
+    width, height = image.size
+    if min(width, height) <= _ALL_BORDER_SIDE:
+        boxes = [(0, 0, width, height)]
+    else:
+        top = (0, 0, width, 1)
+        bottom = (0, height - 1, width, height)
+        left = (0, 1, 1, height - 1)
+        right = (width - 1, 1, width, height - 1)
+        boxes = [top, bottom, left, right]
+
     bands = len(image.getbands())
-    ring = np.concatenate([np.asarray(image.crop(box)).reshape(-1, bands) for box in boxes])
-    middle = (len(ring) - 1) // 2
-    return np.partition(ring, middle, axis=0)[middle].tolist()
+    border = np.concatenate([np.asarray(image.crop(box)).reshape(-1, bands) for box in boxes])
+    middle = (len(border) - 1) // 2
+    return np.partition(border, middle, axis=0)[middle].tolist()

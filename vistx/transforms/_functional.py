@@ -1,6 +1,10 @@
-"""torchvision's resize and pad, extended to the cases where they fail."""
+"""These functions extend torchvision's `resize` and `pad` to the cases where those fail.
 
-from typing import Any
+Each takes a PIL image, an (..., H, W) tensor or a `tv_tensors` object, and returns the same type.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, get_args
 
 import numpy as np
 import PIL.Image
@@ -10,119 +14,196 @@ from torchvision.transforms.v2 import InterpolationMode
 from torchvision.transforms.v2 import functional as F
 
 from vistx.errors import VistxError
-from vistx.transforms._fill import border_color, border_color_pil, fill_for, label_fill
+from vistx.transforms._fill import (
+    CheckedFill,
+    FillColor,
+    border_color,
+    border_color_pil,
+    image_fill,
+    label_fill,
+)
 from vistx.transforms._sizes import Padding, Size
 
-IMAGES = (PIL.Image.Image, F.is_pure_tensor, tv_tensors.Image, tv_tensors.Video)
-COORDINATES = (tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
-PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
+ImageOrTarget = PIL.Image.Image | torch.Tensor
+"""One input of a transform. Label masks, boxes and key points are subclasses of Tensor."""
+
+IMAGE_TYPES = (PIL.Image.Image, F.is_pure_tensor, tv_tensors.Image, tv_tensors.Video)
+"""The inputs that are images, for `transforms_only`, which takes types and predicates."""
+COORDINATE_TYPES = (tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
+"""The targets that hold places in an image, and no pixels."""
+
+PaddingMode = Literal["constant", "edge", "reflect", "symmetric"]
+PADDING_MODES: tuple[PaddingMode, ...] = get_args(PaddingMode)
 
 
-def resize(inpt: Any, size: Size, interpolation: InterpolationMode) -> Any:
-    if isinstance(inpt, (PIL.Image.Image, tv_tensors.Mask, *COORDINATES)) or (
-        inpt.ndim > 2 and inpt.dtype != torch.uint16 and size[1] > 1
-    ):
-        return F.resize(inpt, list(size), interpolation, antialias=True)
+def wrap_like(original: torch.Tensor, pixels: torch.Tensor) -> torch.Tensor:
+    """Return `pixels` as the same type of `tv_tensors` object as `original`, if that is one."""
+    if isinstance(original, tv_tensors.TVTensor):
+        return tv_tensors.wrap(pixels, like=original)
+    return pixels
 
-    # Through floats, because torchvision truncates uint16 and lets its overshoot wrap around.
-    pixels = inpt.as_subclass(torch.Tensor)
-    planes = (pixels if pixels.is_floating_point() else pixels.float())[None]
-    if size[1] == 1:  # torch's antialiasing gives wrong values for one column, but not for one row
-        planes = F.resize(planes.mT, [1, size[0]], interpolation, antialias=True).mT
+
+def resize(inpt: ImageOrTarget, size: Size, interpolation: InterpolationMode) -> ImageOrTarget:
+    """Resize an image or a target to `size`, with antialiasing."""
+    if isinstance(inpt, torch.Tensor) and _torchvision_fails_to_resize(inpt, size):
+        return _resize_through_floats(inpt, size, interpolation)
+    return F.resize(inpt, list(size), interpolation, antialias=True)
+
+
+def _torchvision_fails_to_resize(tensor: torch.Tensor, size: Size) -> bool:
+    if isinstance(tensor, (tv_tensors.Mask, *COORDINATE_TYPES)):
+        return False
+    # It needs a channel dimension. It truncates uint16 and lets an overshoot wrap around. And its
+    # antialiasing gives wrong values for a result of one column.
+    return tensor.ndim <= 2 or tensor.dtype == torch.uint16 or size[1] <= 1
+
+
+def _resize_through_floats(
+    image: torch.Tensor, size: Size, interpolation: InterpolationMode
+) -> torch.Tensor:
+    pixels = image.as_subclass(torch.Tensor)
+    planes = pixels[None]
+    if not pixels.is_floating_point():
+        planes = planes.float()
+
+    height, width = size
+    if width == 1:  # one row comes out right, so the image is resized on its side
+        planes = F.resize(planes.mT, [1, height], interpolation, antialias=True).mT
     else:
-        planes = F.resize(planes, list(size), interpolation, antialias=True)
+        planes = F.resize(planes, [height, width], interpolation, antialias=True)
+
     if not pixels.is_floating_point() and pixels.dtype != torch.bool:
-        planes = planes.round().clamp(torch.iinfo(pixels.dtype).min, torch.iinfo(pixels.dtype).max)
-    return like(inpt, planes[0].to(pixels.dtype))
+        limits = torch.iinfo(pixels.dtype)
+        planes = planes.round().clamp(limits.min, limits.max)
+    return wrap_like(image, planes[0].to(pixels.dtype))
 
 
 def resize_labels(labels: torch.Tensor, size: Size) -> torch.Tensor:
-    """From the pixel under each centre. torchvision's takes the corner, which shifts a mask."""
-    rows, columns = (
-        (torch.arange(new, device=labels.device) * 2 + 1) * old // (2 * new)
-        for old, new in zip(labels.shape[-2:], size, strict=True)
-    )
-    return like(labels, labels.as_subclass(torch.Tensor)[..., rows[:, None], columns])
+    """Resize (..., H, W) labels, giving each new pixel the label that lies under its centre.
+
+    torchvision takes the label under a pixel's top left corner, which shifts a mask. From 4 pixels
+    to 2 it keeps pixels 0 and 2, where this function keeps 1 and 3.
+    """
+    old_height, old_width = labels.shape[-2:]
+    rows = _indices_under_centres(old_height, size[0], labels.device)
+    columns = _indices_under_centres(old_width, size[1], labels.device)
+    return wrap_like(labels, labels.as_subclass(torch.Tensor)[..., rows[:, None], columns])
 
 
-def pad(inpt: Any, padding: Padding, fill: Any, mode: str) -> Any:
+def _indices_under_centres(old_length: int, new_length: int, device: torch.device) -> torch.Tensor:
+    """Return floor((i + 0.5) * old_length / new_length) for each new pixel i, in integers."""
+    doubled_centres = torch.arange(new_length, device=device) * 2 + 1
+    return doubled_centres * old_length // (2 * new_length)
+
+
+def pad(
+    inpt: ImageOrTarget, padding: Padding, fill: CheckedFill, mode: PaddingMode
+) -> ImageOrTarget:
+    """Pad an image or a label mask, or shift boxes or key points to match.
+
+    Unlike torchvision's, it takes `fill="border"`, and may mirror further than the image is wide.
+    """
     if isinstance(inpt, PIL.Image.Image):
-        return _pad_pil(inpt, padding, fill_for(inpt, fill), mode)
-    if isinstance(inpt, COORDINATES):
+        if mode == "constant":
+            return _pad_pil_with_color(inpt, padding, image_fill(inpt, fill))
+        return _pad_pil_with_own_pixels(inpt, padding, mode)
+    if isinstance(inpt, COORDINATE_TYPES):
         return F.pad(inpt, list(padding))
-    if not isinstance(inpt, tv_tensors.Mask):
-        color = fill_for(inpt, fill)
-    else:
-        color = label_fill(fill) or 0
+
+    color: FillColor
+    if isinstance(inpt, tv_tensors.Mask):
+        color = label_fill(fill)
         if isinstance(fill, dict) and tv_tensors.Mask in fill:
-            mode = "constant"
+            mode = "constant"  # a class that is named for masks holds even if the image is mirrored
+    else:
+        color = image_fill(inpt, fill)
 
     pixels = inpt if type(inpt) is torch.Tensor else inpt.as_subclass(torch.Tensor)
     if mode == "constant":
-        return like(inpt, _pad_constant(pixels, padding, color))
-    return like(inpt, _pad_with_own_pixels(pixels, padding, mode))
+        return wrap_like(inpt, _pad_with_color(pixels, padding, color))
+    return wrap_like(inpt, _pad_with_own_pixels(pixels, padding, mode))
 
 
-def like(inpt: torch.Tensor, pixels: torch.Tensor) -> torch.Tensor:
-    """`pixels` as the same kind of tv_tensor as `inpt`."""
-    return tv_tensors.wrap(pixels, like=inpt) if isinstance(inpt, tv_tensors.TVTensor) else pixels
+def _pad_pil_with_own_pixels(
+    image: PIL.Image.Image, padding: Padding, mode: PaddingMode
+) -> PIL.Image.Image:
+    padded = F.pad(image, list(padding), padding_mode=mode)
+    if padded.mode != image.mode:  # torchvision goes through NumPy, where CMYK looks like RGBA
+        return PIL.Image.frombytes(image.mode, padded.size, padded.tobytes())
+    return padded
 
 
-def _pad_pil(image: PIL.Image.Image, padding: Padding, color: Any, mode: str) -> PIL.Image.Image:
-    if mode != "constant":
-        padded = F.pad(image, list(padding), padding_mode=mode)
-        if padded.mode != image.mode:  # torchvision goes through NumPy, where CMYK looks like RGBA
-            padded = PIL.Image.frombytes(image.mode, padded.size, padded.tobytes())
-        return padded
-    if color == "border":
-        color = border_color_pil(image)
-    bands = PIL.Image.getmodebands(image.mode)
-    values = (color,) if isinstance(color, (int, float)) else tuple(color)
-    _check_channels(values, bands)
-    if image.mode[0] not in "FI":
-        for value in values:
-            _check_range(value, torch.uint8)
-    values = (values if image.mode == "F" else tuple(map(int, values))) * (bands // len(values))
-
+def _pad_pil_with_color(
+    image: PIL.Image.Image, padding: Padding, color: FillColor
+) -> PIL.Image.Image:
     left, top, right, bottom = padding
-    size = left + image.width + right, top + image.height + bottom
-    padded = PIL.Image.new(image.mode, size, values if bands > 1 else values[0])
+    width = left + image.width + right
+    height = top + image.height + bottom
+    padded = PIL.Image.new(image.mode, (width, height), _pil_color(image, color))
     if image.palette:
         padded.putpalette(image.palette)
     padded.paste(image, (left, top))
     return padded
 
 
-def _pad_constant(pixels: torch.Tensor, padding: Padding, color: Any) -> torch.Tensor:
+def _pil_color(image: PIL.Image.Image, color: FillColor) -> float | tuple[float, ...]:
+    """Return a colour in the form that Pillow takes for this image's mode, or raise."""
+    if color == "border":
+        color = border_color_pil(image)
+    values = (color,) if isinstance(color, (int, float)) else tuple(color)
+
+    bands = PIL.Image.getmodebands(image.mode)
+    _check_channels(values, bands)
+    has_8_bits = not image.mode.startswith(("F", "I"))
+    if has_8_bits:
+        for value in values:
+            _check_range(value, torch.uint8)
+
+    if image.mode != "F":
+        values = tuple(map(int, values))
+    if bands == 1:
+        return values[0]
+    if len(values) == 1:
+        return values * bands
+    return values
+
+
+def _pad_with_color(pixels: torch.Tensor, padding: Padding, color: FillColor) -> torch.Tensor:
     left, top, right, bottom = padding
     if isinstance(color, int | float):
         _check_range(color, pixels.dtype)
         return torch.nn.functional.pad(pixels, (left, right, top, bottom), value=color)
 
     if color == "border":
-        colors = border_color(pixels)
+        plane_colors = border_color(pixels)
     else:
-        _check_channels(color, pixels.shape[-3] if pixels.ndim > 2 else 1)
+        channels = pixels.shape[-3] if pixels.ndim > 2 else 1
+        _check_channels(color, channels)
         for value in color:
             _check_range(value, pixels.dtype)
-        colors = torch.tensor(color).to(pixels).squeeze()
-    height, width = pixels.shape[-2:]
-    padded = pixels.new_empty((*pixels.shape[:-2], top + height + bottom, left + width + right))
-    padded[...] = colors[..., None, None]
+        plane_colors = torch.tensor(color).to(pixels).squeeze()
+
+    *leading, height, width = pixels.shape
+    padded = pixels.new_empty((*leading, top + height + bottom, left + width + right))
+    padded[...] = plane_colors[..., None, None]
     padded[..., top : top + height, left : left + width] = pixels
     return padded
 
 
-def _pad_with_own_pixels(pixels: torch.Tensor, padding: Padding, mode: str) -> torch.Tensor:
+def _pad_with_own_pixels(pixels: torch.Tensor, padding: Padding, mode: PaddingMode) -> torch.Tensor:
+    """Pad by repeating the edge of the image, or by mirroring the image."""
     left, top, right, bottom = padding
     height, width = pixels.shape[-2:]
-    # torchvision mirrors only once, and takes integers through float32.
+
+    # torchvision's kernel mirrors only once, and takes integers through float32.
     is_mirrored_once = max(top, bottom) < height and max(left, right) < width
-    if is_mirrored_once and (pixels.is_floating_point() or pixels.dtype == torch.uint8):
+    survives_float32 = pixels.is_floating_point() or pixels.dtype == torch.uint8
+    if is_mirrored_once and survives_float32:
         if mode == "symmetric" or pixels.ndim != 3:
             return F.pad_image(pixels[None], list(padding), padding_mode=mode)[0]
-        kernel = "replicate" if mode == "edge" else mode
-        return torch.nn.functional.pad(pixels, (left, right, top, bottom), kernel)
+        torch_mode = "replicate" if mode == "edge" else mode
+        return torch.nn.functional.pad(pixels, (left, right, top, bottom), torch_mode)
+
     rows = _source_indices(height, top, bottom, mode).to(pixels.device)
     columns = _source_indices(width, left, right, mode).to(pixels.device)
     if pixels.dtype == torch.uint16:  # older torch cannot index it
@@ -130,12 +211,16 @@ def _pad_with_own_pixels(pixels: torch.Tensor, padding: Padding, mode: str) -> t
     return pixels[..., rows[:, None], columns]
 
 
-def _source_indices(length: int, before: int, after: int, mode: Any) -> torch.Tensor:
-    """Where each padded position copies from. PIL images go through np.pad too, so they agree."""
+def _source_indices(length: int, before: int, after: int, mode: PaddingMode) -> torch.Tensor:
+    """Return the index that each position of a padded row or column copies from.
+
+    Reflecting 3 pixels by 2 on each side gives [2, 1, 0, 1, 2, 1, 0]. torchvision pads PIL images
+    with `np.pad` too, so tensors and PIL images agree.
+    """
     return torch.from_numpy(np.pad(np.arange(length), (before, after), mode))
 
 
-def _check_channels(color: Any, channels: int) -> None:
+def _check_channels(color: Sequence[float], channels: int) -> None:
     if len(color) not in (1, channels):
         raise VistxError(
             f"fill needs one number, or one for each of {channels} channels, got {color}"
@@ -143,11 +228,13 @@ def _check_channels(color: Any, channels: int) -> None:
 
 
 def _check_range(value: float, dtype: torch.dtype) -> None:
-    if value and not dtype.is_floating_point and dtype != torch.bool:
-        info = torch.iinfo(dtype)
-        # A fraction is meant for a float image, and would come out as 0.
-        if not info.min <= value <= info.max or 0 < value < 1:
-            raise VistxError(
-                f"fill must be a whole number from {info.min} to {info.max} for {dtype}, "
-                f"got {value}"
-            )
+    """Raise if pixels of an integer `dtype` cannot hold this fill."""
+    if not value or dtype.is_floating_point or dtype == torch.bool:
+        return
+    limits = torch.iinfo(dtype)
+    is_fraction = 0 < value < 1  # which is meant for a float image, and would come out as 0
+    if is_fraction or not limits.min <= value <= limits.max:
+        raise VistxError(
+            f"fill must be a whole number from {limits.min} to {limits.max} for {dtype}, "
+            f"got {value}"
+        )

@@ -1,12 +1,13 @@
-"""Size arithmetic, as pure functions of integers. A size is (height, width)."""
+"""These functions do the arithmetic of sizes, in whole pixels. A size is (height, width)."""
 
 from typing import NamedTuple
 
 Size = tuple[int, int]
+"""The (height, width) of an image."""
 
 
 class Padding(NamedTuple):
-    """In the order that torchvision takes."""
+    """A padding is the number of pixels added on each side, in the order that torchvision takes."""
 
     left: int
     top: int
@@ -14,8 +15,8 @@ class Padding(NamedTuple):
     bottom: int
 
 
-class Region(NamedTuple):
-    """A rectangle within an image."""
+class ContentRegion(NamedTuple):
+    """A content region is the rectangle that an image fills on a padded canvas."""
 
     top: int
     left: int
@@ -23,30 +24,45 @@ class Region(NamedTuple):
 
 
 def scale_to_fit(size: Size, box: Size) -> Size:
-    """The largest size of the same aspect inside `box`. No side rounds to zero."""
-    (height, width), (box_height, box_width) = size, box
-    if height * box_width >= width * box_height:
+    """Return the largest size with the aspect of `size` that fits in `box`.
+
+    No side rounds to zero.
+    """
+    height, width = size
+    box_height, box_width = box
+    is_limited_by_height = height * box_width >= width * box_height
+    if is_limited_by_height:
         return box_height, max(1, round(width * box_height / height))
     return max(1, round(height * box_width / width)), box_width
 
 
 def shrink_to_fit(size: Size, box: Size) -> Size:
-    return size if size[0] <= box[0] and size[1] <= box[1] else scale_to_fit(size, box)
+    """Return `size` if it fits in `box`, and otherwise scale it down until it does."""
+    if size[0] <= box[0] and size[1] <= box[1]:
+        return size
+    return scale_to_fit(size, box)
 
 
 def round_up(length: int, multiple: int) -> int:
-    return -(-length // multiple) * multiple
+    """Return the smallest multiple of `multiple` that is at least `length`."""
+    shortfall = -length % multiple
+    return length + shortfall
 
 
 def split_padding(length: int, padded: int) -> tuple[int, int]:
-    """How much goes before and after to centre `length`. An odd element goes after."""
+    """Return the padding (before, after) that centres `length` in `padded`.
+
+    An odd element goes after. A length that is already longer gets no padding.
+    """
     extra = max(0, padded - length)
-    return extra // 2, extra - extra // 2
+    before = extra // 2
+    return before, extra - before
 
 
 def padding_between(size: Size, canvas: Size, position: str) -> Padding:
+    """Return the padding that puts an image at the "center" or the "top-left" of a canvas."""
     if position == "top-left":
-        return Padding(0, 0, canvas[1] - size[1], canvas[0] - size[0])
+        return Padding(left=0, top=0, right=canvas[1] - size[1], bottom=canvas[0] - size[0])
     top, bottom = split_padding(size[0], canvas[0])
     left, right = split_padding(size[1], canvas[1])
     return Padding(left, top, right, bottom)

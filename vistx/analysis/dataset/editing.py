@@ -27,7 +27,7 @@ from vistx.pipelines.step import BadStep, CustomStep, walk
 from vistx.records.item import Role
 from vistx.records.sample import Sample
 from vistx.records.trace import Trace
-from vistx.steps.adapters import adapter_of, composed, flatten
+from vistx.steps.adapters import adapter_of, compose_like, flatten
 from vistx.steps.effects import Transform
 
 # The first items may fail, or pass the transform over.
@@ -60,7 +60,7 @@ class TransformAttribute:
         first = []
         if _may_write_in_place(pipeline) and not adapter_of(type(own)).has_channels_last:
             first = [_copy]
-        new = composed([*first, *steps], own)
+        new = compose_like([*first, *steps], own)
         # Steps of several libraries may have been regrouped, and then have no numbers.
         is_flat = len(new.transforms) == len(first) + len(steps)
         numbers = _numbers(new.transforms[len(first) :]) if is_flat else {}

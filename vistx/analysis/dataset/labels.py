@@ -16,7 +16,7 @@ from vistx.records.sample import Sample
 from vistx.records.schema import Schema
 from vistx.records.stage import Stage
 from vistx.steps.adapters import adapter_of
-from vistx.steps.effects import Pointwise
+from vistx.steps.effects import PointwiseEffect
 
 Targets = Mapping[str, object]
 MaskHistories = Mapping[str, Sequence[ImageSnapshot]]
@@ -131,7 +131,7 @@ def _spread_coordinates(stages: Sequence[Stage], samples: list[Sample]) -> None:
 def _moves_no_pixel(stage: Stage, before: Sample, after: Sample) -> bool:
     if before.size != after.size:
         return False
-    if isinstance(stage.effect, Pointwise):
+    if isinstance(stage.effect, PointwiseEffect):
         return True
     return match(before, after, full_trace=False, may_move=False) is not None
 

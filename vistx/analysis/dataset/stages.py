@@ -171,12 +171,12 @@ class StageBuilder:
         """Return what a step drew. If that was not overheard, only another run tells."""
         draws = dict(call.draws)
         is_applied = snapshot.image is not before.image
-        may_have_drawn = call.effect is not None and call.effect.draws and is_applied
+        may_have_drawn = call.effect is not None and call.effect.may_draw and is_applied
         if self._full_trace and may_have_drawn and call.state and not draws:
             adapter = adapter_of(type(call.step))
             same_draws = random_state(call.state, torch_only=adapter.draws_from_torch_alone)
             with suppress(Exception), same_draws:
-                adapter.recording(call.step, draws)(copied(before.image))
+                adapter.with_recording(call.step, draws)(copied(before.image))
         return draws
 
 

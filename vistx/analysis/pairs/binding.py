@@ -14,7 +14,7 @@ from vistx.analysis.pairs.scenes import Origin, Scene
 from vistx.records.item import Certainty, ItemRecord, Output, Pairing, Role
 from vistx.records.layout import shape_of
 from vistx.records.stage import Ancestry, Stage, every_stage
-from vistx.steps.effects import Color, Policy
+from vistx.steps.effects import ColorEffect, PolicyEffect
 
 # "source", "target", "A" and "B" are not among these: unpaired translation uses them too.
 _PAIRED_KEYS = re.compile(
@@ -157,13 +157,13 @@ def _is_a_smaller_copy(record: ItemRecord, scene: Scene) -> bool:
 def _is_augmented_as_a_view(stages: Ancestry) -> bool:
     """Return whether an image draws both its place and its colours, which a target never does."""
     later = list(every_stage(stages[1:]))
-    if any(isinstance(stage.effect, Policy) for stage in later):
+    if any(isinstance(stage.effect, PolicyEffect) for stage in later):
         return True
     return any(map(_recolors_at_random, later)) and any(x.is_random for x in _moves(later))
 
 
 def _recolors_at_random(stage: Stage) -> bool:
-    if isinstance(stage.effect, Color) and stage.effect.draws:
+    if isinstance(stage.effect, ColorEffect) and stage.effect.may_draw:
         return True
     return bool(_RECOLORING_NAMES.search(stage.name))
 

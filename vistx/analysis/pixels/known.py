@@ -20,7 +20,7 @@ from vistx.records.layout import Image
 from vistx.records.sample import Sample
 from vistx.records.source_map import Layer, SourceMap
 from vistx.records.warp import scaling, shift
-from vistx.steps.effects import Call, Effect, Masks, Resize, Spatial
+from vistx.steps.effects import AppliedStep, Effect, PaddingMasks, ResizeEffect, SpatialEffect
 
 FAINTEST = 0.5 / 255
 """A pixel with a smaller share of the image would round to pure padding in 8 bits."""
@@ -29,18 +29,18 @@ WHOLE = 0.98
 
 
 def padding_masks(
-    effect: Effect, call: Call, replay: Replay | None, source_map: SourceMap | None
-) -> Masks:
+    effect: Effect, call: AppliedStep, replay: Replay | None, source_map: SourceMap | None
+) -> PaddingMasks:
     """Return the padding mask of each part of a step's result, or none if they are unknown."""
     before = call.before
     is_skipped = call.after.image is before.image and not call.after.views
-    if not isinstance(effect, Spatial) or is_skipped:
+    if not isinstance(effect, SpatialEffect) or is_skipped:
         return effect.padding_masks(call)
     if before.padding_mask is None or before.views or not before.is_as_steps_expect:
         return []
-    if not effect.pads and before.padding_mask.numpy().all():
+    if not effect.may_pad and before.padding_mask.numpy().all():
         return call.after.whole_masks()
-    if effect.only_shifts and source_map:
+    if effect.only_pads_and_crops and source_map:
         return [_shifted_mask(before.padding_mask, source_map.layers[0])]
     masks = [before.padding_mask]
     for move in replay.moves() if replay else ():
@@ -49,7 +49,7 @@ def padding_masks(
 
 
 def known_map(
-    effect: Effect, call: Call, replay: Replay | None, *, needs_map: bool
+    effect: Effect, call: AppliedStep, replay: Replay | None, *, needs_map: bool
 ) -> SourceMap | None:
     """Return a step's source map, or None if its effect and its replay do not tell.
 
@@ -57,20 +57,20 @@ def known_map(
     """
     before = call.before
     after = call.after
-    if not isinstance(effect, Spatial) or after.image is before.image:
+    if not isinstance(effect, SpatialEffect) or after.image is before.image:
         return SourceMap.identity(after.size) if before.size == after.size else None
     if before.views or after.views or not before.is_as_steps_expect:
         return None
     # Pillow can resize a part of an image.
-    if isinstance(effect, Resize) and getattr(call.step, "box", None) is None:
+    if isinstance(effect, ResizeEffect) and getattr(call.step, "box", None) is None:
         return SourceMap.of_matrix(before.size, after.size, scaling(before.size, after.size))
-    if effect.content:
-        top, left, size = effect.content(call.step, before.size)
+    if effect.content_region:
+        top, left, size = effect.content_region(call.step, before.size)
         matrix = shift(left, top) @ scaling(before.size, size)
         return SourceMap.of_matrix(before.size, after.size, matrix)
 
     with suppress(*FAILURES):  # a step may refuse a probe
-        if replay and effect.only_shifts:
+        if replay and effect.only_pads_and_crops:
             return _shift_map(replay, before, after)
         if replay and needs_map:
             return _replayed_map(replay, before, after)

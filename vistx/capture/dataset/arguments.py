@@ -16,7 +16,7 @@ from vistx.data.outputs.targets import is_coordinates
 from vistx.data.randomness.generators import OwnStates, generators_near
 from vistx.data.randomness.global_state import RandomState
 from vistx.records.layout import Image, shape_of
-from vistx.steps.adapters.functions import Called
+from vistx.steps.adapters.functions import FunctionStep
 
 
 def labels_given(code: Code, frame: FrameType) -> dict[str, object]:
@@ -76,7 +76,7 @@ def replay_of(
     state = RandomState.capture()
     replays = []
     for each in given:
-        step = Called(call.name, on_copies, positional, keywords, images[id(each.value)])
+        step = FunctionStep(call.name, on_copies, positional, keywords, images[id(each.value)])
         replays.append(CustomReplay(step, state, own))
     return replace(replays[0], others=tuple(replays[1:]))
 

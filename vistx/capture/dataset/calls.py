@@ -25,9 +25,9 @@ from vistx.data.randomness.global_state import RandomState
 from vistx.records.layout import Image, guess_axes, is_image, shape_of
 from vistx.records.sample import Sample
 from vistx.steps.adapters import adapter_of
-from vistx.steps.adapters.functions import FUNCTIONS, OPENCV_ARGUMENTS, Called
+from vistx.steps.adapters.functions import FUNCTION_EFFECTS, OPENCV_ARGUMENTS, FunctionStep
 from vistx.steps.catalog import effect_of
-from vistx.steps.effects import Container, Effect, Spatial, Transform
+from vistx.steps.effects import ContainerEffect, Effect, SpatialEffect, Transform
 
 Given = Sequence[ImageSnapshot]
 
@@ -43,7 +43,8 @@ def open_call(run: Recording, code: Code, frame: FrameType, given: Given) -> Rec
         step = frame.f_locals[code.code.co_varnames[0]]
         call = RecordedCall(name_of(step), step, id(step), where, effect_of(step))
         call.is_container = _is_container(step)
-        is_choice = isinstance(call.effect, Container) and not adapter_of(type(step)).unpack(step)
+        adapter = adapter_of(type(step))
+        is_choice = isinstance(call.effect, ContainerEffect) and not adapter.unpack(step)
         call.is_sequence = call.is_container and not is_choice
         seed_generators(run, step)
     else:  # a function is a step only as a member of a container
@@ -93,9 +94,9 @@ def enter_object(run: Recording, code: Code, frame: FrameType) -> Hook | None:
 
     seed_generators(run, step)
     adapter = adapter_of(type(step))
-    as_called = adapter.as_called(step, arguments.keywords)
+    as_called = adapter.with_call_keywords(step, arguments.keywords)
     call = RecordedCall(name_of(step), as_called, id(step), run.where, effect_of(step))
-    may_pad_at_random = isinstance(call.effect, Spatial) and call.effect.draws
+    may_pad_at_random = isinstance(call.effect, SpatialEffect) and call.effect.may_draw
     if run.full_trace and not call.effect:
         call.replay = replay_of(call, code, frame, given)
     if adapter.remembers_draws:
@@ -125,7 +126,7 @@ def enter_function(run: Recording, code: Code, frame: FrameType) -> Hook | None:
     if not given:
         return None
     image = given[0].value
-    step = Called(code.name, code.function(frame), *arguments, image)
+    step = FunctionStep(code.name, code.function(frame), *arguments, image)
     leave = _begin_function(run, step, code.effect, id(code.code), given)
     if code.writes:
         run.history.protect_pil(image)
@@ -158,8 +159,8 @@ def enter_built_in(
     given = run.given(arguments)
     if not given:
         return None
-    step = Called(name, function, *arguments, given[0].value)
-    return _begin_function(run, step, FUNCTIONS.get(("cv2", name)), id(function), given)
+    step = FunctionStep(name, function, *arguments, given[0].value)
+    return _begin_function(run, step, FUNCTION_EFFECTS.get(("cv2", name)), id(function), given)
 
 
 def _ask_guard(run: Recording, step: Transform, arguments: Arguments, given: Given) -> None:
@@ -179,7 +180,7 @@ def _ask_guard(run: Recording, step: Transform, arguments: Arguments, given: Giv
 
 
 def _begin_function(
-    run: Recording, step: Called, effect: Effect | None, key: int, given: Given
+    run: Recording, step: FunctionStep, effect: Effect | None, key: int, given: Given
 ) -> Leave:
     call = RecordedCall(step.__name__, step, key, run.where, effect, is_transform=False)
     if call.name in _ENCODERS:
@@ -193,7 +194,7 @@ def _begin_function(
     return _enter_library(run, call, given)
 
 
-def _chooses_a_part(step: Called, given: Given) -> bool:
+def _chooses_a_part(step: FunctionStep, given: Given) -> bool:
     """Return whether a function keeps a part of an image that its arguments choose."""
     name = step.__name__
     corner = getattr(step, "box", None)
@@ -219,7 +220,7 @@ def _leave_library(
     if result is None and (error or call.is_transform):
         run.fail(error, call, given[0])
     if call.is_transform and values:
-        call.draws |= adapter_of(type(call.step)).drawn_by(call.step)
+        call.draws |= adapter_of(type(call.step)).last_draws(call.step)
         _note_result(run, call, result)
 
     made = []

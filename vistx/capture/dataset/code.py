@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from vistx._compat import cached_property
 from vistx.data.user_code import is_users
-from vistx.steps.adapters.functions import FUNCTIONS, WRITES_IN_PLACE
+from vistx.steps.adapters.functions import FUNCTION_EFFECTS, PIL_WRITES_IN_PLACE
 
 _READER_NAME = re.compile("open|read|load|decode|parse|from_?file")
 _DECORATOR_NAME = re.compile("_*(wrap|decor|inner|fixed_func)")
@@ -76,8 +76,8 @@ class Code:
         self.is_object_call = has_call_name and self.code.co_argcount > 0
         self.has_reader_name = bool(_READER_NAME.search(self.name))
         self.is_comprehension = self.name in _COMPREHENSIONS
-        self.effect = FUNCTIONS.get((self.library, self.name))
-        self.writes = self.library == "PIL" and self.name in WRITES_IN_PLACE
+        self.effect = FUNCTION_EFFECTS.get((self.library, self.name))
+        self.writes = self.library == "PIL" and self.name in PIL_WRITES_IN_PLACE
         self.kind = self._kind()
 
     def _kind(self) -> CodeKind | None:

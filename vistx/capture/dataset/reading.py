@@ -13,7 +13,7 @@ from vistx.capture.dataset.run import Hook, Leave, Recording
 from vistx.data.outputs.sample import pictures_in
 from vistx.records.layout import Image, guess_axes
 from vistx.records.sample import Sample
-from vistx.steps.effects import Pointwise
+from vistx.steps.effects import PointwiseEffect
 
 BUILT_IN_READERS = ("open", "imread", "imdecode")
 _OPENCV_RGB = 256  # cv2.IMREAD_COLOR_RGB
@@ -107,7 +107,7 @@ def _read(
 def _decoded(run: Recording, value: Image, encoded: ImageSnapshot) -> ImageSnapshot:
     """Take an image that was saved and read back, as for JPEG noise, as one step further."""
     run.encoded = None
-    effect = Pointwise(draws=False)
+    effect = PointwiseEffect(may_draw=False)
     call = RecordedCall(_ROUND_TRIP, None, 0, run.where, effect, is_transform=False)
     return run.history.add(value, [encoded], run.where, run.inside, call)
 

@@ -11,7 +11,7 @@ from vistx.pipelines.parsing.expressions import Script
 from vistx.pipelines.parsing.values import CatalogCall, Class, Function, Unknown, leaves, needs_of
 from vistx.pipelines.pipeline import Pipeline, check_length
 from vistx.pipelines.step import AnyStep, CustomStep, Step
-from vistx.steps.params import plain
+from vistx.steps.params import to_json_value
 
 _LONGEST_CODE = 200
 _MOST_NUMBERS = 64
@@ -86,7 +86,8 @@ class StepMaker:
                 return CustomStep(code, note=f"the version that is installed says: {error}")
             raise VistxError(f"line {line}: {entry.title}: {error}") from error
         for key in [key for key in bound if key not in entry.params]:
-            if plain(bound.pop(key)) != plain(entry.signature.parameters[key].default):
+            default = entry.signature.parameters[key].default
+            if to_json_value(bound.pop(key)) != to_json_value(default):
                 return CustomStep(code, note=f"the editor has no control for {key}")
         inner = bound.pop("transforms", None)
         if isinstance(fills := bound.get("fill"), dict) and "fill" in entry.params:
@@ -123,4 +124,4 @@ def _is_beyond_json(value: object) -> bool:
 
 def _brief(value: object) -> str:
     is_container = isinstance(value, list | tuple | dict)
-    return f"a {type(value).__name__}" if is_container else repr(plain(value))[:40]
+    return f"a {type(value).__name__}" if is_container else repr(to_json_value(value))[:40]

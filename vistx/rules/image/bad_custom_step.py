@@ -72,7 +72,7 @@ def _defect(run: StepRun) -> tuple[str, str] | None:
         return f"The list holds a {name}, which is not a transform.", fix
     if isinstance(step, nn.Module) and "training" not in vars(step):
         return f"{name} is not set up as a module.", "Call super().__init__() in its __init__."
-    defect = adapter_of(type(step)).defect(step)
+    defect = adapter_of(type(step)).find_mistake(step)
     if returns_none and not defect:
         return f"{name} returns None.", "Return the image from it."
     return defect

@@ -14,7 +14,7 @@ from vistx.rules.model.fit import ModelFit, model_fit
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.traced import StepRun, TracedImage
 from vistx.rules.violation import Occurrences, Violation
-from vistx.steps.effects import Normalize
+from vistx.steps.effects import NormalizeEffect
 from vistx.wording import counted
 
 
@@ -76,11 +76,11 @@ class ChannelMismatch(Rule):
 
 def _against_normalize(run: StepRun) -> Violation | None:
     before = run.before
-    if not before or not isinstance(run.stage.effect, Normalize):
+    if not before or not isinstance(run.stage.effect, NormalizeEffect):
         return None
     if not before.is_as_steps_expect or isinstance(before.image, PIL.Image.Image):
         return None  # the layout or the type is wrong, whatever the channels are
-    mean, _ = run.stage.effect.statistics(run.stage.step)
+    mean, _ = run.stage.effect.mean_and_std(run.stage.step)
     wanted = np.size(mean)  # type: ignore[arg-type]
     if wanted in (1, before.channels) or (run.after and run.after.channels != wanted):
         return None

@@ -9,7 +9,7 @@ from vistx.rules.rule import Docs, StepRule
 from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import Violation
 from vistx.steps.adapters import adapter_of
-from vistx.steps.effects import Identity
+from vistx.steps.effects import IdentityEffect
 
 
 class NoEffect(StepRule):
@@ -53,7 +53,7 @@ class NoEffect(StepRule):
 def _passes_over_array(run: ImageRun) -> bool:
     step = run.stage.step
     effect = run.stage.effect
-    if isinstance(effect, Identity) or not adapter_of(type(step)).passes_over_arrays(step):
+    if isinstance(effect, IdentityEffect) or not adapter_of(type(step)).ignores_arrays(step):
         return False
     if effect:
         return run.is_skipped

@@ -16,7 +16,7 @@ from vistx.rules.checked_set import CheckedSet, Results
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.traced import StepRun, TracedImage
 from vistx.rules.violation import LOADING, Occurrences, Violation
-from vistx.steps.effects import Erase, Normalize
+from vistx.steps.effects import EraseEffect, NormalizeEffect
 from vistx.wording import format_shape
 
 # These come from a slip in the dataset's code, and say nothing of the file that it had opened.
@@ -148,11 +148,11 @@ def _remedy(run: StepRun, failure: Failure) -> tuple[str, Edit | None]:
     if before and isinstance(before.image, torch.Tensor):
         if before.axes.endswith("C"):
             return "Put the channels first.", None
-        if isinstance(effect, Normalize) and not before.is_float:
+        if isinstance(effect, NormalizeEffect) and not before.is_float:
             edit = edits.insert("v2.ToDtype", dtype="float32", scale=True)
             return "Convert to floats before it.", edit
     is_pil = before is not None and isinstance(before.image, PIL.Image.Image)
-    if is_pil and isinstance(effect, Normalize | Erase):
+    if is_pil and isinstance(effect, NormalizeEffect | EraseEffect):
         return "Convert to a float tensor before it.", edits.to_tensor_first
 
     # A crop that is too large is refused with a ValueError, before anything is padded.

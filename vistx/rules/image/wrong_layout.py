@@ -11,7 +11,7 @@ from vistx.rules import edits
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.traced import ImageRun, StepRun, TracedImage
 from vistx.rules.violation import Violation
-from vistx.steps.effects import Normalize, Spatial
+from vistx.steps.effects import NormalizeEffect, SpatialEffect
 from vistx.wording import format_shape
 
 _TAKING_CHANNELS_LAST = ("ToTensor", "ToImage")
@@ -75,10 +75,10 @@ def _wrong_layout(run: StepRun, given: Sample) -> Violation | None:
 
 def _wants_channels_first(run: StepRun) -> bool:
     effect = run.stage.effect
-    if isinstance(effect, Normalize):
+    if isinstance(effect, NormalizeEffect):
         return hasattr(run.stage.step, "mean")
     if effect or not isinstance(run, ImageRun):
-        return isinstance(effect, Spatial)
+        return isinstance(effect, SpatialEffect)
     # A custom step shows it by changing the last two axes, and making a side of the channels.
     old = run.before.shape
     new = run.after.shape

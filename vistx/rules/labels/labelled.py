@@ -21,7 +21,7 @@ from vistx.rules.labels.placement import Placement
 from vistx.rules.labels.sightings import Sighting, sighting_of
 from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import Violation
-from vistx.steps.adapters.functions import Called
+from vistx.steps.adapters.functions import FunctionStep
 from vistx.wording import capitalize_first
 
 OTHER_SEEDS = 3
@@ -167,7 +167,7 @@ class LabelledImage:
 
     def name_of(self, run: ImageRun) -> str:
         """Return a step's name, to begin a sentence. A function goes by the step that called it."""
-        if isinstance(run.stage.step, Called):
+        if isinstance(run.stage.step, FunctionStep):
             return capitalize_first(self.traced.trace.stages[run.position].name)
         return capitalize_first(run.name)
 

@@ -17,7 +17,7 @@ from vistx.pipelines.step import AnyStep
 from vistx.records.sample import Sample
 from vistx.records.stage import Stage
 from vistx.steps.catalog import effect_of
-from vistx.steps.effects import Erase, Spatial, Transform
+from vistx.steps.effects import EraseEffect, SpatialEffect, Transform
 
 _DARK = (50, 80, 110, 255)
 _LIGHT = (210, 180, 150, 255)
@@ -58,8 +58,8 @@ def probe(like: Sample, pipeline: Pipeline, twin: Pipeline, limits: Limits) -> P
     for step in for_images_alone(pipeline).enabled_steps:
         built = step.build()
         effect = effect_of(built)
-        is_optional = isinstance(effect, Spatial) and step.title in optional
-        if is_optional or _is_by_chance(built) or isinstance(effect, Erase):
+        is_optional = isinstance(effect, SpatialEffect) and step.title in optional
+        if is_optional or _is_by_chance(built) or isinstance(effect, EraseEffect):
             continue
         if not _advance(probed, step, limits):
             return None
@@ -70,7 +70,7 @@ def _advance(probed: Probed, step: AnyStep, limits: Limits) -> bool:
     """Take the probes through a step unless it is random, and return whether they can go on."""
     built = step.build()
     old_flats = probed.flats
-    if not isinstance(effect_of(built), Spatial):
+    if not isinstance(effect_of(built), SpatialEffect):
         runs = [_under_seeds(flat, built, limits) for flat in old_flats]
         if not all(runs):
             return False
@@ -113,7 +113,7 @@ def _under_seeds(sample: Sample, step: Transform, limits: Limits) -> list[Sample
     """Return the step's result under each seed that can matter, or nothing if it fails."""
     effect = effect_of(step)
     results = []
-    for seed in range(1 if effect and not effect.draws else _SEEDS):
+    for seed in range(1 if effect and not effect.may_draw else _SEEDS):
         result = result_of(sample, [step], seed, limits)
         if not result:
             return []

@@ -1,35 +1,59 @@
-"""What is particular to each library."""
+"""An adapter holds what is particular to one library of transforms.
 
-from collections.abc import Callable, Iterator, Sequence
+The rest of vistx never asks which library a step is from. It calls `adapter_of(type(step))`, and
+asks that adapter. `base.Adapter` documents the questions.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 
-from vistx.steps.adapters.albumentations import Albumentations
-from vistx.steps.adapters.base import Adapter
-from vistx.steps.adapters.functions import Functions
-from vistx.steps.adapters.timm import Timm
-from vistx.steps.adapters.torchvision import V1, V2, Vistx
-from vistx.steps.adapters.transformers import Transformers
+from vistx.steps.adapters.albumentations import AlbumentationsAdapter
+from vistx.steps.adapters.base import Adapter, unpack_fully
+from vistx.steps.adapters.functions import FunctionAdapter
+from vistx.steps.adapters.timm import TimmAdapter
+from vistx.steps.adapters.torchvision import V1Adapter, V2Adapter, VistxAdapter
+from vistx.steps.adapters.transformers import TransformersAdapter
 from vistx.steps.effects import Transform
 
-ADAPTERS = (Functions(), Transformers(), Albumentations(), Timm(), Vistx(), V1(), V2(), Adapter())
-"""The first that owns a class answers for it."""
+# A cache by class keeps its classes alive, so it is bounded: a notebook may define ever more.
+CACHED_CLASSES = 1024
 
-adapter_of: Callable[[type], Adapter] = lru_cache(1024)(
-    lambda cls: next(adapter for adapter in ADAPTERS if adapter.owns(cls))
+ADAPTERS = (
+    FunctionAdapter(),
+    TransformersAdapter(),
+    AlbumentationsAdapter(),
+    TimmAdapter(),
+    VistxAdapter(),
+    V1Adapter(),
+    V2Adapter(),
+    Adapter(),
 )
+"""The first adapter that owns a class answers for it. The last one owns every class."""
 
 
-def composed(steps: Sequence[Transform], like: Transform) -> Transform:
-    """A sequence of steps of any libraries, which can stand in the place of `like`."""
+def _find_adapter(cls: type) -> Adapter:
+    return next(adapter for adapter in ADAPTERS if adapter.owns(cls))
+
+
+adapter_of: Callable[[type], Adapter] = lru_cache(CACHED_CLASSES)(_find_adapter)
+"""Return the adapter of the library that a transform class belongs to."""
+
+
+def compose_like(steps: Sequence[Transform], like: Transform) -> Transform:
+    """Return one transform that runs steps of any libraries, and is called in the way `like` is."""
     adapter = adapter_of(type(like))
-    if not isinstance(adapter, Albumentations):
-        steps = [adapter_of(type(step)).alone(step) for step in steps]
-    return adapter.composed(steps, like)
+    if not isinstance(adapter, AlbumentationsAdapter):
+        steps = [adapter_of(type(step)).as_image_callable(step) for step in steps]
+    return adapter.compose(steps, like)
 
 
 def flatten(transform: Transform) -> Iterator[Transform]:
-    """The steps that run one after another."""
-    if (steps := adapter_of(type(transform)).unpack(transform)) is None:
-        yield transform
-    for step in () if steps is None else steps:
-        yield from flatten(step)
+    """Yield the steps that a transform runs one after another, through any nesting of Compose.
+
+    A container that chooses among its steps, such as RandomApply, is one step.
+    """
+    return unpack_fully(transform, _unpack)
+
+
+def _unpack(transform: Transform) -> Iterable[Transform] | None:
+    return adapter_of(type(transform)).unpack(transform)

@@ -1,10 +1,11 @@
-"""What vistx asks of a library. Unchanged, these are the answers for plain callables."""
+"""This module defines `Adapter`, which lists all that vistx asks about a library's transforms."""
 
 import copy
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import get_args
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple, get_args
 
 from torch import nn
 from torchvision.transforms import v2
@@ -12,15 +13,18 @@ from torchvision.transforms import v2
 from vistx._compat import DERIVED_ATTRIBUTES
 from vistx.data.randomness.generators import Generator
 from vistx.records.layout import Image
-from vistx.steps.effects import Draws, Effect, Identity, Transform
+from vistx.steps.effects import Draws, Effect, IdentityEffect, Transform
 
-_TARGET = re.compile("targets?|masks?|labels?|b?boxes|anns?|annotations?")
+Moves = Sequence[Callable[[Image], object]]
+"""Functions that, one after another, move the pixels of any image as a step has moved its own."""
 
+# A step whose second parameter has a default is given the target only if it has one of these names.
+_TARGET_NAME = re.compile("targets?|masks?|labels?|b?boxes|anns?|annotations?")
 _GENERATOR_TYPES = frozenset(get_args(Generator))
 
 
 class NotRun:
-    """Keeps the place of a step that is only text."""
+    """This step does nothing. It keeps the place of a step that vistx has only as text."""
 
     def __init__(self, name: str) -> None:
         self.__name__ = name
@@ -32,58 +36,116 @@ class NotRun:
         return f"NotRun({self.__name__})"
 
 
+class DefinitionMistake(NamedTuple):
+    """This is a mistake in how a user's transform class is written, as two sentences."""
+
+    problem: str
+    fix: str
+
+
 class Adapter:
-    name = ""  # before the names of its entries, as in "v2.Pad"
-    modules: tuple[str, ...] = ()  # those from which a script may import its classes
-    alias = ""  # what exported code calls it, after `import_line`
+    """An adapter answers vistx's questions about the transforms of one library.
+
+    This base class gives the answers for plain callables, so a subclass overrides only what
+    differs. `TimmAdapter` is a small example. An adapter must recognise its library's objects
+    without importing a library that vistx does not require.
+
+    The first four attributes, and `offers_all_arguments`, matter only if the library has entries.
+
+    Attributes:
+        name: The prefix of its entries' names, as "v2" is in "v2.Pad".
+        modules: The modules from which a script may import the library's classes.
+        alias: What exported code calls the library.
+        import_line: The line of exported code that defines `alias`.
+        draws_from_torch_alone: Whether its steps draw from no global generator but torch's.
+        remembers_draws: Whether a step keeps its draws, so that `last_draws` can replay it.
+        has_channels_last: Whether its steps take every image for (H, W, C).
+        offers_all_arguments: Whether its entries have a param for every argument. If not, a step
+            with another argument stays as text, where otherwise it would be an error.
+    """
+
+    name = ""
+    modules: tuple[str, ...] = ()
+    alias = ""
     import_line = ""
     draws_from_torch_alone = True
-    remembers_draws = False  # whether `drawn_by` is enough to replay a step
+    remembers_draws = False
     has_channels_last = False
-    offers_all_arguments = True  # whether its entries have a control for every argument
+    offers_all_arguments = True
+
+    # Recognising the library's classes
 
     @property
     def is_installed(self) -> bool:
+        """Whether the library can be imported."""
         return True
-
-    def find(self, title: str) -> type:
-        """The class of an entry that names it, so as not to import the library before."""
-        raise NotImplementedError
 
     def owns(self, cls: type) -> bool:
+        """Return whether this adapter answers for a transform class."""
         return True
 
-    def unpack(self, transform: Transform) -> Iterable[Transform] | None:
-        """The steps that it runs one after another. By exact type: a subclass may do more."""
-        return transform if type(transform) is nn.Sequential else None
+    def find_class(self, title: str) -> type:
+        """Import the library and return a class by its name, for an entry with only the name."""
+        raise NotImplementedError
 
     def effect_of(self, cls: type) -> Effect | None:
-        """For a class that is understood, though the editor does not offer it."""
-        return Identity(draws=False) if cls in (nn.Identity, NotRun) else None
+        """Return the effect of a class that has no entry, or None if it has to be probed."""
+        if cls in (nn.Identity, NotRun):
+            return IdentityEffect(may_draw=False)
+        return None
+
+    # Building steps, and reading them back
 
     def build(self, cls: type, arguments: Mapping[str, object]) -> Transform:
+        """Construct a transform."""
         return cls(**arguments)
 
-    def argument(self, transform: Transform, name: str) -> object:
-        """As its constructor would take it."""
+    def argument_of(self, transform: Transform, name: str) -> object:
+        """Return an argument that a transform was made with, as its constructor would take it."""
         return getattr(transform, name)
 
     def state(self, transform: Transform) -> Mapping[str, object]:
-        """All that decides what it does."""
-        idle = "training", *DERIVED_ATTRIBUTES
-        return {key: value for key, value in vars(transform).items() if key not in idle}
+        """Return all that decides what a transform does, by which two of one class are compared."""
+        ignored = ("training", *DERIVED_ATTRIBUTES)
+        return {name: value for name, value in vars(transform).items() if name not in ignored}
 
-    def generators(self, step: Transform) -> Sequence[Generator]:
-        """Those of its own that a seed should fix."""
-        held = getattr(step, "__dict__", {}).values()
-        return [each for each in held if type(each) in _GENERATOR_TYPES]
+    # Containers
 
-    def alone(self, step: Transform) -> Transform:
-        """As a callable that takes an image."""
+    def unpack(self, transform: Transform) -> Iterable[Transform] | None:
+        """Return the steps of a container that runs them all in order, or else None.
+
+        This goes by exact type, since a subclass may do more.
+        """
+        return transform if type(transform) is nn.Sequential else None
+
+    def compose(self, steps: Sequence[Transform], like: Transform = None) -> Transform:
+        """Return a container that runs the steps in order, and is called in the way `like` is."""
+        return v2.Compose(list(steps) or [v2.Identity()])
+
+    def run_container(self, container: Transform, run: Callable[[Transform], object]) -> None:
+        """Let a container make its random choices, and call `run` with each step that it picks."""
+
+        def report(step: Transform, image: object) -> object:
+            return run(step)
+
+        chooser = copy.copy(container)
+        vars(chooser)["transforms"] = [partial(report, step) for step in container.transforms]
+        chooser(None)
+
+    # Calling a step
+
+    def as_image_callable(self, step: Transform) -> Transform:
+        """Return the step in a form that is called as `step(image)`."""
         return step
 
     def target_for(self, step: Transform, target: object, named: Mapping[str, object]) -> object:
-        """What to give it after the image: the target as it is, or by name, or else None."""
+        """Return what to pass to a step after the image, or None if it gets the image alone.
+
+        Args:
+            step: The step that is about to be called.
+            target: The target in the form in which the dataset gave it, or None.
+            named: The parts of that target by name.
+        """
         if target is None:
             return None
         try:
@@ -91,52 +153,78 @@ class Adapter:
             signature.bind(None, None)
         except (TypeError, ValueError):
             return None
-        second = [*signature.parameters.values()][:2][-1]
-        return target if second.default is second.empty or _TARGET.fullmatch(second.name) else None
+
+        first_two = list(signature.parameters.values())[:2]
+        receiver = first_two[-1]  # the second parameter, or an `*inputs` that takes both
+        if receiver.default is receiver.empty or _TARGET_NAME.fullmatch(receiver.name):
+            return target
+        return None
 
     def box_format(self, step: Transform) -> str:
-        """In which it takes and gives plain boxes, by its name in BOX_FORMATS, if it says."""
+        """Return the key in BOX_FORMATS for the plain boxes that a step takes, or "" if unknown."""
         return ""
 
-    def as_called(self, step: Transform, keywords: Mapping[str, object]) -> Transform:
-        """With the settings that a call has overridden."""
+    def with_call_keywords(self, step: Transform, keywords: Mapping[str, object]) -> Transform:
+        """Return the step with the settings that the keywords of one call have overridden."""
         return step
 
-    def drawn_by(self, step: Transform) -> Draws:
-        """What it remembers of its last call."""
-        return {}
+    # Random draws and replays
 
-    def run_among(self, container: Transform, run: Callable[[Transform], object]) -> None:
-        """Let a container make its choices, and hand each step that it picks to `run`."""
-        chooser = copy.copy(container)
-        vars(chooser)["transforms"] = [lambda _, x=x: run(x) for x in container.transforms]
-        chooser(None)
+    def generators(self, step: Transform) -> Sequence[Generator]:
+        """Return the step's own random generators, which a seed should fix too."""
+        return own_generators(step)
 
-    def composed(self, steps: Sequence[Transform], like: Transform = None) -> Transform:
-        """A sequence that is called as `like` is."""
-        return v2.Compose([*steps] or [v2.Identity()])
-
-    def drawn_ahead(
+    def draw_ahead(
         self, step: Transform, image: Image, target: object, draws: Draws
     ) -> Transform | None:
-        """A copy with its draws made and written into `draws`, if they can be made ahead."""
+        """Make a step's draws before it runs, and write them into `draws`.
+
+        Returns:
+            A copy of the step that uses those draws and makes no more, or None if the step cannot
+            draw ahead.
+        """
         return None
 
-    def recording(self, step: Transform, draws: Draws) -> Transform:
-        """A copy that writes what it draws into `draws`."""
+    def with_recording(self, step: Transform, draws: Draws) -> Transform:
+        """Return a copy of the step that writes what it draws into `draws` when it is called."""
         return step
 
-    def replays(self, step: Transform, draws: Draws) -> Sequence[Callable[[Image], object]]:
-        """The moves of a spatial step, with black as their fill."""
+    def last_draws(self, step: Transform) -> Draws:
+        """Return the draws that a step remembers of its last call."""
+        return {}
+
+    def replay_moves(self, step: Transform, draws: Draws) -> Moves:
+        """Return the moves of a spatial step, with black in place of whatever it pads with."""
         return [step]
 
-    def obstacle(self, transform: Transform) -> str:
-        """Why it cannot run on an image alone, if it cannot."""
+    # Explaining a step that cannot work
+
+    def explain_missing_targets(self, transform: Transform) -> str:
+        """Return why a transform cannot run on an image alone, or "" if it can."""
         return ""
 
-    def defect(self, step: Transform) -> tuple[str, str] | None:
-        """What is wrong with how a failing step is defined, and the fix."""
+    def find_mistake(self, step: Transform) -> DefinitionMistake | None:
+        """Return what is wrong with the class of a step that has failed, if that can be told."""
         return None
 
-    def passes_over_arrays(self, step: Transform) -> bool:
+    def ignores_arrays(self, step: Transform) -> bool:
+        """Return whether the step passes a NumPy array on unchanged, without an error."""
         return False
+
+
+def own_generators(step: Transform) -> list[Generator]:
+    """Return the random generators among a step's own attributes."""
+    attributes = getattr(step, "__dict__", {}).values()
+    return [attribute for attribute in attributes if type(attribute) in _GENERATOR_TYPES]
+
+
+def unpack_fully(
+    transform: Transform, unpack: Callable[[Transform], Iterable[Transform] | None]
+) -> Iterator[Transform]:
+    """Yield the steps that are left when `unpack` has opened every container that it can."""
+    steps = unpack(transform)
+    if steps is None:
+        yield transform
+        return
+    for step in steps:
+        yield from unpack_fully(step, unpack)

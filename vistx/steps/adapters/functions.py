@@ -1,6 +1,10 @@
-"""Functions that a dataset calls: torchvision's functional API, PIL's methods and OpenCV's."""
+"""This adapter makes steps of the functions that a dataset calls on an image.
 
-from collections.abc import Callable, Mapping, Sequence
+Those are torchvision's functional API, PIL's methods, and functions of OpenCV, torch and skimage.
+To teach vistx another function, add its name to `_FUNCTIONS_BY_EFFECT`.
+"""
+
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import PIL.Image
@@ -8,58 +12,125 @@ import PIL.Image
 from vistx._compat import tree_map
 from vistx.data.outputs.sample import pictures_in, without_batch
 from vistx.records.layout import Image, shape_of
-from vistx.steps.adapters.base import Adapter
+from vistx.steps.adapters.base import Adapter, Moves
 from vistx.steps.effects import (
-    Color,
+    ColorEffect,
     Draws,
     Effect,
-    Normalize,
-    Pointwise,
-    Recolor,
-    Resize,
-    Spatial,
+    NormalizeEffect,
+    PointwiseEffect,
+    RecolorEffect,
+    ResizeEffect,
+    SpatialEffect,
     Transform,
 )
 
-_BY_EFFECT: dict[Effect, str] = {
-    Pointwise(draws=False): """torchvision: to_tensor pil_to_tensor to_pil_image to_image to_dtype
-        convert_image_dtype rgb_to_grayscale to_grayscale gaussian_blur gaussian_noise jpeg;
-        PIL: fromarray copy convert filter point grayscale autocontrast equalize invert;
-        cv2: GaussianBlur blur medianBlur bilateralFilter equalizeHist erode dilate""",
-    Recolor(draws=False): "cv2: cvtColor LUT normalize convertScaleAbs threshold",
-    Color(draws=False): """torchvision: adjust_brightness adjust_contrast adjust_saturation
-        adjust_hue adjust_gamma adjust_sharpness invert posterize solarize autocontrast equalize""",
-    Normalize(draws=False): "torchvision: normalize",
-    Resize(draws=False): """torchvision: resize; PIL: resize thumbnail reduce contain; cv2: resize;
-        torch: interpolate; skimage: resize""",
-    Spatial(draws=False, pads=False): """torchvision: hflip vflip horizontal_flip vertical_flip;
-        PIL: transpose mirror flip fit exif_transpose; cv2: flip rotate transpose""",
-    Spatial(draws=False, only_shifts=True): """torchvision: crop center_crop pad;
-        PIL: crop expand; cv2: copyMakeBorder""",
-    Spatial(draws=False): """torchvision: rotate affine perspective elastic resized_crop;
-        PIL: rotate transform pad; cv2: warpAffine warpPerspective remap""",
+# For each effect and each library, the names of the functions, separated by spaces.
+_FUNCTIONS_BY_EFFECT: dict[Effect, dict[str, str]] = {
+    PointwiseEffect(may_draw=False): {
+        "torchvision": (
+            "to_tensor pil_to_tensor to_pil_image to_image to_dtype convert_image_dtype "
+            "rgb_to_grayscale to_grayscale gaussian_blur gaussian_noise jpeg"
+        ),
+        "PIL": "fromarray copy convert filter point grayscale autocontrast equalize invert",
+        "cv2": "GaussianBlur blur medianBlur bilateralFilter equalizeHist erode dilate",
+    },
+    RecolorEffect(may_draw=False): {
+        "cv2": "cvtColor LUT normalize convertScaleAbs threshold",
+    },
+    ColorEffect(may_draw=False): {
+        "torchvision": (
+            "adjust_brightness adjust_contrast adjust_saturation adjust_hue adjust_gamma "
+            "adjust_sharpness invert posterize solarize autocontrast equalize"
+        ),
+    },
+    NormalizeEffect(may_draw=False): {
+        "torchvision": "normalize",
+    },
+    ResizeEffect(may_draw=False): {
+        "torchvision": "resize",
+        "PIL": "resize thumbnail reduce contain",
+        "cv2": "resize",
+        "torch": "interpolate",
+        "skimage": "resize",
+    },
+    SpatialEffect(may_draw=False, may_pad=False): {
+        "torchvision": "hflip vflip horizontal_flip vertical_flip",
+        "PIL": "transpose mirror flip fit exif_transpose",
+        "cv2": "flip rotate transpose",
+    },
+    SpatialEffect(may_draw=False, only_pads_and_crops=True): {
+        "torchvision": "crop center_crop pad",
+        "PIL": "crop expand",
+        "cv2": "copyMakeBorder",
+    },
+    SpatialEffect(may_draw=False): {
+        "torchvision": "rotate affine perspective elastic resized_crop",
+        "PIL": "rotate transform pad",
+        "cv2": "warpAffine warpPerspective remap",
+    },
 }
-FUNCTIONS = {
-    (library.rstrip(":"), name): effect
-    for effect, text in _BY_EFFECT.items()
-    for library, *names in map(str.split, text.split(";"))
-    for name in names
-}
-WRITES_IN_PLACE = ("paste", "thumbnail", "putalpha", "putpixel", "putdata", "Draw", "close")
-"""Of PIL's functions."""
+
+
+def _effects_by_function() -> dict[tuple[str, str], Effect]:
+    effects = {}
+    for effect, libraries in _FUNCTIONS_BY_EFFECT.items():
+        for library, names in libraries.items():
+            for name in names.split():
+                effects[library, name] = effect
+    return effects
+
+
+FUNCTION_EFFECTS = _effects_by_function()
+"""The effect of each known function, by its library and its name, such as `("cv2", "resize")`."""
+
+PIL_WRITES_IN_PLACE = ("paste", "thumbnail", "putalpha", "putpixel", "putdata", "Draw", "close")
+"""The functions of Pillow that change the image that they are given, or let the caller do so."""
+
 OPENCV_ARGUMENTS = {
     "copyMakeBorder": "src top bottom left right borderType dst value",
     "warpAffine": "src M dsize dst flags borderMode borderValue",
     "warpPerspective": "src M dsize dst flags borderMode borderValue",
     "remap": "src map1 map2 interpolation dst borderMode borderValue",
 }
+"""The parameters of OpenCV's functions that pad. As C functions, they have no signature to read."""
 
-_FILLS = ("fill", "fillcolor", "color", "value", "borderValue", "borderType", "borderMode")
-_BLACK: dict[str, object] = {"padding_mode": "constant"} | dict.fromkeys(_FILLS, 0)
+# The arguments that make a function pad with black. To OpenCV, mode 0 is BORDER_CONSTANT.
+_BLACK_FILL = {
+    "padding_mode": "constant",
+    "fill": 0,
+    "fillcolor": 0,
+    "color": 0,
+    "value": 0,
+    "borderValue": 0,
+    "borderType": 0,
+    "borderMode": 0,
+}
 
 
-class Called:
-    """A call that was seen, as a step: its arguments are attributes, and it takes another image."""
+class FunctionStep:
+    """This is one observed call of a function, in the form of a step.
+
+    Its arguments can be read as attributes, as a transform's can. Calling it repeats the call on
+    another image.
+
+    Args:
+        name: The name that the step is shown by.
+        function: The function that was called.
+        positional: The arguments that were passed by position, in order, by their names.
+        keywords: The arguments that were passed by keyword.
+        image: The image among those arguments.
+
+    Example:
+        >>> import torch
+        >>> from torchvision.transforms.functional import center_crop
+        >>> image = torch.rand(3, 48, 64)
+        >>> step = FunctionStep("crop", center_crop, {"img": image}, {"output_size": 8}, image)
+        >>> step.output_size
+        8
+        >>> step(torch.rand(1, 20, 20)).shape
+        torch.Size([1, 8, 8])
+    """
 
     def __init__(
         self,
@@ -69,27 +140,46 @@ class Called:
         keywords: Mapping[str, object],
         image: Image,
     ) -> None:
-        self.__name__, self._function, self._image = name, function, image
-        self._arguments, self._count = {**positional, **keywords}, len(positional)
+        self.__name__ = name
+        self._function = function
+        self._image = image
+        self._arguments = {**positional, **keywords}
+        self._positional_count = len(positional)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in (arguments := vars(self).get("_arguments", {})):
+        arguments = vars(self).get("_arguments", {})  # `copy` asks before the attribute is set
+        if name not in arguments:
             raise AttributeError(name)
         return arguments[name]
 
-    def __call__(self, image: Image, **changes: object) -> Image:
-        if len(shape_of(self._image)) == 4 and not isinstance(image, PIL.Image.Image):
+    def __call__(self, image: Image, **overrides: object) -> Image:
+        """Repeat the call on `image`. An override applies only if that argument is not None."""
+        had_batch_axis = len(shape_of(self._image)) == 4
+        if had_batch_axis and not isinstance(image, PIL.Image.Image):
             image = image[None]
-        changes = {k: x for k, x in changes.items() if self._arguments.get(k) is not None}
-        given = tree_map(lambda x: image if x is self._image else x, self._arguments | changes)
-        pairs = list(given.items())
-        result = self._function(*dict(pairs[: self._count]).values(), **dict(pairs[self._count :]))
-        return without_batch(pictures_in([result, image])[0])  # the second, if it works in place
+
+        arguments = dict(self._arguments)
+        for name, value in overrides.items():
+            if arguments.get(name) is not None:
+                arguments[name] = value
+        arguments = tree_map(lambda leaf: image if leaf is self._image else leaf, arguments)
+
+        positional_names = list(arguments)[: self._positional_count]
+        positional = [arguments.pop(name) for name in positional_names]
+        returned = self._function(*positional, **arguments)
+        # A function that works in place returns no image, so its result is the image it was given.
+        result = pictures_in([returned, image])[0]
+        return without_batch(result)
 
 
-class Functions(Adapter):
+class FunctionAdapter(Adapter):
+    """This adapter answers for each `FunctionStep`."""
+
     def owns(self, cls: type) -> bool:
-        return cls is Called
+        return cls is FunctionStep
 
-    def replays(self, step: Transform, draws: Draws) -> Sequence[Callable[[Image], object]]:
-        return [lambda probe: step(probe, **_BLACK)]
+    def replay_moves(self, step: Transform, draws: Draws) -> Moves:
+        def move(image: Image) -> object:
+            return step(image, **_BLACK_FILL)
+
+        return [move]

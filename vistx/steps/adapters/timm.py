@@ -1,20 +1,26 @@
-"""The classes that timm's `create_transform` puts among torchvision's, known by their names."""
+"""This adapter knows the classes that timm's `create_transform` puts among torchvision's."""
 
 from vistx.steps.adapters.base import Adapter
-from vistx.steps.effects import Effect, Pointwise, Spatial, Transform
+from vistx.steps.effects import Effect, PointwiseEffect, SpatialEffect, Transform
 from vistx.transforms._sizes import Size
 
 
-def _given_size(step: Transform, size: Size) -> Size:
+def _crop_size(step: Transform, size: Size) -> Size:
     return step.size
 
 
-_CROPS = Spatial(size=_given_size, fixes_size=True, pads=False)
-_EFFECTS: dict[str, Effect] = {"RandomResizedCropAndInterpolation": _CROPS}
-_EFFECTS |= dict.fromkeys(["MaybeToTensor", "MaybePILToTensor"], Pointwise(draws=False))
+_EFFECTS: dict[str, Effect] = {
+    "RandomResizedCropAndInterpolation": SpatialEffect(
+        output_size=_crop_size, fixes_size=True, may_pad=False
+    ),
+    "MaybeToTensor": PointwiseEffect(may_draw=False),
+    "MaybePILToTensor": PointwiseEffect(may_draw=False),
+}
 
 
-class Timm(Adapter):
+class TimmAdapter(Adapter):
+    """This adapter recognises timm's transforms by their names, and so never imports timm."""
+
     draws_from_torch_alone = False
 
     def owns(self, cls: type) -> bool:

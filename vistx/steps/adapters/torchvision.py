@@ -1,4 +1,10 @@
-"""torchvision's two APIs, and vistx's own transforms, which build on the second."""
+"""These adapters know torchvision's two APIs, and vistx's own transforms, which build on v2.
+
+To learn what a step draws, they run a shallow copy of it in which the method that draws is wrapped:
+`get_params` in v1 and `make_params` in v2. A policy, such as RandAugment, has no such method. There
+the function that applies one operation is wrapped, and the draws are a list such as
+`{"operations": [("Rotate", 9.0), ("Equalize", 0.0)]}`.
+"""
 
 import copy
 import inspect
@@ -11,18 +17,16 @@ from torchvision.transforms import v2
 from vistx import _compat
 from vistx._compat import tree_leaves
 from vistx.data.outputs.targets import SPATIAL
-from vistx.errors import warnings_ignored
+from vistx.errors import T, warnings_ignored
 from vistx.records.layout import Image
-from vistx.steps.adapters.base import Adapter
+from vistx.steps.adapters.base import Adapter, DefinitionMistake, Moves
 from vistx.steps.effects import Draws, Transform
-
-Moves = Sequence[Callable[[Image], object]]
 
 _POLICIES = ("AutoAugment", "RandAugment", "TrivialAugmentWide")
 _MOVING_OPERATIONS = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
 _NEEDING_BOXES = (v2.RandomIoUCrop, v2.SanitizeBoundingBoxes)
-# What `get_params` returns in the first API, by the names that the second gives it.
-_V1_DRAWS = {
+# What v1's `get_params` returns, by the names that v2 gives it. "_" is a value that nothing reads.
+_V1_DRAW_NAMES = {
     "RandomAffine": ("angle", "translate", "scale", "shear"),
     "RandomRotation": ("angle",),
     "RandomCrop": ("top", "left"),
@@ -34,9 +38,17 @@ _V1_DRAWS = {
 }
 
 
-class V1(Adapter):
-    name, alias, import_line = "v1", "transforms", "from torchvision import transforms"
-    modules = tuple(f"torchvision.transforms{x}" for x in ("", ".transforms", ".autoaugment"))
+class V1Adapter(Adapter):
+    """This adapter answers for the classes of `torchvision.transforms`, but no subclass of them."""
+
+    name = "v1"
+    modules = (
+        "torchvision.transforms",
+        "torchvision.transforms.transforms",
+        "torchvision.transforms.autoaugment",
+    )
+    alias = "transforms"
+    import_line = "from torchvision import transforms"
 
     def owns(self, cls: type) -> bool:
         return cls.__module__ in self.modules
@@ -44,138 +56,167 @@ class V1(Adapter):
     def unpack(self, transform: Transform) -> Iterable[Transform] | None:
         return transform.transforms if type(transform) is v1.Compose else None
 
-    def recording(self, step: Transform, draws: Draws) -> Transform:
+    def with_recording(self, step: Transform, draws: Draws) -> Transform:
         step = copy.copy(step)
-        if type(step).__name__ in _POLICIES:
-            _compat.set_v1_operation(step, _listing(_compat.apply_v1_operation, draws))
-        elif names := _V1_DRAWS.get(type(step).__name__):
-            step.get_params = _telling(
-                step.get_params,
-                lambda got: draws.update(zip(names, got if names[1:] else [got], strict=False)),
-            )
+        class_name = type(step).__name__
+        if class_name in _POLICIES:
+            _compat.set_v1_operation(step, _record_operations(_compat.apply_v1_operation, draws))
+        elif class_name in _V1_DRAW_NAMES:
+            record = partial(_record_v1_draws, draws, _V1_DRAW_NAMES[class_name])
+            step.get_params = _report_results(step.get_params, record)
         return step
 
-    def replays(self, step: Transform, draws: Draws) -> Moves:
+    def replay_moves(self, step: Transform, draws: Draws) -> Moves:
         if "operations" in draws:
-            return _operations(_compat.apply_v1_operation, step, draws, _black(step))
-        step = copy.copy(step)
-        step.fill, step.padding_mode = 0, "constant"
-        return [step.forward]
+            return _policy_moves(_compat.apply_v1_operation, step, draws, _black_policy_fill(step))
+        black = copy.copy(step)
+        black.fill = 0
+        black.padding_mode = "constant"
+        return [black.forward]
 
 
-class V2(Adapter):
-    name, alias, import_line = "v2", "v2", "from torchvision.transforms import v2"
+class V2Adapter(Adapter):
+    """This adapter answers for every subclass of `v2.Transform`, the user's own included."""
+
+    name = "v2"
     modules = ("torchvision.transforms.v2",)
+    alias = "v2"
+    import_line = "from torchvision.transforms import v2"
 
     def owns(self, cls: type) -> bool:
         return issubclass(cls, v2.Transform)
 
-    def unpack(self, transform: Transform) -> Iterable[Transform] | None:
-        return transform.transforms if type(transform) is v2.Compose else None
-
     def build(self, cls: type, arguments: Mapping[str, object]) -> Transform:
         if cls is not v2.ToTensor:
             return cls(**arguments)
-        with warnings_ignored():  # that it is deprecated, at every edit
+        with warnings_ignored():  # it would warn at every edit that it is deprecated
             return cls()
 
-    def argument(self, transform: Transform, name: str) -> object:
-        match type(transform), name, getattr(transform, name):
+    def argument_of(self, transform: Transform, name: str) -> object:
+        stored = getattr(transform, name)
+        # These classes store an argument in another form than the one that they take.
+        match type(transform), name, stored:
             case v2.RandomCrop, "padding", [left, right, top, bottom]:
-                return left if left == right == top == bottom else (left, top, right, bottom)
+                if left == right == top == bottom:
+                    return left
+                return left, top, right, bottom
             case v2.RandomErasing, "value", None:
                 return "random"
             case v2.RandomChoice, "p", chances if len(set(chances)) == 1:
                 return None
-        return getattr(transform, name)
+        return stored
 
-    def drawn_ahead(
+    def unpack(self, transform: Transform) -> Iterable[Transform] | None:
+        return transform.transforms if type(transform) is v2.Compose else None
+
+    def draw_ahead(
         self, step: Transform, image: Image, target: object, draws: Draws
     ) -> Transform | None:
-        # These, by the API's contract, draw in make_params and nowhere else.
+        # By v2's contract, a step with the standard `forward` draws in `make_params` alone.
         if not _inherits(step, "forward") or _inherits(step, "make_params"):
             return None
-        draws |= step.make_params(
-            [image, *(x for x in tree_leaves(target) if isinstance(x, SPATIAL))]
-        )
+        spatial_targets = [leaf for leaf in tree_leaves(target) if isinstance(leaf, SPATIAL)]
+        draws.update(step.make_params([image, *spatial_targets]))
         step = copy.copy(step)
-        step.make_params = lambda _: draws
+        step.make_params = lambda flat_inputs: draws
         return step
 
-    def recording(self, step: Transform, draws: Draws) -> Transform:
+    def with_recording(self, step: Transform, draws: Draws) -> Transform:
         step = copy.copy(step)
         if type(step).__name__ in _POLICIES:
-            _compat.set_v2_operation(step, _listing(_compat.v2_operation_of(step), draws))
+            _compat.set_v2_operation(step, _record_operations(_compat.v2_operation_of(step), draws))
         else:
-            step.make_params = _telling(step.make_params, draws.update)
+            step.make_params = _report_results(step.make_params, draws.update)
         return step
 
-    def replays(self, step: Transform, draws: Draws) -> Moves:
+    def replay_moves(self, step: Transform, draws: Draws) -> Moves:
         if "operations" in draws:
-            return _operations(_compat.v2_operation_of(step), step, draws, {"others": _black(step)})
-        black = self._filled_with_black(step)
-        return [partial(black.transform, params=draws) if self.obstacle(step) else black.forward]
+            fill = {"others": _black_policy_fill(step)}
+            return _policy_moves(_compat.v2_operation_of(step), step, draws, fill)
+        black = self._with_black_fill(step)
+        if type(step) in _NEEDING_BOXES:  # its `forward` refuses an image that comes alone
+            return [partial(black.transform, params=draws)]
+        return [black.forward]
 
-    def _filled_with_black(self, step: Transform) -> Transform:
-        step = copy.copy(step)
-        step.padding_mode = "constant"
-        _compat.set_v2_fill(step, 0)
-        return step
+    def _with_black_fill(self, step: Transform) -> Transform:
+        """Return a copy of the step that pads with black."""
+        black = copy.copy(step)
+        black.padding_mode = "constant"
+        _compat.set_v2_fill(black, 0)
+        return black
 
-    def obstacle(self, transform: Transform) -> str:
-        needs_boxes = type(transform) in _NEEDING_BOXES
-        return "it needs boxes, and here vistx has the image alone" * needs_boxes
+    def explain_missing_targets(self, transform: Transform) -> str:
+        if type(transform) in _NEEDING_BOXES:
+            return "it needs boxes, and here vistx has the image alone"
+        return ""
 
-    def defect(self, step: Transform) -> tuple[str, str] | None:
-        if not _inherits(step, "forward"):
+    def find_mistake(self, step: Transform) -> DefinitionMistake | None:
+        if not _inherits(step, "forward"):  # then it need have no `transform` method
             return None
-        name, fix = type(step).__name__, "Define transform(self, inpt, params)."
+        name = type(step).__name__
+        fix = "Define transform(self, inpt, params)."
+
         if _inherits(step, "transform"):
-            old = ", only _transform, as it was once called" * hasattr(step, "_transform")
-            return f"{name} has no transform method{old}.", fix
+            problem = f"{name} has no transform method"
+            if hasattr(step, "_transform"):
+                problem += ", only _transform, as it was once called"
+            return DefinitionMistake(f"{problem}.", fix)
         try:
             inspect.signature(step.transform).bind(None, None)
         except TypeError:
-            return f"The transform method of {name} does not take params.", fix
+            return DefinitionMistake(f"The transform method of {name} does not take params.", fix)
         return None
 
-    def passes_over_arrays(self, step: Transform) -> bool:
-        is_torchvisions = type(step).__module__.startswith("torchvision.")
-        return is_torchvisions or _inherits(step, "forward")
+    def ignores_arrays(self, step: Transform) -> bool:
+        is_from_torchvision = type(step).__module__.startswith("torchvision.")
+        return is_from_torchvision or _inherits(step, "forward")
 
 
-class Vistx(V2):
-    name, alias, import_line = "vistx", "vistx.transforms", "import vistx"
+class VistxAdapter(V2Adapter):
+    """This adapter answers for the classes of `vistx.transforms`."""
+
+    name = "vistx"
     modules = ("vistx.transforms",)
+    alias = "vistx.transforms"
+    import_line = "import vistx"
 
     def owns(self, cls: type) -> bool:
         return cls.__module__.startswith("vistx.transforms.")
 
-    def _filled_with_black(self, step: Transform) -> Transform:
-        black = super()._filled_with_black(step)
+    def _with_black_fill(self, step: Transform) -> Transform:
+        black = super()._with_black_fill(step)
         if isinstance(step, v2.RandomAffine | v2.RandomRotation) and step.fill == "border":
-            black.fill = None  # which blends once, as that does; a constant is blended twice
+            # "border" blends an edge pixel once, and so does None. A constant is blended twice.
+            black.fill = None
         return black
 
 
 def _inherits(step: Transform, method: str) -> bool:
+    """Return whether the step's class has this method unchanged from `v2.Transform`."""
     return getattr(type(step), method, None) is getattr(v2.Transform, method)
 
 
-def _black(policy: Transform) -> int | None:
-    return None if policy.fill is None else 0  # torch blends an edge twice if a fill is given
+def _report_results(function: Callable[..., T], report: Callable[[T], None]) -> Callable[..., T]:
+    """Wrap a function so that each of its results is also passed to `report`."""
+
+    def call(*args: object, **kwargs: object) -> T:
+        result = function(*args, **kwargs)
+        report(result)
+        return result
+
+    return call
 
 
-def _operations(
-    apply: Callable[..., object], policy: Transform, draws: Draws, fill: object
-) -> Moves:
-    def move(name: str, magnitude: float, image: Image) -> object:
-        return apply(image, name, magnitude, policy.interpolation, fill)
+def _record_v1_draws(draws: Draws, names: Sequence[str], params: Iterable[object]) -> None:
+    """Write what v1's `get_params` has returned into `draws`. One value comes without a tuple."""
+    if len(names) == 1:
+        draws[names[0]] = params
+    else:
+        draws.update(zip(names, params, strict=False))
 
-    return [partial(move, *each) for each in draws["operations"] if each[0] in _MOVING_OPERATIONS]
 
-
-def _listing(apply: Callable[..., object], draws: Draws) -> Callable[..., object]:
+def _record_operations(apply: Callable[..., object], draws: Draws) -> Callable[..., object]:
+    """Wrap the function that applies a policy's operation, so that it lists each in `draws`."""
     operations = draws.setdefault("operations", [])
 
     def call(image: Image, name: str, magnitude: float, **options: object) -> object:
@@ -185,9 +226,24 @@ def _listing(apply: Callable[..., object], draws: Draws) -> Callable[..., object
     return call
 
 
-def _telling(function: Callable[..., object], tell: Callable[..., None]) -> Callable[..., object]:
-    def call(*args: object, **kwargs: object) -> object:
-        tell(result := function(*args, **kwargs))
-        return result
+def _black_policy_fill(policy: Transform) -> int | None:
+    """Return a black fill that treats edges as the policy's own fill does.
 
-    return call
+    torchvision blends an edge pixel once if the fill is None, and twice if it is a number.
+    """
+    return None if policy.fill is None else 0
+
+
+def _policy_moves(
+    apply: Callable[..., object], policy: Transform, draws: Draws, fill: object
+) -> Moves:
+    """Return a move for each operation that the policy drew, leaving out those on colours."""
+
+    def move(name: str, magnitude: float, image: Image) -> object:
+        return apply(image, name, magnitude, policy.interpolation, fill)
+
+    moves = []
+    for name, magnitude in draws["operations"]:
+        if name in _MOVING_OPERATIONS:
+            moves.append(partial(move, name, magnitude))
+    return moves

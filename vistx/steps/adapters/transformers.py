@@ -1,4 +1,7 @@
-"""Hugging Face's image processors, each of which resizes, scales and normalises in one call."""
+"""This adapter knows Hugging Face's image processors.
+
+A processor resizes, scales and normalises in one call, so to vistx it is one step.
+"""
 
 import copy
 from collections.abc import Mapping
@@ -6,38 +9,56 @@ from collections.abc import Mapping
 from vistx.records.layout import Image, guess_axes
 from vistx.records.sample import Normalization, Sample
 from vistx.steps.adapters.base import Adapter
-from vistx.steps.effects import Call, Effect, Masks, Normalize, Transform
+from vistx.steps.effects import AppliedStep, Effect, NormalizeEffect, PaddingMasks, Transform
+
+# A keyword of a call that starts so, such as `do_resize` or `image_mean`, overrides an attribute.
+_SETTING_PREFIXES = ("do_", "image_")
 
 
-class _Processes(Normalize):
-    def axes(self, step: Transform, before: Sample, image: Image) -> str:
+class _ProcessorEffect(NormalizeEffect):
+    """The step is an image processor, whose `do_...` attributes say which of its parts run."""
+
+    def output_axes(self, step: Transform, before: Sample, image: Image) -> str:
         return guess_axes(image)
 
     def normalizations(self, step: Transform) -> tuple[Normalization, ...]:
-        return super().normalizations(step) if getattr(step, "do_normalize", False) else ()
+        if getattr(step, "do_normalize", False):
+            return super().normalizations(step)
+        return ()
 
-    def statistics(self, step: Transform) -> tuple[object, object]:
+    def mean_and_std(self, step: Transform) -> tuple[object, object]:
         return step.image_mean, step.image_std
 
-    def white(self, step: Transform) -> float:
-        return 1 / step.rescale_factor if getattr(step, "do_rescale", False) else 1
+    def divisor(self, step: Transform) -> float:
+        if getattr(step, "do_rescale", False):
+            return 1 / step.rescale_factor
+        return 1
 
-    def padding_masks(self, call: Call) -> Masks:
-        mask, step = call.before.padding_mask, call.step
-        crops_small = getattr(step, "do_center_crop", False) and not step.do_resize
-        if mask is None or not mask.numpy().all() or getattr(step, "do_pad", False) or crops_small:
+    def padding_masks(self, applied: AppliedStep) -> PaddingMasks:
+        """Return masks that are all real if no padding went in and none can have been added."""
+        step = applied.step
+        # A centre crop pads an image that is smaller than the crop.
+        crops_unresized = getattr(step, "do_center_crop", False) and not step.do_resize
+        may_pad = getattr(step, "do_pad", False) or crops_unresized
+
+        mask = applied.before.padding_mask
+        if mask is None or not mask.numpy().all() or may_pad:
             return []
-        return [part.padding_mask for part in call.after.all_real().parts]
+        return [part.padding_mask for part in applied.after.all_real().parts]
 
 
-class Transformers(Adapter):
+class TransformersAdapter(Adapter):
+    """This adapter recognises an image processor by the name of its base class."""
+
     def owns(self, cls: type) -> bool:
         return any(base.__name__ == "BaseImageProcessor" for base in cls.__mro__)
 
     def effect_of(self, cls: type) -> Effect | None:
-        return _Processes(draws=False, size=None)
+        return _ProcessorEffect(may_draw=False, output_size=None)
 
-    def as_called(self, step: Transform, keywords: Mapping[str, object]) -> Transform:
+    def with_call_keywords(self, step: Transform, keywords: Mapping[str, object]) -> Transform:
         step = copy.copy(step)
-        step.__dict__.update({k: x for k, x in keywords.items() if k.startswith(("do_", "image_"))})
+        for name, value in keywords.items():
+            if name.startswith(_SETTING_PREFIXES):
+                step.__dict__[name] = value
         return step

@@ -1,39 +1,171 @@
-"""The parameters that many entries have."""
-
-from dataclasses import replace
+"""These are the forms, params and effects that entries of several groups share."""
 
 from torchvision.transforms import InterpolationMode
 
-from vistx.steps.params import Choice, Interpolation, Numbers, at_least
+from vistx.steps.effects import SpatialEffect
+from vistx.steps.params import (
+    BoolParam,
+    Bounds,
+    ChoiceParam,
+    FillParam,
+    InterpolationParam,
+    NumberParam,
+    Param,
+    Slider,
+)
+from vistx.transforms._fit import ResizeAndPad, content_region
+from vistx.transforms._sizes import Size
 
-RANGE = ("min", "max")
-SPREAD = (("±",), RANGE)
+# The usual forms of a NumberParam.
+MIN_MAX = ("min", "max")
+PLUS_MINUS = ("±",)  # one number, for a range that reaches so far to each side
+FIXED = ("fixed",)  # one number, for a range of only that value
+HEIGHT_WIDTH = ("height", "width")
+WIDTH_HEIGHT = ("width", "height")
+X_Y = ("x", "y")
+
+NOT_NEGATIVE = Bounds(low=0)
+ZERO_TO_ONE = Bounds(low=0, high=1)
+# A step takes the logarithm of a ratio or divides by a scale, so neither may be zero.
+POSITIVE_FACTOR = Bounds(low=0.001)
+POSITIVE_DIVISOR = Bounds(low=1e-6)
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+
+SIZE_SLIDER = Slider(low=8, high=1024, step=1)
+# A longer slider would make the small counts, which are the usual ones, hard to hit.
+_COUNT_SLIDER_HIGH = 32
 
 
-def words(*options: str | None) -> Choice:
-    return Choice(options[0], {word: word for word in options})
+def one_of(*options: str | int | None) -> ChoiceParam:
+    """Return a param for words or numbers that are passed as they are. The first is the default."""
+    return ChoiceParam(default=options[0], options={option: option for option in options})
 
 
-def interpolation(*modes: str) -> Choice:
-    return Interpolation(modes[0], {mode: InterpolationMode(mode) for mode in modes})
+def chance(*, default: float = 0.5) -> NumberParam:
+    """Return the param of a probability, such as `p`."""
+    return NumberParam(
+        default=default,
+        forms=[("chance",)],
+        slider=Slider(low=0, high=1, step=0.05),
+        bounds=ZERO_TO_ONE,
+    )
 
 
-def count(default: int, part: str, high: int) -> Numbers:
-    return Numbers(default, ((part,),), (1, high, 1), bounds=at_least(1))
+def positive_int(
+    label: str, *, default: int | None, slider_high: int, optional: int | None = None
+) -> NumberParam:
+    """Return the param of one whole number of at least 1, such as a length.
+
+    Args:
+        label: What the number is, such as "pixels", for its slider and for error messages.
+        default: The value in a new step.
+        slider_high: Where the slider ends. A typed number may be larger.
+        optional: Give this if the argument may be None: where the slider then rests.
+    """
+    return NumberParam(
+        default=default,
+        forms=[(label,)],
+        slider=Slider(low=1, high=slider_high, step=1),
+        bounds=Bounds(low=1),
+        optional=optional,
+    )
 
 
-def within(default: int, low: int, high: int) -> Numbers:
-    return Numbers(default, (("count",),), (low, min(high, 32), 1), bounds=(low, high))
+def int_in_range(*, default: int, low: int, high: int) -> NumberParam:
+    """Return the param of one whole number that must lie from `low` to `high`."""
+    return NumberParam(
+        default=default,
+        forms=[("count",)],
+        slider=Slider(low=low, high=min(high, _COUNT_SLIDER_HIGH), step=1),
+        bounds=Bounds(low=low, high=high),
+    )
 
 
-def amount(default: float, high: float, step: float = 0.01) -> Numbers:
-    return Numbers(default, (("amount",),), (0, high, step), bounds=at_least(0))
+def amount(
+    *, default: float, slider_high: float, step: float = 0.01, bounds: Bounds = NOT_NEGATIVE
+) -> NumberParam:
+    """Return the param of one real number, such as a strength, whose slider starts at 0."""
+    return NumberParam(
+        default=default,
+        forms=[("amount",)],
+        slider=Slider(low=0, high=slider_high, step=step),
+        bounds=bounds,
+    )
 
 
-def between(low: float, high: float, end: float) -> Numbers:
-    return Numbers((low, high), (RANGE,), (0, end, 0.01), bounds=at_least(0))
+def min_max(
+    *, default: tuple[float, float], slider_high: float, bounds: Bounds = NOT_NEGATIVE
+) -> NumberParam:
+    """Return the param of a (min, max) range of real numbers, whose sliders start at 0."""
+    return NumberParam(
+        default=default,
+        forms=[MIN_MAX],
+        slider=Slider(low=0, high=slider_high, step=0.01),
+        bounds=bounds,
+    )
 
 
-CHANCE = Numbers(0.5, (("chance",),), (0, 1, 0.05), bounds=(0, 1))
-WARPING = interpolation("nearest", "bilinear", "bicubic")
-SMOOTH_WARPING = replace(WARPING, default="bilinear")
+def image_size(*, default: int, one_number: str = "side") -> NumberParam:
+    """Return the param of a `size`: (height, width), or one number that means `one_number`."""
+    return NumberParam(
+        default=default,
+        forms=[(one_number,), HEIGHT_WIDTH],
+        slider=SIZE_SLIDER,
+        bounds=Bounds(low=1),
+    )
+
+
+def _interpolation(*modes: str, default: str) -> InterpolationParam:
+    return InterpolationParam(
+        default=default, options={mode: InterpolationMode(mode) for mode in modes}
+    )
+
+
+def warp_interpolation(*, default: str) -> InterpolationParam:
+    """Return the `interpolation` of a step that warps, which has fewer modes than a resize."""
+    return _interpolation("nearest", "bilinear", "bicubic", default=default)
+
+
+RESIZE_INTERPOLATION = _interpolation(
+    "bilinear",
+    "bicubic",
+    "nearest",
+    "nearest-exact",
+    "lanczos",
+    "box",
+    "hamming",
+    default="bilinear",
+)
+FILL = FillParam(default=0)
+FILL_OR_BORDER = FillParam(default=0, word="border")
+PADDING_MODE = one_of("constant", "edge", "reflect", "symmetric")
+
+RESAMPLING_PARAMS: dict[str, Param] = {
+    "interpolation": RESIZE_INTERPOLATION,
+    "antialias": BoolParam(default=True),
+}
+"""The params that torchvision's resizing transforms share."""
+
+PADDING_PARAMS: dict[str, Param] = {
+    "fill": FILL_OR_BORDER,
+    "padding_mode": PADDING_MODE,
+    "position": one_of("center", "top-left"),
+}
+"""The params that vistx's padding transforms share."""
+
+
+def resize_and_pad_effect(*, fixes_size: bool) -> SpatialEffect:
+    """Return the effect of a subclass of `ResizeAndPad`, which tells its sizes itself."""
+    return SpatialEffect(
+        may_draw=False,
+        output_size=ResizeAndPad.output_size,
+        fixes_size=fixes_size,
+        content_region=content_region,
+    )
+
+
+def scale_size(size: Size, factor: float) -> Size:
+    """Return a size with both sides multiplied by `factor` and rounded."""
+    return round(size[0] * factor), round(size[1] * factor)

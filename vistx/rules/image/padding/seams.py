@@ -7,7 +7,7 @@ import numpy as np
 
 from vistx.records.sample import Sample, padding_share
 from vistx.rules.traced import ImageRun, TracedImage
-from vistx.steps.effects import ManyCrops, Spatial
+from vistx.steps.effects import ManyCropsEffect, SpatialEffect
 
 # The edge is sampled on about this many rows, and as many columns.
 _LINES = 16
@@ -30,7 +30,11 @@ class Seam(NamedTuple):
 def may_pad(run: ImageRun) -> bool:
     """Return whether the step can have added padding to this image."""
     effect = run.stage.effect
-    pads = isinstance(effect, Spatial) and effect.pads and not isinstance(effect, ManyCrops)
+    pads = (
+        isinstance(effect, SpatialEffect)
+        and effect.may_pad
+        and not isinstance(effect, ManyCropsEffect)
+    )
     if (effect and not pads) or run.after.padding_mask is run.before.padding_mask:
         return False
     if not run.stage.zoom:

@@ -8,7 +8,7 @@ from vistx.rules.image.values.measures import grid_values, is_centred, subtracte
 from vistx.rules.rule import Docs, StepRule
 from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import Violation
-from vistx.steps.effects import Color, Pointwise, Policy
+from vistx.steps.effects import ColorEffect, PointwiseEffect, PolicyEffect
 
 # Of the values. If fewer lie outside 0..1, or are clamped to its ends, little is lost.
 _MIN_SHARE = 0.05
@@ -47,12 +47,15 @@ class ColorAfterNormalize(StepRule):
         if run.stage.joined:
             return None
         effect = run.stage.effect
-        if not isinstance(effect, Pointwise | Policy | None) or subtracted_mean(run) is not None:
+        if (
+            not isinstance(effect, PointwiseEffect | PolicyEffect | None)
+            or subtracted_mean(run) is not None
+        ):
             return None
         before = grid_values(run.before)
         outside = ((before < 0) | (before > 1)).mean()
         is_clamped = _is_clamped(grid_values(run.after))
-        if outside <= _MIN_SHARE or not (is_clamped or isinstance(effect, Color)):
+        if outside <= _MIN_SHARE or not (is_clamped or isinstance(effect, ColorEffect)):
             return None
         ending = ", and it clamps them." if is_clamped else "."
         message = (

@@ -8,7 +8,7 @@ import numpy as np
 from vistx.records.sample import Sample
 from vistx.rules.scales import real_values
 from vistx.rules.traced import ImageRun, TracedImage
-from vistx.steps.effects import Color, Erase, Spatial
+from vistx.steps.effects import ColorEffect, EraseEffect, SpatialEffect
 
 # A step that shrinks the contrast by more changes the scale, and is no change of brightness.
 _MIN_DIVISOR = 50
@@ -59,7 +59,7 @@ def scalings_of(image: TracedImage) -> list[Scaling]:
     """Return the steps that change only values, or none if the image is flat at any of them."""
     scalings = []
     for run in image.image_runs:
-        changes_content = isinstance(run.stage.effect, Spatial | Erase | Color)
+        changes_content = isinstance(run.stage.effect, SpatialEffect | EraseEffect | ColorEffect)
         if changes_content or run.stage.joined or run.before.size != run.after.size:
             continue
         before = contrast(run.before)

@@ -34,7 +34,7 @@ from vistx.rules.rule import Docs, StepRule
 from vistx.rules.scales import FAR_ABOVE_ONE, black_and_white, real_values
 from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import LOADING, Occurrences, Violation
-from vistx.steps.effects import Color, Normalize
+from vistx.steps.effects import ColorEffect, NormalizeEffect
 from vistx.wording import capitalize_first
 
 # From black to white. Dividing by 255 twice leaves 0.004, and 0.02 after a deviation of 0.2.
@@ -106,10 +106,14 @@ class ValueRange(StepRule):
     def check_step(self, run: ImageRun, image: TracedImage) -> Violation | None:
         effect = run.stage.effect
         mean = subtracted_mean(run) or 0
-        if not (mean or isinstance(effect, Color)) or run.before.normalizations or run.is_skipped:
+        if (
+            not (mean or isinstance(effect, ColorEffect))
+            or run.before.normalizations
+            or run.is_skipped
+        ):
             return None
-        white = effect.white(run.stage.step) if isinstance(effect, Normalize) else 1
-        if not run.before.is_float and (white > 1 or not isinstance(effect, Normalize)):
+        white = effect.divisor(run.stage.step) if isinstance(effect, NormalizeEffect) else 1
+        if not run.before.is_float and (white > 1 or not isinstance(effect, NormalizeEffect)):
             return None  # the step knows the range of whole numbers
 
         bright = quantile(run.before, _BRIGHT_QUANTILE) / white

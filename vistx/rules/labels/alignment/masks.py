@@ -36,7 +36,7 @@ from vistx.rules.labels.masks.layouts import is_kept_whole, is_middle
 from vistx.rules.labels.masks.state import MaskState, read_picture
 from vistx.rules.labels.routes import Route
 from vistx.rules.traced import ImageRun
-from vistx.steps.effects import Spatial
+from vistx.steps.effects import SpatialEffect
 from vistx.transforms._sizes import Size
 
 
@@ -354,7 +354,7 @@ def _only_moves(image: LabelledImage, before: MaskState, after: MaskState) -> bo
     """
     stage = after.stage
     if (
-        isinstance(stage.effect, Spatial)
+        isinstance(stage.effect, SpatialEffect)
         or stage.joined
         or after.sample.image is before.sample.image
     ):

@@ -10,7 +10,7 @@ from vistx.rules.labels.labelled import LabelledImage
 from vistx.rules.labels.sightings import Sighting
 from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import LOADING
-from vistx.steps.effects import Erase, Pointwise, Resize, Spatial
+from vistx.steps.effects import EraseEffect, PointwiseEffect, ResizeEffect, SpatialEffect
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,11 +82,13 @@ def have_moved_along(image: LabelledImage, readings: Iterable[np.ndarray]) -> bo
 
 def _may_crop(run: ImageRun) -> bool:
     effect = run.stage.effect
-    if run.is_skipped or isinstance(effect, Pointwise | Erase | Resize):
+    if run.is_skipped or isinstance(effect, PointwiseEffect | EraseEffect | ResizeEffect):
         return False
     if not run.stage.zoom:
         return True
     zoomed = np.multiply(run.before.size, run.stage.zoom)
     is_smaller = bool(np.any(run.after.size < zoomed - 1))
-    pads_and_then_crops = isinstance(effect, Spatial) and effect.pads and run.stage.is_random
+    pads_and_then_crops = (
+        isinstance(effect, SpatialEffect) and effect.may_pad and run.stage.is_random
+    )
     return is_smaller or pads_and_then_crops

@@ -12,7 +12,7 @@ from vistx.rules.image.padding.seams import ring
 from vistx.rules.labels.labelled import LabelledImage
 from vistx.rules.labels.masks.history import MaskHistory
 from vistx.rules.scales import on_unit_scale
-from vistx.steps.effects import Spatial
+from vistx.steps.effects import SpatialEffect
 from vistx.transforms._sizes import Size
 
 _SLACK = 1.5
@@ -29,7 +29,9 @@ def is_kept_whole(image: LabelledImage, history: MaskHistory) -> bool:
     start = image.start
     if not (start and image.result) or start.size == image.result.size:
         return False
-    if any(mask.size != start.size or isinstance(mask.stage.effect, Spatial) for mask in history):
+    if any(
+        mask.size != start.size or isinstance(mask.stage.effect, SpatialEffect) for mask in history
+    ):
         return False
     if any(_is_augmentation(run.stage) for run in image.traced.runs):
         return False

@@ -18,7 +18,7 @@ from vistx.rules.labels.masks.state import ONE, MaskState
 from vistx.rules.rule import Docs, Scope
 from vistx.rules.traced import TracedImage
 from vistx.rules.violation import Violation
-from vistx.steps.effects import Resize, Spatial
+from vistx.steps.effects import ResizeEffect, SpatialEffect
 from vistx.wording import capitalize_first
 
 _USE_NEAREST = {
@@ -98,7 +98,7 @@ def _first_blend(image: LabelledImage, history: MaskHistory, last: MaskState) ->
             if after.has_fractions:
                 return None  # a MixUp is soft on purpose
             continue  # its new values are the other masks' classes
-        is_moved = before.size != after.size or isinstance(after.stage.effect, Spatial)
+        is_moved = before.size != after.size or isinstance(after.stage.effect, SpatialEffect)
         if not is_moved and len(after.values) > len(before.values) + _MOST_FILLS:
             return None  # it was made soft on purpose
         if not is_moved or len(before.values) < 2:
@@ -167,7 +167,7 @@ def _are_blends(new_values: np.ndarray, before: MaskState, after: MaskState) -> 
 
 def _has_seams(before: MaskState, after: MaskState) -> bool:
     """Return whether a resize has put a class where there was none of it near."""
-    if not isinstance(after.stage.effect, Resize) or len(before.values) < 3:
+    if not isinstance(after.stage.effect, ResizeEffect) or len(before.values) < 3:
         return False
     scale = np.divide(before.size, after.size)
     rows = ((np.arange(after.size[0]) + 0.5) * scale[0]).astype(int)

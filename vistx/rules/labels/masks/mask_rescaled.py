@@ -21,7 +21,7 @@ from vistx.rules.rule import Docs, Scope, is_among
 from vistx.rules.state import LabelCoverage
 from vistx.rules.traced import TracedImage
 from vistx.rules.violation import Occurrences, Violation
-from vistx.steps.effects import Spatial
+from vistx.steps.effects import SpatialEffect
 from vistx.wording import capitalize_first
 
 _AS_IDS = "torch.as_tensor(np.array(mask), dtype=torch.long)"
@@ -133,7 +133,7 @@ def _first_division(image: LabelledImage, history: MaskHistory) -> Violation | N
 
 
 def _is_emptied(before: MaskState, after: MaskState) -> bool:
-    is_moved = before.size != after.size or isinstance(after.stage.effect, Spatial)
+    is_moved = before.size != after.size or isinstance(after.stage.effect, SpatialEffect)
     return not is_moved and not after.plane.any()
 
 

@@ -1,0 +1,116 @@
+"""These wrappers bridge the two ways to call a step.
+
+torchvision's way is `image = step(image)`. albumentations' is `data = step(image=array)`, where
+`data` is a dict with the key "image".
+"""
+
+import inspect
+import random
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import PIL.Image
+
+from vistx.data.outputs.sample import named_targets
+from vistx.data.outputs.targets import has_spatial
+from vistx.data.randomness.generators import OwnStates
+from vistx.steps.adapters.albumentations.seeding import SEED_BITS, generators_within, seed_step
+from vistx.steps.adapters.albumentations.targets import StepWithTargets
+from vistx.steps.effects import Draws, Transform
+
+
+def is_called_by_keyword(cls: type) -> bool:
+    """Return whether a class is called as `transform(image=array)`, and never with a bare image."""
+    if not inspect.isfunction(cls.__call__):
+        return False
+    parameters = inspect.signature(cls.__call__).parameters
+    if "force_apply" in parameters:
+        return True
+    image = parameters.get("image")
+    if image and image.kind is image.KEYWORD_ONLY:
+        return True
+    after_self = list(parameters.values())[1:]
+    return len(after_self) == 1 and after_self[0].kind is inspect.Parameter.VAR_KEYWORD
+
+
+def remembered_draws(step: Transform) -> Draws:
+    """Return the "params" of a step's last call and, if it runs by chance, whether it "applied"."""
+    params = getattr(step, "params", {})
+    draws: Draws = {"params": params}
+    if getattr(step, "p", 1) < 1:
+        draws["applied"] = bool(params)
+    return draws
+
+
+class PositionalStep:
+    """This wrapper lets a step of albumentations be called as torchvision's steps are.
+
+    The step's own generators are seeded from the global `random` for each call, and then put back.
+
+    Args:
+        step: The step to wrap.
+        draws: A dict into which each call writes what the step drew.
+
+    Attributes:
+        transforms: A list of the one step, which makes the wrapper a container to the watcher.
+        kept: The indices of the boxes that the last call left, or None if it had no boxes.
+    """
+
+    def __init__(self, step: Transform, draws: Draws) -> None:
+        self.__name__ = type(step).__name__
+        self.transforms = [step]
+        self.kept: list[int] | None = None
+        self._draws = draws
+
+    def __call__(self, image: object, *targets: object) -> object:
+        (step,) = self.transforms
+        state_before = random.getstate()
+        pixels = np.array(image) if isinstance(image, PIL.Image.Image) else image
+
+        named = named_targets(targets) if len(targets) == 1 else {}
+        with_targets = None
+        if has_spatial(named):
+            with_targets = StepWithTargets(step, named)
+            step = with_targets.step
+
+        with OwnStates(generators_within(step)) as own:
+            seed_step(step, random.getrandbits(SEED_BITS))
+            seeded = OwnStates(own.generators)
+            if with_targets:
+                output, moved, self.kept = with_targets(pixels)
+                targets = (_in_form_of(targets[0], moved),)
+            else:
+                output = step(image=pixels)["image"]
+            if not seeded.has_moved():  # the step drew nothing, so it must not look random
+                random.setstate(state_before)
+
+        self._draws.update(remembered_draws(step))
+        if targets:
+            return output, *targets
+        return output
+
+
+def _in_form_of(given: object, moved: dict[str, object]) -> object:
+    """Return the moved targets as a dict if a dict was given, and else the one target by itself."""
+    if isinstance(given, Mapping):
+        return moved
+    _, target = moved.popitem()
+    return target
+
+
+class MixedSequence:
+    """This sequence is called as albumentations' Compose is, but may hold any library's steps.
+
+    A step of another library is given the image alone.
+    """
+
+    def __init__(self, steps: Sequence[Transform]) -> None:
+        self.transforms = steps
+
+    def __call__(self, **data: object) -> Mapping[str, object]:
+        for step in self.transforms:
+            if is_called_by_keyword(type(step)):
+                data = step(**data)
+            else:
+                data = data | {"image": step(data["image"])}
+        return data

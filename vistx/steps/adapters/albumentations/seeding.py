@@ -1,0 +1,95 @@
+"""These functions seed the steps of albumentations, each by its place in the pipeline.
+
+vistx may run the steps of a pipeline one at a time, or watch a dataset call the whole pipeline.
+Both ways must draw alike for one seed. So the generators of a step are seeded from the item's seed
+and the step's number alone, and those of a step inside a container from the container's seed and
+its place there. What a step draws then does not depend on what the steps before it have drawn.
+"""
+
+import copy
+import random
+from collections.abc import Callable, Iterable, Sequence
+
+from vistx.data.randomness.generators import Generator, OwnStates, seed_generator
+from vistx.data.randomness.global_state import step_seed
+from vistx.steps.adapters.base import own_generators, unpack_fully
+from vistx.steps.effects import Transform
+
+# NumPy's legacy generator takes no longer seed.
+SEED_BITS = 32
+
+
+def unpack_sequence(transform: Transform) -> Iterable[Transform] | None:
+    """Return the steps of a Compose or a Sequential that always runs, or else None."""
+    is_sequence = type(transform).__name__ in ("Compose", "Sequential")
+    if is_sequence and getattr(transform, "p", 1) == 1:
+        return transform.transforms
+    return None
+
+
+def generators_within(step: Transform) -> list[Generator]:
+    """Return the generators of a step, and those of all steps inside it."""
+    generators = own_generators(step)
+    members = getattr(step, "transforms", None)
+    if isinstance(members, list | tuple):
+        for member in members:
+            generators += generators_within(member)
+    return generators
+
+
+def seed_by_place(pipeline: Transform, seed: int) -> None:
+    """Seed each step of a pipeline to draw as it would if vistx ran the steps one at a time."""
+    for step, own_seed in _steps_with_seeds(pipeline, seed):
+        # When vistx runs the step, it seeds `random` and takes the first draw as the step's seed.
+        seed_step(step, random.Random(own_seed).getrandbits(SEED_BITS))
+
+
+def seed_step(step: Transform, seed: int) -> None:
+    """Seed the generators of one step and, if it is a container, of the steps inside it."""
+    for number, generator in enumerate(own_generators(step)):
+        seed_generator(generator, seed, number)
+    for place, member in enumerate(_members(step)):
+        seed_by_place(member, step_seed(seed, place))
+
+
+def run_container(container: Transform, run: Callable[[Transform], object]) -> None:
+    """Make a container's choices as it would itself, and call `run` with each picked step."""
+    seed = random.getrandbits(SEED_BITS)
+    members = _members(container)
+    with OwnStates(generators_within(container)):
+        seed_step(container, seed)
+        places = _choose_places(container, len(members))
+
+    for place in places:
+        for step, own_seed in _steps_with_seeds(members[place], step_seed(seed, place)):
+            random.seed(own_seed)
+            run(step)
+
+
+def _choose_places(container: Transform, member_count: int) -> Sequence[int]:
+    """Draw, from the container's own generators, the indices of the members that run."""
+    is_applied = member_count > 0 and container.py_random.random() < container.p
+    if not is_applied:
+        return []
+    if _is_one_of(container):
+        return [container.random_generator.choice(member_count, p=container.transforms_ps)]
+    return range(member_count)
+
+
+def _steps_with_seeds(pipeline: Transform, seed: int) -> list[tuple[Transform, int]]:
+    steps = unpack_fully(pipeline, unpack_sequence)
+    return [(step, step_seed(seed, number)) for number, step in enumerate(steps, start=1)]
+
+
+def _members(container: Transform) -> list[Transform]:
+    """Return the steps that a container holds, as they run once it has picked them."""
+    members = list(getattr(container, "transforms", None) or ())
+    if _is_one_of(container):
+        members = [copy.copy(member) for member in members]
+        for member in members:
+            member.p = 1  # in a OneOf, a member's `p` is only its weight in the choice
+    return members
+
+
+def _is_one_of(container: Transform) -> bool:
+    return type(container).__name__ == "OneOf"

@@ -1,0 +1,79 @@
+"""An effect says what a step is known to do to sizes, axes and the padding mask.
+
+Give an entry the first effect in this table that fits its transform:
+
+    The transform                                         Its effect
+    passes the image on untouched                         IdentityEffect
+    subtracts a mean and divides by a std                 NormalizeEffect
+    changes colours, and takes floats to lie in 0..1      ColorEffect
+    leaves each pixel in its place in any other way       PointwiseEffect
+    scales the whole image, and no more                   ResizeEffect
+    rotates, with `degrees` and `expand`                  RotateEffect
+    moves pixels in any other way: pads, crops, warps     SpatialEffect
+    permutes the axes                                     ReorderEffect
+    adds, drops or picks frames                           TemporalEffect
+    runs other steps                                      ContainerEffect
+
+The remaining effects each serve a few steps of one library. `Effect` documents the arguments that
+all of them take. By default an effect says that the step may be random and keeps the image's size.
+
+Example:
+    The effect of a step that always halves an image:
+
+    >>> def half_size(step, size):
+    ...     return size[0] // 2, size[1] // 2
+    >>> effect = ResizeEffect(may_draw=False, output_size=half_size)
+"""
+
+from vistx.steps.effects.base import (
+    AppliedStep,
+    ContainerEffect,
+    Draws,
+    Effect,
+    PaddingMasks,
+    Shape,
+    SizeRule,
+    Transform,
+    same_size,
+)
+from vistx.steps.effects.layout import ReorderEffect, TemporalEffect
+from vistx.steps.effects.spatial import (
+    ManyCropsEffect,
+    PolicyEffect,
+    ResizeEffect,
+    RotateEffect,
+    SpatialEffect,
+)
+from vistx.steps.effects.values import (
+    ColorEffect,
+    EraseEffect,
+    IdentityEffect,
+    NormalizeEffect,
+    PointwiseEffect,
+    RecolorEffect,
+)
+
+__all__ = [
+    "AppliedStep",
+    "ColorEffect",
+    "ContainerEffect",
+    "Draws",
+    "Effect",
+    "EraseEffect",
+    "IdentityEffect",
+    "ManyCropsEffect",
+    "NormalizeEffect",
+    "PaddingMasks",
+    "PointwiseEffect",
+    "PolicyEffect",
+    "RecolorEffect",
+    "ReorderEffect",
+    "ResizeEffect",
+    "RotateEffect",
+    "Shape",
+    "SizeRule",
+    "SpatialEffect",
+    "TemporalEffect",
+    "Transform",
+    "same_size",
+]

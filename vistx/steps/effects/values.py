@@ -1,0 +1,77 @@
+"""These are the effects of steps that may change values, but move no pixel."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vistx.records.sample import Normalization
+from vistx.steps.effects.base import AppliedStep, Effect, PaddingMasks, Transform, same_size
+
+
+@dataclass(frozen=True, kw_only=True)
+class PointwiseEffect(Effect):
+    """Every pixel stays in its place, so the padding mask stays too. A blur counts as such."""
+
+    @property
+    def only_frames(self) -> bool:
+        return self.output_size is same_size
+
+    def padding_masks(self, applied: AppliedStep) -> PaddingMasks:
+        return [part.padding_mask for part in applied.before.parts]
+
+
+class IdentityEffect(PointwiseEffect):
+    """The image is passed on as it is. The step may still change the targets."""
+
+
+class ColorEffect(PointwiseEffect):
+    """The step changes colours and takes floats to lie in 0..1, so it belongs before Normalize."""
+
+
+class RecolorEffect(PointwiseEffect):
+    """The step may reorder or rescale the channels, and only its result tells which it did.
+
+    `cv2.cvtColor` is an example.
+    """
+
+
+class NormalizeEffect(PointwiseEffect):
+    """The step computes `(image / divisor - mean) / std` for each channel."""
+
+    def normalizations(self, step: Transform) -> tuple[Normalization, ...]:
+        mean, std = self.mean_and_std(step)
+        normalization = (_as_floats(mean), _as_floats(std))
+        return (normalization,)
+
+    def mean_and_std(self, step: Transform) -> tuple[object, object]:
+        """Return the mean and the std in the form in which the step holds them."""
+        return step.mean, step.std
+
+    def divisor(self, step: Transform) -> float:
+        """Return what the step divides by before it subtracts the mean, such as 255."""
+        return 1
+
+
+def _as_floats(numbers: object) -> tuple[float, ...]:
+    return tuple(np.asarray(numbers, float).ravel().tolist())
+
+
+class EraseEffect(Effect):
+    """The step overwrites a box, as torchvision's RandomErasing does. That box is not real."""
+
+    def padding_masks(self, applied: AppliedStep) -> PaddingMasks:
+        before = applied.before
+        mask = before.padding_mask
+        if mask is None or before.views or not before.axes.endswith("HW"):
+            return []
+
+        # torchvision calls the box's top, left, height and width i, j, h and w, and its value v.
+        # If it finds no box that fits, v2 draws no value, and v1 names the whole image as the box.
+        draws = applied.draws
+        if draws.get("v") is None or (draws["h"], draws["w"]) == mask.shape[-2:]:
+            return [mask]
+        rows = slice(draws["i"], draws["i"] + draws["h"])
+        columns = slice(draws["j"], draws["j"] + draws["w"])
+        erased = mask.clone()
+        erased[..., rows, columns] = False
+        return [erased]

@@ -1,0 +1,48 @@
+"""These are the params that several steps of albumentations share."""
+
+from vistx.steps.entries.common import FILL, MIN_MAX, PLUS_MINUS, chance
+from vistx.steps.params import ChoiceParam, NumberParam, Param, Slider
+
+
+def symmetric_range(*, limit: float, slider_high: float, step: float = 0.01) -> NumberParam:
+    """Return the param of a range around zero, whose default is (-limit, limit)."""
+    return NumberParam(
+        default=(-limit, limit),
+        forms=[PLUS_MINUS, MIN_MAX],
+        slider=Slider(low=-slider_high, high=slider_high, step=step),
+    )
+
+
+# albumentations takes OpenCV's codes: INTER_NEAREST to INTER_NEAREST_EXACT, and BORDER_CONSTANT to
+# BORDER_REFLECT_101.
+_INTERPOLATION_CODES = range(7)
+_BORDER_CODES = range(5)
+
+
+def _interpolation(*, default: int) -> ChoiceParam:
+    return ChoiceParam(
+        default=default,
+        options={code: code for code in _INTERPOLATION_CODES},
+        legend="0 nearest, 1 linear, 2 cubic, 3 area",
+    )
+
+
+INTERPOLATION_PARAMS: dict[str, Param] = {
+    "interpolation": _interpolation(default=1),
+    "mask_interpolation": _interpolation(default=0),
+}
+"""The params of a step that resamples."""
+
+BORDER_PARAMS: dict[str, Param] = {
+    "border_mode": ChoiceParam(
+        default=0,
+        options={code: code for code in _BORDER_CODES},
+        legend="0 constant, 1 edge, 2 and 4 reflect, 3 wrap",
+    ),
+    "fill": FILL,
+    "fill_mask": FILL,
+}
+"""The params of a step that may pad."""
+
+ALWAYS = chance(default=1)
+"""The `p` of a step that usually runs on every image."""

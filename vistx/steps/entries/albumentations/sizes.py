@@ -1,0 +1,176 @@
+"""These entries describe the steps of albumentations that resize, pad or crop."""
+
+from dataclasses import replace
+
+from vistx.errors import VistxError
+from vistx.steps.effects import ResizeEffect, SizeRule, SpatialEffect, Transform
+from vistx.steps.entries.albumentations.shared import (
+    ALWAYS,
+    BORDER_PARAMS,
+    INTERPOLATION_PARAMS,
+)
+from vistx.steps.entries.common import (
+    HEIGHT_WIDTH,
+    POSITIVE_FACTOR,
+    ZERO_TO_ONE,
+    amount,
+    min_max,
+    one_of,
+    positive_int,
+    scale_size,
+)
+from vistx.steps.entry import Entry
+from vistx.steps.params import BoolParam, Param
+from vistx.transforms._sizes import Size, round_up
+
+
+class _SizingEffect(SpatialEffect):
+    """The step sets the size, which is therefore random unless the step always runs."""
+
+    def size_rule(self, step: Transform) -> SizeRule | None:
+        return self.output_size if step.p == 1 else None
+
+
+class _ScalingEffect(_SizingEffect, ResizeEffect):
+    """The step resizes. If its `max_size` is a list, it draws from that, so the size is random."""
+
+    def size_rule(self, step: Transform) -> SizeRule | None:
+        if not isinstance(getattr(step, "max_size", 0), int):
+            return None
+        return super().size_rule(step)
+
+
+def _requested_size(step: Transform, size: Size) -> Size:
+    return getattr(step, "size", None) or (step.height, step.width)
+
+
+def _crop_size(step: Transform, size: Size) -> Size:
+    is_too_small = size[0] < step.height or size[1] < step.width
+    if is_too_small and not step.pad_if_needed:
+        raise VistxError(f"the crop needs an image of {step.height}×{step.width}, got {size}")
+    return step.height, step.width
+
+
+def _longest_max_size(step: Transform, size: Size) -> Size:
+    return _scale_side_to_max_size(step, size, side=max(size))
+
+
+def _smallest_max_size(step: Transform, size: Size) -> Size:
+    return _scale_side_to_max_size(step, size, side=min(size))
+
+
+def _scale_side_to_max_size(step: Transform, size: Size, side: int) -> Size:
+    """Return the size at which `side` becomes the step's `max_size`, or the largest of a list."""
+    new_side = step.max_size or 1
+    if isinstance(new_side, list | tuple):
+        new_side = max(new_side)
+    height, width = scale_size(size, new_side / side)
+    return max(1, height), max(1, width)
+
+
+def _pad_if_needed_size(step: Transform, size: Size) -> Size:
+    height, width = size
+    least_height = step.min_height or round_up(height, step.pad_height_divisor)
+    least_width = step.min_width or round_up(width, step.pad_width_divisor)
+    return max(height, least_height), max(width, least_width)
+
+
+_SIDE = positive_int("pixels", default=224, slider_high=1024)
+_OPTIONAL_SIDE = positive_int("pixels", default=256, slider_high=1024, optional=32)
+_OPTIONAL_DIVISOR = positive_int("pixels", default=None, slider_high=128, optional=32)
+_EROSION_RATE = amount(default=0.0, slider_high=1, bounds=ZERO_TO_ONE)
+_CROP_PARAMS: dict[str, Param] = {
+    "height": _SIDE,
+    "width": _SIDE,
+    "pad_if_needed": BoolParam(default=False),
+    **BORDER_PARAMS,
+    "p": ALWAYS,
+}
+
+ENTRIES = [
+    Entry(
+        "Resize",
+        summary="Resize both sides",
+        effect=_ScalingEffect(output_size=_requested_size, fixes_size=True),
+        params={"height": _SIDE, "width": _SIDE, **INTERPOLATION_PARAMS, "p": ALWAYS},
+    ),
+    Entry(
+        "LongestMaxSize",
+        summary="Scale the longer side",
+        effect=_ScalingEffect(output_size=_longest_max_size),
+        params={"max_size": _OPTIONAL_SIDE, **INTERPOLATION_PARAMS, "p": ALWAYS},
+    ),
+    Entry(
+        "SmallestMaxSize",
+        summary="Scale the shorter one",
+        effect=_ScalingEffect(output_size=_smallest_max_size),
+        params={"max_size": _OPTIONAL_SIDE, **INTERPOLATION_PARAMS, "p": ALWAYS},
+    ),
+    Entry(
+        "PadIfNeeded",
+        summary="Pad to a size or a multiple",
+        effect=_SizingEffect(output_size=_pad_if_needed_size, only_pads_and_crops=True),
+        params={
+            "min_height": _OPTIONAL_SIDE,
+            "min_width": _OPTIONAL_SIDE,
+            "pad_height_divisor": _OPTIONAL_DIVISOR,
+            "pad_width_divisor": _OPTIONAL_DIVISOR,
+            "position": one_of(
+                "center", "top_left", "top_right", "bottom_left", "bottom_right", "random"
+            ),
+            **BORDER_PARAMS,
+            "p": ALWAYS,
+        },
+    ),
+    Entry(
+        "CenterCrop",
+        summary="Crop the centre",
+        effect=_SizingEffect(output_size=_crop_size, fixes_size=True, only_pads_and_crops=True),
+        params=_CROP_PARAMS,
+    ),
+    Entry(
+        "RandomCrop",
+        summary="Crop at a random place",
+        effect=_SizingEffect(output_size=_crop_size, fixes_size=True, only_pads_and_crops=True),
+        params=_CROP_PARAMS,
+    ),
+    Entry(
+        "RandomResizedCrop",
+        summary="Crop a random part and resize it",
+        effect=_SizingEffect(output_size=_requested_size, fixes_size=True, may_pad=False),
+        params={
+            "size": replace(_SIDE, default=(224, 224), forms=[HEIGHT_WIDTH]),
+            "scale": min_max(default=(0.08, 1.0), slider_high=1),
+            "ratio": min_max(default=(3 / 4, 4 / 3), slider_high=4, bounds=POSITIVE_FACTOR),
+            **INTERPOLATION_PARAMS,
+            "p": ALWAYS,
+        },
+    ),
+    Entry(
+        "RandomSizedBBoxSafeCrop",
+        summary="Crop around all boxes and resize",
+        effect=_SizingEffect(output_size=_requested_size, fixes_size=True, may_pad=False),
+        params={
+            "height": _SIDE,
+            "width": _SIDE,
+            "erosion_rate": _EROSION_RATE,
+            **INTERPOLATION_PARAMS,
+            "p": ALWAYS,
+        },
+        needs_targets=True,
+    ),
+    Entry(
+        "BBoxSafeRandomCrop",
+        summary="Crop around all boxes",
+        effect=SpatialEffect(output_size=None, may_pad=False),
+        params={"erosion_rate": _EROSION_RATE, "p": ALWAYS},
+        needs_targets=True,
+    ),
+    Entry(
+        "CropNonEmptyMaskIfExists",
+        summary="Crop at a labelled place",
+        effect=_SizingEffect(output_size=_requested_size, fixes_size=True, may_pad=False),
+        params={"height": _SIDE, "width": _SIDE, "p": ALWAYS},
+        needs_targets=True,
+    ),
+]

@@ -1,0 +1,83 @@
+"""These entries describe the steps that blur an image, add noise to it or erase a part of it."""
+
+from operator import attrgetter
+
+from torchvision.transforms import v2
+
+from vistx.steps.effects import ColorEffect, EraseEffect, PointwiseEffect
+from vistx.steps.entries.common import (
+    FIXED,
+    MIN_MAX,
+    NOT_NEGATIVE,
+    WIDTH_HEIGHT,
+    amount,
+    chance,
+    min_max,
+)
+from vistx.steps.entry import Entry
+from vistx.steps.params import BoolParam, Bounds, FillParam, NumberParam, Slider
+
+ENTRIES = [
+    Entry(
+        v2.GaussianBlur,
+        summary="Blur",
+        effect=PointwiseEffect(kernel_size=attrgetter("kernel_size")),
+        params={
+            "kernel_size": NumberParam(
+                default=5,
+                forms=[("side",), WIDTH_HEIGHT],
+                slider=Slider(low=1, high=51, step=2),
+                bounds=Bounds(low=1),
+            ),
+            "sigma": NumberParam(
+                default=(0.1, 2.0),
+                forms=[FIXED, MIN_MAX],
+                slider=Slider(low=0.1, high=8, step=0.1),
+                bounds=NOT_NEGATIVE,
+            ),
+        },
+    ),
+    Entry(
+        v2.RandomAdjustSharpness,
+        summary="Sharpen or soften by chance",
+        effect=ColorEffect(),
+        params={"sharpness_factor": amount(default=2, slider_high=8), "p": chance()},
+    ),
+    Entry(
+        v2.GaussianNoise,
+        summary="Add noise to a tensor",
+        effect=PointwiseEffect(),
+        params={
+            "sigma": amount(default=0.1, slider_high=1),
+            "mean": NumberParam(
+                default=0.0, forms=[("amount",)], slider=Slider(low=-1, high=1, step=0.01)
+            ),
+            "clip": BoolParam(default=True),
+        },
+    ),
+    Entry(
+        v2.JPEG,
+        summary="Compress and decode",
+        effect=PointwiseEffect(),
+        params={
+            "quality": NumberParam(
+                default=(30, 90),
+                forms=[FIXED, MIN_MAX],
+                slider=Slider(low=1, high=100, step=1),
+                bounds=Bounds(low=1, high=100),
+            )
+        },
+    ),
+    Entry(
+        v2.RandomErasing,
+        summary="Blank a box of a tensor by chance",
+        effect=EraseEffect(),
+        params={
+            "p": chance(),
+            "scale": min_max(default=(0.02, 0.33), slider_high=1),
+            "ratio": min_max(default=(0.3, 3.3), slider_high=4),
+            "value": FillParam(default=0, word="random"),
+            "inplace": BoolParam(default=False),
+        },
+    ),
+]

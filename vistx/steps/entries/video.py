@@ -1,0 +1,108 @@
+"""These entries describe the steps that reorder axes, or change the frames of a clip.
+
+A padding mask has no channel axis. To move a mask as its clip was moved, the functions here lend it
+one, or drop the channels from the step's arguments.
+"""
+
+import torch
+from torchvision.transforms import v2
+
+from vistx import transforms
+from vistx.steps.effects import AppliedStep, PaddingMasks, ReorderEffect, Shape, TemporalEffect
+from vistx.steps.entries.common import int_in_range, one_of, positive_int
+from vistx.steps.entry import Entry
+from vistx.steps.params import LengthsParam
+
+
+def _pad_dimensions_masks(applied: AppliedStep, mask: torch.Tensor) -> PaddingMasks:
+    before = applied.before
+    is_clip = len(before.axes) > 3
+    if is_clip and applied.after.channels != before.channels:
+        return []  # the axis that was taken for the channels may be time
+
+    mask_sizes = []
+    for size, axis in zip(applied.step.dimension_sizes, before.axes, strict=True):
+        if axis != "C":
+            mask_sizes.append(size)
+    pad_mask = transforms.PadDimensions(mask_sizes, applied.step.odd)
+    return [pad_mask(mask)]
+
+
+def _pad_dimensions_shape(step: transforms.PadDimensions, shape: Shape) -> Shape:
+    if len(shape) != len(step.dimension_sizes):
+        return shape
+    pairs = zip(shape, step.dimension_sizes, strict=True)
+    return tuple(max(length, least_length or 0) for length, least_length in pairs)
+
+
+def _pathway_masks(applied: AppliedStep, mask: torch.Tensor) -> PaddingMasks:
+    slow, fast = applied.step(mask[None])
+    return [slow[0], fast[0]]
+
+
+def _subsample_masks(applied: AppliedStep, mask: torch.Tensor) -> PaddingMasks:
+    if applied.before.axes not in ("TCHW", "THWC"):  # the step takes the first axis for time
+        return []
+    subsampled = applied.step(mask[:, None])
+    return [subsampled[:, 0]]
+
+
+def _subsample_shape(step: v2.UniformTemporalSubsample, shape: Shape) -> Shape:
+    return step.num_samples, *shape[-3:]
+
+
+ENTRIES = [
+    Entry(
+        transforms.ConvertHWCtoCHW,
+        summary="Channels first",
+        effect=ReorderEffect(may_draw=False, output_size=None),
+    ),
+    Entry(
+        transforms.ConvertTHWCtoTCHW,
+        summary="Frames, ready for image steps",
+        effect=ReorderEffect(may_draw=False, output_size=None),
+    ),
+    Entry(
+        transforms.ConvertTHWCtoCTHW,
+        summary="Frames, ready for a video model",
+        effect=ReorderEffect(may_draw=False, output_size=None),
+    ),
+    Entry(
+        transforms.ConvertTCHWtoCTHW,
+        summary="From image steps to a video model",
+        effect=ReorderEffect(may_draw=False, output_size=None),
+    ),
+    Entry(
+        transforms.PadDimensions,
+        summary="Zero-pad any dimension, such as time",
+        effect=TemporalEffect(
+            may_draw=False,
+            output_size=None,
+            frame_masks=_pad_dimensions_masks,
+            largest_shape=_pad_dimensions_shape,
+        ),
+        params={
+            "dimension_sizes": LengthsParam(default=(None, 16, None, None)),
+            "odd": one_of("after", "before"),
+        },
+    ),
+    Entry(
+        transforms.PackSlowFastPathways,
+        summary="Split into slow and fast pathways",
+        effect=TemporalEffect(
+            may_draw=False, output_size=None, frame_masks=_pathway_masks, expected_axes="CTHW"
+        ),
+        params={"alpha": positive_int("frames", default=4, slider_high=16)},
+    ),
+    Entry(
+        v2.UniformTemporalSubsample,
+        summary="Keep evenly spaced frames of (T, C, H, W)",
+        effect=TemporalEffect(
+            may_draw=False,
+            output_size=None,
+            frame_masks=_subsample_masks,
+            largest_shape=_subsample_shape,
+        ),
+        params={"num_samples": int_in_range(default=8, low=1, high=1024)},
+    ),
+]
