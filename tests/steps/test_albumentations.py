@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 from torchvision.transforms import v2
+from torchvision.tv_tensors import Mask
 
 from tests.helpers import picture, write_images
 from tests.steps.test_entries import values
-from vistx import Pipeline, VistxError, image_sizes, parse_python, trace
+from vistx import Pipeline, VistxError, diagnose, image_sizes, parse_python, trace
 from vistx.analysis.sizes import Sizer
 from vistx.pipelines.live import as_pipeline
 from vistx.pipelines.step import Step
@@ -113,3 +114,22 @@ def test_without_the_package(monkeypatch):
     assert "not installed" in pipeline.not_run[0].note
     with pytest.raises(VistxError, match=r"A\.Blur.*albumentations"):
         Pipeline.from_json(saved)
+
+
+class _WithLabelMask:
+    def __init__(self, transform):
+        self.transform = transform
+
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        return self.transform(picture(20, 30), Mask(np.ones((20, 30), np.uint8)))
+
+
+def test_in_a_dataset_of_torchvisions_a_step_with_targets_goes_by_its_own_name():
+    dataset = _WithLabelMask(v2.Compose([v2.Identity(), v2.ToPILImage()]))
+    too_large = Pipeline((Step.of("A.RandomCrop", height=99, width=99),))
+    (finding,) = diagnose(too_large, dataset)
+    assert finding.code == "step-failed"
+    assert str(finding).split()[2] == "RandomCrop"

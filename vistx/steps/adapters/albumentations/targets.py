@@ -66,6 +66,7 @@ class StepWithTargets:
     """
 
     def __init__(self, step: Transform, targets: Mapping[str, Any]) -> None:
+        self.__name__ = type(step).__name__  # by which the watcher shows this call
         self._targets = targets
         self._boxes = first_of(BoundingBoxes, targets)
         self._points = first_of(KeyPoints, targets)
