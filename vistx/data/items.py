@@ -27,7 +27,8 @@ from vistx._compat import cached_property, tree_leaves
 from vistx.data.annotated.dataset import AnnotatedSet
 from vistx.data.annotated.load import load_folder
 from vistx.data.folders import Skipped, printable
-from vistx.data.formats.common.reading import BadRecord, Target
+from vistx.data.formats.common.objects import Target
+from vistx.data.formats.common.reading import BadRecord
 from vistx.data.image_set import ImageSet, load_images
 from vistx.data.loaders import Keyed, draws_indices, epoch_of, fetches_in_batches
 from vistx.data.outputs.fields import Field, fields_of
@@ -321,7 +322,7 @@ def _annotated_item(images: AnnotatedSet, index: int) -> Item:
         read_image,
         partial(images.size, index),
         target=partial(images.target, index),
-        flaws=partial(images.flaws, index),
+        flaws=partial(images.label_problems, index),
         schema=images.schema,
         label_files=images.label_files(index),
     )

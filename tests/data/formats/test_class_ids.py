@@ -182,12 +182,12 @@ def test_files_of_0_and_1_beside_files_of_0_and_255_need_a_word_on_255(tmp_path)
 
 @pytest.mark.parametrize(("usual", "odd"), [(255, 1), (1, 255)])
 def test_an_odd_file_beyond_the_sample_is_mended_or_reported(usual, odd, tmp_path, monkeypatch):
-    monkeypatch.setattr("vistx.data.formats.masks.coding._BINARY_SAMPLE", 2)
+    monkeypatch.setattr("vistx.data.formats.masks.inference._BINARY_SAMPLE", 2)
     ones = (IDS == 1).astype(np.uint8)
     write_masks(tmp_path, [PIL.Image.fromarray(ones * np.uint8(x)) for x in (usual, odd, usual)])
     dataset = load_annotated(tmp_path)
     assert dataset[1][1]["segmentation"].max() == 255
-    assert len(list(dataset.flaws(1))) == (usual == 1)
+    assert len(list(dataset.label_problems(1))) == (usual == 1)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,8 @@ from tests.helpers import picture
 from tests.labelled import voc_text, write
 from vistx import load_annotated
 from vistx.data.folders import File
-from vistx.data.formats.common.pairing import ImageIndex, Reference
+from vistx.data.formats.common.pairing import ImageIndex
+from vistx.data.formats.common.references import ImageReference
 
 CLIPS = (1, 2, 3)
 
@@ -96,9 +97,9 @@ def test_a_copy_of_the_labels_folder_is_not_read(tmp_path):
 @pytest.mark.parametrize(
     "refer",
     [
-        lambda clip: Reference.to_path(f"/elsewhere/clip{clip}/1.png", "train.json"),
-        lambda clip: Reference.to_path("1.png", f"annotations/clip{clip}.json"),
-        lambda clip: Reference.to_namesake(File(f"labels/train/clip{clip}/1.txt", "")),
+        lambda clip: ImageReference.from_path(f"/elsewhere/clip{clip}/1.png", "train.json"),
+        lambda clip: ImageReference.from_path("1.png", f"annotations/clip{clip}.json"),
+        lambda clip: ImageReference.from_label_file(File(f"labels/train/clip{clip}/1.txt", "")),
     ],
 )
 def test_the_work_for_an_image_does_not_grow_with_its_namesakes(refer):

@@ -1,4 +1,4 @@
-"""A lazy Dataset over images and their annotation files."""
+"""The Dataset that `load_annotated` returns: images with targets from annotation files."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -10,9 +10,10 @@ from torch.utils.data import Dataset
 
 from vistx._compat import cached_property
 from vistx.data.folders import File, Skipped, printable
+from vistx.data.formats.common.base import AnnotatedImage, FormatReader
 from vistx.data.formats.common.names import split_in, split_of_file
-from vistx.data.formats.common.reading import Reading, Record, Target
-from vistx.data.formats.common.tree import Tree
+from vistx.data.formats.common.objects import Target
+from vistx.data.formats.common.tree import FileTree
 from vistx.data.outputs.rows import keeping_rows
 from vistx.errors import VistxError
 from vistx.images.files import UnreadableError, header_of
@@ -20,62 +21,71 @@ from vistx.images.read import read_as_stored, read_image
 from vistx.transforms._sizes import Size
 from vistx.wording import format_shape
 
-_FEW = 1000
-"""In a larger set, reading every header first would take longer than the annotations do."""
+# A set of up to so many images reads their headers when it is opened, and skips the bad ones. In a
+# larger set, that would take longer than reading the annotations does.
+_MAX_EAGER_HEADERS = 1000
 
 
 class AnnotatedSet(Dataset[Any]):
-    """Images with their targets, as `load_annotated` gives them.
+    """A lazy Dataset of (PIL image, target), or of what `transforms` makes of the two.
+
+    Args:
+        tree: The files of the whole set.
+        reader: The format's reader, after it has read `tree`.
+        root: The folder whose images are taken. It is the root of `tree`, or a folder below that,
+            such as `images/val`.
 
     Attributes:
-        names: Each image's path below the folder.
-        paths: Where each image is.
-        splits: Those that the files have, whichever was chosen.
-        skipped: (file, reason) for each image, line or record that is left out.
+        names: Each image's path below `root`.
+        paths: Each image's full path.
+        splits: The splits that the files have, whichever was chosen.
+        skipped: A (file, reason) for each image, line or record that is left out.
+        left_out: The images that are missing for one of the reasons in `skipped`.
+        schema: What the class ids and keypoints stand for.
+        transforms: Is called with the image and the target of each item, unless it is None.
+        options: The keyword arguments with which `load_annotated` opens this set again.
     """
 
-    def __init__(self, tree: Tree, reading: Reading, root: Path) -> None:
-        """Take the images below `root`, which may lie below the root of the tree."""
+    def __init__(self, tree: FileTree, reader: FormatReader[object], root: Path) -> None:
         self.transforms: Callable[..., Any] | None = None
         self.options: dict[str, Any] = {}
-        """The arguments with which `load_annotated` opens it again."""
-        self.reading = reading
+        self.reading = reader
         self.root = root
-        self.splits = sorted(reading.splits)
-        self.schema = reading.schema._replace(keeps_rows=True, box_format=reading.box_format)
-        self.left_out = set(reading.left_out)
-        """The images that `skipped` accounts for."""
+        self.splits = sorted(reader.splits)
+        self.schema = reader.schema._replace(keeps_rows=True, box_format=reader.box_format)
+        self.left_out = set(reader.log.left_out)
 
-        below = printable(f"{root.relative_to(tree.root).as_posix()}/").removeprefix("./")
-        self.skipped: list[Skipped] = [*tree.skipped, *reading.problems]
-        if split_in(below):
-            ours = ("", split_in(below))
-            self.skipped = [each for each in self.skipped if split_of_file(each.name) in ours]
+        # The names of the images below `root` start with this, which is "" for the tree's root.
+        prefix = printable(f"{root.relative_to(tree.root).as_posix()}/").removeprefix("./")
+        problems = [*tree.skipped, *reader.log.problems]
+        self.skipped: list[Skipped] = _drop_other_splits(problems, split_in(prefix))
 
-        self._records: list[Record] = []
+        self._images: list[AnnotatedImage[object]] = []
         self._sizes: dict[int, Size] = {}
-        self._sideways: set[int] = set()
+        # These images have an EXIF orientation that their labels ignore, so it is not applied.
+        self._labelled_as_stored: set[int] = set()
         for image in tree.images:
-            if image.name in reading.records and image.name.startswith(below):
-                self._append(reading.records[image.name])
-        self.names = [record.image.name.removeprefix(below) for record in self._records]
-        self.paths = [record.image.path for record in self._records]
+            if image.name in reader.images and image.name.startswith(prefix):
+                self._append(reader.images[image.name])
+        self.names = [annotated.image.name.removeprefix(prefix) for annotated in self._images]
+        self.paths = [annotated.image.path for annotated in self._images]
 
-    def _append(self, record: Record) -> None:
-        self._records.append(record)
-        if len(self.reading.records) > _FEW:
+    def _append(self, annotated: AnnotatedImage[object]) -> None:
+        """Append an image. In a small set, skip it if its header cannot be read."""
+        self._images.append(annotated)
+        if len(self.reading.images) > _MAX_EAGER_HEADERS:
             return
         try:
-            self.size(len(self._records) - 1)
+            self.size(len(self._images) - 1)
         except UnreadableError as error:
-            self._records.pop()
-            self.left_out.add(record.image)
-            self.skipped.append(Skipped(record.image.name, error.reason))
+            self._images.pop()
+            self.left_out.add(annotated.image)
+            self.skipped.append(Skipped(annotated.image.name, error.reason))
 
     @cached_property
     def classes(self) -> list[str]:
         """The name of each class."""
-        return self.reading.classes()
+        return self.reading.class_names()
 
     @cached_property
     def sizes(self) -> list[Size]:
@@ -83,49 +93,68 @@ class AnnotatedSet(Dataset[Any]):
         return [self.size(index) for index in range(len(self))]
 
     def size(self, index: int) -> Size:
-        if (index := range(len(self._records))[index]) not in self._sizes:
-            record = self._records[index]
-            size, is_turned = header_of(record.image.path)
-            # The labels' own size shows if they were drawn without the EXIF orientation.
-            if is_turned and size[0] != size[1] and self.reading.stated_size(record) == size:
-                self._sideways.add(index)
-            elif is_turned:
-                size = size[::-1]
-            self._sizes[index] = size
-        return self._sizes[index]
+        """Return an image's (height, width) before `transforms`. Its header is read only once."""
+        index = self._positive_index(index)
+        if index in self._sizes:
+            return self._sizes[index]
+
+        annotated = self._images[index]
+        stored_size, is_turned = header_of(annotated.image.path)
+        height, width = stored_size
+        if not is_turned:
+            size = stored_size
+        elif height != width and self.reading.stated_size(annotated) == stored_size:
+            # The labels' own size shows that they were drawn without the EXIF orientation.
+            self._labelled_as_stored.add(index)
+            size = stored_size
+        else:
+            size = (width, height)
+        self._sizes[index] = size
+        return size
 
     def image(self, index: int) -> PIL.Image.Image:
-        self.size(index)
-        return (read_as_stored if index % len(self) in self._sideways else read_image)(
-            self.paths[index]
-        )
+        """Decode an image, the way up that it was labelled."""
+        index = self._positive_index(index)
+        self.size(index)  # this finds out which way up that is
+        if index in self._labelled_as_stored:
+            return read_as_stored(self.paths[index])
+        return read_image(self.paths[index])
 
     def target(self, index: int, size: Size) -> Target:
-        record = self._records[index]
+        """Return an image's target before `transforms`, given the image's (height, width)."""
+        annotated = self._images[index]
         try:
-            return self.reading.target(record, size)
+            return self.reading.make_target(annotated, size)
         except VistxError as error:
-            reason = f"{record.source}: {getattr(error, 'reason', error)}"
-            raise UnreadableError(record.image.name, reason) from error
+            cause = getattr(error, "reason", error)  # an UnreadableError's, without its file name
+            raise UnreadableError(annotated.image.name, f"{annotated.source}: {cause}") from error
 
     def label_files(self, index: int) -> tuple[str, ...]:
-        data = self._records[index].data
-        return (data.path,) if isinstance(data, File) else ()
+        """Return the path of an image's label mask in a set of label masks, and otherwise none."""
+        labels = self._images[index].labels
+        if isinstance(labels, File):
+            return (labels.path,)
+        return ()
 
-    def flaws(self, index: int) -> Iterator[Skipped]:
-        """What is wrong with an image's labels, though they are given all the same."""
-        record = self._records[index]
-        with suppress(VistxError):  # loading it says so
-            stated, size = self.reading.stated_size(record), self.size(index)
-            if stated and stated != size:
-                reason = (
-                    f"it gives the size {format_shape(stated)} for an image of {format_shape(size)}"
-                )
-                yield Skipped(record.source, reason)
-            yield from (Skipped(record.source, reason) for reason in self.reading.flaws(record))
+    def label_problems(self, index: int) -> Iterator[Skipped]:
+        """Yield the faults of an image's labels that do not keep them from being loaded."""
+        annotated = self._images[index]
+        with suppress(VistxError):  # such an error is raised again when the item is loaded
+            stated_size = self.reading.stated_size(annotated)
+            size = self.size(index)
+            if stated_size and stated_size != size:
+                stated = format_shape(stated_size)
+                reason = f"it gives the size {stated} for an image of {format_shape(size)}"
+                yield Skipped(annotated.source, reason)
+            for reason in self.reading.label_problems(annotated):
+                yield Skipped(annotated.source, reason)
+
+    def _positive_index(self, index: int) -> int:
+        """Count a negative index from the end, and raise IndexError for one out of range."""
+        return range(len(self._images))[index]
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self._images)
 
     def __getitem__(self, index: int) -> Any:
         image = self.image(index)
@@ -139,6 +168,17 @@ class AnnotatedSet(Dataset[Any]):
         return (self[index] for index in range(len(self)))
 
     def __repr__(self) -> str:
+        parts = [self.reading.title]
         splits = self.reading.split or split_in(self.root.name) or " + ".join(self.splits)
-        parts = [self.reading.title, splits, f"{len(self)} images", f"{len(self.skipped)} skipped"]
-        return f"AnnotatedSet({', '.join(filter(None, parts))})"
+        if splits:
+            parts.append(splits)
+        parts.append(f"{len(self)} images")
+        parts.append(f"{len(self.skipped)} skipped")
+        return f"AnnotatedSet({', '.join(parts)})"
+
+
+def _drop_other_splits(problems: list[Skipped], split: str) -> list[Skipped]:
+    """Drop the problems in files that are named for another split. If `split` is "", keep all."""
+    if not split:
+        return problems
+    return [problem for problem in problems if split_of_file(problem.name) in ("", split)]

@@ -1,37 +1,27 @@
-"""Find the annotation files of a folder, and open them."""
+"""Open a folder with its labels: `load_annotated` for users, and `load_folder` for vistx's tools.
 
-import gc
+Both list the folder as a `FileTree`, search it and its surroundings for a format (`search.py`), and
+have that format's reader read it (`opening.py`). They differ where that fails: `load_annotated`
+raises, and `load_folder` falls back on the bare images.
+"""
+
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from vistx.data.annotated.dataset import AnnotatedSet
-from vistx.data.annotated.surroundings import set_of_split, sets_around
-from vistx.data.annotated.unread import drop_false_backgrounds, is_named_for_labels, unread_labels
+from vistx.data.annotated.opening import NotInSet, open_set
+from vistx.data.annotated.search import find_labels
 from vistx.data.folders import clean_path, suffix_of
-from vistx.data.formats import FORMATS, format_of
-from vistx.data.formats.common.reading import BadFile, BadRecord, Reading, Unlisted
-from vistx.data.formats.common.splits import check_is_one_fold
-from vistx.data.formats.common.tree import ANNOTATION_SUFFIXES, YAML_SUFFIXES, Tree
-from vistx.data.formats.masks.reader import Masks, is_in_voc_masks
-from vistx.data.formats.yolo.config import root_of
+from vistx.data.formats import FILE_KINDS, FORMATS
+from vistx.data.formats.common.reading import BadFile, BadRecord, Unlisted
+from vistx.data.formats.common.tree import ANNOTATION_SUFFIXES, YAML_SUFFIXES, FileTree
+from vistx.data.formats.masks.files import is_in_voc_masks
+from vistx.data.formats.yolo.yaml_paths import find_set_root
 from vistx.data.image_set import MANY, ImageSet, LazyHeaderImageSet, load_images
 from vistx.errors import VistxError, check_choice
 from vistx.images.files import StrPath, current_limits
-
-
-class _Found(NamedTuple):
-    """The outcome of the search for a folder's labels."""
-
-    tree: Tree
-    format: str | None
-    unread: list[BadRecord]  # where there is no format, the files that look like labels
-
-
-class _NotInSet(VistxError):
-    """The labels around a folder are those of other images."""
 
 
 def load_annotated(
@@ -50,7 +40,7 @@ def load_annotated(
         annotations: The file or folder with the labels, if it is elsewhere or one of several.
         format: "coco", "yolo", "voc" or "masks", where more than one fits.
         transforms: Is called with the image and the target, as a v2 transform is.
-        split: Such as "train" or "val". By default, all of them.
+        split: The split to open, such as "train" or "val". By default, all are opened together.
         crowds: Whether COCO's crowd regions are among the objects.
 
     Returns:
@@ -62,160 +52,111 @@ def load_annotated(
     """
     if format is not None:
         check_choice("format", format, FORMATS)
-    if not (split is None or isinstance(split, str)):
+    if split is not None and not isinstance(split, str):
         raise VistxError(f'split must be a name, such as "train", got {split!r}')
-    if not (transforms is None or callable(transforms)):
+    if transforms is not None and not callable(transforms):
         raise VistxError(f"transforms must be callable, got {type(transforms).__name__}")
 
-    root = _existing(path)
-    chosen = None if annotations is None else _existing(annotations)
-    if chosen is None and not root.is_dir():
-        chosen = root
-        root = _folder_for(chosen)
+    root = _existing_path(path)
+    chosen_labels = None
+    if annotations is not None:
+        chosen_labels = _existing_path(annotations)
+    elif not root.is_dir():
+        chosen_labels = root
+        root = _root_for_annotation_file(chosen_labels)
 
-    found = _find_labels(Tree(root, chosen, current_limits()), format)
-    if not found.format:
-        raise VistxError(_why_none_is_found(root, chosen, found.unread))
-    dataset = _opened(found.tree, FORMATS[found.format], root, split, crowds)
+    tree = FileTree(root, chosen_labels, current_limits())
+    found = find_labels(tree, FORMATS[format] if format else None)
+    if found.reader_class is None:
+        raise VistxError(_explain_no_labels(root, chosen_labels, found.unread))
+    dataset = open_set(found.tree, found.reader_class, root, split=split, keeps_crowds=crowds)
     dataset.transforms = transforms
 
-    options = {"annotations": chosen and str(chosen), "format": format, "split": split}
-    dataset.options = {key: value for key, value in options.items() if value}
+    # Only what differs from the defaults is kept, since scripts are written from these options.
+    if chosen_labels:
+        dataset.options["annotations"] = str(chosen_labels)
+    if format:
+        dataset.options["format"] = format
+    if split:
+        dataset.options["split"] = split
     if not crowds:
         dataset.options["crowds"] = False
     return dataset
 
 
 def load_folder(path: StrPath, *, lazy_headers: bool = False) -> AnnotatedSet | ImageSet:
-    """Open a folder with its labels. If they cannot be read, its images open and say why."""
-    place = clean_path(path)
-    if place.is_file() and suffix_of(place.name) in ANNOTATION_SUFFIXES:
-        return load_annotated(place)
-    if not (os.fspath(path).strip() and place.is_dir()):
-        return load_images(path)
+    """Open a folder with its labels, or as bare images if it has none that can be read.
 
-    tree = Tree(_existing(place), None, current_limits())
-    problems: list[BadRecord] = []
+    The reason why labels could not be read is then in the result's `.skipped`.
+
+    Args:
+        path: A folder, an image or an annotation file.
+        lazy_headers: Whether a large folder of bare images reads each header only on demand.
+    """
+    cleaned = clean_path(path)
+    if cleaned.is_file() and suffix_of(cleaned.name) in ANNOTATION_SUFFIXES:
+        return load_annotated(cleaned)
+    is_blank = not os.fspath(path).strip()
+    if is_blank or not cleaned.is_dir():
+        return load_images(path)  # it opens a single image, or says what is wrong with the path
+
+    tree = FileTree(_existing_path(cleaned), annotations=None, limits=current_limits())
+    problems: list[BadRecord]
     try:
-        found = _find_labels(tree, None)
-        if found.format:
-            dataset = _opened(found.tree, FORMATS[found.format], tree.root)
-            _report_unlisted(dataset, tree)
+        found = find_labels(tree)
+        if found.reader_class is not None:
+            dataset = open_set(found.tree, found.reader_class, tree.root)
+            _report_unlabelled_images(dataset, tree)
             return dataset
         problems = found.unread
-    except _NotInSet:
-        pass
+    except NotInSet:
+        problems = []
     except VistxError as error:
         problems = [BadFile(tree.root.name, str(error))]
 
-    if not tree.pictures and not tree.skipped:
-        return load_images(path)
-    kind = LazyHeaderImageSet if lazy_headers and len(tree.pictures) > MANY else ImageSet
-    return kind(tree.pictures, [*tree.skipped, *problems])
+    if not tree.all_images and not tree.skipped:
+        return load_images(path)  # it says that there are no images
+    skipped = [*tree.skipped, *problems]
+    if lazy_headers and len(tree.all_images) > MANY:
+        return LazyHeaderImageSet(tree.all_images, skipped)
+    return ImageSet(tree.all_images, skipped)
 
 
 def reopened(dataset: AnnotatedSet) -> AnnotatedSet:
+    """Open a set again with the same arguments, to see its files as they are at present."""
     return load_annotated(dataset.root, transforms=dataset.transforms, **dataset.options)
 
 
-def _find_labels(tree: Tree, format: str | None) -> _Found:
-    """Look for labels in the tree, and then in the folders around it."""
-    name = _format_in(tree, format)
-    if name:
-        return _Found(tree, name, [])
-
-    around: list[BadRecord] = []
-    for wider in () if tree.is_chosen else sets_around(tree):
-        name = _format_in(wider, format)
-        if name:
-            return _Found(wider, name, [])
-        # Much lies around a folder of images, so only what is named for labels counts.
-        if not around:
-            around = [each for each in unread_labels(wider, None) if is_named_for_labels(each.name)]
-    return _Found(tree, format, unread_labels(tree, None) or around)
-
-
-def _format_in(tree: Tree, format: str | None) -> str | None:
-    if format is None:
-        return format_of(tree)
-    return format if FORMATS[format].sign(tree) else None
-
-
-def _why_none_is_found(root: Path, chosen: Path | None, unread: list[BadRecord]) -> str:
-    where = f"{chosen.name}, {root.name}" if chosen else root.name
-    message = f"found no COCO JSON, YOLO text, VOC XML or label masks in {where}"
+def _explain_no_labels(root: Path, chosen_labels: Path | None, unread: list[BadRecord]) -> str:
+    """Return the message for a folder in which no format was detected."""
+    searched = root.name
+    if chosen_labels:
+        searched = f"{chosen_labels.name}, {root.name}"
+    message = f"found no {FILE_KINDS} or label masks in {searched}"
     if unread:
         return f"{message}: {unread[0].name}: {unread[0].reason}"
-    if chosen:
+    if chosen_labels:
         return message
     return f"{message}; say where they are with annotations= (--annotations)"
 
 
-def _opened(
-    tree: Tree, kind: type[Reading], root: Path, split: str | None = None, crowds: bool = True
-) -> AnnotatedSet:
-    """Read `set/val` with the rest of `set`, so that it numbers its classes as `set/train` does."""
-    whole = set_of_split(tree)
-    if whole:
-        with suppress(VistxError):
-            return _read(whole, kind(split, crowds), root)
-    return _read(tree, kind(split, crowds), root)
+def _report_unlabelled_images(dataset: AnnotatedSet, tree: FileTree) -> None:
+    """Add to `skipped` each image that is left out only because no annotation file has it.
 
-
-def _read(tree: Tree, reading: Reading, root: Path) -> AnnotatedSet:
-    with _without_collecting():
-        reading.read(tree)
-    check_is_one_fold(reading)
-    drop_false_backgrounds(tree, reading)
-    for problem in unread_labels(tree, reading):
-        if tree.root == root or is_named_for_labels(problem.name):
-            reading.problems.append(problem)
-    dataset = AnnotatedSet(tree, reading, root)
-
-    # With no label read, a set of background images is all that would be left.
-    failures = [each for each in reading.problems if each.name in reading.failed]
-    if len(dataset) and (reading.has_labels or not failures):
-        return dataset
-
-    causes = [*failures, *dataset.skipped]
-    why = f": {causes[0].name}: {causes[0].reason}" if causes else ""
-    if reading.split is not None and reading.has_labels and not reading.records:
-        splits = ", ".join(dataset.splits) or "none"
-        raise VistxError(
-            f"split must be one that has images ({splits}), got {reading.split!r}{why}"
-        )
-    is_elsewhere = tree.root != root and reading.has_labels and not failures
-    error = _NotInSet if is_elsewhere else VistxError
-    raise error(f"no image in {root.name} has labels that can be read as {reading.title}{why}")
-
-
-def _report_unlisted(dataset: AnnotatedSet, tree: Tree) -> None:
-    """Tell whoever gave only a folder which of its images are passed over."""
-    if isinstance(dataset.reading, Masks):  # it does so itself
+    Someone who gave vistx just a folder may expect to see all of its images.
+    """
+    if dataset.reading.reports_unlabelled_images:
         return
-    known = {*dataset.paths, *(image.path for image in dataset.left_out)}
+    accounted_for = set(dataset.paths)
+    accounted_for.update(image.path for image in dataset.left_out)
     reason = "no annotation file has it, so it is left out; --format none takes all images"
     for image in tree.images:
-        if image.path not in known and not is_in_voc_masks(image.name):
+        if image.path not in accounted_for and not is_in_voc_masks(image.name):
             dataset.skipped.append(Unlisted(image.name, reason))
 
 
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Pause the cycle collector, which millions of new lists would keep setting off."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if not gc.get_freeze_count():  # this files them as old, without a pass over them
-            gc.freeze()
-            gc.unfreeze()
-        if was_enabled:
-            gc.enable()
-
-
-def _existing(path: StrPath) -> Path:
+def _existing_path(path: StrPath) -> Path:
+    """Return a user's path as an absolute one. Raise if it is no path, or leads nowhere."""
     if not isinstance(path, str | os.PathLike):
         raise VistxError(f"give the path of a folder or a file, got {type(path).__name__}")
     if not os.fspath(path).strip() or not clean_path(path).exists():
@@ -223,10 +164,11 @@ def _existing(path: StrPath) -> Path:
     return Path(os.path.abspath(clean_path(path)))
 
 
-def _folder_for(file: Path) -> Path:
-    """Return the folder that holds the images of an annotation file."""
+def _root_for_annotation_file(file: Path) -> Path:
+    """Return the folder in which to look for the images of an annotation file."""
     if suffix_of(file.name) in YAML_SUFFIXES:
-        return root_of(file)
-    if file.parent.name.lower().startswith("ann"):
-        return file.parents[1]
+        return find_set_root(file)
+    is_in_annotations_folder = file.parent.name.lower().startswith("ann")
+    if is_in_annotations_folder:
+        return file.parent.parent
     return file.parent

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from vistx.data.folders import suffix_of
 from vistx.data.formats.common.names import SPLIT_FOLDER, is_image_folder, is_label_folder
-from vistx.data.formats.common.tree import YAML_SUFFIXES, Tree
+from vistx.data.formats.common.tree import YAML_SUFFIXES, FileTree
 
+# A folder with a name such as `images`, `train_imgs`, `JPEGImages` or `val2017`.
 _PART_OF_A_SET = re.compile(
     rf"((train|val|valid|test)[_-])?((jpeg|png)?images?|imgs?)([_-](train|val|valid|test))?"
     rf"|leftimg8bit|{SPLIT_FOLDER.pattern}",
@@ -16,42 +17,50 @@ _PART_OF_A_SET = re.compile(
 )
 
 
-def sets_around(tree: Tree) -> Iterator[Tree]:
-    """Yield the folders above the tree that may have its labels, the nearest first.
+def enclosing_sets(tree: FileTree) -> Iterator[FileTree]:
+    """Yield the folders above a tree that may hold its labels, the nearest first.
 
-    It goes up only through folders that are named as the parts of a set are, and only where
-    something beside them may be labels.
+    The search goes up only through folders that are named as the parts of a set are. It yields a
+    folder only if something directly in it may be labels.
     """
     folder = tree.root
-    if not _PART_OF_A_SET.fullmatch(folder.name):  # it may be one clip of set/images
-        folder = folder.parent
+    if not _PART_OF_A_SET.fullmatch(folder.name):
+        folder = folder.parent  # the tree may be one clip, as `set/images/clip7` is
     while _PART_OF_A_SET.fullmatch(folder.name):
-        if any(map(_may_hold_labels, _siblings(folder))):
-            yield _tree_above(folder, tree)
+        if any(_may_hold_labels(sibling) for sibling in _siblings(folder)):
+            yield _list_parent(folder, tree)
         folder = folder.parent
 
 
-def set_of_split(tree: Tree) -> Tree | None:
-    """Return the whole set, if the tree is one split of it, as `set/val` is."""
-    if tree.is_chosen or not SPLIT_FOLDER.fullmatch(tree.root.name):
+def whole_set_of_split(tree: FileTree) -> FileTree | None:
+    """Return the whole set if a tree is one split of it, as `set/val` is, and otherwise None."""
+    if tree.has_chosen_labels or not SPLIT_FOLDER.fullmatch(tree.root.name):
         return None
-    for entry in _siblings(tree.root):
-        if _may_hold_labels(entry) or SPLIT_FOLDER.fullmatch(entry.name):
-            return _tree_above(tree.root, tree)
+    for sibling in _siblings(tree.root):
+        if _may_hold_labels(sibling) or SPLIT_FOLDER.fullmatch(sibling.name):
+            return _list_parent(tree.root, tree)
     return None
 
 
-def _tree_above(folder: Path, tree: Tree) -> Tree:
-    """List only what may be part of a set, so that ~/images does not list the home folder."""
+def _list_parent(folder: Path, tree: FileTree) -> FileTree:
+    """List the parent of a folder, under the limits of `tree`.
 
-    def enters(name: str) -> bool:
-        is_named = is_image_folder(name) or is_label_folder(name) or name.lower() == "imagesets"
-        return is_named or name == folder.name or bool(_PART_OF_A_SET.fullmatch(name))
+    Only the sub-folders that may be part of a set are entered, so that opening ~/images does not
+    list the whole home folder.
+    """
 
-    return Tree(folder.parent, None, tree.limits, enters)
+    def may_be_part_of_set(name: str) -> bool:
+        if name == folder.name or name.lower() == "imagesets":
+            return True
+        if is_image_folder(name) or is_label_folder(name):
+            return True
+        return bool(_PART_OF_A_SET.fullmatch(name))
+
+    return FileTree(folder.parent, annotations=None, limits=tree.limits, enters=may_be_part_of_set)
 
 
 def _siblings(folder: Path) -> list[os.DirEntry[str]]:
+    """Return the other files and folders in a folder's parent, or none if it cannot be listed."""
     try:
         return [entry for entry in os.scandir(folder.parent) if entry.name != folder.name]
     except OSError:
@@ -59,7 +68,8 @@ def _siblings(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def _may_hold_labels(entry: os.DirEntry[str]) -> bool:
+    """Return whether a file or folder is named for labels, or is a JSON or YAML file."""
     if os.path.isdir(entry):
         return is_label_folder(entry.name)
-    is_named = is_label_folder(entry.name.rpartition(".")[0])
-    return is_named or suffix_of(entry.name) in (".json", *YAML_SUFFIXES)
+    stem = entry.name.rpartition(".")[0]
+    return is_label_folder(stem) or suffix_of(entry.name) in (".json", *YAML_SUFFIXES)

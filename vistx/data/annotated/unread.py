@@ -1,227 +1,212 @@
-"""Find the files that look like labels, and that no format has read.
+"""Report the files that look like labels, but that no format has read.
 
-Such a file holds boxes, outlines or points, or is damaged and lies where those would. Captions,
-transcripts and tables of classes are no such files.
+Such a file holds boxes, outlines or points in another format, or is damaged and lies where labels
+would. Without a report, the user would take "no findings" to mean that those labels are fine.
 """
 
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from typing import NamedTuple
 
+from vistx.data.annotated.sniffing import (
+    SNIFFED_BYTES,
+    check_is_undamaged,
+    holds_geometry,
+    is_named_for_labels,
+)
 from vistx.data.folders import File, suffix_of
-from vistx.data.formats.coco.reader import parsed_json
-from vistx.data.formats.common.names import base_name, folder_of, holds_labels, stem_of
-from vistx.data.formats.common.pairing import Reference
-from vistx.data.formats.common.reading import BadFile, BadRecord, Reading, Unlisted
+from vistx.data.formats import FILE_KINDS
+from vistx.data.formats.common.base import FormatReader
+from vistx.data.formats.common.names import folder_of, holds_labels, stem_of
+from vistx.data.formats.common.reading import BadFile, BadRecord, Unlisted
 from vistx.data.formats.common.tree import (
     FOREIGN_ARRAY_SUFFIXES,
     FOREIGN_TEXT_SUFFIXES,
-    Tree,
-    check_is_no_pointer,
-    ends_of,
+    FileTree,
+    read_ends,
 )
-from vistx.data.formats.masks.reader import is_in_voc_masks, looks_like_mask
-from vistx.data.formats.yolo import lines as yolo_lines
+from vistx.data.formats.masks.files import is_in_voc_masks, looks_like_mask
+from vistx.data.formats.yolo.lines import parse_row
 from vistx.data.sampling import spread
 from vistx.errors import VistxError
 from vistx.images.files import UnreadableError
 
-_SNIFFED_BYTES = 2**14
-# Of a folder with a file for each image, so many are looked at.
+# In a folder with a file for each image, only so many are looked at.
 _SNIFFED_FILES = 16
-_SNIFFED_LINES = 10
+# Pictures must be decoded to be judged, so fewer of them are.
+_SNIFFED_PICTURES = 4
 
-_LABEL_FILE = re.compile(
-    r"(?<![a-z])(ann(s|ot[a-z]*)?|instances|labels?|coco|gt|b?box(es)?|keypoints"
-    r"|train|val|valid|test)(?![a-z])"
-)
-# The names that files of any kind give to a box or an outline.
-_SHAPES = (
-    rb"bbox(es)?|bndbox|box2d|bounding_?box(es)?|x_?min|xtl|polygons?|keypoints|rectanglelabels"
-    rb"|segmentation|encodedpixels"
-)
-_SHAPE_COLUMN = re.compile(rb"\b(%s)\b" % _SHAPES, re.IGNORECASE)
-_SHAPE_TAG = re.compile(rb"<(%s)[\s>]|\s(%s)=" % (_SHAPES, _SHAPES), re.IGNORECASE)
-_SHAPE_KEY = re.compile(rb'"(%s|box|points|coordinates)"\s*:' % _SHAPES, re.IGNORECASE)
-# Settings and scores have such keys too, but not with a list of numbers.
-_SHAPE_WITH_NUMBERS = re.compile(
-    rb'"(%s|points)"\s*:\s*\[[\s\[]*[-\d]|"(shape_attributes|rectanglelabels)"' % _SHAPES,
-    re.IGNORECASE,
-)
-_EMPTY_COCO = re.compile(rb'"annotations"\s*:\s*\[\s*\]')
-_NUMBER = re.compile(rb"[-+]?(\d+(\.\d+)?|\.\d+)")
-_BOX_NUMBERS = 4
-_FLAGS = {-1, 0, 1}  # as a list of several classes for each image has them
-# Some lists give an image's name and its count of boxes a line each.
-_MIN_SHARE_OF_LINES = 0.3
-# Camera poses and the like lie beside images too, in lines that are shorter or longer than this.
-_WORDS_OF_A_BOX = range(5, 11)
-_FOREIGN = "it is not COCO JSON, YOLO text, VOC XML or a label mask, so its labels are not read"
+_PER_IMAGE_SUFFIXES = (".json", ".txt", ".xml")
+_SUSPECT_SUFFIXES = (*_PER_IMAGE_SUFFIXES, ".csv", *FOREIGN_TEXT_SUFFIXES, *FOREIGN_ARRAY_SUFFIXES)
+_UNKNOWN_FORMAT = f"it is not {FILE_KINDS} or a label mask, so its labels are not read"
 
 
-def unread_labels(tree: Tree, reading: Reading | None) -> list[BadRecord]:
-    """Report each group of such files, by its first.
+class _SimilarFiles(NamedTuple):
+    """What files must share to be judged and reported as one group."""
+
+    folder: str
+    suffix: str
+    have_images: bool
+
+
+def find_unread_labels(tree: FileTree, reader: FormatReader[object] | None) -> list[BadRecord]:
+    """Return a problem for each file, or group of similar files, with labels that were not read.
 
     Args:
-        reading: What was read. Beside it, labels of another kind are only a note, since they are
-            usually what it was converted from.
+        tree: The files of the set.
+        reader: The reader that has read the set, or None if no format was detected. Beside labels
+            that were read, those of another kind are only a note, since they are usually what the
+            set was converted from.
     """
-    opened = reading.opened if reading else set()
-    files = tree.annotations(
-        ".json", ".txt", ".xml", ".csv", *FOREIGN_TEXT_SUFFIXES, *FOREIGN_ARRAY_SUFFIXES
-    )
-    problems: list[BadRecord] = []
-    for group in _groups(tree, [file for file in files if file not in opened]):
-        sample = spread(group, _SNIFFED_FILES)
-        found = list(filter(None, (_problem_with(tree, file, reading) for file in sample)))
-        if found and not _are_transcripts(sample, len(found)):
-            problems.append(_for_group(found[0], group))
-    if not reading:
-        problems += _unpaired_masks(tree)
+    files = tree.annotation_files(*_SUSPECT_SUFFIXES)
+    if reader is not None:
+        files = [file for file in files if file not in reader.log.opened]
+
+    problems = []
+    for group in _group_similar_files(tree, files):
+        problem = _judge_group(tree, group, reader)
+        if problem:
+            problems.append(problem)
+
+    if reader is None:
+        problem = _find_unpaired_masks(tree)
+        if problem:
+            problems.append(problem)
     return problems
 
 
-def drop_false_backgrounds(tree: Tree, reading: Reading) -> None:
-    """Leave out each background image that has labels in a file of another format."""
-    stems = {stem_of(name) for name, record in reading.records.items() if not record.source}
-    files = tree.annotations(".json", ".txt", ".xml")
-    files = [file for file in files if stem_of(file.name) in stems and file not in reading.opened]
-    images = tree.index.pair([Reference.to_namesake(file) for file in files])
-    for file, image in zip(files, images, strict=True):
-        record = reading.records.get(image.name) if isinstance(image, File) else None
-        if record and not record.source and _problem_with(tree, file, reading):
-            del reading.records[record.image.name]
-            reading.left_out.add(record.image)
-            reading.opened.add(file)
-            reason = f"it is not {reading.title}, and its image has no labels that are"
-            reading.problems.append(BadFile(file.name, reason))
+def drop_false_backgrounds(tree: FileTree, reader: FormatReader[object]) -> None:
+    """Remove from a reader each background image that has labels in a file of another format."""
+    background_stems = set()
+    for name, annotated in reader.images.items():
+        if not annotated.source:
+            background_stems.add(stem_of(name))
+
+    files = []
+    for file in tree.annotation_files(*_PER_IMAGE_SUFFIXES):
+        if stem_of(file.name) in background_stems and file not in reader.log.opened:
+            files.append(file)
+
+    for file, image in tree.index.pair_label_files(files):
+        if not isinstance(image, File) or image.name not in reader.images:
+            continue
+        is_background = not reader.images[image.name].source
+        if is_background and _judge_file(tree, file, reader):
+            del reader.images[image.name]
+            reader.log.left_out.add(image)
+            reader.log.opened.add(file)
+            reason = f"it is not {reader.title}, and its image has no labels that are"
+            reader.log.report_bad_file(file.name, reason)
 
 
-def is_named_for_labels(name: str) -> bool:
-    """Return whether a file's name or its folder's is one that label files have."""
-    return holds_labels(folder_of(name)) or bool(_LABEL_FILE.search(base_name(name).lower()))
-
-
-def _groups(tree: Tree, files: Sequence[File]) -> Iterator[list[File]]:
-    """Yield each file alone, or together with its neighbours where there are many of a kind."""
-    by_kind: dict[tuple[str, str, bool], list[File]] = {}
+def _group_similar_files(tree: FileTree, files: Sequence[File]) -> Iterator[list[File]]:
+    """Yield similar files together if they are many or have images, and other files one by one."""
+    groups: dict[_SimilarFiles, list[File]] = {}
     for file in files:
-        kind = (folder_of(file.name), suffix_of(file.name), stem_of(file.name) in tree.index)
-        by_kind.setdefault(kind, []).append(file)
-    for (_, _, have_images), group in by_kind.items():
-        if have_images or len(group) > _SNIFFED_FILES:
+        has_image = stem_of(file.name) in tree.index
+        key = _SimilarFiles(folder_of(file.name), suffix_of(file.name), has_image)
+        groups.setdefault(key, []).append(file)
+
+    for key, group in groups.items():
+        if key.have_images or len(group) > _SNIFFED_FILES:
             yield group
         else:
-            yield from ([file] for file in group)
+            for file in group:
+                yield [file]
 
 
-def _are_transcripts(sample: Sequence[File], suspects: int) -> bool:
-    """Return whether most text files hold words, so that a few with numbers are a date or so."""
-    texts = [file for file in sample if suffix_of(file.name) == ".txt" and ends_of(file, 1)]
-    return 2 * suspects <= len(texts)
+def _judge_group(
+    tree: FileTree, group: Sequence[File], reader: FormatReader[object] | None
+) -> BadRecord | None:
+    """Return the first problem in a sample of similar files, if the group seems to be labels."""
+    sample = spread(group, _SNIFFED_FILES)
+    problems = []
+    for file in sample:
+        problem = _judge_file(tree, file, reader)
+        if problem:
+            problems.append(problem)
+    if not problems:
+        return None
+
+    # If at least half of the text files hold words, they are transcripts, and the few with numbers
+    # are dates or the like.
+    text_file_count = sum(_is_text_file_with_content(file) for file in sample)
+    if len(problems) <= text_file_count / 2:
+        return None
+    return _mention_group_size(problems[0], group)
 
 
-def _for_group(problem: BadRecord, group: Sequence[File]) -> BadRecord:
+def _is_text_file_with_content(file: File) -> bool:
+    return suffix_of(file.name) == ".txt" and bool(read_ends(file, 1))
+
+
+def _mention_group_size(problem: BadRecord, group: Sequence[File]) -> BadRecord:
     if len(group) == 1:
         return problem
     return problem._replace(reason=f"{problem.reason} (its folder has {len(group):,} such files)")
 
 
-def _problem_with(tree: Tree, file: File, reading: Reading | None) -> BadRecord | None:
+def _judge_file(
+    tree: FileTree, file: File, reader: FormatReader[object] | None
+) -> BadRecord | None:
+    """Return the problem to report if a file that was not read seems to be labels, or else None."""
     suffix = suffix_of(file.name)
-    stem = stem_of(file.name)
-    has_image = stem in tree.index or stem_of(stem) in tree.index  # as a.jpg.txt has
-    is_expected = has_image or is_named_for_labels(file.name)
-    kind = Unlisted if reading else BadFile
-
     if suffix in FOREIGN_ARRAY_SUFFIXES:
-        is_unread = holds_labels(folder_of(file.name)) and not reading
-        return BadFile(file.name, _FOREIGN) if is_unread else None
+        # An array is not looked into, so only its folder's name can tell.
+        if reader is None and holds_labels(folder_of(file.name)):
+            return BadFile(file.name, _UNKNOWN_FORMAT)
+        return None
 
-    ends = ends_of(file, _SNIFFED_BYTES)
-    if is_expected:
+    ends = read_ends(file, SNIFFED_BYTES)
+    are_labels_expected = _has_image(tree, file) or is_named_for_labels(file.name)
+    if are_labels_expected:
         try:
-            _check_is_sound(tree, file, ends)
+            check_is_undamaged(tree, file, ends)
         except VistxError as error:
             return BadFile(file.name, str(error))
 
-    if not _holds_geometry(file, ends, is_expected):
+    if not holds_geometry(file, ends, are_labels_expected=are_labels_expected):
         return None
-    if reading:
-        return kind(file.name, f"it looks like labels, and the set is read as {reading.title}")
+    if reader is not None:
+        return Unlisted(file.name, f"it looks like labels, and the set is read as {reader.title}")
     if suffix == ".txt":
-        return kind(file.name, _why_not_yolo(tree, file, ends))
-    return kind(file.name, _FOREIGN)
+        return BadFile(file.name, _explain_not_yolo(tree, file, ends))
+    return BadFile(file.name, _UNKNOWN_FORMAT)
 
 
-def _check_is_sound(tree: Tree, file: File, ends: bytes) -> None:
-    """Raise if a file is damaged beyond telling what it holds."""
-    check_is_no_pointer(ends)
-    suffix = suffix_of(file.name)
-    start = ends.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")[:1]
-    if suffix == ".xml" and start != b"<":
-        raise VistxError("it is not XML" if start else "the file is empty")
-    if suffix == ".json":
-        is_whole = len(ends) < _SNIFFED_BYTES
-        is_json_lines = b"}\n{" in ends.replace(b"\r", b"")
-        if (is_whole and not is_json_lines) or start not in (b"{", b"["):
-            document = parsed_json(tree.text(file))
-            if not document and is_named_for_labels(base_name(file.name)):
-                raise VistxError("the file is empty")
+def _has_image(tree: FileTree, file: File) -> bool:
+    """Return whether a file is named after an image, as `a.txt` and `a.jpg.txt` are."""
+    stem = stem_of(file.name)
+    return stem in tree.index or stem_of(stem) in tree.index
 
 
-def _holds_geometry(file: File, ends: bytes, is_expected: bool) -> bool:
-    suffix = suffix_of(file.name)
-    if suffix in (".csv", ".tsv"):
-        header = ends.partition(b"\n")[0]
-        if _SHAPE_COLUMN.search(header):
-            return True
-        # With no header to say so, the first line must have a box itself.
-        return is_expected and _is_table_of_boxes(file, header)
-    if suffix == ".txt":
-        return is_expected and _is_table_of_boxes(file, ends)
-    if suffix == ".xml":
-        return bool(_SHAPE_TAG.search(ends))
-    if is_expected and (_SHAPE_KEY.search(ends) or _EMPTY_COCO.search(ends)):
-        return True
-    return bool(_SHAPE_WITH_NUMBERS.search(ends))
-
-
-def _is_table_of_boxes(file: File, text: bytes) -> bool:
-    """Return whether a text's lines have the numbers of a box, and few words besides."""
-    is_named = is_named_for_labels(file.name)
-    lines = [line for line in text.splitlines() if line.strip()][:_SNIFFED_LINES]
-    count = 0
-    for line in lines:
-        words = re.split(rb"[\s,;]+", line.strip())
-        numbers = [float(word) for word in words if _NUMBER.fullmatch(word)]
-        has_box = len(numbers) >= max(_BOX_NUMBERS, len(words) / 2)
-        if has_box and not set(numbers) <= _FLAGS:
-            count += is_named or len(words) in _WORDS_OF_A_BOX
-    return count > 0 and count >= len(lines) * _MIN_SHARE_OF_LINES
-
-
-def _why_not_yolo(tree: Tree, file: File, ends: bytes) -> str:
+def _explain_not_yolo(tree: FileTree, file: File, ends: bytes) -> str:
+    """Return the reason why a text file that seems to hold boxes was not taken for YOLO labels."""
     if stem_of(file.name) not in tree.index:
         return "it looks like labels, but no image has its name, as that of a YOLO file must"
-    for number, line in enumerate(ends.decode(errors="replace").lstrip("\ufeff").splitlines(), 1):
+
+    text = ends.decode(errors="replace").lstrip("\ufeff")  # without a byte order mark
+    for line_number, line in enumerate(text.splitlines(), start=1):
         try:
-            yolo_lines.row_of(line)
+            parse_row(line)
         except VistxError as error:
-            return f"it is not read as YOLO labels: line {number}: {error}"
+            return f"it is not read as YOLO labels: line {line_number}: {error}"
     return "it is not read as YOLO labels, which have a class and then at least four numbers"
 
 
-def _unpaired_masks(tree: Tree) -> list[BadRecord]:
-    """Report a folder of label masks that belong to none of the photos beside it."""
+def _find_unpaired_masks(tree: FileTree) -> BadRecord | None:
+    """Return a problem if there are label masks that belong to none of the photos beside them."""
     masks = [file for file in tree.images if holds_labels(folder_of(file.name))]
     photos = [file for file in tree.images if not holds_labels(folder_of(file.name))]
     if not masks or not photos or is_in_voc_masks(masks[0].name):
-        return []
-    # Class folders may be named "mask" and "other", and then their files look alike.
-    with suppress(UnreadableError):
-        are_masks = all(map(looks_like_mask, spread(masks, 4)))
-        if are_masks and not any(map(looks_like_mask, spread(photos, 4))):
-            reason = "it looks like a label mask, but no image has its name and its shape"
-            return [_for_group(BadFile(masks[0].name, reason), masks)]
-    return []
+        return None
+
+    # Class folders may be named "mask" and "other" too, but then their pictures look alike.
+    try:
+        if not all(looks_like_mask(file) for file in spread(masks, _SNIFFED_PICTURES)):
+            return None
+        if any(looks_like_mask(file) for file in spread(photos, _SNIFFED_PICTURES)):
+            return None
+    except UnreadableError:
+        return None
+    reason = "it looks like a label mask, but no image has its name and its shape"
+    return _mention_group_size(BadFile(masks[0].name, reason), masks)

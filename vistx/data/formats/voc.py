@@ -1,206 +1,212 @@
-"""Pascal VOC XML, beside the images or in a folder of its own."""
+"""Read Pascal VOC: an XML file for each image, beside it or in a folder of its own."""
 
 from contextlib import suppress
 from math import isfinite
-from xml.etree.ElementTree import Element, TreeBuilder
-from xml.parsers import expat
+from typing import NamedTuple
+from xml.etree.ElementTree import Element
 
 from vistx.data.folders import File
-from vistx.data.formats.common.class_lists import listed_classes
-from vistx.data.formats.common.names import class_name, split_of_file
-from vistx.data.formats.common.objects import Object, target_of
-from vistx.data.formats.common.pairing import ImageIndex, Reference, Unpaired
-from vistx.data.formats.common.reading import (
-    BadFile,
-    Reading,
-    Record,
-    Target,
-    Unlisted,
-    background_images,
-)
-from vistx.data.formats.common.splits import listed_splits
-from vistx.data.formats.common.tree import OverLimit, Tree, ends_of
-from vistx.data.formats.masks.reader import Masks, is_in_voc_masks
+from vistx.data.formats.common.backgrounds import find_background_images
+from vistx.data.formats.common.base import AnnotatedImage, FormatReader
+from vistx.data.formats.common.class_lists import read_class_list
+from vistx.data.formats.common.names import normalize_class_name, split_of_file
+from vistx.data.formats.common.objects import AnnotatedObject, Target, objects_to_target
+from vistx.data.formats.common.pairing import ImageIndex, Unpaired
+from vistx.data.formats.common.references import ImageReference
+from vistx.data.formats.common.splits import read_split_lists
+from vistx.data.formats.common.tree import FileTree, OverLimit, read_ends
+from vistx.data.formats.common.xml_files import parse_xml
+from vistx.data.formats.masks.files import is_in_voc_masks
+from vistx.data.formats.masks.reader import MaskReader
 from vistx.data.sampling import spread
 from vistx.errors import VistxError
 from vistx.records.schema import Schema
 from vistx.transforms._sizes import Size
 
-NamedBox = tuple[str, list[float]]
-
+# Detection looks at so many XML files, and at so many bytes at each end of them. More would find
+# a few VOC files among many others, and make every folder with XML slower to open.
 _SNIFFED_FILES = 20
 _SNIFFED_BYTES = 4096
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_LAST_ASCII = b"\x7f"
+
+_CORNER_TAGS = ("xmin", "ymin", "xmax", "ymax")
+
+NamedBox = tuple[str, list[float]]
+"""An object's class name, and its XYXY corners as the file has them."""
 
 
-class Voc(Reading):
+class _ParsedFiles(NamedTuple):
+    """What the XML files of a set have yielded.
+
+    Attributes:
+        images: The images whose file could be read.
+        pairs: The image of each XML file that has one, whether or not the file could be read.
+    """
+
+    images: list[AnnotatedImage[list[NamedBox]]]
+    pairs: dict[File, File]
+
+
+class VocReader(FormatReader[list[NamedBox]]):
     """The reader of Pascal VOC's boxes, and of the label masks that come with them."""
 
+    name = "voc"
     title = "Pascal VOC"
+    file_kind = "VOC XML"
     box_format = "pascal_voc"
 
+    def __init__(self, split: str | None = None, *, keeps_crowds: bool = True) -> None:
+        super().__init__(split, keeps_crowds=keeps_crowds)
+        self._class_ids: dict[str, int] = {}
+        self._mask_reader: MaskReader | None = None
+
     @classmethod
-    def sign(cls, tree: Tree) -> str:
-        # Scans of pages come with XML too, as ALTO or PAGE.
-        for file in spread(tree.annotations(".xml"), _SNIFFED_FILES):
-            ends = ends_of(file, _SNIFFED_BYTES).lower()
+    def detect(cls, tree: FileTree) -> str | None:
+        # The suffix is not enough, since scans of pages come with XML too, as ALTO or PAGE.
+        for file in spread(tree.annotation_files(".xml"), _SNIFFED_FILES):
+            ends = read_ends(file, _SNIFFED_BYTES).lower()
             if b"<annotation>" in ends or b"<annotation " in ends:
                 return file.name
-        return ""
+        return None
 
-    def read(self, tree: Tree) -> None:
+    def read(self, tree: FileTree) -> None:
         index = ImageIndex([image for image in tree.images if not is_in_voc_masks(image.name)])
-        files = tree.annotations(".xml")
-        namesakes = index.pair([Reference.to_namesake(file) for file in files])
-        pairs = {file: x for file, x in zip(files, namesakes, strict=True) if isinstance(x, File)}
-        paired = set(pairs.values())
+        images, pairs = self._read_files(tree, index)
 
-        records = []
-        for file, image in zip(files, namesakes, strict=True):
-            with self.skipping(file):
-                root = _parsed(tree, file)
-                if root.tag != "annotation":
-                    self._pass_over(file, root, has_image=file in pairs)
-                    continue
-                if isinstance(image, Unpaired):
-                    # <filename> is often stale, so it counts only where no image has the stem.
-                    image = _written_image(index, file, root, paired) or image
-                if isinstance(image, Unpaired):
-                    self.report_unpaired(file, image)
-                    continue
-                pairs[file] = image
-                paired.add(image)
-                records.append(Record(image, file.name, self._boxes(file, root), _size(root)))
+        # An image whose file could not be read must not pass for background.
+        labelled = {annotated.image for annotated in images}
+        self.log.left_out |= set(pairs.values()) - labelled
+        for image in find_background_images(tree, pairs):
+            if image not in self.log.left_out and not is_in_voc_masks(image.name):
+                images.append(AnnotatedImage(image, source="", labels=[]))
 
-        self.left_out |= paired - {record.image for record in records}
-        for image in background_images(tree, list(pairs.items())):
-            if image not in self.left_out and not is_in_voc_masks(image.name):
-                records.append(Record(image, "", []))
-        self._name_classes(tree, {name for record in records for name, _ in record.data})
-        splits = listed_splits(tree, self, index)
+        self._number_classes(tree, images)
+        splits = read_split_lists(tree, self.log, index)
         self.add_with_backgrounds(
-            [record._replace(splits=splits.of(record.image)) for record in records]
+            [annotated._replace(splits=splits.splits_of(annotated.image)) for annotated in images]
         )
 
-    def target(self, record: Record, size: Size) -> Target:
-        objects = [Object(self._labels[name], box) for name, box in record.data]
-        target = target_of(objects, size)
-        mask = self._masks.records.get(record.image.name)
-        if mask:
-            target |= self._masks.target(mask, size)
+    def make_target(self, annotated: AnnotatedImage[list[NamedBox]], size: Size) -> Target:
+        objects = [AnnotatedObject(self._class_ids[name], box) for name, box in annotated.labels]
+        target = objects_to_target(objects, size)
+        # VOC has label masks for only some of its images.
+        if self._mask_reader and annotated.image.name in self._mask_reader.images:
+            masked = self._mask_reader.images[annotated.image.name]
+            target |= self._mask_reader.make_target(masked, size)
         return target
 
-    def _pass_over(self, file: File, root: Element, *, has_image: bool) -> None:
-        """Deal with XML of another kind, which is reported if it looks like labels."""
+    def _read_files(self, tree: FileTree, index: ImageIndex) -> _ParsedFiles:
+        """Parse each XML file, and find its image."""
+        by_stem = index.pair_label_files(tree.annotation_files(".xml"))
+        pairs = {file: image for file, image in by_stem if isinstance(image, File)}
+        taken = set(pairs.values())
+
+        images = []
+        for file, image in by_stem:
+            with self.log.reading(file):
+                root = _parse_file(tree, file)
+                if root.tag != "annotation":
+                    self._skip_other_xml(file, root, has_image=file in pairs)
+                    continue
+
+                if isinstance(image, Unpaired):
+                    # <filename> is often stale, so it counts only where no image has the stem.
+                    named_image = _find_named_image(index, file, root)
+                    if named_image is None or named_image in taken:
+                        self.log.report_unpaired(file, image)
+                        continue
+                    image = named_image
+                    pairs[file] = image
+                    taken.add(image)
+
+                boxes = self._read_boxes(file, root)
+                images.append(AnnotatedImage(image, file.name, boxes, _read_size(root)))
+        return _ParsedFiles(images, pairs)
+
+    def _skip_other_xml(self, file: File, root: Element, *, has_image: bool) -> None:
+        """Skip XML of another kind. It is a bad file only if it has the stem of an image."""
         if has_image:
             raise VistxError(f"Pascal VOC XML starts with <annotation>, got <{root.tag:.40}>")
-        self.opened.discard(file)
+        # A file that does not count as opened is reported later, if it looks like labels.
+        self.log.opened.discard(file)
 
-    def _name_classes(self, tree: Tree, names: set[str]) -> None:
-        """Number the classes. SegmentationClass comes along if it has those of the boxes."""
-        self._masks = self._label_masks(tree, names)
-        if self._masks.records:
-            self.schema = self._masks.schema
-        else:
-            listed = listed_classes(tree, self, sets_ids=True)
-            self.schema = Schema([*listed, *sorted(names - set(listed))])
-        self._labels = {name: index for index, name in enumerate(self.schema.classes)}
-
-    def _label_masks(self, tree: Tree, names: set[str]) -> Masks:
-        masks = Masks(None)
-        first = next((image for image in tree.images if is_in_voc_masks(image.name)), None)
-        if first is None:
-            return masks
-        try:
-            masks.read(tree)
-        except OverLimit:
-            raise
-        except VistxError as error:
-            self.problems.append(BadFile(first.name, f"the label masks are not read: {error}"))
-            return Masks(None)
-        if masks.records and not names <= set(masks.schema.classes):
-            reason = (
-                "the label masks are not read, since their classes are not those of the boxes; "
-                'format="masks" (--format) reads them'
-            )
-            self.problems.append(Unlisted(first.name, reason))
-            return Masks(None)
-        return masks
-
-    def _boxes(self, file: File, root: Element) -> list[NamedBox]:
+    def _read_boxes(self, file: File, root: Element) -> list[NamedBox]:
+        """Return the good objects of a file, and report the bad ones."""
         boxes = []
         reasons = []
         for element in root.iter("object"):
             try:
-                boxes.append(_named_box(element))
+                boxes.append(_read_object(element))
             except VistxError as error:
                 reasons.append(f"line {element.get('line')}: {error}")
-        self.report_bad_objects(file, reasons, len(boxes))
+        self.log.report_bad_objects(file, reasons, good_objects=len(boxes))
         return boxes
 
+    def _number_classes(self, tree: FileTree, images: list[AnnotatedImage[list[NamedBox]]]) -> None:
+        """Give each class an id: that of the label masks, or else by the class list and by name."""
+        names = set()
+        for annotated in images:
+            for name, _ in annotated.labels:
+                names.add(name)
 
-def _parsed(tree: Tree, file: File) -> Element:
-    """Parse a file, with its tags in lower case and each element's line as an attribute."""
-    data = tree.read(file)
+        self._mask_reader = self._read_label_masks(tree, names)
+        if self._mask_reader:
+            self.schema = self._mask_reader.schema
+        else:
+            listed = read_class_list(tree, self.log, defines_ids=True)
+            unlisted = sorted(names - set(listed))
+            self.schema = Schema(listed + unlisted)
+        self._class_ids = {name: class_id for class_id, name in enumerate(self.schema.classes)}
+
+    def _read_label_masks(self, tree: FileTree, box_classes: set[str]) -> MaskReader | None:
+        """Read SegmentationClass, if the set has it and its classes include those of the boxes."""
+        first_mask = next((image for image in tree.images if is_in_voc_masks(image.name)), None)
+        if first_mask is None:
+            return None
+
+        mask_reader = MaskReader()
+        try:
+            mask_reader.read(tree)
+        except OverLimit:
+            raise
+        except VistxError as error:
+            self.log.report_bad_file(first_mask.name, f"the label masks are not read: {error}")
+            return None
+
+        if not mask_reader.images:
+            return None
+        if not box_classes <= set(mask_reader.schema.classes):
+            reason = (
+                "the label masks are not read, since their classes are not those of the boxes; "
+                'format="masks" (--format) reads them'
+            )
+            self.log.report_unlisted(first_mask.name, reason)
+            return None
+        return mask_reader
+
+
+def _parse_file(tree: FileTree, file: File) -> Element:
+    data = tree.read_bytes(file)
     tree.count_against_limits(file, objects=data.lower().count(b"<object"))
-    builder = TreeBuilder()
-    parser = expat.ParserCreate()
-    declared = "UTF-8"
-
-    def declare(_version: str, encoding: str | None, _standalone: int) -> None:
-        nonlocal declared
-        declared = encoding or declared
-
-    def refuse(*_: object) -> None:
-        line = parser.CurrentLineNumber
-        raise VistxError(f"line {line}: it declares an entity, which is refused")
-
-    def start(tag: str, _attributes: object) -> None:
-        builder.start(tag.lower(), {"line": str(parser.CurrentLineNumber)})
-
-    parser.XmlDeclHandler = declare
-    parser.EntityDeclHandler = refuse
-    parser.StartElementHandler = start
-    parser.EndElementHandler = lambda tag: builder.end(tag.lower())
-    parser.CharacterDataHandler = builder.data
-    parser.buffer_text = True
-    try:
-        parser.Parse(data, True)
-    except expat.ExpatError as error:
-        reason = f"it is not valid XML: {expat.ErrorString(error.code)}"
-        if data[parser.ErrorByteIndex :][:1] > _LAST_ASCII:
-            reason = f"its encoding is not {declared:.40}; save it as UTF-8"
-        raise VistxError(f"line {error.lineno}: {reason}") from error
-    except VistxError:
-        raise
-    except (ValueError, LookupError) as error:
-        raise VistxError(
-            f"it declares the encoding {declared:.40}, which Python's XML parser cannot read; "
-            "save it as UTF-8, and declare that"
-        ) from error
-    finally:
-        # These handlers hold the parser, which would then wait for the paused cycle collector.
-        parser.EntityDeclHandler = parser.StartElementHandler = None
-    return builder.close()
+    return parse_xml(data)
 
 
-def _written_image(index: ImageIndex, file: File, root: Element, paired: set[File]) -> File | None:
+def _find_named_image(index: ImageIndex, file: File, root: Element) -> File | None:
+    """Return the image that a file's <filename> names, if there is exactly one."""
     written = (root.findtext("filename") or "").strip()
-    (image,) = index.pair([Reference.to_path(written, file.name, split_of_file(file.name))])
-    if isinstance(image, File) and image not in paired:
-        return image
-    return None
+    reference = ImageReference.from_path(written, file.name, split_of_file(file.name))
+    (image,) = index.pair([reference])
+    return image if isinstance(image, File) else None
 
 
-def _named_box(element: Element) -> NamedBox:
-    name = class_name(element.findtext("name") or "")
+def _read_object(element: Element) -> NamedBox:
+    name = normalize_class_name(element.findtext("name") or "")
     if not name:
         raise VistxError("an object has no <name>")
-    return name, [_number(element, f"bndbox/{corner}") for corner in _CORNERS]
+    return name, [_read_number(element, f"bndbox/{tag}") for tag in _CORNER_TAGS]
 
 
-def _number(element: Element, path: str) -> float:
+def _read_number(element: Element, path: str) -> float:
+    """Return the finite number at a path below an element, such as "bndbox/xmin", or raise."""
     text = element.findtext(path)
     with suppress(ValueError):
         value = float(text or "")
@@ -210,7 +216,11 @@ def _number(element: Element, path: str) -> float:
     raise VistxError(f"<{tag}> must be a number, got {text!r:.40}")
 
 
-def _size(root: Element) -> Size | None:
-    with suppress(VistxError):
-        return int(_number(root, "size/height")), int(_number(root, "size/width"))
-    return None
+def _read_size(root: Element) -> Size | None:
+    """Return the (height, width) that a file states for its image, or None if it states none."""
+    try:
+        height = _read_number(root, "size/height")
+        width = _read_number(root, "size/width")
+    except VistxError:
+        return None
+    return int(height), int(width)

@@ -1,1 +1,1 @@
-"""The parts that every annotation format uses: files, pairing, splits and objects."""
+"""The parts that all formats share: the base class, files, pairing, splits and objects."""

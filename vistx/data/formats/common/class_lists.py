@@ -1,76 +1,109 @@
-"""The names of a set's classes, from a classes.txt or a .names file."""
+"""Read the names of a set's classes from a class list, such as classes.txt or obj.names."""
 
 import re
 
 from vistx.data.folders import File
-from vistx.data.formats.common.names import base_name, class_name, folded
-from vistx.data.formats.common.reading import Ambiguous, Reading
-from vistx.data.formats.common.tree import Tree, ends_of
+from vistx.data.formats.common.names import base_name, fold_case, normalize_class_name
+from vistx.data.formats.common.reading import Ambiguous, ReadingLog
+from vistx.data.formats.common.tree import ANY_STEM, FileTree, read_ends
 from vistx.errors import VistxError
 
-_NUMBERED = re.compile(r"(\d{1,6})[\s:,;=]+(\S.*)")
+_TEXT_LIST_STEMS = "_?classes|class_?names|labels|(class|label)_?list"
+# A line such as "0: car". The groups are the number and the name.
+_NUMBERED_LINE = re.compile(r"(\d{1,6})[\s:,;=]+(\S.*)")
 # A comment, labelme's entry for the id -1, or Roboflow's header.
-_NO_CLASS = re.compile(r"# .*|__ignore__|pixel value, ?class", re.IGNORECASE)
+_NOT_A_CLASS = re.compile(r"# .*|__ignore__|pixel value, ?class", re.IGNORECASE)
+# This is enough for Roboflow's header, "Pixel Value, Class".
+_HEADER_BYTES = 64
 
 
-def listed_classes(tree: Tree, reading: Reading, *, sets_ids: bool = False) -> list[str]:
-    """Return the names in the set's class list, or none if it has no such file.
+def read_class_list(tree: FileTree, log: ReadingLog, *, defines_ids: bool = False) -> list[str]:
+    """Return the names in the set's class list, or an empty list if it has no such file.
+
+    Labelling tools write a list into each folder, and append to it as they go. So several lists
+    are fine if each is the start of the longest, which is returned.
 
     Args:
-        sets_ids: Whether the format numbers its classes by the list. One that cannot be read
-            then ends the opening, since every id would shift.
+        tree: The files of the set.
+        log: Takes the problems.
+        defines_ids: Whether the format numbers its classes by the list. A list that cannot be read
+            then stops the set from opening, since every id would shift.
     """
-    names: list[str] = []
-    source = ""
-    for file in _class_lists(tree):
-        with reading.skipping(file, unless_it="numbers the classes" if sets_ids else ""):
-            own = _names_in(tree.text(file))
-            # Labelling tools write a list into each folder, and add to its end as they go.
-            if any(one != other for one, other in zip(names, own, strict=False)):
+    role = "numbers the classes" if defines_ids else ""
+    longest: list[str] = []
+    longest_source = ""
+    for file in _find_class_lists(tree):
+        with log.reading(file, essential_role=role):
+            names = _parse_class_list(tree.read_text(file))
+            shared = min(len(names), len(longest))
+            if names[:shared] != longest[:shared]:
                 raise Ambiguous(
-                    f"{source} and {file.name} number the classes differently; make them agree, "
-                    "or open the folders one by one"
+                    f"{longest_source} and {file.name} number the classes differently; make them "
+                    "agree, or open the folders one by one"
                 )
-            if len(own) > len(names):
-                names = own
-                source = file.name
-    return names
+            if len(names) > len(longest):
+                longest = names
+                longest_source = file.name
+    return longest
 
 
-def _class_lists(tree: Tree) -> list[File]:
-    """Return the files that have the likeliest name for a class list."""
-    files = tree.named("_?classes|class_?names|labels|(class|label)_?list", ".txt")
-    files = [file for file in files if not _is_label_file(tree, file)]
-    files = files or tree.named("obj", ".names") or tree.named("[^/]*", ".names", ".labels")
-    files = files or [file for file in tree.named("_classes", ".csv") if _has_pixel_values(file)]
-    if tree.is_chosen:
-        chosen = set(tree.annotations(".txt", ".names"))
-        files = [file for file in files if file in chosen] or files
-    names = [folded(base_name(file.name)) for file in files]
-    return [file for file, name in zip(files, names, strict=True) if name == names[0]]
+def _find_class_lists(tree: FileTree) -> list[File]:
+    """Return the likeliest class list, with the files of the same name in other folders."""
+    files = _find_candidates(tree)
+    if tree.has_chosen_labels:
+        chosen = set(tree.annotation_files(".txt", ".names"))
+        among_chosen = [file for file in files if file in chosen]
+        files = among_chosen or files
+    if not files:
+        return []
+    likeliest_name = _folded_base_name(files[0])
+    return [file for file in files if _folded_base_name(file) == likeliest_name]
+
+
+def _find_candidates(tree: FileTree) -> list[File]:
+    """Return the files of the first kind of class list that the set has."""
+    text_files = tree.find_files(_TEXT_LIST_STEMS, ".txt")
+    text_lists = [file for file in text_files if not _is_label_file(tree, file)]
+    if text_lists:
+        return text_lists
+
+    darknet_lists = tree.find_files("obj", ".names")
+    if not darknet_lists:
+        darknet_lists = tree.find_files(ANY_STEM, ".names", ".labels")
+    if darknet_lists:
+        return darknet_lists
+
+    return [file for file in tree.find_files("_classes", ".csv") if _has_pixel_values(file)]
 
 
 def _has_pixel_values(file: File) -> bool:
-    """Return whether this is Roboflow's table for label masks, and not one of images' classes."""
-    return b"pixel value" in ends_of(file, 64).lower()
+    """Return whether a CSV is Roboflow's table for label masks, and not one of images' classes."""
+    return b"pixel value" in read_ends(file, _HEADER_BYTES).lower()
 
 
-def _is_label_file(tree: Tree, file: File) -> bool:
-    return folded(base_name(file.name)).removesuffix(".txt") in tree.index
+def _is_label_file(tree: FileTree, file: File) -> bool:
+    """Return whether an image has the file's stem, as `labels.jpg` has that of `labels.txt`."""
+    return _folded_base_name(file).removesuffix(".txt") in tree.index
 
 
-def _names_in(text: str) -> list[str]:
-    lines = [class_name(line) for line in text.splitlines()]
-    names = [line for line in lines if line and not _NO_CLASS.fullmatch(line)]
+def _folded_base_name(file: File) -> str:
+    return fold_case(base_name(file.name))
+
+
+def _parse_class_list(text: str) -> list[str]:
+    """Return the names in a list's text, in the order of their ids."""
+    lines = [normalize_class_name(line) for line in text.splitlines()]
+    names = [line for line in lines if line and not _NOT_A_CLASS.fullmatch(line)]
     if not names:
         raise VistxError("it lists no class")
 
     # "0: car" is a numbered line, but "10 euro" is a name, so the numbers must count from 0.
-    numbered = {}
+    names_by_number = {}
     for name in names:
-        match = _NUMBERED.fullmatch(name)
+        match = _NUMBERED_LINE.fullmatch(name)
         if match:
-            numbered[int(match[1])] = match[2]
-    if sorted(numbered) == list(range(len(names))):
-        return [numbered[index] for index in range(len(names))]
+            names_by_number[int(match[1])] = match[2]
+    class_ids = list(range(len(names)))
+    if sorted(names_by_number) == class_ids:
+        return [names_by_number[class_id] for class_id in class_ids]
     return names

@@ -1,6 +1,7 @@
-"""What the name of a file or a folder says: its stem, its split and its place in a set.
+"""Read from the name of a file or a folder its stem, its split and its location in a set.
 
-A name is a path below the set's folder, with forward slashes.
+A *name* is a path below the set's folder, with forward slashes, such as `images/train/1.jpg`. A
+*part* is one step of such a path, such as `train`.
 """
 
 import re
@@ -9,76 +10,102 @@ from functools import lru_cache
 
 from vistx.data.folders import printable
 
-Place = tuple[str, ...]
-"""The folders of a path, without those that only say what kind of file is inside.
+Location = tuple[str, ...]
+"""The parts of a folder's path, without those that only say what kind of file is inside.
 
-`images/train/clip7` and `labels/train/clip7` both have the place ("train", "clip7").
+A label file and its image usually have the same location: `images/train/clip7` and
+`labels/train/clip7` both have ("train", "clip7").
 """
 
 SPLIT_FOLDER = re.compile("(train|val|valid|test)(ing|ation)?[0-9]*", re.IGNORECASE)
+"""The pattern of a folder that is named for a split alone, such as `training` or `val2017`."""
+
 LABEL_WORDS = (
     "masks?|labels?|segs?|segmentations?|gts?|gtfine|ground_?truths?|ann(?:o|ot|otation)?s?"
 )
+"""The words that mark a folder or a file as labels, as a regular expression."""
 
+# A split's name as a word of its own: in `instances_val2017`, but not in `interval`.
 _SPLIT_WORD = re.compile(
     r"(?<![a-z])(trainval|train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?)(?![a-z])"
 )
-_CAMEL_CASE = re.compile("(?<=[a-z])(?<![tT]rain)(?=[A-Z])")
+# What "valid", "validation", "training" and "testing" have beyond the usual spelling.
+_SPLIT_WORD_ENDING = re.compile("id.*|ing")
+# The gap between the words of `myTest`. `TrainVal` is one word.
+_CAMEL_CASE_GAP = re.compile("(?<=[a-z])(?<![tT]rain)(?=[A-Z])")
+
 _LABEL_FOLDER = re.compile(
     rf"(?:^|[_ .-])({LABEL_WORDS}|trimaps|segmentation\w+|\w+annot)(?:$|[_ .-])"
 )
 _IMAGE_FOLDER = re.compile(r"(?:^|[_ .-])((?:jpeg|png)?images?|imgs?|leftimg8bit)(?:$|[_ .-])")
+_ENDS_IN_IMAGES = re.compile("images?$|imgs?$")
+
+# A folder with "im" among its first letters is taken to hold images, as `imagery` and `rgb_im` do.
+_IMAGE_HINT_LETTERS = 6
+# The functions of a folder's name are called for each of its files. This bounds their caches.
 _CACHED_FOLDERS = 4096
 
 
-def folded(name: str) -> str:
-    """Return a name that is the same in any letter case, and as macOS stores accents."""
+def fold_case(name: str) -> str:
+    """Return a name in a form that is the same for any letter case, and however accents are stored.
+
+    macOS stores an accent apart from its letter, and other systems store the two as one character.
+    """
     if name.isascii():
         return name.lower()
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def class_name(written: object) -> str:
-    """Return a class's name in one spelling, so that two files which look alike agree."""
+def normalize_class_name(written: object) -> str:
+    """Return a class's name in one spelling, so that two names which look alike are equal."""
     text = unicodedata.normalize("NFC", printable(str(written)))
     return " ".join(text.split())
 
 
 def base_name(name: str) -> str:
+    """Return the last part of a name: `1.jpg` for `images/1.jpg`."""
     return name.rpartition("/")[2]
 
 
 def folder_of(name: str) -> str:
+    """Return a name without its last part, which is "" for a file at the top of the set."""
     return name.rpartition("/")[0]
 
 
+def depth_of(name: str) -> int:
+    """Return the number of folders between the top of the set and a file."""
+    return name.count("/")
+
+
 def stem_of(name: str) -> str:
-    """Return the folded name of the file without its suffix."""
+    """Return a file's case-folded name without folders or suffix: `a` for `images/A.jpg`."""
     base = base_name(name)
-    return folded(base.rpartition(".")[0] or base)
+    without_suffix = base.rpartition(".")[0]
+    return fold_case(without_suffix or base)
 
 
 def parts_of(path: str) -> list[str]:
-    """Return the folded parts of a path from any system, without "." and ".."."""
-    parts = folded(path).replace("\\", "/").split("/")
+    """Return the case-folded parts of a path with either kind of slash, without "." and ".."."""
+    parts = fold_case(path).replace("\\", "/").split("/")
     return [part for part in parts if part not in ("", ".", "..")]
 
 
 @lru_cache(_CACHED_FOLDERS)
 def split_in(path: str) -> str:
-    """Return "train", "val", "test" or "trainval", however the path spells it, or else "".
+    """Return the split that a path names: "train", "val", "test", "trainval", or else "".
 
-    A folder that is named for a split alone decides, so `train/test_tube` is in "train".
+    The last such word counts, in any spelling. But a folder that is named for a split alone wins
+    over a word in a longer name, so `train/test_tube` is in "train".
     """
     split_folders = [part for part in path.split("/") if SPLIT_FOLDER.fullmatch(part)]
-    text = _CAMEL_CASE.sub("_", "/".join(split_folders) or path)
-    words = _SPLIT_WORD.findall(text.lower())
+    text = "/".join(split_folders) or path
+    words = _SPLIT_WORD.findall(_CAMEL_CASE_GAP.sub("_", text).lower())
     if not words:
         return ""
-    return re.sub("id.*|ing", "", words[-1])
+    return _SPLIT_WORD_ENDING.sub("", words[-1])
 
 
-def in_usual_spelling(part: str) -> str:
+def normalize_split_folder(part: str) -> str:
     """Return "val" for a folder named "valid", and any other name, such as "val2017", as it is."""
     if part.isalpha() and SPLIT_FOLDER.fullmatch(part):
         return split_in(part)
@@ -86,38 +113,50 @@ def in_usual_spelling(part: str) -> str:
 
 
 def split_of_file(name: str) -> str:
-    """Return the split that an annotation file is named for, or else that of its folder."""
+    """Return the split that an annotation file is named for, or else that of its folder, or ""."""
     return split_in(base_name(name)) or split_in(folder_of(name))
 
 
 def is_label_folder(part: str) -> bool:
     """Return whether one part of a path is named like `labels`, `train_masks` or `gtFine`."""
     part = part.lower()
-    return bool(_LABEL_FOLDER.search(part)) and not re.search("images?$|imgs?$", part)
+    return bool(_LABEL_FOLDER.search(part)) and not _ENDS_IN_IMAGES.search(part)
 
 
 def is_image_folder(part: str) -> bool:
+    """Return whether one part of a path is named like `images`, `train_imgs` or `JPEGImages`."""
     return bool(_IMAGE_FOLDER.search(part.lower())) and not is_label_folder(part)
 
 
 @lru_cache(_CACHED_FOLDERS)
 def holds_labels(folder: str) -> bool:
-    """Return whether a folder is named for labels. `segmentation/images` is not."""
+    """Return whether a folder's path says that it holds labels.
+
+    The innermost part that says anything decides: `masks/train` does, and `segmentation/images`
+    does not.
+    """
     for part in reversed(folder.split("/")):
         if is_label_folder(part):
             return True
-        if "im" in part[:6].lower() or is_image_folder(part):
+        hints_at_images = "im" in part[:_IMAGE_HINT_LETTERS].lower()
+        if hints_at_images or is_image_folder(part):
             return False
     return False
 
 
 @lru_cache(_CACHED_FOLDERS)
-def place_of(folder: str) -> Place:
-    place = []
+def location_of(folder: str) -> Location:
+    """Return a folder's `Location`, such as ("val", "clip7") for `valid_masks/Clip7`."""
+    location = []
     for part in parts_of(folder):
-        says_kind = is_label_folder(part) or is_image_folder(part)
-        if not says_kind:
-            place.append(in_usual_spelling(part))
+        names_kind_of_file = is_label_folder(part) or is_image_folder(part)
+        if not names_kind_of_file:
+            location.append(normalize_split_folder(part))
         elif split_in(part):
-            place.append(split_in(part))
-    return tuple(place)
+            location.append(split_in(part))
+    return tuple(location)
+
+
+def endings_of(location: Location) -> list[Location]:
+    """Return every ending of a location, the longest first: ("a", "b") and then ("b",)."""
+    return [location[start:] for start in range(len(location))]

@@ -1,267 +1,187 @@
-"""Find the image that a label file, or a path written in an annotation, means.
+"""Find the image that a label file, or a path written in an annotation file, refers to.
 
-Written paths often come from another machine, and folders may repeat file names, as the frames of
-clips do. So an image is found by its file name, and clues narrow down its namesakes. For
-`labels/clip7/1.txt`, the clue is the place ("clip7",), which leaves `images/clip7/1.jpg`. Each clue
-is one look-up in a table, so the time does not grow with the number of namesakes.
+A written path often comes from another machine, so it cannot simply be followed. And a file name
+alone is not enough, because folders may repeat names, as the frames of clips do. So there are three
+steps:
+
+1. Look up all images that have the reference's stem.
+2. If there are several, pick the likeliest by clues from the folders' names (see `clues.py`).
+3. Reject that image if it clearly belongs to another folder or split.
+
+Take a set with these images, from which `images/clip8/1.jpg` is missing::
+
+    images/clip7/1.jpg    images/clip7/2.jpg    images/clip8/2.jpg
+
+- `labels/clip8/2.txt` finds two images with the stem "2". Its folder has the location ("clip8",),
+  and so has one of the two, `images/clip8/2.jpg`.
+- The written path `D:/video/clip7/2.jpg` finds the same two. No image has the location
+  ("d:", "video", "clip7"), but one has its ending ("clip7",): `images/clip7/2.jpg`.
+- `labels/clip8/1.txt` finds only `images/clip7/1.jpg`. Step 3 rejects it, because the set does have
+  a folder `clip8` and this image is not in it. The label file is reported as having no image.
 """
 
-import posixpath
-import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from itertools import islice
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterable, Sequence
 
 from vistx._compat import cached_property
-from vistx.data.folders import File, suffix_of
+from vistx.data.folders import File
+from vistx.data.formats.common.clues import SameStemImages
 from vistx.data.formats.common.names import (
-    Place,
-    base_name,
-    folded,
+    Location,
+    endings_of,
     folder_of,
-    holds_labels,
-    parts_of,
-    place_of,
+    location_of,
     split_in,
-    split_of_file,
     stem_of,
 )
+from vistx.data.formats.common.references import ImageReference
 from vistx.errors import VistxError
-from vistx.images.files import SUFFIXES
-
-# The work for a path grows with the square of these, and only its end tells where the image is.
-MAX_PATH_PARTS = 32
-_MAX_PATH_LENGTH = 1024
-
-Clue = tuple[str, Hashable]
-"""A fact about an image, such as ("split", "val")."""
 
 
 class Unpaired(VistxError):
-    """A file or a record has no image, or more than one.
+    """The reason why a reference has no image, or more than one. It is returned, not raised.
 
     Attributes:
-        images: Some of those that it may mean.
+        candidates: Some of the images that fit equally well, if there are several.
     """
 
-    def __init__(self, message: str, images: Sequence[File] = ()) -> None:
+    def __init__(self, message: str, candidates: Sequence[File] = ()) -> None:
         super().__init__(message)
-        self.images = images
-
-
-class Reference(NamedTuple):
-    """The way in which an annotation points at an image."""
-
-    stem: str
-    suffix: str  # empty if any will do
-    folder: str
-    source: str  # the name of the annotation file
-    written: str = ""  # empty if the file's own name is the pointer
-    split: str = ""  # if it is given, the image does not lie in the folder of another
-
-    @classmethod
-    def to_namesake(cls, file: File, stem: str = "") -> Self:
-        """Point from a label file to the image with its stem, or with the one given."""
-        return cls(stem or stem_of(file.name), "", folder_of(file.name), file.name)
-
-    @classmethod
-    def to_path(cls, written: str, source: str, split: str = "") -> Self:
-        """Point to a path that stands in the file `source`, with or without its suffix."""
-        parts = written[-_MAX_PATH_LENGTH:].replace("\\", "/").split("/")
-        path = "/".join(parts[-MAX_PATH_PARTS:])
-        suffix = suffix_of(path)
-        if suffix in SUFFIXES:
-            return cls(stem_of(path), suffix, folder_of(path), source, written, split)
-        return cls(folded(base_name(path)), "", folder_of(path), source, written, split)
+        self.candidates = candidates
 
 
 class ImageIndex:
-    """The images of a set, by the names under which annotations point at them."""
+    """The images of a set, indexed by their stems. `stem in index` says whether any has that stem.
+
+    Args:
+        images: The images.
+        stem: Returns, for an image's name, the stem by which annotations refer to the image.
+    """
 
     def __init__(self, images: Sequence[File], stem: Callable[[str], str] = stem_of) -> None:
         self._by_stem: dict[str, list[File]] = {}
         for image in images:
             self._by_stem.setdefault(stem(image.name), []).append(image)
         self._folders = {folder_of(image.name) for image in images}
-        self._namesakes: dict[tuple[str, str], _Namesakes] = {}
+        # These are built on first use, for each (stem, suffix) that several images share.
+        self._same_stem_images: dict[tuple[str, str], SameStemImages] = {}
 
     def __contains__(self, stem: str) -> bool:
         return stem in self._by_stem
 
-    def pair(self, references: Sequence[Reference]) -> list[File | Unpaired]:
-        """Return the image of each reference, or else why it has none.
+    def pair(self, references: Sequence[ImageReference]) -> list[File | Unpaired]:
+        """Return for each reference its image, or else the reason why it has none.
 
-        They are paired together, since one may show that an image is not another's.
+        Pass all references of a kind in one call. The folder that one of them names may show that
+        an image there is not meant by another.
         """
-        named_places = _endings({reference.folder for reference in references})
-        results: list[File | Unpaired] = []
+        referenced_endings = _location_endings({reference.folder for reference in references})
+        results = []
         for reference in references:
-            found = self._candidates(reference)
-            fitting = [image for image in found if self._fits(reference, image, named_places)]
-            if len(fitting) == 1:
-                results.append(fitting[0])
-            elif fitting:
-                names = " and ".join(repr(image.name) for image in fitting)
-                results.append(Unpaired(f"it fits two images, {names}", fitting))
-            elif reference.written:
-                results.append(Unpaired(f"there is no image {reference.written!r:.300}"))
-            else:
-                results.append(Unpaired("there is no image of its name"))
+            matches = []
+            for image in self._likeliest_images(reference):
+                if self._may_be_meant(image, reference, referenced_endings):
+                    matches.append(image)
+            results.append(_only_match(matches, reference))
         return results
 
-    def _candidates(self, reference: Reference) -> list[File]:
+    def pair_label_files(self, files: Sequence[File]) -> list[tuple[File, File | Unpaired]]:
+        """Return each label file with the image of its stem, or else the reason why it has none."""
+        references = [ImageReference.from_label_file(file) for file in files]
+        return list(zip(files, self.pair(references), strict=True))
+
+    def _likeliest_images(self, reference: ImageReference) -> list[File]:
+        """Return the likeliest image of the reference's stem and suffix, two that tie, or none."""
         images = self._by_stem.get(reference.stem, [])
         if len(images) < 2:
             return _with_suffix(images, reference.suffix)
+
         key = (reference.stem, reference.suffix)
-        if key not in self._namesakes:
-            self._namesakes[key] = _Namesakes(_with_suffix(images, reference.suffix))
-        return self._namesakes[key].likeliest(reference)
+        if key not in self._same_stem_images:
+            self._same_stem_images[key] = SameStemImages(_with_suffix(images, reference.suffix))
+        return self._same_stem_images[key].likeliest(reference)
 
-    def _fits(self, reference: Reference, image: File, named_places: set[Place]) -> bool:
-        """Return False if the image has the right name, but belongs to another folder or split.
+    def _may_be_meant(
+        self, image: File, reference: ImageReference, referenced_endings: set[Location]
+    ) -> bool:
+        """Return False if an image has the right name, but belongs to another folder or split.
 
-        When `clip7/1.jpg` is missing, its labels must not land on `clip8/1.jpg`.
+        Args:
+            image: An image with the reference's stem.
+            reference: The reference that is being paired.
+            referenced_endings: The endings of all locations that the references name.
         """
-        named = place_of(reference.folder)
-        actual = place_of(folder_of(image.name))
-        beside = place_of(folder_of(reference.source))
-        # A COCO file in each clip's folder names no folder, and means its own.
-        if not named and beside in self._places and actual != beside[: len(actual)]:
-            named = beside
-        shared = _shared_ending(named, actual)
+        actual = location_of(folder_of(image.name))
+        expected = location_of(reference.folder)
+        if not expected:
+            # A COCO file in each clip's folder names no folder, and means its own, unless the
+            # image lies above it.
+            source = location_of(folder_of(reference.source))
+            if source in self._image_endings and actual != source[: len(actual)]:
+                expected = source
 
-        is_above = named == actual[: len(named)]
-        if shared < len(named) and not is_above:
-            if named[-shared - 1 :] in self._places:
-                return False
-            if shared < len(actual) and actual[-shared - 1 :] in named_places:
-                return False
+        shared = _count_shared_ending(expected, actual)
+        is_below_expected = expected == actual[: len(expected)]
+        if shared < len(expected) and not is_below_expected:
+            # Compare the two from their ends, up to and including the first part that differs.
+            length = shared + 1
+            if expected[-length:] in self._image_endings:
+                return False  # the expected folder exists, and this image is not in it
+            if length <= len(actual) and actual[-length:] in referenced_endings:
+                return False  # other references name this image's folder
+
         if shared:
             return True
-
-        split = split_in(named[-1]) if named else ""
-        if not split and reference.split in self._splits:
-            split = reference.split
+        split = self._expected_split(reference, expected)
         return not split or split_in(folder_of(image.name)) in (split, "")
 
-    @cached_property
-    def _places(self) -> set[Place]:
-        return _endings(self._folders)
+    def _expected_split(self, reference: ImageReference, expected: Location) -> str:
+        """Return the split in whose folder the image should lie, or "" if nothing says."""
+        if expected and split_in(expected[-1]):
+            return split_in(expected[-1])
+        if reference.split in self._image_splits:
+            return reference.split
+        return ""
 
     @cached_property
-    def _splits(self) -> set[str]:
+    def _image_endings(self) -> set[Location]:
+        """The endings of all locations that have images."""
+        return _location_endings(self._folders)
+
+    @cached_property
+    def _image_splits(self) -> set[str]:
+        """The splits that the images' folders are named for."""
         return {split_in(folder) for folder in self._folders}
 
 
-class _Namesakes:
-    """Images with one file name, by each clue that is true of them."""
-
-    def __init__(self, images: Iterable[File]) -> None:
-        # Dicts serve as ordered sets, with the shallowest image first.
-        self._all = dict.fromkeys(sorted(images, key=_depth))
-        self._by_clue: dict[Clue, dict[File, None]] = {}
-        for image in self._all:
-            for clue in _clues_of(image):
-                self._by_clue.setdefault(clue, {})[image] = None
-
-    def likeliest(self, reference: Reference) -> list[File]:
-        """Return the image that the reference most likely means, or two that tie."""
-        found = self._all
-        for clue in self._clues_in(reference):
-            if len(found) < 2:
-                break
-            matching = self._by_clue.get(clue, {})
-            if found is not self._all:
-                fewer, more = sorted((found, matching), key=len)
-                matching = {image: None for image in fewer if image in more}
-            found = matching or found
-
-        best = list(islice(found, 2))
-        if len(best) == 2 and _depth(best[0]) < _depth(best[1]):
-            return best[:1]
-        return best
-
-    def _clues_in(self, reference: Reference) -> Iterator[Clue]:
-        """Yield what a reference says of its image, the surest first."""
-        beside = folder_of(reference.source)
-        place = place_of(reference.folder)
-        if reference.written and reference.folder:
-            yield "folder", folded(posixpath.normpath(posixpath.join(beside, reference.folder)))
-            yield "folder", "/".join(parts_of(reference.folder))
-        if reference.written and not place and split_of_file(reference.source):
-            yield "split", split_of_file(reference.source)
-        if not reference.written:
-            yield "layout", _layout(reference.folder)
-            yield "place", place
-        elif place_of(beside):
-            yield "place", place_of(beside) + place
-        for start in range(len(place)):
-            yield "ending", place[start:]
-        yield "start", place_of(beside)
-
-        words = _words_in(reference.folder) | _words_in(reference.source.rpartition(".")[0])
-        clues: list[Clue] = [("word", word) for word in sorted(words) if not holds_labels(word)]
-        yield from sorted(clues, key=lambda clue: len(self._by_clue.get(clue, ())))
-
-        yield "split", split_of_file(reference.source)
-        yield "holds labels", False
-        yield "folder", folded(beside)
-        yield "spelling", _spelling(reference.written or reference.source)
-
-
-def _clues_of(image: File) -> Iterator[Clue]:
-    folder = folder_of(image.name)
-    yield "folder", folded(folder)
-    yield "layout", _layout(folder)
-    yield "place", place_of(folder)
-    yield "split", split_in(folder)
-    yield "holds labels", holds_labels(folder)
-    yield "spelling", _spelling(image.name)
-    for end in range(1, len(place_of(folder)) + 1):
-        yield "start", place_of(folder)[:end]
-    for ending in _endings([folder]):
-        yield "ending", ending
-    for word in _words_in(folder):
-        yield "word", word
+def _only_match(matches: list[File], reference: ImageReference) -> File | Unpaired:
+    """Return the one image that matches a reference, or else say that there are none or two."""
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        names = " and ".join(repr(image.name) for image in matches)
+        return Unpaired(f"it fits two images, {names}", matches)
+    if reference.written:
+        return Unpaired(f"there is no image {reference.written!r:.300}")
+    return Unpaired("there is no image of its name")
 
 
 def _with_suffix(images: list[File], suffix: str) -> list[File]:
+    """Return the images that have a suffix, or all of them if it is ""."""
     return [image for image in images if image.name.lower().endswith(suffix)]
 
 
-def _layout(folder: str) -> tuple[Place, ...]:
-    """Return what `labels/train` shares with `images/train`, and not with `train/images`."""
-    return tuple(place_of(part) for part in folder.split("/"))
-
-
-def _words_in(path: str) -> set[str]:
-    """Return each part of a path, and each word in one."""
-    parts = parts_of(path)
-    return {*parts, *re.split("[/_.-]", "/".join(parts))} - {""}
-
-
-def _spelling(path: str) -> str:
-    """Return a file's stem in its own letter case."""
-    return base_name(path).rpartition(".")[0]
-
-
-def _depth(image: File) -> int:
-    return len(place_of(folder_of(image.name)))
-
-
-def _endings(folders: Iterable[str]) -> set[Place]:
-    endings = set()
-    for place in map(place_of, folders):
-        for start in range(len(place)):
-            endings.add(place[start:])
+def _location_endings(folders: Iterable[str]) -> set[Location]:
+    endings: set[Location] = set()
+    for folder in folders:
+        endings.update(endings_of(location_of(folder)))
     return endings
 
 
-def _shared_ending(first: Place, second: Place) -> int:
+def _count_shared_ending(first: Location, second: Location) -> int:
+    """Return the number of parts at their ends that two locations have in common."""
     count = 0
-    for one, other in zip(reversed(first), reversed(second), strict=False):
-        if one != other:
+    for first_part, second_part in zip(reversed(first), reversed(second), strict=False):
+        if first_part != second_part:
             break
         count += 1
     return count

@@ -1,129 +1,200 @@
-"""Which images are in which split, by lists such as train.txt and those in VOC's ImageSets."""
+"""Read which images are in which split, from lists such as train.txt or VOC's ImageSets."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from vistx.data.folders import File
 from vistx.data.formats.common.names import folder_of, split_in, stem_of
-from vistx.data.formats.common.pairing import ImageIndex, Reference, Unpaired
-from vistx.data.formats.common.reading import Ambiguous, BadRecord, Reading
-from vistx.data.formats.common.tree import Tree
+from vistx.data.formats.common.pairing import ImageIndex, Unpaired
+from vistx.data.formats.common.reading import Ambiguous, ReadingLog
+from vistx.data.formats.common.references import ImageReference
+from vistx.data.formats.common.tree import FileTree
 
-_LIST_NAMES = "(autosplit_)?(train|trainval|val|valid|validation|test)(_?list)?"
+_LIST_STEMS = "(autosplit_)?(train|trainval|val|valid|validation|test)(_?list)?"
+# A fold of a cross-validation, such as `fold1`, `kfold_2` or `split-3`. The group is its number.
 _FOLD = re.compile(r"(?<![a-z])k?(?:fold|split)[_-]?([0-9]+)", re.IGNORECASE)
+# VOC's folder ImageSets, with the rest of the path after it.
 _IMAGE_SETS = re.compile("(^|/)imagesets(/|$).*", re.IGNORECASE)
+
+_ImagesByList = dict[File, set[File]]
+"""The images that each list of one split names."""
 
 
 @dataclass
-class Splits:
-    """The images that the files put in each split."""
+class SplitMembership:
+    """The images that a set's lists, or its data.yaml, put in each split."""
 
-    members: dict[str, set[File]] = field(default_factory=dict)
+    images_by_split: dict[str, set[File]] = field(default_factory=dict)
 
-    def listing(self, image: File) -> list[str]:
-        """Return the splits that list the image."""
-        return [split for split, images in self.members.items() if image in images]
+    def splits_of(self, image: File) -> list[str]:
+        """Return the splits that an image is in.
 
-    def of(self, image: File) -> list[str]:
-        """Return the image's splits. A folder's name counts only for one that no file lists."""
-        listed = self.listing(image)
-        by_folder = split_in(folder_of(image.name))
-        if listed or not by_folder or by_folder in self.members:
+        An image that is not listed goes by its folder's name, but only for a split that has no
+        list. So an image in `train/` that train.txt leaves out is in no split.
+        """
+        listed = [split for split, images in self.images_by_split.items() if image in images]
+        if listed:
             return listed
-        return [by_folder]
+        folder_split = split_in(folder_of(image.name))
+        if folder_split and folder_split not in self.images_by_split:
+            return [folder_split]
+        return []
+
+    def listed_images(self) -> set[File]:
+        """Return the images of all splits together."""
+        return _union(self.images_by_split.values())
 
 
-def listed_splits(tree: Tree, reading: Reading, index: ImageIndex, task: str = "main") -> Splits:
-    """Read the lists in ImageSets/<task>, or else those named like train.txt.
+def read_split_lists(
+    tree: FileTree, log: ReadingLog, index: ImageIndex, voc_task: str = "main"
+) -> SplitMembership:
+    """Read the lists in VOC's ImageSets, or else the lists that are named like train.txt.
 
-    Lists for one class, such as cat_train.txt, are passed over.
+    Lists for one class, such as cat_train.txt, are ignored. The result is useful even if the set
+    has no list, since it then goes by the names of the folders.
+
+    Args:
+        tree: The files of the set.
+        log: Takes the problems, and the names of the splits that are found.
+        index: The images that the lists may name.
+        voc_task: The folder in ImageSets whose lists apply: "main" or "segmentation".
     """
-    files = tree.named(f"imagesets/({task}/)?[a-z]+", ".txt")
-    if not files:
-        for file in tree.named(_LIST_NAMES, ".txt"):
-            # test.txt may as well be the label file of test.jpg.
-            if stem_of(file.name) not in index and not _IMAGE_SETS.search(folder_of(file.name)):
-                files.append(file)
-
-    lists: dict[str, dict[File, set[File]]] = {}
-    for file in files:
-        split = split_in(stem_of(file.name)) or stem_of(file.name)
-        images = listed_images(tree, reading, index, file, split)
+    lists_by_split: dict[str, _ImagesByList] = {}
+    for file in _find_lists(tree, index, voc_task):
+        stem = stem_of(file.name)
+        split = split_in(stem) or stem
+        images = read_image_list(tree, log, index, file, split)
+        # Outside ImageSets, a file that names no image is probably no list at all.
         if images or _IMAGE_SETS.search(file.name):
-            lists.setdefault(split, {})[file] = images
-    _check_lists_agree(reading, lists)
-    reading.listed_splits.update(lists)
-    return Splits({split: set().union(*own.values()) for split, own in lists.items()})
+            lists_by_split.setdefault(split, {})[file] = images
+
+    for split, lists in lists_by_split.items():
+        if len(lists) > 1 and log.is_requested(split):
+            _check_lists_are_of_one_fold(split, lists_by_split)
+
+    log.listed_splits.update(lists_by_split)
+    images_by_split = {split: _union(lists.values()) for split, lists in lists_by_split.items()}
+    return SplitMembership(images_by_split)
 
 
-def listed_images(
-    tree: Tree, reading: Reading, index: ImageIndex, file: File, split: str
+def read_image_list(
+    tree: FileTree, log: ReadingLog, index: ImageIndex, file: File, split: str
 ) -> set[File]:
-    """Return the images that a list has on its lines, and report those that are missing."""
+    """Return the images that a list of `split` names, one to a line. Report the missing ones."""
+    role = "lists the split" if log.is_requested(split) else ""
     text = ""
-    with reading.skipping(file, unless_it="lists the split" if reading.is_chosen(split) else ""):
-        text = tree.text(file)
+    with log.reading(file, essential_role=role):
+        text = tree.read_text(file)
 
-    references = list(_references(text, file, index))
-    results = index.pair(references)
+    results = index.pair(list(_references_in(text, file, index)))
     missing = [result for result in results if isinstance(result, Unpaired)]
     if missing:
         reason = f"{len(missing):,} of its {len(results):,} images are not found: {missing[0]}"
-        reading.problems.append(BadRecord(file.name, reason))
+        log.report_bad_record(file.name, reason)
     return {result for result in results if isinstance(result, File)}
 
 
-def check_is_one_fold(reading: Reading) -> None:
-    """Refuse a split that only names put together from several folds, as of fold1 and fold2.
+def check_is_one_fold(log: ReadingLog, label_file_names: Iterable[str]) -> None:
+    """Raise if the requested split joins several folds, such as `fold1/train` and `fold2/train`.
 
-    The training images of one fold are the validation images of another.
+    The training images of one fold are the validation images of another. This applies only to a
+    split that goes by the names of files and folders: what a list or a data.yaml says is trusted.
+
+    Args:
+        log: The log of the finished reading.
+        label_file_names: The name of the label file of each image in the split.
     """
-    if reading.split is None or any(map(reading.is_chosen, reading.listed_splits)):
+    if log.requested_split is None:
         return
-    folds: dict[str, str] = {}
-    for record in reading.records.values():
-        fold = _FOLD.search(record.source)
+    if any(log.is_requested(split) for split in log.listed_splits):
+        return
+
+    first_file_by_fold: dict[str, str] = {}
+    for name in label_file_names:
+        fold = _FOLD.search(name)
         if fold:
-            folds.setdefault(fold[1], record.source)
-    if len(folds) > 1:
-        first, second, *_ = folds.values()
+            first_file_by_fold.setdefault(fold[1], name)
+    if len(first_file_by_fold) > 1:
+        first, second, *_ = first_file_by_fold.values()
         raise Ambiguous(
             f"{first} and {second} are of different folds; give the folder or the file of one"
         )
 
 
-def _references(text: str, file: File, index: ImageIndex) -> Iterable[Reference]:
-    is_in_image_sets = bool(_IMAGE_SETS.search(file.name))
-    own_set = _IMAGE_SETS.sub("", file.name)
-    for line in text.splitlines():
-        line = line.strip().strip('"')
+def _find_lists(tree: FileTree, index: ImageIndex, voc_task: str) -> list[File]:
+    voc_lists = tree.find_files(f"imagesets/({voc_task}/)?[a-z]+", ".txt")
+    if voc_lists:
+        return voc_lists
+
+    lists = []
+    for file in tree.find_files(_LIST_STEMS, ".txt"):
+        # test.txt may as well be the label file of test.jpg.
+        is_label_file = stem_of(file.name) in index
+        is_for_other_task = _IMAGE_SETS.search(folder_of(file.name))
+        if not is_label_file and not is_for_other_task:
+            lists.append(file)
+    return lists
+
+
+def _references_in(text: str, file: File, index: ImageIndex) -> Iterator[ImageReference]:
+    """Yield a reference for each line of a list that is not blank or a comment."""
+    # A list in VOC2007/ImageSets means the images of VOC2007, though VOC2012 may repeat the names.
+    voc_folder = ""
+    if _IMAGE_SETS.search(file.name):
+        voc_folder = _IMAGE_SETS.sub("", file.name)
+
+    for raw_line in text.splitlines():
+        line = raw_line.strip().strip('"')
         if not line or line.startswith("#"):
             continue
-        reference = Reference.to_path(line, file.name)
-        first_word = Reference.to_path(line.split()[0], file.name)
-        # A label or a label mask's path may follow the image's.
-        if first_word.suffix or reference.stem not in index:
-            reference = first_word if first_word.stem in index else reference
-        if is_in_image_sets and own_set:
-            reference = reference._replace(folder=f"{own_set}/{reference.folder}")
+        reference = _reference_on_line(line, file, index)
+        if voc_folder:
+            reference = reference._replace(folder=f"{voc_folder}/{reference.folder}")
         yield reference
 
 
-def _check_lists_agree(reading: Reading, lists: dict[str, dict[File, set[File]]]) -> None:
-    """Refuse to unite the lists of several folds, which would put validation images in training."""
-    for split, own in lists.items():
-        if len(own) < 2 or not reading.is_chosen(split):
+def _reference_on_line(line: str, file: File, index: ImageIndex) -> ImageReference:
+    """Return the reference to the image that one line of a list names.
+
+    A space may be part of the path, as in `my photo.jpg`. Or a class or the path of a label mask
+    may follow it, as in `1.jpg masks/1.png`.
+    """
+    whole_line = ImageReference.from_path(line, file.name)
+    first_word = ImageReference.from_path(line.split()[0], file.name)
+    if first_word.stem not in index:
+        return whole_line
+    if first_word.suffix or whole_line.stem not in index:
+        return first_word
+    return whole_line
+
+
+def _check_lists_are_of_one_fold(split: str, lists_by_split: dict[str, _ImagesByList]) -> None:
+    """Raise if joining the lists of a split would put validation images among the training images.
+
+    That is so if `b/train.txt` has an image that `a/val.txt` has and `a/train.txt` has not. An
+    overlap within one folder, as of train.txt and trainval.txt, is intended.
+    """
+    own_lists = lists_by_split[split]
+    joined = _union(own_lists.values())
+    own_images_by_folder = {folder_of(file.name): images for file, images in own_lists.items()}
+
+    for other_split, other_lists in lists_by_split.items():
+        if other_split == split:
             continue
-        united = set().union(*own.values())
-        by_folder = {folder_of(file.name): images for file, images in own.items()}
-        for other in (each for each in lists.values() if each is not own):
-            for file, images in other.items():
-                strays = (images & united) - by_folder.get(folder_of(file.name), united)
-                if strays:
-                    image = min(strays)
-                    rival = next(each for each in own if image in own[each])
-                    raise Ambiguous(
-                        f"{image.name} is in both {rival.name} and {file.name}; keep the lists of "
-                        "one fold, or name them in a data.yaml and give that"
-                    )
+        for other_list, other_images in other_lists.items():
+            folder = folder_of(other_list.name)
+            if folder not in own_images_by_folder:
+                continue
+            leaked = (other_images & joined) - own_images_by_folder[folder]
+            if leaked:
+                image = min(leaked)
+                own_list = next(file for file, images in own_lists.items() if image in images)
+                raise Ambiguous(
+                    f"{image.name} is in both {own_list.name} and {other_list.name}; keep the "
+                    "lists of one fold, or name them in a data.yaml and give that"
+                )
+
+
+def _union(sets: Iterable[set[File]]) -> set[File]:
+    return set().union(*sets)

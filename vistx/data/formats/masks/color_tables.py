@@ -1,165 +1,249 @@
-"""The table that gives each class of a label mask its colour, such as class_dict.csv."""
+"""Read the table that gives each class of a set's label masks its colour.
+
+Three kinds of table are read. Each of these lines says that the sky is (200, 10, 30)::
+
+    sky,200,10,30       a CSV file, such as class_dict.csv
+    sky:200,10,30::     CVAT's labelmap.txt
+    200 10 30 sky       CamVid's label_colors.txt
+
+A class's id is the position of its row, unless a CSV file has a column for the ids.
+"""
 
 import csv
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from vistx.data.folders import File
-from vistx.data.formats.common.names import class_name
-from vistx.data.formats.common.reading import Reading
-from vistx.data.formats.common.tree import Tree, ends_of
+from vistx.data.formats.common.names import normalize_class_name
+from vistx.data.formats.common.reading import ReadingLog
+from vistx.data.formats.common.tree import FileTree, read_ends
+from vistx.data.formats.masks.encoding import ClassByColor
 from vistx.errors import VistxError
 
-Colors = dict[int, int]
-"""The class of each colour, which is written as 0xRRGGBB."""
-
 _DELIMITERS = ",;\t|"
-_SNIFFED_BYTES = 256
-_MAX_ID = 2**16 - 1
-_COLUMN_NAMES = {
+# A row has at least a name, red, green and blue.
+_MIN_COLUMNS = 4
+# A CSV file with a vague name is a table of colours if a header within so many bytes says so.
+_HEADER_BYTES = 256
+_MAX_CHANNEL = 255
+# This is the highest id that a 16-bit label mask can hold.
+_MAX_CLASS_ID = 2**16 - 1
+
+# These are the titles that a header may give each field of `_ColumnPositions`.
+_COLUMN_TITLES = {
     "red": "r|red",
     "green": "g|green",
     "blue": "b|blue",
     "name": "(class|label|category)?_?names?|class(es)?|labels?|category",
-    "id": "(class|label|category)?_?(id|index|idx)",
+    "class_id": "(class|label|category)?_?(id|index|idx)",
 }
 
 
 class ColorTable(NamedTuple):
-    names: list[str]
-    colors: Colors
+    """The classes of a table: their names in the order of their ids, and their colours."""
+
+    class_names: list[str]
+    class_by_color: ClassByColor
 
 
-class _Columns(NamedTuple):
-    """Where each value stands in a row."""
+class _ColumnPositions(NamedTuple):
+    """Where each value stands in a row of a table."""
 
-    name: int = 0
-    red: int = 1
-    green: int = 2
-    blue: int = 3
-    id: int | None = None
+    name: int
+    red: int
+    green: int
+    blue: int
+    class_id: int | None = None
 
 
-class _Entry(NamedTuple):
-    line: int
+_NAME_FIRST = _ColumnPositions(name=0, red=1, green=2, blue=3)
+_NAME_LAST = _ColumnPositions(red=0, green=1, blue=2, name=3)
+
+
+class _ColorRow(NamedTuple):
+    """One class as a table lists it. The colour is 0xRRGGBB."""
+
+    line_number: int
     name: str
     color: int
-    id: int | None
+    class_id: int | None
 
 
-def color_table(tree: Tree, reading: Reading) -> ColorTable:
-    """Read the set's table, which is empty if it has none.
+_TableParser = Callable[[list[str]], list[_ColorRow]]
+"""A function from the lines of a file to its rows."""
 
-    One that cannot be read ends the opening, since the classes would get other ids without it.
+
+def read_color_table(tree: FileTree, log: ReadingLog) -> ColorTable:
+    """Return the set's table of colours, which is empty if the set has none.
+
+    Raises:
+        Ambiguous: If the table cannot be read, since the classes would get other ids without it.
     """
-    for file, entries_in in _tables(tree):
-        with reading.skipping(file, unless_it="numbers the colours"):
-            lines = tree.text(file).splitlines(keepends=True)
-            try:
-                return _table(list(entries_in(lines)))
-            except csv.Error as error:
-                raise VistxError(str(error)) from error
-    return ColorTable([], {})
+    found = next(_find_tables(tree), None)
+    if found is None:
+        return ColorTable(class_names=[], class_by_color={})
+
+    file, parse = found
+    with log.reading(file, essential_role="numbers the colours"):
+        lines = tree.read_text(file).splitlines(keepends=True)
+        return _build_table(parse(lines))
 
 
-def _tables(tree: Tree) -> Iterator[tuple[File, Callable[[list[str]], Iterator[_Entry]]]]:
-    """Yield the files that are tables of colours, each with its reader, the surest first."""
-    for file in tree.named("labelmap", ".txt"):
-        yield file, _labelmap_entries
-    for file in tree.named("[^/]*class_?dict[^/]*", ".csv"):
-        yield file, _csv_entries
-    for file in tree.named("label_colou?rs", ".txt"):
-        yield file, _camvid_entries
-    for file in tree.named("[^/]*(class|colou?r|label|palette)[^/]*", ".csv"):
-        header = ends_of(file, _SNIFFED_BYTES).decode("ascii", "ignore").partition("\n")[0]
-        if _header(re.split(f"[{_DELIMITERS}]", header)):
-            yield file, _csv_entries
+def _find_tables(tree: FileTree) -> Iterator[tuple[File, _TableParser]]:
+    """Yield the files that are tables of colours, each with its parser, the surest first."""
+    for file in tree.find_files("labelmap", ".txt"):
+        yield file, _parse_cvat_table
+    for file in tree.find_files("[^/]*class_?dict[^/]*", ".csv"):
+        yield file, _parse_csv_table
+    for file in tree.find_files("label_colou?rs", ".txt"):
+        yield file, _parse_camvid_table
+    for file in tree.find_files("[^/]*(class|colou?r|label|palette)[^/]*", ".csv"):
+        if _starts_with_color_header(file):
+            yield file, _parse_csv_table
 
 
-def _table(entries: list[_Entry]) -> ColorTable:
-    if not entries:
+def _starts_with_color_header(file: File) -> bool:
+    text = read_ends(file, _HEADER_BYTES).decode("ascii", errors="ignore")
+    first_line = text.partition("\n")[0]
+    cells = re.split(f"[{_DELIMITERS}]", first_line)
+    return _parse_header(cells) is not None
+
+
+def _build_table(rows: list[_ColorRow]) -> ColorTable:
+    """Number the rows. Several colours may have one id, but a colour may not have two."""
+    if not rows:
         raise VistxError("it lists no class")
-    names: dict[int, str] = {}
-    colors: Colors = {}
-    for row, entry in enumerate(entries):
-        index = row if entry.id is None else entry.id
-        names.setdefault(index, entry.name or str(index))
-        other = colors.setdefault(entry.color, index)
-        if other != index:
+
+    names_by_id: dict[int, str] = {}
+    class_by_color: ClassByColor = {}
+    for position, row in enumerate(rows):
+        class_id = position if row.class_id is None else row.class_id
+        names_by_id.setdefault(class_id, row.name or str(class_id))
+        first_id = class_by_color.setdefault(row.color, class_id)
+        if first_id != class_id:
             raise VistxError(
-                f"line {entry.line}: {entry.name!r} has the colour of {names[other]!r}; give each "
-                "class its own"
+                f"line {row.line_number}: {row.name!r} has the colour of "
+                f"{names_by_id[first_id]!r}; give each class its own"
             )
-    return ColorTable([names.get(index, str(index)) for index in range(max(names) + 1)], colors)
+
+    all_ids = range(max(names_by_id) + 1)
+    class_names = [names_by_id.get(class_id, str(class_id)) for class_id in all_ids]
+    return ColorTable(class_names, class_by_color)
 
 
-def _labelmap_entries(lines: list[str]) -> Iterator[_Entry]:
-    """Read CVAT's lines, `name:r,g,b:parts:actions`."""
-    for number, line in enumerate(lines, 1):
+def _parse_cvat_table(lines: list[str]) -> list[_ColorRow]:
+    """Parse lines of the form `name:r,g,b:parts:actions`."""
+    rows = []
+    for line_number, line in _content_lines(lines):
+        name, _, rest = line.partition(":")
+        channels = rest.partition(":")[0].split(",")
+        rows.append(_parse_row(line_number, [name, *channels], _NAME_FIRST))
+    return rows
+
+
+def _parse_camvid_table(lines: list[str]) -> list[_ColorRow]:
+    """Parse lines of the form `r g b name`. The name may have spaces."""
+    rows = []
+    for line_number, line in _content_lines(lines):
+        rows.append(_parse_row(line_number, line.split(maxsplit=3), _NAME_LAST))
+    return rows
+
+
+def _content_lines(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Yield each line that is not blank or a comment, with its line number."""
+    for line_number, line in enumerate(lines, start=1):
         if line.strip() and not line.lstrip().startswith("#"):
-            name, _, rest = line.partition(":")
-            color = rest.partition(":")[0].split(",")
-            yield _entry(number, [name, *color], _Columns())
+            yield line_number, line
 
 
-def _camvid_entries(lines: list[str]) -> Iterator[_Entry]:
-    """Read CamVid's lines, `r g b name`."""
-    for number, line in enumerate(lines, 1):
-        if line.strip() and not line.lstrip().startswith("#"):
-            yield _entry(number, line.split(maxsplit=3), _Columns(red=0, green=1, blue=2, name=3))
+def _parse_csv_table(lines: list[str]) -> list[_ColorRow]:
+    """Parse a CSV file by its header, or else as the columns name, r, g and b."""
+    cells_by_line = _split_csv(lines)
+
+    # A title may come before the header, so every line is tried.
+    for header_line, header_cells in cells_by_line.items():
+        columns = _parse_header(header_cells)
+        if columns is not None:
+            below = [number for number in cells_by_line if number > header_line]
+            return [_parse_row(number, cells_by_line[number], columns) for number in below]
+
+    rows = []
+    for line_number, cells in cells_by_line.items():
+        if _has_text(cells[_MIN_COLUMNS:]):
+            raise VistxError(
+                f"line {line_number}: more than four columns need a header with r, g and b"
+            )
+        rows.append(_parse_row(line_number, cells, _NAME_FIRST))
+    return rows
 
 
-def _csv_entries(lines: list[str]) -> Iterator[_Entry]:
-    """Read a table by its header, or else as the columns name, r, g and b."""
-    delimiter = max(_DELIMITERS, key=lambda each: sum(line.count(each) >= 3 for line in lines))
-    rows = {}
+def _split_csv(lines: list[str]) -> dict[int, list[str]]:
+    """Return the cells of each row that is not blank or a comment, by its line number."""
+
+    def count_full_rows(delimiter: str) -> int:
+        return sum(line.count(delimiter) + 1 >= _MIN_COLUMNS for line in lines)
+
+    delimiter = max(_DELIMITERS, key=count_full_rows)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    for cells in reader:
-        is_comment = bool(cells) and cells[0].startswith("# ")
-        if any(map(str.strip, cells)) and not is_comment:
-            rows[reader.line_num] = cells
-
-    header_line = next((number for number, cells in rows.items() if _header(cells)), 0)
-    columns = _header(rows[header_line]) if header_line else None
-    for number, cells in rows.items():
-        if number <= header_line:  # a title, or the header
-            continue
-        if not columns and any(map(str.strip, cells[4:])):
-            raise VistxError(f"line {number}: more than four columns need a header with r, g and b")
-        yield _entry(number, cells, columns or _Columns())
+    cells_by_line = {}
+    try:
+        for cells in reader:
+            if _has_text(cells) and not cells[0].startswith("# "):
+                cells_by_line[reader.line_num] = cells
+    except csv.Error as error:
+        raise VistxError(str(error)) from error
+    return cells_by_line
 
 
-def _header(cells: list[str]) -> _Columns | None:
+def _has_text(cells: list[str]) -> bool:
+    return any(cell.strip() for cell in cells)
+
+
+def _parse_header(cells: list[str]) -> _ColumnPositions | None:
+    """Return the columns that a header names, or None if it lacks red, green or blue."""
     titles = [re.sub(r"\W+", "_", cell.strip().lower()) for cell in cells]
-    places: dict[str, int] = {}
-    for place, title in enumerate(titles):
-        for column, pattern in _COLUMN_NAMES.items():
+    positions: dict[str, int] = {}
+    for position, title in enumerate(titles):
+        for column, pattern in _COLUMN_TITLES.items():
             if re.fullmatch(pattern, title):
-                places.setdefault(column, place)
-    if not places.keys() >= {"red", "green", "blue"}:
+                positions.setdefault(column, position)
+
+    if not {"red", "green", "blue"} <= positions.keys():
         return None
-    others = [place for place, title in enumerate(titles) if title and place not in places.values()]
-    places.setdefault("name", others[0] if others else places.get("id", 0))
-    return _Columns(**places)
+    if "name" not in positions:
+        positions["name"] = _guess_name_column(titles, positions)
+    return _ColumnPositions(**positions)
 
 
-def _entry(line: int, cells: list[str], columns: _Columns) -> _Entry:
-    with suppress(ValueError, IndexError):
-        channels = [
-            _whole(cells[place], 255) for place in (columns.red, columns.green, columns.blue)
-        ]
-        index = None if columns.id is None else _whole(cells[columns.id], _MAX_ID)
-        name = class_name(cells[columns.name])
-        return _Entry(line, name, int.from_bytes(bytes(channels)), index)
-    raise VistxError(
-        f"line {line}: a class must have a name, and red, green and blue from 0 to 255, got "
-        f"{', '.join(cells)!r:.60}"
-    )
+def _guess_name_column(titles: list[str], positions: dict[str, int]) -> int:
+    """Return the first column with an unknown title, or else that of the ids, or else the first."""
+    for position, title in enumerate(titles):
+        if title and position not in positions.values():
+            return position
+    return positions.get("class_id", 0)
 
 
-def _whole(cell: str, highest: int) -> int:
+def _parse_row(line_number: int, cells: list[str], columns: _ColumnPositions) -> _ColorRow:
+    try:
+        red = _parse_whole_number(cells[columns.red], _MAX_CHANNEL)
+        green = _parse_whole_number(cells[columns.green], _MAX_CHANNEL)
+        blue = _parse_whole_number(cells[columns.blue], _MAX_CHANNEL)
+        class_id = None
+        if columns.class_id is not None:
+            class_id = _parse_whole_number(cells[columns.class_id], _MAX_CLASS_ID)
+        name = normalize_class_name(cells[columns.name])
+    except (ValueError, IndexError):
+        raise VistxError(
+            f"line {line_number}: a class must have a name, and red, green and blue from 0 to 255, "
+            f"got {', '.join(cells)!r:.60}"
+        ) from None
+    color = int.from_bytes(bytes([red, green, blue]), "big")
+    return _ColorRow(line_number, name, color, class_id)
+
+
+def _parse_whole_number(cell: str, highest: int) -> int:
+    """Return a number from 0 to `highest`, which may be written as "200.0", or raise ValueError."""
     value = float(cell)
     if not (value.is_integer() and 0 <= value <= highest):
         raise ValueError(cell)

@@ -1,185 +1,159 @@
-"""Label masks in a folder beside the images, or with a suffix to their names."""
+"""Read a set that has a label mask for each image: a picture whose pixels are classes."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
 
-import numpy as np
 import torch
 from torchvision import tv_tensors
 
 from vistx.data.folders import File
-from vistx.data.formats.common.class_lists import listed_classes
-from vistx.data.formats.common.names import LABEL_WORDS, folder_of, holds_labels, stem_of
-from vistx.data.formats.common.pairing import ImageIndex, Reference, Unpaired
-from vistx.data.formats.common.reading import BadRecord, Reading, Record, Target, Unlisted
-from vistx.data.formats.common.splits import listed_splits
-from vistx.data.formats.common.tree import Tree
-from vistx.data.formats.masks.coding import MAX_USUAL_ID, VOC_CLASSES, coding_of
-from vistx.data.formats.masks.color_tables import color_table
+from vistx.data.formats.common.base import AnnotatedImage, FormatReader
+from vistx.data.formats.common.class_lists import read_class_list
+from vistx.data.formats.common.names import folder_of
+from vistx.data.formats.common.objects import Target
+from vistx.data.formats.common.pairing import ImageIndex, Unpaired
+from vistx.data.formats.common.splits import read_split_lists
+from vistx.data.formats.common.tree import FileTree
+from vistx.data.formats.masks.color_tables import read_color_table
+from vistx.data.formats.masks.encoding import MaskEncoding
+from vistx.data.formats.masks.files import (
+    have_same_shape,
+    is_in_voc_masks,
+    looks_like_mask,
+    pair_masks,
+    separate_masks_from_images,
+)
+from vistx.data.formats.masks.inference import infer_encoding
+from vistx.data.formats.masks.voc_palette import VOC_CLASSES
 from vistx.data.sampling import spread
-from vistx.images.files import SUFFIXES, UnreadableError, upright_size
-from vistx.images.label_masks import MaskKind, distinct_values, read_mask
+from vistx.images.files import UnreadableError, upright_size
+from vistx.images.label_masks import distinct_values, read_mask
 from vistx.records.schema import IGNORE, Schema
 from vistx.transforms._sizes import Size
 
-_MASK_END = re.compile(rf"[_ .-]({LABEL_WORDS}|gtfine_labelids)$")
-_END_IN_FOLDER = re.compile(r"_(l|lab|m)$")
-_IMAGE_END = re.compile(r"[_-](image|img|sat|leftimg8bit)$")
-_VOC_FOLDER = re.compile(r"(?:^|/)segmentation(class|object)\w*/", re.IGNORECASE)
-# These lie among label masks, and are none.
-_OTHER_RENDERINGS = re.compile(r"segmentationobject|_(color|instanceids)\.", re.IGNORECASE)
-
+# Detection decodes at most so many pictures. More would make class folders slower to open.
 _SNIFFED_FILES = 8
-# In a label mask, at least this share of the pixels equal their neighbours. In a photo, few do.
-_MIN_FLAT_SHARE = 0.7
-# A label mask at another scale has its image's shape to within so many pixels.
-_MAX_SHAPE_ERROR = 8
+# The highest value of a 16-bit file, which serves there as the ignore index.
 _IGNORE_16_BITS = 2**16 - 1
 
 
-class _Files(NamedTuple):
-    masks: list[File]
-    images: list[File]
+class MaskReader(FormatReader[File]):
+    """The reader of label masks. It keeps each mask's file, and decodes that for each target."""
 
-
-class Masks(Reading):
-    """The reader of sets with a label mask for each image."""
-
+    name = "masks"
     title = "label masks"
+    file_kind = ""
+    reports_unlabelled_images = True
+
+    def __init__(self, split: str | None = None, *, keeps_crowds: bool = True) -> None:
+        super().__init__(split, keeps_crowds=keeps_crowds)
+        self._masks: list[File] = []  # of all splits
+        self._encoding = MaskEncoding()
 
     @classmethod
-    def sign(cls, tree: Tree) -> str:
-        # Classes may be named "mask" and "no mask" too, so the files must look the part.
-        files = _sorted_out(tree)
-        pairs = [(mask, image) for mask, image in _pairs(files) if isinstance(image, File)]
+    def detect(cls, tree: FileTree) -> str | None:
+        files = separate_masks_from_images(tree)
+        pairs = [(mask, image) for mask, image in pair_masks(files) if isinstance(image, File)]
         for mask, image in spread(pairs, _SNIFFED_FILES):
+            if tree.has_chosen_labels:
+                return mask.name
+            # Class folders may be named "mask" and "no mask" too, so the pixels must bear it out.
             with suppress(UnreadableError):
-                if tree.is_chosen or (looks_like_mask(mask) and _have_one_shape(image, mask)):
+                if looks_like_mask(mask) and have_same_shape(image, mask):
                     return mask.name
-        return ""
+        return None
 
-    def read(self, tree: Tree) -> None:
-        files = _sorted_out(tree)
+    def read(self, tree: FileTree) -> None:
+        files = separate_masks_from_images(tree)
         pairs = {}
-        for mask, image in _pairs(files):
+        for mask, image in pair_masks(files):
             if isinstance(image, Unpaired):
-                self.report_unpaired(mask, image)
+                self.log.report_unpaired(mask, image)
             else:
                 pairs[mask] = image
-        self._files = list(pairs)
-        self.opened.update(files.masks)
+        self._masks = list(pairs)
+        self.log.opened.update(files.masks)
 
-        splits = listed_splits(tree, self, ImageIndex(files.images), "segmentation")
+        splits = read_split_lists(tree, self.log, ImageIndex(files.images), voc_task="segmentation")
         for mask, image in pairs.items():
-            self.add(Record(image, mask.name, mask, None, splits.of(image)))
+            self.add(AnnotatedImage(image, mask.name, labels=mask, splits=splits.splits_of(image)))
 
-        is_voc = any(is_in_voc_masks(mask.name) for mask in files.masks[:1])
-        if not is_voc:  # which has label masks for some of its images only
-            self._report_unmasked(files.images, set(pairs.values()))
+        is_voc = bool(files.masks) and is_in_voc_masks(files.masks[0].name)
+        # VOC has label masks for only some of its images, so that is not worth reporting.
+        if not is_voc:
+            self._report_images_without_mask(files.images, set(pairs.values()))
+        self._read_classes(tree, is_voc=is_voc)
 
-        table = color_table(tree, self)
-        names = table.names or listed_classes(tree, self) or (VOC_CLASSES if is_voc else [])
-        self._coding = coding_of(self._files, table.colors, is_voc=is_voc, has_names=bool(names))
-        if names and self._coding.is_order_made_up:
+    def make_target(self, annotated: AnnotatedImage[File], size: Size) -> Target:
+        class_ids = self._encoding.to_class_ids(read_mask(annotated.labels.path))
+        return {"segmentation": tv_tensors.Mask(torch.from_numpy(class_ids))}
+
+    def class_names(self) -> list[str]:
+        """Return the listed names, or else decode every label mask to find the highest id."""
+        if self.schema.classes:
+            return list(self.schema.classes)
+
+        used_ids: set[int] = set()
+        for file in self._masks:
+            with suppress(UnreadableError):  # it is reported when its item is loaded
+                class_ids = self._encoding.to_class_ids(read_mask(file.path))
+                used_ids.update(distinct_values(class_ids).tolist())
+        if self.schema.has_ignore:
+            used_ids -= {IGNORE, _IGNORE_16_BITS}
+        # A 32-bit file could otherwise ask for billions of names.
+        highest_id = min(max(used_ids, default=-1), _IGNORE_16_BITS)
+        return [str(class_id) for class_id in range(highest_id + 1)]
+
+    def stated_size(self, annotated: AnnotatedImage[File]) -> Size | None:
+        """Return the size of the label mask, from its header."""
+        try:
+            return upright_size(annotated.labels.path)
+        except UnreadableError:
+            return None
+
+    def label_problems(self, annotated: AnnotatedImage[File]) -> Iterator[str]:
+        mask = read_mask(annotated.labels.path)
+        stray_pixels = self._encoding.count_stray_pixels(mask)
+        if stray_pixels:
+            yield f"{stray_pixels:,} pixels have a colour of no class"
+
+        # Opening a large set compares only some of its files, and may have missed this one.
+        if self._encoding.foreground == 1 and not self.schema.classes:
+            used_ids = distinct_values(self._encoding.to_class_ids(mask)).tolist()
+            if used_ids == [0, IGNORE]:
+                yield "it has 0 and 255, which is the ignore index where the others have 0 and 1"
+
+    def _report_images_without_mask(self, images: list[File], masked: set[File]) -> None:
+        """Report each image that has no mask. That is a fault only if its neighbours have masks."""
+        masked_folders = {folder_of(image.name) for image in masked}
+        reason = "it has no label mask, and is left out"
+        for image in images:
+            if image in masked:
+                continue
+            if folder_of(image.name) in masked_folders:
+                self.log.report_bad_record(image.name, reason)
+            else:
+                self.log.report_unlisted(image.name, reason)
+
+    def _read_classes(self, tree: FileTree, *, is_voc: bool) -> None:
+        """Find the names of the classes and the masks' encoding, and set the schema."""
+        table = read_color_table(tree, self.log)
+        names = table.class_names or read_class_list(tree, self.log)
+        if not names and is_voc:
+            names = VOC_CLASSES
+
+        self._encoding = infer_encoding(
+            self._masks, table.class_by_color, is_voc=is_voc, has_class_names=bool(names)
+        )
+        if names and self._encoding.is_order_arbitrary:
             reason = (
                 "the class list does not say which colour is which class, so the classes are "
                 "numbered instead; list them in a class_dict.csv with name, r, g and b"
             )
-            self.problems.append(BadRecord(self._files[0].name, reason))
+            self.log.report_bad_record(self._masks[0].name, reason)
             names = []
-        is_binary = self._coding.foreground == IGNORE and len(names) < 3
-        self.schema = Schema(names, has_ignore=not is_binary and len(names) <= IGNORE)
 
-    def target(self, record: Record, size: Size) -> Target:
-        ids = self._coding.ids(read_mask(record.data.path))
-        return {"segmentation": tv_tensors.Mask(torch.from_numpy(ids))}
-
-    def classes(self) -> list[str]:
-        """Return the listed names, or else read every label mask to find the highest id."""
-        if self.schema.classes:
-            return list(self.schema.classes)
-        ids: set[int] = set()
-        for file in self._files:
-            with suppress(UnreadableError):  # it says so when it is indexed
-                ids.update(distinct_values(self._coding.ids(read_mask(file.path))).tolist())
-        if self.schema.has_ignore:
-            ids -= {IGNORE, _IGNORE_16_BITS}
-        highest = min(max(ids, default=-1), _IGNORE_16_BITS)
-        return [str(index) for index in range(highest + 1)]
-
-    def stated_size(self, record: Record) -> Size | None:
-        with suppress(UnreadableError):
-            return upright_size(record.data.path)
-        return None
-
-    def flaws(self, record: Record) -> Iterator[str]:
-        mask = read_mask(record.data.path)
-        strays = self._coding.strays(mask)
-        if strays:
-            yield f"{strays:,} pixels have a colour of no class"
-        # Opening a large set compares only some of its files.
-        is_undecided = self._coding.foreground == 1 and not self.schema.classes
-        if is_undecided and distinct_values(self._coding.ids(mask)).tolist() == [0, IGNORE]:
-            yield "it has 0 and 255, which is the ignore index where the others have 0 and 1"
-
-    def _report_unmasked(self, images: list[File], masked: set[File]) -> None:
-        folders = {folder_of(image.name) for image in masked}
-        for image in images:
-            if image not in masked:
-                kind = BadRecord if folder_of(image.name) in folders else Unlisted
-                self.problems.append(kind(image.name, "it has no label mask, and is left out"))
-
-
-def is_in_voc_masks(name: str) -> bool:
-    return bool(_VOC_FOLDER.search(name))
-
-
-def looks_like_mask(file: File) -> bool:
-    """Return whether a picture is made of flat areas, or is as dark as class ids are."""
-    mask = read_mask(file.path)
-    is_same = mask.values[:, 1:] == mask.values[:, :-1]
-    if not is_same.size or is_same.mean() > _MIN_FLAT_SHARE:
-        return True
-    numbers = mask.values.view(np.uint8) if mask.kind is MaskKind.COLOR else mask.values
-    return bool(numbers.max() < MAX_USUAL_ID)
-
-
-def _have_one_shape(image: File, mask: File) -> bool:
-    short, long = sorted(upright_size(image.path))
-    mask_short, mask_long = sorted(upright_size(mask.path))
-    return abs(mask_long * short / mask_short - long) < _MAX_SHAPE_ERROR
-
-
-def _sorted_out(tree: Tree) -> _Files:
-    """Tell the label masks from the images."""
-    chosen = tree.annotations(*SUFFIXES) if tree.is_chosen else []
-    if not chosen or set(tree.images) <= set(chosen):
-        chosen = [file for file in tree.images if _is_named_as_mask(file.name)]
-    if not chosen:
-        return _Files([], [])
-
-    taken = set(chosen)
-    images = [file for file in tree.images if file not in taken]
-    masks = [file for file in chosen if not _OTHER_RENDERINGS.search(file.name)]
-    if tree.is_chosen:
-        images = [file for file in images if not _is_named_as_mask(file.name)]
-        masks = masks or chosen
-    return _Files(masks, images)
-
-
-def _is_named_as_mask(name: str) -> bool:
-    return holds_labels(folder_of(name)) or bool(_MASK_END.search(stem_of(name)))
-
-
-def _pairs(files: _Files) -> list[tuple[File, File | Unpaired]]:
-    index = ImageIndex(files.images, stem=lambda name: _IMAGE_END.sub("", stem_of(name)))
-    references = []
-    for mask in files.masks:
-        own = stem_of(mask.name)
-        spellings = (own, _MASK_END.sub("", own), _END_IN_FOLDER.sub("", own))
-        stems = (_IMAGE_END.sub("", spelling) for spelling in spellings)
-        stem = next((each for each in stems if each in index), own)
-        references.append(Reference.to_namesake(mask, stem))
-    return list(zip(files.masks, index.pair(references), strict=True))
+        # 255 is the ignore index, unless it is a binary set's foreground or has a class name.
+        is_255_foreground = self._encoding.foreground == IGNORE and len(names) <= 2
+        is_255_named = len(names) > IGNORE
+        self.schema = Schema(names, has_ignore=not (is_255_foreground or is_255_named))

@@ -1,7 +1,13 @@
-"""The lines of a YOLO label file: what their numbers are, and what is wrong with a bad one.
+"""Parse one line of a YOLO label file, and say what is wrong with a bad one.
 
-A line is a class and then a box (4 numbers), a polygon (2 for each corner) or a pose (a box, and 2
-or 3 for each keypoint). A model's predictions have one more at the end, the confidence.
+A line is a class id and then numbers that are shares of the image's width and height::
+
+    0  0.5 0.5 0.2 0.4                        a box: centre x, centre y, width, height
+    0  0.1 0.1  0.9 0.1  0.5 0.8              a polygon: x and y of each corner
+    0  0.5 0.5 0.2 0.4  0.5 0.4 2  0.5 0.6 1  a pose: a box, then x, y and perhaps the visibility
+                                              of each keypoint
+
+A model's predictions have one more number at the end, the confidence.
 """
 
 import re
@@ -10,160 +16,120 @@ from collections.abc import Sequence
 from math import isfinite
 from typing import NamedTuple
 
-import numpy as np
-
-from vistx.data.formats.common.reading import Ambiguous
 from vistx.errors import VistxError
 
 Row = Sequence[float]
-"""The class, and the numbers after it."""
+"""The numbers of one line, with the class id first."""
 
+# The lengths of rows include the class id.
 BOX_LENGTH = 5
-_MIN_POLYGON_LENGTH = 7
-# Labelling tools let a point or a box stray by a few hundredths of the image.
-_SLACK = 0.05
-# Predicted keypoints stray further, so a pose needs only most of them inside its box.
-_MIN_SHARE_INSIDE = 0.9
-# One order of the columns is clearly right if this share more of the boxes fit their images.
-_CLEAR_GAIN = 0.1
-_NUMBER = r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?"
+SCORED_BOX_LENGTH = BOX_LENGTH + 1
+MIN_POLYGON_LENGTH = 7  # three corners
+
+# A text is taken for labels if one of its first lines is a row. The limit keeps long texts cheap.
+_SNIFFED_LINES = 40
+# A message quotes at most so much of a bad line.
+_QUOTED_LETTERS = 60
+# A number with a decimal point or a decimal comma.
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?")
 
 
 class PoseShape(NamedTuple):
-    points: int
-    numbers: int  # for each point: x and y, and perhaps its visibility
+    """The layout of the keypoints in a row, which a data.yaml calls `kpt_shape`.
+
+    Attributes:
+        keypoint_count: The number of keypoints of each object.
+        numbers_per_point: 2 for x and y, or 3 if the visibility follows them.
+    """
+
+    keypoint_count: int
+    numbers_per_point: int
 
     @property
-    def length(self) -> int:
-        return BOX_LENGTH + self.points * self.numbers
+    def row_length(self) -> int:
+        """The length of a row with the class id, the box and these keypoints."""
+        return BOX_LENGTH + self.keypoint_count * self.numbers_per_point
 
 
-def row_of(line: str) -> Row:
+def parse_row(line: str) -> Row:
+    """Return the numbers on a line. Raise `VistxError` if it has anything but finite numbers."""
     try:
-        row = array("d", map(float, line.split()))
+        row = array("d", map(float, line.split()))  # an array takes less memory than a list
     except ValueError:
-        raise VistxError(f"{_why_no_numbers(line)}, got {line.strip()[:60]!r}") from None
+        raise VistxError(f"{_explain_bad_line(line)}, got {_quote(line)}") from None
     if not isfinite(sum(row)):
-        raise VistxError(f"a line must be finite numbers, got {line.strip()[:60]!r}")
+        raise VistxError(f"a line must be finite numbers, got {_quote(line)}")
     return row
 
 
-def has_a_row(text: str) -> bool:
-    """Return whether a text starts as a label file does, and not as a caption."""
-    for line in text.split("\n", 40)[:40]:
+def looks_like_labels(text: str) -> bool:
+    """Return whether a text starts as a label file does, and not as a caption does."""
+    first_lines = text.split("\n", maxsplit=_SNIFFED_LINES)[:_SNIFFED_LINES]
+    for line in first_lines:
         try:
-            row = row_of(line)
+            row = parse_row(line)
         except VistxError:
             continue
-        if len(row) >= BOX_LENGTH and row[0] % 1 == 0:
+        if len(row) >= BOX_LENGTH and row[0].is_integer():
             return True
     return False
 
 
-def _why_no_numbers(line: str) -> str:
-    first, *rest = line.split()
-    are_numbers = all(re.fullmatch(_NUMBER, word) for word in rest)
-    if rest and are_numbers and re.fullmatch(_NUMBER, first):
-        return "a number must have a decimal point, and not a comma"
-    if rest and are_numbers:
-        return "a line must start with the class's number, and not its name"
-    return "a line must be numbers with only spaces between them"
-
-
-def without_confidence(row: Row, pose: PoseShape | None, is_file_scored: bool) -> Row:
-    """Return the row of a box, a polygon or a pose, or raise if it is none of them.
+def strip_confidence(row: Row, pose_shape: PoseShape | None, *, is_file_scored: bool) -> Row:
+    """Return the row of a box, a polygon or a pose, without the confidence that may end it.
 
     Args:
+        row: The numbers of a line.
+        pose_shape: The layout of the set's keypoints, or None if its long rows are polygons.
         is_file_scored: Whether every line of the file has a number to spare. If only one polygon
-            has, it has rather lost a number.
+            has, it is more likely to have lost a number than to end in a confidence.
+
+    Raises:
+        VistxError: If the row is none of the three.
     """
-    ends_in_share = 0 <= row[-1] <= 1
-    if len(row) == BOX_LENGTH or (pose and len(row) == pose.length):
+    length = len(row)
+    if length == BOX_LENGTH:
         return row
-    if ends_in_share and (len(row) == BOX_LENGTH + 1 or (pose and len(row) == pose.length + 1)):
+    may_end_in_confidence = 0 <= row[-1] <= 1
+    if length == SCORED_BOX_LENGTH and may_end_in_confidence:
         return row[:-1]
-    if pose:
-        raise VistxError(f"a pose has {pose.length} numbers, the class first, got {len(row)}")
-    if len(row) < _MIN_POLYGON_LENGTH:
+
+    if pose_shape is not None:
+        if length == pose_shape.row_length:
+            return row
+        if length == pose_shape.row_length + 1 and may_end_in_confidence:
+            return row[:-1]
         raise VistxError(
-            f"a box has 5 numbers, the class first, and at most a confidence from 0 to 1 after "
-            f"them, got {len(row)}"
+            f"a pose has {pose_shape.row_length} numbers, the class first, got {length}"
         )
-    if row[-1] > 1 and row[-1] % 1 == 0 and max(row[1:-1]) <= 1:
+
+    if length < MIN_POLYGON_LENGTH:
+        raise VistxError(
+            "a box has 5 numbers, the class first, and at most a confidence from 0 to 1 after "
+            f"them, got {length}"
+        )
+    # A tracker appends a whole number, which stands out among shares of the image.
+    ends_in_track_id = row[-1] > 1 and row[-1].is_integer() and max(row[1:-1]) <= 1
+    if ends_in_track_id:
         raise VistxError(f"it ends in a track id, which a label does not have, got {row[-1]:g}")
-    if len(row) % 2:
+
+    coordinate_count = length - 1
+    if coordinate_count % 2 == 0:
         return row
-    if is_file_scored and ends_in_share:
+    if is_file_scored and may_end_in_confidence:
         return row[:-1]
-    raise VistxError(f"a polygon has an x and a y for each corner, got {len(row) - 1} numbers")
+    raise VistxError(f"a polygon has an x and a y for each corner, got {coordinate_count} numbers")
 
 
-def check_confidence_is_last(rows: Sequence[Row]) -> None:
-    """Refuse boxes as tools for mAP take them, with the confidence after the class."""
-    scored = [row for row in rows if len(row) == BOX_LENGTH + 1]
-    if not scored:
-        return
-    table = np.array(scored)
-    share_if_last = _fit_image(table[:, 1:5]).mean()
-    share_if_second = _fit_image(table[:, 2:]).mean()
-    if share_if_second - share_if_last > _CLEAR_GAIN:
-        raise Ambiguous(
-            "lines of 6 numbers fit their images better with the confidence second, and YOLO has "
-            "it last; move it there, or delete it"
-        )
+def _explain_bad_line(line: str) -> str:
+    """Return the rule that a line breaks, given that float() refuses one of its words."""
+    first_word, *other_words = line.split()
+    if not other_words or not all(_NUMBER.fullmatch(word) for word in other_words):
+        return "a line must be numbers with only spaces between them"
+    if _NUMBER.fullmatch(first_word):
+        return "a number must have a decimal point, and not a comma"
+    return "a line must start with the class's number, and not its name"
 
 
-def pose_shape(rows: Sequence[Row], *, are_poses: bool) -> PoseShape | None:
-    """Tell boxes with keypoints from polygons by their numbers, where no data.yaml does.
-
-    Args:
-        are_poses: Whether the user has said that they are.
-    """
-    long_rows = [row for row in rows if len(row) >= _MIN_POLYGON_LENGTH]
-    if len({len(row) for row in long_rows}) != 1:
-        return None
-    table = np.array(long_rows)
-    shapes = _shapes_for(table.shape[1])
-
-    for shape in shapes:
-        if shape.numbers == 3 and np.isin(_points(table, shape)[..., 2], (0, 1, 2)).all():
-            return shape
-    fitting = [shape for shape in shapes if _lie_in_their_boxes(table, shape)]
-    if are_poses:
-        return (fitting or shapes)[0]
-    is_one_polygon = len(table) == 1 and table.shape[1] % 2 == 1
-    if fitting and not is_one_polygon:
-        raise Ambiguous(
-            f"lines of {table.shape[1]} numbers fit both polygons and boxes with keypoints; "
-            'choose with format="yolo-polygons" or "yolo-poses" (--format), or give a '
-            "data.yaml with kpt_shape"
-        )
-    return None
-
-
-def _shapes_for(length: int) -> list[PoseShape]:
-    """Return the poses that a line of this length may hold, those with no confidence first."""
-    shapes = []
-    for spare in (0, 1):
-        for numbers in (2, 3):
-            points, rest = divmod(length - BOX_LENGTH - spare, numbers)
-            if points and not rest:
-                shapes.append(PoseShape(points, numbers))
-    return shapes
-
-
-def _points(table: np.ndarray, shape: PoseShape) -> np.ndarray:
-    return table[:, BOX_LENGTH : shape.length].reshape(len(table), *shape)
-
-
-def _lie_in_their_boxes(table: np.ndarray, shape: PoseShape) -> bool:
-    boxes = table[:, None, 1:BOX_LENGTH]
-    points = _points(table, shape)[..., :2]
-    is_inside = abs(points - boxes[..., :2]) <= boxes[..., 2:] / 2 + _SLACK
-    is_placed = (is_inside | (points <= 0)).all(2)
-    return bool(_fit_image(boxes).all() and is_placed.mean() >= _MIN_SHARE_INSIDE)
-
-
-def _fit_image(boxes: np.ndarray) -> np.ndarray:
-    reach = abs(boxes[..., :2] - 0.5) + boxes[..., 2:] / 2
-    return (reach <= 0.5 + _SLACK).all(-1)
+def _quote(line: str) -> str:
+    return repr(line.strip()[:_QUOTED_LETTERS])

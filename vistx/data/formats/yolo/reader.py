@@ -1,245 +1,254 @@
-"""YOLO text files, as Ultralytics and Darknet have them: boxes, polygons and poses."""
+"""Read YOLO sets as Ultralytics and Darknet have them: a text file of rows for each image.
+
+The files are read in two passes. The first only parses the numbers. All rows together then tell
+whether the long ones are polygons or poses, and the second pass checks each row against that.
+"""
 
 from collections.abc import Container, Sequence
-from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 
 from vistx.data.folders import File
-from vistx.data.formats.common.class_lists import listed_classes
-from vistx.data.formats.common.names import folded, folder_of, parts_of, stem_of
-from vistx.data.formats.common.objects import Object, bounds, target_of
-from vistx.data.formats.common.pairing import Reference, Unpaired
-from vistx.data.formats.common.reading import Reading, Record, Target, Unlisted, background_images
-from vistx.data.formats.common.splits import Splits, listed_splits
-from vistx.data.formats.common.tree import Tree
-from vistx.data.formats.yolo import lines as yolo_lines
-from vistx.data.formats.yolo.config import MAX_CLASSES, Config, config_of, describing_file
-from vistx.data.formats.yolo.lines import BOX_LENGTH, PoseShape, Row
-from vistx.data.sampling import spread
+from vistx.data.formats.common.backgrounds import find_background_images
+from vistx.data.formats.common.base import AnnotatedImage, FormatReader
+from vistx.data.formats.common.class_lists import read_class_list
+from vistx.data.formats.common.names import parts_of, stem_of
+from vistx.data.formats.common.objects import AnnotatedObject, Target, objects_to_target
+from vistx.data.formats.common.outlines import bounding_box
+from vistx.data.formats.common.splits import SplitMembership, read_split_lists
+from vistx.data.formats.common.tree import FileTree
+from vistx.data.formats.yolo.columns import check_confidence_is_last, infer_pose_shape
+from vistx.data.formats.yolo.data_yaml import DataYaml, detect_data_yaml, read_data_yaml
+from vistx.data.formats.yolo.label_files import (
+    ParsedLabelFile,
+    detect_label_file,
+    pair_label_files,
+    parse_label_file,
+)
+from vistx.data.formats.yolo.lines import BOX_LENGTH, PoseShape, Row, strip_confidence
+from vistx.data.formats.yolo.yaml_fields import MAX_CLASSES
 from vistx.errors import VistxError
 from vistx.records.schema import Schema
 from vistx.transforms._sizes import Size
 from vistx.wording import counted
 
-# So many files with text in them tell labels from captions and transcripts.
-_SNIFFED_FILES = 32
+YoloImage = AnnotatedImage[list[Row]]
+
+# The visibility of a keypoint that is labelled and not hidden.
+_VISIBLE = 2
 
 
-class _LabelFile(NamedTuple):
-    """A label file, before it is known whether its long lines are poses or polygons."""
+class YoloReader(FormatReader[list[Row]]):
+    """The reader of YOLO's boxes, polygons and poses."""
 
-    file: File
-    image: File
-    rows: dict[int, Row]  # by the numbers of their lines
-    faults: dict[int, str]
-
-
-class Yolo(Reading):
-    """The reader of YOLO sets."""
-
+    name = "yolo"
     title = "YOLO"
+    file_kind = "YOLO text"
     box_format = "yolo"
-    long_rows = ""  # "poses" or "polygons", if the user says what rows longer than a box are
+
+    def __init__(self, split: str | None = None, *, keeps_crowds: bool = True) -> None:
+        super().__init__(split, keeps_crowds=keeps_crowds)
+        # These describe the whole set, so that all of its targets have the same keys.
+        self._pose_shape: PoseShape | None = None
+        self._has_masks = False
 
     @classmethod
-    def sign(cls, tree: Tree) -> str:
-        files = [file for file in tree.annotations(".txt") if stem_of(file.name) in tree.index]
-        texts = {}
-        # Where objects are rare, the spread sample may hold only empty files.
-        for file in (*spread(files, _SNIFFED_FILES), *files):
-            text = _text_or_nothing(tree, file)
-            if text.strip():
-                texts[file.name] = text
-            if len(texts) == _SNIFFED_FILES:
-                break
-        with_rows = [name for name, text in texts.items() if yolo_lines.has_a_row(text)]
-        in_label_folders = [name for name in with_rows if "labels" in parts_of(name)]
-        if with_rows and (in_label_folders or 2 * len(with_rows) >= len(texts)):
-            return with_rows[0]
+    def detect(cls, tree: FileTree) -> str | None:
+        text_files = tree.annotation_files(".txt")
+        files_with_images = [file for file in text_files if stem_of(file.name) in tree.index]
+        label_file = detect_label_file(tree, files_with_images)
+        if label_file:
+            return label_file
 
-        # Class folders may have a data.yaml too, and they have no folder named images.
-        has_layout = files or any("images" in parts_of(image.name) for image in tree.images)
-        if has_layout and (tree.is_yaml_chosen or not tree.is_chosen):
-            return describing_file(tree)
-        return ""
+        # With no good label file, a data.yaml may still show the format.
+        if tree.has_chosen_labels and not tree.has_chosen_yaml:
+            return None
+        # A classification set may have a data.yaml too, but it has no folder named `images`.
+        if files_with_images or any("images" in parts_of(image.name) for image in tree.images):
+            return detect_data_yaml(tree)
+        return None
 
-    def read(self, tree: Tree) -> None:
-        config = config_of(tree, self)
-        splits = config.splits
-        self.listed_splits.update(splits.members)
-        if not splits.members:
-            splits = listed_splits(tree, self, tree.index)
-        names = config.names or dict(enumerate(listed_classes(tree, self)))
-        known_classes = names or range(config.class_count or MAX_CLASSES)
+    def read(self, tree: FileTree) -> None:
+        data_yaml = read_data_yaml(tree, self.log)
+        splits = self._read_splits(tree, data_yaml)
+        class_names = data_yaml.class_names
+        if not class_names:
+            class_names = dict(enumerate(read_class_list(tree, self.log)))
 
-        pairs = self._pairs(tree)
-        label_files = []
-        for file, image in pairs:
-            with self.skipping(file):
-                label_files.append(_parsed(tree, file, image))
-        self._pose = self._pose_of(config, label_files)
+        pairs = pair_label_files(tree, self.log)
+        label_files = self._parse_files(tree, pairs)
+        self._pose_shape = self._find_pose_shape(data_yaml, label_files)
+        class_ids = class_names or range(data_yaml.class_count or MAX_CLASSES)
+        images = self._check_files(label_files, class_ids)
+        self._describe_set(images, class_names, data_yaml)
 
-        records = []
-        for each in label_files:
-            with self.skipping(each.file):
-                rows = self._good_rows(each, known_classes)
-                records.append(Record(each.image, each.file.name, rows))
-        self._describe(records, names, config)
+        # An image whose file could not be read must not pass for background.
+        labelled = {annotated.image for annotated in images}
+        self.log.left_out |= set(pairs.values()) - labelled
+        images += self._find_backgrounds(tree, pairs, splits)
 
-        self.left_out |= {image for _, image in pairs} - {record.image for record in records}
-        records += self._backgrounds(tree, pairs, splits)
-        if tree.is_yaml_chosen and self.split is None:
-            records = self._only_listed(records, config)
+        if tree.has_chosen_yaml and self.split is None:
+            images = self._keep_listed_images(images, data_yaml)
         self.add_with_backgrounds(
-            [record._replace(splits=splits.of(record.image)) for record in records]
+            [annotated._replace(splits=splits.splits_of(annotated.image)) for annotated in images]
         )
 
-    def target(self, record: Record, size: Size) -> Target:
-        scale = np.array(size[::-1])
-        objects = [self._object(row, scale) for row in record.data]
-        points = self._pose.points if self._pose else 0
-        return target_of(objects, size, has_masks=self._has_masks, points=points)
+    def make_target(self, annotated: YoloImage, size: Size) -> Target:
+        height, width = size
+        scale = np.array([width, height])
+        objects = [_row_to_object(row, scale, self._pose_shape) for row in annotated.labels]
+        keypoint_count = self._pose_shape.keypoint_count if self._pose_shape else 0
+        return objects_to_target(
+            objects, size, has_masks=self._has_masks, keypoint_count=keypoint_count
+        )
 
-    def _pairs(self, tree: Tree) -> list[tuple[File, File]]:
-        """Return each label file with its image."""
-        files = []
-        for file in tree.annotations(".txt"):
-            if file in self.opened:  # it lists images or classes
-                continue
-            has_image = stem_of(file.name) in tree.index
-            if has_image or yolo_lines.has_a_row(_text_or_nothing(tree, file)):
-                files.append(file)
+    def _read_splits(self, tree: FileTree, data_yaml: DataYaml) -> SplitMembership:
+        """Return the splits of the data.yaml, or else those of lists such as train.txt."""
+        if data_yaml.splits.images_by_split:
+            self.log.listed_splits.update(data_yaml.splits.images_by_split)
+            return data_yaml.splits
+        return read_split_lists(tree, self.log, tree.index)
 
-        pairs = []
-        images = tree.index.pair([Reference.to_namesake(file) for file in files])
-        for file, image in zip(files, images, strict=True):
-            if isinstance(image, Unpaired):
-                self.report_unpaired(file, image)
-            else:
-                pairs.append((file, image))
-        return self._without_rivals(pairs)
+    def _parse_files(self, tree: FileTree, pairs: dict[File, File]) -> list[ParsedLabelFile]:
+        label_files = []
+        for file, image in pairs.items():
+            with self.log.reading(file):
+                label_files.append(parse_label_file(tree, file, image))
+        return label_files
 
-    def _without_rivals(self, pairs: list[tuple[File, File]]) -> list[tuple[File, File]]:
-        """Leave out copies, such as labels_old, of a folder in which Ultralytics would look."""
-        folders = {(folder_of(file.name), folder_of(image.name)) for file, image in pairs}
-        usual = {images: labels for labels, images in folders if _is_usual(labels, images)}
-        kept = []
-        for file, image in pairs:
-            folder = usual.get(folder_of(image.name), folder_of(file.name))
-            if folder == folder_of(file.name):
-                kept.append((file, image))
-            else:
-                self.opened.add(file)
-                reason = f"it is not read, since its image's labels are in {folder!r}"
-                self.problems.append(Unlisted(file.name, reason))
-        return kept
+    def _find_pose_shape(
+        self, data_yaml: DataYaml, label_files: Sequence[ParsedLabelFile]
+    ) -> PoseShape | None:
+        """Return the layout of the set's keypoints, or None if its long rows are polygons."""
+        rows: list[Row] = []
+        for label_file in label_files:
+            rows.extend(label_file.rows.values())
+        check_confidence_is_last(rows)
+        return data_yaml.pose_shape or self._infer_pose_shape(rows)
 
-    def _pose_of(self, config: Config, label_files: Sequence[_LabelFile]) -> PoseShape | None:
-        rows = [row for each in label_files for row in each.rows.values()]
-        yolo_lines.check_confidence_is_last(rows)
-        if config.keypoints:
-            return PoseShape(*config.keypoints)
-        if self.long_rows == "polygons":
-            return None
-        return yolo_lines.pose_shape(rows, are_poses=self.long_rows == "poses")
+    def _infer_pose_shape(self, rows: Sequence[Row]) -> PoseShape | None:
+        """Tell poses from polygons where no data.yaml does. The two variants override this."""
+        return infer_pose_shape(rows, are_known_poses=False)
 
-    def _good_rows(self, label_file: _LabelFile, known_classes: Container[float]) -> list[Row]:
-        is_scored = all(len(row) % 2 == 0 for row in label_file.rows.values())
-        faults = label_file.faults
-        rows = []
-        for number, row in label_file.rows.items():
+    def _check_files(
+        self, label_files: Sequence[ParsedLabelFile], class_ids: Container[int]
+    ) -> list[YoloImage]:
+        """Return each image with its good rows, unless all of its rows are bad."""
+        images = []
+        for label_file in label_files:
+            with self.log.reading(label_file.file):
+                rows = self._check_rows(label_file, class_ids)
+                images.append(AnnotatedImage(label_file.image, label_file.file.name, rows))
+        return images
+
+    def _check_rows(self, label_file: ParsedLabelFile, class_ids: Container[int]) -> list[Row]:
+        """Return a file's good rows without their confidences, and report its bad lines."""
+        # A box or a polygon has an odd number of values, the class included.
+        is_file_scored = all(len(row) % 2 == 0 for row in label_file.rows.values())
+        errors = dict(label_file.errors)
+        good_rows = []
+        for line_number, row in label_file.rows.items():
             try:
-                row = yolo_lines.without_confidence(row, self._pose, is_scored)
-                if row[0] % 1 or int(row[0]) not in known_classes:
-                    raise VistxError(f"there is no class {row[0]:g}")
-                rows.append(row)
+                row = strip_confidence(row, self._pose_shape, is_file_scored=is_file_scored)
+                class_id = row[0]
+                if not class_id.is_integer() or int(class_id) not in class_ids:
+                    raise VistxError(f"there is no class {class_id:g}")
+                good_rows.append(row)
             except VistxError as error:
-                faults[number] = str(error)
-        reasons = [f"line {number}: {faults[number]}" for number in sorted(faults)]
-        self.report_bad_objects(label_file.file, reasons, len(rows))
-        return rows
+                errors[line_number] = str(error)
 
-    def _describe(self, records: Sequence[Record], names: dict[int, str], config: Config) -> None:
-        rows = [row for record in records for row in record.data]
-        self._has_masks = not self._pose and any(len(row) > BOX_LENGTH for row in rows)
-        if names:
-            count = max(names) + 1
+        reasons = [f"line {number}: {reason}" for number, reason in sorted(errors.items())]
+        self.log.report_bad_objects(label_file.file, reasons, good_objects=len(good_rows))
+        return good_rows
+
+    def _describe_set(
+        self, images: Sequence[YoloImage], class_names: dict[int, str], data_yaml: DataYaml
+    ) -> None:
+        """Set the schema, and note whether the set has polygons."""
+        rows: list[Row] = []
+        for annotated in images:
+            rows.extend(annotated.labels)
+        if self._pose_shape is None:
+            self._has_masks = any(len(row) > BOX_LENGTH for row in rows)
+
+        if class_names:
+            class_count = max(class_names) + 1
+        elif data_yaml.class_count:
+            class_count = data_yaml.class_count
         else:
-            count = config.class_count or int(max((row[0] for row in rows), default=-1)) + 1
-        classes = [names.get(index, str(index)) for index in range(count)]
-        self.schema = Schema(classes, config.skeleton)
+            highest_id = max((row[0] for row in rows), default=-1)
+            class_count = int(highest_id) + 1
+        classes = [class_names.get(class_id, str(class_id)) for class_id in range(class_count)]
+        self.schema = Schema(classes, data_yaml.skeleton)
 
-    def _backgrounds(
-        self, tree: Tree, pairs: Sequence[tuple[File, File]], splits: Splits
-    ) -> list[Record]:
-        images = set(background_images(tree, pairs)).union(*splits.members.values())
-        images -= {image for _, image in pairs} | self.left_out
-        return [Record(image, "", []) for image in sorted(images)]
+    def _find_backgrounds(
+        self, tree: FileTree, pairs: dict[File, File], splits: SplitMembership
+    ) -> list[YoloImage]:
+        """Return the images that have no label file, and lie among the others or are listed."""
+        candidates = set(find_background_images(tree, pairs)) | splits.listed_images()
+        backgrounds = candidates - set(pairs.values()) - self.log.left_out
+        return [AnnotatedImage(image, source="", labels=[]) for image in sorted(backgrounds)]
 
-    def _only_listed(self, records: list[Record], config: Config) -> list[Record]:
-        """Keep to the splits of a data.yaml that the user has named, such as that of one fold."""
-        listed = set().union(*config.splits.members.values())
-        others = [record.image for record in records if record.image not in listed]
-        if not listed or not others:
-            return records
-        self.left_out.update(others)
-        reason = f"its splits leave out {counted(len(others), 'image')}, such as {others[0].name!r}"
-        self.problems.append(Unlisted(config.source, reason))
-        return [record for record in records if record.image in listed]
+    def _keep_listed_images(self, images: list[YoloImage], data_yaml: DataYaml) -> list[YoloImage]:
+        """Keep only the images in the splits of a data.yaml, which may describe just one fold."""
+        listed = data_yaml.splits.listed_images()
+        unlisted = [annotated.image for annotated in images if annotated.image not in listed]
+        if not listed or not unlisted:
+            return images
 
-    def _object(self, row: Row, scale: np.ndarray) -> Object:
-        label = int(row[0])
-        numbers = np.array(row[1:])
-        if len(row) > BOX_LENGTH and not self._pose:
-            polygon = (numbers.reshape(-1, 2) * scale).ravel().tolist()
-            return Object(label, bounds([polygon]), [polygon])
-
-        centre, sides = numbers[:4].reshape(2, 2) * scale
-        box = [*(centre - sides / 2), *(centre + sides / 2)]
-        if not self._pose:
-            return Object(label, box)
-
-        points = numbers[4:].reshape(-1, self._pose.numbers)
-        visibility = points[:, 2:]
-        if self._pose.numbers == 2:  # a point that is not labelled is at (0, 0), or negative
-            x, y = np.hsplit(points, 2)
-            visibility = 2 * ((x >= 0) & (y >= 0) & (x + y > 0))
-        keypoints = np.hstack([points[:, :2] * scale, visibility])
-        return Object(label, box, keypoints=keypoints.ravel().tolist())
+        self.log.left_out.update(unlisted)
+        count = counted(len(unlisted), "image")
+        reason = f"its splits leave out {count}, such as {unlisted[0].name!r}"
+        self.log.report_unlisted(data_yaml.source, reason)
+        return [annotated for annotated in images if annotated.image in listed]
 
 
-class YoloPoses(Yolo):
-    long_rows = "poses"
+class YoloPoseReader(YoloReader):
+    """The reader of a YOLO set whose long rows the user has declared to be poses."""
+
+    name = "yolo-poses"
+    is_detected = False
+
+    def _infer_pose_shape(self, rows: Sequence[Row]) -> PoseShape | None:
+        return infer_pose_shape(rows, are_known_poses=True)
 
 
-class YoloPolygons(Yolo):
-    long_rows = "polygons"
+class YoloPolygonReader(YoloReader):
+    """The reader of a YOLO set whose long rows the user has declared to be polygons."""
+
+    name = "yolo-polygons"
+    is_detected = False
+
+    def _infer_pose_shape(self, rows: Sequence[Row]) -> PoseShape | None:
+        return None
 
 
-def _parsed(tree: Tree, file: File, image: File) -> _LabelFile:
-    text = tree.text(file)
-    lines = text.splitlines()
-    tree.count_against_limits(file, objects=len(lines), vertices=text.count(".") // 2)
-    parsed = _LabelFile(file, image, {}, {})
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        try:
-            parsed.rows[number] = yolo_lines.row_of(line)
-        except VistxError as error:
-            parsed.faults[number] = str(error)
-    return parsed
+def _row_to_object(row: Row, scale: np.ndarray, pose_shape: PoseShape | None) -> AnnotatedObject:
+    """Return the object of a checked row, in pixels. `scale` is the image's [width, height]."""
+    label = int(row[0])
+    numbers = np.array(row[1:])
+    if pose_shape is None and len(row) > BOX_LENGTH:
+        corners = numbers.reshape(-1, 2) * scale
+        outline = [corners.ravel().tolist()]
+        return AnnotatedObject(label, bounding_box(outline), outline)
+
+    centre, sides = numbers[:4].reshape(2, 2) * scale
+    top_left = centre - sides / 2
+    bottom_right = centre + sides / 2
+    box = [*top_left, *bottom_right]
+    if pose_shape is None:
+        return AnnotatedObject(label, box)
+
+    points = numbers[4:].reshape(-1, pose_shape.numbers_per_point)
+    keypoints = np.hstack([points[:, :2] * scale, _visibility_of(points)])
+    return AnnotatedObject(label, box, keypoints=keypoints.ravel().tolist())
 
 
-def _is_usual(label_folder: str, image_folder: str) -> bool:
-    """Return whether the labels are where Ultralytics looks: the last `images` is `labels`."""
-    above, images, below = f"/{folded(image_folder)}/".rpartition("/images/")
-    return bool(images) and f"/{folded(label_folder)}/" == f"{above}/labels/{below}"
-
-
-def _text_or_nothing(tree: Tree, file: File) -> str:
-    with suppress(VistxError):
-        return tree.text(file)
-    return ""
+def _visibility_of(points: np.ndarray) -> np.ndarray:
+    """Return the (K, 1) visibility of keypoints that are given as (K, 3), or as (K, 2) without."""
+    if points.shape[1] == 3:
+        return points[:, 2:]
+    # A point that is not labelled is at (0, 0), or is negative.
+    x, y = np.hsplit(points, 2)
+    is_labelled = (x >= 0) & (y >= 0) & (x + y > 0)
+    return np.where(is_labelled, _VISIBLE, 0)

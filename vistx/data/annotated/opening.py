@@ -1,0 +1,110 @@
+"""Run a format's reader over a set, check the result, and wrap it in a Dataset."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from vistx.data.annotated.dataset import AnnotatedSet
+from vistx.data.annotated.sniffing import is_named_for_labels
+from vistx.data.annotated.surroundings import whole_set_of_split
+from vistx.data.annotated.unread import drop_false_backgrounds, find_unread_labels
+from vistx.data.formats import ReaderClass
+from vistx.data.formats.common.base import FormatReader
+from vistx.data.formats.common.splits import check_is_one_fold
+from vistx.data.formats.common.tree import FileTree
+from vistx.errors import VistxError
+
+
+class NotInSet(VistxError):
+    """The labels that were found around a folder are sound, but are those of other images."""
+
+
+def open_set(
+    tree: FileTree,
+    reader_class: ReaderClass,
+    root: Path,
+    *,
+    split: str | None = None,
+    keeps_crowds: bool = True,
+) -> AnnotatedSet:
+    """Read a set in one format, and return the Dataset of its images below `root`.
+
+    Args:
+        tree: The files in which the labels were found.
+        reader_class: The format.
+        root: The folder that the user gave. It is the root of `tree`, or lies below that.
+        split: The split to open, or None for all.
+        keeps_crowds: Whether COCO's crowd regions are among the objects.
+
+    Raises:
+        VistxError: If no image is left, or the files can be read in several ways.
+    """
+    # `set/val` is read with the rest of `set`, so that it numbers its classes as `set/train` does.
+    whole_set = whole_set_of_split(tree)
+    if whole_set:
+        with suppress(VistxError):  # the split may still open by itself
+            return _read_set(whole_set, reader_class(split, keeps_crowds=keeps_crowds), root)
+    return _read_set(tree, reader_class(split, keeps_crowds=keeps_crowds), root)
+
+
+def _read_set(tree: FileTree, reader: FormatReader[object], root: Path) -> AnnotatedSet:
+    with _cycle_collector_paused():
+        reader.read(tree)
+
+    check_is_one_fold(reader.log, (annotated.source for annotated in reader.images.values()))
+    drop_false_backgrounds(tree, reader)
+
+    is_wider_than_root = tree.root != root
+    for problem in find_unread_labels(tree, reader):
+        # Much lies around a folder of images, so there only what is named for labels counts.
+        if not is_wider_than_root or is_named_for_labels(problem.name):
+            reader.log.problems.append(problem)
+
+    dataset = AnnotatedSet(tree, reader, root)
+    _check_is_usable(dataset, reader, is_wider_than_root=is_wider_than_root)
+    return dataset
+
+
+def _check_is_usable(
+    dataset: AnnotatedSet, reader: FormatReader[object], *, is_wider_than_root: bool
+) -> None:
+    """Raise if a set has no images, or only background images because its label files failed."""
+    failures = [problem for problem in reader.log.problems if problem.name in reader.log.failed]
+    have_all_files_failed = bool(failures) and not reader.has_labels
+    if len(dataset) > 0 and not have_all_files_failed:
+        return
+
+    first_cause = ""
+    causes = [*failures, *dataset.skipped]
+    if causes:
+        first_cause = f": {causes[0].name}: {causes[0].reason}"
+
+    if reader.split is not None and reader.has_labels and not reader.images:
+        splits = ", ".join(dataset.splits) or "none"
+        raise VistxError(
+            f"split must be one that has images ({splits}), got {reader.split!r}{first_cause}"
+        )
+
+    folder = dataset.root.name
+    message = f"no image in {folder} has labels that can be read as {reader.title}{first_cause}"
+    if is_wider_than_root and reader.has_labels and not failures:
+        raise NotInSet(message)
+    raise VistxError(message)
+
+
+@contextmanager
+def _cycle_collector_paused() -> Iterator[None]:
+    """Pause Python's cycle collector, which millions of new lists would keep setting off."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        # Freezing and unfreezing moves the new objects to the oldest generation without a pass
+        # over them. It would also thaw what the user's program has frozen, so then it is skipped.
+        if gc.get_freeze_count() == 0:
+            gc.freeze()
+            gc.unfreeze()
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,140 @@
+"""Guess whether a file of unknown format holds labels, from its name and its two ends.
+
+Labels here means geometry: boxes, outlines or points. Captions, transcripts and tables of classes
+do not count.
+"""
+
+import re
+
+from vistx.data.folders import File, suffix_of
+from vistx.data.formats.common.json_files import parse_json
+from vistx.data.formats.common.names import base_name, folder_of, holds_labels
+from vistx.data.formats.common.tree import FileTree, check_not_lfs_pointer
+from vistx.errors import VistxError
+
+# A file is judged by so many bytes at each of its ends, and a text file by so many lines. More
+# would find labels that start late in a file, and make every folder slower to open.
+SNIFFED_BYTES = 2**14
+_SNIFFED_LINES = 10
+
+_MIN_BOX_NUMBERS = 4
+# A line of only these numbers marks which of several classes an image has, and is no box.
+_FLAG_VALUES = {-1, 0, 1}
+# Not every line need be a box: some lists give an image's name and its count of boxes a line each.
+_MIN_SHARE_OF_BOX_LINES = 0.3
+# Camera poses and the like lie beside images too, in lines with fewer or more words than this.
+_WORDS_IN_BOX_LINE = range(5, 11)
+
+_LABEL_FILE_WORD = re.compile(
+    r"(?<![a-z])(ann(s|ot[a-z]*)?|instances|labels?|coco|gt|b?box(es)?|keypoints"
+    r"|train|val|valid|test)(?![a-z])"
+)
+
+# These are the words that files of any kind use for a box or an outline.
+_GEOMETRY_WORDS = (
+    rb"bbox(es)?|bndbox|box2d|bounding_?box(es)?|x_?min|xtl|polygons?|keypoints|rectanglelabels"
+    rb"|segmentation|encodedpixels"
+)
+_GEOMETRY_COLUMN = re.compile(rb"\b(%s)\b" % _GEOMETRY_WORDS, re.IGNORECASE)
+_GEOMETRY_TAG_OR_ATTRIBUTE = re.compile(
+    rb"<(%s)[\s>]|\s(%s)=" % (_GEOMETRY_WORDS, _GEOMETRY_WORDS), re.IGNORECASE
+)
+_GEOMETRY_KEY = re.compile(rb'"(%s|box|points|coordinates)"\s*:' % _GEOMETRY_WORDS, re.IGNORECASE)
+# Settings and scores have such keys too, but not with a list of numbers.
+_GEOMETRY_KEY_WITH_NUMBERS = re.compile(
+    rb'"(%s|points)"\s*:\s*\[[\s\[]*[-\d]|"(shape_attributes|rectanglelabels)"' % _GEOMETRY_WORDS,
+    re.IGNORECASE,
+)
+_EMPTY_COCO_ANNOTATIONS = re.compile(rb'"annotations"\s*:\s*\[\s*\]')
+
+_NUMBER = re.compile(rb"[-+]?(\d+(\.\d+)?|\.\d+)")
+_WORD_SEPARATOR = re.compile(rb"[\s,;]+")
+# The bytes of byte order marks, and white space.
+_LEADING_BYTES = b"\xef\xbb\xbf\xff\xfe \t\r\n"
+
+
+def is_named_for_labels(name: str) -> bool:
+    """Return whether a file, or its folder, has a name that is usual for labels."""
+    if holds_labels(folder_of(name)):
+        return True
+    return bool(_LABEL_FILE_WORD.search(base_name(name).lower()))
+
+
+def check_is_undamaged(tree: FileTree, file: File, ends: bytes) -> None:
+    """Raise `VistxError` if a file is so damaged that there is no telling what it holds.
+
+    Args:
+        tree: The files of the set.
+        file: The file to check.
+        ends: Its first and last `SNIFFED_BYTES` bytes.
+    """
+    check_not_lfs_pointer(ends)
+    suffix = suffix_of(file.name)
+    first_byte = ends.lstrip(_LEADING_BYTES)[:1]
+
+    if suffix == ".xml":
+        if not first_byte:
+            raise VistxError("the file is empty")
+        if first_byte != b"<":
+            raise VistxError("it is not XML")
+
+    if suffix == ".json":
+        # A large file is slow to parse, and JSON Lines would fail. Both are trusted if they start
+        # as JSON does.
+        is_large = len(ends) >= SNIFFED_BYTES
+        is_json_lines = b"}\n{" in ends.replace(b"\r", b"")
+        if (is_large or is_json_lines) and first_byte in (b"{", b"["):
+            return
+        document = parse_json(tree.read_text(file))
+        if not document and is_named_for_labels(base_name(file.name)):
+            raise VistxError("the file is empty")
+
+
+def holds_geometry(file: File, ends: bytes, *, are_labels_expected: bool) -> bool:
+    """Return whether a text file seems to hold boxes, outlines or points.
+
+    Args:
+        file: The file to judge.
+        ends: Its first and last `SNIFFED_BYTES` bytes.
+        are_labels_expected: Whether its name suggests labels. Weaker signs are then enough.
+    """
+    suffix = suffix_of(file.name)
+    if suffix in (".csv", ".tsv"):
+        first_line = ends.partition(b"\n")[0]
+        if _GEOMETRY_COLUMN.search(first_line):
+            return True
+        # With no header to say so, the first line must have a box itself.
+        return are_labels_expected and _is_table_of_boxes(file, first_line)
+    if suffix == ".txt":
+        return are_labels_expected and _is_table_of_boxes(file, ends)
+    if suffix == ".xml":
+        return bool(_GEOMETRY_TAG_OR_ATTRIBUTE.search(ends))
+
+    # All other suffixes are kinds of JSON.
+    if are_labels_expected and (_GEOMETRY_KEY.search(ends) or _EMPTY_COCO_ANNOTATIONS.search(ends)):
+        return True
+    return bool(_GEOMETRY_KEY_WITH_NUMBERS.search(ends))
+
+
+def _is_table_of_boxes(file: File, text: bytes) -> bool:
+    """Return whether enough of a text's first lines look like boxes."""
+    allows_any_length = is_named_for_labels(file.name)
+    lines = [line for line in text.splitlines() if line.strip()]
+    first_lines = lines[:_SNIFFED_LINES]
+
+    box_lines = 0
+    for line in first_lines:
+        words = _WORD_SEPARATOR.split(line.strip())
+        has_usual_length = len(words) in _WORDS_IN_BOX_LINE
+        if (allows_any_length or has_usual_length) and _has_box_numbers(words):
+            box_lines += 1
+    return box_lines > 0 and box_lines >= len(first_lines) * _MIN_SHARE_OF_BOX_LINES
+
+
+def _has_box_numbers(words: list[bytes]) -> bool:
+    """Return whether a line has the numbers for a box, and at least half its words are numbers."""
+    numbers = [float(word) for word in words if _NUMBER.fullmatch(word)]
+    if len(numbers) < _MIN_BOX_NUMBERS or len(numbers) < len(words) / 2:
+        return False
+    are_all_flags = set(numbers) <= _FLAG_VALUES
+    return not are_all_flags

@@ -1,0 +1,179 @@
+"""Choose, among images that have the same stem, the one that a reference means.
+
+A *clue* is a fact about an image's path, such as ("split", "val"). Each image is filed under all
+clues that are true of it. A reference offers clues too, the surest first. Each of them narrows the
+candidates, unless it would leave none: then it is ignored.
+
+For example, `annotations/val.json` gives the path `night/1.jpg`, and the set has::
+
+    images/train/night/1.jpg    images/val/day/1.jpg    images/val/night/1.jpg
+
+No image is in the folder `annotations/night` or `night`, so those two clues are ignored. The clue
+("ending", ("night",)) leaves the first and the last image. The clue ("word", "val"), from the name
+of the annotation file, then leaves the last.
+
+A clue is one look-up in a table, so the time does not grow with the number of images that share a
+stem. In a set of video frames, that can be thousands.
+"""
+
+import posixpath
+import re
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import islice
+from typing import Literal
+
+from vistx.data.folders import File
+from vistx.data.formats.common.names import (
+    Location,
+    base_name,
+    endings_of,
+    fold_case,
+    folder_of,
+    holds_labels,
+    location_of,
+    parts_of,
+    split_in,
+    split_of_file,
+)
+from vistx.data.formats.common.references import ImageReference
+
+ClueKind = Literal[
+    "folder",  # the image's whole folder, case-folded
+    "layout",  # see `_layout_of`
+    "location",  # the folder's whole `Location`
+    "start",  # a start of that location
+    "ending",  # an ending of that location
+    "word",  # a part of the folder, or a word in one
+    "split",  # the split that the folder is named for
+    "holds labels",  # whether the folder is named for labels
+    "spelling",  # the image's stem in its own letter case
+]
+Clue = tuple[ClueKind, Hashable]
+
+_OrderedImages = dict[File, None]
+"""A set of images that keeps its order, which is the shallowest first."""
+
+_WORD_SEPARATOR = re.compile("[/_.-]")
+
+
+class SameStemImages:
+    """Several images that have one stem, filed under each clue that is true of them."""
+
+    def __init__(self, images: Iterable[File]) -> None:
+        self._images: _OrderedImages = dict.fromkeys(sorted(images, key=_location_depth))
+        self._by_clue: dict[Clue, _OrderedImages] = {}
+        for image in self._images:
+            for clue in _clues_about(image):
+                self._by_clue.setdefault(clue, {})[image] = None
+
+    def likeliest(self, reference: ImageReference) -> list[File]:
+        """Return the image that a reference most likely means, or two that tie.
+
+        If the clues leave several images, the shallowest wins.
+        """
+        candidates = self._images
+        for clue in self._clues_from(reference):
+            if len(candidates) < 2:
+                break
+            matching = self._by_clue.get(clue, {})
+            if candidates is not self._images:
+                matching = _intersect(candidates, matching)
+            if matching:
+                candidates = matching
+
+        best = list(islice(candidates, 2))
+        if len(best) == 2 and _location_depth(best[0]) < _location_depth(best[1]):
+            return best[:1]
+        return best
+
+    def _clues_from(self, reference: ImageReference) -> Iterator[Clue]:
+        """Yield the clues that a reference gives about its image, the surest first."""
+        source_folder = folder_of(reference.source)
+        location = location_of(reference.folder)
+
+        if reference.written:
+            yield from _clues_from_written_path(reference, source_folder, location)
+        else:
+            yield "layout", _layout_of(reference.folder)
+            yield "location", location
+
+        for ending in endings_of(location):
+            yield "ending", ending
+        yield "start", location_of(source_folder)
+        yield from self._word_clues(reference)
+
+        yield "split", split_of_file(reference.source)
+        yield "holds labels", False  # a label mask may have the stem of its image
+        yield "folder", fold_case(source_folder)
+        yield "spelling", _spelling_of(reference.written or reference.source)
+
+    def _word_clues(self, reference: ImageReference) -> list[Clue]:
+        """Return a clue for each word in the reference's folder and source, the rarest first."""
+        source_without_suffix = reference.source.rpartition(".")[0]
+        words = _words_in(reference.folder) | _words_in(source_without_suffix)
+        clues: list[Clue] = [("word", word) for word in sorted(words) if not holds_labels(word)]
+        return sorted(clues, key=lambda clue: len(self._by_clue.get(clue, ())))
+
+
+def _clues_from_written_path(
+    reference: ImageReference, source_folder: str, location: Location
+) -> Iterator[Clue]:
+    """Yield the clues that take a written path literally, the surest first."""
+    if reference.folder:
+        # The path may start at the annotation file, or at the top of the set.
+        from_source = posixpath.normpath(posixpath.join(source_folder, reference.folder))
+        yield "folder", fold_case(from_source)
+        yield "folder", "/".join(parts_of(reference.folder))
+    if not location and split_of_file(reference.source):
+        yield "split", split_of_file(reference.source)
+    if location_of(source_folder):
+        yield "location", location_of(source_folder) + location
+
+
+def _clues_about(image: File) -> Iterator[Clue]:
+    """Yield every clue that is true of an image."""
+    folder = folder_of(image.name)
+    location = location_of(folder)
+    yield "folder", fold_case(folder)
+    yield "layout", _layout_of(folder)
+    yield "location", location
+    yield "split", split_in(folder)
+    yield "holds labels", holds_labels(folder)
+    yield "spelling", _spelling_of(image.name)
+    for length in range(1, len(location) + 1):
+        yield "start", location[:length]
+    for ending in endings_of(location):
+        yield "ending", ending
+    for word in _words_in(folder):
+        yield "word", word
+
+
+def _intersect(first: _OrderedImages, second: _OrderedImages) -> _OrderedImages:
+    """Return the images that are in both, going through only the smaller of the two."""
+    smaller, larger = sorted((first, second), key=len)
+    return {image: None for image in smaller if image in larger}
+
+
+def _layout_of(folder: str) -> tuple[Location, ...]:
+    """Return a folder's location with a gap wherever a part only names a kind of file.
+
+    `labels/train` and `images/train` both give ((), ("train",)). `train/images` has the same
+    location as they have, but another layout.
+    """
+    return tuple(location_of(part) for part in folder.split("/"))
+
+
+def _words_in(path: str) -> set[str]:
+    """Return each part of a path, and each word in a part."""
+    parts = parts_of(path)
+    words = _WORD_SEPARATOR.split("/".join(parts))
+    return {*parts, *words} - {""}
+
+
+def _spelling_of(path: str) -> str:
+    """Return a file's stem in its own letter case."""
+    return base_name(path).rpartition(".")[0]
+
+
+def _location_depth(image: File) -> int:
+    return len(location_of(folder_of(image.name)))

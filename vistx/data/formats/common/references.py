@@ -1,0 +1,53 @@
+"""Describe how an annotation points at its image: by the label file's own name, or by a path."""
+
+from typing import NamedTuple, Self
+
+from vistx.data.folders import File, suffix_of
+from vistx.data.formats.common.names import base_name, fold_case, folder_of, stem_of
+from vistx.images.files import SUFFIXES
+
+# Only the end of a written path is kept. The work of pairing grows with the square of a path's
+# length, and it is the end that tells where the image is.
+MAX_PATH_PARTS = 32
+_MAX_PATH_LENGTH = 1024
+
+
+class ImageReference(NamedTuple):
+    """What an annotation says about which image it labels. `ImageIndex.pair` looks it up.
+
+    Attributes:
+        stem: The image's case-folded name, without folders or suffix.
+        suffix: The image's suffix, such as ".jpg", or "" if any will do.
+        folder: The folder in the written path, or else the folder of the label file.
+        source: The name of the annotation file.
+        written: The path as the annotation file has it, or "" if the file's own name is all
+            that points at the image.
+        split: The split that the image is expected in, if any. An image in the folder of another
+            split is then not accepted.
+    """
+
+    stem: str
+    suffix: str
+    folder: str
+    source: str
+    written: str = ""
+    split: str = ""
+
+    @classmethod
+    def from_label_file(cls, file: File, stem: str = "") -> Self:
+        """Refer to the image that has a label file's stem, or the `stem` that is given."""
+        return cls(stem or stem_of(file.name), "", folder_of(file.name), file.name)
+
+    @classmethod
+    def from_path(cls, written: str, source: str, split: str = "") -> Self:
+        """Refer to the image at a path, with or without suffix, that the file `source` gives."""
+        parts = written[-_MAX_PATH_LENGTH:].replace("\\", "/").split("/")
+        path = "/".join(parts[-MAX_PATH_PARTS:])
+        suffix = suffix_of(path)
+        if suffix in SUFFIXES:
+            stem = stem_of(path)
+        else:
+            # What follows a dot is then part of the stem, as in `frame.001`.
+            stem = fold_case(base_name(path))
+            suffix = ""
+        return cls(stem, suffix, folder_of(path), source, written, split)

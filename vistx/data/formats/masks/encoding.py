@@ -1,0 +1,91 @@
+"""Convert the pixels of a label mask, as they are stored, to class ids.
+
+A colour is one integer here, 0xRRGGBB.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vistx.images.label_masks import MaskKind, StoredMask
+from vistx.records.schema import IGNORE
+
+ClassByColor = dict[int, int]
+"""The class id of each colour."""
+
+BLACK = 0x000000
+# A grey has three equal channels, so its colour is its level times this.
+GREY_STEP = 0x010101
+# Class ids usually lie below this, and greys that are chosen to be seen lie above.
+MAX_USUAL_ID = 32
+
+_LAST_CHANNEL = 0x0000FF
+
+
+@dataclass
+class MaskEncoding:
+    """How the pixels of a set's label masks stand for classes. `infer_encoding` finds it out.
+
+    Attributes:
+        color_kinds: The kinds of file that are read by their colours. The other kinds hold class
+            ids, as greys, palette indices or 16-bit numbers.
+        class_by_color: The class of each colour. If this is empty, a grey's level is its class.
+        is_order_arbitrary: Whether vistx has numbered the colours itself, for want of a table.
+        foreground: In a binary set, the value that all masks get beside 0, which is 1 or 255. It
+            is None in any other set.
+    """
+
+    color_kinds: set[MaskKind] = field(default_factory=set)
+    class_by_color: ClassByColor = field(default_factory=dict)
+    is_order_arbitrary: bool = False
+    foreground: int | None = None
+
+    def to_class_ids(self, mask: StoredMask) -> np.ndarray:
+        """Return the (H, W) class ids of a mask. A colour of no class becomes the ignore index."""
+        if self._uses_table(mask):
+            return _look_up_colors(mask.colors(), self.class_by_color)
+
+        if mask.kind in self.color_kinds or mask.kind is MaskKind.COLOR:
+            class_ids = _grey_levels(mask.colors())
+        else:
+            class_ids = mask.values
+
+        # In a set of 0 and 255, a file of 0 and 1 is one that was saved with fewer bits.
+        if self.foreground == IGNORE and class_ids.max() == 1:
+            return class_ids * np.uint8(IGNORE)
+        return class_ids
+
+    def count_stray_pixels(self, mask: StoredMask) -> int:
+        """Return the number of a mask's pixels whose colour is of no class."""
+        if self._uses_table(mask):
+            is_listed = np.isin(mask.colors(), list(self.class_by_color))
+            return int(np.count_nonzero(~is_listed))
+        if mask.kind is MaskKind.COLOR:
+            return int(np.count_nonzero(mask.colors() % GREY_STEP))  # all that are not grey
+        return 0
+
+    def _uses_table(self, mask: StoredMask) -> bool:
+        return mask.kind in self.color_kinds and bool(self.class_by_color)
+
+
+def are_all_grey(colors: Iterable[int]) -> bool:
+    """Return whether each colour has equal red, green and blue."""
+    return all(color % GREY_STEP == 0 for color in colors)
+
+
+def _grey_levels(pixels: np.ndarray) -> np.ndarray:
+    """Return the level of each grey pixel, and the ignore index for any other colour."""
+    is_grey = pixels % GREY_STEP == 0
+    return np.where(is_grey, pixels & _LAST_CHANNEL, IGNORE).astype(np.uint8)
+
+
+def _look_up_colors(pixels: np.ndarray, class_by_color: ClassByColor) -> np.ndarray:
+    """Return the class of each pixel's colour, and the ignore index for a colour that has none."""
+    dtype = np.uint8 if max(class_by_color.values()) <= IGNORE else np.int32
+    colors = np.array(sorted(class_by_color))
+    class_ids = np.array([class_by_color[color] for color in colors], dtype)
+
+    positions = np.searchsorted(colors, pixels).clip(max=len(colors) - 1)
+    is_listed = colors[positions] == pixels
+    return np.where(is_listed, class_ids[positions], IGNORE).astype(dtype)

@@ -1,0 +1,271 @@
+"""Find out how the pixels of a set's label masks stand for classes.
+
+A pixel is either a number (a grey level or a palette index) or a colour. One file cannot say which
+class a colour is, because it may lack some of the colours. Suppose that `a.png` has black and red,
+and `b.png` has black, blue and red. Numbered file by file, red would be class 1 in the first and
+class 2 in the second. So the encoding is settled once for the whole set, from every file that could
+change the answer: black is 0, blue is 1 and red is 2 in both.
+
+The files are grouped by their `MaskKind`, since a set may mix kinds. Tools that save each file in
+the fewest bits do that.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
+from typing import NamedTuple
+
+from vistx.data.folders import File
+from vistx.data.formats.common.reading import Ambiguous
+from vistx.data.formats.masks.encoding import (
+    BLACK,
+    GREY_STEP,
+    MAX_USUAL_ID,
+    ClassByColor,
+    MaskEncoding,
+    are_all_grey,
+)
+from vistx.data.formats.masks.voc_palette import VOC_CLASS_BY_COLOR, VOC_IGNORE_COLOR
+from vistx.data.sampling import spread
+from vistx.images.files import UnreadableError, current_limits
+from vistx.images.label_masks import MaskKind, StoredMask, mask_header, read_mask
+from vistx.records.schema import IGNORE
+
+# More colours than this come from JPEG artefacts or from resizing, and are no classes.
+_MAX_COLORS = 256
+# So many files are enough to tell whether a table's colours are those of the files.
+_TABLE_SAMPLE = 16
+# Finding a set to be binary changes no id, so only so many files of each kind are read for that.
+_BINARY_SAMPLE = 500
+# Files are decoded in chunks of so many for each thread. Larger chunks keep the threads busier, and
+# decode more files in vain when there are too many colours.
+_FILES_PER_THREAD = 4
+
+# These greys are too dark to have been chosen for the eye, so they are class ids.
+_GREYS_OF_IDS = {class_id * GREY_STEP for class_id in range(1, MAX_USUAL_ID)}
+
+_FilesByKind = dict[MaskKind, list[File]]
+_Palette = tuple[int, ...]
+
+
+class _HeaderSummary(NamedTuple):
+    """What the headers of a set's label masks say: each file's kind, and the distinct palettes."""
+
+    files_by_kind: _FilesByKind
+    palettes: set[_Palette]
+
+
+def infer_encoding(
+    files: Sequence[File], table: ClassByColor, *, is_voc: bool, has_class_names: bool
+) -> MaskEncoding:
+    """Return the encoding of a set's label masks.
+
+    Args:
+        files: The label masks.
+        table: The colours that the set lists in a table. It is empty if there is none.
+        is_voc: Whether the files lie in VOC's SegmentationClass.
+        has_class_names: Whether the set names its classes.
+
+    Raises:
+        Ambiguous: If the files contradict each other, or have too many colours.
+    """
+    files_by_kind, palettes = _read_headers(files)
+    if table:
+        encoding = _encoding_with_table(files_by_kind, table)
+    else:
+        encoding = _encoding_without_table(files_by_kind, palettes, is_voc=is_voc)
+    encoding.foreground = _find_foreground(encoding, files_by_kind, has_class_names=has_class_names)
+    return encoding
+
+
+def _encoding_with_table(files_by_kind: _FilesByKind, table: ClassByColor) -> MaskEncoding:
+    color_kinds = set()
+    for kind, files in files_by_kind.items():
+        if _shows_table_colors(kind, files, table):
+            color_kinds.add(kind)
+    # The colour of VOC's borders is the ignore index, unless the table gives it a class.
+    return MaskEncoding(color_kinds, {VOC_IGNORE_COLOR: IGNORE} | table)
+
+
+def _shows_table_colors(kind: MaskKind, files: list[File], table: ClassByColor) -> bool:
+    """Return whether the files of one kind show the table's colours, and not its class ids."""
+    if kind is MaskKind.DEEP:
+        return False
+    colors = _sample_colors_except_black(files)
+    if kind is MaskKind.COLOR and not are_all_grey(colors):
+        return True
+    if not colors:
+        return BLACK in table
+
+    listed = colors & table.keys()
+    if kind is MaskKind.PALETTE:
+        # A palette that is only for display may share a colour with the table by chance.
+        return len(listed) >= len(colors) / 2
+    # The files are grey, and a dark grey may be in the table and yet be a class id.
+    has_bright_listed_grey = bool(listed - _GREYS_OF_IDS)
+    return listed == colors or has_bright_listed_grey
+
+
+def _sample_colors_except_black(files: list[File]) -> set[int]:
+    """Return the colours of a few files that show more than black."""
+    colors: set[int] = set()
+    sampled = 0
+    # An evenly spaced sample may be all black, so the other files follow it.
+    for _, mask in _decode(spread(files, _TABLE_SAMPLE) + files):
+        mask_colors = mask.distinct_colors() - {BLACK}
+        if mask_colors:
+            colors |= mask_colors
+            sampled += 1
+        if sampled == _TABLE_SAMPLE:
+            break
+    return colors
+
+
+def _encoding_without_table(
+    files_by_kind: _FilesByKind, palettes: set[_Palette], *, is_voc: bool
+) -> MaskEncoding:
+    """Take the colours for greys or for VOC's if they are, and otherwise number them in order."""
+    color_kinds = {MaskKind.COLOR}
+    if _palettes_disagree(files_by_kind.get(MaskKind.PALETTE, []), palettes):
+        color_kinds.add(MaskKind.PALETTE)
+    color_files: list[File] = []
+    for kind in color_kinds:
+        color_files += files_by_kind.get(kind, [])
+
+    if is_voc:
+        # A sample is enough here: any colour in the other files that VOC lacks is a stray one.
+        sample = _collect_colors(spread(color_files, _TABLE_SAMPLE))
+        if not are_all_grey(sample) and sample <= VOC_CLASS_BY_COLOR.keys():
+            return MaskEncoding(color_kinds, VOC_CLASS_BY_COLOR)
+
+    colors = _collect_colors(color_files)
+    if are_all_grey(colors):
+        return MaskEncoding(color_kinds)
+
+    # The set is in colour. A tool that saves each file in the fewest bits may have left some
+    # without colour channels, so those are read by their colours too.
+    for kind in files_by_kind.keys() - color_kinds - {MaskKind.DEEP}:
+        color_kinds.add(kind)
+        for file, mask in _decode(files_by_kind[kind]):
+            new_colors = mask.distinct_colors() - colors
+            if new_colors & _GREYS_OF_IDS:
+                raise Ambiguous(
+                    f"{file.name} holds class ids, and {color_files[0].name} colours; say which "
+                    "colour is which class in a class_dict.csv with name, r, g and b"
+                )
+            colors |= new_colors
+
+    if colors <= VOC_CLASS_BY_COLOR.keys():
+        return MaskEncoding(color_kinds, VOC_CLASS_BY_COLOR)
+    class_by_color = {color: class_id for class_id, color in enumerate(sorted(colors))}
+    # Black and one other colour can be numbered in only one sensible way.
+    is_order_arbitrary = len(colors - {BLACK}) > 1
+    return MaskEncoding(color_kinds, class_by_color, is_order_arbitrary)
+
+
+def _palettes_disagree(files: Sequence[File], palettes: set[_Palette]) -> bool:
+    """Return whether an index stands for two colours, as when each file has its own palette."""
+    longest = max(palettes, key=len, default=())
+    if all(palette == longest[: len(palette)] for palette in palettes):
+        return False
+
+    # The palettes differ, but perhaps only in entries that no pixel uses.
+    color_by_index: dict[int, int] = {}
+    for _, mask in _decode(files):
+        for index in mask.distinct_values():
+            color = mask.palette[index]
+            first_color = color_by_index.setdefault(index, color)
+            if color != first_color:
+                return True
+    return False
+
+
+def _find_foreground(
+    encoding: MaskEncoding, files_by_kind: _FilesByKind, *, has_class_names: bool
+) -> int | None:
+    """Return the one foreground value, 1 or 255, that suits all files of a binary set.
+
+    Return None if the set is not binary, or if 255 is its ignore index.
+    """
+    # These hold the first file of each kind that has only 0 and 1, or only 0 and 255.
+    first_with_1: dict[MaskKind, File] = {}
+    first_with_255: dict[MaskKind, File] = {}
+    for kind, files in files_by_kind.items():
+        for file, mask in _decode(spread(files, _BINARY_SAMPLE)):
+            class_ids = encoding.to_class_ids(mask)
+            highest = int(class_ids.max())
+            if highest not in (0, 1, IGNORE):
+                return None
+            is_in_between = (class_ids > 0) & (class_ids < highest)
+            if is_in_between.any():
+                return None
+            if highest == 1:
+                first_with_1.setdefault(kind, file)
+            elif highest == IGNORE:
+                first_with_255.setdefault(kind, file)
+
+    if not first_with_255:
+        return 1 if first_with_1 else None
+
+    # The 1 of a 1-bit file or of a palette only says "not 0". An 8-bit file's 1 was chosen.
+    kinds_with_chosen_1 = first_with_1.keys() - {MaskKind.ONE_BIT, MaskKind.PALETTE}
+    if not kinds_with_chosen_1:
+        return IGNORE
+    if has_class_names or encoding.class_by_color:
+        return None
+
+    file_with_1 = first_with_1[next(iter(kinds_with_chosen_1))]
+    file_with_255 = next(iter(first_with_255.values()))
+    raise Ambiguous(
+        f"{file_with_1.name} has 0 and 1, and {file_with_255.name} has 0 and 255; if both are the "
+        "foreground, save all label masks with one value, and if 255 is the ignore index, name "
+        "the classes in a classes.txt"
+    )
+
+
+def _read_headers(files: Sequence[File]) -> _HeaderSummary:
+    files_by_kind: _FilesByKind = {}
+    palettes = set()
+    for file in files:
+        with suppress(UnreadableError):  # it is reported when its item is loaded
+            header = mask_header(file.path)
+            files_by_kind.setdefault(header.kind, []).append(file)
+            palettes.add(header.palette)
+    return _HeaderSummary(files_by_kind, palettes)
+
+
+def _decode(files: Iterable[File]) -> Iterator[tuple[File, StoredMask]]:
+    """Yield each file that can be read, with its pixels."""
+    for file in files:
+        with suppress(UnreadableError):
+            yield file, read_mask(file.path)
+
+
+def _collect_colors(files: Sequence[File]) -> set[int]:
+    """Return every colour that the files have, decoding several files at once."""
+    colors: set[int] = set()
+    threads = current_limits().images_at_once
+    chunk_size = _FILES_PER_THREAD * threads
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, len(files), chunk_size):
+            chunk = files[start : start + chunk_size]
+            # The context carries the current limits into the threads.
+            jobs = [pool.submit(copy_context().run, _colors_of_file, file) for file in chunk]
+            for file, job in zip(chunk, jobs, strict=True):
+                colors |= job.result()
+                if len(colors) > _MAX_COLORS:
+                    raise Ambiguous(
+                        f"colour-coded label masks have at most {_MAX_COLORS} colours, got more "
+                        f"with {file.name}; were they saved as JPEG, or resized? List the true "
+                        "ones in a class_dict.csv with name, r, g and b"
+                    )
+    return colors
+
+
+def _colors_of_file(file: File) -> set[int]:
+    try:
+        mask = read_mask(file.path)
+    except UnreadableError:
+        return set()
+    return mask.distinct_colors()
