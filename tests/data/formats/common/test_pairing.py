@@ -1,9 +1,12 @@
-"""Folders that repeat file names."""
+"""Each label file finds its own image, in folders that repeat file names."""
 
 import json
 
 import pytest
 
+from tests.data.formats.helpers import (
+    assert_names,
+)
 from tests.helpers import picture
 from tests.labelled import voc_text, write
 from vistx import load_annotated
@@ -81,7 +84,8 @@ def test_images_that_one_label_file_fits_are_no_background(tmp_path):
         write(tmp_path / f"labels/{stem}.txt", "0 .5 .5 .5 .5")
     dataset = load_annotated(tmp_path)
     assert dataset.names == ["images/b.png"]
-    assert "fits two images" in dataset.skipped[0].reason
+    assert dataset.skipped[0].name == "labels/a.txt"
+    assert_names(dataset.skipped[0].reason, "images/a.jpg", "images/a.png")
 
 
 def test_a_copy_of_the_labels_folder_is_not_read(tmp_path):
