@@ -89,7 +89,7 @@ class AnnotatedSet(Dataset[Any]):
 
     @cached_property
     def sizes(self) -> list[Size]:
-        """Each image's (height, width) by its header, before `transforms`."""
+        """The (height, width) in each image's header, before `transforms`."""
         return [self.size(index) for index in range(len(self))]
 
     def size(self, index: int) -> Size:

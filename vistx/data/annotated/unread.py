@@ -41,7 +41,7 @@ _UNKNOWN_FORMAT = f"it is not {FILE_KINDS} or a label mask, so its labels are no
 
 
 class _SimilarFiles(NamedTuple):
-    """What files must share to be judged and reported as one group."""
+    """The traits that files must share to be judged and reported as one group."""
 
     folder: str
     suffix: str

@@ -35,7 +35,7 @@ NamedBox = tuple[str, list[float]]
 
 
 class _ParsedFiles(NamedTuple):
-    """What the XML files of a set have yielded.
+    """The result of parsing all of a set's XML files.
 
     Attributes:
         images: The images whose file could be read.

@@ -16,7 +16,7 @@ from vistx.records.schema import PERSON, Schema, Skeleton
 
 @dataclass
 class CocoClass:
-    """One class of the set.
+    """A class of the set, which stands for the category of its name in each file.
 
     Attributes:
         name: The category's name.

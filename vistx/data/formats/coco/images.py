@@ -16,7 +16,7 @@ from vistx.transforms._sizes import Size
 
 @dataclass(slots=True)
 class CocoImage:
-    """One record of "images", which collects its annotations while the file is read.
+    """A record of the list "images". It collects its annotations while the file is read.
 
     Attributes:
         file: The image's file, or None if the image is left out.

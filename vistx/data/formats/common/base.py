@@ -18,7 +18,7 @@ RawLabels = TypeVar("RawLabels", covariant=True)
 
 
 class AnnotatedImage(NamedTuple, Generic[RawLabels]):
-    """One image of a set, with what its format needs to make the target.
+    """An image of a set, together with the labels from which its target is made.
 
     Attributes:
         image: The image's file.

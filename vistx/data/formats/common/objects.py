@@ -18,7 +18,7 @@ Target = dict[str, torch.Tensor]
 
 
 class AnnotatedObject(NamedTuple):
-    """One object in an image. All coordinates are in pixels, from the top left corner.
+    """A labelled object in an image. All coordinates are in pixels, from the top left corner.
 
     Attributes:
         label: The index of its class.

@@ -1,4 +1,4 @@
-"""What can go wrong while annotation files are read, and the log in which that is noted.
+"""Keep a log of the annotation files that are read, and of the problems in them.
 
 Most problems cost only a line, a record or a file, and the rest of the set still opens. They end
 up in the Dataset's `.skipped`, and `vistx check` reports them by their class: `BadFile` as an

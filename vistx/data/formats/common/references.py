@@ -13,7 +13,7 @@ _MAX_PATH_LENGTH = 1024
 
 
 class ImageReference(NamedTuple):
-    """What an annotation says about which image it labels. `ImageIndex.pair` looks it up.
+    """A pointer from an annotation to its image, which `ImageIndex.pair` looks up.
 
     Attributes:
         stem: The image's case-folded name, without folders or suffix.

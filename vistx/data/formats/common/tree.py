@@ -23,7 +23,10 @@ YAML_SUFFIXES = (".yaml", ".yml")
 ANNOTATION_SUFFIXES = frozenset(
     (".json", ".txt", ".xml", ".names", ".labels", ".csv", *YAML_SUFFIXES)
 )
-"""The suffixes of the files that the formats read. The workbench accepts these as uploads."""
+"""The suffixes of the files that the formats read. The workbench accepts these as uploads.
+
+A `FileTree` does not list files of unknown suffixes, so a format with a new one adds it here.
+"""
 
 # No format reads these. They are listed so that labels in them can be reported as not read.
 FOREIGN_TEXT_SUFFIXES = (".jsonl", ".ndjson", ".geojson", ".tsv")

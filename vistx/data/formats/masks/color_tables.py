@@ -48,7 +48,7 @@ class ColorTable(NamedTuple):
 
 
 class _ColumnPositions(NamedTuple):
-    """Where each value stands in a row of a table."""
+    """The position of each value in a row of a table."""
 
     name: int
     red: int
@@ -62,7 +62,7 @@ _NAME_LAST = _ColumnPositions(red=0, green=1, blue=2, name=3)
 
 
 class _ColorRow(NamedTuple):
-    """One class as a table lists it. The colour is 0xRRGGBB."""
+    """A row of a table, which gives one class its colour, as 0xRRGGBB."""
 
     line_number: int
     name: str

@@ -25,7 +25,7 @@ _LAST_CHANNEL = 0x0000FF
 
 @dataclass
 class MaskEncoding:
-    """How the pixels of a set's label masks stand for classes. `infer_encoding` finds it out.
+    """The rule that turns a set's label masks into class ids. `infer_encoding` finds it.
 
     Attributes:
         color_kinds: The kinds of file that are read by their colours. The other kinds hold class

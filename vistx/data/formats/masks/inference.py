@@ -50,7 +50,7 @@ _Palette = tuple[int, ...]
 
 
 class _HeaderSummary(NamedTuple):
-    """What the headers of a set's label masks say: each file's kind, and the distinct palettes."""
+    """The label masks of a set grouped by their kind, and the distinct palettes among them."""
 
     files_by_kind: _FilesByKind
     palettes: set[_Palette]
