@@ -79,3 +79,9 @@ def test_a_test_split_without_label_files_is_no_background(tmp_path):
     dataset = load_annotated(tmp_path)
     assert dataset.names == ["images/train/1.png", "images/train/empty.png"]
     assert [name for name, _ in dataset.skipped] == ["images/test/2.png"]
+
+
+def test_a_line_of_only_a_quoted_space_is_blank(tmp_path):
+    write(write_coco(tmp_path) / "val.txt", '" "\n"images/c.png"')
+    dataset = load_annotated(tmp_path, split="val")
+    assert (dataset.names, dataset.skipped) == (["images/c.png"], [])

@@ -146,7 +146,7 @@ def _references_in(text: str, file: File, index: ImageIndex) -> Iterator[ImageRe
 
     for raw_line in text.splitlines():
         line = raw_line.strip().strip('"')
-        if not line or line.startswith("#"):
+        if not line.strip() or line.startswith("#"):
             continue
         reference = _reference_on_line(line, file, index)
         if voc_folder:
