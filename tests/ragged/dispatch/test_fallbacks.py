@@ -40,6 +40,7 @@ ONE_OPERATION = {
     "activation in place on a fallback's view": lambda x: F.relu(x.unfold(2, 2, 2), inplace=True),
     "shape as a torch.Size": lambda x: x.new(x.shape).zero_() + x.flip(2) / x.shape[2:].numel(),
     "write to a corner": write_to_corner,
+    "two ellipses": lambda x: x[..., 0, ...],
 }
 
 

@@ -41,6 +41,7 @@ def index(func: Operation, x: Packed, key: Any) -> Packed:
     is_basic = all(i is None or i is ... or isinstance(i, slice) or _is_int(i) for i in items)
     require(is_basic, "it indexes with a tensor or a list")
     require(not any(map(torch.is_tensor, leaves(items))), "it slices by a tensor")
+    require(sum(item is ... for item in items) <= 1, "it has several ellipses")
     at = next((place for place, item in enumerate(items) if item is ...), len(items))
     skipped = len(x.shape) - sum(item is not None and item is not ... for item in items)
     require(skipped >= 0, "it has too many indices")
