@@ -1,4 +1,4 @@
-"""What a GPU would be asked to do, counted on the meta device, where reading a value back fails."""
+"""Count what a GPU would be asked to do, on the meta device, where reading a value back fails."""
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -9,9 +9,13 @@ _FREE = {aten._unsafe_view, aten.empty, aten.empty_like, aten.new_empty, aten.em
 
 
 class Launches(TorchDispatchMode):
+    """This mode records the kernels, the copies to the device and the shapes that are convolved."""
+
     def __init__(self):
         super().__init__()
-        self.kernels, self.copies, self.convolved = [], 0, []
+        self.kernels = []
+        self.copies = 0
+        self.convolved = []
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         result = func(*args, **(kwargs or {}))

@@ -1,4 +1,4 @@
-"""The oracle for `exact`: the model, run on one image at a time."""
+"""Check `exact` against its oracle, which is the same model run on one image at a time."""
 
 import torch
 from torch import nn
@@ -10,7 +10,7 @@ SIZES = [(9, 14), (13, 8), (10, 10)]
 
 
 class Calls(nn.Module):
-    """`function(x, *parts)` as a model, whose parts are layers or the shapes of parameters."""
+    """This model calls `function(x, *parts)`. A part is a layer, or the shape of a parameter."""
 
     def __init__(self, function, *parts):
         super().__init__()
@@ -29,13 +29,14 @@ def images_of(sizes, channels=3, dtype=torch.float64):
 
 
 def assert_near(actual, expected, tolerance):
+    """Assert that no error exceeds this share of the largest expected value."""
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     scale = expected.detach().double().nan_to_num(0, 0, 0).abs().max().item()
     torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance * scale + 1e-12)
 
 
 def check_exact(model, images, tolerance=1e-9, **options):
-    """Compare outputs and gradients with each image alone, and give what fell back."""
+    """Compare outputs and gradients with each image alone, and return the fallbacks."""
     model = model.to(images[0].dtype)
     images = [image.clone().requires_grad_() for image in images]
     wrapper = vistx.exact(model, **options)
@@ -59,6 +60,7 @@ def check_exact(model, images, tolerance=1e-9, **options):
 
 
 def gradients(outputs, inputs):
+    """Return the gradients of a randomly weighted sum of the outputs, which is seeded."""
     generator = torch.Generator().manual_seed(1)
     loss = sum(
         (output * torch.randn(output.shape, generator=generator).to(output.device)).sum()

@@ -14,15 +14,15 @@ from torch import Tensor, nn
 from vistx.batching.padded import PaddedBatch
 from vistx.errors import VistxError
 from vistx.ragged.dispatch.operations import Keywords
-from vistx.ragged.dispatch.tensor import Memory, Ragged
+from vistx.ragged.dispatch.tensor import Ragged, ViewGroup
 from vistx.ragged.inputs import Images
 from vistx.ragged.interruptions import CannotFollow
-from vistx.ragged.packing.numbers import gather
+from vistx.ragged.packing.numbers import merge_values
 from vistx.ragged.packing.packed import Packed
 from vistx.ragged.trees import form_of, leaves, map_leaves
 
 if TYPE_CHECKING:
-    from vistx.ragged.dispatch.run import Run
+    from vistx.ragged.dispatch.run import BatchRun
 
 Call = tuple[list[Any], Keywords]
 
@@ -93,7 +93,7 @@ class Arguments:
         split.entries = [stacked[row : row + 1] for row in range(len(stacked))]
         return whole
 
-    def of_run(self, run: "Run", group: Sequence[int]) -> Call:
+    def of_run(self, run: "BatchRun", group: Sequence[int]) -> Call:
         return self._call(lambda split: self._ragged(run, [split.entries[i] for i in group]))
 
     def resolved(self, choose: Callable[[Split], object]) -> Call:
@@ -159,19 +159,19 @@ class Arguments:
             return leaf
         return leaf.to(self._device, copy=True, memory_format=torch.contiguous_format)
 
-    def _ragged(self, run: "Run", entries: list[Any]) -> object:
+    def _ragged(self, run: "BatchRun", entries: list[Any]) -> object:
         def join(column: Sequence[Any]) -> object:
             if all(isinstance(x, int | float) for x in column):
-                return gather(column)
+                return merge_values(column)
             if not all(isinstance(x, Tensor) and x.ndim == column[0].ndim for x in column):
                 if all((x == column[0]) is True for x in column):
                     return column[0]
                 raise CannotFollow(f"each image is given a {type(column[0]).__name__} of its own")
             pieces = [x.as_subclass(Tensor) for x in column]
             if not Packed.can_pack(pieces):
-                return Ragged(map_leaves(self._copy, pieces), Memory(), run)
+                return Ragged(map_leaves(self._copy, pieces), ViewGroup(), run)
             packed = Packed.pack(pieces, run.indices)
-            return Ragged(packed.like(packed.data.to(self._device)), Memory(), run)
+            return Ragged(packed.with_data(packed.data.to(self._device)), ViewGroup(), run)
 
         if len(set(map(form_of, entries))) > 1:
             raise CannotFollow("its arguments have another form for each image")

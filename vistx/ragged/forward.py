@@ -13,10 +13,10 @@ from vistx.batching.padded import PaddedBatch
 from vistx.errors import VistxError, is_out_of_memory
 from vistx.ragged.arguments import Arguments, Call, Options
 from vistx.ragged.dispatch.batch_axis import BatchAxis
-from vistx.ragged.dispatch.callers import Site, VisitedSites, is_user_hook
+from vistx.ragged.dispatch.callers import CallSite, VisitedSites, is_user_hook
 from vistx.ragged.dispatch.class_losses import ClassLosses
-from vistx.ragged.dispatch.run import Refused, Run
-from vistx.ragged.dispatch.tensor import Memory, Ragged
+from vistx.ragged.dispatch.run import BatchRun, StrictFallback
+from vistx.ragged.dispatch.tensor import Ragged, ViewGroup
 from vistx.ragged.grouping import Costs, regroup
 from vistx.ragged.inputs import Images, as_images, device_of, pack_images, pack_padded, run_alone
 from vistx.ragged.interruptions import CannotFollow
@@ -101,9 +101,9 @@ class Forward:
 
     def _outputs_unless_joined(self, trials: Trials) -> list[Any]:
         before = Snapshot(self._layers)
-        sites: set[Site] = set()
+        sites: set[CallSite] = set()
         self._watcher = unless_compiled(VisitedSites(sites), self._layers)
-        own_losses: set[Site] = trials.recall("own losses", set)
+        own_losses: set[CallSite] = trials.recall("own losses", set)
         self._losses = losses = ClassLosses(own_losses)
         try:
             outputs = self._run(list(range(len(self._images))), before)
@@ -118,7 +118,7 @@ class Forward:
             return self._outputs_unless_joined(trials)
         try:
             check_rows_stay_apart(sites, self._arguments, trials)
-            losses.check_weigh_alike()
+            losses.check_equal_weights()
         except VistxError:
             before.restore()
             raise
@@ -153,12 +153,12 @@ class Forward:
         if has_given_up or not is_worth_it:
             return list(map(self._run_alone, group))
 
-        run = Run(len(group), self._options.strict, self._losses)
+        run = BatchRun(len(group), is_strict=self._options.strict, losses=self._losses)
         before = before or Snapshot(self._layers)
         try:
             outputs = self._run_together(run, group)
             before.check_nothing_kept()
-        except Refused:
+        except StrictFallback:
             before.restore()
             self._report(run, before)
             raise
@@ -168,7 +168,7 @@ class Forward:
                 raise
             return self._run_apart(group, before, error)
         self._report(run, before)
-        if self._losses is not None and run.has_selected_nothing and _has_undefined_loss(outputs):
+        if self._losses is not None and run.has_empty_selection and _has_undefined_loss(outputs):
             before.restore()
             raise VistxError(
                 "in training, the model takes a mean over a selection that is empty for some "
@@ -182,7 +182,7 @@ class Forward:
         is_small = image[0].numel() < self._costs.alone
         return len(self._images) > 1 and is_small and not torch.is_grad_enabled()
 
-    def _run_together(self, run: Run, group: list[int]) -> list[ImageOutput]:
+    def _run_together(self, run: BatchRun, group: list[int]) -> list[ImageOutput]:
         if is_compiled(self._layers):
             raise CannotFollow("it uses torch.compile")
         if isinstance(self._given, PaddedBatch):
@@ -190,9 +190,11 @@ class Forward:
         else:
             packed = pack_images([self._images[i] for i in group], run.indices, self._device)
         args, kwargs = self._arguments.of_run(run, group)
-        output = run.output(self._watched_model, [Ragged(packed, Memory(), run), *args], kwargs)
-        has_batch = run.batch_axis.in_output(output)
-        return [ImageOutput(own, has_batch) for own in own_outputs(output, run.count)]
+        output = run.call_model(
+            self._watched_model, [Ragged(packed, ViewGroup(), run), *args], kwargs
+        )
+        has_batch = run.batch_axis.has_batch_dims(output)
+        return [ImageOutput(own, has_batch) for own in own_outputs(output, run.image_count)]
 
     def _run_alone(self, index: int) -> ImageOutput:
         axis, image = BatchAxis(), self._images[index].to(self._device)
@@ -204,7 +206,7 @@ class Forward:
             self._watcher,
         ):
             output = run_alone(self._model, image, index, *args, **kwargs)
-        return ImageOutput(output, axis.in_output(output))
+        return ImageOutput(output, axis.has_batch_dims(output))
 
     def _run_apart(
         self, group: list[int], before: Snapshot, error: BaseException
@@ -239,7 +241,7 @@ class Forward:
             _warn_of_statistics(str(cause))
         return outputs
 
-    def _report(self, run: Run, before: Snapshot) -> None:
+    def _report(self, run: BatchRun, before: Snapshot) -> None:
         if not run.fallbacks:
             return
         names = {layer: name for name, layer in self._model.named_modules()}

@@ -10,8 +10,8 @@ from torch import nn
 
 from vistx.batching.padded import PaddedBatch
 from vistx.errors import VistxError, is_out_of_memory
-from vistx.ragged.packing.grids import Grid, Indices
-from vistx.ragged.packing.numbers import gather
+from vistx.ragged.packing.grids import Grid, IndexCache
+from vistx.ragged.packing.numbers import merge_values
 from vistx.ragged.packing.packed import Packed, shape_of
 from vistx.wording import summarize_error
 
@@ -40,26 +40,32 @@ def as_images(images: Images) -> list[torch.Tensor]:
     return [image.as_subclass(torch.Tensor) for image in images]
 
 
-def pack_images(images: Sequence[torch.Tensor], indices: Indices, device: torch.device) -> Packed:
+def pack_images(
+    images: Sequence[torch.Tensor], indices: IndexCache, device: torch.device
+) -> Packed:
     """With the channels last in memory. It packs where the images are, and moves them as one."""
     shape = 1, *shape_of(images)
     grid = Grid(shape, (0, 2, 3), len(images))
     table = torch.cat([image.to(images[0].device).flatten(1) for image in images], 1).T
-    return Packed.of(table.to(device).contiguous(), grid, indices)
+    return Packed.from_table(table.to(device).contiguous(), grid, indices)
 
 
 def pack_padded(
-    batch: PaddedBatch, group: Sequence[int], indices: Indices, device: torch.device
+    batch: PaddedBatch, group: Sequence[int], indices: IndexCache, device: torch.device
 ) -> Packed:
     """As `pack_images` of these images of the batch, without a copy for each."""
     _, channels, height, width = batch.data.shape
-    shape = 1, channels, *map(gather, zip(*(batch.sizes[index] for index in group), strict=True))
+    shape = (
+        1,
+        channels,
+        *map(merge_values, zip(*(batch.sizes[index] for index in group), strict=True)),
+    )
     grid = Grid(shape, (0, 2, 3), len(group))
-    walk = grid.laid_out(np.array(group) * channels * height * width, {2: width, 3: 1})
+    rows = grid.rows_at(np.array(group) * channels * height * width, {2: width, 3: 1})
     planes = torch.arange(channels, device=batch.data.device) * (height * width)
-    places = indices.of(walk, batch.data.device)[:, None] + planes
+    places = indices.index_of(rows, batch.data.device)[:, None] + planes
     table = batch.data.flatten().index_select(0, places.flatten()).view_as(places)
-    return Packed.of(table.to(device), grid, indices)
+    return Packed.from_table(table.to(device), grid, indices)
 
 
 def run_alone(

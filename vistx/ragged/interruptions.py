@@ -1,4 +1,16 @@
-"""How a run is given up, even by a model that catches everything."""
+"""Stop a batched run, even if the model catches the exception that should stop it.
+
+A model may hold code such as this:
+
+    try:
+        return F.max_pool2d(x, 9)
+    except RuntimeError:
+        return x
+
+If one image is too small for the pooling, the whole batch takes the second branch, which is wrong
+for the other images. So errors are recorded when they are raised, and `reraise_swallowed` stops
+the run if the model has caught one. The caller then runs the model on each image alone.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,42 +19,56 @@ from traceback import walk_tb
 
 from vistx.wording import summarize_error
 
-_RAISED: ContextVar[list[BaseException]] = ContextVar("raised")
+_RECORDED_ERRORS: ContextVar[list[BaseException]] = ContextVar("recorded_errors")
 
 
 class CannotFollow(BaseException):
-    """The images cannot go on together. Not an Exception, so that few models catch it."""
+    """The model does something that cannot be done for all images together.
+
+    The message is a reason such as "it calls stride", where "it" is the model. This class is not
+    an Exception, so that few models catch it.
+    """
 
     def __init__(self, *reason: str) -> None:
         super().__init__(*reason)
-        note(self)
+        record_error(self)
 
 
-def note(error: BaseException) -> None:
-    """Of an error that the images alone might not meet, or not all of them."""
-    _RAISED.get([]).append(error)
+def record_error(error: BaseException) -> None:
+    """Record an error that the batch has met, but that some image might not meet alone."""
+    _RECORDED_ERRORS.get([]).append(error)
 
 
 @contextmanager
-def uncaught() -> Iterator[None]:
-    """At its end, raises for the first noted error that the code inside has swallowed."""
-    raised: list[BaseException] = []
-    token = _RAISED.set(raised)
+def reraise_swallowed() -> Iterator[None]:
+    """Raise CannotFollow at the end of the block if the model has caught a recorded error."""
+    recorded: list[BaseException] = []
+    token = _RECORDED_ERRORS.set(recorded)
     try:
         yield
-    except (CannotFollow, Exception) as last:
-        _raise_if_caught([error for error in raised if error is not last])
+    except (CannotFollow, Exception) as escaped:
+        _raise_if_swallowed([error for error in recorded if error is not escaped])
         raise
     finally:
-        _RAISED.reset(token)
-    _raise_if_caught(raised)
+        _RECORDED_ERRORS.reset(token)
+    _raise_if_swallowed(recorded)
 
 
-def _raise_if_caught(errors: list[BaseException]) -> None:
+def _raise_if_swallowed(errors: list[BaseException]) -> None:
     for error in errors:
-        # Torch's argument parser tries a number as a plain one, and goes on if it is refused.
-        homes = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
-        if any(home.partition(".")[0] not in ("vistx", "torch") for home in homes):
-            if isinstance(error, CannotFollow):
-                raise error
-            raise CannotFollow(f"it catches {summarize_error(error)}") from error
+        # An error that torch itself catches is harmless: its argument parser tries to read a
+        # per-image number as a plain one, and goes on if that is refused.
+        if not _reached_user_code(error):
+            continue
+        if isinstance(error, CannotFollow):
+            raise error
+        raise CannotFollow(f"it catches {summarize_error(error)}") from error
+
+
+def _reached_user_code(error: BaseException) -> bool:
+    for frame, _ in walk_tb(error.__traceback__):
+        module = frame.f_globals.get("__name__", "")
+        package = module.partition(".")[0]
+        if package not in ("vistx", "torch"):
+            return True
+    return False

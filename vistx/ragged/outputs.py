@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from vistx.ragged.dispatch.by_image import split
+from vistx.ragged.dispatch.by_image import split_by_image
 from vistx.ragged.dispatch.tensor import Ragged
 from vistx.ragged.trees import leaves, map_leaves
 
@@ -21,14 +21,14 @@ class ImageOutput(NamedTuple):
 def own_outputs(output: object, count: int) -> list[Any]:
     """As copies: a view would keep the whole batch alive, and autograd lets nothing write to it."""
     tensors = (leaf for leaf in leaves(output) if isinstance(leaf, Tensor))
-    return split(output, count, {id(tensor): _copies(tensor, count) for tensor in tensors})
+    return split_by_image(output, count, {id(tensor): _copies(tensor, count) for tensor in tensors})
 
 
 def _copies(tensor: Tensor, count: int) -> list[Tensor]:
     if type(tensor) is not Ragged:
         pieces = [tensor] * count
     elif tensor.is_packed and tensor.has_one_shape:
-        return list(torch.ops.aten.unbind_copy(tensor.first.contiguous()))
+        return list(torch.ops.aten.unbind_copy(tensor.real_tensor.contiguous()))
     else:
         pieces = tensor.pieces()
     return [piece.clone(memory_format=torch.contiguous_format) for piece in pieces]

@@ -103,7 +103,7 @@ def test_a_model_that_runs_image_by_image_is_refused_once_its_labels_weigh_diffe
     model = Scored(lambda z, y: F.cross_entropy(z + 0 * z.detach().numpy().size, y))
     wrapper, images, labels = vistx.exact(model), images_of(SIZES), torch.arange(3)
     assert_mean_is(wrapper(images, labels), plain_loss(model, images, labels), model)
-    with pytest.raises(vistx.VistxError, match="count differently in cross_entropy"):
+    with pytest.raises(vistx.VistxError, match=r"weights.*cross_entropy"):
         wrapper(images, torch.tensor([0, -100, 1]))
 
 
@@ -142,7 +142,7 @@ def test_labels_of_one_class_do_not_settle_a_later_call():
     model, images = Scored(weighted_by_hand), images_of(SIZES)
     wrapper, labels = vistx.exact(model), torch.tensor([1, 1, 1])
     assert_mean_is(wrapper(images, labels), plain_loss(model, images, labels), model)
-    with pytest.raises(vistx.VistxError, match="not the mean of what its images give alone"):
+    with pytest.raises(vistx.VistxError, match="not the mean"):
         wrapper(images, torch.arange(3))
 
 
@@ -150,5 +150,5 @@ def test_a_mean_over_a_selection_is_refused_once_an_image_has_none():
     model = Scored(lambda z, y: z[y >= 0].square().mean())
     wrapper, images, labels = vistx.exact(model), images_of(SIZES), torch.arange(3)
     assert_mean_is(wrapper(images, labels), plain_loss(model, images, labels), model)
-    with pytest.raises(vistx.VistxError, match="empty for some images"):
+    with pytest.raises(vistx.VistxError, match=r"selection.*NaN"):
         wrapper(images, torch.tensor([0, -1, 1]))

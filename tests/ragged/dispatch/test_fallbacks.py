@@ -167,7 +167,10 @@ def test_groups_of_one(function, monkeypatch):
 @pytest.mark.parametrize("name", WHOLE_MODEL)
 def test_a_model_that_cannot_be_followed_runs_whole(name):
     [fallback] = check_exact(after_convolution(WHOLE_MODEL[name]), images_of(SIZES))
-    assert str(fallback).startswith("the whole model ran image by image: it ")
+    assert (fallback.layer, fallback.operation) == ("", None)
+    assert "whole model" in str(fallback)
+    assert str(fallback).endswith(fallback.reason)
+    assert fallback.reason
 
 
 @pytest.mark.parametrize(
@@ -241,7 +244,7 @@ def test_a_tensor_that_a_hook_has_kept_says_what_to_do():
     model, kept = nn.Conv2d(3, 2, 1).double(), []
     model.register_forward_hook(lambda layer, inputs, output: kept.append(output))
     vistx.exact(model)(images_of(SIZES))
-    with pytest.raises(vistx.VistxError, match="return it from the model's forward"):
+    with pytest.raises(vistx.VistxError, match=r"hook.*forward"):
         kept[0].mean()
 
 
@@ -267,9 +270,7 @@ def test_a_fault_in_a_rule_is_reported(kind, monkeypatch):
 
     monkeypatch.setitem(RULES, F.conv2d, RULES[F.conv2d]._replace(function=broken))
     model = nn.Conv2d(3, 2, 3).eval()
-    with pytest.warns(
-        UserWarning, match=f"runs alone but not under exact.*{kind.__name__}: a slip"
-    ):
+    with pytest.warns(UserWarning, match=f"alone.*{kind.__name__}: a slip"):
         assert check_exact(model, images_of(SIZES))
     with pytest.raises(vistx.VistxError, match="a slip"):
         vistx.exact(model, strict=True)(images_of(SIZES))
@@ -280,7 +281,7 @@ def test_strict_raises_at_the_first_fallback_and_leaves_the_model_as_it_was(func
     reached = []
     model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), Calls(function))
     model.append(Calls(lambda x: reached.append(None) or x))
-    with pytest.raises(vistx.VistxError, match=r"strict, and .* would run image by image: "):
+    with pytest.raises(vistx.VistxError, match=r"strict.*image by image"):
         vistx.exact(model.double(), strict=True)(images_of(SIZES))
     assert not model[1].num_batches_tracked
     assert not reached or function not in ONE_OPERATION.values()

@@ -51,8 +51,10 @@ def between(x, before, layer):
 def tiled(sides):
     """Tiles of these sides, with spare ones and indices made on the device, as on a GPU."""
     with (
-        mock.patch.object(windows, "cheapest", return_value=sides),
-        mock.patch.multiple(tiles, _SENT_WHOLE=0, _rounded_count=lambda count, _: count + 2),
+        mock.patch.object(windows, "choose_tile_sides", return_value=sides),
+        mock.patch.multiple(
+            tiles, _MAX_HOST_ENTRIES=0, _round_tile_count=lambda count, _: count + 2
+        ),
     ):
         yield
 

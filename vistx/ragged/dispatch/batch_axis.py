@@ -1,7 +1,12 @@
-"""Whether a tensor's first dimension is the batch, where its length of 1 does not tell."""
+"""Tell whether a tensor's first dimension is the batch dimension.
 
-from collections.abc import Sequence
-from typing import Any
+The model sees a batch of one, so a first side of 1 usually is the batch. There are two exceptions:
+
+- A selection, such as `boxes[scores > 0.5]`, has a row for each thing found, and may find one.
+  That dimension must stay in the image's output.
+- A folded tensor, such as `x.view(1, N * C, H, W)`, starts with 1 whatever the batch. A batch norm
+  of it is an instance norm in disguise, and must not share its statistics between the images.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -9,79 +14,117 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from vistx._compat import BatchNorm
-from vistx.ragged.dispatch.operations import Operation, name_of, spellings
-from vistx.ragged.packing.numbers import same
+from vistx.ragged.dispatch.operations import (
+    Keywords,
+    Operation,
+    Positionals,
+    name_of,
+    operations_named,
+)
+from vistx.ragged.packing.numbers import is_same
 from vistx.ragged.trees import leaves
 
-_SELECTIONS = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "nms"}
-_RESHAPES = frozenset(spellings("view reshape"))
+_SELECTION_NAMES = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "nms"}
+_RESHAPES = frozenset(operations_named("view reshape"))
+_UNSQUEEZES = tuple(operations_named("unsqueeze"))
 
 
 class BatchAxis(TorchFunctionMode):
-    """It follows two kinds of tensor through a model: as a mode, or as told by `see`."""
+    """This class tracks selections and folded tensors through a model.
+
+    Enter it as a mode, or else call `observe` after each operation.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._found = WeakTensorKeyDictionary()  # a row for each thing found, as of `nonzero`
-        self._folded = WeakTensorKeyDictionary()  # reshaped to a literal 1, whatever the batch
+        # These serve as weak sets of tensors.
+        self._selections = WeakTensorKeyDictionary()
+        self._folded = WeakTensorKeyDictionary()
 
     def __torch_function__(
-        self, func: Operation, types: object, args: Any = (), kwargs: Any = None
-    ) -> Any:
+        self, func: Operation, types: object, args: Positionals = (), kwargs: Keywords | None = None
+    ) -> object:
         result = func(*args, **(kwargs or {}))
-        self.see(func, args, result)
+        self.observe(func, args, result)
         return result
 
-    def see(self, func: Operation, args: Sequence[Any], result: object) -> None:
-        if func in _RESHAPES and args[1:]:
-            first = next(iter(leaves(args[1])), None)
-            if type(first) is int and first == 1:
+    def observe(self, func: Operation, args: Positionals, result: object) -> None:
+        """Record whether an operation's results are folded tensors or selections."""
+        if func in _RESHAPES and len(args) > 1:
+            if _starts_with_literal_one(args[1]):
                 self._folded[result] = True
         elif func is Tensor.contiguous and args[0] in self._folded:
             self._folded[result] = True
-        if (is_selection := _selects(func, args)) or self._found:
-            sources = [x for x in leaves(args) if isinstance(x, Tensor) and x in self._found]
-            for x in filter(torch.is_tensor, leaves(result)):
-                if x.ndim and (is_selection or any(_keeps_rows(func, args, s, x) for s in sources)):
-                    self._found[x] = True
 
-    def in_output(self, output: object) -> list[bool]:
-        """For each leaf, whether it starts with a batch dimension."""
+        if _selects(func, args):
+            for tensor in _tensors_with_rows(result):
+                self._selections[tensor] = True
+        elif self._selections:
+            self._follow_selections(func, args, result)
+
+    def has_batch_dims(self, output: object) -> list[bool]:
+        """Return, for each leaf of a model's output, whether it starts with a batch dimension."""
         # A detector's batch is its list, which holds a dict for each image.
-        is_listed = isinstance(output, list) and len(output) == 1 and isinstance(output[0], dict)
-        return [
-            not is_listed and isinstance(x, Tensor) and _starts_with_one(x) and x not in self._found
-            for x in leaves(output)
-        ]
+        if isinstance(output, list) and len(output) == 1 and isinstance(output[0], dict):
+            return [False] * len(leaves(output))
+        return [self._has_batch_dim(leaf) for leaf in leaves(output)]
 
-    def is_shared_by(self, layer: nn.Module | None, x: Tensor) -> bool:
-        """Whether this layer's batch statistics of `x` are those of all images.
+    def shares_statistics(self, layer: nn.Module | None, x: Tensor) -> bool:
+        """Return whether a batch norm of `x` in this layer takes the statistics of all images.
 
-        Not in eval mode, nor where instance norm is spelt as batch norm of (1, N * C, ...).
+        It does not in eval mode, nor where instance norm is spelt as batch norm of a folded tensor.
         """
         if layer is None:
             return True
         return layer.training and (isinstance(layer, BatchNorm) or x not in self._folded)
 
+    def _has_batch_dim(self, leaf: object) -> bool:
+        if not isinstance(leaf, Tensor) or leaf.ndim == 0:
+            return False
+        return is_same(leaf.shape[0], 1) and leaf not in self._selections
 
-def _starts_with_one(x: Tensor) -> bool:
-    return x.ndim > 0 and same(x.shape[0], 1)
+    def _follow_selections(self, func: Operation, args: Positionals, result: object) -> None:
+        """Record as a selection each result that keeps the rows of a selection among the inputs."""
+        sources = []
+        for leaf in leaves(args):
+            if isinstance(leaf, Tensor) and leaf in self._selections:
+                sources.append(leaf)
+        for tensor in _tensors_with_rows(result):
+            if any(_keeps_rows(func, args, source, tensor) for source in sources):
+                self._selections[tensor] = True
 
 
-def _selects(func: Operation, args: Sequence[Any]) -> bool:
+def _starts_with_literal_one(shape: object) -> bool:
+    """Return whether a shape starts with a plain 1. The 1 of `x.shape[0]` is a BatchOfOne."""
+    sides = leaves(shape)
+    return len(sides) > 0 and type(sides[0]) is int and sides[0] == 1
+
+
+def _tensors_with_rows(result: object) -> list[Tensor]:
+    return [leaf for leaf in leaves(result) if isinstance(leaf, Tensor) and leaf.ndim > 0]
+
+
+def _selects(func: Operation, args: Positionals) -> bool:
+    """Return whether the length of a call's result depends on the values of its input."""
     if func is Tensor.__getitem__:
-        key = _first_index(args[1])
-        return isinstance(key, Tensor) and key.dtype == torch.bool
-    return name_of(func) in _SELECTIONS or (func is torch.where and len(args) == 1)
+        index = _first_index(args[1])
+        return isinstance(index, Tensor) and index.dtype == torch.bool
+    return name_of(func) in _SELECTION_NAMES or (func is torch.where and len(args) == 1)
 
 
-def _keeps_rows(func: Operation, args: Sequence[Any], source: Tensor, result: Tensor) -> bool:
+def _keeps_rows(func: Operation, args: Positionals, source: Tensor, result: Tensor) -> bool:
+    """Return whether the first dimension of a call's result is that of its input `source`."""
     if func is Tensor.__getitem__:
-        key = _first_index(args[1])
-        return key is source or (args[0] is source and (isinstance(key, slice) or key is ...))
-    adds_batch = func in spellings("unsqueeze") and args[1:] == (0,)
-    return not adds_batch and same(source.shape[0], result.shape[0])
+        index = _first_index(args[1])
+        if index is source:
+            return True
+        return args[0] is source and (isinstance(index, slice) or index is ...)
+    adds_batch_dim = func in _UNSQUEEZES and args[1:] == (0,)
+    return not adds_batch_dim and is_same(source.shape[0], result.shape[0])
 
 
 def _first_index(key: object) -> object:
-    return key[0] if isinstance(key, tuple) and key else key
+    """Return the part of the key in `x[key]` that comes first."""
+    if isinstance(key, tuple) and key:
+        return key[0]
+    return key

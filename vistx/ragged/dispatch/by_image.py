@@ -1,82 +1,147 @@
-"""Run one operation on each image's own tensors, and join the results again."""
+"""Run one operation on each image's own tensors in a loop, and merge the results again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Number
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
 from vistx.ragged.dispatch import operations
-from vistx.ragged.dispatch.operations import Keywords, Operation
-from vistx.ragged.dispatch.tensor import Memory, Ragged
+from vistx.ragged.dispatch.tensor import Ragged, RaggedCall, ViewGroup
 from vistx.ragged.interruptions import CannotFollow
-from vistx.ragged.packing.numbers import PerImage, gather, varies
+from vistx.ragged.packing.numbers import PerImage, is_varying, merge_values
 from vistx.ragged.packing.packed import Packed, shares_storage
-from vistx.ragged.rules.pointwise import aligned
+from vistx.ragged.rules.pointwise import aligned_data
 from vistx.ragged.trees import leaves, map_leaves
 
 if TYPE_CHECKING:
-    from vistx.ragged.dispatch.run import Run
+    from vistx.ragged.dispatch.run import BatchRun
 
 
-def split(tree: object, count: int, instead: dict[int, list[Tensor]] | None = None) -> list[Any]:
-    """The tree as each image would see it alone. `instead` gives other pieces, by a leaf's id."""
-    own = {
-        id(leaf): leaf.values if varies(leaf) else leaf.pieces()
-        for leaf in leaves(tree)
-        if type(leaf) in (Ragged, PerImage) and id(leaf) not in (instead or ())
-    } | (instead or {})
+def split_by_image(
+    tree: object, image_count: int, replacements: Mapping[int, list[Tensor]] | None = None
+) -> list[Any]:
+    """Return a copy of the tree for each image, with that image's own tensors and numbers.
 
-    def seen_by(image: int) -> object:
-        return map_leaves(lambda leaf: own[id(leaf)][image] if id(leaf) in own else leaf, tree)
+    Args:
+        tree: The arguments or the output of a call.
+        image_count: The number of images.
+        replacements: The pieces to use for some leaves in place of their own, by the leaf's `id`.
+    """
+    replacements = replacements or {}
+    values_by_id: dict[int, Sequence[object]] = dict(replacements)
+    for leaf in leaves(tree):
+        if id(leaf) in replacements:
+            continue
+        if type(leaf) is Ragged:
+            values_by_id[id(leaf)] = leaf.pieces()
+        elif type(leaf) is PerImage:
+            values_by_id[id(leaf)] = leaf.values
 
-    return [seen_by(image) for image in range(count)]
+    def tree_of(image: int) -> object:
+        def own_value(leaf: object) -> object:
+            if id(leaf) in values_by_id:
+                return values_by_id[id(leaf)][image]
+            return leaf
+
+        return map_leaves(own_value, tree)
+
+    return [tree_of(image) for image in range(image_count)]
 
 
-def run_by_image(
-    run: "Run", func: Operation, args: object, kwargs: Keywords, target: Ragged | None
-) -> object:
-    """`target` is the argument that `func` writes to, if any."""
-    # The pieces of one tensor share a version, so autograd needs a single write to them all.
-    packed = target.content if target is not None and isinstance(target.content, Packed) else None
-    copies = {id(target): [piece.clone() for piece in packed.pieces()]} if packed else {}
-    calls = split((args, kwargs), run.count, copies)
-    results = [operations.on_piece(func)(*own_args, **own_kwargs) for own_args, own_kwargs in calls]
-    if packed:
-        written = Packed.pack(copies[id(target)], run.indices)
-        packed.data.copy_(aligned(written, packed.shape, packed.varying))
-    if target is not None:
-        return None if results[0] is None else target
+def run_by_image(run: "BatchRun", call: RaggedCall) -> object:
+    """Call the operation once for each image, and return one result that stands for them all."""
+    if call.written is not None:
+        return _write_by_image(run, call, call.written)
 
-    rows = [leaves(result) for result in results]
-    if len(set(map(len, rows))) > 1:
-        raise CannotFollow(f"it calls {operations.name_of(func)}, whose results differ in number")
-    inputs = [leaf for leaf in leaves(args, kwargs) if isinstance(leaf, Tensor)]
-    may_copy = operations.may_copy(func, kwargs)
-    joined = (_join(run, column, inputs, may_copy) for column in zip(*rows, strict=True))
-    result = map_leaves(lambda _: next(joined), results[0])
-    if varies(result) and func in operations.CONVERSIONS:
+    results = _call_for_each_image(run, call)
+    leaves_by_image = [leaves(result) for result in results]
+    if len(set(map(len, leaves_by_image))) > 1:
+        name = operations.name_of(call.func)
+        raise CannotFollow(f"it calls {name}, whose results differ in number")
+
+    inputs = [leaf for leaf in leaves(call.args, call.kwargs) if isinstance(leaf, Tensor)]
+    may_copy = operations.may_copy(call.func, call.kwargs)
+    merged: list[object] = []
+    for values in zip(*leaves_by_image, strict=True):
+        if isinstance(values[0], Tensor):
+            merged.append(_merge_tensors(run, values, inputs, may_copy=may_copy))
+        else:
+            merged.append(_merge_other_values(values))
+
+    remaining = iter(merged)
+    result = map_leaves(lambda _: next(remaining), results[0])
+    if is_varying(result) and call.func in operations.CONVERSIONS:
         raise CannotFollow("it branches on a size or value that differs between the images")
     return result
 
 
-def _join(run: "Run", column: Sequence[Any], inputs: list[Tensor], may_copy: bool) -> object:
-    """One value that stands for these, which are the images' results."""
-    first = column[0]
-    if not isinstance(first, Tensor):
-        if isinstance(first, Number) or all((item == first) is True for item in column):
-            return gather(column)
-        raise CannotFollow(f"it turns a tensor into a {type(first).__name__}")
-    if any(first is x for x in inputs):
-        return first
-    if any(item.ndim != first.ndim for item in column):
+def _call_for_each_image(
+    run: "BatchRun", call: RaggedCall, replacements: Mapping[int, list[Tensor]] | None = None
+) -> list[object]:
+    calls = split_by_image((call.args, call.kwargs), run.image_count, replacements)
+    func = operations.adapt_to_pieces(call.func)
+    return [func(*args, **kwargs) for args, kwargs in calls]
+
+
+def _write_by_image(run: "BatchRun", call: RaggedCall, written: Ragged) -> Ragged | None:
+    """Run a call that changes the tensor `written` in place."""
+    content = written.content
+    if isinstance(content, Packed):
+        # The pieces of a Packed share one version counter, so autograd needs a single write to
+        # them all. The operation changes copies, which are then written back together.
+        copies = [piece.clone() for piece in content.pieces()]
+        results = _call_for_each_image(run, call, {id(written): copies})
+        changed = Packed.pack(copies, run.indices)
+        content.data.copy_(aligned_data(changed, content.shape, content.varying))
+    else:
+        results = _call_for_each_image(run, call)
+    # `__setitem__` returns None, and other writes return the tensor that they changed.
+    return None if results[0] is None else written
+
+
+def _merge_other_values(values: Sequence[object]) -> object:
+    """Merge results that are not tensors. Only numbers may differ between the images."""
+    first = values[0]
+    # `==` gives an array for NumPy arrays, so these never count as equal.
+    if isinstance(first, Number) or all((value == first) is True for value in values):
+        return merge_values(values)
+    raise CannotFollow(f"it turns a tensor into a {type(first).__name__}")
+
+
+def _merge_tensors(
+    run: "BatchRun", pieces: Sequence[Tensor], inputs: list[Tensor], *, may_copy: bool
+) -> Tensor:
+    """Return one tensor that stands for the images' results, in the ViewGroup that it belongs to.
+
+    Args:
+        run: The active run.
+        pieces: Each image's result.
+        inputs: The tensors among the call's arguments.
+        may_copy: Whether strides decide if the operation gives a view of its first input.
+    """
+    first = pieces[0]
+    if any(first is tensor for tensor in inputs):
+        return first  # a shared tensor that the operation has passed through
+    if any(piece.ndim != first.ndim for piece in pieces):
         raise CannotFollow("it makes tensors whose number of dimensions differs between the images")
 
-    viewed = (x for x in inputs if shares_storage(first, x.first if type(x) is Ragged else x))
-    source = inputs[0] if may_copy else next(viewed, None)
+    source = inputs[0] if may_copy else _find_viewed_input(first, inputs)
     if type(source) is not Ragged:
-        return Ragged(list(column), Memory(is_shared=source is not None), run)
-    if isinstance(source.content, Packed) and first.requires_grad:
+        return Ragged(list(pieces), ViewGroup(is_shared=source is not None), run)
+    if source.is_packed and first.requires_grad:
         # Autograd lets nothing write to a view of a split, not even an in-place activation.
-        return Ragged([item.clone() for item in column], source.memory.alias(), run)
-    return Ragged(list(column), source.memory.alias() if may_copy else source.memory, run)
+        copies = [piece.clone() for piece in pieces]
+        return Ragged(copies, source.view_group.new_linked(), run)
+    if may_copy:
+        return Ragged(list(pieces), source.view_group.new_linked(), run)
+    return Ragged(list(pieces), source.view_group, run)
+
+
+def _find_viewed_input(result: Tensor, inputs: list[Tensor]) -> Tensor | None:
+    """Return the input of which the first image's result is a view, if there is one."""
+    for tensor in inputs:
+        real_tensor = tensor.real_tensor if type(tensor) is Ragged else tensor
+        if shares_storage(result, real_tensor):
+            return tensor
+    return None

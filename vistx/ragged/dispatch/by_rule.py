@@ -1,125 +1,178 @@
-"""The ways to run one operation on all images at once. Each raises NotBatched if it cannot."""
+"""Run one operation on all images at once: by its rule, by its composite, or by `torch.vmap`.
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+Each of the three functions raises NotBatched if it does not cover the call.
+"""
+
+from typing import TYPE_CHECKING
 
 import torch
+from torch import Tensor
 
 from vistx.errors import is_out_of_memory, warning_as_error
 from vistx.ragged.dispatch import operations
-from vistx.ragged.dispatch.operations import Keywords, Operation
-from vistx.ragged.dispatch.tensor import Memory, Ragged
+from vistx.ragged.dispatch.operations import Keywords, Operation, Positionals
+from vistx.ragged.dispatch.tensor import Ragged, RaggedCall, ViewGroup
 from vistx.ragged.packing.packed import Packed, shares_storage
-from vistx.ragged.rules import COMPOSITES, RULES, NotBatched, Takes
+from vistx.ragged.rules import COMPOSITES, RULES, MayVary, NotBatched
 from vistx.ragged.trees import leaves, map_leaves
 
 if TYPE_CHECKING:
-    from vistx.ragged.dispatch.run import Run
+    from vistx.ragged.dispatch.run import BatchRun
 
-_ALIASES = {"axis": "dim", "keepdims": "keepdim"}  # NumPy's, which torch takes too
+# Torch also accepts NumPy's names for these arguments.
+_TORCH_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
+
+# The start of the warning with which vmap says that it would loop over the images.
+_VMAP_LOOP_WARNING = "There is a performance drop"
 
 
-def run_by_rule(
-    run: "Run", func: Operation, args: Any, kwargs: Keywords, operands: list[Any], target: Any
-) -> Any:
-    if (rule := RULES.get(func)) is None:
+def run_by_rule(run: "BatchRun", call: RaggedCall) -> object:
+    """Call the operation's rule with a Packed for each Ragged, and wrap its results again."""
+    rule = RULES.get(call.func)
+    if rule is None:
         raise NotBatched
-    tensors = [operand for operand in operands if type(operand) is Ragged]
-    first = args[0] if args else None
-    fits = {
-        Takes.FIRST: len(operands) == 1 and operands[0] is first and bool(tensors),
-        Takes.NUMBERS: isinstance(first, torch.Tensor) and len(tensors) == (type(first) is Ragged),
-        Takes.ANY: bool(tensors),
-    }
-    if not fits[rule.takes]:
+    tensors = [operand for operand in call.operands if type(operand) is Ragged]
+    if not _varies_only_where_allowed(call, tensors, rule.may_vary):
         raise NotBatched("its arguments differ between the images")
+
     source = tensors[0] if tensors else None
-    if source is not None and not source.is_packed and (rule.is_view or target is not None):
+    needs_own_memory = rule.is_view or call.written is not None
+    if needs_own_memory and source is not None and not source.is_packed:
+        # Packing would copy the pieces, so a view or a write would miss them.
         raise NotBatched(is_harmless=True)
 
-    packed = {id(x): x.packed() for x in tensors} or {id(first): _shared(first, run)}
-    if rule.takes is Takes.ANY:
-        args, kwargs = map_leaves(lambda leaf: packed.get(id(leaf), leaf), (args, kwargs))
+    if source is None:
+        # Only numbers vary, as in `positions[:, :length]`.
+        packed_by_id = {id(call.args[0]): _pack_shared(call.args[0], run)}
     else:
-        args = packed[id(first)], *args[1:]
-    result = _apply(rule.function, func, args, kwargs)
-    if target is not None:
-        return None if result is None else target
-    return _wrap(run, result, source, next(iter(packed.values())), func, kwargs, rule.is_view)
+        packed_by_id = {id(tensor): tensor.packed() for tensor in tensors}
+    if rule.may_vary is MayVary.ANYTHING:
+        arguments = (call.args, call.kwargs)
+        args, kwargs = map_leaves(lambda leaf: packed_by_id.get(id(leaf), leaf), arguments)
+    else:
+        args = (packed_by_id[id(call.args[0])], *call.args[1:])
+        kwargs = call.kwargs
+
+    result = _call_implementation(rule.function, call.func, args, kwargs)
+    if call.written is not None:
+        # `__setitem__` returns None, and other writes return the tensor that they changed.
+        return None if result is None else call.written
+    packed_source = next(iter(packed_by_id.values()))
+    return _wrap_results(run, call, result, source, packed_source, is_view=rule.is_view)
 
 
-def run_composite(
-    run: "Run", func: Operation, args: Any, kwargs: Keywords, operands: list[Any], target: Any
-) -> Any:
-    if func not in COMPOSITES:
+def run_by_composite(run: "BatchRun", call: RaggedCall) -> object:
+    """Call the operation's composite, whose own operations the run dispatches in turn."""
+    if call.func not in COMPOSITES:
         raise NotBatched
+    # Torch switches a mode off while that mode handles a call.
     with run:
-        return _apply(COMPOSITES[func], func, args, kwargs)
+        return _call_implementation(COMPOSITES[call.func], call.func, call.args, call.kwargs)
 
 
-def run_by_vmap(
-    run: "Run", func: Operation, args: Any, kwargs: Keywords, operands: list[Any], target: Any
-) -> Any:
-    """Torch's own batching rules, which serve where every image's tensor has the same shape."""
-    if target is not None or not all(type(x) is Ragged and x.has_one_shape for x in operands):
+def run_by_vmap(run: "BatchRun", call: RaggedCall) -> object:
+    """Use torch's own batching rules, which work if every image's tensor has the same shape."""
+    if call.written is not None or call.func in operations.CONVERSIONS:
         raise NotBatched
-    if func in operations.CONVERSIONS or not all(x.is_packed for x in operands):
-        raise NotBatched
-    packed = [x.packed() for x in operands]
+    tensors = []
+    for operand in call.operands:
+        if type(operand) is not Ragged or not operand.has_one_shape or not operand.is_packed:
+            raise NotBatched
+        tensors.append(operand)
+    packed = [tensor.packed() for tensor in tensors]
 
-    def call(*rows: torch.Tensor) -> Any:
-        own = dict(zip(map(id, operands), rows, strict=True))
-        own_args, own_kwargs = map_leaves(lambda leaf: own.get(id(leaf), leaf), (args, kwargs))
-        return func(*own_args, **own_kwargs)
+    def call_on_one_image(*pieces: Tensor) -> object:
+        piece_by_id = dict(zip(map(id, tensors), pieces, strict=True))
+        arguments = (call.args, call.kwargs)
+        args, kwargs = map_leaves(lambda leaf: piece_by_id.get(id(leaf), leaf), arguments)
+        return call.func(*args, **kwargs)
 
-    def as_packed(data: torch.Tensor) -> Packed:
-        is_one_for_all = data.stride(0) == 0
-        return Packed(data.clone() if is_one_for_all else data, data.shape[1:], (), run.indices)
+    def as_packed(data: Tensor) -> Packed:
+        # vmap expands a result that is the same for all images. Each needs memory of its own.
+        if data.stride(0) == 0:
+            data = data.clone()
+        return Packed(data, data.shape[1:], (), run.indices)
 
     try:
-        with warning_as_error("There is a performance drop"):  # which says that vmap would loop
-            result = torch.vmap(call, randomness="different")(*(x.data for x in packed))
+        with warning_as_error(_VMAP_LOOP_WARNING):
+            batched = torch.vmap(call_on_one_image, randomness="different")
+            result = batched(*[operand.data for operand in packed])
     except (RuntimeError, ValueError, TypeError, Warning) as error:
         if is_out_of_memory(error):
             raise
         raise NotBatched from error
-    if not all(leaf.numel() for leaf in leaves(result)):
-        raise NotBatched
-    return _wrap(run, map_leaves(as_packed, result), operands[0], packed[0], func, kwargs, False)
+    if any(leaf.numel() == 0 for leaf in leaves(result)):
+        raise NotBatched  # a Packed is never empty
+    packed_result = map_leaves(as_packed, result)
+    return _wrap_results(run, call, packed_result, tensors[0], packed[0], is_view=False)
 
 
-def _shared(tensor: Any, run: "Run") -> Packed:
-    if not tensor.numel():
+def _varies_only_where_allowed(call: RaggedCall, tensors: list[Ragged], may_vary: MayVary) -> bool:
+    """Return whether a rule accepts the call's operands, of which `tensors` are the Ragged."""
+    if may_vary is MayVary.ANYTHING:
+        return len(tensors) > 0
+    if not call.args:
+        return False
+    first = call.args[0]
+    if may_vary is MayVary.INPUT:
+        return type(first) is Ragged and len(call.operands) == 1
+    if type(first) is Ragged:
+        return len(tensors) == 1
+    return isinstance(first, Tensor) and not tensors
+
+
+def _pack_shared(tensor: Tensor, run: "BatchRun") -> Packed:
+    if tensor.numel() == 0:
         raise NotBatched("its input is empty")
-    return Packed.shared(tensor, run.indices)
+    return Packed.from_shared(tensor, run.indices)
 
 
-def _apply(function: Callable[..., Any], func: Operation, args: Any, kwargs: Keywords) -> Any:
+def _call_implementation(
+    implementation: Operation, func: Operation, args: Positionals, kwargs: Keywords
+) -> object:
+    """Call a rule or a composite, and raise NotBatched if its signature does not fit the call."""
+    kwargs = {_TORCH_KEYWORDS.get(name, name): value for name, value in kwargs.items()}
     try:
-        return function(func, *args, **{_ALIASES.get(k, k): v for k, v in kwargs.items()})
+        return implementation(func, *args, **kwargs)
     except TypeError as error:
-        if error.__traceback__ and error.__traceback__.tb_next:  # from inside: a fault
+        # If the traceback goes deeper than this frame, the rule was entered and has a real fault.
+        if error.__traceback__ and error.__traceback__.tb_next:
             raise
         raise NotBatched("its rule does not take these arguments") from error
 
 
-def _wrap(
-    run: "Run",
+def _wrap_results(
+    run: "BatchRun",
+    call: RaggedCall,
     result: object,
     source: Ragged | None,
-    packed: Packed,
-    func: Operation,
-    kwargs: Keywords,
+    packed_source: Packed,
+    *,
     is_view: bool,
-) -> Any:
-    """`source` is the first ragged operand, if there is one, and `packed` what the rule got."""
+) -> object:
+    """Turn each Packed in a result into a Ragged, in the ViewGroup that it belongs to.
 
-    def memory(data: torch.Tensor) -> Memory:
-        is_shared = shares_storage(data, packed.data)
+    Args:
+        run: The active run.
+        call: The call that gave the result.
+        result: A tree, such as a single Packed or a tuple of them.
+        source: The call's first Ragged operand, or None if only numbers vary.
+        packed_source: The Packed that was passed for `source`, or else for the shared input.
+        is_view: Whether plain torch may return a view for this operation.
+    """
+
+    def wrap(leaf: object) -> object:
+        if type(leaf) is not Packed:
+            return leaf
+        is_view_here = shares_storage(leaf.data, packed_source.data)
         if source is None:
-            return Memory(is_shared=is_view or is_shared)
-        if is_shared and source.is_packed and not operations.may_copy(func, kwargs):
-            return source.memory
-        return source.memory.alias() if is_view or is_shared else Memory()
+            group = ViewGroup(is_shared=is_view or is_view_here)
+        elif is_view_here and source.is_packed and not operations.may_copy(call.func, call.kwargs):
+            group = source.view_group
+        elif is_view or is_view_here:
+            group = source.view_group.new_linked()
+        else:
+            group = ViewGroup()
+        return Ragged(leaf, group, run)
 
-    return map_leaves(lambda x: Ragged(x, memory(x.data), run) if type(x) is Packed else x, result)
+    return map_leaves(wrap, result)

@@ -1,16 +1,28 @@
-"""Who is calling. Read from the call stack, so that the model gets no hooks."""
+"""Find the layer and the line that call an operation.
 
-from typing import Any, NamedTuple
+They are read from the call stack, so that no hook has to be added to the user's model.
+"""
+
+from typing import NamedTuple
 
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from vistx._compat import frames, owner_of
-from vistx.ragged.dispatch.operations import Operation, name_of
+from vistx.ragged.dispatch.operations import Keywords, Operation, Positionals, name_of
+
+# The module of the wrapper that `exact` returns. Frames beyond it are not the model's.
+_WRAPPER_MODULE = "vistx.ragged.module"
+
+# The hooks of these packages do not collect what they see.
+_TRUSTED_HOOK_PACKAGES = ("torch", "transformers", "vistx")
 
 
-class Site(NamedTuple):
-    """An operation, and the line of the model's own code that calls it, if it has such code."""
+class CallSite(NamedTuple):
+    """A CallSite is an operation's name, with the line of the model's own code that calls it.
+
+    A model that consists only of torch's layers has no such line, and the defaults then stay.
+    """
 
     operation: str
     file: str = ""
@@ -18,43 +30,55 @@ class Site(NamedTuple):
 
 
 class VisitedSites(TorchFunctionMode):
-    """A mode that adds the site of each new tensor to a set, which shows the model's branches."""
+    """This mode adds the site of each call that returns a tensor to a set.
 
-    def __init__(self, sites: set[Site]) -> None:
+    The set shows which branches the model has taken.
+    """
+
+    def __init__(self, sites: set[CallSite]) -> None:
         super().__init__()
         self._sites = sites
 
     def __torch_function__(
-        self, func: Operation, types: object, args: Any = (), kwargs: Any = None
-    ) -> Any:
+        self, func: Operation, types: object, args: Positionals = (), kwargs: Keywords | None = None
+    ) -> object:
         result = func(*args, **(kwargs or {}))
         if isinstance(result, Tensor):
             self._sites.add(calling_site(func))
         return result
 
 
-def calling_site(func: Operation) -> Site:
+def calling_site(func: Operation) -> CallSite:
     """Return the site of an operation that is being called, by the nearest line outside torch."""
     for frame in frames():
         module = frame.f_globals.get("__name__") or ""
-        if module == "vistx.ragged.module":
+        if module == _WRAPPER_MODULE:
             break
         file = frame.f_code.co_filename
-        is_generated = file.startswith("<eval_with_key>")  # by torch.fx, anew for each copy
+        # torch.fx generates its code anew, under another name, for each copy of a model.
+        is_generated = file.startswith("<eval_with_key>")
         if not module.startswith(("torch.", "vistx.")) and not is_generated:
-            return Site(name_of(func), file, frame.f_lineno)
-    return Site(name_of(func))
+            return CallSite(name_of(func), file, frame.f_lineno)
+    return CallSite(name_of(func))
 
 
 def calling_layer() -> nn.Module | None:
-    return next((owner for owner in map(owner_of, frames()) if isinstance(owner, nn.Module)), None)
+    """Return the innermost module that has a method running, if there is one."""
+    for frame in frames():
+        owner = owner_of(frame)
+        if isinstance(owner, nn.Module):
+            return owner
+    return None
 
 
 def is_checkpointed() -> bool:
+    """Return whether the caller runs inside `torch.utils.checkpoint`."""
     return any(frame.f_globals.get("__name__") == "torch.utils.checkpoint" for frame in frames())
 
 
 def is_user_hook(hook: object) -> bool:
-    """Return whether a hook may collect what it sees, as those of these libraries do not."""
-    home = getattr(getattr(hook, "func", hook), "__module__", None) or ""
-    return home.partition(".")[0] not in ("torch", "transformers", "vistx")
+    """Return whether a hook is the user's own, and so may collect what it sees."""
+    function = getattr(hook, "func", hook)  # inside a functools.partial
+    module = getattr(function, "__module__", None) or ""
+    package = module.partition(".")[0]
+    return package not in _TRUSTED_HOOK_PACKAGES

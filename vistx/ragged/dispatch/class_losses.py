@@ -1,13 +1,17 @@
 """Scale each image's cross-entropy, so that the mean of the images' losses is the batch's loss.
 
-Cross-entropy divides by the weight of all the labels that it counts. In an image's own loss, the
+Cross-entropy divides by the total weight of the labels that it counts. In an image's own loss, the
 weight of its class would cancel, and an ignored label would give 0 / 0.
+
+Take two images with losses `a` and `b`, whose classes have the weights 1 and 9. The batch's loss is
+`(a + 9 * b) / 10`, but the mean of their own losses is `(a + b) / 2`. So each weighted loss is
+divided by the mean weight, which is 5. The mean of `a / 5` and `9 * b / 5` is the batch's loss.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,16 +19,19 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from vistx.errors import VistxError
-from vistx.ragged.dispatch.callers import Site, calling_site
-from vistx.ragged.dispatch.operations import Keywords, Operation
-from vistx.ragged.dispatch.tensor import Memory, Ragged
+from vistx.ragged.dispatch.callers import CallSite, calling_site
+from vistx.ragged.dispatch.operations import Keywords, Operation, Positionals
+from vistx.ragged.dispatch.tensor import Ragged, ViewGroup
 from vistx.ragged.packing.packed import Packed
+from vistx.ragged.rules.losses import label_weights
 
 if TYPE_CHECKING:
-    from vistx.ragged.dispatch.run import Run
+    from vistx.ragged.dispatch.run import BatchRun
+
+_Argument = TypeVar("_Argument")
 
 
-def is_class_mean(func: Operation, args: Sequence[Any], kwargs: Keywords) -> bool:
+def is_class_mean(func: Operation, args: Positionals, kwargs: Keywords) -> bool:
     """Return whether a call is a mean of cross-entropy over labels that are class ids."""
     if func is not F.cross_entropy and func is not F.nll_loss:
         return False
@@ -33,56 +40,69 @@ def is_class_mean(func: Operation, args: Sequence[Any], kwargs: Keywords) -> boo
     return is_mean and not args[1].dtype.is_floating_point
 
 
-class _Labels(NamedTuple):
-    """One image's labels in one loss, with the options that say how much each counts."""
+class _LossLabels(NamedTuple):
+    """These are one image's labels in one loss, with the options that say how much each counts."""
 
-    ids: Tensor
-    weight: Tensor | None
+    class_ids: Tensor
+    class_weights: Tensor | None
     ignore_index: int
 
 
 class ClassLosses(TorchFunctionMode):
-    """The cross-entropies of one call in training. As a mode, it watches images that run alone.
+    """This class tracks the cross-entropies of one call of `exact` in training.
+
+    A batched run asks `claim` which losses to scale. If the model runs on each image alone,
+    nothing can be scaled. This mode then records the labels, for `check_equal_weights`.
 
     Args:
-        own_sites: Where the model takes a loss of each image by itself, as in a loop.
+        per_image_sites: Where the model takes a loss of each image by itself, as in a loop.
+
+    Attributes:
+        sites: The sites of the losses that were taken for losses of the whole batch.
     """
 
-    def __init__(self, own_sites: Collection[Site]) -> None:
+    def __init__(self, per_image_sites: Collection[CallSite]) -> None:
         super().__init__()
-        self.sites: set[Site] = set()  # of those that it has taken for losses of the batch
-        self._own_sites = own_sites
-        self._calls: Counter[Site] = Counter()
-        self._labels: defaultdict[tuple[Site, int], list[_Labels]] = defaultdict(list)
+        self.sites: set[CallSite] = set()
+        self._per_image_sites = per_image_sites
+        # A site may be called several times for an image, and each call is a loss of its own. So
+        # the images' labels are stored by the site and the number of earlier calls.
+        self._call_counts: Counter[CallSite] = Counter()
+        self._labels: defaultdict[tuple[CallSite, int], list[_LossLabels]] = defaultdict(list)
 
-    def spans_batch(self, func: Operation, args: Sequence[Any], kwargs: Keywords) -> bool:
-        if not is_class_mean(func, args, kwargs) or calling_site(func) in self._own_sites:
+    def claim(self, func: Operation, args: Positionals, kwargs: Keywords) -> bool:
+        """Return whether a call is a cross-entropy of the whole batch, and if so note its site."""
+        if not is_class_mean(func, args, kwargs):
             return False
-        self.sites.add(calling_site(func))
+        site = calling_site(func)
+        if site in self._per_image_sites:
+            return False
+        self.sites.add(site)
         return True
 
     @contextmanager
     def watching_image(self) -> Iterator[None]:
-        self._calls.clear()
+        """Record the labels of each loss while the model runs on one image alone."""
+        self._call_counts.clear()
         with self:
             yield
 
     def __torch_function__(
-        self, func: Operation, types: object, args: Any = (), kwargs: Any = None
-    ) -> Any:
+        self, func: Operation, types: object, args: Positionals = (), kwargs: Keywords | None = None
+    ) -> object:
         kwargs = kwargs or {}
-        if self.spans_batch(func, args, kwargs):
+        if self.claim(func, args, kwargs):
             site = calling_site(func)
-            labels = _Labels(args[1], kwargs["weight"], kwargs["ignore_index"])
-            self._labels[site, self._calls[site]].append(labels)
-            self._calls[site] += 1
+            labels = _LossLabels(args[1], kwargs["weight"], kwargs["ignore_index"])
+            self._labels[site, self._call_counts[site]].append(labels)
+            self._call_counts[site] += 1
         return func(*args, **kwargs)
 
-    def check_weigh_alike(self) -> None:
+    def check_equal_weights(self) -> None:
         """Raise if the images have run alone, and the mean of their losses is not the batch's."""
         for (site, _), labels in self._labels.items():
-            own = _total_weights(labels, torch.float32)
-            if not torch.allclose(own, _divisors(labels, torch.float32)):
+            own_divisors = _total_weights(labels, torch.float32)
+            if not torch.allclose(own_divisors, _batch_divisors(labels, torch.float32)):
                 raise VistxError(
                     f"in training, class weights or ignored labels make the images count "
                     f"differently in {site.operation}, and exact cannot weigh them since the "
@@ -91,34 +111,48 @@ class ClassLosses(TorchFunctionMode):
                 )
 
 
-def share_of_batch(run: "Run", func: Operation, args: Sequence[Any], kwargs: Keywords) -> object:
+def scaled_class_loss(
+    run: "BatchRun", func: Operation, args: Positionals, kwargs: Keywords
+) -> Tensor:
     """Return each image's summed loss, over a divisor that makes their mean the batch's loss."""
-    target = args[1]
-    pieces = target.pieces() if type(target) is Ragged else [target] * run.count
-    weight = kwargs["weight"]
-    weights = weight.pieces() if type(weight) is Ragged else [weight] * run.count
-    labels = [_Labels(*own, kwargs["ignore_index"]) for own in zip(pieces, weights, strict=True)]
+    targets = _value_for_each_image(args[1], run.image_count)
+    weights = _value_for_each_image(kwargs["weight"], run.image_count)
+    labels = []
+    for class_ids, class_weights in zip(targets, weights, strict=True):
+        labels.append(_LossLabels(class_ids, class_weights, kwargs["ignore_index"]))
+
     dtype = torch.promote_types(args[0].dtype, torch.float32)  # half precision would overflow
-    divisors = Ragged(Packed(_divisors(labels, dtype), (), (), run.indices), Memory(), run)
+    packed = Packed(_batch_divisors(labels, dtype), shape=(), varying=(), indices=run.indices)
+    divisors = Ragged(packed, ViewGroup(), run)
     with run:
         losses = func(*args, **(kwargs | {"reduction": "none"}))
         return (losses.to(dtype).sum() / divisors).to(losses.dtype)
 
 
-def _divisors(labels: Sequence[_Labels], dtype: torch.dtype) -> Tensor:
+def _value_for_each_image(
+    argument: _Argument | Ragged, image_count: int
+) -> Sequence[_Argument | Tensor]:
+    if isinstance(argument, Ragged):
+        return argument.pieces()
+    return [argument] * image_count
+
+
+def _batch_divisors(labels: Sequence[_LossLabels], dtype: torch.dtype) -> Tensor:
+    """Return the number by which to divide each image's summed loss, as (images,)."""
     totals = _total_weights(labels, dtype)
-    has_one_shape = len({each.ids.shape for each in labels}) == 1
-    if has_one_shape or labels[0].weight is not None:
+    shapes = {own.class_ids.shape for own in labels}
+    if len(shapes) == 1 or labels[0].class_weights is not None:
         return totals.mean().repeat(len(labels))
     # Label masks of different sizes count equally, as in any other loss, if they have a label.
-    return totals.clamp(min=1) * (totals > 0).to(dtype).mean()
+    label_counts = totals.clamp(min=1)
+    share_with_labels = (totals > 0).to(dtype).mean()
+    return label_counts * share_with_labels
 
 
-def _total_weights(labels: Sequence[_Labels], dtype: torch.dtype) -> Tensor:
+def _total_weights(labels: Sequence[_LossLabels], dtype: torch.dtype) -> Tensor:
+    """Return the total weight of the labels that count in each image, as (images,)."""
     totals = []
-    for ids, weight, ignore_index in labels:
-        shares = is_counted = ids.long() != ignore_index
-        if weight is not None:
-            shares = weight[ids.long() * is_counted] * is_counted
-        totals.append(shares.sum(dtype=dtype))
+    for class_ids, class_weights, ignore_index in labels:
+        weights = label_weights(class_ids.long(), class_weights, ignore_index)
+        totals.append(weights.sum(dtype=dtype))
     return torch.stack(totals)

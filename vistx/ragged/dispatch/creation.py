@@ -1,61 +1,99 @@
-"""New tensors of which each image gets its own: by their size, or since they are random."""
+"""Make a new tensor for each image, because its size differs between them or it is random.
 
-from typing import TYPE_CHECKING, Any
+Examples are `torch.zeros(x.shape)`, `torch.arange(width)` and `torch.rand(len(x))`. The usual calls
+are made once for the whole batch, and the others once for each image.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
 
-from vistx.ragged.dispatch.by_image import split
-from vistx.ragged.dispatch.operations import Keywords, Operation, name_of
-from vistx.ragged.dispatch.tensor import Memory, Ragged
+from vistx.ragged.dispatch.by_image import split_by_image
+from vistx.ragged.dispatch.operations import Keywords, Operation, Positionals, name_of
+from vistx.ragged.dispatch.tensor import Ragged, ViewGroup
 from vistx.ragged.packing.grids import Grid
-from vistx.ragged.packing.numbers import values_of, varies
-from vistx.ragged.packing.packed import Packed, local, varying_in
+from vistx.ragged.packing.numbers import is_varying, values_of
+from vistx.ragged.packing.packed import Packed, row_shape, varying_dims
 from vistx.ragged.trees import leaves
 
 if TYPE_CHECKING:
-    from vistx.ragged.dispatch.run import Run
+    from vistx.ragged.dispatch.run import BatchRun
 
-_BY_SHAPE = ("empty", "zeros", "ones", "full", "rand", "randn")
-
-
-def create(run: "Run", func: Operation, args: Any, kwargs: Keywords) -> Ragged:
-    if packed := _at_once(run, func, args, kwargs):
-        return Ragged(packed, Memory(), run)
-    pieces = [func(*args, **kwargs) for args, kwargs in split((args, kwargs), run.count)]
-    content = Packed.pack(pieces, run.indices) if Packed.can_pack(pieces) else pieces
-    return Ragged(content, Memory(), run)
+# These fill every position alike, so they can make the packed data directly. So can the methods
+# that have "new_" before one of these names.
+_SHAPE_FACTORY_NAMES = ("empty", "zeros", "ones", "full", "rand", "randn")
 
 
-def _count(
-    run: "Run", *bounds: Any, dtype: Any = None, device: Any = None, **others: Any
-) -> Packed | None:
-    if others or not all(isinstance(bound, int) for bound in bounds) or len(bounds) > 2:
+def create_per_image(
+    run: "BatchRun", func: Operation, args: Positionals, kwargs: Keywords
+) -> Ragged:
+    """Return a Ragged in which each image has its own result of the call."""
+    if name_of(func) == "arange":
+        packed = _arange_at_once(run, args, kwargs)
+    else:
+        packed = _fill_at_once(run, func, args, kwargs)
+    if packed is not None:
+        return Ragged(packed, ViewGroup(), run)
+
+    calls = split_by_image((args, kwargs), run.image_count)
+    pieces = [func(*own_args, **own_kwargs) for own_args, own_kwargs in calls]
+    if Packed.can_pack(pieces):
+        return Ragged(Packed.pack(pieces, run.indices), ViewGroup(), run)
+    return Ragged(pieces, ViewGroup(), run)
+
+
+def _arange_at_once(run: "BatchRun", bounds: Positionals, kwargs: Keywords) -> Packed | None:
+    """Return `arange(end)` or `arange(start, end)` of whole numbers, and None for other calls."""
+    has_other_options = bool(kwargs.keys() - {"dtype", "device"})
+    if has_other_options or len(bounds) > 2:
+        return None
+    if not all(isinstance(bound, int) for bound in bounds):
         return None
     start, end = (0, *bounds)[-2:]
-    if min(values_of(end - start)) < 1:
+    length = end - start
+    if min(values_of(length)) < 1:
         return None
-    grid = Grid([end - start], [0], run.count)
-    walk = grid.laid_out(grid.by_image(start)[0], {0: 1})
-    numbers = run.indices.of(walk, torch.device(device or torch.get_default_device()))
-    return Packed.of(numbers.to(dtype=dtype, copy=True), grid, run.indices)
+
+    # The numbers are those of an index that begins at `start` and has a stride of 1.
+    grid = Grid([length], [0], run.image_count)
+    rows = grid.rows_at(starts=grid.as_array(start)[0], strides={0: 1})
+    device = torch.device(kwargs.get("device") or torch.get_default_device())
+    index = run.indices.index_of(rows, device)
+    numbers = index.to(dtype=kwargs.get("dtype"), copy=True)  # the index is cached
+    return Packed.from_table(numbers, grid, run.indices)
 
 
-def _at_once(run: "Run", func: Operation, args: Any, kwargs: Keywords) -> Packed | None:
-    """For the usual calls, whose arguments are a shape and perhaps a value."""
-    name, like, values = name_of(func), [], []
+def _fill_at_once(
+    run: "BatchRun", func: Operation, args: Positionals, kwargs: Keywords
+) -> Packed | None:
+    """Return the result of a call that takes a shape and perhaps a value, and None for others."""
+    name = name_of(func)
+    before_shape = []  # the tensor whose method is called, as in `x.new_zeros(shape)`
     if name.startswith("new_"):
-        first, *args = args
-        name, like = name.removeprefix("new_"), [first.first if type(first) is Ragged else first]
-    if name == "arange":
-        return _count(run, *args, **kwargs)
+        name = name.removeprefix("new_")
+        tensor = args[0]
+        before_shape.append(tensor.real_tensor if type(tensor) is Ragged else tensor)
+        args = args[1:]
+    after_shape = []  # the value, as in `torch.full(shape, value)`
     if name == "full" and len(args) == 2:
-        *args, values = args[0], [args[1]]
-    shape = leaves(*args)
-    is_plain = not any(varies(x) or torch.is_tensor(x) for x in leaves(values, kwargs))
-    is_shape = args and all(isinstance(side, int) and min(values_of(side)) > 0 for side in shape)
-    if name not in _BY_SHAPE or not (is_plain and is_shape) or "memory_format" in kwargs:
+        after_shape.append(args[1])
+        args = args[:1]
+
+    if name not in _SHAPE_FACTORY_NAMES or not args or "memory_format" in kwargs:
         return None
-    grid = Grid(shape, varying_in(shape), run.count)
-    return Packed(
-        func(*like, (grid.total, *local(shape)), *values, **kwargs), shape, grid.dims, run.indices
-    )
+    for option in leaves(after_shape, kwargs):
+        if is_varying(option) or torch.is_tensor(option):
+            return None
+    shape = leaves(*args)
+    if not _is_nonempty_shape(shape):
+        return None
+
+    grid = Grid(shape, varying_dims(shape), run.image_count)
+    data_shape = (grid.total_rows, *row_shape(shape))
+    data = func(*before_shape, data_shape, *after_shape, **kwargs)
+    return Packed(data, shape, grid.dims, run.indices)
+
+
+def _is_nonempty_shape(sides: Sequence[object]) -> bool:
+    return all(isinstance(side, int) and min(values_of(side)) > 0 for side in sides)

@@ -1,75 +1,121 @@
-"""What must be known of an operation that is not in its rule: what it writes, shares or sees."""
+"""Classify torch's operations: which of them write, draw, may copy, or cannot be followed."""
 
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
 from vistx._compat import is_in_autograd_function
 from vistx.ragged.interruptions import CannotFollow
-from vistx.ragged.packing.numbers import OPERATORS
+from vistx.ragged.packing.numbers import BINARY_OPERATORS
 
 Operation = Callable[..., Any]
-"""A function, method or property of torch."""
+"""A function, method or property getter of torch, as `__torch_function__` receives it."""
+
+Positionals = tuple[Any, ...]
+"""The positional arguments that a model passes to an operation. They can be of any type."""
+
 Keywords = dict[str, Any]
+"""The keyword arguments that a model passes to an operation.
+
+A function of `torch.nn.functional` that is written in Python passes its optional arguments on by
+keyword, so these are present even where the model leaves them out or passes them by position.
+"""
 
 
-def spellings(names: str) -> list[Operation]:
-    """The functions, methods and functionals that have one of these names."""
-    found = (getattr(x, name, None) for name in names.split() for x in (torch, torch.Tensor, F))
-    return list(dict.fromkeys(filter(callable, found)))
+def operations_named(names: str) -> list[Operation]:
+    """Return all that `torch`, `Tensor` and `F` have under these space-separated names.
+
+    For "relu" these are `torch.relu`, `Tensor.relu` and `F.relu`.
+    """
+    found = []
+    for name in names.split():
+        for namespace in (torch, Tensor, F):
+            operation = getattr(namespace, name, None)
+            if callable(operation):
+                found.append(operation)
+    return list(dict.fromkeys(found))
 
 
-DRAWS = frozenset(spellings("rand randn randint randperm"))
-_MADE = "empty zeros ones full new_empty new_zeros new_ones new_full arange linspace"
-FACTORIES = DRAWS | frozenset(spellings(_MADE))
+RANDOM_FACTORIES = frozenset(operations_named("rand randn randint randperm"))
+"""These make a random tensor from a size."""
 
-_RANDOM = """rand_like randn_like randint_like normal bernoulli multinomial poisson binomial dropout
-    dropout1d dropout2d dropout3d alpha_dropout gumbel_softmax uniform_ normal_ bernoulli_ random_
-    exponential_ cauchy_ log_normal_ geometric_"""
-_DRAWS_FROM_TENSORS = frozenset(spellings(_RANDOM))
+FACTORIES = RANDOM_FACTORIES | frozenset(
+    operations_named("empty zeros ones full new_empty new_zeros new_ones new_full arange linspace")
+)
+"""These make a new tensor from a size."""
 
-_VIEWS = "view view_as reshape reshape_as flatten unflatten ravel contiguous expand expand_as"
-_MAY_COPY = frozenset(spellings(_VIEWS))
+CONVERSIONS = frozenset(
+    operations_named("__bool__ __int__ __index__ __float__ __len__ __contains__")
+)
+"""Python insists that these return a plain value, so they cannot return a PerImage."""
 
-CONVERSIONS = frozenset(spellings("__bool__ __int__ __index__ __float__ __len__ __contains__"))
-"""Python insists that these give a plain value."""
+# These draw random values in the shape of a tensor that they are given.
+_RANDOM_FROM_TENSOR = frozenset(
+    operations_named(
+        """rand_like randn_like randint_like normal bernoulli multinomial poisson binomial
+        dropout dropout1d dropout2d dropout3d alpha_dropout gumbel_softmax
+        uniform_ normal_ bernoulli_ random_ exponential_ cauchy_ log_normal_ geometric_"""
+    )
+)
 
-_WRITING_OPERATORS = {"__setitem__", "__idiv__", *(f"__i{name}__" for name in OPERATORS.split())}
+_VIEW_OR_COPY = frozenset(
+    operations_named(
+        "view view_as reshape reshape_as flatten unflatten ravel contiguous expand expand_as"
+    )
+)
 
-# They act on a tensor's strides or its place in the graph, not on its values.
-_STRUCTURAL = """as_strided as_strided_ stride storage storage_offset untyped_storage data_ptr set_
-    resize_ resize_as_ squeeze_ unsqueeze_ transpose_ swapaxes_ swapdims_ t_ detach_ requires_grad_
-    retain_grad register_hook backward grad __set__ __deepcopy__"""
-_UNFOLLOWABLE = frozenset(_STRUCTURAL.split())
+_IN_PLACE_OPERATORS = {"__setitem__", "__idiv__", *(f"__i{name}__" for name in BINARY_OPERATORS)}
+
+# These act on a tensor's strides or on its place in the autograd graph, not on its values.
+_UNFOLLOWABLE_NAMES = frozenset(
+    {
+        *("as_strided", "as_strided_", "stride", "data_ptr"),
+        *("storage", "storage_offset", "untyped_storage", "set_", "resize_", "resize_as_"),
+        *("squeeze_", "unsqueeze_", "transpose_", "swapaxes_", "swapdims_", "t_"),
+        *("detach_", "requires_grad_", "retain_grad", "register_hook", "backward", "grad"),
+        *("__set__", "__deepcopy__"),
+    }
+)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=1024)  # several times as many operations as a model calls
 def name_of(func: Operation) -> str:
+    """Return an operation's name, or for the getter of a property, the property's name."""
     name = getattr(func, "__name__", type(func).__name__)
-    return func.__self__.__name__ if name == "__get__" else name  # type: ignore[attr-defined]
+    if name == "__get__":
+        return func.__self__.__name__  # type: ignore[attr-defined]
+    return name
 
 
-def writes(func: Operation, kwargs: Keywords) -> bool:
-    """Whether it changes its first argument."""
-    name = name_of(func).partition(".")[0]
-    is_in_place = name.endswith("_") and not name.endswith("__")
-    return is_in_place or name in _WRITING_OPERATORS or bool(kwargs.get("inplace"))
+def writes_in_place(func: Operation, kwargs: Keywords) -> bool:
+    """Return whether a call changes its first argument."""
+    name = name_of(func).partition(".")[0]  # `torch.ops` adds an overload, as in "add_.Tensor"
+    has_in_place_name = name.endswith("_") and not name.endswith("__")
+    return has_in_place_name or name in _IN_PLACE_OPERATORS or bool(kwargs.get("inplace"))
 
 
-def draws_into(func: Operation, kwargs: Keywords) -> bool:
-    return func in _DRAWS_FROM_TENSORS and kwargs.get("training", True)
+def draws_from_tensor(func: Operation, kwargs: Keywords) -> bool:
+    """Return whether a call draws random values for a given tensor, as dropout in training does."""
+    return func in _RANDOM_FROM_TENSOR and kwargs.get("training", True)
 
 
 def may_copy(func: Operation, kwargs: Keywords) -> bool:
-    """Whether strides decide between a view and a copy, which packing changes."""
-    return func in _MAY_COPY or (func is torch.Tensor.to and "memory_format" in kwargs)
+    """Return whether strides decide if a call gives a view or a copy. Packing changes strides."""
+    return func in _VIEW_OR_COPY or (func is Tensor.to and "memory_format" in kwargs)
+
+
+def takes_batch_statistics(func: Operation, kwargs: Keywords) -> bool:
+    """Return whether a call is a batch norm that computes its statistics from its input."""
+    return "batch_norm" in name_of(func) and kwargs.get("training", True)
 
 
 def check_followable(func: Operation, kwargs: Keywords, *, needs_gradients: bool) -> None:
-    if name_of(func) in _UNFOLLOWABLE:
+    """Raise CannotFollow if a call can run neither on the batch nor image by image."""
+    if name_of(func) in _UNFOLLOWABLE_NAMES:
         raise CannotFollow(f"it calls {name_of(func)}")
     if kwargs.get("out") is not None:
         raise CannotFollow(f"it calls {name_of(func)} with out=")
@@ -77,12 +123,12 @@ def check_followable(func: Operation, kwargs: Keywords, *, needs_gradients: bool
         raise CannotFollow("it uses an autograd.Function or a backward hook")
 
 
-def is_batch_norm(func: Operation, kwargs: Keywords) -> bool:
-    return "batch_norm" in name_of(func) and kwargs.get("training", True)
+def adapt_to_pieces(func: Operation) -> Operation:
+    """Return a form of the operation that takes a piece of a Packed, which is not contiguous."""
+    if func not in (Tensor.view, Tensor.view_as):
+        return func
 
+    def view_of_contiguous(piece: Tensor, *args: object, **kwargs: object) -> Tensor:
+        return func(piece.contiguous(), *args, **kwargs)
 
-def on_piece(func: Operation) -> Operation:
-    """`func`, for an image that lies in a packed table and so is not contiguous."""
-    if func in (torch.Tensor.view, torch.Tensor.view_as):
-        return lambda piece, *args, **kwargs: func(piece.contiguous(), *args, **kwargs)
-    return func
+    return view_of_contiguous

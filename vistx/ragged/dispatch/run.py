@@ -1,8 +1,25 @@
-"""One pass of a batch through a model: each operation goes by its rule, or image by image."""
+"""`BatchRun` takes one batch through a model, and decides how each operation runs.
+
+Here a model runs on a 2x2 image and a 1x3 image. The sum and the subtraction have rules, so each
+runs once for both images. The median has no rule, so it runs image by image, and is recorded:
+
+    >>> from vistx.ragged.dispatch.tensor import ViewGroup
+    >>> from vistx.ragged.packing.packed import Packed
+    >>> run = BatchRun(image_count=2)
+    >>> pieces = [torch.tensor([[[[1, 2], [3, 4]]]]), torch.tensor([[[[5, 6, 7]]]])]
+    >>> x = Ragged(Packed.pack(pieces, run.indices), ViewGroup(), run)
+    >>> output = run.call_model(lambda x: x.sum() - x.median(), [x], {})
+    >>> output.pieces()  # 10 - 2 and 18 - 6
+    [tensor(8), tensor(12)]
+    >>> run.fallbacks
+    {(None, 'median'): 'it has no rule'}
+
+An operand is an argument that differs between the images: a Ragged or a PerImage. A call with no
+operand, such as one on the model's weights, runs once in the ordinary way.
+"""
 
 from collections.abc import Callable, Sequence
 from numbers import Number
-from typing import Any
 
 import torch
 from torch import nn
@@ -12,68 +29,95 @@ from vistx.errors import VistxError
 from vistx.ragged.dispatch import operations
 from vistx.ragged.dispatch.batch_axis import BatchAxis
 from vistx.ragged.dispatch.by_image import run_by_image
-from vistx.ragged.dispatch.by_rule import run_by_rule, run_by_vmap, run_composite
+from vistx.ragged.dispatch.by_rule import run_by_composite, run_by_rule, run_by_vmap
 from vistx.ragged.dispatch.callers import calling_layer, is_checkpointed
-from vistx.ragged.dispatch.class_losses import ClassLosses, share_of_batch
-from vistx.ragged.dispatch.creation import create
-from vistx.ragged.dispatch.operations import Keywords, Operation
-from vistx.ragged.dispatch.tensor import Ragged
-from vistx.ragged.interruptions import CannotFollow, note, uncaught
-from vistx.ragged.packing.grids import Indices
+from vistx.ragged.dispatch.class_losses import ClassLosses, scaled_class_loss
+from vistx.ragged.dispatch.creation import create_per_image
+from vistx.ragged.dispatch.operations import Keywords, Operation, Positionals
+from vistx.ragged.dispatch.tensor import Operand, Ragged, RaggedCall
+from vistx.ragged.interruptions import CannotFollow, record_error, reraise_swallowed
+from vistx.ragged.packing.grids import IndexCache
 from vistx.ragged.packing.numbers import BatchOfOne, PerImage
 from vistx.ragged.rules import NotBatched
 from vistx.ragged.trees import leaves
 
 
-class Refused(CannotFollow):
-    """A strict run has met its first fallback."""
+class StrictFallback(CannotFollow):
+    """A strict run has met its first fallback, which is in `BatchRun.fallbacks`."""
 
 
-class Run(TorchFunctionMode):
-    """A mode, so that it also sees calls with no tensor in them, like `torch.rand(x.shape)`."""
+class BatchRun(TorchFunctionMode):
+    """A BatchRun is one forward pass of a batch, during which it intercepts every operation.
+
+    It is a mode, so that it also sees calls with no tensor in them, like `torch.rand(x.shape)`.
+
+    Args:
+        image_count: The number of images in the batch.
+        is_strict: Raise StrictFallback at the first operation that runs image by image.
+        losses: It decides which cross-entropies are scaled to the batch. With None, none is.
+
+    Attributes:
+        indices: The index tensors that this batch's rules have built.
+        fallbacks: The reason for each (layer, name of an operation) that ran image by image.
+        splits_statistics: Whether a batch norm that should have taken the statistics of the whole
+            batch ran image by image.
+        has_empty_selection: Whether a result was empty for some image, as `x[labels >= 0]` may be.
+        batch_axis: It tells which outputs start with a batch dimension.
+    """
 
     def __init__(
-        self, count: int, is_strict: bool = False, losses: ClassLosses | None = None
+        self, image_count: int, *, is_strict: bool = False, losses: ClassLosses | None = None
     ) -> None:
         super().__init__()
-        self.count = count
-        self.indices = Indices(count)
+        self.image_count = image_count
+        self.indices = IndexCache(image_count)
         self.fallbacks: dict[tuple[nn.Module | None, str], str] = {}
-        """Why each (layer, operation) ran image by image."""
         self.splits_statistics = False
-        self.has_selected_nothing = False  # of some image, as `x[labels >= 0]` may
+        self.has_empty_selection = False
         self.batch_axis = BatchAxis()
-        self._is_strict, self._is_active = is_strict, False
-        self._losses = losses  # None if each image keeps its own loss
+        self._is_strict = is_strict
+        self._losses = losses
+        self._is_active = False
         self._needs_gradients = torch.is_grad_enabled()
 
-    def output(
+    def call_model(
         self, model: Callable[..., object], args: Sequence[object], kwargs: Keywords
     ) -> object:
+        """Call the model with this mode active, and return its output, which holds Ragged tensors.
+
+        Raises:
+            CannotFollow: The model has to run on each image alone.
+        """
         self._is_active = True
         try:
-            with uncaught(), self:
+            with reraise_swallowed(), self:
                 output = model(*args, **kwargs)
         finally:
             self._is_active = False
-        for leaf in leaves(output):
+
+        output_leaves = leaves(output)
+        for leaf in output_leaves:
             if not isinstance(leaf, torch.Tensor | Number | str | None):
                 raise CannotFollow(f"it returns a {type(leaf).__name__}, which cannot be split")
-        self._check_readable(leaves(output))
+        self._check_readable(output_leaves)
         return output
 
     def __torch_function__(
-        self, func: Operation, types: object, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        result = self._call(func, args, kwargs or {})
-        self.batch_axis.see(func, args, result)
+        self, func: Operation, types: object, args: Positionals = (), kwargs: Keywords | None = None
+    ) -> object:
+        result = self._dispatch(func, args, kwargs or {})
+        self.batch_axis.observe(func, args, result)
         return result
 
-    def call_late(self, func: Operation, args: tuple[object, ...], kwargs: Keywords) -> object:
-        """Outside the mode, as when the backward pass runs a checkpointed block again."""
+    def call_outside_mode(self, func: Operation, args: Positionals, kwargs: Keywords) -> object:
+        """Run an operation on a Ragged while the mode is off.
+
+        That happens when the backward pass runs a checkpointed block again. Any other use of a
+        Ragged after the forward pass is a VistxError.
+        """
         try:
             if self._is_active or is_checkpointed():
-                return self._call(func, args, kwargs)
+                return self._dispatch(func, args, kwargs)
         except CannotFollow as reason:
             raise VistxError(f"exact cannot follow the model: {reason}") from reason
         raise VistxError(
@@ -81,84 +125,103 @@ class Run(TorchFunctionMode):
             "has kept it; return it from the model's forward to get one for each image"
         )
 
-    def _call(self, func: Operation, args: tuple[object, ...], kwargs: Keywords) -> object:
-        given = leaves(*args, *kwargs.values())
-        operands = [leaf for leaf in given if type(leaf) in (Ragged, PerImage)]
+    def _dispatch(self, func: Operation, args: Positionals, kwargs: Keywords) -> object:
+        """Run any operation: one that makes a tensor, one with no operand, or one on the images."""
+        arguments = leaves(*args, *kwargs.values())
+        operands: list[Operand] = [leaf for leaf in arguments if type(leaf) in (Ragged, PerImage)]
         self._check_readable(operands)
-        is_own = operands or BatchOfOne in map(type, given) or func in operations.DRAWS
-        if func in operations.FACTORIES and is_own and kwargs.get("out") is None:
-            return self._create(func, args, kwargs, operands)
+
+        if func in operations.FACTORIES and kwargs.get("out") is None:
+            has_batch_length = BatchOfOne in map(type, arguments)
+            if operands or has_batch_length or func in operations.RANDOM_FACTORIES:
+                self._check_repeatable(operands)
+                return create_per_image(self, func, args, kwargs)
         if not operands:
-            return self._call_shared(func, args, kwargs)
+            return self._run_shared(func, args, kwargs)
 
         operations.check_followable(func, kwargs, needs_gradients=self._needs_gradients)
-        target = None
-        if operations.writes(func, kwargs):
-            target = given[0]
-            if type(target) is not Ragged or target.memory.is_shared:
+        written = None
+        if operations.writes_in_place(func, kwargs):
+            written = arguments[0]
+            if type(written) is not Ragged or written.view_group.is_shared:
                 raise CannotFollow("it writes an image's values into a tensor that all share")
-            target.memory.write()
-        self._check_not_checkpointed(operands)
+            written.view_group.record_write()
+        self._check_repeatable(operands)
         try:
-            return self._follow(func, args, kwargs, operands, target)
+            return self._run_on_images(RaggedCall(func, args, kwargs, operands, written))
         except Exception as error:
-            note(error)
+            record_error(error)  # in case the model catches it
             raise
 
-    def _follow(
-        self, func: Operation, args: Any, kwargs: Keywords, operands: list[Any], target: Any
-    ) -> object:
-        if self._losses is not None and self._losses.spans_batch(func, args, kwargs):
-            return share_of_batch(self, func, args, kwargs)
-        is_norm = operations.is_batch_norm(func, kwargs)
-        joins_images = is_norm and self.batch_axis.is_shared_by(calling_layer(), args[0])
-        ways = [run_by_rule, run_composite, run_by_vmap]
-        if is_norm and kwargs.get("training"):
-            ways = [run_by_rule if joins_images else run_composite]
+    def _run_on_images(self, call: RaggedCall) -> object:
+        """Run a call that has operands in the first way that covers it."""
+        func, args, kwargs, _, _ = call
+        if self._losses is not None and self._losses.claim(func, args, kwargs):
+            return scaled_class_loss(self, func, args, kwargs)
 
-        reasons: list[str] = []
+        ways = [run_by_rule, run_by_composite, run_by_vmap]
+        shares_statistics = False
+        if operations.takes_batch_statistics(func, kwargs):
+            shares_statistics = self.batch_axis.shares_statistics(calling_layer(), args[0])
+            if kwargs.get("training"):
+                # The rule takes the statistics of all images, and the composite those of each.
+                ways = [run_by_rule if shares_statistics else run_by_composite]
+
+        reason = "it has no rule"
         for way in ways:
             try:
-                return way(self, func, args, kwargs, operands, target)
+                return way(self, call)
             except NotBatched as refusal:
                 if refusal.is_harmless:
-                    return run_by_image(self, func, args, kwargs, target)
-                reasons += refusal.args
-        result = run_by_image(self, func, args, kwargs, target)
+                    return run_by_image(self, call)
+                if refusal.args:
+                    reason = refusal.args[-1]
+        return self._fall_back(call, reason, shares_statistics=shares_statistics)
+
+    def _fall_back(self, call: RaggedCall, reason: str, *, shares_statistics: bool) -> object:
+        """Run a call image by image, and record that as a fallback."""
+        result = run_by_image(self, call)
         if type(result) is Ragged:
-            self.has_selected_nothing |= any(not piece.numel() for piece in result.pieces())
-        if target is not None or Ragged in map(type, leaves(result)):
-            where = calling_layer(), operations.name_of(func)
-            self.fallbacks.setdefault(where, reasons[-1] if reasons else "it has no rule")
-            self.splits_statistics |= joins_images
+            self.has_empty_selection |= any(piece.numel() == 0 for piece in result.pieces())
+
+        # A call that only reads a number, as `x.item()` does, is not worth reporting.
+        if call.written is not None or Ragged in map(type, leaves(result)):
+            where = (calling_layer(), operations.name_of(call.func))
+            self.fallbacks.setdefault(where, reason)
+            self.splits_statistics |= shares_statistics
             if self._is_strict:
-                raise Refused
+                raise StrictFallback
         return result
 
-    def _call_shared(self, func: Operation, args: tuple[object, ...], kwargs: Keywords) -> object:
-        """A call that no image enters into. It runs once, unless it draws for a batch of one."""
+    def _run_shared(self, func: Operation, args: Positionals, kwargs: Keywords) -> object:
+        """Run a call with no operand once, or for each image if it draws for a batch of one."""
         result = func(*args, **kwargs)
-        is_own = operations.draws_into(func, kwargs) and result.shape[:1] == (1,)
-        if not is_own or isinstance(result, nn.Parameter):  # a lazy layer draws its weights
+        draws_for_one_image = (
+            operations.draws_from_tensor(func, kwargs)
+            and result.shape[:1] == (1,)
+            and not isinstance(result, nn.Parameter)  # a lazy layer draws its weights
+        )
+        if not draws_for_one_image:
             return result
-        if operations.writes(func, kwargs):
+        if operations.writes_in_place(func, kwargs):
             raise CannotFollow("it draws random values into a tensor that all images share")
-        return self._create(func, args, kwargs, [])
-
-    def _create(self, func: Operation, args: Any, kwargs: Keywords, operands: list[Any]) -> Ragged:
-        self._check_not_checkpointed(operands)
-        return create(self, func, args, kwargs)
+        self._check_repeatable(operands=[])
+        return create_per_image(self, func, args, kwargs)
 
     def _check_readable(self, values: Sequence[object]) -> None:
-        for leaf in values:
-            if type(leaf) is not Ragged:
+        """Raise CannotFollow for a Ragged that is from another run, or has missed a write."""
+        for value in values:
+            if type(value) is not Ragged:
                 continue
-            if leaf.run is not self:
+            if value.run is not self:
                 raise CannotFollow("it uses a tensor that it kept from an earlier batch")
-            if leaf.memory.is_stale:
+            if value.view_group.is_stale:
                 raise CannotFollow("it writes to a tensor and then reads it under another shape")
 
-    def _check_not_checkpointed(self, operands: Sequence[object]) -> None:
-        """Only the mode sees a call with no ragged tensor, and a block reruns without it."""
+    def _check_repeatable(self, operands: Sequence[Operand]) -> None:
+        """Raise CannotFollow for a call that a checkpoint could not repeat in the backward pass.
+
+        The mode is off by then, so a call reaches this run only through a Ragged argument.
+        """
         if Ragged not in map(type, operands) and self._needs_gradients and is_checkpointed():
             raise CannotFollow("it makes a tensor for each image inside a checkpoint")

@@ -1,112 +1,196 @@
-"""What the model is given: a tensor that stands for each image's own, a batch of one."""
+"""`Ragged` is the tensor that the model is given. It stands for each image's own batch of one.
 
-from typing import TYPE_CHECKING, Any, NoReturn
+For a 2x2 image and a 1x3 image, the model sees one tensor whose height and width are PerImage
+numbers. The values are in `content`:
 
-import torch
+    >>> import torch
+    >>> from vistx.ragged.dispatch.run import BatchRun
+    >>> run = BatchRun(image_count=2)
+    >>> pieces = [torch.tensor([[[[1, 2], [3, 4]]]]), torch.tensor([[[[5, 6, 7]]]])]
+    >>> x = Ragged(Packed.pack(pieces, run.indices), ViewGroup(), run)
+    >>> x.shape
+    (1, 1, 2|1, 2|3)
+    >>> x.content.data.flatten()
+    tensor([1, 2, 3, 4, 5, 6, 7])
+
+A Ragged answers questions about its shape, dtype and device. Its BatchRun does everything else.
+"""
+
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
+
+from torch import Tensor
 
 from vistx._compat import tensor_without_storage
-from vistx.ragged.dispatch.operations import Operation
+from vistx.ragged.dispatch.operations import Keywords, Operation, Positionals
 from vistx.ragged.interruptions import CannotFollow
-from vistx.ragged.packing.numbers import BatchOfOne, as_size, same, varies
+from vistx.ragged.packing.numbers import (
+    BatchOfOne,
+    PerImage,
+    Shape,
+    Side,
+    as_size,
+    is_same,
+    is_varying,
+)
 from vistx.ragged.packing.packed import Packed, shape_of
 from vistx.ragged.rules.table import require
 from vistx.ragged.trees import leaves
 
 if TYPE_CHECKING:
-    from vistx.ragged.dispatch.run import Run
+    from vistx.ragged.dispatch.run import BatchRun
 
 
-class Memory:
-    """Shared by tensors that are views of one another.
+class ViewGroup:
+    """Ragged tensors that are certainly views of one another hold the same ViewGroup.
 
-    Whether `reshape` or `contiguous` copies depends on strides, which packing changes, and a crop
-    is a copy here. So these get an alias of the memory, and a write to one alias makes the others
-    unreadable.
+    A write to a tensor must show in its views. But what is a view in plain torch may be a copy
+    here, and the reverse: a crop gathers rows, and whether `reshape` copies depends on strides,
+    which packing changes. Such a result gets a linked group. A write to one group makes the linked
+    groups stale, and the whole model falls back if it reads a stale tensor:
+
+        crop = x[..., 1:, :]  # a view in torch and a copy here, so it gets a linked group
+        crop.mul_(2)          # x misses this write, and is now stale
+        return x              # raises CannotFollow
+
+    Attributes:
+        is_shared: Whether every image's tensor is a view of the same plain tensor.
+        is_stale: Whether the last write went to a linked group.
     """
 
-    __slots__ = ("aliases", "is_shared", "is_stale")
+    __slots__ = ("_linked", "is_shared", "is_stale")
 
-    def __init__(self, is_shared: bool = False) -> None:
-        self.is_shared = is_shared  # whether every image's tensor is a view of the same plain one
+    def __init__(self, *, is_shared: bool = False) -> None:
+        self.is_shared = is_shared
         self.is_stale = False
-        self.aliases = [self]
+        self._linked = [self]  # all linked groups hold this very list
 
-    def alias(self) -> "Memory":
-        alias = Memory(self.is_shared)
-        alias.aliases = self.aliases
-        self.aliases.append(alias)
-        return alias
+    def new_linked(self) -> "ViewGroup":
+        """Return a group for a tensor that may be either a view or a copy of this group's."""
+        group = ViewGroup(is_shared=self.is_shared)
+        group._linked = self._linked
+        self._linked.append(group)
+        return group
 
-    def write(self) -> None:
-        for alias in self.aliases:
-            alias.is_stale = alias is not self
+    def record_write(self) -> None:
+        """Mark all the groups that are linked to this one as stale."""
+        for group in self._linked:
+            group.is_stale = group is not self
 
 
-class Ragged(torch.Tensor):
-    """It has no storage of its own, so nothing can mix the images by going round its run."""
+class Ragged(Tensor):
+    """A Ragged stands for one tensor of each image, and looks like the tensor of a single image.
 
-    content: Packed | list[torch.Tensor]
-    """A list after an operation that ran image by image, until a rule needs it packed."""
-    memory: Memory
-    run: "Run"
+    It has no storage of its own, so no code can mix the images by bypassing the run.
 
-    def __new__(cls, content: Packed | list[torch.Tensor], memory: Memory, run: "Run") -> "Ragged":
-        first = content.data if isinstance(content, Packed) else content[0]
-        self = tensor_without_storage(cls, like=first)
-        self.content, self.memory, self.run = content, memory, run
+    Attributes:
+        content: The values. They are a list of pieces after an operation that ran image by image,
+            until a rule packs them into its own result.
+        view_group: It tracks writes to this tensor and to its views.
+        run: The run that made this tensor.
+    """
+
+    content: Packed | list[Tensor]
+    view_group: ViewGroup
+    run: "BatchRun"
+
+    def __new__(
+        cls, content: Packed | list[Tensor], view_group: ViewGroup, run: "BatchRun"
+    ) -> "Ragged":
+        real_tensor = content.data if isinstance(content, Packed) else content[0]
+        self = tensor_without_storage(cls, like=real_tensor)
+        self.content = content
+        self.view_group = view_group
+        self.run = run
         return self
 
     @property
-    def first(self) -> torch.Tensor:
-        """A real tensor with its dtype, device and storage."""
-        return self.content.data if isinstance(self.content, Packed) else self.content[0]
+    def real_tensor(self) -> Tensor:
+        """Return the packed data or the first piece, which has the dtype, device and storage."""
+        if isinstance(self.content, Packed):
+            return self.content.data
+        return self.content[0]
 
     @property
     def is_packed(self) -> bool:
+        """Return whether the content is a Packed, and not a list of pieces."""
         return isinstance(self.content, Packed)
 
     @property
     def has_one_shape(self) -> bool:
-        return not any(map(varies, self.shape))
+        """Return whether all images' tensors have the same shape."""
+        return not any(map(is_varying, self.shape))
 
     def packed(self) -> Packed:
+        """Return the content as a Packed, or raise NotBatched if it cannot be packed."""
         if isinstance(self.content, Packed):
             return self.content
         require(Packed.can_pack(self.content), "its input is empty")
-        # Not kept: the pieces may be views, which a later write would change.
+        # The copy is not cached: the pieces may be views, which a later write would change.
         return Packed.pack(self.content, self.run.indices)
 
-    def pieces(self) -> list[torch.Tensor]:
-        return self.content.pieces() if isinstance(self.content, Packed) else self.content
+    def pieces(self) -> list[Tensor]:
+        """Return each image's own tensor, without copying."""
+        if isinstance(self.content, Packed):
+            return self.content.pieces()
+        return self.content
 
     @property
-    def shape(self) -> Any:  # type: ignore[override]
+    def shape(self) -> Shape:  # type: ignore[override]
         sides = self.content.shape if isinstance(self.content, Packed) else shape_of(self.content)
-        return as_size((BatchOfOne(1), *sides[1:]) if sides and same(sides[0], 1) else sides)
+        if sides and is_same(sides[0], 1):
+            sides = (BatchOfOne(1), *sides[1:])
+        return as_size(sides)
 
-    def size(self, dim: int | None = None) -> Any:
-        return self.shape if dim is None else self.shape[dim]
+    def size(self, dim: int | None = None) -> Shape | Side:  # type: ignore[override]
+        if dim is None:
+            return self.shape
+        return self.shape[dim]
 
-    def numel(self) -> Any:
+    def numel(self) -> Side:
         return self.shape.numel()
 
     def dim(self) -> int:
-        return self.first.ndim - self.is_packed
+        if isinstance(self.content, Packed):
+            return self.content.data.ndim - 1  # without the rows
+        return self.content[0].ndim
 
     ndim = property(dim)
-    dtype = property(lambda self: self.first.dtype)
-    device = property(lambda self: self.first.device)
+    dtype = property(lambda self: self.real_tensor.dtype)
+    device = property(lambda self: self.real_tensor.device)
 
     def __repr__(self) -> str:  # type: ignore[override]
         return f"Ragged(shape={self.shape}, dtype={self.dtype})"
 
     @classmethod
     def __torch_function__(
-        cls, func: Operation, types: object, args: Any = (), kwargs: Any = None
-    ) -> Any:
+        cls, func: Operation, types: object, args: Positionals = (), kwargs: Keywords | None = None
+    ) -> object:
+        # An active mode takes precedence, so torch gets here only when the run's mode is off.
         ragged = next(leaf for leaf in leaves(args, kwargs) if type(leaf) is cls)
-        return ragged.run.call_late(func, args, kwargs or {})
+        return ragged.run.call_outside_mode(func, args, kwargs or {})
 
     @classmethod
     def __torch_dispatch__(cls, func: Operation, *_: object, **__: object) -> NoReturn:  # type: ignore[override]
         raise CannotFollow("it passes a tensor to code that is not Python")
+
+
+Operand = Ragged | PerImage
+"""An argument that differs between the images."""
+
+
+class RaggedCall(NamedTuple):
+    """This is a call of a torch operation in which some argument differs between the images.
+
+    Attributes:
+        func: The operation.
+        args: Its positional arguments.
+        kwargs: Its keyword arguments.
+        operands: Every Ragged and PerImage among the arguments, however deeply nested, in order.
+        written: The tensor that the call changes in place, if any.
+    """
+
+    func: Operation
+    args: Positionals
+    kwargs: Keywords
+    operands: list[Operand]
+    written: Ragged | None

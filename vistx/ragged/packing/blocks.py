@@ -1,4 +1,20 @@
-"""For operations that need a whole side at once: a few padded blocks of images of like size."""
+"""Run an operation that needs a whole side at once, such as softmax, on a few padded batches.
+
+A block is an ordinary padded batch of images of like size. It is padded with a value that does not
+change the result, such as -inf for a maximum. Two sequences of 2 and 3 values make one block:
+
+    table            block           cumsum        table
+    1 2 5 6 7   ->   1 2 0     ->    1  3  3   ->  1 3 5 11 18
+                     5 6 7           5 11 18
+
+    >>> from vistx.ragged.packing.grids import IndexCache
+    >>> x = Packed.pack([torch.tensor([1, 2]), torch.tensor([5, 6, 7])], IndexCache(2))
+    >>> run_in_blocks(lambda block: block.cumsum(1), [(x, 0)], x.shape).pieces()
+    [tensor([1, 3]), tensor([ 5, 11, 18])]
+
+With lengths of 1,000, 900, 20 and 10, one block would be half padding. So the two long sequences
+share one block, and the two short ones share another.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,69 +23,106 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vistx.ragged.packing.grids import Array, Grid, Walk, starts_of, strides_of
+from vistx.ragged.packing.grids import Grid, IntArray, StridedRows, contiguous_strides, starts_of
 from vistx.ragged.packing.numbers import Side
-from vistx.ragged.packing.packed import Packed, varying_in
+from vistx.ragged.packing.packed import Packed, places_in_data, varying_dims
 from vistx.ragged.trees import leaves, map_leaves
 
-# A block may have this many rows for each real one, and so many more as cost less than a call.
-_GROWTH, _SPARE = 1.4, 256
+# A block may have this many rows for each real row. More wastes work, and less takes more calls.
+_MAX_GROWTH = 1.4
+
+# A block may have this many more rows on top, since they cost less than another call would.
+_FREE_ROWS = 256
 
 
-def in_blocks(
-    function: Callable[..., Any], operands: Sequence[tuple[Packed, float]], shape: Sequence[Side]
+def run_in_blocks(
+    function: Callable[..., object], operands: Sequence[tuple[Packed, float]], shape: Sequence[Side]
 ) -> Any:
-    """`function` of each operand as (images, *longest sides), padded with the value beside it.
+    """Call a function on padded blocks of the operands, and pack its results.
 
-    Every tensor that it returns must hold, in each image's first corner, a result of `shape`.
+    Args:
+        function: It is called once for each block, with each operand as an (images, *longest
+            sides) tensor. Each tensor that it returns holds an image's result in the first corner.
+        operands: Each operand, with the value to pad it with.
+        shape: The shape of one image's result.
+
+    Returns:
+        What `function` returns, such as a tensor or a tuple, with a Packed for each tensor.
     """
-    first = operands[0][0]
-    target = Grid(shape, varying_in(shape), first.indices.count)
-    groups = _groups([target, *(x.grid() for x, _ in operands)])
-    results = list(map(function, *(_pad(x, fill, groups) for x, fill in operands)))
-    columns = zip(*map(leaves, results), strict=True)
-    return map_leaves(lambda _: _unpad(next(columns), target, groups, first), results[0])
+    first, _ = operands[0]
+    target = Grid(shape, varying_dims(shape), first.indices.image_count)
+    operand_grids = [operand.grid() for operand, _ in operands]
+    groups = _group_images([target, *operand_grids])
+
+    # The padded operands are temporary, and are freed before the results are packed.
+    results = list(map(function, *[_pad(operand, fill, groups) for operand, fill in operands]))
+    blocks_by_leaf = zip(*map(leaves, results), strict=True)
+    return map_leaves(lambda _: _unpad(next(blocks_by_leaf), target, groups, first), results[0])
 
 
-def _groups(grids: Sequence[Grid]) -> list[Array]:
-    real = np.sum([grid.counts for grid in grids], axis=0)
-    left, groups = np.argsort(-real, kind="stable"), []
-    while len(left):
-        longest = (np.maximum.accumulate(grid.lengths[:, left], axis=1) for grid in grids)
-        padded = sum(sides.prod(axis=0) for sides in longest) * np.arange(1, len(left) + 1)
-        count = np.flatnonzero(padded <= _GROWTH * real[left].cumsum() + _SPARE)[-1] + 1
-        groups.append(left[:count])
-        left = left[count:]
+def _group_images(grids: Sequence[Grid]) -> list[IntArray]:
+    """Return the images of each block. Each block takes as many of the largest left as it may."""
+    real_rows = np.sum([grid.row_counts for grid in grids], axis=0)
+    remaining = np.argsort(-real_rows, kind="stable")
+    groups = []
+    while len(remaining):
+        # Entry `i` of these arrays is for a block of the first `i + 1` remaining images.
+        rows_per_image = np.zeros(len(remaining), dtype=np.int64)
+        for grid in grids:
+            longest_sides = np.maximum.accumulate(grid.lengths[:, remaining], axis=1)
+            rows_per_image += longest_sides.prod(axis=0)
+        padded_rows = rows_per_image * np.arange(1, len(remaining) + 1)
+        allowed_rows = _MAX_GROWTH * real_rows[remaining].cumsum() + _FREE_ROWS
+
+        count = np.flatnonzero(padded_rows <= allowed_rows)[-1] + 1
+        groups.append(remaining[:count])
+        remaining = remaining[count:]
     return groups
 
 
-def _places(grid: Grid, groups: Sequence[Array]) -> tuple[Walk, list[list[int]]]:
-    """Where the grid's rows lie in the blocks, laid end to end, and each block's sides."""
-    longest, shapes = grid.lengths.copy(), []
+def _lay_out_blocks(grid: Grid, groups: Sequence[IntArray]) -> tuple[StridedRows, list[list[int]]]:
+    """Return where the grid's rows lie if the blocks are laid end to end, and each block's shape.
+
+    A block's shape is its number of images, and then its side along each of the grid's dimensions.
+    """
+    padded_lengths = grid.lengths.copy()
+    block_shapes = []
     for group in groups:
-        longest[:, group] = longest[:, group].max(axis=1, keepdims=True)
-        shapes.append([len(group), *longest[:, group[0]].tolist()])
-    order = np.concatenate(groups)
-    starts = starts_of(longest.prod(axis=0)[order])[order.argsort()]
-    return Walk(grid.lengths, starts, strides_of(longest)), shapes
+        longest_sides = grid.lengths[:, group].max(axis=1)
+        padded_lengths[:, group] = longest_sides[:, None]
+        block_shapes.append([len(group), *longest_sides.tolist()])
+
+    block_order = np.concatenate(groups)
+    padded_rows = padded_lengths.prod(axis=0)
+    starts_in_block_order = starts_of(padded_rows[block_order])
+    starts = starts_in_block_order[block_order.argsort()]
+    return StridedRows(grid.lengths, starts, contiguous_strides(padded_lengths)), block_shapes
 
 
-def _pad(x: Packed, fill: float, groups: Sequence[Array]) -> list[Tensor]:
+def _pad(x: Packed, fill: float, groups: Sequence[IntArray]) -> list[Tensor]:
+    """Return one padded (images, *longest sides) block for each group of images."""
     grid = x.grid()
-    (walk, shapes), table = _places(grid, groups), x.table(grid)
-    counts = np.prod(shapes, axis=1).tolist()
-    rows = table.new_full((sum(counts), *table.shape[1:]), fill).index_copy_(
-        0, x.index(walk), table
+    real_rows, block_shapes = _lay_out_blocks(grid, groups)
+    table = x.to_table(grid)
+    row_counts = np.prod(block_shapes, axis=1).tolist()
+    padded = table.new_full((sum(row_counts), *table.shape[1:]), fill)
+    padded.index_copy_(0, x.index_of(real_rows), table)
+
+    own_places, front_places = places_in_data(grid.dims)
+    blocks = []
+    for rows, block_shape in zip(padded.split(row_counts), block_shapes, strict=True):
+        blocks.append(rows.unflatten(0, block_shape).movedim(front_places, own_places))
+    return blocks
+
+
+def _unpad(
+    blocks: Sequence[Tensor], grid: Grid, groups: Sequence[IntArray], operand: Packed
+) -> Packed:
+    """Pack the real values of the blocks. `operand` gives the device and the cache of indices."""
+    own_places, front_places = places_in_data(grid.dims)
+    padded = torch.cat(
+        [block.movedim(own_places, front_places).flatten(0, len(grid.dims)) for block in blocks]
     )
-    blocks = map(Tensor.unflatten, rows.split(counts), [0] * len(counts), shapes)
-    return [block.movedim(*_front_and_own(grid)) for block in blocks]
-
-
-def _unpad(blocks: Sequence[Tensor], grid: Grid, groups: Sequence[Array], x: Packed) -> Packed:
-    front, own = _front_and_own(grid)
-    rows = torch.cat([block.movedim(own, front).flatten(0, len(front)) for block in blocks])
-    return Packed.of(rows.index_select(0, x.index(_places(grid, groups)[0])), grid, x.indices)
-
-
-def _front_and_own(grid: Grid) -> tuple[list[int], list[int]]:
-    return list(range(1, len(grid.dims) + 1)), [dim + 1 for dim in grid.dims]
+    real_rows, _ = _lay_out_blocks(grid, groups)
+    table = padded.index_select(0, operand.index_of(real_rows))
+    return Packed.from_table(table, grid, operand.indices)

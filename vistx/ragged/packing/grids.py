@@ -1,4 +1,28 @@
-"""Where each image's positions lie among the rows of a table. Found on the host, from sizes."""
+"""Compute which rows of a table hold which positions of each image, from the sizes alone.
+
+A `Grid` describes the rows of a table. These are the rows for a 2x2 image and a 1x3 image:
+
+    0 1      4 5 6
+    2 3
+
+    >>> from vistx.ragged.packing.numbers import merge_values
+    >>> height = merge_values([2, 1])
+    >>> width = merge_values([2, 3])
+    >>> whole = Grid((height, width), dims=(0, 1), image_count=2)
+    >>> whole.row_counts.tolist(), whole.total_rows
+    ([4, 3], 7)
+
+Cropping, flipping, transposing and broadcasting all read rows at regular strides, as `as_strided`
+does, but with other strides in each image. `StridedRows` holds these strides. To drop the first
+column, as `x[:, 1:]` does:
+
+    >>> crop = Grid((height, width - 1), dims=(0, 1), image_count=2)
+    >>> rows = whole.rows_for(crop, starts={1: 1})
+    >>> IndexCache(2).index_of(rows, torch.device("cpu"))
+    tensor([1, 3, 5, 6])
+
+The crop of all images is then one `index_select` with that index.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -6,129 +30,213 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from vistx.ragged.packing.numbers import Side, same, values_of, varies
+from vistx.ragged.packing.numbers import Side, is_same, is_varying, values_of
 
-Array = NDArray[Any]
-T = TypeVar("T")
+IntArray = NDArray[np.int64]
+FloatArray = NDArray[np.float32 | np.float64]
 
-_FEW = 8192  # up to here, an index costs less to send whole than to unroll on the device
+_Value = TypeVar("_Value")
+_Count = TypeVar("_Count", int, IntArray)
+
+# An index of up to this many rows costs less to copy to the device whole than to expand there.
+_MAX_HOST_ROWS = 8192
 
 
-def count_up(lengths: Array) -> Array:
-    """0 to n - 1 for each length, one after another."""
-    return np.arange(lengths.sum()) - starts_of(lengths).repeat(lengths)
+def ceil_divide(dividend: _Count, divisor: _Count | int) -> _Count:
+    """Divide whole numbers, and round up."""
+    return -(-dividend // divisor)
 
 
-def starts_of(lengths: Array) -> Array:
+def starts_of(lengths: IntArray) -> IntArray:
+    """Return where segments start if they lie end to end: [2, 3, 1] gives [0, 2, 5]."""
     return lengths.cumsum() - lengths
 
 
-class Walk(NamedTuple):
-    """An `as_strided` for each image: the rows that it visits, with the last axis quickest."""
+def concatenated_ranges(lengths: IntArray) -> IntArray:
+    """Return `range(n)` for each length, end to end: [2, 3] gives [0, 1, 0, 1, 2]."""
+    return np.arange(lengths.sum()) - starts_of(lengths).repeat(lengths)
 
-    lengths: Array  # (axes, images)
-    starts: Array  # (images,)
-    strides: Array  # (axes, images)
 
-    def rows(self, axes: int | None = None) -> tuple[Array, Array]:
-        """The rows along the first so many axes, and the image that each belongs to."""
-        rows, images = self.starts, np.arange(len(self.starts))
-        for lengths, strides in zip(self.lengths[:axes], self.strides[:axes], strict=True):
+def contiguous_strides(lengths: IntArray) -> IntArray:
+    """Return the strides of contiguous arrays with these lengths. Both are (axes, images)."""
+    sizes_from_axis_on = lengths[::-1].cumprod(axis=0)[::-1]
+    return sizes_from_axis_on // lengths
+
+
+class StridedRows(NamedTuple):
+    """These are the arguments of one `as_strided` for each image, which select rows of a table.
+
+    The rows are listed image by image, and within an image the last axis changes fastest.
+
+    Attributes:
+        lengths: (axes, images). The number of steps along each axis.
+        starts: (images,). The first row of each image.
+        strides: (axes, images). The number of rows from one step to the next.
+    """
+
+    lengths: IntArray
+    starts: IntArray
+    strides: IntArray
+
+    def expand(self, axis_count: int | None = None) -> tuple[IntArray, IntArray]:
+        """Return the selected rows, and the image that each of them belongs to.
+
+        With `axis_count`, only that many leading axes are stepped through.
+        """
+        rows = self.starts
+        images = np.arange(len(self.starts))
+        axes = zip(self.lengths[:axis_count], self.strides[:axis_count], strict=True)
+        for lengths, strides in axes:
             counts = lengths[images]
             images = images.repeat(counts)
-            rows = rows.repeat(counts) + count_up(counts) * strides[images]
+            rows = rows.repeat(counts) + concatenated_ranges(counts) * strides[images]
         return rows, images
 
-    def runs(self) -> Array:
-        """(3, runs): the first row, the step and the length of each stretch along the last axis."""
-        last = max(np.flatnonzero(self.lengths.max(axis=1) > 1), default=0)
-        firsts, images = self.rows(int(last))
-        return np.stack([firsts, self.strides[last, images], self.lengths[last, images]])
+    def segments(self) -> IntArray:
+        """Return the first row, stride and length of each line of rows, as (3, lines).
 
-
-def strides_of(lengths: Array) -> Array:
-    """Of contiguous arrays with these lengths."""
-    return lengths[::-1].cumprod(axis=0)[::-1] // lengths
+        The lines run along the last axis that has more than one step.
+        """
+        long_axes = np.flatnonzero(self.lengths.max(axis=1) > 1)
+        axis = int(max(long_axes, default=0))
+        first_rows, images = self.expand(axis)
+        return np.stack([first_rows, self.strides[axis, images], self.lengths[axis, images]])
 
 
 class Grid:
-    """A table's rows: image by image, and in an image through `dims`, with the last quickest."""
+    """A Grid is the order of a table's rows: image by image, and within an image through `dims`.
 
-    def __init__(self, shape: Sequence[Side], dims: Iterable[int], count: int) -> None:
-        self.shape, self.dims, self.count = tuple(shape), tuple(dims), count
-        self.lengths = self.by_image(*(shape[dim] for dim in self.dims))
-        self.counts: Array = self.lengths.prod(axis=0)
-        self.total = int(self.counts.sum())
+    Attributes:
+        shape: The shape of one image's tensor.
+        dims: The dimensions that the rows run through, of which the last changes fastest. The
+            other dimensions lie within a row.
+        image_count: The number of images.
+        lengths: (dims, images). The side of each of `dims` in each image.
+        row_counts: (images,). The number of rows of each image.
+        total_rows: The number of rows of the table.
+    """
 
-    def by_image(self, *numbers: Side) -> Array:
-        """(numbers, images)"""
-        rows = [values_of(n) if varies(n) else (n,) * self.count for n in numbers]
-        return np.array(rows, dtype=np.int64).reshape(len(rows), self.count)
+    def __init__(self, shape: Sequence[Side], dims: Iterable[int], image_count: int) -> None:
+        self.shape = tuple(shape)
+        self.dims = tuple(dims)
+        self.image_count = image_count
+        self.lengths = self.as_array(*[shape[dim] for dim in self.dims])
+        self.row_counts: IntArray = self.lengths.prod(axis=0)
+        self.total_rows = int(self.row_counts.sum())
 
-    def stride(self, dim: int) -> Array:
-        """Zero for a dimension that it broadcasts along."""
-        if dim not in self.dims or same(self.shape[dim], 1):
-            return np.zeros(self.count, dtype=np.int64)
-        return self.lengths[self.dims.index(dim) + 1 :].prod(axis=0)
+    def as_array(self, *numbers: Side) -> IntArray:
+        """Return each image's value of each number, as (numbers, images)."""
+        rows = []
+        for number in numbers:
+            if is_varying(number):
+                rows.append(values_of(number))
+            else:
+                rows.append((number,) * self.image_count)
+        return np.array(rows, dtype=np.int64).reshape(len(rows), self.image_count)
 
-    def walk(
+    def stride(self, dim: int) -> IntArray:
+        """Return, for each image, the number of rows between neighbours along a dimension.
+
+        The stride is 0 if the side is 1 or the rows do not run through it, so that it broadcasts.
+        """
+        if dim not in self.dims or is_same(self.shape[dim], 1):
+            return np.zeros(self.image_count, dtype=np.int64)
+        faster_lengths = self.lengths[self.dims.index(dim) + 1 :]
+        return faster_lengths.prod(axis=0)
+
+    def rows_for(
         self,
         part: "Grid",
         starts: Mapping[int, Side] | None = None,
         steps: Mapping[int, int] | None = None,
-    ) -> Walk:
-        """Its rows at `start + step * position`, for each of the positions of `part`."""
-        first = starts_of(self.counts)
-        for dim, start in (starts or {}).items():
-            first = first + self.stride(dim) * self.by_image(start)[0]
-        strides = [self.stride(dim) * (steps or {}).get(dim, 1) for dim in part.dims]
-        return Walk(part.lengths, first, np.array(strides).reshape(part.lengths.shape))
+    ) -> StridedRows:
+        """Return the row of this grid that lies at each position of another grid.
 
-    def laid_out(self, starts: Array, strides: Mapping[int, Array | int]) -> Walk:
-        """Where its positions go in another table, which has these strides by dimension."""
-        rows = [np.broadcast_to(strides.get(dim, 0), self.count) for dim in self.dims]
-        return Walk(self.lengths, starts, np.array(rows).reshape(self.lengths.shape))
+        Position `i` of `part` lies at position `start + step * i` of this grid.
 
-    def resized(self, shape: Sequence[Side]) -> "Grid":
-        return Grid(shape, varying_first(shape, self.dims), self.count)
+        Args:
+            part: The grid whose positions are looked up, in the order of its own rows.
+            starts: The start for each dimension where it is not 0.
+            steps: The step for each dimension where it is not 1.
+        """
+        starts = starts or {}
+        steps = steps or {}
+        first_rows = starts_of(self.row_counts)
+        for dim, start in starts.items():
+            first_rows = first_rows + self.stride(dim) * self.as_array(start)[0]
+        strides = [self.stride(dim) * steps.get(dim, 1) for dim in part.dims]
+        return StridedRows(part.lengths, first_rows, np.array(strides).reshape(part.lengths.shape))
+
+    def rows_at(self, starts: IntArray, strides: Mapping[int, IntArray | int]) -> StridedRows:
+        """Return where this grid's positions lie in a table that has another layout.
+
+        Args:
+            starts: (images,). The row at which each image starts in that table.
+            strides: That table's stride for each dimension where it is not 0.
+        """
+        by_dim = [np.broadcast_to(strides.get(dim, 0), self.image_count) for dim in self.dims]
+        return StridedRows(self.lengths, starts, np.array(by_dim).reshape(self.lengths.shape))
+
+    def with_shape(self, shape: Sequence[Side]) -> "Grid":
+        """Return a grid through the same dimensions of another shape, the varying ones first."""
+        return Grid(shape, varying_first(shape, self.dims), self.image_count)
 
 
 def varying_first(shape: Sequence[Side], dims: Iterable[int]) -> tuple[int, ...]:
-    return tuple(sorted(dict.fromkeys(dims), key=lambda dim: not varies(shape[dim])))
+    """Return the dimensions without repeats, the varying ones first and otherwise in order."""
+    unique = dict.fromkeys(dims)
+    return tuple(sorted(unique, key=lambda dim: not is_varying(shape[dim])))
 
 
-class Indices:
-    """The index tensors of one batch. Each is made once, and nothing is read back from a device."""
+class IndexCache:
+    """This cache holds the index tensors of one batch, and whatever else follows from its sizes.
 
-    def __init__(self, count: int) -> None:
-        self.count = count
-        self._kept: dict[Hashable, Any] = {}
+    Many layers of a model see maps of the same sizes, so each index is built, and copied to the
+    device, only once.
+    """
 
-    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
-        if key not in self._kept:
-            self._kept[key] = make()
-        return self._kept[key]
+    def __init__(self, image_count: int) -> None:
+        self.image_count = image_count
+        self._values: dict[Hashable, Any] = {}  # each key has its own type of value
 
-    def of(self, walk: Walk, device: torch.device) -> torch.Tensor:
-        key = device, *(part.tobytes() for part in walk)
-        return self.kept(key, lambda: unroll([walk], device)[0])
+    def cached(self, key: Hashable, make: Callable[[], _Value]) -> _Value:
+        """Return the value for a key, and call `make` for it the first time."""
+        if key not in self._values:
+            self._values[key] = make()
+        return self._values[key]
 
-
-def unroll(walks: Sequence[Walk], device: torch.device) -> Sequence[torch.Tensor]:
-    """Each walk's rows, for one copy to the device."""
-    totals = [int(walk.lengths.prod(axis=0).sum()) for walk in walks]
-    if sum(totals) <= _FEW or not all(len(walk.lengths) for walk in walks):
-        return send(np.concatenate([walk.rows()[0] for walk in walks]), device).split(totals)
-    runs = np.concatenate([walk.runs() for walk in walks], axis=1)
-    runs[0] -= runs[1] * starts_of(runs[2])  # so that one count serves all runs
-    sent = send(runs.T, device)
-    firsts, steps = sent[:, :2].repeat_interleave(sent[:, 2], 0, output_size=sum(totals)).unbind(1)
-    return firsts.addcmul(steps, torch.arange(sum(totals), device=device)).split(totals)
+    def index_of(self, rows: StridedRows, device: torch.device) -> Tensor:
+        """Return the rows as a 1-D index on a device."""
+        key = (device, rows.lengths.tobytes(), rows.starts.tobytes(), rows.strides.tobytes())
+        return self.cached(key, lambda: _build_index(rows, device))
 
 
-def send(array: Array, device: torch.device, dtype: torch.dtype | None = None) -> torch.Tensor:
+def _build_index(rows: StridedRows, device: torch.device) -> Tensor:
+    """Expand the rows into an index, with a single copy to the device."""
+    total = int(rows.lengths.prod(axis=0).sum())
+    has_axes = len(rows.lengths) > 0
+    if total <= _MAX_HOST_ROWS or not has_axes:
+        index, _ = rows.expand()
+        return to_device(index.copy(), device)  # with no axes, `index` is `rows.starts` itself
+
+    # Only three numbers are copied for each line. Each line's first row is shifted back, so that
+    # entry `i` of the whole index is `offset + stride * i`, and one `arange` serves all lines.
+    first_rows, strides, lengths = rows.segments()
+    offsets = first_rows - strides * starts_of(lengths)
+    lines = to_device(np.stack([offsets, strides, lengths], axis=1), device)
+    entries = lines[:, :2].repeat_interleave(lines[:, 2], 0, output_size=total)
+    entry_offsets, entry_strides = entries.unbind(1)
+    return entry_offsets.addcmul(entry_strides, torch.arange(total, device=device))
+
+
+def to_device(
+    array: IntArray | FloatArray, device: torch.device, dtype: torch.dtype | None = None
+) -> Tensor:
+    """Return a NumPy array as a tensor on a device, without waiting for a GPU's queued work."""
     tensor = torch.from_numpy(np.ascontiguousarray(array)).to(dtype=dtype)
-    if device.type == "cuda":  # only from pinned memory does a copy not wait for the device
+    if device.type == "cuda":
+        # Only a copy from pinned memory does not wait for the device.
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)

@@ -1,19 +1,51 @@
-"""Numbers that differ from image to image, such as the height in `x.shape`."""
+"""Numbers that differ from image to image, such as the height in `x.shape`.
+
+A model computes with its input's size, as in `F.interpolate(y, x.shape[2] * 2)`. For a batch whose
+images are 4 and 6 pixels high, `x.shape[2]` is a `PerImage`, and arithmetic on it is done for each
+image. A result on which all images agree becomes a plain number again:
+
+    >>> height = merge_values([4, 6])
+    >>> height * 2
+    8|12
+    >>> height % 2
+    0
+    >>> height > 3
+    True
+
+`if height > 5` and `range(height)` have no single answer, so they raise `CannotFollow`.
+"""
 
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from itertools import repeat
 from numbers import Number
-from typing import Any, NoReturn
+from typing import Any, NoReturn, SupportsIndex, TypeVar, cast, overload
 
 import torch
 
 from vistx.ragged.interruptions import CannotFollow
 
+_Value = TypeVar("_Value")
+
+Side = int
+"""The length of a dimension: a plain int, or a PerImage that passes for one."""
+
+BINARY_OPERATORS = (
+    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"),
+    *("and", "or", "xor", "lshift", "rshift"),
+)
+"""The operators that also have a reflected form (`__radd__`) and an in-place one (`__iadd__`)."""
+
+_OTHER_OPERATORS = ("eq", "ne", "lt", "le", "gt", "ge", "neg", "abs")
+
 
 class PerImage:
-    """One number for each image, not all equal. Arithmetic works; a single value is refused."""
+    """A PerImage holds one number for each image, and these numbers are not all equal.
+
+    It passes for the type of its numbers, in `isinstance` and in this package's annotations. Make
+    one with `merge_values`. Its operators are added at the end of this module.
+    """
 
     __slots__ = ("values",)
 
@@ -22,7 +54,8 @@ class PerImage:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        # isinstance(height, int) holds, but C code cannot read it as it would a subclass of int.
+        # This makes `isinstance(height, int)` true. A real subclass of int would not do, because
+        # C code would read one value from it without asking.
         return type(self.values[0])
 
     def __bool__(self) -> bool:
@@ -40,76 +73,108 @@ class PerImage:
 
     @classmethod
     def __torch_function__(cls, *_: object, **__: object) -> object:
-        # With this, torch's argument parser passes the call on, to the Run that is active.
+        # Because this method exists, torch's argument parser accepts a PerImage, and passes the
+        # call on to the active BatchRun.
         return NotImplemented
 
 
 class BatchOfOne(int):
-    """The 1 in `x.shape[0]`. A tensor that is made with this length belongs to one image."""
+    """This int is the 1 in `x.shape[0]`.
+
+    Its type marks a tensor that is made with this length, as by `torch.zeros(x.shape[0], 4)`, as
+    belonging to one image. `torch.zeros(1, 4)` is shared by all images.
+    """
 
 
-Side = int
-"""Or a PerImage, which passes for one."""
-
-
-class Size(tuple[Side, ...]):
-    """A torch.Size with per-image numbers in it."""
+class PerImageSize(tuple[Side, ...]):
+    """This tuple passes for a torch.Size, which cannot hold a PerImage itself."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return torch.Size
 
-    def __getitem__(self, index: Any) -> Any:
-        item = tuple(self)[index]
-        return as_size(item) if isinstance(index, slice) else item
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Side: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Shape": ...
+    def __getitem__(self, index: SupportsIndex | slice) -> "Side | Shape":
+        if isinstance(index, slice):
+            return as_size(tuple(self)[index])
+        return tuple(self)[index]
 
-    def numel(self) -> Any:
+    def numel(self) -> Side:
         return math.prod(self)
 
 
-def as_size(sides: Sequence[Any]) -> Any:
-    return Size(sides) if any(map(varies, sides)) else torch.Size(sides)
+Shape = torch.Size | PerImageSize
+"""What a model gets from `x.shape`."""
 
 
-def gather(values: Iterable[object]) -> Any:
-    """The images' common value, or else a PerImage."""
+def as_size(sides: Sequence[Side]) -> Shape:
+    """Return the sides as a torch.Size, or as a PerImageSize if any of them varies."""
+    if any(map(is_varying, sides)):
+        return PerImageSize(sides)
+    return torch.Size(sides)
+
+
+def merge_values(values: Iterable[_Value]) -> _Value:
+    """Return the value that all images have, or a PerImage if their values differ."""
     values = tuple(values)
-    return values[0] if values.count(values[0]) == len(values) else PerImage(values)
+    if values.count(values[0]) == len(values):
+        return values[0]
+    return cast("_Value", PerImage(values))
 
 
-def each(function: Callable[..., object], *numbers: Any) -> Any:
-    """`function` of each image's own numbers."""
-    if not any(map(varies, numbers)):
+def apply_per_image(function: Callable[..., _Value], *numbers: object) -> _Value:
+    """Call `function` with each image's own numbers, and merge the results."""
+    if not any(map(is_varying, numbers)):
         return function(*numbers)
-    return gather(map(function, *(n.values if varies(n) else repeat(n) for n in numbers)))
+    columns = [number.values if type(number) is PerImage else repeat(number) for number in numbers]
+    return merge_values(map(function, *columns))
 
 
-def varies(number: object) -> bool:
+def is_varying(number: object) -> bool:
+    """Return whether a number differs between the images."""
     return type(number) is PerImage
 
 
-def values_of(number: Any) -> tuple[Any, ...]:
-    return number.values if varies(number) else (number,)
+def values_of(number: _Value | PerImage) -> tuple[_Value, ...]:
+    """Return each image's value of a PerImage, or a plain number in a tuple of one."""
+    if isinstance(number, PerImage):
+        return number.values
+    return (number,)
 
 
-def same(first: object, second: object) -> bool:
+def is_same(first: object, second: object) -> bool:
+    """Return whether two numbers are equal in every image, where `==` may give a PerImage."""
     return values_of(first) == values_of(second)
 
 
-def _method(function: Callable[..., object]) -> Callable[..., object]:
+def _as_method(function: Callable[..., object]) -> Callable[..., object]:
+    """Return a method of PerImage that applies an operator to each image's number."""
+
     def method(self: PerImage, *others: object) -> object:
-        is_arithmetic = all(isinstance(other, Number) for other in others)
-        return each(function, self, *others) if is_arithmetic else NotImplemented
+        for other in others:
+            if not isinstance(other, Number):
+                return NotImplemented  # Python then asks the other operand, such as a tensor
+        return apply_per_image(function, self, *others)
 
     return method
 
 
-OPERATORS = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
-for _name in OPERATORS.split():
-    _function = getattr(operator, f"__{_name}__")
-    setattr(PerImage, f"__{_name}__", _method(_function))
-    setattr(PerImage, f"__r{_name}__", _method(lambda a, b, f=_function: f(b, a)))
-for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "abs"):
-    setattr(PerImage, f"__{_name}__", _method(getattr(operator, _name)))
-for _function in (round, math.ceil, math.floor):
-    setattr(PerImage, f"__{_function.__name__}__", _method(_function))
+def _reflect(function: Callable[[object, object], object]) -> Callable[[object, object], object]:
+    return lambda right, left: function(left, right)
+
+
+def _add_operators() -> None:
+    for name in BINARY_OPERATORS:
+        function = getattr(operator, f"__{name}__")
+        setattr(PerImage, f"__{name}__", _as_method(function))
+        setattr(PerImage, f"__r{name}__", _as_method(_reflect(function)))
+    for name in _OTHER_OPERATORS:
+        setattr(PerImage, f"__{name}__", _as_method(getattr(operator, name)))
+    for function in (round, math.ceil, math.floor):
+        setattr(PerImage, f"__{function.__name__}__", _as_method(function))
+
+
+_add_operators()

@@ -1,174 +1,325 @@
-"""A sliding window over images of any sizes, as one call on a batch of tiles of one size.
+"""Run a sliding window over images of any sizes as one call, on a batch of tiles of one size.
 
-Each image's outputs are cut into tiles. A tile's input is all that its windows see, the padding
-included, so the operation pads nothing. With one output in a tile, that is `unfold`.
+Each image's outputs are cut into tiles. A tile's input is gathered from the table with all that its
+windows see, the padding included, so the operation itself pads nothing. With one output in a tile,
+this is `unfold`.
+
+Take two images of one line, 3 and 5 pixels wide, whose pixels are rows 0 to 2 and 3 to 7 of the
+table. The window is 3 wide with a padding of 1, and a tile has 2 outputs, so it reads 4 inputs.
+Row 8 is added to the table, and holds the fill value:
+
+    image    input rows    output rows
+      0       8 0 1 2         0 1
+      0       1 2 8 8         2 -
+      1       8 3 4 5         3 4
+      1       4 5 6 7         5 6
+      1       6 7 8 8         7 -
+
+The outputs marked "-" overhang their image, and are dropped. Here the window adds up ones:
+
+    >>> from vistx.ragged.packing.numbers import merge_values
+    >>> grid = Grid((1, 1, merge_values([3, 5])), dims=(2, 0), image_count=2)
+    >>> window = Window(kernel=(3,), stride=(1,), padding=(1,), dilation=(1,))
+    >>> tiles = Tiles(window, grid, grid, sides=(2,), device=torch.device("cpu"))
+    >>> maps = tiles.gather_inputs(torch.ones(8, 1), fill=torch.zeros(1, 1))
+    >>> maps.shape
+    torch.Size([5, 1, 4])
+    >>> sums = torch.conv1d(maps, torch.ones(1, 1, 3))
+    >>> tiles.collect_outputs(sums).flatten()
+    tensor([2., 3., 2., 2., 3., 3., 3., 2.])
 """
 
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 from functools import reduce
-from itertools import product
-from operator import add
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from vistx._compat import cached_property
-from vistx.ragged.packing.grids import Array, Grid, send
-from vistx.ragged.packing.numbers import varies
+from vistx.ragged.packing.grids import Grid, IntArray, ceil_divide, to_device
+from vistx.ragged.packing.numbers import is_varying
 
-# Few sizes, since cuDNN may time its kernels on each one that it meets. A CPU can afford any
-# count, and a tile of just the longest side, which suits images of like size.
-_SIDES = 1, 2, 4, 8, 16, 32
-_COUNTS_IN_AN_OCTAVE = 8
-_SENT_WHOLE = 100_000  # up to here, an index costs less to send whole than to finish on the device
+# cuDNN may time its kernels on each new shape that it meets, so off the CPU a batch of tiles has
+# few shapes: these sides, and so many counts of tiles from one power of two to the next.
+_TILE_SIDES = (1, 2, 4, 8, 16, 32)
+_COUNTS_PER_OCTAVE = 8
+
+# A convolution is slow along a tile's edges. That is counted as this many more outputs on a side.
+_EDGE_COST = 0.5
+
+# An index of up to this many entries costs less to copy to the device whole than to finish there.
+_MAX_HOST_ENTRIES = 100_000
+
+_CPU = torch.device("cpu")
 
 
 class Window(NamedTuple):
-    """Each has a value for every spatial dimension."""
+    """These are the settings of a sliding window, each with a value for every spatial dimension.
+
+    `padding` is the padding before the image. The padding after it follows from the output's size.
+    """
 
     kernel: tuple[int, ...]
     stride: tuple[int, ...]
-    padding: tuple[int, ...]  # before the image; what follows it is implied by the output's size
+    padding: tuple[int, ...]
     dilation: tuple[int, ...]
 
     @property
-    def reach(self) -> list[int]:
-        return [d * (k - 1) + 1 for k, d in zip(self.kernel, self.dilation, strict=True)]
+    def extent(self) -> list[int]:
+        """Return how many inputs one window spans, with the gaps that dilation leaves."""
+        pairs = zip(self.kernel, self.dilation, strict=True)
+        return [dilation * (kernel - 1) + 1 for kernel, dilation in pairs]
 
 
-def cheapest(window: Window, outputs: Grid, work: float, device: torch.device) -> tuple[int, ...]:
-    """The sides of a tile, where an output costs as much as copying `work` inputs.
+def choose_tile_sides(
+    window: Window, outputs: Grid, output_cost: float, device: torch.device
+) -> tuple[int, ...]:
+    """Return the sides of a tile, in outputs, for which the estimated time is least.
 
-    Large tiles overhang the images more. Small ones overlap more, and a convolution is slow along
-    their edges, which a matrix product over single outputs does not have.
+    Large tiles overhang the images more. Small tiles overlap more, and a convolution is slow along
+    their edges. Tiles of a single output have no such edges, since they take a matrix product.
+
+    Args:
+        window: The sliding window.
+        outputs: The grid of the (N, C, ...) outputs.
+        output_cost: The time to compute one output position, over the time to copy one input.
+        device: The device on which the operation runs.
     """
-    lengths = outputs.by_image(*outputs.shape[2:])
-    choices = (
-        _SIDES if varies(side) and device.type != "cpu" else (*_SIDES, longest)
-        for side, longest in zip(outputs.shape[2:], lengths.max(axis=1), strict=True)
-    )
-    sides = np.array(list(product(*choices)))
-    counts = (-(-lengths // sides[:, :, None])).prod(axis=1).sum(axis=1)
-    spans = np.where(sides > 1, (sides - 1) * window.stride + window.reach, window.kernel)
-    edges = 0.5 * (sides > 1).any(axis=1, keepdims=True)
-    costs = counts * ((sides + edges).prod(axis=1) * work + spans.prod(axis=1))
-    return tuple(sides[costs.argmin()].tolist())
+    lengths = outputs.as_array(*outputs.shape[2:])  # (dims, images)
+    choices: list[tuple[int, ...]] = []
+    for side, longest in zip(outputs.shape[2:], lengths.max(axis=1), strict=True):
+        if is_varying(side) and device.type != "cpu":
+            choices.append(_TILE_SIDES)
+        else:
+            # A CPU can afford any shape. A tile of the longest side suits images of like size.
+            choices.append((*_TILE_SIDES, longest))
+    candidates = np.array(list(itertools.product(*choices)))  # (candidates, dims)
+
+    tiles_per_side = ceil_divide(lengths, candidates[:, :, None])  # (candidates, dims, images)
+    tile_counts = tiles_per_side.prod(axis=1).sum(axis=1)
+
+    is_long = candidates > 1
+    input_sides = np.where(is_long, (candidates - 1) * window.stride + window.extent, window.kernel)
+    edges = _EDGE_COST * is_long.any(axis=1, keepdims=True)
+    compute_costs = (candidates + edges).prod(axis=1) * output_cost
+    copy_costs = input_sides.prod(axis=1)
+    costs = tile_counts * (compute_costs + copy_costs)
+    return tuple(candidates[costs.argmin()].tolist())
 
 
 class Tiles:
-    """Of these sides, in outputs. Tables have a row for each position, and the channels in it."""
+    """This class moves values between a (pixels, C) table and a (tiles, C, ...) batch of tiles.
+
+    A convolution or a pooling runs between `gather_inputs` and `collect_outputs`. A transposed
+    convolution goes the other way, and runs between `gather_outputs` and `add_to_inputs`. Each
+    index is built when it is first needed.
+
+    Args:
+        window: The sliding window.
+        inputs: The pixel grid of the maps that the window slides over.
+        outputs: The pixel grid of the maps that have a position for each place of the window.
+        sides: The sides of a tile, in outputs.
+        device: The device of the tables.
+
+    Attributes:
+        has_one_output: Whether a tile is a single window.
+        dilation: The dilation with which to run the operation on the tiles.
+    """
 
     def __init__(
-        self, window: Window, inputs: Grid, outputs: Grid, sides: Sequence[int], device: Any
+        self,
+        window: Window,
+        inputs: Grid,
+        outputs: Grid,
+        sides: Sequence[int],
+        device: torch.device,
     ) -> None:
-        self._window, self._inputs, self._outputs, self._device = window, inputs, outputs, device
-        self.sides, self.is_single = sides, math.prod(sides) == 1
-        # Along a side of one output, only what the window touches is taken.
-        self.dilation = [1 if n == 1 else d for n, d in zip(sides, window.dilation, strict=True)]
-        self._offsets = [
-            np.arange(k) * d if n == 1 else np.arange((n - 1) * s + (k - 1) * d + 1)
-            for n, k, s, _, d in zip(sides, *window, strict=True)
-        ]
-        counts = (-(-length // n) for length, n in zip(outputs.shape[2:], sides, strict=True))
-        self._grid = Grid([*outputs.shape[:2], *counts], outputs.dims, outputs.count)
+        self._window = window
+        self._inputs = inputs
+        self._outputs = outputs
+        self._sides = sides
+        self._device = device
+        self.has_one_output = math.prod(sides) == 1
 
-    def of_inputs(self, table: Tensor, fill: Tensor) -> Tensor:
-        """(tiles, C, *span), with the channels last in memory. `fill` is one more row."""
-        if not self._is_padded:  # what lies outside then only reaches outputs that are dropped
-            return _take(table, self._real_sources)
-        return _take(torch.cat([table, fill]), self._sources)
+        self.dilation: list[int] = []
+        self._input_offsets: list[IntArray] = []  # from a tile's corner, for each dimension
+        for side, kernel, stride, padding, dilation in zip(sides, *window, strict=True):
+            if side == 1:
+                # Only the inputs that the one window touches are gathered, so no gaps are left.
+                offsets = np.arange(kernel) * dilation
+                self.dilation.append(1)
+            else:
+                offsets = np.arange((side - 1) * stride + (kernel - 1) * dilation + 1)
+                self.dilation.append(dilation)
+            self._input_offsets.append(offsets - padding)
 
-    def to_outputs(self, maps: Tensor) -> Tensor:
-        table = _rows(maps)
-        return table if self.is_single else table.index_select(0, self._places)
+        tile_shape = list(outputs.shape[:2])
+        for length, side in zip(outputs.shape[2:], sides, strict=True):
+            tile_shape.append(ceil_divide(length, side))
+        self._tile_grid = Grid(tile_shape, outputs.dims, outputs.image_count)  # a row is a tile
 
-    def of_outputs(self, table: Tensor, fill: Tensor) -> Tensor:
-        """For a transposed window, as is `to_inputs`."""
-        if self.is_single:
-            return table.reshape(*table.shape, *self.sides)
-        return _take(torch.cat([table, fill]), self._targets)
+    def gather_inputs(self, table: Tensor, fill: Tensor) -> Tensor:
+        """Return the tiles' inputs as (tiles, C, ...), with the channels last in memory.
 
-    def to_inputs(self, maps: Tensor) -> Tensor:
-        """Where tiles overlap, they are added."""
-        table = maps.new_zeros(self._inputs.total + 1, maps.shape[1])
-        return table.index_add_(0, self._sources.flatten(), _rows(maps))[:-1]
+        Args:
+            table: (input pixels, C).
+            fill: (1, C). The value of the padding.
+        """
+        if not self._sees_padding:
+            # What lies outside an image then reaches only outputs that are dropped. Any row can
+            # stand for it, which saves a copy of the table.
+            return _gather_tiles(table, self._input_index_without_fill)
+        return _gather_tiles(torch.cat([table, fill]), self._input_index)
+
+    def collect_outputs(self, maps: Tensor) -> Tensor:
+        """Return the (output pixels, C) table of the tiles' outputs, less those that overhang."""
+        table = _flatten_tiles(maps)
+        if self.has_one_output:
+            return table
+        return table.index_select(0, self._inverse_output_index)
+
+    def gather_outputs(self, table: Tensor, fill: Tensor) -> Tensor:
+        """Cut an (output pixels, C) table into tiles, with the row `fill` where they overhang."""
+        if self.has_one_output:
+            return table.reshape(*table.shape, *self._sides)
+        return _gather_tiles(torch.cat([table, fill]), self._output_index)
+
+    def add_to_inputs(self, maps: Tensor) -> Tensor:
+        """Return the (input pixels, C) table of the tiles' values, summed where tiles overlap."""
+        # One more row takes whatever falls outside the images.
+        table = maps.new_zeros(self._inputs.total_rows + 1, maps.shape[1])
+        table.index_add_(0, self._input_index.flatten(), _flatten_tiles(maps))
+        return table[:-1]
 
     @cached_property
-    def _is_padded(self) -> bool:
-        inputs, outputs = (x.by_image(*x.shape[2:]).T for x in (self._inputs, self._outputs))
-        ends = (outputs - 1) * self._window.stride + self._window.reach
-        return any(self._window.padding) or (ends > inputs).any()
+    def _sees_padding(self) -> bool:
+        """Return whether the window of any real output reaches outside its image."""
+        if any(self._window.padding):
+            return True
+        input_lengths = self._inputs.as_array(*self._inputs.shape[2:]).T
+        output_lengths = self._outputs.as_array(*self._outputs.shape[2:]).T
+        window_ends = (output_lengths - 1) * self._window.stride + self._window.extent
+        return bool((window_ends > input_lengths).any())
 
     @cached_property
-    def _sources(self) -> Tensor:
-        return self._index(self._source_parts(), self._inputs.total)
+    def _input_index(self) -> Tensor:
+        """Return each tile's input rows, with the fill row for a position outside the image."""
+        return self._build_index(self._input_terms(), last_row=self._inputs.total_rows)
 
     @cached_property
-    def _real_sources(self) -> Tensor:
-        return self._index(self._source_parts(), self._inputs.total - 1)
+    def _input_index_without_fill(self) -> Tensor:
+        """Return each tile's input rows, with the last real row for a position outside."""
+        return self._build_index(self._input_terms(), last_row=self._inputs.total_rows - 1)
 
     @cached_property
-    def _targets(self) -> Tensor:
-        return self._index(self._target_parts(), self._outputs.total)
+    def _output_index(self) -> Tensor:
+        """Return each tile's output rows, with the fill row for a position that overhangs."""
+        return self._build_index(self._output_terms(), last_row=self._outputs.total_rows)
 
     @cached_property
-    def _places(self) -> Tensor:
-        """The inverse of `_targets`."""
-        total, parts = self._outputs.total, self._target_parts()
-        where = self._device if total > _SENT_WHOLE else torch.device("cpu")
-        targets = _joined(parts, total, where).flatten()
-        places = targets.new_empty(total + 1)
-        places = places.scatter_(0, targets, torch.arange(len(targets), device=where))[:-1]
-        return places if where == self._device else send(places.numpy(), self._device)
+    def _inverse_output_index(self) -> Tensor:
+        """Return, for each output row, its place among the flattened outputs of all tiles."""
+        total_rows = self._outputs.total_rows
+        device = self._device if total_rows > _MAX_HOST_ENTRIES else _CPU
+        rows = _add_terms(self._output_terms(), total_rows, device).flatten()
+        # Outputs that overhang all write to one more entry, which is dropped.
+        places = rows.new_empty(total_rows + 1)
+        places.scatter_(0, rows, torch.arange(len(rows), device=device))
+        places = places[:-1]
+        if device == self._device:
+            return places
+        return to_device(places.numpy(), self._device)
 
-    def _source_parts(self) -> list[Array]:
-        steps = np.multiply(self.sides, self._window.stride)
-        offsets = map(np.subtract, self._offsets, self._window.padding)
-        return self._parts(self._inputs, steps.tolist(), list(offsets))
+    def _input_terms(self) -> list[IntArray]:
+        tile_steps = np.multiply(self._sides, self._window.stride).tolist()
+        return self._index_terms(self._inputs, tile_steps, self._input_offsets)
 
-    def _target_parts(self) -> list[Array]:
-        return self._parts(self._outputs, self.sides, [np.arange(n) for n in self.sides])
+    def _output_terms(self) -> list[IntArray]:
+        offsets = [np.arange(side) for side in self._sides]
+        return self._index_terms(self._outputs, self._sides, offsets)
 
-    def _parts(self, grid: Grid, steps: Sequence[int], offsets: Sequence[Array]) -> list[Array]:
-        """For each dimension (tiles, offsets), whose sum is a row of the grid or past its end."""
-        spatial = range(2, len(grid.shape))
-        firsts, images = grid.walk(self._grid, steps=dict.fromkeys(spatial, 0)).rows()
-        parts = []
-        for dim, step, offset in zip(spatial, steps, offsets, strict=True):
-            corners, _ = self._grid.laid_out(np.zeros(grid.count, int), {dim: step}).rows()
-            at, length = corners[:, None] + offset, grid.by_image(grid.shape[dim])[0, images, None]
-            rows = at * grid.stride(dim)[images, None]
-            parts.append(np.where((at >= 0) & (at < length), rows, grid.total))
-        parts[0] += firsts[:, None]
-        spare = 0 if self.is_single else _rounded_count(len(firsts), self._device) - len(firsts)
-        return [np.concatenate([x, np.full((spare, x.shape[1]), grid.total)]) for x in parts]
+    def _index_terms(
+        self, grid: Grid, tile_steps: Sequence[int], offsets: Sequence[IntArray]
+    ) -> list[IntArray]:
+        """Return one (tiles, offsets) term for each spatial dimension, which add up to an index.
 
-    def _index(self, parts: Sequence[Array], last: int) -> Tensor:
-        if len(parts[0]) * math.prod(part.shape[1] for part in parts) > _SENT_WHOLE:
-            return _joined(parts, last, self._device)
-        return send(_joined(parts, last, torch.device("cpu")).numpy(), self._device)
+        The row at (y, x) of tile `t` is `terms[0][t, y] + terms[1][t, x]`. For a position outside
+        the image, that sum is past the grid's last row. The terms are much smaller than the index.
+
+        Args:
+            grid: The grid whose rows are indexed.
+            tile_steps: For each spatial dimension, the distance from one tile to the next.
+            offsets: For each spatial dimension, the positions in a tile, counted from its corner.
+        """
+        spatial_dims = range(2, len(grid.shape))
+        # With steps of 0, every tile gets the row at which its map starts.
+        map_rows = grid.rows_for(self._tile_grid, steps=dict.fromkeys(spatial_dims, 0))
+        map_starts, images = map_rows.expand()
+
+        terms = []
+        for dim, tile_step, dim_offsets in zip(spatial_dims, tile_steps, offsets, strict=True):
+            zeros = np.zeros(grid.image_count, dtype=np.int64)
+            corners, _ = self._tile_grid.rows_at(zeros, {dim: tile_step}).expand()
+            positions = corners[:, None] + dim_offsets
+            lengths = grid.as_array(grid.shape[dim])[0, images, None]
+            is_inside = (positions >= 0) & (positions < lengths)
+            rows = positions * grid.stride(dim)[images, None]
+            terms.append(np.where(is_inside, rows, grid.total_rows))
+        terms[0] += map_starts[:, None]
+
+        if self.has_one_output:
+            return terms
+        # Spare tiles, which lie outside every image, round the count up.
+        tile_count = len(map_starts)
+        spare_count = _round_tile_count(tile_count, self._device) - tile_count
+        padded_terms = []
+        for term in terms:
+            spare_tiles = np.full((spare_count, term.shape[1]), grid.total_rows)
+            padded_terms.append(np.concatenate([term, spare_tiles]))
+        return padded_terms
+
+    def _build_index(self, terms: Sequence[IntArray], last_row: int) -> Tensor:
+        """Add the terms up, on the device if the index is large and otherwise on the host."""
+        tile_count = len(terms[0])
+        entries_per_tile = math.prod(term.shape[1] for term in terms)
+        if tile_count * entries_per_tile > _MAX_HOST_ENTRIES:
+            return _add_terms(terms, last_row, self._device)
+        return to_device(_add_terms(terms, last_row, _CPU).numpy(), self._device)
 
 
-def _joined(parts: Sequence[Array], last: int, device: torch.device) -> Tensor:
-    sent = send(np.concatenate(parts, axis=1), device).split([x.shape[1] for x in parts], 1)
-    shapes = np.eye(len(parts), dtype=int) * -2 + 1
-    axes = (x.reshape(len(x), *shape) for x, shape in zip(sent, shapes.tolist(), strict=True))
-    return reduce(add, axes).clamp_max_(last)
+def _add_terms(terms: Sequence[IntArray], last_row: int, device: torch.device) -> Tensor:
+    """Return the (tiles, *offsets) index that the terms add up to, clamped to `last_row`."""
+    widths = [term.shape[1] for term in terms]
+    joined = to_device(np.concatenate(terms, axis=1), device)  # one copy for all the terms
+    broadcastable = []
+    for axis, term in enumerate(joined.split(widths, 1)):
+        shape = [1] * len(terms)
+        shape[axis] = -1
+        broadcastable.append(term.reshape(len(term), *shape))
+    return reduce(operator.add, broadcastable).clamp_max_(last_row)
 
 
-def _rounded_count(count: int, device: torch.device) -> int:
+def _round_tile_count(count: int, device: torch.device) -> int:
+    """Round a count up to one of few values, except on a CPU: 65 to 72 tiles all give 72."""
     if device.type == "cpu":
         return count
-    step = max((1 << (count - 1).bit_length()) // (2 * _COUNTS_IN_AN_OCTAVE), 1)
-    return -(-count // step) * step
+    next_power_of_two = 1 << (count - 1).bit_length()
+    octave_length = next_power_of_two // 2
+    step = max(octave_length // _COUNTS_PER_OCTAVE, 1)
+    return ceil_divide(count, step) * step
 
 
-def _take(table: Tensor, rows: Tensor) -> Tensor:
-    return table.index_select(0, rows.flatten()).unflatten(0, rows.shape).movedim(-1, 1)
+def _gather_tiles(table: Tensor, index: Tensor) -> Tensor:
+    """Return (tiles, C, ...) maps from a (pixels, C) table and a (tiles, ...) index."""
+    rows = table.index_select(0, index.flatten())
+    return rows.unflatten(0, index.shape).movedim(-1, 1)
 
 
-def _rows(maps: Tensor) -> Tensor:
+def _flatten_tiles(maps: Tensor) -> Tensor:
+    """Return (tiles, C, ...) maps as a contiguous (positions, C) table."""
     return maps.movedim(1, -1).flatten(0, -2).contiguous()

@@ -18,7 +18,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from vistx.errors import VistxError
 from vistx.ragged.arguments import Arguments, Split
-from vistx.ragged.dispatch.callers import Site
+from vistx.ragged.dispatch.callers import CallSite
 from vistx.ragged.isolation.draws import HIGH_DRAW, LOW_DRAW
 from vistx.ragged.probing.rounding import is_close, rounding
 from vistx.ragged.probing.trials import INPUT, LayerSite, NoiseBatch, Trials, tensors_in
@@ -47,12 +47,12 @@ _ALONE = "pass alone=True if each image should see only itself"
 class _History:
     """The sites that trials have found harmless, and how many calls have met each other one."""
 
-    cleared: set[Site] = field(default_factory=set)
-    calls: Counter[Site] = field(default_factory=Counter)
+    cleared: set[CallSite] = field(default_factory=set)
+    calls: Counter[CallSite] = field(default_factory=Counter)
     seed: int = 0  # of the next noise
 
 
-def check_rows_stay_apart(sites: set[Site], arguments: Arguments, trials: Trials) -> None:
+def check_rows_stay_apart(sites: set[CallSite], arguments: Arguments, trials: Trials) -> None:
     """Raise a VistxError if the model joins the rows of a batch in other ways than by BatchNorm.
 
     `sites` are those that the call has visited. Trials run only for new ones, so a branch that
@@ -84,7 +84,7 @@ def check_takes_one_row(arguments: Arguments, trials: Trials) -> None:
         raise VistxError(f"in training, the model joins the images of a batch{cause}, {_OUTSIDE}")
 
 
-def is_per_image(site: Site, arguments: Arguments, trials: Trials) -> bool:
+def is_per_image(site: CallSite, arguments: Arguments, trials: Trials) -> bool:
     """Return whether the model goes through a site for each image, and not once for its batch."""
 
     def visits(rows: int) -> int | None:
@@ -97,13 +97,13 @@ def is_per_image(site: Site, arguments: Arguments, trials: Trials) -> bool:
 
 class _Visits:
     def __init__(self) -> None:
-        self.sites: Counter[Site] = Counter()
+        self.sites: Counter[CallSite] = Counter()
 
     def see(self, place: LayerSite, inputs: list[Tensor], results: list[Tensor]) -> None:
         self.sites[place.site] += 1
 
 
-def _cleared_despite_draws(trial: NoiseBatch, trials: Trials) -> set[Site]:
+def _cleared_despite_draws(trial: NoiseBatch, trials: Trials) -> set[CallSite]:
     """NumPy's draws for a stack differ from those for its rows, which looks like a join."""
     try:
         return _cleared_sites(trial, trials)
@@ -113,7 +113,7 @@ def _cleared_despite_draws(trial: NoiseBatch, trials: Trials) -> set[Site]:
     return _cleared_sites(replace(trial, steadies_arrays=True), trials)
 
 
-def _cleared_sites(trial: NoiseBatch, trials: Trials) -> set[Site]:
+def _cleared_sites(trial: NoiseBatch, trials: Trials) -> set[CallSite]:
     # Another image's arguments, such as its length, may not fit the trial's size.
     alike = _with_fitting_entries(trial, trials)
     pair = _of_rows(alike, [0, 1])
@@ -172,7 +172,7 @@ class _RowAlone:
         self.row = row
         self.steps: list[_Step] = []
         self.at: defaultdict[LayerSite, list[_Step]] = defaultdict(list)
-        self.sites: set[Site] = set()
+        self.sites: set[CallSite] = set()
         self.step_of = WeakTensorKeyDictionary()
         self.outcome = trials.run(_of_rows(trial, [row]), self)
 
@@ -227,7 +227,7 @@ class _Comparison:
                 _overwrite(part, step.value)
                 return
 
-    def cleared_sites(self) -> set[Site]:
+    def cleared_sites(self) -> set[CallSite]:
         """Raise if a join reaches the output. One that does not may yet, so it clears nothing."""
         self.check_ends()
         self._check_losses()

@@ -22,7 +22,7 @@ from vistx.data.randomness.generators import OwnStates
 from vistx.data.randomness.global_state import RandomState, random_state
 from vistx.errors import is_out_of_memory, warnings_ignored
 from vistx.ragged.arguments import Arguments, Split, joined
-from vistx.ragged.dispatch.callers import Site, calling_layer, calling_site
+from vistx.ragged.dispatch.callers import CallSite, calling_layer, calling_site
 from vistx.ragged.dispatch.class_losses import is_class_mean
 from vistx.ragged.dispatch.operations import Keywords, Operation
 from vistx.ragged.isolation.draws import HIGH_DRAW, SteadyArrays, SteadyDraws, outside_states
@@ -42,11 +42,11 @@ _LEARNT: WeakKeyDictionary[nn.Module, dict[object, Any]] = WeakKeyDictionary()
 class LayerSite(NamedTuple):
     """A site, and the name of the layer that has reached it."""
 
-    site: Site
+    site: CallSite
     layer: str
 
 
-INPUT = Site("input")
+INPUT = CallSite("input")
 
 
 class _FirstInput(NamedTuple):

@@ -1,6 +1,44 @@
-"""How each operation runs on a whole batch. Importing the modules fills the tables."""
+"""Define how each torch operation runs on a whole batch of images of different sizes.
 
-from vistx.ragged.rules import losses, norms, parts, products, recurrent, windows  # noqa: F401
-from vistx.ragged.rules.table import COMPOSITES, RULES, NotBatched, Takes
+An operation is covered in one of two ways. Both kinds of function get the torch operation as their
+first argument, `func`, and then the arguments of the model's call, under torch's own keywords.
 
-__all__ = ["COMPOSITES", "RULES", "NotBatched", "Takes"]
+A **rule** gets a `Packed` in place of the images' tensor, and computes on its data. Dimension `d`
+of an image is dimension `d + 1` there:
+
+    @rule(torch.index_select)
+    def index_select(func, x: Packed, dim, index):
+        [dim] = uniform_dims(x, dim)
+        return x.with_data(func(x.data, dim + 1, index))
+
+A **composite** is ordinary torch code for one image. Each operation in it is dispatched in turn:
+
+    @composite(Tensor.view_as)
+    def view_as(func, x: Tensor, other):
+        return x.view(other.shape)
+
+Either declines a call with `require`. The rule is tried first and the composite next. After that
+come `torch.vmap` and a loop over the images, as `vistx.ragged.dispatch` describes.
+
+`table` has the two decorators and the checks that many rules make. The other modules hold the rules
+by subject, and importing them fills the tables.
+"""
+
+from vistx.ragged.rules import (  # noqa: F401
+    attention,
+    indexing,
+    layout,
+    losses,
+    norms,
+    parts,
+    pointwise,
+    pooling,
+    products,
+    recurrent,
+    reductions,
+    resampling,
+    windows,
+)
+from vistx.ragged.rules.table import COMPOSITES, RULES, MayVary, NotBatched
+
+__all__ = ["COMPOSITES", "RULES", "MayVary", "NotBatched"]

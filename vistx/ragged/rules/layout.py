@@ -1,153 +1,225 @@
-"""Operations that give the same values another shape."""
+"""These rules give the same values another shape: permute, reshape, expand and the like.
+
+Most of them move no values. A transpose only changes which dimensions the rows run through.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vistx.ragged.dispatch.operations import Operation, spellings
+from vistx.ragged.dispatch.operations import Operation, operations_named
 from vistx.ragged.packing.grids import Grid
-from vistx.ragged.packing.numbers import Side, same, values_of, varies
-from vistx.ragged.packing.packed import Packed, local, varying_in
+from vistx.ragged.packing.numbers import Side, is_same, is_varying, values_of
+from vistx.ragged.packing.packed import Packed, row_shape, varying_dims
 from vistx.ragged.rules.pointwise import with_ndim
-from vistx.ragged.rules.table import Ints, Takes, composite, dims_of, require, require_filled, rule
+from vistx.ragged.rules.table import (
+    Ints,
+    MayVary,
+    composite,
+    require,
+    require_nonempty,
+    resolve_dims,
+    rule,
+)
 from vistx.ragged.trees import leaves
 
 
-@rule(*spellings("permute"), is_view=True)
-def permute(func: Operation, x: Packed, *given: Ints, dims: Ints = ()) -> Packed:
-    order = dims_of(leaves(given, dims), len(x.shape))
-    return x.moved(x.data.permute(0, *(dim + 1 for dim in order)), order)
+@rule(*operations_named("permute"), is_view=True)
+def permute(func: Operation, x: Packed, *positional_dims: Ints, dims: Ints = ()) -> Packed:
+    """Permute the dimensions within each row."""
+    order = resolve_dims(leaves(positional_dims, dims), len(x.shape))
+    data = x.data.permute(0, *[dim + 1 for dim in order])
+    return x.with_dims(data, order)
 
 
-@rule(*spellings("transpose swapaxes swapdims movedim moveaxis t"), is_view=True)
+@rule(*operations_named("transpose swapaxes swapdims movedim moveaxis t"), is_view=True)
 @rule(Tensor.mT.__get__, Tensor.T.__get__, is_view=True)  # type: ignore[attr-defined]
 def reorder(func: Operation, x: Packed, *args: Ints, **kwargs: Ints) -> Packed:
-    """It is tried on a tensor whose sides number its dimensions."""
+    """Run any other operation that reorders dimensions as the permutation that it amounts to."""
+    # On an empty tensor of shape (0, 1, 2, ...), the shape of the result is that permutation.
     numbered = torch.empty(tuple(range(len(x.shape))), device="cpu")
-    return permute(func, x, tuple(func(numbered, *args, **kwargs).shape))
+    order = tuple(func(numbered, *args, **kwargs).shape)
+    return permute(func, x, order)
 
 
-@rule(*spellings("unsqueeze"), is_view=True)
+@rule(*operations_named("unsqueeze"), is_view=True)
 def unsqueeze(func: Operation, x: Packed, dim: int) -> Packed:
-    [dim] = dims_of(dim, len(x.shape) + 1)
-    return x.moved(x.data.unsqueeze(dim + 1), [*range(dim), None, *range(dim, len(x.shape))])
+    """Insert a side of 1 at a dimension."""
+    ndim = len(x.shape)
+    [dim] = resolve_dims(dim, ndim + 1)
+    return x.with_dims(x.data.unsqueeze(dim + 1), [*range(dim), None, *range(dim, ndim)])
 
 
-@rule(*spellings("squeeze"), is_view=True)
+@rule(*operations_named("squeeze"), is_view=True)
 def squeeze(func: Operation, x: Packed, dim: Ints | None = None) -> Packed:
-    dims = [d for d in dims_of(dim, len(x.shape)) if 1 in values_of(x.shape[d])]
-    require(set(dims).isdisjoint(x.varying), "a side is 1 in only some of the images")
-    kept = [d for d in range(len(x.shape)) if d not in dims]
-    return x.moved(x.data.squeeze([d + 1 for d in dims]), kept)
+    """Drop those of the given dimensions whose side is 1."""
+    ndim = len(x.shape)
+    dropped = [d for d in resolve_dims(dim, ndim) if 1 in values_of(x.shape[d])]
+    require(set(dropped).isdisjoint(x.varying), "a side is 1 in only some of the images")
+    kept = [d for d in range(ndim) if d not in dropped]
+    return x.with_dims(x.data.squeeze([d + 1 for d in dropped]), kept)
 
 
 @rule(Tensor.contiguous, is_view=True)
 def contiguous(func: Operation, x: Packed, memory_format: object = None) -> Packed:
+    """Return `x` as it is, since no rule depends on an image's own strides."""
     return x
 
 
-@rule(*spellings("view reshape"), takes=Takes.NUMBERS, is_view=True)
-def reshape(func: Operation, x: Packed, *sides: object, shape: object = ()) -> Packed:
-    new, total = leaves(sides, shape), math.prod(x.shape)
-    require(all(isinstance(side, int) for side in new), "it takes no shape")
-    require_filled(known := [side for side in new if not same(side, -1)])
-    new = [total // math.prod(known) if same(side, -1) else side for side in new]
-    require(same(math.prod(new), total), "the shape does not fit every image")
-    if not (ends := [_ends(each) for each in (x.shape, new) if varying_in(each)]):
-        return Packed(x.data.reshape(len(x.data), *new), new, (), x.indices)
+@rule(*operations_named("view reshape"), may_vary=MayVary.INPUT_AND_NUMBERS, is_view=True)
+def reshape(func: Operation, x: Packed, *sides: Ints, shape: Ints = ()) -> Packed:
+    """Reshape each image, and move rows only if the reshape mixes rows with what lies in them.
 
-    # What both shapes have before and after their varying sides stays in the columns.
-    before, after = (math.gcd(*sides) for sides in zip(*ends, strict=True))
-    old_grid, new_grid = (_middle(each, before, after, x.indices.count) for each in (x.shape, new))
-    table = _regrouped(x, old_grid.shape).table(old_grid)
-    return _regrouped(Packed.of(table, new_grid, x.indices), new)
+    Both shapes are written as (leading, ..., trailing), with the same uniform `leading` and
+    `trailing`. These two stay within a row. What lies between them is laid out as the rows of a
+    table, in the order of a contiguous tensor, and that table is the same for both shapes.
+
+    From (1, 8, H, W) to (1, 2, 4, H * W), `leading` is 8 and `trailing` is 1. The rows are the
+    pixels in both shapes, so nothing moves. To (1, 8 * H * W), `leading` is 1, and the channels
+    must move into the rows.
+    """
+    new_shape = _resolve_shape(leaves(sides, shape), math.prod(x.shape))
+    ends = [_uniform_ends(either) for either in (x.shape, new_shape) if varying_dims(either)]
+    if not ends:
+        return Packed(x.data.reshape(len(x.data), *new_shape), new_shape, (), x.indices)
+
+    leading_counts, trailing_counts = zip(*ends, strict=True)
+    leading = math.gcd(*leading_counts)
+    trailing = math.gcd(*trailing_counts)
+    old_grid = _middle_grid(x.shape, leading, trailing, x.indices.image_count)
+    new_grid = _middle_grid(new_shape, leading, trailing, x.indices.image_count)
+    table = _reshape_rows(x, old_grid.shape).to_table(old_grid)
+    return _reshape_rows(Packed.from_table(table, new_grid, x.indices), new_shape)
 
 
-def _ends(shape: Sequence[Side]) -> tuple[int, int]:
-    dims = varying_in(shape)
+def _resolve_shape(sides: list[Side], numel: Side) -> list[Side]:
+    """Return the shape with its -1 filled in, or decline the call if it does not hold `numel`."""
+    require(all(isinstance(side, int) for side in sides), "it takes no shape")
+    known = [side for side in sides if not is_same(side, -1)]
+    require_nonempty(known)
+    shape = [numel // math.prod(known) if is_same(side, -1) else side for side in sides]
+    require(is_same(math.prod(shape), numel), "the shape does not fit every image")
+    return shape
+
+
+def _uniform_ends(shape: Sequence[Side]) -> tuple[int, int]:
+    """Return the product of the sides before the first varying one, and after the last."""
+    dims = varying_dims(shape)
     return math.prod(shape[: dims[0]]), math.prod(shape[dims[-1] + 1 :])
 
 
-def _middle(shape: Sequence[Side], before: int, after: int, count: int) -> Grid:
-    """The shape as (before, ..., after), with rows for all that lies between."""
-    if dims := varying_in(shape):
-        own_before, own_after = _ends(shape)
-        between = [own_before // before, *shape[dims[0] : dims[-1] + 1], own_after // after]
+def _middle_grid(shape: Sequence[Side], leading: int, trailing: int, image_count: int) -> Grid:
+    """Return a grid of the shape as (leading, ..., trailing), with rows for all in between."""
+    dims = varying_dims(shape)
+    if dims:
+        own_leading, own_trailing = _uniform_ends(shape)
+        varying_span = shape[dims[0] : dims[-1] + 1]
+        middle = [own_leading // leading, *varying_span, own_trailing // trailing]
     else:
-        between = [math.prod(shape) // (before * after)]
-    return Grid([before, *between, after], range(1, len(between) + 1), count)
+        middle = [math.prod(shape) // (leading * trailing)]
+    return Grid([leading, *middle, trailing], range(1, len(middle) + 1), image_count)
 
 
-def _regrouped(x: Packed, shape: Sequence[Side]) -> Packed:
-    """For a shape that differs only outside the span of the varying sides."""
-    places = dict(zip(varying_in(x.shape), varying_in(shape), strict=True))
-    data = x.data.reshape(len(x.data), *local(shape))
-    return Packed(data, shape, (places[dim] for dim in x.varying), x.indices)
+def _reshape_rows(x: Packed, shape: Sequence[Side]) -> Packed:
+    """Reshape within each row, to a shape that differs only outside the span of varying sides."""
+    new_dim_of = dict(zip(varying_dims(x.shape), varying_dims(shape), strict=True))
+    data = x.data.reshape(len(x.data), *row_shape(shape))
+    return Packed(data, shape, [new_dim_of[dim] for dim in x.varying], x.indices)
 
 
-@rule(*spellings("flatten"), is_view=True)
+@rule(*operations_named("flatten"), is_view=True)
 def flatten(func: Operation, x: Packed, start_dim: int = 0, end_dim: int = -1) -> Packed:
-    start, end = dims_of((start_dim, end_dim), len(x.shape))
+    """Merge a range of dimensions, by a reshape."""
+    start, end = resolve_dims((start_dim, end_dim), len(x.shape))
     return reshape(func, x, x.shape[:start], -1, x.shape[end + 1 :])
 
 
-@rule(*spellings("unflatten"), takes=Takes.NUMBERS, is_view=True)
+@rule(*operations_named("unflatten"), may_vary=MayVary.INPUT_AND_NUMBERS, is_view=True)
 def unflatten(func: Operation, x: Packed, dim: int, sizes: Sequence[Side]) -> Packed:
-    [dim] = dims_of(dim, len(x.shape))
+    """Split one dimension into several, by a reshape."""
+    [dim] = resolve_dims(dim, len(x.shape))
     return reshape(func, x, x.shape[:dim], sizes, x.shape[dim + 1 :])
 
 
-@rule(Tensor.expand, torch.broadcast_to, takes=Takes.NUMBERS, is_view=True)
-def expand(func: Operation, x: Packed, *sides: object) -> Packed:
-    new = leaves(sides)
-    require(len(new) >= len(x.shape), "the shape does not fit")
-    x = with_ndim(x, len(new))
-    new = [old if same(side, -1) else side for old, side in zip(x.shape, new, strict=True)]
-    fits = all(same(old, 1) or same(old, side) for old, side in zip(x.shape, new, strict=True))
-    require(fits, "the shape does not fit every image")
-    require_filled(new)
-    if len(varying_in(new)) > len(x.varying):
-        x = x.take([side if varies(side) else old for old, side in zip(x.shape, new, strict=True)])
-    return x.like(x.data.expand(-1, *local(new)))
+@rule(Tensor.expand, torch.broadcast_to, may_vary=MayVary.INPUT_AND_NUMBERS, is_view=True)
+def expand(func: Operation, x: Packed, *sides: Ints) -> Packed:
+    """Expand sides of 1: to a varying side by repeating rows, and to any other as a view."""
+    requested = leaves(sides)
+    require(len(requested) >= len(x.shape), "the shape does not fit")
+    x = with_ndim(x, len(requested))
+
+    new_shape = []
+    shape_with_new_rows = []
+    for old, side in zip(x.shape, requested, strict=True):
+        new = old if is_same(side, -1) else side
+        require(is_same(old, 1) or is_same(old, new), "the shape does not fit every image")
+        new_shape.append(new)
+        shape_with_new_rows.append(new if is_varying(new) else old)
+    require_nonempty(new_shape)
+
+    if len(varying_dims(new_shape)) > len(x.varying):
+        x = x.take(shape_with_new_rows)
+    return x.with_data(x.data.expand(-1, *row_shape(new_shape)))
 
 
 @composite(Tensor.view_as, Tensor.reshape_as, Tensor.expand_as)
-def as_other(func: Operation, x: Tensor, other: Tensor) -> Tensor:
-    return getattr(x, func.__name__.removesuffix("_as"))(other.shape)
+def shape_as(func: Operation, x: Tensor, other: Tensor) -> Tensor:
+    """Spell `x.view_as(other)` as `x.view(other.shape)`, and the other two likewise."""
+    method = getattr(x, func.__name__.removesuffix("_as"))
+    return method(other.shape)
 
 
 @composite(Tensor.repeat)
-def repeat(func: Operation, x: Tensor, *repeats: Any) -> Tensor:
+def repeat(func: Operation, x: Tensor, *repeats: Ints) -> Tensor:
+    """Put a side of 1 before each side, expand it to the number of repeats, and merge the two."""
     counts = leaves(repeats)
     sides = [1] * (len(counts) - x.ndim) + list(x.shape)
-    pairs = list(zip(counts, sides, strict=True))
-    copies = x.reshape(leaves([(1, side) for side in sides])).expand(leaves(pairs))
-    return copies.reshape([count * side for count, side in pairs]).clone()
+    spaced_shape = []
+    expanded_shape = []
+    merged_shape = []
+    for count, side in zip(counts, sides, strict=True):
+        spaced_shape += [1, side]
+        expanded_shape += [count, side]
+        merged_shape.append(count * side)
+    # `repeat` never returns a view, where `reshape` may.
+    return x.reshape(spaced_shape).expand(expanded_shape).reshape(merged_shape).clone()
 
 
 @composite(torch.meshgrid)
-def meshgrid(func: Operation, *tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+def meshgrid(
+    func: Operation, *tensors: Tensor | Sequence[Tensor], indexing: str | None = None
+) -> tuple[Tensor, ...]:
+    """Lay each 1-D tensor along its own dimension, and expand it along the others."""
     axes = leaves(tensors)
     dims = list(range(len(axes)))
     if indexing == "xy":
-        dims[:2] = dims[1::-1]
+        dims[:2] = reversed(dims[:2])
     shape = [axes[dim].numel() for dim in dims]
-    views = ([-1 if d == dim else 1 for d in range(len(axes))] for dim in dims)
-    return tuple(axis.reshape(view).expand(shape) for axis, view in zip(axes, views, strict=True))
+
+    grids = []
+    for axis, dim in zip(axes, dims, strict=True):
+        line_shape = [1] * len(axes)
+        line_shape[dim] = -1
+        grids.append(axis.reshape(line_shape).expand(shape))
+    return tuple(grids)
 
 
 @composite(F.pixel_shuffle)
 def pixel_shuffle(func: Operation, x: Tensor, upscale_factor: int) -> Tensor:
-    *others, _, height, width = x.shape
-    cells = x.unflatten(-3, (-1, upscale_factor, upscale_factor)).movedim((-4, -3), (-3, -1))
-    return cells.reshape(*others, -1, height * upscale_factor, width * upscale_factor).clone()
+    """Rearrange (..., C * r * r, H, W) to (..., C, H * r, W * r)."""
+    *batch_sides, _, height, width = x.shape
+    cells = x.unflatten(-3, (-1, upscale_factor, upscale_factor))  # (..., C, r, r, H, W)
+    cells = cells.movedim((-4, -3), (-3, -1))  # (..., C, H, r, W, r)
+    return cells.reshape(*batch_sides, -1, height * upscale_factor, width * upscale_factor).clone()
 
 
 @composite(F.pixel_unshuffle)
 def pixel_unshuffle(func: Operation, x: Tensor, downscale_factor: int) -> Tensor:
-    cells = x.unflatten(-2, (-1, downscale_factor)).unflatten(-1, (-1, downscale_factor))
-    return cells.movedim((-3, -1), (-4, -3)).flatten(-5, -3).clone()
+    """Rearrange (..., C, H * r, W * r) to (..., C * r * r, H, W)."""
+    cell_sides = (-1, downscale_factor)
+    cells = x.unflatten(-2, cell_sides).unflatten(-1, cell_sides)  # (..., C, H, r, W, r)
+    cells = cells.movedim((-3, -1), (-4, -3))  # (..., C, r, r, H, W)
+    return cells.flatten(-5, -3).clone()

@@ -1,62 +1,109 @@
-"""Losses that a model computes itself, from a target that it is given for each image."""
+"""These rules cover the losses that a model computes itself, from a target for each image.
 
-from typing import Any
+Each image gets a loss of its own: the loss of every position is computed in one call, and is then
+summed or averaged within each image.
+"""
+
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from vistx.ragged.dispatch.operations import Operation
-from vistx.ragged.packing.numbers import same
+from vistx.ragged.packing.numbers import is_same
 from vistx.ragged.packing.packed import Packed
 from vistx.ragged.rules.layout import squeeze, unsqueeze
 from vistx.ragged.rules.pointwise import elementwise
-from vistx.ragged.rules.reductions import mean, total
-from vistx.ragged.rules.table import Takes, require, require_maps, rule
+from vistx.ragged.rules.reductions import reduce_mean, reduce_sum
+from vistx.ragged.rules.table import MayVary, NotBatched, require, require_maps, rule
 
 
-@rule(F.mse_loss, F.l1_loss, F.smooth_l1_loss, F.huber_loss, takes=Takes.ANY)
-@rule(F.binary_cross_entropy, F.binary_cross_entropy_with_logits, takes=Takes.ANY)
-def by_position(func: Operation, x: Any, target: Any, *, reduction: str, **options: Any) -> Packed:
-    _require_plain(options)
+@rule(F.mse_loss, F.l1_loss, F.smooth_l1_loss, F.huber_loss, may_vary=MayVary.ANYTHING)
+@rule(F.binary_cross_entropy, F.binary_cross_entropy_with_logits, may_vary=MayVary.ANYTHING)
+def elementwise_loss(
+    func: Operation,
+    x: Packed | Tensor,
+    target: Packed | Tensor,
+    *,
+    reduction: str,
+    **options: object,
+) -> Packed:
+    """Compute a loss that compares each value with the target's value at the same position."""
+    _require_no_old_arguments(options)
     require(isinstance(x, Packed) and isinstance(target, Packed), "all images share an operand")
-    is_weighted = options.get("weight") is not None
-    require("entropy" in func.__name__ or not is_weighted, "it has weights")
-    return _reduce(elementwise(func, x, target, reduction="none", **options), reduction)
+    # Weights only scale a binary cross-entropy. In other losses they may change a mean's divisor.
+    is_cross_entropy = func in (F.binary_cross_entropy, F.binary_cross_entropy_with_logits)
+    require(is_cross_entropy or options.get("weight") is None, "it has weights")
+    losses = elementwise(func, x, target, reduction="none", **options)
+    return _reduce(losses, reduction)
 
 
-@rule(F.cross_entropy, F.nll_loss, takes=Takes.ANY)
-def by_class(func: Operation, x: Any, target: Any, *, reduction: str, **options: Any) -> Packed:
-    _require_plain(options)
-    require(isinstance(x, Packed) and isinstance(target, Packed), "all images share an operand")
-    require(not isinstance(options["weight"], Packed), "its weights differ between the images")
+@rule(F.cross_entropy, F.nll_loss, may_vary=MayVary.ANYTHING)
+def class_loss(
+    func: Operation,
+    x: Packed | Tensor,
+    target: Packed | Tensor,
+    *,
+    reduction: str,
+    weight: Packed | Tensor | None,
+    ignore_index: int,
+    **options: object,
+) -> Packed:
+    """Compute a loss of (N, C, ...) scores against (N, ...) class ids."""
+    _require_no_old_arguments(options)
+    if not isinstance(x, Packed) or not isinstance(target, Packed):
+        raise NotBatched("all images share an operand")
+    if isinstance(weight, Packed):
+        raise NotBatched("its weights differ between the images")
     require_maps(x)
-    has_classes = len(target.shape) < len(x.shape)
-    require(has_classes and target.data.dtype in (torch.int64, torch.uint8), "its target is soft")
-    labels = unsqueeze(func, target, 1)
-    require(all(same(x.shape[d], n) for d, n in enumerate(labels.shape) if d != 1), "sizes differ")
+    has_one_value_per_pixel = len(target.shape) < len(x.shape)
+    has_class_dtype = target.data.dtype in (torch.int64, torch.uint8)
+    require(has_one_value_per_pixel and has_class_dtype, "its target is soft")
+    labels = unsqueeze(func, target, 1)  # (N, 1, ...), so that the scores' grid fits it
+    for dim, side in enumerate(labels.shape):
+        require(dim == 1 or is_same(x.shape[dim], side), "sizes differ")
 
-    grid = x.grid(0, *range(2, len(x.shape)))
-    classes = labels.table(grid).flatten().long()
+    grid = x.pixel_grid()
+    indices = x.indices
 
-    def of_rows(values: Tensor) -> Packed:
-        return squeeze(func, Packed.of(values, grid.resized(labels.shape), x.indices), 1)
+    def shaped_as_target(values: Tensor) -> Packed:
+        maps = Packed.from_table(values, grid.with_shape(labels.shape), indices)
+        return squeeze(func, maps, 1)
 
-    losses = of_rows(func(x.table(grid), classes, reduction="none", **options))
+    class_ids = labels.to_table(grid).flatten().long()
+    options |= {"weight": weight, "ignore_index": ignore_index}
+    losses = shaped_as_target(func(x.to_table(grid), class_ids, reduction="none", **options))
     if reduction != "mean":
         return _reduce(losses, reduction)
-    shares = is_counted = classes != options["ignore_index"]
-    if options["weight"] is not None:
-        shares = options["weight"][classes * is_counted] * is_counted
-    return elementwise(torch.div, _reduce(losses, "sum"), _reduce(of_rows(shares), "sum"))
+
+    # The mean divides by the weight of the labels that count, not by the number of positions.
+    weights = label_weights(class_ids, weight, ignore_index)
+    total_loss = _reduce(losses, "sum")
+    total_weight = _reduce(shaped_as_target(weights), "sum")
+    return elementwise(torch.div, total_loss, total_weight)
 
 
-def _require_plain(options: dict[str, Any]) -> None:
-    require(options.get("size_average") is options.get("reduce") is None, "it uses old arguments")
+def label_weights(class_ids: Tensor, class_weights: Tensor | None, ignore_index: int) -> Tensor:
+    """Return how much each label counts in a cross-entropy, as bools if classes have no weights."""
+    is_counted = class_ids != ignore_index
+    if class_weights is None:
+        return is_counted
+    # An ignored id may be out of range, so class 0 is looked up in its place.
+    return class_weights[class_ids * is_counted] * is_counted
+
+
+def _require_no_old_arguments(options: Mapping[str, object]) -> None:
+    """Decline a call that uses `size_average` or `reduce`, which override `reduction`."""
+    uses_neither = options.get("size_average") is None and options.get("reduce") is None
+    require(uses_neither, "it uses old arguments")
 
 
 def _reduce(losses: Packed, reduction: str) -> Packed:
-    require(reduction in ("none", "sum", "mean"), f"it reduces by {reduction}")
+    """Apply a loss's `reduction` within each image."""
     if reduction == "none":
         return losses
-    return total(torch.sum, losses) if reduction == "sum" else mean(torch.mean, losses)
+    if reduction == "sum":
+        return reduce_sum(torch.sum, losses)
+    require(reduction == "mean", f"it reduces by {reduction}")
+    return reduce_mean(torch.mean, losses)

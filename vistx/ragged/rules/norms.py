@@ -1,8 +1,12 @@
-"""Normalisation. Only BatchNorm in training mode joins the images."""
+"""These rules normalise. Only BatchNorm in training mode takes statistics across the images.
+
+Each norm has a rule, which uses torch's own kernel where the layout allows it, and a composite,
+which spells out the mean and the variance for the other cases.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,43 +16,63 @@ from vistx.ragged.dispatch.operations import Operation
 from vistx.ragged.packing.numbers import values_of
 from vistx.ragged.packing.packed import Packed
 from vistx.ragged.rules.table import (
-    Takes,
-    as_batch,
+    MayVary,
+    apply_to_batch,
     composite,
-    even_dims,
     has_one_size,
     require,
     require_maps,
     rule,
+    uniform_dims,
 )
+
+
+class _Standardized(NamedTuple):
+    """These are values at mean 0 and variance 1, with the statistics that they had before."""
+
+    values: Tensor
+    mean: Tensor
+    variance: Tensor
 
 
 @rule(F.batch_norm)
 def batch_norm(func: Operation, x: Packed, *args: object, **kwargs: object) -> Packed:
-    """Torch's own kernel, on the table of all real pixels."""
+    """Run torch's own kernel on the (pixels, C) table of the real pixels of all images."""
     require_maps(x)
     if has_one_size(x):
-        return as_batch(x, lambda maps: func(maps, *args, **kwargs))
-    grid = x.grid(0, *range(2, len(x.shape)))
-    return Packed.of(func(x.table(grid), *args, **kwargs), grid, x.indices)
+        return apply_to_batch(x, lambda maps: func(maps, *args, **kwargs))
+    grid = x.pixel_grid()
+    table = func(x.to_table(grid), *args, **kwargs)
+    return Packed.from_table(table, grid, x.indices)
 
 
 @composite(F.batch_norm)
-def batch_norm_alone(
-    func: Operation, x: Tensor, running_mean: Tensor | None, running_var: object, **kwargs: Any
+def batch_norm_per_image(
+    func: Operation,
+    x: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    *,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
 ) -> Tensor:
-    """With each image's own statistics."""
-    require(kwargs["training"], "its arguments differ between the images")
+    """Normalise each image with its own statistics."""
+    require(training, "its arguments differ between the images")
     require(running_mean is None, "it updates running statistics from each image")
-    normal, _, _ = _standardize(x, [0, *range(2, x.ndim)], kwargs["eps"])
-    return _by_channel(normal, kwargs["weight"], kwargs["bias"]).to(x.dtype)
+    values = _standardize(x, [0, *range(2, x.ndim)], eps).values
+    return _affine_by_channel(values, weight, bias).to(x.dtype)
 
 
 @rule(F.group_norm, F.instance_norm)
-def of_one_size(func: Operation, x: Packed, *args: object, **kwargs: object) -> Packed:
+def norm_of_one_size(func: Operation, x: Packed, *args: object, **kwargs: object) -> Packed:
+    """Run torch's own kernel, if the maps have one size or the statistics are running ones."""
     require_maps(x)
-    require(has_one_size(x) or kwargs.get("use_input_stats") is False, "its maps differ in size")
-    return as_batch(x, lambda maps: func(maps, *args, **kwargs))
+    uses_running_statistics = kwargs.get("use_input_stats") is False
+    require(has_one_size(x) or uses_running_statistics, "its maps differ in size")
+    return apply_to_batch(x, lambda maps: func(maps, *args, **kwargs))
 
 
 @composite(F.group_norm)
@@ -61,8 +85,10 @@ def group_norm(
     bias: Tensor | None,
     eps: float,
 ) -> Tensor:
-    normal, _, _ = _standardize(x.unflatten(1, (groups, -1)), range(2, x.ndim + 1), eps)
-    return _by_channel(normal.flatten(1, 2), weight, bias).to(_norm_dtype(x))
+    """Normalise each group of channels over its channels and the image's pixels."""
+    grouped = x.unflatten(1, (groups, -1))  # (N, groups, C / groups, ...)
+    values = _standardize(grouped, range(2, grouped.ndim), eps).values
+    return _affine_by_channel(values.flatten(1, 2), weight, bias).to(_output_dtype(x))
 
 
 @composite(F.instance_norm)
@@ -78,52 +104,80 @@ def instance_norm(
     momentum: float,
     eps: float,
 ) -> Tensor:
+    """Normalise each channel over the image's pixels, and update any running statistics."""
     require(use_input_stats, "its arguments differ between the images")
-    normal, mean, variance = _standardize(x, range(2, x.ndim), eps)
+    values, mean, variance = _standardize(x, range(2, x.ndim), eps)
     if running_mean is not None and running_var is not None:
-        count = math.prod(x.shape[2:])
-        for running, own in (running_mean, mean), (running_var, variance * count / (count - 1)):
-            of_all = own.detach().mean(0).flatten().packed().data.mean(0)  # type: ignore[attr-defined]
-            running.lerp_(of_all.to(running.dtype), momentum)
-    return _by_channel(normal, weight, bias).to(x.dtype)
+        pixel_count = math.prod(x.shape[2:])
+        unbiased_variance = variance * pixel_count / (pixel_count - 1)
+        _update_running(running_mean, mean, momentum)
+        _update_running(running_var, unbiased_variance, momentum)
+    return _affine_by_channel(values, weight, bias).to(x.dtype)
 
 
-@rule(F.layer_norm, F.rms_norm, takes=Takes.NUMBERS)
-def of_last_sides(func: Operation, x: Packed, shape: Sequence[int], **kwargs: object) -> Packed:
-    even_dims(x, range(-len(shape), 0))
-    return x.like(func(x.data, shape, **kwargs))
+def _update_running(running: Tensor, statistic: Tensor, momentum: float) -> None:
+    """Move a shared (C,) statistic towards the mean of the images' own (N, C, 1, ...) ones."""
+    per_image = statistic.detach().mean(0).flatten()
+    # In a composite the tensor is a Ragged. Its packed data is (images, C).
+    batch_mean = per_image.packed().data.mean(0)  # type: ignore[attr-defined]
+    running.lerp_(batch_mean.to(running.dtype), momentum)
+
+
+@rule(F.layer_norm, F.rms_norm, may_vary=MayVary.INPUT_AND_NUMBERS)
+def norm_of_uniform_sides(
+    func: Operation, x: Packed, shape: Sequence[int], **kwargs: object
+) -> Packed:
+    """Run torch's own kernel, if the normalised dimensions lie within a row."""
+    uniform_dims(x, range(-len(shape), 0))
+    return x.with_data(func(x.data, shape, **kwargs))
 
 
 @composite(F.layer_norm)
 def layer_norm(
-    func: Operation, x: Tensor, shape: Sequence[int], *, weight: Any, bias: Any, eps: float
+    func: Operation,
+    x: Tensor,
+    shape: Sequence[int],
+    *,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
 ) -> Tensor:
+    """Normalise over the last dimensions, whose sides may differ between the images."""
     require(x.shape[-len(shape) :] == tuple(shape), "its shape is not that of its input")
-    normal, _, _ = _standardize(x, range(-len(shape), 0), eps)
-    return _affine(normal, weight, bias).to(_norm_dtype(x))
+    values = _standardize(x, range(-len(shape), 0), eps).values
+    return _affine(values, weight, bias).to(_output_dtype(x))
 
 
-def _standardize(x: Tensor, dims: Sequence[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """At mean 0 and variance 1 along these dimensions; then the mean and variance that it had."""
+def _standardize(x: Tensor, dims: Sequence[int], eps: float) -> _Standardized:
+    """Bring `x` to mean 0 and variance 1 along these dimensions, in at least single precision."""
     count = math.prod(x.shape[dim] for dim in dims)
     require(min(values_of(count)) > 1, "an image has a single value to normalise")
     x = x.to(torch.promote_types(x.dtype, torch.float32))
     mean = x.mean(list(dims), keepdim=True)
     centred = x - mean
     variance = centred.square().mean(list(dims), keepdim=True)
-    return centred * (variance + eps).rsqrt(), mean, variance
+    return _Standardized(centred * (variance + eps).rsqrt(), mean, variance)
 
 
-def _by_channel(x: Tensor, *parameters: Tensor | None) -> Tensor:
+def _affine_by_channel(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    """Scale and shift (N, C, ...) maps by a (C,) weight and bias."""
     shape = [-1] + [1] * (x.ndim - 2)
-    return _affine(x, *(each if each is None else each.reshape(shape) for each in parameters))
+    if weight is not None:
+        weight = weight.reshape(shape)
+    if bias is not None:
+        bias = bias.reshape(shape)
+    return _affine(x, weight, bias)
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-    x = x if weight is None else x * weight
-    return x if bias is None else x + bias
+    if weight is not None:
+        x = x * weight
+    if bias is not None:
+        x = x + bias
+    return x
 
 
-def _norm_dtype(x: Tensor) -> torch.dtype:
-    """It depends on autocast and the device, so ask."""
-    return F.group_norm(torch.zeros(1, 2, 2, dtype=x.dtype, device=x.device), 1).dtype
+def _output_dtype(x: Tensor) -> torch.dtype:
+    """Return the dtype of a norm of `x`. It depends on autocast and the device, so try one."""
+    sample = torch.zeros(1, 2, 2, dtype=x.dtype, device=x.device)
+    return F.group_norm(sample, 1).dtype

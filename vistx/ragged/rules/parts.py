@@ -1,223 +1,160 @@
-"""Operations that cut tensors, join them or add a border."""
+"""These rules split a tensor into parts, join parts, or add a border."""
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vistx.ragged.dispatch.operations import Operation, spellings
-from vistx.ragged.packing.numbers import Side, each, same, values_of, varies
-from vistx.ragged.packing.packed import Packed, paste, shares_storage
-from vistx.ragged.rules.layout import squeeze, unsqueeze
-from vistx.ragged.rules.pointwise import aligned, elementwise
-from vistx.ragged.rules.resampling import Axis, pick
+from vistx.ragged.dispatch.operations import Operation, operations_named
+from vistx.ragged.packing.numbers import Side, is_same, is_varying, values_of
+from vistx.ragged.packing.packed import Packed, paste
+from vistx.ragged.rules.layout import unsqueeze
+from vistx.ragged.rules.pointwise import aligned_data
+from vistx.ragged.rules.resampling import ResampledDim
 from vistx.ragged.rules.table import (
     Ints,
-    Takes,
+    MayVary,
+    NotBatched,
+    as_packed,
     composite,
-    dims_of,
-    even_dims,
+    indices_of,
     require,
-    require_filled,
+    require_nonempty,
+    resolve_dims,
     rule,
+    uniform_dims,
 )
-from vistx.ragged.trees import leaves
-
-_ALL = slice(None)
 
 
-@rule(Tensor.__getitem__, takes=Takes.NUMBERS, is_view=True)
-def index(func: Operation, x: Packed, key: Any) -> Packed:
-    items = list(key) if isinstance(key, tuple) else [key]
-    lists = [at for at, item in enumerate(items) if _lists_positions(item)]
-    if len(lists) == 1 and all(isinstance(i, slice) for i in items if i is not items[lists[0]]):
-        [dim] = even_dims(x, lists)
-        chosen, items[dim] = items[dim], _ALL
-        x = x.like(x.data[(*[_ALL] * (dim + 1), chosen)])
-    is_basic = all(i is None or i is ... or isinstance(i, slice) or _is_int(i) for i in items)
-    require(is_basic, "it indexes with a tensor or a list")
-    require(not any(map(torch.is_tensor, leaves(items))), "it slices by a tensor")
-    require(sum(item is ... for item in items) <= 1, "it has several ellipses")
-    at = next((place for place, item in enumerate(items) if item is ...), len(items))
-    skipped = len(x.shape) - sum(item is not None and item is not ... for item in items)
-    require(skipped >= 0, "it has too many indices")
-    items[at : at + 1] = [_ALL] * skipped
-
-    given = [item for item in items if item is not None]
-    x = _cut(x, [_as_slice(item, side) for item, side in zip(given, x.shape, strict=True)])
-    if dropped := [dim for dim, item in enumerate(given) if _is_int(item)]:
-        x = squeeze(func, x, dropped)
-    for dim, item in enumerate(item for item in items if not _is_int(item)):
-        x = unsqueeze(func, x, dim) if item is None else x
-    return x
-
-
-def _lists_positions(item: object) -> bool:
-    if isinstance(item, Tensor):
-        return item.ndim == 1 and len(item) > 0 and item.dtype == torch.int64
-    return isinstance(item, list) and {type(position) for position in item} == {int}
-
-
-def _is_int(item: object) -> bool:
-    return isinstance(item, int) and not isinstance(item, bool)
-
-
-def _as_slice(item: Any, side: Any) -> slice:
-    if isinstance(item, slice):
-        return item
-    require(all(values_of(each(lambda i, n: -n <= i < n, item, side))), "an index is too large")
-    return slice(item % side, item % side + 1)
-
-
-def _cut(x: Packed, parts: Sequence[slice]) -> Packed:
-    plain, shape, starts, steps = list(parts), list(x.shape), {}, {}
-    for dim, (part, side) in enumerate(zip(parts, x.shape, strict=True)):
-        bounds = part.start, part.stop, part.step
-        require(not varies(part.step) and (part.step is None or part.step > 0), "its step is odd")
-        shape[dim] = each(lambda n, *bounds: len(range(n)[slice(*bounds)]), side, *bounds)
-        if same(shape[dim], side):
-            plain[dim] = _ALL
-        elif any(map(varies, (side, *bounds))):
-            plain[dim], steps[dim] = _ALL, part.step or 1
-            starts[dim] = each(lambda n, start: slice(start, None).indices(n)[0], side, part.start)
-    require_filled(shape)
-    x = x.like(x.data[(_ALL, *plain)])
-    return x.take(shape, starts, steps) if starts else x
-
-
-@rule(Tensor.__setitem__, takes=Takes.ANY)
-def assign(func: Operation, x: Packed, key: Any, value: Any) -> None:
-    part = index(func, x, key)
-    require(shares_storage(part.data, x.data), "it writes to a part of height or width")
-    is_tensor = isinstance(value, Packed | Tensor)
-    require(not is_tensor or len(value.shape) <= len(part.shape), "the value has more dimensions")
-    require(is_tensor or isinstance(value, int | float), "the value is no tensor or number")
-    elementwise(Tensor.copy_ if is_tensor else Tensor.fill_, part, value)
-
-
-@composite(*spellings("narrow"))
-def narrow(func: Operation, x: Tensor, dim: int, start: Any, length: Any) -> Tensor:
-    start = start % x.shape[dim]
-    require(all(values_of(start + length <= x.shape[dim])), "an image is too small for it")
-    return _at(x, dim, slice(start, start + length))
-
-
-@composite(*spellings("select"))
-def select(func: Operation, x: Tensor, dim: int, index: int) -> Tensor:
-    return _at(x, dim, index)
-
-
-def _at(x: Tensor, dim: int, part: int | slice) -> Tensor:
-    key: list[int | slice] = [_ALL] * (dim % x.ndim)
-    return x[(*key, part)]
-
-
-@rule(*spellings("chunk split split_with_sizes tensor_split"), is_view=True)
+@rule(*operations_named("chunk split split_with_sizes tensor_split"), is_view=True)
 def split(func: Operation, x: Packed, parts: Ints, dim: int = 0) -> tuple[Packed, ...]:
-    [dim] = even_dims(x, dim)
+    """Split a uniform side, into views of the packed data."""
+    [dim] = uniform_dims(x, dim)
     results = func(x.data, parts, dim + 1)
-    require_filled(part.numel() for part in results)
-    return tuple(map(x.like, results))
+    require_nonempty(result.numel() for result in results)
+    return tuple(map(x.with_data, results))
 
 
-@composite(*spellings("split split_with_sizes"))
-def split_a_side(func: Operation, x: Tensor, parts: Any, dim: int = 0) -> tuple[Tensor, ...]:
-    is_whole = isinstance(parts, Sequence) and same(sum(parts), x.shape[dim])
-    require(is_whole, "the number of its parts may differ between the images")
-    starts = accumulate(parts, initial=0)
-    return tuple(x.narrow(dim, next(starts), length) for length in parts)
+@composite(*operations_named("split split_with_sizes"))
+def split_varying_side(func: Operation, x: Tensor, parts: Ints, dim: int = 0) -> tuple[Tensor, ...]:
+    """Split any side into parts of given lengths, which may differ between the images."""
+    if not isinstance(parts, Sequence) or not is_same(sum(parts), x.shape[dim]):
+        raise NotBatched("the number of its parts may differ between the images")
+    results = []
+    start = 0
+    for length in parts:
+        results.append(x.narrow(dim, start, length))
+        start = start + length
+    return tuple(results)
 
 
-@rule(*spellings("unbind"), is_view=True)
+@rule(*operations_named("unbind"), is_view=True)
 def unbind(func: Operation, x: Packed, dim: int = 0) -> tuple[Packed, ...]:
-    [dim] = even_dims(x, dim)
-    kept = [d for d in range(len(x.shape)) if d != dim]
-    return tuple(x.moved(part, kept) for part in x.data.unbind(dim + 1))
+    """Return a view for each position along a uniform side."""
+    [dim] = uniform_dims(x, dim)
+    kept_dims = [d for d in range(len(x.shape)) if d != dim]
+    return tuple(x.with_dims(part, kept_dims) for part in x.data.unbind(dim + 1))
 
 
-@rule(*spellings("index_select"))
-def choose(func: Operation, x: Packed, dim: int, index: Tensor) -> Packed:
-    [dim] = even_dims(x, dim)
-    require_filled([index.numel()])
-    return x.like(func(x.data, dim + 1, index))
-
-
-@rule(*spellings("flip"))
-def flip(func: Operation, x: Packed, *given: Ints, dims: Ints = ()) -> Packed:
-    require(leaves(given, dims), "it flips nothing")
-    found = dims_of(leaves(given, dims), len(x.shape))
-    return x.take(x.shape, {dim: x.shape[dim] - 1 for dim in found}, dict.fromkeys(found, -1))
-
-
-@rule(*spellings("roll"), takes=Takes.NUMBERS)
-def roll(func: Operation, x: Packed, shifts: Any, dims: Ints | None = None) -> Packed:
-    require(dims is not None, "it rolls a flattened tensor")
-    for dim, shift in zip(dims_of(dims, len(x.shape)), leaves(shifts), strict=True):
-        axis = Axis(x, dim, x.shape[dim])
-        x = pick(axis, (axis.at - axis.of_image(shift)) % axis.inputs)
-    return x
-
-
-@rule(*spellings("cat concat concatenate"), takes=Takes.ANY)
+@rule(*operations_named("cat concat concatenate"), may_vary=MayVary.ANYTHING)
 def concatenate(func: Operation, tensors: Sequence[Packed | Tensor], dim: int = 0) -> Packed:
-    parts = _all_packed(tensors)
+    """Join tensors: within each row along a uniform side, and as more rows along a varying one."""
+    parts = _pack_all(tensors)
     first = parts[0]
-    [dim] = dims_of(dim, len(first.shape))
-    others = {tuple(values_of(s) for d, s in enumerate(x.shape) if d != dim) for x in parts}
-    require(len(others) == len({len(x.shape) for x in parts}) == 1, "its operands' sizes differ")
-    if not any(dim in x.varying for x in parts):
-        return first.like(torch.cat([aligned(x, x.shape, first.varying) for x in parts], dim + 1))
+    [dim] = resolve_dims(dim, len(first.shape))
+    for part in parts[1:]:
+        require(_match_apart_from(first, part, dim), "its operands' sizes differ")
 
-    require(len({x.data.dtype for x in parts}) == 1, "it joins tensors of several dtypes")
-    *starts, length = accumulate((x.shape[dim] for x in parts), initial=0)
-    shape = [*first.shape[:dim], length, *first.shape[dim + 1 :]]
-    return paste(shape, [(x, {dim: start}) for x, start in zip(parts, starts, strict=True)], 0)
+    if not any(dim in part.varying for part in parts):
+        aligned = [aligned_data(part, part.shape, first.varying) for part in parts]
+        return first.with_data(torch.cat(aligned, dim + 1))
+
+    dtypes = {part.data.dtype for part in parts}
+    require(len(dtypes) == 1, "it joins tensors of several dtypes")
+    lengths = [part.shape[dim] for part in parts]
+    *starts, total_length = accumulate(lengths, initial=0)
+    shape = [*first.shape[:dim], total_length, *first.shape[dim + 1 :]]
+    placed_parts = [(part, {dim: start}) for part, start in zip(parts, starts, strict=True)]
+    return paste(shape, placed_parts, fill=0)
 
 
-@rule(torch.stack, takes=Takes.ANY)
+@rule(torch.stack, may_vary=MayVary.ANYTHING)
 def stack(func: Operation, tensors: Sequence[Packed | Tensor], dim: int = 0) -> Packed:
-    return concatenate(func, [unsqueeze(func, x, dim) for x in _all_packed(tensors)], dim)
+    """Join tensors along a new dimension."""
+    parts = [unsqueeze(func, part, dim) for part in _pack_all(tensors)]
+    return concatenate(func, parts, dim)
 
 
-def _all_packed(tensors: Sequence[Packed | Tensor]) -> list[Packed]:
+def _pack_all(tensors: Sequence[Packed | Tensor]) -> list[Packed]:
+    """Return each tensor as a Packed, the shared ones too."""
     require(isinstance(tensors, Sequence), "it takes no list")
-    require_filled(side for x in tensors for side in x.shape)
-    indices = next(x.indices for x in tensors if isinstance(x, Packed))
-    return [x if isinstance(x, Packed) else Packed.shared(x, indices) for x in tensors]
+    for tensor in tensors:
+        require_nonempty(tensor.shape)
+    indices = indices_of(tensors)
+    return [as_packed(tensor, indices) for tensor in tensors]
 
 
-@rule(F.pad, takes=Takes.NUMBERS)
+def _match_apart_from(first: Packed, second: Packed, dim: int) -> bool:
+    """Return whether two tensors have the same sides in all dimensions but this one."""
+    if len(first.shape) != len(second.shape):
+        return False
+    for other_dim, side in enumerate(first.shape):
+        if other_dim != dim and not is_same(side, second.shape[other_dim]):
+            return False
+    return True
+
+
+@rule(F.pad, may_vary=MayVary.INPUT_AND_NUMBERS)
 def pad(
-    func: Operation, x: Packed, pad: Sequence[Side], mode: str = "constant", value: Any = None
+    func: Operation,
+    x: Packed,
+    pad: Sequence[Side],
+    mode: str = "constant",
+    value: float | None = None,
 ) -> Packed:
-    require(0 < len(pad) <= 2 * len(x.shape) and not varies(value), "it pads too many sides")
+    """Add a border round each image. Its widths may differ between the images."""
+    ndim = len(x.shape)
+    require(0 < len(pad) <= 2 * ndim and not is_varying(value), "it pads too many sides")
     require(all(isinstance(width, int) for width in pad), "it pads by a tensor")
-    require(min(min(values_of(width)) for width in pad) >= 0, "it crops")
-    borders = dict(
-        zip(reversed(range(len(x.shape))), zip(pad[::2], pad[1::2], strict=True), strict=False)
-    )
+    require(all(min(values_of(width)) >= 0 for width in pad), "it crops")
+
+    # `pad` holds the widths before and after the last dimension, then the one before it, and so on.
+    width_pairs = zip(pad[::2], pad[1::2], strict=True)
+    borders = dict(zip(reversed(range(ndim)), width_pairs, strict=False))
     if mode != "constant":
-        require(len(x.shape) - len(borders) in (1, 2), "its input is not laid out as (N, C, ...)")
+        require(ndim - len(borders) in (1, 2), "its input is not laid out as (N, C, ...)")
         for dim, (before, after) in borders.items():
-            x = _continue(x, dim, before, after, mode)
+            x = _pad_from_image(x, dim, before, after, mode)
         return x
-    if not any(map(varies, (*pad, *(x.shape[dim] for dim in borders)))):
-        return x.like(func(x.data, pad, mode, value))
-    shape = [side + sum(borders.get(dim, ())) for dim, side in enumerate(x.shape)]
-    return paste(shape, [(x, {dim: before for dim, (before, _) in borders.items()})], value or 0)
+
+    padded_sides = [x.shape[dim] for dim in borders]
+    if not any(map(is_varying, (*pad, *padded_sides))):
+        return x.with_data(func(x.data, pad, mode, value))
+    shape = list(x.shape)
+    starts = {}
+    for dim, (before, after) in borders.items():
+        shape[dim] = before + x.shape[dim] + after
+        starts[dim] = before
+    return paste(shape, [(x, starts)], fill=value or 0)
 
 
-def _continue(x: Packed, dim: int, before: Side, after: Side, mode: str) -> Packed:
-    """Pad one side with the image's own values."""
-    axis = Axis(x, dim, before + x.shape[dim] + after)
-    at, last = axis.at - axis.of_image(before), axis.inputs - 1
+def _pad_from_image(x: Packed, dim: int, before: Side, after: Side, mode: str) -> Packed:
+    """Pad one dimension with the image's own values, by replicating, reflecting or wrapping."""
+    resampled = ResampledDim(x, dim, before + x.shape[dim] + after)
+    positions = resampled.positions - resampled.as_column(before)  # negative before the image
+    last = resampled.old_lengths - 1
     if mode == "replicate":
-        return pick(axis, at.clip(0, last))
+        return resampled.pick(positions.clip(0, last))
+
     require(mode in ("reflect", "circular"), f"it pads in {mode} mode")
-    beyond = np.maximum(-at, at - last)
-    require((beyond <= last + (mode == "circular")).all(), "an image is too small for it")
-    return pick(axis, last - abs(last - abs(at)) if mode == "reflect" else at % axis.inputs)
+    # Torch reflects or wraps an image only once.
+    distances_outside = np.maximum(-positions, positions - last)
+    if mode == "circular":
+        require((distances_outside <= resampled.old_lengths).all(), "an image is too small for it")
+        return resampled.pick(positions % resampled.old_lengths)
+    require((distances_outside <= last).all(), "an image is too small for it")
+    reflected_at_start = abs(positions)
+    return resampled.pick(last - abs(last - reflected_at_start))

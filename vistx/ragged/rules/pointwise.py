@@ -1,145 +1,231 @@
-"""Operations that treat each position by itself: activations, arithmetic and casts."""
+"""These rules treat each position by itself: activations, arithmetic and casts.
+
+With one operand, such an operation is a single call on the packed data. With several, the operands
+are first aligned, so that row `i` of each belongs to the same pixel. For images of 4 and 3 pixels,
+`x - x.mean((2, 3), keepdim=True)` repeats the two rows of the mean as rows 0 0 0 0 1 1 1. Torch's
+own broadcasting does the rest, within each row.
+"""
 
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vistx.ragged.dispatch.operations import Operation, spellings, writes
-from vistx.ragged.packing.numbers import Side, same, values_of, varies
-from vistx.ragged.packing.packed import Packed, varying_in
-from vistx.ragged.rules.table import Takes, as_batch, composite, require, require_maps, rule
+from vistx.ragged.dispatch.operations import Operation, operations_named, writes_in_place
+from vistx.ragged.packing.numbers import Side, is_same, is_varying, values_of
+from vistx.ragged.packing.packed import Packed, varying_dims
+from vistx.ragged.rules.table import (
+    MayVary,
+    apply_to_batch,
+    composite,
+    indices_of,
+    require,
+    require_maps,
+    rule,
+    spatial_count_of,
+)
 from vistx.ragged.trees import leaves, map_leaves
 
-# These take a tensor wherever they take a number.
-_ARITHMETIC = "add sub mul div true_divide floor_divide remainder pow eq ne lt le gt ge"
-_OPERATORS = "__eq__ __rsub__ __rdiv__ __rtruediv__ __pow__ __rpow__ __floordiv__ __mod__"
-_WITH_IN_PLACE = """relu relu6 leaky_relu elu selu celu gelu silu mish hardswish hardsigmoid
-    hardtanh hardshrink softshrink tanhshrink sigmoid tanh softplus softsign logsigmoid threshold
-    dropout alpha_dropout neg abs square sign sin cos tan asin acos atan atan2 sinh cosh erf floor
-    ceil round trunc frac clamp clip clamp_min clamp_max maximum minimum lerp addcmul addcdiv hypot
-    reciprocal sqrt rsqrt exp exp2 expm1 log log1p log2 log10 logit masked_fill nan_to_num bernoulli
-    uniform zero fill copy logical_not logical_and logical_or logical_xor"""
-_OTHERS = """where isnan isinf isfinite __and__ __or__ __xor__ __invert__ normal_ clone detach float
-    double half bfloat16 bool int long zeros_like ones_like full_like empty_like rand_like
-    randn_like"""
+
+def _with_in_place_forms(names: str) -> list[Operation]:
+    """Return the operations with these names, and those with an underscore after the name."""
+    found = []
+    for name in names.split():
+        found += operations_named(f"{name} {name}_")
+    return found
 
 
-def _with_in_place(names: str) -> list[Operation]:
-    return spellings(" ".join(f"{name} {name}_" for name in names.split()))
+_ELEMENTWISE = [
+    *_with_in_place_forms(
+        """relu relu6 leaky_relu elu selu celu gelu silu mish hardswish hardsigmoid hardtanh
+        hardshrink softshrink tanhshrink sigmoid tanh softplus softsign logsigmoid threshold
+        dropout alpha_dropout neg abs square sign sin cos tan asin acos atan atan2 sinh cosh erf
+        floor ceil round trunc frac clamp clip clamp_min clamp_max maximum minimum lerp addcmul
+        addcdiv hypot reciprocal sqrt rsqrt exp exp2 expm1 log log1p log2 log10 logit masked_fill
+        nan_to_num bernoulli uniform zero fill copy logical_not logical_and logical_or
+        logical_xor"""
+    ),
+    *operations_named(
+        """where isnan isinf isfinite __and__ __or__ __xor__ __invert__ normal_ clone detach
+        float double half bfloat16 bool int long
+        zeros_like ones_like full_like empty_like rand_like randn_like"""
+    ),
+]
+
+# These take a tensor wherever they take a number, so a per-image number can become a tensor.
+_ARITHMETIC = [
+    *_with_in_place_forms(
+        "add sub mul div true_divide floor_divide remainder pow eq ne lt le gt ge"
+    ),
+    *operations_named(
+        "__eq__ __rsub__ __rdiv__ __rtruediv__ __pow__ __rpow__ __floordiv__ __mod__"
+    ),
+]
+
+# The packed data gives the same answers to these as each image's own tensor would.
+_METADATA_PROPERTIES = (
+    *("requires_grad", "layout", "is_nested", "is_sparse", "is_quantized"),
+    *("is_cuda", "is_cpu", "is_meta", "is_mps"),
+)
+_METADATA = [
+    *[getattr(Tensor, name).__get__ for name in _METADATA_PROPERTIES],
+    *operations_named("is_floating_point is_complex element_size get_device"),
+]
 
 
-@rule(*_with_in_place(_WITH_IN_PLACE), *spellings(_OTHERS), takes=Takes.ANY)
+@rule(*_ELEMENTWISE, may_vary=MayVary.ANYTHING)
 @rule(Tensor.data.__get__)  # type: ignore[attr-defined]
-def elementwise(func: Operation, *args: Any, **kwargs: Any) -> Packed:
-    kwargs.pop("memory_format", None)
-    given = leaves(args, kwargs)
-    require(len(given) > 1 or func is not torch.where, "it lists positions")
-    require(not any(map(varies, given)), "it takes a number that differs between the images")
-    operands = [x for x in given if isinstance(x, Packed | Tensor)]
+def elementwise(func: Operation, *args: object, **kwargs: object) -> Packed:
+    """Call an elementwise operation on the data of its operands, which it aligns if need be."""
+    kwargs.pop("memory_format", None)  # the packed data has a layout of its own
+    arguments = leaves(args, kwargs)
+    require(len(arguments) > 1 or func is not torch.where, "it lists positions")
+    has_varying_number = any(map(is_varying, arguments))
+    require(not has_varying_number, "it takes a number that differs between the images")
+
+    operands = [leaf for leaf in arguments if isinstance(leaf, Packed | Tensor)]
     if len(operands) == 1 and args and type(args[0]) is Packed:
-        return args[0].like(func(args[0].data, *args[1:], **kwargs))
+        return args[0].with_data(func(args[0].data, *args[1:], **kwargs))
 
-    _require_one_dtype_for_scalars(operands)
-    shape = broadcast_shape([x.shape for x in operands])
-    fits = not writes(func, kwargs) or all(map(same, args[0].shape, shape))
-    require(fits, "it writes to a tensor that is too small")
-    order = shared_order(operands, shape)
-    args, kwargs = map_leaves(lambda x: aligned(x, shape, order), (args, kwargs))
-    first = next(x for x in operands if isinstance(x, Packed))
-    return Packed(func(*args, **kwargs), shape, order, first.indices)
+    _require_same_promotion(operands)
+    shape = broadcast_shape([operand.shape for operand in operands])
+    if writes_in_place(func, kwargs):
+        written = args[0]
+        fits = isinstance(written, Packed) and all(map(is_same, written.shape, shape))
+        require(fits, "it writes to a tensor that is too small")
+    order = common_row_order(operands, shape)
+
+    def align(leaf: object) -> object:
+        if isinstance(leaf, Packed):
+            return aligned_data(leaf, shape, order)
+        return leaf
+
+    args, kwargs = map_leaves(align, (args, kwargs))
+    return Packed(func(*args, **kwargs), shape, order, indices_of(operands))
 
 
-@rule(*_with_in_place(_ARITHMETIC), *spellings(_OPERATORS), takes=Takes.ANY)
-def arithmetic(func: Operation, *args: Any, **kwargs: Any) -> Packed:
-    if len(args) == 2 and isinstance(args[0], Packed) and varies(args[1]):
-        x, numbers = args[0], np.array(values_of(args[1]))
-        dtype = x.data.dtype
-        holds_them = dtype in (torch.float32, torch.float64) or (dtype, numbers.dtype.kind) == (
-            torch.int64,
-            "i",
-        )
-        require(holds_them, "it takes a number that differs between the images")
-        args = x, x.beside(numbers)
+@rule(*_ARITHMETIC, may_vary=MayVary.ANYTHING)
+def arithmetic(func: Operation, *args: object, **kwargs: object) -> Packed:
+    """Do as `elementwise` does, but also accept a per-image number, as in `x / x.shape[2]`."""
+    if len(args) == 2 and isinstance(args[0], Packed) and is_varying(args[1]):
+        x = args[0]
+        numbers = np.array(values_of(args[1]))
+        # The numbers are converted to the dtype of `x`, which must be able to hold them.
+        is_wide_float = x.data.dtype in (torch.float32, torch.float64)
+        are_both_integers = x.data.dtype == torch.int64 and numbers.dtype.kind == "i"
+        holds_numbers = is_wide_float or are_both_integers
+        require(holds_numbers, "it takes a number that differs between the images")
+        args = (x, x.new_operand(numbers))
     return elementwise(func, *args, **kwargs)
 
 
-def _require_one_dtype_for_scalars(operands: Sequence[Packed | Tensor]) -> None:
-    """A tensor of no dimensions gives way when dtypes are promoted, and a packed one has one."""
-    if any(isinstance(x, Packed) and not x.shape for x in operands):
-        dtypes = {x.data.dtype for x in operands} - {torch.bool}
-        kinds = {dtype.is_floating_point for dtype in dtypes}
-        require(len(kinds) == len(dtypes), "it mixes dtypes with a scalar of each image")
+def _require_same_promotion(operands: Sequence[Packed | Tensor]) -> None:
+    """Decline a call whose result would get another dtype than it has in plain torch.
+
+    A float64 scalar times a float32 tensor is float32, because a tensor of no dimensions gives way.
+    A packed scalar has one dimension, its rows, and would not give way.
+    """
+    if not any(isinstance(operand, Packed) and not operand.shape for operand in operands):
+        return
+    dtypes = {operand.data.dtype for operand in operands} - {torch.bool}
+    kinds = {dtype.is_floating_point for dtype in dtypes}
+    require(len(kinds) == len(dtypes), "it mixes dtypes with a scalar of each image")
+
+
+def broadcast_side(sides: Sequence[Side]) -> Side:
+    """Return the side that these broadcast to, or decline the call if they do not in all images."""
+    result = 1
+    for side in sides:
+        if is_same(side, 1):
+            continue
+        require(is_same(result, 1) or is_same(result, side), "its operands' sizes differ")
+        result = side
+    return result
 
 
 def broadcast_shape(shapes: Sequence[Sequence[Side]]) -> list[Side]:
-    shape = []
-    for sides in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
-        longer = [side for side in sides if not same(side, 1)] or [1]
-        require(all(same(side, longer[0]) for side in longer), "its operands' sizes differ")
-        shape.append(longer[0])
-    return shape[::-1]
+    """Return the shape that these broadcast to, or decline the call. Sides may vary."""
+    reversed_shapes = [shape[::-1] for shape in shapes]
+    reversed_result = list(map(broadcast_side, zip_longest(*reversed_shapes, fillvalue=1)))
+    return reversed_result[::-1]
 
 
-def shared_order(operands: Sequence[object], shape: Sequence[Side]) -> Sequence[int]:
-    """That of the first operand which has all the rows, so that it need not be copied."""
-    dims = varying_in(shape)
-    orders = (with_ndim(x, len(shape)).varying for x in operands if isinstance(x, Packed))
-    return next((order for order in orders if sorted(order) == dims), dims)
+def common_row_order(operands: Sequence[Packed | Tensor], shape: Sequence[Side]) -> Sequence[int]:
+    """Return the order of the varying dimensions for a result of this shape.
+
+    It is the order of the first operand that has all the rows, so that it need not be copied.
+    """
+    dims = varying_dims(shape)
+    for operand in operands:
+        if isinstance(operand, Packed):
+            order = with_ndim(operand, len(shape)).varying
+            if sorted(order) == dims:
+                return order
+    return dims
 
 
-def aligned(x: Any, shape: Sequence[Side], order: Sequence[int]) -> Any:
-    """A packed operand's data, with a row for each of the result's."""
-    if not isinstance(x, Packed):
-        return x
+def aligned_data(x: Packed, shape: Sequence[Side], order: Sequence[int]) -> Tensor:
+    """Return the data of `x` with one row for each row of a result of this shape and row order."""
     x = with_ndim(x, len(shape))
     if x.varying == tuple(order):
         return x.data
-    sides = [shape[dim] if dim in order else side for dim, side in enumerate(x.shape)]
+    sides = list(x.shape)
+    for dim in order:
+        sides[dim] = shape[dim]
     return x.take(sides, order=order).data
 
 
 def with_ndim(x: Packed, ndim: int) -> Packed:
-    """With sides of 1 in front, as broadcasting adds them."""
-    if not (added := [None] * (ndim - len(x.shape))):
+    """Return `x` with sides of 1 added in front, as broadcasting adds them."""
+    if len(x.shape) >= ndim:
         return x
-    return x.moved(x.data[(slice(None), *added)], [*added, *range(len(x.shape))])
+    added = [None] * (ndim - len(x.shape))
+    data = x.data[(slice(None), *added)]
+    return x.with_dims(data, [*added, *range(len(x.shape))])
 
 
-@rule(*spellings("to type type_as cpu cuda"), takes=Takes.ANY)
+@rule(*operations_named("to type type_as cpu cuda"), may_vary=MayVary.ANYTHING)
 def cast(func: Operation, x: Packed | Tensor, *args: object, **kwargs: object) -> object:
+    """Convert `x` to a dtype or device, which another tensor may give, as in `mean.to(images)`."""
     kwargs.pop("memory_format", None)
-    args, kwargs = map_leaves(lambda a: a.data if isinstance(a, Packed) else a, (args, kwargs))
+
+    def unpack(leaf: object) -> object:
+        return leaf.data if isinstance(leaf, Packed) else leaf
+
+    args, kwargs = map_leaves(unpack, (args, kwargs))
     if not isinstance(x, Packed):
         return func(x, *args, **kwargs)
     result = func(x.data, *args, **kwargs)
-    return x.like(result) if isinstance(result, Tensor) else result
+    if not isinstance(result, Tensor):
+        return result  # `x.type()` returns a name
+    return x.with_data(result)
 
 
-_FACTS = "requires_grad is_cuda is_cpu is_meta is_mps is_nested is_sparse is_quantized layout"
-
-
-@rule(*(getattr(Tensor, name).__get__ for name in _FACTS.split()))
-@rule(*spellings("is_floating_point is_complex element_size get_device"))
-def fact(func: Operation, x: Packed) -> object:
+@rule(*_METADATA)
+def metadata(func: Operation, x: Packed) -> object:
+    """Answer a question such as `x.is_cuda` from the packed data."""
     return func(x.data)
 
 
-@rule(*spellings("prelu"), F.local_response_norm)
-def across_channels(func: Operation, x: Packed, *args: object, **kwargs: object) -> Packed:
+@rule(*operations_named("prelu"), F.local_response_norm)
+def along_channels(func: Operation, x: Packed, *args: object, **kwargs: object) -> Packed:
+    """Run an operation that tells the channels apart, but treats all pixels alike."""
     require_maps(x)
-    return as_batch(x, lambda maps: func(maps, *args, **kwargs))
+    return apply_to_batch(x, lambda maps: func(maps, *args, **kwargs))
 
 
 @composite(F.dropout1d, F.dropout2d, F.dropout3d)
 def drop_channels(func: Operation, x: Tensor, *, p: float, training: bool, inplace: bool) -> Tensor:
-    spatial = int(func.__name__[-2])
-    require(x.ndim == spatial + 2, "its input is not laid out as (N, C, ...)")
+    """Drop whole channels, by ordinary dropout of one factor for each channel."""
+    spatial_count = spatial_count_of(func)
+    require(x.ndim == spatial_count + 2, "its input is not laid out as (N, C, ...)")
     if not training:
         return x
-    kept = F.dropout(x.new_ones(*x.shape[:2], *[1] * spatial), p)
-    return x.mul_(kept) if inplace else x * kept
+    spatial_ones = [1] * spatial_count
+    factors = F.dropout(x.new_ones(*x.shape[:2], *spatial_ones), p)
+    if inplace:
+        return x.mul_(factors)
+    return x * factors

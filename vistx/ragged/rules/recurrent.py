@@ -1,48 +1,101 @@
-"""LSTM, GRU and plain RNN layers, along a side that differs between the images."""
+"""This rule runs LSTM, GRU and plain RNN layers along a side that differs between the images.
 
-from typing import Any
+Torch's kernels take sequences of different lengths as a PackedSequence, which differs from a table
+only in the order of its rows. A table goes image by image. A PackedSequence goes step by step, with
+the longest sequence first. For a sequence `a` of 2 steps and a sequence `b` of 3:
+
+    table            a0 a1 b0 b1 b2
+    PackedSequence   b0 a0 b1 a1 b2     with batch sizes 2, 2, 1
+
+    >>> order = _sequence_order(np.array([2, 3]), torch.device("cpu"))
+    >>> order.rows_by_step, order.batch_sizes
+    (tensor([2, 0, 3, 1, 4]), tensor([2, 2, 1]))
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from vistx.ragged.dispatch.operations import Operation
-from vistx.ragged.packing.grids import count_up, send, starts_of
-from vistx.ragged.packing.numbers import same
+from vistx.ragged.packing.grids import IntArray, concatenated_ranges, starts_of, to_device
+from vistx.ragged.packing.numbers import is_same
 from vistx.ragged.packing.packed import Packed
-from vistx.ragged.rules.table import Takes, even_dims, require, rule
+from vistx.ragged.rules.table import MayVary, as_packed, require, rule, uniform_dims
 from vistx.ragged.trees import map_leaves
 
 
-@rule(torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu, takes=Takes.ANY)
-def recurrent(func: Operation, x: Packed, state: Any, weights: Any, *settings: Any) -> Any:
-    """The table is a PackedSequence, but for the order of its rows."""
+class _SequenceOrder(NamedTuple):
+    """These indices convert between a table and a PackedSequence.
+
+    Attributes:
+        rows_by_step: It selects the rows of a table in the order of a PackedSequence.
+        rows_by_image: The inverse of `rows_by_step`.
+        longest_first: The images, from the longest sequence to the shortest.
+        ranks: The inverse of `longest_first`.
+        batch_sizes: The number of sequences that have each step. Torch needs it on the CPU.
+    """
+
+    rows_by_step: Tensor
+    rows_by_image: Tensor
+    longest_first: Tensor
+    ranks: Tensor
+    batch_sizes: Tensor
+
+
+@rule(torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu, may_vary=MayVary.ANYTHING)
+def recurrent(
+    func: Operation,
+    x: Packed,
+    state: Packed | Tensor | Sequence[Packed | Tensor],
+    weights: Sequence[Tensor],
+    *settings: object,
+) -> tuple[Packed, ...]:
+    """Run the layer on all images as one PackedSequence. Return its output and last states."""
+    # The first setting is `has_biases`, unless the model has passed a PackedSequence of its own.
     require(isinstance(x, Packed) and isinstance(settings[0], bool), "it takes no plain sequence")
-    require(not any(isinstance(w, Packed) for w in weights), "its weights differ between images")
+    has_own_weights = any(isinstance(weight, Packed) for weight in weights)
+    require(not has_own_weights, "its weights differ between images")
     *options, batch_first = settings
-    time, batch = (1, 0) if batch_first else (0, 1)
-    require(same(x.shape[batch], 1), "each image is a batch of several")
-    even_dims(x, 2)
+    time_dim = 1 if batch_first else 0
+    batch_dim = 1 - time_dim
+    require(is_same(x.shape[batch_dim], 1), "each image is a batch of several")
+    uniform_dims(x, 2)
 
-    grid = x.grid(time, batch)
-    longest_first = np.argsort(-grid.counts, kind="stable")
-    ranks, steps = longest_first.argsort(), count_up(grid.counts)
-    running = np.bincount(steps)
-    places = starts_of(running)[steps] + ranks.repeat(grid.counts)
-    parts = places, places.argsort(), longest_first, ranks
-    sent = send(np.concatenate(parts), x.data.device).split([len(part) for part in parts])
-    to_images, to_steps, by_length, by_image = sent
+    grid = x.grid(time_dim, batch_dim)
+    order = _sequence_order(grid.row_counts, x.data.device)
 
-    def of_batch(own: Packed | Tensor) -> Tensor:
-        """(layers, N, H), from each image's (layers, 1, H)."""
-        own = own if isinstance(own, Packed) else Packed.shared(own, x.indices)
-        return own.data.squeeze(2).transpose(0, 1).index_select(1, by_length).contiguous()
+    def state_of_batch(own_state: Packed | Tensor) -> Tensor:
+        """Convert each image's (layers, 1, H) to (layers, images, H), with the longest first."""
+        stacked = as_packed(own_state, x.indices).data.squeeze(2).transpose(0, 1)
+        return stacked.index_select(1, order.longest_first).contiguous()
 
-    def of_images(last: Tensor) -> Packed:
-        data = last.index_select(1, by_image).transpose(0, 1).unsqueeze(2)
+    def state_of_images(batch_state: Tensor) -> Packed:
+        """Undo `state_of_batch`."""
+        data = batch_state.index_select(1, order.ranks).transpose(0, 1).unsqueeze(2)
         return Packed(data, data.shape[1:], (), x.indices)
 
-    sequence = x.table(grid).index_select(0, to_steps), torch.from_numpy(running)
-    output, *last = func(*sequence, map_leaves(of_batch, state), weights, *options)
-    grid = grid.resized([*x.shape[:2], output.shape[1]])
-    return Packed.of(output.index_select(0, to_images), grid, x.indices), *map(of_images, last)
+    sequence = x.to_table(grid).index_select(0, order.rows_by_step)
+    first_state = map_leaves(state_of_batch, state)
+    output, *last_states = func(sequence, order.batch_sizes, first_state, weights, *options)
+
+    output_grid = grid.with_shape([*x.shape[:2], output.shape[1]])
+    table = output.index_select(0, order.rows_by_image)
+    return (Packed.from_table(table, output_grid, x.indices), *map(state_of_images, last_states))
+
+
+def _sequence_order(lengths: IntArray, device: torch.device) -> _SequenceOrder:
+    """Return the indices for sequences of these lengths, with a single copy to the device."""
+    longest_first = np.argsort(-lengths, kind="stable")
+    ranks = longest_first.argsort()
+    steps = concatenated_ranges(lengths)  # of each row of the table
+    batch_sizes = np.bincount(steps)
+    rows_by_image = starts_of(batch_sizes)[steps] + ranks.repeat(lengths)
+    rows_by_step = rows_by_image.argsort()
+
+    arrays = (rows_by_step, rows_by_image, longest_first, ranks)
+    joined = to_device(np.concatenate(arrays), device)
+    indices = joined.split([len(array) for array in arrays])
+    return _SequenceOrder._make([*indices, torch.from_numpy(batch_sizes)])

@@ -1,193 +1,312 @@
-"""Operations along whole dimensions: sums, extremes, norms and softmax."""
+"""These rules work along whole dimensions: sums, extremes, norms and softmax.
+
+Along uniform sides, each is one call on the packed data. Along a varying side, a sum adds up rows
+with `index_add_`: for images of 4 and 3 pixels, the index is 0 0 0 0 1 1 1. The other operations
+run on padded blocks.
+"""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from vistx.ragged.dispatch.operations import Operation, spellings
-from vistx.ragged.packing.blocks import in_blocks
-from vistx.ragged.packing.grids import Array, Walk
-from vistx.ragged.packing.numbers import Side, values_of
+from vistx.ragged.dispatch.operations import Operation, operations_named
+from vistx.ragged.packing.blocks import run_in_blocks
+from vistx.ragged.packing.grids import IntArray, StridedRows, ceil_divide
+from vistx.ragged.packing.numbers import values_of
 from vistx.ragged.packing.packed import Packed
 from vistx.ragged.rules.layout import squeeze
 from vistx.ragged.rules.pointwise import elementwise
-from vistx.ragged.rules.table import composite, dims_of, require, rule
+from vistx.ragged.rules.table import Dims, Ints, NotBatched, composite, require, resolve_dims, rule
 from vistx.ragged.trees import map_leaves
 
-Dims = int | Iterable[int] | None
+_Result = TypeVar("_Result")
 
-# What each can be padded with, at no change to its result.
-_NEUTRAL = {
+# The value with which each operation's input can be padded, at no change to its result.
+_NEUTRAL_FILLS = {
     **dict.fromkeys(["amax", "max", "argmax", "logsumexp", "softmax", "log_softmax"], -math.inf),
     **dict.fromkeys(["amin", "min", "argmin", "softmin"], math.inf),
-    **{"any": 0, "all": 1, "cumsum": 0},
+    "any": 0,
+    "all": 1,
+    "cumsum": 0,
 }
-_RUN = 1024  # the most values that are added one by one, since each adds to the rounding error
+
+# These return positions, which torch counts along a single dimension.
+_RETURN_POSITIONS = ("max", "min", "argmax", "argmin")
+
+# `index_add_` adds values one by one, and each adds to the rounding error. So a sum over a whole
+# image is taken in chunks of this many rows, and the chunks' sums are then added.
+_SUM_CHUNK_ROWS = 1024
 
 
-def _along(
-    x: Packed, dims: Sequence[int], call: Callable[[Tensor], Any], fill: Any, length: Side | None
+def _apply_along(
+    x: Packed,
+    dims: Sequence[int],
+    function: Callable[[Tensor], object],
+    fill: float | None,
+    *,
+    reduces: bool,
 ) -> Any:
-    """`call` of the data, which makes these dimensions `length` long, or for None leaves them."""
+    """Call a function that works along whole dimensions, on the data or on padded blocks.
+
+    Args:
+        x: The input.
+        dims: The dimensions that the function works along, counted in an image's own shape.
+        function: It takes a tensor with one more dimension in front, and keeps all dimensions.
+        fill: A value to pad with that does not change the result, or None if there is none.
+        reduces: Whether the function cuts these dimensions to a length of 1.
+
+    Returns:
+        What `function` returns, such as a tensor or a tuple, with a Packed for each tensor.
+    """
     if set(dims).isdisjoint(x.varying):
-        return map_leaves(x.like, call(x.data))
-    require(fill is not None, "it works along a side that differs between images")
-    require(x.data.is_floating_point() or fill in (0, 1), "it works on integers")
-    shape = [length or side if dim in dims else side for dim, side in enumerate(x.shape)]
-    return in_blocks(call, [(x, fill)], shape)
+        return map_leaves(x.with_data, function(x.data))
+    if fill is None:
+        raise NotBatched("it works along a side that differs between images")
+    require(x.data.is_floating_point() or math.isfinite(fill), "it works on integers")
+    shape = _reduced_shape(x, dims) if reduces else x.shape
+    return run_in_blocks(function, [(x, fill)], shape)
 
 
-def _reduced(result: Any, dims: Sequence[int], keepdim: bool) -> Any:
-    return result if keepdim else map_leaves(lambda x: squeeze(torch.squeeze, x, dims), result)
+def _reduced_shape(x: Packed, dims: Sequence[int]) -> list[int]:
+    return [1 if dim in dims else side for dim, side in enumerate(x.shape)]
 
 
-def _inner(dims: Sequence[int]) -> list[int]:
+def _apply_keepdim(result: _Result, dims: Sequence[int], keepdim: bool) -> _Result:
+    """Drop the reduced dimensions from each Packed of a result, unless `keepdim` is set."""
+    if keepdim:
+        return result
+    return map_leaves(lambda leaf: squeeze(torch.squeeze, leaf, dims), result)
+
+
+def _data_dims(dims: Sequence[int]) -> list[int]:
+    """Return where an image's dimensions are in the packed data, or in a block."""
     return [dim + 1 for dim in dims]
 
 
-@rule(*spellings("softmax log_softmax softmin cumsum glu"))
-def scan(func: Operation, x: Packed, dim: int | None = None, **kwargs: object) -> Packed:
+@rule(*operations_named("softmax log_softmax softmin cumsum glu"))
+def along_one_dim(func: Operation, x: Packed, dim: int | None = None, **kwargs: object) -> Packed:
+    """Run an operation that needs one whole dimension, and keeps it."""
     require(dim is not None, "it is given no dimension")
-    [dim] = dims_of(dim, len(x.shape))
-    fill = _NEUTRAL.get(func.__name__)
-    return _along(x, [dim], lambda data: func(data, dim + 1, **kwargs), fill, None)
+    [dim] = resolve_dims(dim, len(x.shape))
+    fill = _NEUTRAL_FILLS.get(func.__name__)
+    return _apply_along(x, [dim], lambda data: func(data, dim + 1, **kwargs), fill, reduces=False)
 
 
-@rule(*spellings("amax amin logsumexp any all max min argmax argmin"))
-def extreme(func: Operation, x: Packed, dim: Any = None, keepdim: bool = False) -> object:
-    require(not isinstance(dim, Tensor), "it compares with another tensor")
-    name, dims = func.__name__, dims_of(dim, len(x.shape))
-    inner: Any = _inner(dims)
+@rule(*operations_named("amax amin logsumexp any all max min argmax argmin"))
+def extreme(
+    func: Operation, x: Packed, dim: Ints | Tensor | None = None, keepdim: bool = False
+) -> Packed | tuple[Packed, Packed]:
+    """Reduce to a maximum, a minimum or the like. `max` and `min` may add the positions."""
+    if isinstance(dim, Tensor):
+        raise NotBatched("it compares with another tensor")
+    name = func.__name__
+    dims = resolve_dims(dim, len(x.shape))
+    dim_argument: Ints = _data_dims(dims)
     if name in ("max", "min") and dim is None:
-        func = getattr(torch, f"a{name}")
-    elif name.endswith(("max", "min")) and name not in ("amax", "amin"):
+        func = torch.amax if name == "max" else torch.amin
+    elif name in _RETURN_POSITIONS:
         require(len(dims) == 1, "it counts positions through several dimensions")
-        [inner] = inner
-    result = _along(x, dims, lambda data: func(data, inner, True), _NEUTRAL[name], 1)
-    return _reduced(result, dims, keepdim)
+        dim_argument = dims[0] + 1
+
+    def reduce(data: Tensor) -> object:
+        return func(data, dim_argument, keepdim=True)
+
+    result = _apply_along(x, dims, reduce, _NEUTRAL_FILLS[name], reduces=True)
+    return _apply_keepdim(result, dims, keepdim)
 
 
-@composite(*spellings("max min"))
+@composite(*operations_named("max min"))
 def extreme_of_two(func: Operation, x: Tensor, other: Tensor) -> Tensor:
+    """Spell `max(x, other)` as `maximum(x, other)`, and `min` likewise."""
+    # With a dimension for `other`, the call gets here because the rule has declined integers.
     require(isinstance(other, Tensor), "it works on integers")
-    return getattr(torch, f"{func.__name__}imum")(x, other)
+    if func.__name__ == "max":
+        return torch.maximum(x, other)
+    return torch.minimum(x, other)
 
 
 @rule(torch.linalg.vector_norm)
 def vector_norm(
-    func: Operation, x: Packed, ord: float = 2, dim: Dims = None, keepdim: bool = False, **kw: Any
+    func: Operation,
+    x: Packed,
+    ord: float = 2,
+    dim: Dims = None,
+    keepdim: bool = False,
+    **kwargs: object,
 ) -> Packed:
-    dims = dims_of(dim, len(x.shape))
+    """Reduce to a norm. Zeros do not change it, unless its order is negative."""
+    dims = resolve_dims(dim, len(x.shape))
     fill = 0 if ord >= 0 else None
-    result = _along(x, dims, lambda data: func(data, ord, _inner(dims), True, **kw), fill, 1)
-    return _reduced(result, dims, keepdim)
+
+    def reduce(data: Tensor) -> Tensor:
+        return func(data, ord, _data_dims(dims), keepdim=True, **kwargs)
+
+    result = _apply_along(x, dims, reduce, fill, reduces=True)
+    return _apply_keepdim(result, dims, keepdim)
 
 
-@composite(*spellings("norm"))
+@composite(*operations_named("norm"))
 def norm(
-    func: Operation, x: Tensor, p: Any = "fro", dim: Any = None, keepdim: bool = False, **kw: Any
+    func: Operation,
+    x: Tensor,
+    p: float | str | None = "fro",
+    dim: Ints | None = None,
+    keepdim: bool = False,
+    **kwargs: object,
 ) -> Tensor:
+    """Spell `norm` as `vector_norm`."""
     require(p != "nuc", "it takes the norm of a matrix")
     order = 2 if p in ("fro", None) else p
-    return torch.linalg.vector_norm(x, order, dim, keepdim, dtype=kw.get("dtype"))
+    return torch.linalg.vector_norm(x, order, dim, keepdim, dtype=kwargs.get("dtype"))
 
 
 @composite(torch.linalg.norm)
 def linalg_norm(
-    func: Operation, x: Tensor, ord: Any = None, dim: Any = None, keepdim: bool = False
+    func: Operation,
+    x: Tensor,
+    ord: float | str | None = None,
+    dim: Ints | None = None,
+    keepdim: bool = False,
 ) -> Tensor:
-    require(ord is None or len(dims_of(dim, x.ndim)) == 1, "it takes the norm of a matrix")
+    """Spell `linalg.norm` as `vector_norm`, unless it is given an order for a matrix."""
+    require(ord is None or len(resolve_dims(dim, x.ndim)) == 1, "it takes the norm of a matrix")
     return norm(func, x, ord, dim, keepdim)
 
 
 @composite(F.normalize)
-def normalize(func: Operation, x: Tensor, *, p: float, dim: Any, eps: float, out: None) -> Tensor:
+def normalize(func: Operation, x: Tensor, *, p: float, dim: Ints, eps: float, out: None) -> Tensor:
+    """Divide by the norm."""
     return x / x.norm(p, dim, keepdim=True).clamp_min(eps)
 
 
-@rule(*spellings("sum"))
-def total(
-    func: Operation, x: Packed, dim: Dims = None, keepdim: bool = False, dtype: Any = None
+@rule(*operations_named("sum"))
+def reduce_sum(
+    func: Operation,
+    x: Packed,
+    dim: Dims = None,
+    keepdim: bool = False,
+    dtype: torch.dtype | None = None,
 ) -> Packed:
-    dims = dims_of(dim, len(x.shape))
+    """Sum each image along these dimensions."""
+    dims = resolve_dims(dim, len(x.shape))
     if set(dims).isdisjoint(x.varying):
-        return _reduced(x.like(func(x.data, _inner(dims), True, dtype=dtype)), dims, keepdim)
-    dtype = func(x.data[:0], 1, dtype=dtype).dtype  # integers grow, and autocast has a say
-    sums = _sums(x, dims, dtype)
-    return _reduced(sums.like(sums.data.to(dtype)), dims, keepdim)
+        data = func(x.data, _data_dims(dims), keepdim=True, dtype=dtype)
+        return _apply_keepdim(x.with_data(data), dims, keepdim)
+
+    # Integers grow, and autocast has a say, so a sum of no rows is asked for the dtype.
+    result_dtype = func(x.data[:0], 1, dtype=dtype).dtype
+    sums = _sum_varying(x, dims, result_dtype)
+    return _apply_keepdim(sums.with_data(sums.data.to(result_dtype)), dims, keepdim)
 
 
-@rule(*spellings("mean"))
-def mean(
-    func: Operation, x: Packed, dim: Dims = None, keepdim: bool = False, dtype: Any = None
+@rule(*operations_named("mean"))
+def reduce_mean(
+    func: Operation,
+    x: Packed,
+    dim: Dims = None,
+    keepdim: bool = False,
+    dtype: torch.dtype | None = None,
 ) -> Packed:
-    dims = dims_of(dim, len(x.shape))
+    """Average each image along these dimensions."""
+    dims = resolve_dims(dim, len(x.shape))
     if set(dims).isdisjoint(x.varying):
-        return _reduced(x.like(func(x.data, _inner(dims), True, dtype=dtype)), dims, keepdim)
+        data = func(x.data, _data_dims(dims), keepdim=True, dtype=dtype)
+        return _apply_keepdim(x.with_data(data), dims, keepdim)
+
     dtype = dtype or x.data.dtype
     require(dtype.is_floating_point, "it works on integers")
-    sums = _sums(x, dims, dtype)
-    counts = x.grid().by_image(math.prod(x.shape[dim] for dim in dims))[0]
-    key = counts.tobytes(), len(x.shape), sums.data.dtype, sums.data.device
-    means = elementwise(torch.div, sums, x.indices.kept(key, lambda: sums.beside(counts)))
-    return _reduced(means.like(means.data.to(dtype)), dims, keepdim)
+    sums = _sum_varying(x, dims, dtype)
+    count = math.prod(x.shape[d] for d in dims)
+    [counts] = x.grid().as_array(count)
+    key = (counts.tobytes(), len(x.shape), sums.data.dtype, sums.data.device)
+    divisors = x.indices.cached(key, lambda: sums.new_operand(counts))
+    means = elementwise(torch.div, sums, divisors)
+    return _apply_keepdim(means.with_data(means.data.to(dtype)), dims, keepdim)
 
 
-def _sums(x: Packed, dims: Sequence[int], dtype: torch.dtype) -> Packed:
-    """With the dimensions kept, and in at least single precision."""
-    data = x.data.to(
-        torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else dtype
-    )
-    if even := [dim for dim in dims if dim not in x.varying]:
-        data = data.sum(_inner(even), keepdim=True)
-    x = x.like(data)
+def _sum_varying(x: Packed, dims: Sequence[int], dtype: torch.dtype) -> Packed:
+    """Sum along dimensions of which some vary, and keep them. Floats get at least float32."""
+    if dtype.is_floating_point:
+        dtype = torch.promote_types(dtype, torch.float32)
+    data = x.data.to(dtype)
+    dims_in_row = [dim for dim in dims if dim not in x.varying]
+    if dims_in_row:
+        data = data.sum(_data_dims(dims_in_row), keepdim=True)
+    x = x.with_data(data)
+
     source = x.grid()
-    target = source.resized([1 if dim in dims else side for dim, side in enumerate(x.shape)])
-    table, walk = x.table(source), target.walk(source)
-    if target.total == source.count and source.counts.max() > _RUN:
-        runs = -(-source.counts // _RUN)
-        lengths = np.full(runs.sum(), _RUN)
-        lengths[runs.cumsum() - 1] -= runs * _RUN - source.counts
-        table = _add_rows(table, x.index(_repeats(lengths)), len(lengths))
-        walk = _repeats(runs)
-    return Packed.of(_add_rows(table, x.index(walk), target.total), target, x.indices)
+    target = source.with_shape(_reduced_shape(x, dims))
+    table = x.to_table(source)
+    # The reduced sides are 1 in the target, so all rows along them go to the same target row.
+    target_rows = target.rows_for(source)
+
+    sums_whole_images = target.total_rows == source.image_count
+    if sums_whole_images and source.row_counts.max() > _SUM_CHUNK_ROWS:
+        chunk_counts, chunk_lengths = _cut_into_chunks(source.row_counts)
+        chunk_of_row = x.index_of(_repeat_each(chunk_lengths))
+        table = _add_rows(table, chunk_of_row, len(chunk_lengths))
+        target_rows = _repeat_each(chunk_counts)
+    sums = _add_rows(table, x.index_of(target_rows), target.total_rows)
+    return Packed.from_table(sums, target, x.indices)
 
 
-def _repeats(lengths: Array) -> Walk:
-    """0, 1, 2, ..., each so many times."""
-    return Walk(lengths[None], np.arange(len(lengths)), np.zeros_like(lengths)[None])
+def _cut_into_chunks(row_counts: IntArray) -> tuple[IntArray, IntArray]:
+    """Return the number of chunks of each image, and the length of every chunk.
+
+    Images of 2,500 and 100 rows have [3, 1] chunks, with the lengths [1024, 1024, 452, 100].
+    """
+    chunk_counts = ceil_divide(row_counts, _SUM_CHUNK_ROWS)
+    chunk_lengths = np.full(chunk_counts.sum(), _SUM_CHUNK_ROWS)
+    last_chunks = chunk_counts.cumsum() - 1
+    chunk_lengths[last_chunks] -= chunk_counts * _SUM_CHUNK_ROWS - row_counts
+    return chunk_counts, chunk_lengths
 
 
-def _add_rows(table: Tensor, index: Tensor, count: int) -> Tensor:
-    return table.new_zeros(count, *table.shape[1:]).index_add_(0, index, table)
+def _repeat_each(counts: IntArray) -> StridedRows:
+    """Return the rows 0, 1, 2, ..., each repeated so many times: [2, 3] gives 0 0 1 1 1."""
+    starts = np.arange(len(counts))
+    return StridedRows(lengths=counts[None], starts=starts, strides=np.zeros_like(counts)[None])
 
 
-@composite(*spellings("var std var_mean std_mean"))
-def spread(
+def _add_rows(table: Tensor, index: Tensor, row_count: int) -> Tensor:
+    """Return a table of `row_count` rows, to which each given row is added at its index."""
+    return table.new_zeros(row_count, *table.shape[1:]).index_add_(0, index, table)
+
+
+@composite(*operations_named("var std var_mean std_mean"))
+def variance(
     func: Operation,
     x: Tensor,
-    dim: Any = None,
+    dim: Ints | bool | None = None,
     unbiased: bool = True,
     keepdim: bool = False,
     *,
     correction: float | None = None,
-) -> Any:
-    dim, unbiased = (None, dim) if isinstance(dim, bool) else (dim, unbiased)
-    dims = dims_of(dim, x.ndim)
-    lost = int(unbiased) if correction is None else correction
-    freedom = math.prod(x.shape[d] for d in dims) - lost
-    require(min(values_of(freedom)) > 0 and x.is_floating_point(), "it has too few values")
+) -> Tensor | tuple[Tensor, Tensor]:
+    """Spell out the variance or the standard deviation, in at least single precision."""
+    if isinstance(dim, bool):  # the form `x.var(unbiased)`
+        unbiased = dim
+        dim = None
+    if correction is None:
+        correction = int(unbiased)
+    dims = resolve_dims(dim, x.ndim)
+    degrees_of_freedom = math.prod(x.shape[d] for d in dims) - correction
+    has_enough_values = min(values_of(degrees_of_freedom)) > 0
+    require(has_enough_values and x.is_floating_point(), "it has too few values")
+
     precise = x.to(torch.promote_types(x.dtype, torch.float32))
-    centre = precise.mean(dims, keepdim=True)
-    if func.__name__.startswith("std"):  # as a norm, whose slope at zero is zero
-        result = torch.linalg.vector_norm(precise - centre, 2, dims, keepdim) / freedom**0.5
+    mean = precise.mean(dims, keepdim=True)
+    if func.__name__.startswith("std"):
+        # A norm has a gradient of zero at zero, where that of a square root is infinite.
+        length = torch.linalg.vector_norm(precise - mean, 2, dims, keepdim)
+        result = length / degrees_of_freedom**0.5
     else:
-        result = (precise - centre).square().sum(dims, keepdim) / freedom
-    if not func.__name__.endswith("_mean"):
-        return result.to(x.dtype)
-    return result.to(x.dtype), centre.reshape(result.shape).to(x.dtype)
+        result = (precise - mean).square().sum(dims, keepdim) / degrees_of_freedom
+    if func.__name__.endswith("_mean"):
+        return result.to(x.dtype), mean.reshape(result.shape).to(x.dtype)
+    return result.to(x.dtype)

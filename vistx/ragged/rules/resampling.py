@@ -1,8 +1,20 @@
-"""Operations that give each image its own grid: resizing and adaptive pooling, side by side."""
+"""These rules give each image a new size: `interpolate` and adaptive pooling.
+
+They resample one dimension after another. Along a dimension, each new position reads a few old
+positions, its taps, and picks one of them, blends them or takes their maximum. Here two images of
+one line each are stretched to twice their width, by picking old position `i // 2`:
+
+    >>> from vistx.ragged.packing.grids import IndexCache
+    >>> x = Packed.pack([torch.tensor([1, 2]), torch.tensor([5, 6, 7])], IndexCache(2))
+    >>> resampled = ResampledDim(x, dim=0, new_side=x.shape[0] * 2)
+    >>> resampled.positions.ravel().tolist()
+    [0, 1, 2, 3, 0, 1, 2, 3, 4, 5]
+    >>> resampled.pick(resampled.positions // 2).pieces()
+    [tensor([1, 1, 2, 2]), tensor([5, 5, 6, 6, 7, 7])]
+"""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,147 +22,214 @@ from torch.nn import functional as F
 
 from vistx.ragged.dispatch.operations import Operation
 from vistx.ragged.packing import filters
-from vistx.ragged.packing.grids import Array, Grid, count_up, send
-from vistx.ragged.packing.numbers import Side, each, same, varies
+from vistx.ragged.packing.grids import FloatArray, Grid, IntArray, concatenated_ranges, to_device
+from vistx.ragged.packing.numbers import Side, apply_per_image, is_same, is_varying
 from vistx.ragged.packing.packed import Packed
-from vistx.ragged.rules.reductions import mean
+from vistx.ragged.rules.reductions import reduce_mean
 from vistx.ragged.rules.table import (
-    Takes,
-    as_batch,
+    Ints,
+    MayVary,
+    apply_to_batch,
+    expand_setting,
     has_one_size,
     require,
-    require_filled,
     require_maps,
+    require_nonempty,
     rule,
-    spread,
+    spatial_count_of,
 )
 
-
-class Axis:
-    """One dimension of `x` at a new length. Arrays are columns, with a row for each new position
-    of each image."""
-
-    def __init__(self, x: Packed, dim: int, length: Side) -> None:
-        self.x, self.dim, self.source = x, dim, x.grid(dim)
-        self.target = self.source.resized([*x.shape[:dim], length, *x.shape[dim + 1 :]])
-        self._line = Grid(self.target.shape, [dim], self.source.count)
-        self.at = count_up(self._line.counts)[:, None]
-        self.inputs, self.outputs = self.of_image(x.shape[dim]), self.of_image(length)
-
-    def of_image(self, number: Side) -> Array:
-        return self._line.by_image(number).T.repeat(self._line.counts, axis=0)
-
-    def by_row(self, values: Array, dtype: torch.dtype | None = None) -> Tensor:
-        """(taps, rows of the result), from (new positions, taps)."""
-        places = self.x.index(self._line.walk(self.target))
-        return send(values, self.x.data.device, dtype).index_select(0, places).T
-
-    def taps(self, positions: Array) -> Tensor:
-        """(taps, rows of the result, ...): the values at these old positions."""
-        lines = self.x.index(self.source.walk(self.target, steps={self.dim: 0}))
-        stride = self.source.stride(self.dim).repeat(self._line.counts)[:, None]
-        rows = self.by_row(positions * stride) + lines
-        return self.x.table(self.source).index_select(0, rows.flatten()).unflatten(0, rows.shape)
-
-    def result(self, table: Tensor) -> Packed:
-        return Packed.of(table, self.target, self.x.indices)
+_OutputSize = int | Sequence[int | None]
+"""The number of bins of adaptive pooling, where None keeps a side as it is."""
 
 
-def pick(axis: Axis, positions: Array) -> Packed:
-    return axis.result(axis.taps(positions).squeeze(0))
+class ResampledDim:
+    """This class gives one dimension of a Packed a new side, by reading old positions.
+
+    Its arrays are columns, with a row for each new position of each image. Compute the taps from
+    them, as (new positions, taps), and pass these to `pick`, `blend` or `maximum`.
+
+    Attributes:
+        positions: Each new position, counted within its own image.
+        old_lengths: The old side of that image.
+        new_lengths: The new side of that image.
+    """
+
+    def __init__(self, x: Packed, dim: int, new_side: Side) -> None:
+        self._x = x
+        self._dim = dim
+        self._source = x.grid(dim)
+        self._target = self._source.with_shape([*x.shape[:dim], new_side, *x.shape[dim + 1 :]])
+        # This grid has one line of each image, since all lines of an image have the same taps.
+        self._line = Grid(self._target.shape, [dim], self._source.image_count)
+        self.positions = concatenated_ranges(self._line.row_counts)[:, None]
+        self.old_lengths = self.as_column(x.shape[dim])
+        self.new_lengths = self.as_column(new_side)
+
+    def as_column(self, number: Side) -> IntArray:
+        """Return each image's value of a number, repeated for each of its new positions."""
+        return self._line.as_array(number).T.repeat(self._line.row_counts, axis=0)
+
+    def pick(self, taps: IntArray) -> Packed:
+        """Return the tensor in which each new position has the value of its one tap."""
+        return self._pack(self._gather(taps).squeeze(0))
+
+    def blend(self, taps: IntArray, weights: FloatArray) -> Packed:
+        """Return the tensor in which each new position is the weighted sum of its taps."""
+        values = self._gather(taps)
+        precise_dtype = torch.promote_types(values.dtype, torch.float32)
+        row_weights = self._spread_over_rows(weights, precise_dtype)
+        new_axes = [None] * (values.ndim - 2)
+        blended = (values * row_weights[(..., *new_axes)]).sum(0)
+        return self._pack(blended.to(values.dtype))
+
+    def maximum(self, taps: IntArray) -> Packed:
+        """Return the tensor in which each new position is the largest of its taps."""
+        return self._pack(self._gather(taps).max(0).values)
+
+    def _gather(self, taps: IntArray) -> Tensor:
+        """Return the values at the taps, as (taps, rows of the result, ...)."""
+        # With a step of 0, each row of the result gets the old row at which its line starts.
+        line_starts = self._x.index_of(self._source.rows_for(self._target, steps={self._dim: 0}))
+        strides = self._source.stride(self._dim).repeat(self._line.row_counts)[:, None]
+        rows = self._spread_over_rows(taps * strides) + line_starts
+        table = self._x.to_table(self._source)
+        return table.index_select(0, rows.flatten()).unflatten(0, rows.shape)
+
+    def _spread_over_rows(
+        self, values: IntArray | FloatArray, dtype: torch.dtype | None = None
+    ) -> Tensor:
+        """Repeat (new positions, taps) for every line, as (taps, rows of the result)."""
+        position_of_row = self._x.index_of(self._line.rows_for(self._target))
+        return to_device(values, self._x.data.device, dtype).index_select(0, position_of_row).T
+
+    def _pack(self, table: Tensor) -> Packed:
+        return Packed.from_table(table, self._target, self._x.indices)
 
 
-def blend(axis: Axis, positions: Array, weights: Array) -> Packed:
-    taps = axis.taps(positions)
-    shares = axis.by_row(weights, torch.promote_types(taps.dtype, torch.float32))
-    shares = shares[(..., *[None] * (taps.ndim - 2))]
-    return axis.result((taps * shares).sum(0).to(taps.dtype))
-
-
-@rule(F.interpolate, takes=Takes.NUMBERS)
+@rule(F.interpolate, may_vary=MayVary.INPUT_AND_NUMBERS)
 def interpolate(
     func: Operation,
     x: Packed,
     *,
-    size: Any,
-    scale_factor: Any,
+    size: Ints | None,
+    scale_factor: float | Sequence[float] | None,
     mode: str,
     align_corners: bool | None,
     recompute_scale_factor: bool | None,
     antialias: bool,
 ) -> Packed:
+    """Resize (N, C, ...) maps, by a factor or to a size that may differ between the images."""
     require_maps(x)
-    spatial = len(x.shape) - 2
-    sides, factors = spread(size, spatial), spread(scale_factor, spatial)
-    require(not any(map(torch.is_tensor, sides + factors)), "it takes its size from a tensor")
-    options = mode, align_corners, recompute_scale_factor, antialias
-    if has_one_size(x) and not any(map(varies, sides + factors)):
-        return as_batch(x, lambda maps: func(maps, size, scale_factor, *options))
+    spatial_count = len(x.shape) - 2
+    sides: Sequence[Side] = () if size is None else expand_setting(size, spatial_count)
+    factors: Sequence[float] = ()
+    if scale_factor is not None:
+        factors = expand_setting(scale_factor, spatial_count)
+    numbers = (*sides, *factors)
+    require(not any(map(torch.is_tensor, numbers)), "it takes its size from a tensor")
+    options = (mode, align_corners, recompute_scale_factor, antialias)
+    if has_one_size(x) and not any(map(is_varying, numbers)):
+        return apply_to_batch(x, lambda maps: func(maps, size, scale_factor, *options))
 
-    require(not any(map(varies, factors)), "its factor differs between the images")
+    require(not any(map(is_varying, factors)), "its factor differs between the images")
     require(x.data.is_floating_point() or "nearest" in mode, "it blends integers")
-    # On one pixel, torch checks the other arguments, and says which dtype autocast makes.
-    one = x.data.new_zeros([1] * len(x.shape))
-    dtype = func(one, size and 1, scale_factor and 1.0, *options).dtype
+    # A call on one pixel lets torch check the other arguments, and shows what autocast does.
+    pixel = x.data.new_zeros([1] * len(x.shape))
+    pixel_size = 1 if size else size
+    pixel_factor = 1.0 if scale_factor else scale_factor
+    dtype = func(pixel, pixel_size, pixel_factor, *options).dtype
+
     if size is None:
-        pairs = zip(x.shape[2:], factors, strict=True)
-        sides = tuple(each(math.floor, side * float(factor)) for side, factor in pairs)
-    require_filled(sides)
-    x = x.like(x.data.to(dtype))
+        sides = _scale_sides(x.shape[2:], factors)
+    require_nonempty(sides)
+    x = x.with_data(x.data.to(dtype))
     if mode == "area":
-        return adaptive_average(func, x, sides)
+        return adaptive_average_pool(func, x, sides)
     require(mode in filters.MODES, f"it resizes in {mode} mode")
+
+    uses_factors = scale_factor is not None and not recompute_scale_factor
     for dim in reversed(range(2, len(x.shape))):
-        axis = Axis(x, dim, sides[dim - 2])
-        factor = None if recompute_scale_factor else factors[dim - 2]
-        scale = filters.Scale(axis.at, axis.inputs, axis.outputs, factor, dtype == torch.float64)
-        require(scale.is_settled(mode), "torch's kernels round this scale in different ways")
+        resampled = ResampledDim(x, dim, sides[dim - 2])
+        resize = filters.ResizeFilter(
+            resampled.positions,
+            resampled.old_lengths,
+            resampled.new_lengths,
+            factor=factors[dim - 2] if uses_factors else None,
+            is_double=dtype == torch.float64,
+        )
+        require(resize.kernels_agree(mode), "torch's kernels round this scale in different ways")
         if "nearest" in mode:
-            x = pick(axis, scale.nearest(mode))
+            x = resampled.pick(resize.nearest(mode))
+        elif antialias:
+            require(not align_corners, "it aligns corners with antialias")
+            x = resampled.blend(*resize.antialiased(mode))
         else:
-            require(not (antialias and align_corners), "it aligns corners with antialias")
-            taps = scale.smooth(mode) if antialias else scale.sharp(mode, bool(align_corners))
-            x = blend(axis, *taps)
+            x = resampled.blend(*resize.interpolated(mode, align_corners=bool(align_corners)))
     return x
 
 
-_AVERAGES = F.adaptive_avg_pool1d, F.adaptive_avg_pool2d, F.adaptive_avg_pool3d
-_MAXIMA = F.adaptive_max_pool1d, F.adaptive_max_pool2d, F.adaptive_max_pool3d
+def _scale_sides(sides: Sequence[Side], factors: Sequence[float]) -> list[Side]:
+    """Multiply each side by its factor and round down, as torch does."""
+    pairs = zip(sides, factors, strict=True)
+    return [apply_per_image(math.floor, side * float(factor)) for side, factor in pairs]
 
 
-@rule(*_AVERAGES, takes=Takes.NUMBERS)
-def adaptive_average(func: Operation, x: Packed, output_size: Any) -> Packed:
+@rule(
+    F.adaptive_avg_pool1d,
+    F.adaptive_avg_pool2d,
+    F.adaptive_avg_pool3d,
+    may_vary=MayVary.INPUT_AND_NUMBERS,
+)
+def adaptive_average_pool(func: Operation, x: Packed, output_size: _OutputSize) -> Packed:
+    """Average each bin. This also serves `interpolate` in "area" mode."""
     sides = _bin_counts(func, x, output_size)
-    if has_one_size(x) and not any(map(varies, sides)):
-        return as_batch(x, lambda maps: func(maps, output_size))
-    if all(same(side, 1) for side in sides):
-        return mean(torch.mean, x, range(2, len(x.shape)), keepdim=True)
-    for dim in reversed(range(2, len(x.shape))):
-        axis = Axis(x, dim, sides[dim - 2])
-        x = blend(axis, *filters.bins(axis.at, axis.inputs, axis.outputs))
+    if has_one_size(x) and not any(map(is_varying, sides)):
+        return apply_to_batch(x, lambda maps: func(maps, output_size))
+    spatial_dims = range(2, len(x.shape))
+    if all(is_same(side, 1) for side in sides):
+        return reduce_mean(torch.mean, x, spatial_dims, keepdim=True)
+    for dim in reversed(spatial_dims):
+        resampled = ResampledDim(x, dim, sides[dim - 2])
+        taps, weights = _bins_of(resampled)
+        x = resampled.blend(taps, weights)
     return x
 
 
-@rule(*_MAXIMA, takes=Takes.NUMBERS)
-def adaptive_maximum(
-    func: Operation, x: Packed, output_size: Any, return_indices: bool = False
+@rule(
+    F.adaptive_max_pool1d,
+    F.adaptive_max_pool2d,
+    F.adaptive_max_pool3d,
+    may_vary=MayVary.INPUT_AND_NUMBERS,
+)
+def adaptive_max_pool(
+    func: Operation, x: Packed, output_size: _OutputSize, return_indices: bool = False
 ) -> Packed:
+    """Take the maximum of each bin. For a call that returns indices, torch has other functions."""
     sides = _bin_counts(func, x, output_size)
-    if has_one_size(x) and not any(map(varies, sides)):
-        return as_batch(x, lambda maps: func(maps, output_size))
-    # The last side first, so that the first of equal values gets the gradient, as in torch.
+    if has_one_size(x) and not any(map(is_varying, sides)):
+        return apply_to_batch(x, lambda maps: func(maps, output_size))
+    # The last side goes first, so that the first of equal values gets the gradient, as in torch.
     for dim in reversed(range(2, len(x.shape))):
-        axis = Axis(x, dim, sides[dim - 2])
-        positions, _ = filters.bins(axis.at, axis.inputs, axis.outputs)
-        x = axis.result(axis.taps(positions).max(0).values)
+        resampled = ResampledDim(x, dim, sides[dim - 2])
+        taps, _ = _bins_of(resampled)
+        x = resampled.maximum(taps)
     return x
 
 
-def _bin_counts(func: Operation, x: Packed, output_size: Any) -> Sequence[Side]:
-    require_maps(x, None if func is F.interpolate else int(func.__name__[-2]))
+def _bins_of(resampled: ResampledDim) -> tuple[IntArray, FloatArray]:
+    return filters.adaptive_bins(resampled.positions, resampled.old_lengths, resampled.new_lengths)
+
+
+def _bin_counts(func: Operation, x: Packed, output_size: _OutputSize) -> list[Side]:
+    """Check a call of adaptive pooling, and return its number of bins along each spatial side."""
+    require_maps(x, None if func is F.interpolate else spatial_count_of(func))
     require(x.data.is_floating_point(), "it pools integers")
-    given = zip(spread(output_size, len(x.shape) - 2), x.shape[2:], strict=True)
-    sides = [own if side is None else side for side, own in given]
-    require(all(isinstance(side, int) for side in sides), "it takes its size from a tensor")
-    require_filled(sides)
-    return sides
+    per_dim = output_size if isinstance(output_size, Sequence) else [output_size]
+    requested: Sequence[int | None] = expand_setting(per_dim, len(x.shape) - 2)
+    counts = []
+    for count, old_side in zip(requested, x.shape[2:], strict=True):
+        counts.append(old_side if count is None else count)
+    require(all(isinstance(count, int) for count in counts), "it takes its size from a tensor")
+    require_nonempty(counts)
+    return counts

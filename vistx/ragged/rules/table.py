@@ -1,108 +1,178 @@
-"""The tables of rules, and the checks that many of them make."""
+"""This module holds the tables of rules and composites, and the checks that many rules make."""
 
 from collections.abc import Callable, Iterable, Sequence
-from enum import Enum
+from enum import Enum, auto
 from typing import NamedTuple, TypeVar
 
 from torch import Tensor
 
 from vistx._compat import reshaped
 from vistx.ragged.dispatch.operations import Operation
-from vistx.ragged.packing.numbers import Side, values_of, varies
+from vistx.ragged.packing.grids import IndexCache
+from vistx.ragged.packing.numbers import Side, is_varying, values_of
 from vistx.ragged.packing.packed import Packed
 
 Ints = int | Sequence[int]
-Function = TypeVar("Function", bound=Operation)
+"""One number, or a number for each of several dimensions, as in `stride=2` or `stride=(2, 1)`."""
+
+Dims = int | Iterable[int] | None
+"""The `dim` argument of a reduction, where None stands for all dimensions."""
+
+_Function = TypeVar("_Function", bound=Operation)
+_Setting = TypeVar("_Setting")
 
 
 class NotBatched(Exception):
-    """The rule does not cover this call, which then runs image by image. The text says why."""
+    """A rule does not cover this call, so the next way of running it is tried.
+
+    The message is a reason such as "it crops", where "it" is the operation. It is shown to the user
+    if the call ends up running image by image.
+
+    Attributes:
+        is_harmless: Whether the images' tensors are separate pieces already. Running image by
+            image then loses nothing, and is not reported as a fallback.
+    """
 
     def __init__(self, *reason: str, is_harmless: bool = False) -> None:
         super().__init__(*reason)
-        self.is_harmless = is_harmless  # the images' tensors lie apart already, so nothing is lost
+        self.is_harmless = is_harmless
 
 
-class Takes(Enum):
-    """Which arguments may differ between the images."""
+class MayVary(Enum):
+    """This says which arguments of a rule may differ between the images.
 
-    FIRST = "the first, a tensor"
-    NUMBERS = "the first, which is always given as a Packed, and any number"
-    ANY = "any"
+    Attributes:
+        INPUT: Only the first argument, a tensor. The rule gets a Packed for it.
+        INPUT_AND_NUMBERS: The first argument, and any number, such as a size. The rule gets a
+            Packed for the first argument even if all images share that tensor.
+        ANYTHING: Any argument. The rule gets a Packed for each tensor that differs, of which there
+            is at least one, and a plain tensor for each that is shared.
+    """
+
+    INPUT = auto()
+    INPUT_AND_NUMBERS = auto()
+    ANYTHING = auto()
 
 
 class RaggedRule(NamedTuple):
+    """This is one entry of the table of rules.
+
+    Attributes:
+        function: It takes the torch operation and its arguments, with a Packed for each Ragged.
+        may_vary: Which arguments may differ between the images.
+        is_view: Whether plain torch may return a view, even where the rule returns a copy.
+    """
+
     function: Operation
-    """Takes the torch function and its arguments, with a Packed for each ragged tensor."""
-    takes: Takes
-    is_view: bool  # whether torch may give a view, even where the rule gives a copy
+    may_vary: MayVary
+    is_view: bool
 
 
 RULES: dict[Operation, RaggedRule] = {}
+"""The rule for each torch operation that has one."""
+
 COMPOSITES: dict[Operation, Operation] = {}
-"""Functions written in simpler ones, as a model would be. One serves where no rule does."""
+"""For some torch operations, a function that spells the operation in simpler ones."""
 
 
 def rule(
-    *funcs: Operation, takes: Takes = Takes.FIRST, is_view: bool = False
-) -> Callable[[Function], Function]:
-    def register(function: Function) -> Function:
-        RULES.update(dict.fromkeys(funcs, RaggedRule(function, takes, is_view)))
+    *funcs: Operation, may_vary: MayVary = MayVary.INPUT, is_view: bool = False
+) -> Callable[[_Function], _Function]:
+    """Register the decorated function as the rule for these operations. See RaggedRule."""
+
+    def register(function: _Function) -> _Function:
+        for func in funcs:
+            RULES[func] = RaggedRule(function, may_vary, is_view)
         return function
 
     return register
 
 
-def composite(*funcs: Operation) -> Callable[[Function], Function]:
-    def register(function: Function) -> Function:
-        COMPOSITES.update(dict.fromkeys(funcs, function))
+def composite(*funcs: Operation) -> Callable[[_Function], _Function]:
+    """Register the decorated function as the composite for these operations."""
+
+    def register(function: _Function) -> _Function:
+        for func in funcs:
+            COMPOSITES[func] = function
         return function
 
     return register
 
 
 def require(condition: object, otherwise: str) -> None:
+    """Decline the call, by raising NotBatched with the reason `otherwise`, unless this holds."""
     if not condition:
         raise NotBatched(otherwise)
 
 
-def require_filled(sides: Iterable[Side]) -> None:
-    require(all(min(values_of(side)) > 0 for side in sides), "an image is too small for it")
+def require_nonempty(sides: Iterable[Side]) -> None:
+    """Decline the call unless each side is at least 1 in every image."""
+    for side in sides:
+        if min(values_of(side)) <= 0:
+            raise NotBatched("an image is too small for it")
 
 
-def dims_of(dims: int | Iterable[int] | None, ndim: int) -> list[int]:
-    """Counted from the front. None is all of them."""
+def require_maps(x: Packed, spatial_count: int | None = None) -> None:
+    """Decline the call unless `x` is (N, C, ...), with the same C in every image.
+
+    With `spatial_count`, exactly that many dimensions must follow C.
+    """
+    ndim = len(x.shape)
+    has_right_ndim = ndim >= 2 if spatial_count is None else ndim == spatial_count + 2
+    if not has_right_ndim or is_varying(x.shape[1]):
+        raise NotBatched("its input is not laid out as (N, C, ...)")
+
+
+def resolve_dims(dims: Dims, ndim: int) -> list[int]:
+    """Return the dimensions counted from the front. None or an empty list gives all of them."""
     given = [dims] if isinstance(dims, int) else list(dims or range(ndim))
     is_valid = all(type(dim) is int and -ndim <= dim < ndim for dim in given)
     require(given and is_valid, "it names a dimension that its input lacks")
     return [dim % ndim for dim in given]
 
 
-def even_dims(x: Packed, dims: int | Iterable[int] | None) -> list[int]:
-    """As `dims_of`, for an operation that needs them equally long in all images."""
-    found = dims_of(dims, len(x.shape))
-    require(set(found).isdisjoint(x.varying), "it works along a side that differs between images")
-    return found
-
-
-def require_maps(x: Packed, spatial: int | None = None) -> None:
-    """That `x` is (N, C, ...) with the same channels for all, and this many more dimensions."""
-    fits = len(x.shape) >= 2 if spatial is None else len(x.shape) == spatial + 2
-    require(fits and not varies(x.shape[1]), "its input is not laid out as (N, C, ...)")
+def uniform_dims(x: Packed, dims: Dims) -> list[int]:
+    """Return the dimensions counted from the front, and decline the call if any of them varies."""
+    resolved = resolve_dims(dims, len(x.shape))
+    is_uniform = set(resolved).isdisjoint(x.varying)
+    require(is_uniform, "it works along a side that differs between images")
+    return resolved
 
 
 def has_one_size(x: Packed) -> bool:
-    """Whether all its maps are alike, however many each image has."""
+    """Return whether (N, C, ...) maps have one size in all images. Only N may vary."""
     return x.varying in ((), (0,))
 
 
-def as_batch(x: Packed, function: Callable[[Tensor], Tensor]) -> Packed:
-    """`function` of an (N, C, ...) batch in which every row counts as an image."""
+def apply_to_batch(x: Packed, function: Callable[[Tensor], Tensor]) -> Packed:
+    """Call a function of ordinary (N, C, ...) maps, in which each row of `x` counts as an image.
+
+    If `x` has one size, these are the images' real maps. Otherwise each pixel is a 1x1 map.
+    """
     result = function(x.data.flatten(0, 1))
-    return x.like(reshaped(result, (*x.data.shape[:2], *result.shape[1:])))
+    return x.with_data(reshaped(result, (*x.data.shape[:2], *result.shape[1:])))
 
 
-def spread(value: Ints, count: int) -> tuple[int, ...]:
-    """One value for each spatial dimension."""
-    values = tuple(value) if isinstance(value, Sequence) else (value,)
-    return values * count if len(values) == 1 else values
+def indices_of(operands: Iterable[object]) -> IndexCache:
+    """Return the batch's cache of indices, from the first of the operands that is a Packed."""
+    return next(operand.indices for operand in operands if isinstance(operand, Packed))
+
+
+def as_packed(x: Packed | Tensor, indices: IndexCache) -> Packed:
+    """Return a Packed as it is, and a plain tensor as a Packed that all images share."""
+    if isinstance(x, Packed):
+        return x
+    return Packed.from_shared(x, indices)
+
+
+def expand_setting(setting: _Setting | Sequence[_Setting], count: int) -> tuple[_Setting, ...]:
+    """Return a value for each of `count` spatial dimensions: 3 and [3] both give (3, 3)."""
+    values = tuple(setting) if isinstance(setting, Sequence) else (setting,)
+    if len(values) == 1:
+        return values * count
+    return values
+
+
+def spatial_count_of(func: Operation) -> int:
+    """Return the number of spatial dimensions in an operation's name: 2 for `max_pool2d`."""
+    return int(func.__name__[-2])

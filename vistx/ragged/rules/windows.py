@@ -1,74 +1,102 @@
-"""Operations that look at neighbours: convolutions and pooling."""
+"""These rules cover convolutions, with the `SlidingWindow` that pooling uses too.
 
-import math
+If all images have one size, torch's own kernel runs on them as an ordinary batch. Otherwise it runs
+on tiles, as `vistx.ragged.packing.tiles` explains.
+"""
+
 from collections.abc import Callable, Sequence
-from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from vistx.ragged.dispatch.operations import Operation
-from vistx.ragged.packing.grids import Grid
-from vistx.ragged.packing.numbers import Side, each, same, values_of, varies
+from vistx.ragged.packing.grids import Grid, ceil_divide
+from vistx.ragged.packing.numbers import Side, apply_per_image
 from vistx.ragged.packing.packed import Packed
-from vistx.ragged.packing.tiles import Tiles, Window, cheapest
-from vistx.ragged.rules.pointwise import elementwise
-from vistx.ragged.rules.reductions import mean
-from vistx.ragged.rules.resampling import Axis, adaptive_maximum
+from vistx.ragged.packing.tiles import Tiles, Window, choose_tile_sides
 from vistx.ragged.rules.table import (
     Ints,
-    Takes,
-    as_batch,
+    apply_to_batch,
+    expand_setting,
     has_one_size,
-    require,
-    require_filled,
     require_maps,
+    require_nonempty,
     rule,
-    spread,
 )
 
-Tiled = Callable[[Tensor, Tiles], Tensor]
+TileOperation = Callable[[Tensor, Tiles], Tensor]
+"""It takes (tiles, C, ...) maps and the Tiles that gathered them, and pads nothing."""
 
-_COPY = 40  # to copy a value takes about as long as so many multiplications
-_ROW = 8  # and to find a row, as to copy so many values
+# These estimates choose the size of a tile. To copy one value takes about as long as this many
+# multiplications, and to look up one row about as long as to copy this many values.
+_MULTIPLICATIONS_PER_COPY = 40
+_COPIES_PER_ROW_LOOKUP = 8
 
 
-class Slide:
-    """A window's way from the maps `x` to maps of these channels and sides."""
+class SlidingWindow:
+    """This class runs a window operation on (N, C, ...) maps of different sizes, through tiles.
+
+    Args:
+        x: The maps.
+        window: The window's settings.
+        channels: The number of channels of the result.
+        sides: The spatial sides of the result.
+    """
 
     def __init__(self, x: Packed, window: Window, channels: int, sides: Sequence[Side]) -> None:
-        require_filled(sides)
-        self._x, self._window = x, window
-        self._source = x.grid(0, *range(2, len(x.shape)))
-        self._target = self._source.resized([x.shape[0], channels, *sides])
+        require_nonempty(sides)
+        self._x = x
+        self._window = window
+        self._source = x.pixel_grid()
+        self._target = self._source.with_shape([x.shape[0], channels, *sides])
 
-    def forwards(self, operation: Tiled, products: int, fill: float = 0) -> Packed:
-        """`products` is how many multiplications an output position takes."""
-        tiles = self._tiles(self._source, self._target, products)
-        maps = tiles.of_inputs(self._x.table(self._source), self._row_of(fill))
-        return self._result(tiles.to_outputs(operation(maps, tiles)))
+    def apply(self, operation: TileOperation, *, multiplications: int, fill: float = 0) -> Packed:
+        """Run a convolution or a pooling.
 
-    def backwards(self, operation: Tiled, products: int) -> Packed:
-        tiles = self._tiles(self._target, self._source, products)
-        maps = tiles.of_outputs(self._x.table(self._source), self._row_of(0))
-        return self._result(tiles.to_inputs(operation(maps, tiles)))
+        Args:
+            operation: It computes the tiles' outputs from their inputs.
+            multiplications: How many multiplications one place of the window takes.
+            fill: The value of the padding.
+        """
+        tiles = self._tiles(self._source, self._target, multiplications)
+        maps = tiles.gather_inputs(self._x.to_table(self._source), self._fill_row(fill))
+        table = tiles.collect_outputs(operation(maps, tiles))
+        return Packed.from_table(table, self._target, self._x.indices)
 
-    def _tiles(self, inputs: Grid, outputs: Grid, products: int) -> Tiles:
-        window, device, kept = self._window, self._x.data.device, self._x.indices.kept
-        key = window, device, *((x.dims, x.lengths.tobytes()) for x in (inputs, outputs))
-        work = (products / _COPY + outputs.shape[1] + _ROW) / (inputs.shape[1] + _ROW)
-        sides = kept((key, work), lambda: cheapest(window, outputs, work, device))
-        return kept((key, sides), lambda: Tiles(window, inputs, outputs, sides, device))
+    def apply_transposed(self, operation: TileOperation, *, multiplications: int) -> Packed:
+        """Run a transposed convolution, whose window slides over the result."""
+        tiles = self._tiles(self._target, self._source, multiplications)
+        maps = tiles.gather_outputs(self._x.to_table(self._source), self._fill_row(0))
+        table = tiles.add_to_inputs(operation(maps, tiles))
+        return Packed.from_table(table, self._target, self._x.indices)
 
-    def _row_of(self, fill: float) -> Tensor:
-        data, shape = self._x.data, (1, self._x.shape[1])
-        key = fill, shape, data.dtype, data.device
-        return self._x.indices.kept(key, lambda: data.new_full(shape, fill))
+    def _tiles(self, inputs: Grid, outputs: Grid, multiplications: int) -> Tiles:
+        """Return the cheapest tiles. Layers with the same window and sizes share their indices."""
+        window = self._window
+        device = self._x.data.device
+        cache = self._x.indices
 
-    def _result(self, table: Tensor) -> Packed:
-        return Packed.of(table, self._target, self._x.indices)
+        # Both costs are for one position, and are counted in copies of a value.
+        compute_cost = multiplications / _MULTIPLICATIONS_PER_COPY
+        output_cost = compute_cost + outputs.shape[1] + _COPIES_PER_ROW_LOOKUP
+        input_cost = inputs.shape[1] + _COPIES_PER_ROW_LOOKUP
+        ratio = output_cost / input_cost
+
+        input_key = (inputs.dims, inputs.lengths.tobytes())
+        output_key = (outputs.dims, outputs.lengths.tobytes())
+        key = (window, device, input_key, output_key)
+        sides = cache.cached(
+            (key, ratio), lambda: choose_tile_sides(window, outputs, ratio, device)
+        )
+        return cache.cached((key, sides), lambda: Tiles(window, inputs, outputs, sides, device))
+
+    def _fill_row(self, fill: float) -> Tensor:
+        """Return a cached (1, C) row that holds the padding's value."""
+        data = self._x.data
+        shape = (1, self._x.shape[1])
+        key = (fill, shape, data.dtype, data.device)
+        return self._x.indices.cached(key, lambda: data.new_full(shape, fill))
 
 
 @rule(F.conv1d, F.conv2d, F.conv3d)
@@ -82,27 +110,36 @@ def convolution(
     dilation: Ints = 1,
     groups: int = 1,
 ) -> Packed:
+    """Convolve (N, C, ...) maps with a weight that all images share."""
     require_maps(x, weight.ndim - 2)
     if has_one_size(x):
-        return as_batch(x, lambda maps: func(maps, weight, bias, stride, padding, dilation, groups))
-    window = _window(
-        x, weight.shape[2:], stride, 0 if isinstance(padding, str) else padding, dilation
-    )
-    sides = _sides(x, _slide, *window)
+        options = (stride, padding, dilation, groups)
+        return apply_to_batch(x, lambda maps: func(maps, weight, bias, *options))
+
+    explicit_padding = 0 if isinstance(padding, str) else padding
+    window = make_window(x, weight.shape[2:], stride, explicit_padding, dilation)
+    sides = output_sides(x, window)
     if padding == "same":
-        window = window._replace(padding=tuple((reach - 1) // 2 for reach in window.reach))
+        # An odd pixel of padding goes after the image, where the output's size implies it.
+        padding_before = tuple((extent - 1) // 2 for extent in window.extent)
+        window = window._replace(padding=padding_before)
         sides = list(x.shape[2:])
-    if set(window.kernel + window.stride) == {1} and not any(window.padding) and groups == 1:
+    is_pointwise = set(window.kernel + window.stride) == {1} and not any(window.padding)
+    if is_pointwise and groups == 1:
         return _mix_channels(x, weight.flatten(1), bias)
 
     def convolve(maps: Tensor, tiles: Tiles) -> Tensor:
-        if not tiles.is_single or groups > 1:
-            return func(maps, weight, bias, stride, 0, tiles.dilation, groups)
-        if len(maps) < len(weight):  # transpose whichever is smaller
+        if not tiles.has_one_output or groups > 1:
+            no_padding = 0
+            return func(maps, weight, bias, stride, no_padding, tiles.dilation, groups)
+        # One window for each tile is a matrix product. The maps have their channels last in memory
+        # and the weight has them first, so whichever is smaller is copied into the other's order.
+        if len(maps) < len(weight):
             return F.linear(maps.flatten(1), weight.flatten(1), bias)
         return F.linear(maps.movedim(1, -1).flatten(1), weight.movedim(1, -1).flatten(1), bias)
 
-    return Slide(x, window, len(weight), sides).forwards(convolve, weight.numel())
+    sliding = SlidingWindow(x, window, len(weight), sides)
+    return sliding.apply(convolve, multiplications=weight.numel())
 
 
 @rule(F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)
@@ -117,129 +154,94 @@ def transposed_convolution(
     groups: int = 1,
     dilation: Ints = 1,
 ) -> Packed:
-    def convolve(maps: Tensor, tiles: Tiles) -> Tensor:
-        if not tiles.is_single or groups > 1:
-            return func(maps, weight, None, stride, 0, 0, groups, tiles.dilation)
-        taps = weight.movedim(1, -1)
-        return (maps.flatten(1) @ taps.flatten(1)).unflatten(1, taps.shape[1:]).movedim(-1, 1)
-
+    """Run a transposed convolution, whose weight is (C in, C out / groups, *kernel)."""
     require_maps(x, weight.ndim - 2)
     if has_one_size(x):
-        options = stride, padding, output_padding, groups, dilation
-        return as_batch(x, lambda maps: func(maps, weight, bias, *options))
-    if groups == 1 and 2 * (count := weight[0].numel()) < len(weight):
-        # Multiplying first leaves fewer channels to copy. The window then only shifts and adds.
-        x = _mix_channels(x, weight.flatten(1).T)
-        weight = torch.eye(count, dtype=weight.dtype, device=weight.device).view(
-            count, *weight.shape[1:]
-        )
-    window = _window(x, weight.shape[2:], stride, padding, dilation)
-    slide = Slide(x, window, weight.shape[1] * groups, _sides(x, _unslide, *window, output_padding))
-    result = slide.backwards(convolve, weight.numel())
+        options = (stride, padding, output_padding, groups, dilation)
+        return apply_to_batch(x, lambda maps: func(maps, weight, bias, *options))
+
+    if groups == 1:
+        x, weight = _multiply_first_if_cheaper(x, weight)
+
+    def convolve(maps: Tensor, tiles: Tiles) -> Tensor:
+        if not tiles.has_one_output or groups > 1:
+            return func(maps, weight, stride=stride, groups=groups, dilation=tiles.dilation)
+        # One input for each tile is a matrix product, which gives a whole kernel of outputs.
+        kernels = weight.movedim(1, -1)  # (C in, *kernel, C out)
+        products = maps.flatten(1) @ kernels.flatten(1)
+        return products.unflatten(1, kernels.shape[1:]).movedim(-1, 1)
+
+    window = make_window(x, weight.shape[2:], stride, padding, dilation)
+    extra = expand_setting(output_padding, len(x.shape) - 2)
+    sides = []
+    for settings in zip(x.shape[2:], *window, extra, strict=True):
+        sides.append(apply_per_image(_transposed_output_length, *settings))
+    sliding = SlidingWindow(x, window, weight.shape[1] * groups, sides)
+    result = sliding.apply_transposed(convolve, multiplications=weight.numel())
     if bias is None:
         return result
-    return result.like(result.data + bias.to(result.data.dtype).view(-1, *[1] * (weight.ndim - 2)))
+
+    # Overlapping tiles are summed, so the bias can only be added afterwards.
+    spatial_ones = [1] * (weight.ndim - 2)
+    return result.with_data(result.data + bias.to(result.data.dtype).view(-1, *spatial_ones))
 
 
-@rule(F.max_pool1d, F.max_pool2d, F.max_pool3d, takes=Takes.NUMBERS)
-@rule(torch.max_pool1d, torch.max_pool2d, torch.max_pool3d, takes=Takes.NUMBERS)
-def max_pool(
-    func: Operation,
-    x: Packed,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    dilation: Ints = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-) -> Packed:
-    require(not return_indices, "it gives indices")
-    window = _pool(func, x, kernel_size, stride, padding, dilation)
-    if _is_global(x, window):
-        return adaptive_maximum(getattr(F, f"adaptive_{func.__name__}"), x, 1)
-    if has_one_size(x):
-        return as_batch(x, lambda maps: func(maps, *window, ceil_mode))
-    slide = Slide(x, window, x.shape[1], _sides(x, partial(_slide, ceil_mode=ceil_mode), *window))
-    return slide.forwards(
-        lambda maps, tiles: func(maps, *window[:2], 0, tiles.dilation), 0, -math.inf
-    )
+def _multiply_first_if_cheaper(x: Packed, weight: Tensor) -> tuple[Packed, Tensor]:
+    """Return an input and a weight that give the same transposed convolution with less copying.
 
-
-@rule(F.avg_pool1d, F.avg_pool2d, F.avg_pool3d, takes=Takes.NUMBERS)
-def average_pool(
-    func: Operation,
-    x: Packed,
-    kernel_size: Ints,
-    stride: Ints | None = None,
-    padding: Ints = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-    divisor_override: int | None = None,
-) -> Packed:
-    window = _pool(func, x, kernel_size, stride, padding, 1)
-    divisor = {"divisor_override": divisor_override} if divisor_override else {}
-    if _is_global(x, window):
-        require(not divisor, "it has a divisor of its own")
-        return mean(torch.mean, x, range(2, len(x.shape)), keepdim=True)
-    if has_one_size(x):
-        return as_batch(x, lambda m: func(m, *window[:3], ceil_mode, count_include_pad, **divisor))
-    slide = Slide(x, window, x.shape[1], _sides(x, partial(_slide, ceil_mode=ceil_mode), *window))
-    result = slide.forwards(lambda maps, _: func(maps, *window[:2], **divisor), 0)
-
-    # In a tile every window is whole, where one at an edge may count fewer positions.
-    for dim, (kernel, step, before, _) in enumerate(zip(*window, strict=True), start=2):
-        axis, margin = Axis(x, dim, result.shape[dim]), before * count_include_pad
-        starts = axis.at * step - before
-        counts = np.minimum(starts + kernel, axis.inputs + margin) - starts.clip(min=-margin)
-        if not divisor and (counts < kernel).any():
-            result = elementwise(torch.mul, result, result.beside(kernel / counts, dim))
-    return result
+    Each input pixel gives `C out * kernel` values. If these are under half as many as its channels,
+    they are computed first. The new weight is an identity, so the window only shifts and adds them.
+    """
+    values_per_pixel = weight[0].numel()
+    if 2 * values_per_pixel >= len(weight):
+        return x, weight
+    x = _mix_channels(x, weight.flatten(1).T)
+    identity = torch.eye(values_per_pixel, dtype=weight.dtype, device=weight.device)
+    return x, identity.view(values_per_pixel, *weight.shape[1:])
 
 
 def _mix_channels(x: Packed, weight: Tensor, bias: Tensor | None = None) -> Packed:
-    grid = x.grid(0, *range(2, len(x.shape)))
-    shape = x.shape[0], len(weight), *x.shape[2:]
-    return Packed.of(F.linear(x.table(grid), weight, bias), grid.resized(shape), x.indices)
+    """Apply a (C out, C in) weight to each pixel, as a 1x1 convolution does."""
+    grid = x.pixel_grid()
+    table = F.linear(x.to_table(grid), weight, bias)
+    shape = (x.shape[0], len(weight), *x.shape[2:])
+    return Packed.from_table(table, grid.with_shape(shape), x.indices)
 
 
-def _window(x: Packed, *settings: Ints) -> Window:
-    return Window(*(spread(setting, len(x.shape) - 2) for setting in settings))
+def make_window(x: Packed, kernel: Ints, stride: Ints, padding: Ints, dilation: Ints) -> Window:
+    """Return the settings as a Window, with a value for each spatial dimension of `x`."""
+    spatial_count = len(x.shape) - 2
+    return Window(
+        kernel=expand_setting(kernel, spatial_count),
+        stride=expand_setting(stride, spatial_count),
+        padding=expand_setting(padding, spatial_count),
+        dilation=expand_setting(dilation, spatial_count),
+    )
 
 
-def _pool(func: Operation, x: Packed, kernel: Ints, stride: Ints | None, *others: Ints) -> Window:
-    require_maps(x, int(func.__name__[-2]))
-    require(x.data.is_floating_point(), "it pools integers")
-    window = _window(x, kernel, stride or kernel, *others)
-    pairs = zip(window.padding, window.kernel, strict=True)
-    require(all(all(values_of(2 * p <= k)) for p, k in pairs), "it pads by over half its window")
-    return window
+def output_sides(x: Packed, window: Window, *, ceil_mode: bool = False) -> list[Side]:
+    """Return the spatial sides of the result of sliding a window over `x`."""
+    sides = []
+    for settings in zip(x.shape[2:], *window, strict=True):
+        sides.append(apply_per_image(_output_length, *settings, ceil_mode))
+    return sides
 
 
-def _is_global(x: Packed, window: Window) -> bool:
-    """Whether the window is each image's own size. No other window may vary."""
-    if not any(varies(value) for setting in window for value in setting):
-        return False
-    is_plain = all(same(value, 0) for value in window.padding) and set(window.dilation) == {1}
-    require(is_plain and all(map(same, window.kernel, x.shape[2:])), "its window varies")
-    return True
-
-
-def _slide(
-    side: int, kernel: int, stride: int, padding: int, dilation: int, ceil_mode: bool = False
+def _output_length(
+    side: int, kernel: int, stride: int, padding: int, dilation: int, ceil_mode: bool
 ) -> int:
-    """How many places a window takes along a side."""
+    """Return how many places a window takes along one side, by torch's formula."""
     room = side + 2 * padding - dilation * (kernel - 1) - 1
     if not ceil_mode:
         return room // stride + 1
-    count = -(-room // stride) + 1
-    return count - ((count - 1) * stride >= side + padding)  # none starts past the image
+    count = ceil_divide(room, stride) + 1
+    last_starts_past_image = (count - 1) * stride >= side + padding
+    if last_starts_past_image:
+        return count - 1
+    return count
 
 
-def _unslide(side: int, kernel: int, stride: int, padding: int, dilation: int, extra: int) -> int:
-    return (side - 1) * stride - 2 * padding + dilation * (kernel - 1) + extra + 1
-
-
-def _sides(x: Packed, formula: Callable[..., int], *settings: Ints) -> list[Side]:
-    """The spatial sides of the result, by `formula(side, *settings)` for each dimension."""
-    axes = zip(x.shape[2:], *(spread(each, len(x.shape) - 2) for each in settings), strict=True)
-    return [each(formula, *axis) for axis in axes]
+def _transposed_output_length(
+    side: int, kernel: int, stride: int, padding: int, dilation: int, output_padding: int
+) -> int:
+    return (side - 1) * stride - 2 * padding + dilation * (kernel - 1) + output_padding + 1

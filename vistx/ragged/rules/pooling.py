@@ -1,0 +1,141 @@
+"""These rules cover max and average pooling with a sliding window."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from vistx.ragged.dispatch.operations import Operation
+from vistx.ragged.packing.numbers import is_same, is_varying, values_of
+from vistx.ragged.packing.packed import Packed
+from vistx.ragged.packing.tiles import Tiles, Window
+from vistx.ragged.rules.pointwise import elementwise
+from vistx.ragged.rules.reductions import reduce_mean
+from vistx.ragged.rules.resampling import ResampledDim, adaptive_max_pool
+from vistx.ragged.rules.table import (
+    Ints,
+    MayVary,
+    apply_to_batch,
+    has_one_size,
+    require,
+    require_maps,
+    rule,
+    spatial_count_of,
+)
+from vistx.ragged.rules.windows import SlidingWindow, make_window, output_sides
+
+
+@rule(F.max_pool1d, F.max_pool2d, F.max_pool3d, may_vary=MayVary.INPUT_AND_NUMBERS)
+@rule(torch.max_pool1d, torch.max_pool2d, torch.max_pool3d, may_vary=MayVary.INPUT_AND_NUMBERS)
+def max_pool(
+    func: Operation,
+    x: Packed,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Packed:
+    """Take the maximum of each window of (N, C, ...) maps."""
+    require(not return_indices, "it gives indices")
+    window = _pooling_window(func, x, kernel_size, stride, padding, dilation)
+    if _is_varying_window(window):
+        _require_whole_image(x, window)
+        adaptive_func = getattr(F, f"adaptive_{func.__name__}")
+        return adaptive_max_pool(adaptive_func, x, output_size=1)
+    if has_one_size(x):
+        return apply_to_batch(x, lambda maps: func(maps, *window, ceil_mode))
+
+    def pool(maps: Tensor, tiles: Tiles) -> Tensor:
+        return func(maps, window.kernel, window.stride, padding=0, dilation=tiles.dilation)
+
+    sliding = SlidingWindow(x, window, x.shape[1], output_sides(x, window, ceil_mode=ceil_mode))
+    return sliding.apply(pool, multiplications=0, fill=-math.inf)
+
+
+@rule(F.avg_pool1d, F.avg_pool2d, F.avg_pool3d, may_vary=MayVary.INPUT_AND_NUMBERS)
+def average_pool(
+    func: Operation,
+    x: Packed,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Packed:
+    """Take the mean of each window of (N, C, ...) maps."""
+    window = _pooling_window(func, x, kernel_size, stride, padding, dilation=1)
+    if _is_varying_window(window):
+        _require_whole_image(x, window)
+        require(not divisor_override, "it has a divisor of its own")
+        return reduce_mean(torch.mean, x, range(2, len(x.shape)), keepdim=True)
+
+    divisor_option = {}  # `avg_pool1d` does not take this argument
+    if divisor_override:
+        divisor_option["divisor_override"] = divisor_override
+    if has_one_size(x):
+        options = (window.kernel, window.stride, window.padding, ceil_mode, count_include_pad)
+        return apply_to_batch(x, lambda maps: func(maps, *options, **divisor_option))
+
+    def pool(maps: Tensor, tiles: Tiles) -> Tensor:
+        return func(maps, window.kernel, window.stride, **divisor_option)
+
+    sliding = SlidingWindow(x, window, x.shape[1], output_sides(x, window, ceil_mode=ceil_mode))
+    result = sliding.apply(pool, multiplications=0)
+    if divisor_override:
+        return result
+    for dim in range(2, len(x.shape)):
+        result = _rescale_edges(result, x, window, dim, count_include_pad=count_include_pad)
+    return result
+
+
+def _rescale_edges(
+    result: Packed, x: Packed, window: Window, dim: int, *, count_include_pad: bool
+) -> Packed:
+    """Correct the means of the windows that reach outside `x` along one dimension.
+
+    In a tile, every sum is divided by the whole kernel. Torch counts only the positions inside the
+    image, or inside its padding with `count_include_pad`. So if a window of 3 has 2 positions that
+    count, its mean is multiplied by 3 / 2.
+    """
+    kernel = window.kernel[dim - 2]
+    stride = window.stride[dim - 2]
+    padding = window.padding[dim - 2]
+    counted_padding = padding if count_include_pad else 0
+
+    resampled = ResampledDim(x, dim, result.shape[dim])
+    starts = resampled.positions * stride - padding
+    counted_starts = starts.clip(min=-counted_padding)
+    counted_ends = np.minimum(starts + kernel, resampled.old_lengths + counted_padding)
+    counts = counted_ends - counted_starts
+    if not (counts < kernel).any():
+        return result
+    return elementwise(torch.mul, result, result.new_operand(kernel / counts, dim))
+
+
+def _pooling_window(
+    func: Operation, x: Packed, kernel: Ints, stride: Ints | None, padding: Ints, dilation: Ints
+) -> Window:
+    """Check a call of pooling, and return its window. The stride defaults to the kernel."""
+    require_maps(x, spatial_count_of(func))
+    require(x.data.is_floating_point(), "it pools integers")
+    window = make_window(x, kernel, stride or kernel, padding, dilation)
+    for pad_width, kernel_side in zip(window.padding, window.kernel, strict=True):
+        require(all(values_of(2 * pad_width <= kernel_side)), "it pads by over half its window")
+    return window
+
+
+def _is_varying_window(window: Window) -> bool:
+    """Return whether any setting differs between the images."""
+    return any(map(is_varying, window.kernel + window.stride + window.padding + window.dilation))
+
+
+def _require_whole_image(x: Packed, window: Window) -> None:
+    """Decline the call unless the window is each image's own size, as in global pooling."""
+    is_unpadded = all(is_same(padding, 0) for padding in window.padding)
+    is_plain = is_unpadded and set(window.dilation) == {1}
+    require(is_plain and all(map(is_same, window.kernel, x.shape[2:])), "its window varies")
