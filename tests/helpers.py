@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -13,6 +14,13 @@ from torch.distributed import TCPStore
 from torchvision.transforms.v2 import functional as F
 
 ROOT = Path(__file__).parents[1]
+
+
+def numbers_in(message):
+    """Return the numbers that a message quotes, in order, for tests that ignore its words."""
+    found = re.findall(r"(?<![\w.])-?\d+(?:,\d{3})*(?:\.\d+)?", message)
+    return [float(number.replace(",", "")) for number in found]
+
 
 sizes = st.tuples(st.integers(1, 40), st.integers(1, 40))
 dtypes = st.sampled_from([torch.uint8, torch.uint16, torch.int32, torch.float32, torch.float64])

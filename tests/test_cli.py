@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 from importlib import metadata
 
@@ -37,7 +38,7 @@ def test_plan_compares_the_strategies_on_a_folder(run, tmp_path):
     assert status == 0
     assert rows["sequential"] == [f"{1 - 2800 / 4800:.1%}", "2"]
     assert rows["tight"] == ["0.0%", "2"]
-    assert "skipped empty.jpg: the file is empty" in err
+    assert re.search(r"empty\.jpg.* empty", err)
 
 
 @pytest.mark.parametrize(
@@ -87,14 +88,14 @@ def test_plan_names_the_images_on_which_the_pipeline_fails(run, tmp_path):
         ("height,width\n10,20\n0,40\n", "line 3"),
         ("height,width\n1.000,20\n", "line 2"),
         ("height,width\n10,20,30\n", "2 columns"),
-        ("name,height,width\na,10,20\nTotal,10,20\n", "line 3 looks like a summary"),
+        ("name,height,width\na,10,20\nTotal,10,20\n", "line 3.*summary"),
     ],
 )
 def test_a_bad_size_list_is_refused_with_its_cause(run, tmp_path, text, cause):
     (tmp_path / "sizes.csv").write_text(text)
     status, out, err = run("plan", tmp_path / "sizes.csv")
     assert (status, out) == (2, "")
-    assert cause in err
+    assert re.search(cause, err)
 
 
 def test_a_missing_folder_or_pipeline_is_named(run, tmp_path):

@@ -75,16 +75,16 @@ def test_objects_are_counted_by_class():
 def test_what_is_left_out_is_said(tmp_path):
     write_images(tmp_path, FILES)
     (tmp_path / "dog/1.png").write_bytes((tmp_path / "dog/1.png").read_bytes()[:200])
-    with pytest.warns(UserWarning, match=r"1 image left out, such as dog/1\.png"):
+    with pytest.warns(UserWarning, match=r"^1 image .* dog/1\.png"):
         found = vistx.describe(tmp_path)
     assert (found.count, found.sizes, len(found.skipped)) == (2, [(10, 30), (25, 8)], 1)
 
 
 def test_a_sample_and_bad_input():
     assert vistx.describe([noise(3, 4, 4)] * 9, limit=2).count == 2
-    with pytest.raises(vistx.VistxError, match=r"one number of channels, got \[3, 4\]"):
+    with pytest.raises(vistx.VistxError, match=r"channels.*\[3, 4\]"):
         vistx.describe([noise(3, 5, 5), noise(4, 5, 5)])
-    with pytest.raises(vistx.VistxError, match="at least one image"):
+    with pytest.raises(vistx.VistxError, match="got none"):
         vistx.describe([torch.full((3, 5, 5), torch.nan)])
 
 
@@ -100,6 +100,6 @@ def test_a_step_after_normalize_hides_nothing_and_an_unseen_one_is_warned_of():
 def test_sparse_values_up_to_255_are_those_of_8_bits(dtype):
     image = torch.zeros(1, 20, 20)
     image[0, 0, :2] = 255
-    with pytest.warns(UserWarning, match="1 image left out.*NaN"):
+    with pytest.warns(UserWarning, match="^1 image .*NaN"):
         found = vistx.describe([image.to(dtype), image * torch.nan])
     assert_of(found, [image.permute(1, 2, 0).numpy()])

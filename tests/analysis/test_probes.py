@@ -18,6 +18,7 @@ from tests.analysis.steps import side, spatial_steps
 from tests.helpers import assert_same, noise, picture, pixels
 from vistx import trace
 from vistx import transforms as T
+from vistx.records.failure import FailureKind
 
 KINDS = {"pil": F.to_pil_image, "uint8": lambda x: x, "float": lambda x: x / 255}
 
@@ -161,7 +162,9 @@ def test_a_normalisation_is_known_by_its_values():
 
 
 def test_a_step_that_returns_nothing_ends_the_trace():
-    assert trace(lambda image: None, picture(4, 4)).steps[0].error == "it returned None"
+    [step] = trace(lambda image: None, picture(4, 4)).steps
+    assert step.failure.kind is FailureKind.RETURNED_NONE
+    assert "None" in step.error
 
 
 def test_a_step_with_a_generator_of_its_own_is_probed_under_the_same_draws():

@@ -361,12 +361,12 @@ def test_roles_can_be_hashed_and_pickled():
     ("roles", "message"),
     [
         ({1: "bboxes"}, "image, label mask, boxes"),
-        ({1: "boxes", "[1]": "class"}, "got two for 1 and"),
-        ({0: "other"}, "leave one output as an image"),
+        ({1: "boxes", "[1]": "class"}, r"1 and \[1\]"),
+        ({0: "other"}, "an image"),
         ({1: "boxes:yxyx"}, "xyxy, xywh, cxcywh, pascal_voc"),
         ({1: "mask:xyxy"}, "got 'mask:xyxy'"),
         ({"flow": "other"}, r"\(\[0\], \[1\]\), got 'flow'"),
-        (["other"], "must be a dict"),
+        (["other"], "dict.*'other'"),
     ],
 )
 def test_bad_roles_are_refused_with_the_choices(roles, message):

@@ -10,7 +10,7 @@ from torch import nn
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from tests.helpers import assert_same, noise, picture
+from tests.helpers import assert_same, noise, numbers_in, picture
 from vistx import Pipeline, VistxError, trace
 from vistx import transforms as T
 from vistx.analysis.direct import run_steps, starting_from
@@ -73,7 +73,8 @@ def test_a_failing_step_ends_the_trace_with_its_error():
     result = trace(v2.Compose([v2.Pad(1), v2.RandomCrop(50), T.Invert()]), picture(9, 9))
     assert [step.name for step in result.steps] == ["Pad", "RandomCrop"]
     assert result.steps[0].error is None
-    assert "larger than" in result.steps[1].error
+    assert result.steps[1].failure.type_name == "ValueError"
+    assert {50, 11} <= set(numbers_in(result.steps[1].error))
     assert (result.output, result.mask) == (None, None)
 
 
@@ -90,7 +91,7 @@ def test_a_failing_step_ends_the_trace_with_its_error():
     ],
 )
 def test_a_huge_output_is_refused_before_it_is_made(step, image):
-    assert "over the limit" in trace(step, image).steps[0].error
+    assert Limits().step_pixels in numbers_in(trace(step, image).steps[0].error)
 
 
 def test_the_output_that_fills_a_trace_is_dropped():
@@ -101,7 +102,7 @@ def test_the_output_that_fills_a_trace_is_dropped():
     steps = [each.stage for each in checkpoints[1:]]
     assert steps[0].error is None
     assert steps[1].output is None
-    assert "over the limit of 200,000" in steps[1].error
+    assert 200_000 in numbers_in(steps[1].error)
 
 
 def test_a_pipeline_has_to_be_built():

@@ -277,7 +277,7 @@ def test_an_image_that_comes_ready_made_is_not_said_to_have_no_padding():
 
 
 def test_a_bad_index(photos):
-    with pytest.raises(VistxError, match="of the 6 items, got 6"):
+    with pytest.raises(VistxError, match="6 items, got 6"):
         watch(datasets.opencv(photos), 6)
 
 

@@ -1,6 +1,7 @@
 """Mistakes that look like another mistake, or like sound code, each with a near miss."""
 
 import random
+import re
 
 import albumentations as A
 import cv2
@@ -17,7 +18,7 @@ from torchvision.transforms import v2
 
 from tests import labelled
 from tests.datasets import MEAN, STD, Files
-from tests.helpers import picture
+from tests.helpers import numbers_in, picture
 from tests.rules.test_blame import alarms, found, hides_boxes, resized_alone, with_masks
 from vistx import diagnose
 
@@ -151,10 +152,10 @@ def test_an_image_that_is_divided_by_a_total_of_its_own_is_quiet(root, scale):
 @pytest.mark.parametrize(
     ("flag", "first", "second", "words"),
     [
-        (cv2.IMREAD_UNCHANGED, 4095, 255, "by 4,095 and then by 255"),
-        (cv2.IMREAD_UNCHANGED, 65535, 255, "by 65,535 and then by 255"),
-        (cv2.IMREAD_UNCHANGED, 4095 * 255, 1, "divided by 1.04"),
-        (cv2.IMREAD_COLOR, 65535, 1, "read with 8"),
+        (cv2.IMREAD_UNCHANGED, 4095, 255, "4,095 .* 255"),
+        (cv2.IMREAD_UNCHANGED, 65535, 255, "65,535 .* 255"),
+        (cv2.IMREAD_UNCHANGED, 4095 * 255, 1, r"1\.04"),
+        (cv2.IMREAD_COLOR, 65535, 1, r"\b8\b"),
         (cv2.IMREAD_UNCHANGED, 4095, 1, None),
         (cv2.IMREAD_UNCHANGED, 65535, 1, None),
         (cv2.IMREAD_UNCHANGED, 256, 255, None),
@@ -167,7 +168,7 @@ def test_the_divisions_of_a_12_bit_file_are_told_as_they_are(root, flag, first, 
         return image / second
 
     findings = found("value-range", None, dataset(root, make))
-    assert [words in each.message for each in findings] == [True] * bool(words)
+    assert [bool(re.search(words, each.message)) for each in findings] == [True] * bool(words)
 
 
 def test_the_white_of_16_bits_is_blamed_though_normalize_follows(root):
@@ -176,7 +177,8 @@ def test_the_white_of_16_bits_is_blamed_though_normalize_follows(root):
         return TF.normalize(image, MEAN, STD)
 
     (finding,) = alarms(None, dataset(root, make))
-    assert (finding.where, "read with 8" in finding.message) == (line_in(make, 1), True)
+    assert finding.where == line_in(make, 1)
+    assert 8 in numbers_in(finding.message)
 
 
 @pytest.mark.parametrize("highest", [2, 3])

@@ -19,7 +19,7 @@ from torchvision.transforms import v2
 import vistx
 from tests import datasets
 from tests.datasets import MEAN, STD, Files, with_albumentations, with_transform
-from tests.helpers import picture, write_images
+from tests.helpers import numbers_in, picture, write_images
 from vistx import diagnose, parse_python
 from vistx.analysis.tracer import Tracer
 from vistx.data.items import Items
@@ -226,7 +226,7 @@ def test_parts_with_transforms_of_their_own(photos):
 )
 def test_a_step_that_needs_targets_runs_in_its_dataset_and_is_not_blamed_without(photos, step):
     assert grave(None, with_albumentations(photos, step, **YOLO)) == []
-    with pytest.warns(UserWarning, match="nothing is checked"):
+    with pytest.warns(UserWarning, match=type(step).__name__):
         (finding,) = diagnose(A.Compose([step]), photos / "photos")
     assert finding.code == "not-checked"
 
@@ -303,10 +303,11 @@ def test_the_statistics_are_held_against_a_timm_models(photos):
 
 
 def test_a_step_that_is_only_text_is_a_warning(photos):
-    with pytest.warns(UserWarning, match="nothing is checked"):
+    with pytest.warns(UserWarning, match=r"Lambda\(f\)"):
         findings = diagnose(parse_python("Compose([Lambda(f), ToTensor()])"), photos / "photos")
     assert [(each.code, each.severity) for each in findings] == [("not-checked", "warning")]
-    assert "1 not checked" in repr(findings)
+    assert findings.coverage.not_checked == 1
+    assert repr(findings.coverage) in repr(findings).replace("\n# ", "\n")
 
 
 def test_a_limit_takes_a_seeded_sample_and_custom_steps_are_probed_on_some(tmp_path):
@@ -316,7 +317,9 @@ def test_a_limit_takes_a_seeded_sample_and_custom_steps_are_probed_on_some(tmp_p
     assert samples[0] == samples[1] != samples[2]
     assert len(samples[0]) == 7
     coverage = diagnose(lambda image: image.resize((28, 28)), tmp_path).coverage
-    assert str(coverage) == "checked 200 of 200 items; 1 step; padding known for 67"
+    assert (coverage.checked, coverage.total, coverage.steps) == (200, 200, 1)
+    assert coverage.padding_known == 67
+    assert numbers_in(str(coverage)) == [200, 200, 1, 67]
 
 
 def test_a_transform_that_the_dataset_holds_but_does_not_use_is_the_one_checked(photos):

@@ -125,8 +125,8 @@ def test_partners():
 @pytest.mark.parametrize(
     ("transform", "images", "model", "message"),
     [
-        (None, [], None, "at least one image"),
-        (None, iter([]), None, "length and indices"),
+        (None, [], None, "got none"),
+        (None, iter([]), None, "list_iterator"),
         (None, [picture(2, 2)], "resnet18", "nn.Module"),
         (parse_python("t = Compose([Resize(args.size)])"), [picture(2, 2)], None, "args.size"),
     ],

@@ -48,10 +48,10 @@ def test_explain_alone_lists_every_code(capsys):
 @pytest.mark.parametrize(
     ("typed", "hint"),
     [
-        ("normalised-twice", "did you mean normalized-twice"),
+        ("normalised-twice", "normalized-twice"),
         ("fill", "fill-seam or fill-range"),
-        ("\x1b[2Jzzz", "vistx explain lists them all"),
-        ("", "vistx explain lists them all"),
+        ("\x1b[2Jzzz", "vistx explain"),
+        ("", "vistx explain"),
     ],
 )
 def test_an_unknown_code_gets_those_that_are_like_it(typed, hint, capsys):

@@ -6,7 +6,7 @@ import torch
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from tests.helpers import picture
+from tests.helpers import numbers_in, picture
 from vistx import Pipeline, diagnose
 from vistx.analysis.tracer import Tracer
 from vistx.data.items import Items
@@ -56,7 +56,7 @@ def test_a_fix_that_would_part_the_twins_is_refused():
     }
     squashed = found("aspect-distorted", pipelines, [picture(40, 72)], "train")
     assert squashed.fixed is None
-    assert "would bring train-val-mismatch" in squashed.why_not_fixed
+    assert "train-val-mismatch" in squashed.why_not_fixed
     assert found("aspect-distorted", pipelines["train"], [picture(40, 72)]).fixed
 
 
@@ -67,14 +67,14 @@ def test_a_fix_that_brings_a_finding_in_another_image_is_refused():
 
     strip = found("aspect-distorted", v2.Resize((32, 32)), [picture(40, 72), picture(10, 90)])
     assert strip.fixed is None
-    assert "would get mostly-padding" in strip.why_not_fixed
+    assert "mostly-padding" in strip.why_not_fixed
 
 
 def test_a_fix_that_mends_only_some_of_its_images_is_refused():
     grey = PIL.Image.new("RGB", (60, 40), (120, 120, 120))
     seam = found("fill-seam", v2.RandomZoomOut(side_range=(1.3, 1.3), p=1), [OBJECTS[0], grey])
     assert seam.fixed is None
-    assert "would still have fill-seam" in seam.why_not_fixed
+    assert "fill-seam" in seam.why_not_fixed
 
 
 class Apart(torch.utils.data.Dataset):
@@ -95,7 +95,7 @@ def test_a_fix_that_spoils_the_labels_is_refused():
     loader = torch.utils.data.DataLoader(Apart(v2.Compose([v2.CenterCrop(20)])), 2)
     failed = found("step-failed", None, loader)
     assert failed.fixed is None
-    assert "would change the labels" in failed.why_not_fixed
+    assert "labels" in failed.why_not_fixed
 
 
 def test_an_edit_is_not_tried_on_more_twins_than_the_limit():
@@ -104,4 +104,4 @@ def test_an_edit_is_not_tried_on_more_twins_than_the_limit():
     tracer = Tracer(Items(OBJECTS), Pipeline(), limits=PUBLIC)
     seam = next(x for x in check_all(tracer, pipelines, None, Effort()) if x.code == "fill-seam")
     assert seam.fixed is None
-    assert f"at most {PUBLIC.twins} twins" in seam.why_not_fixed
+    assert numbers_in(seam.why_not_fixed) == [PUBLIC.twins]

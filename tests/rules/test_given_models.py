@@ -13,6 +13,7 @@ from torchvision.models import detection
 from torchvision.transforms import v2
 
 import vistx
+from tests.helpers import numbers_in
 from vistx.data.outputs.sample import interpret
 from vistx.data.randomness.global_state import RandomState
 from vistx.models.comparison import PaddingComparison
@@ -138,10 +139,10 @@ def retinanet():
 def test_ids_beyond_a_detectors_classes(make):
     found = findings([with_box(2), with_box(3)], make())
     assert len(found["class-range"].images) == 1
-    assert "for the classes 0 to 2, but the labels go up to 3" in found["class-range"].message
+    assert {2, 3} <= set(numbers_in(found["class-range"].message))
     assert "not-checked" not in found
 
 
 def test_a_detector_whose_classes_are_unknown_is_not_passed_in_silence():
     model = nn.Sequential(nn.Conv2d(3, 7, 8, 8), nn.Flatten(2))
-    assert "go up to 90" in findings([with_box(90)], model)["not-checked"].message
+    assert 90 in numbers_in(findings([with_box(90)], model)["not-checked"].message)

@@ -13,6 +13,7 @@ from torchvision.transforms import v2
 
 import vistx
 from tests import labelled
+from tests.helpers import numbers_in
 from tests.label_mistakes import CASES, MISTAKES, plant, write_set
 from vistx import diagnose
 from vistx.analysis.dataset.editing import pipelines_for
@@ -172,7 +173,7 @@ def test_a_crop_that_loses_many_objects_is_a_note():
         sum(len(x["boxes"]) for _, x in vistx.load_annotated(SAMPLE_SETS[BOXES], transforms=t))
         for t in (None, v2.Compose([crop, v2.SanitizeBoundingBoxes(2)]))
     )
-    assert found.message.startswith(f"{before - after} of {before} objects")
+    assert numbers_in(found.message)[:2] == [before - after, before]
 
 
 def test_pixels_in_a_yolo_file_are_one_finding(tmp_path):

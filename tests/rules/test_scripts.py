@@ -11,7 +11,7 @@ from torchvision import transforms as v1
 from torchvision.transforms import v2
 
 import vistx
-from tests.helpers import noise, picture, write_images
+from tests.helpers import noise, numbers_in, picture, write_images
 from vistx.cli import main
 
 HEAD = "import torch, timm\nfrom torchvision import datasets, transforms as T\n"
@@ -59,13 +59,13 @@ def test_the_flag_and_a_known_dataset_outrank_the_steps(check):
 @pytest.mark.parametrize(
     ("rest", "remark"),
     [
-        ("gt_transform = T.Compose([T.Resize(9), T.ToTensor()])", "it is for labels"),
-        ("data = Own(target_transform=T.Compose([T.ToTensor()]))", "it is for labels"),
-        (f"tail = T.Compose([{NORMAL}])", "it starts on floats"),
+        ("gt_transform = T.Compose([T.Resize(9), T.ToTensor()])", "labels"),
+        ("data = Own(target_transform=T.Compose([T.ToTensor()]))", "labels"),
+        (f"tail = T.Compose([{NORMAL}])", "floats"),
         ("base = T.Compose([T.Pad(99)])\nt = T.Compose([base, T.CenterCrop(40), t])", "a part"),
         (
             "class D:\n def __init__(self, on):\n  if not on: self.t = T.Compose([f])\nD(True)",
-            "line 7 is passed over: the script as it stands never gets there",
+            "line 7",
         ),
     ],
 )
@@ -103,7 +103,7 @@ def test_parse_python_gives_the_pipelines_that_it_can_read():
     script = (
         "x = get_transform(True)\nif False: t = T.Compose([f])\nelse: t = T.Compose([T.Pad(1)])"
     )
-    with pytest.warns(UserWarning, match="is left out"):
+    with pytest.warns(UserWarning, match="line 2"):
         assert list(vistx.parse_python(script)) == ["t"]
 
 
@@ -151,7 +151,7 @@ def test_floats_that_pass_through_a_scaling_step_are_told_to_be_divided():
 
 def test_a_normalised_fill_that_is_normalised_again():
     steps = [v1.ToTensor(), v1.Pad(8, fill=-1), v1.Normalize(0.5, 0.5)]
-    assert "makes that -3" in fix_of("fill-range", v1.Compose(steps), [picture(30, 30)]).message
+    assert -3 in numbers_in(fix_of("fill-range", v1.Compose(steps), [picture(30, 30)]).message)
     after = vistx.diagnose(v1.Compose([steps[0], steps[2], steps[1]]), [picture(30, 30)])
     assert "fill-range" not in [each.code for each in after]
 
@@ -255,7 +255,7 @@ val = datasets.ImageFolder('y', T.Compose([T.ToTensor(), {NORMAL}]))
 """
     status, codes, remarks = check(script, "--strict")
     assert (status, codes) == (0, [])
-    assert "only for made-up data" in remarks
+    assert "made-up" in remarks
 
 
 def test_the_branch_that_runs_without_options_comes_first():

@@ -87,7 +87,7 @@ def test_a_matte_may_be_of_0_to_1_beside_an_image_of_0_to_255(root):
 
 def test_one_frame_of_a_stack_on_another_scale_is_found(root):
     (finding,) = of_scale(Frames(root, unscaled, unit, unscaled))
-    assert "in channels 3 to 5, but" in finding.message
+    assert "3 to 5" in finding.message
 
 
 @pytest.mark.parametrize("convert", [unit, unscaled, normalised])

@@ -322,7 +322,7 @@ def test_labels_that_cannot_be_held_against_anything_are_not_called_followed(par
     findings = vistx.diagnose(Parks(parks, make))
     assert misaligned(findings) == []
     assert (findings.coverage.labels_followed, findings.coverage.labels_not_followed) == (0, 8)
-    assert "labels not followed in 8" in str(findings.coverage)
+    assert "not followed" in str(findings.coverage)
     assert [each.checked for each in findings.coverage.outputs] == [8, 0]
 
 

@@ -43,7 +43,7 @@ def polygon_that_is_not_flipped(size):
 @pytest.mark.parametrize("size", [(128, 96), (96, 96)])
 def test_a_mask_is_held_only_against_moves_of_the_frame_that_it_was_made_on(tmp_path, size):
     findings = vistx.diagnose(Cropped(tmp_path, size, box_to_mix))
-    assert not any("label-misaligned" in str(finding) for finding in findings)
-    assert "labels not followed in 4" in repr(findings.coverage)
+    assert "label-misaligned" not in [finding.code for finding in findings]
+    assert findings.coverage.labels_not_followed == 4
     findings = vistx.diagnose(Cropped(tmp_path, size, polygon_that_is_not_flipped))
     assert any("label-misaligned" in str(finding) for finding in findings)

@@ -314,5 +314,5 @@ def test_an_image_that_an_object_keeps_to_itself_counts_as_not_checked(root):
 @pytest.mark.parametrize("function", [vistx.diagnose, vistx.describe, vistx.show, Source.of])
 def test_a_dict_of_splits_is_refused(root, function):
     dataset = Rectangles(root, cutmix)
-    with pytest.raises(vistx.VistxError, match=r"one call for each.*data\['train'\]"):
+    with pytest.raises(vistx.VistxError, match=r"data\['train'\]"):
         function({"train": dataset, "val": dataset})

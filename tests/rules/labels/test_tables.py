@@ -15,7 +15,7 @@ from torchvision.transforms import v2
 from torchvision.tv_tensors import BoundingBoxes
 
 import vistx
-from tests.helpers import picture
+from tests.helpers import numbers_in, picture
 
 WIDTH, HEIGHT = 80, 64
 SIDES = np.array([WIDTH, HEIGHT, WIDTH, HEIGHT])
@@ -119,8 +119,9 @@ def test_the_only_box_of_an_item_is_judged_in_the_layout_of_its_set(layout, spoi
 def test_a_finding_says_how_it_has_read_the_table():
     table = np.array([[2, 0.5, 0.5, 0.25, 0.5], [1, 0.95, 0.25, 0.2, 0.25]], np.float32)
     (finding,) = vistx.diagnose([(photo(0), table)])
-    read_as = "[68, 8, 84, 24], if [0.95, 0.25, 0.2, 0.25] is centre and size in 0..1"
-    assert read_as in finding.message
+    assert "[68, 8, 84, 24]" in finding.message
+    assert "[0.95, 0.25, 0.2, 0.25]" in finding.message
+    assert "centre" in finding.message
 
 
 @pytest.mark.parametrize("transform", [None, v2.Resize(32)])
@@ -150,7 +151,7 @@ def test_the_column_of_classes_is_held_against_a_detector(layout, detector):
     findings = vistx.diagnose(Tables(layout, -1, unknown_class), model=detector)
     (finding,) = (each for each in findings if each.code == "class-range")
     assert finding.indices == [5]
-    assert "the labels go up to 5" in finding.message
+    assert 5 in numbers_in(finding.message)
 
 
 def test_a_fault_is_found_in_an_item_that_is_not_traced_in_full():

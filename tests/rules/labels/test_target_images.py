@@ -314,7 +314,7 @@ def test_the_step_that_moves_one_image_alone_is_named(root):
         return {"A": step(files("blurred")), "B": TF.vflip(step(files("sharp")))}
 
     (finding,), _ = misaligned(root, make)
-    assert finding.message.startswith('vflip flips ["B"], and not ["A"].')
+    assert (finding.step, finding.outputs) == ("vflip", ('["B"]', '["A"]'))
     assert finding.outputs == ('["B"]', '["A"]')
     assert len(finding.images) == COUNT
 
@@ -330,7 +330,7 @@ def test_frames_that_are_stacked_are_held_against_each_other(root, stack, flippe
         return stack(images), 0.5
 
     (finding,), _ = misaligned(root, make)
-    assert finding.message.startswith("vflip flips ")
+    assert finding.step == "vflip"
     assert finding.where.startswith("test_target_images.py:")
     found, coverage = misaligned(root, lambda files: make(files, is_right=True))
     assert found == []
