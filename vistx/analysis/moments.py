@@ -1,4 +1,4 @@
-"""Each channel's mean and standard deviation over the real pixels of many images."""
+"""Measure each channel's mean and variance over the real pixels of many images."""
 
 from typing import NamedTuple
 
@@ -6,10 +6,23 @@ import numpy as np
 
 from vistx.records.sample import Sample
 
-_OVERSHOOT = 0.5  # of noise and sharp kernels, past 0..1
+# Noise and sharp kernels take values past black and white, by up to this share of the range.
+_OVERSHOOT = 0.5
+# A set on the scale of 0..1 stays below this even when normalised. One on 0..255 passes it.
+_MAX_UNIT_VALUE = 8
 
 
 class Moments(NamedTuple):
+    """The statistics of some pixels, which can be joined with those of others.
+
+    Attributes:
+        pixels: The number of pixels.
+        mean: The mean of each channel.
+        variance: The variance of each channel.
+        low: The least value in any channel.
+        high: The greatest value in any channel.
+    """
+
     pixels: int
     mean: np.ndarray
     variance: np.ndarray
@@ -18,42 +31,76 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, sample: Sample) -> "Moments | None":
-        """Un-normalised, with 8 and 16 bits scaled to 0..1. Of a clip, the middle frame."""
-        values, is_real = sample.values(), sample.is_real()
-        rows = values.reshape(len(values), -1)
-        rows = rows if is_real is None or is_real.all() else rows[:, is_real.ravel()]
-        if not rows.size:
+        """Measure an image, or a clip's middle frame. Return None if it is all padding.
+
+        A Normalize is undone, and unsigned integers are scaled to 0..1.
+        """
+        values = sample.values()
+        channels = values.reshape(len(values), -1)
+        is_real = sample.is_real()
+        if is_real is not None and not is_real.all():
+            channels = channels[:, is_real.ravel()]
+        if not channels.size:
             return None
-        with np.errstate(invalid="ignore"):
-            found = [(x.mean(dtype=float), x.var(dtype=float), x.min(), x.max()) for x in rows]
-        mean, variance, *ends = np.array(found, float).T
-        shift, scale = (x if len(x) == len(mean) else x.mean() for x in sample.statistics)
-        if not sample.is_float:
-            shift, scale = 0, 1 / np.iinfo(rows.dtype).max if rows.dtype.kind == "u" else 1
-        low, high = (shift + scale * each for each in ends)
-        return cls(rows.shape[1], shift + scale * mean, scale**2 * variance, low.min(), high.max())
+
+        figures = []
+        with np.errstate(invalid="ignore"):  # infinite values give NaN, which the caller reports
+            for channel in channels:
+                mean = channel.mean(dtype=float)
+                figures.append((mean, channel.var(dtype=float), channel.min(), channel.max()))
+        means, variances, lows, highs = np.array(figures, float).T
+
+        shift, scale = _to_unit_range(sample, channels)
+        return cls(
+            pixels=channels.shape[1],
+            mean=shift + scale * means,
+            variance=scale**2 * variances,
+            low=(shift + scale * lows).min(),
+            high=(shift + scale * highs).max(),
+        )
 
     def joined(self, other: "Moments") -> "Moments":
-        """Grey counts for each channel of colour, as it does once it is converted."""
-        pixels, gap = self.pixels + other.pixels, other.mean - self.mean
+        """Return the statistics of both sets of pixels. Grey counts for each channel of colour."""
+        pixels = self.pixels + other.pixels
         share = other.pixels / pixels
+        gap = other.mean - self.mean
         variance = (1 - share) * self.variance + share * (other.variance + (1 - share) * gap**2)
-        ends = min(self.low, other.low), max(self.high, other.high)
-        return Moments(pixels, self.mean + share * gap, variance, *ends)
+        return Moments(
+            pixels=pixels,
+            mean=self.mean + share * gap,
+            variance=variance,
+            low=min(self.low, other.low),
+            high=max(self.high, other.high),
+        )
 
     @property
     def white(self) -> int:
-        """Floats and wide integers carry no range, so the values of a whole set tell it."""
-        return 255 if 8 < self.high <= 255 * (1 + _OVERSHOOT) else 1
+        """The value of white, 1 or 255. Floats carry no range, so only their values tell it."""
+        return 255 if _MAX_UNIT_VALUE < self.high <= 255 * (1 + _OVERSHOOT) else 1
 
     @property
     def is_in_range(self) -> bool:
+        """Whether the values lie between black and white, or not far beyond."""
         return self.low >= -_OVERSHOOT * self.white and self.high <= (1 + _OVERSHOOT) * self.white
 
     @property
     def unit_mean(self) -> tuple[float, ...]:
+        """The mean of each channel, on the scale of 0..1."""
         return tuple((self.mean / self.white).tolist())
 
     @property
     def unit_std(self) -> tuple[float, ...]:
+        """The standard deviation of each channel, on the scale of 0..1."""
         return tuple((np.sqrt(self.variance) / self.white).tolist())
+
+
+def _to_unit_range(
+    sample: Sample, channels: np.ndarray
+) -> tuple[np.ndarray | float, np.ndarray | float]:
+    """Return the shift and the scale that undo a Normalize, or take unsigned integers to 0..1."""
+    if not sample.is_float:
+        is_unsigned = channels.dtype.kind == "u"
+        return 0, 1 / np.iinfo(channels.dtype).max if is_unsigned else 1
+    # A later step may have changed the number of channels.
+    shift, scale = (x if len(x) == len(channels) else x.mean() for x in sample.statistics)
+    return shift, scale
