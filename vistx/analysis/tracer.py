@@ -19,8 +19,8 @@ from vistx.capture.growth import check_bytes, check_growth
 from vistx.data.items import Item, Items
 from vistx.data.outputs.sample import interpret, with_image
 from vistx.data.outputs.targets import SPATIAL, recognized
-from vistx.data.randomness.generators import Generator, generators_near
-from vistx.data.randomness.global_state import item_seed
+from vistx.data.randomness.generators import generators_near
+from vistx.data.randomness.global_state import Generator, item_seed
 from vistx.data.sampling import spread
 from vistx.images.depth import Scaling
 from vistx.images.files import reading_under

@@ -35,7 +35,8 @@ from vistx.data.outputs.fields import Field, fields_of
 from vistx.data.outputs.roles import Roles
 from vistx.data.outputs.sample import interpret, split_item, with_image
 from vistx.data.outputs.targets import has_spatial, recognized
-from vistx.data.randomness.generators import Generator, all_seeded, generators_near
+from vistx.data.randomness.generators import all_seeded, generators_near
+from vistx.data.randomness.global_state import Generator
 from vistx.data.streams import Stream
 from vistx.data.user_code import FAILURES
 from vistx.errors import VistxError

@@ -1,16 +1,33 @@
 """Tell the user's own code from that of libraries, and name the ways in which it may fail."""
 
 import os
+import sys
 import sysconfig
 from functools import lru_cache
+from types import FunctionType, ModuleType
 
 FAILURES = (Exception, SystemExit)
-"""A `sys.exit()` in a dataset or a step is that item's failure, and must not end the check."""
+"""What to catch around the user's code. A `sys.exit()` in a dataset must not end the check."""
 
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
+# The watcher asks about every call. This is more files than one item runs through.
+_CACHED_FILES = 4096
 
 
-@lru_cache(4096)
+@lru_cache(_CACHED_FILES)
 def is_users(file: str) -> bool:
-    is_installed = "site-packages" in file or "dist-packages" in file
-    return not is_installed and not file.startswith((_STANDARD_LIBRARY, "<frozen", "<string"))
+    """Return whether a source file is neither an installed package's nor Python's own."""
+    if "site-packages" in file or "dist-packages" in file:
+        return False
+    return not file.startswith((_STANDARD_LIBRARY, "<frozen", "<string"))
+
+
+def is_users_definition(value: type | FunctionType | ModuleType) -> bool:
+    """Return whether a class, a function or a module is defined in the user's own code."""
+    module_name = value.__name__ if isinstance(value, ModuleType) else str(value.__module__)
+    package = module_name.partition(".")[0]
+    if module_name in sys.builtin_module_names or package == "vistx":
+        return False
+    # What a notebook defines has no file, and is the user's.
+    file = getattr(sys.modules.get(module_name), "__file__", None)
+    return is_users(file or "")

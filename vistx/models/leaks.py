@@ -13,8 +13,8 @@ from torch import nn
 from vistx._compat import unless_compiled
 from vistx.batching.collate import pad_collate
 from vistx.batching.padded import PaddedBatch
-from vistx.data.randomness.generators import Generator, OwnStates, all_seeded
-from vistx.data.randomness.global_state import random_state
+from vistx.data.randomness.generators import OwnStates, all_seeded
+from vistx.data.randomness.global_state import Generator, random_state
 from vistx.errors import VistxError
 from vistx.models.cropping import MapSizes, Tokens, crop, flattens
 from vistx.models.shapes import first_tensor, hookable_layers

@@ -82,7 +82,7 @@ class Stage:
     @cached_property
     def zoom(self) -> tuple[float, float] | None:
         """How much it enlarged the height and the width, if it only scaled, padded and cropped."""
-        if self.source_map is None or (self.effect and not self.effect.only_frames):
+        if self.source_map is None or (self.effect and not self.effect.only_scales_and_shifts):
             return None
         return self.source_map.zoom
 

@@ -12,8 +12,7 @@ from vistx.capture.dataset.history import History, ImageSnapshot, RecordedCall, 
 from vistx.capture.dataset.retries import Caught
 from vistx.capture.dataset.stores import may_be_store
 from vistx.data.outputs.sample import pictures_in
-from vistx.data.randomness.generators import Generator
-from vistx.data.randomness.global_state import RandomState
+from vistx.data.randomness.global_state import Generator, RandomState
 from vistx.errors import T
 from vistx.records.layout import Image, guess_axes, is_plain, planes, shape_of
 from vistx.steps.effects import Transform

@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 from vistx._compat import TorchDispatchMode, argument_names
-from vistx.data.randomness.generators import Generator, OwnStates, global_generators
+from vistx.data.randomness.generators import OwnStates, global_generators
+from vistx.data.randomness.global_state import Generator
 
 # Between them, these take both ways of `if torch.rand(()) < p`.
 HIGH_DRAW = 0.9

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from operator import is_
 from types import CellType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -15,12 +15,10 @@ from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from vistx._compat import forward_hooks
-from vistx.data.randomness.generators import (
-    Generator,
-    held_by,
-    is_own_generator,
-    is_users_definition,
-)
+from vistx.data.randomness.generators import is_own_generator
+from vistx.data.randomness.global_state import Generator
+from vistx.data.reachable import reachable
+from vistx.data.user_code import is_users_definition
 from vistx.ragged.dispatch.callers import is_user_hook
 from vistx.ragged.isolation.copies import copy_model, copy_tensor
 
@@ -99,19 +97,12 @@ def _reachable(model: nn.Module) -> list[Any]:
     owners = [getattr(hook, "__self__", hook) for hook in hooks]
     packages = {_package_of(each) for each in (*layers, *owners)} - {"torch", "vistx", "builtins"}
 
-    found: dict[int, object] = {}
-    waiting: deque[object] = deque([*layers, *hooks])
-    most = _MOST_OBJECTS + sum(1 + len(vars(layer)) for layer in layers)
-    while waiting and len(found) < most:
-        value = waiting.popleft()
-        if id(value) in found:
-            continue
-        if isinstance(value, Tensor | np.ndarray | Generator | set | deque):
-            found[id(value)] = value
-        elif _is_open(value, packages):
-            found[id(value)] = value
-            waiting.extend(held_by(value))
-    return list(found.values())
+    return reachable(
+        [*layers, *hooks],
+        is_open=partial(_is_open, packages=packages),
+        leaf_types=(Tensor, np.ndarray, set, deque, *get_args(Generator)),
+        limit=_MOST_OBJECTS + sum(1 + len(vars(layer)) for layer in layers),
+    )
 
 
 def _is_open(value: object, packages: set[str]) -> bool:

@@ -11,7 +11,7 @@ from torch import nn
 from torchvision.transforms import v2
 
 from vistx._compat import DERIVED_ATTRIBUTES
-from vistx.data.randomness.generators import Generator
+from vistx.data.randomness.global_state import Generator
 from vistx.records.layout import Image
 from vistx.steps.effects import Draws, Effect, IdentityEffect, Transform
 

@@ -66,7 +66,7 @@ class Effect:
     kernel_size: Callable[[Transform], Sequence[float]] | None = None
 
     @property
-    def only_frames(self) -> bool:
+    def only_scales_and_shifts(self) -> bool:
         """Whether the step moves pixels only by scaling, padding and cropping the image."""
         return False
 

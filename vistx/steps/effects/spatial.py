@@ -37,7 +37,7 @@ class SpatialEffect(Effect):
     content_region: Callable[[Transform, Size], ContentRegion] | None = None
 
     @property
-    def only_frames(self) -> bool:
+    def only_scales_and_shifts(self) -> bool:
         return self.only_pads_and_crops or self.content_region is not None
 
     def has_random_size(self, step: Transform) -> bool:
@@ -51,7 +51,7 @@ class ResizeEffect(SpatialEffect):
     may_pad: bool = False
 
     @property
-    def only_frames(self) -> bool:
+    def only_scales_and_shifts(self) -> bool:
         return True
 
 

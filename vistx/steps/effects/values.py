@@ -13,7 +13,7 @@ class PointwiseEffect(Effect):
     """Every pixel stays in its place, so the padding mask stays too. A blur counts as such."""
 
     @property
-    def only_frames(self) -> bool:
+    def only_scales_and_shifts(self) -> bool:
         return self.output_size is same_size
 
     def padding_masks(self, applied: AppliedStep) -> PaddingMasks:

@@ -9,7 +9,7 @@ from itertools import groupby
 
 import numpy as np
 
-from vistx.data.randomness.generators import Generator
+from vistx.data.randomness.global_state import Generator
 from vistx.errors import VistxError, warnings_ignored
 from vistx.records.layout import Image
 from vistx.records.schema import BOX_FORMATS

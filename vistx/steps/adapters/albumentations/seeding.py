@@ -10,8 +10,8 @@ import copy
 import random
 from collections.abc import Callable, Iterable, Sequence
 
-from vistx.data.randomness.generators import Generator, OwnStates, seed_generator
-from vistx.data.randomness.global_state import step_seed
+from vistx.data.randomness.generators import OwnStates, seed_generator
+from vistx.data.randomness.global_state import Generator, step_seed
 from vistx.steps.adapters.base import own_generators, unpack_fully
 from vistx.steps.effects import Transform
 
