@@ -147,7 +147,7 @@ def test_animated_files(tmp_path, suffix):
 
 def test_pages_of_different_sizes_are_no_clip(tmp_path):
     picture(4, 4).save(tmp_path / "a.tif", save_all=True, append_images=[picture(5, 4)])
-    with pytest.raises(VistxError, match=r"a\.tif.*\(4, 4\) and then \(5, 4\)"):
+    with pytest.raises(VistxError, match=r"a\.tif.*\(4, 4\).*\(5, 4\)"):
         read_clip(tmp_path / "a.tif")
 
 
@@ -158,7 +158,7 @@ def test_heic_opens_with_the_extra_and_names_it_without(tmp_path, monkeypatch):
 
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     monkeypatch.delitem(PIL.Image.OPEN, "HEIF")
-    monkeypatch.setattr(files, "_formats", files._formats.__wrapped__)
+    monkeypatch.setattr(files, "_available_formats", files._available_formats.__wrapped__)
     assert "vistx[heic]" in load_images(tmp_path).skipped[0].reason
 
 

@@ -1,4 +1,9 @@
-"""Bring 16-bit, 32-bit and float pixels down to 8 bits."""
+"""This module scales 16-bit, 32-bit and float pixels down to 8 bits.
+
+Such an image is called *deep*. A range of its values is mapped to 0..255, by default the whole
+range of its type. That can go wrong: 12-bit data in a 16-bit file reaches only 4,095 of 65,535, so
+its white becomes 16, which is nearly black. It needs the range (0, 4095).
+"""
 
 import math
 import re
@@ -12,70 +17,113 @@ from vistx.errors import VistxError
 from vistx.images.files import StrPath, open_image
 
 Range = tuple[float, float]
+"""The (low, high) values that become 0 and 255."""
 Scaling = Range | Literal["own"]
-"""A range for all files, or each file's own."""
+"""One range for all files, or "own" for each file's least to its greatest value."""
+
+WHITE = 255
+FLOAT_RANGE = (0, 1)
+UINT16_RANGE = (0, 2**16 - 1)
+# Pillow's mode "I" has so many bits. A file that does not state its depth is taken to use them all.
+MODE_I_BITS = 32
+# These are Pillow's names for pixels that are stored as 16-bit RGB, RGBA or RGBX.
+RAW_MODES_OF_16_BIT_COLOR = re.compile("RGB[AX]?;16")
+# Values that span no more than this share of the range are left with about 32 grey levels or fewer.
+COLLAPSED_SHARE = 1 / 8
 
 
 def is_deep(image: PIL.Image.Image) -> bool:
+    """Return whether an image has one channel of 16-bit, 32-bit or float values."""
     return image.mode in ("I", "F") or image.mode.startswith("I;16")
 
 
 def is_deep_colour(image: PIL.Image.Image) -> bool:
-    """Of a file that is not yet decoded. Pillow keeps only the high byte of such values."""
+    """Return whether a file that is opened, but not yet decoded, stores 16-bit colour channels.
+
+    Pillow keeps only the high byte of such values, so only its decoder's arguments show the depth.
+    """
+    if image.format == "BMP":  # here ";16" is the size of a whole pixel
+        return False
     tiles = getattr(image, "tile", ())
-    return image.format != "BMP" and any(re.search("RGB[AX]?;16", str(x.args)) for x in tiles)
+    return any(RAW_MODES_OF_16_BIT_COLOR.search(str(tile.args)) for tile in tiles)
 
 
 def check_range(value_range: Any) -> Scaling | None:
-    match value_range.tolist() if hasattr(value_range, "tolist") else value_range:
+    """Return the user's `value_range` as a pair of floats, "own" or None, or raise."""
+    plain_value = value_range.tolist() if hasattr(value_range, "tolist") else value_range
+    match plain_value:
         case None | "own":
             return value_range
-        case [low, high] if (
-            np.isreal(low) and np.isreal(high) and -math.inf < low < high < math.inf
-        ):
-            return float(low), float(high)
+        case [low, high]:
+            are_numbers = np.isreal(low) and np.isreal(high)
+            if are_numbers and -math.inf < low < high < math.inf:
+                return float(low), float(high)
     raise VistxError(
         f'value_range must be (low, high) with low < high, or "own", got {value_range!r}'
     )
 
 
 def default_range(image: PIL.Image.Image) -> Range:
-    """The range of the type that the file stores."""
+    """Return the range of the type that a deep file stores, which for floats is 0 to 1."""
     if image.mode == "F":
-        return 0, 1
-    # Pillow widens 16-bit PGM and signed 16-bit TIFF to its 32-bit mode.
+        return FLOAT_RANGE
+    # Pillow widens 16-bit PGM and signed 16-bit TIFF to "I", which is its signed 32-bit mode.
     if image.mode != "I" or image.format == "PPM":
-        return 0, 2**16 - 1
-    bits = getattr(image, "tag_v2", {}).get(Tag.BitsPerSample, (32,))[0]
+        return UINT16_RANGE
+    tiff_tags = getattr(image, "tag_v2", {})
+    bits = tiff_tags.get(Tag.BitsPerSample, (MODE_I_BITS,))[0]
     return -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
 
 
-def to_8_bits(values: np.ndarray, value_range: Scaling) -> np.ndarray:
-    """`value_range` becomes 0..255. What lies outside is clipped, and NaN is black."""
+def scale_to_uint8(values: np.ndarray, value_range: Scaling) -> np.ndarray:
+    """Map `value_range` to 0..255. Values outside it are clipped, and NaN becomes 0."""
     low, high = _own_range(values) if value_range == "own" else value_range
+    # Each step works in place on this one copy, since deep images are often large.
     scaled = values.astype(np.promote_types(values.dtype, np.float32))
     scaled -= low
-    scaled *= 255 / (high - low)
-    return np.nan_to_num(scaled, copy=False).clip(0, 255, out=scaled).round(out=scaled).astype("u1")
+    scaled *= WHITE / (high - low)
+    np.nan_to_num(scaled, copy=False)
+    scaled.clip(0, WHITE, out=scaled)
+    scaled.round(out=scaled)
+    return scaled.astype(np.uint8)
 
 
 def _own_range(values: np.ndarray) -> Range:
+    """Return the least and the greatest finite value, widened if need be so that they differ."""
     finite = values[np.isfinite(values)]
-    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
-    return low, high if high > low else low + 1
+    if finite.size == 0:
+        return 0, 1
+    low = float(finite.min())
+    high = float(finite.max())
+    if high == low:
+        high = low + 1
+    return low, high
 
 
 def misfit_range(path: StrPath, value_range: Scaling | None = None) -> Range | None:
-    """The range of a deep file's values, if scaling from `value_range` clips or collapses them."""
+    """Return the range of a deep file's values if scaling would clip or collapse them, else None.
+
+    Args:
+        path: The image file.
+        value_range: The range that it is scaled from, or None for the range of its type.
+    """
     with open_image(path) as image:
         if not is_deep(image) or value_range == "own":
             return None
         low, high = value_range or default_range(image)
         values = np.asarray(image)
+
     values = values[np.isfinite(values)]
-    if not values.size or (least := values.min().item()) == (most := values.max().item()):
+    if values.size == 0:
         return None
-    clipped = least < low or most > high
+    least = values.min().item()
+    greatest = values.max().item()
+    if least == greatest:  # a blank image has no range to offer
+        return None
+
+    is_clipped = least < low or greatest > high
     # A range that the user chose may well be wider than one dim picture needs.
-    collapsed = value_range is None and most - least <= (high - low) / 8
-    return (least, most) if clipped or collapsed else None
+    is_collapsed = value_range is None and greatest - least <= (high - low) * COLLAPSED_SHARE
+    if is_clipped or is_collapsed:
+        return least, greatest
+    return None

@@ -1,4 +1,9 @@
-"""Open an image file and read its header, without decoding its pixels."""
+"""This module opens an image file and reads its header, without decoding its pixels.
+
+A camera stores pixels as its sensor saw them, and notes in the EXIF *orientation*, from 1 to 8, how
+to flip and rotate them for display. So a file has a *stored* size and an *upright* size. A photo
+that is stored as 480×640 with orientation 6 is 640×480 when upright. Sizes are (height, width).
+"""
 
 import os
 import struct
@@ -18,7 +23,8 @@ from vistx.limits import LOCAL, Limits
 
 StrPath = str | os.PathLike[str]
 
-# Named one by one because Pillow hands some other formats, such as EPS, to outside programs.
+# These are the formats that vistx opens, by Pillow's name, with their suffixes. They are listed
+# because Pillow hands some other formats, such as EPS, to outside programs.
 FORMATS = {
     "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"),
     "PNG": (".png", ".apng"),
@@ -32,39 +38,56 @@ FORMATS = {
     "PPM": (".ppm", ".pgm", ".pbm", ".pnm", ".pfm"),
     "TGA": (".tga",),
 }
-# Pictures all the same, so a folder lists them as skipped instead of passing over them.
-_UNREADABLE = (".arw", ".cr2", ".cr3", ".dcm", ".exr", ".jxl", ".nef", ".psd", ".svg")
-SUFFIXES = frozenset(_UNREADABLE).union(*FORMATS.values())
+# These files are pictures too, so a folder reports them as skipped and does not ignore them.
+UNREADABLE_SUFFIXES = (".arw", ".cr2", ".cr3", ".dcm", ".exr", ".jxl", ".nef", ".psd", ".svg")
+SUFFIXES = frozenset(UNREADABLE_SUFFIXES).union(*FORMATS.values())
+"""The lower-case suffixes of all files that count as images."""
 
-# Not an argument, since it must also reach the loader that a user's dataset calls.
+# This EXIF orientation needs no flip and no rotation.
+UPRIGHT_ORIENTATION = 1
+# These EXIF orientations include a quarter turn, which swaps height and width.
+SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+# Pillow looks for an orientation under these keys of `image.info`.
+METADATA_KEYS = frozenset({"exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"})
+
+JPEG_START_OF_IMAGE = b"\xff\xd8"
+JPEG_START_OF_SCAN = b"\xff\xda"  # the pixels follow this marker
+JPEG_METADATA_MARKER = b"\xff\xe1"  # APP1, the segment for EXIF and XMP
+# The quick test of a JPEG reads only so many bytes. A longer header is left to Pillow.
+JPEG_HEADER_BYTES = 4096
+
+# A PNG chunk is a length, a type, the data and a checksum. All but the data have so many bytes.
+PNG_FIELD_BYTES = 4
+# EXIF data is at most 64 KiB. A further KiB allows for small chunks after it.
+PNG_TAIL_BYTES = 2**16 + 1024
+
+# The limits are no argument, since they must also reach the loader that a user's dataset calls.
 _LIMITS = ContextVar("limits", default=LOCAL)
-current_limits = _LIMITS.get
 
 
 class UnreadableError(VistxError):
-    """A file that cannot be read: its name and the reason."""
+    """This error says that a file cannot be read, and why.
+
+    Args:
+        name: The name of the file. Without `reason` it is the whole message, since DataLoader and
+            pickle rebuild an error from its message alone.
+        reason: Why the file cannot be read.
+    """
 
     def __init__(self, name: str, reason: str | None = None) -> None:
-        # DataLoader and pickle rebuild an error from its message alone.
-        super().__init__(name if reason is None else f"cannot read {name}: {reason}")
+        message = name if reason is None else f"cannot read {name}: {reason}"
+        super().__init__(message)
         self.reason = reason or name
 
 
-@contextmanager
-def open_image(path: StrPath) -> Iterator[PIL.Image.Image]:
-    """The opened file. Whatever fails inside the block becomes an error that names the file."""
-    name = os.fspath(path)
-    try:
-        # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles a turned one.
-        with open(name, "rb") as file, PIL.Image.open(file, formats=_formats()) as image:
-            check_pixels(image.width * image.height)
-            yield image
-    except Exception as error:  # Pillow's decoders raise many types on a damaged file
-        raise UnreadableError(name, _reason(Path(path), error)) from error
+def current_limits() -> Limits:
+    """Return the limits under which files are being read."""
+    return _LIMITS.get()
 
 
 @contextmanager
 def reading_under(limits: Limits) -> Iterator[None]:
+    """Apply `limits` to every file that is read inside the block."""
     token = _LIMITS.set(limits)
     try:
         yield
@@ -72,69 +95,111 @@ def reading_under(limits: Limits) -> Iterator[None]:
         _LIMITS.reset(token)
 
 
-def check_pixels(pixels: int) -> None:
-    if pixels > current_limits().image_pixels:
+def check_pixel_limit(num_pixels: int) -> None:
+    """Raise if a file has too many pixels. Call this inside `open_image`, which names the file."""
+    if num_pixels > current_limits().image_pixels:
         raise PIL.Image.DecompressionBombError
 
 
+@contextmanager
+def open_image(path: StrPath) -> Iterator[PIL.Image.Image]:
+    """Open a file without decoding it, and close it after the block.
+
+    Raises:
+        UnreadableError: For any failure, also one inside the block. The error names the file.
+    """
+    name = os.fspath(path)
+    try:
+        # Pillow gets an open file. Given a name, it maps an uncompressed TIFF into memory, and
+        # scrambles the pixels if that TIFF has an orientation.
+        with open(name, "rb") as file, PIL.Image.open(file, formats=_available_formats()) as image:
+            check_pixel_limit(image.width * image.height)
+            yield image
+    except Exception as error:  # Pillow's decoders raise many types on a damaged file
+        raise UnreadableError(name, _explain_failure(Path(path), error)) from error
+
+
+def stored_size(path: StrPath) -> tuple[int, int]:
+    """Return the (height, width) for a loader that ignores orientation, such as torchvision's."""
+    with open_image(path) as image:
+        return image.height, image.width
+
+
 def upright_size(path: StrPath) -> tuple[int, int]:
-    """The (height, width) that the file has once decoded."""
-    size, is_turned = header_of(path)
-    return size[::-1] if is_turned else size
+    """Return the (height, width) that a file has once its EXIF orientation is applied."""
+    (height, width), is_sideways = header_of(path)
+    if is_sideways:
+        return width, height
+    return height, width
 
 
 def header_of(path: StrPath) -> tuple[tuple[int, int], bool]:
-    """The stored (height, width), and whether the EXIF orientation swaps the two."""
+    """Return a file's stored (height, width), and whether its EXIF orientation swaps the two."""
     with open_image(path) as image:
         return (image.height, image.width), swaps_sides(image)
 
 
 def swaps_sides(image: PIL.Image.Image) -> bool:
-    return orientation(image) in (5, 6, 7, 8)
-
-
-def stored_size(path: StrPath) -> tuple[int, int]:
-    """As a loader has it that ignores the EXIF orientation, such as torchvision's."""
-    with open_image(path) as image:
-        return image.height, image.width
+    """Return whether the EXIF orientation of a freshly opened image swaps its height and width."""
+    return orientation(image) in SIDEWAYS_ORIENTATIONS
 
 
 def orientation(image: PIL.Image.Image) -> int:
-    """The EXIF orientation that is left to apply to a freshly opened image."""
+    """Return the EXIF orientation that is left to apply to a freshly opened image."""
     if image.format == "TIFF":
-        return 1  # Pillow turns a TIFF itself, in its size as in its pixels
-    if image.format == "PNG" and "exif" not in image.info and (exif := _trailing_exif(image)):
-        image.info["exif"] = exif
-    if not image.info.keys() & {"exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"}:
-        return 1
+        return UPRIGHT_ORIENTATION  # Pillow applies it itself, to the size and to the pixels
+    if image.format == "PNG" and "exif" not in image.info:
+        exif = _find_exif_after_pixels(image)
+        if exif:
+            image.info["exif"] = exif
+    if METADATA_KEYS.isdisjoint(image.info):
+        return UPRIGHT_ORIENTATION
     try:
-        # The base method, because PNG's own getexif() decodes the whole image.
-        return PIL.Image.Image.getexif(image).get(Tag.Orientation, 1)
+        # This is the base class's method, because PNG's own getexif() decodes the whole image.
+        return PIL.Image.Image.getexif(image).get(Tag.Orientation, UPRIGHT_ORIENTATION)
     except (SyntaxError, ValueError, struct.error):
-        return 1  # damaged metadata does not damage the picture
+        return UPRIGHT_ORIENTATION  # damaged metadata does not damage the picture
 
 
 def is_bare_jpeg(path: StrPath) -> bool:
-    """One with no segment that could hold an orientation. Pillow takes ten times as long to say."""
+    """Return whether a file is surely a JPEG with no segment that could hold an orientation.
+
+    Opening the file with Pillow takes ten times as long.
+    """
     with open(path, "rb") as file:
-        header, scan, _ = file.read(4096).partition(b"\xff\xda")
-    return header.startswith(b"\xff\xd8") and bool(scan) and b"\xff\xe1" not in header
+        first_bytes = file.read(JPEG_HEADER_BYTES)
+    header, scan_marker, _ = first_bytes.partition(JPEG_START_OF_SCAN)
+    is_whole_header = header.startswith(JPEG_START_OF_IMAGE) and bool(scan_marker)
+    return is_whole_header and JPEG_METADATA_MARKER not in header
 
 
-def _trailing_exif(png: PIL.Image.Image) -> bytes | None:
-    """An eXIf chunk after the pixels, where Pillow finds it only by decoding them."""
+def _find_exif_after_pixels(png: PIL.Image.Image) -> bytes | None:
+    """Return the data of an eXIf chunk at the end of a PNG file, if there is one.
+
+    Pillow finds such a chunk only by decoding the pixels before it.
+    """
     file = png.fp  # type: ignore[attr-defined]
-    file.seek(max(0, file.seek(0, os.SEEK_END) - 2**16 - 1024))  # EXIF is at most 64 KiB
+    file_size = file.seek(0, os.SEEK_END)
+    file.seek(max(0, file_size - PNG_TAIL_BYTES))
     tail = file.read()
-    if (start := tail.rfind(b"eXIf")) < 4:
+
+    type_start = tail.rfind(b"eXIf")
+    length_start = type_start - PNG_FIELD_BYTES
+    if length_start < 0:
         return None
-    end = start + 4 + int.from_bytes(tail[start - 4 : start])
-    is_chunk = tail[end : end + 4] == zlib.crc32(tail[start:end]).to_bytes(4)
-    return tail[start + 4 : end] if is_chunk else None
+    data_start = type_start + PNG_FIELD_BYTES
+    data_end = data_start + int.from_bytes(tail[length_start:type_start])
+
+    # The four letters may occur in compressed pixels by chance. Only a real chunk has a checksum.
+    checksum = zlib.crc32(tail[type_start:data_end]).to_bytes(PNG_FIELD_BYTES)
+    if tail[data_end : data_end + PNG_FIELD_BYTES] != checksum:
+        return None
+    return tail[data_start:data_end]
 
 
 @cache
-def _formats() -> tuple[str, ...]:
+def _available_formats() -> tuple[str, ...]:
+    """Load Pillow's plug-ins, and return the names in `FORMATS` that it can open."""
     if find_spec("pillow_heif"):
         import pillow_heif
 
@@ -143,17 +208,20 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in FORMATS if name in PIL.Image.OPEN)
 
 
-def _reason(path: Path, error: Exception) -> str:
+def _explain_failure(path: Path, error: Exception) -> str:
+    """Return the reason why a file could not be read, in words for the user."""
     if isinstance(error, PIL.Image.DecompressionBombError):
         return f"it has more than the limit of {current_limits().image_pixels:,} pixels"
     if is_out_of_memory(error):
         return "there is not enough free memory to decode it; the file may be sound"
     if not isinstance(error, PIL.UnidentifiedImageError):
         return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+    # Pillow has not recognised the file, and does not say why.
     if path.stat().st_size == 0:
         return "the file is empty"
     suffix = path.suffix.lower()
-    if suffix in FORMATS["HEIF"] and "HEIF" not in _formats():
+    if suffix in FORMATS["HEIF"] and "HEIF" not in _available_formats():
         return "HEIC needs the heic extra, vistx[heic]: pip install pillow-heif"
     if suffix in FORMATS["TIFF"]:
         return "Pillow cannot decode it: a kind of TIFF that it lacks (as float RGB), or damaged"

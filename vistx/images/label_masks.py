@@ -1,4 +1,9 @@
-"""Read a label mask as it is stored: as numbers, or as colours."""
+"""This module reads a label mask as it is stored: as numbers, or as colours.
+
+`read_image` would turn a palette's indices into colours and scale 16-bit values, which loses class
+ids. Here the values stay as they are. A colour is packed into one integer, 0xRRGGBB, so that every
+mask is an (H, W) array: red (255, 0, 0) is 0xFF0000.
+"""
 
 from enum import Enum, auto
 from typing import NamedTuple
@@ -8,33 +13,54 @@ import PIL.Image
 
 from vistx.images import depth
 from vistx.images.files import StrPath, open_image, orientation
-from vistx.images.read import upright
+from vistx.images.read import apply_orientation
 
-_GREYS = tuple(value * 0x010101 for value in range(256))
-_BLACK_AND_WHITE = (0x000000, 0xFFFFFF)
+BLACK = 0x000000
+WHITE = 0xFFFFFF
+# An 8-bit pixel can have so many values.
+PALETTE_SIZE = 256
+# Multiplying by 0x010101 repeats a level in red, green and blue.
+GREY_PALETTE = tuple(level * 0x010101 for level in range(PALETTE_SIZE))
+OPAQUE = 255
 
 
 class MaskKind(Enum):
-    """What a file's pixels are."""
+    """A MaskKind says what the pixels of a file are."""
 
     ONE_BIT = auto()
-    GREY = auto()
-    PALETTE = auto()
+    GREY = auto()  # 8-bit numbers
+    PALETTE = auto()  # indices into a table of colours
     DEEP = auto()  # 16-bit, 32-bit or float numbers
     COLOR = auto()
 
 
+KIND_OF_MODE = {
+    "1": MaskKind.ONE_BIT,
+    "L": MaskKind.GREY,
+    "LA": MaskKind.GREY,
+    "P": MaskKind.PALETTE,
+}
+
+
 class MaskHeader(NamedTuple):
+    """A MaskHeader holds what a label mask's file says before it is decoded.
+
+    Attributes:
+        kind: What its pixels are.
+        palette: For the kind PALETTE, the colour of each index as 0xRRGGBB.
+    """
+
     kind: MaskKind
-    palette: tuple[int, ...] = ()  # the colour of each index, as 0xRRGGBB
+    palette: tuple[int, ...] = ()
 
 
 class StoredMask(NamedTuple):
-    """An upright label mask.
+    """A StoredMask is an upright label mask with the values that its file stores.
 
     Attributes:
+        kind: What its pixels are.
         values: (H, W) numbers, or for the kind COLOR, colours as 0xRRGGBB.
-        palette: The colour of each number, if it is one of at most 8 bits.
+        palette: The colour of each number as 0xRRGGBB. It is empty for the kinds DEEP and COLOR.
     """
 
     kind: MaskKind
@@ -42,25 +68,31 @@ class StoredMask(NamedTuple):
     palette: tuple[int, ...] = ()
 
     def colors(self) -> np.ndarray:
-        """Return the (H, W) colours, as 0xRRGGBB."""
+        """Return the (H, W) colours, as 0xRRGGBB. A DEEP mask has none."""
         if self.kind is MaskKind.COLOR:
             return self.values
         return np.array(self.palette, np.int32)[self.values]
 
     def distinct_values(self) -> list[int]:
+        """Return the values that occur in the mask, in ascending order."""
         return distinct_values(self.values).tolist()
 
     def distinct_colors(self) -> set[int]:
+        """Return the colours that occur in the mask, as 0xRRGGBB. A DEEP mask has none."""
         if self.kind is MaskKind.COLOR:
             return set(self.distinct_values())
         return {self.palette[value] for value in self.distinct_values()}
 
 
 def distinct_values(mask: np.ndarray) -> np.ndarray:
-    """Return what `np.unique` would, sooner: only the starts of a mask's runs are sorted."""
+    """Return the sorted distinct values of a mask, as `np.unique` does, but faster.
+
+    A mask has long runs of equal values, so only the first value of each run is sorted.
+    """
     flat = mask.ravel()
-    starts = flat[1:][flat[1:] != flat[:-1]]
-    return np.unique(np.append(starts, flat[0]))
+    starts_new_run = flat[1:] != flat[:-1]
+    later_run_values = flat[1:][starts_new_run]
+    return np.unique(np.append(later_run_values, flat[0]))
 
 
 def mask_header(path: StrPath) -> MaskHeader:
@@ -69,53 +101,72 @@ def mask_header(path: StrPath) -> MaskHeader:
         kind = _kind_of(image)
         if kind is not MaskKind.PALETTE or image.palette is None:
             return MaskHeader(kind)
-        # getpalette() would decode the pixels, so this copy of the image has only one.
-        stub = PIL.Image.new("P", (1, 1))
-        stub.putpalette(image.palette)
-        return MaskHeader(kind, _palette_of(stub))
+        # getpalette() would decode the pixels, so the palette is read from a one-pixel image.
+        one_pixel = PIL.Image.new("P", (1, 1))
+        one_pixel.putpalette(image.palette)
+        return MaskHeader(kind, _stored_palette(one_pixel))
 
 
 def read_mask(path: StrPath) -> StoredMask:
+    """Decode a label mask and turn it upright. In a file with alpha, transparent pixels are 0."""
     with open_image(path) as image:
         kind = _kind_of(image)
-        turn = orientation(image)
-        palette = {MaskKind.ONE_BIT: _BLACK_AND_WHITE, MaskKind.GREY: _GREYS}.get(kind, ())
-        if kind is MaskKind.PALETTE:
-            palette = _palette_of(image)
-            palette += (0x000000,) * (256 - len(palette))
+        exif_orientation = orientation(image)
+        palette = _full_palette(image, kind)
         if image.mode in ("LA", "RGBA"):
-            image = _without_alpha(image)
+            image = _remove_alpha(image)
         if kind is MaskKind.COLOR:
             image = image.convert("RGB")
-        values = np.asarray(upright(image, turn))
+        values = np.asarray(apply_orientation(image, exif_orientation))
+
     if kind is MaskKind.COLOR:
-        return StoredMask(kind, _packed(values))
-    return StoredMask(kind, values.astype(np.int32 if kind is MaskKind.DEEP else np.uint8), palette)
+        return StoredMask(kind, _pack_colors(values))
+    dtype = np.int32 if kind is MaskKind.DEEP else np.uint8
+    return StoredMask(kind, values.astype(dtype), palette)
 
 
 def _kind_of(image: PIL.Image.Image) -> MaskKind:
     if depth.is_deep(image):
         return MaskKind.DEEP
-    kinds = {"1": MaskKind.ONE_BIT, "L": MaskKind.GREY, "LA": MaskKind.GREY, "P": MaskKind.PALETTE}
-    return kinds.get(image.mode, MaskKind.COLOR)
+    return KIND_OF_MODE.get(image.mode, MaskKind.COLOR)
 
 
-def _palette_of(image: PIL.Image.Image) -> tuple[int, ...]:
-    channels = np.array(image.getpalette("RGB") or [], np.uint8)
-    return tuple(_packed(channels.reshape(-1, 3)).tolist())
+def _full_palette(image: PIL.Image.Image, kind: MaskKind) -> tuple[int, ...]:
+    """Return a colour for every value that a pixel can have, or none for DEEP and COLOR masks."""
+    if kind is MaskKind.ONE_BIT:
+        return BLACK, WHITE
+    if kind is MaskKind.GREY:
+        return GREY_PALETTE
+    if kind is MaskKind.PALETTE:
+        # A pixel may hold an index beyond the end of the file's palette.
+        palette = _stored_palette(image)
+        return palette + (BLACK,) * (PALETTE_SIZE - len(palette))
+    return ()
 
 
-def _packed(channels: np.ndarray) -> np.ndarray:
-    """Turn (..., 3) red, green and blue into 0xRRGGBB."""
-    red, green, blue = np.moveaxis(channels, -1, 0).astype(np.int32)
+def _stored_palette(image: PIL.Image.Image) -> tuple[int, ...]:
+    """Return the colours that a palette image lists, as 0xRRGGBB."""
+    colors = np.array(image.getpalette("RGB") or [], np.uint8).reshape(-1, 3)
+    return tuple(_pack_colors(colors).tolist())
+
+
+def _pack_colors(colors: np.ndarray) -> np.ndarray:
+    """Turn (..., 3) red, green and blue into (...) integers 0xRRGGBB."""
+    red, green, blue = np.moveaxis(colors, -1, 0).astype(np.int32)
     return red << 16 | green << 8 | blue
 
 
-def _without_alpha(mask: PIL.Image.Image) -> PIL.Image.Image:
-    """Make what is transparent black. Black paint would vanish in that, so its alpha stands in."""
+def _remove_alpha(mask: PIL.Image.Image) -> PIL.Image.Image:
+    """Return an LA or RGBA mask without its alpha channel, with transparent pixels made black.
+
+    A mask that is painted in black on a transparent ground would then be all black. For such a mask
+    the alpha channel itself is returned.
+    """
     alpha = mask.getchannel("A")
-    colors = mask.convert(mask.mode[:-1])
-    if not colors.getbbox() and alpha.getextrema()[0] == 0:
+    colors = mask.convert(mask.mode.removesuffix("A"))
+    is_all_black = colors.getbbox() is None
+    if is_all_black and alpha.getextrema()[0] == 0:
         return alpha
+    is_painted = alpha.point(lambda opacity: OPAQUE if opacity > 0 else 0)
     black = PIL.Image.new(colors.mode, mask.size)
-    return PIL.Image.composite(colors, black, alpha.point(lambda value: 255 * (value > 0)))
+    return PIL.Image.composite(colors, black, is_painted)

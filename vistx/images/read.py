@@ -1,4 +1,8 @@
-"""Decode a file to a PIL image, a tensor or a clip: upright, and with its colours right."""
+"""This module decodes a file to a PIL image, a tensor or a clip, as a viewer would show it.
+
+`PIL.Image.open(path).convert("RGB")` ignores the EXIF orientation, drops transparency, and clips
+16-bit values. The functions here handle all three.
+"""
 
 from collections.abc import Sequence
 
@@ -10,9 +14,10 @@ from torchvision import tv_tensors
 
 from vistx.errors import VistxError, check_choice
 from vistx.images import depth
-from vistx.images.files import StrPath, check_pixels, open_image, orientation
+from vistx.images.files import StrPath, check_pixel_limit, open_image, orientation
 
-_TURNS = {
+# This table says how to turn an image upright, for each EXIF orientation that needs it.
+TRANSPOSE_FOR_ORIENTATION = {
     2: Transpose.FLIP_LEFT_RIGHT,
     3: Transpose.ROTATE_180,
     4: Transpose.FLIP_TOP_BOTTOM,
@@ -21,74 +26,87 @@ _TURNS = {
     7: Transpose.TRANSVERSE,
     8: Transpose.ROTATE_90,
 }
+GREY_MODES = ("1", "L", "LA")
+# This is the value of white in a grey PNG of 2 or 4 bits, by Pillow's name for the stored pixels.
+WHITE_OF_LOW_DEPTH_PNG = {"L;2": 3, "L;4": 15}
 
 
 def read_image(
     path: StrPath, mode: str = "RGB", value_range: Sequence[float] | str | None = None
 ) -> PIL.Image.Image:
-    """Read a file as it is meant to be seen. Fits `ImageFolder(loader=...)`.
+    """Read a file as it is meant to be seen. This function fits `ImageFolder(loader=...)`.
 
     Args:
-        path: Of an animated file, the first frame is read.
+        path: The image file. If it is animated, its first frame is read.
         mode: "RGB", "L", "RGBA" or "LA". Without alpha, transparency is composited on white.
-        value_range: What becomes 0..255 in a 16-bit or float file; by default its type's range.
-            "own" is each file's least to its greatest value.
+        value_range: The (low, high) values that become 0 and 255 in a 16-bit or float file. The
+            default is the range of its type, and "own" is each file's least to its greatest value.
 
     Returns:
         An upright 8-bit PIL image.
     """
     check_choice("mode", mode, ("RGB", "L", "RGBA", "LA"))
-    checked = depth.check_range(value_range)
+    scaling = depth.check_range(value_range)
     with open_image(path) as image:
-        turn = orientation(image)
-        return upright(_to_8_bits(image, mode, checked), turn)
+        exif_orientation = orientation(image)
+        return apply_orientation(_convert_to_8_bits(image, mode, scaling), exif_orientation)
 
 
 def read_as_stored(path: StrPath) -> PIL.Image.Image:
-    """As RGB, without its EXIF orientation."""
+    """Read a file as an 8-bit RGB image, without applying its EXIF orientation."""
     with open_image(path) as image:
-        return _to_8_bits(image, "RGB", None)
+        return _convert_to_8_bits(image, "RGB")
 
 
 def read_tensor(path: StrPath) -> tv_tensors.Image:
     """Read a file with its own channels, at the depth that Pillow gives.
 
+    Palette and CMYK files become RGB, and an 8-bit file's transparency becomes alpha.
+
     Args:
-        path: Palette and CMYK files become RGB, and an 8-bit file's transparency becomes alpha.
+        path: The image file.
 
     Returns:
         An upright (C, H, W) image.
     """
     with open_image(path) as image:
-        turn = orientation(image)
+        exif_orientation = orientation(image)
         if not depth.is_deep(image):
-            colors = "L" if image.mode in ("1", "L", "LA") else "RGB"
-            image = _to_8_bits(image, colors + "A" * image.has_transparency_data, None)
-        values = np.atleast_3d(np.asarray(upright(image, turn)))
-    native = values.dtype.newbyteorder("=")
-    return tv_tensors.Image(np.array(values.transpose(2, 0, 1), dtype=native, order="C"))
+            mode = "L" if image.mode in GREY_MODES else "RGB"
+            if image.has_transparency_data:
+                mode += "A"
+            image = _convert_to_8_bits(image, mode)
+        values = np.asarray(apply_orientation(image, exif_orientation))
+
+    channels_first = np.atleast_3d(values).transpose(2, 0, 1)
+    native_dtype = values.dtype.newbyteorder("=")  # a TIFF may be big-endian, which torch refuses
+    return tv_tensors.Image(np.array(channels_first, dtype=native_dtype, order="C"))
 
 
 def read_clip(path: StrPath, value_range: Sequence[float] | str | None = None) -> torch.Tensor:
     """Read the frames of an animated or multi-page file.
 
     Args:
-        path, value_range: As for `read_image`. A still has one frame.
+        path: The image file. A still image gives one frame.
+        value_range: As for `read_image`.
 
     Returns:
         A (T, H, W, 3) uint8 tensor.
     """
-    checked = depth.check_range(value_range)
+    scaling = depth.check_range(value_range)
     frames: list[np.ndarray] = []
     with open_image(path) as image:
-        turn = orientation(image)
+        exif_orientation = orientation(image)
         # The further pictures in a camera's JPEG (MPO) are previews and depth maps.
-        count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+        num_frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
         # An APNG may start with a picture for viewers that cannot animate.
-        for index in range(bool(image.info.get("default_image")), count):
+        first_frame = 1 if image.info.get("default_image") else 0
+
+        for index in range(first_frame, num_frames):
             image.seek(index)
-            check_pixels(count * image.width * image.height)
-            frames.append(np.asarray(upright(_to_8_bits(image, "RGB", checked), turn)))
+            check_pixel_limit(num_frames * image.width * image.height)
+            frame = apply_orientation(_convert_to_8_bits(image, "RGB", scaling), exif_orientation)
+            frames.append(np.asarray(frame))
             if frames[-1].shape != frames[0].shape:
                 raise VistxError(
                     f"the frames of a clip must have one size, got {frames[0].shape[:2]} "
@@ -97,24 +115,23 @@ def read_clip(path: StrPath, value_range: Sequence[float] | str | None = None) -
     return torch.from_numpy(np.stack(frames))
 
 
-def upright(image: PIL.Image.Image, turn: int) -> PIL.Image.Image:
-    if turn in _TURNS:
-        image = image.transpose(_TURNS[turn])
-        image.info = {}  # or a later exif_transpose would turn it again
-    return image
+def apply_orientation(image: PIL.Image.Image, exif_orientation: int) -> PIL.Image.Image:
+    """Return the image flipped and rotated as an EXIF orientation says, so that it is upright."""
+    if exif_orientation not in TRANSPOSE_FOR_ORIENTATION:
+        return image
+    upright = image.transpose(TRANSPOSE_FOR_ORIENTATION[exif_orientation])
+    upright.info = {}  # with its metadata, a later exif_transpose would rotate it again
+    return upright
 
 
-def _to_8_bits(
-    image: PIL.Image.Image, mode: str, value_range: depth.Scaling | None
+def _convert_to_8_bits(
+    image: PIL.Image.Image, mode: str, scaling: depth.Scaling | None = None
 ) -> PIL.Image.Image:
+    """Decode an opened image to an 8-bit `mode`, on white if that mode has no alpha."""
     if depth.is_deep(image):
-        values, clear = np.asarray(image), image.info.get("transparency")
-        grey = depth.to_8_bits(values, value_range or depth.default_range(image))
-        image = PIL.Image.fromarray(grey)
-        if clear is not None:
-            image.putalpha(PIL.Image.fromarray(values != clear))
+        image = _scale_deep_image(image, scaling)
     elif image.format == "PNG" and "transparency" in image.info:
-        _rescale_clear_color(image)
+        _rescale_transparent_color(image)
 
     if image.has_transparency_data:
         image = image.convert("RGBA")
@@ -123,13 +140,29 @@ def _to_8_bits(
     return image.convert(mode)
 
 
-def _rescale_clear_color(png: PIL.Image.Image) -> None:
-    """Pillow scales a PNG's pixels to 8 bits, but not the colour that it marks as transparent."""
-    clear = png.info["transparency"]
-    match png.tile[0].args if png.tile else None:  # type: ignore[attr-defined]
-        case "L;2" if clear < 4:
-            png.info["transparency"] = clear * 85
-        case "L;4" if clear < 16:
-            png.info["transparency"] = clear * 17
-        case "RGB;16B":
-            png.info["transparency"] = tuple(value >> 8 for value in clear)
+def _scale_deep_image(image: PIL.Image.Image, scaling: depth.Scaling | None) -> PIL.Image.Image:
+    """Return a 16-bit, 32-bit or float image as L, or as LA if a value is marked transparent."""
+    values = np.asarray(image)
+    transparent_value = image.info.get("transparency")
+    grey = PIL.Image.fromarray(depth.scale_to_uint8(values, scaling or depth.default_range(image)))
+    if transparent_value is not None:
+        grey.putalpha(PIL.Image.fromarray(values != transparent_value))
+    return grey
+
+
+def _rescale_transparent_color(png: PIL.Image.Image) -> None:
+    """Scale the colour that an undecoded PNG marks as transparent to 8 bits, in place.
+
+    Pillow scales the pixels but not this colour, which would then match the wrong pixels.
+    """
+    tiles = png.tile  # type: ignore[attr-defined]
+    if not tiles:  # the image is already decoded
+        return
+    raw_mode = tiles[0].args
+    color = png.info["transparency"]
+    if raw_mode == "RGB;16B":
+        png.info["transparency"] = tuple(value >> 8 for value in color)  # the high bytes
+    elif raw_mode in WHITE_OF_LOW_DEPTH_PNG:
+        stored_white = WHITE_OF_LOW_DEPTH_PNG[raw_mode]
+        if color <= stored_white:
+            png.info["transparency"] = color * (depth.WHITE // stored_white)
