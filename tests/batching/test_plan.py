@@ -81,7 +81,7 @@ def test_the_simple_orders():
 
 @pytest.mark.parametrize("options", [{"batch_size": 7}, {"max_pixels": 400_000}])
 def test_long_lists_are_planned_in_blocks(monkeypatch, options):
-    monkeypatch.setattr(tight, "_BLOCK", 500)
+    monkeypatch.setattr(tight, "MAX_BLOCK_IMAGES", 500)
     sizes = varied_sizes(2003)
     plan, by_sorting = (plan_batches(sizes, **options, strategy=s) for s in ("tight", "sorted"))
     assert sorted(itertools.chain(*plan.batches)) == list(range(2003))
@@ -112,13 +112,13 @@ def test_no_images_make_no_batches():
 @pytest.mark.parametrize(
     ("sizes", "options", "message"),
     [
-        ([(1, 1)], {"batch_size": None}, "neither"),
-        ([(1, 1)], {"batch_size": 0}, "batch_size"),
-        ([(1, 1)], {"strategy": "best"}, "'tight', got 'best'"),
-        ([(1, 1), (0, 5)], {}, r"\(0, 5\) at index 1"),
-        ([(1.5, 1)], {}, "whole numbers"),
-        ([(3, 20, 20)], {}, r"shape \(1, 3\)"),
-        ([(1, 1), (1,)], {}, "pairs"),
+        ([(1, 1)], {"batch_size": None}, "batch_size.*max_pixels"),
+        ([(1, 1)], {"batch_size": 0}, r"batch_size.*\b0$"),
+        ([(1, 1)], {"strategy": "best"}, "strategy.*'tight'.*'best'"),
+        ([(1, 1), (0, 5)], {}, r"\(0, 5\).*\b1$"),
+        ([(1.5, 1)], {}, r"\(1\.5, 1\).*\b0$"),
+        ([(3, 20, 20)], {}, r"sizes.*\(1, 3\)"),
+        ([(1, 1), (1,)], {}, "sizes.*pairs"),
     ],
 )
 def test_bad_input(sizes, options, message):

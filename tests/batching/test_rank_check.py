@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 import vistx
 from tests.helpers import noise, varied_sizes
-from vistx.batching import attendance
+from vistx.batching import rank_check
 
 RANKS = 3
 SIZES = varied_sizes(40)
@@ -32,8 +32,8 @@ def check_shared(batches):
 
 def check_refused(batches):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(attendance, "WAIT_SECONDS", 0.1)
-        patch.setattr(attendance, "WAIT_FOR_RANK_0_SECONDS", 0.1)
+        patch.setattr(rank_check, "WAIT_SECONDS", 0.1)
+        patch.setattr(rank_check, "WAIT_FOR_RANK_0_SECONDS", 0.1)
         with pytest.raises(vistx.VistxError, match="num_replicas=1"):
             list(batches)
 

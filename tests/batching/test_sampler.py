@@ -187,10 +187,13 @@ def test_resumes_mid_epoch(workers, stop):
 def test_bad_input():
     state = BucketBatchSampler(SIZES, 8).state_dict()
     for call, message in [
-        (lambda: BucketBatchSampler(SIZES, 9).load_state_dict(state), "same sizes"),
-        (lambda: BucketBatchSampler(SIZES[::-1], 8).load_state_dict(state), "same sizes"),
-        (lambda: BucketBatchSampler(SIZES, 8, num_replicas=2), "needs a rank"),
-        (lambda: BucketBatchSampler(SIZES, 8, num_replicas=2, rank=2), "below"),
+        (lambda: BucketBatchSampler(SIZES, 9).load_state_dict(state), "state.*sizes"),
+        (lambda: BucketBatchSampler(SIZES[::-1], 8).load_state_dict(state), "state.*sizes"),
+        (lambda: BucketBatchSampler(SIZES, 8, num_replicas=2), "num_replicas=2.*rank"),
+        (
+            lambda: BucketBatchSampler(SIZES, 8, num_replicas=2, rank=2),
+            r"rank.*num_replicas=2.*\b2$",
+        ),
         (lambda: BucketBatchSampler(SIZES, 8, sampler=RandomSampler(SIZES)), "RandomSampler"),
     ]:
         with pytest.raises(VistxError, match=message):
@@ -203,7 +206,7 @@ def test_a_resumed_pass_can_be_resumed_again():
     assert len(list(second)) == 4
     third.load_state_dict(second.state_dict(batches_done=2))
     assert list(third) == list(first)[8:]
-    with pytest.raises(VistxError, match="has 10 batches"):
+    with pytest.raises(VistxError, match=r"batches_done.*\b10\b.*\b11\b"):
         first.state_dict(batches_done=11)
 
 

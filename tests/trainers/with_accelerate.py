@@ -64,7 +64,7 @@ if job.RANKS > 1:
     with pytest.raises(vistx.VistxError, match="register_for_checkpointing"):
         list(resumed)
     too_many = vistx.BucketBatchSampler(job.SIZES, 4, num_replicas=3, rank=0)
-    with pytest.raises(vistx.VistxError, match="without num_replicas"):
+    with pytest.raises(vistx.VistxError, match=r"accelerate.*num_replicas"):
         len(Accelerator().prepare(torch.utils.data.DataLoader(job.DATASET, batch_sampler=too_many)))
     dispatching = Accelerator(dataloader_config=DataLoaderConfiguration(dispatch_batches=True))
     with pytest.raises(vistx.VistxError, match="dispatch_batches=False"):

@@ -21,7 +21,7 @@ def train(name, loader, step=None):
     trainer = BucketTrainer(job.Classifier(name), arguments, train_dataset=loader)
     trainer.train(resume_from_checkpoint=step and f"out/checkpoint-{step}")
     if job.RANKS > 1:
-        with pytest.raises(VistxError, match="write data_collator="):
+        with pytest.raises(VistxError, match=r"data_collator=vistx\.pad_collate"):
             trainer.evaluate(job.DATASET)
     trainer.accelerator.wait_for_everyone()
     return trainer.state.max_steps // job.EPOCHS

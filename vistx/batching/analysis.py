@@ -1,4 +1,4 @@
-"""What a plan costs, and which batches and images are to blame."""
+"""This module works out how much a plan pads, and which batches and images are to blame."""
 
 from collections.abc import Hashable, Sequence
 from itertools import chain
@@ -7,68 +7,105 @@ import numpy as np
 
 from vistx._compat import cached_property
 from vistx.batching.plan import BatchPlan
-from vistx.batching.problem import Floats, Groups, Ints
+from vistx.batching.problem import Floats, Groups, Ints, round_up_sizes
 
 
 class Analysis:
+    """This class breaks the padding of a plan down by batch and by image.
+
+    In the shapes below, B is the number of batches and N the number of images.
+
+    Args:
+        plan: The plan to analyse.
+        sizes: The (height, width) of each image.
+        multiple: The multiple to which the plan rounds its heights and widths up.
+    """
+
     def __init__(
         self, plan: BatchPlan, sizes: Sequence[tuple[int, int]], multiple: int = 1
     ) -> None:
         self.plan = plan
         self._multiple = multiple
-        self._sizes: Ints = np.array(sizes, dtype=np.int64).reshape(-1, 2).T
+        self._sizes: Ints = np.array(sizes, dtype=np.int64).reshape(-1, 2).T  # (2, N)
         members = np.fromiter(chain.from_iterable(plan.batches), np.int64)
-        self._groups = Groups(members, np.array([len(batch) for batch in plan.batches], np.int64))
+        counts = np.array([len(batch) for batch in plan.batches], np.int64)
+        self._batches = Groups(members, counts)
 
     @cached_property
     def pixels(self) -> Ints:
-        """Of each padded batch."""
-        return np.prod(self.plan.shapes, axis=1) * self._groups.counts
+        """Return the (B,) number of pixels in each padded batch."""
+        return np.prod(self.plan.shapes, axis=1) * self._batches.counts
 
     @cached_property
     def padding(self) -> Ints:
-        """The pixels of padding in each batch."""
-        areas = self._sizes.prod(axis=0)[self._groups.members]
-        return self.pixels - np.add.reduceat(areas, self._groups.starts)
+        """Return the (B,) number of pixels of padding in each batch."""
+        member_areas = self._sizes.prod(axis=0)[self._batches.members]
+        real_pixels = np.add.reduceat(member_areas, self._batches.starts)
+        return self.pixels - real_pixels
 
     @property
     def wastes(self) -> Floats:
+        """Return the (B,) share of each batch that is padding."""
         return self.padding / self.pixels
 
     @cached_property
     def batch_of(self) -> Ints:
-        """For each image, the position of its batch, or -1 if a user's sampler leaves it out."""
-        positions = np.full(self._sizes.shape[1], -1)
-        positions[self._groups.members] = self._groups.labels
-        return positions
+        """Return the (N,) number of each image's batch, or -1 if a user's sampler leaves it out."""
+        batch_numbers = np.full(self._sizes.shape[1], -1)
+        batch_numbers[self._batches.members] = self._batches.group_ids
+        return batch_numbers
 
     def worst_batches(self, count: int) -> list[int]:
-        """Those with the most pixels of padding."""
-        order = np.argsort(-self.padding, kind="stable")[:count]
-        return order[self.padding[order] > 0].tolist()
+        """Return the numbers of up to `count` padded batches, those with the most padding first."""
+        worst = np.argsort(-self.padding, kind="stable")[:count]
+        return worst[self.padding[worst] > 0].tolist()
 
     def outliers(self, count: int) -> list[tuple[int, float]]:
-        """(image, share of all padding) for those that force the most padding on their batch."""
-        groups, group = self._groups, self._groups.labels
-        sizes = -(-self._sizes[:, groups.members] // self._multiple) * self._multiple
-        is_last = np.zeros(len(groups.members), bool)
-        is_last[groups.starts + groups.counts - 1] = True
-        without = []  # for each member and side, its batch's length if it were gone
-        for lengths in sizes:
-            ranked = lengths[np.lexsort((lengths, group))]
-            longest, next_longest = ranked[is_last], np.roll(ranked, 1)[is_last]
-            is_longest = lengths == longest[group]
-            without.append(np.where(is_longest, next_longest[group], longest[group]))
-        box = (self.pixels // groups.counts)[group]
-        forced = (box - without[0] * without[1]) * (groups.counts - 1)[group]
-        order = np.argsort(-forced, kind="stable")[:count]
-        total = self.padding.sum()
-        return [(int(groups.members[i]), float(forced[i] / total)) for i in order if forced[i] > 0]
+        """Return up to `count` images that force the most padding on the rest of their batch.
+
+        In a batch of 100×100, 100×100 and 100×300, the wide image forces 100×200 pixels of padding
+        on each of the other two. That is all of the padding, so the result is [(2, 1.0)].
+
+        Returns:
+            For each image, its index and the share of the plan's padding that it forces.
+        """
+        batches = self._batches
+        batch_ids = batches.group_ids
+        # From here on, each array has a value for each member of each batch.
+        heights, widths = round_up_sizes(self._sizes[:, batches.members], self._multiple)
+        padded_areas = (self.pixels // batches.counts)[batch_ids]
+        areas_without = _max_of_others(heights, batches) * _max_of_others(widths, batches)
+        num_others = (batches.counts - 1)[batch_ids]
+        forced_padding = (padded_areas - areas_without) * num_others
+
+        total_padding = self.padding.sum()
+        outliers = []
+        for position in np.argsort(-forced_padding, kind="stable")[:count]:
+            if forced_padding[position] > 0:
+                share = float(forced_padding[position] / total_padding)
+                outliers.append((int(batches.members[position]), share))
+        return outliers
 
     def label_mix(self, labels: Sequence[Hashable]) -> tuple[float, float]:
-        """The mean number of classes in a batch, and the share of batches that have only one.
+        """Return the mean number of classes in a batch, and the share of batches with only one.
 
         A batch of one image could not be mixed, so it does not count as a one-class batch.
         """
-        classes = np.array([len({labels[i] for i in batch}) for batch in self.plan.batches])
-        return float(classes.mean()), float(((classes == 1) & (self._groups.counts > 1)).mean())
+        class_counts = np.zeros(len(self.plan), np.int64)
+        for number, batch in enumerate(self.plan.batches):
+            class_counts[number] = len({labels[index] for index in batch})
+        is_unmixed = (class_counts == 1) & (self._batches.counts > 1)
+        return float(class_counts.mean()), float(is_unmixed.mean())
+
+
+def _max_of_others(lengths: Ints, batches: Groups) -> Ints:
+    """Return for each member the greatest of `lengths` among the other members of its batch.
+
+    For a member that is alone in its batch, the value means nothing.
+    """
+    batch_ids = batches.group_ids
+    ascending = lengths[np.lexsort((lengths, batch_ids))]  # sorted within each batch
+    last_positions = batches.starts + batches.counts - 1
+    longest = ascending[last_positions][batch_ids]
+    second_longest = ascending[last_positions - 1][batch_ids]
+    return np.where(lengths == longest, second_longest, longest)

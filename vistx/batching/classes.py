@@ -1,17 +1,37 @@
-"""Whether size goes with class, so that batches of like size would be badly mixed."""
+"""This module tests whether an image's size gives its class away.
+
+If it does, batches of similar size hold few classes, and training on them costs accuracy. The test
+puts the images in order of size, and counts how often neighbours in that order share a class. With
+two equally large classes, about 50% of all pairs of images do. If one class has all the small
+images and the other all the large ones, nearly 100% of neighbours do.
+"""
 
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-_NEIGHBOURS = 8  # several, since the very next image may be a copy or the next frame
-_LEAST_EXCESS = 0.03  # of the pairs that would differ in class by chance
-_STANDARD_ERRORS = 4
+from vistx.batching.problem import Ints
+
+# Each image is compared with several that follow it, since the very next image may be a copy or the
+# next frame of a video.
+MAX_NEIGHBOURS = 8
+# The order runs through bands of similar height. Each doubling of the height has so many bands.
+BANDS_PER_OCTAVE = 4
+# The effect must be large enough to matter: of the pairs that would differ in class by chance,
+# more than this share has the same class.
+MIN_EXCESS_SHARE = 0.03
+# The effect must also be too large for luck, which is what counts in a small dataset.
+MIN_STANDARD_ERRORS = 4
 
 
 class SameClass(NamedTuple):
-    """The share of pairs of images that have one class."""
+    """This tuple says how often the two images of a pair have the same class.
+
+    Attributes:
+        of_like_size: The share among pairs of similar size.
+        by_chance: The share among all pairs.
+    """
 
     of_like_size: float
     by_chance: float
@@ -20,20 +40,43 @@ class SameClass(NamedTuple):
 def size_goes_with_class(
     sizes: Sequence[tuple[int, int]], labels: Sequence[Hashable]
 ) -> SameClass | None:
-    """None unless images of like size share a class clearly more often than any two do."""
-    numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
-    count, reach = len(labels), min(_NEIGHBOURS, len(labels) // (2 * len(numbers) or 1))
-    if len(numbers) < 2 or not reach:
-        return None
-    classes = np.array([numbers[label] for label in labels])
-    members = np.bincount(classes)
-    by_chance = (members * (members - 1)).sum() / (count * (count - 1))
+    """Return both shares if images of similar size clearly tend to share a class, or else None.
 
-    # Bands of like height, each by width. Ties are drawn, since files often come sorted by class.
+    Args:
+        sizes: The (height, width) of each image.
+        labels: The class of each image.
+    """
+    id_of_label = {label: class_id for class_id, label in enumerate(dict.fromkeys(labels))}
+    num_images = len(labels)
+    num_classes = len(id_of_label)
+    if num_classes < 2:
+        return None
+    # Neighbours that are more than half a class apart would mostly differ, whatever their sizes.
+    num_neighbours = min(MAX_NEIGHBOURS, num_images // (2 * num_classes))
+    if num_neighbours == 0:
+        return None
+
+    class_ids = np.array([id_of_label[label] for label in labels])
+    class_counts = np.bincount(class_ids)
+    by_chance = (class_counts * (class_counts - 1)).sum() / (num_images * (num_images - 1))
+
+    ordered_ids = class_ids[_order_by_size(sizes)]
+    distances = range(1, num_neighbours + 1)
+    matches = [ordered_ids[distance:] == ordered_ids[:-distance] for distance in distances]
+    is_same_class = np.concatenate(matches)  # one value for each pair of neighbours
+    of_like_size = is_same_class.mean()
+
+    standard_error = np.sqrt(by_chance * (1 - by_chance) / len(is_same_class))
+    min_excess = max(MIN_EXCESS_SHARE * (1 - by_chance), MIN_STANDARD_ERRORS * standard_error)
+    if of_like_size - by_chance > min_excess:
+        return SameClass(of_like_size, by_chance)
+    return None
+
+
+def _order_by_size(sizes: Sequence[tuple[int, int]]) -> Ints:
+    """Return the image indices in bands of similar height, with each band sorted by width."""
     heights, widths = np.array(sizes).T
-    ties = np.random.default_rng(0).random(count)
-    classes = classes[np.lexsort((ties, heights, widths, (np.log2(heights) * 4).round()))]
-    pairs = np.concatenate([classes[lag:] == classes[:-lag] for lag in range(1, reach + 1)])
-    error = np.sqrt(by_chance * (1 - by_chance) / len(pairs))
-    needed = max(_LEAST_EXCESS * (1 - by_chance), _STANDARD_ERRORS * error)
-    return SameClass(pairs.mean(), by_chance) if pairs.mean() - by_chance > needed else None
+    bands = (np.log2(heights) * BANDS_PER_OCTAVE).round()
+    # Equal sizes are put in random order, since files often come sorted by class.
+    tie_breakers = np.random.default_rng(0).random(len(sizes))
+    return np.lexsort((tie_breakers, heights, widths, bands))  # by the last key first

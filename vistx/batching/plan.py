@@ -1,4 +1,4 @@
-"""Plan batches from sizes alone."""
+"""This module plans which images share a batch, from their sizes alone."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,18 +6,24 @@ from typing import Any
 import numpy as np
 
 from vistx._compat import cached_property
-from vistx.batching.problem import Groups, Ints, Problem, join
-from vistx.batching.strategies import STRATEGIES, solve
+from vistx.batching.problem import Bools, Groups, Ints, Problem, concatenate_groups, round_up_sizes
+from vistx.batching.strategies import STRATEGIES, run_strategy
 from vistx.errors import VistxError, check_choice, check_int
 
-_LONGEST_SIDE = 2**24
-# Relative noise on the sizes when shuffling. More mixes better and pads more: docs/batching.md.
-_JITTER = 0.018
+# Up to this height and width, an image's area is exact as an int64 and as a float64.
+MAX_SIDE = 2**24
+# Shuffling puts this much relative noise on the sizes by which images are sorted. More noise mixes
+# better and pads more; docs/batching.md has the figures.
+SHUFFLE_NOISE = 0.018
+# Appended to the seed, this gives shuffling other random numbers than the strategy draws.
+SHUFFLE_STREAM = 1
 
 
 @dataclass(frozen=True, repr=False)
 class BatchPlan:
-    """Which images go together, and what that costs. In a notebook it draws itself.
+    """A BatchPlan says which images go together, and what that costs.
+
+    In a notebook it is shown as a chart.
 
     Attributes:
         batches: The indices of each batch's images.
@@ -30,14 +36,16 @@ class BatchPlan:
     shapes: list[tuple[int, int]]
     waste: float
     oversized: list[int]
-    _sizes: Ints | None = field(default=None, compare=False)  # (2, N), to draw it by
+    _sizes: Ints | None = field(default=None, compare=False)  # (2, N), for the chart
 
     def __len__(self) -> int:
         return len(self.batches)
 
     def __repr__(self) -> str:
-        over = f", {len(self.oversized)} alone and over max_pixels" if self.oversized else ""
-        return f"BatchPlan({len(self)} batches, {self.waste:.1%} padding{over})"
+        summary = f"{len(self)} batches, {self.waste:.1%} padding"
+        if self.oversized:
+            summary += f", {len(self.oversized)} alone and over max_pixels"
+        return f"BatchPlan({summary})"
 
     def _repr_html_(self) -> str:
         from vistx.views.notebook import plan_html
@@ -61,22 +69,27 @@ def plan_batches(
         batch_size: The most images in a batch. Give this, `max_pixels` or both.
         max_pixels: The most pixels, N × H × W, in a padded batch.
         strategy: "tight", "sorted", "area", "aspect", "random" or "sequential".
-        multiple: The padded height and width are rounded up to it.
-        seed: Fixes the plan.
+        multiple: The padded height and width are rounded up to a multiple of this.
+        seed: The same seed gives the same plan.
 
     Returns:
         A BatchPlan.
     """
     planner = Planner(sizes, batch_size, max_pixels, strategy, multiple)
-    return planner.describe(planner.group(check_int("seed", seed, minimum=0)))
+    batches = planner.make_batches(check_int("seed", seed, minimum=0))
+    return planner.describe(batches)
 
 
 class Planner:
-    """Checked arguments, from which any number of plans can be made."""
+    """A Planner holds the checked arguments of `plan_batches`, and makes a plan for any seed.
+
+    Attributes:
+        sizes: (2, N) the heights and the widths as they were given, not rounded up.
+    """
 
     def __init__(
         self,
-        sizes: Any,
+        sizes: object,
         batch_size: int | None,
         max_pixels: int | None,
         strategy: str,
@@ -84,69 +97,105 @@ class Planner:
     ) -> None:
         if batch_size is None and max_pixels is None:
             raise VistxError("give batch_size, max_pixels or both, got neither")
+        if batch_size is not None:
+            batch_size = check_int("batch_size", batch_size)
         if isinstance(max_pixels, float) and max_pixels.is_integer():
             max_pixels = int(max_pixels)  # budgets are often written as 4e6
-        self.batch_size = None if batch_size is None else check_int("batch_size", batch_size)
-        self.max_pixels = None if max_pixels is None else check_int("max_pixels", max_pixels)
+        if max_pixels is not None:
+            max_pixels = check_int("max_pixels", max_pixels)
+        self.batch_size = batch_size
+        self.max_pixels = max_pixels
         self.strategy = check_choice("strategy", strategy, STRATEGIES)
         self.multiple = check_int("multiple", multiple)
         self.sizes = _check_sizes(sizes)
 
     @cached_property
     def problem(self) -> Problem:
-        rounded = -(-self.sizes // self.multiple) * self.multiple
-        count = max(1, rounded.shape[1])
-        batch_size = min(self.batch_size or count, count)
-        return Problem(rounded, np.log(self.sizes), batch_size, self.max_pixels)
+        """Return the sizes and the limits in the form that the strategies take."""
+        longest_batch = max(1, self.sizes.shape[1])  # all images
+        return Problem(
+            sizes=round_up_sizes(self.sizes, self.multiple),
+            keys=np.log(self.sizes),
+            batch_size=min(self.batch_size or longest_batch, longest_batch),
+            max_pixels=self.max_pixels,
+        )
 
-    def group(self, seed: int, *, members: Ints | None = None, shuffle: bool = False) -> Groups:
-        """Batches of `members`, or of all images. With `shuffle`, each seed mixes them anew."""
-        members = np.arange(len(self.problem)) if members is None else members
-        rng = np.random.default_rng([seed, 1])
+    def make_batches(
+        self, seed: int, *, members: Ints | None = None, shuffle: bool = False
+    ) -> Groups:
+        """Run the strategy, and return its batches.
+
+        Args:
+            seed: The seed of all random draws.
+            members: The indices of the images to put in batches. The default is all images.
+            shuffle: Whether to add noise, so that each seed puts other images together.
+        """
+        if members is None:
+            members = np.arange(len(self.problem))
+        rng = np.random.default_rng([seed, SHUFFLE_STREAM])
         if shuffle:
             members = rng.permutation(members)
-        # The simple orders end a batch at an image that is over the budget; tight sets it aside.
-        is_aside = self._is_over[members] & (self.strategy == "tight")
-        alone, members = members[is_aside], members[~is_aside]
-        groups = [Groups(alone, np.ones_like(alone))]
+
+        # A simple strategy ends a batch when it meets an image that is over the budget. For tight,
+        # such images are set aside first, in batches of one.
+        is_set_aside = self._is_over[members] & (self.strategy == "tight")
+        set_aside = members[is_set_aside]
+        members = members[~is_set_aside]
+        parts = [Groups(set_aside, counts=np.ones_like(set_aside))]
+
         if len(members):
             problem = self.problem.subset(members)
             if shuffle:
-                problem.keys[:] += rng.normal(0, _JITTER, problem.keys.shape)
-            found = solve(problem, self.strategy, seed, fresh=shuffle)
-            groups.append(Groups(members[found.members], found.counts))
-        return join(groups)
+                problem.keys[:] += rng.normal(0, SHUFFLE_NOISE, problem.keys.shape)
+            batches = run_strategy(problem, self.strategy, seed, shuffle=shuffle)
+            # The subset numbers its images from 0, so they are mapped back to the user's indices.
+            parts.append(Groups(members[batches.members], batches.counts))
+        return concatenate_groups(parts)
 
     def describe(self, batches: Groups) -> BatchPlan:
-        padded = self.problem.costs(batches).sum()
-        real = self.sizes[:, batches.members].prod(axis=0).sum(dtype=float)
-        shapes = [(height, width) for height, width in self.problem.boxes(batches).T.tolist()]
-        waste = float(1 - real / padded) if padded else 0.0
-        oversized = np.sort(batches.members[self._is_over[batches.members]]).tolist()
-        return BatchPlan(batches.lists(), shapes, waste, oversized, self.sizes)
+        """Return the batches as a BatchPlan, with their padded shapes and their waste."""
+        padded_pixels = self.problem.costs(batches).sum()
+        real_pixels = self.sizes[:, batches.members].prod(axis=0).sum(dtype=float)
+        heights, widths = self.problem.padded_sizes(batches).tolist()
+        oversized = batches.members[self._is_over[batches.members]]
+        return BatchPlan(
+            batches=batches.to_lists(),
+            shapes=list(zip(heights, widths, strict=True)),
+            waste=float(1 - real_pixels / padded_pixels) if padded_pixels else 0.0,
+            oversized=np.sort(oversized).tolist(),
+            _sizes=self.sizes,
+        )
 
     @cached_property
-    def _is_over(self) -> Any:
+    def _is_over(self) -> Bools:
+        """Return the (N,) mask of the images that exceed `max_pixels` even alone."""
         return self.problem.sizes.prod(axis=0) > (self.max_pixels or np.inf)
 
 
 def _check_sizes(sizes: Any) -> Ints:
+    """Return the user's (height, width) pairs as a (2, N) array, or raise."""
     usage = "sizes must be (height, width) pairs of positive whole numbers"
-    if hasattr(sizes, "transform") and not hasattr(sizes, "__array__"):
+    is_dataset = hasattr(sizes, "transform") and not hasattr(sizes, "__array__")
+    if is_dataset:
         raise VistxError(f"{usage}, as vistx.image_sizes(dataset) gives, got a dataset")
     try:
-        array = np.asarray(sizes if hasattr(sizes, "__len__") else list(sizes), dtype=float)
+        if not hasattr(sizes, "__len__"):
+            sizes = list(sizes)  # NumPy does not read an iterator
+        array = np.asarray(sizes, dtype=float)
     except (TypeError, ValueError) as error:
         raise VistxError(f"{usage}, got something else: {error}") from error
+
     if array.shape == (0,):
         array = array.reshape(0, 2)
     if array.ndim != 2 or array.shape[1] != 2:
         raise VistxError(f"{usage}, got an array of shape {array.shape}")
-    is_good = ((array >= 1) & (array <= _LONGEST_SIDE) & (array == array.round())).all(axis=1)
-    if not is_good.all():
-        index = int(is_good.argmin())
+
+    is_valid_side = (array >= 1) & (array <= MAX_SIDE) & (array == array.round())  # (N, 2)
+    is_valid_size = is_valid_side.all(axis=1)
+    if not is_valid_size.all():
+        index = int(is_valid_size.argmin())
         height, width = array[index]
         raise VistxError(
-            f"{usage} up to {_LONGEST_SIDE:,}, got ({height:g}, {width:g}) at index {index}"
+            f"{usage} up to {MAX_SIDE:,}, got ({height:g}, {width:g}) at index {index}"
         )
     return np.ascontiguousarray(array.T, dtype=np.int64)

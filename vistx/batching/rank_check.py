@@ -1,8 +1,16 @@
-"""Make sure that every rank of a process group takes its share of a pass.
+"""This module checks that every rank of a process group takes its share of a pass.
 
 A sampler that has found its rank by itself cannot know whether the other ranks run it too. If one
-rank evaluates alone, its share would pass for the whole set. So the ranks count their passes in
-the group's key-value store, which unlike a collective call needs no rank to be at the same point.
+rank evaluates alone, its share would be mistaken for the whole dataset. So the ranks count their
+passes in the group's key-value store. Unlike a collective call, that does not need the ranks to be
+at the same point. The store has three kinds of counter:
+
+    "begun by 0"       the number of passes that rank 0 has begun
+    "ended by 0"       the number of passes in which rank 0 has completed the check
+    "ranks in pass 1"  the number of ranks that have begun their first pass
+
+Before the last batch of its first pass, a rank waits until "ranks in pass 1" has reached the number
+of ranks, and raises an error if that takes too long.
 """
 
 import time
@@ -16,66 +24,83 @@ from vistx.batching.progress import Pass
 from vistx.batching.readers import World
 from vistx.errors import VistxError
 
-# How long rank 0 at the end of its pass waits for the others to begin theirs.
+# At the end of its pass, rank 0 waits so long for the others to begin theirs.
 WAIT_SECONDS = 20.0
-# Before a pass, rank 0 may validate or save by itself. This is NCCL's own timeout.
+# The others wait longer, since rank 0 may first validate or save alone. This is NCCL's own timeout.
 WAIT_FOR_RANK_0_SECONDS = 600.0
+# A shorter interval would end the wait sooner, and put more load on the store.
 POLL_SECONDS = 0.05
 
 
-class Attendance:
-    """The record that one rank keeps of the passes over one deal of batches.
+class RankCheck:
+    """A RankCheck records that this rank makes a pass, and checks that all other ranks do.
+
+    Only ranks that agree on `fingerprint`, `seed` and `epoch` see one another's counters. Ranks
+    that differ in them would miss images too.
 
     Args:
-        setup: Stands for the sampler's sizes and options.
-        deal: Stands for its seed and epoch. Ranks that differ in them would miss images too.
+        world: The number of ranks, and this rank.
+        fingerprint: A checksum of the sampler's sizes and options.
+        seed: The sampler's seed.
+        epoch: The epoch whose batches the pass yields.
     """
 
-    def __init__(self, setup: int, deal: str, world: World) -> None:
+    def __init__(self, world: World, fingerprint: int, seed: int, epoch: int) -> None:
         self._world = world
-        self._store = group_store(f"vistx/{setup}/{deal}")
-        self._is_signed_in = False
+        self._store = group_store(f"vistx/{fingerprint}/{seed}/{epoch}")
+        self._is_recorded = False
 
-    def checked(self, batches: Iterator[list[int]], now: Pass) -> Iterator[list[int]]:
-        """Yield the batches of a pass, but raise near its end if a rank has not begun it."""
+    def guard(self, batches: Iterator[list[int]], current_pass: Pass) -> Iterator[list[int]]:
+        """Yield the batches of a pass, but raise near its end if another rank has not begun it."""
         is_checked = False
         for batch in batches:
-            if now.taken > 0 and now.drawn > 1:  # one rank alone may peek
-                self._sign_in()
-            # A loop that counts its steps never asks for a batch after the last.
-            if now.drawn > 1 and now.first + now.drawn == now.steps:
-                self._check()
+            # One rank alone may peek at the first batch, so the pass counts from the second on.
+            is_past_first_batch = current_pass.drawn > 1
+            if is_past_first_batch and current_pass.taken > 0:
+                self._record_start()
+            # The check comes before the last batch: a loop that counts its steps asks for no more.
+            is_last_batch = current_pass.first + current_pass.drawn == current_pass.steps
+            if is_past_first_batch and is_last_batch:
+                self._check_other_ranks()
                 is_checked = True
             yield batch
         if not is_checked:
-            self._check()
+            self._check_other_ranks()
 
-    def _sign_in(self) -> None:
-        if not self._is_signed_in:
-            number = self._store.add(f"begun by {self._world.rank}", 1)
-            self._store.add(f"ranks in pass {number}", 1)
-            self._is_signed_in = True
+    def _record_start(self) -> None:
+        """Count this rank as having begun the pass, unless it has been counted."""
+        if not self._is_recorded:
+            pass_number = self._store.add(f"begun by {self._world.rank}", 1)
+            self._store.add(f"ranks in pass {pass_number}", 1)
+            self._is_recorded = True
 
-    def _check(self) -> None:
-        self._sign_in()
-        # Rank 0 may hold the store, and have ended after its own check.
+    def _check_other_ranks(self) -> None:
+        self._record_start()
+        rank = self._world.rank
+        timeout = WAIT_SECONDS if rank == 0 else WAIT_FOR_RANK_0_SECONDS
+        # The store may be gone: rank 0 may host it, and may have exited after its own check.
         with suppress(dist.DistError):
-            ended = f"ended by {self._world.rank}"
-            seconds = WAIT_SECONDS if self._world.rank == 0 else WAIT_FOR_RANK_0_SECONDS
-            self._wait_for_all(self._store.add(ended, 0) + 1, seconds)
-            self._store.add(ended, 1)
+            pass_number = self._read_counter(f"ended by {rank}") + 1
+            self._wait_for_all_ranks(pass_number, timeout)
+            self._store.add(f"ended by {rank}", 1)
 
-    def _wait_for_all(self, number: int, seconds: float) -> None:
-        ranks, rank = self._world
-        deadline = time.monotonic() + seconds
-        while self._store.add(f"ranks in pass {number}", 0) < ranks:
+    def _wait_for_all_ranks(self, pass_number: int, timeout: float) -> None:
+        """Wait until every rank has begun the given pass, or raise after `timeout` seconds."""
+        num_ranks, rank = self._world
+        deadline = time.monotonic() + timeout
+        while self._read_counter(f"ranks in pass {pass_number}") < num_ranks:
             if time.monotonic() > deadline:
                 raise VistxError(
-                    f"BucketBatchSampler shares its images among the {ranks} ranks of the process "
-                    f"group, but after {seconds:g} s not all have begun this pass with the same "
-                    f"sizes, seed and epoch, so rank {rank} has seen only a part. To give one rank "
-                    "all images, write BucketBatchSampler(..., num_replicas=1). If the others "
-                    f"come later, write num_replicas={ranks}, rank=torch.distributed.get_rank(). "
+                    f"BucketBatchSampler shares its images among the {num_ranks} ranks of the "
+                    f"process group, but after {timeout:g} s not all have begun this pass with the "
+                    f"same sizes, seed and epoch, so rank {rank} has seen only a part. To give one "
+                    "rank all images, write BucketBatchSampler(..., num_replicas=1). If the others "
+                    f"come later, write num_replicas={num_ranks}, "
+                    "rank=torch.distributed.get_rank(). "
                     "If one rank has made an extra pass, call set_epoch on all"
                 )
             time.sleep(POLL_SECONDS)
+
+    def _read_counter(self, key: str) -> int:
+        # `get` would block on a key that is not yet set, whereas adding 0 returns at once.
+        return self._store.add(key, 0)

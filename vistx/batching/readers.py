@@ -1,78 +1,145 @@
-"""Who is drawing from a sampler, and what they know of the run.
+"""This module finds out what is reading batches from a sampler, and what it knows of the run.
 
-Trainers keep their epoch and their sharding from a batch sampler, and each in its own way. All of
-them call it, though, so it is read off the call stack.
+The *reader* of a sampler is whatever calls it: a plain loop or a DataLoader, perhaps inside
+torchdata, accelerate, Lightning or the Hugging Face Trainer. These trainers do not tell a batch
+sampler their epoch or how they share batches among processes. But they are on the call stack
+whenever they call the sampler, so `find_reader` reads those facts from there.
+
+Pickled samplers hold the three classes here, so their names and their fields must stay.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from vistx._compat import LoaderProgress, batches_restored, callers, lightning_place
 from vistx.errors import VistxError
 
-_ASK_LENGTH_ONCE = "lightning fit", "lightning eval", "lightning predict", "transformers"
+# These callers ask for len(loader) once, and expect that many batches in every epoch.
+CALLERS_THAT_ASK_LENGTH_ONCE = (
+    "lightning fit",
+    "lightning eval",
+    "lightning predict",
+    "transformers",
+)
 
 
 class Place(NamedTuple):
+    """A Place is a position in a training run: an epoch, and the batches done within it."""
+
     epoch: int
-    done: int = 0  # batches
+    batches_done: int = 0
 
 
 class World(NamedTuple):
-    ranks: int
+    """A World is the number of processes that share the batches, and the rank of this one."""
+
+    num_ranks: int
     rank: int
 
 
 @dataclass
 class Reader:
+    """A Reader describes the loaders and trainers that are calling a sampler.
+
+    The defaults describe a plain loop over the sampler itself.
+
+    Attributes:
+        place: Where the trainer wants this pass to start, if it has a position of its own.
+        may_lag: Whether the epoch in `place` may be behind the true one. accelerate counts only
+            the passes that its own loader makes from start to end.
+        shard: The processes of accelerate, if it shares the batches out itself. It asks the
+            sampler for the batches of all ranks, and keeps every n-th.
+        skips: The number of batches that the reader skips by itself in order to resume, if it
+            does. The sampler must then yield the epoch from its start.
+        asks_length_once: Whether the trainer expects every epoch to be as long as the first.
+        keeps_state: Whether torchdata saves the sampler's state with each batch that it draws. It
+            then allows for the batches that workers have fetched ahead.
+        has_lost_epoch: Whether the reader resumes from a state that holds the step, but no epoch.
+        gathers_tensors: Whether the batches of all ranks must have the same length at each step.
+        loader: How many batches the loop has taken from the DataLoader, if that is known.
+        overfits: Whether Lightning's `overfit_batches` wants the same batches in each epoch.
+        is_inspecting: Whether vistx itself is listing this rank's batches, to check them.
+    """
+
     place: Place | None = None
-    """Where a trainer wants this pass to start."""
     may_lag: bool = False
-    """accelerate counts only the passes that its own loader makes from start to end."""
     shard: World | None = None
-    """accelerate asks for the batches of all ranks, and keeps every n-th."""
     skips: int | None = None
-    """How many batches accelerate passes over by itself, to resume."""
     asks_length_once: bool = False
     keeps_state: bool = False
-    """torchdata saves the sampler's state with each batch that it draws."""
     has_lost_epoch: bool = False
-    """It resumes from a state that holds the step and not the epoch."""
     gathers_tensors: bool = False
-    """It needs every rank's batch of a step to have one length."""
     loader: LoaderProgress | None = None
     overfits: bool = False
-    """Lightning's `overfit_batches` wants the same batches in each epoch."""
     is_inspecting: bool = False
-    """vistx itself lists this rank's batches, to check them."""
 
 
 def find_reader(sampler: object) -> Reader:
-    reader, found = Reader(), callers()
-    if (shard := found.get("accelerate shard")) is not None:
+    """Return a description of the loaders and trainers that are on the call stack."""
+    on_stack = callers()  # the trainers' own objects, by the names that `_compat` gives them
+    reader = Reader(
+        asks_length_once=any(name in on_stack for name in CALLERS_THAT_ASK_LENGTH_ONCE),
+        gathers_tensors="transformers eval" in on_stack,
+        is_inspecting="vistx check" in on_stack,
+    )
+    # Where two of these set the same field, the later one knows better.
+    _read_accelerate(reader, on_stack)
+    _read_lightning(reader, on_stack)
+    _read_torchdata(reader, on_stack)
+
+    if "loader" in on_stack:
+        # The DataLoader may draw from the sampler through one of accelerate's wrappers.
+        samplers = (sampler, on_stack.get("accelerate shard"), on_stack.get("accelerate skipper"))
+        prepared_loader = on_stack.get("accelerate loader")
+        reader.loader = LoaderProgress.of(on_stack["loader"], prepared_loader, samplers)
+    return reader
+
+
+def _read_accelerate(reader: Reader, on_stack: Mapping[str, Any]) -> None:
+    """Fill in how accelerate shares out and skips batches, and which epoch it has counted."""
+    shard = on_stack.get("accelerate shard")
+    if shard is not None:
         reader.shard = World(shard.num_processes, shard.process_index)
-    if (skipper := found.get("accelerate skipper")) is not None:
+
+    skipper = on_stack.get("accelerate skipper")
+    if skipper is not None:
         reader.skips = skipper.skip_batches
-    if "accelerate dispatcher" in found and found["accelerate dispatcher"].state.num_processes > 1:
+
+    dispatcher = on_stack.get("accelerate dispatcher")
+    if dispatcher is not None and dispatcher.state.num_processes > 1:
         raise VistxError(
             "batches of different sizes cannot be joined and dispatched from one process; write "
             "Accelerator(dataloader_config=DataLoaderConfiguration(dispatch_batches=False))"
         )
-    prepared: Any = found.get("accelerate loader")
-    if hasattr(prepared, "iteration"):  # not yet while it is being made
-        reader.place, reader.may_lag = Place(prepared.iteration), "transformers" not in found
-    if "lightning pass" in found and "lightning fit" in found and "lightning eval" not in found:
-        reader.place = Place(*lightning_place(found["lightning fit"]))
-    reader.overfits = (
-        "lightning fit" in found and found["lightning fit"].trainer.overfit_batches > 0
-    )
-    reader.is_inspecting = "vistx check" in found
-    reader.asks_length_once = not found.keys().isdisjoint(_ASK_LENGTH_ONCE)
-    reader.gathers_tensors = "transformers eval" in found
-    if "torchdata" in found and shard is not None:  # which hides the sampler's state from it
-        reader.has_lost_epoch = bool(restored := batches_restored(found["torchdata"]))
-        reader.skips = restored or reader.skips
-    reader.keeps_state = "torchdata" in found and shard is None
-    if "loader" in found:
-        reader.loader = LoaderProgress.of(found["loader"], prepared, (sampler, shard, skipper))
-    return reader
+
+    prepared_loader = on_stack.get("accelerate loader")
+    # The loader has no `iteration` yet while it is being constructed.
+    if prepared_loader is not None and hasattr(prepared_loader, "iteration"):
+        reader.place = Place(epoch=prepared_loader.iteration)
+        reader.may_lag = "transformers" not in on_stack  # the Trainer sets the loader's epoch
+
+
+def _read_lightning(reader: Reader, on_stack: Mapping[str, Any]) -> None:
+    """Fill in where Lightning's training pass starts, and whether it overfits on purpose."""
+    if "lightning fit" not in on_stack:
+        return
+    fit_loop = on_stack["lightning fit"]
+    is_training_pass = "lightning pass" in on_stack and "lightning eval" not in on_stack
+    if is_training_pass:
+        reader.place = Place(*lightning_place(fit_loop))
+    reader.overfits = fit_loop.trainer.overfit_batches > 0
+
+
+def _read_torchdata(reader: Reader, on_stack: Mapping[str, Any]) -> None:
+    """Fill in how torchdata's StatefulDataLoader resumes."""
+    if "torchdata" not in on_stack:
+        return
+    if reader.shard is None:
+        reader.keeps_state = True
+        return
+    # accelerate's wrapper hides the sampler's state, so torchdata resumes by skipping batches.
+    num_restored = batches_restored(on_stack["torchdata"])
+    if num_restored:
+        reader.has_lost_epoch = True
+        reader.skips = num_restored

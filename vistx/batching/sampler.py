@@ -1,4 +1,12 @@
-"""The batch sampler that takes a plan into a DataLoader."""
+"""This module holds the batch sampler that feeds planned batches to a DataLoader.
+
+The sampler joins four parts, each in a module of its own:
+
+- `dealing` makes an epoch's *deal*: the batches of all ranks, in the order in which they are used.
+- `progress` decides which epoch each *pass* over the sampler takes, and from which step.
+- `readers` detects the *reader*: the loaders and trainers that are calling the sampler.
+- `rank_check` makes sure that no rank takes its share of a pass while the others do not.
+"""
 
 import zlib
 from collections.abc import Iterator
@@ -6,21 +14,25 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-import torch.distributed as dist
-from torch.utils.data import DistributedSampler, Sampler, SequentialSampler
+from torch.utils.data import DistributedSampler, Sampler
 
 from vistx._compat import RebuiltByLightning, callers, is_called_by_trainer
-from vistx.batching.attendance import Attendance
-from vistx.batching.dealing import Dealer
+from vistx.batching.dealing import Dealer, DealKey
 from vistx.batching.plan import BatchPlan, Planner
 from vistx.batching.problem import Groups
 from vistx.batching.progress import Pass, Progress
+from vistx.batching.rank_check import RankCheck
+from vistx.batching.ranks import SINGLE_PROCESS, process_group_world, resolve_world
 from vistx.batching.readers import Reader, World, find_reader
 from vistx.errors import VistxError, check_int
 
+# Three deals can be in use at once: this epoch's, the next one's (for len), and the first one's
+# (for other epochs to match its length).
+MAX_CACHED_DEALS = 3
+
 
 class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
-    """A `batch_sampler` for DataLoader that batches images of like size, and still shuffles.
+    """This `batch_sampler` for DataLoader batches images of similar size, and still shuffles.
 
     It follows Lightning, accelerate, the Hugging Face Trainer and StatefulDataLoader by itself.
 
@@ -28,15 +40,17 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         sizes, batch_size, max_pixels, strategy, multiple: As for `plan_batches`.
         shuffle, seed: The batches follow from the seed and the epoch. Each pass is the next epoch,
             unless you call `set_epoch`.
-        drop_last: Leaves out images rather than make a short batch, or repeat one for a rank.
-        num_replicas, rank: By default torch.distributed's, even if its group is made later. Every
-            rank gets as many batches, and a pass that only some ranks make raises. With
-            `num_replicas=1`, one rank gets all images.
-        sampler: A DistributedSampler to take those two from. Lightning passes it.
+        drop_last: Whether to leave out images rather than make a short batch, or repeat a batch
+            for a rank.
+        num_replicas, rank: The defaults are those of torch.distributed, even if its group is made
+            later. Every rank gets equally many batches, and a pass that only some ranks make raises
+            an error. With `num_replicas=1`, one rank gets all images.
+        sampler: A DistributedSampler to take `num_replicas` and `rank` from. Lightning passes it.
     """
 
+    # Users pickle samplers, so the names of all instance attributes must stay. This default is for
+    # pickles that lack the attribute.
     _follows_group = False
-    """Whether its rank is the process group's only because nobody has named one."""
 
     def __init__(
         self,
@@ -54,220 +68,271 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         sampler: Sampler[int] | None = None,
     ) -> None:
         self._planner = Planner(sizes, batch_size, max_pixels, strategy, multiple)
-        self.shuffle, self.drop_last = shuffle, drop_last
+        self.shuffle = shuffle
+        self.drop_last = drop_last
         self.seed = check_int("seed", seed, minimum=0)
+
         self._is_world_given = num_replicas is not None or rank is not None
-        self._found_world = _find_world(num_replicas, rank, sampler)
+        # The number of ranks and this rank, or None until either is known. Read it as `_world`.
+        self._found_world = resolve_world(num_replicas, rank, sampler)
+        # Whether the rank is the process group's only because nobody has named one.
         self._follows_group = not (self._is_world_given or isinstance(sampler, DistributedSampler))
-        self._deals: dict[object, Groups] = {}
-        self._plans: dict[object, BatchPlan] = {}
+
+        self._deals: dict[DealKey, Groups] = {}  # the latest few, the oldest first
+        self._plans: dict[tuple[DealKey, int], BatchPlan] = {}  # the latest one, by deal and rank
         self._progress = Progress()
 
     @property
     def epoch(self) -> int:
+        """Return the epoch that was set, or that of the pass that is running or has just ended."""
         return self._progress.epoch
 
     @epoch.setter
     def epoch(self, epoch: int) -> None:
-        self._progress.epoch, self._progress.is_set_by_hand = epoch, True
+        self._progress.epoch = epoch
+        self._progress.is_set_by_hand = True
 
     @property
     def num_replicas(self) -> int:
-        return self._world.ranks
+        """Return the number of processes that share the batches."""
+        return self._world.num_ranks
 
     @num_replicas.setter
     def num_replicas(self, count: int) -> None:
-        self._give_world(World(count, self.rank))
+        self._set_world_by_hand(World(count, self.rank))
 
     @property
     def rank(self) -> int:
+        """Return the number of this process among those that share the batches."""
         return self._world.rank
 
     @rank.setter
     def rank(self, rank: int) -> None:
-        self._give_world(World(self.num_replicas, rank))
+        self._set_world_by_hand(World(self.num_replicas, rank))
 
     @property
     def plan(self) -> BatchPlan:
-        """This rank's batches for the current epoch: after a pass, those that it gave."""
-        if (key := (self._key(self.epoch), self.rank)) not in self._plans:
+        """Return this rank's batches for the current epoch: after a pass, those that it yielded."""
+        key = (self._deal_key(self.epoch), self.rank)
+        if key not in self._plans:
             deal = self._deal(self.epoch)
-            own = np.arange(self.rank, len(deal.counts), self.num_replicas)
-            self._plans = {key: self._planner.describe(deal.select(own))}
+            own_batches = deal.select(np.arange(self.rank, deal.num_groups, self.num_replicas))
+            self._plans = {key: self._planner.describe(own_batches)}
         return self._plans[key]
 
     def set_epoch(self, epoch: int) -> None:
-        """From now on, only this changes the epoch."""
-        epoch, progress = check_int("epoch", epoch, minimum=0), self._progress
+        """Set the epoch of the next pass. From then on, passes do not advance the epoch."""
+        epoch = check_int("epoch", epoch, minimum=0)
+        progress = self._progress
         if not is_called_by_trainer():
-            progress.go_to(epoch)
+            progress.go_to_epoch(epoch)
             progress.is_set_by_hand = True
         elif "accelerate pass" not in callers():
-            progress.go_to(epoch)
-            progress.is_set_by_hand = progress.may_lead = False
-        elif progress.now.has_begun:  # its own count, which is 0 in a resumed run, is only a hint
+            # A trainer passes on the true epoch. It may not do so again, so passes still count.
+            progress.go_to_epoch(epoch)
+            progress.is_set_by_hand = False
+            progress.may_lead = False
+        elif progress.now.has_begun:
+            # accelerate's loader passes its own count as each pass starts. That is 0 in a resumed
+            # run, so it is only a hint, which `Progress.start_pass` weighs.
             progress.is_set_by_hand = False
 
     def __len__(self) -> int:
-        """The batches of a whole epoch. With `max_pixels` they may vary a little between epochs."""
-        reader = self._meet_reader()
-        is_next = self._planner.max_pixels and self._progress.is_between_epochs
-        count = len(self._deal(self.epoch + bool(is_next)).counts)
-        return count if reader.shard else count // self.num_replicas
+        """Return the number of batches in a whole epoch. With `max_pixels` it may vary a little."""
+        reader = self._adapt_to_reader()
+        epoch = self.epoch
+        if self._planner.max_pixels and self._progress.is_between_epochs:
+            epoch += 1
+        num_batches = self._deal(epoch).num_groups
+        if reader.shard:  # accelerate divides by the number of ranks itself
+            return num_batches
+        return num_batches // self.num_replicas
 
     def __iter__(self) -> Iterator[list[int]]:
-        reader, ranks = self._meet_reader(), self.num_replicas
-        now = self._progress.start(reader, lambda: len(self.plan), ranks, self.shuffle)
+        reader = self._adapt_to_reader()
+        num_ranks = self.num_replicas
+        new_pass = self._progress.start_pass(
+            reader, count_steps=lambda: len(self.plan), num_ranks=num_ranks, shuffle=self.shuffle
+        )
         if reader.shard:
-            deal = self._deal(self.epoch)
-            if reader.gathers_tensors and len(set(deal.counts.tolist())) > 1:
-                raise VistxError(
-                    "on several processes the Trainer evaluates only batches of one length; leave "
-                    "get_eval_dataloader as it is, and write data_collator=vistx.pad_collate"
-                )
-            return now.draw(deal.lists(), ranks)
-        if reader.keeps_state and now.first >= now.steps:
-            # If its loop had ended, torchdata drops this pass for another, drawn from or not.
-            now.has_begun = not self._progress.is_set_by_hand
+            return self._draw_for_all_ranks(new_pass)
+
+        if reader.keeps_state and new_pass.first >= new_pass.steps:
+            # torchdata resumes at the very end of an epoch. If its loop had ended, it discards this
+            # pass for another, whether or not it has drawn from it. So the pass counts as begun.
+            new_pass.has_begun = not self._progress.is_set_by_hand
             return iter(())
-        batches = now.draw(self.plan.batches, 1)
-        if self._follows_group and ranks > 1 and not reader.is_inspecting:
-            _, epoch, _ = self._key(self.epoch)
-            return Attendance(self._setup(), f"{self.seed}/{epoch}", self._world).checked(
-                batches, now
-            )
+
+        batches = new_pass.draw(self.plan.batches, batches_per_step=1)
+        if self._follows_group and num_ranks > 1 and not reader.is_inspecting:
+            epoch = self._deal_key(self.epoch).epoch
+            rank_check = RankCheck(self._world, self._fingerprint(), self.seed, epoch)
+            return rank_check.guard(batches, new_pass)
         return batches
 
     def __copy__(self) -> Self:
+        """Return a shallow copy that counts its epochs by itself."""
         clone = object.__new__(type(self))
-        vars(clone).update(vars(self), _progress=replace(self._progress))
+        vars(clone).update(vars(self))
+        clone._progress = replace(self._progress)
         return clone
 
     def state_dict(self, batches_done: int | None = None) -> dict[str, int]:
-        """The place of the loop, which is the same for every rank.
+        """Return the position of the training loop, which is the same for every rank.
 
         Args:
-            batches_done: How many batches it has finished since it started or resumed. Needed only
-                if something of your own fetches ahead of it.
+            batches_done: How many batches the loop has finished since it started or resumed. It is
+                needed only if something of your own fetches ahead of the loop.
         """
-        now = self._progress.now
-        epoch, done, length = self.epoch, now.done, len(self.plan)
+        current_pass = self._progress.now
+        epoch = self.epoch
+        steps_done = current_pass.steps_done
+        num_steps = len(self.plan)
         if batches_done is not None:
-            done = now.first + check_int("batches_done", batches_done, minimum=0)
-            if done > length:
+            steps_done = current_pass.first + check_int("batches_done", batches_done, minimum=0)
+            if steps_done > num_steps:
                 raise VistxError(
-                    f"batches_done counts within this pass, which has {length - now.first} "
-                    f"batches, got {batches_done}"
+                    "batches_done counts within this pass, which has "
+                    f"{num_steps - current_pass.first} batches, got {batches_done}"
                 )
-        if done == length and self._progress.is_between_epochs:
-            epoch, done = epoch + 1, 0
-        state = {"seed": self.seed, "epoch": epoch, "batches_done": done, "setup": self._setup()}
-        return state | {"steady": 1} if self._progress.is_steady else state
+        if steps_done == num_steps and self._progress.is_between_epochs:
+            epoch += 1
+            steps_done = 0
+
+        state = {
+            "seed": self.seed,
+            "epoch": epoch,
+            "batches_done": steps_done,
+            "setup": self._fingerprint(),
+        }
+        if self._progress.is_steady:
+            state["steady"] = 1
+        return state
 
     def load_state_dict(self, state: dict[str, int]) -> None:
-        """The next pass goes on from the saved place."""
-        reader, asked = self._meet_reader(), self.epoch
-        if not isinstance(state, dict) or state.get("setup") != self._setup():
+        """Make the next pass go on from the position that `state_dict` saved."""
+        reader = self._adapt_to_reader()
+        if not isinstance(state, dict) or state.get("setup") != self._fingerprint():
             raise VistxError(
                 "this state is not from a sampler with the same sizes, options and number of "
                 "ranks, so its place means nothing here; use set_epoch to start its epoch anew"
             )
-        progress = self._progress
-        self.seed, progress.epoch, done = (
-            check_int(key, state.get(key), minimum=0) for key in ("seed", "epoch", "batches_done")
-        )
-        progress.now, progress.may_lead = Pass(done), True
-        self._progress.is_steady |= "steady" in state
-        # torchdata loads only once the loop has begun, and so after its call of set_epoch.
-        is_late = reader.keeps_state and progress.is_set_by_hand and asked > self.epoch
-        if is_late and done >= len(self.plan):
-            progress.go_to(asked)
+        seed = check_int("seed", state.get("seed"), minimum=0)
+        saved_epoch = check_int("epoch", state.get("epoch"), minimum=0)
+        steps_done = check_int("batches_done", state.get("batches_done"), minimum=0)
 
-    def _meet_reader(self) -> Reader:
+        progress = self._progress
+        epoch_before_loading = self.epoch
+        self.seed = seed
+        progress.epoch = saved_epoch
+        progress.now = Pass(first=steps_done)
+        progress.may_lead = True
+        if "steady" in state:
+            progress.is_steady = True
+
+        # torchdata loads the state only once the loop has begun, which is after the loop's call of
+        # set_epoch. If the saved epoch is finished, that call must not be undone.
+        was_later_epoch_set = progress.is_set_by_hand and epoch_before_loading > saved_epoch
+        if reader.keeps_state and was_later_epoch_set and steps_done >= len(self.plan):
+            progress.go_to_epoch(epoch_before_loading)
+
+    def _draw_for_all_ranks(self, new_pass: Pass) -> Iterator[list[int]]:
+        """Return an iterator over the whole deal, of which accelerate keeps this rank's batches."""
+        deal = self._deal(self.epoch)
+        if new_pass.reader.gathers_tensors and len(set(deal.counts.tolist())) > 1:
+            raise VistxError(
+                "on several processes the Trainer evaluates only batches of one length; leave "
+                "get_eval_dataloader as it is, and write data_collator=vistx.pad_collate"
+            )
+        return new_pass.draw(deal.to_lists(), batches_per_step=self.num_replicas)
+
+    def _adapt_to_reader(self) -> Reader:
+        """Find what is calling the sampler, update the ranks to suit it, and return it."""
         reader = find_reader(self)
-        self._progress.is_steady |= reader.asks_length_once
+        if reader.asks_length_once:
+            self._progress.is_steady = True
+
         if reader.shard and not self._is_world_given:
             self._found_world = reader.shard
-            self._follows_group &= _group_world() is not None  # accelerate may run without one
+            if process_group_world() is None:  # accelerate may run without a group
+                self._follows_group = False
         elif reader.shard and self.num_replicas == 1:
-            reader.loader = None  # its steps are not the loop's
-        elif reader.shard and self.num_replicas != reader.shard.ranks:
+            # Each step of the loop takes several of this sampler's steps, so its count is useless.
+            reader.loader = None
+        elif reader.shard and self.num_replicas != reader.shard.num_ranks:
             raise VistxError(
-                f"accelerate shares this loader among {reader.shard.ranks} processes; write "
+                f"accelerate shares this loader among {reader.shard.num_ranks} processes; write "
                 f"BucketBatchSampler(...) without num_replicas and rank, got {self.num_replicas}"
             )
         elif self._follows_group:
-            self._found_world = _group_world()  # the group may have been made or destroyed since
+            # The group may have been made or destroyed since the last call.
+            self._found_world = process_group_world()
         return reader
 
-    def _give_world(self, world: World) -> None:
+    def _set_world_by_hand(self, world: World) -> None:
         self._found_world = world
         self._is_world_given = True
         self._follows_group = False
 
     @property
     def _world(self) -> World:
-        self._found_world = self._found_world or _group_world()
-        return self._found_world or World(1, 0)
+        """Return the number of ranks and this rank. While they are unknown, look for a group."""
+        if self._found_world is None:
+            self._found_world = process_group_world()
+        return self._found_world or SINGLE_PROCESS
 
-    def _key(self, epoch: int) -> tuple[Dealer, int, bool]:
-        """All that an epoch's batches follow from."""
+    def _deal_key(self, epoch: int) -> DealKey:
+        """Return all that the batches of an epoch depend on. Users may change options any time."""
         dealer = Dealer(self._planner, self.num_replicas, self.seed, self.shuffle, self.drop_last)
-        epoch = epoch if self.shuffle or self.drop_last else 0
-        return dealer, epoch, bool(epoch and self._progress.is_steady and self._planner.max_pixels)
+        if not self.shuffle and not self.drop_last:
+            epoch = 0  # all epochs have the same batches
+        may_differ_in_length = epoch != 0 and self._planner.max_pixels is not None
+        must_match_first_epoch = may_differ_in_length and self._progress.is_steady
+        return DealKey(dealer, epoch, must_match_first_epoch)
 
     def _deal(self, epoch: int) -> Groups:
-        if (key := self._key(epoch)) not in self._deals:
-            dealer, epoch, is_steady = key
-            made = dealer.deal_like(epoch, self._deal(0)) if is_steady else dealer.deal(epoch)
-            self._deals = dict([*self._deals.items(), (key, made)][-3:])
+        """Return the batches of all ranks for an epoch, from the cache if they are there."""
+        key = self._deal_key(epoch)
+        if key not in self._deals:
+            if key.must_match_first_epoch:
+                deal = key.dealer.deal_to_match(key.epoch, reference=self._deal(0))
+            else:
+                deal = key.dealer.deal(key.epoch)
+            # The cache is replaced and not changed in place, since copies of the sampler share it.
+            entries = [*self._deals.items(), (key, deal)]
+            self._deals = dict(entries[-MAX_CACHED_DEALS:])
         return self._deals[key]
 
-    def _setup(self) -> int:
+    def _fingerprint(self) -> int:
+        """Return a checksum of the sizes and the options. Saved states hold it, so it must stay."""
         planner = self._planner
-        options = planner.batch_size, planner.max_pixels, planner.strategy, planner.multiple
-        flags = bool(self.shuffle), bool(self.drop_last), self.num_replicas
-        return zlib.crc32(repr((options, flags)).encode(), zlib.crc32(planner.sizes.tobytes()))
+        planning = (planner.batch_size, planner.max_pixels, planner.strategy, planner.multiple)
+        dealing = (bool(self.shuffle), bool(self.drop_last), self.num_replicas)
+        sizes_checksum = zlib.crc32(planner.sizes.tobytes())
+        return zlib.crc32(repr((planning, dealing)).encode(), sizes_checksum)
 
-    def _arguments(self) -> dict[str, Any] | None:
+    def _arguments(self) -> dict[str, object] | None:
+        """Return the arguments from which Lightning can construct this sampler again.
+
+        The result is None for a subclass with its own `__init__`, whose arguments are unknown.
+        """
         if type(self).__init__ is not BucketBatchSampler.__init__:
             return None
-        planned = ("batch_size", "max_pixels", "strategy", "multiple")
-        own = ("shuffle", "seed", "drop_last", *("num_replicas", "rank") * self._is_world_given)
-        arguments = {name: getattr(self._planner, name) for name in planned}
-        return arguments | {x: getattr(self, x) for x in own} | {"sizes": self._planner.sizes.T}
+        arguments: dict[str, object] = {
+            "sizes": self._planner.sizes.T,
+            "batch_size": self._planner.batch_size,
+            "max_pixels": self._planner.max_pixels,
+            "strategy": self._planner.strategy,
+            "multiple": self._planner.multiple,
+            "shuffle": self.shuffle,
+            "seed": self.seed,
+            "drop_last": self.drop_last,
+        }
+        if self._is_world_given:
+            arguments["num_replicas"] = self.num_replicas
+            arguments["rank"] = self.rank
+        return arguments
 
     def _hand_over(self, rebuilt: Self) -> None:
-        rebuilt._progress = self._progress  # so that the one that the user holds stays in step
-
-
-def _group_world() -> World | None:
-    if dist.is_available() and dist.is_initialized():
-        return World(dist.get_world_size(), dist.get_rank())
-    return None
-
-
-def _find_world(num_replicas: int | None, rank: int | None, sampler: object) -> World | None:
-    """Return the number of ranks and this one, or None while nothing is known."""
-    known = _group_world()
-    if isinstance(sampler, DistributedSampler):
-        known = World(sampler.num_replicas, sampler.rank)
-    elif sampler is not None and not isinstance(sampler, SequentialSampler):
-        raise VistxError(
-            "BucketBatchSampler draws every image itself, so sampler can only be a "
-            f"DistributedSampler, got {type(sampler).__name__}"
-        )
-    if num_replicas is None and rank is None:
-        return known
-    if known:
-        num_replicas = known.ranks if num_replicas is None else num_replicas
-        rank = known.rank if rank is None and num_replicas != 1 else rank
-    num_replicas = check_int("num_replicas", 1 if num_replicas is None else num_replicas)
-    if rank is None and num_replicas > 1:
-        raise VistxError(
-            f"outside a process group, num_replicas={num_replicas} needs a rank, got none"
-        )
-    rank = check_int("rank", rank or 0, minimum=0)
-    if rank >= num_replicas:
-        raise VistxError(f"rank must be below num_replicas={num_replicas}, got {rank}")
-    return World(num_replicas, rank)
+        """Share the progress with Lightning's copy, so that the user's sampler stays in step."""
+        rebuilt._progress = self._progress

@@ -1,4 +1,14 @@
-"""Read sizes from a table with `height` and `width` columns."""
+"""This module reads image sizes from a CSV file with `height` and `width` columns.
+
+The columns are found by name, since sizes in the wrong order would plan other batches. Other
+columns, and any lines above the header, are ignored:
+
+    # exported from a spreadsheet
+    file;width;height
+    a.jpg;640;480.0
+
+This file gives [(480, 640)].
+"""
 
 import csv
 import re
@@ -9,18 +19,22 @@ from typing import TextIO
 from vistx.errors import VistxError
 from vistx.limits import SIZE_LIST_LINE
 
-# Spreadsheets and pandas may add ".0". "1.000" is not taken: it is a thousand in half the world.
-_WHOLE = re.compile(r"0*([1-9][0-9]{0,7})(?:[.,]0{1,2})?")
-_SCIENTIFIC = re.compile(r"[1-9](?:\.[0-9]+)?e\+?0?[0-7]", re.IGNORECASE)  # as numpy.savetxt writes
-_COLUMNS = ("height", "width")
+DELIMITERS = (",", ";", "\t")
+# A row with one of these cells is a spreadsheet's summary of the rows above it.
+SUMMARY_WORDS = frozenset({"total", "sum", "mean", "average"})
+# This is a positive number of up to eight digits, to which spreadsheets and pandas may add ".0".
+# "1.000" does not match, since it means a thousand in half the world.
+WHOLE_NUMBER = re.compile(r"0*(?P<digits>[1-9][0-9]{0,7})(?:[.,]0{1,2})?")
+# This is the same range as numpy.savetxt writes it, such as "4.800000000000000000e+02".
+SCIENTIFIC_NUMBER = re.compile(r"[1-9](?:\.[0-9]+)?e\+?0?[0-7]", re.IGNORECASE)
 
 
 def read_size_list(path: Path) -> list[tuple[int, int]]:
-    """The columns are found by name, since a size in the wrong order would plan other batches."""
+    """Return the (height, width) in each row of a CSV file, or raise if it has no such rows."""
     # Other columns, such as file names, may be in any encoding, and are not needed.
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         try:
-            sizes = list(_sizes(_lines(file)))
+            sizes = _parse_table(_read_lines(file))
         except (VistxError, csv.Error) as error:
             raise VistxError(f"{path}: {error}") from error
     if not sizes:
@@ -30,39 +44,65 @@ def read_size_list(path: Path) -> list[tuple[int, int]]:
     return sizes
 
 
-def _lines(file: TextIO) -> Iterator[str]:
-    while line := file.readline(SIZE_LIST_LINE + 1):
+def _read_lines(file: TextIO) -> Iterator[str]:
+    """Yield the lines of a file, and refuse an overlong line without reading all of it."""
+    while True:
+        line = file.readline(SIZE_LIST_LINE + 1)
+        if not line:
+            return
         if len(line) > SIZE_LIST_LINE:
             raise VistxError(f"a line has at most {SIZE_LIST_LINE:,} characters, got more")
         yield line
 
 
-def _sizes(lines: Iterator[str]) -> Iterator[tuple[int, int]]:
-    for above, line in enumerate(lines, 1):
-        for delimiter in ",;\t":
+def _parse_table(lines: Iterator[str]) -> list[tuple[int, int]]:
+    """Skip to the header, and return the sizes below it. Without a header there are none."""
+    for line_number, line in enumerate(lines, start=1):
+        for delimiter in DELIMITERS:
+            # A name may be in quotes, and numpy.savetxt puts "# " before its header.
             header = [name.strip(' "#').lower() for name in line.rstrip().split(delimiter)]
-            if all(header.count(name) == 1 for name in _COLUMNS):
-                rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-                for row in rows:
-                    if any(map(str.strip, row)):
-                        yield _size(header, row, above + rows.line_num)
-                return
+            if header.count("height") == 1 and header.count("width") == 1:
+                return _parse_rows(lines, delimiter, header, header_line_number=line_number)
+    return []
 
 
-def _size(header: list[str], row: list[str], line: int) -> tuple[int, int]:
-    if any(map(str.strip, row[len(header) :])):
-        raise VistxError(f"line {line} must have {len(header)} columns, like the header, got {row}")
+def _parse_rows(
+    lines: Iterator[str], delimiter: str, header: list[str], header_line_number: int
+) -> list[tuple[int, int]]:
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    sizes = []
+    for row in rows:
+        if _has_text(row):
+            sizes.append(_parse_size(header, row, header_line_number + rows.line_num))
+    return sizes
+
+
+def _parse_size(header: list[str], row: list[str], line_number: int) -> tuple[int, int]:
+    if _has_text(row[len(header) :]):
+        raise VistxError(
+            f"line {line_number} must have {len(header)} columns, like the header, got {row}"
+        )
     cells = dict(zip(header, map(str.strip, row), strict=False))
-    if {"total", "sum", "mean", "average"} & {cell.lower() for cell in cells.values()}:
-        raise VistxError(f"line {line} looks like a summary, not an image; remove it, got {row}")
-    height, width = (_whole(cells.get(name, "")) for name in _COLUMNS)
-    if not height or not width:
-        raise VistxError(f"line {line} needs height and width as plain whole numbers, got {row}")
+    if SUMMARY_WORDS & {cell.lower() for cell in cells.values()}:
+        raise VistxError(
+            f"line {line_number} looks like a summary, not an image; remove it, got {row}"
+        )
+    height = _parse_whole_number(cells.get("height", ""))
+    width = _parse_whole_number(cells.get("width", ""))
+    if height is None or width is None:
+        raise VistxError(
+            f"line {line_number} needs height and width as plain whole numbers, got {row}"
+        )
     return height, width
 
 
-def _whole(cell: str) -> int | None:
-    if _SCIENTIFIC.fullmatch(cell) and float(cell).is_integer():
+def _has_text(cells: list[str]) -> bool:
+    return any(map(str.strip, cells))
+
+
+def _parse_whole_number(cell: str) -> int | None:
+    """Return the positive whole number in a cell, or None if the cell holds anything else."""
+    if SCIENTIFIC_NUMBER.fullmatch(cell) and float(cell).is_integer():
         return int(float(cell))
-    match = _WHOLE.fullmatch(cell)
-    return int(match[1]) if match else None
+    match = WHOLE_NUMBER.fullmatch(cell)
+    return int(match["digits"]) if match else None

@@ -1,12 +1,14 @@
-"""The ways to share images out into batches."""
+"""A strategy decides which images share a batch.
 
-from collections.abc import Callable
-from itertools import chain
+The five in `simple` put the images in some order and fill one batch after another. `tight` searches
+for the batches with the least padding.
+"""
 
 import numpy as np
 
-from vistx.batching.problem import Groups, Ints, Problem
-from vistx.batching.strategies.tight import tight
+from vistx.batching.problem import Groups, Problem
+from vistx.batching.strategies.simple import SIMPLE_ORDERS
+from vistx.batching.strategies.tight import plan_tight
 
 STRATEGIES = {
     "sequential": "arrival order",
@@ -16,33 +18,43 @@ STRATEGIES = {
     "sorted": "sorted by height, then width",
     "tight": "least padding",
 }
-
-# The groups of torchvision's detection reference: limits from 1:2 to 2:1, even in the logarithm.
-_ASPECT_LIMITS = np.log(2) * np.linspace(-1, 1, 7) - 1e-9
+"""The name of each strategy, and the description that users see."""
 
 
-def _by_aspect(problem: Problem, rng: np.random.Generator) -> Ints:
-    groups = np.digitize(problem.keys[1] - problem.keys[0], _ASPECT_LIMITS)
-    return np.lexsort((rng.random(len(problem)), groups))
+def run_strategy(problem: Problem, strategy: str, seed: int, *, shuffle: bool = False) -> Groups:
+    """Return the batches that a strategy makes of a problem with at least one image.
 
-
-_ORDERS: dict[str, Callable[[Problem, np.random.Generator], Ints]] = {
-    "sequential": lambda problem, _: np.arange(len(problem)),
-    "random": lambda problem, rng: rng.permutation(len(problem)),
-    "aspect": _by_aspect,
-    "area": lambda problem, _: np.argsort(problem.keys.sum(axis=0), kind="stable"),
-    "sorted": lambda problem, _: np.lexsort(problem.keys[::-1]),
-}
-
-
-def solve(problem: Problem, strategy: str, seed: int, *, fresh: bool = False) -> Groups:
-    """With `fresh`, never fall back on arrival order, which is the same for every seed."""
+    Args:
+        problem: The sizes, and the limits on a batch.
+        strategy: A key of `STRATEGIES`.
+        seed: The seed of the strategy's random draws.
+        shuffle: Whether each seed should give other batches. `tight` then never falls back on a
+            simple strategy, since arrival order is the same for every seed.
+    """
     rng = np.random.default_rng(seed)
-    if strategy in _ORDERS:
-        return problem.pack(_ORDERS[strategy](problem, rng))
-    # A list may happen to suit a simple order, and tight promises never to be worse.
-    rivals = _ORDERS if problem.max_pixels is None and not fresh else {}
-    plans = chain([tight(problem, rng)], (solve(problem, name, seed) for name in rivals))
-    best = min(plans, key=lambda plan: problem.costs(plan).sum())
-    # Largest first: a plan that does not fit in memory then fails at once.
-    return best.select(np.argsort(-problem.boxes(best).prod(axis=0), kind="stable"))
+    if strategy in SIMPLE_ORDERS:
+        order = SIMPLE_ORDERS[strategy](problem, rng)
+        return problem.fill_batches(order)
+
+    batches = plan_tight(problem, rng)
+    if problem.max_pixels is None and not shuffle:
+        batches = _prefer_cheaper_simple_plan(problem, batches, seed)
+
+    # The largest batch comes first, so that a plan that does not fit in memory fails at once.
+    padded_areas = problem.padded_sizes(batches).prod(axis=0)
+    return batches.select(np.argsort(-padded_areas, kind="stable"))
+
+
+def _prefer_cheaper_simple_plan(problem: Problem, batches: Groups, seed: int) -> Groups:
+    """Return `batches`, unless a simple strategy pads less.
+
+    A list of sizes may happen to suit a simple order, and `tight` promises never to be worse.
+    """
+    lowest_cost = problem.costs(batches).sum()
+    for strategy in SIMPLE_ORDERS:
+        candidate = run_strategy(problem, strategy, seed)
+        cost = problem.costs(candidate).sum()
+        if cost < lowest_cost:
+            batches = candidate
+            lowest_cost = cost
+    return batches
