@@ -86,21 +86,21 @@ def test_in_a_data_loader_with_workers(tmp_path):
 @pytest.mark.parametrize(
     ("samples", "options", "message"),
     [
-        ([], {}, "at least one"),
-        ([noise(3, 2, 2), noise(1, 2, 2)], {}, r"\(1, 2, 2\) torch.uint8 as sample 1"),
-        ([noise(3, 2, 2), torch.ones(3, 2, 2)], {}, "float32 as sample 1"),
-        (["a.png"], {}, "got str as sample 0"),
-        ([(noise(3, 2, 2), 1), (noise(3, 2, 2),)], {}, "2 items"),
-        ([{"image": noise(3, 2, 2)}, {"img": noise(3, 2, 2)}], {}, r"\['img'\] as sample 1"),
-        ([{"path": "a.png", "label": 1}], {}, "got str, int"),
-        ([{"image": np.ones((2, 2, 3)), "mask": noise(2, 2)}], {}, "got ndarray"),
-        ([(picture(2, 2), picture(3, 3).convert("L"))], {}, "size of its image"),
-        ([(noise(3, 2, 2), "abc")], {"sequences": [1]}, "whole numbers.*'abc'"),
-        ([{"image": noise(3, 2, 2)}], {"sequences": "text"}, r"among \['image'\], got 'text'"),
-        ([noise(3, 2, 2)], {"fill": -1}, "fits torch.uint8"),
-        ([noise(3, 2, 2)], {"fill": (1, 2)}, "each channel"),
+        ([], {}, "pad_collate.*none"),
+        ([noise(3, 2, 2), noise(1, 2, 2)], {}, r"\(1, 2, 2\) torch.uint8.*\b1$"),
+        ([noise(3, 2, 2), torch.ones(3, 2, 2)], {}, r"uint8.*float32.*\b1$"),
+        (["a.png"], {}, r"\bstr\b.*\b0$"),
+        ([(noise(3, 2, 2), 1), (noise(3, 2, 2),)], {}, r"\b2\b.*\[0, 1\].*\[0\].*\b1$"),
+        ([{"image": noise(3, 2, 2)}, {"img": noise(3, 2, 2)}], {}, r"\['image'\].*\['img'\].*\b1$"),
+        ([{"path": "a.png", "label": 1}], {}, r"\bstr, int$"),
+        ([{"image": np.ones((2, 2, 3)), "mask": noise(2, 2)}], {}, r"\bndarray\b"),
+        ([(picture(2, 2), picture(3, 3).convert("L"))], {}, r"mask.*\(2, 2\).*\(3, 3\)"),
+        ([(noise(3, 2, 2), "abc")], {"sequences": [1]}, "sequence 1 .*'abc'"),
+        ([{"image": noise(3, 2, 2)}], {"sequences": "text"}, r"sequences.*\['image'\].*'text'"),
+        ([noise(3, 2, 2)], {"fill": -1}, "^fill.*torch.uint8.*-1"),
+        ([noise(3, 2, 2)], {"fill": (1, 2)}, r"^fill.*\(1, 2\)"),
         ([noise(3, 2, 2)], {"multiple": 0}, "multiple"),
-        ([(noise(3, 2, 2), tv_tensors.Mask(noise(3, 3)))], {}, "size of its image"),
+        ([(noise(3, 2, 2), tv_tensors.Mask(noise(3, 3)))], {}, r"mask.*\(2, 2\).*\(3, 3\)"),
         ([(noise(3, 2, 2), tv_tensors.Mask(noise(2, 2)))], {"mask_fill": -100}, "mask_fill"),
     ],
 )
@@ -219,7 +219,7 @@ def test_sequences_come_with_their_lengths(texts, form):
 
 def test_a_batch_that_cannot_fit_is_refused_with_its_sizes():
     images = [noise(3, 4, 4 + n) for n in range(9)] + [noise(3, 10**6, 1), noise(3, 1, 10**6)]
-    message = r"11×3×1000000×1000000 needs 33,000.0 GB.* \(1000000, 1\), \(1, 1000000\), \(4, 4\)"
+    message = r"11×3×1000000×1000000 .*33,000.0 GB.* \(1000000, 1\), \(1, 1000000\), \(4, 4\)"
     with pytest.raises(VistxError, match=message):
         pad_collate(images)
 

@@ -11,7 +11,7 @@ from torchvision.transforms import v2
 from tests.helpers import assert_same, devices, noise, picture
 from vistx import PaddedBatch, VistxError, pad_collate
 from vistx._compat import tree_map
-from vistx.batching.padded import _KEEP_PIXELS_IN_PLACE
+from vistx.batching.padded import PIXELS_IN_PLACE_TRANSFORMS
 
 IMAGES = [noise(3, 5, 9, seed=1), noise(3, 8, 6, seed=2)]
 FLOATS = [image / 255 for image in IMAGES]
@@ -60,7 +60,7 @@ ARGUMENTS = {
 }
 
 
-@pytest.mark.parametrize("kind", _KEEP_PIXELS_IN_PLACE)
+@pytest.mark.parametrize("kind", PIXELS_IN_PLACE_TRANSFORMS)
 def test_a_transform_gives_each_image_what_it_gets_alone(kind):
     transform, labels = v2.Compose([kind(*ARGUMENTS.get(kind, ()))]), torch.tensor([0.0, 1.0])
 
@@ -91,15 +91,13 @@ def test_a_transform_gives_each_image_what_it_gets_alone(kind):
     ],
 )
 def test_a_transform_that_moves_pixels_is_refused(transform):
-    with pytest.raises(
-        VistxError, match=f"{type(transform).__name__} cannot .* before pad_collate"
-    ):
+    with pytest.raises(VistxError, match=f"{type(transform).__name__}.*PaddedBatch.*pad_collate"):
         transform(pad_collate(FLOATS), torch.tensor([0, 1]))
 
 
 def test_a_transform_does_not_guess_which_batch_holds_the_images():
     batch = pad_collate([{"image": image, "depth": image[:1]} for image in FLOATS])
-    with pytest.raises(VistxError, match="one PaddedBatch at a time, got 2"):
+    with pytest.raises(VistxError, match=r"ColorJitter.*PaddedBatch.*\b2$"):
         v2.ColorJitter(0.5)(batch)
 
 

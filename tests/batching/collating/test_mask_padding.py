@@ -110,7 +110,7 @@ def test_two_classes_as_cross_entropy_takes_them_keep_their_ignore_index():
 )
 def test_masks_in_which_255_cannot_be_the_ignore_index_need_a_mask_fill(value, dtype):
     masks = [blob(size, value, dtype) for size in SIZES]
-    with pytest.raises(VistxError, match=r"255 cannot be the ignore index.*mask_fill"):
+    with pytest.raises(VistxError, match=rf"255.*{dtype}.* {value}\b.*mask_fill"):
         collated(masks)
     assert collated(masks, mask_fill=-1)[1] == {-1}
     assert torch.equal(collated(masks[:1] * 2)[0], torch.stack(masks[:1] * 2))
@@ -155,7 +155,7 @@ def test_a_picture_of_another_mode_is_not_padded_white():
 
 def test_class_ids_that_are_stored_like_their_grey_image_need_a_word():
     pairs = [(picture(*size).convert("L"), F.to_pil_image(blob(size, 3))) for size in SIZES]
-    with pytest.raises(VistxError, match="dark picture or a label mask"):
+    with pytest.raises(VistxError, match=r"field 1\b.*tv_tensors\.Mask.*mask_fill"):
         pad_collate(pairs)
     assert pad_collate(pairs, mask_fill=255)[1][0, -1, -1] == 255
     assert pad_collate([(x, Mask(y)) for x, y in pairs])[1][0, 0, -1, -1] == 255

@@ -1,46 +1,69 @@
-"""Samples as columns, and back, whatever holds their fields."""
+"""This module takes samples apart into columns, and puts a batch together in the samples' form.
+
+A sample may be a tuple, a list, a named tuple, a dict or a dataclass. Each of its members is a
+*field*, whose key is a position or a name. A *column* is one field of all samples:
+
+    samples   [(image_a, 3), (image_b, 7)]
+    columns   {0: [image_a, image_b], 1: [3, 7]}
+"""
 
 import copy
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from vistx.errors import VistxError
 
 Column = Sequence[Any]
-"""One field of all samples."""
+"""The values that one field has in all samples. They are the user's objects, of any type."""
 
 
-def columns_of(samples: Sequence[Any]) -> dict[Any, Column] | None:
-    """None if the samples are bare images."""
-    if (first := _fields(samples[0])) is None:
+def split_into_columns(samples: Sequence[object]) -> dict[Hashable, Column] | None:
+    """Return the column of each key, or None if the samples have no fields, as bare images do."""
+    first = _fields_of_sample(samples[0])
+    if first is None:
         return None
-    rows = [_fields(sample) or {} for sample in samples]
+    rows = [_fields_of_sample(sample) or {} for sample in samples]
     for index, row in enumerate(rows):
         if row.keys() != first.keys():
+            found = list(row) if row else type(samples[index]).__name__
             raise VistxError(
                 f"every sample must have the {len(first)} items that the first has, {list(first)}, "
-                f"got {list(row) or type(samples[index]).__name__} as sample {index}"
+                f"got {found} as sample {index}"
             )
-    return {key: [row[key] for row in rows] for key in first}
+
+    columns: dict[Hashable, Column] = {}
+    for key in first:
+        columns[key] = [row[key] for row in rows]
+    return columns
 
 
-def like(sample: Any, fields: dict[Any, Any]) -> Any:
+def assemble_like(sample: object, fields: dict[Hashable, object]) -> object:
+    """Return `fields` in the same kind of container as `sample`.
+
+    Any mapping gives a dict, and a list gives a tuple.
+    """
     if isinstance(sample, Mapping):
         return fields
     if isinstance(sample, tuple | list):
-        return getattr(sample, "_make", tuple)(fields.values())
-    batch = copy.copy(sample)  # its __post_init__ may check what holds only of one sample
+        if hasattr(sample, "_make"):  # a named tuple
+            return sample._make(fields.values())
+        return tuple(fields.values())
+    # A dataclass is copied, since its __post_init__ may check what holds only for one sample.
+    batch = copy.copy(sample)
     for name, value in fields.items():
-        object.__setattr__(batch, name, value)
+        object.__setattr__(batch, str(name), value)  # this also works if it is frozen
     return batch
 
 
-def _fields(sample: Any) -> dict[Any, Any] | None:
+def _fields_of_sample(sample: object) -> dict[Hashable, object] | None:
+    """Return a sample's fields by key, or None if the sample is no container."""
     if isinstance(sample, Mapping):
         return dict(sample)
     if isinstance(sample, tuple | list):
-        return sample._asdict() if hasattr(sample, "_asdict") else dict(enumerate(sample))
+        if hasattr(sample, "_asdict"):  # a named tuple
+            return sample._asdict()
+        return dict(enumerate(sample))
     if dataclasses.is_dataclass(sample):
         return {field.name: getattr(sample, field.name) for field in dataclasses.fields(sample)}
     return None

@@ -1,12 +1,20 @@
-"""Tell what each field of a sample is: an image, a label mask, or something of each object.
+"""This module tells what each field of a sample is: an image, a label mask, or data per object.
+
+One field is the *main image*, and the others are judged by comparing them with it:
+
+    "image"    (3, 480, 640) float32    the main image
+    "depth"    (1, 480, 640) float32    a further image: floats of the main image's size
+    "mask"     (480, 640) int64         a label mask: one plane of whole numbers
+    "boxes"    (5, 4) float32           the objects, one in each row
+    "labels"   (5,) int64               data per object: a vector beside the boxes
 
 A role follows from types, keys and shapes and never from values, so that a field keeps its role
-from batch to batch.
+from batch to batch. In a plain tuple the keys are positions, which say nothing.
 """
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import PIL.Image
@@ -21,205 +29,285 @@ from vistx.data.outputs.targets import is_coordinates
 from vistx.errors import VistxError
 from vistx.records.layout import shape_of
 
-_TYPED_IMAGES = (tv_tensors.Image, tv_tensors.Video)
-# Unlike "target" and "gt", these words name no picture.
-_LABEL_MASK_KEYS = re.compile("mask|seg|label|annot", re.IGNORECASE)
-_INSTANCE_KEYS = re.compile("masks$|mask_labels|instance")
-_PLANE_MODES = ("1", "P", "L", "I", "I;16")
-_PICTURE_CHANNELS = ((1,), (3,), (4,))
-# The last side of a table of keypoints holds x, y and perhaps a visibility.
-_KEYPOINT_COLUMNS = 3
+TYPED_IMAGES = (tv_tensors.Image, tv_tensors.Video)
+# Unlike "target" and "gt", these words never name a picture.
+LABEL_MASK_KEYS = re.compile("mask|seg|label|annot", re.IGNORECASE)
+INSTANCE_MASK_KEYS = re.compile("masks$|mask_labels|instance")
+# This matches the names of the integer and bool dtypes of both torch and NumPy.
+WHOLE_NUMBER_DTYPES = re.compile("int|bool")
+# These PIL modes have one whole number for each pixel, so a label mask may have any of them.
+PLANE_MODES = ("1", "P", "L", "I", "I;16")
+# These are the axes before (H, W) in a grey, an RGB and an RGBA picture.
+PICTURE_CHANNELS = ((1,), (3,), (4,))
+# The last axis of a table of keypoints holds x, y and perhaps a visibility.
+MAX_KEYPOINT_COLUMNS = 3
+BOX_COLUMNS = 4
 
 
-def main_key(columns: Mapping[Any, Column], *, is_tuple: bool) -> Any:
-    """Return the key of the image: a tuple's first field, or the likeliest by name and type."""
-    keys = [key for key, column in columns.items() if _may_be_images(column[0])]
-    if not keys:
+class ChannelsAndDtype(NamedTuple):
+    """This tuple holds what all images of one batch have in common.
+
+    Attributes:
+        channels: The lengths of the axes before (H, W).
+        dtype: The type of the values.
+    """
+
+    channels: tuple[int, ...]
+    dtype: torch.dtype
+
+
+def find_main_image_key(columns: Mapping[Hashable, Column], *, is_tuple: bool) -> Hashable:
+    """Return the key of the main image: a tuple's first field, or the likeliest by key and type."""
+    candidates = [key for key, column in columns.items() if _may_be_image_or_views(column[0])]
+    if not candidates:
         found = ", ".join(type(column[0]).__name__ for column in columns.values())
         raise VistxError(
             f"a sample must hold a PIL image or a (C, H, W) tensor, got {found or 'nothing'}"
         )
-    if is_tuple and keys[0] == next(iter(columns)):
-        return keys[0]
-    return min(keys, key=lambda key: _doubts(str(key), columns[key][0]))
+    first_key = next(iter(columns))
+    if is_tuple and candidates[0] == first_key:
+        return first_key
+    return min(candidates, key=lambda key: _reasons_against_main_image(str(key), columns[key][0]))
 
 
-def _may_be_images(value: Any) -> bool:
+def _may_be_image_or_views(value: object) -> bool:
     if isinstance(value, tuple | list):
-        return bool(value) and all(map(_may_be_images, value))
+        return bool(value) and all(map(_may_be_image_or_views, value))
     return isinstance(value, PIL.Image.Image) or getattr(value, "ndim", 0) > 1
 
 
-def _doubts(name: str, value: Any) -> tuple[bool, ...]:
-    """Return the reasons why a field may not be the image, the weightiest first."""
-    return (
-        is_coordinates(name, value) or isinstance(value, tv_tensors.Mask),
-        name not in IMAGE_KEYS,
-        bool(LABEL_KEYS.search(name)),
-        getattr(value, "ndim", 3) < 3 or getattr(value, "mode", "") in _PLANE_MODES,
-        isinstance(value, np.ndarray),
-    )
+def _reasons_against_main_image(name: str, value: object) -> tuple[bool, ...]:
+    """Return a sort key by which the likeliest main image comes first. Weighty reasons lead."""
+    is_target = is_coordinates(name, value) or isinstance(value, tv_tensors.Mask)
+    lacks_image_key = name not in IMAGE_KEYS
+    has_label_key = bool(LABEL_KEYS.search(name))
+    lacks_channels = getattr(value, "ndim", 3) < 3 or getattr(value, "mode", "") in PLANE_MODES
+    is_numpy = isinstance(value, np.ndarray)
+    return is_target, lacks_image_key, has_label_key, lacks_channels, is_numpy
 
 
-class Roles:
-    """Tell the roles of the other fields by comparing them with the main image."""
+class FieldClassifier:
+    """A FieldClassifier tells the roles of a batch's fields by comparing them with the main image.
 
-    def __init__(self, columns: Mapping[Any, Column], images: Column, *, is_tuple: bool) -> None:
-        self._image = images[0]
-        self._sizes = [size_of(image) for image in images]
+    Its methods take a field's `name`, which is its key as a string, and its `column` of values.
+
+    Args:
+        columns: All fields except the main image.
+        main_images: The main image of each sample.
+        is_tuple: Whether the samples are tuples or lists, and not dicts or dataclasses.
+    """
+
+    def __init__(
+        self, columns: Mapping[Hashable, Column], main_images: Column, *, is_tuple: bool
+    ) -> None:
+        self._main_image = main_images[0]
+        self._main_sizes = [size_of(image) for image in main_images]
         self._is_tuple = is_tuple
         self._objects = self._find_objects(columns)
 
-    def is_listed(self, name: str, column: Column) -> bool:
-        """Return whether a field belongs to objects, even if the images happen to have as many."""
+    def is_per_object(self, name: str, column: Column) -> bool:
+        """Return whether a field belongs to objects, so that its length may vary between samples.
+
+        Such a field stays a list, even in a batch whose images have equally many objects.
+        """
         if self._are_instance_masks(name, column):
             return True
         if self._objects is None:
             return False
-        is_per_object = _is_per_object(column, self._objects)
+        has_row_per_object = _has_row_per_object(column, self._objects)
         if self._is_tuple:
-            return is_per_object and not isinstance(column[0], _TYPED_IMAGES)
+            return has_row_per_object and not isinstance(column[0], TYPED_IMAGES)
+
         if self.is_image(name, column) and not MASKS.search(name):
             return False
+        if _ndim(column[0]) == 1:
+            return True
         # With one object in each image, a (1, H, W) label mask has a row for each object too.
-        has_one_object = all(len(objects) == 1 for objects in self._objects)
-        return getattr(column[0], "ndim", None) == 1 or (is_per_object and not has_one_object)
+        has_single_objects = all(len(objects) == 1 for objects in self._objects)
+        return has_row_per_object and not has_single_objects
 
     def is_image(self, name: str, column: Column) -> bool:
         """Return whether a field holds a further image, or several views."""
         first = column[0]
         if isinstance(first, tuple | list):
             return not self._is_tuple and self._are_views(name, column)
-        if format_of(first) is None or len(set(map(format_of, column))) > 1:
-            return False
-        if isinstance(first, _TYPED_IMAGES) or self.is_grey_pair(name, column):
+        if channels_and_dtype(first) is None or len(set(map(channels_and_dtype, column))) > 1:
+            return False  # these values could not be stacked
+        if isinstance(first, TYPED_IMAGES) or self.is_stored_like_grey_image(name, column):
             return True
         if isinstance(first, PIL.Image.Image):
             return self._is_pil_picture(name, first)
         return type(first) is Tensor and self._are_tensor_pictures(name, column)
 
-    def is_grey_pair(self, name: str, column: Column) -> bool:
-        """Return whether a field that could be a label mask is stored just as its grey image is."""
+    def is_stored_like_grey_image(self, name: str, column: Column) -> bool:
+        """Return whether a field could be a label mask, but is stored just as the main image is.
+
+        In a pair of grey PIL images, for example, the second may be a label mask or a clean copy of
+        the first. Types and shapes cannot tell which.
+        """
         first = column[0]
         if is_declared_mask(name, first) or NOT_MASKS.search(name):
             return False
         if isinstance(first, PIL.Image.Image):
             may_be_target = self._is_tuple or bool(LABEL_KEYS.search(name))
-            return may_be_target and first.mode in _PLANE_MODES and self._has_image_mode(first)
-        is_alike = type(first) is type(self._image) and format_of(first) == format_of(self._image)
-        return is_alike and may_be_label_mask(first) and self._has_image_sizes(column)
+            return may_be_target and first.mode in PLANE_MODES and self._has_main_mode(first)
+        if type(first) is not type(self._main_image):
+            return False
+        if channels_and_dtype(first) != channels_and_dtype(self._main_image):
+            return False
+        return may_be_label_mask(first) and self._have_main_sizes(column)
 
     def _are_views(self, name: str, column: Column) -> bool:
-        count = len(column[0])
-        if not all(isinstance(views, tuple | list) and len(views) == count for views in column):
+        """Return whether each sample holds equally many images in a tuple or a list."""
+        num_views = len(column[0])
+        if num_views == 0:
             return False
-        return count > 0 and all(self.is_image(name, view) for view in zip(*column, strict=True))
+        for views in column:
+            if not isinstance(views, tuple | list) or len(views) != num_views:
+                return False
+        view_columns = zip(*column, strict=True)
+        return all(self.is_image(name, view_column) for view_column in view_columns)
 
     def _is_pil_picture(self, name: str, image: PIL.Image.Image) -> bool:
+        """Return whether a PIL image is a picture, and not a label mask."""
         if MASKS.search(name):
             return False
-        if image.mode not in _PLANE_MODES:
+        if image.mode not in PLANE_MODES:
             return True
         if self._is_tuple:
             return False
-        if image.mode == "I;16":  # mostly a depth map
+        if image.mode == "I;16":  # usually a depth map
             return True
-        is_alike = self._has_image_mode(image) or (image.mode == "L" and is_plane(self._image))
-        return is_alike and not (LABEL_KEYS.search(name) or is_declared_mask(name, image))
-
-    def _has_image_mode(self, image: PIL.Image.Image) -> bool:
-        return isinstance(self._image, PIL.Image.Image) and image.mode == self._image.mode
+        if LABEL_KEYS.search(name) or is_declared_mask(name, image):
+            return False
+        are_both_grey = image.mode == "L" and is_single_plane(self._main_image)
+        return self._has_main_mode(image) or are_both_grey
 
     def _are_tensor_pictures(self, name: str, column: Column) -> bool:
+        """Return whether plain tensors are pictures or float maps, and not masks or tables."""
         first = column[0]
-        has_image_sizes = self._has_image_sizes(column)
-        if has_image_sizes and first.is_floating_point():
+        have_main_sizes = self._have_main_sizes(column)
+        if have_main_sizes and first.is_floating_point():
             return True
-        channels = first.shape[:-2]
-        if first.ndim < 3 or channels not in (*_PICTURE_CHANNELS, shape_of(self._image)[:-2]):
-            return False
-        is_narrow = max(value.shape[-1] for value in column) <= _KEYPOINT_COLUMNS
-        if not has_image_sizes and (is_narrow or is_coordinates(name, first)):
-            return False
-        is_label_mask = MASKS.search(name) or (channels == (1,) and has_image_sizes)
-        return first.is_floating_point() or (first.dtype == torch.uint8 and not is_label_mask)
 
-    def _has_image_sizes(self, column: Column) -> bool:
-        return [size_of(value) for value in column] == self._sizes
+        channels = first.shape[:-2]
+        main_channels = shape_of(self._main_image)[:-2]
+        has_picture_channels = channels in PICTURE_CHANNELS or channels == main_channels
+        if first.ndim < 3 or not has_picture_channels:
+            return False
+
+        # The keypoints of three objects, (3, K, 2), have the axes of an RGB picture too.
+        is_narrow = max(value.shape[-1] for value in column) <= MAX_KEYPOINT_COLUMNS
+        if not have_main_sizes and (is_narrow or is_coordinates(name, first)):
+            return False
+
+        if first.is_floating_point():
+            return True
+        is_label_mask = MASKS.search(name) or (channels == (1,) and have_main_sizes)
+        return first.dtype == torch.uint8 and not is_label_mask
+
+    def _has_main_mode(self, image: PIL.Image.Image) -> bool:
+        return isinstance(self._main_image, PIL.Image.Image) and image.mode == self._main_image.mode
+
+    def _have_main_sizes(self, column: Column) -> bool:
+        return [size_of(value) for value in column] == self._main_sizes
 
     def _are_instance_masks(self, name: str, column: Column) -> bool:
-        """Return whether each sample has a stack of masks, (K, H, W)."""
-        if not all(getattr(value, "ndim", None) == 3 for value in column):
+        """Return whether each sample has a stack of masks, (K, H, W), with one for each object."""
+        if not all(_ndim(value) == 3 for value in column):
             return False
-        if _INSTANCE_KEYS.search(name):
+        if INSTANCE_MASK_KEYS.search(name):
             return True
-        is_clip = len(shape_of(self._image)) > 3  # whose label mask has a plane for each frame
-        has_one_plane = all(len(value) == 1 for value in column)
-        if is_clip or has_one_plane:
+        # A clip's label mask is a stack too, with a plane for each frame.
+        is_clip = len(shape_of(self._main_image)) > 3
+        are_single_planes = all(len(value) == 1 for value in column)
+        if is_clip or are_single_planes:
             return False
         if isinstance(column[0], tv_tensors.Mask):
-            # Floats are a plane for each class, as a Dice or binary loss takes them.
+            # A float Mask has a plane for each class, as a Dice or binary loss takes it.
             return not column[0].is_floating_point()
-        return self._has_image_sizes(column) and not self.is_image(name, column)
+        return self._have_main_sizes(column) and not self.is_image(name, column)
 
-    def _find_objects(self, columns: Mapping[Any, Column]) -> Column | None:
+    def _find_objects(self, columns: Mapping[Hashable, Column]) -> Column | None:
         """Return a field that has one row for each object: boxes, or else instance masks."""
         for key, column in columns.items():
-            if _are_boxes(str(key), column, self._sizes[0]):
+            if _are_boxes(str(key), column, self._main_sizes[0]):
                 return column
         for key, column in columns.items():
             if self._are_instance_masks(str(key), column):
                 return column
-        for column in columns.values():
-            # One plane is an instance mask only if a vector, such as of classes, is as long.
-            if self._is_tuple and isinstance(column[0], tv_tensors.Mask) and column[0].ndim == 3:
-                vectors = (x for x in columns.values() if getattr(x[0], "ndim", None) == 1)
-                if any(_is_per_object(vector, column) for vector in vectors):
-                    return column
+        if self._is_tuple:
+            return _find_masks_beside_vector(columns)
         return None
 
 
 def is_declared_mask(name: str, value: object) -> bool:
-    """Return whether its type or its key says that a field is a mask."""
-    return isinstance(value, tv_tensors.Mask) or bool(_LABEL_MASK_KEYS.search(name))
+    """Return whether a field's type or its key says that it is a mask."""
+    return isinstance(value, tv_tensors.Mask) or bool(LABEL_MASK_KEYS.search(name))
 
 
-def may_be_label_mask(value: Any) -> bool:
+def may_be_label_mask(value: object) -> bool:
+    """Return whether a value is a Mask, a PIL image, or a plain array with a plane of integers."""
     if isinstance(value, tv_tensors.Mask | PIL.Image.Image):
         return True
-    # Without a type to go by, it is one plane of whole numbers.
-    if type(value) not in (Tensor, np.ndarray) or value.ndim < 2:
+    # A subclass, such as BoundingBoxes, has said what it is.
+    if not isinstance(value, Tensor | np.ndarray) or type(value) not in (Tensor, np.ndarray):
         return False
-    return is_plane(value) and re.search("int|bool", str(value.dtype)) is not None
+    if value.ndim < 2 or not is_single_plane(value):
+        return False
+    return WHOLE_NUMBER_DTYPES.search(str(value.dtype)) is not None
 
 
-def is_plane(value: object) -> bool:
-    return shape_of(value)[:-2] in ((), (1,))
+def is_single_plane(image: object) -> bool:
+    """Return whether an image's shape is (H, W) or (1, H, W)."""
+    return shape_of(image)[:-2] in ((), (1,))
 
 
-def size_of(value: object) -> tuple[int, ...]:
-    return shape_of(value)[-2:]
+def size_of(image: object) -> tuple[int, ...]:
+    """Return the (height, width) of a PIL image, or the last two axes of an array."""
+    return shape_of(image)[-2:]
 
 
-def format_of(image: object) -> tuple[tuple[int, ...], torch.dtype] | None:
-    """Return the channels and the dtype, which the images of one batch have in common."""
+def channels_and_dtype(image: object) -> ChannelsAndDtype | None:
+    """Return what a PIL image or a tensor must share with others to be stacked, or else None."""
     if isinstance(image, PIL.Image.Image):
-        image = F.pil_to_tensor(image.crop((0, 0, 1, 1)))
+        image = F.pil_to_tensor(image.crop((0, 0, 1, 1)))  # one pixel is enough to tell
     if not isinstance(image, Tensor) or image.ndim < 2:
         return None
-    return tuple(image.shape[:-2]), image.dtype
+    return ChannelsAndDtype(tuple(image.shape[:-2]), image.dtype)
+
+
+def _ndim(value: object) -> int | None:
+    """Return the number of axes of an array, or None for any other value."""
+    return getattr(value, "ndim", None)
 
 
 def _are_boxes(name: str, column: Column, image_size: tuple[int, ...]) -> bool:
-    if not all(isinstance(value, list) or getattr(value, "ndim", 0) for value in column):
+    """Return whether a field's shape, key or type says that it holds boxes."""
+    if not all(isinstance(value, list) or _ndim(value) for value in column):
         return False
     shape = shape_of(column[0])
-    is_table = shape[1:] == (4,) and shape != image_size
+    # The label mask of an image that is four pixels wide is (K, 4) too.
+    is_table = shape[1:] == (BOX_COLUMNS,) and shape != image_size
     return is_table or name.endswith("boxes") or isinstance(column[0], tv_tensors.BoundingBoxes)
 
 
-def _is_per_object(column: Column, objects: Column) -> bool:
-    for value, own in zip(column, objects, strict=True):
-        if getattr(value, "ndim", None) not in (1, 3) or len(value) != len(own):
+def _find_masks_beside_vector(columns: Mapping[Hashable, Column]) -> Column | None:
+    """Return a field of (K, H, W) Masks beside which there is a (K,) vector, such as of classes.
+
+    Only such a vector tells the instance mask of a single object from a label mask.
+    """
+    vectors = [column for column in columns.values() if _ndim(column[0]) == 1]
+    for column in columns.values():
+        is_stack = isinstance(column[0], tv_tensors.Mask) and column[0].ndim == 3
+        if is_stack and any(_has_row_per_object(vector, column) for vector in vectors):
+            return column
+    return None
+
+
+def _has_row_per_object(column: Column, objects: Column) -> bool:
+    """Return whether each value is (K,) or (K, H, W), where its sample has K objects."""
+    for value, sample_objects in zip(column, objects, strict=True):
+        if _ndim(value) not in (1, 3) or len(value) != len(sample_objects):
             return False
     return True

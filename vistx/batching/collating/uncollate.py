@@ -1,7 +1,6 @@
-"""Take one item out of a batch again, whichever collate function has made it."""
+"""This module takes one item out of a batch again, whichever collate function made the batch."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,32 +11,55 @@ from vistx.data.outputs.targets import as_numbers
 from vistx.records.layout import shape_of
 
 
-def item_in(batch: object, place: int, count: int) -> object:
-    """Return one of the `count` items of a batch, with None for what is of the batch as a whole."""
+def item_in(batch: object, index: int, batch_size: int) -> object:
+    """Return one item of a batch, with the structure of the batch.
+
+    Item 1 of `(images, {"label": tensor([3, 7]), "epoch": 5})` is
+    `(images[1], {"label": tensor(7), "epoch": None})`. A value that belongs to the batch as a whole
+    becomes None. An image of a PaddedBatch keeps its padding.
+
+    Args:
+        batch: What a collate function returned.
+        index: The position of the item in the batch.
+        batch_size: The number of items in the batch.
+    """
+    # At the top, a tuple or a list holds fields. Further in, it usually holds a value per item.
     if isinstance(batch, tuple | list):
-        return tuple(_share(part, place, count) for part in batch)
-    return _share(batch, place, count)
+        return tuple(_item_of_field(field, index, batch_size) for field in batch)
+    return _item_of_field(batch, index, batch_size)
 
 
-def _share(part: Any, place: int, count: int) -> object:
-    if isinstance(part, PaddedBatch):
-        return part.data[place]
-    if isinstance(part, Mapping):
-        return {key: _share(member, place, count) for key, member in part.items()}
-    if isinstance(part, tuple | list):
-        if part and all(_is_batch_of_images(member, count) for member in part):  # several views
-            return [_share(member, place, count) for member in part]
-        return part[place] if len(part) == count else None
-    if not isinstance(part, torch.Tensor | np.ndarray) or not part.ndim:
+def _item_of_field(field: object, index: int, batch_size: int) -> object:
+    """Return one item's part of a collated field, or None if the field has no part for it."""
+    if isinstance(field, PaddedBatch):
+        return field.data[index]
+    if isinstance(field, Mapping):
+        return {key: _item_of_field(value, index, batch_size) for key, value in field.items()}
+
+    if isinstance(field, tuple | list):
+        are_views = field and all(_is_batch_of_images(view, batch_size) for view in field)
+        if are_views:
+            return [_item_of_field(view, index, batch_size) for view in field]
+    elif not isinstance(field, torch.Tensor | np.ndarray) or field.ndim == 0:
         return None
-    table = as_numbers(part) if part.ndim == 2 else None
-    if table is not None and is_table_of_a_batch(table, count):
-        return part[part[:, 0] == place]
-    return part[place] if len(part) == count else None
+    elif _is_joined_box_table(field, batch_size):
+        image_numbers = field[:, 0]
+        return field[image_numbers == index]
+
+    return field[index] if len(field) == batch_size else None
 
 
-def _is_batch_of_images(value: object, count: int) -> bool:
+def _is_batch_of_images(value: object, batch_size: int) -> bool:
+    """Return whether a value is a PaddedBatch, or has the shape (N, ..., C, H, W)."""
     if isinstance(value, PaddedBatch):
         return True
     shape = shape_of(value)
-    return len(shape) > 3 and shape[0] == count
+    return len(shape) > 3 and shape[0] == batch_size
+
+
+def _is_joined_box_table(array: torch.Tensor | np.ndarray, batch_size: int) -> bool:
+    """Return whether an array has an (image, class, box) row for each object of the whole batch."""
+    if array.ndim != 2:
+        return False
+    table = as_numbers(array)
+    return table is not None and is_table_of_a_batch(table, batch_size)
