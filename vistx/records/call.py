@@ -1,4 +1,4 @@
-"""One call of a step, as it is told to the analyser."""
+"""A `StepCall` is what capture hands to analysis for each call of a step."""
 
 from __future__ import annotations
 
@@ -12,20 +12,20 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class StepCall:
-    """What was seen of one step, whether vistx ran it or watched a dataset run it.
+    """This is one call of a step, whether vistx ran the step or watched a dataset run it.
 
     Attributes:
-        name: Of the step's class or function.
-        output: What it returned for the image.
+        name: The name of the step's class or function.
+        output: What the step returned for the image.
         step: The object that was called, or None for a statement.
-        effect: What such a step is known to do, or None for a custom step.
-        is_transform: Whether it is a transform, and not a library's function or a statement.
-        draws: Its random parameters, by the library's own names.
-        is_random: Whether it drew random numbers.
+        effect: What this kind of step is known to do, or None for a custom step.
+        is_transform: Whether the step is a transform, and not a library's function or a statement.
+        draws: The random parameters that the step drew, by the library's own names.
+        is_random: Whether the step drew random numbers.
         where: The file and line of the call, in a watched dataset.
-        number: Its place in the editable pipeline, from 1, if it is a step of that.
-        labels: What it returned beside the image, if it was given labels to move.
-        kept: Which of the boxes that it was given these labels are, if it says.
+        number: The step's position in the editable pipeline, from 1, or None if it is not in it.
+        labels: The labels that the step returned beside the image, if it was given labels to move.
+        kept: The indices of the input boxes that the step kept, if the step reports them.
     """
 
     name: str

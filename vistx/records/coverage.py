@@ -1,4 +1,4 @@
-"""What a check has run, and so what its silence is worth."""
+"""A `Coverage` says how much a check has looked at, and so how much "no findings" is worth."""
 
 import re
 import shlex
@@ -8,21 +8,26 @@ from typing import NamedTuple
 
 from vistx.wording import counted, escape_controls
 
-# So many outputs in a row that differ only in a number, as views and frames do, share a line.
-_MIN_RUN = 3
+# Consecutive outputs that differ only in a number, as views and frames do, share one row if there
+# are at least this many. Two are as quick to read in full.
+_MIN_MERGED_OUTPUTS = 3
+
+# A sentence names up to this many paths. In a longer list, the last place counts the rest.
+_MAX_LISTED_PATHS = 3
 
 
 class CoveredOutput(NamedTuple):
-    """One value that the items hold, what it was taken for, and whether it was checked.
+    """This says which role one output of the items was given, and whether it was checked.
 
     Attributes:
-        path: How to index an item to reach it, such as `[0]` or `["flow"]`.
-        role: What it was taken for, such as "boxes (cxcywh, assumed)".
-        is_guessed: Whether that is a guess, which `roles=` or `--role` would settle.
-        items: How many of the checked items have it.
-        checked: In how many of those it was checked.
-        why_not: The reason, if that is not all of them.
-        is_plain: Whether it is a class, a text or a few numbers, and no picture or label of one.
+        path: How to index an item to reach the output, such as `[0]` or `["flow"]`.
+        role: The role in words, such as "boxes (cxcywh, assumed)".
+        is_guessed: Whether the role is a guess, which `roles=` or `--role` would settle.
+        items: The number of checked items that have this output.
+        checked: The number of items in which this output was checked.
+        why_not: The reason why it was not checked in the other items.
+        is_plain: Whether it is a class, a text or a few numbers, and so neither an image nor a
+            spatial label.
     """
 
     path: str
@@ -35,6 +40,7 @@ class CoveredOutput(NamedTuple):
 
     @property
     def status(self) -> str:
+        """Return "checked", or else say how often the output was checked, and why no more."""
         if self.checked == self.items:
             return "checked"
         if not self.checked:
@@ -43,17 +49,23 @@ class CoveredOutput(NamedTuple):
 
 
 class Coverage(NamedTuple):
-    """What a check has run. `str` gives it in a line, and `repr` adds a line for each output.
+    """This says how much a check has run. `str` gives one line, and `repr` adds one per output.
 
     Attributes:
-        checked: How many items were checked.
-        total: How many there are, or None for an IterableDataset that goes on.
-        steps: The most steps that a main image went through.
-        not_checked: How many steps, results or models vistx could not look at.
-        padding_known: The items in whose images it is known which pixels are padding.
-        labels_followed: The items whose labels were followed through the steps.
-        labels_not_followed: Those in which that was tried, and some label's place stayed unknown.
-        outputs: Every value of the items. One that was taken for several things is listed for each.
+        checked: The number of items that were checked.
+        total: The number of items in the dataset, or None for an IterableDataset that has more.
+        steps: The largest number of steps that a main image went through.
+        not_checked: The number of steps, results or models that vistx could not look at.
+        padding_known: The number of items in whose images it is known which pixels are padding.
+        labels_followed: The number of items whose labels were followed through the steps.
+        labels_not_followed: The number of items in which that was tried, but the position of some
+            label stayed unknown.
+        outputs: Every output of the items. An output whose role differs from item to item is
+            listed once for each role.
+
+    Example:
+        >>> str(Coverage(checked=64, total=1000, steps=3, not_checked=0, padding_known=60))
+        'checked 64 of 1,000 items; 3 steps; padding known for 60'
     """
 
     checked: int
@@ -79,10 +91,15 @@ class Coverage(NamedTuple):
             parts.append(f"labels followed in {self.labels_followed:,}")
         if self.labels_not_followed:
             parts.append(f"labels not followed in {self.labels_not_followed:,}")
-        paths = {output.path for output in self.outputs}
-        unchecked = {each.path for each in self.outputs if not (each.checked or each.is_plain)}
-        if unchecked:
-            parts.append(f"{len(unchecked)} of {counted(len(paths), 'output')} not checked")
+
+        paths = set()
+        unchecked_paths = set()
+        for output in self.outputs:
+            paths.add(output.path)
+            if not output.checked and not output.is_plain:
+                unchecked_paths.add(output.path)
+        if unchecked_paths:
+            parts.append(f"{len(unchecked_paths)} of {counted(len(paths), 'output')} not checked")
         return "; ".join(parts)
 
     def __repr__(self) -> str:
@@ -98,11 +115,11 @@ class Coverage(NamedTuple):
 
     @property
     def rows(self) -> list[tuple[str, str, str]]:
-        """The path, the role and the status of the outputs, or nothing if an item is one image."""
+        """Return the (path, role, status) of each output, or no rows if an item is a bare image."""
         if not any(output.path for output in self.outputs):
             return []
         rows = []
-        for path, output in _runs(self.outputs):
+        for path, output in _merge_numbered_outputs(self.outputs):
             role = output.role
             if output.items < self.checked:
                 role += f", in {counted(output.items, 'item')}"
@@ -111,37 +128,43 @@ class Coverage(NamedTuple):
 
     @property
     def hint(self) -> str:
-        """A sentence on how to settle the roles that are guessed, or nothing if none is."""
-        guessed = list(dict.fromkeys(each.path for each in self.outputs if each.is_guessed))
-        if not any(guessed):
+        """Return a sentence on how to settle the guessed roles, or "" if no role is a guess."""
+        guessed = [output.path for output in self.outputs if output.is_guessed]
+        paths = list(dict.fromkeys(guessed))
+        if not any(paths):  # the path of a bare image is empty
             return ""
-        path = guessed[0]
-        subject = f"The role of {path} is a guess. Settle it"
-        if len(guessed) > 1:
-            subject = f"The roles of {listed(guessed)} are guesses. Settle one"
-        flag = shlex.quote(f"{path}=ROLE")
-        return f"{subject} with roles={{{path!r}: ROLE}} or --role {flag}."
+        example = paths[0]
+        if len(paths) == 1:
+            opening = f"The role of {example} is a guess. Settle it"
+        else:
+            opening = f"The roles of {listed(paths)} are guesses. Settle one"
+        flag = shlex.quote(f"{example}=ROLE")
+        return f"{opening} with roles={{{example!r}: ROLE}} or --role {flag}."
 
 
 def listed(paths: Sequence[str]) -> str:
-    """Return some paths as words, such as `[0] and [1]` or `[0], [1] and 8 more`."""
+    """Join paths for a sentence, as in `[0] and [1]` or `[0], [1] and 8 more`."""
     names = list(paths)
-    if len(names) > _MIN_RUN:
-        names[2:] = [f"{len(names) - 2:,} more"]
+    if len(names) > _MAX_LISTED_PATHS:
+        names = names[: _MAX_LISTED_PATHS - 1]
+        names.append(f"{len(paths) - len(names):,} more")
     if len(names) == 1:
         return names[0]
     return f"{', '.join(names[:-1])} and {names[-1]}"
 
 
-def _runs(outputs: Sequence[CoveredOutput]) -> Iterator[tuple[str, CoveredOutput]]:
-    """Yield each output with its path, or the first of a run with the span of their paths."""
+def _merge_numbered_outputs(
+    outputs: Sequence[CoveredOutput],
+) -> Iterator[tuple[str, CoveredOutput]]:
+    """Yield each output with its path, but a numbered series only once, as `[0] to [9]`."""
 
     def without_numbers(output: CoveredOutput) -> CoveredOutput:
         return output._replace(path=re.sub(r"\d+", "", output.path))
 
     for _, group in groupby(outputs, without_numbers):
-        alike = list(group)
-        if len(alike) >= _MIN_RUN:
-            yield f"{alike[0].path} to {alike[-1].path}", alike[0]
+        series = list(group)
+        if len(series) >= _MIN_MERGED_OUTPUTS:
+            yield f"{series[0].path} to {series[-1].path}", series[0]
         else:
-            yield from ((output.path, output) for output in alike)
+            for output in series:
+                yield output.path, output

@@ -1,4 +1,4 @@
-"""Why a step, or the reading of an item, gave no result."""
+"""A `Failure` says why a step, or the reading of an item, gave no result."""
 
 import re
 from dataclasses import dataclass
@@ -6,24 +6,26 @@ from enum import Enum, auto
 
 
 class FailureKind(Enum):
-    RAISED = auto()
-    RETURNED_NONE = auto()
-    UNREADABLE_FILE = auto()
+    """These are the ways in which an image can fail to get through."""
+
+    RAISED = auto()  # a step or the dataset raised an exception
+    RETURNED_NONE = auto()  # a step returned None in place of the image
+    UNREADABLE_FILE = auto()  # the image's file could not be read or decoded
 
 
 @dataclass(frozen=True)
 class Failure:
-    """An error as plain data, so that nothing has to read its text.
+    """This is an error as plain data, so that no rule has to read the error's message.
 
     Attributes:
-        text: What happened, for the user.
-        kind: How it failed.
-        type_name: The class of the exception, if there was one.
-        package: Whose code raised, such as "albumentations".
-        is_about_boxes: Whether it is a complaint about the boxes that the step was given.
-        refuses_labels: Whether it says that the step cannot take a type of label.
-        is_missing_object: Whether an attribute was missing, or None stood for an object.
-        cause: The end of `text`, if that begins with the name of the item.
+        text: The message for the user.
+        kind: The way in which the image failed.
+        type_name: The name of the exception's class, if there was an exception.
+        package: The package whose code raised, such as "albumentations".
+        is_about_boxes: Whether the step complained about the boxes that it was given.
+        refuses_labels: Whether the step said that it does not support a type of label.
+        is_missing_object: Whether an attribute was missing, or None stood in place of an object.
+        cause: The rest of `text`, if `text` begins with the name of the item.
     """
 
     text: str
@@ -37,13 +39,14 @@ class Failure:
 
     @property
     def reason(self) -> str:
-        """What happened, without the name of the item."""
+        """Return the message without the name of the item."""
         return self.cause or self.text
 
     @property
     def pattern(self) -> str:
-        """The reason without its numbers, which is the same for failures that are alike."""
+        """Return the reason without its numbers, so that similar failures can be grouped."""
         return re.sub(r"\d+", "", self.reason)
 
 
 RETURNED_NONE = Failure("it returned None", FailureKind.RETURNED_NONE)
+"""The failure of any step that returns None."""

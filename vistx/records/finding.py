@@ -1,4 +1,4 @@
-"""A mistake over all the images that have it."""
+"""A `Finding` reports one mistake, together with all the images that have it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Level(StrEnum):
-    """How grave a finding is."""
+    """These are the severities of a finding, from the highest to the lowest."""
 
     ERROR = "error"  # it stops training
     WARNING = "warning"  # it is almost surely unintended
@@ -26,11 +26,11 @@ class Level(StrEnum):
 SEVERITIES = tuple(level.value for level in Level)
 
 Edit = Callable[[list["AnyStep"], int], bool]
-"""Changes the steps at an index, in place, and says whether it could."""
+"""A function that changes a list of steps at an index, in place, and returns whether it could."""
 
 
 class PlacedEdit(NamedTuple):
-    """An edit, and the index in `Pipeline.steps` at which to make it."""
+    """This is an edit, with the index in `Pipeline.steps` at which to make it."""
 
     edit: Edit
     place: int
@@ -38,25 +38,26 @@ class PlacedEdit(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
-    """One mistake, over all the images that it shows in.
+    """This is one mistake, together with all the images that have it.
 
     Attributes:
-        code: One of those in docs/checks.md.
+        code: The kind of mistake, such as "silent-pad". docs/checks.md lists the codes.
         severity: "error", "warning" or "note".
-        step: The name of the step at which it first shows; None for the loading, set or model.
-        images: The names of all that it shows in.
+        step: The name of the step at which the mistake first shows. It is None for a mistake in
+            the loading, the whole set or the model.
+        images: The names of all the images that have the mistake.
         message: What happened.
         fix: What to do, in words.
-        positions: Of the steps to blame, counted from 1 among those of the pipeline that run.
-        indices: Of `images` in the dataset.
-        pipeline: Its key, if `diagnose` was given a dict.
+        positions: The steps to blame, counted from 1 among the pipeline's enabled steps.
+        indices: The index in the dataset of each of `images`.
+        pipeline: The pipeline's key, if `diagnose` was given a dict.
         fixed: The pipeline with the fix made, if the fix is an edit that has passed a trial run.
-        where: The file and line, in a watched dataset or a collate function.
-        stages: Of the steps to blame, in the `Trace.stages` of the example's output.
-        also_fixed: The training or validation twins that `fixed` needs changed too, by their keys.
+        where: The file and line to blame, in a watched dataset or a collate function.
+        stages: The steps to blame, as indices into the `Trace.stages` of the example's output.
+        also_fixed: The training or validation twins that must change with `fixed`, by their keys.
         why_not_fixed: What went wrong in the trial run, if there is an edit but no `fixed`.
-        outputs: The paths of the labels that it is about, or else those of the images if an item
-            holds several, such as `["B"]`. The first is the example's.
+        outputs: The paths of the labels that the mistake is about, such as `["boxes"]`. Otherwise
+            they are the paths of the images, if an item holds several. The example's comes first.
         edits: The untried edits from which `fixed` is made. They are internal.
     """
 
@@ -78,15 +79,21 @@ class Finding:
     edits: tuple[PlacedEdit, ...] = field(default=(), repr=False, compare=False)
 
     def __str__(self) -> str:
-        of = f" in {self.pipeline}" if self.pipeline else ""
-        return escape_controls(f"{self.severity} {self.code}{of}: {self.message} {self.fix}")
+        heading = f"{self.severity} {self.code}"
+        if self.pipeline:
+            heading += f" in {self.pipeline}"
+        return escape_controls(f"{heading}: {self.message} {self.fix}")
 
     def _repr_html_(self) -> str:
         return Findings([self])._repr_html_()
 
 
 class Findings(list[Finding]):
-    """A list that says its `.coverage`, and draws itself in a notebook."""
+    """This is the list of findings that a check returns. In a notebook it draws itself.
+
+    Attributes:
+        coverage: How much the check has looked at.
+    """
 
     coverage: Coverage | None = None
 

@@ -1,4 +1,4 @@
-"""An item as a graph: each of its outputs, and the stages that lead there from its files."""
+"""An `ItemRecord` holds each output of an item, with the stages that made it from its files."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from vistx.records.stage import Ancestry, Stage
 
 
 class Role(StrEnum):
-    """What an output is to the model."""
+    """These are the things that an output can be to the model."""
 
     IMAGE = "image"
     LABEL_MASK = "label mask"
@@ -21,39 +21,39 @@ class Role(StrEnum):
 
 
 class Certainty(StrEnum):
-    """How the role of an output is known."""
+    """These are the ways in which an output's role can be known."""
 
-    DECLARED = "declared"  # by the user
-    SURE = "sure"  # from its type or its name
-    GUESSED = "guessed"  # from its values, or its format is
+    DECLARED = "declared"  # the user has given it in `roles=`
+    SURE = "sure"  # it follows from the output's type or name
+    GUESSED = "guessed"  # the role, or the box format, is guessed from the values
 
 
 class Pairing(StrEnum):
-    """How an image stands to the main one of its item."""
+    """These are the ways in which a further image of an item can relate to the main image."""
 
-    TARGET = "target"  # it must show the same places
-    VIEW = "view"  # it is free to show others
+    TARGET = "target"  # it must show the same places, as in restoration
+    VIEW = "view"  # it may show other places, as in contrastive learning
 
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    """One value of an item.
+    """This is one value of an item, such as an image, its boxes or its class.
 
     Attributes:
-        path: How to index the item to reach it, such as `[0]` or `[1]["boxes"]`. It is empty if
-            the item is the value itself.
-        value: As the item holds it.
-        role: What it is taken for.
-        name: Its key among the targets of an image's stages.
-        image_path: Of a label, the path of the image that it belongs to.
+        path: How to index the item to reach the value, such as `[0]` or `[1]["boxes"]`. It is
+            empty if the item is the value itself.
+        value: The user's object, as the item holds it.
+        role: What the value is taken to be.
+        name: The value's key in the `targets` of its image's stages.
+        image_path: For a label, the path of the image that it belongs to.
         holds_measurements: Whether it is an image of something other than light, such as depth
             or flow, whose values are on a scale of their own.
-        stages: Of an image or a label mask, the stages that made it.
-        description: Its role in words, such as "boxes (cxcywh, assumed)".
-        certainty: How its role is known.
-        box_format: Of boxes, the format that the user has declared, if any.
-        layout: Of a plain table of boxes, how it is read.
-        pairing: Of an image, whether the user has declared it a target or a free view.
+        stages: For an image or a label mask, the stages that made it.
+        description: The role in words, such as "boxes (cxcywh, assumed)".
+        certainty: How the role is known.
+        box_format: For boxes, the format that the user has declared, if any.
+        layout: For a plain table of boxes, what its columns are.
+        pairing: For an image, whether the user has declared it a target or a free view.
     """
 
     path: str
@@ -72,18 +72,18 @@ class Output:
 
 @dataclass(frozen=True, eq=False)
 class ItemRecord:
-    """All that was seen while one item was made.
+    """This is the graph of one item: its outputs, and the stages that lead to each of them.
 
-    Outputs that have a common past share its `Stage` objects, or at least the `output` of these
-    if they have different labels. A stage that was made of several images has the others in its
-    `joined`.
+    Outputs that went through the same steps share those `Stage` objects. If their labels differ,
+    each has its own stages, which still share their `output`. A stage that was made from several
+    images has the stages of the further images in `joined`.
 
     Attributes:
         value: What the dataset returned, or None if it raised.
         outputs: Each value of the item by its path, with the main image first.
-        files: Those that were opened.
-        unseen: Why the steps could not be followed, if they could not.
-        caught: The error that the dataset caught before it returned another image, if any.
+        files: The files that were opened for the item.
+        unseen: The reason why the steps could not be followed, or "" if they were.
+        caught: The error that the dataset caught before it returned another image, or "".
     """
 
     value: Any = field(default=None, repr=False)
@@ -93,6 +93,7 @@ class ItemRecord:
     caught: str = ""
 
     def with_role(self, role: Role) -> list[Output]:
+        """Return the outputs that have this role, in order."""
         return [output for output in self.outputs.values() if output.role is role]
 
 
@@ -106,8 +107,8 @@ def source_files(stages: Ancestry) -> list[str]:
 
 
 def inputs_of(stages: Ancestry) -> Iterator[Stage]:
-    """Yield each stage that was read on the way to the last of these, their own first."""
+    """Yield the first of these stages, and then the input stage of each image that joined them."""
     yield stages[0]
     for stage in stages[1:]:
-        for other in stage.joined:
-            yield from inputs_of(other)
+        for ancestry in stage.joined:
+            yield from inputs_of(ancestry)

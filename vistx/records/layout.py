@@ -1,4 +1,9 @@
-"""What each dimension of an image is: "CHW", "HWC", "THWC" and so on. N is one of no known use."""
+"""Name the axes of an image, and read its values whatever their order is.
+
+The axes are a string with a letter for each dimension, such as "CHW", "HWC" or "THWC". C is for
+channels, H for the height, W for the width and T for a clip's frames. N marks a dimension whose
+meaning is not known.
+"""
 
 from typing import TypeGuard
 
@@ -7,59 +12,108 @@ import PIL.Image
 import torch
 
 Image = PIL.Image.Image | torch.Tensor | np.ndarray
-"""A still or a clip."""
+"""A still image or a clip."""
+
+# An axis no longer than RGBA's is more likely to hold channels than pixels.
+_MAX_CHANNELS = 4
+
+# A longer axis still holds channels, as of heat maps, if both sides are over this many times as
+# long as it is.
+_MIN_SIDE_TO_CHANNELS = 2
+
+# A grid with this spacing is cheap to read, and already differs somewhere in most images.
+_QUICK_STRIDE = 16
 
 
 def shape_of(image: object) -> tuple[int, ...]:
-    """A PIL image counts as (C, H, W)."""
+    """Return an array's shape, (C, H, W) for a PIL image, and () for anything without a shape."""
     if isinstance(image, PIL.Image.Image):
-        return 3 if image.mode == "RGB" else len(image.getbands()), *image.size[::-1]
+        channels = 3 if image.mode == "RGB" else len(image.getbands())
+        width, height = image.size
+        return channels, height, width
     return tuple(getattr(image, "shape", ()))
 
 
 def is_image(value: object) -> TypeGuard[Image]:
+    """Return whether a value is a PIL image, or an array or a tensor of two or more dimensions."""
     return isinstance(value, Image) and len(shape_of(value)) > 1
 
 
 def torchvision_axes(image: Image) -> str:
+    """Return the axes as torchvision takes them: "HW", "CHW", "TCHW", "NTCHW" and so on."""
     ndim = len(shape_of(image))
     return "TCHW"[-ndim:].rjust(ndim, "N")
 
 
 def guess_axes(image: Image) -> str:
-    """As the shape suggests, for what comes from the user's code."""
+    """Guess the axes of an image from the user's code, by its type and shape.
+
+    Where the shape leaves it open, an array has its channels last, and a tensor has them first.
+
+    Example:
+        >>> guess_axes(torch.zeros(48, 64, 3)), guess_axes(np.zeros((17, 48, 64)))
+        ('HWC', 'CHW')
+        >>> guess_axes(torch.zeros(3, 8, 48, 64)), guess_axes(torch.zeros(8, 3, 48, 64))
+        ('CTHW', 'TCHW')
+    """
     shape = shape_of(image)
     if isinstance(image, PIL.Image.Image) or len(shape) not in (3, 4):
         return torchvision_axes(image)
-    if len(shape) == 4 and shape[0] in (1, 3) and shape[1] > 4 and shape[3] > 4:
+
+    starts_with_colors = len(shape) == 4 and shape[0] in (1, 3)
+    if starts_with_colors and shape[1] > _MAX_CHANNELS and shape[3] > _MAX_CHANNELS:
         return "CTHW"
+
+    first_may_be_channels = shape[-3] <= _MAX_CHANNELS
+    last_may_be_channels = shape[-1] <= _MAX_CHANNELS
     if isinstance(image, np.ndarray):
-        # More than four planes, as heat maps have, are first if they are far fewer than a side.
-        is_stack = 2 * shape[-3] < min(shape[-2:])
-        is_last = shape[-1] <= 4 or not (shape[-3] <= 4 or is_stack)
+        is_stack_of_planes = _MIN_SIDE_TO_CHANNELS * shape[-3] < min(shape[-2:])
+        has_channels_last = last_may_be_channels or not (
+            first_may_be_channels or is_stack_of_planes
+        )
     else:
-        is_last = shape[-1] <= 4 and shape[-3] > 4
-    return "THWC"[-len(shape) :] if is_last else torchvision_axes(image)
+        has_channels_last = last_may_be_channels and not first_may_be_channels
+
+    if has_channels_last:
+        return "THWC"[-len(shape) :]
+    return torchvision_axes(image)
 
 
 def planes(image: Image, axes: str) -> np.ndarray:
-    """As (C, H, W), without a copy where that can be. Of a clip, the middle frame."""
+    """Return an image's values as (C, H, W), without a copy if possible.
+
+    A clip gives its middle frame.
+    """
     if isinstance(image, PIL.Image.Image):
         return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
     if isinstance(image, torch.Tensor):
-        image = (image.float() if image.dtype == torch.bfloat16 else image).numpy(force=True)
-    lengths = zip(axes, image.shape, strict=True)
-    still = image[tuple(slice(None) if axis in "CHW" else n // 2 for axis, n in lengths)]
-    kept = [axis for axis in axes if axis in "CHW"]
-    ordered = still.transpose([kept.index(axis) for axis in "CHW" if axis in kept])
-    return ordered if "C" in kept else ordered[None]
+        if image.dtype == torch.bfloat16:  # NumPy has no such type
+            image = image.float()
+        image = image.numpy(force=True)
+
+    index: list[slice | int] = []
+    frame_axes = ""
+    for axis, length in zip(axes, image.shape, strict=True):
+        if axis in "CHW":
+            index.append(slice(None))
+            frame_axes += axis
+        else:
+            index.append(length // 2)
+    frame = image[tuple(index)]
+
+    order = [frame_axes.index(axis) for axis in "CHW" if axis in frame_axes]
+    frame = frame.transpose(order)
+    if "C" not in frame_axes:
+        return frame[None]
+    return frame
 
 
 def is_plain(values: np.ndarray) -> bool:
-    """Return whether (C, H, W) values are all of one colour."""
+    """Return whether all pixels of a (C, H, W) array have the same colour."""
     for plane in values:  # one at a time is quicker where the channels are interleaved
         corner = plane[:1, :1]
-        # A sparse grid tells most images from a plain one at once.
-        if not ((plane[::16, ::16] == corner).all() and (plane == corner).all()):
+        if not (plane[::_QUICK_STRIDE, ::_QUICK_STRIDE] == corner).all():
+            return False
+        if not (plane == corner).all():
             return False
     return True

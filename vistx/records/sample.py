@@ -1,8 +1,7 @@
-"""An image at one moment, with all that is known of it."""
+"""A `Sample` is an image at one point of a pipeline, with its axes, padding mask and labels."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,128 +14,185 @@ from vistx.records.schema import Schema
 from vistx.transforms._sizes import Size
 
 Normalization = tuple[tuple[float, ...], tuple[float, ...]]
-"""The mean and the std of each channel."""
+"""The (mean, std) of one Normalize, each with a value for every channel."""
 
 
 class Pathways(NamedTuple):
-    """One clip at SlowFast's two frame rates."""
+    """These are two views of one clip, at SlowFast's two frame rates."""
 
     slow: "Sample"
     fast: "Sample"
 
 
 class Crops(tuple["Sample", ...]):
-    """Several views of one image, as FiveCrop makes."""
+    """These are several views of one image, such as FiveCrop makes."""
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """This is an image or a clip, with all that is known about it.
+
+    Attributes:
+        image: The PIL image, tensor or array itself.
+        axes: A letter for each of its dimensions, such as "CHW". See `layout.py`.
+        padding_mask: A bool tensor that is True at real pixels, or None if the padding is unknown.
+            It has the image's axes without C.
+        targets: The image's labels by name, such as its boxes or its label mask.
+        files: The files that the image was read from.
+        normalizations: The normalisations that the image has been through, in order.
+        views: All the views, if a step has made several. `image` is then the last of them.
+        is_bgr: Whether the channels are in OpenCV's order, or None if that is unknown.
+        schema: What the labels' class ids and keypoints stand for.
+        stacked: The number of channels of each image, if several are stacked along the channels.
+    """
+
     image: Image
     axes: str
     padding_mask: torch.Tensor | None = None
-    """True at real pixels, with the image's axes but for C. None if it is unknown."""
     targets: Mapping[str, object] = field(default_factory=dict)
     files: tuple[str, ...] = ()
-    normalizations: tuple[Normalization, ...] = ()  # those that the image has been through
+    normalizations: tuple[Normalization, ...] = ()
     views: Pathways | Crops | None = None
-    """If the image is only the last of these, and stands for them all."""
-    is_bgr: bool | None = None  # whether its channels are in OpenCV's order, if that is known
+    is_bgr: bool | None = None
     schema: Schema = field(default=Schema(), repr=False)
     stacked: tuple[int, ...] = ()
-    """If it is several images along its channels, how many channels each of them has."""
 
     @property
     def parts(self) -> Sequence["Sample"]:
+        """Return the views, or this sample alone if it has none."""
         return self.views or (self,)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
+        """Return the length of each of the `axes`."""
         return shape_of(self.image)
 
     @cached_property
     def size(self) -> Size:
+        """Return the image's (height, width)."""
         shape = self.shape
         return shape[self.axes.index("H")], shape[self.axes.index("W")]
 
     @property
     def channels(self) -> int:
-        return self.shape[self.axes.index("C")] if "C" in self.axes else 1
+        """Return the number of channels, which is 1 for an image with no such axis."""
+        if "C" not in self.axes:
+            return 1
+        return self.shape[self.axes.index("C")]
 
     @cached_property
     def mask_shape(self) -> tuple[int, ...]:
-        return tuple(n for n, axis in zip(self.shape, self.axes, strict=True) if axis != "C")
+        """Return the shape that a padding mask must have: the image's, without its channels."""
+        lengths = zip(self.axes, self.shape, strict=True)
+        return tuple(length for axis, length in lengths if axis != "C")
 
     @property
     def is_as_steps_expect(self) -> bool:
-        """Tensors are resized along their last two axes, and arrays along their first two."""
-        is_array = isinstance(self.image, np.ndarray)
-        return self.axes in ("HW", "HWC") if is_array else self.axes.endswith("HW")
+        """Return whether the height and the width are the axes that a step takes them to be.
+
+        Steps resize an array along its first two axes, and a tensor along its last two.
+        """
+        if isinstance(self.image, np.ndarray):
+            return self.axes in ("HW", "HWC")
+        return self.axes.endswith("HW")
 
     @property
     def statistics(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the std of all its normalisations in one."""
-        mean, std = np.zeros(1), np.ones(1)
-        for other_mean, other_std in self.normalizations:
-            mean, std = mean + std * other_mean, std * other_std
+        """Return the (mean, std) of one Normalize that does the same as all `normalizations`."""
+        mean = np.zeros(1)
+        std = np.ones(1)
+        for next_mean, next_std in self.normalizations:
+            mean = mean + std * next_mean
+            std = std * next_std
         return mean, std
 
     @property
     def is_float(self) -> bool:
+        """Return whether the image holds floating-point values."""
         image = self.image
         if isinstance(image, torch.Tensor):
             return image.is_floating_point()
-        return image.mode == "F" if isinstance(image, PIL.Image.Image) else image.dtype.kind == "f"
+        if isinstance(image, PIL.Image.Image):
+            return image.mode == "F"
+        return image.dtype.kind == "f"
 
     def values(self) -> np.ndarray:
-        """(C, H, W). Of a clip, the middle frame."""
+        """Return the pixels as a (C, H, W) array. A clip gives its middle frame."""
         return planes(self.image, self.axes)
 
     def is_real(self) -> np.ndarray | None:
-        """(H, W), to go with `values`."""
-        mask = self.padding_mask
-        return None if mask is None else planes(mask, self.axes.replace("C", ""))[0]
+        """Return the (H, W) padding mask that goes with `values()`, or None if it is unknown."""
+        if self.padding_mask is None:
+            return None
+        return planes(self.padding_mask, self.axes.replace("C", ""))[0]
 
     def with_masks(self, masks: Sequence[torch.Tensor | None]) -> "Sample":
-        """One for each part. Unless they all fit, the padding stays unknown."""
-        if [shape_of(mask) for mask in masks] != [part.mask_shape for part in self.parts]:
+        """Return a copy with these padding masks, one for each of the `parts`.
+
+        If a mask is missing or has the wrong shape, the sample is returned unchanged.
+        """
+        shapes = [shape_of(mask) for mask in masks]
+        expected_shapes = [part.mask_shape for part in self.parts]
+        if shapes != expected_shapes:
             return self
         if not self.views:
             return replace(self, padding_mask=masks[0])
-        parts = [replace(x, padding_mask=mask) for x, mask in zip(self.views, masks, strict=True)]
-        return replace(self, padding_mask=masks[-1], views=grouped(parts))
+        views = []
+        for view, mask in zip(self.views, masks, strict=True):
+            views.append(replace(view, padding_mask=mask))
+        return replace(self, padding_mask=masks[-1], views=grouped(views))
 
     def all_real(self) -> "Sample":
+        """Return a copy that is known to have no padding."""
         return self.with_masks(self.whole_masks())
 
     def whole_masks(self) -> list[torch.Tensor]:
-        """Return a padding mask for each part in which all pixels are real."""
+        """Return a padding mask that is True everywhere, for each of the `parts`."""
         return [torch.from_numpy(np.ones(part.mask_shape, bool)) for part in self.parts]
 
 
 def channel_ranges(counts: Iterable[int]) -> list[range]:
-    """Return the channels of each image of a stack, from how many each has."""
-    return [range(*ends) for ends in pairwise(accumulate(counts, initial=0))]
+    """Return the channels of each stacked image: (3, 1) gives `[range(0, 3), range(3, 4)]`."""
+    ranges = []
+    start = 0
+    for count in counts:
+        ranges.append(range(start, start + count))
+        start += count
+    return ranges
 
 
 def named_channels(channels: range) -> str:
+    """Describe a range of channels, as in "channel 3" or "channels 0 to 2"."""
     if len(channels) == 1:
         return f"channel {channels[0]}"
     return f"channels {channels[0]} to {channels[-1]}"
 
 
 def padding_share(samples: Iterable[Sample]) -> float | None:
-    """Of all their pixels together; None if a padding mask is unknown."""
-    real = total = 0
-    for mask in (sample.padding_mask for sample in samples):
+    """Return the share of all the samples' pixels that is padding, or None if that is unknown."""
+    real_pixels = 0
+    all_pixels = 0
+    for sample in samples:
+        mask = sample.padding_mask
         if mask is None:
             return None
-        real, total = real + int(np.count_nonzero(mask.numpy())), total + mask.numel()
-    return 1 - real / total if total else None
+        real_pixels += int(np.count_nonzero(mask.numpy()))
+        all_pixels += mask.numel()
+    if not all_pixels:
+        return None
+    return 1 - real_pixels / all_pixels
 
 
 def grouped(parts: Sequence[Sample]) -> Pathways | Crops:
-    return Pathways(*parts) if are_pathways([part.image for part in parts]) else Crops(parts)
+    """Group views as `Pathways` if they are two clips, and otherwise as `Crops`."""
+    if are_pathways([part.image for part in parts]):
+        return Pathways(*parts)
+    return Crops(parts)
 
 
 def are_pathways(value: object) -> bool:
-    return isinstance(value, list) and [len(shape_of(each)) for each in value] == [4, 4]
+    """Return whether a value is a list of two clips, as SlowFast takes."""
+    if not isinstance(value, list):
+        return False
+    ndims = [len(shape_of(member)) for member in value]
+    return ndims == [4, 4]

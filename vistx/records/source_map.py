@@ -1,6 +1,20 @@
-"""For each pixel of a result: which input it shows, and which place in it, or none.
+"""A `SourceMap` says which input each pixel of a result shows, and which place in that input.
 
-Points are (x, y) and boxes are (left, top, right, bottom), in the pixels of `records.warp`.
+A map has a `Layer` for each appearance of an input: one for most steps, and four for a mosaic. A
+layer is a chain of `Warp`s, one for each step. Points are (x, y) and boxes are (left, top, right,
+bottom), in the pixel convention of `warp.py`.
+
+Here a 40×60 image is halved, and then padded with 5 pixels on the left. The composed map tells
+where a box must end up:
+
+    >>> from vistx.records.warp import shift
+    >>> resize = SourceMap.of_matrix((40, 60), (20, 30), scaling((40, 60), (20, 30)))
+    >>> pad = SourceMap.of_matrix((20, 30), (20, 35), shift(5, 0))
+    >>> layer = pad.after([resize]).layer()
+    >>> layer.push_boxes(np.array([[10.0, 10.0, 30.0, 20.0]])).tolist()
+    [[10.0, 5.0, 20.0, 10.0]]
+    >>> layer.zoom
+    (0.5, 0.5)
 """
 
 from __future__ import annotations
@@ -12,27 +26,37 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from vistx.records.warp import Warp, axes_of, interpolated, pixel_centres, scaling, transformed
+from vistx.records.warp import (
+    Warp,
+    jacobian_at_centre,
+    pixel_centres,
+    sample_bilinear,
+    scaling,
+    transformed,
+)
 from vistx.transforms._sizes import Size
 
 if TYPE_CHECKING:
     from vistx.records.stage import Stage
 
-_STILL = 0.5  # a move of less than half a pixel leaves each pixel in its place
-_LEVEL = 0.02  # the slope, about one degree, up to which a row still counts as a row
-_KEPT_IDENTITIES = 64  # most steps have one, of one of a few sizes
+# A move of less than half a pixel leaves each pixel in its place.
+_MAX_IDENTITY_SHIFT = 0.5
+# Up to this slope, which is about one degree, a row still counts as horizontal.
+_MAX_LEVEL_SLOPE = 0.02
+# Most steps move nothing, and their images have one of a few sizes.
+_CACHED_IDENTITIES = 64
+# The corners of a bent box no longer bound it, so this many points on each side are followed.
 _POINTS_PER_SIDE = 9
-"""A bent box is followed along its outline, since its corners no longer bound it."""
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """One appearance of one input in a result.
+    """This is one appearance of one input in a result.
 
     Attributes:
-        warps: What the input went through, in order. There is at least one.
-        source: Which input it is.
-        weight: Its share of each pixel that it shows, which is under 1 in a blend.
+        warps: The moves that the input went through, in order. There is at least one.
+        source: The index of the input.
+        weight: The input's share of each pixel that shows it, which is under 1 in a blend.
     """
 
     warps: tuple[Warp, ...]
@@ -41,19 +65,22 @@ class Layer:
 
     @classmethod
     def of_matrix(cls, input_size: Size, size: Size, matrix: np.ndarray) -> Self:
+        """Return a layer that moves its input by one matrix."""
         return cls((Warp(input_size, size, matrix),))
 
     @property
     def input_size(self) -> Size:
+        """Return the (height, width) of the input."""
         return self.warps[0].input_size
 
     @property
     def size(self) -> Size:
+        """Return the (height, width) of the result."""
         return self.warps[-1].size
 
     @property
     def matrix(self) -> np.ndarray:
-        """The whole move, from the input to the result. It leaves out what `bends`."""
+        """Return the (3, 3) matrix from the input to the result, which leaves out any bending."""
         matrix = self.warps[0].matrix
         for warp in self.warps[1:]:
             matrix = warp.matrix @ matrix
@@ -61,12 +88,12 @@ class Layer:
 
     @property
     def bends(self) -> bool:
-        """Whether straight lines come out bent, as in an elastic warp."""
+        """Return whether straight lines come out bent, as in an elastic warp."""
         return any(warp.offsets is not None for warp in self.warps)
 
     @property
     def largest_bend(self) -> float:
-        """The most pixels of the result by which a place lies from where `matrix` has it."""
+        """Return how far a point can be from where `matrix` puts it, in pixels of the result."""
         bend = 0.0
         for warp in self.warps:
             if warp.offsets is not None:
@@ -76,56 +103,63 @@ class Layer:
 
     @property
     def is_affine(self) -> bool:
+        """Return whether the move has neither bending nor perspective."""
         return not self.bends and not self.matrix[2, :2].any()
 
     @property
     def axes(self) -> np.ndarray:
-        """(2, 2). Its columns are what a step in x and in y become, at the input's centre."""
-        return axes_of(self.matrix, self.input_size)
+        """Return (2, 2) columns: what one pixel in x and in y become, at the input's centre."""
+        return jacobian_at_centre(self.matrix, self.input_size)
 
     @property
     def mirrors(self) -> bool:
+        """Return whether the result is a mirror image of the input."""
         return bool(np.linalg.det(self.axes) < 0)
 
     @property
     def turns(self) -> bool:
-        """Whether it rotates or shears by other than quarter turns, so that boxes grow."""
+        """Return whether the move shears, or rotates by other than quarter turns, so boxes grow."""
         lengths = np.abs(self.axes)
-        return bool((lengths.min(1) > _LEVEL * lengths.max(1)).any())
+        is_slanted = lengths.min(axis=1) > _MAX_LEVEL_SLOPE * lengths.max(axis=1)
+        return bool(is_slanted.any())
 
     @property
     def zoom(self) -> tuple[float, float] | None:
-        """How much it enlarges the height and the width. None unless rows stay rows."""
-        (across, x_shear, _), (y_shear, down, _), (*tilts, _) = np.abs(self.matrix).tolist()
-        is_level = x_shear <= _LEVEL * across and y_shear <= _LEVEL * down
-        if self.bends or any(tilts) or not is_level:
+        """Return the factors by which the (height, width) grow, or None unless rows stay rows."""
+        x_row, y_row, perspective_row = np.abs(self.matrix).tolist()
+        x_scale, x_shear, _ = x_row
+        y_shear, y_scale, _ = y_row
+        has_perspective = any(perspective_row[:2])
+        is_level = x_shear <= _MAX_LEVEL_SLOPE * x_scale and y_shear <= _MAX_LEVEL_SLOPE * y_scale
+        if self.bends or has_perspective or not is_level:
             return None
-        return down, across
+        return y_scale, x_scale
 
     @property
     def is_identity(self) -> bool:
-        """Whether every pixel that is shown stays in its place."""
+        """Return whether every pixel that is shown stays in its place."""
         if self.input_size != self.size or self.bends:
             return False
         height, width = self.size
         corners = np.array([[0, 0], [width, 0], [0, height], [width, height]])
-        return bool(np.abs(self.push_points(corners) - corners).max() < _STILL)
+        largest_shift = np.abs(self.push_points(corners) - corners).max()
+        return bool(largest_shift < _MAX_IDENTITY_SHIFT)
 
     @property
     def is_shift(self) -> bool:
-        """Whether it does no more than crop, pad or paste."""
+        """Return whether the move only crops, pads or pastes."""
         return self.is_affine and bool(np.allclose(self.matrix[:2, :2], np.eye(2)))
 
     @property
     def is_resize(self) -> bool:
-        """Whether it does no more than stretch all of the input over all of the result."""
-        return not self.bends and bool(
-            np.allclose(self.matrix, scaling(self.input_size, self.size))
-        )
+        """Return whether the move only stretches the whole input over the whole result."""
+        if self.bends:
+            return False
+        return bool(np.allclose(self.matrix, scaling(self.input_size, self.size)))
 
     @property
     def blur(self) -> float:
-        """By how many pixels of the result a place in it may be off, and at least 1.
+        """Return the uncertainty of a place in the result, in its pixels. It is at least 1.
 
         That is the size of the largest pixel on the way, and more if a warp is finer than its grid.
         """
@@ -135,7 +169,7 @@ class Layer:
         return blur
 
     def then(self, later: Layer) -> Layer:
-        """Return this layer as it comes out of a later step."""
+        """Return the layer that makes this move first, and then the `later` move."""
         return Layer(self.warps + later.warps, self.source, self.weight * later.weight)
 
     def locate(self, points: np.ndarray) -> np.ndarray:
@@ -155,19 +189,20 @@ class Layer:
         """Move a label mask or another image as the input was moved.
 
         Args:
-            planes: (..., H, W). They cover the input, at any resolution.
+            planes: An array of shape (..., H, W) that covers the input, at any resolution.
             fill: The value of pixels that do not show the input.
-            size: The resolution at which to cover the result. By default, its own.
+            size: The (height, width) to return. By default it is the result's own size.
             smooth: Whether to interpolate bilinearly, and not take the nearest pixel.
         """
         size = size or self.size
         height, width = planes.shape[-2:]
-        places = self.locate(transformed(scaling(size, self.size), pixel_centres(size)))
+        centres = transformed(scaling(size, self.size), pixel_centres(size))
+        places = self.locate(centres)
         is_shown = ~np.isnan(places[..., 0])
         places[~is_shown] = 0
         places = transformed(scaling(self.input_size, (height, width)), places)
         if smooth:
-            return np.where(is_shown, interpolated(planes, places), fill)
+            return np.where(is_shown, sample_bilinear(planes, places), fill)
         rows = np.minimum(places[..., 1].astype(int), height - 1)
         columns = np.minimum(places[..., 0].astype(int), width - 1)
         # As an array, a fill of -1 widens unsigned planes.
@@ -186,28 +221,31 @@ class Layer:
         """Return the boxes around where (N, 4) boxes of the input go. They are not clipped."""
         shares = np.linspace(0, 1, _POINTS_PER_SIDE if self.bends else 2)
         square = np.stack(np.meshgrid(shares, shares), -1).reshape(-1, 2)
-        outline = square[np.isin(square, (0, 1)).any(1)]
-        with np.errstate(invalid="ignore"):
-            points = boxes[:, None, :2] * (1 - outline) + boxes[:, None, 2:] * outline
+        is_on_an_edge = np.isin(square, (0, 1)).any(axis=1)
+        outline = square[is_on_an_edge]  # (points, 2), around the unit square
+        top_left = boxes[:, None, :2]
+        bottom_right = boxes[:, None, 2:]
+        with np.errstate(invalid="ignore"):  # a user's box may be infinite
+            points = top_left * (1 - outline) + bottom_right * outline
         moved = self.push_points(points)
-        return np.hstack([moved.min(1), moved.max(1)])
+        return np.hstack([moved.min(axis=1), moved.max(axis=1)])
 
     def inverse(self) -> Layer:
-        """Return the move from the result back to the input. It leaves out what `bends`."""
+        """Return the move from the result back to the input, which leaves out any bending."""
         return Layer.of_matrix(self.size, self.input_size, np.linalg.inv(self.matrix))
 
 
 @dataclass(frozen=True, eq=False)
 class SourceMap:
-    """Where each pixel of a result came from.
+    """This says where each pixel of a result came from.
 
-    A pixel that no layer shows is padding, and one that several show is a blend.
+    A pixel that no layer shows is padding, and a pixel that several layers show is a blend.
 
     Attributes:
-        size: The height and the width of the result.
-        layers: One for each appearance of an input. In a stage's own map, source 0 is the stage
-            before it and source k is `stage.joined[k - 1]`.
-        input_count: How many inputs there are, whether or not they are shown.
+        size: The (height, width) of the result.
+        layers: A layer for each appearance of an input. In a stage's own map, source 0 is the
+            previous stage, and source k is `stage.joined[k - 1]`.
+        input_count: The number of inputs, whether or not they are shown.
     """
 
     size: Size
@@ -216,49 +254,62 @@ class SourceMap:
 
     @classmethod
     def of_warp(cls, warp: Warp) -> Self:
+        """Return the map of a step that moves one input by one warp."""
         return cls(warp.size, (Layer((warp,)),))
 
     @classmethod
     def of_matrix(cls, input_size: Size, size: Size, matrix: np.ndarray) -> Self:
+        """Return the map of a step that moves one input by one matrix."""
         return cls.of_warp(Warp(input_size, size, matrix))
 
     @classmethod
-    @lru_cache(_KEPT_IDENTITIES)
+    @lru_cache(_CACHED_IDENTITIES)
     def identity(cls, size: Size) -> Self:
+        """Return the map of a step that moves nothing."""
         return cls.of_matrix(size, size, np.eye(3))
 
     def layer(self, source: int = 0) -> Layer | None:
         """Return the layer of an input, if that input appears exactly once."""
-        own = [layer for layer in self.layers if layer.source == source]
-        return own[0] if len(own) == 1 else None
+        layers = [layer for layer in self.layers if layer.source == source]
+        if len(layers) != 1:
+            return None
+        return layers[0]
 
     @property
     def only_layer(self) -> Layer | None:
-        """The first input's layer, if the result is made of nothing else."""
-        return self.layer() if len(self.layers) == 1 else None
+        """Return the first input's layer, if the result is made from nothing else."""
+        if len(self.layers) != 1:
+            return None
+        return self.layer()
 
     @property
     def is_identity(self) -> bool:
-        return self.only_layer is not None and self.only_layer.is_identity
+        """Return whether the result shows only the first input, with each pixel in its place."""
+        layer = self.only_layer
+        return layer is not None and layer.is_identity
 
     @property
     def zoom(self) -> tuple[float, float] | None:
-        return self.only_layer.zoom if self.only_layer else None
+        """Return the `zoom` of the only layer, or None if there is no such layer."""
+        layer = self.only_layer
+        if layer is None:
+            return None
+        return layer.zoom
 
     def after(self, earlier: Sequence[SourceMap]) -> SourceMap:
-        """Compose it with the map that made each of its inputs.
+        """Compose this map with the maps that made its inputs, one for each input.
 
         The inputs of the result are those of `earlier[0]`, then those of `earlier[1]`, and so on.
         """
         layers = []
         input_count = 0
-        for source, source_map in enumerate(earlier):
-            for first in source_map.layers:
-                renumbered = replace(first, source=input_count + first.source)
-                for later in self.layers:
-                    if later.source == source:
-                        layers.append(renumbered.then(later))
-            input_count += source_map.input_count
+        for source, earlier_map in enumerate(earlier):
+            for earlier_layer in earlier_map.layers:
+                renumbered = replace(earlier_layer, source=input_count + earlier_layer.source)
+                for layer in self.layers:
+                    if layer.source == source:
+                        layers.append(renumbered.then(layer))
+            input_count += earlier_map.input_count
         return SourceMap(self.size, tuple(layers), input_count)
 
 
@@ -269,15 +320,15 @@ def map_along(stages: Sequence[Stage]) -> SourceMap | None:
     """
     if stages[0].sample is None:
         return None
-    whole = SourceMap.identity(stages[0].sample.size)
+    composed = SourceMap.identity(stages[0].sample.size)
     for stage in stages[1:]:
         if stage.source_map is None:
             return None
-        earlier = [whole]
+        input_maps = [composed]
         for ancestry in stage.joined:
-            joined = map_along(ancestry)
-            if joined is None:
+            joined_map = map_along(ancestry)
+            if joined_map is None:
                 return None
-            earlier.append(joined)
-        whole = stage.source_map.after(earlier)
-    return whole
+            input_maps.append(joined_map)
+        composed = stage.source_map.after(input_maps)
+    return composed

@@ -1,4 +1,4 @@
-"""An image after one step: a node of an item's graph."""
+"""A `Stage` is an image after one step. Stages are the nodes of an item's graph."""
 
 from __future__ import annotations
 
@@ -20,30 +20,33 @@ if TYPE_CHECKING:
     from vistx.steps.effects import Draws, Effect, Transform
 
 YOUR_CODE = "your code"
-"""The name of a stage that a statement has made, and no call."""
+"""The name of a stage that was made by a statement, such as `image / 255`, and not by a call."""
+
+# Pillow stores an RGB pixel in four bytes, and no mode takes more.
+_PIL_BYTES_PER_PIXEL = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """What one step has made of an image.
+    """This is the result of one step on one image.
 
     Attributes:
-        name: Of the step.
-        output: As the step returned it, or None if it failed.
-        sample: The image in that, with all that is known of it. None if it holds no image.
-        failure: Why it failed, if it did.
+        name: The name of the step.
+        output: What the step returned, or None if it failed.
+        sample: The image in `output`, with all that is known about it. None if there is no image.
+        failure: Why the step failed, or None if it ran.
         step: The object that was called, or None for a statement.
-        effect: What such a step is known to do, or None for a custom step.
+        effect: What this kind of step is known to do, or None for a custom step.
         draws: What a random step of torchvision or vistx drew, such as {"angle": 3.2}.
-        inner: The stages of the calls that it made, as a container such as RandomChoice does.
-        joined: The other images that went into it besides the stage before, as a mosaic's tiles.
-        branches: If a custom step has made several views, its own stage for each of them.
-        source_map: Where each of its pixels came from, or None if that is not known.
+        inner: The stages of the calls that the step made itself, as RandomChoice does.
+        joined: The stages of each further image that went into the step, such as a mosaic's tiles.
+        branches: A stage for each view, if a custom step has made several views.
+        source_map: Where each pixel of the result came from, or None if that is unknown.
         is_random: Whether the step drew random numbers.
-        where: In a watched dataset, the file and line that made the call.
-        number: Which step of the editable pipeline it is, from 1, if it is one of those.
-        kept: Which of the boxes before it these are, if the step says.
-        leaves_targets: Whether it, or a step before it, has moved the image without its labels.
+        where: The file and line of the call, in a watched dataset.
+        number: The step's position in the editable pipeline, from 1, or None if it is not in it.
+        kept: The indices of the input boxes that the step kept, if the step reports them.
+        leaves_targets: Whether this step or an earlier one moved the image without its labels.
     """
 
     name: str
@@ -65,44 +68,62 @@ class Stage:
 
     @property
     def error(self) -> str | None:
-        """What went wrong, or None if the step ran."""
-        return self.failure.text if self.failure else None
+        """Return the message of the failure, or None if the step ran."""
+        if self.failure is None:
+            return None
+        return self.failure.text
 
     @property
     def targets(self) -> Mapping[str, Any]:
-        return self.sample.targets if self.sample else {}
+        """Return the image's labels after this step, by name."""
+        if self.sample is None:
+            return {}
+        return self.sample.targets
 
     @property
     def mask(self) -> torch.Tensor | list[torch.Tensor] | None:
-        """The padding mask, or a list with one for each pathway or crop. None if it is unknown."""
-        parts = self.sample.parts if self.sample else ()
-        masks = [part.padding_mask for part in parts if part.padding_mask is not None]
-        return masks if masks[1:] else next(iter(masks), None)
+        """Return the padding mask, or a list with a mask for each view. None means unknown."""
+        if self.sample is None:
+            return None
+        masks = [part.padding_mask for part in self.sample.parts if part.padding_mask is not None]
+        if not masks:
+            return None
+        if len(masks) == 1:
+            return masks[0]
+        return masks
 
     @cached_property
     def zoom(self) -> tuple[float, float] | None:
-        """How much it enlarged the height and the width, if it only scaled, padded and cropped."""
-        if self.source_map is None or (self.effect and not self.effect.only_scales_and_shifts):
+        """Return the factors by which the step enlarged the (height, width).
+
+        The result is None unless the step only scaled, padded and cropped.
+        """
+        if self.source_map is None:
+            return None
+        if self.effect and not self.effect.only_scales_and_shifts:
             return None
         return self.source_map.zoom
 
     @property
     def axes(self) -> str:
+        """Return the image's axes, such as "CHW", or "" if there is no image."""
         return self.sample.axes if self.sample else ""
 
     @property
     def normalizations(self) -> tuple[Normalization, ...]:
+        """Return the (mean, std) of each normalisation that the image has been through."""
         return self.sample.normalizations if self.sample else ()
 
     @cached_property
     def nbytes(self) -> int:
-        total = 0
+        """Return the memory that the output, its padding mask and its labels take."""
         parts = [self.output, self.mask, *self.targets.values()]
-        if not all(map(_is_flat, parts)):  # which is rare, and slow to take apart
+        if any(map(_is_nested, parts)):  # nesting is rare, and slow to take apart
             parts = tree_leaves(parts)
+        total = 0
         for part in parts:
             if isinstance(part, PIL.Image.Image):
-                total += 4 * part.width * part.height  # Pillow keeps RGB in four bytes
+                total += _PIL_BYTES_PER_PIXEL * part.width * part.height
             elif isinstance(part, torch.Tensor):
                 total += part.untyped_storage().nbytes()
             elif isinstance(part, np.ndarray):
@@ -110,27 +131,32 @@ class Stage:
         return total
 
     def __getstate__(self) -> dict[str, object]:
-        """Leave the code behind, which may be a lambda. What it has done crosses processes."""
+        """Leave the step's code out of a pickle, since it may be a lambda."""
         return vars(self) | {"step": None, "effect": None}
 
     def __repr__(self) -> str:
-        shapes = (str(part.shape) for part in self.sample.parts) if self.sample else ["no image"]
-        return escape_controls(f"<{self.name}: {self.error or ' + '.join(shapes)}>")
+        if self.error:
+            summary = self.error
+        elif self.sample:
+            summary = " + ".join(str(part.shape) for part in self.sample.parts)
+        else:
+            summary = "no image"
+        return escape_controls(f"<{self.name}: {summary}>")
 
 
-def _is_flat(value: object) -> bool:
-    return not isinstance(value, list | tuple | Mapping)
+def _is_nested(value: object) -> bool:
+    return isinstance(value, list | tuple | Mapping)
 
 
 Ancestry = tuple[Stage, ...]
-"""The stages of one image in their order, from the one that was read."""
+"""The stages of one image in order, beginning with the image as it was read."""
 
 
 def every_stage(stages: Iterable[Stage]) -> Iterator[Stage]:
-    """Yield these stages, those inside them, and those of the images that joined them."""
+    """Yield these stages, the stages inside them, and the stages of the images that joined them."""
     for stage in stages:
         yield stage
         yield from every_stage([*stage.inner, *stage.branches])
-        if not stage.inner:  # or else its inner stages have them
-            for other in stage.joined:
-                yield from every_stage(other)
+        if not stage.inner:  # otherwise the inner stages have yielded the joined images
+            for ancestry in stage.joined:
+                yield from every_stage(ancestry)

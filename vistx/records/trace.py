@@ -1,4 +1,4 @@
-"""The way through an item's graph to one of its images."""
+"""A `Trace` lists the stages of one image. It is what `vistx.trace` and `vistx.watch` return."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,13 +12,13 @@ from vistx.records.stage import Stage
 
 @dataclass(frozen=True)
 class Trace:
-    """What each step made of one image. In a notebook it draws itself.
+    """This shows what each step did to one image. In a notebook it draws itself.
 
     Attributes:
         input: The stage before the first step.
-        steps: A stage for each step that ran; one that failed is the last. A stage has `.name`,
-            `.output`, `.mask`, `.targets`, `.axes` (such as "CHW"), `.draws` and `.error`, and if
-            it was watched, `.where`: the file and line of its call.
+        steps: A stage for each step that ran. If a step failed, its stage is the last. A stage has
+            `.name`, `.output`, `.mask`, `.targets`, `.axes` (such as "CHW"), `.draws` and `.error`.
+            In a watched dataset it also has `.where`, the file and line of the call.
         record: The whole item that the image belongs to.
         path: Where the item holds the image, such as `[0]` or `["B"]`.
     """
@@ -30,48 +30,54 @@ class Trace:
 
     @classmethod
     def of(cls, record: ItemRecord, path: str) -> Self:
-        first, *steps = record.outputs[path].stages
-        return cls(first, steps, record, path)
+        """Return the trace of the image that an item holds at `path`."""
+        input_stage, *steps = record.outputs[path].stages
+        return cls(input_stage, steps, record, path)
 
     @property
     def outputs(self) -> dict[str, Self]:
-        """A trace for each image of the item, by its path."""
-        images = [each for each in self.record.with_role(Role.IMAGE) if each.stages]
+        """Return a trace for each image of the item, by its path."""
+        images = [image for image in self.record.with_role(Role.IMAGE) if image.stages]
         if not images:
             return {self.path: self}
         return {image.path: self.of(self.record, image.path) for image in images}
 
     @property
     def item(self) -> Any:
-        """What a watched dataset returned, or None if it raised."""
+        """Return what a watched dataset returned, or None if it raised."""
         return self.record.value
 
     @property
     def files(self) -> list[str]:
-        """The files that a watched dataset opened for the item."""
+        """Return the files that a watched dataset opened for the item."""
         return list(self.record.files)
 
     @property
     def source_files(self) -> list[str]:
-        """The files whose pixels went into this image."""
+        """Return the files whose pixels went into this image."""
         return source_files(tuple(self.stages))
 
     @property
     def targets(self) -> Mapping[str, Any]:
+        """Return the image's labels after the last step, by name."""
         return self.stages[-1].targets
 
     @property
     def stages(self) -> list[Stage]:
+        """Return the input's stage, followed by the stage of each step."""
         return [self.input, *self.steps]
 
     @property
     def output(self) -> Any:
-        """The transform's result, or None if a step failed."""
+        """Return the transform's result, or None if a step failed."""
         return self.stages[-1].output
 
     @property
     def mask(self) -> torch.Tensor | list[torch.Tensor] | None:
-        """(H, W) or (T, H, W) bool, True at the result's real pixels. None if that is unknown."""
+        """Return the result's padding mask, or None if the padding is unknown.
+
+        It is a bool tensor of shape (H, W) or (T, H, W) that is True at real pixels.
+        """
         return self.stages[-1].mask
 
     def _repr_html_(self) -> str:
