@@ -1,4 +1,8 @@
-"""Call one step of a pipeline directly, and record the call."""
+"""Call one step of a pipeline directly, and record the call.
+
+Each step starts from a `Checkpoint`, which includes the random state. So after an edit, a pipeline
+can go on from the checkpoint before the edited step, and still draws what a whole run would draw.
+"""
 
 import copy
 import zlib
@@ -23,16 +27,19 @@ from vistx.records.stage import Stage
 from vistx.steps.adapters import adapter_of
 from vistx.steps.effects import Draws, Effect, Transform
 
+# The running value of a CRC-32 must lie below this.
+_CRC_RANGE = 2**32
+
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
-    """All that the next step of a pipeline starts from.
+    """This holds all that the next step of a pipeline starts from.
 
     Attributes:
-        stage: The last one so far.
-        random_state: Where the global generators have got to.
-        seed: The item's. With its place, that gives the seed of a step of albumentations.
-        target: What a step is given after the image, or None if it gets the image alone.
+        stage: The latest stage.
+        random_state: The global generators' state after that stage.
+        seed: The item's seed. A step of albumentations is seeded from this and from its position.
+        target: A step's second argument, or None if a step gets the image alone.
         earlier_bytes: The size of the stages before this one, which a trace keeps.
         needs_maps: Whether every step's source map is wanted, as it is to follow labels.
     """
@@ -51,21 +58,36 @@ class Checkpoint:
 
     @property
     def labels(self) -> Any:
-        """The targets as a dataset would return them."""
-        return dict(self.stage.targets) if self.target is None else self.target
+        """Return the targets in the form in which a dataset would return them."""
+        if self.target is None:
+            return dict(self.stage.targets)
+        return self.target
 
 
 class Captured(NamedTuple):
-    """A call, and the state in which it leaves the pipeline."""
+    """This is a recorded call, with the state in which it leaves the pipeline.
+
+    Attributes:
+        call: The record of the call.
+        replay: The means to run the step again on a probe.
+        random_state: The global generators' state after the call.
+        target: The target that the step returned, or None unless it took one and returned it.
+    """
 
     call: StepCall
     replay: Replay | None
     random_state: RandomState
-    target: object  # None unless the step has taken the target and returned it
+    target: object
 
 
-class _Result(NamedTuple):
-    """What a step returned, taken apart."""
+class _StepResult(NamedTuple):
+    """This is what a step returned, split into the image and the target.
+
+    Attributes:
+        output: The transformed image.
+        target: The transformed target, if the step returned one.
+        kept: The indices of the input boxes that the step kept, if the step reports them.
+    """
 
     output: object
     target: object = None
@@ -73,7 +95,10 @@ class _Result(NamedTuple):
 
 
 def call_step(start: Checkpoint, step: Transform, effect: Effect | None) -> Captured:
-    """Run a step that is no container. Whatever it raises is passed on."""
+    """Run a step that is not a container, and record the call. Its exceptions are not caught.
+
+    `effect` is what the step is known to do, or None for a custom step.
+    """
     target = adapter_of(type(step)).target_for(step, start.target, start.stage.targets)
     if effect is None:
         return _call_custom(start, step, target)
@@ -81,86 +106,106 @@ def call_step(start: Checkpoint, step: Transform, effect: Effect | None) -> Capt
 
 
 def _call_known(start: Checkpoint, step: Transform, effect: Effect, target: object) -> Captured:
+    """Run a step that vistx knows, and note what it draws.
+
+    Only one thread at a time may use the global generators. A step that draws nothing, or whose
+    draws can be made ahead, works on its pixels outside that lock, so images run in parallel.
+    """
     adapter = adapter_of(type(step))
     image = start.stage.output
     if getattr(step, "inplace", False):
         image = copied(image)
     draws: Draws = {}
-    before = after = start.random_state
+    state_before = start.random_state
+    state_after = start.random_state
 
-    # One thread at a time may use the global generators. A step that needs none, or whose draws
-    # are made ahead, works on its pixels outside, so that several images go side by side.
-    settled = None if effect.may_draw else step
+    deterministic_step = None  # a form of the step that needs no generator, if there is one
     if effect.may_draw:
-        with random_state(before, torch_only=adapter.draws_from_torch_alone) as capture:
-            if not adapter.draws_from_torch_alone:
-                before = capture()
+        torch_only = adapter.draws_from_torch_alone
+        with random_state(state_before, torch_only=torch_only) as capture_state:
+            if not torch_only:
+                state_before = capture_state()
             if isinstance(image, PIL.Image.Image | torch.Tensor):
-                settled = adapter.draw_ahead(step, image, target, draws)
-            if settled is None:
+                deterministic_step = adapter.draw_ahead(step, image, target, draws)
+            if deterministic_step is None:
                 result = _apply(adapter.with_recording(step, draws), image, target)
-            after = capture()
-    if settled is None:
+            state_after = capture_state()
+    else:
+        deterministic_step = step
+
+    if deterministic_step is None:
         replay = KnownReplay(step, draws, start.random_state)
     else:
-        result = _apply(settled, image, target)
-        replay = KnownReplay(settled, draws)
+        result = _apply(deterministic_step, image, target)
+        replay = KnownReplay(deterministic_step, draws)
 
-    result = _with_rows_kept(result, start, step, target)
-    call = _as_call(step, effect, result, draws, is_random=not after.is_at(before))
-    return Captured(call, replay, after, result.target)
+    result = _keep_rows_aligned(result, start, step, target)
+    call = _as_step_call(step, effect, result, draws, is_random=not state_after.is_at(state_before))
+    return Captured(call, replay, state_after, result.target)
 
 
 def _call_custom(start: Checkpoint, step: Transform, target: object) -> Captured:
+    """Run a step that vistx does not know. It gets copies, since it may write in place."""
     runnable = adapter_of(type(step)).as_image_callable(step)
-    unused = runnable
-    with suppress(Exception):  # so that replays neither see nor change what it counts
-        unused = copy.copy(runnable)
+    # Replays use a copy from before the call, so they neither see nor change what the step counts.
+    step_to_replay = runnable
+    with suppress(Exception):
+        step_to_replay = copy.copy(runnable)
 
     generators = OwnStates(generators_near(runnable))
-    with random_state(start.random_state) as capture, generators:
-        own = generators.seeded(_own_seed(start))
-        before = capture()
+    with random_state(start.random_state) as capture_state, generators:
+        own_states = generators.seeded(_seed_for_own_generators(start))
+        state_before = capture_state()
         result = _apply(runnable, copied(start.stage.output), copied(target))
-        after = capture()
-        is_random = not after.is_at(before) or own.has_moved()
+        state_after = capture_state()
+        is_random = not state_after.is_at(state_before) or own_states.has_moved()
 
-    on_image = unused if target is None else partial(_with_target, unused, target)
-    replay = CustomReplay(on_image, start.random_state, own)
-    result = _with_rows_kept(result, start, step, target)
-    call = _as_call(step, None, result, {}, is_random=is_random)
-    return Captured(call, replay, after, result.target)
-
-
-def _own_seed(start: Checkpoint) -> int:
-    """Return a seed for a step's own generators, without drawing from the global ones."""
-    place = start.earlier_bytes  # which grows with each step, so that two do not draw alike
-    return zlib.crc32(start.random_state.cpu.numpy().tobytes(), place % 2**32)
+    if target is not None:
+        step_to_replay = partial(_with_target, step_to_replay, target)
+    replay = CustomReplay(step_to_replay, start.random_state, own_states)
+    result = _keep_rows_aligned(result, start, step, target)
+    call = _as_step_call(step, effect=None, result=result, draws={}, is_random=is_random)
+    return Captured(call, replay, state_after, result.target)
 
 
-def _apply(step: Transform, image: object, target: object) -> _Result:
+def _seed_for_own_generators(start: Checkpoint) -> int:
+    """Return a seed for a step's own generators, without drawing from the global generators."""
+    torch_state = start.random_state.cpu.numpy().tobytes()
+    # The byte count grows with each step, so two steps get different seeds from one state.
+    return zlib.crc32(torch_state, start.earlier_bytes % _CRC_RANGE)
+
+
+def _apply(step: Transform, image: object, target: object) -> _StepResult:
+    """Call a step on an image, and also on the target if there is one."""
     if target is None:
-        return _Result(step(image))
+        return _StepResult(step(image))
     returned = step(image, target)
     if isinstance(returned, tuple | list) and len(returned) == 2:
-        return _Result(returned[0], returned[1], getattr(step, "kept", None))
-    return _Result(returned)
+        return _StepResult(returned[0], returned[1], kept=getattr(step, "kept", None))
+    return _StepResult(returned)
 
 
 def _with_target(step: Transform, target: object, image: Image) -> object:
+    """Call a copy of a step with a copy of its target, and return only the image."""
     return _apply(copy.copy(step), image, copied(target)).output
 
 
-def _with_rows_kept(result: _Result, start: Checkpoint, step: Transform, given: object) -> _Result:
+def _keep_rows_aligned(
+    result: _StepResult, start: Checkpoint, step: Transform, given_target: object
+) -> _StepResult:
+    """Keep each object's keypoints in line with its box, if the dataset itself would."""
     sample = start.stage.sample
-    if result.target is None or not (sample and sample.schema.keeps_rows):
+    if result.target is None or sample is None or not sample.schema.keeps_rows:
         return result
-    return result._replace(target=with_rows_kept(step, given, result.target))
+    return result._replace(target=with_rows_kept(step, given_target, result.target))
 
 
-def _as_call(
-    step: Transform, effect: Effect | None, result: _Result, draws: Draws, *, is_random: bool
+def _as_step_call(
+    step: Transform, effect: Effect | None, result: _StepResult, draws: Draws, *, is_random: bool
 ) -> StepCall:
+    labels = None
+    if result.target is not None:
+        labels = named_targets(result.target)
     return StepCall(
         name_of(step),
         result.output,
@@ -168,6 +213,6 @@ def _as_call(
         effect,
         draws=draws,
         is_random=is_random,
-        labels=None if result.target is None else named_targets(result.target),
+        labels=labels,
         kept=result.kept,
     )

@@ -1,6 +1,8 @@
 """Run a step again on another image, with the same random draws.
 
-A replay is a capability that capture hands to analysis along with a call. No record keeps one.
+Analysis replays a step on a probe, such as an image of its own coordinates, to learn where the step
+put each pixel. Capture hands a replay over beside the `StepCall`. No record keeps a replay, since
+it holds the user's code.
 """
 
 import copy
@@ -17,16 +19,17 @@ from vistx.steps.adapters import adapter_of
 from vistx.steps.effects import Draws, Transform
 
 Move = Callable[[Image], object]
+"""A function that repeats one geometric operation of a step on another image."""
 
 
 @dataclass(frozen=True)
 class KnownReplay:
-    """The moves of a step that vistx knows, with black in place of whatever it pads with.
+    """This repeats the moves of a step that vistx knows, with black as the fill for any padding.
 
     Attributes:
-        step: As it was called.
-        draws: What it is known to have drawn.
-        state: Where the global generators were before it, if it has to draw again.
+        step: The step, as it was called.
+        draws: The random parameters that the step is known to have drawn.
+        state: The global generators' state before the step, if the step has to draw again.
     """
 
     step: Transform
@@ -34,7 +37,7 @@ class KnownReplay:
     state: RandomState | None = None
 
     def moves(self) -> Sequence[Move]:
-        """Return its moves in their order. A policy such as RandAugment has several."""
+        """Return the step's moves in order. A policy such as RandAugment has several."""
         moves = adapter_of(type(self.step)).replay_moves(self.step, self.draws)
         return [partial(self._with_same_draws, move) for move in moves]
 
@@ -53,13 +56,14 @@ class KnownReplay:
 
 @dataclass(frozen=True)
 class CustomReplay:
-    """A whole step that vistx does not know, run as a shallow copy.
+    """This repeats a whole step that vistx does not know, each time on a shallow copy of the step.
 
     Attributes:
         step: A callable that takes the image alone.
-        state: Where the global generators were before it.
-        own: Where the step's own generators were.
-        others: For each further image that it used, the replay that takes a probe in its place.
+        state: The global generators' state before the step.
+        own: The state of the step's own generators before the step.
+        others: For each further image that the step used, a replay that takes the probe in that
+            image's place.
     """
 
     step: Transform
@@ -68,6 +72,7 @@ class CustomReplay:
     others: tuple["CustomReplay", ...] = ()
 
     def moves(self) -> Sequence[Move]:
+        """Return the whole step as one move, since its parts are unknown."""
         return [self]
 
     def __call__(self, image: Image) -> Any:
@@ -76,10 +81,11 @@ class CustomReplay:
 
     @contextmanager
     def rewound(self) -> Iterator[None]:
-        """Put all generators where they were before the step, and afterwards back."""
+        """Set all generators to their state before the step, until the block ends."""
         with random_state(self.state), OwnStates(self.own.generators):
             self.own.restore()
             yield
 
 
 Replay = KnownReplay | CustomReplay
+"""Either kind of replay. Both can be called on an image, and both have `moves`."""

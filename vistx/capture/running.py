@@ -1,4 +1,4 @@
-"""What any caller of the user's steps needs: their names, and copies to give them."""
+"""Name the user's steps, and copy the inputs that a step might overwrite."""
 
 import numpy as np
 import PIL.Image
@@ -10,11 +10,12 @@ from vistx.steps.effects import Transform
 
 
 def name_of(step: Transform) -> str:
+    """Return the name of a function, or of an object's class."""
     return getattr(step, "__name__", type(step).__name__)
 
 
 def copied(item: T) -> T:
-    """Copy the pictures and arrays in an item, for a step that may write into them."""
+    """Copy the images and arrays in a nested item, for a step that may write into them."""
     return tree_map(_copy_of, item)
 
 

@@ -1,16 +1,24 @@
-"""Give each stage of a watched image its labels, as far as they were seen there."""
+"""Give each stage of a watched image the labels that the image had at that point.
+
+The watcher follows only images and label masks, so the labels between two steps are pieced together
+from three sources:
+
+- A label mask has snapshots of its own, and the right one is chosen by its order and its size.
+- *Coordinates*, which are boxes and keypoints, are seen only when a call takes or returns them.
+- A step that moves no pixel has the same coordinates on both sides, which fills the gaps.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import pairwise
 from typing import NamedTuple
 
 from torchvision.tv_tensors import BoundingBoxes
 
-from vistx.analysis.dataset.parents import bare
+from vistx.analysis.dataset.parents import as_sample
 from vistx.analysis.dataset.stages import WatchedStep
 from vistx.analysis.pixels.matching import match
-from vistx.capture.dataset.history import ImageSnapshot, RecordedCall
+from vistx.capture.dataset.history import RecordedCall, Snapshots
 from vistx.data.outputs.targets import classes_of, first_of, is_coordinates, recognized
 from vistx.records.sample import Sample
 from vistx.records.schema import Schema
@@ -19,87 +27,130 @@ from vistx.steps.adapters import adapter_of
 from vistx.steps.effects import PointwiseEffect
 
 Targets = Mapping[str, object]
-MaskHistories = Mapping[str, Sequence[ImageSnapshot]]
+"""An image's labels by name."""
+MaskHistories = Mapping[str, Snapshots]
+"""The snapshots of each label mask of an image, the oldest first, by the mask's name."""
+
+# `recognized` gives this name to the column of classes in albumentations' table "bboxes".
+_CLASS_COLUMN = "bboxes labels"
 
 
 class _Coordinates(NamedTuple):
-    """Targets among which there are boxes or keypoints, and the box format that a call declares."""
+    """These are the targets that a call took or returned, if they include boxes or keypoints.
+
+    Attributes:
+        targets: All those targets, or none if there are no coordinates among them.
+        box_format: The format of the boxes, if the call's step declares it.
+    """
 
     targets: Targets
     box_format: str = ""
 
 
 def with_labels(
-    steps: Sequence[WatchedStep], final: Targets, masks: MaskHistories, schema: Schema
+    steps: Sequence[WatchedStep], final_targets: Targets, masks: MaskHistories, schema: Schema
 ) -> list[Stage]:
-    """Return the stages of one image, each with the labels that it had.
+    """Return the stages of one image, each with the labels that the image had there.
 
     Args:
-        steps: From its reading on.
-        final: Its targets, as the item holds them.
-        masks: The snapshots of each of its label masks, by name.
-        schema: Of the dataset, with the roles of those targets.
+        steps: The image's input, and then its steps.
+        final_targets: The image's targets as the item holds them.
+        masks: The snapshots of each of the image's label masks.
+        schema: The dataset's schema, with the roles of those targets.
     """
-    samples: list[Sample] = []
-    others: dict[str, object] = {}  # such as classes, which stay until a call returns new ones
-    for step, following in zip_longest(steps, steps[1:]):
-        sample = step.stage.sample
-        assert sample
-        seen = _Coordinates(final)
-        targets = final
-        if following:
-            for call in step.calls[-1:]:
-                others |= {k: x for k, x in call.returned.items() if not is_coordinates(k, x)}
-            seen = _coordinates_between(step.calls, following.calls)
-            targets = {**(seen.targets or others), **_masks_at(sample, following.start, masks)}
-        sample = replace(sample, targets=targets, schema=schema)
-        previous = samples[-1] if samples else None
-        samples.append(recognized(sample, seen.box_format, previous, is_returned=not following))
-
     stages = [step.stage for step in steps]
-    _spread_coordinates(stages, samples)
+    samples = _label_samples(steps, final_targets, masks, schema)
+    _fill_in_coordinates(stages, samples)
     samples = _without_class_codes(samples)
-    for place, sample in enumerate(samples):
-        if sample.targets:  # or else the stage stays the one that other outputs share
-            stages[place] = replace(stages[place], sample=sample)
+    for index, sample in enumerate(samples):
+        if sample.targets:  # otherwise the stage stays the object that other outputs share
+            stages[index] = replace(stages[index], sample=sample)
     return stages
 
 
 def with_given_coordinates(stage: Stage, calls: Sequence[RecordedCall], schema: Schema) -> Stage:
-    """Return the last stage before a failure, with the coordinates that the failing call got."""
+    """Return the last stage before a failure, with the coordinates that the failing calls got."""
     for call in calls:
-        given = _coordinates_in(call, call.given)
+        given = _coordinates_in(call, call.given_labels)
         if stage.sample and given.targets:
             sample = replace(stage.sample, targets=given.targets, schema=schema)
             return replace(stage, sample=recognized(sample, given.box_format))
     return stage
 
 
-def _masks_at(sample: Sample, next_start: int, masks: MaskHistories) -> dict[str, object]:
-    """Return each label mask as it was when the image went on to its next step."""
-    found: dict[str, object] = {}
+def _label_samples(
+    steps: Sequence[WatchedStep], final_targets: Targets, masks: MaskHistories, schema: Schema
+) -> list[Sample]:
+    """Return the sample of each step, with the labels that were seen right after that step."""
+    samples = []
+    previous = None
+    lasting_labels: dict[str, object] = {}  # such as classes, which hold until a call returns more
+    for step, next_step in pairwise(steps):
+        sample = step.stage.sample
+        assert sample
+        if step.calls:
+            for name, label in step.calls[-1].returned_labels.items():
+                if not is_coordinates(name, label):
+                    lasting_labels[name] = label
+        coordinates = _coordinates_between(step.calls, next_step.calls)
+        targets = dict(coordinates.targets or lasting_labels)
+        targets.update(_masks_at(sample, next_step.first_order, masks))
+        sample = replace(sample, targets=targets, schema=schema)
+        previous = recognized(sample, coordinates.box_format, like=previous, is_returned=False)
+        samples.append(previous)
+
+    result = steps[-1].stage.sample
+    assert result
+    result = replace(result, targets=final_targets, schema=schema)
+    samples.append(recognized(result, like=previous, is_returned=True))
+    return samples
+
+
+def _masks_at(sample: Sample, next_order: int, masks: MaskHistories) -> dict[str, object]:
+    """Return each label mask as it was when the image went on to the snapshot `next_order`.
+
+    Code may transform the mask before the image, or only once the image is done. So a snapshot of
+    the image's size counts for more than a snapshot from the right time.
+    """
+    chosen: dict[str, object] = {}
     for name, snapshots in masks.items():
-        earlier = [each for each in snapshots if each.order < next_start]
-        # Code may turn to the label mask first, or only when the image is done. Its size tells.
-        fitting = [each for each in snapshots if bare(each).size == sample.size]
-        fitting_earlier = [each for each in fitting if each.order < next_start]
-        candidates = fitting_earlier or fitting[:1] or earlier or snapshots[:1]
-        if candidates:
-            found[name] = candidates[-1].image
-    return found
+        same_size = [mask for mask in snapshots if as_sample(mask).size == sample.size]
+        candidates = same_size or snapshots
+        if not candidates:
+            continue
+        earlier = [mask for mask in candidates if mask.order < next_order]
+        if earlier:
+            chosen[name] = earlier[-1].image
+        else:
+            chosen[name] = candidates[0].image
+    return chosen
 
 
 def _coordinates_between(
-    before: Sequence[RecordedCall], after: Sequence[RecordedCall]
+    calls_before: Sequence[RecordedCall], calls_after: Sequence[RecordedCall]
 ) -> _Coordinates:
-    """Return the coordinates that the next call was given, or else that the last returned."""
-    given = [_coordinates_in(call, call.given) for call in after if call not in before]
-    returned = [_coordinates_in(call, call.returned) for call in before if call not in after]
-    found = [each for each in (*given, *reversed(returned)) if each.targets]
-    for each in found:
-        if each.box_format or first_of(BoundingBoxes, each.targets) is not None:
-            return each
-    return found[0] if found else _Coordinates({})
+    """Return the coordinates between two steps, given each step's calls with the outermost first.
+
+    They are what a call that begins there was given, or else what a call that ends there returned.
+    """
+    candidates = []
+    for call in calls_after:
+        if call not in calls_before:
+            candidates.append(_coordinates_in(call, call.given_labels))
+    for call in reversed(calls_before):
+        if call not in calls_after:
+            candidates.append(_coordinates_in(call, call.returned_labels))
+    candidates = [candidate for candidate in candidates if candidate.targets]
+
+    for candidate in candidates:
+        has_known_format = (
+            candidate.box_format or first_of(BoundingBoxes, candidate.targets) is not None
+        )
+        if has_known_format:
+            return candidate
+    if candidates:
+        return candidates[0]
+    return _Coordinates({})
 
 
 def _coordinates_in(call: RecordedCall, targets: Targets) -> _Coordinates:
@@ -112,20 +163,25 @@ def _has_coordinates(targets: Targets) -> bool:
     return any(is_coordinates(name, value) for name, value in targets.items())
 
 
-def _spread_coordinates(stages: Sequence[Stage], samples: list[Sample]) -> None:
-    """Copy coordinates across each step that moves no pixel, to the side that lacks them."""
-    last = len(samples) - 1
-    forward = [(place - 1, place) for place in range(1, last)]
-    backward = [(place, place - 1) for place in range(last, 0, -1)]
-    for source, place in [*forward, *backward]:
-        known = samples[source]
-        lacking = samples[place]
+def _fill_in_coordinates(stages: Sequence[Stage], samples: list[Sample]) -> None:
+    """Copy coordinates across each step that moves no pixel, to the sample that lacks them."""
+
+    def fill(index: int, neighbour: int) -> None:
+        known = samples[neighbour]
+        lacking = samples[index]
         if not _has_coordinates(known.targets) or _has_coordinates(lacking.targets):
-            continue
-        step = max(source, place)
-        if _moves_no_pixel(stages[step], samples[step - 1], samples[step]):
+            return
+        later = max(index, neighbour)
+        if _moves_no_pixel(stages[later], samples[later - 1], samples[later]):
             targets = {**known.targets, **lacking.targets}
-            samples[place] = replace(lacking, targets=targets, schema=known.schema)
+            samples[index] = replace(lacking, targets=targets, schema=known.schema)
+
+    # The last sample is never filled, since it has exactly what the item holds.
+    last = len(samples) - 1
+    for index in range(1, last):
+        fill(index, neighbour=index - 1)
+    for index in reversed(range(last)):
+        fill(index, neighbour=index + 1)
 
 
 def _moves_no_pixel(stage: Stage, before: Sample, after: Sample) -> bool:
@@ -137,13 +193,18 @@ def _moves_no_pixel(stage: Stage, before: Sample, after: Sample) -> bool:
 
 
 def _without_class_codes(samples: list[Sample]) -> list[Sample]:
-    """Between its steps, albumentations holds numbers of its own for classes that are words."""
-    boxes = first_of(BoundingBoxes, samples[0].targets)
-    classes = None if boxes is None else classes_of(samples[0].targets, len(boxes))
-    if not (classes and isinstance(classes[0], str)):
+    """Drop the numbers that albumentations uses between its steps for classes that are words."""
+    input_targets = samples[0].targets
+    boxes = first_of(BoundingBoxes, input_targets)
+    if boxes is None:
         return samples
+    classes = classes_of(input_targets, len(boxes))
+    if not classes or not isinstance(classes[0], str):
+        return samples
+
     cleaned = []
     for sample in samples:
-        targets = {name: x for name, x in sample.targets.items() if name != "bboxes labels"}
+        targets = dict(sample.targets)
+        targets.pop(_CLASS_COLUMN, None)
         cleaned.append(replace(sample, targets=targets))
     return cleaned

@@ -1,11 +1,11 @@
-"""Watch a dataset make one item, and return that as a trace."""
+"""Watch a dataset make one item: record it first, and then turn the recording into a `Trace`."""
 
 import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from vistx.analysis.dataset.failures import failed_input, failed_stages
+from vistx.analysis.dataset.failures import make_failed_input, make_failed_stages
 from vistx.analysis.dataset.graph import GraphBuilder
 from vistx.analysis.dataset.schema import schema_of
 from vistx.analysis.dataset.stages import Numbers, StageBuilder
@@ -31,6 +31,9 @@ from vistx.records.schema import Schema
 from vistx.records.stage import Stage
 from vistx.records.trace import Trace
 
+# `check_int` needs a minimum, but a negative index is checked later, against the dataset's length.
+_MIN_INDEX = -(2**62)
+
 
 def watch(
     dataset: Any, index: int, seed: int = 0, *, roles: Mapping[Any, str] | None = None
@@ -39,32 +42,34 @@ def watch(
 
     Args:
         dataset: Any Dataset, or a DataLoader for its dataset. An IterableDataset is iterated.
-        index: Of the item.
-        seed: For torch, `random`, NumPy and generators that are global variables, and for
+        index: The index of the item.
+        seed: The seed for torch, `random`, NumPy and generators that are global variables, and for
             albumentations unless it has its own.
         roles: Says what outputs are, such as `{"flow": "other", 1: "boxes:cxcywh"}`.
 
     Returns:
-        The Trace of its main image, with `.item`, `.files`, and in `.outputs` a Trace for each
-        image. If the dataset raises, the last step has the `.error`.
+        The Trace of the item's main image, with `.item`, `.files`, and in `.outputs` a Trace for
+        each image. If the dataset raises, the last step has the `.error`.
     """
     seed = check_int("seed", seed, minimum=0)
-    index = check_int("index", index, minimum=-(2**62))
+    index = check_int("index", index, minimum=_MIN_INDEX)
     items = Items(dataset, first=max(index + 1, 1), roles=roles)
     if index < 0 and items.is_stream:
         raise VistxError(f"an IterableDataset is counted from its start, got index {index}")
     if not -len(items) <= index < len(items):
         raise VistxError(f"index must be that of one of the {len(items):,} items, got {index}")
+
     generators = module_generators(items.dataset)
-    run = Recording(
+    recording = Recording(
         seed, full_trace=True, needs_maps=True, keeps_own_seeds=True, generators=generators
     )
     with random_state(seed), OwnStates(generators_near(items.dataset)):
-        return watch_item(run, items.dataset, index, schema_of(items.dataset), roles=items.roles)
+        schema = schema_of(items.dataset)
+        return watch_item(recording, items.dataset, index, schema, roles=items.roles)
 
 
 def watch_item(
-    run: Recording,
+    recording: Recording,
     dataset: object,
     index: int,
     schema: Schema,
@@ -72,37 +77,51 @@ def watch_item(
     limits: Limits = LOCAL,
     roles: Roles = NO_ROLES,
 ) -> Trace:
-    """Record one item in `run`, and then work out its graph."""
-    item = error = None
-    with all_seeded(run.seed, run.generators):
+    """Record one item, and return the trace of its main image.
+
+    An error in the dataset becomes the trace's last stage. After an error in the watcher itself,
+    the trace has no steps, and its `record.unseen` says why.
+
+    Args:
+        recording: A new recording, which has the seed and the watcher's settings.
+        dataset: The dataset to take the item from.
+        index: The index of the item.
+        schema: What the dataset says about its labels.
+        numbers: The positions of the steps in the editable pipeline, if there is one.
+        limits: The limits, which say whether a message may show the server's folders.
+        roles: The roles that the user has declared.
+    """
+    item = None
+    error = None
+    with all_seeded(recording.seed, recording.generators):
         try:
-            item = record(run, fetcher(dataset, index))
-        except (*FAILURES, LimitExceeded) as raised:  # showing it is the job
+            item = record(recording, fetcher(dataset, index))
+        except (*FAILURES, LimitExceeded) as raised:
             error = raised
-        if run.is_continued:
-            run.end = RandomState.capture()
+        if recording.is_continued:
+            recording.end = RandomState.capture()
 
-    if run.own_error is None:
+    if recording.watcher_error is None:
         try:
-            trace = _understood(run, schema, item, error, numbers or {}, limits, roles)
-        except Exception as own_error:
-            run.own_error = own_error
-    if run.own_error:
-        trace = _result_alone(item, error, limits, roles)
+            trace = _build_trace(recording, schema, item, error, numbers or {}, limits, roles)
+        except Exception as watcher_error:
+            recording.watcher_error = watcher_error
+    unseen = ""
+    if recording.watcher_error:
+        trace = _build_trace_without_steps(item, error, limits, roles)
+        unseen = describe_error(recording.watcher_error, limits)
 
-    seen = replace(
-        trace.record,
-        value=item,
-        files=tuple(run.files),
-        unseen=describe_error(run.own_error, limits) if run.own_error else "",
-        caught="" if error else _caught(run, trace, limits),
+    caught = "" if error else _describe_caught_error(recording, trace, limits)
+    # The errors' tracebacks lead back to this frame, and would keep the pixels alive.
+    recording.caught_errors.clear()
+    item_record = replace(
+        trace.record, value=item, files=tuple(recording.files), unseen=unseen, caught=caught
     )
-    run.caught.clear()  # their tracebacks lead back here, and would keep the pixels alive
-    return replace(trace, record=seen)
+    return replace(trace, record=item_record)
 
 
-def _understood(
-    run: Recording,
+def _build_trace(
+    recording: Recording,
     schema: Schema,
     item: object,
     error: BaseException | None,
@@ -110,37 +129,50 @@ def _understood(
     limits: Limits,
     roles: Roles,
 ) -> Trace:
-    builder = StageBuilder(numbers, schema, full_trace=run.full_trace)
-    outputs = {} if error else GraphBuilder(run, builder, limits).outputs(item, roles)
-    main = next(iter(outputs.values()), None)
-    if main and main.stages:
-        return Trace.of(ItemRecord(item, outputs), main.path)
-    has_returned_none = run.failed_call is not None and run.failed_call.error is None
-    if error or has_returned_none:
-        first, *steps = failed_stages(run, error, builder, numbers, limits)
-        return Trace(first, steps)
-    return _result_alone(item, None, limits, roles)
+    """Return the trace of the item's main image, or else the trace that leads to its failure."""
+    builder = StageBuilder(numbers, schema, full_trace=recording.full_trace)
+    if not error:
+        outputs = GraphBuilder(recording, builder, limits).build_outputs(item, roles)
+        main = next(iter(outputs.values()), None)
+        if main and main.stages:
+            return Trace.of(ItemRecord(item, outputs), main.path)
+
+    failed_call = recording.failed_call
+    step_returned_none = failed_call is not None and failed_call.error is None
+    if error or step_returned_none:
+        input_stage, *steps = make_failed_stages(recording, error, builder, numbers, limits)
+        return Trace(input_stage, steps)
+    return _build_trace_without_steps(item, error=None, limits=limits, roles=roles)
 
 
-def _result_alone(item: object, error: BaseException | None, limits: Limits, roles: Roles) -> Trace:
-    """Return the trace of an item of which no step was seen."""
+def _build_trace_without_steps(
+    item: object, error: BaseException | None, limits: Limits, roles: Roles
+) -> Trace:
+    """Return a trace whose only stage is the finished item, or the error."""
     if error:
-        return Trace(failed_input(error, limits), [])
+        return Trace(make_failed_input(error, limits), steps=[])
     stages = with_unknown_padding((Stage("input", item, interpret(item)),))
     return trace_of_item(item, stages, roles)
 
 
-def _caught(run: Recording, trace: Trace, limits: Limits) -> str:
-    """Describe the error for which the dataset has returned another image, if there is one."""
-    returned_files = {file for each in trace.outputs.values() for file in each.source_files}
-    for caught in run.caught:
+def _describe_caught_error(recording: Recording, trace: Trace, limits: Limits) -> str:
+    """Describe the error for which the dataset has returned another image, or return ""."""
+    returned_files = set()
+    for image_trace in trace.outputs.values():
+        returned_files.update(image_trace.source_files)
+
+    for caught in recording.caught_errors:
         if caught.has_replaced_item(returned_files):
             text = describe_error(caught.error, limits).rstrip(".: ")
-            return f"{text}, after opening {os.path.basename(caught.file)}" if caught.file else text
+            if caught.file:
+                text += f", after opening {os.path.basename(caught.file)}"
+            return text
     return ""
 
 
 def image_file(trace: Trace) -> str | None:
-    """Return the file that its image came from, or that could not be read."""
-    files = trace.input.sample.files if trace.input.sample else trace.files[-1:]
-    return next(iter(files), None)
+    """Return the file that a trace's image came from, or the file that could not be read."""
+    sample = trace.input.sample
+    if sample is None:
+        return trace.files[-1] if trace.files else None
+    return sample.files[0] if sample.files else None

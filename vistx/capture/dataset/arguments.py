@@ -1,4 +1,8 @@
-"""Keep what a call is given: its labels, and all that is needed to make the call again."""
+"""Copy what a call is given: its labels, and all that is needed to repeat the call on a probe.
+
+Only a full trace does this. The copies are made before the call runs, since the call may overwrite
+its arguments.
+"""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -19,69 +23,88 @@ from vistx.records.layout import Image, shape_of
 from vistx.steps.adapters.functions import FunctionStep
 
 
-def labels_given(code: Code, frame: FrameType) -> dict[str, object]:
-    """Return copies of the labels among a call's arguments."""
-    positional, keywords = code.arguments(frame)
-    values = [_unless_bulky(value) for value in positional.values()]
+def copy_given_labels(code: Code, frame: FrameType) -> dict[str, object]:
+    """Return copies of the labels among a call's arguments, by name."""
+    arguments = code.arguments(frame)
+    positional = [_drop_if_bulky(value) for value in arguments.positional.values()]
     if code.is_object_call:
-        del values[0]
-    named = {name: _unless_bulky(value) for name, value in keywords.items()}
-    return labels_in(values) | labels_in(named)
+        del positional[0]  # self
+    keywords = {name: _drop_if_bulky(value) for name, value in arguments.keywords.items()}
+    return copy_labels(positional) | copy_labels(keywords)
 
 
-def _unless_bulky(value: object) -> object:
-    """Leave out what a call is given of the whole dataset, which would be copied for each item."""
-    return None if is_bulky(value) and not pictures_in(value) else value
+def _drop_if_bulky(value: object) -> object:
+    """Return None for an argument such as the whole set's annotations, which is too big to copy."""
+    if is_bulky(value) and not pictures_in(value):
+        return None
+    return value
 
 
-def labels_in(item: object) -> dict[str, object]:
-    """Return copies of the targets in an item, but for pictures, which have snapshots."""
+def copy_labels(item: object) -> dict[str, object]:
+    """Return copies of an item's targets, except for label masks, which have snapshots."""
+    _, targets = split_item(item)
     labels = {}
-    for name, target in split_item(item)[1].items():
+    for name, target in targets.items():
         if is_coordinates(name, target) or not pictures_in(target):
             labels[name] = copied(target)
     return labels
 
 
-def replay_of(
+def make_replay(
     call: RecordedCall, code: Code, frame: FrameType, given: Sequence[ImageSnapshot]
 ) -> CustomReplay:
-    """Return the call on copies, so that probes neither see nor change its real arguments.
+    """Return a replay of the call that is about to run in a frame.
 
-    A probe takes the place of the first given image, and in its `others`, of each further one.
+    The replay puts a probe in the place of the first of the `given` images. Its `others` do the
+    same for each further image. All of them run on copies, so that a probe neither sees nor
+    changes what becomes of the real arguments.
     """
-    function = code.function(frame)
-    unused = copy.copy(call.step)
-    positional, keywords = code.arguments(frame)
-    images = {id(each.value): _as_given(each) for each in given}
-    shared = set()  # the ids of arguments that are too large to copy
-    for value in (*positional.values(), *keywords.values()):
-        if is_bulky(value) and not any(id(each) in images for each in pictures_in(value)):
-            shared.add(id(value))
+    function = code.rebuild_function(frame)
+    step_before_call = copy.copy(call.step)
+    arguments = code.arguments(frame)
+    images = {id(snapshot.value): _image_as_given(snapshot) for snapshot in given}
 
-    def kept(leaf: object) -> object:
-        return images[id(leaf)] if id(leaf) in images else copied(leaf)
+    shared_ids = set()  # of the arguments that are too large to copy, and hold none of the images
+    for value in (*arguments.positional.values(), *arguments.keywords.values()):
+        if is_bulky(value) and not any(id(picture) in images for picture in pictures_in(value)):
+            shared_ids.add(id(value))
 
-    def copy_of(value: object, copy_leaf: Callable[[object], object] = copied) -> object:
-        return value if id(value) in shared else tree_map(copy_leaf, value)
+    def preserve_leaf(leaf: object) -> object:
+        if id(leaf) in images:  # the history has a copy already
+            return images[id(leaf)]
+        return copied(leaf)
 
-    def on_copies(*args: object, **kwargs: object) -> object:
-        first = [copy.copy(unused)] if code.is_object_call else []
-        kwargs = {name: copy_of(value) for name, value in kwargs.items()}
-        return function(*first, *map(copy_of, args[len(first) :]), **kwargs)
+    def copy_argument(value: object, copy_leaf: Callable[[object], object] = copied) -> object:
+        if id(value) in shared_ids:
+            return value
+        return tree_map(copy_leaf, value)
 
-    positional = {name: copy_of(value, kept) for name, value in positional.items()}
-    keywords = {name: copy_of(value, kept) for name, value in keywords.items()}
-    own = OwnStates(generators_near(function if call.step is None else call.step))
-    state = RandomState.capture()
+    def call_on_copies(*args: object, **kwargs: object) -> object:
+        kwargs = {name: copy_argument(value) for name, value in kwargs.items()}
+        if code.is_object_call:
+            return function(copy.copy(step_before_call), *map(copy_argument, args[1:]), **kwargs)
+        return function(*map(copy_argument, args), **kwargs)
+
+    positional = {}
+    for name, value in arguments.positional.items():
+        positional[name] = copy_argument(value, preserve_leaf)
+    keywords = {}
+    for name, value in arguments.keywords.items():
+        keywords[name] = copy_argument(value, preserve_leaf)
+
+    generator_owner = function if call.step is None else call.step
+    own_states = OwnStates(generators_near(generator_owner))
+    global_state = RandomState.capture()
     replays = []
-    for each in given:
-        step = FunctionStep(call.name, on_copies, positional, keywords, images[id(each.value)])
-        replays.append(CustomReplay(step, state, own))
+    for snapshot in given:
+        probed_image = images[id(snapshot.value)]
+        step = FunctionStep(call.name, call_on_copies, positional, keywords, probed_image)
+        replays.append(CustomReplay(step, global_state, own_states))
     return replace(replays[0], others=tuple(replays[1:]))
 
 
-def _as_given(snapshot: ImageSnapshot) -> Image:
-    """Return the copy that is safe from later writes, unless that lacks the value's batch axis."""
-    has_same_shape = shape_of(snapshot.image) == shape_of(snapshot.value)
-    return snapshot.image if has_same_shape else snapshot.value
+def _image_as_given(snapshot: ImageSnapshot) -> Image:
+    """Return the snapshot's copy, which is safe from later writes, unless it lacks a batch axis."""
+    if shape_of(snapshot.image) == shape_of(snapshot.value):
+        return snapshot.image
+    return snapshot.value

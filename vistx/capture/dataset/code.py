@@ -1,202 +1,160 @@
-"""What the watcher needs to know of a function, read once from its code."""
+"""Decide how the watcher treats the calls of a function, once for each function.
 
-import dis
+A trace function gets only a frame, and not the function that runs in it. So the decision goes by
+the frame's code object: its file, its module and its name.
+"""
+
 import os
 import re
 import traceback
-from collections import defaultdict
 from enum import Enum, auto
 from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import CellType, FrameType, FunctionType
 from typing import NamedTuple
 
 from vistx._compat import cached_property
+from vistx.capture.dataset.bytecode import Statement, find_statements
 from vistx.data.user_code import is_users
 from vistx.steps.adapters.functions import FUNCTION_EFFECTS, PIL_WRITES_IN_PLACE
 
 _READER_NAME = re.compile("open|read|load|decode|parse|from_?file")
+# The function that a decorator returns is usually called "wrapper", "decorated" or the like.
 _DECORATOR_NAME = re.compile("_*(wrap|decor|inner|fixed_func)")
-_ALLOCATOR_NAME = re.compile("new|(new_)?(zeros|ones|empty|full)(_like)?")
-_IN_PLACE_METHOD = re.compile("[a-z_]+[a-z]_")
-_VARIABLE_ACCESS = re.compile("(LOAD|STORE)_(?:FAST|DEREF)")
-_EXPRESSIONS = ("CALL", "BUILD", "BINARY", "STORE_SUBSCR", "STORE_SLICE")
-_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<genexpr>")
-# Its functions bear the names of those in C, and only hand their arguments back.
-_NUMPY_DISPATCHERS = f"core{os.sep}multiarray.py"
+_COMPREHENSION_NAMES = ("<listcomp>", "<dictcomp>", "<genexpr>")
 _THREAD_LIBRARIES = ("threading", "concurrent")
-# Code that is made anew for each item, as by `exec`, would fill the memory.
-_MAX_KNOWN_CODES = 50_000
+_IMPORT_LIBRARIES = ("importlib", "_frozen_importlib")
+# The functions in this file are named like NumPy's C functions, but only return their arguments.
+_NUMPY_DISPATCHERS_FILE = f"core{os.sep}multiarray.py"
+
+# The cache is emptied at this size. Code that is compiled anew for each item, as by `exec`, would
+# otherwise fill the memory.
+_MAX_CACHED_CODES = 50_000
 
 
 class CodeKind(Enum):
-    USERS = auto()  # followed statement by statement
-    ITEM = auto()  # a library dataset's __getitem__, which is followed too
-    OBJECT = auto()  # the call of a library's object, which may be a step
-    READER = auto()
-    FUNCTION = auto()  # a step, if the user's code gives it an image
-    THREADING = auto()  # may hand work to another thread, or wait for one
+    """These are the kinds of function that the watcher looks at."""
+
+    USERS = auto()  # the user's own code, which is followed statement by statement
+    GETITEM = auto()  # a library's `__getitem__`, which is followed too if it is a dataset's
+    OBJECT = auto()  # the `__call__` or `forward` of a library's object, which may be a step
+    READER = auto()  # a library's function whose name suggests that it reads a file
+    FUNCTION = auto()  # any other public function, which is a step if the user gives it an image
+    THREADING = auto()  # a function that may hand work to another thread, or wait for one
 
 
-class Statement(NamedTuple):
-    """One statement of a function.
+class CallArguments(NamedTuple):
+    """These are the arguments of a running call, by their parameters' names.
 
-    Attributes:
-        line: Its first.
-        reads: The local variables that it reads.
-        names: Those, and the ones that it assigns to.
-        writes: Whether it may change an image in place.
-        updates: Whether it does so with an operator such as `+=`, which moves no pixel.
-        allocates: Whether it makes a blank array.
+    The members of `*args` are among the positional arguments, as "*0", "*1" and so on.
     """
-
-    line: int
-    reads: tuple[str, ...]
-    names: tuple[str, ...]
-    writes: bool
-    updates: bool
-    allocates: bool
-
-
-class Arguments(NamedTuple):
-    """The arguments of a running call, by their names."""
 
     positional: dict[str, object]
     keywords: dict[str, object]
 
 
 class Code:
-    """A function's code, and how the watcher treats a call of it."""
+    """This is a function's code object, with what the watcher has found out about it.
+
+    Attributes:
+        code_object: Python's own code object.
+        name: The function's name.
+        library: The top-level package that defines the function, such as "PIL".
+        is_decorator: Whether the name is that of a decorator's wrapper.
+        is_object_call: Whether the function is an object's `__call__` or `forward`.
+        has_reader_name: Whether the name has a word such as "read" or "load" in it.
+        is_comprehension: Whether the code is that of a comprehension or a generator expression.
+        effect: What the function is known to do to an image, or None.
+        writes_in_place: Whether it is one of Pillow's functions that change the given image.
+        kind: How the watcher treats a call, or None if it ignores the function.
+    """
 
     def __init__(self, frame: FrameType) -> None:
-        self.code = frame.f_code
-        self.name = self.code.co_name
+        self.code_object = frame.f_code
+        self.name = self.code_object.co_name
         self.library = str(frame.f_globals.get("__name__")).partition(".")[0]
         self.is_decorator = bool(_DECORATOR_NAME.match(self.name))
         has_call_name = self.name.rpartition(".")[2] in ("__call__", "forward")
-        self.is_object_call = has_call_name and self.code.co_argcount > 0
+        self.is_object_call = has_call_name and self.code_object.co_argcount > 0
         self.has_reader_name = bool(_READER_NAME.search(self.name))
-        self.is_comprehension = self.name in _COMPREHENSIONS
+        self.is_comprehension = self.name in _COMPREHENSION_NAMES
         self.effect = FUNCTION_EFFECTS.get((self.library, self.name))
-        self.writes = self.library == "PIL" and self.name in PIL_WRITES_IN_PLACE
-        self.kind = self._kind()
+        self.writes_in_place = self.library == "PIL" and self.name in PIL_WRITES_IN_PLACE
+        self.kind = self._classify()
 
-    def _kind(self) -> CodeKind | None:
-        if is_users(self.code.co_filename) and self.library != "vistx":
+    def _classify(self) -> CodeKind | None:
+        file = self.code_object.co_filename
+        if is_users(file) and self.library != "vistx":
             return CodeKind.USERS
         if self.library in _THREAD_LIBRARIES:
             return CodeKind.THREADING
         if self.is_object_call:
             return CodeKind.OBJECT
         if self.name == "__getitem__":
-            return CodeKind.ITEM
-        if self.is_decorator or self.code.co_filename.endswith(_NUMPY_DISPATCHERS):
+            return CodeKind.GETITEM
+        if self.is_decorator or file.endswith(_NUMPY_DISPATCHERS_FILE):
             return None
-        is_import = self.library in ("importlib", "_frozen_importlib")
-        if self.has_reader_name and not is_import:
+        if self.has_reader_name and self.library not in _IMPORT_LIBRARIES:
             return CodeKind.READER
-        return CodeKind.FUNCTION if self.name[0].isalpha() else None
+        if self.name[0].isalpha():  # neither private nor unnamed, as "<lambda>" is
+            return CodeKind.FUNCTION
+        return None
 
-    def place(self, line: int | None) -> str:
+    def where(self, line: int | None) -> str:
         """Return "file:line" without the folder, which a public server must not show."""
-        return f"{os.path.basename(self.code.co_filename)}:{line}"
+        return f"{os.path.basename(self.code_object.co_filename)}:{line}"
 
     @cached_property
     def statements(self) -> dict[int, Statement]:
-        """The statement on each line. The lines that one expression spans are one statement."""
-        located = []
-        continued: set[int] = set()
-        for instruction in dis.get_instructions(self.code):
-            first, last = (instruction.positions or (None, None))[:2]
-            if first:
-                located.append((first, instruction))
-            if first and last and instruction.opname.startswith(_EXPRESSIONS):
-                continued.update(range(first + 1, last + 1))
+        """Return the statement on each line of the function."""
+        return find_statements(self.code_object)
 
-        starts = {}
-        instructions = defaultdict(list)
-        for line, instruction in located:
-            start = line
-            while start in continued:
-                start -= 1
-            starts[line] = start
-            instructions[start].append(instruction)
-        by_start = {start: _statement(start, each) for start, each in instructions.items()}
-        return {line: by_start[start] for line, start in starts.items()}
-
-    def arguments(self, frame: FrameType) -> Arguments:
-        code = self.code
+    def arguments(self, frame: FrameType) -> CallArguments:
+        """Return the values that the function's parameters have in a frame."""
+        code = self.code_object
         values = frame.f_locals
+        # The names are in this order: positional, keyword-only, *args, **kwargs, other locals.
         names = code.co_varnames
-        count = code.co_argcount + code.co_kwonlyargcount
+        end = code.co_argcount + code.co_kwonlyargcount
         positional = {name: values.get(name) for name in names[: code.co_argcount]}
-        keywords = {name: values.get(name) for name in names[code.co_argcount : count]}
+        keywords = {name: values.get(name) for name in names[code.co_argcount : end]}
         if code.co_flags & CO_VARARGS:
-            for place, value in enumerate(values.get(names[count], ())):
-                positional[f"*{place}"] = value
-            count += 1
+            for position, value in enumerate(values.get(names[end], ())):
+                positional[f"*{position}"] = value
+            end += 1
         if code.co_flags & CO_VARKEYWORDS:
-            keywords |= values.get(names[count], {})
-        return Arguments(positional, keywords)
+            keywords |= values.get(names[end], {})
+        return CallArguments(positional, keywords)
 
-    def function(self, frame: FrameType) -> FunctionType:
-        """Rebuild the function that a frame runs, of which it holds all the parts."""
-        cells = tuple(CellType(frame.f_locals.get(name)) for name in self.code.co_freevars)
-        return FunctionType(self.code, frame.f_globals, closure=cells)
+    def rebuild_function(self, frame: FrameType) -> FunctionType:
+        """Rebuild the function that runs in a frame, from its code, globals and closure."""
+        free_names = self.code_object.co_freevars
+        closure = tuple(CellType(frame.f_locals.get(name)) for name in free_names)
+        return FunctionType(self.code_object, frame.f_globals, closure=closure)
 
 
+# The keys are ids, since a code object is slow to hash. Each entry keeps its code object alive.
 _CODES: dict[int, Code] = {}
 
 
 def code_of(frame: FrameType) -> Code:
-    # By identity, since hashing code is slow. Each entry keeps its code alive.
+    """Return the cached `Code` of the function that runs in a frame."""
     key = id(frame.f_code)
     code = _CODES.get(key)
     if code is None:
-        if len(_CODES) > _MAX_KNOWN_CODES:
+        if len(_CODES) > _MAX_CACHED_CODES:
             _CODES.clear()
-        code = _CODES[key] = Code(frame)
+        code = Code(frame)
+        _CODES[key] = code
     return code
 
 
 def users_line(error: BaseException) -> str:
-    """Return the innermost line of the user's code that an error passed through, if any."""
+    """Return the innermost "file:line" of the user's code that an error passed through, or ""."""
     if isinstance(error, SyntaxError) and error.filename:
         return f"{os.path.basename(error.filename)}:{error.lineno}"
-    place = ""
+    where = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
         code = code_of(frame)
         if code.kind is CodeKind.USERS:
-            place = code.place(line)
-    return place
-
-
-def _statement(line: int, instructions: list[dis.Instruction]) -> Statement:
-    reads: list[str] = []
-    stores: list[str] = []
-    for each in instructions:
-        # From Python 3.13, one instruction may load or store two variables.
-        names = each.argval if type(each.argval) is tuple else [each.argval]
-        for access, name in zip(_VARIABLE_ACCESS.findall(each.opname), names, strict=False):
-            (reads if access == "LOAD" else stores).append(name)
-    words = [each.argval for each in instructions if type(each.argval) is str]
-    return Statement(
-        line,
-        reads=tuple(dict.fromkeys(reads)),
-        names=tuple(dict.fromkeys(reads + stores)),
-        writes=any(map(_may_write, instructions)),
-        updates=any(map(_is_update, instructions)),
-        allocates=any(map(_ALLOCATOR_NAME.fullmatch, words)),
-    )
-
-
-def _is_update(instruction: dis.Instruction) -> bool:
-    return instruction.opname == "BINARY_OP" and instruction.argrepr.endswith("=")
-
-
-def _may_write(instruction: dis.Instruction) -> bool:
-    """Return True for `x[...] = y`, `x /= y`, `x.div_(y)`, and a call whose result is dropped."""
-    if _is_update(instruction):
-        return True
-    if instruction.opname in ("LOAD_METHOD", "LOAD_ATTR"):
-        return bool(_IN_PLACE_METHOD.fullmatch(instruction.argval))
-    return instruction.opname in ("STORE_SUBSCR", "STORE_SLICE", "POP_TOP")
+            where = code.where(line)
+    return where

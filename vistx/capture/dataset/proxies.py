@@ -1,7 +1,7 @@
-"""Python's tracing does not see into C functions, so the watcher puts proxies in their place.
+"""Python does not trace C functions, so the watcher puts proxies in place of `open` and OpenCV.
 
-Only the globals of the user's own modules are changed, for the time of one item, and each proxy
-passes its call on as it is.
+Only the globals of the user's own modules are changed, and only while one item is made. Each proxy
+passes its call on unchanged, and tells the recorder of it.
 """
 
 import builtins
@@ -12,38 +12,53 @@ from types import BuiltinFunctionType, FrameType, ModuleType
 from typing import NamedTuple
 
 
-class _Replaced(NamedTuple):
+class _ReplacedGlobal(NamedTuple):
+    """This is a global variable that holds a proxy.
+
+    Attributes:
+        scope: The globals of the user's module.
+        name: The variable's name.
+        original: Its own value. That is None for the built-in `open`, which the module lacked.
+        proxy: The value that was put in.
+    """
+
     scope: dict[str, object]
     name: str
-    original: object  # None for `open`, which the module did not have
+    original: object
     proxy: object
 
 
 class Proxies:
-    """The proxies for `open` and for OpenCV that one run has put into the user's modules."""
+    """This puts proxies into the user's modules for one item, and takes them out again.
+
+    Attributes:
+        are_uninstalled: Whether the proxies have been taken out, which means that the item is done.
+    """
 
     def __init__(self) -> None:
-        self.are_out = False
-        self._replaced: list[_Replaced] = []
+        self.are_uninstalled = False
+        self._replaced: list[_ReplacedGlobal] = []
 
-    def put_into(self, frame: FrameType) -> None:
-        """Replace those globals that the frame's code names."""
+    def install(self, frame: FrameType) -> None:
+        """Replace `open`, `cv2` and OpenCV's functions, among the globals that a frame names."""
         scope = frame.f_globals
         opencv = sys.modules.get("cv2")
         for name in frame.f_code.co_names:
-            value = scope.get(name, builtins.open if name == "open" else None)
+            default = builtins.open if name == "open" else None
+            value = scope.get(name, default)
             proxy: object
             if isinstance(value, ModuleType) and value is opencv:
-                proxy = _ModuleProxy(value)
-            elif isinstance(value, BuiltinFunctionType) and _is_needed(value, opencv):
-                proxy = partial(_call, value)
+                proxy = _OpenCVProxy(value)
+            elif isinstance(value, BuiltinFunctionType) and _needs_proxy(value, opencv):
+                proxy = partial(_call_through_recorder, value)
             else:
                 continue
-            self._replaced.append(_Replaced(scope, name, scope.get(name), proxy))
+            self._replaced.append(_ReplacedGlobal(scope, name, scope.get(name), proxy))
             scope[name] = proxy
 
-    def take_out(self) -> None:
-        self.are_out = True
+    def uninstall(self) -> None:
+        """Give each replaced global its own value back."""
+        self.are_uninstalled = True
         for scope, name, original, proxy in reversed(self._replaced):
             if scope.get(name) is not proxy:  # the user's code has assigned to it since
                 continue
@@ -53,21 +68,34 @@ class Proxies:
                 scope[name] = original
 
 
-def _is_needed(function: BuiltinFunctionType, opencv: ModuleType | None) -> bool:
+def _needs_proxy(function: BuiltinFunctionType, opencv: ModuleType | None) -> bool:
+    """Return whether a C function is `open`, or one of OpenCV's."""
     return function is builtins.open or getattr(opencv, function.__name__, None) is function
 
 
-class _ModuleProxy:
+class _OpenCVProxy:
+    """This stands in for the module `cv2`, and hands out a proxy for each of its functions."""
+
     def __init__(self, module: ModuleType) -> None:
         self._module = module
 
     def __getattr__(self, name: str) -> object:
         value = getattr(self._module, name)
-        return partial(_call, value) if type(value) is BuiltinFunctionType else value
+        if type(value) is BuiltinFunctionType:
+            return partial(_call_through_recorder, value)
+        return value
 
 
-def _call(function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
-    """Call it through this thread's recorder, if there is one: a dataset may keep a proxy."""
+# This function is itself traced. `Code` ignores a private name, unless it looks like a reader's.
+def _call_through_recorder(
+    function: Callable[..., object], /, *args: object, **kwargs: object
+) -> object:
+    """Call a C function through this thread's recorder, or directly if there is none.
+
+    The recorder is looked up for each call, since a dataset may keep a proxy after its item.
+    """
     recorder = getattr(sys.gettrace(), "__self__", None)
     call_built_in = getattr(recorder, "call_built_in", None)
-    return call_built_in(function, args, kwargs) if call_built_in else function(*args, **kwargs)
+    if call_built_in:
+        return call_built_in(function, args, kwargs)
+    return function(*args, **kwargs)

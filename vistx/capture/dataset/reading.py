@@ -1,4 +1,8 @@
-"""Record the files that a run opens, and the images that are read from them."""
+"""Record the files that an item opens, and the images that are read from them.
+
+A *reader* is a function such as `PIL.Image.open`, `np.load` or `cv2.imread`. Each image that a
+reader returns gets a snapshot with no sources, which is where a trace begins.
+"""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,107 +13,154 @@ import PIL.Image
 
 from vistx.capture.dataset.code import Code
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall
-from vistx.capture.dataset.run import Hook, Leave, Recording
+from vistx.capture.dataset.run import Hook, OnReturn, Recording
 from vistx.data.outputs.sample import pictures_in
 from vistx.records.layout import Image, guess_axes
 from vistx.records.sample import Sample
 from vistx.steps.effects import PointwiseEffect
 
 BUILT_IN_READERS = ("open", "imread", "imdecode")
-_OPENCV_RGB = 256  # cv2.IMREAD_COLOR_RGB
+"""The readers that are written in C, and so are seen only through `proxies.py`."""
+
+# These are the values of OpenCV's flags, which vistx must know without importing cv2.
+_IMREAD_COLOR = 1
+_IMREAD_COLOR_RGB = 256
+
+# Linux allows no longer path, so a longer string is data and is not looked up on disk.
 _MAX_PATH_LENGTH = 4096
+# Files with these suffixes are opened by an import, and are no part of the item.
+_CODE_SUFFIXES = (".py", ".pyc", ".so")
+
+# This names the step in which an image is saved and read back, as is done to add JPEG noise.
 _ROUND_TRIP = "encode and decode"
 
 
-def enter(run: Recording, code: Code, frame: FrameType) -> Hook:
-    """Begin a library's reader. How it reads is not shown, unless steps run inside it."""
-    names = code.code.co_varnames
-    file = note_file(run, map(frame.f_locals.get, names[:2]))
-    earlier_snapshots = len(run.history.snapshots)
-    earlier_files = len(run.files)
-    depth = len(run.inside)
-    is_mapped = "mmap" in names and frame.f_locals.get("mmap") is True  # torch.load
-    run.is_in_library = code.library == "PIL" or is_mapped
+def enter_reader(recording: Recording, code: Code, frame: FrameType) -> Hook:
+    """Begin a library's reader. A trace does not show how it reads, unless steps run inside it."""
+    names = code.code_object.co_varnames
+    # The file is the first argument, or the second after `self`.
+    given_file = note_file(recording, map(frame.f_locals.get, names[:2]))
+    snapshot_count = len(recording.history.snapshots)
+    file_count = len(recording.files)
+    depth = len(recording.open_calls)
+    is_memory_mapped = "mmap" in names and frame.f_locals.get("mmap") is True  # as in torch.load
+    recording.is_in_library = code.library == "PIL" or is_memory_mapped
 
-    def leave(result: object, error: BaseException | None) -> None:
-        run.is_in_library = False
-        made = run.history.snapshots[earlier_snapshots:]
-        if not any(_is_from_a_step(each, depth) for each in made):
-            opened_inside = next(iter(run.files[earlier_files:]), None)
-            _read(run, result, file or opened_inside, None, is_mapped)
+    def on_return(result: object, error: BaseException | None) -> None:
+        recording.is_in_library = False
+        for snapshot in recording.history.snapshots[snapshot_count:]:
+            if _is_from_a_step(snapshot, depth):
+                return  # a new snapshot without sources would hide that step
+        file = given_file
+        if not file and len(recording.files) > file_count:
+            file = recording.files[file_count]  # the first that the reader itself has opened
+        _record_read(recording, result, file, is_bgr=None, is_memory_mapped=is_memory_mapped)
 
-    return run.until_return(frame, leave)
+    return recording.hook_return(frame, on_return)
 
 
 def _is_from_a_step(snapshot: ImageSnapshot, depth: int) -> bool:
+    """Return whether a step made a snapshot inside a reader that had `depth` calls around it."""
     call = snapshot.call
-    is_step = call is not None and (call.is_transform or call.name == _ROUND_TRIP)
-    return is_step or len(snapshot.inside) > depth
+    if call is not None and (call.is_transform or call.name == _ROUND_TRIP):
+        return True
+    return len(snapshot.outer_calls) > depth
 
 
 def enter_built_in(
-    run: Recording, name: str, args: Sequence[object], kwargs: Mapping[str, object]
-) -> Leave:
+    recording: Recording, name: str, args: Sequence[object], kwargs: Mapping[str, object]
+) -> OnReturn:
     """Begin `open`, or one of OpenCV's readers."""
-    flags = kwargs.get("flags", args[1] if len(args) > 1 else 1)
-    is_rgb = isinstance(flags, int) and flags > 0 and bool(flags & _OPENCV_RGB)
-    file = note_file(run, [*args[:1], kwargs.get("filename"), kwargs.get("file")])
+    positional_flags = args[1] if len(args) > 1 else _IMREAD_COLOR
+    flags = kwargs.get("flags", positional_flags)
+    # IMREAD_UNCHANGED is -1, in which every bit is set.
+    is_rgb = isinstance(flags, int) and flags > 0 and bool(flags & _IMREAD_COLOR_RGB)
+    file = note_file(recording, [*args[:1], kwargs.get("filename"), kwargs.get("file")])
     if name == "imdecode":
-        file = _file_of_bytes(run)
-    return lambda result, _: _read(run, result, file, is_bgr=not is_rgb)
+        file = _guess_file_of_bytes(recording)
+
+    def on_return(result: object, error: BaseException | None) -> None:
+        _record_read(recording, result, file, is_bgr=not is_rgb)
+
+    return on_return
 
 
-def _file_of_bytes(run: Recording) -> str | None:
-    """Return the file that this statement reads, as with `np.fromfile`, or else the last one."""
-    named = note_file(run, run.followed[-1].values_read) if run.followed else None
-    return named or next(reversed(run.files), None)
+def _guess_file_of_bytes(recording: Recording) -> str | None:
+    """Return the file that the statement names, as for `np.fromfile`, or else the last opened."""
+    if recording.frames:
+        file = note_file(recording, recording.frames[-1].values_read)
+        if file:
+            return file
+    return recording.files[-1] if recording.files else None
 
 
-def note_file(run: Recording, values: Iterable[object]) -> str | None:
-    """Return the first of these that is a file's path or an open file, and add it to the run's."""
+def note_file(recording: Recording, values: Iterable[object]) -> str | None:
+    """Find the first value that is a file's path or an open file, and return that file's path.
+
+    The path is also added to the recording's `files`.
+    """
     for value in values:
-        named = getattr(value, "name", None) if hasattr(type(value), "read") else value
-        path = os.fspath(named) if isinstance(named, str | os.PathLike) else None
-        if not isinstance(path, str):
+        is_open_file = hasattr(type(value), "read")
+        name = getattr(value, "name", None) if is_open_file else value
+        if not isinstance(name, str | os.PathLike):
             continue
-        if path in run.files:
+        path = os.fspath(name)
+        if not isinstance(path, str):  # a PathLike may give bytes
+            continue
+        if path in recording.files:
             return path
-        is_code = path.endswith((".py", ".pyc", ".so"))
-        if len(path) < _MAX_PATH_LENGTH and not is_code and os.path.isfile(path):
-            run.files.append(path)
+        if len(path) >= _MAX_PATH_LENGTH or path.endswith(_CODE_SUFFIXES):
+            continue
+        if os.path.isfile(path):
+            recording.files.append(path)
             return path
     return None
 
 
-def _read(
-    run: Recording,
+def _record_read(
+    recording: Recording,
     result: object,
     file: str | None,
+    *,
     is_bgr: bool | None,
-    is_mapped: bool = False,
+    is_memory_mapped: bool = False,
 ) -> None:
-    made = []
+    """Add a snapshot for each image that a reader has returned."""
+    history = recording.history
+    returned = []
     for value in pictures_in(result):
-        run.calls.clear()
-        old = run.history.latest(value)
-        if run.encoded and not old and _size_of(run.encoded.image) == _size_of(value):
-            made.append(_decoded(run, value, run.encoded))
+        recording.call_counts.clear()  # a loop that reads images is no loop over boxes
+        previous = history.latest(value)  # from another reader, which this reader has called
+        encoded = recording.last_encoded
+        if encoded and not previous and _size_of(encoded.image) == _size_of(value):
+            returned.append(_record_round_trip(recording, value, encoded))
             continue
-        may_be_held = is_mapped or isinstance(value, np.memmap)
-        snapshot = run.history.add(value, (), run.where, run.inside, may_be_held=may_be_held)
+
+        may_be_held = is_memory_mapped or isinstance(value, np.memmap)
+        snapshot = history.add(
+            value, where=recording.where, outer_calls=recording.open_calls, may_be_held=may_be_held
+        )
         snapshot.is_from_a_reader = True
-        snapshot.file = (old and old.file) or file
+        snapshot.file = file
+        if previous and previous.file:
+            snapshot.file = previous.file
         snapshot.is_bgr = False if isinstance(value, PIL.Image.Image) else is_bgr
-        made.append(snapshot)
-    run.hand_back(made, ())
+        returned.append(snapshot)
+    recording.note_returned(returned, given=())
 
 
-def _decoded(run: Recording, value: Image, encoded: ImageSnapshot) -> ImageSnapshot:
-    """Take an image that was saved and read back, as for JPEG noise, as one step further."""
-    run.encoded = None
-    effect = PointwiseEffect(may_draw=False)
-    call = RecordedCall(_ROUND_TRIP, None, 0, run.where, effect, is_transform=False)
-    return run.history.add(value, [encoded], run.where, run.inside, call)
+def _record_round_trip(recording: Recording, value: Image, encoded: ImageSnapshot) -> ImageSnapshot:
+    """Record an image that was saved and read back as a step, so that its trace goes on."""
+    recording.last_encoded = None
+    call = RecordedCall(
+        _ROUND_TRIP,
+        step=None,
+        key=0,
+        where=recording.where,
+        effect=PointwiseEffect(may_draw=False),
+        is_transform=False,
+    )
+    return recording.history.add(value, [encoded], recording.where, recording.open_calls, call)
 
 
 def _size_of(image: Image) -> tuple[int, int]:

@@ -1,4 +1,9 @@
-"""Record one run with `sys.settrace`, which stays in its thread and leaves a profiler alone."""
+"""Run a function under `sys.settrace`, and hand each call to the module that records its kind.
+
+Python calls the trace function whenever a frame starts. That function may return a *hook*, which
+Python then calls for the frame's lines, exceptions and return. A frame that gets no hook costs
+nothing more. Tracing stays within its thread, and does not disturb a profiler.
+"""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -18,23 +23,27 @@ from vistx.data.randomness.global_state import RandomState
 from vistx.errors import VistxError
 
 
-def record(run: Recording, function: Callable[[], object]) -> object:
-    """Call a function, and fill in `run`. A debugger's trace function is put back afterwards."""
+def record(recording: Recording, function: Callable[[], object]) -> object:
+    """Call a function, note in `recording` what it does to images, and return its result.
+
+    A debugger's trace function is put back afterwards.
+    """
     proxies = Proxies()
-    run.start = RandomState.capture()
-    with run.afterwards:
-        run.afterwards.callback(proxies.take_out)
-        return _Recorder(run, proxies).call(function)
+    recording.start_state = RandomState.capture()
+    with recording.cleanup:
+        recording.cleanup.callback(proxies.uninstall)
+        return _Recorder(recording, proxies).call(function)
 
 
 class _Recorder:
-    """The trace function of one thread."""
+    """This traces one thread. Its `_on_call` is the trace function."""
 
-    def __init__(self, run: Recording, proxies: Proxies) -> None:
-        self._run = run
+    def __init__(self, recording: Recording, proxies: Proxies) -> None:
+        self._recording = recording
         self._proxies = proxies
 
     def call(self, function: Callable[[], object]) -> object:
+        """Call a function with tracing on, and return its result."""
         debugger = sys.gettrace()
         try:
             # A debugger's prompt runs inside its trace function, where Python suspends tracing.
@@ -47,100 +56,125 @@ class _Recorder:
         try:
             return function()
         finally:
-            last = sys.gettrace()
+            last_trace_function = sys.gettrace()
             sys.settrace(None)
-            if last != self._on_call:
-                self._run.own_error = VistxError("a debugger or the dataset took over sys.settrace")
+            if last_trace_function != self._on_call:
+                error = VistxError("a debugger or the dataset took over sys.settrace")
+                self._recording.watcher_error = error
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> Hook | None:
-        run = self._run
-        if run.is_in_library:
-            return self._overhear_draws if frame.f_code.co_name == "make_params" else None
+        """Return the hook for a frame that starts, or None to pass the frame over."""
+        recording = self._recording
+        if recording.is_in_library:
+            # A transform of torchvision's v2 returns its random parameters from this method.
+            if frame.f_code.co_name == "make_params":
+                return self._record_draws
+            return None
         code = code_of(frame)
         if code.kind is None:
             return None
-        if self._proxies.are_out:  # this thread has outlived the item
+        if self._proxies.are_uninstalled:  # this thread has outlived the item
             sys.settrace(None)
             return None
         if code.kind is CodeKind.THREADING:
-            return run.safely(self._enter_threading, code, frame)
+            return recording.call_safely(self._enter_threading, code, frame)
         if code.kind is CodeKind.USERS and code.name != "<module>":
-            self._proxies.put_into(frame)
-        return run.safely(_enter, run, code, frame)
+            self._proxies.install(frame)
+        return recording.call_safely(_enter_frame, recording, code, frame)
 
-    def _overhear_draws(self, frame: FrameType, event: str, result: object) -> None:
-        if event == "return" and self._run.running and isinstance(result, dict):
-            self._run.running.draws |= result
+    def _record_draws(self, frame: FrameType, event: str, result: object) -> None:
+        """Add what `make_params` returns to the draws of the running step."""
+        call = self._recording.library_call
+        if event == "return" and call and isinstance(result, dict):
+            call.draws |= result
 
     def _enter_threading(self, code: Code, frame: FrameType) -> Hook | None:
-        """Have work that the dataset hands to another thread recorded there."""
-        run = self._run
+        """Wrap work that the dataset hands to another thread, so that it is recorded there."""
+        recording = self._recording
         if code.name == "wait":
-            run.has_waited = True
-        if code.code is ThreadPoolExecutor.submit.__code__:
+            recording.has_waited = True
+        if code.code_object is ThreadPoolExecutor.submit.__code__:
             # A trace function may change the arguments of the frame that it is given.
-            frame.f_locals["fn"] = self._recorded(frame.f_locals["fn"])
-        elif code.code is Thread.start.__code__:
+            frame.f_locals["fn"] = self._with_recording(frame.f_locals["fn"])
+        elif code.code_object is Thread.start.__code__:
             thread = frame.f_locals["self"]
-            thread.run = self._recorded(thread.run)
+            thread.run = self._with_recording(thread.run)
         else:
             return None
 
-        def leave(result: object, error: BaseException | None) -> None:
-            run.is_in_library = False
+        def on_return(result: object, error: BaseException | None) -> None:
+            recording.is_in_library = False
 
-        run.is_in_library = True  # so that a pool's own threads are left alone
-        return run.until_return(frame, leave)
+        recording.is_in_library = True  # so that the threads that a pool starts are not wrapped too
+        return recording.hook_return(frame, on_return)
 
-    def _recorded(self, work: Callable[..., object]) -> Callable[..., object]:
-        run = self._run
-        own_run = run.for_another_thread()
+    def _with_recording(self, work: Callable[..., object]) -> Callable[..., object]:
+        """Return a function that does `work` under a recorder of its own, in whichever thread."""
+        recording = self._recording
+        thread_recording = recording.for_another_thread()
 
-        def recorded(*args: object, **kwargs: object) -> object:
+        def recorded_work(*args: object, **kwargs: object) -> object:
             try:
-                return _Recorder(own_run, self._proxies).call(partial(work, *args, **kwargs))
+                recorder = _Recorder(thread_recording, self._proxies)
+                return recorder.call(partial(work, *args, **kwargs))
             finally:
-                run.failed_call = run.failed_call or own_run.failed_call
+                recording.failed_call = recording.failed_call or thread_recording.failed_call
 
-        return recorded
+        return recorded_work
 
     def call_built_in(
         self, function: BuiltinFunctionType, args: tuple[object, ...], kwargs: Mapping[str, object]
     ) -> object:
-        """Call a C function for its proxy, and record that."""
-        run = self._run
-        if run.is_in_library:
+        """Call a C function, and record the call. `proxies.py` looks this method up by its name."""
+        recording = self._recording
+        if recording.is_in_library:
             return function(*args, **kwargs)
+
+        # Unlike a hook, this method runs with tracing on, and the watcher must not watch itself.
         sys.settrace(None)
-        if function.__name__ in reading.BUILT_IN_READERS:
-            leave = run.safely(reading.enter_built_in, run, function.__name__, args, kwargs)
+        name = function.__name__
+        if name in reading.BUILT_IN_READERS:
+            on_return = recording.call_safely(reading.enter_built_in, recording, name, args, kwargs)
         else:
-            leave = run.safely(calls.enter_built_in, run, function, args, kwargs)
-        result = error = None
+            on_return = recording.call_safely(
+                calls.enter_built_in, recording, function, args, kwargs
+            )
+
+        result = None
+        error = None
         try:
             result = function(*args, **kwargs)
         except Exception as raised:
             error = raised
             raise
         finally:
-            if leave:
-                run.safely(leave, result, error)
+            if on_return:
+                recording.call_safely(on_return, result, error)
             sys.settrace(self._on_call)
         return result
 
 
-def _enter(run: Recording, code: Code, frame: FrameType) -> Hook | None:
+def _enter_frame(recording: Recording, code: Code, frame: FrameType) -> Hook | None:
+    """Hand a new frame to the module that records its kind of code, and return its hook."""
     if code.kind is CodeKind.OBJECT:
-        return calls.enter_object(run, code, frame)
+        return calls.enter_object(recording, code, frame)
+
     if code.kind is CodeKind.USERS:
-        if code.name == "<module>" or not run.count_call(code):
+        is_import = code.name == "<module>"
+        if is_import or not recording.count_call(code):
             return None
-        return statements.enter(run, code, frame)
-    if code.kind is CodeKind.ITEM:
-        is_dataset = isinstance(frame.f_locals.get("self"), Dataset)
-        return statements.enter(run, code, frame) if is_dataset else None
+        return statements.follow(recording, code, frame)
+
+    if code.kind is CodeKind.GETITEM:
+        if not isinstance(frame.f_locals.get("self"), Dataset):
+            return None
+        return statements.follow(recording, code, frame)
+
     if code.kind is CodeKind.READER:
-        first_arguments = [frame.f_locals.get(name) for name in code.code.co_varnames[:2]]
+        # A function that is given an image is no reader, whatever its name.
+        first_names = code.code_object.co_varnames[:2]
+        first_arguments = [frame.f_locals.get(name) for name in first_names]
         if not pictures_in(first_arguments):
-            return reading.enter(run, code, frame)
-    return calls.enter_function(run, code, frame)
+            return reading.enter_reader(recording, code, frame)
+
+    return calls.enter_function(recording, code, frame)
