@@ -323,3 +323,23 @@ def test_an_item_from_a_buffer_is_not_put_down_to_the_file_just_read(photos):
 def test_a_generator_of_the_datasets_own_is_put_back(photos):
     dataset = Files(photos, lambda self, _: self.rng.random((9, 9)), rng=np.random.default_rng(1))
     np.testing.assert_array_equal(watch(dataset, 0).item, dataset[0])
+
+
+def test_a_long_loop_over_a_librarys_generator_does_not_break_the_item(photos, monkeypatch):
+    library = photos / "site-packages"
+    library.mkdir()
+    (library / "pixel_library.py").write_text("def values(image):\n    yield from image.flat\n")
+    monkeypatch.syspath_prepend(library)
+    import pixel_library
+
+    def make(self, path):
+        image = cv2.imread(path)
+        total = 0
+        for value in pixel_library.values(image):
+            total += int(value)
+        return cv2.flip(image, 1), total
+
+    dataset = Files(photos, make)
+    result = watch(dataset, 0)
+    assert names(result) == ["flip"]
+    assert result.item[1] == dataset[0][1]

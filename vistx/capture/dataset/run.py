@@ -324,14 +324,17 @@ class Recording:
     def hook_return(self, frame: FrameType, on_return: OnReturn) -> Hook:
         """Return a hook that passes over a frame's lines, and calls `on_return` when it ends."""
         frame.f_trace_lines = False
-        errors = [None]
+        last_error: BaseException | None = None
 
         def hook(frame: FrameType, event: str, argument: Any) -> None:
+            nonlocal last_error
             if event == "exception":
-                errors[0] = argument[1]  # of (type, exception, traceback)
+                last_error = argument[1]  # of (type, exception, traceback)
             elif event == "return":
-                error = errors.pop()  # or it would keep its frame alive, and so this hook
+                # A generator's frame would run this hook again when it resumes. And the error, its
+                # frame and this hook would keep each other alive.
+                frame.f_trace = None
                 # A frame that returns a result has caught its error.
-                self.call_safely(on_return, argument, error if argument is None else None)
+                self.call_safely(on_return, argument, last_error if argument is None else None)
 
         return hook
