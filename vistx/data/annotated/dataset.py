@@ -14,7 +14,7 @@ from vistx.data.formats.common.base import AnnotatedImage, FormatReader
 from vistx.data.formats.common.names import split_in, split_of_file
 from vistx.data.formats.common.objects import Target
 from vistx.data.formats.common.tree import FileTree
-from vistx.data.outputs.rows import keeping_rows
+from vistx.data.outputs.rows import add_row_fixes
 from vistx.errors import VistxError
 from vistx.images.files import UnreadableError, header_of
 from vistx.images.read import read_as_stored, read_image
@@ -161,7 +161,7 @@ class AnnotatedSet(Dataset[Any]):
         target = self.target(index, (image.height, image.width))
         if self.transforms is None:
             return image, target
-        transforms = keeping_rows(self.transforms, target)
+        transforms = add_row_fixes(self.transforms, target)
         return transforms(image, target)
 
     def __iter__(self) -> Iterator[Any]:

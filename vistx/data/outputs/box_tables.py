@@ -1,4 +1,24 @@
-"""Read a table of boxes: which columns are the box, in which format, and which is the class."""
+"""Read a plain table of boxes: find the columns of the box and the class, and the box's format.
+
+A dataset often returns its boxes as a bare array, and nothing but the numbers says what they are:
+
+    >>> array = np.array([[2, 0.5, 0.5, 0.25, 0.5], [0, 0, 0, 0, 0]])
+    >>> table = read_table(array, size=(100, 200))
+    >>> table.columns, table.box_format
+    (('class', 'box'), 'yolo')
+    >>> in_pixels(table.boxes, table.box_format, (100, 200)).tolist()
+    [[75.0, 25.0, 125.0, 75.0]]
+
+1. Rows of 0 or -1 at the end only pad the table to a fixed length. The second row is dropped.
+2. Each known order of columns is kept if the numbers allow it. A class is a whole number, so here
+   it can only be the first column.
+3. For each order, the format is guessed (see `box_formats`). These numbers are small, so they are
+   in 0..1, and they are not corners, since 0.25 lies left of 0.5.
+4. Each order with its format is one *reading*. The first whose boxes fit the image is taken.
+
+One table may allow several readings. `vistx.analysis.roles.table_layouts` therefore looks for the
+*layout* (width, columns and format) that most tables of a set agree on. Sizes are (height, width).
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -6,319 +26,340 @@ from typing import NamedTuple
 import numpy as np
 
 from vistx.data.outputs import names
+from vistx.data.outputs.box_formats import (
+    MAX_UNIT_VALUE,
+    UNITLESS_FORMATS,
+    boxes_fit,
+    guess_format,
+    is_unit_format,
+    resolve_unit,
+)
+from vistx.data.outputs.box_formats import as_written as as_written
+from vistx.data.outputs.box_formats import in_pixels as in_pixels
 from vistx.records.schema import BOX_FORMATS, TableLayout
 from vistx.transforms._sizes import Size
 
-LAYOUTS = {
-    "xyxy": ("pascal_voc", "albumentations"),
-    "xywh": ("coco", ""),
-    "cxcywh": ("centres", "yolo"),
-}
-"""The formats that leave the unit open, each with its name in pixels and in 0..1."""
+ColumnOrder = tuple[str, ...]
+"""The order of a table's "box", "class", "score" and "index" (of the image). A box takes four."""
 
-_LARGEST_SHARE = 1.5  # of a side; a table with a larger number is in pixels
-_LOOSE = 0.03  # of a side, by which a box that fits may pass the edge
-_ROUNDING = 0.001  # of a side
-_MOST_COLUMNS = 7
-_COMMON_CLASSES = 100  # a column of larger whole numbers is more likely one of pixels
-_SMALLEST_REACH = 1 / 16  # of the longer side; counts and ratings all stay below it
+_BOX_WIDTH = 4
+# The known orders of columns are up to so wide. Only such a table is recognised by its numbers.
+_MAX_GUESSED_WIDTH = 6
+# A table whose key or role says that it is boxes may have a further column, which is ignored.
+_MAX_WIDTH = 7
+# Most datasets have at most so many classes. Larger whole numbers are more likely pixels.
+_USUAL_MAX_CLASS = 100
+# A table is features if more than this share of its last two columns is negative. A few negative
+# numbers must pass, or faulty boxes would not be checked.
+_MAX_NEGATIVE_SHARE = 0.2
+# Boxes reach at least this share of the image's longer side. Counts and ratings all stay below it.
+_MIN_REACH = 1 / 16
+# At least this share of the boxes has an area, even in a table that has faults.
+_MIN_SHARE_WITH_AREA = 0.5
+# A matrix is a rotation if it is orthonormal to within this, which allows for rounded numbers.
+_ROTATION_TOLERANCE = 0.01
 
 
 class BoxTable(NamedTuple):
-    """A table as it was understood, without the rows that only pad it.
+    """A table of boxes, read in one order of columns and one format.
 
     Attributes:
-        boxes: (N, 4), as they are written.
-        box_format: Their format, by its name in BOX_FORMATS.
-        classes: (N,), or None if there is no such column.
+        boxes: (N, 4), in `box_format`.
+        box_format: A key of `BOX_FORMATS`.
+        classes: (N,), or None if the table has no such column.
         columns: What the columns are, such as ("class", "box").
     """
 
     boxes: np.ndarray
     box_format: str
     classes: np.ndarray | None
-    columns: tuple[str, ...]
+    columns: ColumnOrder
+
+    def fits(self, size: Size) -> bool:
+        """Return whether every box has an area and lies in an image of this size."""
+        return boxes_fit(self.boxes, self.box_format, size)
+
+
+# Is an array a table of boxes?
 
 
 def is_table(array: np.ndarray) -> bool:
-    """Return whether it has the shape of a table of boxes."""
-    return array.shape == (0,) or (array.ndim == 2 and 4 <= array.shape[1] <= _MOST_COLUMNS)
+    """Return whether an array has the shape of a table of boxes. An empty list has too."""
+    if array.shape == (0,):
+        return True
+    return array.ndim == 2 and _BOX_WIDTH <= array.shape[1] <= _MAX_WIDTH
 
 
 def is_table_of_a_batch(array: np.ndarray, count: int) -> bool:
-    """Return whether it is (image, class, box) rows for `count` images, as YOLO's loaders make."""
-    if array.ndim != 2 or array.shape[1] != 6:
+    """Return whether an array is (image, class, box) rows for `count` images, as YOLO collates."""
+    if array.ndim != 2 or array.shape[1] != 2 + _BOX_WIDTH:
         return False
-    images = array[:, 0]
-    is_in_order = np.isin(images, range(count)).all() and (np.diff(images) >= 0).all()
-    has_classes = (array[:, 1] == array[:, 1].round()).all()
-    are_flags = len(array) > 0 and np.isin(array, (0, 1)).all()
-    return bool(is_in_order and has_classes and (array[:, 4:] > 0).all() and not are_flags)
+    image_indices = array[:, 0]
+    classes = array[:, 1]
+    box_sides = array[:, 4:]
+    is_by_image = np.isin(image_indices, range(count)).all() and (np.diff(image_indices) >= 0).all()
+    has_whole_classes = (classes == classes.round()).all()
+    is_only_flags = len(array) > 0 and np.isin(array, (0, 1)).all()
+    return bool(is_by_image and has_whole_classes and (box_sides > 0).all() and not is_only_flags)
 
 
 def are_boxes(name: str, array: np.ndarray, size: Size) -> bool:
-    """Return whether its name or its numbers say that an array is a table of boxes."""
+    """Return whether an array's name or its numbers say that it is a table of boxes."""
     if names.names_boxes(name):
         return is_table(array)
     if not may_be_boxes(name, array, size):
         return False
+
     is_annotation = bool(names.ANNOTATIONS.search(name))
     rows = _without_padding(array)
-    if not len(rows):
+    if len(rows) == 0:
         return is_annotation
-    if array.shape[1] > 4:
+    if array.shape[1] > _BOX_WIDTH:
         return any(_is_plausible(table, size) for table in _readings(rows, size))
-    if (rows[:, 2:] < 0).mean() > 0.2:  # as features are; faulty boxes must still count
+
+    # Four columns have no class to confirm them, so the name counts for more.
+    if (rows[:, 2:] < 0).mean() > _MAX_NEGATIVE_SHARE:
         return False
     if names.UNNAMED.fullmatch(name):
         return True
-    return is_annotation and any(_fits(table, size) for table in _readings(rows, size))
+    return is_annotation and any(table.fits(size) for table in _readings(rows, size))
 
 
 def may_be_boxes(name: str, array: np.ndarray, size: Size) -> bool:
-    """Return whether it is a table of four to six columns that is not plainly something else."""
-    if array.ndim != 2 or not 4 <= array.shape[1] <= 6 or array.shape == size:
+    """Return whether an array has four to six columns and is not plainly something else."""
+    if array.ndim != 2 or not _BOX_WIDTH <= array.shape[1] <= _MAX_GUESSED_WIDTH:
+        return False
+    if array.shape == size:  # the label mask of a very narrow image
         return False
     if names.NOT_BOXES.search(name) or names.POINTS.search(name):
         return False
-    if not array.any():  # empty, or all padding
-        return array.shape[1] > 4 or not len(array)
+    if not array.any():  # it is empty, or all padding
+        return array.shape[1] > _BOX_WIDTH or len(array) == 0
     is_one_hot = ((array == 0) | (array == 1)).all()
     return not is_one_hot and not _is_camera_matrix(array)
 
 
 def _is_camera_matrix(array: np.ndarray) -> bool:
+    """Return whether an array is a 4x4 pose, or a 3x4 matrix of extrinsics or of a projection."""
     if array.shape == (4, 4):
         return array[3].tolist() == [0, 0, 0, 1]
     if array.shape != (3, 4):
         return False
-    left = array[:, :3].astype(float)
-    is_rotation = np.allclose(left @ left.T, np.eye(3), atol=0.01)
-    return bool(is_rotation) or left[2].tolist() == [0, 0, 1]
+    square = array[:, :3].astype(float)
+    is_rotation = np.allclose(square @ square.T, np.eye(3), atol=_ROTATION_TOLERANCE)
+    return bool(is_rotation) or square[2].tolist() == [0, 0, 1]
 
 
-def read_table(array: np.ndarray, size: Size, box_format: str = "") -> BoxTable:
-    """Return the likeliest reading of a table.
-
-    Args:
-        array: For which `is_table` holds.
-        size: Of its image.
-        box_format: A key of BOX_FORMATS or LAYOUTS, if it is known.
-    """
-    readings = all_readings(array, size, box_format)
-    return next((table for table in readings if _fits(table, size)), readings[0])
+def _is_plausible(table: BoxTable, size: Size) -> bool:
+    """Return whether a reading gives boxes, though perhaps faulty ones that do not fit."""
+    corners = in_pixels(table.boxes, table.box_format, size)
+    has_area = (corners[:, 2:] > corners[:, :2]).all(axis=1)
+    if has_area.mean() < _MIN_SHARE_WITH_AREA or np.nanmax(corners) < _MIN_REACH * max(size):
+        return False
+    # Ordered corners are evidence in themselves. Any positive numbers make a position and a size,
+    # so those need more: a class that stands out from fractions, or boxes that fit.
+    if table.box_format == "pascal_voc":
+        return True
+    if table.classes is None:
+        return False
+    has_fractions = bool((table.boxes != table.boxes.round()).any())
+    return has_fractions or table.fits(size)
 
 
 def has_boxes(array: np.ndarray) -> bool:
-    """Return whether a table has any row that is no padding."""
+    """Return whether a table has any row that is not padding."""
     return len(_without_padding(_as_rows(array))) > 0
 
 
 def has_width(array: np.ndarray, layout: TableLayout) -> bool:
+    """Return whether an array has as many columns as a layout."""
     return array.ndim == 2 and array.shape[1] == layout.width
 
 
+# Reading a table
+
+
+def read_table(array: np.ndarray, size: Size, box_format: str = "") -> BoxTable:
+    """Return the first reading of a table that fits its image, or else the likeliest.
+
+    Args:
+        array: An array for which `is_table` holds.
+        size: The (height, width) of its image.
+        box_format: A key of `BOX_FORMATS` or `UNITLESS_FORMATS`, or "" to have it guessed.
+    """
+    readings = all_readings(array, size, box_format)
+    for table in readings:
+        if table.fits(size):
+            return table
+    return readings[0]
+
+
 def read_as(array: np.ndarray, size: Size, layout: TableLayout) -> BoxTable:
-    """Read a table that has the layout's width, whether or not its boxes fit."""
-    rows = _as_rows(array)
-    if layout.width > 4:
-        rows = _without_padding(rows)
-    return _table(rows, layout.columns, size, layout.box_format, False)
+    """Read a table in a layout of the same width, whether or not its boxes then fit."""
+    return _read_columns(_real_rows(array), layout.columns, size, layout.box_format)
 
 
 def read_preferring(array: np.ndarray, size: Size, layout: TableLayout | None) -> BoxTable:
-    """Read a table that a later step may convert, in the layout that it ends in if that fits."""
-    if layout and has_width(array, layout):
+    """Read a table in a layout if its boxes then fit, and otherwise as `read_table` does.
+
+    This is for a table that a later step may still convert to the layout that is returned.
+    """
+    if layout is not None and has_width(array, layout):
         table = read_as(array, size, layout)
-        if _fits(table, size):
+        if table.fits(size):
             return table
     return read_table(array, size)
 
 
+def read_box_first(array: np.ndarray, size: Size, box_format: str = "") -> BoxTable:
+    """Read a table as albumentations does: the box, and then its class. No row is dropped."""
+    rows = _as_rows(array)
+    columns = ("box", "class") if rows.shape[1] > _BOX_WIDTH else ("box",)
+    return _read_columns(rows, columns, size, box_format)
+
+
+def all_readings(array: np.ndarray, size: Size, box_format: str = "") -> list[BoxTable]:
+    """Return a reading for each order of columns that is possible, the likeliest first.
+
+    If no known order is possible, the one reading is that of `read_box_first`.
+    """
+    rows = _real_rows(array)
+    is_padded = len(rows) < len(array)
+    readings = list(_readings(rows, size, box_format, is_padded=is_padded))
+    return readings or [read_box_first(rows, size, box_format)]
+
+
 def fitting_layouts(array: np.ndarray, size: Size, box_format: str = "") -> list[TableLayout]:
-    """Return each layout in which all the boxes fit their image, of the given format or of any."""
+    """Return each layout in which all the boxes fit their image, in the given format or in any."""
     rows = _without_padding(_as_rows(array))
     layouts = []
-    for table in all_readings(array, size):
-        candidates = list(BOX_FORMATS)
-        if BOX_FORMATS[table.box_format][1]:
-            candidates.append("xywh")  # which in 0..1 has no name of its own
-        for name in [box_format] if box_format else candidates:
-            if _fits(_table(rows, table.columns, size, name, False), size):
-                layouts.append(TableLayout(rows.shape[1], table.columns, name))
+    for reading in all_readings(array, size):
+        if box_format:
+            candidates = [box_format]
+        elif is_unit_format(reading.box_format):
+            candidates = [*BOX_FORMATS, "xywh"]  # XYWH in 0..1 has no name of its own
+        else:
+            candidates = list(BOX_FORMATS)
+        for candidate in candidates:
+            if _read_columns(rows, reading.columns, size, candidate).fits(size):
+                layouts.append(TableLayout(rows.shape[1], reading.columns, candidate))
     return layouts
 
 
 def without_evidence(layout: TableLayout) -> TableLayout:
-    """Undo a guess of x, y, width and height, since swapped corners lead to the same guess."""
-    return layout._replace(box_format="pascal_voc") if layout.box_format == "coco" else layout
+    """Return the layout to assume when a guessed one does not make the boxes fit.
 
-
-def all_readings(array: np.ndarray, size: Size, box_format: str = "") -> list[BoxTable]:
-    """Return a reading for each place where the box may stand, the commonest first."""
-    rows = _as_rows(array)
-    if rows.shape[1] > 4:
-        rows = _without_padding(rows)
-    is_padded = len(rows) < len(array)
-    readings = list(_readings(rows, size, box_format, is_padded))
-    return readings or [box_first(rows, size, box_format)]
-
-
-def box_first(array: np.ndarray, size: Size, box_format: str = "") -> BoxTable:
-    """Read a table as albumentations does: the box, and then its class."""
-    rows = _as_rows(array)
-    columns = ("box", "class") if rows.shape[1] > 4 else ("box",)
-    return _table(rows, columns, size, box_format, False)
+    "coco" is guessed whenever the numbers are not ordered corners. If the boxes do not fit in that
+    format either, they are more likely corners that have been swapped.
+    """
+    if layout.box_format == "coco":
+        return layout._replace(box_format="pascal_voc")
+    return layout
 
 
 def _as_rows(array: np.ndarray) -> np.ndarray:
-    return (array.reshape(0, 4) if array.ndim == 1 else array).astype(np.float32)
+    """Return a table as a 2-D array of float32. An empty list becomes (0, 4)."""
+    if array.ndim == 1:
+        array = array.reshape(0, _BOX_WIDTH)
+    return array.astype(np.float32)
+
+
+def _real_rows(array: np.ndarray) -> np.ndarray:
+    """Return the rows of a table that stand for boxes.
+
+    A table of four columns keeps all its rows, to stay in step with a separate list of classes.
+    """
+    rows = _as_rows(array)
+    if rows.shape[1] > _BOX_WIDTH:
+        return _without_padding(rows)
+    return rows
 
 
 def _without_padding(rows: np.ndarray) -> np.ndarray:
     """Drop the rows of 0 or -1 at the end, which bring a table to a fixed length."""
-    is_padding = ((rows == 0) | (rows == -1)).all(1)
-    real = np.flatnonzero(~is_padding)
-    return rows[: real[-1] + 1] if len(real) else rows[:0]
+    is_padding = ((rows == 0) | (rows == -1)).all(axis=1)
+    real_indices = np.flatnonzero(~is_padding)
+    if len(real_indices) == 0:
+        return rows[:0]
+    return rows[: real_indices[-1] + 1]
 
 
 def _readings(
-    rows: np.ndarray, size: Size, box_format: str = "", is_padded: bool = False
+    rows: np.ndarray, size: Size, box_format: str = "", *, is_padded: bool = False
 ) -> Iterator[BoxTable]:
-    for columns in _column_orders(rows, is_padded):
-        yield _table(rows, columns, size, box_format, is_padded)
+    for columns in _column_orders(rows, is_padded=is_padded):
+        yield _read_columns(rows, columns, size, box_format, is_padded=is_padded)
 
 
-def _column_orders(rows: np.ndarray, is_padded: bool) -> list[tuple[str, ...]]:
+def _read_columns(
+    rows: np.ndarray, columns: ColumnOrder, size: Size, box_format: str, *, is_padded: bool = False
+) -> BoxTable:
+    """Read rows in one order of columns. The format is guessed if `box_format` is ""."""
+    box_start = columns.index("box")
+    boxes = rows[:, box_start : box_start + _BOX_WIDTH]
+    if not box_format:
+        box_format = guess_format(boxes, size, is_class_first=box_start > 0, is_padded=is_padded)
+    elif box_format in UNITLESS_FORMATS:
+        boxes, box_format = resolve_unit(boxes, box_format, size)
+    return BoxTable(boxes, box_format, _class_column(rows, columns), columns)
+
+
+def _class_column(rows: np.ndarray, columns: ColumnOrder) -> np.ndarray | None:
+    if "class" not in columns:
+        return None
+    position = columns.index("class")
+    if position > columns.index("box"):
+        position += _BOX_WIDTH - 1
+    return rows[:, position]
+
+
+def _column_orders(rows: np.ndarray, *, is_padded: bool) -> list[ColumnOrder]:
     """Return the known orders of columns that the numbers allow, the likeliest first."""
     width = rows.shape[1]
-    if width == 4:
+    if width == _BOX_WIDTH:
         return [("box",)]
-    is_id = ((rows == rows.round()) & (rows >= -1)).all(0)
-    is_score = np.asarray(((rows >= 0) & (rows <= 1)).all(0))
-    allowed: dict[tuple[str, ...], bool] = {}
-    if width == 5:
-        allowed["box", "class"] = is_id[4]
-        allowed["class", "box"] = is_id[0]
-        allowed["box", "score"] = is_score[4] and not is_id[4] and rows.max() > _LARGEST_SHARE
-    elif width == 6:
+
+    # Whole pixels pass for classes too, but are larger. So the order with the smaller classes goes
+    # first. Classes of a usual size count as equal, which leaves the commoner order first, except
+    # in a padded table of five columns: YOLOX makes those, with the class first.
+    is_like_yolox = is_padded and width == _BOX_WIDTH + 1
+
+    def largest_class(columns: ColumnOrder) -> float:
+        classes = _class_column(rows, columns)
+        if classes is None:
+            return np.inf
+        largest = float(classes.max(initial=0))
+        return largest if is_like_yolox else max(largest, _USUAL_MAX_CLASS)
+
+    return sorted(_possible_orders(rows), key=largest_class)
+
+
+def _possible_orders(rows: np.ndarray) -> list[ColumnOrder]:
+    """Return the orders that a table of over four columns may have, the commonest first."""
+    width = rows.shape[1]
+    # These say for each column whether it may be a class or an index, and whether a score.
+    is_id = ((rows == rows.round()) & (rows >= -1)).all(axis=0)
+    is_score = np.asarray(((rows >= 0) & (rows <= 1)).all(axis=0))
+
+    orders: list[ColumnOrder] = []
+    if width == _BOX_WIDTH + 1:
+        if is_id[4]:
+            orders.append(("box", "class"))
+        if is_id[0]:
+            orders.append(("class", "box"))
+        # Any column of a box in 0..1 looks like a score, so this box must be in pixels.
+        if is_score[4] and not is_id[4] and rows.max() > MAX_UNIT_VALUE:
+            orders.append(("box", "score"))
+    elif width == _BOX_WIDTH + 2:
         is_one_image = is_id[0] and (rows[:, 0] == rows[:1, 0]).all()
-        allowed["box", "score", "class"] = is_score[4] and is_id[5] and bool(rows[:, 4].all())
-        allowed["box", "class", "score"] = is_id[4] and is_score[5]
-        allowed["index", "class", "box"] = is_one_image and is_id[1]
-        allowed["class", "box", "score"] = is_id[0] and is_score[5]
-        allowed["box", "class", "index"] = is_id[4] and is_id[5]
-    orders = [columns for columns, is_allowed in allowed.items() if is_allowed]
-
-    # Whole pixels pass for classes too, but are larger.
-    def largest_class(columns: tuple[str, ...]) -> float:
-        classes = _column(rows, columns, "class")
-        largest = np.inf if classes is None else float(classes.max(initial=0))
-        return largest if is_padded and width == 5 else max(largest, _COMMON_CLASSES)
-
-    return sorted(orders, key=largest_class)
-
-
-def _column(rows: np.ndarray, columns: tuple[str, ...], name: str) -> np.ndarray | None:
-    if name not in columns:
-        return None
-    place = columns.index(name)
-    return rows[:, place + 3 if place > columns.index("box") else place]
-
-
-def _table(
-    rows: np.ndarray, columns: tuple[str, ...], size: Size, box_format: str, is_padded: bool
-) -> BoxTable:
-    start = columns.index("box")
-    boxes = rows[:, start : start + 4]
-    is_unit = len(boxes) > 0 and not (np.abs(boxes) > _LARGEST_SHARE).any()
-    if box_format in LAYOUTS:
-        pixel_format, unit_format = LAYOUTS[box_format]
-        if is_unit and not unit_format:
-            boxes = boxes * _sides(size)
-        box_format = unit_format if is_unit and unit_format else pixel_format
-    elif not box_format and is_unit:
-        box_format = _unit_format(boxes, is_class_first=start > 0)
-    elif not box_format:
-        box_format = _pixel_format(boxes, size, start > 0, is_padded)
-    return BoxTable(boxes, box_format, _column(rows, columns, "class"), columns)
-
-
-def _are_corners(boxes: np.ndarray) -> bool:
-    return bool((boxes[:, 2:] >= boxes[:, :2]).all())
-
-
-def _unit_format(boxes: np.ndarray, is_class_first: bool) -> str:
-    reach = np.abs(boxes[:, :2] - 0.5) + boxes[:, 2:] / 2
-    fits_as_yolo = (reach <= 0.5 + (_LOOSE if is_class_first else _ROUNDING)).all()
-    return "albumentations" if _are_corners(boxes) and not fits_as_yolo else "yolo"
-
-
-def _pixel_format(boxes: np.ndarray, size: Size, is_class_first: bool, is_padded: bool) -> str:
-    """Tables that begin with the class are YOLO's, whose boxes are centres."""
-    are_corners = _are_corners(boxes)
-    if not is_class_first:
-        return "pascal_voc" if are_corners else "coco"
-    if are_corners and not is_padded:
-        return "pascal_voc"
-    for box_format in ("centres", "pascal_voc", "coco"):
-        if _fits(BoxTable(boxes, box_format, None, ()), size):
-            return box_format
-    return "centres"
-
-
-def _fits(table: BoxTable, size: Size) -> bool:
-    """Return whether each box has an area and lies in the image."""
-    corners = in_pixels(table.boxes, table.box_format, size)
-    is_in_pixels = not BOX_FORMATS[table.box_format][1]
-    if is_in_pixels and len(corners) and table.boxes[:, 2:].max() <= _LARGEST_SHARE:
-        return False  # these numbers are in 0..1
-    shares = corners / _sides(size)
-    is_inside = ((shares >= -_LOOSE) & (shares <= 1 + _LOOSE)).all()
-    return bool(is_inside and (shares[:, 2:] > shares[:, :2]).all())
-
-
-def _is_plausible(table: BoxTable, size: Size) -> bool:
-    """Return whether these are boxes, though perhaps faulty ones that do not fit the image."""
-    corners = in_pixels(table.boxes, table.box_format, size)
-    has_area = (corners[:, 2:] > corners[:, :2]).all(1)
-    if has_area.mean() < 0.5 or np.nanmax(corners) < _SMALLEST_REACH * max(size):
-        return False
-    are_corners = table.box_format == "pascal_voc"
-    if table.classes is None:
-        return are_corners
-    has_fractions = bool((table.boxes != table.boxes.round()).any())
-    return are_corners or has_fractions or _fits(table, size)
-
-
-def _sides(size: Size) -> np.ndarray:
-    height, width = size
-    return np.array([width, height, width, height])
-
-
-@np.errstate(invalid="ignore")  # an infinite number is a finding, and needs no warning
-def as_corners(boxes: np.ndarray, layout: str) -> np.ndarray:
-    """Convert (N, 4) boxes from one of torchvision's formats to XYXY."""
-    if layout == "XYXY":
-        return boxes
-    start = boxes[:, :2] - boxes[:, 2:] / 2 if layout == "CXCYWH" else boxes[:, :2]
-    return np.hstack([start, start + boxes[:, 2:]])
-
-
-def in_pixels(table: np.ndarray, box_format: str, size: Size) -> np.ndarray:
-    """Return the first four columns as (N, 4) XYXY in pixels."""
-    layout, is_unit = BOX_FORMATS[box_format]
-    corners = as_corners(table[:, :4], layout)
-    return (corners * _sides(size) if is_unit else corners).astype(np.float32)
-
-
-@np.errstate(invalid="ignore")
-def as_written(boxes: np.ndarray, box_format: str, size: Size) -> np.ndarray:
-    """Undo `in_pixels`."""
-    layout, is_unit = BOX_FORMATS[box_format]
-    boxes = boxes / (_sides(size) if is_unit else np.ones(4))
-    if layout == "XYXY":
-        return boxes
-    start = boxes[:, :2]
-    sides = boxes[:, 2:] - start
-    return np.hstack([start + sides / 2 if layout == "CXCYWH" else start, sides])
+        if is_score[4] and is_id[-1] and rows[:, 4].all():  # no prediction has a score of 0
+            orders.append(("box", "score", "class"))
+        if is_id[4] and is_score[-1]:
+            orders.append(("box", "class", "score"))
+        if is_one_image and is_id[1]:
+            orders.append(("index", "class", "box"))
+        if is_id[0] and is_score[-1]:
+            orders.append(("class", "box", "score"))
+        if is_id[4] and is_id[-1]:
+            orders.append(("box", "class", "index"))
+    return orders

@@ -1,8 +1,22 @@
-"""Take an item apart into its values, each with the keys that lead to it."""
+"""Take an item apart into *fields*: its values, each with the keys that lead to it.
 
+    >>> image = torch.rand(3, 32, 32)
+    >>> item = (image, {"boxes": torch.rand(2, 4), "labels": [7, 9], "meta": {"id": 5}})
+    >>> [field.path for field in fields_of(item)]
+    ['[0]', '[1]["boxes"]', '[1]["labels"]', '[1]["meta"]']
+    >>> main_keys(item)
+    (0,)
+
+Tuples, lists, mappings and *records* are taken apart. A record is a dataclass, or a plain object
+that has a picture as a public attribute. Unlike torch's pytree, this stops at what the user thinks
+of as one value: above, the list of labels and the dict of metadata stay whole.
+
+A *picture* is anything with the shape of an image, a clip or a label mask (see `is_picture`).
+"""
+
+import dataclasses
 import json
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import fields, is_dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -16,20 +30,39 @@ from vistx.records.layout import is_image
 from vistx.records.sample import are_pathways
 
 Keys = tuple[Hashable, ...]
+"""The indices, dict keys and attribute names that lead from an item to one of its values."""
 
-WIDEST_TABLE = 6
-"""A 2-D array of at most so many columns is a table, and no picture."""
+MAX_TABLE_COLUMNS = 6
+"""A 2-D array of up to so many columns is a table, such as (image, class, box), not a picture."""
 MOST_PARTS = 32
-"""A longer list is judged by its first members, and is taken apart only if they are pictures."""
-_DEEPEST = 6  # which also ends a structure that holds itself
+"""A longer list is judged by its first members, and is taken apart only if they hold pictures."""
+
+NUMERIC_KINDS = "biuf"
+"""NumPy's `dtype.kind` for bools, signed and unsigned integers, and floats."""
+
+# An item is taken apart to this depth, which also ends a structure that holds itself.
+_MAX_DEPTH = 6
+# These limits keep a search for a picture cheap, at the price of missing a deeply buried one.
+_PICTURE_SEARCH_DEPTH = 4
+_HIDDEN_PICTURE_SEARCH_DEPTH = 3
+_MAX_SEARCHED_MEMBERS = 8 * MOST_PARTS
+_SEARCHED_IN_LONG_LIST = 2  # its members are taken to be all alike
+
 _COORDINATES = (tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
 _ARRAYS = (torch.Tensor, np.ndarray, PIL.Image.Image)
 _SCALARS = (int, float, str, bytes, type(None))
-_BUILT_IN = (tuple, list, *_ARRAYS, *_SCALARS)
+_LEAVES = (*_SCALARS, *_ARRAYS)
+_NEVER_RECORDS = (tuple, list, *_ARRAYS, *_SCALARS)
 
 
 class Field(NamedTuple):
-    """One value of an item. Its `path` is its `keys` as Python, such as `[1]["boxes"]`."""
+    """A value of an item, together with the way to it.
+
+    Attributes:
+        path: The way as Python code, such as `[1]["boxes"]`. It is "" for the item itself.
+        keys: The same way as a tuple, such as `(1, "boxes")`.
+        value: The user's object.
+    """
 
     path: str
     keys: Keys
@@ -37,7 +70,7 @@ class Field(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The last of its keys that is a word, or "" if it has none."""
+        """The last of the keys that is a string, or "" if none is."""
         for key in reversed(self.keys):
             if isinstance(key, str):
                 return key
@@ -45,48 +78,82 @@ class Field(NamedTuple):
 
 
 def fields_of(item: object) -> list[Field]:
-    """Return the values of an item in their order.
+    """Return the values of an item, in their order.
 
-    A list of numbers, strings or records is one value, and so are SlowFast's two pathways.
+    A list of numbers, strings or COCO records is one value, and so are SlowFast's two pathways.
     """
-    return list(_flatten(Field("", (), item)))
+    return list(_flatten(Field(path="", keys=(), value=item)))
 
 
 def _flatten(field: Field) -> Iterator[Field]:
-    if not _is_taken_apart(field.value, len(field.keys)):
+    if not _should_take_apart(field.value, depth=len(field.keys)):
         yield field
         return
     has_attributes = is_record(field.value) and not isinstance(field.value, Mapping)
     for key, member in members_of(field.value):
-        step = f".{key}" if has_attributes else index_text(key)
-        yield from _flatten(Field(field.path + step, (*field.keys, key), member))
+        accessor = f".{key}" if has_attributes else _format_index(key)
+        yield from _flatten(Field(field.path + accessor, (*field.keys, key), member))
 
 
-def index_text(key: Hashable) -> str:
+def _format_index(key: Hashable) -> str:
+    """Return the code that indexes with a key, such as `[0]` or `["boxes"]`."""
     if isinstance(key, str):
-        return f"[{json.dumps(key, ensure_ascii=False)}]"
+        return f"[{json.dumps(key, ensure_ascii=False)}]"  # for the double quotes
     return f"[{key!r}]"
 
 
-def members_of(value: Any) -> Iterable[tuple[Hashable, object]]:
-    """Return the keys and members of a tuple, list, mapping or record. Others have none."""
+def _should_take_apart(value: object, depth: int) -> bool:
+    """Return whether a value that lies `depth` keys into an item is several fields, and not one."""
+    if isinstance(value, _LEAVES) or depth == _MAX_DEPTH:
+        return False
+
+    if isinstance(value, tuple | list):
+        if are_pathways(value) or are_coco_records(value):
+            return False
+        if len(value) > MOST_PARTS:
+            return any(map(is_picture, _first_arrays(value)))
+        if depth == 0:  # the item itself
+            return True
+    elif isinstance(value, Mapping) or is_record(value):
+        if depth <= 1:  # the item itself, or the target in (image, target)
+            return True
+    else:
+        return False
+    return _holds_picture_or_table(value, _MAX_DEPTH - depth)
+
+
+def _holds_picture_or_table(value: object, depth: int) -> bool:
+    """Return whether a value holds an array of two or more axes, or boxes as plain lists."""
+    if isinstance(value, _ARRAYS):
+        return is_image(value)
+    if isinstance(value, _SCALARS) or depth == 0:
+        return False
+    if isinstance(value, Mapping) and ("boxes" in value or "bboxes" in value):
+        return True
+    members = islice(members_of(value), MOST_PARTS)
+    return any(_holds_picture_or_table(member, depth - 1) for _, member in members)
+
+
+def members_of(value: object) -> Iterable[tuple[Hashable, object]]:
+    """Return each (key, member) of a tuple, list, mapping or record. Other values have none."""
     if isinstance(value, tuple | list):
         return enumerate(value)
     if isinstance(value, Mapping):
         return value.items()
     if not is_record(value):
         return ()
-    if is_dataclass(value):
-        return [(each.name, getattr(value, each.name, None)) for each in fields(value)]
+    if dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value)]
+        return [(name, getattr(value, name, None)) for name in names]
     return _public_attributes(value).items()
 
 
 def is_record(value: object) -> bool:
-    """Return whether it is a dataclass, or a plain object with a picture as a public attribute."""
-    if isinstance(value, _BUILT_IN):
+    """Return whether a value is a dataclass, or an object with a picture as a public attribute."""
+    if isinstance(value, _NEVER_RECORDS):
         return False
-    if is_dataclass(value):
-        return not isinstance(value, type)
+    if dataclasses.is_dataclass(value):
+        return not isinstance(value, type)  # an instance, and not the class
     # A transform, a model or a dataset holds pictures that are no part of the item.
     if callable(value) or hasattr(type(value), "__getitem__"):
         return False
@@ -98,95 +165,86 @@ def _public_attributes(value: object) -> dict[str, object]:
     return {name: member for name, member in attributes.items() if not name.startswith("_")}
 
 
-def hides_picture(value: object, depth: int = 3) -> bool:
-    """Return whether there is a picture anywhere in a value that is not taken apart."""
-    if isinstance(value, _SCALARS + _ARRAYS):
-        return is_picture(value)
-    if not depth or callable(value):
-        return False
-    members = members_of(value) or getattr(value, "__dict__", {}).items()
-    return any(hides_picture(member, depth - 1) for _, member in islice(members, MOST_PARTS))
-
-
-def _is_taken_apart(value: Any, depth: int) -> bool:
-    if isinstance(value, _SCALARS + _ARRAYS) or depth == _DEEPEST:
-        return False
-    is_sequence = isinstance(value, tuple | list)
-    if not (is_sequence or isinstance(value, Mapping) or is_record(value)):
-        return False
-    if is_sequence and (are_pathways(value) or are_coco_records(value)):
-        return False
-    if is_sequence and len(value) > MOST_PARTS:
-        return any(map(is_picture, _first_leaves(value)))
-    if depth == 0 or (depth == 1 and not is_sequence):
-        return True
-    return _holds_arrays(value, _DEEPEST - depth)
-
-
-def _holds_arrays(value: object, depth: int) -> bool:
-    """Return whether there is a picture or a table in it, or boxes that are plain lists."""
-    if isinstance(value, _ARRAYS):
-        return is_image(value)
-    if isinstance(value, _SCALARS) or not depth:
-        return False
-    if isinstance(value, Mapping) and ("boxes" in value or "bboxes" in value):
-        return True
-    members = islice(members_of(value), MOST_PARTS)
-    return any(_holds_arrays(member, depth - 1) for _, member in members)
-
-
-def _first_leaves(value: object, depth: int = 4) -> Iterator[object]:
-    if isinstance(value, _ARRAYS):
-        yield value
-    elif depth and not isinstance(value, _SCALARS):
-        is_long = isinstance(value, tuple | list) and len(value) > MOST_PARTS
-        for _, member in islice(members_of(value), 2 if is_long else 8 * MOST_PARTS):
-            yield from _first_leaves(member, depth - 1)
-
-
 def are_coco_records(value: object) -> bool:
+    """Return whether a value is a list of COCO's annotations, as `CocoDetection` returns."""
     if not isinstance(value, list) or not value:
         return False
     return isinstance(value[0], dict) and "category_id" in value[0]
 
 
 def is_picture(value: object) -> bool:
-    """Return whether it has the shape of an image, a clip or a label mask."""
+    """Return whether a value has the shape of an image, a clip or a label mask."""
     if isinstance(value, PIL.Image.Image):
         return True
     if not isinstance(value, np.ndarray | torch.Tensor) or isinstance(value, _COORDINATES):
         return False
-    if isinstance(value, np.ndarray) and value.dtype.kind not in "biuf":
+    if isinstance(value, np.ndarray) and value.dtype.kind not in NUMERIC_KINDS:
         return False
     shape = value.shape
-    is_table = len(shape) == 2 and shape[1] <= WIDEST_TABLE
-    return 1 < len(shape) < 5 and 0 not in shape and not is_table
+    if 0 in shape:
+        return False
+    if len(shape) == 2:
+        return shape[1] > MAX_TABLE_COLUMNS
+    return len(shape) in (3, 4)
 
 
 def holds_image(value: object) -> bool:
-    """Return whether there is a picture in it that is not declared as a label mask."""
-    leaves = _first_leaves(value)
-    return any(is_picture(leaf) and not isinstance(leaf, tv_tensors.Mask) for leaf in leaves)
+    """Return whether a value is or holds a picture that is not typed as a label mask."""
+    for array in _first_arrays(value):
+        if is_picture(array) and not isinstance(array, tv_tensors.Mask):
+            return True
+    return False
 
 
-def image_key(item: Mapping[Any, object]) -> Hashable:
-    """Return the key that holds the main image, or None if there is no image."""
-    for key in IMAGE_KEYS:
-        if key in item and holds_image(item[key]):
-            return key
-    holding = [key for key, value in item.items() if holds_image(value)]
-    return min(holding, key=_doubts, default=None)
+def _first_arrays(value: object, depth: int = _PICTURE_SEARCH_DEPTH) -> Iterator[object]:
+    """Yield the tensors, arrays and PIL images near the top and the start of a structure."""
+    if isinstance(value, _ARRAYS):
+        yield value
+        return
+    if depth == 0 or isinstance(value, _SCALARS):
+        return
+    is_long_list = isinstance(value, tuple | list) and len(value) > MOST_PARTS
+    limit = _SEARCHED_IN_LONG_LIST if is_long_list else _MAX_SEARCHED_MEMBERS
+    for _, member in islice(members_of(value), limit):
+        yield from _first_arrays(member, depth - 1)
 
 
-def _doubts(key: Hashable) -> tuple[bool, ...]:
-    """Return what speaks against a key as that of the main image, the strongest first."""
-    name = str(key)
-    is_map = NOT_MASKS.search(name) and not IMAGES.search(name)  # as "padded_image" is none
-    return bool(NOT_PICTURES.search(name)), bool(is_map), bool(LABEL_KEYS.search(name))
+def hides_picture(value: object, depth: int = _HIDDEN_PICTURE_SEARCH_DEPTH) -> bool:
+    """Return whether a value that was not taken apart has a picture inside it.
+
+    Unlike `holds_image`, this looks into the attributes of any object, the private ones too.
+    """
+    if isinstance(value, _LEAVES):
+        return is_picture(value)
+    if depth == 0 or callable(value):
+        return False
+    members = members_of(value) or getattr(value, "__dict__", {}).items()
+    return any(hides_picture(member, depth - 1) for _, member in islice(members, MOST_PARTS))
+
+
+def main_keys(item: object) -> Keys:
+    """Return the keys that lead to an item's main image. In a list of views, that is the first."""
+    keys: list[Hashable] = []
+    value = item
+    while len(keys) < _MAX_DEPTH and not isinstance(value, _ARRAYS) and not are_pathways(value):
+        if isinstance(value, tuple | list):
+            if not value:
+                break
+            index = image_index(value)
+            keys.append(index)
+            value = value[index]
+        else:
+            members = dict(members_of(value))
+            key = image_key(members)
+            if key is None:
+                break
+            keys.append(key)
+            value = members[key]
+    return tuple(keys)
 
 
 def image_index(item: Sequence[object]) -> int:
-    """Return the place that holds the main image, or 0 if there is no image."""
+    """Return the index of the main image in a tuple or a list, or 0 if there is no image."""
     if is_image(item[0]):
         return 0
     for index, member in enumerate(islice(item, MOST_PARTS)):
@@ -195,18 +253,20 @@ def image_index(item: Sequence[object]) -> int:
     return 0
 
 
-def main_keys(item: Any) -> Keys:
-    """Return the keys that lead to the main image. Of a list of views, that is the first."""
-    keys: list[Hashable] = []
-    while len(keys) < _DEEPEST and not isinstance(item, _ARRAYS) and not are_pathways(item):
-        members = item
-        if isinstance(item, tuple | list):
-            key: Hashable = image_index(item) if item else None
-        else:
-            members = dict(members_of(item))
-            key = image_key(members)
-        if key is None:
-            break
-        keys.append(key)
-        item = members[key]
-    return tuple(keys)
+def image_key(item: Mapping[Hashable, object]) -> Hashable:
+    """Return the key of the main image in a mapping, or None if there is no image."""
+    for usual_key in IMAGE_KEYS:
+        if usual_key in item and holds_image(item[usual_key]):
+            return usual_key
+    candidates = [key for key, value in item.items() if holds_image(value)]
+    return min(candidates, key=_reasons_against_main_image, default=None)
+
+
+def _reasons_against_main_image(key: Hashable) -> tuple[bool, bool, bool]:
+    """Return a sort key that is lowest for the likeliest key. The strongest reason is first."""
+    name = str(key)
+    is_no_picture = bool(NOT_PICTURES.search(name))
+    # "padded_image" has "pad" in it, but is no map of padding.
+    is_map = bool(NOT_MASKS.search(name)) and not IMAGES.search(name)
+    is_label = bool(LABEL_KEYS.search(name))
+    return is_no_picture, is_map, is_label

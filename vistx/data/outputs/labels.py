@@ -1,4 +1,4 @@
-"""A sample's labels as plain arrays: what there is, what is at a pixel, and what a step lost."""
+"""A sample's boxes, masks and keypoints as NumPy arrays, to be drawn and checked."""
 
 import zlib
 from collections.abc import Iterator, Sequence
@@ -17,218 +17,396 @@ from vistx.records.schema import IGNORE, PERSON, Schema, Skeleton
 from vistx.transforms._sizes import Size
 from vistx.wording import counted, format_shape
 
-_FORMATS = {"XYWH": "coco", "CXCYWH": "centres"}
-_SLACK = 0.5  # of a pixel, by which a box may pass the edge
+# The usual names of torchvision's box formats. Any other counts as "pascal_voc".
+_BOX_FORMAT_NAMES = {"XYWH": "coco", "CXCYWH": "centres"}
+# A box may pass the image's edge by so many pixels, as rounding takes it, without being remarked.
+_EDGE_TOLERANCE = 0.5
+# A keypoint has no area, so it is found within the image's longer side divided by this.
+_KEYPOINT_REACH_DIVISOR = 150
 
 
 class LabelClass(NamedTuple):
-    key: int  # its id, which decides its colour
+    """The class of an object, or of a value in a label mask.
+
+    Attributes:
+        key: The class id, which decides the colour.
+        name: What the user is shown.
+    """
+
+    key: int
     name: str
 
 
-IGNORED, UNNAMED = LabelClass(-1, "ignore"), LabelClass(-2, "object")
+IGNORED = LabelClass(-1, "ignore")
+"""The class of the ignore index."""
+UNNAMED = LabelClass(-2, "object")
+"""The class of an object that comes without one."""
+
+
+class _Noun(NamedTuple):
+    """A kind of label that is counted."""
+
+    singular: str
+    plural: str
+
+
+_BOX = _Noun("box", "boxes")
+_INSTANCE_MASK = _Noun("mask", "masks")
+_KEYPOINT = _Noun("keypoint", "keypoints")
+_MASK_CLASS = _Noun("class", "classes")
 
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    size: Size  # of the image
-    unpadded: Size  # before any padding on its right and at its bottom, as a batch adds
+    """The first boxes, instance masks, label mask and keypoints among a sample's typed targets.
+
+    An array is None if the sample has no such target. Coordinates are (x, y) in pixels.
+
+    Attributes:
+        size: The image's (height, width).
+        unpadded: That size without the padding at the right and the bottom, which a batch may add
+            to the image but not to its masks. It is `size` if all the masks have that size.
+        schema: What the class ids and keypoints stand for.
+        boxes: (N, 4), XYXY.
+        box_classes: The class of each box.
+        instances: (N, H, W), with a plane for each object or class.
+        instance_classes: The class of each plane.
+        ids: (H, W), the label mask.
+        box_format: The key of `BOX_FORMATS` for the format in which the user has the boxes.
+        points: (N, K, 2), with NaN for the keypoints that are not labelled.
+    """
+
+    size: Size
+    unpadded: Size
     schema: Schema
-    boxes: np.ndarray | None  # (N, 4) XYXY
+    boxes: np.ndarray | None
     box_classes: Sequence[LabelClass]
-    instances: np.ndarray | None  # (N, H, W)
+    instances: np.ndarray | None
     instance_classes: Sequence[LabelClass]
-    ids: np.ndarray | None  # (H, W)
-    box_format: str  # in which they came
-    points: np.ndarray | None  # (N, K, 2), with NaN for those that are not labelled
+    ids: np.ndarray | None
+    box_format: str
+    points: np.ndarray | None
 
     @classmethod
     def of(cls, sample: Sample) -> "Labels | None":
-        if not has_spatial(targets := sample.targets) or sample.views:
+        """Return a sample's labels, or None if it has no typed ones or is several views."""
+        if not has_spatial(sample.targets) or sample.views:
             return None
-        masks = [_values(x) for x in targets.values() if isinstance(x, Mask) and all(x.shape[-2:])]
-        found = first_of(BoundingBoxes, targets)
-        boxes = None if found is None else corners(found)
-        instances = next((x for x in masks if x.ndim == 3), None)
-        ids = next((x for x in masks if x.ndim == 2), None)
-        if ids is None and instances is not None and len(instances) == 1 and boxes is None:
-            ids, instances = instances[0], None
+
+        boxes = None
+        box_classes = []
+        box_format = "pascal_voc"
+        typed_boxes = first_of(BoundingBoxes, sample.targets)
+        if typed_boxes is not None:
+            boxes = corners(typed_boxes)
+            box_classes = _object_classes(sample, len(boxes))
+            box_format = _BOX_FORMAT_NAMES.get(typed_boxes.format.name, box_format)
+
+        masks = _mask_arrays(sample)
+        ids = _first_with_ndim(masks, 2)
+        instances = _first_with_ndim(masks, 3)
+        if instances is not None and len(instances) == 1 and ids is None and boxes is None:
+            ids = instances[0]  # a label mask with an axis for its one channel
+            instances = None
+        instance_classes = []
+        if instances is not None:
+            # Planes that come with no boxes and no classes are one for each class.
+            instance_classes = _object_classes(sample, len(instances), may_use_index=boxes is None)
+
+        masks_have_image_size = all(mask.shape[-2:] == sample.size for mask in masks)
         return cls(
-            sample.size,
-            _unpadded(sample) if any(x.shape[-2:] != sample.size for x in masks) else sample.size,
-            sample.schema,
-            boxes,
-            _classes(sample, 0 if boxes is None else len(boxes)),
-            instances,
-            _classes(sample, 0 if instances is None else len(instances), by_place=boxes is None),
-            ids,
-            sample.schema.box_format
-            or _FORMATS.get(found.format.name if found is not None else "", "pascal_voc"),
-            _points(sample),
+            size=sample.size,
+            unpadded=sample.size if masks_have_image_size else _unpadded_size(sample),
+            schema=sample.schema,
+            boxes=boxes,
+            box_classes=box_classes,
+            instances=instances,
+            instance_classes=instance_classes,
+            ids=ids,
+            box_format=sample.schema.box_format or box_format,
+            points=_keypoint_array(sample),
         )
 
     @classmethod
     def of_mask(cls, sample: Sample, ids: np.ndarray) -> "Labels | None":
+        """Return the labels of a sample as if its only target were this label mask."""
         return cls.of(replace(sample, targets={"mask": Mask(ids)}))
 
     @property
     def skeleton(self) -> Skeleton:
-        is_person = self.points is not None and self.points.shape[1] == len(PERSON.names)
-        return self.schema.skeleton or (PERSON if is_person else Skeleton())
+        """The keypoints' names and limbs. 17 unnamed points are taken for COCO's person."""
+        if self.schema.skeleton is not None:
+            return self.schema.skeleton
+        if self.points is not None and self.points.shape[1] == len(PERSON.names):
+            return PERSON
+        return Skeleton()
 
     @cached_property
     def has_area(self) -> np.ndarray:
+        """(N,), True for each box that is finite and has a positive width and height."""
         assert self.boxes is not None
-        return (self.boxes[:, 2:] > self.boxes[:, :2]).all(1) & np.isfinite(self.boxes).all(1)
+        is_ordered = (self.boxes[:, 2:] > self.boxes[:, :2]).all(axis=1)
+        return is_ordered & np.isfinite(self.boxes).all(axis=1)
 
     @cached_property
     def mask_classes(self) -> dict[int, LabelClass]:
-        """By their values in the label mask, without the background."""
+        """The class of each value that occurs in the label mask, except for the background."""
         if self.ids is None:
             return {}
         values = distinct_values(self.ids).tolist()
-        has_ignore = self.schema.has_ignore
-        if has_ignore is None:  # of 0 and 255 alone, 255 is the foreground
-            has_ignore = not {0, IGNORE} >= set(values) or len(self.schema.classes) > 2
-        has_ignore |= self.schema.has_ignore is False and 1 in values
-        return {
-            x: IGNORED if x < 0 or (x == IGNORE and has_ignore) else self._class_of(int(x))
-            for x in values
-            if x or not self.schema.has_background
-        }
+        ignores_255 = self._ignores_255(values)
+        classes = {}
+        for value in values:
+            if value == 0 and self.schema.has_background:
+                continue
+            if value < 0 or (value == IGNORE and ignores_255):
+                classes[value] = IGNORED
+            elif value == IGNORE and len(self.schema.classes) == 2:  # 255 is the second class
+                classes[value] = LabelClass(IGNORE, self.schema.name(1))
+            else:
+                classes[value] = LabelClass(int(value), self.schema.name(int(value)))
+        return classes
 
-    def _class_of(self, value: int) -> LabelClass:
-        is_second = value == IGNORE and len(self.schema.classes) == 2
-        return LabelClass(value, self.schema.name(1 if is_second else value))
-
-    @cached_property
-    def counts(self) -> dict[tuple[str, str], int]:
-        """By their words for one and for many."""
-        counts = {}
-        if self.boxes is not None:
-            counts["box", "boxes"] = int(self.has_area.sum())
-        elif self.instances is not None:
-            counts["mask", "masks"] = sum(bool(each.any()) for each in self.instances)
-        if self.points is not None:
-            is_inside = (self.points >= 0) & (self.points <= self.size[::-1])
-            counts["keypoint", "keypoints"] = int(is_inside.all(2).sum())
-        if self.ids is not None:
-            counts["class", "classes"] = sum(x != IGNORED for x in self.mask_classes.values())
-        return counts
-
-    def told(self, before: "Labels | None") -> str:
-        """Such as "7 → 5 boxes (2 more with no area)"."""
-        old, parts = self.counts | (before.counts if before else {}), []
-        for words, count in self.counts.items():
-            odd = ", ".join(self._odd_boxes()) if words[0] == "box" else ""
-            change = f"{old[words]:,} → " * (old[words] != count)
-            parts.append(change + counted(count, *words) + f" ({odd})" * bool(odd))
-        sizes = {x.shape[-2:] for x in (self.ids, self.instances) if x is not None} - {
-            self.size,
-            self.unpadded,
-        }
-        return ", ".join([*parts, *(f"label mask {format_shape(size)}" for size in sizes)])
-
-    def _odd_boxes(self) -> Iterator[str]:
-        assert self.boxes is not None
-        ends = np.add(self.size[::-1], _SLACK)
-        is_outside = ((self.boxes[:, :2] < -_SLACK) | (self.boxes[:, 2:] > ends)).any(1)
-        if outside := np.count_nonzero(is_outside & self.has_area):
-            yield f"{outside:,} past the edge"
-        if empty := np.count_nonzero(~self.has_area):
-            yield f"{empty:,} more with no area"
+    def _ignores_255(self, values: Sequence[int]) -> bool:
+        """Return whether 255 is the ignore index in a label mask with these values."""
+        if self.schema.has_ignore is None:
+            # In a mask of only 0 and 255, it is the foreground, unless the set has more classes.
+            is_binary = set(values) <= {0, IGNORE}
+            return not is_binary or len(self.schema.classes) > 2
+        # Even if 255 is the foreground in the files, a mask with a 1 has that as its foreground.
+        return self.schema.has_ignore or 1 in values
 
     def mask_zoom(self, mask: np.ndarray) -> int:
-        """A label mask at a whole stride covers the image. Any other has its own size."""
-        stride = round(self.size[0] / mask.shape[-2]) or 1
-        fits = all(abs(a / stride - b) < 1 for a, b in zip(self.size, mask.shape[-2:], strict=True))
-        return stride if fits and mask.shape[-2:] != self.unpadded else 1
+        """Return how many pixels of the image, along each side, one pixel of a mask covers.
+
+        A mask that is the image at a whole stride, such as 4, covers the whole image. Any other
+        mask keeps its own size, so its zoom is 1.
+        """
+        height, width = self.size
+        mask_height, mask_width = mask.shape[-2:]
+        stride = max(1, round(height / mask_height))
+        is_strided = abs(height / stride - mask_height) < 1 and abs(width / stride - mask_width) < 1
+        if is_strided and (mask_height, mask_width) != self.unpadded:
+            return stride
+        return 1
+
+    def told(self, before: "Labels | None") -> str:
+        """Return a caption that counts the labels, such as "7 → 5 boxes (2 more with no area)".
+
+        Args:
+            before: The labels a step earlier. A count that has changed is shown with its old value.
+        """
+        old_counts = before._counts if before is not None else {}
+        phrases = []
+        for noun, count in self._counts.items():
+            phrase = counted(count, noun.singular, noun.plural)
+            old_count = old_counts.get(noun, count)
+            if old_count != count:
+                phrase = f"{old_count:,} → {phrase}"
+            if noun == _BOX:
+                remarks = ", ".join(self._remarks_on_boxes())
+                if remarks:
+                    phrase += f" ({remarks})"
+            phrases.append(phrase)
+
+        mask_sizes = {mask.shape[-2:] for mask in (self.ids, self.instances) if mask is not None}
+        for odd_size in mask_sizes - {self.size, self.unpadded}:
+            phrases.append(f"label mask {format_shape(odd_size)}")
+        return ", ".join(phrases)
+
+    @cached_property
+    def _counts(self) -> dict[_Noun, int]:
+        """The number of visible labels of each kind."""
+        counts = {}
+        if self.boxes is not None:
+            counts[_BOX] = int(self.has_area.sum())
+        elif self.instances is not None:
+            counts[_INSTANCE_MASK] = sum(bool(plane.any()) for plane in self.instances)
+        if self.points is not None:
+            height, width = self.size
+            is_inside = (self.points >= 0) & (self.points <= (width, height))
+            counts[_KEYPOINT] = int(is_inside.all(axis=2).sum())
+        if self.ids is not None:
+            counts[_MASK_CLASS] = sum(found != IGNORED for found in self.mask_classes.values())
+        return counts
+
+    def _remarks_on_boxes(self) -> Iterator[str]:
+        assert self.boxes is not None
+        height, width = self.size
+        starts_outside = self.boxes[:, :2] < -_EDGE_TOLERANCE
+        ends_outside = self.boxes[:, 2:] > np.add((width, height), _EDGE_TOLERANCE)
+        is_outside = (starts_outside | ends_outside).any(axis=1)
+
+        outside_count = np.count_nonzero(is_outside & self.has_area)
+        if outside_count:
+            yield f"{outside_count:,} past the edge"
+        empty_count = np.count_nonzero(~self.has_area)
+        if empty_count:
+            yield f"{empty_count:,} more with no area"
 
     def at(self, row: int, column: int) -> Iterator[str]:
-        """In words, all that lies on one pixel."""
-        if self.ids is not None and (value := self._value(self.ids, row, column)) is not None:
-            name = self.mask_classes[value].name if value in self.mask_classes else "background"
-            yield name if name == f"class {value}" else f"{name} ({value})"
-        if self.instances is not None:
-            pairs = zip(self.instances, self.instance_classes, strict=True)
-            yield from (f"{x.name} mask" for mask, x in pairs if self._value(mask, row, column))
-        if self.boxes is not None:
-            centre = column + 0.5, row + 0.5
-            is_in = ((self.boxes[:, :2] <= centre) & (self.boxes[:, 2:] >= centre)).all(1)
-            yield from (f"{self.box_classes[n].name} box" for n in np.flatnonzero(is_in).tolist())
-        if self.points is not None:
-            is_near = np.abs(self.points - (column, row)).max(2) <= max(self.size) / 150
-            names = self.skeleton.names
-            yield from (
-                names[n] if n < len(names) else f"keypoint {n}" for n in is_near.nonzero()[1]
-            )
+        """Yield a few words for each label that lies on one pixel of the image."""
+        if self.ids is not None:
+            value = self._mask_value(self.ids, row, column)
+            if value is not None:
+                yield self._describe_mask_value(value)
 
-    def _value(self, mask: np.ndarray, row: int, column: int) -> int | None:
-        row, column = (x // self.mask_zoom(mask) for x in (row, column))
-        return int(mask[row, column]) if row < mask.shape[0] and column < mask.shape[1] else None
+        if self.instances is not None:
+            for plane, label_class in zip(self.instances, self.instance_classes, strict=True):
+                if self._mask_value(plane, row, column):
+                    yield f"{label_class.name} mask"
+
+        if self.boxes is not None:
+            centre = (column + 0.5, row + 0.5)
+            is_within = (self.boxes[:, :2] <= centre) & (self.boxes[:, 2:] >= centre)
+            for index in np.flatnonzero(is_within.all(axis=1)).tolist():
+                yield f"{self.box_classes[index].name} box"
+
+        if self.points is not None:
+            distances = np.abs(self.points - (column, row)).max(axis=2)
+            _, near_points = np.nonzero(distances <= max(self.size) / _KEYPOINT_REACH_DIVISOR)
+            names = self.skeleton.names
+            for index in near_points.tolist():
+                yield names[index] if index < len(names) else f"keypoint {index}"
+
+    def _mask_value(self, mask: np.ndarray, row: int, column: int) -> int | None:
+        """Return an (H, W) mask's value at a pixel of the image, or None beyond the mask's edge."""
+        zoom = self.mask_zoom(mask)
+        mask_row = row // zoom
+        mask_column = column // zoom
+        if mask_row < mask.shape[0] and mask_column < mask.shape[1]:
+            return int(mask[mask_row, mask_column])
+        return None
+
+    def _describe_mask_value(self, value: int) -> str:
+        if value not in self.mask_classes:
+            return f"background ({value})"
+        name = self.mask_classes[value].name
+        if name == f"class {value}":  # the number needs no repeating
+            return name
+        return f"{name} ({value})"
 
     def lost_in(self, after: "Labels", kept: Sequence[int] | None) -> list[int]:
-        """The boxes that the next step drops or leaves empty, where it is sure which they are."""
+        """Return the indices of the boxes that the next step drops or leaves without an area.
+
+        The list is empty if it is not sure which boxes those are.
+
+        Args:
+            after: The labels after that step.
+            kept: For each box in `after`, its index among these boxes, if the step has told that.
+        """
         if self.boxes is None or after.boxes is None:
             return []
         if kept is None and len(after.boxes) == len(self.boxes):
             kept = range(len(self.boxes))
-        kept = kept or _only_way(self.boxes.tolist(), after.boxes.tolist())
-        kept = kept or _only_way(self.box_classes, after.box_classes)
+        if not kept:  # a step that only drops boxes leaves the others as they were
+            kept = _find_subsequence(self.boxes.tolist(), after.boxes.tolist())
+        if not kept:  # one that also moves them leaves their classes
+            kept = _find_subsequence(self.box_classes, after.box_classes)
         if len(kept) != len(after.boxes):
             return []
-        left = {number for number, is_left in zip(kept, after.has_area, strict=True) if is_left}
-        return [number for number in np.flatnonzero(self.has_area).tolist() if number not in left]
+
+        survivors = {index for index, is_left in zip(kept, after.has_area, strict=True) if is_left}
+        had_area = np.flatnonzero(self.has_area).tolist()
+        return [index for index in had_area if index not in survivors]
 
 
-def _only_way(every: Sequence[object], some: Sequence[object]) -> list[int]:
-    """The places of `some` in `every`, if they keep their order in just one way."""
+def _find_subsequence(whole: Sequence[object], part: Sequence[object]) -> list[int]:
+    """Return the indices at which `whole` has the members of `part`, in their order.
 
-    def places(order: range, wanted: Sequence[object]) -> list[int]:
-        left = iter(order)
-        return [next((n for n in left if every[n] == each), -1) for each in wanted]
+    The list is empty unless there is exactly one way. In "abca", "ab" is at [0, 1], but "a" may
+    be at 0 or at 3. There is one way if the earliest match is also the latest.
+    """
+    indices = range(len(whole))
+    earliest = _match_greedily(whole, indices, part)
+    if earliest is None:
+        return []
+    latest_reversed = _match_greedily(whole, indices[::-1], part[::-1])
+    return earliest if latest_reversed == earliest[::-1] else []
 
-    first = places(range(len(every)), some)
-    is_only = -1 not in first and first == places(range(len(every))[::-1], some[::-1])[::-1]
-    return first if is_only else []
+
+def _match_greedily(
+    whole: Sequence[object], indices: range, part: Sequence[object]
+) -> list[int] | None:
+    """Go through `whole` once along `indices`, and return where each member of `part` is met."""
+    matches: list[int] = []
+    for index in indices:
+        if len(matches) < len(part) and whole[index] == part[len(matches)]:
+            matches.append(index)
+    return matches if len(matches) == len(part) else None
 
 
-def _unpadded(sample: Sample) -> Size:
-    if (is_real := sample.is_real()) is None or not is_real.any():
+def _mask_arrays(sample: Sample) -> list[np.ndarray]:
+    """Return the sample's typed masks as arrays of integers, but none that has no pixels."""
+    arrays = []
+    for target in sample.targets.values():
+        if not isinstance(target, Mask) or 0 in target.shape[-2:]:
+            continue
+        values = target.as_subclass(torch.Tensor)
+        if values.is_floating_point():
+            values = values.nan_to_num().round().int()
+        elif values.dtype == torch.bool:
+            values = values.byte()
+        arrays.append(values.numpy(force=True))
+    return arrays
+
+
+def _first_with_ndim(arrays: Sequence[np.ndarray], ndim: int) -> np.ndarray | None:
+    for array in arrays:
+        if array.ndim == ndim:
+            return array
+    return None
+
+
+def _unpadded_size(sample: Sample) -> Size:
+    """Return the image's size up to its last row and its last column that have a real pixel."""
+    is_real = sample.is_real()
+    if is_real is None or not is_real.any():
         return sample.size
-    height, width = (int(np.flatnonzero(is_real.any(axis))[-1]) + 1 for axis in (1, 0))
-    return height, width
+    real_rows = np.flatnonzero(is_real.any(axis=1))
+    real_columns = np.flatnonzero(is_real.any(axis=0))
+    return int(real_rows[-1]) + 1, int(real_columns[-1]) + 1
 
 
-def _values(target: torch.Tensor) -> np.ndarray:
-    plain = target.as_subclass(torch.Tensor)
-    plain = plain.nan_to_num().round().int() if plain.is_floating_point() else plain
-    return (plain.byte() if plain.dtype == torch.bool else plain).numpy(force=True)
+def _object_classes(sample: Sample, count: int, *, may_use_index: bool = False) -> list[LabelClass]:
+    """Return the class of each of `count` boxes or planes.
+
+    If no target lists the classes, they are `UNNAMED`, or with `may_use_index` 0, 1, 2 and so on.
+    """
+    if count == 0:
+        return []
+    labels: Sequence[int | str] | None = classes_of(sample.targets, count)
+    if labels is None:
+        if not may_use_index:
+            return [UNNAMED] * count
+        labels = range(count)
+    return [_label_class(label, sample.schema) for label in labels]
 
 
-def _classes(sample: Sample, count: int, *, by_place: bool = False) -> list[LabelClass]:
-    """Planes that come with no classes and no boxes are one for each class."""
-    schema, labels = sample.schema, classes_of(sample.targets, count) if count else []
-
-    def class_of(label: int | str) -> LabelClass:
-        if isinstance(label, int):
-            return LabelClass(label, schema.name(label)) if label >= 0 else IGNORED
-        is_listed = label in schema.classes
-        key = schema.classes.index(label) if is_listed else zlib.crc32(ascii(label).encode())
-        return LabelClass(key, label)
-
-    if labels is None and not by_place:
-        return [UNNAMED] * count
-    return list(map(class_of, labels or range(count)))
+def _label_class(label: int | str, schema: Schema) -> LabelClass:
+    """Return the class that a class id or a class name stands for."""
+    if isinstance(label, int):
+        return IGNORED if label < 0 else LabelClass(label, schema.name(label))
+    if label in schema.classes:
+        return LabelClass(schema.classes.index(label), label)
+    # Unlike `hash`, a checksum gives a name the same colour in every process.
+    return LabelClass(zlib.crc32(ascii(label).encode()), label)
 
 
-def _points(sample: Sample) -> np.ndarray | None:
-    if (found := first_of(KeyPoints, sample.targets)) is None or found.ndim < 2:
+def _keypoint_array(sample: Sample) -> np.ndarray | None:
+    """Return the keypoints as (N, K, 2), with NaN for those that are unlabelled or not finite."""
+    typed_points = first_of(KeyPoints, sample.targets)
+    if typed_points is None or typed_points.ndim < 2:
         return None
-    points = found.as_subclass(torch.Tensor).float().numpy(force=True)
+    points = typed_points.as_subclass(torch.Tensor).float().numpy(force=True)
     points = points.reshape(-1, points.shape[-2], 2) if points.size else np.zeros((0, 1, 2))
-    shown = sample.targets.get("visibility")
-    if isinstance(shown, torch.Tensor | np.ndarray) and 2 * np.prod(shown.shape) == points.size:
-        is_labelled = np.asarray(shown.tolist()).reshape(*points.shape[:2], 1) > 0
-        points = np.where(is_labelled, points, np.nan)
+
+    object_count, point_count, _ = points.shape
+    visibility = sample.targets.get("visibility")
+    if (
+        isinstance(visibility, torch.Tensor | np.ndarray)
+        and np.prod(visibility.shape) == object_count * point_count
+    ):
+        flags = np.asarray(visibility.tolist()).reshape(object_count, point_count, 1)
+        points = np.where(flags > 0, points, np.nan)
     return np.where(np.isfinite(points), points, np.nan)

@@ -1,4 +1,15 @@
-"""The roles that a user declares for the outputs of an item."""
+"""The roles that a user declares for the outputs of an item, with `roles=` or `--role`.
+
+A key says which outputs are meant. It covers all the values at or below the place that it names:
+
+    roles={
+        1: "boxes:cxcywh",        # an index: item[1]
+        "flow": "other",          # a word: the dict key or attribute "flow", at any depth
+        '[2]["rects"]': "boxes",  # a path: item[2]["rects"]
+    }
+
+If several keys cover a value, the one that matches deepest in the item counts.
+"""
 
 import ast
 import re
@@ -8,9 +19,10 @@ from typing import Self
 
 from torchvision.tv_tensors import BoundingBoxes
 
-from vistx.data.outputs.box_tables import LAYOUTS, is_table
+from vistx.data.outputs.arrays import are_keypoints, as_numbers, as_table
+from vistx.data.outputs.box_formats import UNITLESS_FORMATS
+from vistx.data.outputs.box_tables import is_table
 from vistx.data.outputs.fields import Field, are_coco_records, holds_image
-from vistx.data.outputs.targets import are_keypoints, as_numbers, as_table
 from vistx.errors import VistxError
 from vistx.records.item import Pairing, Role
 from vistx.records.layout import is_image, shape_of
@@ -19,57 +31,75 @@ from vistx.records.schema import BOX_FORMATS, TableLayout, TargetRole
 from vistx.wording import format_shape
 
 MEASUREMENTS = "measurements"
-"""The role of an image whose values are no brightness."""
-_MEASUREMENT_ROLES = (MEASUREMENTS, "depth", "flow")
-_ROLES = {role.value: role for role in Role} | {"mask": Role.LABEL_MASK}
-_ROLES |= dict.fromkeys(_MEASUREMENT_ROLES, Role.IMAGE)
-_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*["]"""
-_STEP = re.compile(rf"""\[((?:{_QUOTED}|[^]"'])+)]|\.(\w+)""")
-_NEEDS = {
+"""The name of the role of an image whose values are not brightness, such as a depth map."""
+
+_MEASUREMENT_NAMES = (MEASUREMENTS, "depth", "flow")
+_ROLES_BY_NAME = {
+    **{role.value: role for role in Role},
+    "mask": Role.LABEL_MASK,
+    **dict.fromkeys(_MEASUREMENT_NAMES, Role.IMAGE),
+}
+# What a value must be to have a role, as an error says it. The other roles fit any value.
+_REQUIREMENTS = {
     Role.IMAGE: "a picture",
     Role.LABEL_MASK: "a picture",
     Role.BOXES: "a table of 4 to 7 columns",
     Role.KEYPOINTS: "a table of (K, 2) or (N, K, 2), which may have more columns",
 }
-_MOST_LISTED = 24  # outputs in an error
+# An error lists no more of an item's paths than this, to stay readable.
+_MAX_LISTED_PATHS = 24
+
+_QUOTED_STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*["]"""
+# One part of a path is `[index]` (group 1), which may have a "]" in quotes, or `.name` (group 2).
+_PATH_PART = re.compile(rf"""\[((?:{_QUOTED_STRING}|[^]"'])+)]|\.(\w+)""")
 
 
 @dataclass(frozen=True)
 class Declaration:
-    """The role of the outputs at or below one key.
+    """An entry of `roles=`, which gives a role to the outputs at or below one key.
 
     Attributes:
-        key: As the user wrote it.
-        steps: The keys that it stands for, as text.
-        is_path: Whether those lead from the top of the item. A bare word matches at any depth.
+        key: The key as the user wrote it, as text.
+        parts: The keys of the item that it names, as text: ("2", "rects") for '[2]["rects"]'.
+        is_path: Whether `parts` lead from the top of the item. A word matches at any depth.
         role: What these outputs are.
     """
 
     key: str
-    steps: tuple[str, ...]
+    parts: tuple[str, ...]
     is_path: bool
     role: TargetRole
 
-    def depth_in(self, keys: Sequence[Hashable]) -> int:
-        """Return how far down these keys it matches, or 0 if it does not."""
+    def match_depth(self, keys: Sequence[Hashable]) -> int:
+        """Return how many of a field's keys lead to the place that this names, or 0 if none do."""
         if self.is_path:
-            matches = len(keys) >= len(self.steps) and all(map(_stands_for, self.steps, keys))
-            return len(self.steps) if matches else 0
-        words = tuple(map(str, keys))
-        return words.index(self.key) + 1 if self.key in words else 0
+            if len(keys) >= len(self.parts) and all(map(_names_key, self.parts, keys)):
+                return len(self.parts)
+            return 0
+        for depth, key in enumerate(keys, start=1):
+            if str(key) == self.key:
+                return depth
+        return 0
+
+    def covers(self, field: Field) -> bool:
+        """Return whether a field lies at or below the place that this names."""
+        return self.match_depth(field.keys) > 0
 
     def fits(self, field: Field) -> bool:
-        """Return whether it is about this value, and the value can have its role."""
-        return self.depth_in(field.keys) > 0 and _can_be(self.role.role, field.value)
+        """Return whether this covers a field, and the field's value can have the role."""
+        return self.covers(field) and _can_have_role(field.value, self.role.role)
 
 
 @dataclass(frozen=True)
 class Roles:
-    """What `roles=` and `--role` say. It is hashable and can be pickled.
+    """All that is settled about the outputs of a set. It is hashable and can be pickled.
+
+    It is false if the user has declared nothing.
 
     Attributes:
-        declarations: The user's.
+        declarations: The entries of `roles=`.
         layouts: The path of each plain table of boxes, with the layout that its set agrees on.
+            vistx works these out itself.
     """
 
     declarations: tuple[Declaration, ...] = ()
@@ -77,148 +107,195 @@ class Roles:
 
     @classmethod
     def of(cls, roles: object) -> Self:
-        """Read a dict such as {"flow": "other", 1: "boxes:cxcywh"}, or None."""
+        """Parse the user's `roles=`, a dict such as {"flow": "other", 1: "boxes:xywh"} or None."""
         if isinstance(roles, cls):
             return roles
         if roles is None:
             return cls()
         if not isinstance(roles, Mapping):
             raise VistxError(f'roles must be a dict such as {{1: "boxes:xywh"}}, got {roles!r}')
-        declarations: dict[tuple[bool, tuple[str, ...]], Declaration] = {}
+
+        # Several keys, such as 1 and "[1]", may name the same place.
+        by_place: dict[tuple[bool, tuple[str, ...]], Declaration] = {}
         for key, role in roles.items():
-            new = _declaration(key, role)
-            old = declarations.setdefault((new.is_path, new.steps), new)
-            if old.role != new.role:
-                raise VistxError(f"an output has one role, got two for {old.key} and {new.key}")
-        return cls(tuple(declarations.values()))
+            new = _parse_declaration(key, role)
+            first = by_place.setdefault((new.is_path, new.parts), new)
+            if first.role != new.role:
+                raise VistxError(f"an output has one role, got two for {first.key} and {new.key}")
+        return cls(tuple(by_place.values()))
 
     def __bool__(self) -> bool:
         return bool(self.declarations)
 
     def of_field(self, field: Field) -> TargetRole | None:
-        """Return the role that is declared nearest to a value, if there is one."""
-        matching = [each for each in self.declarations if each.depth_in(field.keys)]
-        if not matching:
+        """Return the role that is declared for a field, or None.
+
+        The declaration that matches deepest counts. At the same depth, a path overrules a word.
+        """
+        covering = [declaration for declaration in self.declarations if declaration.covers(field)]
+        if not covering:
             return None
-        return max(matching, key=lambda each: (each.depth_in(field.keys), each.is_path)).role
+
+        def precedence(declaration: Declaration) -> tuple[int, bool]:
+            return declaration.match_depth(field.keys), declaration.is_path
+
+        return max(covering, key=precedence).role
 
     def layout_of(self, field: Field) -> TableLayout | None:
-        return next((layout for path, layout in self.layouts if path == field.path), None)
+        """Return the layout that the set agrees on for a table of boxes, or None."""
+        for path, layout in self.layouts:
+            if path == field.path:
+                return layout
+        return None
 
     def check(self, items: Iterable[Sequence[Field]]) -> None:
-        """Raise unless, in some of these items, each key has a value that can take its role."""
+        """Raise unless each declaration fits a value in at least one of some items.
+
+        Args:
+            items: The fields of each item. No more items are taken than are needed.
+        """
+        if not self.declarations:
+            return
         unfit = list(self.declarations)
-        seen: dict[str, Field] = {}
-        for item in items if self else ():
-            if any(holds_image(field.value) for field in item):
-                self._check_for_image(item)
-            for field in item:
-                seen[field.path] = field
-                unfit = [each for each in unfit if not each.fits(field)]
+        fields_by_path: dict[str, Field] = {}
+        for fields in items:
+            self._check_leaves_an_image(fields)
+            for field in fields:
+                fields_by_path[field.path] = field
+                unfit = [declaration for declaration in unfit if not declaration.fits(field)]
             if not unfit:
                 return
-        if not seen:  # every item fails, which is a finding
+        if not fields_by_path:  # every item has failed, which a finding reports
             return
-        first = unfit[0]
-        for field in seen.values():
-            if first.depth_in(field.keys):
-                role = first.role.role
-                raise VistxError(
-                    f"the role {role} needs {_NEEDS[role]}, got {_described(field.value)} "
-                    f"at {field.path}"
-                )
-        choices = ", ".join(list(seen)[:_MOST_LISTED]) or "an item is one value, with no keys"
-        raise VistxError(f"a key of roles must match an output ({choices}), got {first.key!r}")
+        raise _unfit_error(unfit[0], fields_by_path)
 
-    def _check_for_image(self, item: Sequence[Field]) -> None:
-        for field in item:
-            role = self.of_field(field)
-            if holds_image(field.value) and (role is None or role.role is Role.IMAGE):
+    def _check_leaves_an_image(self, fields: Sequence[Field]) -> None:
+        """Raise if an item has images, and all of them are declared to be something else."""
+        images = [field for field in fields if holds_image(field.value)]
+        if not images:
+            return
+        for field in images:
+            declared = self.of_field(field)
+            if declared is None or declared.role is Role.IMAGE:
                 return
-        keys = ", ".join(each.key for each in self.declarations)
+        keys = ", ".join(declaration.key for declaration in self.declarations)
         raise VistxError(f"roles must leave one output as an image, got other roles for {keys}")
 
 
 NO_ROLES = Roles()
 
 
-def _can_be(role: Role, value: object) -> bool:
-    if role not in _NEEDS or value is None:
-        return True
-    if role is Role.BOXES and (isinstance(value, BoundingBoxes) or are_coco_records(value)):
+def _can_have_role(value: object, role: Role) -> bool:
+    if role not in _REQUIREMENTS or value is None:
         return True
     if role is Role.IMAGE:
         return is_image(value) or are_pathways(value)
     if role is Role.LABEL_MASK:
         return is_image(value)
+    if role is Role.BOXES and (isinstance(value, BoundingBoxes) or are_coco_records(value)):
+        return True
+
     array = as_numbers(value)
     if array is None:
         return False
-    return (
-        is_table(as_table(array)) if role is Role.BOXES else are_keypoints(array) or not array.size
-    )
+    if role is Role.BOXES:
+        return is_table(as_table(array))
+    return are_keypoints(array) or array.size == 0
 
 
-def _described(value: object) -> str:
+def _unfit_error(declaration: Declaration, fields_by_path: Mapping[str, Field]) -> VistxError:
+    """Return the error for a declaration that covers the wrong kind of value, or no value."""
+    for field in fields_by_path.values():
+        if declaration.covers(field):
+            role = declaration.role.role
+            return VistxError(
+                f"the role {role} needs {_REQUIREMENTS[role]}, got {_type_and_shape(field.value)} "
+                f"at {field.path}"
+            )
+    paths = list(fields_by_path)[:_MAX_LISTED_PATHS]
+    choices = ", ".join(paths) or "an item is one value, with no keys"
+    return VistxError(f"a key of roles must match an output ({choices}), got {declaration.key!r}")
+
+
+def _type_and_shape(value: object) -> str:
     shape = shape_of(value)
-    return (
-        f"{type(value).__name__} of shape {format_shape(shape)}" if shape else type(value).__name__
-    )
+    if not shape:
+        return type(value).__name__
+    return f"{type(value).__name__} of shape {format_shape(shape)}"
 
 
 def shortest_key(path: str, paths: Sequence[str]) -> int | str:
-    """Return the simplest key of `roles=` that means this one of an item's paths."""
-    steps = _steps_of(path)
-    if not steps:
+    """Return the simplest key of `roles=` that means one output and no other.
+
+    Args:
+        path: The output's path. `[1]` gives 1, and `[1]["flow"]` gives "flow" if that is unique.
+        paths: The paths of all the item's outputs.
+    """
+    parts = _split_path(path)
+    if not parts:
         return path
-    last = steps[-1]
+    last = parts[-1]
     if last.isdecimal() and path == f"[{last}]":
         return int(last)
-    if not last.isidentifier():  # it may read as a path, an index or a flag
+    if not last.isidentifier():  # alone, it might be read as a path, an index or a flag
         return path
-    is_unique = sum(last in _steps_of(other) for other in paths) == 1
-    return last if is_unique else path
+    paths_with_word = [other for other in paths if last in _split_path(other)]
+    return last if len(paths_with_word) == 1 else path
 
 
-def _steps_of(path: str) -> tuple[str, ...]:
-    return tuple(attribute or _key_text(index) for index, attribute in _STEP.findall(path))
+def _split_path(path: str) -> tuple[str, ...]:
+    """Return the keys in a path as text: ("1", "meta", "flow") for '[1]["meta"].flow'."""
+    parts = []
+    for index, attribute in _PATH_PART.findall(path):
+        parts.append(attribute or _index_as_text(index))
+    return tuple(parts)
 
 
-def _key_text(index: str) -> str:
+def _index_as_text(index: str) -> str:
     """Return what stands between a path's brackets as `str` would write that key."""
+    index = index.strip()
     try:
-        return str(ast.literal_eval(index.strip()))
+        return str(ast.literal_eval(index))
     except (SyntaxError, TypeError, ValueError):  # a word without quotes, or an object's repr
-        return index.strip()
+        return index
 
 
-def _stands_for(step: str, key: Hashable) -> bool:
-    return step in (key, str(key)) or (not isinstance(key, str) and step == repr(key))
+def _names_key(part: str, key: Hashable) -> bool:
+    """Return whether one part of a path names a key, which may be any object, such as an enum."""
+    if part in (key, str(key)):
+        return True
+    return not isinstance(key, str) and part == repr(key)
 
 
-def _declaration(key: object, role: object) -> Declaration:
+def _parse_declaration(key: object, role: object) -> Declaration:
     if isinstance(key, bool) or not isinstance(key, int | str | tuple):
         raise VistxError(f"a key of roles must be a dict key, an index or a path, got {key!r}")
     text = str(key)
-    if text.startswith(("[", ".")) and not _STEP.sub("", text):
-        return Declaration(text, _steps_of(text), True, _role(text, role))
-    return Declaration(text, (text,), text.isdigit(), _role(text, role))
+    target_role = _parse_role(text, role)
+    is_written_as_path = text.startswith(("[", ".")) and _PATH_PART.sub("", text) == ""
+    if is_written_as_path:
+        return Declaration(text, _split_path(text), is_path=True, role=target_role)
+    # A number is an index of the item itself, and not of any list inside it.
+    return Declaration(text, (text,), is_path=text.isdigit(), role=target_role)
 
 
-def _role(key: str, text: object) -> TargetRole:
+def _parse_role(key: str, text: object) -> TargetRole:
+    """Parse a role such as "label_mask" or "boxes:xywh". An error names `key`."""
     name, _, box_format = str(text).lower().partition(":")
     name = name.strip().replace("_", " ").replace("-", " ")
-    if name in tuple(Pairing) and not box_format:
+    if name in tuple(Pairing) and not box_format:  # "target" or "view"
         return TargetRole(Role.IMAGE, is_declared=True, pairing=Pairing(name))
-    role = _ROLES.get(name)
+
+    role = _ROLES_BY_NAME.get(name)
     if role is None or (box_format and role is not Role.BOXES):
-        choices = "image, label mask, boxes, boxes:FORMAT, keypoints, class, target, view, "
-        choices += "measurements or other"
-        raise VistxError(f"the role of {key} must be {choices}, got {text!r}")
+        raise VistxError(
+            f"the role of {key} must be image, label mask, boxes, boxes:FORMAT, keypoints, class, "
+            f"target, view, measurements or other, got {text!r}"
+        )
     box_format = box_format.strip()
-    formats = [*LAYOUTS, *BOX_FORMATS]
+    formats = [*UNITLESS_FORMATS, *BOX_FORMATS]
     if box_format and box_format not in formats:
         choices = ", ".join(formats)
         raise VistxError(f"the box format of {key} must be one of {choices}, got {box_format!r}")
-    holds_measurements = name in _MEASUREMENT_ROLES
+    holds_measurements = name in _MEASUREMENT_NAMES
     return TargetRole(role, box_format, is_declared=True, holds_measurements=holds_measurements)

@@ -1,11 +1,14 @@
-"""Keep a target's rows true to its boxes and its canvas, where torchvision's steps do not.
+"""Keep a target's keypoints in step with its boxes and its image, where torchvision does not.
 
-`SanitizeBoundingBoxes` drops a box with its label, and leaves its keypoints and its `iscrowd`. A
-crop moves a keypoint off the image, and leaves it visible.
+A target has one *row* for each object: a box, a label, keypoints and so on. Two kinds of step
+leave these inconsistent:
+
+- `SanitizeBoundingBoxes` drops a box with its label, but keeps its keypoints and its `iscrowd`.
+- A crop moves a keypoint off the image, but leaves it marked as visible.
 """
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -18,45 +21,58 @@ _ROW_KEYS = ("keypoints", "visibility", "iscrowd")
 _CONTAINERS = (v2.Compose, v2.RandomApply, v2.RandomChoice, v2.RandomOrder)
 
 
-def keeping_rows(transform: Any, target: Mapping[str, Any]) -> Any:
-    """Return a transform that does the same, and mends this target's rows after each step."""
+def add_row_fixes(transform: Callable[..., object], target: Mapping[str, object]) -> Any:
+    """Return a transform that does the same, and fixes this target's rows after each step.
+
+    The given transform is not changed. It is returned itself if the target has no rows to fix.
+    """
     if target.keys().isdisjoint(_ROW_KEYS):
         return transform
-    return _following(transform)
+    return _wrap_each_step(transform)
 
 
-def with_rows_kept(step: Any, before: Any, after: Any) -> Any:
-    """Return the target that one step gave, with its rows mended."""
+def with_rows_kept(step: object, before: object, after: object) -> Any:
+    """Return the target that a step has returned, with its rows fixed.
+
+    Args:
+        step: The step that has run.
+        before: The target that it was given.
+        after: The target that it returned. This is not changed.
+    """
     if not (isinstance(before, Mapping) and isinstance(after, dict)):
         return after
     if type(step) is v2.SanitizeBoundingBoxes:
         return after | _rows_of_kept_boxes(step, before, after)
-    return after | _lost_points(before, after)
+    return after | _updated_visibility(before, after)
 
 
-class _Followed(nn.Module):
-    """One step, after which the target's rows are mended."""
+class _RowFixingStep(nn.Module):
+    """A wrapper that runs one step, and then fixes the rows of the target."""
 
-    def __init__(self, step: Any) -> None:
+    def __init__(self, step: Callable[..., object]) -> None:
         super().__init__()
-        self.transforms = [step]  # as a container has them, so that a watcher looks inside
+        # Under this name, the watcher takes the wrapper for a container and shows the step itself.
+        self.transforms = [step]
 
-    def forward(self, *inputs: Any) -> Any:
+    def forward(self, *inputs: Any) -> object:
         (step,) = self.transforms
-        result = step(*inputs)
-        # A container may hand on the image and the target as one tuple.
-        before = inputs[0] if len(inputs) == 1 else inputs
-        if not (_is_pair(before) and _is_pair(result)):
+        result: Any = step(*inputs)
+        # A container may pass the image and the target on as one tuple.
+        given = inputs[0] if len(inputs) == 1 else inputs
+        if not (_is_pair(given) and _is_pair(result)):
             return result
-        return result[0], with_rows_kept(step, before[1], result[1])
+        _, old_target = given
+        image, new_target = result
+        return image, with_rows_kept(step, old_target, new_target)
 
 
-def _following(transform: Any) -> Any:
-    """Return a copy of the containers in which each step is followed."""
+def _wrap_each_step(transform: Any) -> nn.Module:
+    """Wrap a step, or return a copy of a container in which every step is wrapped."""
     if type(transform) not in _CONTAINERS:
-        return _Followed(transform)
+        return _RowFixingStep(transform)
     container = copy.copy(transform)
-    vars(container)["transforms"] = [_following(step) for step in transform.transforms]
+    # nn.Module's __setattr__ would refuse a list if the user's `transforms` is a ModuleList.
+    vars(container)["transforms"] = [_wrap_each_step(step) for step in transform.transforms]
     return container
 
 
@@ -65,26 +81,33 @@ def _is_pair(value: object) -> bool:
 
 
 def _rows_of_kept_boxes(
-    step: v2.SanitizeBoundingBoxes, before: Mapping[str, Any], after: Mapping[str, Any]
+    step: v2.SanitizeBoundingBoxes, before: Mapping[str, object], after: Mapping[str, object]
 ) -> dict[str, torch.Tensor]:
+    """Return the keypoints, visibility and `iscrowd` of the boxes that a step has kept."""
     keys = [key for key in _ROW_KEYS if key in before and key in after]
     if not keys or "boxes" not in before:
         return {}
+    # The step does not tell which boxes it has kept, so its choice is made again.
     _, is_kept = F.sanitize_bounding_boxes(
-        before["boxes"], None, None, step.min_size, step.min_area
+        before["boxes"], min_size=step.min_size, min_area=step.min_area
     )
-    rows = {}
+
+    kept_rows = {}
     for key in keys:
-        old = before[key]
-        if isinstance(old, tv_tensors.TVTensor) and len(old) == len(is_kept):
-            rows[key] = tv_tensors.wrap(old[is_kept], like=old)
-        elif isinstance(old, torch.Tensor) and len(old) == len(is_kept):
-            rows[key] = old[is_kept]
-    return rows
+        rows = before[key]
+        if not isinstance(rows, torch.Tensor) or len(rows) != len(is_kept):
+            continue
+        kept = rows[is_kept]
+        if isinstance(rows, tv_tensors.TVTensor):  # indexing gives a plain tensor
+            kept = tv_tensors.wrap(kept, like=rows)
+        kept_rows[key] = kept
+    return kept_rows
 
 
-def _lost_points(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-    """Return the visibility, with 0 for each keypoint that the step has moved off the image."""
+def _updated_visibility(
+    before: Mapping[str, object], after: Mapping[str, object]
+) -> dict[str, torch.Tensor]:
+    """Return "visibility" with 0 for each keypoint off the image, if a step has moved them."""
     points = after.get("keypoints")
     visibility = after.get("visibility")
     if not isinstance(points, tv_tensors.KeyPoints) or points is before.get("keypoints"):

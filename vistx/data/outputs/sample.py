@@ -1,7 +1,10 @@
-"""Read a sample out of what the user's code returns."""
+"""Split what the user's code returns into a main image and its targets, and put it back together.
+
+`(image, 7)`, `(7, image)` and `{"img": image, "label": 7}` all give `image` and `{"label": 7}`.
+"""
 
 from collections import UserDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import is_dataclass, replace
 from typing import Any
 
@@ -19,108 +22,180 @@ from vistx.data.outputs.fields import (
 from vistx.records.layout import Image, guess_axes, is_image, shape_of
 from vistx.records.sample import Sample, are_pathways, grouped
 
-_TARGET_NAMES: dict[type, str] = {
+# A target without a key is named after its type.
+_NAMES_BY_TYPE: dict[type, str] = {
     tv_tensors.Mask: "masks",
     tv_tensors.BoundingBoxes: "boxes",
     tv_tensors.KeyPoints: "keypoints",
     int: "label",
 }
+# `pictures_in` runs for each call that is watched, so by default it looks no deeper than this.
+_SEARCH_DEPTH = 4
+# RGBA has so many. A longer axis in that place is taken for the frames of a clip.
+_MAX_CHANNELS = 4
 
 
 def split_item(item: object) -> tuple[object, dict[str, object]]:
-    """Return what stands in the image's place in a tuple or a dict, and the rest by name."""
+    """Return an item's main image, and its other values by name in a new dict.
+
+    If the item holds no image, the first result is what stands where an image would: the first
+    member of a tuple or a list, and otherwise the item itself.
+    """
     if is_record(item):
         item = dict(members_of(item))
     if isinstance(item, Mapping):
-        key = image_key(item)
-        image = item.get(key, item)
-        if key == "pixel_values":  # a processor makes a batch of one
-            is_listed = isinstance(image, list) and len(image) == 1
-            image = image[0] if is_listed else without_batch(image)
-        return image, {str(name): value for name, value in item.items() if name != key}
+        return _split_mapping(item)
     if not isinstance(item, tuple | list) or not item:
         return item, {}
+
     index = image_index(item)
-    others = by_name([*item[:index], *item[index + 1 :]])
+    other_targets = _name_targets([*item[:index], *item[index + 1 :]])
     if are_pathways(item[index]):
-        return item[index], others
-    image, targets = split_item(item[index])
-    return image, targets | others
+        return item[index], other_targets
+    # The member with the image may be a tuple or a dict itself, as in ((view, view), label).
+    image, inner_targets = split_item(item[index])
+    return image, inner_targets | other_targets
 
 
-def by_name(parts: Sequence[object]) -> dict[str, object]:
-    """Return the targets among what follows an image."""
+def _split_mapping(item: Mapping[object, object]) -> tuple[object, dict[str, object]]:
+    key = image_key(item)
+    image = item.get(key, item)
+    if key == "pixel_values":  # a Hugging Face processor makes a batch of one
+        image = _first_of_batch(image)
+    targets = {str(name): value for name, value in item.items() if name != key}
+    return image, targets
+
+
+def _first_of_batch(batch: object) -> object:
+    """Return the image in a batch of one, which may be a list. Any other value is unchanged."""
+    if isinstance(batch, list) and len(batch) == 1:
+        return batch[0]
+    return without_batch(batch)
+
+
+def _name_targets(values: Sequence[object]) -> dict[str, object]:
+    """Name the members of a tuple that stand beside its image. A dict among them is merged in."""
     targets: dict[str, object] = {}
-    for place, target in enumerate(parts, 1):
-        if isinstance(target, Mapping):
-            targets.update(target)
+    for position, value in enumerate(values, start=1):
+        if isinstance(value, Mapping):
+            targets.update(value)
             continue
-        name = default_name(target)
-        targets[f"{name} {place}" if name in targets else name] = target
+        name = default_name(value)
+        if name in targets:
+            name = f"{name} {position}"
+        targets[name] = value
     return targets
 
 
 def default_name(target: object) -> str:
-    """Return the name of a target that has no key."""
-    return _TARGET_NAMES.get(type(target), "target")
+    """Return the name of a target that has no key, such as "boxes" or "target"."""
+    return _NAMES_BY_TYPE.get(type(target), "target")
 
 
 def named_targets(target: object) -> dict[str, object]:
-    return by_name(target if isinstance(target, tuple) else [target])
-
-
-def pictures_in(value: Any, depth: int = 4, most: int = MOST_PARTS) -> list[Image]:
-    """Return the images and label masks near the top of a structure, but no table of boxes.
-
-    A list of over `most` members is passed over, since it may be a dataset's whole store.
-    """
-    if isinstance(value, Image):
-        return [value] if is_picture(value) else []
-    if isinstance(value, UserDict):
-        value = value.data
-    elif is_dataclass(value):
-        value = dict(members_of(value))
-    if not depth or not isinstance(value, tuple | list | dict) or len(value) > most:
-        return []
-    parts = value.values() if isinstance(value, dict) else value
-    return [picture for part in parts for picture in pictures_in(part, depth - 1, most)]
-
-
-def without_batch(image: Any) -> Any:
-    """(1, C, H, W) -> (C, H, W). Anything else stays."""
-    shape = shape_of(image)
-    return image[0] if len(shape) == 4 and shape[0] == 1 and shape[1] <= 4 else image
+    """Name the values in the `target` of `step(image, target)`: a dict, a tuple or one value."""
+    if isinstance(target, tuple):
+        return _name_targets(target)
+    return _name_targets([target])
 
 
 def with_image(item: object, image: object, moved: Mapping[str, object] | None = None) -> object:
-    """The same tuple or dict around another image, and the targets that have `moved` with it."""
-    old, targets = split_item(item)
-    new = {id(x): moved[name] for name, x in targets.items() if moved and name in moved}
-    new[id(old)] = image
-    return image if old is item else tree_map(lambda leaf: new.get(id(leaf), leaf), item)
+    """Return a copy of an item's tuples and dicts, with another main image in them.
+
+    Args:
+        item: The item, which is not changed.
+        image: Takes the place of the main image.
+        moved: Targets that were transformed with the image, by their names in `split_item`. They
+            take the places of the old ones.
+    """
+    old_image, old_targets = split_item(item)
+    if old_image is item:
+        return image
+
+    replacements = {}  # by the id of the old value
+    if moved:
+        for name, old_target in old_targets.items():
+            if name in moved:
+                replacements[id(old_target)] = moved[name]
+    replacements[id(old_image)] = image
+    return tree_map(lambda leaf: replacements.get(id(leaf), leaf), item)
 
 
 def interpret(
     item: object, axes_of: Callable[[Image], str] = guess_axes, *, is_bare: bool = False
 ) -> Sample | None:
-    """None if it holds no image.
+    """Return a Sample of an item's main image and targets, or None if the item has no image.
 
-    What was made from a bare image has no targets, so a list of images alike is then its parts.
+    Args:
+        item: What a dataset or a step has returned.
+        axes_of: Returns the axes of an image, such as "CHW".
+        is_bare: Whether the item was made from an image without targets. A tuple of images is
+            then several views of that image, as FiveCrop returns, and not an image with targets.
     """
-    if is_bare and (sample := _of_parts(item, axes_of)):
-        return sample
+    if is_bare:
+        sample = _sample_of_views(item, axes_of)
+        if sample is not None:
+            return sample
+
     image, targets = split_item(item)
     if is_image(image):
         return Sample(image, axes_of(image), targets=targets)
-    sample = _of_parts(image, axes_of)
-    return sample and replace(sample, targets=targets)
-
-
-def _of_parts(item: object, axes_of: Callable[[Image], str]) -> Sample | None:
-    images = tree_leaves(item) if isinstance(item, tuple | list) else []
-    if not all(is_image(x) and type(x) not in _TARGET_NAMES for x in images):
+    sample = _sample_of_views(image, axes_of)
+    if sample is None:
         return None
-    # The slow pathway may have too few frames to tell them from channels.
-    parts = [Sample(x, axes_of(images[-1] if are_pathways(images) else x)) for x in images]
-    is_alike = len({part.axes for part in parts}) == 1
-    return replace(parts[-1], views=grouped(parts)) if is_alike else None
+    return replace(sample, targets=targets)
+
+
+def _sample_of_views(value: object, axes_of: Callable[[Image], str]) -> Sample | None:
+    """Return one Sample for a tuple or a list of images that have the same axes, or else None."""
+    if not isinstance(value, tuple | list):
+        return None
+    images = tree_leaves(value)
+    if not images or not all(map(_is_image_and_no_target, images)):
+        return None
+
+    if are_pathways(images):
+        # The slow pathway may have too few frames to tell them from channels.
+        fast_axes = axes_of(images[-1])
+        views = [Sample(image, fast_axes) for image in images]
+    else:
+        views = [Sample(image, axes_of(image)) for image in images]
+    if len({view.axes for view in views}) > 1:
+        return None
+    return replace(views[-1], views=grouped(views))
+
+
+def _is_image_and_no_target(value: object) -> bool:
+    return is_image(value) and type(value) not in _NAMES_BY_TYPE
+
+
+def pictures_in(value: object, depth: int = _SEARCH_DEPTH, most: int = MOST_PARTS) -> list[Image]:
+    """Return the images and label masks near the top of a structure, but no table of boxes.
+
+    Args:
+        value: A picture, or nested tuples, lists, dicts and dataclasses.
+        depth: How many of those containers to go into.
+        most: A container with more members is skipped, since it may hold a whole dataset.
+    """
+    if isinstance(value, Image):
+        return [value] if is_picture(value) else []
+    if isinstance(value, UserDict):  # as a Hugging Face processor returns
+        value = value.data
+    elif is_dataclass(value):
+        value = dict(members_of(value))
+    if depth == 0 or not isinstance(value, tuple | list | dict) or len(value) > most:
+        return []
+
+    members: Iterable[object] = value.values() if isinstance(value, dict) else value
+    pictures = []
+    for member in members:
+        pictures += pictures_in(member, depth - 1, most)
+    return pictures
+
+
+def without_batch(image: Any) -> Any:
+    """Return a batch of one image, (1, C, H, W), as (C, H, W). Any other value is unchanged."""
+    shape = shape_of(image)
+    if len(shape) == 4 and shape[0] == 1 and shape[1] <= _MAX_CHANNELS:
+        return image[0]
+    return image
