@@ -15,7 +15,7 @@ from vistx.data.items import Items
 from vistx.data.outputs.sample import interpret
 from vistx.pipelines.pipeline import Pipeline
 from vistx.records.sample import Crops, Pathways
-from vistx.session.plans import Plans
+from vistx.session.plans import OutputSizes
 
 IMAGE, LABELS = noise(3, 40, 60), tv_tensors.Mask(noise(40, 60))
 BOXES = tv_tensors.BoundingBoxes([[1, 2, 3, 4]] * 2, format="XYXY", canvas_size=(40, 60))
@@ -59,10 +59,10 @@ def test_what_holds_no_image(item):
     ],
 )
 def test_the_library_and_the_workbench_find_one_size_in_every_layout(image, axes):
-    plans = Plans(Tracer(Items([(image, 0)]), Pipeline()))
-    plans.measure()
+    output_sizes = OutputSizes(Tracer(Items([(image, 0)]), Pipeline()))
+    output_sizes.measure()
     assert interpret(image).axes == axes
-    assert image_sizes([(image, 0)]) == plans.sizes == [(40, 60)]
+    assert image_sizes([(image, 0)]) == output_sizes.sizes == [(40, 60)]
 
 
 def test_pathways_and_crops_are_types_of_their_own():
