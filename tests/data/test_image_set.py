@@ -79,9 +79,11 @@ def test_listed_files_keep_their_order_and_differ_in_name(tmp_path):
 
 
 def test_nothing_to_load(tmp_path):
-    for source, message in [(tmp_path, "no image"), (tmp_path / "x", "no such"), ("", "empty")]:
-        with pytest.raises(VistxError, match=message):
+    for source, key_word in [(tmp_path, ".jpg"), (tmp_path / "x", "no such"), ("", "empty")]:
+        with pytest.raises(VistxError) as caught:
             load_images(source)
+        assert key_word in str(caught.value)
+        assert str(source) in str(caught.value)
 
 
 @pytest.mark.parametrize("name", SAMPLE_SETS)

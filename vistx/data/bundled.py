@@ -2,13 +2,18 @@
 
 from pathlib import Path
 
-# A wheel carries the samples inside the package; a checkout keeps them in assets/.
-_BUNDLED = Path(__file__).with_name("samples")
-_ROOT = _BUNDLED if _BUNDLED.is_dir() else Path(__file__).parents[2] / "assets" / "samples"
+# A wheel carries the samples inside the package, and a checkout keeps them in assets/.
+_IN_WHEEL = Path(__file__).with_name("samples")
+_IN_CHECKOUT = Path(__file__).parents[2] / "assets" / "samples"
+_ROOT = _IN_WHEEL if _IN_WHEEL.is_dir() else _IN_CHECKOUT
 
-STILLS, CLIPS = "Mixed sizes", "Clip (generated)"
+# These are the titles in the workbench's menu.
+STILLS = "Mixed sizes"
+BOXES = "Boxes and keypoints (generated)"
+MASKS = "Label masks (generated)"
 SQUARES = "Four squares (255, 320, 320, 120)"
-BOXES, MASKS = "Boxes and keypoints (generated)", "Label masks (generated)"
+CLIPS = "Clip (generated)"
+
 SAMPLE_SETS = {
     STILLS: _ROOT / "mixed",
     "Small objects (generated)": _ROOT / "objects",
@@ -17,9 +22,12 @@ SAMPLE_SETS = {
     SQUARES: _ROOT / "squares",
     CLIPS: _ROOT / "clips",
 }
+"""The folder of each sample set, by its title."""
+
 SUITED_PRESETS = {
     BOXES: "Detection",
     MASKS: "Segmentation",
     SQUARES: "None",
     CLIPS: "SlowFast clip",
 }
+"""The name of the preset pipeline that goes with a sample set, for the sets that need one."""

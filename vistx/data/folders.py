@@ -1,4 +1,4 @@
-"""Find the image files of a folder as people keep them."""
+"""List, name and sort the files of a folder, which may hold links, clutter and odd names."""
 
 import os
 import re
@@ -9,87 +9,128 @@ from typing import NamedTuple
 
 from vistx.images.files import SUFFIXES, StrPath
 
+# macOS, Synology drives and Windows leave these in folders.
 _CLUTTER = ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
+# A pasted path may be in straight or curly quotes.
+_QUOTES = "\"'\u201c\u201d\u2018\u2019"
 _DIGITS = re.compile(r"[0-9]+")
+# Numbers are padded with zeros to this width, so that they sort by value. A 64-bit id has 20.
+_NUMBER_WIDTH = 24
 
 
 class File(NamedTuple):
-    name: str  # as shown: the path below the folder, with forward slashes
+    """A file that was found in a folder.
+
+    Attributes:
+        name: The path below that folder, with forward slashes. This is what the user is shown.
+        path: The path by which the file is opened.
+    """
+
+    name: str
     path: str
 
 
 class Skipped(NamedTuple):
+    """A file, folder or record that was left out, with the reason in words."""
+
     name: str
     reason: str
 
     @property
     def pattern(self) -> str:
-        """The reason without its numbers and quoted values, which is the same for those alike."""
+        """The reason without its numbers and values, by which similar reasons are grouped."""
         return re.sub(r"\d+|'.*'|, got .*", "", self.reason)
 
 
 def clean_path(path: StrPath) -> Path:
-    """A path as it is pasted: perhaps in quotes, perhaps starting with ~."""
+    """Strip the spaces and quotes from a pasted path and expand its ~, unless it exists as is."""
     if Path(path).exists():
         return Path(path)
-    return Path(os.path.expanduser(os.fspath(path).strip().strip("\"'\u201c\u201d\u2018\u2019")))
+    unquoted = os.fspath(path).strip().strip(_QUOTES)
+    return Path(os.path.expanduser(unquoted))
 
 
 def is_clutter(name: str) -> bool:
-    """For one part of a path: hidden files, and what systems leave in folders."""
+    """Return whether a file or a folder of this name is hidden, or was left by the system."""
     return name.startswith(".") or name in _CLUTTER
 
 
 def natural_key(name: str) -> tuple[str, str]:
-    """Sorts 2 before 10, ignores case, and keeps the files of a folder together."""
-    padded = _DIGITS.sub(lambda digits: digits[0].zfill(24), name.casefold())
+    """Return a sort key that puts 2 before 10, ignores case and keeps a folder's files together."""
+    padded = _DIGITS.sub(lambda digits: digits[0].zfill(_NUMBER_WIDTH), name.casefold())
+    # NUL sorts before every other character, so "cat/9.png" comes before "cat 2/1.png".
     return padded.replace("/", "\0"), name
 
 
 def printable(name: str) -> str:
-    """A name whose bytes are not UTF-8 could not be sent to a browser or written as JSON."""
+    """Replace the bytes of a file name that are not UTF-8 with "?".
+
+    A name with such bytes could not be sent to a browser or written as JSON.
+    """
     return name.encode(errors="replace").decode()
 
 
 def suffix_of(name: str) -> str:
+    """Return the suffix of a file name in lower case, such as ".jpg".
+
+    For a name without a dot, this returns the last character, which matches no suffix.
+    """
     return name[name.rfind(".") :].lower()
 
 
-def in_order(files: Iterable[File]) -> list[File]:
+def sort_by_name(files: Iterable[File]) -> list[File]:
+    """Return the files in the order of `natural_key`."""
     return sorted(files, key=lambda file: natural_key(file.name))
 
 
 def listing(
-    root: Path, suffixes: Container[str] = SUFFIXES, enters: Callable[[str], bool] | None = None
+    root: Path,
+    suffixes: Container[str] = SUFFIXES,
+    should_enter: Callable[[str], bool] | None = None,
 ) -> tuple[list[File], list[Skipped]]:
-    """Return the files of these kinds below `root`, and the folders that cannot be listed.
+    """List the files below a folder. Links are followed, but no folder is listed twice.
 
-    `enters` says by its name whether one of the root's own folders is listed.
+    Args:
+        root: The folder.
+        suffixes: The lower-case suffixes of the files to return. By default, those of images.
+        should_enter: Is given the name of each folder directly in `root`, and returns whether to
+            list it. By default, all are listed.
+
+    Returns:
+        The files, unsorted, and the folders that could not be listed.
     """
-    files, skipped, seen = [], [], set()
-    folders = deque([("", os.fspath(root))])
-    while folders:
-        prefix, folder = folders.popleft()
-        if (real := os.path.realpath(folder)) in seen:
+    files = []
+    skipped = []
+    visited = set()
+    # Each folder waits with the prefix of its files' names, such as "cats/".
+    waiting = deque([("", os.fspath(root))])
+    while waiting:
+        prefix, folder = waiting.popleft()
+        real_path = os.path.realpath(folder)
+        if real_path in visited:
             continue
-        seen.add(real)
+        visited.add(real_path)
+
         try:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except OSError as error:
             skipped.append(Skipped(prefix or root.name, error.strerror or str(error)))
             continue
+
+        is_root = not prefix
         for entry in entries:
             if is_clutter(entry.name):
                 continue
-            if enters and not prefix and not enters(entry.name) and os.path.isdir(entry):
+            if is_root and should_enter and not should_enter(entry.name) and os.path.isdir(entry):
                 continue
             name = prefix + printable(entry.name)
             if entry.is_symlink() and os.path.isdir(entry):
-                # Links go last, so that a folder keeps its own name. One above the root is a loop.
-                if not root.resolve().is_relative_to(os.path.realpath(entry)):
-                    folders.append((name + "/", entry.path))
+                is_loop = root.resolve().is_relative_to(os.path.realpath(entry))
+                if not is_loop:
+                    # Links wait until last, so that a folder is listed under its own name.
+                    waiting.append((name + "/", entry.path))
             elif entry.is_dir(follow_symlinks=False):
-                folders.appendleft((name + "/", entry.path))
+                waiting.appendleft((name + "/", entry.path))
             elif suffix_of(name) in suffixes:
                 files.append(File(name, entry.path))
     return files, skipped

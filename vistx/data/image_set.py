@@ -1,4 +1,4 @@
-"""A lazy Dataset over image files."""
+"""`load_images`, and the lazy Dataset of image files that it returns."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -7,24 +7,36 @@ from typing import Any
 
 from torch.utils.data import Dataset
 
-from vistx.data.folders import File, Skipped, clean_path, in_order, is_clutter, listing, printable
+from vistx.data.folders import (
+    File,
+    Skipped,
+    clean_path,
+    is_clutter,
+    listing,
+    printable,
+    sort_by_name,
+)
 from vistx.errors import VistxError
 from vistx.images.files import StrPath, UnreadableError, upright_size
 from vistx.images.read import read_image
+from vistx.transforms._sizes import Size
 
 MANY = 5000
 """The headers of more files than this take over half a second to read."""
 
 
 class ImageSet(Dataset[Any]):
-    """Image files whose headers have been read. Indexing runs `loader`, then `transform`.
+    """A Dataset of image files whose headers have been read.
+
+    Indexing calls `loader` with a file's path, and then `transform` with the image.
 
     Attributes:
         names: Each file's path below the folder.
-        paths: Where each file is.
-        sizes: Each upright (height, width), before `transform`.
-        labels: The top sub-folder of each file, as in `ImageFolder`, or None.
-        skipped: (name, reason) for each file whose header could not be read.
+        paths: Each file's full path.
+        sizes: Each image's upright (height, width), before `transform`.
+        labels: The top sub-folder of each file, as in `ImageFolder`, or None if it is in none.
+        skipped: A (name, reason) for each file whose header could not be read.
+        root: The folder or file that `load_images` was given, or None for a list of files.
     """
 
     def __init__(
@@ -37,27 +49,30 @@ class ImageSet(Dataset[Any]):
     ) -> None:
         self.transform = transform
         self.loader = loader
-        self.root: str | None = None  # the folder, if these are all of its images
+        self.root: str | None = None
         self.names: list[str] = []
         self.paths: list[str] = []
         self.sizes: list[tuple[int, int]] = []
         self.skipped = list(skipped)
         for name, path in files:
             try:
-                self.sizes.append(upright_size(path))
+                size = upright_size(path)
             except UnreadableError as error:
                 self.skipped.append(Skipped(name, error.reason))
-            else:
-                self.names.append(name)
-                self.paths.append(path)
-        self.labels = _labels(self.names)
+                continue
+            self.names.append(name)
+            self.paths.append(path)
+            self.sizes.append(size)
+        self.labels = _top_folders(self.names)
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, index: int) -> Any:
         image = self.loader(self.paths[index])
-        return image if self.transform is None else self.transform(image)
+        if self.transform is None:
+            return image
+        return self.transform(image)
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
@@ -66,29 +81,39 @@ class ImageSet(Dataset[Any]):
         return f"ImageSet({len(self)} images, {len(self.skipped)} skipped)"
 
 
-class _UnreadSizes(Sequence[tuple[int, int]]):
+class LazyHeaderImageSet(ImageSet):
+    """An ImageSet that reads a file's header only when its size is asked for.
+
+    A large folder thus opens at once. A bad file is not skipped: it keeps its index, and raises
+    when it is used.
+    """
+
+    def __init__(self, files: Sequence[File], skipped: Iterable[Skipped]) -> None:
+        super().__init__([], skipped)
+        self.names = [file.name for file in files]
+        self.paths = [file.path for file in files]
+        self.sizes = _LazySizes(self.paths)  # type: ignore[assignment]
+        self.labels = _top_folders(self.names)
+
+
+class _LazySizes(Sequence[Size]):
+    """The upright (height, width) of each file, which is read at its first use and cached."""
+
     def __init__(self, paths: list[str]) -> None:
-        self._paths, self._known = paths, dict[int, tuple[int, int]]()
+        self._paths = paths
+        self._cache: dict[int, Size] = {}
 
     def __len__(self) -> int:
         return len(self._paths)
 
-    def __getitem__(self, index: Any) -> Any:
-        if index not in self._known:
-            self._known[index] = upright_size(self._paths[index])
-        return self._known[index]
+    def __getitem__(self, index: Any) -> Any:  # Sequence's signature also covers slices
+        if index not in self._cache:
+            self._cache[index] = upright_size(self._paths[index])
+        return self._cache[index]
 
 
-class LazyHeaderImageSet(ImageSet):
-    """It reads a header when it is asked for. A bad file keeps its place, and fails when used."""
-
-    def __init__(self, files: Sequence[File], skipped: Iterable[Skipped]) -> None:
-        super().__init__([], skipped)
-        self.names, self.paths = [file.name for file in files], [file.path for file in files]
-        self.sizes, self.labels = _UnreadSizes(self.paths), _labels(self.names)  # type: ignore[assignment]
-
-
-def _labels(names: list[str]) -> list[str | None]:
+def _top_folders(names: list[str]) -> list[str | None]:
+    """Return "cats" for the name "cats/old/1.png", and None for "1.png"."""
     return [name.partition("/")[0] if "/" in name else None for name in names]
 
 
@@ -98,7 +123,7 @@ def load_images(
     transform: Callable[[Any], Any] | None = None,
     loader: Callable[[str], Any] = read_image,
 ) -> ImageSet:
-    """A lazy Dataset of image files. Only their headers are read.
+    """Open image files as a lazy Dataset. Only their headers are read.
 
     Args:
         folder_or_files: A folder, read with its sub-folders in natural order, or some files.
@@ -110,28 +135,43 @@ def load_images(
         raises when it is indexed, so that indices never shift.
     """
     skipped: list[Skipped] = []
-    if not isinstance(folder_or_files, str | os.PathLike):
-        files = _name_files([clean_path(path) for path in folder_or_files])
-    elif not os.fspath(folder_or_files).strip():
-        raise VistxError("give the path of a folder or an image, got an empty one")
-    elif (path := clean_path(folder_or_files)).is_dir():
-        files, skipped = listing(path.absolute())
-        files = in_order(files)
-    elif path.exists():
-        files = _name_files([path])
+    if isinstance(folder_or_files, str | os.PathLike):
+        root = _existing_path(folder_or_files)
+        if root.is_dir():
+            files, skipped = listing(root.absolute())
+            files = sort_by_name(files)
+        else:
+            files = _name_files([root])
     else:
-        raise VistxError(f"there is no such folder or file; check the path, got {path}")
+        root = None
+        files = _name_files([clean_path(path) for path in folder_or_files])
 
     if not files and not skipped:
         raise VistxError(f"found no image files (such as .jpg, .png or .tif) in {folder_or_files}")
     images = ImageSet(files, skipped, transform=transform, loader=loader)
-    if isinstance(folder_or_files, str | os.PathLike):
-        images.root = os.path.abspath(path)
+    if root is not None:
+        images.root = os.path.abspath(root)
     return images
 
 
+def _existing_path(pasted: StrPath) -> Path:
+    """Clean a pasted path, and raise if it is empty or leads to nothing."""
+    if not os.fspath(pasted).strip():
+        raise VistxError("give the path of a folder or an image, got an empty one")
+    path = clean_path(pasted)
+    if not path.exists():
+        raise VistxError(f"there is no such folder or file; check the path, got {path}")
+    return path
+
+
 def _name_files(paths: list[Path]) -> list[File]:
-    """Name each file by its path below the folder that they all share."""
-    full = [Path(os.path.abspath(path)) for path in paths if not is_clutter(path.name)]
-    root = os.path.commonpath([path.parent for path in full]) if full else ""
-    return [File(printable(path.relative_to(root).as_posix()), str(path)) for path in full]
+    """Name each file by its path below the folder that they all share, and drop the clutter."""
+    full_paths = [Path(os.path.abspath(path)) for path in paths if not is_clutter(path.name)]
+    if not full_paths:
+        return []
+    shared_folder = os.path.commonpath([path.parent for path in full_paths])
+    files = []
+    for path in full_paths:
+        name = path.relative_to(shared_folder).as_posix()
+        files.append(File(printable(name), str(path)))
+    return files

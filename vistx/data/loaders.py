@@ -1,9 +1,13 @@
-"""What a DataLoader would ask of its dataset."""
+"""Find out what a DataLoader would ask of its dataset, without loading any item.
+
+A *key* is what a sampler yields and the dataset is indexed with. It is usually an index, but a
+sampler for multi-scale training may yield (index, size).
+"""
 
 import copy
 import math
-from collections.abc import Sequence, Sized
-from itertools import accumulate, islice, pairwise
+from collections.abc import Iterable, Sequence, Sized
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -19,40 +23,65 @@ from torch.utils.data import (
 from vistx.data.randomness.generators import OwnStates, generators_near
 from vistx.data.randomness.global_state import random_state
 
+# The `__getitems__` of these libraries returns the same items as their `__getitem__`.
+_TRUSTED_MODULES = ("torch.", "datasets.")
 
-def epoch_of(loader: DataLoader[Any], seed: int, most: int | None = None) -> list[list[Any]]:
-    """The keys of each batch, or of the first `most`. The sampler stays as it was."""
-    batches: Any = loader.batch_sampler
-    # Copies, since a sampler may count its epochs.
-    sampler = copy.copy(BatchSampler(loader.sampler, 1, False) if batches is None else batches)
-    if type(sampler) is BatchSampler:
-        sampler.sampler = copy.copy(sampler.sampler)
-    length = len(loader.dataset)  # type: ignore[arg-type]
-    epoch, room = (
-        [],
-        math.inf if isinstance(getattr(sampler, "sampler", sampler), Sized) else length,
-    )
-    with random_state(seed), OwnStates(generators_near(sampler)):
-        for batch in islice(sampler, most or length):  # some never end
-            epoch.append(list(batch))
-            if (room := room - len(epoch[-1])) <= 0:
+
+def epoch_of(loader: DataLoader[Any], seed: int, max_batches: int | None = None) -> list[list[Any]]:
+    """Return the keys of each batch of one epoch. The loader's sampler is left as it was.
+
+    vistx's own sampler recognises this function on the call stack (see `_compat.callers`), so the
+    sampler must be iterated here.
+    """
+    batch_sampler = _copy_batch_sampler(loader)
+    item_count = len(loader.dataset)  # type: ignore[arg-type]
+    # Some samplers never end. None is asked for more batches than the dataset has items, and one
+    # without a length is also stopped once it has given that many keys.
+    sampler = getattr(batch_sampler, "sampler", batch_sampler)
+    max_keys = math.inf if isinstance(sampler, Sized) else item_count
+
+    epoch = []
+    key_count = 0
+    with random_state(seed), OwnStates(generators_near(batch_sampler)):
+        for batch in islice(batch_sampler, max_batches or item_count):
+            keys = list(batch)
+            epoch.append(keys)
+            key_count += len(keys)
+            if key_count >= max_keys:
                 break
     return epoch
 
 
-def draws_indices(loader: DataLoader[Any]) -> bool:
+def _copy_batch_sampler(loader: DataLoader[Any]) -> Iterable[Iterable[object]]:
+    """Return a shallow copy of a loader's batch sampler, since a sampler may count its epochs."""
+    batch_sampler = loader.batch_sampler
+    if batch_sampler is None:  # as with batch_size=None
+        batch_sampler = BatchSampler(loader.sampler, batch_size=1, drop_last=False)
+    batch_sampler = copy.copy(batch_sampler)
+    if type(batch_sampler) is BatchSampler:
+        batch_sampler.sampler = copy.copy(batch_sampler.sampler)
+    return batch_sampler
+
+
+def has_integer_keys(loader: DataLoader[Any]) -> bool:
+    """Return whether the loader's keys are plain indices, judging by its first batch."""
     if not isinstance(loader.dataset, Sized):
         return True
-    keys = (key for batch in epoch_of(loader, 0, most=1) for key in batch)
-    return all(hasattr(key, "__index__") and not np.ndim(key) for key in keys)
+    for batch in epoch_of(loader, seed=0, max_batches=1):
+        for key in batch:
+            # A tensor or an array of several indices has `__index__` too.
+            if not hasattr(key, "__index__") or np.ndim(key) > 0:
+                return False
+    return True
 
 
 def draws_a_fixed_part(loader: DataLoader[Any] | None) -> bool:
+    """Return whether a loader draws from a fixed list of indices, such as those of one split."""
     return loader is not None and isinstance(loader.sampler, SubsetRandomSampler | Sequence)
 
 
 def shuffles(loader: DataLoader[Any] | None) -> bool:
-    """Return whether it draws from the whole dataset in a random order, as training does."""
+    """Return whether a loader draws from the whole dataset in a random order, as in training."""
     if loader is None:
         return False
     sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
@@ -62,18 +91,33 @@ def shuffles(loader: DataLoader[Any] | None) -> bool:
 
 
 def fetches_in_batches(loader: DataLoader[Any]) -> bool:
-    """By a `__getitems__` of the user's own, which may give other items than `__getitem__`."""
+    """Return whether the loader's dataset has a `__getitems__` that the user wrote.
+
+    The loader then calls that method, which may return other items than `__getitem__` does.
+    """
     method = getattr(loader.dataset, "__getitems__", None)
-    return bool(method) and not str(method.__module__).startswith(("torch.", "datasets."))
+    if not method:
+        return False
+    return not str(method.__module__).startswith(_TRUSTED_MODULES)
 
 
-class Keyed:
-    """The first epoch's items, for a sampler that gives more than indices, as (index, size)."""
+class KeyedDataset:
+    """The items of a loader's first epoch by index, for a loader whose keys are not indices.
+
+    Attributes:
+        dataset: The loader's dataset.
+        keys: The key of each item, in the order in which the sampler yields them.
+        batches: The indices into `keys` that make up each batch.
+    """
 
     def __init__(self, loader: DataLoader[Any]) -> None:
-        epoch = epoch_of(loader, 0)
-        self.dataset, self.keys = loader.dataset, [key for batch in epoch for key in batch]
-        self.batches = [list(range(*ends)) for ends in pairwise([0, *accumulate(map(len, epoch))])]
+        self.dataset = loader.dataset
+        self.keys: list[object] = []
+        self.batches: list[list[int]] = []
+        for batch in epoch_of(loader, seed=0):
+            start = len(self.keys)
+            self.keys.extend(batch)
+            self.batches.append(list(range(start, len(self.keys))))
 
     def __len__(self) -> int:
         return len(self.keys)

@@ -1,14 +1,14 @@
-"""Take a few of many, where a few tell enough."""
+"""Pick a few items of a large set, for a question that a few items can answer."""
 
 from collections.abc import Sequence
 from typing import TypeVar
 
 import numpy as np
 
-_Each = TypeVar("_Each")
+_T = TypeVar("_T")
 
 
-def spread(items: Sequence[_Each], count: int) -> list[_Each]:
+def spread(items: Sequence[_T], count: int) -> list[_T]:
     """Return at most `count` of the items, evenly spaced from the first to the last."""
-    places = np.linspace(0, len(items) - 1, min(count, len(items)))
-    return [items[round(place)] for place in places]
+    positions = np.linspace(0, len(items) - 1, min(count, len(items)))
+    return [items[round(position)] for position in positions]

@@ -1,4 +1,4 @@
-"""Passes over a whole set that can be stopped, and the one that reads its headers."""
+"""Passes over a whole set that can be paused and resumed, such as the one that reads headers."""
 
 import math
 import threading
@@ -8,16 +8,28 @@ from contextlib import suppress
 
 import numpy as np
 
-from vistx.data.items import VISTX_LOADERS, Items
+from vistx.data.items import Items
+from vistx.data.loading import VISTX_LOADERS
 from vistx.errors import VistxError
 from vistx.images.files import open_image, swaps_sides
 
 
 class IncrementalScan:
-    """It takes the images in a seeded order, so that those done so far are a fair sample."""
+    """A pass over a set that visits a few more images at each call of `advance`.
+
+    The order is shuffled with a seed, so the images visited so far are a fair sample of the set.
+    A subclass overrides `_visit`.
+
+    Attributes:
+        total: The number of images to visit.
+        count: The number of images visited so far.
+        seconds: The time that this has taken.
+    """
 
     def __init__(self, total: int, seed: int = 0) -> None:
-        self.total, self.count, self.seconds = total, 0, 0.0
+        self.total = total
+        self.count = 0
+        self.seconds = 0.0
         self._order = np.random.default_rng(seed).permutation(total)
         self._lock = threading.Lock()
 
@@ -31,44 +43,75 @@ class IncrementalScan:
         until: float = math.inf,
         progress: Callable[[int, int], object] | None = None,
     ) -> None:
+        """Visit more images, by default all that are left.
+
+        Args:
+            seconds: No further image is begun after this time.
+            until: The scan pauses when `count` reaches this.
+            progress: Is called after each image, with `count` and the count that is aimed for.
+        """
         with self._lock:
-            start, last = time.monotonic(), int(min(self.total, until))
-            while self.count < last and time.monotonic() - start < seconds:
+            start_time = time.monotonic()
+            goal = int(min(self.total, until))
+            while self.count < goal and time.monotonic() - start_time < seconds:
                 self._visit(int(self._order[self.count]))
                 self.count += 1
                 if progress:
-                    progress(self.count, last)
-            self.seconds += time.monotonic() - start
+                    progress(self.count, goal)
+            self.seconds += time.monotonic() - start_time
 
     def _visit(self, index: int) -> None:
+        """Measure the image with this index in the set."""
         raise NotImplementedError
 
 
 class Modes:
-    """Pillow's mode of each file, as a number for its name."""
+    """The Pillow mode of each file of a set, such as "RGB" or "L", in one byte for each file.
+
+    Attributes:
+        names: The modes seen so far. The first is "", which stands for an unknown mode.
+        numbers: For each file, the index of its mode in `names`.
+    """
 
     def __init__(self, total: int) -> None:
-        self.names, self.numbers = [""], np.zeros(total, np.uint8)
+        self.names = [""]
+        self.numbers = np.zeros(total, np.uint8)
 
     def note(self, index: int, mode: str) -> None:
+        """Record the mode of the file with this index."""
         if mode not in self.names:
             self.names.append(mode)
         self.numbers[index] = self.names.index(mode)
 
 
 class Headers(IncrementalScan):
-    """Each file's size and mode. NaN is a size that is not known."""
+    """A scan that reads the size and the mode of each file from its header.
+
+    It visits nothing if the files are not known, as for a watched dataset or a list of tensors.
+
+    Attributes:
+        sizes: (N, 2), the (height, width) that each file is loaded in, or NaN if it is unknown.
+        modes: The Pillow mode of each file.
+    """
 
     def __init__(self, items: Items) -> None:
-        self._items, total = items, len(items)
-        has_files = total and not items.is_watched and items[0].path
-        super().__init__(total if has_files else 0)
-        self.sizes, self.modes = np.full((total, 2), np.nan, np.float32), Modes(total)
+        item_count = len(items)
+        has_files = item_count > 0 and not items.is_watched and bool(items[0].path)
+        super().__init__(item_count if has_files else 0)
+        self._items = items
+        self.sizes = np.full((item_count, 2), np.nan, np.float32)
+        self.modes = Modes(item_count)
 
     def _visit(self, index: int) -> None:
         item = self._items[index]
-        with suppress(VistxError), open_image(item.path or "") as image:  # its tile says why
+        # A file that cannot be read shows its error on its tile in the workbench.
+        with suppress(VistxError), open_image(item.path or "") as image:
             self.modes.note(index, image.mode)
-            is_turned = item.reader in VISTX_LOADERS and swaps_sides(image)
-            if item.size:
-                self.sizes[index] = image.size if is_turned else image.size[::-1]
+            if item.size is None:  # the user's own loader may return any size
+                return
+            width, height = image.size
+            # vistx's readers apply the EXIF orientation, and torchvision's do not.
+            if item.reader in VISTX_LOADERS and swaps_sides(image):
+                self.sizes[index] = (width, height)
+            else:
+                self.sizes[index] = (height, width)

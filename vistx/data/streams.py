@@ -1,4 +1,4 @@
-"""The first items of an IterableDataset, by index."""
+"""Give a length and indices to the first items of an IterableDataset."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,55 +10,92 @@ from vistx.errors import VistxError
 
 
 class Stream:
-    """It goes on from where it is, and starts anew only to go back."""
+    """The first items of an IterableDataset, which can be indexed like those of a Dataset.
 
-    def __init__(self, dataset: Iterable[object], most: int) -> None:
-        self.dataset, self._count, self.is_whole = dataset, 0, False
+    No item is stored. One iterator stays open: to get item 7 after item 4, it makes and drops
+    items 5 and 6. To get item 2 after that, the dataset is iterated again from its start.
+
+    Args:
+        dataset: The IterableDataset. It is iterated here, to count its items.
+        max_items: The most items to take.
+
+    Attributes:
+        is_whole: Whether the dataset was seen to end, so that these are all of its items.
+    """
+
+    def __init__(self, dataset: Iterable[object], max_items: int) -> None:
+        self.dataset = dataset
+        self._length = 0
+        self.is_whole = False
         self._iterator: Iterator[object] | None = None
-        self._next, self._first_seed = 0, 0
+        self._next_index = 0
+        self._first_seed = 0  # the seed of item 0 when the open iterator made it
         self._generators = generators_near(dataset)
         with all_seeded(0, self._generators):
-            try:
-                for _ in islice(dataset, most):
-                    self._count += 1
-            except FAILURES:  # that item is the last, and shows the error when it is watched
-                self._count += 1
-                return
-            self.is_whole = self._count < most
-            if self._count and not list(islice(dataset, 1)):
-                raise VistxError(
-                    "this IterableDataset can be read only once; start anew in __iter__"
-                )
+            self._count_items(max_items)
+
+    def _count_items(self, max_items: int) -> None:
+        """Set the length, and raise if the dataset cannot be iterated a second time."""
+        try:
+            for _ in islice(self.dataset, max_items):
+                self._length += 1
+        except FAILURES:
+            # The item that fails counts as the last, and shows its error when it is watched.
+            self._length += 1
+            return
+        self.is_whole = self._length < max_items
+        if self._length and not list(islice(self.dataset, 1)):
+            raise VistxError("this IterableDataset can be read only once; start anew in __iter__")
 
     def __len__(self) -> int:
-        return self._count
+        return self._length
 
     def __getitem__(self, index: int) -> object:
-        with self.at(index, int):
-            return self.fetcher(index)()
+        with self.at(index, seed_of=lambda item_index: item_index):
+            make_item = self.seek(index)
+            return make_item()
 
     @contextmanager
     def at(self, index: int, seed_of: Callable[[int], int]) -> Iterator[None]:
-        """Each item before it is made under its own seed, so that any way to it finds the same."""
-        with all_seeded(seed_of(index), self._generators):  # which also keeps other threads out
-            if index < self._next or seed_of(0) != self._first_seed:
-                self._iterator, self._next, self._first_seed = None, 0, seed_of(0)
-            while self._next < index:
-                with all_seeded(seed_of(self._next), self._generators), suppress(*FAILURES):
-                    self._advance()
+        """Skip to an item, and run the block under that item's seed.
+
+        Each skipped item is made under its own seed. An item is therefore the same whichever items
+        were asked for before it, even if the dataset shuffles through a buffer.
+
+        Args:
+            index: The item that the iterator is to make next.
+            seed_of: Returns the seed for the item with a given index.
+        """
+        # Seeding holds a lock, which also keeps other threads away from the iterator.
+        with all_seeded(seed_of(index), self._generators):
+            first_seed = seed_of(0)
+            if index < self._next_index or first_seed != self._first_seed:
+                self._restart()
+                self._first_seed = first_seed
+            while self._next_index < index:
+                seed = seed_of(self._next_index)
+                with all_seeded(seed, self._generators), suppress(*FAILURES):
+                    self._make_next()
             yield
 
-    def fetcher(self, index: int) -> Callable[[], object]:
-        """Skips to the item now, so that only its own making is watched."""
-        if index < self._next:
-            self._iterator, self._next = None, 0
-        while self._next < index:
-            with suppress(*FAILURES):
-                self._advance()
-        return self._advance
+    def seek(self, index: int) -> Callable[[], object]:
+        """Skip to an item without seeding, and return a function that makes the item.
 
-    def _advance(self) -> object:
-        self._next += 1
+        These are two calls so that the watcher sees nothing of the skipped items.
+        """
+        if index < self._next_index:
+            self._restart()
+        while self._next_index < index:
+            with suppress(*FAILURES):
+                self._make_next()
+        return self._make_next
+
+    def _restart(self) -> None:
+        self._iterator = None
+        self._next_index = 0
+
+    def _make_next(self) -> object:
+        self._next_index += 1  # first, so that an item that raises is counted too
         if self._iterator is None:
             self._iterator = iter(self.dataset)
         return next(self._iterator)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from vistx._compat import cached_property
-from vistx.data.folders import File, in_order, listing, printable, suffix_of
+from vistx.data.folders import File, listing, printable, sort_by_name, suffix_of
 from vistx.data.formats.common.names import depth_of
 from vistx.data.formats.common.pairing import ImageIndex
 from vistx.errors import VistxError
@@ -87,7 +87,7 @@ class FileTree:
             # A data.yaml holds no labels itself. They are in the text files below the root.
             self._annotation_files[".txt"] = self._root_files.get(".txt", [])
 
-        self.all_images = in_order(file for file in files if suffix_of(file.name) in SUFFIXES)
+        self.all_images = sort_by_name(file for file in files if suffix_of(file.name) in SUFFIXES)
         # labelme exports each image once more, with its labels drawn on it.
         self.images = [file for file in self.all_images if "Visualization/" not in file.name]
 
