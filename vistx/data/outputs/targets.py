@@ -225,12 +225,14 @@ def _unpack_nested_boxes(
 
 
 def _targets_of_coco_records(records: Any, size: Size) -> dict[str, object]:
-    """Return the "boxes" and "labels" of COCO's records, or nothing if they are malformed."""
+    """Return the "boxes" and "labels" of COCO's records, or nothing if they cannot be read."""
     try:
         table = torch.tensor([record["bbox"] for record in records], dtype=torch.float32)
         labels = [record["category_id"] for record in records]
         boxes = BoundingBoxes(table, format="XYWH", canvas_size=size)
     except (KeyError, TypeError, ValueError):
+        return {}
+    if boxes.numel() > 0 and boxes.shape[-1] != 4:  # detectron2's rotated boxes have an angle too
         return {}
     return {"boxes": boxes, "labels": labels}
 
