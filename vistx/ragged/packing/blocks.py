@@ -55,7 +55,10 @@ def run_in_blocks(
     groups = _group_images([target, *operand_grids])
 
     # The padded operands are temporary, and are freed before the results are packed.
-    results = list(map(function, *[_pad(operand, fill, groups) for operand, fill in operands]))
+    blocks_by_operand = [_pad(operand, fill, groups) for operand, fill in operands]
+    results = list(map(function, *blocks_by_operand))
+    del blocks_by_operand
+
     blocks_by_leaf = zip(*map(leaves, results), strict=True)
     return map_leaves(lambda _: _unpad(next(blocks_by_leaf), target, groups, first), results[0])
 

@@ -104,11 +104,12 @@ class Packed:
         if _long_dims(stored) != _long_dims(grid):
             table = table.index_select(0, indices.index_of(grid.rows_for(stored), table.device))
 
+        # The grid's uniform dimensions go back from the rows to their places within a row.
         sides = row_shape(shape)
         other_dims = [dim for dim in range(len(shape)) if dim not in stored.dims]
         table_order = [*stored.dims, *other_dims]
         long_dims = [dim for dim in table_order if sides[dim] > 1]
-        if long_dims == sorted(long_dims):
+        if long_dims == sorted(long_dims):  # only sides of 1 would move, so a reshape does it
             data = reshaped(table, (-1, *sides))
         else:
             own_places, table_places = places_in_data(table_order)

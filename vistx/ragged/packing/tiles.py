@@ -103,6 +103,7 @@ def choose_tile_sides(
     tiles_per_side = ceil_divide(lengths, candidates[:, :, None])  # (candidates, dims, images)
     tile_counts = tiles_per_side.prod(axis=1).sum(axis=1)
 
+    # Along a side of one output, a tile reads only the kernel, without the gaps of a dilation.
     is_long = candidates > 1
     input_sides = np.where(is_long, (candidates - 1) * window.stride + window.extent, window.kernel)
     edges = _EDGE_COST * is_long.any(axis=1, keepdims=True)

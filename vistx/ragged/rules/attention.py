@@ -63,6 +63,7 @@ def scaled_dot_product_attention(
             return attend(q, k, v, mask.where(is_real, -math.inf))
         return attend(q, k, v, is_real & mask)
 
+    # If only N varies, as with windows of one size, each row is a whole attention of its own.
     if not any(map(_has_varying_matrix, operands)):
         return apply_to_rows(attend, operands, shape)
     padded_operands = [(operand, 0) for operand in operands]

@@ -1,7 +1,14 @@
 """These rules pick positions: `x[key]`, `x[key] = value`, `flip`, `roll` and the like.
 
 A slice of a uniform side, such as the channels, is a view of the packed data. A slice of a varying
-side gathers rows, and so is a copy.
+side gathers rows, and so is a copy. Each image counts from its own end:
+
+    >>> from vistx.ragged.packing.grids import IndexCache
+    >>> x = Packed.pack([torch.tensor([1, 2]), torch.tensor([5, 6, 7])], IndexCache(2))
+    >>> get_item(Tensor.__getitem__, x, slice(-2, None)).pieces()
+    [tensor([1, 2]), tensor([6, 7])]
+
+A key is the whole of what stands in the brackets, and its items are the parts between the commas.
 """
 
 from collections.abc import Sequence
@@ -40,6 +47,8 @@ _ALL = slice(None)
 def get_item(func: Operation, x: Packed, key: _Key) -> Packed:
     """Index with ints, slices, `...` and None, or with slices and one list of positions."""
     items = list(key) if isinstance(key, tuple) else [key]
+
+    # A list of positions is applied first, which leaves a full slice in its place.
     list_dim = _dim_of_position_list(items)
     if list_dim is not None:
         [dim] = uniform_dims(x, list_dim)
@@ -62,6 +71,7 @@ def get_item(func: Operation, x: Packed, key: _Key) -> Packed:
     if dropped_dims:
         x = squeeze(func, x, dropped_dims)
 
+    # Each None then adds a side of 1, at its place among the dimensions that are left.
     remaining_items = [item for item in basic_items if not _is_int(item)]
     for dim, remaining_item in enumerate(remaining_items):
         if remaining_item is None:

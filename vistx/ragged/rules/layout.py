@@ -1,6 +1,18 @@
 """These rules give the same values another shape: permute, reshape, expand and the like.
 
-Most of them move no values. A transpose only changes which dimensions the rows run through.
+Most of them move no values. A transpose only changes which dimensions the rows run through. Here a
+2x2 and a 1x3 image are transposed, and their data stays in its order:
+
+    >>> from vistx.ragged.packing.grids import IndexCache
+    >>> x = Packed.pack([torch.tensor([[1, 2], [3, 4]]), torch.tensor([[5, 6, 7]])], IndexCache(2))
+    >>> transposed = permute(torch.permute, x, (1, 0))
+    >>> x.varying, transposed.varying, transposed.data.flatten()
+    ((0, 1), (1, 0), tensor([1, 2, 3, 4, 5, 6, 7]))
+
+The rows move only once an operation needs them in another order:
+
+    >>> flatten(torch.flatten, transposed).data.flatten()
+    tensor([1, 3, 2, 4, 5, 6, 7])
 """
 
 import math
@@ -30,6 +42,7 @@ from vistx.ragged.trees import leaves
 @rule(*operations_named("permute"), is_view=True)
 def permute(func: Operation, x: Packed, *positional_dims: Ints, dims: Ints = ()) -> Packed:
     """Permute the dimensions within each row."""
+    # `leaves` gives one flat list for `permute(1, 0)`, `permute((1, 0))` and `permute(dims=...)`.
     order = resolve_dims(leaves(positional_dims, dims), len(x.shape))
     data = x.data.permute(0, *[dim + 1 for dim in order])
     return x.with_dims(data, order)
@@ -82,8 +95,9 @@ def reshape(func: Operation, x: Packed, *sides: Ints, shape: Ints = ()) -> Packe
     must move into the rows.
     """
     new_shape = _resolve_shape(leaves(sides, shape), math.prod(x.shape))
-    ends = [_uniform_ends(either) for either in (x.shape, new_shape) if varying_dims(either)]
-    if not ends:
+    varying_shapes = filter(varying_dims, (x.shape, new_shape))
+    ends = list(map(_uniform_ends, varying_shapes))
+    if not ends:  # all images have one shape, and each is one row
         return Packed(x.data.reshape(len(x.data), *new_shape), new_shape, (), x.indices)
 
     leading_counts, trailing_counts = zip(*ends, strict=True)
@@ -100,7 +114,10 @@ def _resolve_shape(sides: list[Side], numel: Side) -> list[Side]:
     require(all(isinstance(side, int) for side in sides), "it takes no shape")
     known = [side for side in sides if not is_same(side, -1)]
     require_nonempty(known)
-    shape = [numel // math.prod(known) if is_same(side, -1) else side for side in sides]
+    shape = list(sides)
+    for dim, side in enumerate(sides):
+        if is_same(side, -1):
+            shape[dim] = numel // math.prod(known)
     require(is_same(math.prod(shape), numel), "the shape does not fit every image")
     return shape
 

@@ -1,7 +1,10 @@
 """These rules cover the losses that a model computes itself, from a target for each image.
 
 Each image gets a loss of its own: the loss of every position is computed in one call, and is then
-summed or averaged within each image.
+summed or averaged within each image. With squared errors of 1, 3 in one image and 2, 2, 8 in
+another, `F.mse_loss` gives 2 and 4.
+
+`vistx.ragged.dispatch.class_losses` also scales a cross-entropy in training to the batch.
 """
 
 from collections.abc import Mapping

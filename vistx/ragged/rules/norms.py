@@ -2,6 +2,11 @@
 
 Each norm has a rule, which uses torch's own kernel where the layout allows it, and a composite,
 which spells out the mean and the variance for the other cases.
+
+BatchNorm needs no more than the table. For images of 4 and 3 pixels it is (7, C), which torch takes
+for a batch of 7 samples. So the statistics are those of the real pixels, and each pixel counts
+equally. GroupNorm needs a mean for each image, of rows 0 to 3 and of rows 4 to 6. No kernel of
+torch does that, so its composite calls `mean`, whose rule does.
 """
 
 import math
@@ -128,7 +133,7 @@ def norm_of_uniform_sides(
     func: Operation, x: Packed, shape: Sequence[int], **kwargs: object
 ) -> Packed:
     """Run torch's own kernel, if the normalised dimensions lie within a row."""
-    uniform_dims(x, range(-len(shape), 0))
+    uniform_dims(x, range(-len(shape), 0))  # this declines the call if one of them varies
     return x.with_data(func(x.data, shape, **kwargs))
 
 

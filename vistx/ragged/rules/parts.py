@@ -1,4 +1,13 @@
-"""These rules split a tensor into parts, join parts, or add a border."""
+"""These rules split a tensor into parts, concatenate parts, or add a border.
+
+Along a uniform side, such as the channels, each is one call on the packed data. Along a varying
+side, the parts are pasted into a new table, so that each image gets a border at its own edge:
+
+    >>> from vistx.ragged.packing.grids import IndexCache
+    >>> x = Packed.pack([torch.tensor([1, 2]), torch.tensor([5, 6, 7])], IndexCache(2))
+    >>> pad(F.pad, x, (1, 2)).pieces()
+    [tensor([0, 1, 2, 0, 0]), tensor([0, 5, 6, 7, 0, 0])]
+"""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -61,7 +70,7 @@ def unbind(func: Operation, x: Packed, dim: int = 0) -> tuple[Packed, ...]:
 
 @rule(*operations_named("cat concat concatenate"), may_vary=MayVary.ANYTHING)
 def concatenate(func: Operation, tensors: Sequence[Packed | Tensor], dim: int = 0) -> Packed:
-    """Join tensors: within each row along a uniform side, and as more rows along a varying one."""
+    """Concatenate within each row along a uniform side, and as more rows along a varying one."""
     parts = _pack_all(tensors)
     first = parts[0]
     [dim] = resolve_dims(dim, len(first.shape))
@@ -77,13 +86,15 @@ def concatenate(func: Operation, tensors: Sequence[Packed | Tensor], dim: int = 
     lengths = [part.shape[dim] for part in parts]
     *starts, total_length = accumulate(lengths, initial=0)
     shape = [*first.shape[:dim], total_length, *first.shape[dim + 1 :]]
-    placed_parts = [(part, {dim: start}) for part, start in zip(parts, starts, strict=True)]
+    placed_parts = []
+    for part, start in zip(parts, starts, strict=True):
+        placed_parts.append((part, {dim: start}))
     return paste(shape, placed_parts, fill=0)
 
 
 @rule(torch.stack, may_vary=MayVary.ANYTHING)
 def stack(func: Operation, tensors: Sequence[Packed | Tensor], dim: int = 0) -> Packed:
-    """Join tensors along a new dimension."""
+    """Concatenate tensors along a new dimension."""
     parts = [unsqueeze(func, part, dim) for part in _pack_all(tensors)]
     return concatenate(func, parts, dim)
 
@@ -156,5 +167,6 @@ def _pad_from_image(x: Packed, dim: int, before: Side, after: Side, mode: str) -
         require((distances_outside <= resampled.old_lengths).all(), "an image is too small for it")
         return resampled.pick(positions % resampled.old_lengths)
     require((distances_outside <= last).all(), "an image is too small for it")
+    # With `last` at 2, the positions -1 0 1 2 3 become 1 0 1 2 3, and then 1 0 1 2 1.
     reflected_at_start = abs(positions)
     return resampled.pick(last - abs(last - reflected_at_start))

@@ -82,6 +82,7 @@ def elementwise(func: Operation, *args: object, **kwargs: object) -> Packed:
     """Call an elementwise operation on the data of its operands, which it aligns if need be."""
     kwargs.pop("memory_format", None)  # the packed data has a layout of its own
     arguments = leaves(args, kwargs)
+    # With one argument, `torch.where` is not elementwise, but returns the positions that are true.
     require(len(arguments) > 1 or func is not torch.where, "it lists positions")
     has_varying_number = any(map(is_varying, arguments))
     require(not has_varying_number, "it takes a number that differs between the images")
@@ -131,6 +132,7 @@ def _require_same_promotion(operands: Sequence[Packed | Tensor]) -> None:
     if not any(isinstance(operand, Packed) and not operand.shape for operand in operands):
         return
     dtypes = {operand.data.dtype for operand in operands} - {torch.bool}
+    # The difference shows only between two floating dtypes, or between two integer ones.
     kinds = {dtype.is_floating_point for dtype in dtypes}
     require(len(kinds) == len(dtypes), "it mixes dtypes with a scalar of each image")
 
@@ -148,6 +150,7 @@ def broadcast_side(sides: Sequence[Side]) -> Side:
 
 def broadcast_shape(shapes: Sequence[Sequence[Side]]) -> list[Side]:
     """Return the shape that these broadcast to, or decline the call. Sides may vary."""
+    # Shapes are aligned at their ends, and a shorter one counts as 1 in front.
     reversed_shapes = [shape[::-1] for shape in shapes]
     reversed_result = list(map(broadcast_side, zip_longest(*reversed_shapes, fillvalue=1)))
     return reversed_result[::-1]

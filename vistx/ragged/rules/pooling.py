@@ -1,4 +1,13 @@
-"""These rules cover max and average pooling with a sliding window."""
+"""These rules cover max and average pooling with a sliding window.
+
+Each takes one of three ways:
+
+- A window that differs between the images, as in `F.avg_pool2d(x, x.shape[2:])`, is covered only if
+  it is each image's own size. That is global pooling, and needs no window.
+- If all images have one size, torch's own kernel runs on them as an ordinary batch.
+- Otherwise it runs on tiles, as a convolution does. Their padding is -inf for a maximum and 0 for a
+  mean, which is then corrected at each image's edges.
+"""
 
 import math
 

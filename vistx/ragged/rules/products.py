@@ -33,7 +33,7 @@ _BLOCK_LETTERS = "ZYXWVUzyxwvu"
 @rule(F.linear)
 def linear(func: Operation, x: Packed, weight: Tensor, bias: Tensor | None = None) -> Packed:
     """Apply a shared weight to the features of all images, as one matrix product."""
-    uniform_dims(x, -1)
+    uniform_dims(x, -1)  # this declines the call if the number of features varies
     require(weight.ndim == 2, "its weight is no matrix")
     rows = func(x.data.flatten(0, -2), weight, bias)
     return x.with_data(reshaped(rows, (*x.data.shape[:-1], len(weight))))
@@ -65,6 +65,7 @@ def matmul(func: Operation, a: Packed | Tensor, b: Packed | Tensor) -> Packed:
     matrix_sides = (a.shape[-2], a.shape[-1], b.shape[-1])
     if not any(map(is_varying, matrix_sides)):
         return apply_to_rows(torch.matmul, [a, b], shape)
+    # Zeros in the padding add nothing to the sums.
     operands = [(with_ndim(a, len(shape)), 0), (with_ndim(b, len(shape)), 0)]
     return run_in_blocks(torch.matmul, operands, shape)
 
@@ -111,7 +112,12 @@ def einsum(
 
     def einsum_of_blocks(*blocks: Tensor) -> Tensor:
         remaining = iter(blocks)
-        arguments = [next(remaining) if isinstance(x, Packed) else x for x in operands]
+        arguments = []
+        for operand in operands:
+            if isinstance(operand, Packed):
+                arguments.append(next(remaining))
+            else:
+                arguments.append(operand)
         return func(block_equation, *arguments)
 
     shape = [sides[letter] for letter in output_term]

@@ -62,7 +62,7 @@ def recurrent(
     time_dim = 1 if batch_first else 0
     batch_dim = 1 - time_dim
     require(is_same(x.shape[batch_dim], 1), "each image is a batch of several")
-    uniform_dims(x, 2)
+    uniform_dims(x, 2)  # this declines the call if the number of features varies
 
     grid = x.grid(time_dim, batch_dim)
     order = _sequence_order(grid.row_counts, x.data.device)
@@ -90,8 +90,9 @@ def _sequence_order(lengths: IntArray, device: torch.device) -> _SequenceOrder:
     """Return the indices for sequences of these lengths, with a single copy to the device."""
     longest_first = np.argsort(-lengths, kind="stable")
     ranks = longest_first.argsort()
-    steps = concatenated_ranges(lengths)  # of each row of the table
+    steps = concatenated_ranges(lengths)  # the time step of each row of the table
     batch_sizes = np.bincount(steps)
+    # In a PackedSequence, a row comes after all earlier steps, and after the longer sequences.
     rows_by_image = starts_of(batch_sizes)[steps] + ranks.repeat(lengths)
     rows_by_step = rows_by_image.argsort()
 

@@ -73,7 +73,10 @@ def _apply_along(
 
 
 def _reduced_shape(x: Packed, dims: Sequence[int]) -> list[int]:
-    return [1 if dim in dims else side for dim, side in enumerate(x.shape)]
+    shape = list(x.shape)
+    for dim in dims:
+        shape[dim] = 1
+    return shape
 
 
 def _apply_keepdim(result: _Result, dims: Sequence[int], keepdim: bool) -> _Result:
@@ -221,6 +224,8 @@ def reduce_mean(
     dtype = dtype or x.data.dtype
     require(dtype.is_floating_point, "it works on integers")
     sums = _sum_varying(x, dims, dtype)
+    # Each image is divided by its own count. The divisors are cached, since many layers need the
+    # same ones, and each copy to a GPU has a cost.
     count = math.prod(x.shape[d] for d in dims)
     [counts] = x.grid().as_array(count)
     key = (counts.tobytes(), len(x.shape), sums.data.dtype, sums.data.device)
@@ -234,6 +239,7 @@ def _sum_varying(x: Packed, dims: Sequence[int], dtype: torch.dtype) -> Packed:
     if dtype.is_floating_point:
         dtype = torch.promote_types(dtype, torch.float32)
     data = x.data.to(dtype)
+    # The uniform dimensions lie within a row, and are summed first, which leaves less to add up.
     dims_in_row = [dim for dim in dims if dim not in x.varying]
     if dims_in_row:
         data = data.sum(_data_dims(dims_in_row), keepdim=True)

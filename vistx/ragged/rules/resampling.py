@@ -171,8 +171,10 @@ def interpolate(
 
 def _scale_sides(sides: Sequence[Side], factors: Sequence[float]) -> list[Side]:
     """Multiply each side by its factor and round down, as torch does."""
-    pairs = zip(sides, factors, strict=True)
-    return [apply_per_image(math.floor, side * float(factor)) for side, factor in pairs]
+    scaled = []
+    for side, factor in zip(sides, factors, strict=True):
+        scaled.append(apply_per_image(math.floor, side * float(factor)))
+    return scaled
 
 
 @rule(

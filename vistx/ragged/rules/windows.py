@@ -83,6 +83,7 @@ class SlidingWindow:
         input_cost = inputs.shape[1] + _COPIES_PER_ROW_LOOKUP
         ratio = output_cost / input_cost
 
+        # The choice of sides depends on the layer's cost, but the tiles depend only on the sides.
         input_key = (inputs.dims, inputs.lengths.tobytes())
         output_key = (outputs.dims, outputs.lengths.tobytes())
         key = (window, device, input_key, output_key)
