@@ -12,6 +12,7 @@ from tests.helpers import devices, noise
 from tests.ragged.oracle import Calls
 from vistx import FCN, VistxError, find_leaks, output_shapes, pad_collate
 from vistx.data.outputs.sample import interpret
+from vistx.limits import LOCAL
 from vistx.models.comparison import PaddingComparison
 from vistx.models.runner import Runner
 from vistx.ragged.probing import rounding
@@ -87,7 +88,7 @@ def test_a_trial_tells_the_three_ways_apart():
 
 def test_a_batch_that_would_not_fit_is_refused_from_its_shapes():
     strips = [torch.zeros(3, 11, 100_000), torch.zeros(3, 100_000, 11)]
-    with pytest.raises(VistxError, match="over the limit"):
+    with pytest.raises(VistxError, match=rf"FCN .*limit.* {LOCAL.model_bytes / 1e9:g} GB"):
         PaddingComparison(Runner(FCN()), list(map(interpret, strips)), multiple=1, device="cpu")
 
 

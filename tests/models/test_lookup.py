@@ -35,12 +35,12 @@ def test_a_named_model_is_seeded_and_downloads_nothing(name):
 
 
 def test_pretrained_weights_come_from_torchvisions_cache_or_a_message_says_why_not(tmp_path):
-    with pytest.raises(VistxError, match=r"could not download.*squeezenet1_1.*no route"):
+    with pytest.raises(VistxError, match=r"squeezenet1_1.*no route"):
         named_model("squeezenet1_1", pretrained=True)
     stored = models.squeezenet1_1()
     file = models.SqueezeNet1_1_Weights.DEFAULT.url.rpartition("/")[2]
     (tmp_path / "hub" / "checkpoints" / file).write_bytes(b"<html>")
-    with pytest.raises(VistxError, match="checkpoints are damaged"):
+    with pytest.raises(VistxError, match=r"squeezenet1_1.*checkpoints.*damaged"):
         named_model("squeezenet1_1", pretrained=True)
     torch.save(stored.state_dict(), tmp_path / "hub" / "checkpoints" / file)
     assert same_weights(named_model("squeezenet1_1", pretrained=True), stored)
@@ -81,9 +81,9 @@ def test_weights_load_as_training_scripts_save_them(tmp_path, wrap):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (FCN(), "runs no code"),
-        ({"args": argparse.Namespace()}, "runs no code"),
-        ({"other.weight": torch.ones(1)}, "do not fit"),
+        (FCN(), r"w\.pt .*no state_dict"),
+        ({"args": argparse.Namespace()}, r"w\.pt .*no state_dict"),
+        ({"other.weight": torch.ones(1)}, r"w\.pt .*other\.weight"),
         (torch.ones(1), "got Tensor"),
         (b"", "damaged"),
         (b"hello", "damaged"),
@@ -133,5 +133,5 @@ def test_what_lies_beside_the_weights_is_passed_over_and_never_run(tmp_path, opt
 def test_torchscript_is_not_loaded(tmp_path, monkeypatch):
     torch.jit.script(torch.nn.Linear(1, 1)).save(tmp_path / "w.pt")
     monkeypatch.setattr(torch, "load", lambda *args, **kwargs: pytest.fail("it was loaded"))
-    with pytest.raises(VistxError, match="is a TorchScript archive"):
+    with pytest.raises(VistxError, match=r"w\.pt .*TorchScript"):
         load_weights(FCN(), tmp_path / "w.pt")

@@ -12,6 +12,7 @@ from torchvision.transforms.v2 import functional as F
 from tests.helpers import devices, noise, picture
 from vistx import FCN, VistxError, output_shapes
 from vistx.data.outputs.sample import interpret
+from vistx.limits import LOCAL
 from vistx.models.runner import Runner, available_devices
 from vistx.models.shapes import ShapeProbe
 from vistx.models.unet import UNet
@@ -46,7 +47,7 @@ def test_other_models_are_measured_and_left_as_they_were():
 
 @pytest.mark.parametrize("size", [(10, 10), (10, 500), (500, 6), (1, 1)])
 def test_too_small_names_the_minimum(size):
-    with pytest.raises(VistxError, match=f"at least 11×11.*got {size[0]}×{size[1]}"):
+    with pytest.raises(VistxError, match=f"least 11×11.* {size[0]}×{size[1]}$"):
         output_shapes(FCN(), [size])
 
 
@@ -67,10 +68,15 @@ def test_the_runner_explains_what_it_cannot_run():
             return super().forward(images)
 
     for model, image, device, message in [
-        (FCN(), noise(1, 20, 20), "cpu", r"\(3, H, W\) images, got 1×20×20"),
-        (FCN(), noise(3, 20, 20), "tpu", "device must be"),
-        (FCN(), torch.zeros(1).expand(3, 9000, 9000), "cpu", "over the limit"),
-        (Greedy(), noise(3, 20, 20), "cpu", "cpu ran out of memory"),
+        (FCN(), noise(1, 20, 20), "cpu", r"\(3, H, W\).* 1×20×20"),
+        (FCN(), noise(3, 20, 20), "tpu", "device.*tpu"),
+        (
+            FCN(),
+            torch.zeros(1).expand(3, 9000, 9000),
+            "cpu",
+            rf"FCN .*limit.* {LOCAL.model_bytes / 1e9:g} GB",
+        ),
+        (Greedy(), noise(3, 20, 20), "cpu", "^cpu .*memory"),
     ]:
         with pytest.raises(VistxError, match=message):
             Runner(model).run(interpret(image), device)
@@ -191,7 +197,7 @@ def test_a_model_that_needs_values_is_run_and_no_rule_is_claimed(make):
 
 
 def test_a_wrong_size_names_the_multiple():
-    with pytest.raises(VistxError, match=r"multiples of 8.*got 350×525"):
+    with pytest.raises(VistxError, match=r"multiples\D*8\D*350×525"):
         output_shapes(UNet(), [(350, 525)])
 
 
@@ -215,5 +221,5 @@ def test_a_device_that_lacks_an_operation_gives_way_to_the_cpu(monkeypatch):
 
     assert [runner.call(work, "auto") for _ in range(2)] == [[1, 3]] * 2
     assert (tried, runner.lacking) == (["meta", "cpu", "cpu"], {"meta"})
-    with pytest.raises(VistxError, match="fails"):
+    with pytest.raises(VistxError, match=r"^Identity .*\[3\]"):
         Runner(nn.Identity()).call(lambda _, on: torch.ones(2, device=on).view(3), "meta")

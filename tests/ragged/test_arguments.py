@@ -58,7 +58,7 @@ def test_second_images_may_be_a_padded_batch(wrap):
     images = images_of(SIZES)
     outputs = wrap(lambda x, pair: x + pair["right"])(images, {"right": vistx.pad_collate(images)})
     assert_all_near(outputs, [2 * image for image in images])
-    with pytest.raises(vistx.VistxError, match="must hold 3 images, got 2"):
+    with pytest.raises(vistx.VistxError, match=r"PaddedBatch\D*3\D*2$"):
         wrap(torch.add)(images, vistx.pad_collate(images[:2]))
 
 
@@ -78,7 +78,7 @@ def test_an_argument_that_is_named_as_shared_is_never_split(wrap):
 
 
 def test_a_shared_name_must_be_one_of_the_models():
-    with pytest.raises(vistx.VistxError, match=r"shared must name .* other, scale, got 'gains'"):
+    with pytest.raises(vistx.VistxError, match=r"^shared .*other, scale.*'gains'"):
         vistx.exact(Takes(torch.mul), shared=["gains"])
 
 
@@ -176,7 +176,7 @@ def test_a_model_that_takes_only_a_batch_of_one():
     assert_all_near(run(lambda x, gains: x * gains.view(-1, 1, 1, 1)), own)
     shared = [image - numbers(3, 1, 1) for image in images]
     assert_all_near(run(lambda x, mean: x - mean.view(3, 1, 1)), shared)
-    with pytest.raises(vistx.VistxError, match="cannot tell whether 'other'"):
+    with pytest.raises(vistx.VistxError, match=r"one image.*split=\['other'\]"):
         run(lambda x, mean: x - mean.view(-1, 1, 1))
 
 

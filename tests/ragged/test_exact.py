@@ -12,7 +12,7 @@ import vistx
 from tests.helpers import devices, varied_sizes
 from tests.ragged.oracle import SIZES, Calls, assert_near, check_exact, images_of
 from vistx.models.unet import UNet
-from vistx.ragged.grouping import Costs, regroup
+from vistx.ragged.grouping import GroupLimits, group_by_size
 
 
 def calibrated(model):
@@ -148,11 +148,14 @@ def test_the_callers_tensors_are_not_written_to():
 @pytest.mark.parametrize(
     ("images", "message"),
     [
-        (torch.rand(3, 20, 20), r"a list of tensors or a PaddedBatch, got a \(3, 20, 20\)"),
-        ([torch.rand(1, 3, 20, 20)], r"image 0 must be a \(C, H, W\) tensor"),
-        ([torch.rand(3, 20, 20), "cat.jpg"], "image 1 must be .* got str"),
-        ([torch.rand(3, 20, 20), torch.rand(1, 20, 20)], "differ only in height and width"),
-        ([torch.rand(3, 20, 20), torch.rand(3, 10, 30)], r"FCN fails on image 1, a \(3, 10, 30\)"),
+        (torch.rand(3, 20, 20), r"PaddedBatch.*\(3, 20, 20\)"),
+        ([torch.rand(1, 3, 20, 20)], r"image 0 .*\(1, 3, 20, 20\)"),
+        ([torch.rand(3, 20, 20), "cat.jpg"], "image 1 .* str$"),
+        (
+            [torch.rand(3, 20, 20), torch.rand(1, 20, 20)],
+            r"\(3, 20, 20\).*image 0.*\(1, 20, 20\).*image 1",
+        ),
+        ([torch.rand(3, 20, 20), torch.rand(3, 10, 30)], r"FCN .*image 1.*\(3, 10, 30\)"),
     ],
 )
 def test_bad_input_is_named(images, message):
@@ -163,7 +166,7 @@ def test_bad_input_is_named(images, message):
 @given(st.integers(1, 200), st.sampled_from([1e4, 1e5, 1e9]), st.sampled_from([5e3, 1e9]))
 def test_groups_hold_each_image_once_and_keep_near_their_limit(count, most, alone):
     sizes = varied_sizes(count)
-    groups = regroup(sizes, Costs(most, alone))
+    groups = group_by_size(sizes, GroupLimits(most, alone))
     assert sorted(index for group in groups for index in group) == list(range(count))
     for group in groups:
         areas = [int(sizes[i][0] * sizes[i][1]) for i in group]
@@ -173,7 +176,9 @@ def test_groups_hold_each_image_once_and_keep_near_their_limit(count, most, alon
 
 @pytest.mark.parametrize("collate", [list, vistx.pad_collate])
 def test_outputs_come_in_the_order_given_however_they_are_grouped(collate, monkeypatch):
-    monkeypatch.setattr(Costs, "of", lambda *_: Costs(most=2_000, alone=1_570))
+    monkeypatch.setattr(
+        GroupLimits, "for_model", lambda *_: GroupLimits(group_pixels=2_000, image_pixels=1_570)
+    )
     calls = []
     model = Calls(lambda x: calls.append(None) or x.mean((2, 3))).eval()
     images = images_of([(5, 5), (40, 40), (5, 6), (90, 3), (40, 39)])
@@ -250,7 +255,7 @@ def test_a_compiled_wrapper_stays_batched_and_a_compiled_model_says_why_not():
     model, images = nn.Conv2d(3, 2, 3).double(), images_of(SIZES)
     outputs = torch.compile(vistx.exact(model, strict=True), backend="eager")(images)
     assert_near(outputs[1], model(images[1][None])[0], 1e-9)
-    with pytest.raises(vistx.VistxError, match=r"it uses torch\.compile"):
+    with pytest.raises(vistx.VistxError, match=r"strict.*torch\.compile"):
         vistx.exact(torch.compile(model, backend="eager"), strict=True)(images)
 
 

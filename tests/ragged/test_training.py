@@ -105,7 +105,7 @@ def branch(x):
 def test_falling_back_warns_and_counts_each_image_once():
     ours = nn.Sequential(nn.BatchNorm2d(3), Calls(branch)).double()
     theirs, images = copy.deepcopy(ours), images_of(SIZES)
-    with pytest.warns(UserWarning, match="statistics from each image.*branches"):
+    with pytest.warns(UserWarning, match="^BatchNorm .*branches"):
         outputs = vistx.exact(ours)(images)
     assert_same_training(ours, outputs, theirs, [theirs(image[None])[0] for image in images])
 
@@ -120,7 +120,7 @@ def test_a_batch_norm_of_the_users_own_warns_too():
         def forward(self, x):
             return F.batch_norm(branch(x), self.running_mean, self.running_var, training=True)
 
-    with pytest.warns(UserWarning, match="statistics from each image"):
+    with pytest.warns(UserWarning, match="^BatchNorm .*statistics"):
         vistx.exact(Own().double())(images_of(SIZES))
 
 
@@ -163,7 +163,7 @@ def test_batch_norm_that_cannot_be_batched_warns():
         lambda x, norm: F.batch_norm(x, None, None, x.mean((0, 2, 3)), training=True),
         nn.BatchNorm1d(3),
     ).double()
-    with pytest.warns(UserWarning, match="statistics from each image.*batch_norm"):
+    with pytest.warns(UserWarning, match="^BatchNorm .*batch_norm"):
         vistx.exact(model, alone=True)(images_of(SIZES))
 
 
@@ -171,7 +171,7 @@ def test_a_model_that_cannot_train_image_by_image_says_so_and_is_unchanged():
     model = nn.Sequential(
         nn.BatchNorm2d(3), Calls(branch), nn.AdaptiveAvgPool2d(1), nn.BatchNorm2d(3)
     ).double()
-    with pytest.raises(vistx.VistxError, match=r"cannot train under exact.*branches"):
+    with pytest.raises(vistx.VistxError, match=r"^Sequential .*BatchNorm.*branches"):
         vistx.exact(model)(images_of(SIZES))
     assert not model[0].num_batches_tracked
     assert not model[0].running_mean.any()

@@ -1,1 +1,13 @@
-"""The built-in model, and what a model does to sizes."""
+"""Find out what a model does with images of different sizes, and run it for the workbench.
+
+- `lookup` gets a model by its name or import path, and `checkpoints` reads its weights. `fcn` and
+  `unet` are the two built-in models.
+- `shapes` finds a model's output shapes without pixels, and `needs` the sizes that it takes.
+- `leaks` finds how padding changes a model's output, and in which layer. `cropping` takes an
+  image's own part out of a padded output.
+- `runner` runs a copy of a model on a device, within limits of memory and time. `comparison` uses
+  it to compare padding and `exact` with each image alone.
+- `outputs`, `detectors` and `random_guard` serve the others.
+
+Nothing here changes the user's model or random state.
+"""

@@ -1,9 +1,18 @@
-"""Read the weights in a checkpoint, and run no code from it."""
+"""Read the weights in a checkpoint, and run no code from it.
+
+A checkpoint is a pickle, and unpickling can call any function. `torch.load(weights_only=True)` is
+safe, but refuses a file that holds another object beside the weights, such as the script's options:
+
+    torch.save({"model": model.state_dict(), "args": args}, path)
+
+Such a file is read again with an unpickler that builds only tensors and plain containers. It makes
+an empty placeholder of everything else.
+"""
 
 import pickle
 from collections import OrderedDict
 from types import SimpleNamespace
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import torch
 
@@ -11,19 +20,22 @@ from vistx._compat import is_torchscript
 from vistx.errors import VistxError
 from vistx.images.files import StrPath
 
-UNLOADABLE = (pickle.UnpicklingError, RuntimeError, EOFError, LookupError)
+DAMAGED_FILE_ERRORS = (pickle.UnpicklingError, RuntimeError, EOFError, LookupError)
+"""torch raises these when it loads a file that is cut short, or is no checkpoint."""
 
+# Training scripts usually save the weights under one of these keys.
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model")
+# A pickle builds its tensors by these functions of `torch._utils`.
 _TENSOR_BUILDERS = ("_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_parameter")
 
 
-def read_state_dict(path: StrPath) -> dict[str, Any]:
-    """Return the state_dict that a file is or holds. All else in it is passed over."""
-    return _state_dict_in(_read(path), path)
+def read_state_dict(path: StrPath) -> dict[str, object]:
+    """Return the state_dict that a file is or holds. All else in the file is skipped."""
+    checkpoint = _read_checkpoint(path)
+    return _find_state_dict(checkpoint, path)
 
 
-def _read(path: StrPath) -> object:
-    tensors_only = SimpleNamespace(__name__="pickle", Unpickler=_Unpickler, load=_unpickle)
+def _read_checkpoint(path: StrPath) -> object:
     try:
         if is_torchscript(path):  # torch.load would run its code, whatever the unpickler
             raise VistxError(
@@ -33,30 +45,39 @@ def _read(path: StrPath) -> object:
         try:
             return torch.load(path, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError:
-            return torch.load(path, "cpu", tensors_only, weights_only=False)
-    except VistxError:
+            return _load_only_tensors(path)
+    except VistxError:  # it is a ValueError, which the next clause would catch
         raise
-    except (*UNLOADABLE, ValueError, TypeError, AttributeError) as error:
+    except (*DAMAGED_FILE_ERRORS, ValueError, TypeError, AttributeError) as error:
         raise VistxError(
             f"{path} is damaged, or is no checkpoint of torch.save; save the weights with "
             "torch.save(model.state_dict(), path)"
         ) from error
 
 
-def _state_dict_in(checkpoint: object, path: StrPath) -> dict[str, Any]:
+def _load_only_tensors(path: StrPath) -> object:
+    # torch takes an unpickler only as part of an object that looks like the pickle module.
+    pickle_module = SimpleNamespace(__name__="pickle", Unpickler=_TensorUnpickler, load=_unpickle)
+    return torch.load(path, map_location="cpu", pickle_module=pickle_module, weights_only=False)
+
+
+def _find_state_dict(checkpoint: object, path: StrPath) -> dict[str, object]:
+    """Return the state_dict under a usual key, or the only one inside, or the checkpoint itself."""
     if not isinstance(checkpoint, dict):
         raise VistxError(f"{path} must hold a state_dict, got {type(checkpoint).__name__}")
     for key in _USUAL_KEYS:
         if _is_state_dict(checkpoint.get(key)):
             return checkpoint[key]
-    nested = [key for key, value in checkpoint.items() if _is_state_dict(value)]
-    if len(nested) == 1:
-        return checkpoint[nested[0]]
-    if nested:
+
+    keys = [key for key, value in checkpoint.items() if _is_state_dict(value)]
+    if len(keys) == 1:
+        return checkpoint[keys[0]]
+    if len(keys) > 1:
         raise VistxError(
-            f"{path} holds several state_dicts ({', '.join(map(repr, nested))}); save the one "
+            f"{path} holds several state_dicts ({', '.join(map(repr, keys))}); save the one "
             "to use in a file of its own"
         )
+
     if not _is_state_dict(checkpoint):
         raise VistxError(
             f"{path} holds no state_dict, and vistx runs no code from a file to build a model; "
@@ -66,15 +87,20 @@ def _state_dict_in(checkpoint: object, path: StrPath) -> dict[str, Any]:
 
 
 def _is_state_dict(value: object) -> bool:
+    """Return whether a value is a dict with names for keys that holds at least one tensor."""
     if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
         return False
     return any(map(torch.is_tensor, value.values()))
 
 
-class _Skipped(dict[Any, Any]):
-    """What stands for any object beside the weights, such as a NumPy scalar or the options."""
+class _SkippedObject(dict[object, object]):
+    """This placeholder stands for any object beside the weights, such as a NumPy scalar.
 
-    def __new__(cls, *args: object, **kwargs: object) -> "_Skipped":
+    It accepts all that a pickle may do to build an object: call it, set its state or its items, add
+    to it, and use it as a key.
+    """
+
+    def __new__(cls, *args: object, **kwargs: object) -> Self:
         return super().__new__(cls)
 
     def _ignore(self, *args: object, **kwargs: object) -> None:
@@ -84,19 +110,19 @@ class _Skipped(dict[Any, Any]):
     __hash__ = object.__hash__  # type: ignore[assignment]
 
 
-class _Unpickler(pickle.Unpickler):
-    """An unpickler that builds tensors and plain containers, and imports nothing else."""
+class _TensorUnpickler(pickle.Unpickler):
+    """This unpickler builds tensors and plain containers, and imports nothing else."""
 
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) == ("collections", "OrderedDict"):
+    def find_class(self, module: str, name: str) -> object:
+        if module == "collections" and name == "OrderedDict":
             return OrderedDict
         if module == "torch._utils" and name in _TENSOR_BUILDERS:
             builder = super().find_class(module, name)
             return lambda *args: builder(*args)  # so that the file cannot set its attributes
         if module == "torch" and isinstance(vars(torch).get(name), torch.dtype):
             return vars(torch)[name]
-        return _Skipped
+        return _SkippedObject
 
 
 def _unpickle(file: IO[bytes], **options: Any) -> object:
-    return _Unpickler(file, **options).load()
+    return _TensorUnpickler(file, **options).load()

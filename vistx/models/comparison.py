@@ -1,140 +1,212 @@
-"""One batch run in three ways: each image alone, plainly padded, and exact."""
+"""Run one batch in three ways, and compare their outputs, times and gradients.
 
+- "alone" runs each image by itself. It is the reference for the other two.
+- "padded" runs the plainly padded batch, and crops each output.
+- "exact" runs the batch through `vistx.exact`.
+"""
+
+import math
 import time
 from collections.abc import Callable, Sequence
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from vistx._compat import cached_property
 from vistx.batching.collate import pad_collate
 from vistx.batching.padded import PaddedBatch
 from vistx.errors import VistxError
-from vistx.models.cropping import Tokens, crop
-from vistx.models.leaks import Leak, find_leak, main_output
+from vistx.models.cropping import TokenLayout, crop_output
+from vistx.models.leaks import Leak, find_leak
+from vistx.models.outputs import drop_batch_dim, main_output
 from vistx.models.runner import Runner, pick_device
 from vistx.models.shapes import Shape
 from vistx.ragged.forward import Fallback
-from vistx.ragged.inputs import without_batch
 from vistx.ragged.isolation.draws import SteadyDraws
 from vistx.ragged.module import exact
 from vistx.records.sample import Sample
 from vistx.transforms._sizes import Size, round_up
 
-Way = Callable[[], list[torch.Tensor]]
+_Way = Callable[[], list[Tensor]]
+"""A way runs the batch, and returns each image's first output."""
+
+# The quickest round counts, since the first run at a new size also sets up its kernels.
+_TIMED_ROUNDS = 2
 
 
 def padded_size(sizes: Sequence[Sequence[int]], multiple: int) -> Size:
-    height, width = (round_up(max(sides), multiple) for sides in zip(*sizes, strict=True))
-    return height, width
-
-
-def _own_part(
-    outputs: torch.Tensor, index: int, shape: Shape, tokens: Tokens | None
-) -> torch.Tensor:
-    """One image's output, where `shape` still has the batch dimension if that is not the first."""
-    if outputs.ndim > len(shape):
-        outputs = outputs[index]
-    elif 1 in shape:
-        outputs = outputs.narrow(shape.index(1), index, 1)
-    return crop(outputs, shape, tokens)
+    """Return the least (height, width) that holds all these sizes, rounded up to a multiple."""
+    heights, widths = zip(*sizes, strict=True)
+    return round_up(max(heights), multiple), round_up(max(widths), multiple)
 
 
 class PaddingComparison:
-    """Each result is computed when it is first asked for, and refused first if it is too large."""
+    """This class compares plain padding and `exact` with each image alone, for one batch.
+
+    Each result is computed when it is first asked for. One that would need too much memory is
+    refused with a VistxError before anything runs.
+
+    Args:
+        runner: It runs the model.
+        samples: The images of the batch.
+        multiple: The padded batch's height and width are rounded up to a multiple of this.
+        device: The name of a device, or "auto".
+
+    Attributes:
+        fallbacks: What ran image by image in the last run through `exact`.
+    """
 
     def __init__(
         self, runner: Runner, samples: Sequence[Sample], multiple: int, device: str
     ) -> None:
-        self._runner, self._device, self._count = runner, pick_device(device), len(samples)
-        self._shapes = [runner.shapes(sample).output for sample in samples]
-        inputs = [runner.as_input(sample) for sample in samples]
-        self._padded = runner.probe.shapes(padded_size([x.shape[1:] for x in inputs], multiple))
-        runner.check_memory(self._padded)
-        self._batch: PaddedBatch = pad_collate(inputs, multiple=multiple)
+        self.fallbacks: list[Fallback] = []
+        self._runner = runner
+        self._device = pick_device(device)
+        self._image_count = len(samples)
+        self._output_shapes = [runner.shapes(sample).output for sample in samples]
         self._leaks: dict[int, Leak] = {}
-        self.fallbacks: list[Fallback] = []  # of the last exact run
+
+        images = [runner.as_input(sample) for sample in samples]
+        sizes = [image.shape[1:] for image in images]
+        self._padded_shapes = runner.probe.shapes(padded_size(sizes, multiple))
+        runner.check_memory(self._padded_shapes)
+        self._batch: PaddedBatch = pad_collate(images, multiple=multiple)
 
     @property
     def lacking(self) -> str:
-        """The chosen device, if it lacks an operation, so that the CPU ran in its place."""
-        return self._device if self._device in self._runner.lacking else ""
+        """The chosen device if it lacks an operation, so that the CPU ran in its place, or ""."""
+        if self._device in self._runner.lacking:
+            return self._device
+        return ""
 
     def leak(self, index: int) -> Leak:
+        """Return one image's output alone and padded."""
+
+        def find(model: nn.Module, device: str) -> Leak:
+            return find_leak(model, self._batch.to(device), index)
+
         if index not in self._leaks:
-            self._leaks[index] = self._runner.call(
-                lambda model, device: find_leak(model, self._batch.to(device), index), self._device
-            )
+            self._leaks[index] = self._runner.call(find, self._device)
         return self._leaks[index]
 
     @cached_property
-    def exact_outputs(self) -> list[torch.Tensor]:
-        with torch.no_grad(), SteadyDraws():  # as for the leaks, with which they are compared
-            outputs = self._runner.call(lambda *on: self._ways(*on)["exact"](), self._device)
+    def exact_outputs(self) -> list[Tensor]:
+        """Each image's first output through `exact`, on the CPU."""
+
+        def run_exact(model: nn.Module, device: str) -> list[Tensor]:
+            ways = self._make_ways(model, device)
+            return ways["exact"]()
+
+        # The outputs are compared with those of `leak`, whose random values are constants too.
+        with torch.no_grad(), SteadyDraws():
+            outputs = self._runner.call(run_exact, self._device)
         return [output.cpu() for output in outputs]
 
     @cached_property
     def seconds(self) -> dict[str, float]:
-        self._runner.check_memory(self._padded, self._count)
+        """The time that a forward pass of the batch takes in each way."""
+        self._runner.check_memory(self._padded_shapes, self._image_count)
         with torch.no_grad():
-            return self._runner.call(self._seconds, self._device)
+            return self._runner.call(self._time_ways, self._device)
 
     @cached_property
     def gradient_errors(self) -> dict[str, float]:
-        """How far the parameters' gradient is from that of the images alone, over its length."""
-        self._runner.check_memory(self._padded, self._count)
-        for index in range(self._count):
-            self.leak(index)  # which finds how to crop
+        """The relative error of the parameters' gradient, for "padded" and for "exact".
+
+        It is the distance from the gradient of the images alone, over that gradient's norm.
+        """
+        self._runner.check_memory(self._padded_shapes, self._image_count)
+        for index in range(self._image_count):
+            self.leak(index)  # this finds how to crop the image's padded output
         with torch.enable_grad(), SteadyDraws():
-            gradients = self._runner.call(self._gradients, self._device)
-        alone = gradients.pop("alone")
-        length = alone.norm().item() or 1
-        return {name: (each - alone).norm().item() / length for name, each in gradients.items()}
+            gradients = self._runner.call(self._compute_gradients, self._device)
 
-    def _seconds(self, model: nn.Module, device: str) -> dict[str, float]:
-        """The better of two runs, since the first at a new size also sets up its kernels."""
-        ways = self._ways(model, device)
-        rounds = [{name: _time(way, device) for name, way in ways.items()} for _ in range(2)]
-        return {name: min(each[name] for each in rounds) for name in ways}
+        reference = gradients.pop("alone")
+        reference_norm = reference.norm().item() or 1
+        errors = {}
+        for name, gradient in gradients.items():
+            errors[name] = (gradient - reference).norm().item() / reference_norm
+        return errors
 
-    def _gradients(self, model: nn.Module, device: str) -> dict[str, torch.Tensor]:
-        ways = self._ways(model, device)
+    def _time_ways(self, model: nn.Module, device: str) -> dict[str, float]:
+        ways = self._make_ways(model, device)
+        quickest = dict.fromkeys(ways, math.inf)
+        for _ in range(_TIMED_ROUNDS):
+            for name, way in ways.items():
+                quickest[name] = min(quickest[name], _measure_seconds(way, device))
+        return quickest
+
+    def _compute_gradients(self, model: nn.Module, device: str) -> dict[str, Tensor]:
+        """Return for each way the gradient of all parameters, as one vector on the CPU.
+
+        The loss is the sum over the images of each output's mean square.
+        """
+        ways = self._make_ways(model, device)
         if self._runner.probe.is_lazy:
-            ways["alone"]()  # which makes its parameters
-        if not (parameters := list(model.requires_grad_().parameters())):
+            ways["alone"]()  # this makes the model's parameters
+        model.requires_grad_()
+        parameters = list(model.parameters())
+        if not parameters:
             raise VistxError(f"{self._runner.probe.name} has no parameters")
+
         gradients = {}
         for name, way in ways.items():
-            loss = torch.stack([output.float().square().mean() for output in way()]).sum()
+            image_losses = [output.float().square().mean() for output in way()]
+            loss = torch.stack(image_losses).sum()
             if not loss.requires_grad:
                 raise VistxError(f"{self._runner.probe.name}'s first output has no gradient")
             parts = torch.autograd.grad(loss, parameters, materialize_grads=True)
-            gradients[name] = torch.cat([part.flatten() for part in parts]).cpu().double()
+            vector = torch.cat([part.flatten() for part in parts])
+            gradients[name] = vector.cpu().double()
         return gradients
 
-    def _ways(self, model: nn.Module, device: str) -> dict[str, Way]:
-        batch, wrapper = self._batch.to(device), exact(model)
-        tokens = {index: leak.tokens for index, leak in self._leaks.items()}
+    def _make_ways(self, model: nn.Module, device: str) -> dict[str, _Way]:
+        """Return the three ways by name. The model gets copies, since it may write to its input."""
+        batch = self._batch.to(device)
+        wrapper = exact(model)
+        layouts = {index: leak.token_layout for index, leak in self._leaks.items()}
 
-        def alone() -> list[torch.Tensor]:
-            images = (image[None].clone() for image in batch.unpad())
-            return [without_batch(main_output(model(image))) for image in images]
+        def run_alone() -> list[Tensor]:
+            outputs = []
+            for image in batch.unpad():
+                output = main_output(model(image[None].clone()))
+                outputs.append(drop_batch_dim(output))
+            return outputs
 
-        def padded() -> list[torch.Tensor]:
-            outputs = main_output(model(batch.data.clone()))
-            return [_own_part(outputs, i, x, tokens.get(i)) for i, x in enumerate(self._shapes)]
+        def run_padded() -> list[Tensor]:
+            batch_output = main_output(model(batch.data.clone()))
+            outputs = []
+            for index, shape in enumerate(self._output_shapes):
+                outputs.append(_own_output(batch_output, index, shape, layouts.get(index)))
+            return outputs
 
-        def exactly() -> list[torch.Tensor]:
+        def run_exact() -> list[Tensor]:
             outputs = wrapper(batch)
             self.fallbacks = wrapper.fallbacks
             return [main_output(output) for output in outputs]
 
-        return {"alone": alone, "padded": padded, "exact": exactly}
+        return {"alone": run_alone, "padded": run_padded, "exact": run_exact}
 
 
-def _time(way: Way, device: str) -> float:
+def _own_output(
+    batch_output: Tensor, index: int, shape: Shape, layout: TokenLayout | None
+) -> Tensor:
+    """Return one image's part of a padded batch's output, cropped to the shape that it has alone.
+
+    That shape still has the batch dimension if it does not come first, as in (T, 1, classes).
+    """
+    output = batch_output
+    if batch_output.ndim > len(shape):
+        output = batch_output[index]
+    elif 1 in shape:
+        batch_dim = shape.index(1)
+        output = batch_output.narrow(batch_dim, index, 1)
+    return crop_output(output, shape, layout)
+
+
+def _measure_seconds(way: _Way, device: str) -> float:
     start = time.perf_counter()
     way()
     if device != "cpu":
-        torch.accelerator.synchronize()
+        torch.accelerator.synchronize()  # an accelerator works on after the call has returned
     return time.perf_counter() - start

@@ -1,15 +1,16 @@
-"""How many classes a detector has, which the shape of its output does not show."""
+"""Find how many classes a detector has, which the shape of its output does not show."""
 
 from typing import NamedTuple
 
 from torch import nn
 
-# In torchvision: a head of the two-stage detectors, of RetinaNet and FCOS, and of SSD.
-_HEADS = (
-    ("box_predictor.cls_score", "out_features"),
-    ("classification_head", "num_classes"),
-    ("classification_head", "num_columns"),
+# For torchvision's detectors: how the name of the head ends, and its attribute for the classes.
+_TORCHVISION_HEADS = (
+    ("box_predictor.cls_score", "out_features"),  # Faster R-CNN and the other two-stage detectors
+    ("classification_head", "num_classes"),  # RetinaNet and FCOS
+    ("classification_head", "num_columns"),  # SSD
 )
+# The name of a Hugging Face detector's class ends in one of these.
 _HUGGING_FACE_TASKS = (
     "ForObjectDetection",
     "ForSegmentation",
@@ -19,18 +20,29 @@ _HUGGING_FACE_TASKS = (
 
 
 class DetectedClasses(NamedTuple):
+    """These are the classes that a detector tells apart.
+
+    Attributes:
+        number: How many classes there are.
+        has_background: Whether class 0 is the background, which `number` then includes.
+    """
+
     number: int
-    has_background: bool  # as class 0
+    has_background: bool
 
 
-def detected_classes(model: nn.Module) -> DetectedClasses | None:
-    """Return None unless the model is or holds a detector of torchvision or Hugging Face."""
+def find_detected_classes(model: nn.Module) -> DetectedClasses | None:
+    """Return the classes of a torchvision or Hugging Face detector, which may be a submodule.
+
+    Return None for any other model.
+    """
     for name, layer in model.named_modules():
         if _is_hugging_face_detector(layer):
             return DetectedClasses(layer.config.num_labels, has_background=False)
-        for ending, attribute in _HEADS:
-            is_torchvisions = type(layer).__module__.startswith(("torchvision.", "torch."))
-            if is_torchvisions and name.endswith(ending) and hasattr(layer, attribute):
+        if not type(layer).__module__.startswith(("torchvision.", "torch.")):
+            continue
+        for ending, attribute in _TORCHVISION_HEADS:
+            if name.endswith(ending) and hasattr(layer, attribute):
                 return DetectedClasses(getattr(layer, attribute), has_background=True)
     return None
 
@@ -40,4 +52,4 @@ def _is_hugging_face_detector(layer: nn.Module) -> bool:
     takes_prompts = hasattr(config, "text_config")  # then its classes are the words it is given
     if takes_prompts or not hasattr(config, "num_labels"):
         return False
-    return any(kind.__name__.endswith(_HUGGING_FACE_TASKS) for kind in type(layer).__mro__)
+    return any(base.__name__.endswith(_HUGGING_FACE_TASKS) for base in type(layer).__mro__)

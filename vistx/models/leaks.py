@@ -1,14 +1,29 @@
-"""What plain padding does to a model's outputs, and the layer at which it gets in."""
+"""Find how plain padding changes a model's outputs, and in which layer it gets in.
+
+The usual advice is to pad a batch with zeros and crop each output. Padding **leaks** if the cropped
+output differs from the one that the image gets alone. Here a white 2x2 image is padded to 4x4. The
+ReLU leaves its pixels as they are, but the pooling gives 4 / 16 in place of 1:
+
+    >>> model = nn.Sequential(nn.ReLU(), nn.AdaptiveAvgPool2d(1))
+    >>> report = find_leaks(model, [torch.ones(1, 2, 2), torch.ones(1, 4, 4)])
+    >>> report.errors, report.first_layer
+    ([0.75, 0.0], '1')
+
+Each image runs twice, with a hook on every layer. The first run is of the image alone, and keeps
+each layer's output. The second is of the padded image, and compares each layer's cropped output
+with the one that was kept.
+"""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from vistx._compat import unless_compiled
 from vistx.batching.collate import pad_collate
@@ -16,24 +31,29 @@ from vistx.batching.padded import PaddedBatch
 from vistx.data.randomness.generators import OwnStates, all_seeded
 from vistx.data.randomness.global_state import Generator, random_state
 from vistx.errors import VistxError
-from vistx.models.cropping import MapSizes, Tokens, crop, flattens
-from vistx.models.shapes import first_tensor, hookable_layers
-from vistx.ragged.inputs import Images, as_images, device_of, run_alone, without_batch
+from vistx.models.cropping import MapSizes, TokenLayout, crop_output
+from vistx.models.outputs import drop_batch_dim, first_tensor, hookable_layers, main_output
+from vistx.ragged.inputs import Images, check_images, device_of, run_alone
 from vistx.ragged.isolation.copies import copy_model, is_lazy
-from vistx.ragged.isolation.draws import SteadyArrays, SteadyDraws, outside_states
+from vistx.ragged.isolation.draws import SteadyArrays, SteadyDraws, non_torch_states
 from vistx.ragged.isolation.rollback import generators_of, rolled_back
-from vistx.ragged.probing.rounding import rounding
+from vistx.ragged.probing.rounding import rounding_tolerance
+
+# An output with this many dimensions or more is taken for maps, as (N, C, H, W).
+_MAP_DIMS = 4
 
 
 @dataclass(frozen=True)
 class LeakReport:
-    """What padding does to a model's output; of several outputs, to the first.
+    """A LeakReport says what padding does to a model's output, or to the first of several.
 
     Attributes:
         errors: For each image, the largest absolute change of an output value.
-        first_layer: The name of the first layer whose real outputs change; None if none does.
-        changed_classes: For a classifier: by image, its class alone and padded, where they differ.
-        differences: For each image, the absolute change; of a (C, H, W) output, its (H, W) maximum.
+        first_layer: The name of the first layer whose real outputs change, or None if none does.
+        changed_classes: For a classifier, the (class alone, class padded) of each image for which
+            they differ, by the image's index.
+        differences: For each image, the absolute change of each value. For a (C, H, W) output it is
+            an (H, W) map of the largest change in any channel.
     """
 
     errors: list[float]
@@ -42,14 +62,28 @@ class LeakReport:
     differences: list[torch.Tensor] = field(repr=False)
 
 
-class Leak(NamedTuple):
-    """One image's first output, on the CPU."""
+class LeakingLayer(NamedTuple):
+    """This is a layer whose output padding changes, with its position in the order of running."""
 
-    alone: torch.Tensor
-    padded: torch.Tensor  # cropped to the shape of `alone`
-    layer: tuple[int, str] | None
-    """The first that differs: its place in the order of running, and its name."""
-    tokens: Tokens | None  # how the output was cropped, if not to its corner
+    position: int
+    name: str
+
+
+class Leak(NamedTuple):
+    """A Leak compares one image's first output alone and padded. The two may be equal.
+
+    Attributes:
+        alone: The output for the image alone, on the CPU and without the batch dimension.
+        padded: The output for the padded image, cropped to the shape of `alone`.
+        layer: The first layer whose output differs, or None if none does.
+        token_layout: How the output was cropped, or None if it was cropped to its corner.
+        rounding: The largest difference that rounding can account for, on the device that ran.
+    """
+
+    alone: Tensor
+    padded: Tensor
+    layer: LeakingLayer | None
+    token_layout: TokenLayout | None
     rounding: float
 
 
@@ -65,52 +99,88 @@ def find_leaks(model: nn.Module, images: Images) -> LeakReport:
     """
     if not isinstance(model, nn.Module):
         raise VistxError(f"find_leaks needs an nn.Module, got {type(model).__name__}")
-    if not (items := as_images(images)):
+    tensors = check_images(images)
+    if not tensors:
         raise VistxError("find_leaks needs at least one image, got none")
-    batch = images if isinstance(images, PaddedBatch) else pad_collate(items)
+    batch = images if isinstance(images, PaddedBatch) else pad_collate(tensors)
+
     with random_state(0):
         if is_lazy(model):  # running it would set it up
             model = copy_model(model)
-        return summarize([find_leak(model, batch, index) for index in range(len(batch))])
+        # The images run one at a time, so that few layer outputs are held at once.
+        leaks = [find_leak(model, batch, index) for index in range(len(batch))]
+        return summarize(leaks)
 
 
 def summarize(leaks: list[Leak]) -> LeakReport:
+    """Make one report of the leaks of a batch's images."""
     differences = [difference(leak.alone, leak.padded) for leak in leaks]
-    classes = {
-        index: (int(leak.alone.argmax()), int(leak.padded.argmax()))
-        for index, leak in enumerate(leaks)
-        if leak.alone.ndim == 1 and len(leak.alone) > 1
-    }
-    return LeakReport(
-        errors=[each.max().item() if each.numel() else 0 for each in differences],
-        first_layer=min((leak.layer for leak in leaks if leak.layer), default=(0, None))[1],
-        changed_classes={index: pair for index, pair in classes.items() if pair[0] != pair[1]},
-        differences=differences,
-    )
+    errors: list[float] = []
+    for change in differences:
+        errors.append(change.max().item() if change.numel() > 0 else 0)
+
+    changed_classes = {}
+    for index, leak in enumerate(leaks):
+        has_class_scores = leak.alone.ndim == 1 and len(leak.alone) > 1
+        if not has_class_scores:
+            continue
+        class_alone = int(leak.alone.argmax())
+        class_padded = int(leak.padded.argmax())
+        if class_alone != class_padded:
+            changed_classes[index] = (class_alone, class_padded)
+
+    layers = [leak.layer for leak in leaks if leak.layer is not None]
+    first_layer = min(layers).name if layers else None
+    return LeakReport(errors, first_layer, changed_classes, differences)
+
+
+def difference(expected: Tensor, actual: Tensor) -> Tensor:
+    """Return the absolute change of each value, which is infinite where only one of two is NaN.
+
+    For (C, H, W) tensors, return an (H, W) map of the largest change in any channel.
+    """
+    dtype = torch.promote_types(expected.dtype, torch.float32)  # MPS has no float64
+    change = (actual.to(dtype) - expected.to(dtype)).abs().float()
+    change = change.nan_to_num(nan=math.inf, posinf=math.inf)
+    is_same = (actual == expected) | (actual.isnan() & expected.isnan())
+    change.masked_fill_(is_same, 0)
+    if change.ndim == 3:
+        return change.amax(0)
+    return change
 
 
 def find_leak(model: nn.Module, batch: PaddedBatch, index: int) -> Leak:
-    """Compare one image alone and padded. One at a time, so that few layer outputs are held."""
+    """Compare one image of a batch alone and padded.
+
+    Random values would differ between the two runs, and look like a leak. Those of torch are always
+    replaced by constants. Those of `random` and NumPy are dealt with only if the model draws any.
+    """
+    # Seeding takes the lock on the random state, so the first try does without.
     generators = generators_of(model)
-    # To seed takes the lock on the random state, so that is only for a model that needs it.
     with OwnStates(generators):
-        before = outside_states(generators)
-        leak = _compare(model, batch, index, nullcontext)
+        before = non_torch_states(generators)
+        leak = _compare_runs(model, batch, index, around_run=nullcontext)
         if not before.has_moved():
             return leak
 
-    ends: list[OwnStates] = []
-
-    @contextmanager
-    def seeded() -> Iterator[None]:
-        with all_seeded(0, generators):
-            yield
-            ends.append(outside_states(generators))
-
-    leak = _compare(model, batch, index, seeded)
-    if ends[0].is_at(ends[1]):
+    # One seed for both runs is enough if they draw equally many values.
+    end_states: list[OwnStates] = []
+    seeded = partial(_seeded, generators, end_states)
+    leak = _compare_runs(model, batch, index, around_run=seeded)
+    after_alone, after_padded = end_states
+    if after_alone.is_at(after_padded):
         return leak
-    return _compare(model, batch, index, partial(_with_steady_arrays, generators))
+
+    # The draws depend on the size, as with noise for each pixel.
+    return _compare_runs(model, batch, index, around_run=partial(_with_steady_arrays, generators))
+
+
+@contextmanager
+def _seeded(generators: list[Generator], end_states: list[OwnStates]) -> Iterator[None]:
+    """Seed all generators for one run, and append the states that it ends in to a list."""
+    with all_seeded(0, generators):
+        yield
+        end_states.append(non_torch_states(generators))
 
 
 @contextmanager
@@ -119,94 +189,144 @@ def _with_steady_arrays(generators: list[Generator]) -> Iterator[None]:
         yield
 
 
-def _compare(
+def _compare_runs(
     model: nn.Module,
     batch: PaddedBatch,
     index: int,
-    steadied: Callable[[], AbstractContextManager[None]],
+    around_run: Callable[[], AbstractContextManager[None]],
 ) -> Leak:
-    device, image = device_of(model), batch.unpad()[index]
-    own, whole = MapSizes(image), MapSizes(batch.data)
-    recorded: dict[str, list[torch.Tensor]] = {}
-    compared: list[tuple[str, bool]] = []
+    """Run one image alone and padded, each inside a new `around_run()`, and compare the runs."""
+    device = device_of(model)
+    image = batch.unpad()[index]
+    own_sizes = MapSizes(image)
+    padded_sizes = MapSizes(batch.data)
+    layers = _LayerComparison(own_sizes, padded_sizes)
 
-    def record(name: str, output: torch.Tensor) -> None:
-        recorded.setdefault(name, []).append(output.clone())  # the next layer may work in place
+    def run(pixels: Tensor, sizes: MapSizes, on_output: Callable[[str, Tensor], None]) -> Tensor:
+        with rolled_back(model), around_run(), _watching_layers(model, sizes, on_output):
+            output = run_alone(model, pixels.to(device), index)
+            return main_output(output).clone()  # the rollback may overwrite a buffer
 
-    def compare(name: str, output: torch.Tensor) -> None:
-        alone = recorded.get(name, [])
-        compared.append((name, bool(alone) and _differs(alone.pop(0), output, own.tokens(whole))))
+    with _in_eval_mode(model), torch.no_grad(), SteadyDraws():
+        alone = run(image, own_sizes, layers.keep_alone)
+        padded = run(batch.data[index], padded_sizes, layers.compare_padded)
 
-    # What a model draws would differ with the size, and look like a leak.
-    with _in_eval(model), torch.no_grad(), SteadyDraws():
-        with rolled_back(model), steadied(), _watching(model, own, record):
-            alone = main_output(run_alone(model, image.to(device), index)).clone()
-        with rolled_back(model), steadied(), _watching(model, whole, compare):
-            padded = main_output(run_alone(model, batch.data[index].to(device), index)).clone()
-    tokens = _closest(alone, padded, own.tokens(whole))
-    padded = crop(padded, alone.shape, tokens)
-    compared.append((type(model).__name__, _differs(alone, padded, ())))
-    layer = next(((place, name) for place, (name, leaks) in enumerate(compared) if leaks), None)
-    outputs = without_batch(alone).cpu(), without_batch(padded).cpu()
-    return Leak(*outputs, layer, tokens, rounding(alone))
-
-
-def main_output(output: object) -> torch.Tensor:
-    if (tensor := first_tensor(output)) is None:
-        raise VistxError(f"the model must return a tensor, got {type(output).__name__}")
-    return tensor
-
-
-def difference(expected: torch.Tensor, actual: torch.Tensor) -> torch.Tensor:
-    """Return the absolute change, which is infinite where only one of them is NaN."""
-    dtype = torch.promote_types(expected.dtype, torch.float32)  # MPS has no float64
-    change = (actual.to(dtype) - expected.to(dtype)).abs().float().nan_to_num(math.inf, math.inf)
-    change.masked_fill_((actual == expected) | (actual.isnan() & expected.isnan()), 0)
-    return change.amax(0) if change.ndim == 3 else change
-
-
-def _closest(alone: torch.Tensor, padded: torch.Tensor, ways: Iterable[Tokens]) -> Tokens | None:
-    """Shapes alone cannot tell how tokens lie, and a wrong guess would look like a leak."""
-    if not (fitting := [way for way in ways if flattens(way, alone.shape, padded.shape)]):
-        return None
-    return min(
-        [*fitting, None], key=lambda x: difference(alone, crop(padded, alone.shape, x)).sum().item()
+    layout = _best_layout(alone, padded, own_sizes.possible_layouts(padded_sizes))
+    cropped = crop_output(padded, alone.shape, layout)
+    # This catches a leak that no hook has seen, as in a scripted model.
+    layers.record(type(model).__name__, differs=_differs(alone, cropped, layouts=[]))
+    return Leak(
+        alone=drop_batch_dim(alone).cpu(),
+        padded=drop_batch_dim(cropped).cpu(),
+        layer=layers.first_leaking,
+        token_layout=layout,
+        rounding=rounding_tolerance(alone),
     )
 
 
-def _differs(alone: torch.Tensor, padded: torch.Tensor, ways: Iterable[Tokens]) -> bool:
-    """False also where it cannot be told which values are the image's."""
-    tokens = _closest(alone, padded, ways)
-    is_map = alone.ndim == padded.ndim >= 4 and all(map(int.__le__, alone.shape, padded.shape))
-    if not alone.numel() or not (tokens or is_map or alone.shape == padded.shape):
+class _LayerComparison:
+    """This class keeps each layer's output for an image alone, and compares the padded run's.
+
+    Attributes:
+        first_leaking: The first layer whose output has differed so far.
+    """
+
+    def __init__(self, own_sizes: MapSizes, padded_sizes: MapSizes) -> None:
+        self.first_leaking: LeakingLayer | None = None
+        self._own_sizes = own_sizes
+        self._padded_sizes = padded_sizes
+        self._compared_count = 0
+        # A layer that is called several times has several outputs.
+        self._outputs_alone: defaultdict[str, list[Tensor]] = defaultdict(list)
+
+    def keep_alone(self, name: str, output: Tensor) -> None:
+        self._outputs_alone[name].append(output.clone())  # the next layer may work in place
+
+    def compare_padded(self, name: str, output: Tensor) -> None:
+        kept = self._outputs_alone[name]
+        differs = False
+        if kept:
+            layouts = self._own_sizes.possible_layouts(self._padded_sizes)
+            differs = _differs(kept.pop(0), output, layouts)
+        self.record(name, differs=differs)
+
+    def record(self, name: str, *, differs: bool) -> None:
+        if differs and self.first_leaking is None:
+            self.first_leaking = LeakingLayer(self._compared_count, name)
+        self._compared_count += 1
+
+
+def _best_layout(
+    alone: Tensor, padded: Tensor, layouts: Sequence[TokenLayout]
+) -> TokenLayout | None:
+    """Return the layout whose crop comes closest to `alone`, or None if the corner does.
+
+    Shapes alone cannot tell how tokens lie, and a wrong guess would look like a leak.
+    """
+    fitting = [layout for layout in layouts if layout.explains(alone.shape, padded.shape)]
+    if not fitting:
+        return None
+
+    def total_change(layout: TokenLayout | None) -> float:
+        cropped = crop_output(padded, alone.shape, layout)
+        return difference(alone, cropped).sum().item()
+
+    return min([*fitting, None], key=total_change)
+
+
+def _differs(alone: Tensor, padded: Tensor, layouts: Sequence[TokenLayout]) -> bool:
+    """Return whether the image's own part of a padded output differs by more than rounding.
+
+    Return False if it cannot be told which values are the image's.
+    """
+    layout = _best_layout(alone, padded, layouts)
+    can_crop = layout is not None or alone.shape == padded.shape or _is_corner_of(alone, padded)
+    if alone.numel() == 0 or not can_crop:
         return False
-    cropped = crop(padded, alone.shape, tokens).float()
-    return not torch.allclose(cropped, alone.float(), rtol=0, atol=rounding(alone), equal_nan=True)
+    cropped = crop_output(padded, alone.shape, layout)
+    tolerance = rounding_tolerance(alone)
+    return not torch.allclose(
+        cropped.float(), alone.float(), rtol=0, atol=tolerance, equal_nan=True
+    )
+
+
+def _is_corner_of(alone: Tensor, padded: Tensor) -> bool:
+    """Return whether both tensors are maps, and the first fits into the second."""
+    if alone.ndim != padded.ndim or alone.ndim < _MAP_DIMS:
+        return False
+    sides = zip(alone.shape, padded.shape, strict=True)
+    return all(side <= padded_side for side, padded_side in sides)
 
 
 @contextmanager
-def _watching(
-    model: nn.Module, maps: MapSizes, see: Callable[[str, torch.Tensor], None]
+def _watching_layers(
+    model: nn.Module, map_sizes: MapSizes, on_output: Callable[[str, Tensor], None]
 ) -> Iterator[None]:
+    """Record the sizes of the model's maps, and pass each layer's name and output to a function."""
+
     def hook(name: str, layer: nn.Module, inputs: object, output: object) -> None:
-        if (tensor := first_tensor(output)) is not None:
-            with maps.aside():
-                see(name, tensor)
+        tensor = first_tensor(output)
+        if tensor is not None:
+            with map_sizes.paused():
+                on_output(name, tensor)
 
     with ExitStack() as hooks:
         for name, layer in hookable_layers(model):
             hooks.enter_context(layer.register_forward_hook(partial(hook, name)))
-        with unless_compiled(maps, model.modules()):
+        with unless_compiled(map_sizes, model.modules()):
             yield
 
 
 @contextmanager
-def _in_eval(model: nn.Module) -> Iterator[None]:
+def _in_eval_mode(model: nn.Module) -> Iterator[None]:
+    """Put the model in eval mode, and give each layer its own mode back afterwards."""
     modes = [(layer, layer.training) for layer in model.modules()]
     try:
         model.eval()
         yield
     finally:
-        for layer, mode in modes:  # parents first, and by the method, which may do more
-            if layer.training != mode:
-                layer.train(mode)
+        # Parents come first, since `train` sets their children too. It is called because a layer
+        # may override it to do more than set the flag.
+        for layer, was_training in modes:
+            if layer.training != was_training:
+                layer.train(was_training)

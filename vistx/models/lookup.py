@@ -1,10 +1,10 @@
-"""Models by name: vistx's own, torchvision's, and those that a user's module holds."""
+"""Get a model by its name: one of vistx's own, one of torchvision's, or one in a user's module."""
 
 import inspect
 import pkgutil
 import sys
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 from torch import nn
@@ -15,18 +15,34 @@ from vistx.capture.dataset.code import users_line
 from vistx.data.randomness.global_state import random_state
 from vistx.errors import VistxError
 from vistx.images.files import StrPath
-from vistx.models.checkpoints import UNLOADABLE, read_state_dict
+from vistx.models.checkpoints import DAMAGED_FILE_ERRORS, read_state_dict
 from vistx.models.fcn import FCN
 from vistx.models.unet import UNet
 from vistx.wording import summarize_error
 
 BUILT_IN = {"FCN": FCN, "UNet": UNet}
-SEGMENTERS = models.list_models(models.segmentation)
-TORCHVISION = [*models.list_models(models), *SEGMENTERS]
+"""These are vistx's own models, by name."""
+
+_SEGMENTATION_MODELS = models.list_models(models.segmentation)
+
+TORCHVISION = [*models.list_models(models), *_SEGMENTATION_MODELS]
+"""These are the names of torchvision's classification and segmentation models."""
+
+# DistributedDataParallel, torch.compile and Lightning put these before each key of a state_dict.
+_WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
+
+# torch's error lists every key that does not fit, and the first few are enough to see why.
+_MAX_DETAIL_CHARACTERS = 300
 
 
 def named_model(name: str, *, pretrained: bool = False) -> nn.Module:
-    """Seeded and untrained, unless it is torchvision's and `pretrained`."""
+    """Build one of vistx's or torchvision's models.
+
+    Args:
+        name: A name in `BUILT_IN` or `TORCHVISION`.
+        pretrained: Give a torchvision model its default weights, which may be downloaded. Any other
+            model gets random weights from a fixed seed.
+    """
     if name in BUILT_IN:
         with random_state(0):
             return BUILT_IN[name]()
@@ -35,30 +51,37 @@ def named_model(name: str, *, pretrained: bool = False) -> nn.Module:
             "a model must be FCN, UNet, the name of a torchvision classification or segmentation "
             f"model, or package.module:name, got {name!r}"
         )
+
+    options: dict[str, object] = {}
     if pretrained:
-        return _download(name)
-    # Left to themselves, the first would download a backbone and the second would warn.
-    options: dict[str, Any] = {"weights_backbone": None} if name in SEGMENTERS else {}
-    options |= {"init_weights": False} if name in ("googlenet", "inception_v3") else {}
+        # This comes first, since building the model locks the random state, which every edit in the
+        # workbench waits for.
+        _download_weights(name)
+        options["weights"] = "DEFAULT"
+    elif name in _SEGMENTATION_MODELS:
+        options["weights_backbone"] = None  # by default it downloads a backbone
+    elif name in ("googlenet", "inception_v3"):
+        options["init_weights"] = False  # by default it warns
     with random_state(0):
         return models.get_model(name, **options)
 
 
 def parameter_count(name: str) -> int:
-    """Of a torchvision model, without building it."""
+    """Return the number of parameters of a torchvision model, without building it."""
     return models.get_model_weights(name).DEFAULT.meta["num_params"]
 
 
 def class_names(name: str) -> list[str]:
-    """Of a torchvision model's pretrained weights."""
+    """Return the names of the classes that a torchvision model's default weights predict."""
     return models.get_model_weights(name).DEFAULT.meta["categories"]
 
 
-def _download(name: str) -> nn.Module:
+def _download_weights(name: str) -> None:
+    """Bring a torchvision model's default weights into torch's cache, and check that they load."""
     try:
-        # First, since building the model holds the random state, for which every edit waits.
-        models.get_model_weights(name).DEFAULT.get_state_dict(progress=False, check_hash=True)
-    except UNLOADABLE as error:
+        weights = models.get_model_weights(name).DEFAULT
+        weights.get_state_dict(progress=False, check_hash=True)
+    except DAMAGED_FILE_ERRORS as error:
         folder = f"{torch.hub.get_dir()}/checkpoints"
         raise VistxError(f"the weights of {name} in {folder} are damaged; delete them") from error
     except OSError as error:
@@ -66,49 +89,70 @@ def _download(name: str) -> nn.Module:
             f"could not download the weights of {name} ({error}); check the connection, or "
             "switch off Pretrained"
         ) from error
-    with random_state(0):
-        return models.get_model(name, weights="DEFAULT")
-
-
-def made(path: str, *, may_take_images: bool = False) -> object:
-    """The object at "package.module:name", or what it makes if it is a function or a class."""
-    if "" not in sys.path:
-        sys.path.insert(0, "")  # as under `python -m`; a console script starts without it
-    try:
-        found = pkgutil.resolve_name(path)
-    except Exception as error:  # the user's module may raise anything
-        raise VistxError(f"cannot import {path}: {_located(error)}") from error
-    is_maker = inspect.isroutine(found) or isinstance(found, type | partial)
-    try:
-        if is_maker and may_take_images:  # then it is the transform itself
-            inspect.signature(found).bind()
-    except (TypeError, ValueError):
-        return found
-    try:
-        with random_state(0):
-            return found() if is_maker else found
-    except Exception as error:
-        raise VistxError(f"calling {path} fails: {_located(error)}") from error
-
-
-def _located(error: Exception) -> str:
-    return summarize_error(error) + (f" (at {line})" if (line := users_line(error)) else "")
 
 
 def imported_model(path: str) -> nn.Module:
-    if not isinstance(model := made(path), nn.Module):
+    """Import the model at "package.module:name", which may also be a function that returns one."""
+    model = made(path)
+    if not isinstance(model, nn.Module):
         raise VistxError(f"{path} must be an nn.Module or make one, got {type(model).__name__}")
     return model
 
 
+def made(path: str, *, may_take_images: bool = False) -> object:
+    """Import the object at "package.module:name". If it is a function or a class, call it.
+
+    Args:
+        path: Where the object is. The module may be in the working directory.
+        may_take_images: Return a function that needs arguments as it is, since it is a transform
+            and does not make one.
+    """
+    # `python -m` searches the working directory, but a console script does not.
+    if "" not in sys.path:
+        sys.path.insert(0, "")
+    try:
+        imported = pkgutil.resolve_name(path)
+    except Exception as error:  # the user's module may raise anything
+        raise VistxError(f"cannot import {path}: {_summarize_with_line(error)}") from error
+
+    is_factory = inspect.isroutine(imported) or isinstance(imported, type | partial)
+    if not is_factory or (may_take_images and _needs_arguments(imported)):
+        return imported
+    try:
+        with random_state(0):
+            return imported()
+    except Exception as error:
+        raise VistxError(f"calling {path} fails: {_summarize_with_line(error)}") from error
+
+
+def _needs_arguments(function: Callable[..., object]) -> bool:
+    """Return whether a function cannot be called without arguments, or has no signature."""
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError):
+        return True
+    return False
+
+
+def _summarize_with_line(error: Exception) -> str:
+    """Return a summary of an error, with the line of the user's code that raised it, if any."""
+    summary = summarize_error(error)
+    line = users_line(error)
+    if line:
+        summary += f" (at {line})"
+    return summary
+
+
 def load_weights(model: nn.Module, path: StrPath) -> None:
     """Load a state_dict, or a training checkpoint that holds one, into the model."""
-    state = read_state_dict(path)
-    for prefix in ("module.", "_orig_mod.", "model."):  # DDP, torch.compile and Lightning add them
-        if not any(key.startswith(prefix) for key in model.state_dict()):
-            consume_prefix_in_state_dict_if_present(state, prefix)
+    state_dict = read_state_dict(path)
+    for prefix in _WRAPPER_PREFIXES:
+        is_models_own = any(key.startswith(prefix) for key in model.state_dict())
+        if not is_models_own:
+            consume_prefix_in_state_dict_if_present(state_dict, prefix)
     try:
-        model.load_state_dict(state)
+        model.load_state_dict(state_dict)
     except RuntimeError as error:
-        detail = " ".join(str(error).split())[:300]
+        one_line = " ".join(str(error).split())
+        detail = one_line[:_MAX_DETAIL_CHARACTERS]
         raise VistxError(f"the weights in {path} do not fit the model: {detail}") from error

@@ -1,4 +1,20 @@
-"""Which heights and widths a model takes. Each bound has been tried on both of its sides."""
+"""Find which heights and widths a model takes, by asking whether it takes a few sizes.
+
+The search starts from one size that works. It varies the height at that width, and then the width
+at that height. Each side is described by a least length, a greatest one and a multiple:
+
+    >>> def takes(size):
+    ...     height, width = size
+    ...     return height >= 24 and height % 8 == 0 and 100 <= width <= 300
+    >>> print(find_needs(takes, example=(256, 256)))
+    a height of at least 24, in multiples of 8 and a width of 100 to 300
+
+For the height, the steps 1, 2 and 4 are ruled out because 257, 258 and 260 fail, and 8 is the first
+divisor of 256 that works. Bisection among 8, 16, ..., 256 then finds 24. For the width, 257, 264
+and then 320 are tried, and bisection between the last two finds 300.
+
+So each bound has been tried on both of its sides. The lengths between the bounds are only sampled.
+"""
 
 import math
 from bisect import bisect_left
@@ -11,107 +27,220 @@ import numpy as np
 
 from vistx.transforms._sizes import Size
 
-LONGEST = 4096
-"""No side past this is tried, so "any" ends here."""
+# The search for a greatest side ends here, so a model that takes this is said to have none.
+_LONGEST_SIDE = 4096
 
+# A step is accepted as the multiple if the model takes sides this many steps above the example.
+_STEPS_TRIED = (1, 2, 3, 5)
+
+# The search for a greatest side goes this many times further from the example in each round.
+_REACH_GROWTH = 8
+
+# This many sides between the bounds are tried. A stride that is a large prime scatters them, and
+# picks the same ones each time.
 _SPOT_CHECKS = 4
+_SPOT_CHECK_STRIDE = 7919
 
 
-class Sides(NamedTuple):
+class SideNeeds(NamedTuple):
+    """This describes the lengths that a model takes for one side, the height or the width.
+
+    Attributes:
+        least: The least length.
+        most: The greatest length, or None if none was found.
+        multiple: Each length is a multiple of this.
+        is_complete: False if the model was seen to take some other lengths too.
+    """
+
     least: int
     most: int | None = None
     multiple: int = 1
-    is_all: bool = True  # False if it was seen to take some others too
+    is_complete: bool = True
 
     def takes(self, sides: np.ndarray) -> np.ndarray:
-        return (
-            (sides >= self.least) & (sides <= (self.most or np.inf)) & (sides % self.multiple == 0)
-        )
+        """Return whether each of these lengths fits the description."""
+        is_in_range = (sides >= self.least) & (sides <= (self.most or np.inf))
+        return is_in_range & (sides % self.multiple == 0)
+
+    def has_same_lengths(self, other: "SideNeeds") -> bool:
+        """Return whether two descriptions have the same bounds and multiple."""
+        return (self.least, self.most, self.multiple) == (other.least, other.most, other.multiple)
 
     def __str__(self) -> str:
         if self.least == self.most:
             return f"exactly {self.least}"
-        span = f"{self.least} to {self.most}" if self.most else f"at least {self.least}"
-        return span + f", in multiples of {self.multiple}" * (self.multiple > 1)
+        text = f"{self.least} to {self.most}" if self.most else f"at least {self.least}"
+        if self.multiple > 1:
+            text += f", in multiples of {self.multiple}"
+        return text
+
+
+_ANY_LENGTH = SideNeeds(least=1)
 
 
 class Needs(NamedTuple):
-    height: Sides
-    width: Sides
-    beside: Size | None = None
-    """If the two depend on each other: the size whose one side was kept while the other varied."""
+    """This describes the sizes that a model takes. As a string, it completes "The model takes".
+
+    Attributes:
+        height: The heights that it takes.
+        width: The widths that it takes.
+        measured_at: None if any of these heights goes with any of these widths. Otherwise the
+            heights hold only at this size's width, and the widths only at its height.
+    """
+
+    height: SideNeeds
+    width: SideNeeds
+    measured_at: Size | None = None
 
     def takes(self, sizes: np.ndarray) -> np.ndarray:
+        """Return whether each (height, width) in an array of shape (..., 2) fits."""
         return self.height.takes(sizes[..., 0]) & self.width.takes(sizes[..., 1])
 
     @property
     def least(self) -> Size:
+        """The least height and the least width."""
         return self.height.least, self.width.least
 
     @property
     def multiple(self) -> int:
-        """One that suits both sides."""
+        """The least multiple that suits both sides."""
         return math.lcm(self.height.multiple, self.width.multiple)
 
     @property
     def is_bounded(self) -> bool:
+        """Whether either side has a greatest length."""
         return bool(self.height.most or self.width.most)
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether the model was seen to take no size besides these."""
+        return self.height.is_complete and self.width.is_complete
+
     def __str__(self) -> str:
-        """What follows "it takes"."""
-        height, width, beside = self
-        others = "" if height.is_all and width.is_all else ", and some other sizes"
-        if beside:
-            heights = f"a height of {height} at a width of {beside[1]}"
-            return f"{heights}, and a width of {width} at a height of {beside[0]}{others}"
+        if self.is_complete:
+            return self._describe_sizes()
+        return f"{self._describe_sizes()}, and some other sizes"
+
+    def _describe_sizes(self) -> str:
+        height = self.height
+        width = self.width
+        if self.measured_at:
+            at_height, at_width = self.measured_at
+            heights = f"a height of {height} at a width of {at_width}"
+            return f"{heights}, and a width of {width} at a height of {at_height}"
+
+        least_size = f"{height.least}×{width.least}"
         if self.least == (height.most, width.most):
-            return f"{'only ' * (not others)}{height.least}×{width.least}{others}"
-        if height == width == Sides(1):
+            return f"only {least_size}" if self.is_complete else least_size
+        if height == _ANY_LENGTH and width == _ANY_LENGTH:
             return "any size"
-        if height[:3] == width[:3] and not height.most:
-            steps = f", with sides that are multiples of {height.multiple}" * (height.multiple > 1)
-            return f"images of at least {height.least}×{width.least}{steps}{others}"
-        if height[:3] == width[:3]:
-            return f"sides of {height}{others}"
-        heights = "any height" if height == Sides(1) else f"a height of {height}"
-        widths = "any width" if width == Sides(1) else f"a width of {width}"
-        return f"{heights} and {widths}{others}"
+        if not height.has_same_lengths(width):
+            return f"{_describe_side('height', height)} and {_describe_side('width', width)}"
+
+        if height.most:
+            return f"sides of {height}"
+        text = f"images of at least {least_size}"
+        if height.multiple > 1:
+            text += f", with sides that are multiples of {height.multiple}"
+        return text
+
+
+def _describe_side(name: str, side: SideNeeds) -> str:
+    if side == _ANY_LENGTH:
+        return f"any {name}"
+    return f"a {name} of {side}"
 
 
 def find_needs(takes: Callable[[Size], bool], example: Size) -> Needs | None:
-    """From one size that it takes. None if no simple rule fits."""
+    """Describe the sizes that a model takes, or return None if no simple description fits.
+
+    Args:
+        takes: Says whether the model runs on a (height, width).
+        example: One size that it runs on.
+    """
     takes = cache(takes)
-    height = _find_sides(lambda side: takes((side, example[1])), example[0])
-    width = _find_sides(lambda side: takes((example[0], side)), example[1])
-    if not (height and width):
+    example_height, example_width = example
+    height = _find_side_needs(lambda side: takes((side, example_width)), example_height)
+    width = _find_side_needs(lambda side: takes((example_height, side)), example_width)
+    if height is None or width is None:
         return None
-    ends = [(x.least, x.most or LONGEST - LONGEST % x.multiple) for x in (height, width)]
-    is_apart = all(takes((h, w)) for h in ends[0] for w in ends[1])
-    # A Linear after a flatten takes any sides whose product is right, and some take any square.
-    others = product(*((side // 2, 2 * side) for side in example))
-    if height.most and width.most and any(takes(size) for size in others if min(size)):
-        height = height._replace(is_all=False)
-    return Needs(height, width, None if is_apart else example)
+
+    corners = product(_extreme_lengths(height), _extreme_lengths(width))
+    are_independent = all(map(takes, corners))
+    if height.most and width.most and _takes_other_proportions(takes, example):
+        height = height._replace(is_complete=False)
+    if are_independent:
+        return Needs(height, width)
+    return Needs(height, width, measured_at=example)
 
 
-def _find_sides(takes: Callable[[int], bool], base: int) -> Sides | None:
-    divisors = (step for step in range(1, base + 1) if base % step == 0)
-    step = next((m for m in divisors if all(takes(base + n * m) for n in (1, 2, 3, 5))), 1)
-    below = range(step, base + 1, step)
-    least, most, good, reach = below[bisect_left(below, True, key=takes)], None, base, step
-    while most is None and good + step <= LONGEST:
-        above = range(good + step, min(base + reach, LONGEST) + 1, step)
-        if takes(above[-1]):
-            good, reach = above[-1], 8 * reach
-        else:
-            most = above[bisect_left(above, True, key=lambda side: not takes(side))] - step
+def _extreme_lengths(side: SideNeeds) -> tuple[int, int]:
+    """Return the least and the greatest length, or the longest one to try if there is no bound."""
+    longest_multiple = _LONGEST_SIDE - _LONGEST_SIDE % side.multiple
+    return side.least, side.most or longest_multiple
 
-    inside = range(least, (most or 2 * base) + 1, step)
-    if not all(takes(inside[n * 7919 % len(inside)]) for n in range(1, _SPOT_CHECKS + 1)):
-        return None
-    between = [base + 1, base + step // 2, base + step - 1, least - 1] if step > 1 else []
-    beyond = [most + 1, 2 * base, 3 * base, base // 2] if most else []
-    others = (
-        x for x in between + beyond if x > 0 and not Sides(least, most, step).takes(np.array(x))
-    )
-    return Sides(least, most, step, not any(map(takes, others)))
+
+def _takes_other_proportions(takes: Callable[[Size], bool], example: Size) -> bool:
+    """Return whether the model takes the example with each side halved or doubled.
+
+    A Linear after a flatten takes any sides whose product is right, and some models any square.
+    """
+    height, width = example
+    for size in product((height // 2, 2 * height), (width // 2, 2 * width)):
+        if min(size) > 0 and takes(size):
+            return True
+    return False
+
+
+def _find_side_needs(takes: Callable[[int], bool], example: int) -> SideNeeds | None:
+    """Describe the lengths of one side that a model takes, given one that it does take."""
+    multiple = _find_multiple(takes, example)
+    up_to_example = range(multiple, example + 1, multiple)
+    least = up_to_example[bisect_left(up_to_example, True, key=takes)]  # the first that it takes
+    most = _find_greatest(takes, example, multiple)
+
+    inside = range(least, (most or 2 * example) + 1, multiple)
+    for check in range(1, _SPOT_CHECKS + 1):
+        if not takes(inside[check * _SPOT_CHECK_STRIDE % len(inside)]):
+            return None
+
+    needs = SideNeeds(least, most, multiple)
+    if any(map(takes, _lengths_outside(needs, example))):
+        return needs._replace(is_complete=False)
+    return needs
+
+
+def _find_multiple(takes: Callable[[int], bool], example: int) -> int:
+    """Return the least divisor of the example by which the side may grow, or 1 if there is none."""
+    for step in range(1, example + 1):
+        if example % step != 0:
+            continue
+        if all(takes(example + count * step) for count in _STEPS_TRIED):
+            return step
+    return 1
+
+
+def _find_greatest(takes: Callable[[int], bool], example: int, multiple: int) -> int | None:
+    """Return the greatest length that the model takes, or None if it takes the longest tried."""
+    longest_taken = example
+    reach = multiple
+    while longest_taken + multiple <= _LONGEST_SIDE:
+        farthest = min(example + reach, _LONGEST_SIDE)
+        lengths = range(longest_taken + multiple, farthest + 1, multiple)
+        if not takes(lengths[-1]):
+            first_refused = lengths[bisect_left(lengths, True, key=lambda side: not takes(side))]
+            return first_refused - multiple
+        longest_taken = lengths[-1]
+        reach *= _REACH_GROWTH
+    return None
+
+
+def _lengths_outside(needs: SideNeeds, example: int) -> list[int]:
+    """Return a few lengths that the description rules out, and that a model may take even so."""
+    lengths = []
+    step = needs.multiple
+    if step > 1:
+        lengths += [example + 1, example + step // 2, example + step - 1, needs.least - 1]
+    if needs.most:
+        lengths += [needs.most + 1, 2 * example, 3 * example, example // 2]
+    return [length for length in lengths if length > 0 and not needs.takes(np.array(length))]

@@ -1,4 +1,4 @@
-"""Run a model for the workbench: on a chosen device, and only on what fits in memory."""
+"""Run a model for the workbench and the checks, on a chosen device and within limits."""
 
 import math
 import os
@@ -15,92 +15,165 @@ from torchvision.transforms.v2 import functional as F
 
 from vistx.errors import VistxError, check_choice, is_out_of_memory
 from vistx.limits import LOCAL, Limits
-from vistx.models.detectors import detected_classes
-from vistx.models.leaks import main_output
+from vistx.models.detectors import find_detected_classes
+from vistx.models.outputs import drop_batch_dim, hookable_layers, main_output
 from vistx.models.random_guard import RandomGuard
-from vistx.models.shapes import ShapeProbe, Shapes, hookable_layers
-from vistx.ragged.inputs import run_alone, without_batch
+from vistx.models.shapes import Shape, ShapeProbe, Shapes
+from vistx.ragged.grouping import count_parameters
+from vistx.ragged.inputs import run_alone
 from vistx.ragged.isolation.copies import copy_model
 from vistx.ragged.module import Exact
 from vistx.records.sample import Sample
 from vistx.wording import format_shape
 
-T = TypeVar("T")
+_Result = TypeVar("_Result")
+
+_BYTES_PER_GB = 1e9
 
 
 def available_devices() -> list[str]:
-    """The devices that are present, the fastest last."""
-    present = {
-        "cpu": True,
-        "mps": torch.backends.mps.is_available(),
-        # ZeroGPU says that it has a GPU, but lends it only to a process of its own making.
-        "cuda": torch.cuda.is_available() and not os.environ.get("SPACES_ZERO_GPU"),
-    }
-    return [name for name, is_present in present.items() if is_present]
+    """Return the names of the devices that are present, the fastest last."""
+    devices = ["cpu"]
+    if torch.backends.mps.is_available():
+        devices.append("mps")
+    # A ZeroGPU Space says that it has a GPU, but lends it only to a process of its own making.
+    if torch.cuda.is_available() and not os.environ.get("SPACES_ZERO_GPU"):
+        devices.append("cuda")
+    return devices
 
 
 def pick_device(name: str) -> str:
+    """Return the fastest device for "auto", and else the named one if it is present."""
     devices = available_devices()
-    return devices[-1] if name == "auto" else check_choice("device", name, devices)
+    if name == "auto":
+        return devices[-1]
+    return check_choice("device", name, devices)
 
 
 class Runner:
-    """It works on copies in eval mode, so the model that it was given stays as it was."""
+    """This class runs copies of a model in eval mode, so the model itself stays as it was.
+
+    Args:
+        model: The model, which may be wrapped in `exact`.
+        name: What messages call the model. By default it is the name of its class.
+        limits: These say how much memory and time one run may take.
+
+    Attributes:
+        is_exact: Whether the model was wrapped in `exact`. The plain model inside is what runs.
+        probe: It finds the model's shapes, and the sizes that it takes.
+        parameters: The number of values in the model's parameters.
+        pretrained_cfg: What a timm model says about its input, such as its mean. Else it is empty.
+        detected_classes: The model's classes, if it is a detector.
+        is_example: Whether the model only stands in for the user's, so that any dtype suits it.
+        lacking: The devices that have turned out to lack one of the model's operations.
+    """
 
     def __init__(self, model: nn.Module, name: str = "", limits: Limits = LOCAL) -> None:
         self.is_exact = isinstance(model, Exact)
-        model = model._model if isinstance(model, Exact) else model
+        if isinstance(model, Exact):
+            model = model._model
         self.probe = ShapeProbe(model, name=name)
-        known = (each for each in model.parameters() if not nn.parameter.is_lazy(each))
-        self.parameters = sum(parameter.numel() for parameter in known)
+        self.parameters = count_parameters(model)
         self.pretrained_cfg: Mapping[str, Any] = getattr(model, "pretrained_cfg", None) or {}
-        self.detected_classes = detected_classes(model)
-        self.is_example = False  # then it stands for the user's, and takes any dtype
-        self._model, self._limits = model, limits
-        self.lacking: set[str] = set()  # the devices that lack one of its operations
+        self.detected_classes = find_detected_classes(model)
+        self.is_example = False
+        self.lacking: set[str] = set()
+        self._model = model
+        self._limits = limits
         self._copies: dict[str, nn.Module] = {}
         self._lock = threading.Lock()
-        self._random = RandomGuard()
+        self._random_guard = RandomGuard()
         self._deadline = math.inf
 
+    def run(self, sample: Sample, device: str = "auto") -> torch.Tensor:
+        """Return the model's first output for one image, on the CPU and without the batch."""
+        self.check_memory(self.shapes(sample))
+        image = self.as_input(sample)
+
+        def run_image(model: nn.Module, device: str) -> object:
+            return run_alone(model, image.to(device), 0)
+
+        with torch.no_grad():
+            output = self.call(run_image, device)
+        return drop_batch_dim(main_output(output)).cpu()
+
     def shapes(self, sample: Sample) -> Shapes:
-        name = self.probe.name
+        """Return an image's shapes inside the model, or raise a VistxError if it does not fit."""
         if isinstance(sample.image, np.ndarray):
-            raise VistxError(f"{name} takes tensors, got a NumPy array; end with ToImage")
-        shape = () if sample.views else sample.shape
+            raise VistxError(
+                f"{self.probe.name} takes tensors, got a NumPy array; end with ToImage"
+            )
+        shape = () if sample.views else sample.shape  # several views have no single shape
         if len(shape) != 3 or not self.probe.takes_channels(shape[0]):
-            got = format_shape(shape) if len(shape) in (2, 3) else "a clip or several images"
-            hint = "; Grayscale gives 1 or 3 channels" if shape[:-2] in ((1,), (3,)) else ""
-            raise VistxError(f"{name} takes ({self.probe.channels}, H, W) images, got {got}{hint}")
-        return self.probe.shapes((shape[1], shape[2]))
+            raise self._wrong_shape_error(shape)
+        _, height, width = shape
+        return self.probe.shapes((height, width))
+
+    def _wrong_shape_error(self, shape: Shape) -> VistxError:
+        is_one_image = len(shape) in (2, 3)
+        given = format_shape(shape) if is_one_image else "a clip or several images"
+        message = f"{self.probe.name} takes ({self.probe.channels}, H, W) images, got {given}"
+        is_grey_or_rgb = len(shape) == 3 and shape[0] in (1, 3)
+        if is_grey_or_rgb:
+            message += "; Grayscale gives 1 or 3 channels"
+        return VistxError(message)
 
     def check_memory(self, shapes: Shapes, count: int = 1) -> None:
-        """Refuse `count` images of these shapes if their layers' outputs would not fit."""
-        values = math.prod(shapes.output) + sum(math.prod(shape) for _, shape in shapes.layers)
-        if (needed := count * values * self.probe.dtype.itemsize) > self._limits.model_bytes:
-            raise VistxError(
-                f"{self.probe.name} needs {needed / 1e9:.1f} GB for "
-                f"{'an image of this size' if count == 1 else 'this batch'}, over the limit of "
-                f"{self._limits.model_bytes / 1e9:g} GB; shrink it with a step such as ResizeToFit"
-            )
+        """Raise a VistxError if the layers' outputs for `count` such images would not fit."""
+        layer_values = sum(math.prod(shape) for _, shape in shapes.layers)
+        values = layer_values + math.prod(shapes.output)
+        needed_bytes = count * values * self.probe.dtype.itemsize
+        if needed_bytes <= self._limits.model_bytes:
+            return
+        subject = "an image of this size" if count == 1 else "this batch"
+        raise VistxError(
+            f"{self.probe.name} needs {needed_bytes / _BYTES_PER_GB:.1f} GB for {subject}, over "
+            f"the limit of {self._limits.model_bytes / _BYTES_PER_GB:g} GB; shrink it with a step "
+            "such as ResizeToFit"
+        )
 
     def as_input(self, sample: Sample) -> torch.Tensor:
-        """In the model's dtype, with integer pixels scaled to 0..1."""
-        pixels = F.to_image(sample.image)
-        return F.to_dtype_image(pixels.as_subclass(torch.Tensor), self.probe.dtype, scale=True)
+        """Return an image as a (C, H, W) tensor of the model's dtype. Integers become 0 to 1."""
+        pixels = F.to_image(sample.image).as_subclass(torch.Tensor)
+        return F.to_dtype_image(pixels, self.probe.dtype, scale=True)
+
+    def call(self, work: Callable[[nn.Module, str], _Result], device: str) -> _Result:
+        """Return `work(model, device)`, where the model is a copy on that device.
+
+        If the device lacks one of the model's operations, as MPS may, the CPU takes its place.
+        """
+        device = pick_device(device)
+        if device in self.lacking:
+            device = "cpu"
+        try:
+            with self.on(device) as model:
+                result = work(model, device)
+            self._random_guard.note_completed_run()
+            return result
+        except VistxError as error:
+            lacks_operation = isinstance(error.__cause__, NotImplementedError)
+            if device == "cpu" or not lacks_operation:
+                raise
+        self.lacking.add(device)
+        return self.call(work, "cpu")
 
     @contextmanager
     def on(self, device: str) -> Iterator[nn.Module]:
-        """The model on that device, for one thread at a time."""
+        """Yield a copy of the model on a device, to one thread at a time.
+
+        Raises:
+            VistxError: The block has run out of time or memory, or torch has raised an error in it.
+        """
         device = pick_device(device)
         try:
-            with self._random.run(), self._lock:
+            with self._random_guard.guarding(), self._lock:
                 # A lazy layer would stay set up for the last image.
                 if device not in self._copies or self.probe.is_lazy:
-                    self._copies[device] = self._copy(device)
+                    self._copies[device] = self._copy_to(device)
                 self._deadline = time.monotonic() + self._limits.model_seconds
                 yield self._copies[device]
         except (RuntimeError, MemoryError, TimeoutError, VistxError) as error:
+            # The clock decides, since the TimeoutError may have been wrapped in another error.
             if time.monotonic() > self._deadline:
                 raise VistxError(
                     f"{self.probe.name} ran for over the limit of {self._limits.model_seconds} "
@@ -114,34 +187,13 @@ class Runner:
                 ) from error
             raise VistxError(f"{self.probe.name} fails: {error}") from error
 
-    def call(self, work: Callable[[nn.Module, str], T], device: str) -> T:
-        """`work(model, device)`; on the CPU if the device lacks an operation, as MPS may."""
-        device = "cpu" if pick_device(device) in self.lacking else pick_device(device)
-        try:
-            with self.on(device) as model:
-                result = work(model, device)
-            self._random.has_run = True
-            return result
-        except VistxError as error:
-            if device == "cpu" or not isinstance(error.__cause__, NotImplementedError):
-                raise
-        self.lacking.add(device)
-        return self.call(work, "cpu")
-
-    def _copy(self, device: str) -> nn.Module:
+    def _copy_to(self, device: str) -> nn.Module:
+        """Return a copy of the model in eval mode, which checks the time before each layer."""
         model = copy_model(self._model).to(device).eval()
         for _, layer in hookable_layers(model):
-            layer.register_forward_pre_hook(self._check_time)
+            layer.register_forward_pre_hook(self._check_deadline)
         return model
 
-    def _check_time(self, *_: object) -> None:
+    def _check_deadline(self, layer: nn.Module, inputs: object) -> None:
         if time.monotonic() > self._deadline:
             raise TimeoutError
-
-    def run(self, sample: Sample, device: str = "auto") -> torch.Tensor:
-        """The first output for a (C, H, W) image, on the CPU."""
-        self.check_memory(self.shapes(sample))
-        image = self.as_input(sample)
-        with torch.no_grad():
-            output = self.call(lambda model, on: run_alone(model, image.to(on), 0), device)
-        return without_batch(main_output(output)).cpu()

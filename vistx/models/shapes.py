@@ -1,9 +1,26 @@
-"""A model's shapes, found on the meta device: no pixels, and no memory for them."""
+"""Find a model's shapes without running it on pixels.
+
+A tensor on torch's meta device has a shape but no values. So a copy of the model on that device
+needs no memory and no arithmetic, even for a huge image:
+
+    >>> model = nn.Sequential(nn.Conv2d(1, 8, kernel_size=3), nn.MaxPool2d(2))
+    >>> probe = ShapeProbe(model)
+    >>> probe.shapes((50_000, 30_000)).layers
+    (('0', (8, 49998, 29998)), ('1', (8, 24999, 14999)))
+
+Such runs are cheap enough to search with. The probe tries usual inputs until one works, which shows
+the model's channels. From that input, `vistx.models.needs` finds the sizes that it takes:
+
+    >>> probe.channels, str(probe.needs)
+    (1, 'images of at least 4×4')
+
+Some models read values, as a detector does to select its boxes, and fail on the meta device. They
+are run on real zeros on the CPU. That is slow, so fewer inputs are tried, and `needs` is None.
+"""
 
 import math
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
@@ -14,18 +31,19 @@ from torch import nn
 from vistx._compat import cached_property
 from vistx.errors import VistxError, check_size
 from vistx.models.needs import Needs, find_needs
+from vistx.models.outputs import first_tensor, hookable_layers
 from vistx.models.random_guard import RandomGuard
 from vistx.ragged.isolation.copies import copy_model, is_lazy, tensors_of
-from vistx.ragged.trees import leaves
 from vistx.transforms._sizes import Size
 from vistx.wording import format_shape
 
 Shape = tuple[int, ...]
+LayerShapes = tuple[tuple[str, Shape], ...]
 
-# One of these suits almost any model, those of one fixed size too.
+# One of these sizes suits almost any model, also one of a fixed size. The most likely come first.
 _SIDES = 256, 224, 512, 384, 518, 299, 1024, 128, 96, 64, 32, 28, 48, 112, 160, 192, 320, 448, 100
-_OTHER_SIDES = 8, 16, 20, 24, 40, 56, 72, 80, 120, 144, 150, 176, 200, 240, 288, 300, 416, 640
-_OBLONGS = (
+_RARE_SIDES = 8, 16, 20, 24, 40, 56, 72, 80, 120, 144, 150, 176, 200, 240, 288, 300, 416, 640
+_PORTRAIT_SIZES = (
     (256, 128),
     (384, 128),
     (256, 192),
@@ -36,32 +54,47 @@ _OBLONGS = (
     (640, 480),
 )
 _USUAL_SIZES = [
-    *((side, side) for side in (*_SIDES, *_OTHER_SIDES)),
-    *_OBLONGS,
-    *(size[::-1] for size in _OBLONGS),
+    *[(side, side) for side in _SIDES + _RARE_SIDES],
+    *_PORTRAIT_SIZES,
+    *[(width, height) for height, width in _PORTRAIT_SIZES],
 ]
-_TRIED_FOR_REAL = 12
-_MOST_REAL_PIXELS = 4_000_000
+
+# A run on real zeros takes time and memory, so these limit how many sizes are tried and how large.
+_MAX_REAL_TRIES = 12
+_MAX_REAL_PIXELS = 4_000_000
+
+# A probe caches the shapes for this many sizes, since a dataset may have any number of them.
+_CACHED_SIZES = 4096
+
+_RGB_CHANNELS = 3
+_GREY_CHANNELS = 1
 
 
 class Shapes(NamedTuple):
-    """Of one image, without the batch dimension."""
+    """These are the shapes that one image has inside a model, without the batch dimension.
 
-    layers: tuple[tuple[str, Shape], ...]
+    Attributes:
+        layers: The name and output shape of each innermost layer, in the order of running.
+        output: The shape of the model's first output.
+        rows: The number of rows, if that output is a matrix, as a classifier's is. It is None for
+            any other output, and for a model that reads values, whose rows may be things found.
+    """
+
+    layers: LayerShapes
     output: Shape
-    rows: int | None = None  # of an output that is a table, such as a classifier's
+    rows: int | None = None
 
 
-class _Usual(NamedTuple):
-    """An input that a model takes."""
+class _WorkingInput(NamedTuple):
+    """This is an input that a model runs on, and whether its output is then a matrix of one row."""
 
     channels: int
     size: Size
     gives_one_row: bool
 
 
-class _TooLarge(Exception):
-    """For a run on zeros."""
+class _TooManyPixels(Exception):
+    """An image is too large for a run on real zeros."""
 
 
 def output_shapes(
@@ -70,9 +103,9 @@ def output_shapes(
     """Find a model's output shapes without running it on pixels.
 
     Args:
-        model: Of a tuple or a dict of outputs, the first counts.
+        model: The model. If it returns a tuple or a dict, its first tensor counts.
         sizes: The (height, width) of each image.
-        channels: By default 3, or else what the model takes.
+        channels: The images' channels. By default they are 3, or else what the model takes.
 
     Returns:
         A shape for each size, without the batch dimension.
@@ -82,179 +115,269 @@ def output_shapes(
 
 
 class ShapeProbe:
-    """A weightless copy of a model, in eval mode, that remembers what it has been asked.
+    """A ShapeProbe answers questions about a model's shapes in eval mode, and caches the answers.
 
-    One that cannot run without values, as a detector, is run on zeros.
+    Args:
+        model: The model, of which only copies are run.
+        channels: The images' channels. By default the probe finds those that the model takes.
+        name: What messages call the model. By default it is the name of its class.
+
+    Attributes:
+        name: What messages call the model.
+        dtype: The dtype of its weights, and so of its input.
+        is_lazy: Whether it has layers that their first input sets up.
+        shapes: A function from a (height, width) to its `Shapes`. It raises a VistxError for a size
+            that the model does not take.
     """
 
     def __init__(self, model: nn.Module, channels: int | None = None, name: str = "") -> None:
+        # TorchScript keeps the name of a model's class in `original_name`.
         self.name = name or getattr(model, "original_name", type(model).__name__)
-        tensors = tensors_of(model)
-        self.dtype = next((t.dtype for t in tensors if t.is_floating_point()), torch.float32)
+        self.dtype = _float_dtype_of(model)
         self.is_lazy = is_lazy(model)
-        self._original, self._given_channels = model, channels
-        self._layers: list[tuple[str, Shape]] = []
-        self._lock = threading.RLock()
-        self._copies: dict[str, nn.Module] = {}
-        self._random = {"meta": RandomGuard(), "cpu": RandomGuard()}
-        self._device = "meta"
-        self._example: Size | None = None  # the last size that it has taken
-        self.shapes = lru_cache(maxsize=4096)(self._shapes)
+        self.shapes = lru_cache(_CACHED_SIZES)(self._find_shapes)
+        self._model = model
+        self._given_channels = channels
+        self._dry_runner = _DryRunner(model, self.dtype, is_lazy=self.is_lazy)
+        self._last_taken_size: Size | None = None
+        self._needs_around = cache(self._find_needs)
 
-    def _shapes(self, size: Size) -> Shapes:
+    @property
+    def channels(self) -> int:
+        """The channels that the model takes, or the best guess if no usual input works."""
+        if self._working_input is not None:
+            return self._working_input.channels
+        return self._given_channels or self._declared_channels
+
+    def takes_channels(self, channels: int) -> bool:
+        """Return whether these are the model's channels, or a lazy layer would make them so."""
+        if channels == self.channels:
+            return True
+        if not self.is_lazy or self._working_input is None:
+            return False
+        return self._takes(channels, self._working_input.size)
+
+    @property
+    def has_run(self) -> bool:
+        """Whether the model has run on any input, without which nothing is known about it."""
+        return self._working_input is not None or self._last_taken_size is not None
+
+    @property
+    def needs(self) -> Needs | None:
+        """The sizes that the model takes, or None if that is not known.
+
+        It is not known if the model has taken no size, if no simple description fits, or if each
+        try would be a real run.
+        """
+        working_input = self._working_input
+        size_in_use = self._last_taken_size
+        # TorchScript takes no hooks, so a layer's empty result would pass on the meta device.
+        layers = self._model.modules()
+        is_scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in layers)
+        if self._dry_runner.reads_values or is_scripted:
+            return None
+
+        needs = None
+        if working_input is not None:
+            needs = self._needs_around(working_input.size)
+        if size_in_use is None:
+            return needs
+        # A flatten takes many sizes that lie far apart. Those near the user's own are of interest.
+        if needs is None or (needs.is_bounded and not needs.takes(np.array(size_in_use))):
+            return self._needs_around(size_in_use)
+        return needs
+
+    def _find_shapes(self, size: Size) -> Shapes:
         try:
-            shapes = self._whole(self.channels, size)
-        except _TooLarge:
-            most = f"{_MOST_REAL_PIXELS:,} pixels"
+            shapes = self._run_as_one_image(self.channels, size)
+        except _TooManyPixels:
             raise VistxError(
-                f"{self.name} is not run: its shapes need real values, for at most {most}"
+                f"{self.name} is not run: its shapes need real values, for at most "
+                f"{_MAX_REAL_PIXELS:,} pixels"
             ) from None
         except Exception as error:  # a model may raise anything
-            problem = self._unmet(size) or f"fails ({_cause(error)})"
+            problem = self._describe_unmet_need(size) or f"fails ({_main_line(error)})"
             raise VistxError(f"{self.name} {problem}, got {size[0]}×{size[1]}") from error
-        self._example = size
+        self._last_taken_size = size
         return shapes
 
-    def _unmet(self, size: Size) -> str | None:
-        if (needs := self.needs) is None or needs.takes(np.array(size)):
+    def _describe_unmet_need(self, size: Size) -> str | None:
+        """Return a phrase for what the model needs and this size lacks, if that is known."""
+        needs = self.needs
+        if needs is None or needs.takes(np.array(size)):
             return None
-        if needs.is_bounded or needs.beside or not (needs.height.is_all and needs.width.is_all):
+        if needs.is_bounded or needs.measured_at or not needs.is_complete:
             return f"takes {needs} (height × width)"
         if (np.array(size) < needs.least).any():
             return f"needs images of at least {format_shape(needs.least)} (height × width)"
         return f"needs sides that are multiples of {needs.multiple} (PadToMultiple makes them so)"
 
-    @property
-    def channels(self) -> int:
-        if self._usual:
-            return self._usual.channels
-        return self._given_channels or self._declared_channels
-
-    def takes_channels(self, channels: int) -> bool:
-        """Return whether these are its channels, or a lazy layer makes them so."""
-        if channels == self.channels:
-            return True
-        return self.is_lazy and self._usual is not None and self._takes(channels, self._usual.size)
-
-    @property
-    def has_run(self) -> bool:
-        return bool(self._usual or self._example)
-
-    @property
-    def needs(self) -> Needs | None:
-        """None if it has taken no size, if no simple rule fits, or if each try is a real run."""
-        usual, example = self._usual and self._usual.size, self._example
-        # TorchScript takes no hooks, so a layer's empty result would pass on the meta device.
-        is_scripted = any(isinstance(x, torch.jit.ScriptModule) for x in self._original.modules())
-        if self._device != "meta" or is_scripted:
-            return None
-        found = self._needs(usual) if usual else None
-        # Of the shapes that a flatten takes, the one in use is the one to tell of.
-        is_other = found is None or (
-            found.is_bounded and not found.takes(np.array(example or usual))
-        )
-        return self._needs(example) if example and is_other else found
-
-    @cached_property
-    def _needs(self) -> Callable[[Size], Needs | None]:
-        return cache(partial(find_needs, partial(self._takes, self.channels)))
+    def _find_needs(self, example: Size) -> Needs | None:
+        return find_needs(partial(self._takes, self.channels), example)
 
     @cached_property
     def _declared_channels(self) -> int:
-        return next(
-            filter(None, (getattr(x, "in_channels", 0) for x in self._original.modules())), 3
-        )
+        """The `in_channels` of the first layer that has any."""
+        for layer in self._model.modules():
+            channels = getattr(layer, "in_channels", 0)
+            if channels:
+                return channels
+        return _RGB_CHANNELS
 
     @cached_property
-    def _usual(self) -> _Usual | None:
-        found: _Usual | None = None
-        given = self._given_channels
-        guesses = [given] if given else [*dict.fromkeys([3, self._declared_channels, 1])]
+    def _working_input(self) -> _WorkingInput | None:
+        """The first usual input that the model runs on.
+
+        An input of which the model makes several rows counts only if there is no other.
+        """
+        with_several_rows: _WorkingInput | None = None
+        channel_guesses = self._guess_channels()
         for tries, size in enumerate(_USUAL_SIZES):
-            if self._device != "meta" and tries >= _TRIED_FOR_REAL:
+            if self._dry_runner.reads_values and tries >= _MAX_REAL_TRIES:
                 break
-            for channels in [found.channels] if found else guesses:
-                with suppress(Exception):
-                    if (rows := self._run(channels, size).rows) in (None, 1):
-                        return _Usual(channels, size, rows == 1)
-                    found = found or _Usual(channels, size, False)
-        return found
+            if with_several_rows is not None:
+                channel_guesses = [with_several_rows.channels]
+            for channels in channel_guesses:
+                try:
+                    rows = self._dry_runner.run(channels, size).rows
+                except Exception:  # a model may raise anything
+                    continue
+                if rows is None or rows == 1:
+                    return _WorkingInput(channels, size, gives_one_row=rows == 1)
+                if with_several_rows is None:
+                    with_several_rows = _WorkingInput(channels, size, gives_one_row=False)
+        return with_several_rows
+
+    def _guess_channels(self) -> list[int]:
+        if self._given_channels:
+            return [self._given_channels]
+        guesses = [_RGB_CHANNELS, self._declared_channels, _GREY_CHANNELS]
+        return list(dict.fromkeys(guesses))  # each once, in this order
 
     def _takes(self, channels: int, size: Size) -> bool:
         try:
-            self._whole(channels, size)
+            self._run_as_one_image(channels, size)
         except Exception:
             return False
         return True
 
-    def _whole(self, channels: int, size: Size) -> Shapes:
-        """`x.view(-1, 400)` raises nothing where it cuts one image into several rows."""
-        shapes = self._run(channels, size)
-        if (shapes.rows or 1) > 1 and self._usual and self._usual.gives_one_row:
+    def _run_as_one_image(self, channels: int, size: Size) -> Shapes:
+        """Run the model, and raise if it makes several rows of an image where it should make one.
+
+        `x.view(-1, 400)` raises nothing for an image that gives 800 values.
+        """
+        shapes = self._dry_runner.run(channels, size)
+        has_several_rows = shapes.rows is not None and shapes.rows > 1
+        if has_several_rows and self._working_input and self._working_input.gives_one_row:
             raise VistxError(f"it makes {shapes.rows} rows of one image")
         return shapes
 
-    def _run(self, channels: int, size: Size) -> Shapes:
-        if self._device == "meta":
+
+class _DryRunner:
+    """This class runs a copy of a model on an image of zeros, and records each layer's shape.
+
+    Attributes:
+        reads_values: Whether the model has failed on the meta device for lack of values. All later
+            runs are then on the CPU.
+    """
+
+    def __init__(self, model: nn.Module, dtype: torch.dtype, *, is_lazy: bool) -> None:
+        self.reads_values = False
+        self._model = model
+        self._dtype = dtype
+        self._is_lazy = is_lazy
+        self._copies: dict[str, nn.Module] = {}
+        self._random_guards = {"meta": RandomGuard(), "cpu": RandomGuard()}
+        self._layer_shapes: list[tuple[str, Shape]] = []
+        self._lock = threading.RLock()
+
+    def run(self, channels: int, size: Size) -> Shapes:
+        """Return the shapes for one image, or raise whatever the model raises."""
+        if not self.reads_values:
             try:
-                return self._run_on("meta", channels, size)
+                return self._run_on_meta(channels, size)
             except (RuntimeError, TypeError) as error:
-                needs_values = (
-                    isinstance(error, NotImplementedError) or "meta" in str(error).lower()
-                )
-                if not needs_values:
+                if not _is_for_lack_of_values(error):
                     raise
-            self._device = "cpu"
-        return self._run_on("cpu", channels, size)
+            self.reads_values = True
 
-    def _run_on(self, device: str, channels: int, size: Size) -> Shapes:
-        if device != "meta" and math.prod(size) > _MOST_REAL_PIXELS:
-            raise _TooLarge
-        with self._random[device].run(), self._lock:
-            # A lazy layer would stay set up for the last size.
-            if device not in self._copies or self.is_lazy:
-                self._copies[device] = self._copy(device)
-            self._layers.clear()
-            with torch.no_grad(), torch.device(device):
-                output = self._copies[device](torch.zeros(1, channels, *size, dtype=self.dtype))
-            layers = tuple(self._layers)
-        self._random[device].has_run = True
-        shape: Shape = getattr(first_tensor(output), "shape", ())
-        rows = shape[0] if device == "meta" and len(shape) == 2 else None
+        if math.prod(size) > _MAX_REAL_PIXELS:
+            raise _TooManyPixels
+        layers, output = self._forward("cpu", channels, size)
+        return Shapes(layers, _shape_without_batch(output))
+
+    def _run_on_meta(self, channels: int, size: Size) -> Shapes:
+        layers, output = self._forward("meta", channels, size)
         # Meta kernels let through some empty results that the real ones refuse.
-        if device == "meta" and any(0 in shape for _, shape in layers):
+        if any(0 in shape for _, shape in layers):
             raise VistxError("a layer has no output")
-        return Shapes(layers, _first_shape(output), rows)
 
-    def _copy(self, device: str) -> nn.Module:
+        tensor = first_tensor(output)
+        rows = None
+        if tensor is not None and tensor.ndim == 2:
+            rows = tensor.shape[0]
+        return Shapes(layers, _shape_without_batch(output), rows)
+
+    def _forward(self, device: str, channels: int, size: Size) -> tuple[LayerShapes, object]:
+        """Return the name and shape of each layer's output, and the model's output."""
+        guard = self._random_guards[device]
+        with guard.guarding(), self._lock:
+            # A lazy layer would stay set up for the last size.
+            if device not in self._copies or self._is_lazy:
+                self._copies[device] = self._copy_to(device)
+            self._layer_shapes.clear()
+            with torch.no_grad(), torch.device(device):
+                image = torch.zeros(1, channels, *size, dtype=self._dtype)
+                output = self._copies[device](image)
+            layers = tuple(self._layer_shapes)
+        guard.note_completed_run()
+        return layers, output
+
+    def _copy_to(self, device: str) -> nn.Module:
+        """Return a copy of the model in eval mode, whose innermost layers record their shapes."""
         if device == "meta":
-            model = copy_model(self._original, partial(torch.empty_like, device="meta"))
+            model = copy_model(self._model, convert=partial(torch.empty_like, device="meta"))
         else:
-            model = copy_model(self._original).to(device)
+            model = copy_model(self._model).to(device)
         for name, layer in hookable_layers(model):
-            if next(layer.children(), None) is None:
-                layer.register_forward_hook(partial(self._record, name))
+            is_innermost = next(layer.children(), None) is None
+            if is_innermost:
+                layer.register_forward_hook(partial(self._record_shape, name))
         return model.eval()
 
-    def _record(self, name: str, layer: nn.Module, inputs: object, output: object) -> None:
-        self._layers.append((name, _first_shape(output)))
+    def _record_shape(self, name: str, layer: nn.Module, inputs: object, output: object) -> None:
+        self._layer_shapes.append((name, _shape_without_batch(output)))
 
 
-def hookable_layers(model: nn.Module) -> list[tuple[str, nn.Module]]:
-    """By name, of which the model's own is its class. TorchScript takes no hooks."""
-    named = ((name or type(layer).__name__, layer) for name, layer in model.named_modules())
-    return [(name, layer) for name, layer in named if not isinstance(layer, torch.jit.ScriptModule)]
+def _float_dtype_of(model: nn.Module) -> torch.dtype:
+    for tensor in tensors_of(model):
+        if tensor.is_floating_point():
+            return tensor.dtype
+    return torch.float32
 
 
-def first_tensor(output: object) -> torch.Tensor | None:
-    return next(filter(torch.is_tensor, leaves(output)), None)
+def _is_for_lack_of_values(error: Exception) -> bool:
+    """Return whether a model has failed because its tensors were on the meta device."""
+    # torch has no exception class for this, but its messages name the device.
+    return isinstance(error, NotImplementedError) or "meta" in str(error).lower()
 
 
-def _cause(error: Exception) -> str:
-    lines = str(error).strip().splitlines() or [type(error).__name__]
-    return lines[-1 if "TorchScript" in lines[0] else 0]  # which puts its traceback first
+def _main_line(error: Exception) -> str:
+    """Return the line of an error's message that says what went wrong."""
+    lines = str(error).strip().splitlines()
+    if not lines:
+        return type(error).__name__
+    if "TorchScript" in lines[0]:  # its messages start with a traceback
+        return lines[-1]
+    return lines[0]
 
 
-def _first_shape(output: object) -> Shape:
-    shape = tuple(getattr(first_tensor(output), "shape", ()))
-    return shape[1:] if shape[:1] == (1,) else shape
+def _shape_without_batch(output: object) -> Shape:
+    """Return the shape of an output's first tensor, without a first side of 1."""
+    tensor = first_tensor(output)
+    if tensor is None:
+        return ()
+    shape = tuple(tensor.shape)
+    if shape[:1] == (1,):
+        return shape[1:]
+    return shape

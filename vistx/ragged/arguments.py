@@ -1,11 +1,22 @@
-"""A model's further arguments: those that belong to each image, and those that all share."""
+"""Give each image its own part of the arguments that follow the images in a call.
+
+Take a call on three images:
+
+    wrapper(images, steps=torch.tensor([4, 0, 7]), scale=2)
+
+`steps` is as long as the batch, so it is marked as a `SplitArgument`, with one **entry** for each
+image. An entry is a batch of one, so the last image's is `tensor([7])`. `scale` is **shared**:
+every image gets it whole.
+
+Marking goes by length alone, so a mean for each of three channels would be marked too.
+`vistx.ragged.probing.sharing` finds such arguments by trials, and has them shared after all.
+"""
 
 import copy
 import inspect
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,22 +25,21 @@ from torch import Tensor, nn
 from vistx.batching.padded import PaddedBatch
 from vistx.errors import VistxError
 from vistx.ragged.dispatch.operations import Keywords
+from vistx.ragged.dispatch.run import BatchRun
 from vistx.ragged.dispatch.tensor import Ragged, ViewGroup
-from vistx.ragged.inputs import Images
+from vistx.ragged.inputs import Workload
 from vistx.ragged.interruptions import CannotFollow
 from vistx.ragged.packing.numbers import merge_values
 from vistx.ragged.packing.packed import Packed
 from vistx.ragged.trees import form_of, leaves, map_leaves
 
-if TYPE_CHECKING:
-    from vistx.ragged.dispatch.run import BatchRun
-
-Call = tuple[list[Any], Keywords]
+ArgsAndKwargs = tuple[list[object], Keywords]
+"""These are the positional arguments that follow the images, and the keyword arguments."""
 
 
 @dataclass(frozen=True)
-class Options:
-    """The keyword arguments of `exact`."""
+class ExactOptions:
+    """These are the keyword arguments of `exact`, which documents them."""
 
     strict: bool = False
     shared: frozenset[str] = frozenset()
@@ -37,209 +47,278 @@ class Options:
     alone: bool = False
 
 
-class Split:
-    """An argument, or a part of one, that has as many entries as there are images."""
+class SplitArgument:
+    """A SplitArgument is an argument, or a part of one, that is as long as the batch.
 
-    def __init__(self, name: str, whole: Any, entries: list[Any], is_certain: bool) -> None:
-        self.name = name  # of the model's parameter
+    Attributes:
+        name: The name of the model's parameter.
+        whole: The value that the caller gave.
+        entries: Each image's part as a batch of one: an array's row, or a sequence of one item.
+        is_certain: False if the value may be as long as the batch by chance.
+    """
+
+    # This is no dataclass, because it must be a leaf of the tree that holds it.
+    def __init__(self, name: str, whole: object, entries: list[Any], is_certain: bool) -> None:
+        self.name = name
         self.whole = whole
-        self.entries = entries  # each as a batch of one: a tensor's row, or a list of one item
-        self.is_certain = is_certain  # or else its length may be that of the batch by chance
+        self.entries = entries
+        self.is_certain = is_certain
 
-    def is_uniform(self) -> bool:
-        """Return whether all its entries are equal."""
-        first = self.entries[0]
+    def has_equal_entries(self) -> bool:
+        """Return whether all images have the same entry, as with labels of one class."""
         if all(isinstance(entry, Tensor) for entry in self.entries):
+            first = self.entries[0]
             return all(torch.equal(entry, first) for entry in self.entries)
         return len(set(map(repr, self.entries))) == 1
 
 
-class Arguments:
-    """The further arguments of one call, in the form that each way of running the model needs."""
+class FurtherArguments:
+    """This class holds one call's further arguments, and builds them for each way of running it.
+
+    Attributes:
+        splits: The arguments, or parts of them, of which each image gets its own entry.
+    """
 
     def __init__(
-        self, model: nn.Module, images: Images, call: Call, options: Options, device: torch.device
+        self, work: Workload, args: Sequence[object], kwargs: Keywords, options: ExactOptions
     ) -> None:
-        self._images = images
+        self._work = work
         self._options = options
-        self._device = device
-        args, kwargs = call
-        names = _positional_names(model, len(args))
-        self._args = [self._marked(name, value) for name, value in zip(names, args, strict=True)]
-        self._kwargs = {name: self._marked(name, value) for name, value in kwargs.items()}
+        names = _positional_names(work.model, len(args))
+        self._args = [self._mark(name, value) for name, value in zip(names, args, strict=True)]
+        self._kwargs = {name: self._mark(name, value) for name, value in kwargs.items()}
         self.splits = _splits_in([self._args, self._kwargs])
 
-    def sharing(self, shared: Collection[Split]) -> Self:
-        """Return these arguments, with some of their splits given whole to every image."""
+    def with_shared(self, shared: Collection[SplitArgument]) -> Self:
+        """Return a copy in which some of the splits go whole to every image."""
         arguments = copy.copy(self)
         arguments.splits = [split for split in self.splits if split not in shared]
         return arguments
 
-    def of_image(self, index: int) -> Call:
-        return self.resolved(lambda split: split.entries[index])
+    def for_image(self, index: int) -> ArgsAndKwargs:
+        """Return the arguments for running the model on one image alone."""
+        return self.with_values(lambda split: split.entries[index])
 
-    def of_stack(self) -> Call:
-        return self._call(self._stacked)
+    def for_stack(self) -> ArgsAndKwargs:
+        """Return the arguments for running the plain model on all the images, stacked."""
+        return self._fill_in(self._value_for_stack)
 
-    def _stacked(self, split: Split) -> object:
+    def for_group(self, run: BatchRun, group: Sequence[int]) -> ArgsAndKwargs:
+        """Return the arguments for a batched run, with a Ragged or PerImage for what differs."""
+
+        def merge(split: SplitArgument) -> object:
+            entries = [split.entries[index] for index in group]
+            return self._merge_entries(run, entries)
+
+        return self._fill_in(merge)
+
+    def with_values(self, value_of: Callable[[SplitArgument], object]) -> ArgsAndKwargs:
+        """Return the arguments with `value_of(split)` for each split.
+
+        These values are copied to the model's device, since the model may write to them.
+        """
+        return self._fill_in(lambda split: map_leaves(self._copy_leaf, value_of(split)))
+
+    def _fill_in(self, value_of: Callable[[SplitArgument], object]) -> ArgsAndKwargs:
+        def fill_leaf(leaf: object) -> object:
+            if not isinstance(leaf, SplitArgument):
+                return leaf
+            if leaf in self.splits:
+                return value_of(leaf)
+            return leaf.whole  # it has turned out to be shared
+
+        def fill_argument(argument: object) -> object:
+            if not _splits_in(argument):
+                return argument  # the caller's own object, which the model may want to change
+            return map_leaves(fill_leaf, argument)
+
+        args = [fill_argument(argument) for argument in self._args]
+        kwargs = {name: fill_argument(argument) for name, argument in self._kwargs.items()}
+        return args, kwargs
+
+    def _mark(self, name: str, value: object) -> object:
+        """Return an argument with a SplitArgument in place of whatever is as long as the batch."""
+        if name in self._options.shared or isinstance(value, nn.Parameter):
+            return value
+        image_count = len(self._work.images)
+        is_named = name in self._options.split
+
+        if isinstance(value, PaddedBatch):
+            if len(value) != image_count:
+                raise VistxError(
+                    f"a further PaddedBatch must hold {image_count} images, got {len(value)}"
+                )
+            entries = [image[None] for image in value.unpad()]
+            return SplitArgument(name, value, entries, is_certain=True)
+
+        if isinstance(value, list) and len(value) == image_count:
+            return _split_items(name, value, is_named=is_named)
+
+        if isinstance(value, Tensor | np.ndarray) and value.shape[:1] == (image_count,):
+            is_certain = is_named or image_count == 1
+            if isinstance(value, Tensor):
+                return SplitArgument(name, value, self._split_tensor(value), is_certain)
+            return SplitArgument(name, value, np.split(value, image_count), is_certain)
+
+        marked: object
+        if isinstance(value, dict):
+            marked = {key: self._mark(name, item) for key, item in value.items()}
+        elif isinstance(value, tuple):
+            items = [self._mark(name, item) for item in value]
+            is_as_long = type(value) is tuple and len(value) == image_count
+            if is_as_long and not _holds_batches(items):
+                return _split_items(name, value, is_named=is_named)
+            build = getattr(value, "_make", tuple)  # a named tuple keeps its class
+            marked = build(items)
+        else:
+            return value
+        return marked if _splits_in(marked) else value
+
+    def _split_tensor(self, tensor: Tensor) -> list[Tensor]:
+        """Return a tensor's rows, cropped if it was padded with the images, as label masks are."""
+        rows = list(tensor.as_subclass(Tensor).split(1))
+        batch = self._work.padded_batch
+        size = tensor.shape[1:][-2:]
+        if batch is None or size != batch.data.shape[-2:]:
+            return rows
+
+        cropped = []
+        for row, (height, width) in zip(rows, batch.sizes, strict=True):
+            cropped.append(row[..., :height, :width])
+        return cropped
+
+    def _copy_leaf(self, leaf: object) -> object:
+        if isinstance(leaf, np.ndarray):
+            return leaf.copy()
+        if isinstance(leaf, Tensor):
+            return leaf.to(self._work.device, copy=True, memory_format=torch.contiguous_format)
+        return leaf
+
+    def _value_for_stack(self, split: SplitArgument) -> object:
         """Return the caller's own array if it fits, as the plain model would get it."""
-        stacked: Any = map_leaves(self._copy, joined(split.entries))
+        stacked = map_leaves(self._copy_leaf, concatenate_entries(split.entries))
         whole = split.whole
         if not isinstance(whole, Tensor | np.ndarray) or whole.shape != stacked.shape:
             return stacked
         if isinstance(whole, Tensor) and whole.device != stacked.device:
             return stacked
-        # The model may write to it, and the entries may be needed again.
+        # The model may write to the caller's array, and the entries may be needed again.
         split.entries = [stacked[row : row + 1] for row in range(len(stacked))]
         return whole
 
-    def of_run(self, run: "BatchRun", group: Sequence[int]) -> Call:
-        return self._call(lambda split: self._ragged(run, [split.entries[i] for i in group]))
-
-    def resolved(self, choose: Callable[[Split], object]) -> Call:
-        """Return the call with `choose(split)` for each split, copied in case the model writes."""
-        return self._call(lambda split: map_leaves(self._copy, choose(split)))
-
-    def _call(self, choose: Callable[[Split], object]) -> Call:
-        def resolve_leaf(leaf: object) -> object:
-            if not isinstance(leaf, Split):
-                return leaf
-            return choose(leaf) if leaf in self.splits else leaf.whole
-
-        def resolve(value: object) -> object:
-            if not _splits_in(value):
-                return value  # the very object, which the model may change
-            return map_leaves(resolve_leaf, value)
-
-        args = [resolve(value) for value in self._args]
-        kwargs = {name: resolve(value) for name, value in self._kwargs.items()}
-        return args, kwargs
-
-    def _marked(self, name: str, value: Any) -> Any:
-        """Return the argument, with a Split for whatever has one entry for each image."""
-        if name in self._options.shared or isinstance(value, nn.Parameter):
-            return value
-        count = len(self._images)
-        is_named = name in self._options.split
-        if isinstance(value, PaddedBatch):
-            if len(value) != count:
-                raise VistxError(
-                    f"a further PaddedBatch must hold {count} images, got {len(value)}"
-                )
-            return Split(name, value, [image[None] for image in value.unpad()], is_certain=True)
-        if isinstance(value, list) and len(value) == count:
-            return _split_items(name, value, is_named)
-        if isinstance(value, np.ndarray) and value.shape[:1] == (count,):
-            return Split(name, value, np.split(value, count), is_named or count == 1)
-        if isinstance(value, Tensor) and value.shape[:1] == (count,):
-            return Split(name, value, self._rows(value), is_named or count == 1)
-
-        if isinstance(value, dict):
-            inner: Any = {key: self._marked(name, item) for key, item in value.items()}
-        elif isinstance(value, tuple):
-            inner = getattr(value, "_make", tuple)(self._marked(name, item) for item in value)
-        else:
-            return value
-        if type(value) is tuple and len(value) == count and not _holds_batches(inner):
-            return _split_items(name, value, is_named)
-        return inner if _splits_in(inner) else value
-
-    def _rows(self, tensor: Tensor) -> list[Tensor]:
-        """Split a tensor, and crop one that was padded with the images, such as label masks."""
-        rows = list(tensor.as_subclass(Tensor).split(1))
-        batch = self._images
-        if not isinstance(batch, PaddedBatch) or tensor.shape[1:][-2:] != batch.data.shape[-2:]:
-            return rows
-        return [row[..., :h, :w] for row, (h, w) in zip(rows, batch.sizes, strict=True)]
-
-    def _copy(self, leaf: object) -> object:
-        if isinstance(leaf, np.ndarray):
-            return leaf.copy()
-        if not isinstance(leaf, Tensor):
-            return leaf
-        return leaf.to(self._device, copy=True, memory_format=torch.contiguous_format)
-
-    def _ragged(self, run: "BatchRun", entries: list[Any]) -> object:
-        def join(column: Sequence[Any]) -> object:
-            if all(isinstance(x, int | float) for x in column):
-                return merge_values(column)
-            if not all(isinstance(x, Tensor) and x.ndim == column[0].ndim for x in column):
-                if all((x == column[0]) is True for x in column):
-                    return column[0]
-                raise CannotFollow(f"each image is given a {type(column[0]).__name__} of its own")
-            pieces = [x.as_subclass(Tensor) for x in column]
-            if not Packed.can_pack(pieces):
-                return Ragged(map_leaves(self._copy, pieces), ViewGroup(), run)
-            packed = Packed.pack(pieces, run.indices)
-            return Ragged(packed.with_data(packed.data.to(self._device)), ViewGroup(), run)
-
+    def _merge_entries(self, run: BatchRun, entries: Sequence[object]) -> object:
+        """Return one tree that stands for the entries of all images of a batched run."""
         if len(set(map(form_of, entries))) > 1:
             raise CannotFollow("its arguments have another form for each image")
-        columns = map(join, zip(*map(leaves, entries), strict=True))
-        return map_leaves(lambda _: next(columns), entries[0])
+        values_by_leaf = zip(*map(leaves, entries), strict=True)
+        return map_leaves(lambda _: self._merge_leaf(run, next(values_by_leaf)), entries[0])
+
+    def _merge_leaf(self, run: BatchRun, values: Sequence[Any]) -> object:
+        """Return one object that stands for each image's value of a leaf."""
+        if all(isinstance(value, int | float) for value in values):
+            return merge_values(values)
+
+        first = values[0]
+        if all(isinstance(value, Tensor) and value.ndim == first.ndim for value in values):
+            pieces = [value.as_subclass(Tensor) for value in values]
+            if not Packed.can_pack(pieces):
+                return Ragged(map_leaves(self._copy_leaf, pieces), ViewGroup(), run)
+            packed = Packed.pack(pieces, run.indices)
+            on_device = packed.with_data(packed.data.to(self._work.device))
+            return Ragged(on_device, ViewGroup(), run)
+
+        # `is True`, because comparing arrays gives an array.
+        if all((value == first) is True for value in values):
+            return first
+        raise CannotFollow(f"each image is given a {type(first).__name__} of its own")
 
 
-def joined(entries: Sequence[Any]) -> object:
-    """Join batches of one into an array if they have one shape, or else into a list or tuple."""
-    if all(isinstance(entry, Tensor) and entry.shape == entries[0].shape for entry in entries):
+def concatenate_entries(entries: Sequence[Any]) -> object:
+    """Make one batch of entries: an array if they have one shape, or else a list or tuple."""
+    first = entries[0]
+    if all(isinstance(entry, Tensor) and entry.shape == first.shape for entry in entries):
         return torch.cat(list(entries))
-    if isinstance(entries[0], np.ndarray):
+    if isinstance(first, np.ndarray):
         return np.concatenate(entries)
     items = [entry[0] for entry in entries]
-    return tuple(items) if isinstance(entries[0], tuple) else items
+    if isinstance(first, tuple):
+        return tuple(items)
+    return items
 
 
-def _split_items(name: str, items: Sequence[Any], is_named: bool) -> Split:
-    kind = tuple if isinstance(items, tuple) else list
-    entries = [item[None] if isinstance(item, Tensor) else kind([item]) for item in items]
-    is_targets = all(isinstance(item, dict) for item in items)  # as a detector takes them
-    return Split(name, items, entries, is_named or is_targets)
+def _split_items(name: str, items: Sequence[object], *, is_named: bool) -> SplitArgument:
+    """Split a list or tuple that has one item for each image."""
+    entries: list[object] = []
+    for item in items:
+        if isinstance(item, Tensor):
+            entries.append(item[None])
+        elif isinstance(items, tuple):
+            entries.append((item,))
+        else:
+            entries.append([item])
+    are_targets = all(isinstance(item, dict) for item in items)  # as a detector takes them
+    return SplitArgument(name, items, entries, is_certain=is_named or are_targets)
 
 
-def _holds_batches(marked: tuple[Any, ...]) -> bool:
+def _holds_batches(marked_items: Sequence[object]) -> bool:
     """Return whether a tuple as long as the batch holds batches, and not an item for each image.
 
-    The images' own items are alike, and only by chance is one of them as long as the batch.
+    With two images, `(labels, masks)` holds batches, and `(boxes_0, boxes_1)` does not. The images'
+    own items are of one kind, and only by chance is one of them as long as the batch.
     """
-    if all(isinstance(item, dict) for item in marked):
+    if all(isinstance(item, dict) for item in marked_items):
         return False
-    if not _splits_in(marked):
+    if not _splits_in(marked_items):
         return False
-    items = [item.whole if isinstance(item, Split) else item for item in marked]
-    kinds = {(type(x), getattr(x, "dtype", None), getattr(x, "ndim", None)) for x in items}
-    return len(kinds) > 1 or all(map(_splits_in, marked))
+
+    kinds = set()
+    for item in marked_items:
+        value = item.whole if isinstance(item, SplitArgument) else item
+        kinds.add((type(value), getattr(value, "dtype", None), getattr(value, "ndim", None)))
+    return len(kinds) > 1 or all(map(_splits_in, marked_items))
 
 
-def check_names(model: nn.Module, option: str, given: Collection[str]) -> frozenset[str]:
+def _splits_in(tree: object) -> list[SplitArgument]:
+    return [leaf for leaf in leaves(tree) if isinstance(leaf, SplitArgument)]
+
+
+def check_argument_names(model: nn.Module, option: str, given: Collection[str]) -> frozenset[str]:
     """Return the names that an option of `exact` was given, if the model has such arguments."""
-    names = frozenset([given] if isinstance(given, str) else given)
-    further = _further_parameters(model)
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in further):
+    if isinstance(given, str):
+        given = [given]
+    names = frozenset(given)
+    parameters = _further_parameters(model)
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return names
-    known = [parameter.name for parameter in further]
-    for name in names.difference(known):
+
+    known = [parameter.name for parameter in parameters]
+    unknown = list(names.difference(known))
+    if unknown:
         raise VistxError(
             f"{option} must name further arguments of the model's forward, which has "
-            f"{', '.join(known) or 'none'}, got {name!r}"
+            f"{', '.join(known) or 'none'}, got {unknown[0]!r}"
         )
     return names
 
 
 def _positional_names(model: nn.Module, count: int) -> list[str]:
-    if not count:
+    """Return the name of the parameter that takes each of `count` further positional arguments."""
+    if count == 0:
         return []
     names = []
     for parameter in _further_parameters(model):
-        repeats = count if parameter.kind is parameter.VAR_POSITIONAL else 1
-        names += [parameter.name] * repeats
-    return (names + ["args"] * count)[:count]
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            names += [parameter.name] * count
+        else:
+            names.append(parameter.name)
+    names += ["args"] * count  # for those that the signature does not show
+    return names[:count]
 
 
 def _further_parameters(model: nn.Module) -> list[inspect.Parameter]:
-    with suppress(ValueError):  # TorchScript has no signature
-        return list(inspect.signature(model.forward).parameters.values())[1:]
-    return []
-
-
-def _splits_in(tree: object) -> list[Split]:
-    return [leaf for leaf in leaves(tree) if isinstance(leaf, Split)]
+    """Return the parameters of the model's forward that follow the images."""
+    try:
+        signature = inspect.signature(model.forward)
+    except ValueError:  # TorchScript has no signature
+        return []
+    return list(signature.parameters.values())[1:]

@@ -1,173 +1,131 @@
-"""One call of `exact`: its groups of images, and what it does when a model cannot be followed."""
+"""Run the model's forward pass on a group of images, together if possible.
+
+A group is packed into one tensor, and `vistx.ragged.dispatch` takes it through the model. If that
+fails, whatever the pass has changed in the model is undone, and the model runs on each image alone.
+The outputs are the same, except in training, where BatchNorm then sees one image at a time. So each
+such fallback is recorded, and one that changes BatchNorm also gives a warning.
+"""
 
 import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from vistx._compat import BatchNorm, cached_property, forward_hooks, is_compiled, unless_compiled
-from vistx.batching.padded import PaddedBatch
 from vistx.errors import VistxError, is_out_of_memory
-from vistx.ragged.arguments import Arguments, Call, Options
+from vistx.ragged.arguments import ExactOptions, FurtherArguments
 from vistx.ragged.dispatch.batch_axis import BatchAxis
 from vistx.ragged.dispatch.callers import CallSite, VisitedSites, is_user_hook
 from vistx.ragged.dispatch.class_losses import ClassLosses
 from vistx.ragged.dispatch.run import BatchRun, StrictFallback
 from vistx.ragged.dispatch.tensor import Ragged, ViewGroup
-from vistx.ragged.grouping import Costs, regroup
-from vistx.ragged.inputs import Images, as_images, device_of, pack_images, pack_padded, run_alone
+from vistx.ragged.grouping import GroupLimits, group_by_size
+from vistx.ragged.inputs import Workload, run_alone
 from vistx.ragged.interruptions import CannotFollow
-from vistx.ragged.isolation.snapshot import Snapshot
-from vistx.ragged.outputs import ImageOutput, own_outputs, without_batches
-from vistx.ragged.probing.joins import check_rows_stay_apart, check_takes_one_row, is_per_image
-from vistx.ragged.probing.sharing import read_arguments
-from vistx.ragged.probing.stacked import split_output
-from vistx.ragged.probing.trials import Trials
+from vistx.ragged.isolation.snapshot import ModelSnapshot
+from vistx.ragged.outputs import ImageOutput, split_ragged_output
 from vistx.ragged.trees import leaves
 from vistx.wording import summarize_error
 
 
 class Fallback(NamedTuple):
-    """Something that ran image by image."""
+    """A Fallback is an operation, or the whole model, that ran image by image.
 
-    layer: str  # its name in `named_modules`; empty for the model's own forward
-    operation: str | None  # None if it was the whole model
+    Attributes:
+        layer: The layer's name in `named_modules`. It is empty for the model's own forward.
+        operation: The operation's name, or None if the whole model ran image by image.
+        reason: Why it could not run on the batch.
+    """
+
+    layer: str
+    operation: str | None
     reason: str
 
     def __str__(self) -> str:
-        where = f" in {self.layer}" if self.layer else ""
-        return f"{self.operation or 'the whole model'}{where} ran image by image: {self.reason}"
+        return _describe(self, verb="ran")
 
 
-class Forward:
-    def __init__(self, model: nn.Module, images: Images, call: Call, options: Options) -> None:
-        self.fallbacks: list[Fallback] = []
-        self._model = model
-        self._options = options
-        self._given = images
-        self._images = as_images(images)
-        self._device = device_of(model) or next(
-            (x.device for x in self._images), torch.device("cpu")
-        )
-        self._arguments = Arguments(model, images, call, options, self._device)
-        self._layers = list(model.modules())
-        self._is_training = any(layer.training for layer in self._layers)
-        self._watcher: AbstractContextManager[object] = nullcontext()  # of the model's operations
-        self._losses: ClassLosses | None = None
+def _describe(fallback: Fallback, verb: str) -> str:
+    subject = fallback.operation or "the whole model"
+    if fallback.layer:
+        subject += f" in {fallback.layer}"
+    return f"{subject} {verb} image by image: {fallback.reason}"
 
-    def outputs(self) -> list[Any]:
-        if not self._images:
-            return []
-        may_join = self._is_training and len(self._images) > 1 and not self._options.alone
-        has_values = self._device.type != "meta"
-        if not has_values or not (may_join or self._arguments.splits):
-            return self._outputs_by_group()
 
-        trials = Trials(self._model, self._images, self._device)
-        if self._arguments.splits:
-            roles = read_arguments(self._arguments, trials)
-            shared = [self._arguments.splits[position] for position in roles.shared]
-            self._arguments = self._arguments.sharing(shared)
-            may_join = may_join and not roles.is_for_one_image
-        if not may_join:
-            return self._outputs_by_group()
-        if len({image.shape for image in self._images}) == 1:
-            outputs = self._outputs_of_stack(trials)
-            if outputs is not None:
-                return outputs
-        return self._outputs_unless_joined(trials)
+def _whole_model_fallback(reason: str) -> Fallback:
+    return Fallback(layer="", operation=None, reason=reason)
 
-    def _outputs_of_stack(self, trials: Trials) -> list[Any] | None:
-        """Return None if the model takes no stack, or if its output cannot be split by image."""
-        before = Snapshot(self._layers)
-        stack = torch.stack([image.to(self._device) for image in self._images]).contiguous()
-        args, kwargs = self._arguments.of_stack()
-        outputs = None
-        try:
-            try:
-                output = self._model(stack, *args, **kwargs)
-            except Exception as error:  # a real fault shows again, with the image that meets it
-                if is_out_of_memory(error):
-                    raise
-                return None
-            outputs = split_output(output, self._arguments, trials)
-            return outputs
-        finally:
-            if outputs is None:
-                before.restore()
 
-    def _outputs_unless_joined(self, trials: Trials) -> list[Any]:
-        before = Snapshot(self._layers)
-        sites: set[CallSite] = set()
-        self._watcher = unless_compiled(VisitedSites(sites), self._layers)
-        own_losses: set[CallSite] = trials.recall("own losses", set)
-        self._losses = losses = ClassLosses(own_losses)
-        try:
-            outputs = self._run(list(range(len(self._images))), before)
-        except VistxError as problem:
-            if problem.__cause__ is not None:  # the model itself has raised
-                check_takes_one_row(self._arguments, trials)
-            raise
-        mistaken = {site for site in losses.sites if is_per_image(site, self._arguments, trials)}
-        if mistaken:
-            own_losses |= mistaken
-            before.restore()
-            return self._outputs_unless_joined(trials)
-        try:
-            check_rows_stay_apart(sites, self._arguments, trials)
-            losses.check_equal_weights()
-        except VistxError:
-            before.restore()
-            raise
-        return without_batches(outputs)
+class GroupRunner:
+    """A GroupRunner runs groups of one call's images. A group is a list of their indices.
 
-    def _outputs_by_group(self) -> list[Any]:
+    Args:
+        work: The model and the images.
+        arguments: The model's further arguments.
+        fallbacks: The list to which each fallback is added.
+        options: The options that `exact` was given.
+        visited_sites: If given, the site of each of the model's operations is added to this set.
+        losses: If given, it scales the model's cross-entropies to the batch.
+    """
+
+    def __init__(
+        self,
+        work: Workload,
+        arguments: FurtherArguments,
+        fallbacks: list[Fallback],
+        options: ExactOptions,
+        *,
+        visited_sites: set[CallSite] | None = None,
+        losses: ClassLosses | None = None,
+    ) -> None:
+        self._work = work
+        self._arguments = arguments
+        self._fallbacks = fallbacks
+        self._is_strict = options.strict
+        self._losses = losses
+        self._site_recorder: AbstractContextManager[object] = nullcontext()
+        if visited_sites is not None:
+            self._site_recorder = unless_compiled(VisitedSites(visited_sites), work.layers)
+
+    def run_in_groups(self) -> list[ImageOutput]:
+        """Run all images in groups of a good size, and return the outputs in the images' order."""
         outputs: dict[int, ImageOutput] = {}
-        for group in self._groups():
-            outputs.update(zip(group, self._run(group), strict=True))
-        return without_batches([outputs[index] for index in range(len(self._images))])
+        for group in self._choose_groups():
+            outputs.update(zip(group, self.run_group(group), strict=True))
+        return [outputs[index] for index in range(len(self._work.images))]
 
-    def _watched_model(self, /, *args: Any, **kwargs: Any) -> Any:
-        with self._watcher:
-            return self._model(*args, **kwargs)
+    def run_group(self, group: list[int], before: ModelSnapshot | None = None) -> list[ImageOutput]:
+        """Return the output of each image of a group.
 
-    def _groups(self) -> list[list[int]]:
-        everything = list(range(len(self._images)))
-        if self._is_training:
-            return [everything]
-        if len(everything) > 1 and any(map(is_user_hook, forward_hooks(self._layers))):
-            self._note(Fallback("", None, "it has a forward hook, which sees each image in turn"))
-            return [everything]
-        return regroup([image.shape[1:] for image in self._images], self._costs)
+        Args:
+            group: The indices of the images.
+            before: A snapshot of the model as it is now, if the caller has one already.
+        """
+        is_worth_packing = self._is_worth_packing(group)
+        has_given_up = any(fallback.operation is None for fallback in self._fallbacks)
+        if has_given_up or not is_worth_packing:
+            return self._run_each_alone(group)
 
-    @cached_property
-    def _costs(self) -> Costs:
-        return Costs.of(self._layers, self._device)
-
-    def _run(self, group: list[int], before: Snapshot | None = None) -> list[ImageOutput]:
-        is_worth_it = len(group) > 1 or self._gains_alone(self._images[group[0]])
-        has_given_up = any(fallback.operation is None for fallback in self.fallbacks)
-        if has_given_up or not is_worth_it:
-            return list(map(self._run_alone, group))
-
-        run = BatchRun(len(group), is_strict=self._options.strict, losses=self._losses)
-        before = before or Snapshot(self._layers)
+        run = BatchRun(len(group), is_strict=self._is_strict, losses=self._losses)
+        if before is None:
+            before = ModelSnapshot(self._work.layers)
         try:
             outputs = self._run_together(run, group)
-            before.check_nothing_kept()
+            before.check_no_ragged_kept()
         except StrictFallback:
             before.restore()
-            self._report(run, before)
+            self._report_operations(run, before)  # this raises the VistxError that names it
             raise
-        except (CannotFollow, Exception) as error:  # a real fault shows again in the loop
+        except (CannotFollow, Exception) as error:  # a real fault shows again image by image
             before.restore()
             if is_out_of_memory(error):
                 raise
-            return self._run_apart(group, before, error)
-        self._report(run, before)
+            return self._fall_back(group, before, error)
+
+        self._report_operations(run, before)
         if self._losses is not None and run.has_empty_selection and _has_undefined_loss(outputs):
             before.restore()
             raise VistxError(
@@ -177,115 +135,173 @@ class Forward:
             )
         return outputs
 
-    def _gains_alone(self, image: Tensor) -> bool:
-        """A small image that is left over still gains from channels-last memory."""
-        is_small = image[0].numel() < self._costs.alone
-        return len(self._images) > 1 and is_small and not torch.is_grad_enabled()
+    def _choose_groups(self) -> list[list[int]]:
+        images = self._work.images
+        every_image = list(range(len(images)))
+        if self._work.is_training:  # BatchNorm must see them all
+            return [every_image]
+        if len(images) > 1 and any(map(is_user_hook, forward_hooks(self._work.layers))):
+            reason = "it has a forward hook, which sees each image in turn"
+            self._record(_whole_model_fallback(reason))
+            return [every_image]
+        return group_by_size([image.shape[1:] for image in images], self._limits)
+
+    @cached_property
+    def _limits(self) -> GroupLimits:
+        return GroupLimits.for_model(self._work.layers, self._work.device)
+
+    def _is_worth_packing(self, group: list[int]) -> bool:
+        if len(group) > 1:
+            return True
+        # A small image that is left over from a list still gains from channels-last memory.
+        image = self._work.images[group[0]]
+        is_small = image[0].numel() < self._limits.image_pixels
+        is_left_over = len(self._work.images) > 1
+        return is_small and is_left_over and not torch.is_grad_enabled()
 
     def _run_together(self, run: BatchRun, group: list[int]) -> list[ImageOutput]:
-        if is_compiled(self._layers):
+        """Call the model once, with a Ragged that stands for all images of the group."""
+        if is_compiled(self._work.layers):
             raise CannotFollow("it uses torch.compile")
-        if isinstance(self._given, PaddedBatch):
-            packed = pack_padded(self._given, group, run.indices, self._device)
-        else:
-            packed = pack_images([self._images[i] for i in group], run.indices, self._device)
-        args, kwargs = self._arguments.of_run(run, group)
-        output = run.call_model(
-            self._watched_model, [Ragged(packed, ViewGroup(), run), *args], kwargs
-        )
-        has_batch = run.batch_axis.has_batch_dims(output)
-        return [ImageOutput(own, has_batch) for own in own_outputs(output, run.image_count)]
+        packed = self._work.pack(group, run.indices)
+        args, kwargs = self._arguments.for_group(run, group)
+        images = Ragged(packed, ViewGroup(), run)
+        output = run.call_model(self._call_model, [images, *args], kwargs)
 
-    def _run_alone(self, index: int) -> ImageOutput:
-        axis, image = BatchAxis(), self._images[index].to(self._device)
-        args, kwargs = self._arguments.of_image(index)
-        losses = nullcontext() if self._losses is None else self._losses.watching_image()
+        has_batch_dims = run.batch_axis.has_batch_dims(output)
+        trees = split_ragged_output(output, run.image_count)
+        return [ImageOutput(tree, has_batch_dims) for tree in trees]
+
+    def _call_model(self, /, *args: object, **kwargs: object) -> object:
+        with self._site_recorder:
+            return self._work.model(*args, **kwargs)
+
+    def _run_each_alone(self, group: list[int]) -> list[ImageOutput]:
+        return [self._run_image(index) for index in group]
+
+    def _run_image(self, index: int) -> ImageOutput:
+        """Run the plain model on one image, as a batch of one."""
+        work = self._work
+        image = work.images[index].to(work.device)
+        args, kwargs = self._arguments.for_image(index)
+        batch_axis = BatchAxis()
+        label_recorder: AbstractContextManager[None] = nullcontext()
+        if self._losses is not None:
+            label_recorder = self._losses.watching_image()
         with (
-            unless_compiled(axis, self._layers),
-            unless_compiled(losses, self._layers),
-            self._watcher,
+            unless_compiled(batch_axis, work.layers),
+            unless_compiled(label_recorder, work.layers),
+            self._site_recorder,
         ):
-            output = run_alone(self._model, image, index, *args, **kwargs)
-        return ImageOutput(output, axis.has_batch_dims(output))
+            output = run_alone(work.model, image, index, *args, **kwargs)
+        return ImageOutput(output, batch_axis.has_batch_dims(output))
 
-    def _run_apart(
-        self, group: list[int], before: Snapshot, error: BaseException
+    def _fall_back(
+        self, group: list[int], before: ModelSnapshot, error: BaseException
     ) -> list[ImageOutput]:
-        is_fault = not isinstance(error, CannotFollow)
-        cause = Fallback(
-            "", None, f"it raised {summarize_error(error)}" if is_fault else str(error)
-        )
-        if not is_fault:
-            self._note(cause)
-        is_synced = any(isinstance(x, nn.SyncBatchNorm) and x.training for x in self._layers)
-        if is_synced and _is_distributed():
-            raise VistxError(f"SyncBatchNorm cannot train image by image; use BatchNorm ({cause})")
+        """Run the whole model image by image, since `error` has stopped it on the batch."""
+        is_expected = isinstance(error, CannotFollow)
+        if is_expected:
+            fallback = _whole_model_fallback(str(error))
+            self._record(fallback)
+        else:
+            fallback = _whole_model_fallback(f"it raised {summarize_error(error)}")
+
+        if _trains_norm_across_processes(self._work.layers):
+            raise VistxError(
+                f"SyncBatchNorm cannot train image by image; use BatchNorm ({fallback})"
+            )
         try:
-            outputs = list(map(self._run_alone, group))
-        except VistxError as problem:
+            outputs = self._run_each_alone(group)
+        except VistxError as failure:
             before.restore()
-            is_too_little = "more than 1 value per channel" in str(problem)
-            if is_too_little and self._is_training:
+            if self._work.is_training and _is_norm_of_one_value(failure):
                 raise VistxError(
-                    f"{type(self._model).__name__} cannot train under exact: one image is too "
-                    f"little for its BatchNorm, and {cause}. Put that layer in eval mode, or use "
-                    "GroupNorm"
-                ) from problem
+                    f"{type(self._work.model).__name__} cannot train under exact: one image is too "
+                    f"little for its BatchNorm, and {fallback}. Put that layer in eval mode, or "
+                    "use GroupNorm"
+                ) from failure
             raise
-        if is_fault:  # only now is it known that the images are not to blame
-            if self._options.strict:
+
+        # An unexpected error counts as a fallback only once each image has run without it.
+        if not is_expected:
+            if self._is_strict:
                 before.restore()
-            self._note(cause, error)
-            warnings.warn(f"The model runs alone but not under exact, so {cause}", stacklevel=2)
-        if _live_norms(self._layers, before):
-            _warn_of_statistics(str(cause))
+            self._record(fallback, cause=error)
+            warnings.warn(f"The model runs alone but not under exact, so {fallback}", stacklevel=2)
+        if _has_taken_batch_statistics(self._work.layers, before):
+            _warn_of_statistics(str(fallback))
         return outputs
 
-    def _report(self, run: BatchRun, before: Snapshot) -> None:
+    def _report_operations(self, run: BatchRun, before: ModelSnapshot) -> None:
+        """Record the operations that ran image by image, and warn if BatchNorm is among them."""
         if not run.fallbacks:
             return
-        names = {layer: name for name, layer in self._model.named_modules()}
-        found = [Fallback(names.get(at, ""), op, why) for (at, op), why in run.fallbacks.items()]
-        for fallback in found:
-            self._note(fallback)
-        scripted = [layer for layer in self._layers if isinstance(layer, torch.jit.ScriptModule)]
-        if run.splits_statistics or (scripted and _live_norms(scripted, before)):
-            _warn_of_statistics("; ".join(map(str, found)))
+        layer_names = {layer: name for name, layer in self._work.model.named_modules()}
+        fallbacks = []
+        for (layer, operation), reason in run.fallbacks.items():
+            fallback = Fallback(layer_names.get(layer, ""), operation, reason)
+            self._record(fallback)
+            fallbacks.append(fallback)
 
-    def _note(self, fallback: Fallback, cause: BaseException | None = None) -> None:
+        # The run cannot see a BatchNorm inside TorchScript.
+        scripted = [
+            layer for layer in self._work.layers if isinstance(layer, torch.jit.ScriptModule)
+        ]
+        if run.splits_statistics or (scripted and _has_taken_batch_statistics(scripted, before)):
+            _warn_of_statistics("; ".join(map(str, fallbacks)))
+
+    def _record(self, fallback: Fallback, cause: BaseException | None = None) -> None:
+        """Add a fallback to the list, and raise a VistxError if the wrapper is strict."""
         if fallback.operation is None:
-            self.fallbacks.clear()
-        if fallback not in self.fallbacks:
-            self.fallbacks.append(fallback)
-        if self._options.strict:
-            text = str(fallback).replace(" ran image by image", " would run image by image", 1)
-            raise VistxError(f"exact is strict, and {text}") from cause
+            self._fallbacks.clear()  # the whole model includes each of its operations
+        if fallback not in self._fallbacks:
+            self._fallbacks.append(fallback)
+        if self._is_strict:
+            description = _describe(fallback, verb="would run")
+            raise VistxError(f"exact is strict, and {description}") from cause
 
 
 def _has_undefined_loss(outputs: Sequence[ImageOutput]) -> bool:
     """Return whether an output that is one number is NaN for some of the images, but not all."""
-    for column in zip(*(leaves(output.tree) for output in outputs), strict=True):
-        if all(isinstance(leaf, Tensor) and leaf.ndim == 0 for leaf in column):
-            is_nan = torch.stack(column).isnan()
-            if is_nan.any() and not is_nan.all():
-                return True
+    leaves_by_image = [leaves(output.tree) for output in outputs]
+    for values in zip(*leaves_by_image, strict=True):
+        is_loss = all(isinstance(value, Tensor) and value.ndim == 0 for value in values)
+        if not is_loss:
+            continue
+        is_nan = torch.stack(values).isnan()
+        if is_nan.any() and not is_nan.all():
+            return True
     return False
 
 
-def _live_norms(layers: Sequence[nn.Module], before: Snapshot) -> list[nn.Module]:
-    """The layers that take batch statistics: by their class, or by their running mean's moving."""
-    moved = before.layers_with_new_means()
-    kinds = ((layer, getattr(layer, "original_name", type(layer).__name__)) for layer in layers)
-    return [
-        layer
-        for layer, kind in kinds
-        if (layer.training and isinstance(layer, BatchNorm))
-        or (layer in moved and "InstanceNorm" not in kind)
-    ]
+def _has_taken_batch_statistics(layers: Sequence[nn.Module], before: ModelSnapshot) -> bool:
+    """Return whether one of the layers has normalised by the statistics of its batch.
+
+    A layer that is no BatchNorm, such as a scripted or custom one, shows that by its running mean.
+    """
+    with_new_means = before.layers_with_new_means()
+    for layer in layers:
+        if layer.training and isinstance(layer, BatchNorm):
+            return True
+        # TorchScript keeps the name of a layer's class in `original_name`.
+        class_name = getattr(layer, "original_name", type(layer).__name__)
+        if layer in with_new_means and "InstanceNorm" not in class_name:
+            return True
+    return False
 
 
-def _is_distributed() -> bool:
+def _trains_norm_across_processes(layers: Sequence[nn.Module]) -> bool:
+    """Return whether a SyncBatchNorm would wait for the other processes in each of its calls."""
+    if not any(isinstance(layer, nn.SyncBatchNorm) and layer.training for layer in layers):
+        return False
     return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
+def _is_norm_of_one_value(error: VistxError) -> bool:
+    """Return whether BatchNorm has refused to train on a single value for each channel."""
+    # torch raises a plain ValueError for this, so only the text identifies it.
+    return "more than 1 value per channel" in str(error)
 
 
 def _warn_of_statistics(cause: str) -> None:

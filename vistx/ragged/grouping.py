@@ -1,35 +1,92 @@
-"""Which images of a list to run together, in eval mode."""
+"""Choose which images of a list run together, in eval mode.
+
+Past a certain number of pixels, a larger batch is no quicker and only needs more memory. So a long
+list is cut into groups with about equal numbers of pixels. Here the four small images have 1,000
+pixels and make two groups, and the large image runs alone:
+
+    >>> sizes = [(20, 20), (10, 10), (100, 100), (20, 15), (10, 20)]
+    >>> group_by_size(sizes, GroupLimits(group_pixels=600, image_pixels=5_000))
+    [[1, 4, 3], [0], [2]]
+"""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import nn
 
+# An accelerator gains from large batches, so its groups are limited only to bound their memory.
+_ACCELERATOR_GROUP_PIXELS = 8_000_000
 
-class Costs(NamedTuple):
-    most: float  # the pixels past which a larger batch is no quicker
-    alone: float = math.inf  # the pixels from which one image keeps the device busy
+# On a CPU, large maps miss the cache, which favours small groups. But each call has a cost for each
+# layer and reorders every weight, so a larger model needs larger groups to make up for that.
+_CPU_GROUP_PIXELS = 120_000
+_CPU_PIXELS_PER_LAYER = 2_400
+_CPU_WEIGHTS_PER_PIXEL = 125
+
+# An image with more pixels keeps a CPU busy by itself.
+_CPU_IMAGE_PIXELS = 80_000
+
+
+class GroupLimits(NamedTuple):
+    """These limits say how many pixels are worth running together.
+
+    Attributes:
+        group_pixels: A group has about this many pixels at most. Its last image may go over.
+        image_pixels: An image with more pixels than this runs alone.
+    """
+
+    group_pixels: float
+    image_pixels: float = math.inf
 
     @classmethod
-    def of(cls, layers: Sequence[nn.Module], device: torch.device) -> "Costs":
-        """From the model's size and not from timings, so that results are reproducible."""
+    def for_model(cls, layers: Sequence[nn.Module], device: torch.device) -> "GroupLimits":
+        """Estimate the limits for a model, given as `list(model.modules())`.
+
+        They follow from the model's size and not from timings, so that results are reproducible.
+        """
         if device.type != "cpu":
-            return cls(most=8_000_000)
-        # On a CPU each call reorders every weight, and large maps miss the cache.
-        weights = sum(p.numel() for p in layers[0].parameters() if not nn.parameter.is_lazy(p))
-        return cls(most=120_000 + 2_400 * len(layers) + weights / 125, alone=80_000)
+            return cls(group_pixels=_ACCELERATOR_GROUP_PIXELS)
+
+        model = layers[0]
+        weight_count = count_parameters(model)
+        for_layers = _CPU_PIXELS_PER_LAYER * len(layers)
+        for_weights = weight_count / _CPU_WEIGHTS_PER_PIXEL
+        group_pixels = _CPU_GROUP_PIXELS + for_layers + for_weights
+        return cls(group_pixels, image_pixels=_CPU_IMAGE_PIXELS)
 
 
-def regroup(sizes: Sequence[Sequence[int]], costs: Costs) -> list[list[int]]:
-    """Groups of about as many pixels. Like sizes share one, so that one tile suits them."""
+def count_parameters(model: nn.Module) -> int:
+    """Return the number of values in a model's parameters, apart from those of lazy layers."""
+    count = 0
+    for parameter in model.parameters():
+        if not nn.parameter.is_lazy(parameter):
+            count += parameter.numel()
+    return count
+
+
+def group_by_size(sizes: Sequence[Sequence[int]], limits: GroupLimits) -> list[list[int]]:
+    """Return the indices of each group's images, given each image's (height, width)."""
     areas = [height * width for height, width in sizes]
-    small = [index for index, area in enumerate(areas) if area <= costs.alone]
-    total, done = sum(areas[index] for index in small), 0
-    count = math.ceil(total / costs.most)
-    groups: dict[int, list[int]] = {}
-    for index in sorted(small, key=lambda index: tuple(sizes[index])):
-        groups.setdefault(done * count // total, []).append(index)
-        done += areas[index]
-    return [*groups.values(), *([i] for i, area in enumerate(areas) if area > costs.alone)]
+    small_images = []
+    groups_of_one = []
+    for index, area in enumerate(areas):
+        if area <= limits.image_pixels:
+            small_images.append(index)
+        else:
+            groups_of_one.append([index])
+
+    # Images of like sizes share a group, so that one size of tile suits them all.
+    small_images.sort(key=lambda index: tuple(sizes[index]))
+    total_pixels = sum(areas[index] for index in small_images)
+    group_count = math.ceil(total_pixels / limits.group_pixels)
+
+    groups: defaultdict[int, list[int]] = defaultdict(list)
+    pixels_before = 0
+    for index in small_images:
+        group_number = pixels_before * group_count // total_pixels
+        groups[group_number].append(index)
+        pixels_before += areas[index]
+    return [*groups.values(), *groups_of_one]

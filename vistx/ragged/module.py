@@ -1,4 +1,4 @@
-"""`exact`: the wrapper, which has the model's own parameters, buffers, attributes and mode."""
+"""Define `exact`, and the wrapper module that it returns."""
 
 import inspect
 from collections.abc import Callable, Collection, Iterator
@@ -9,8 +9,9 @@ from torch import nn
 
 from vistx._compat import ModuleProxy
 from vistx.errors import VistxError
-from vistx.ragged.arguments import Options, check_names
-from vistx.ragged.forward import Fallback, Forward
+from vistx.ragged.arguments import ExactOptions, check_argument_names
+from vistx.ragged.call import ExactCall
+from vistx.ragged.forward import Fallback
 from vistx.ragged.inputs import Images
 
 
@@ -43,28 +44,43 @@ def exact(
     if not isinstance(model, nn.Module):
         raise VistxError(f"exact needs an nn.Module, got {type(model).__name__}")
     if isinstance(model, Exact):
-        if not (strict or shared or split or alone):
+        has_new_options = strict or shared or split or alone
+        if not has_new_options:
             return model
         model = model._model
-    shared = check_names(model, "shared", shared)
-    split = check_names(model, "split", split)
+
+    shared = check_argument_names(model, "shared", shared)
+    split = check_argument_names(model, "split", split)
     if shared & split:
         raise VistxError(
             f"an argument cannot be both shared and split, got {min(shared & split)!r}"
         )
-    wrapper = ExactContainer if hasattr(type(model), "__getitem__") else Exact
-    return wrapper(model, Options(strict, shared, split, alone))
+
+    options = ExactOptions(strict=strict, shared=shared, split=split, alone=alone)
+    if hasattr(type(model), "__getitem__"):
+        return ExactContainer(model, options)
+    return Exact(model, options)
 
 
 class Exact(ModuleProxy):
-    # A pickle may lack any of these. What the class has, the wrapper does not take from the model.
+    """This is the module that `exact` returns.
+
+    It has the model's own parameters, buffers, attributes and mode, so an optimizer or a checkpoint
+    cannot tell the two apart. Only `forward` differs.
+
+    Attributes:
+        fallbacks: What ran image by image in the last call.
+    """
+
+    # These are declared on the class for two reasons. An old pickle may lack any of them, and
+    # ModuleProxy passes every attribute that the class lacks on to the model.
     fallbacks: list[Fallback] = []  # noqa: RUF012
     _is_strict = False
     _shared: frozenset[str] = frozenset()
     _split: frozenset[str] = frozenset()
     _is_alone = False
 
-    def __init__(self, model: nn.Module, options: Options) -> None:
+    def __init__(self, model: nn.Module, options: ExactOptions) -> None:
         super().__init__(model)
         self.fallbacks = []
         self._is_strict = options.strict
@@ -74,13 +90,19 @@ class Exact(ModuleProxy):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, images: Images | None = None, *args: Any, **kwargs: Any) -> list[Any]:
-        if images is None:  # under the model's own name for them, as of `model(**batch)`
-            name = next(iter(inspect.signature(self._model.forward).parameters), "images")
-            images = kwargs.pop(name, None)
-        options = Options(self._is_strict, self._shared, self._split, self._is_alone)
-        forward = Forward(self._model, images, (list(args), kwargs), options)
-        self.fallbacks = forward.fallbacks
-        return forward.outputs()
+        """Run the model on a list of (C, H, W) images or a PaddedBatch, and return a list."""
+        if images is None:
+            # As in `model(**batch)`, the images come under the model's own name for them.
+            parameters = inspect.signature(self._model.forward).parameters
+            images_name = next(iter(parameters), "images")
+            images = kwargs.pop(images_name, None)
+
+        options = ExactOptions(
+            strict=self._is_strict, shared=self._shared, split=self._split, alone=self._is_alone
+        )
+        call = ExactCall(self._model, images, args, kwargs, options)
+        self.fallbacks = call.fallbacks  # the call fills this list, even if it then raises
+        return call.run()
 
     @property
     def training(self) -> bool:
@@ -88,7 +110,8 @@ class Exact(ModuleProxy):
 
     @training.setter
     def training(self, mode: bool) -> None:
-        if "_model" in vars(self):  # nn.Module.__init__ sets it too
+        # nn.Module.__init__ sets the mode too, before the wrapper has its model.
+        if "_model" in vars(self):
             self._model.training = mode
 
     def train(self, mode: bool = True) -> Self:
@@ -110,17 +133,17 @@ class Exact(ModuleProxy):
 
 
 class ExactContainer(Exact):
-    """The wrapper of a model that has items, as nn.Sequential has."""
+    """This is the wrapper of a model that can be indexed, such as an nn.Sequential."""
 
     _model: Any
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         return self._model[key]
 
-    def __setitem__(self, key: Any, layer: nn.Module) -> None:
+    def __setitem__(self, key: object, layer: nn.Module) -> None:
         self._model[key] = layer
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: object) -> None:
         del self._model[key]
 
     def __len__(self) -> int:

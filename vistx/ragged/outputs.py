@@ -1,7 +1,7 @@
-"""From what the model returns to each image's own output."""
+"""Turn what the model returns into one output for each image, without the batch dimension."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,36 +12,59 @@ from vistx.ragged.trees import leaves, map_leaves
 
 
 class ImageOutput(NamedTuple):
-    """Of one image, as a batch of one."""
+    """An ImageOutput is what the model returns for one image, still as a batch of one.
 
-    tree: Any
-    has_batch: list[bool]  # for each leaf
+    Attributes:
+        tree: A tensor, or a tuple, dict or the like that holds tensors.
+        has_batch_dims: For each leaf of the tree, whether it starts with a batch dimension.
+    """
+
+    tree: object
+    has_batch_dims: list[bool]
 
 
-def own_outputs(output: object, count: int) -> list[Any]:
-    """As copies: a view would keep the whole batch alive, and autograd lets nothing write to it."""
-    tensors = (leaf for leaf in leaves(output) if isinstance(leaf, Tensor))
-    return split_by_image(output, count, {id(tensor): _copies(tensor, count) for tensor in tensors})
+def split_ragged_output(output: object, image_count: int) -> Sequence[object]:
+    """Return each image's part of an output that holds Ragged tensors.
+
+    The parts are copies. A view would keep the whole batch alive, and autograd would let nothing
+    write to it.
+    """
+    pieces_by_id = {}
+    for leaf in leaves(output):
+        if isinstance(leaf, Tensor):
+            pieces_by_id[id(leaf)] = _copy_pieces(leaf, image_count)
+    return split_by_image(output, image_count, pieces_by_id)
 
 
-def _copies(tensor: Tensor, count: int) -> list[Tensor]:
+def _copy_pieces(tensor: Tensor, image_count: int) -> list[Tensor]:
     if type(tensor) is not Ragged:
-        pieces = [tensor] * count
+        pieces = [tensor] * image_count
     elif tensor.is_packed and tensor.has_one_shape:
+        # One operation copies all the pieces.
         return list(torch.ops.aten.unbind_copy(tensor.real_tensor.contiguous()))
     else:
         pieces = tensor.pieces()
     return [piece.clone(memory_format=torch.contiguous_format) for piece in pieces]
 
 
-def without_batches(outputs: Sequence[ImageOutput]) -> list[Any]:
-    """A first side that is 1 for only some of the images is no batch dimension."""
-    flags = [output.has_batch for output in outputs]
-    if len(set(map(len, flags))) == 1:
-        flags = [list(map(all, zip(*flags, strict=True)))] * len(flags)
-    return [_without(output.tree, own) for output, own in zip(outputs, flags, strict=True)]
+def drop_batch_dims(outputs: Sequence[ImageOutput]) -> list[object]:
+    """Return each image's output without the batch dimension of its tensors."""
+    flags_by_image = [output.has_batch_dims for output in outputs]
+    leaf_counts = {len(flags) for flags in flags_by_image}
+    if len(leaf_counts) > 1:  # the images' leaves do not correspond
+        return [_squeeze_leaves(output.tree, output.has_batch_dims) for output in outputs]
+
+    # A first side that is 1 for only some of the images is no batch dimension.
+    common_flags = [all(flags) for flags in zip(*flags_by_image, strict=True)]
+    return [_squeeze_leaves(output.tree, common_flags) for output in outputs]
 
 
-def _without(tree: object, has_batch: list[bool]) -> object:
-    flags = iter(has_batch)
-    return map_leaves(lambda leaf: leaf.squeeze(0).contiguous() if next(flags) else leaf, tree)
+def _squeeze_leaves(tree: object, has_batch_dims: list[bool]) -> object:
+    flags = iter(has_batch_dims)
+
+    def squeeze(leaf: Tensor) -> Tensor:
+        if next(flags):
+            return leaf.squeeze(0).contiguous()
+        return leaf
+
+    return map_leaves(squeeze, tree)

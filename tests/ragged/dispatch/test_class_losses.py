@@ -134,7 +134,7 @@ NO_MEANS = {
 @pytest.mark.parametrize("name", NO_MEANS)
 def test_a_join_that_these_labels_hide_is_refused(name):
     loss, labels = NO_MEANS[name]
-    with pytest.raises(vistx.VistxError, match="in training, the model"):
+    with pytest.raises(vistx.VistxError, match=r"(joins|not the mean).*outside"):
         vistx.exact(Scored(loss), split=["y"])(images_of(FOUR_SIZES), torch.tensor(labels))
 
 

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import vistx
 from tests.ragged.oracle import SIZES, Calls, assert_near, check_exact, images_of
-from vistx.ragged.grouping import Costs
+from vistx.ragged.grouping import GroupLimits
 from vistx.ragged.rules import RULES
 
 # Older torch refuses a per-image number among its arguments, and the whole model falls back.
@@ -160,7 +160,7 @@ def test_an_operation_without_a_rule_runs_image_by_image(name):
 
 @pytest.mark.parametrize("function", [*ONE_OPERATION.values(), *WHOLE_MODEL.values()])
 def test_groups_of_one(function, monkeypatch):
-    monkeypatch.setattr(Costs, "of", lambda *_: Costs(most=1))
+    monkeypatch.setattr(GroupLimits, "for_model", lambda *_: GroupLimits(group_pixels=1))
     check_exact(after_convolution(function), images_of(SIZES))
 
 
@@ -281,7 +281,7 @@ def test_strict_raises_at_the_first_fallback_and_leaves_the_model_as_it_was(func
     reached = []
     model = nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), Calls(function))
     model.append(Calls(lambda x: reached.append(None) or x))
-    with pytest.raises(vistx.VistxError, match=r"strict.*image by image"):
+    with pytest.raises(vistx.VistxError, match=r"\bstrict\b"):
         vistx.exact(model.double(), strict=True)(images_of(SIZES))
     assert not model[1].num_batches_tracked
     assert not reached or function not in ONE_OPERATION.values()

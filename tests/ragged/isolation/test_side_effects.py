@@ -48,7 +48,7 @@ def test_a_model_that_reads_what_its_hook_has_kept(way):
         images = images_of(sizes)
         outputs = vistx.exact(model)(images)
         torch.testing.assert_close(outputs, [model(image[None])[0] for image in images])
-    with pytest.raises(vistx.VistxError, match="joins the images of a batch by mean"):
+    with pytest.raises(vistx.VistxError, match=r"joins .* by mean\b"):
         vistx.exact(Tap(way, lambda z: z - z.mean(0)))(images_of(SIZES))
 
 
@@ -140,5 +140,5 @@ def test_mixup_by_numpy_is_a_join():
         return share * x + (1 - share) * x[torch.from_numpy(np.random.permutation(len(x)))]
 
     np.random.seed(0)
-    with pytest.raises(vistx.VistxError, match="joins the images"):
+    with pytest.raises(vistx.VistxError, match=r"model joins.*outside"):
         vistx.exact(Calls(mixup))(images_of(SIZES))

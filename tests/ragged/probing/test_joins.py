@@ -151,7 +151,7 @@ def test_a_join_is_refused_where_the_sizes_differ(name):
     own, shared = arguments_for(3)
     wrapper = vistx.exact(model, shared=shared)
     for _ in range(2):
-        with pytest.raises(vistx.VistxError, match=r"in training, the model .* outside the model"):
+        with pytest.raises(vistx.VistxError, match=r"(joins|not the mean).*outside"):
             wrapper(images_of(SIZES), **own, **shared)
     assert not model.maps[1].num_batches_tracked
 
@@ -201,7 +201,7 @@ HIDDEN = {
 
 @pytest.mark.parametrize("name", HIDDEN)
 def test_a_join_that_is_easy_to_miss(name):
-    with pytest.raises(vistx.VistxError, match="joins the images of a batch"):
+    with pytest.raises(vistx.VistxError, match=r"model joins.*outside"):
         vistx.exact(HIDDEN[name]().double())(images_of(SIZES))
 
 

@@ -1,4 +1,4 @@
-"""Copy a model, so that vistx can run it and leave the user's as it was."""
+"""Copy a model, so that vistx can run the copy and leave the user's model as it was."""
 
 import copy
 from collections.abc import Callable
@@ -14,16 +14,23 @@ from vistx.wording import summarize_error
 
 
 def copy_model(model: nn.Module, convert: Callable[[Tensor], Tensor] = torch.clone) -> nn.Module:
-    """Return a deep copy that needs no gradients, with `convert` of each of the model's tensors.
+    """Return a deep copy of a model that needs no gradients.
 
     `deepcopy` alone refuses a tensor that has a history, as `weight_norm` leaves one, and the
-    buffers of a lazy layer. What else it refuses, such as a lock or an open file, is shared.
+    buffers of a lazy layer. So the tensors are copied first. Any other attribute that `deepcopy`
+    refuses, such as a lock or an open file, is shared between the model and its copy.
+
+    Args:
+        model: The model to copy.
+        convert: Makes the copy of each tensor, which may be on another device.
     """
-    memo: dict[int, Any] = {}
+    # `deepcopy` takes an object's copy from this memo, by the object's id, if there is one.
+    memo: dict[int, object] = {}
     for tensor in tensors_of(model):
         memo[id(tensor)] = copy_tensor(tensor, convert)
+
     try:
-        return copy.deepcopy(model, dict(memo))
+        return copy.deepcopy(model, dict(memo))  # a failure leaves half-made copies in its memo
     except Exception:  # an attribute may raise anything
         _share_what_cannot_be_copied(model, memo)
     try:
@@ -35,41 +42,52 @@ def copy_model(model: nn.Module, convert: Callable[[Tensor], Tensor] = torch.clo
         ) from error
 
 
-def tensors_of(model: nn.Module) -> list[Tensor]:
-    """Return the model's parameters and buffers, and the tensors in its other attributes."""
-    found = [*model.parameters(), *model.buffers()]
-    found += filter(torch.is_tensor, _attributes(model))
-    return list({id(tensor): tensor for tensor in found}.values())
-
-
-def is_lazy(model: nn.Module) -> bool:
-    """Return whether the model has layers that its next input will set up."""
-    return any(map(nn.parameter.is_lazy, chain(model.parameters(), model.buffers())))
-
-
-def _attributes(model: nn.Module) -> list[Any]:
-    return leaves([list(vars(layer).values()) for layer in model.modules()])
-
-
 def copy_tensor(tensor: Tensor, convert: Callable[[Tensor], Tensor] = torch.clone) -> Tensor:
-    """Return a tensor or parameter of the same kind, which needs no gradients."""
+    """Return a copy that needs no gradients. A parameter stays one, and a lazy one stays lazy."""
     if nn.parameter.is_lazy(tensor):
-        lazy_type: Any = type(tensor)
+        # It has no values to convert, so an empty tensor shows where `convert` would put them.
         device = convert(torch.empty(0, device=tensor.device)).device
-        return lazy_type(False, device, tensor.dtype)
+        lazy_class: Any = type(tensor)
+        requires_grad = False
+        return lazy_class(requires_grad, device, tensor.dtype)
+
     copied = convert(tensor.detach())
     if isinstance(tensor, nn.Parameter):
         return nn.Parameter(copied, requires_grad=False)
     return copied
 
 
-def _share_what_cannot_be_copied(model: nn.Module, memo: dict[int, Any]) -> None:
+def tensors_of(model: nn.Module) -> list[Tensor]:
+    """Return the model's parameters and buffers, and the tensors in its other attributes."""
+    tensors_by_id = {}
+    for value in chain(model.parameters(), model.buffers(), _attribute_values(model)):
+        if isinstance(value, Tensor):
+            tensors_by_id[id(value)] = value
+    return list(tensors_by_id.values())
+
+
+def is_lazy(model: nn.Module) -> bool:
+    """Return whether the model has layers that its next input will set up."""
+    tensors = chain(model.parameters(), model.buffers())
+    return any(map(nn.parameter.is_lazy, tensors))
+
+
+def _attribute_values(model: nn.Module) -> list[object]:
+    """Return the attributes of all layers, with each list or dict replaced by what it holds."""
+    values = []
+    for layer in model.modules():
+        values += leaves(*vars(layer).values())
+    return values
+
+
+def _share_what_cannot_be_copied(model: nn.Module, memo: dict[int, object]) -> None:
+    """Enter each attribute that `deepcopy` refuses into the memo, as its own copy."""
     # An attribute that points back to a layer must not fail for what that layer holds.
-    layers = {id(layer): layer for layer in model.modules()}
-    for value in _attributes(model):
-        if id(value) in layers or id(value) in memo:
+    layers_by_id: dict[int, object] = {id(layer): layer for layer in model.modules()}
+    for value in _attribute_values(model):
+        if id(value) in layers_by_id or id(value) in memo:
             continue
         try:
-            copy.deepcopy(value, layers | memo)
+            copy.deepcopy(value, layers_by_id | memo)
         except Exception:
             memo[id(value)] = value

@@ -1,27 +1,37 @@
-"""Take the chance out of a model, so that two runs differ only by what they are given."""
+"""Replace a model's random values by constants, so that two runs differ only by their input.
+
+A seed would not do. Under one seed, an image gets another dropout mask in a batch than it gets
+alone, because the mask has another shape. A constant is the same in any shape:
+
+    >>> with SteadyDraws(0.5):
+    ...     torch.rand(3), nn.functional.dropout(torch.ones(2), p=0.75)
+    (tensor([0.5000, 0.5000, 0.5000]), tensor([4., 4.]))
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from vistx._compat import TorchDispatchMode, argument_names
 from vistx.data.randomness.generators import OwnStates, global_generators
 from vistx.data.randomness.global_state import Generator
+from vistx.ragged.dispatch.operations import Keywords, Positionals
 
-# Between them, these take both ways of `if torch.rand(()) < p`.
+# Between them, these two values take both branches of `if torch.rand(()) < p`.
 HIGH_DRAW = 0.9
 LOW_DRAW = 0.1
 
 # The arguments by which attention, recurrent layers, dropout and RReLU are told not to draw.
-_SWITCHED_OFF = {"dropout_p": 0.0, "dropout": 0.0, "train": False, "training": False}
+_WITHOUT_DRAWS = {"dropout_p": 0.0, "dropout": 0.0, "train": False, "training": False}
 
 
 class SteadyDraws(TorchDispatchMode):
-    """A mode in which dropout keeps everything, and every random float is `draw`.
+    """In this mode, torch's random operations return constants, and dropout keeps everything.
 
-    A seed would not do: under one seed, a tensor of another shape gets other values.
+    Args:
+        draw: The value of every random float.
     """
 
     def __init__(self, draw: float = HIGH_DRAW) -> None:
@@ -29,58 +39,71 @@ class SteadyDraws(TorchDispatchMode):
         self._draw = draw
 
     def __torch_dispatch__(
-        self, func: Any, types: object, args: Any = (), kwargs: Any = None
-    ) -> Any:
+        self, func: Any, types: object, args: Positionals = (), kwargs: Keywords | None = None
+    ) -> object:
         kwargs = kwargs or {}
         if torch.Tag.nondeterministic_seeded not in func.tags:
             return func(*args, **kwargs)
+
         names = argument_names(func)
-        if not _SWITCHED_OFF.keys().isdisjoint(names):
-            args = [_SWITCHED_OFF.get(name, arg) for name, arg in zip(names, args, strict=False)]
-            return func(*args, **{name: _SWITCHED_OFF.get(name, x) for name, x in kwargs.items()})
+        if any(name in _WITHOUT_DRAWS for name in names):
+            named_args = zip(names, args, strict=False)
+            new_args = [_WITHOUT_DRAWS.get(name, value) for name, value in named_args]
+            new_kwargs = {name: _WITHOUT_DRAWS.get(name, value) for name, value in kwargs.items()}
+            return func(*new_args, **new_kwargs)
 
         result = func(*args, **kwargs)
         if isinstance(result, nn.Parameter):  # a lazy layer draws its weights
             return result
         operation = func.overloadpacket.__name__
-        if operation == "randperm":
+        if operation == "randperm":  # reversed, so that a shuffle of the batch still shows
             return result.copy_(result.sort(descending=True).values)
         if operation in ("bernoulli", "bernoulli_"):
             return result.fill_(1)
         if result.is_floating_point():
             return result.fill_(self._draw)
-        return result.fill_(args[0] if names[0] == "low" else 0)
+        lowest_integer = args[0] if names[0] == "low" else 0
+        return result.fill_(lowest_integer)
 
 
-def outside_states(own: Sequence[Generator]) -> OwnStates:
-    """Return where the generators of `random` and NumPy are: the global ones, and these."""
-    generators = [*own, *global_generators()]
-    return OwnStates(each for each in generators if not isinstance(each, torch.Generator))
+def non_torch_states(own_generators: Sequence[Generator]) -> OwnStates:
+    """Capture the generators of `random` and NumPy: the global ones, and a model's own."""
+    generators = []
+    for generator in [*own_generators, *global_generators()]:
+        if not isinstance(generator, torch.Generator):
+            generators.append(generator)
+    return OwnStates(generators)
 
 
 class SteadyArrays(TorchDispatchMode):
-    """A mode in which, once `random` or NumPy has drawn, a tensor made from an array is constant.
+    """In this mode, a tensor made from an array is constant once `random` or NumPy has drawn.
 
-    Torch does not see those draws, so this is the only way to steady one whose shape varies. It
-    takes real constants too, so it serves only where a seed has not been enough.
+    torch does not see those draws, so this is the only way to steady one whose shape varies, such
+    as `torch.from_numpy(np.random.rand(len(x)))`. It also replaces arrays that are not random, so
+    it is used only where a seed has not been enough.
+
+    Args:
+        own_generators: The model's own generators, which are watched besides the global ones.
+        draw: The value with which the tensors are filled.
     """
 
-    def __init__(self, own: Sequence[Generator], draw: float = HIGH_DRAW) -> None:
+    def __init__(self, own_generators: Sequence[Generator], draw: float = HIGH_DRAW) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._start = outside_states(own)
+        self._start = non_torch_states(own_generators)
         self._draw = draw
         self._has_drawn = False
 
     def __torch_dispatch__(
-        self, func: Any, types: object, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
+        self, func: Any, types: object, args: Positionals = (), kwargs: Keywords | None = None
+    ) -> object:
+        result: Tensor = func(*args, **(kwargs or {}))
+        # Every tensor that is made from an array or a list passes through this operation.
         if func is not torch.ops.aten.lift_fresh.default:
             return result
         if self._start.has_moved():
             self._has_drawn = True
             self._start.restore()  # so that the next draw does not depend on the size of this one
-        if not self._has_drawn or not result.ndim:
+        if not self._has_drawn or result.ndim == 0:
             return result
-        # It is 0 as an index, and true as a mask.
+        # The value becomes 0 in a tensor of indices, and True in a mask.
         return torch.full_like(result, self._draw)

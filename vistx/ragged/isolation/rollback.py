@@ -1,13 +1,29 @@
-"""Run a model, and undo what it and its hooks have changed, inside the model and outside it."""
+"""Run a model, and undo what it and its hooks have changed, inside the model and outside it.
+
+A hook that collects features must not collect those of a run that the user never asked for:
+
+    >>> features = []
+    >>> model = nn.ReLU()
+    >>> _ = model.register_forward_hook(partial(lambda kept, *call: kept.append(call), features))
+    >>> with rolled_back(model):
+    ...     _ = model(torch.ones(2))
+    ...     len(features)
+    1
+    >>> features
+    []
+
+Before the run, `vistx.data.reachable` finds the objects that the layers and hooks lead to. Each
+container among them is saved by a shallow copy, and each small array by its values.
+"""
 
 import inspect
+import operator
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
-from operator import is_
 from types import CellType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any, get_args
+from typing import Protocol, TypeGuard, get_args
 
 import numpy as np
 import torch
@@ -22,91 +38,108 @@ from vistx.data.user_code import is_users_definition
 from vistx.ragged.dispatch.callers import is_user_hook
 from vistx.ragged.isolation.copies import copy_model, copy_tensor
 
-_CONTAINERS = (dict, list, set, deque)
-
-# A larger array outside a model's buffers is data, and no running sum.
-_LARGEST_SAVED = 2**20
-# Beside the layers. The search goes from near to far, and this keeps it out of a whole program.
-_MOST_OBJECTS = 20_000
+# An array with more values, outside a model's buffers, is data and no running sum.
+_MAX_SAVED_VALUES = 2**20
+# The search stops at this many objects besides the layers and their attributes. It goes from near
+# to far, and this keeps it from going through a whole program.
+_MAX_OBJECTS = 20_000
 
 
 @contextmanager
 def rolled_back(model: nn.Module) -> Iterator[None]:
     """Put back the containers, attributes, variables and arrays that the model's code leads to."""
-    found = _reachable(model)
-    tables = [(table, _contents(table)) for value in found for table in _tables_of(value)]
-    arrays = {id(value): value for value in found if _is_small_array(value)}
-    arrays |= {id(buffer): buffer for buffer in model.buffers() if _is_plain(buffer)}
-    saved = [(array, _values_of(array)) for array in arrays.values()]
+    objects = _objects_reached_from(model)
+    saved: list[_SavedState] = []
+    for value in objects:
+        saved += _save_containers(value)
+    saved += _save_arrays(objects, model)
     try:
         yield
     finally:
-        for table, contents in tables:
-            _refill(table, contents)
-        for array, values in saved:
-            _rewrite(array, values)
+        for state in saved:
+            state.restore()
 
 
 @contextmanager
-def disposable(model: nn.Module) -> Iterator[nn.Module]:
-    """Give a model that needs no gradients, and that may be changed in any way.
+def disposable_model(model: nn.Module) -> Iterator[nn.Module]:
+    """Yield a version of the model that needs no gradients, and that may be changed in any way.
 
-    It is a copy, unless a hook or a replaced `forward` would lead from that to the original. The
-    model itself then runs, on copies of its tensors.
+    It is a copy, unless a hook or a replaced `forward` would lead from the copy to the original.
+    The model itself is then yielded, with copies in place of its tensors.
     """
     layers = list(model.modules())
     has_hooks = any(map(is_user_hook, forward_hooks(layers)))
-    is_patched = any("forward" in vars(layer) for layer in layers)
+    has_replaced_forward = any("forward" in vars(layer) for layer in layers)
+    leads_to_original = has_hooks or has_replaced_forward
     with rolled_back(model):
-        if _is_opaque(model) or not (has_hooks or is_patched):
-            yield copy_model(model)
-        else:
-            _swap_in_copies(layers)
+        if leads_to_original and not _is_opaque(model):
+            _swap_in_copies(layers)  # the rollback puts the originals back
             yield model
+        else:
+            yield copy_model(model)
 
 
 def generators_of(model: nn.Module) -> list[Generator]:
     """Return the random generators that the model's code leads to, apart from the global ones."""
-    return [value for value in _reachable(model) if is_own_generator(value)]
+    return [value for value in _objects_reached_from(model) if is_own_generator(value)]
 
 
 def _swap_in_copies(layers: list[nn.Module]) -> None:
-    copies: dict[int, object] = {}  # tied weights stay tied
+    """Replace each tensor and each opaque layer that these layers hold by a copy."""
+    copies_by_id: dict[int, object] = {}  # so that tied weights stay tied
     for layer in layers:
         if _is_opaque(layer):
             continue
-        inner = [value for value in vars(layer).values() if isinstance(value, dict)]
-        for table in vars(layer), *inner:
-            for name, value in list(table.items()):
-                if id(value) in copies:
-                    table[name] = copies[id(value)]
-                elif _is_opaque(value):
-                    table[name] = copies[id(value)] = copy_model(value)
-                elif _is_plain(value) or isinstance(value, nn.Parameter):
-                    table[name] = copies[id(value)] = copy_tensor(value)
+        attributes = vars(layer)
+        # Parameters, buffers and submodules are in dicts among the attributes.
+        inner_dicts = [value for value in attributes.values() if isinstance(value, dict)]
+        for holder in [attributes, *inner_dicts]:
+            _swap_values(holder, copies_by_id)
 
 
-def _is_opaque(value: object) -> bool:
-    """Return whether it is a layer whose changes cannot be undone from its attributes."""
+def _swap_values(holder: dict[str, object], copies_by_id: dict[int, object]) -> None:
+    for name, value in list(holder.items()):
+        if id(value) not in copies_by_id:
+            if _is_opaque(value):
+                copies_by_id[id(value)] = copy_model(value)
+            elif _is_plain_tensor(value) or isinstance(value, nn.Parameter):
+                copies_by_id[id(value)] = copy_tensor(value)
+            else:
+                continue
+        holder[name] = copies_by_id[id(value)]
+
+
+def _is_opaque(value: object) -> TypeGuard[nn.Module]:
+    """Return whether a value is a layer whose changes cannot be undone from its attributes."""
     return isinstance(value, torch.jit.ScriptModule | LazyModuleMixin)
 
 
-def _reachable(model: nn.Module) -> list[Any]:
+def _is_plain_tensor(value: object) -> TypeGuard[Tensor]:
+    """Return whether a value is a dense tensor, and not a parameter or another subclass."""
+    return type(value) is Tensor and value.layout == torch.strided and not value.is_nested
+
+
+def _objects_reached_from(model: nn.Module) -> list[object]:
+    """Return the layers, the user's hooks on them, and the objects that these lead to."""
     layers = list(model.modules())
     hooks = list(filter(is_user_hook, forward_hooks(layers)))
-    owners = [getattr(hook, "__self__", hook) for hook in hooks]
-    packages = {_package_of(each) for each in (*layers, *owners)} - {"torch", "vistx", "builtins"}
+    hook_owners = [getattr(hook, "__self__", hook) for hook in hooks]
 
+    # The libraries that the model and its hooks come from may keep state in their own objects.
+    packages = {_package_of(owner) for owner in [*layers, *hook_owners]}
+    packages -= {"torch", "vistx", "builtins"}
+
+    attribute_count = sum(len(vars(layer)) for layer in layers)
     return reachable(
         [*layers, *hooks],
         is_open=partial(_is_open, packages=packages),
         leaf_types=(Tensor, np.ndarray, set, deque, *get_args(Generator)),
-        limit=_MOST_OBJECTS + sum(1 + len(vars(layer)) for layer in layers),
+        limit=_MAX_OBJECTS + len(layers) + attribute_count,
     )
 
 
 def _is_open(value: object, packages: set[str]) -> bool:
-    """Return whether to look inside. Other libraries' objects, such as a trainer, stay closed."""
+    """Return whether to look inside a value. Other libraries' objects, as a trainer, stay shut."""
     if isinstance(value, ModuleType | str | int | float | None) or _is_opaque(value):
         return False
     if isinstance(value, dict | list | tuple | nn.Module | SimpleNamespace | partial | type):
@@ -120,68 +153,132 @@ def _package_of(value: object) -> str:
     return str(type(value).__module__).partition(".")[0]
 
 
-def _tables_of(value: Any) -> list[Any]:
-    """Return the containers and closure cells in which an object keeps its state."""
-    if isinstance(value, _CONTAINERS):
-        return [value]
+class _SavedState(Protocol):
+    """A saved state knows one object, and what that object held when it was saved."""
+
+    def restore(self) -> None:
+        """Put back what the object held.
+
+        A container that has not changed is left alone, since another thread may be reading it.
+        """
+
+
+def _save_containers(value: object) -> list[_SavedState]:
+    """Save the containers and closure cells in which an object keeps its state."""
+    if isinstance(value, dict):
+        return [_SavedDict(value)]
+    if isinstance(value, list | set | deque):
+        return [_SavedItems(value)]
     if isinstance(value, FunctionType):
         if not is_users_definition(value):
             return []
-        return [*(value.__closure__ or ()), value.__globals__]
+        cells = [_SavedCell(cell) for cell in value.__closure__ or ()]
+        return [*cells, _SavedDict(value.__globals__)]
+
     attributes = getattr(value, "__dict__", None)
-    return [attributes] if isinstance(attributes, dict) else []
+    if isinstance(attributes, dict):
+        return [_SavedDict(attributes)]
+    return []
 
 
-def _contents(table: Any) -> list[Any]:
-    if isinstance(table, CellType):
-        return [] if table == CellType() else [table.cell_contents]
-    if isinstance(table, dict):
-        return [*table, *table.values()]
-    return list(table)
+def _save_arrays(objects: list[object], model: nn.Module) -> list[_SavedState]:
+    """Save the small arrays and tensors among the objects, and the model's buffers of any size."""
+    saved_by_id: dict[int, _SavedState] = {}
+    for value in objects:
+        if isinstance(value, np.ndarray):
+            if value.flags.writeable and value.size <= _MAX_SAVED_VALUES:
+                saved_by_id[id(value)] = _SavedArray(value)
+        elif _is_plain_tensor(value) and value.numel() <= _MAX_SAVED_VALUES:
+            saved_by_id[id(value)] = _SavedTensor(value)
+    for buffer in model.buffers():
+        if _is_plain_tensor(buffer) and id(buffer) not in saved_by_id:
+            saved_by_id[id(buffer)] = _SavedTensor(buffer)
+    return list(saved_by_id.values())
 
 
-def _refill(table: Any, contents: list[Any]) -> None:
-    """Leave a table alone unless it has changed, since another thread may be reading it."""
-    present = _contents(table)
-    if len(present) == len(contents) and all(map(is_, present, contents)):
-        return
-    if isinstance(table, CellType):
-        if contents:
-            table.cell_contents = contents[0]
-    elif isinstance(table, dict):
-        half = len(contents) // 2
-        before = dict(zip(contents[:half], contents[half:], strict=True))
-        for key in table.keys() - before.keys():
-            del table[key]
+def are_same_objects(first: Collection[object], second: Collection[object]) -> bool:
+    """Return whether two collections hold the very same objects, in the same order."""
+    return len(first) == len(second) and all(map(operator.is_, first, second))
+
+
+class _SavedDict:
+    """This class saves a dict, which may be an object's attributes or a module's globals."""
+
+    def __init__(self, target: dict[str, object]) -> None:
+        self._target = target
+        self._keys = list(target)
+        self._values = list(target.values())
+
+    def restore(self) -> None:
+        target = self._target
+        has_same_keys = are_same_objects(list(target), self._keys)
+        if has_same_keys and are_same_objects(list(target.values()), self._values):
+            return
+        # The dict is never cleared, since running code may need its globals meanwhile.
+        before = dict(zip(self._keys, self._values, strict=True))
+        for key in target.keys() - before.keys():
+            del target[key]
         for key, value in before.items():
-            table[key] = value
-    elif isinstance(table, set):
-        table.clear()
-        table.update(contents)
-    else:
-        table.clear()
-        table.extend(contents)
+            target[key] = value
 
 
-def _is_plain(value: Any) -> bool:
-    return type(value) is Tensor and value.layout == torch.strided and not value.is_nested
+class _SavedItems:
+    """This class saves a list, a set or a deque."""
+
+    def __init__(self, target: list[object] | set[object] | deque[object]) -> None:
+        self._target = target
+        self._items = list(target)
+
+    def restore(self) -> None:
+        if are_same_objects(list(self._target), self._items):
+            return
+        self._target.clear()
+        if isinstance(self._target, set):
+            self._target.update(self._items)
+        else:
+            self._target.extend(self._items)
 
 
-def _is_small_array(value: object) -> bool:
-    if isinstance(value, np.ndarray):
-        return value.flags.writeable and value.size <= _LARGEST_SAVED
-    return isinstance(value, Tensor) and _is_plain(value) and value.numel() <= _LARGEST_SAVED
+class _SavedCell:
+    """This class saves a variable of a closure. One that has no value yet is left alone."""
+
+    def __init__(self, cell: CellType) -> None:
+        self._cell = cell
+        self._had_value = cell != CellType()
+        if self._had_value:
+            self._value = cell.cell_contents
+
+    def restore(self) -> None:
+        if self._had_value:
+            self._cell.cell_contents = self._value
 
 
-def _values_of(array: Any) -> Any:
-    return array.copy() if isinstance(array, np.ndarray) else array.detach().clone()
+class _SavedArray:
+    """This class saves the values of a NumPy array."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._array = array
+        self._values = array.copy()
+
+    def restore(self) -> None:
+        self._array[...] = self._values
 
 
-def _rewrite(array: Any, values: Any) -> None:
-    if isinstance(array, np.ndarray):
-        array[...] = values
-    elif array.shape != values.shape:
-        array.data = values
-    elif not array.is_meta and not torch.equal(array, values) and 0 not in array.stride():
-        with torch.inference_mode(array.is_inference()):
-            array.data.copy_(values)
+class _SavedTensor:
+    """This class saves the shape and values of a tensor."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+        self._values = tensor.detach().clone()
+
+    def restore(self) -> None:
+        tensor = self._tensor
+        if tensor.shape != self._values.shape:
+            tensor.data = self._values
+            return
+        if tensor.is_meta or torch.equal(tensor, self._values):
+            return
+        is_expanded = 0 in tensor.stride()  # torch refuses to write to such a view
+        if not is_expanded:
+            with torch.inference_mode(tensor.is_inference()):
+                tensor.data.copy_(self._values)

@@ -1,66 +1,120 @@
-"""What a forward pass may change in a model, so that a pass that is given up leaves no trace."""
+"""Save what a forward pass may change in a model, so that a pass that is given up can be undone.
 
-from collections.abc import Iterator, Sequence
-from operator import is_
-from typing import Any
+Without this, a model that falls back after its first BatchNorm would count each image twice in that
+layer's running statistics: once in the batch, and once alone.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
 from vistx._compat import MODULE_BOOKKEEPING, own_buffers
 from vistx.ragged.dispatch.tensor import Ragged
 from vistx.ragged.interruptions import CannotFollow
+from vistx.ragged.isolation.rollback import are_same_objects
 from vistx.ragged.packing.numbers import PerImage
 from vistx.ragged.trees import leaves
 
+_Container = dict[str, Any] | list[Any]
 
-class Snapshot:
-    """Of each layer's attributes, the lists and dicts among them, and buffers that may train."""
+
+class _LayerBuffer(NamedTuple):
+    """This is a buffer, with the layer that holds it and its name there."""
+
+    layer: nn.Module
+    name: str
+    tensor: Tensor
+
+
+class ModelSnapshot:
+    """A ModelSnapshot holds the state of a model's layers from before a forward pass.
+
+    It covers each layer's attributes, the lists and dicts among them, and the values of the buffers
+    of layers that are in training.
+    """
 
     def __init__(self, layers: Sequence[nn.Module]) -> None:
         # A lazy layer sets itself up once, and that must stand.
         layers = [layer for layer in layers if not isinstance(layer, LazyModuleMixin)]
-        tables: list[Any] = [vars(layer) for layer in layers]
-        inner = (table[name] for table in tables for name in table.keys() - MODULE_BOOKKEEPING)
-        tables += [value for value in inner if isinstance(value, list | dict)]
-        self._tables = [(table, table.copy()) for table in tables]
-        # One copy for each kind, since on a GPU every copy is a launch.
-        kinds: dict[object, list[tuple[nn.Module, str, torch.Tensor]]] = {}
-        for layer in layers:
-            for name, buffer in own_buffers(layer).items() if layer.training else ():
-                kinds.setdefault((buffer.dtype, buffer.device), []).append((layer, name, buffer))
-        self._copies = [
-            (kind, torch.cat([buffer.detach().flatten() for *_, buffer in kind]))
-            for kind in kinds.values()
-        ]
+        self._containers = [(container, container.copy()) for container in _containers_of(layers)]
 
-    @property
-    def _buffers(self) -> Iterator[tuple[nn.Module, str, torch.Tensor, torch.Tensor]]:
-        for kind, copy in self._copies:
-            parts = copy.split([buffer.numel() for *_, buffer in kind])
-            for (layer, name, buffer), part in zip(kind, parts, strict=True):
-                yield layer, name, buffer, part.view_as(buffer)
+        # Buffers of one dtype and device are copied as one, since on a GPU each copy is a launch.
+        self._buffer_copies: list[tuple[list[_LayerBuffer], Tensor]] = []
+        for buffers in _training_buffers_by_kind(layers):
+            flat_buffers = [buffer.tensor.detach().flatten() for buffer in buffers]
+            self._buffer_copies.append((buffers, torch.cat(flat_buffers)))
 
-    def check_nothing_kept(self) -> None:
-        """A model that held on to a ragged tensor would no longer work without the wrapper."""
-        for table, before in self._tables:
-            now, then = (t.values() if isinstance(t, dict) else t for t in (table, before))
-            if len(now) == len(then) and all(map(is_, now, then)):
+    def restore(self) -> None:
+        """Put the attributes and buffers back as they were."""
+        for container, saved in self._containers:
+            container.clear()
+            if isinstance(container, dict):
+                container.update(saved)
+            else:
+                container.extend(saved)
+        for buffer, saved_values in self._saved_buffers():
+            buffer.tensor.data.copy_(saved_values)
+
+    def check_no_ragged_kept(self) -> None:
+        """Raise CannotFollow if a layer has stored a Ragged or a PerImage since the snapshot.
+
+        The model would then no longer work without the wrapper.
+        """
+        for container, saved in self._containers:
+            values = _values_in(container)
+            if are_same_objects(values, _values_in(saved)):
                 continue
-            if any(type(leaf) in (Ragged, PerImage) for leaf in leaves(*now)):
+            if any(type(leaf) in (Ragged, PerImage) for leaf in leaves(*values)):
                 raise CannotFollow("it keeps a result in an attribute")
 
     def layers_with_new_means(self) -> list[nn.Module]:
-        return [
-            layer
-            for layer, name, _, values in self._buffers
-            if name == "running_mean" and not torch.equal(own_buffers(layer)[name], values)
-        ]
+        """Return the layers whose `running_mean` has changed since the snapshot."""
+        layers = []
+        for buffer, saved_values in self._saved_buffers():
+            if buffer.name != "running_mean":
+                continue
+            # The layer may have replaced the tensor, so it is looked up again.
+            running_mean = own_buffers(buffer.layer)[buffer.name]
+            if not torch.equal(running_mean, saved_values):
+                layers.append(buffer.layer)
+        return layers
 
-    def restore(self) -> None:
-        for table, before in self._tables:
-            table.clear()
-            (table.update if isinstance(table, dict) else table.extend)(before)
-        for _, _, buffer, values in self._buffers:
-            buffer.data.copy_(values)
+    def _saved_buffers(self) -> Iterator[tuple[_LayerBuffer, Tensor]]:
+        """Yield each buffer with the values that it had."""
+        for buffers, flat_copy in self._buffer_copies:
+            parts = flat_copy.split([buffer.tensor.numel() for buffer in buffers])
+            for buffer, part in zip(buffers, parts, strict=True):
+                yield buffer, part.view_as(buffer.tensor)
+
+
+def _containers_of(layers: Sequence[nn.Module]) -> list[_Container]:
+    """Return each layer's dict of attributes, and then the lists and dicts among those."""
+    containers: list[_Container] = [vars(layer) for layer in layers]
+    for layer in layers:
+        attributes = vars(layer)
+        for name in attributes.keys() - MODULE_BOOKKEEPING:
+            value = attributes[name]
+            if isinstance(value, (list, dict)):
+                containers.append(value)
+    return containers
+
+
+def _values_in(container: _Container) -> Collection[object]:
+    if isinstance(container, dict):
+        return container.values()
+    return container
+
+
+def _training_buffers_by_kind(layers: Sequence[nn.Module]) -> list[list[_LayerBuffer]]:
+    """Return the buffers of the layers in training, in one list for each dtype and device."""
+    by_kind: defaultdict[tuple[torch.dtype, torch.device], list[_LayerBuffer]] = defaultdict(list)
+    for layer in layers:
+        if not layer.training:
+            continue
+        for name, tensor in own_buffers(layer).items():
+            by_kind[tensor.dtype, tensor.device].append(_LayerBuffer(layer, name, tensor))
+    return list(by_kind.values())

@@ -1,370 +1,305 @@
 """Refuse to train a model that joins the rows of its batch, when it is shown one image at a time.
 
-The model is tried on a stack, and on the first and last rows of that stack alone. It keeps its rows
-apart if all that it returns for a row alone is found in the stack's output. The same is asked of
-every operation on the way, which names the one that joins, and shows it inside a loss too.
+This model centres its batch. Shown one image at a time, it would return zeros without a word:
+
+    >>> import vistx
+    >>> class Centre(torch.nn.Module):
+    ...     def forward(self, x):
+    ...         return x - x.mean(0)
+    >>> vistx.exact(Centre())([torch.rand(3, 4, 4), torch.rand(3, 5, 6)])  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    vistx.VistxError: in training, the model joins the images of a batch by mean, and ...
+
+The model is tried on a stack of noise, and on the first and the last row of that stack alone. It
+keeps its rows apart if all that it returns for a row alone is found in the stack's output.
+`row_comparison` asks the same of every operation on the way. That names the operation that joins,
+and shows a join inside a loss too.
+
+A loss may differ between a row and the stack, but must be the mean of the rows' own losses. If two
+rows give 1 and 3 alone, a stack that gives 2 is accepted, and one that gives 4 is refused.
+
+Trials are slow, so the sites that they have found harmless are cached as **cleared**. A later call
+needs trials only if it visits another site, as when the model takes a new branch.
 """
 
-import math
 import os
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NoReturn
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakTensorKeyDictionary
 
 from vistx.errors import VistxError
-from vistx.ragged.arguments import Arguments, Split
+from vistx.ragged.arguments import FurtherArguments, SplitArgument
 from vistx.ragged.dispatch.callers import CallSite
 from vistx.ragged.isolation.draws import HIGH_DRAW, LOW_DRAW
-from vistx.ragged.probing.rounding import is_close, rounding
-from vistx.ragged.probing.trials import INPUT, LayerSite, NoiseBatch, Trials, tensors_in
+from vistx.ragged.probing.rounding import is_close, rounding_tolerance
+from vistx.ragged.probing.row_comparison import RowTrial, StackTrial, run_end_rows
+from vistx.ragged.probing.row_search import find_row
+from vistx.ragged.probing.trial_modes import LayerSite, tensors_in
+from vistx.ragged.probing.trials import INPUT_SITE, NoiseBatch, Trials
 
 # A model may treat a very small batch in another way, but hardly one above this size.
 _LARGE_BATCH = 8
 
 # Each row of a batch whose loss is checked costs a trial, and a few show any term between rows.
-_AVERAGED_ROWS = 6
+_MAX_AVERAGED_ROWS = 6
 
-# Of a mean over the batch, these are not the mean of what they give for each image. That is so
-# however little the rows of a trial differ.
-_CURVES = {"sqrt", "rsqrt", "pow", "__pow__", "square", "exp", "log", "log2", "log10", "log1p"}
+# Losses that differ by less count as equal. A mean of values that cancel is only rounding noise.
+_NEGLIGIBLE_LOSS = 1e-6
 
-# A mean of values that cancel is rounding noise, whatever its size.
-_SMALLEST_LOSS = 1e-6
-
-_OUTSIDE = (
+_ADVICE_TO_JOIN_OUTSIDE = (
     "and exact has to show it one image at a time, as where their sizes differ. Return each "
     "image's features, and do that outside the model, on torch.stack of the outputs"
 )
-_ALONE = "pass alone=True if each image should see only itself"
+_ADVICE_TO_PASS_ALONE = "pass alone=True if each image should see only itself"
 
 
 @dataclass
-class _History:
-    """The sites that trials have found harmless, and how many calls have met each other one."""
+class _JoinChecks:
+    """This is what earlier calls have learnt about a model's joins.
+
+    Attributes:
+        cleared: The sites that trials have found harmless.
+        call_counts: For each other site, the number of calls that have visited it.
+        next_seed: The first seed of the next trial's noise.
+    """
 
     cleared: set[CallSite] = field(default_factory=set)
-    calls: Counter[CallSite] = field(default_factory=Counter)
-    seed: int = 0  # of the next noise
+    call_counts: Counter[CallSite] = field(default_factory=Counter)
+    next_seed: int = 0
 
 
-def check_rows_stay_apart(sites: set[CallSite], arguments: Arguments, trials: Trials) -> None:
+def check_rows_stay_apart(
+    visited_sites: set[CallSite], arguments: FurtherArguments, trials: Trials
+) -> None:
     """Raise a VistxError if the model joins the rows of a batch in other ways than by BatchNorm.
 
-    `sites` are those that the call has visited. Trials run only for new ones, so a branch that
-    joins is caught when it is first taken. Sites that no trial clears are tried ever more seldom.
+    Trials run only if the call has visited a site that is not cleared, so a branch that joins is
+    caught when it is first taken. A site that no trial clears is tried again ever more seldom: in
+    the second, the fourth and the eighth call that visits it, and so on.
     """
     # Entries that are all equal, such as labels of one class, show nothing of those that differ.
-    kinds = tuple((split.name, split.is_uniform()) for split in arguments.splits)
-    history = trials.recall(("joins", min(trials.count, _LARGE_BATCH), kinds), _History)
-    new = {site for site in sites if site.file} | {INPUT}
-    new -= history.cleared
-    if any((history.calls[site] + 1).bit_count() == 1 for site in new):
-        # In one order a join such as `sort` may not show, and by chance on one noise.
-        seeds = range(history.seed, history.seed + trials.count)
-        for draw, order in (HIGH_DRAW, seeds), (LOW_DRAW, seeds[::-1]):
-            trial = NoiseBatch(range(trials.count), arguments, seeds=order, draw=draw)
-            history.cleared |= _cleared_despite_draws(trial, trials)
-            if new <= history.cleared:
-                break
-        history.seed += trials.count
-    history.calls.update(new)
+    argument_kinds = tuple((split.name, split.has_equal_entries()) for split in arguments.splits)
+    batch_size = min(trials.image_count, _LARGE_BATCH)
+    checks = trials.cached(("joins", batch_size, argument_kinds), _JoinChecks)
+
+    # The input's site stands for torch's own layers, whose sites have no line in the user's code.
+    sites = {site for site in visited_sites if site.file}
+    sites.add(INPUT_SITE)
+    uncleared = sites - checks.cleared
+    if any(_is_power_of_two(checks.call_counts[site] + 1) for site in uncleared):
+        _try_to_clear(uncleared, checks, arguments, trials)
+    checks.call_counts.update(uncleared)
 
 
-def check_takes_one_row(arguments: Arguments, trials: Trials) -> None:
+def check_takes_one_row(arguments: FurtherArguments, trials: Trials) -> None:
     """Raise a VistxError if the model runs on a stack, but not on one row of it."""
     if trials.run(NoiseBatch([trials.smallest], arguments)) is not None:
         return
-    cause = f" (one alone gives {trials.error})"
-    if trials.run(NoiseBatch(range(trials.count), arguments)) is not None:
-        raise VistxError(f"in training, the model joins the images of a batch{cause}, {_OUTSIDE}")
+    error_alone = trials.last_error
+    if trials.run(NoiseBatch(range(trials.image_count), arguments)) is not None:
+        raise VistxError(
+            f"in training, the model joins the images of a batch (one alone gives {error_alone}), "
+            f"{_ADVICE_TO_JOIN_OUTSIDE}"
+        )
 
 
-def is_per_image(site: CallSite, arguments: Arguments, trials: Trials) -> bool:
+def runs_per_image(site: CallSite, arguments: FurtherArguments, trials: Trials) -> bool:
     """Return whether the model goes through a site for each image, and not once for its batch."""
 
-    def visits(rows: int) -> int | None:
-        counter = _Visits()
-        trial = _with_fitting_entries(NoiseBatch(range(rows), arguments), trials)
-        return None if trials.run(trial, counter) is None else counter.sites[site]
+    def count_visits(row_count: int) -> int | None:
+        batch = _with_entries_of_smallest(NoiseBatch(range(row_count), arguments), trials)
+        counter = _VisitCounter()
+        if trials.run(batch, counter) is None:
+            return None
+        return counter.counts[site]
 
-    return trials.recall(("per image", site), lambda: visits(2) != visits(1))
+    return trials.cached(("per image", site), lambda: count_visits(2) != count_visits(1))
 
 
-class _Visits:
+class _VisitCounter:
+    """This observer counts how often a trial goes through each site."""
+
     def __init__(self) -> None:
-        self.sites: Counter[CallSite] = Counter()
+        self.counts: Counter[CallSite] = Counter()
 
-    def see(self, place: LayerSite, inputs: list[Tensor], results: list[Tensor]) -> None:
-        self.sites[place.site] += 1
+    def observe(self, place: LayerSite, inputs: list[Tensor], results: list[Tensor]) -> None:
+        self.counts[place.site] += 1
 
 
-def _cleared_despite_draws(trial: NoiseBatch, trials: Trials) -> set[CallSite]:
-    """NumPy's draws for a stack differ from those for its rows, which looks like a join."""
+def _is_power_of_two(number: int) -> bool:
+    return number.bit_count() == 1
+
+
+def _try_to_clear(
+    sites: set[CallSite], checks: _JoinChecks, arguments: FurtherArguments, trials: Trials
+) -> None:
+    """Try the model on new noise, and once more with other draws if sites remain uncleared."""
+    # A join such as `sort` may not show in one order of the rows, nor by chance on one noise.
+    seeds = range(checks.next_seed, checks.next_seed + trials.image_count)
+    for draw, row_seeds in [(HIGH_DRAW, seeds), (LOW_DRAW, seeds[::-1])]:
+        batch = NoiseBatch(range(trials.image_count), arguments, seeds=row_seeds, draw=draw)
+        checks.cleared |= _check_despite_draws(batch, trials)
+        if sites <= checks.cleared:
+            break
+    checks.next_seed += trials.image_count
+
+
+def _check_despite_draws(batch: NoiseBatch, trials: Trials) -> set[CallSite]:
+    """Check a batch, and again with constant arrays if draws outside torch may be to blame.
+
+    NumPy's draws for a stack differ from those for its rows, which looks like a join.
+    """
     try:
-        return _cleared_sites(trial, trials)
+        return _check_batch(batch, trials)
     except VistxError:
         if not trials.draws_outside_torch:
             raise
-    return _cleared_sites(replace(trial, steadies_arrays=True), trials)
+    return _check_batch(replace(batch, steadies_arrays=True), trials)
 
 
-def _cleared_sites(trial: NoiseBatch, trials: Trials) -> set[CallSite]:
-    # Another image's arguments, such as its length, may not fit the trial's size.
-    alike = _with_fitting_entries(trial, trials)
-    pair = _of_rows(alike, [0, 1])
-    ends: list[_RowAlone] = []
-    for each in trial, alike, pair:
-        ends = [_RowAlone(each, row, trials) for row in (0, len(each.rows) - 1)]
-        if not all(end.outcome for end in ends):
-            ends = []
+def _check_batch(batch: NoiseBatch, trials: Trials) -> set[CallSite]:
+    """Raise a VistxError if a join reaches the output, and else return the sites to clear."""
+    # Another image's arguments, such as its length, may not fit the size of the noise. So if the
+    # model fails on the batch, it is tried on easier ones.
+    fitting = _with_entries_of_smallest(batch, trials)
+    fitting_pair = fitting.with_rows([0, 1])
+
+    end_rows = None
+    for attempt in (batch, fitting, fitting_pair):
+        end_rows = run_end_rows(attempt, trials)
+        if end_rows is None:
             continue
-        comparison = _Comparison(each, ends, trials)
-        if comparison.outcome is not None:
-            cleared = comparison.cleared_sites()
-            if not cleared and each is trial and trial.arguments.splits:
-                _check_other_entries(trial, trials)
-            return cleared
-    if not ends:
+        stack = StackTrial(attempt, end_rows, trials)
+        if stack.result is None:
+            continue
+
+        _check_outputs(stack)
+        _check_losses(stack, trials)
+        if not any(row.has_join() for row in end_rows):
+            return end_rows[0].sites
+        # This join does not reach the output, but it may with other values. So nothing is cleared.
+        if attempt is batch and batch.arguments.splits:
+            _check_other_entries(batch, trials)
+        return set()
+
+    if end_rows is None:
         raise VistxError(
             "exact cannot tell whether the model joins the images of a batch, since it "
-            f"fails on noise ({trials.error}); {_ALONE}"
+            f"fails on noise ({trials.last_error}); {_ADVICE_TO_PASS_ALONE}"
         )
-    return ends[0].sites  # it takes no stack, so it was written for one image
+    return end_rows[0].sites  # the model takes no stack, so it was written for one image
 
 
-def _check_other_entries(trial: NoiseBatch, trials: Trials) -> None:
-    """Raise if a join that the end rows' arguments keep from the output reaches it with others."""
-    rows = list(trial.rows)
-    orders = [[*rows[:-1], 0]]  # a pair of one class, among others
+def _check_other_entries(batch: NoiseBatch, trials: Trials) -> None:
+    """Raise if a join that the end rows' arguments hide reaches the output with other arguments."""
+    rows = list(batch.rows)
+    # The last row gets the first row's entries, which makes a pair of one class.
+    orders = [[*rows[:-1], 0]]
+    # Each rotation by two brings two more entries to the ends.
     for shift in range(2, min(len(rows), _LARGE_BATCH), 2):
         orders.append(rows[shift:] + rows[:shift])
+
     for order in orders:
-        other = replace(trial, entries=dict.fromkeys(trial.arguments.splits, order))
-        ends = [_RowAlone(other, row, trials) for row in (0, len(rows) - 1)]
-        if not all(end.outcome for end in ends):
+        reordered = batch.with_entries(batch.arguments.splits, order)
+        end_rows = run_end_rows(reordered, trials)
+        if end_rows is None:
             continue
-        comparison = _Comparison(other, ends, trials)
-        if comparison.outcome is not None:
-            comparison.check_ends()
+        stack = StackTrial(reordered, end_rows, trials)
+        if stack.result is not None:
+            _check_outputs(stack)
 
 
-@dataclass(eq=False)
-class _Step:
-    """One result that the model has computed from a row alone."""
-
-    place: LayerSite
-    value: Tensor
-    inputs: list["_Step"]
-    is_found: bool = False  # in what the model computed at that place from the stack
-    is_summary: bool = False  # of the whole batch, as a loss is, which alone joins nothing
-    join: LayerSite | None = None  # the first operation before it that has made it differ
+def _check_outputs(stack: StackTrial) -> None:
+    """Raise unless all that the end rows return alone, but for losses, is in the stack's result."""
+    for row_trial in stack.end_rows:
+        row_trial.trace_joins()
+        _check_row_outputs(row_trial, stack)
 
 
-class _RowAlone:
-    """A trial of one row of a stack, with every step that its image or arguments enter into."""
+def _check_row_outputs(row_trial: RowTrial, stack: StackTrial) -> None:
+    row_outputs = tensors_in(row_trial.result)
+    stack_outputs = tensors_in(stack.result)
+    row = row_trial.row
+    row_count = len(stack.batch.rows)
+    for position, output in enumerate(row_outputs):
+        if len(row_outputs) == len(stack_outputs):
+            candidates = [stack_outputs[position]]
+        else:  # as for a list with an item for each image
+            candidates = stack_outputs
+        if any(find_row(output, stacked, row, row_count) is not None for stacked in candidates):
+            continue
 
-    def __init__(self, trial: NoiseBatch, row: int, trials: Trials) -> None:
-        self.row = row
-        self.steps: list[_Step] = []
-        self.at: defaultdict[LayerSite, list[_Step]] = defaultdict(list)
-        self.sites: set[CallSite] = set()
-        self.step_of = WeakTensorKeyDictionary()
-        self.outcome = trials.run(_of_rows(trial, [row]), self)
+        join = row_trial.join_before(output)
+        is_loss = output.numel() == 1 and all(stacked.numel() == 1 for stacked in candidates)
+        if join is not None or not is_loss:
+            raise _join_error(join)
 
-    def see(self, place: LayerSite, inputs: list[Tensor], results: list[Tensor]) -> None:
-        self.sites.add(place.site)
-        sources = [self.step_of[tensor] for tensor in inputs if tensor in self.step_of]
-        if not sources and place.site != INPUT:
+
+def _check_losses(stack: StackTrial, trials: Trials) -> None:
+    """Raise unless each loss of a stack is the mean of its rows' own, which the caller gets."""
+    row_outputs = tensors_in(stack.end_rows[0].result)
+    stack_outputs = tensors_in(stack.result)
+    if len(row_outputs) != len(stack_outputs):
+        return
+    loss_positions = []
+    for position, (alone, stacked) in enumerate(zip(row_outputs, stack_outputs, strict=True)):
+        if alone.numel() == 1 and stacked.numel() == 1 and not is_close(alone, stacked):
+            loss_positions.append(position)
+    if not loss_positions:
+        return
+
+    rows = stack.batch.rows[:_MAX_AVERAGED_ROWS]
+    for make_fitting in (_with_maps_of_smallest, _with_entries_of_smallest):
+        batch = make_fitting(stack.batch, trials)
+        together = tensors_in(trials.run(batch.with_rows(rows)))
+        apart = [tensors_in(trials.run(batch.with_rows([row]))) for row in rows]
+        have_all_run = all(len(outputs) == len(row_outputs) for outputs in [together, *apart])
+        if have_all_run:
+            for position in loss_positions:
+                own_losses = [outputs[position] for outputs in apart]
+                _check_is_mean(together[position], own_losses)
             return
-        for result in results:
-            step = _Step(place, result.detach().clone(), sources)
-            # A selection may be empty for one image. Pairs of rows are empty for any.
-            step.is_summary = not result.numel() and any(map(_may_select_nothing, inputs))
-            self.step_of[result] = step
-            self.steps.append(step)
-            self.at[place].append(step)
-
-    def trace_joins(self) -> None:
-        for step in self.steps:
-            if step.is_found:
-                continue
-            step.join = next((each.join for each in step.inputs if each.join), None)
-            is_curve = step.value.numel() == 1 and step.place.site.operation in _CURVES
-            if step.join is None and (is_curve or not step.is_summary):
-                step.join = step.place
-
-    def join_before(self, tensor: Tensor) -> LayerSite | None:
-        return self.step_of[tensor].join if tensor in self.step_of else None
 
 
-class _Comparison:
-    """A trial of a stack, in which the steps of its first and last rows are looked for."""
-
-    def __init__(self, trial: NoiseBatch, ends: list[_RowAlone], trials: Trials) -> None:
-        self._trial = trial
-        self._ends = ends
-        self._trials = trials
-        self.outcome = trials.run(trial, self)
-
-    def see(self, place: LayerSite, inputs: list[Tensor], results: list[Tensor]) -> None:
-        for end in self._ends:
-            for result in results:
-                self._look_for_step(end, place, result.data)
-
-    def _look_for_step(self, end: _RowAlone, place: LayerSite, result: Tensor) -> None:
-        steps = [step for step in end.at.get(place, ()) if not step.is_found]
-        for step in steps:
-            step.is_summary |= step.value.numel() == result.numel() == 1
-        for step in steps:
-            part = _find(step.value, result, end.row, len(self._trial.rows))
-            if part is not None:
-                step.is_found = True
-                _overwrite(part, step.value)
-                return
-
-    def cleared_sites(self) -> set[CallSite]:
-        """Raise if a join reaches the output. One that does not may yet, so it clears nothing."""
-        self.check_ends()
-        self._check_losses()
-        if any(step.join for end in self._ends for step in end.steps):
-            return set()
-        return self._ends[0].sites
-
-    def check_ends(self) -> None:
-        for end in self._ends:
-            end.trace_joins()
-            self._check_row(end)
-
-    def _check_row(self, end: _RowAlone) -> None:
-        own = tensors_in(end.outcome)
-        stacked = tensors_in(self.outcome)
-        count = len(self._trial.rows)
-        for position, tensor in enumerate(own):
-            # A list with an item for each image has more tensors for a stack.
-            wholes = [stacked[position]] if len(own) == len(stacked) else stacked
-            if any(_find(tensor, whole, end.row, count) is not None for whole in wholes):
-                continue
-            join = end.join_before(tensor)
-            is_loss = tensor.numel() == 1 and all(whole.numel() == 1 for whole in wholes)
-            if join is not None or not is_loss:
-                _refuse(join)
-
-    def _check_losses(self) -> None:
-        """Check that the loss of a batch is the mean of its images' own, which the caller gets."""
-        own = tensors_in(self._ends[0].outcome)
-        stacked = tensors_in(self.outcome)
-        if len(own) != len(stacked):
-            return
-        positions = []
-        for position, (alone, whole) in enumerate(zip(own, stacked, strict=True)):
-            if alone.numel() == whole.numel() == 1 and not is_close(alone, whole):
-                positions.append(position)
-        if not positions:
-            return
-        rows = self._trial.rows[:_AVERAGED_ROWS]
-        for with_entries in _with_fitting_maps, _with_fitting_entries:
-            trial = with_entries(self._trial, self._trials)
-            together = tensors_in(self._trials.run(_of_rows(trial, rows)))
-            apart = [tensors_in(self._trials.run(_of_rows(trial, [row]))) for row in rows]
-            if all(len(tensors) == len(own) for tensors in (together, *apart)):
-                break
-        else:
-            return
-        for position in positions:
-            if not _is_mean(together[position], [tensors[position] for tensors in apart]):
-                raise VistxError(
-                    "in training, the model returns one number for the batch, such as a summed "
-                    "or weighted loss, that is not the mean of what its images give alone, and "
-                    "exact shows it one image at a time where their sizes differ. Return a value "
-                    f"for each image, and reduce those outside the model; or {_ALONE}"
-                )
+def _check_is_mean(loss: Tensor, own_losses: Sequence[Tensor]) -> None:
+    values = torch.stack(list(own_losses))
+    tolerance = rounding_tolerance(values) + _NEGLIGIBLE_LOSS
+    mean = values.float().mean()
+    if not torch.allclose(loss.float(), mean, rtol=0, atol=tolerance, equal_nan=True):
+        raise VistxError(
+            "in training, the model returns one number for the batch, such as a summed "
+            "or weighted loss, that is not the mean of what its images give alone, and "
+            "exact shows it one image at a time where their sizes differ. Return a value "
+            f"for each image, and reduce those outside the model; or {_ADVICE_TO_PASS_ALONE}"
+        )
 
 
-def _with_fitting_entries(trial: NoiseBatch, trials: Trials) -> NoiseBatch:
-    """Return the trial with the arguments of the image whose size it has, for every row."""
-    entries = [trials.smallest] * len(trial.rows)
-    return replace(trial, entries=dict.fromkeys(trial.arguments.splits, entries))
+def _with_entries_of_smallest(batch: NoiseBatch, trials: Trials) -> NoiseBatch:
+    """Give every row the arguments of the image whose size the noise has."""
+    return batch.with_entries(batch.arguments.splits, [trials.smallest] * len(batch.rows))
 
 
-def _with_fitting_maps(trial: NoiseBatch, trials: Trials) -> NoiseBatch:
-    """Return the trial with one image's mask or boxes for all rows, and each row's own label.
+def _with_maps_of_smallest(batch: NoiseBatch, trials: Trials) -> NoiseBatch:
+    """Give every row the smallest image's mask or boxes, but leave each row its own label.
 
     A mean over the labelled pixels then weighs the images equally, as it does under `exact`.
     """
-    maps = filter(_has_many_shapes, trial.arguments.splits)
-    return replace(trial, entries=dict.fromkeys(maps, [trials.smallest] * len(trial.rows)))
+    maps = filter(_entries_differ_in_shape, batch.arguments.splits)
+    return batch.with_entries(maps, [trials.smallest] * len(batch.rows))
 
 
-def _has_many_shapes(split: Split) -> bool:
-    shapes = {tuple(tensor.shape for tensor in tensors_in(entry)) for entry in split.entries}
+def _entries_differ_in_shape(split: SplitArgument) -> bool:
+    shapes = set()
+    for entry in split.entries:
+        shapes.add(tuple(tensor.shape for tensor in tensors_in(entry)))
     return len(shapes) > 1
 
 
-def _of_rows(trial: NoiseBatch, rows: Sequence[int]) -> NoiseBatch:
-    entries = {split: [own[row] for row in rows] for split, own in trial.entries.items()}
-    return replace(trial, rows=rows, entries=entries)
-
-
-def _may_select_nothing(tensor: Tensor) -> bool:
-    return not tensor.numel() or not tensor.is_floating_point()
-
-
-def _is_mean(loss: Tensor, parts: Sequence[Tensor]) -> bool:
-    values = torch.stack(list(parts))
-    tolerance = rounding(values) + _SMALLEST_LOSS
-    return torch.allclose(loss.float(), values.float().mean(), 0, tolerance, equal_nan=True)
-
-
-def _find(own: Tensor, whole: Tensor, row: int, count: int) -> Tensor | None:
-    """Return the view of a stack's tensor that equals what its first or last row gave alone."""
-    for part in _parts_for_row(own, whole, row, count):
-        if is_close(part.reshape(own.shape), own):
-            return part
-    return None
-
-
-def _parts_for_row(own: Tensor, whole: Tensor, row: int, count: int) -> Iterator[Tensor]:
-    """Yield each view of `whole` in which that row's values may lie."""
-    if own.shape == whole.shape:
-        yield whole
-    elif not own.numel():
-        return
-    elif own.ndim < whole.ndim:  # `squeeze()` has dropped a batch of one
-        for dim, length in enumerate(whole.shape):
-            if length == count and whole.numel() == count * own.numel():
-                yield whole.select(dim, row)
-    elif own.ndim == whole.ndim:
-        longer = [dim for dim in range(own.ndim) if own.shape[dim] != whole.shape[dim]]
-        if len(longer) == 1:
-            yield from _parts_along(longer[0], own.shape[longer[0]], whole, row, count)
-
-
-def _parts_along(dim: int, length: int, whole: Tensor, row: int, count: int) -> Iterator[Tensor]:
-    if length > whole.shape[dim]:
-        return
-    # The images follow one another, each with as many rows as it has heads, windows or boxes.
-    yield whole.narrow(dim, 0 if row == 0 else -length, length)
-    if whole.shape[dim] != count * length:
-        return
-    # Or the batch comes round several times, as after `cat([x, x.flip(-1)])`.
-    small = [factor for factor in range(1, math.isqrt(length) + 1) if length % factor == 0]
-    for rounds in sorted({*small, *(length // factor for factor in small)} - {1}):
-        yield whole.unflatten(dim, (rounds, count, -1)).select(dim + 1, row)
-
-
-def _overwrite(part: Tensor, value: Tensor) -> None:
-    """Go on from the very values of the row alone, so that rounding does not add up."""
-    is_expanded = 0 in part.stride()
-    if not is_expanded and not torch.equal(part.reshape(value.shape), value):
-        part.copy_(value.reshape(part.shape))
-
-
-def _refuse(join: LayerSite | None) -> NoReturn:
+def _join_error(join: LayerSite | None) -> VistxError:
+    """Return the error for a join, which names its operation, layer and line where known."""
     where = ""
     if join is not None:
         where = f" by {join.site.operation}"
@@ -372,6 +307,7 @@ def _refuse(join: LayerSite | None) -> NoReturn:
             where += f" in {join.layer}"
         if join.site.file:
             where += f" ({os.path.basename(join.site.file)}:{join.site.line})"
-    raise VistxError(
-        f"in training, the model joins the images of a batch{where}, {_OUTSIDE}; or {_ALONE}"
+    return VistxError(
+        f"in training, the model joins the images of a batch{where}, {_ADVICE_TO_JOIN_OUTSIDE}; "
+        f"or {_ADVICE_TO_PASS_ALONE}"
     )

@@ -1,23 +1,26 @@
-"""How far two correct results may differ, since kernels sum in another order for each size."""
+"""Say how far two correct results may differ, since kernels sum in another order for each size."""
 
 import torch
 from torch import Tensor
 
-# As shares of a result's largest value. Half precision and TF32 keep 8 to 11 bits.
-_FINE = 1e-4
-_COARSE = 2e-2
+# Both are shares of a result's largest value. Half precision and TF32 keep only 8 to 11 bits.
+_FULL_PRECISION_TOLERANCE = 1e-4
+_LOW_PRECISION_TOLERANCE = 2e-2
 
 
-def rounding(expected: Tensor) -> float:
-    """Return the largest difference from `expected` that rounding can account for."""
+def rounding_tolerance(expected: Tensor) -> float:
+    """Return the largest absolute difference from `expected` that rounding can account for."""
     if expected.is_complex():
         expected = expected.abs()
-    if not expected.is_floating_point() or not expected.numel():
+    if not expected.is_floating_point() or expected.numel() == 0:
         return 0
-    largest = expected.nan_to_num(0, 0, 0).abs().max().item()
-    if expected.element_size() < 4 or (expected.is_cuda and _may_use_tf32(expected.dtype)):
-        return _COARSE * largest
-    return _FINE * largest
+
+    finite = expected.nan_to_num(nan=0, posinf=0, neginf=0)
+    largest = finite.abs().max().item()
+    is_narrow = expected.element_size() < torch.float32.itemsize
+    if is_narrow or (expected.is_cuda and _may_use_tf32(expected.dtype)):
+        return _LOW_PRECISION_TOLERANCE * largest
+    return _FULL_PRECISION_TOLERANCE * largest
 
 
 def is_close(actual: Tensor, expected: Tensor) -> bool:
@@ -28,14 +31,17 @@ def is_close(actual: Tensor, expected: Tensor) -> bool:
         return True
     if not (expected.is_floating_point() or expected.is_complex()):
         return False
-    return torch.allclose(actual, expected, rtol=0, atol=rounding(expected), equal_nan=True)
+    tolerance = rounding_tolerance(expected)
+    return torch.allclose(actual, expected, rtol=0, atol=tolerance, equal_nan=True)
 
 
 def _may_use_tf32(dtype: torch.dtype) -> bool:
+    """Return whether torch's settings let CUDA compute this dtype in the shorter TF32 format."""
     if dtype != torch.float32:
         return False
     matmul = torch.backends.cuda.matmul
     cudnn = torch.backends.cudnn
-    if not hasattr(cudnn, "conv"):  # before torch 2.9; later, these raise once the others are set
+    # From torch 2.9 on, reading `allow_tf32` raises once an `fp32_precision` has been set.
+    if not hasattr(cudnn, "conv"):
         return matmul.allow_tf32 or cudnn.allow_tf32
-    return any(each.fp32_precision == "tf32" for each in (matmul, cudnn.conv, cudnn.rnn))
+    return any(backend.fp32_precision == "tf32" for backend in (matmul, cudnn.conv, cudnn.rnn))

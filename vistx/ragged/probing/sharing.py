@@ -1,8 +1,32 @@
-"""Tell an argument that belongs to the images from one that is as long as the batch by chance.
+"""Tell an argument that has an entry for each image from one that is as long by chance.
 
-A time step for each image must be as long as the batch, and a mean for each channel must not. So
-trials on a batch of another size settle most arguments. The rest are settled by what the model
-does with them.
+This model is given three images with three channels, so both its arguments are as long as the
+batch. `steps` must be split between the images, and `mean` must go whole to each:
+
+    >>> import torch, vistx
+    >>> class Shift(torch.nn.Module):
+    ...     def forward(self, x, steps, mean):
+    ...         return x + steps.view(-1, 1, 1, 1) - mean.view(1, -1, 1, 1)
+    >>> images = [torch.zeros(3, 1, width) for width in (1, 2, 3)]
+    >>> steps, mean = torch.tensor([10, 20, 30]), torch.tensor([1, 2, 3])
+    >>> vistx.exact(Shift())(images, steps, mean)[1][:, 0, 0]
+    tensor([19., 18., 17.])
+
+Trials on a batch of four rows show that. A split argument then has four entries, and a whole one
+still has three:
+
+    kept whole    result
+    neither       fails, with 4 means for 3 channels
+    steps         fails, with 3 steps for 4 rows
+    mean          runs
+
+That settles most arguments. One with which the model runs either way is **ambiguous**, and what the
+model does with its values has to decide:
+
+- If only its first entry counts, as in `targets[0]`, the model was written for one image.
+- If the model pairs its entries with the rows, as in `gains[torch.arange(len(x))]`, it is split.
+- If the model ignores it, or only returns a row for each entry, it is split too.
+- Otherwise it is shared, as in `x * gains.mean()`.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,177 +37,258 @@ import numpy as np
 from torch import Tensor
 
 from vistx.errors import VistxError
-from vistx.ragged.arguments import Arguments, Split
+from vistx.ragged.arguments import FurtherArguments, SplitArgument
 from vistx.ragged.probing.rounding import is_close
-from vistx.ragged.probing.trials import NoiseBatch, Trials, tensors_in
+from vistx.ragged.probing.trial_modes import tensors_in
+from vistx.ragged.probing.trials import NoiseBatch, Trials
 from vistx.ragged.trees import leaves
 
-# Every choice among five arguments. Models seldom have more that are in doubt at once.
-_MOST_CHOICES = 32
+# Each subset costs a trial. This covers all subsets of five arguments, and models seldom have more
+# that are in doubt at once.
+_MAX_SUBSETS = 32
 
 
 class ArgumentRoles(NamedTuple):
-    """How a model reads its arguments. Each is given by its position in `Arguments.splits`."""
+    """This says how a model reads its arguments, by their positions in `FurtherArguments.splits`.
+
+    Attributes:
+        shared: The arguments that go whole to every image.
+        ambiguous: The arguments with which the model runs either way, so that values had to decide.
+        is_for_one_image: Whether the model reads only the first entry of some split argument.
+    """
 
     shared: Sequence[int] = ()
-    either: Sequence[int] = ()  # it runs with these whole or split, so their values had to decide
-    is_for_one_image: bool = False  # it reads only the first of the images' entries
+    ambiguous: Sequence[int] = ()
+    is_for_one_image: bool = False
 
 
-def read_arguments(arguments: Arguments, trials: Trials) -> ArgumentRoles:
+def find_argument_roles(arguments: FurtherArguments, trials: Trials) -> ArgumentRoles:
     """Find the arguments whose length is that of the batch by chance."""
-    if trials.count == 1 and all(split.is_certain for split in arguments.splits):
+    splits = arguments.splits
+    if trials.image_count == 1 and all(split.is_certain for split in splits):
         return ArgumentRoles()
-    read = _Reader(arguments, trials).read
-    question = "arguments", trials.count, tuple(map(_kind, arguments.splits))
-    reading = trials.recall(question, read)
-    # Entries that are all equal show nothing of those that differ.
-    uniform = tuple(at for at in reading.either if arguments.splits[at].is_uniform())
-    if uniform == trials.recall((question, "uniform"), lambda: uniform):
-        return reading
-    return trials.recall((question, uniform), read)
+
+    finder = _RoleFinder(arguments, trials)
+    question = ("arguments", trials.image_count, tuple(map(_signature, splits)))
+    roles = trials.cached(question, finder.find_roles)
+
+    # Entries that are all equal show nothing of those that differ. So the cached roles hold only
+    # if the same ambiguous arguments have equal entries now as when the roles were found.
+    equal_now = tuple(
+        position for position in roles.ambiguous if splits[position].has_equal_entries()
+    )
+    equal_at_first = trials.cached((question, "equal entries"), lambda: equal_now)
+    if equal_now == equal_at_first:
+        return roles
+    return trials.cached((question, equal_now), finder.find_roles)
 
 
-class _Reader:
-    def __init__(self, arguments: Arguments, trials: Trials) -> None:
+class _RoleFinder:
+    """This class runs the trials that find the roles of one call's arguments.
+
+    In its methods, `shared` lists the arguments that a trial keeps whole. It splits the others.
+    """
+
+    def __init__(self, arguments: FurtherArguments, trials: Trials) -> None:
         self._arguments = arguments
         self._trials = trials
-        self._rows = trials.other_rows()
+        self._image_count = trials.image_count
+        self._larger_batch = trials.rows_of_larger_batch()
 
-    def read(self) -> ArgumentRoles:
+    def find_roles(self) -> ArgumentRoles:
         splits = self._arguments.splits
-        doubtful = [split for split in splits if not split.is_certain]
-        needed = self._fewest_shared(doubtful, self._rows)
-        if needed is None:
-            return self._read_without_batch(doubtful)
-        # Some can only be whole together, as token ids and their attention mask.
-        others = [split for split in doubtful if split not in needed]
-        choices = _choices(others, range(len(others), 0, -1))
-        running = [choice for choice in choices if self._output(self._rows, needed + choice)]
-        either = [split for split in others if any(split in choice for choice in running)]
-
         certain = [split for split in splits if split.is_certain]
-        first_only = [split for split in certain + either if self._reads_only_first(split, needed)]
-        for split in first_only:
-            self._check_unambiguous(split, "reads only its first entry")
+        doubtful = [split for split in splits if not split.is_certain]
+        must_share = self._fewest_shared(doubtful, self._larger_batch)
+        if must_share is None:
+            return self._find_roles_without_batch(doubtful)
 
-        shared = needed
-        for choice in running:
-            if set(choice).isdisjoint(first_only) and self._is_unpaired(needed + choice):
-                shared = self._without_needless(needed + choice, choice)
+        undecided = [split for split in doubtful if split not in must_share]
+        may_share = self._subsets_that_may_be_shared(undecided, must_share)
+        in_some_subset = set(chain.from_iterable(may_share))
+        ambiguous = [split for split in undecided if split in in_some_subset]
+
+        first_entry_only = []
+        for split in certain + ambiguous:
+            if self._reads_only_first_entry(split, must_share):
+                first_entry_only.append(split)
+        for split in first_entry_only:
+            self._refuse_if_numbers(split, doubt="reads only its first entry")
+
+        shared = must_share
+        for subset in may_share:
+            if set(subset).isdisjoint(first_entry_only) and self._is_unpaired(must_share + subset):
+                shared = self._without_needless(must_share + subset, optional=subset)
                 break
         return ArgumentRoles(
-            shared=[splits.index(split) for split in shared],
-            either=[splits.index(split) for split in either],
-            is_for_one_image=bool(first_only),
+            shared=self._positions(shared),
+            ambiguous=self._positions(ambiguous),
+            is_for_one_image=bool(first_entry_only),
         )
 
-    def _read_without_batch(self, doubtful: list[Split]) -> ArgumentRoles:
-        """Read the arguments of a model that takes only a batch of one."""
-        rows = [self._trials.smallest]
-        needed = self._fewest_shared(doubtful, rows) or []
-        owns = self._output(rows, needed)
+    def _find_roles_without_batch(self, doubtful: list[SplitArgument]) -> ArgumentRoles:
+        """Find the roles for a model that takes only a batch of one."""
+        one_row = [self._trials.smallest]
+        must_share = self._fewest_shared(doubtful, one_row) or []
+        when_split = self._outputs(one_row, must_share)
         for split in doubtful:
-            wholes = self._output(rows, [*needed, split])
-            makes_a_batch = any(
-                own.shape[:1] == (1,) and whole.shape[:1] == (self._trials.count,)
-                for own, whole in zip(owns, wholes, strict=False)
-            )
-            if wholes and not makes_a_batch and not _are_close(owns, wholes):
-                self._check_unambiguous(split, "takes one image at a time, with it whole or split")
-        return ArgumentRoles([self._arguments.splits.index(split) for split in needed])
+            when_whole = self._outputs(one_row, [*must_share, split])
+            if not when_whole or self._broadcasts_to_batch(when_split, when_whole):
+                continue  # it is clearly not meant to be whole
+            if not _are_close(when_split, when_whole):
+                doubt = "takes one image at a time, with it whole or split"
+                self._refuse_if_numbers(split, doubt)
+        return ArgumentRoles(shared=self._positions(must_share))
 
-    def _fewest_shared(self, doubtful: list[Split], rows: list[int]) -> list[Split] | None:
-        """Return those that must stay whole for the model to run on these rows."""
-        for shared in _choices(doubtful, range(len(doubtful) + 1)):
-            if self._output(rows, shared):
+    def _broadcasts_to_batch(self, when_split: list[Tensor], when_whole: list[Tensor]) -> bool:
+        """Return whether a whole argument turns an output of one row into a row for each image."""
+        for split_output, whole_output in zip(when_split, when_whole, strict=False):
+            if split_output.shape[:1] == (1,) and whole_output.shape[:1] == (self._image_count,):
+                return True
+        return False
+
+    def _fewest_shared(
+        self, doubtful: list[SplitArgument], rows: list[int]
+    ) -> list[SplitArgument] | None:
+        """Return the fewest arguments to keep whole so that the model runs, or None if it fails."""
+        smallest_first = range(len(doubtful) + 1)
+        for shared in _subsets(doubtful, smallest_first):
+            if self._outputs(rows, shared):
                 return shared
         return None
 
-    def _reads_only_first(self, split: Split, shared: list[Split]) -> bool:
-        def given(first: int, others: int) -> list[Tensor]:
-            entries = [first] + [others] * last
-            return self._output(range(self._trials.count), shared, {split: entries})
+    def _subsets_that_may_be_shared(
+        self, undecided: list[SplitArgument], must_share: list[SplitArgument]
+    ) -> list[list[SplitArgument]]:
+        """Return the subsets that can be kept whole too, the largest first.
 
-        last = self._trials.count - 1
-        of_first = given(0, 0)
-        if not _are_close(given(0, last), of_first):
+        Some arguments can be whole only together, such as token ids and their attention mask.
+        """
+        largest_first = range(len(undecided), 0, -1)
+        subsets = []
+        for subset in _subsets(undecided, largest_first):
+            if self._outputs(self._larger_batch, must_share + subset):
+                subsets.append(subset)
+        return subsets
+
+    def _reads_only_first_entry(self, split: SplitArgument, shared: list[SplitArgument]) -> bool:
+        """Return whether the output changes with the first row's entry, and with no other's."""
+
+        def outputs_with(first_row: int, other_rows: int) -> list[Tensor]:
+            entries = [first_row] + [other_rows] * (self._image_count - 1)
+            return self._outputs(range(self._image_count), shared, {split: entries})
+
+        last = self._image_count - 1
+        all_first = outputs_with(first_row=0, other_rows=0)
+        if not _are_close(outputs_with(first_row=0, other_rows=last), all_first):
             return False
-        of_last = given(last, last)
-        return _are_close(given(last, 0), of_last) and not _are_close(of_first, of_last)
+        all_last = outputs_with(first_row=last, other_rows=last)
+        if not _are_close(outputs_with(first_row=last, other_rows=0), all_last):
+            return False
+        return not _are_close(all_first, all_last)
 
-    def _check_unambiguous(self, split: Split, doubt: str) -> None:
-        """Raise for numbers, of which `weights[0]` is as likely as `steps[0]`."""
-        is_numbers = all(
-            isinstance(leaf, Tensor | np.ndarray | int | float) for leaf in leaves(split.whole)
-        )
-        if is_numbers and not split.is_certain:
+    def _refuse_if_numbers(self, split: SplitArgument, doubt: str) -> None:
+        """Raise for an argument of numbers, where `weights[0]` is as likely as `steps[0]`."""
+        numeric_types = (Tensor, np.ndarray, int, float)
+        holds_numbers = all(isinstance(leaf, numeric_types) for leaf in leaves(split.whole))
+        if holds_numbers and not split.is_certain:
             raise VistxError(
                 f"exact cannot tell whether {split.name!r} has an entry for each of the "
-                f"{self._trials.count} images or belongs to all, since the model {doubt}. "
+                f"{self._image_count} images or belongs to all, since the model {doubt}. "
                 f"Pass split=[{split.name!r}] or shared=[{split.name!r}]"
             )
 
-    def _is_unpaired(self, shared: list[Split]) -> bool:
-        """Return whether the model does not pair the entries of these with the images in turn.
+    def _is_unpaired(self, shared: list[SplitArgument]) -> bool:
+        """Return whether the model does not pair the entries of these arguments with its rows.
 
-        With them whole, putting the images in another order then only moves the output's values.
+        If so, putting the images in another order only moves the output's values around.
         """
-        rows = list(range(self._trials.count))
-        in_order = self._output(rows, shared)
-        rotated = self._output(rows[1:] + rows[:1], shared)
+        rows = list(range(self._image_count))
+        in_order = self._outputs(rows, shared)
+        rotated = self._outputs(rows[1:] + rows[:1], shared)
         return _are_close(_sorted_values(rotated), _sorted_values(in_order))
 
-    def _without_needless(self, shared: list[Split], optional: list[Split]) -> list[Split]:
-        """Split those that the model ignores, or for which it only returns a row for each entry."""
-        wholes = self._output(self._rows, shared)
-        groups = [optional] + [[split] for split in optional if len(optional) > 1]
-        for group in groups:
-            rest = [split for split in shared if split not in group]
-            ends = 0, self._trials.count - 1
-            if rest != shared and all(self._suffices(at, group, rest, wholes) for at in ends):
+    def _without_needless(
+        self, shared: list[SplitArgument], optional: list[SplitArgument]
+    ) -> list[SplitArgument]:
+        """Return `shared` without the optional arguments of which one entry is enough.
+
+        Those are the ones that the model ignores, or for which it only returns a row for each
+        entry. They are tried all together, and then one by one.
+        """
+        when_whole = self._outputs(self._larger_batch, shared)
+        candidates = [optional]
+        if len(optional) > 1:
+            candidates += [[split] for split in optional]
+
+        first_and_last = (0, self._image_count - 1)
+        for candidate in candidates:
+            rest = [split for split in shared if split not in candidate]
+            if rest == shared:
+                continue
+            if all(self._is_enough(index, candidate, rest, when_whole) for index in first_and_last):
                 shared = rest
         return shared
 
-    def _suffices(
-        self, entry: int, group: list[Split], shared: list[Split], wholes: list[Tensor]
+    def _is_enough(
+        self,
+        index: int,
+        splits: list[SplitArgument],
+        shared: list[SplitArgument],
+        when_whole: list[Tensor],
     ) -> bool:
-        """Return whether one entry of each in `group` gives the outputs that the whole ones do."""
-        entries = [entry] * len(self._rows)
-        owns = self._output(self._rows, shared, dict.fromkeys(group, entries))
-        if len(owns) != len(wholes):
+        """Return whether one image's entries of `splits` give the same outputs as all entries."""
+        entries = [index] * len(self._larger_batch)
+        when_split = self._outputs(self._larger_batch, shared, dict.fromkeys(splits, entries))
+        if len(when_split) != len(when_whole):
             return False
-        for own, whole in zip(owns, wholes, strict=True):
-            is_by_entry = whole.shape[:1] == (self._trials.count,)
-            if not (is_close(own, whole) or (is_by_entry and is_close(own, whole[entries]))):
+        for split_output, whole_output in zip(when_split, when_whole, strict=True):
+            if is_close(split_output, whole_output):
+                continue
+            has_row_per_entry = whole_output.shape[:1] == (self._image_count,)
+            if not (has_row_per_entry and is_close(split_output, whole_output[entries])):
                 return False
         return True
 
-    def _output(
+    def _outputs(
         self,
         rows: Sequence[int],
-        shared: list[Split],
-        entries: Mapping[Split, Sequence[int]] | None = None,
+        shared: list[SplitArgument],
+        entries: Mapping[SplitArgument, Sequence[int]] | None = None,
     ) -> list[Tensor]:
-        """Return the tensors that the model returns, or none if it fails."""
-        outcome = self._trials.run(NoiseBatch(rows, self._arguments.sharing(shared), entries or {}))
-        return [] if outcome is None else tensors_in(outcome.output)
+        """Run a trial, and return the tensors that the model returns, or none if it fails."""
+        batch = NoiseBatch(rows, self._arguments.with_shared(shared), entries or {})
+        result = self._trials.run(batch)
+        if result is None:
+            return []
+        return tensors_in(result.output)
+
+    def _positions(self, splits: list[SplitArgument]) -> list[int]:
+        return [self._arguments.splits.index(split) for split in splits]
 
 
-def _choices(splits: list[Split], sizes: Iterable[int]) -> Iterator[list[Split]]:
-    every = chain.from_iterable(combinations(splits, size) for size in sizes)
-    return map(list, islice(every, _MOST_CHOICES))
+def _subsets(splits: list[SplitArgument], sizes: Iterable[int]) -> Iterator[list[SplitArgument]]:
+    """Yield the subsets of each size in turn, up to a limit."""
+    subsets = chain.from_iterable(combinations(splits, size) for size in sizes)
+    for subset in islice(subsets, _MAX_SUBSETS):
+        yield list(subset)
 
 
 def _are_close(first: list[Tensor], second: list[Tensor]) -> bool:
-    return bool(first) and len(first) == len(second) and all(map(is_close, first, second))
+    """Return whether two trials have both run, and have given the same outputs."""
+    if not first or len(first) != len(second):
+        return False
+    return all(map(is_close, first, second))
 
 
 def _sorted_values(tensors: list[Tensor]) -> list[Tensor]:
     return [tensor.real.flatten().sort().values for tensor in tensors]
 
 
-def _kind(split: Split) -> tuple[object, ...]:
+def _signature(split: SplitArgument) -> tuple[object, ...]:
+    """Return what must be the same about an argument for its cached role to hold."""
     entry = split.entries[0]
-    content = (entry.ndim, entry.dtype) if isinstance(entry, Tensor) else type(entry[0])
-    return split.name, split.is_certain, type(split.whole), content
+    signature = (split.name, split.is_certain, type(split.whole))
+    if isinstance(entry, Tensor):
+        return (*signature, entry.ndim, entry.dtype)
+    return (*signature, type(entry[0]))

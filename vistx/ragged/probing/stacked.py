@@ -1,76 +1,107 @@
-"""Train on images of one size as the plain model does: on their stack."""
+"""Split the output that the plain model gives for a stack into one output for each image.
+
+A tensor's shape alone does not show which dimension is the batch, since any side may be as long as
+the batch by chance. So a trial runs a batch of another size, and the shapes are compared:
+
+    3 images      4 rows of noise     each image gets
+    (3, 3)        (4, 3)              its row
+    (9, 3, 5)     (9, 4, 5)           its slice, as (9, 1, 5)
+    (3,)          (3,)                the whole tensor
+    (6, 4)        (8, 4)              nothing, since no side is the batch
+"""
 
 from collections.abc import Sequence
 from enum import Enum
 from numbers import Number
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from vistx.errors import VistxError
-from vistx.ragged.arguments import Arguments
+from vistx.ragged.arguments import FurtherArguments
 from vistx.ragged.probing.trials import NoiseBatch, Trials
 from vistx.ragged.trees import form_of, leaves, map_leaves
 
 
-class NoAxis(Enum):
-    """Why an output has no dimension with one entry for each image."""
+class NoBatchDim(Enum):
+    """This says why an output has no dimension with one entry for each image."""
 
     SHARED = "it is one for the whole batch, as a loss is"
-    FOLDED = "it grows with the batch in another way, as a row for each box found does"
+    UNSPLITTABLE = "it grows with the batch in another way, as a row for each box found does"
 
 
-def split_output(output: Any, arguments: Arguments, trials: Trials) -> list[Any] | None:
-    """Return each image's part of the stack's output, or None if its shapes do not show that."""
-    parts = leaves(output)
-    lengths = tuple(_lengths_of_batch(part, trials.count) for part in parts)
-    question = "axes", form_of(output), lengths
-    axes = trials.recall(question, lambda: _batch_axes(output, arguments, trials))
-    if NoAxis.FOLDED in axes:
-        _check_no_loss(parts)
+def split_stack_output(
+    output: object, arguments: FurtherArguments, trials: Trials
+) -> list[object] | None:
+    """Return each image's part of a stack's output, or None if its shapes do not show the parts."""
+    image_count = trials.image_count
+    output_leaves = leaves(output)
+    candidates = tuple(_sides_equal_to(image_count, leaf) for leaf in output_leaves)
+    question = ("batch dims", form_of(output), candidates)
+    batch_dims = trials.cached(question, lambda: _find_batch_dims(output, arguments, trials))
+    if NoBatchDim.UNSPLITTABLE in batch_dims:
+        _check_no_loss(output_leaves)
         return None
-    columns = [_pieces(part, axis, trials.count) for part, axis in zip(parts, axes, strict=True)]
-    return [_filled(output, [column[i] for column in columns]) for i in range(trials.count)]
+
+    pieces_by_leaf = []
+    for leaf, batch_dim in zip(output_leaves, batch_dims, strict=True):
+        pieces_by_leaf.append(_split_leaf(leaf, batch_dim, image_count))
+    outputs = []
+    for index in range(image_count):
+        own_leaves = [pieces[index] for pieces in pieces_by_leaf]
+        outputs.append(_with_leaves(output, own_leaves))
+    return outputs
 
 
-def _lengths_of_batch(part: object, count: int) -> tuple[bool, ...]:
-    return tuple(length == count for length in getattr(part, "shape", ()))
+def _sides_equal_to(length: int, leaf: object) -> tuple[bool, ...]:
+    shape = getattr(leaf, "shape", ())
+    return tuple(side == length for side in shape)
 
 
-def _batch_axes(output: object, arguments: Arguments, trials: Trials) -> list[int | NoAxis]:
-    """Compare with a batch of another size, since any side may be as long as this one by chance."""
-    parts = leaves(output)
-    twice = [*range(trials.count)] * 2  # for a model that takes its batch in groups
-    for rows in trials.other_rows(), twice:
-        outcome = trials.run(NoiseBatch(rows, arguments))
-        if outcome is None or form_of(outcome.output) != form_of(output):
+def _find_batch_dims(
+    output: object, arguments: FurtherArguments, trials: Trials
+) -> list[int | NoBatchDim]:
+    """Return the batch dimension of each leaf of the output, by a trial of another batch size."""
+    one_more = trials.rows_of_larger_batch()
+    twice_as_many = list(range(trials.image_count)) * 2  # for a model that takes rows in groups
+    for rows in (one_more, twice_as_many):
+        result = trials.run(NoiseBatch(rows, arguments))
+        if result is None or form_of(result.output) != form_of(output):
             continue
-        pairs = zip(parts, leaves(outcome.output), strict=True)
-        return [_batch_axis(part, trials.count, other, len(rows)) for part, other in pairs]
-    return [NoAxis.SHARED if _is_loss(part) else NoAxis.FOLDED for part in parts]
+        batch_dims = []
+        for leaf, trial_leaf in zip(leaves(output), leaves(result.output), strict=True):
+            batch_dims.append(_batch_dim(leaf, trials.image_count, trial_leaf, len(rows)))
+        return batch_dims
+
+    # No other batch size works, so only a loss is known for what it is.
+    return [
+        NoBatchDim.SHARED if _is_loss(leaf) else NoBatchDim.UNSPLITTABLE for leaf in leaves(output)
+    ]
 
 
-def _batch_axis(part: object, count: int, other: object, other_count: int) -> int | NoAxis:
-    if isinstance(part, Number | str | None):
-        return NoAxis.SHARED
-    if not isinstance(part, Tensor) or not isinstance(other, Tensor):
-        return NoAxis.FOLDED
-    if part.shape == other.shape:
-        return NoAxis.SHARED
-    for dim, lengths in enumerate(zip(part.shape, other.shape, strict=False)):
-        if lengths == (count, other_count):
+def _batch_dim(
+    leaf: object, row_count: int, trial_leaf: object, trial_row_count: int
+) -> int | NoBatchDim:
+    """Return the first dimension that is as long as the batch in both the call and the trial."""
+    if isinstance(leaf, Number | str | None):
+        return NoBatchDim.SHARED
+    if not isinstance(leaf, Tensor) or not isinstance(trial_leaf, Tensor):
+        return NoBatchDim.UNSPLITTABLE
+    if leaf.shape == trial_leaf.shape:
+        return NoBatchDim.SHARED
+    for dim, (side, trial_side) in enumerate(zip(leaf.shape, trial_leaf.shape, strict=False)):
+        if side == row_count and trial_side == trial_row_count:
             return dim
-    return NoAxis.FOLDED
+    return NoBatchDim.UNSPLITTABLE
 
 
-def _is_loss(part: object) -> bool:
-    return isinstance(part, Tensor) and part.ndim == 0
+def _is_loss(leaf: object) -> bool:
+    return isinstance(leaf, Tensor) and leaf.ndim == 0
 
 
-def _check_no_loss(parts: Sequence[object]) -> None:
+def _check_no_loss(output_leaves: Sequence[object]) -> None:
     """Refuse to run the images apart where that would give other losses than the stack has."""
-    if any(map(_is_loss, parts)):
+    if any(map(_is_loss, output_leaves)):
         raise VistxError(
             "the model returns a loss of the batch beside an output that exact cannot split by "
             "image, since no side of it is the batch. Give that output a batch dimension, or "
@@ -78,19 +109,20 @@ def _check_no_loss(parts: Sequence[object]) -> None:
         )
 
 
-def _pieces(part: Any, axis: int | NoAxis, count: int) -> Sequence[object]:
-    """Return copies, since autograd lets nothing write to a view of a split."""
-    if not isinstance(part, Tensor):
-        return [part] * count
-    if isinstance(axis, NoAxis):
-        views = [part.squeeze(0)] * count
-    elif axis == 0:
-        views = list(part.unbind())
+def _split_leaf(leaf: object, batch_dim: int | NoBatchDim, image_count: int) -> Sequence[object]:
+    """Return each image's piece of a leaf. Only a batch dimension that comes first is dropped."""
+    if not isinstance(leaf, Tensor):
+        return [leaf] * image_count
+    if isinstance(batch_dim, NoBatchDim):
+        views = [leaf.squeeze(0)] * image_count
+    elif batch_dim == 0:
+        views = list(leaf.unbind())
     else:
-        views = list(part.split(1, axis))
+        views = list(leaf.split(1, batch_dim))
+    # They are copied, since autograd lets nothing write to a view that a split has made.
     return [view.clone(memory_format=torch.contiguous_format) for view in views]
 
 
-def _filled(tree: object, parts: Sequence[object]) -> object:
-    remaining = iter(parts)
+def _with_leaves(tree: object, new_leaves: Sequence[object]) -> object:
+    remaining = iter(new_leaves)
     return map_leaves(lambda _: next(remaining), tree)

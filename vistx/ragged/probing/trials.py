@@ -1,217 +1,268 @@
-"""Learn how a model treats a batch, by running it on stacks of noise.
+"""Run a model on stacks of noise, and leave no trace.
 
 Under `exact` a model sees a batch of one, which cannot show what it does with several rows. A trial
-can. In a trial nothing is random and BatchNorm takes no statistics from the batch, so two trials
-differ only by what they are given.
+can. Each image of the call is replaced by noise of the smallest image's size, so any choice of them
+can be stacked, and each brings its own entries of the further arguments. For three images with
+`steps=[4, 0, 7]`, a `NoiseBatch` gives the model this:
+
+    rows            stack                                 steps
+    [0, 1, 2]       noise 0, noise 1, noise 2             [4, 0, 7]
+    [2]             noise 2                               [7]
+    [0, 1, 2, 0]    noise 0, noise 1, noise 2, noise 0    [4, 0, 7, 4]
+
+In a trial nothing is random, and BatchNorm takes no statistics from the batch. So two trials differ
+only by what they are given, and noise 2 gets the same values in a stack as alone:
+
+    >>> from vistx.ragged.arguments import ExactOptions
+    >>> from vistx.ragged.inputs import Workload
+    >>> model = nn.Sequential(nn.BatchNorm2d(3), nn.Dropout()).train()
+    >>> work = Workload(model, [torch.rand(3, 8, 8), torch.rand(3, 4, 5), torch.rand(3, 9, 6)])
+    >>> arguments = FurtherArguments(work, args=[], kwargs={}, options=ExactOptions())
+    >>> trials = Trials(model, work.images, work.device)
+    >>> stacked = trials.run(NoiseBatch([0, 1, 2], arguments)).output
+    >>> alone = trials.run(NoiseBatch([2], arguments)).output
+    >>> stacked.shape, torch.allclose(stacked[2], alone[0])
+    (torch.Size([3, 3, 4, 5]), True)
 """
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeVar
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
 
-from vistx._compat import BatchNorm, TorchDispatchMode, argument_names
 from vistx.data.randomness.generators import OwnStates
 from vistx.data.randomness.global_state import RandomState, random_state
 from vistx.errors import is_out_of_memory, warnings_ignored
-from vistx.ragged.arguments import Arguments, Split, joined
-from vistx.ragged.dispatch.callers import CallSite, calling_layer, calling_site
-from vistx.ragged.dispatch.class_losses import is_class_mean
-from vistx.ragged.dispatch.operations import Keywords, Operation
-from vistx.ragged.isolation.draws import HIGH_DRAW, SteadyArrays, SteadyDraws, outside_states
-from vistx.ragged.isolation.rollback import disposable, generators_of
-from vistx.ragged.trees import leaves, map_leaves
+from vistx.ragged.arguments import FurtherArguments, SplitArgument, concatenate_entries
+from vistx.ragged.dispatch.callers import CallSite
+from vistx.ragged.isolation.draws import HIGH_DRAW, SteadyArrays, SteadyDraws, non_torch_states
+from vistx.ragged.isolation.rollback import disposable_model, generators_of
+from vistx.ragged.probing.trial_modes import (
+    CheckedIndices,
+    LayerSite,
+    NormInput,
+    TrialMode,
+    TrialObserver,
+    tensors_in,
+)
+from vistx.ragged.trees import map_leaves
 from vistx.wording import summarize_error
 
-T = TypeVar("T")
+_Answer = TypeVar("_Answer")
 
-# A parameter that starts below this, such as a gate, would hide all that comes before it.
-_CLOSED = 1e-3
-_OPENED = 0.1
+INPUT_SITE = CallSite("input")
+"""An observer is shown the model's inputs as the results of an operation at this site."""
 
-_LEARNT: WeakKeyDictionary[nn.Module, dict[object, Any]] = WeakKeyDictionary()
+# A parameter whose values are all below this, such as a gate that starts at zero, would hide all
+# that comes before it. A trial replaces it by noise with the standard deviation below.
+_NEAR_ZERO = 1e-3
+_REPLACEMENT_STD = 0.1
 
+# Noise for an image of integers goes up to this, as the pixels of a uint8 image do.
+_INTEGER_WHITE = 255
 
-class LayerSite(NamedTuple):
-    """A site, and the name of the layer that has reached it."""
-
-    site: CallSite
-    layer: str
-
-
-INPUT = CallSite("input")
-
-
-class _FirstInput(NamedTuple):
-    """What a BatchNorm was given in the first trial."""
-
-    shape: torch.Size
-    mean_square: Tensor
-
-
-class Observer(Protocol):
-    def see(self, place: LayerSite, inputs: list[Tensor], results: list[Tensor]) -> None: ...
-
-
-class TrialResult(NamedTuple):
-    """What a trial returned, and the buffers that it left, apart from running statistics."""
-
-    output: Any
-    buffers: list[Tensor]
+# For each model, the answers that trials have given. They are dropped with the model.
+_ANSWERS: WeakKeyDictionary[nn.Module, dict[object, Any]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
 class NoiseBatch:
-    """What one trial gives the model.
+    """A NoiseBatch describes what one trial gives the model.
 
     Attributes:
-        rows: For each row of the stack, the image whose noise and arguments it takes.
-        entries: For some arguments, the images whose entries the rows take instead.
-        seeds: That of each image's noise; by default its index.
-        draw: The value of every random float.
-        steadies_arrays: Whether what it draws from `random` or NumPy into a tensor is constant.
+        rows: For each row of the stack, the index of the image whose noise and entries it takes.
+        arguments: The model's further arguments.
+        entries: For some split arguments, the images whose entries the rows take instead.
+        seeds: The seed of each image's noise. By default it is the image's index.
+        draw: The value of every random float that torch draws.
+        steadies_arrays: Whether tensors made from draws of `random` or NumPy are constant too.
     """
 
     rows: Sequence[int]
-    arguments: Arguments
-    entries: Mapping[Split, Sequence[int]] = field(default_factory=dict)
+    arguments: FurtherArguments
+    entries: Mapping[SplitArgument, Sequence[int]] = field(default_factory=dict)
     seeds: Sequence[int] = ()
     draw: float = HIGH_DRAW
     steadies_arrays: bool = False
 
+    def with_rows(self, rows: Sequence[int]) -> "NoiseBatch":
+        """Return a batch of only these rows. This batch must have the images in their order."""
+        entries = {}
+        for split, image_indices in self.entries.items():
+            entries[split] = [image_indices[row] for row in rows]
+        return replace(self, rows=rows, entries=entries)
+
+    def with_entries(
+        self, splits: Iterable[SplitArgument], image_indices: Sequence[int]
+    ) -> "NoiseBatch":
+        """Return a batch whose rows take these images' entries of `splits`, and else their own."""
+        return replace(self, entries=dict.fromkeys(splits, image_indices))
+
+
+class TrialResult(NamedTuple):
+    """This is what a trial returned, with the buffers that it left but for running statistics."""
+
+    output: object
+    buffers: list[Tensor]
+
 
 class Trials:
-    """The trials of one call of `exact`, at the size of its smallest image."""
+    """This class runs the trials of one call of `exact`.
+
+    Attributes:
+        image_count: The number of images in the call.
+        smallest: The index of the smallest image, whose size the noise has.
+        last_error: A summary of the error in the last trial that failed.
+        draws_outside_torch: Whether the model has drawn from `random` or NumPy in any trial.
+    """
 
     def __init__(self, model: nn.Module, images: Sequence[Tensor], device: torch.device) -> None:
-        self.count = len(images)
-        self.smallest = min(range(self.count), key=lambda index: images[index].numel())
-        self.error = ""  # of the last trial that failed
+        self.image_count = len(images)
+        self.smallest = min(range(len(images)), key=lambda index: images[index].numel())
+        self.last_error = ""
+        self.draws_outside_torch = False
         self._model = model
         self._images = images
         self._device = device
-        self._norms: dict[LayerSite, _FirstInput] = {}
-        # A model that chooses a branch by `random` then takes the one that the call takes.
-        self._start = RandomState.capture()
-        self._generators = self.recall("generators", lambda: generators_of(model))
+        self._norm_inputs: dict[LayerSite, NormInput] = {}
+
+        # Each trial starts from the random state that the call starts from. A model that chooses a
+        # branch by `random` then takes the same one in both.
+        self._global_start = RandomState.capture()
+        self._generators = self.cached("generators", lambda: generators_of(model))
         self._own_start = OwnStates(self._generators)
-        self.draws_outside_torch = False  # in some trial
 
-    def recall(self, question: Hashable, answer: Callable[[], T]) -> T:
-        """Return what earlier calls have learnt of this model in its present mode, or learn it."""
+    def cached(self, question: Hashable, find_answer: Callable[[], _Answer]) -> _Answer:
+        """Return the answer that an earlier call found for this model, or else find it.
+
+        An answer holds only while the model's layers have the same classes and modes.
+        """
         layers = tuple((type(layer), layer.training) for layer in self._model.modules())
-        learnt = _LEARNT.setdefault(self._model, {})
-        key = layers, question
-        if key not in learnt:
-            learnt[key] = answer()
-        return learnt[key]
+        answers = _ANSWERS.setdefault(self._model, {})
+        key = (layers, question)
+        if key not in answers:
+            answers[key] = find_answer()
+        return answers[key]
 
-    def other_rows(self) -> list[int]:
-        """Return rows for a batch of another size. It is larger, so that indices stay in range."""
-        return [*range(self.count), 0]
+    def rows_of_larger_batch(self) -> list[int]:
+        """Return the rows of a batch of another size than the call's.
 
-    def run(self, trial: NoiseBatch, observer: Observer | None = None) -> TrialResult | None:
-        """Return None if the model raises an error."""
+        It is larger and not smaller, so that indices into the batch stay in range.
+        """
+        return [*range(self.image_count), 0]
+
+    def run(self, batch: NoiseBatch, observer: TrialObserver | None = None) -> TrialResult | None:
+        """Run one trial, and return its result, or None if the model raises an error."""
         try:
-            with self._undisturbed(), disposable(self._model) as model:
-                return self._run(model, trial, observer)
+            with self._from_start_state(), disposable_model(self._model) as model:
+                return self._run_model(model, batch, observer)
         except Exception as error:  # a model may raise anything
             if is_out_of_memory(error):
                 raise
-            self.error = summarize_error(error)
+            self.last_error = summarize_error(error)
             return None
 
     @contextmanager
-    def _undisturbed(self) -> Iterator[None]:
-        with random_state(self._start), OwnStates(self._generators):
+    def _from_start_state(self) -> Iterator[None]:
+        """Set all generators to where the call started, and put them back afterwards."""
+        with random_state(self._global_start), OwnStates(self._generators):
             self._own_start.restore()
-            before = outside_states(self._generators)
+            before = non_torch_states(self._generators)
             with warnings_ignored(), torch.inference_mode(False):
                 yield
             self.draws_outside_torch |= before.has_moved()
 
-    def _run(self, model: nn.Module, trial: NoiseBatch, observer: Observer | None) -> TrialResult:
-        _prepare(model)
-        seeds = trial.seeds or range(self.count)
-        stack = torch.stack([self._noise(seeds[row]) for row in trial.rows]).to(self._device)
-        call = trial.arguments.resolved(
-            lambda split: self._entries(split, trial.entries.get(split, trial.rows))
-        )
-        args, kwargs = map_leaves(_detached_copy, call)
+    def _run_model(
+        self, model: nn.Module, batch: NoiseBatch, observer: TrialObserver | None
+    ) -> TrialResult:
+        _prepare_for_trial(model)
+        seeds = batch.seeds or range(self.image_count)
+        noise_images = [self._make_noise(seeds[row]) for row in batch.rows]
+        stack = torch.stack(noise_images).to(self._device)
+        arguments = batch.arguments.with_values(partial(self._argument_for, batch))
+        args, kwargs = map_leaves(_detached_copy, arguments)  # the shared ones are copied too
         if observer is not None:
-            observer.see(LayerSite(INPUT, ""), [], tensors_in(stack, args, kwargs))
-        checked = _CheckedIndices()  # type: ignore[no-untyped-call]
-        arrays: Any = nullcontext()
-        if trial.steadies_arrays:
-            arrays = SteadyArrays(self._generators, trial.draw)
-        with checked, arrays, SteadyDraws(trial.draw), _TrialMode(model, self._norms, observer):
+            place = LayerSite(INPUT_SITE, layer="")
+            observer.observe(place, inputs=[], results=tensors_in(stack, args, kwargs))
+
+        steady_arrays: AbstractContextManager[object] = nullcontext()
+        if batch.steadies_arrays:
+            steady_arrays = SteadyArrays(self._generators, batch.draw)
+        with (
+            CheckedIndices(),  # type: ignore[no-untyped-call]
+            steady_arrays,
+            SteadyDraws(batch.draw),
+            TrialMode(model, self._norm_inputs, observer),
+        ):
             output = model(stack, *args, **kwargs)
         buffers = [buffer for name, buffer in model.named_buffers() if "running_" not in name]
         return TrialResult(output, buffers)
 
-    def _noise(self, seed: int) -> Tensor:
+    def _make_noise(self, seed: int) -> Tensor:
         """Return an image with a colour of its own, so that rows still differ after pooling."""
-        like = self._images[self.smallest]
+        template = self._images[self.smallest]
         generator = torch.Generator().manual_seed(seed)
-        colour = torch.rand(len(like), 1, 1, generator=generator)
-        noise = colour * torch.rand(like.shape, generator=generator)
-        if not like.is_floating_point():
-            noise *= 255
-        return noise.to(like.dtype)
+        colour = torch.rand(len(template), 1, 1, generator=generator)
+        noise = colour * torch.rand(template.shape, generator=generator)
+        if not template.is_floating_point():
+            noise *= _INTEGER_WHITE
+        return noise.to(template.dtype)
 
-    def _entries(self, split: Split, rows: Sequence[int]) -> object:
-        """Return these images' entries as one batch, with their maps at the trial's size."""
-        size = self._images[self.smallest].shape[1:]
+    def _argument_for(self, batch: NoiseBatch, split: SplitArgument) -> object:
+        """Return the entries of a split argument that a trial's rows take, as one batch."""
+        template = split.entries[self.smallest]
+        entries = []
+        for index in batch.entries.get(split, batch.rows):
+            entry = map_leaves(partial(self._fit_map, index), split.entries[index])
+            entries.append(_fit_shape(entry, template))
+        return concatenate_entries(entries)
 
-        def resized(row: int) -> object:
-            own_size = self._images[row].shape[1:]
-
-            def resize(leaf: object) -> object:
-                if isinstance(leaf, Tensor) and leaf.shape[-2:] == own_size:
-                    return _tiled(leaf, (*leaf.shape[:-2], *size))
-                return leaf
-
-            return map_leaves(resize, split.entries[row])
-
-        entries = [resized(row) for row in rows]
-        like = split.entries[self.smallest]
-        return joined([_shaped_like(like, entry) for entry in entries])
-
-
-def tensors_in(*trees: object) -> list[Tensor]:
-    """Return those whose values can be compared."""
-    return [leaf for leaf in leaves(*trees) if _has_values(leaf)]
+    def _fit_map(self, index: int, leaf: object) -> object:
+        """Bring a tensor of its image's size, such as a label mask, to the size of the noise."""
+        image_size = self._images[index].shape[1:]
+        if not isinstance(leaf, Tensor) or leaf.shape[-2:] != image_size:
+            return leaf
+        noise_size = self._images[self.smallest].shape[1:]
+        return _crop_or_repeat(leaf, (*leaf.shape[:-2], *noise_size))
 
 
-def _prepare(model: nn.Module) -> None:
+def _prepare_for_trial(model: nn.Module) -> None:
+    """Switch off the norms that `TrialMode` cannot replace, and open the gates that are closed."""
     for layer in model.modules():
-        # The first would wait for other processes, and the second runs outside Python.
+        # SyncBatchNorm would wait for other processes, and a scripted norm runs outside Python.
         is_scripted_norm = getattr(layer, "original_name", "").startswith("BatchNorm")
         if isinstance(layer, nn.SyncBatchNorm) or is_scripted_norm:
             layer.eval()
+
     generator = torch.Generator().manual_seed(0)
     for parameter in model.parameters():
-        if _is_closed(parameter):
-            parameter.copy_(_OPENED * torch.randn(parameter.shape, generator=generator))
+        if _is_near_zero(parameter):
+            parameter.copy_(_REPLACEMENT_STD * torch.randn(parameter.shape, generator=generator))
 
 
-def _shaped_like(like: object, entry: object) -> object:
-    """Return a tensor cropped or tiled to another's shape, so that the two can be stacked."""
-    if not isinstance(like, Tensor) or not isinstance(entry, Tensor):
+def _is_near_zero(parameter: Tensor) -> bool:
+    if nn.parameter.is_lazy(parameter) or not parameter.is_floating_point():
+        return False
+    return bool((parameter.abs() < _NEAR_ZERO).all())
+
+
+def _fit_shape(entry: object, template: object) -> object:
+    """Bring an entry that is a tensor to the shape of another, so that the two can be stacked."""
+    if not isinstance(entry, Tensor) or not isinstance(template, Tensor):
         return entry
-    if entry.ndim != like.ndim or not entry.numel():
-        return like
-    return _tiled(entry, like.shape)
+    if entry.ndim != template.ndim or entry.numel() == 0:
+        return template
+    return _crop_or_repeat(entry, template.shape)
 
 
-def _tiled(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+def _crop_or_repeat(tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    """Bring a tensor to a shape with its own values: 1 2 3 becomes 1 2, or 1 2 3 1 2."""
     for dim, length in enumerate(shape):
         if tensor.shape[dim] != length:
             positions = torch.arange(length, device=tensor.device) % tensor.shape[dim]
@@ -222,83 +273,6 @@ def _tiled(tensor: Tensor, shape: Sequence[int]) -> Tensor:
 def _detached_copy(leaf: object) -> object:
     if isinstance(leaf, np.ndarray):
         return leaf.copy()
-    return leaf.detach().clone() if isinstance(leaf, Tensor) else leaf
-
-
-def _is_closed(parameter: Tensor) -> bool:
-    if nn.parameter.is_lazy(parameter) or not parameter.is_floating_point():
-        return False
-    return bool((parameter.abs() < _CLOSED).all())
-
-
-class _CheckedIndices(TorchDispatchMode):
-    """Index on the CPU first, since a wrong index on a GPU spoils the whole process.
-
-    A trial may give the model an argument in a form that it was not written for.
-    """
-
-    def __torch_dispatch__(
-        self, func: Any, types: object, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if func.namespace == "aten" and not {"index", "indices"}.isdisjoint(argument_names(func)):
-            cpu_args, cpu_kwargs = map_leaves(_copy_to_cpu, (args, kwargs))
-            func(*cpu_args, **cpu_kwargs)
-        return func(*args, **kwargs)
-
-
-def _copy_to_cpu(leaf: object) -> object:
-    return leaf.to("cpu", copy=True) if isinstance(leaf, Tensor) else leaf
-
-
-class _TrialMode(TorchFunctionMode):
-    """Leave out the joins that `exact` makes itself, and show each operation to an observer."""
-
-    def __init__(
-        self, model: nn.Module, norms: dict[LayerSite, _FirstInput], observer: Observer | None
-    ) -> None:
-        super().__init__()
-        self._names = {layer: name for name, layer in model.named_modules()}
-        self._norms = norms
-        self._observer = observer
-
-    def __torch_function__(
-        self, func: Operation, types: object, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if func in (Tensor.register_hook, Tensor.retain_grad):  # a trial has no gradients
-            return None
-        kwargs = kwargs or {}
-        place = LayerSite(calling_site(func), self._names.get(calling_layer(), ""))
-        if func is F.batch_norm and kwargs["training"]:
-            result = self._batch_norm(place, args[0], kwargs)
-        elif is_class_mean(func, args, kwargs):
-            result = func(*args, **(kwargs | {"reduction": "none"})).mean()
-        else:
-            result = func(*args, **kwargs)
-        if place.site.operation.partition(".")[0] in ("empty", "empty_like", "new_empty"):
-            result.data.zero_()
-        if self._observer is not None:
-            changed = args[0] if func is Tensor.__setitem__ else result
-            self._observer.see(place, tensors_in(args, kwargs), tensors_in(changed))
-        return result
-
-    def _batch_norm(self, place: LayerSite, x: Tensor, options: Keywords) -> Tensor:
-        """Divide by the scale that the first trial met here, so that the signal lives on."""
-        first = self._norms.setdefault(
-            place, _FirstInput(x.shape, x.detach().float().square().mean())
-        )
-        is_folded = len(x) == 1 and x.shape[1] == first.shape[1] and x.shape != first.shape
-        if is_folded and not isinstance(calling_layer(), BatchNorm):
-            # exact takes a call on (1, C, ...) for instance norm, so this join must show.
-            return F.batch_norm(x, None, None, **options)
-        weight = options["weight"]
-        dtype = x.dtype if weight is None else weight.dtype
-        variance = first.mean_square.to(dtype).repeat(x.shape[1])
-        mean = torch.zeros_like(variance)
-        return F.batch_norm(x, mean, variance, weight, options["bias"], eps=options["eps"])
-
-
-def _has_values(leaf: object) -> bool:
-    if not isinstance(leaf, Tensor) or nn.parameter.is_lazy(leaf):
-        return False
-    return leaf.layout == torch.strided and not leaf.is_nested
+    if isinstance(leaf, Tensor):
+        return leaf.detach().clone()
+    return leaf

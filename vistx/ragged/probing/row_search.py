@@ -1,0 +1,89 @@
+"""Find the values of one row in a tensor that a model has computed from a whole stack.
+
+Inside a model, the batch need not be a dimension of its own. It may be merged with attention heads
+or windows, or come round twice. So each place where the row's values may lie is tried. Here the
+last of three rows gave 5 and 6 alone, and is found in two layouts:
+
+    >>> alone = torch.tensor([5, 6])
+    >>> find_row(alone, torch.tensor([1, 2, 3, 4, 5, 6]), row=2, row_count=3)
+    tensor([5, 6])
+    >>> find_row(alone, torch.tensor([1, 3, 5, 2, 4, 6]), row=2, row_count=3).flatten()
+    tensor([5, 6])
+
+Only the first and the last row can be searched for. The rows may have different lengths, as with a
+box for each object, and only those two lie at a known end.
+"""
+
+import math
+from collections.abc import Iterator
+
+import torch
+
+from vistx.ragged.probing.rounding import is_close
+
+
+def find_row(
+    alone: torch.Tensor, stacked: torch.Tensor, row: int, row_count: int
+) -> torch.Tensor | None:
+    """Return the view of `stacked` that has the values of `alone`, or None if there is none.
+
+    Args:
+        alone: What the model computed from the row alone.
+        stacked: What it computed at the same place from the stack.
+        row: The row's position in the stack, which must be the first or the last.
+        row_count: The number of rows in the stack.
+    """
+    for view in _candidate_views(alone, stacked, row, row_count):
+        if is_close(view.reshape(alone.shape), alone):
+            return view
+    return None
+
+
+def _candidate_views(
+    alone: torch.Tensor, stacked: torch.Tensor, row: int, row_count: int
+) -> Iterator[torch.Tensor]:
+    """Yield each view of `stacked` in which the row's values may lie."""
+    if alone.shape == stacked.shape:
+        yield stacked
+        return
+    if alone.numel() == 0:
+        return
+
+    if alone.ndim < stacked.ndim:  # `squeeze()` has dropped a batch of one
+        if stacked.numel() != row_count * alone.numel():
+            return
+        for dim, side in enumerate(stacked.shape):
+            if side == row_count:
+                yield stacked.select(dim, row)
+    elif alone.ndim == stacked.ndim:
+        differing = [dim for dim in range(alone.ndim) if alone.shape[dim] != stacked.shape[dim]]
+        if len(differing) == 1:
+            [dim] = differing
+            yield from _views_along(stacked, dim, alone.shape[dim], row, row_count)
+
+
+def _views_along(
+    stacked: torch.Tensor, dim: int, length: int, row: int, row_count: int
+) -> Iterator[torch.Tensor]:
+    """Yield the views in which a row may lie that takes up `length` entries of a dimension."""
+    if length > stacked.shape[dim]:
+        return
+    # The rows may follow one another, each with an entry for each of its heads, windows or boxes.
+    start = 0 if row == 0 else -length
+    yield stacked.narrow(dim, start, length)
+
+    if stacked.shape[dim] != row_count * length:
+        return
+    # Or the batch comes round several times, as after `cat([x, x.flip(-1)])`.
+    for rounds in _divisors_above_one(length):
+        by_round = stacked.unflatten(dim, (rounds, row_count, -1))
+        yield by_round.select(dim + 1, row)
+
+
+def _divisors_above_one(number: int) -> list[int]:
+    divisors = set()
+    for candidate in range(1, math.isqrt(number) + 1):
+        if number % candidate == 0:
+            divisors.add(candidate)
+            divisors.add(number // candidate)
+    return sorted(divisors - {1})

@@ -1,0 +1,146 @@
+"""Define the torch modes under which a trial runs.
+
+`TrialMode` takes out the joins that `exact` computes correctly itself, so that only the others
+show. `CheckedIndices` keeps a trial that goes wrong from harming the process.
+"""
+
+from typing import Any, NamedTuple, Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from vistx._compat import BatchNorm, TorchDispatchMode, argument_names
+from vistx.ragged.dispatch.callers import CallSite, calling_layer, calling_site
+from vistx.ragged.dispatch.class_losses import is_class_mean
+from vistx.ragged.dispatch.operations import Keywords, Operation, Positionals
+from vistx.ragged.trees import leaves, map_leaves
+
+# These operations return whatever was in memory, which would differ between two trials.
+_UNINITIALIZED = ("empty", "empty_like", "new_empty")
+
+
+class LayerSite(NamedTuple):
+    """A LayerSite is the site of an operation, with the name of the layer that has reached it."""
+
+    site: CallSite
+    layer: str
+
+
+class TrialObserver(Protocol):
+    """An observer is shown each operation of a trial."""
+
+    def observe(self, place: LayerSite, inputs: list[Tensor], results: list[Tensor]) -> None:
+        """Take note of an operation that has just run."""
+
+
+class NormInput(NamedTuple):
+    """This describes the tensor that a BatchNorm was given in the first trial."""
+
+    shape: torch.Size
+    mean_square: Tensor
+
+
+def tensors_in(*trees: object) -> list[Tensor]:
+    """Return the tensors in these trees whose values can be compared."""
+    return [leaf for leaf in leaves(*trees) if _is_comparable(leaf)]
+
+
+def _is_comparable(leaf: object) -> bool:
+    if not isinstance(leaf, Tensor) or nn.parameter.is_lazy(leaf):
+        return False
+    return leaf.layout == torch.strided and not leaf.is_nested
+
+
+class TrialMode(TorchFunctionMode):
+    """In this mode, BatchNorm and cross-entropy do not join the rows of a stack.
+
+    Args:
+        model: The model that runs.
+        norm_inputs: What each BatchNorm was given in the first trial. The mode adds those that it
+            meets first, and all trials of a call share the dict.
+        observer: If given, it is shown each operation.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        norm_inputs: dict[LayerSite, NormInput],
+        observer: TrialObserver | None,
+    ) -> None:
+        super().__init__()
+        self._layer_names = {layer: name for name, layer in model.named_modules()}
+        self._norm_inputs = norm_inputs
+        self._observer = observer
+
+    def __torch_function__(
+        self, func: Operation, types: object, args: Positionals = (), kwargs: Keywords | None = None
+    ) -> object:
+        if func in (Tensor.register_hook, Tensor.retain_grad):  # a trial has no gradients
+            return None
+        kwargs = kwargs or {}
+        place = LayerSite(calling_site(func), self._layer_names.get(calling_layer(), ""))
+
+        if func is F.batch_norm and kwargs["training"]:
+            result = self._batch_norm(place, args[0], kwargs)
+        elif is_class_mean(func, args, kwargs):
+            # A plain mean weighs the rows equally, whatever their labels.
+            result = func(*args, **(kwargs | {"reduction": "none"})).mean()
+        else:
+            result = func(*args, **kwargs)
+
+        base_name = place.site.operation.partition(".")[0]  # without an ATen overload's name
+        if base_name in _UNINITIALIZED:
+            result.data.zero_()
+        if self._observer is not None:
+            changed = args[0] if func is Tensor.__setitem__ else result
+            self._observer.observe(place, tensors_in(args, kwargs), tensors_in(changed))
+        return result
+
+    def _batch_norm(self, place: LayerSite, x: Tensor, options: Keywords) -> Tensor:
+        """Normalise by the scale that the first trial met here, in place of the batch's statistics.
+
+        Some scale is needed, or the signal would die out or blow up in a deep model.
+        """
+        this_input = NormInput(x.shape, x.detach().float().square().mean())
+        first_input = self._norm_inputs.setdefault(place, this_input)
+
+        # The model may have folded its rows into one, as (1, C, ...), with its channels unchanged.
+        # `exact` takes such a call for an instance norm, so this join must show.
+        is_folded = (
+            len(x) == 1 and x.shape[1] == first_input.shape[1] and x.shape != first_input.shape
+        )
+        if is_folded and not isinstance(calling_layer(), BatchNorm):
+            return F.batch_norm(x, running_mean=None, running_var=None, **options)
+
+        weight = options["weight"]
+        dtype = x.dtype if weight is None else weight.dtype
+        variance = first_input.mean_square.to(dtype).repeat(x.shape[1])
+        mean = torch.zeros_like(variance)
+        return F.batch_norm(x, mean, variance, weight, options["bias"], eps=options["eps"])
+
+
+class CheckedIndices(TorchDispatchMode):
+    """In this mode, each operation that takes indices is first tried on the CPU.
+
+    A trial may give the model an argument in a form that it was not written for. A wrong index
+    raises an ordinary error on the CPU, but on a GPU it spoils the whole process.
+    """
+
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: Positionals = (), kwargs: Keywords | None = None
+    ) -> object:
+        kwargs = kwargs or {}
+        if func.namespace == "aten":
+            names = argument_names(func)
+            if "index" in names or "indices" in names:
+                cpu_args, cpu_kwargs = map_leaves(_copy_to_cpu, (args, kwargs))
+                func(*cpu_args, **cpu_kwargs)
+        return func(*args, **kwargs)
+
+
+def _copy_to_cpu(leaf: object) -> object:
+    if isinstance(leaf, Tensor):
+        return leaf.to("cpu", copy=True)
+    return leaf
