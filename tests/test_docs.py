@@ -1,3 +1,5 @@
+import doctest
+import importlib
 import inspect
 import re
 import runpy
@@ -27,6 +29,22 @@ def test_the_code_runs_and_its_assertions_hold(page, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL)
     assert blocks
     exec(compile("\n".join(blocks), page, "exec"), {})
+
+
+def modules_with_examples():
+    names = []
+    for path in sorted((ROOT / "vistx").rglob("*.py")):
+        if ">>> " in path.read_text("utf-8"):
+            parts = path.relative_to(ROOT).with_suffix("").parts
+            names.append(".".join(parts).removesuffix(".__init__"))
+    return names
+
+
+@pytest.mark.parametrize("module", modules_with_examples())
+def test_the_examples_in_docstrings_give_what_they_show(module):
+    results = doctest.testmod(importlib.import_module(module), verbose=False)
+    assert results.attempted
+    assert not results.failed
 
 
 def anchors(path):
