@@ -74,7 +74,7 @@ class PaddingComparison:
 
     @property
     def lacking(self) -> str:
-        """The chosen device if it lacks an operation, so that the CPU ran in its place, or ""."""
+        """Return the chosen device if it lacks an operation and the CPU ran instead, or else ""."""
         if self._device in self._runner.lacking:
             return self._device
         return ""
@@ -91,7 +91,7 @@ class PaddingComparison:
 
     @cached_property
     def exact_outputs(self) -> list[Tensor]:
-        """Each image's first output through `exact`, on the CPU."""
+        """Return each image's first output through `exact`, on the CPU."""
 
         def run_exact(model: nn.Module, device: str) -> list[Tensor]:
             ways = self._make_ways(model, device)
@@ -104,14 +104,14 @@ class PaddingComparison:
 
     @cached_property
     def seconds(self) -> dict[str, float]:
-        """The time that a forward pass of the batch takes in each way."""
+        """Return the time that a forward pass of the batch takes in each way."""
         self._runner.check_memory(self._padded_shapes, self._image_count)
         with torch.no_grad():
             return self._runner.call(self._time_ways, self._device)
 
     @cached_property
     def gradient_errors(self) -> dict[str, float]:
-        """The relative error of the parameters' gradient, for "padded" and for "exact".
+        """Return the relative error of the parameters' gradient, for "padded" and for "exact".
 
         It is the distance from the gradient of the images alone, over that gradient's norm.
         """

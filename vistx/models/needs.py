@@ -98,22 +98,22 @@ class Needs(NamedTuple):
 
     @property
     def least(self) -> Size:
-        """The least height and the least width."""
+        """Return the least height and the least width."""
         return self.height.least, self.width.least
 
     @property
     def multiple(self) -> int:
-        """The least multiple that suits both sides."""
+        """Return the least multiple that suits both sides."""
         return math.lcm(self.height.multiple, self.width.multiple)
 
     @property
     def is_bounded(self) -> bool:
-        """Whether either side has a greatest length."""
+        """Return whether either side has a greatest length."""
         return bool(self.height.most or self.width.most)
 
     @property
     def is_complete(self) -> bool:
-        """Whether the model was seen to take no size besides these."""
+        """Return whether the model was seen to take no size besides these."""
         return self.height.is_complete and self.width.is_complete
 
     def __str__(self) -> str:

@@ -144,7 +144,7 @@ class ShapeProbe:
 
     @property
     def channels(self) -> int:
-        """The channels that the model takes, or the best guess if no usual input works."""
+        """Return the channels that the model takes, or the best guess if no usual input works."""
         if self._working_input is not None:
             return self._working_input.channels
         return self._given_channels or self._declared_channels
@@ -159,12 +159,12 @@ class ShapeProbe:
 
     @property
     def has_run(self) -> bool:
-        """Whether the model has run on any input, without which nothing is known about it."""
+        """Return whether the model has run on any input. If not, nothing is known about it."""
         return self._working_input is not None or self._last_taken_size is not None
 
     @property
     def needs(self) -> Needs | None:
-        """The sizes that the model takes, or None if that is not known.
+        """Return the sizes that the model takes, or None if that is not known.
 
         It is not known if the model has taken no size, if no simple description fits, or if each
         try would be a real run.
@@ -217,7 +217,7 @@ class ShapeProbe:
 
     @cached_property
     def _declared_channels(self) -> int:
-        """The `in_channels` of the first layer that has any."""
+        """Return the `in_channels` of the first layer that has any."""
         for layer in self._model.modules():
             channels = getattr(layer, "in_channels", 0)
             if channels:
@@ -226,7 +226,7 @@ class ShapeProbe:
 
     @cached_property
     def _working_input(self) -> _WorkingInput | None:
-        """The first usual input that the model runs on.
+        """Return the first usual input that the model runs on.
 
         An input of which the model makes several rows counts only if there is no other.
         """
