@@ -53,16 +53,6 @@ def check_choice(name: str, value: Any, choices: Collection[T]) -> T:
     raise VistxError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
 
 
-def check_keys(what: str, data: object, keys: Collection[str]) -> dict[str, object]:
-    """Return a JSON object, or raise for an unknown key: a misspelt one would lose its value."""
-    if not isinstance(data, dict):
-        raise VistxError(f"{what} must be a JSON object, got {type(data).__name__}")
-    for key in data:
-        if key not in keys:
-            raise VistxError(f"{what} may hold {', '.join(keys) or 'nothing'}, got {key!r}")
-    return data
-
-
 def is_out_of_memory(error: BaseException) -> bool:
     """Return whether an error means that the host or a device has run out of memory."""
     if isinstance(error, MemoryError):

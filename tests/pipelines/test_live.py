@@ -64,7 +64,9 @@ def test_what_the_catalog_would_not_build_back_runs_as_it_is(step):
     assert kept.build() is step
 
 
-@pytest.mark.parametrize(("transform", "message"), [([v2.Pad(1)], "Compose"), ({}, "at least one")])
+@pytest.mark.parametrize(
+    ("transform", "message"), [([v2.Pad(1)], "Compose.*list"), ({}, "dict.*none")]
+)
 def test_what_is_no_transform(transform, message):
     with pytest.raises(VistxError, match=message):
         as_pipelines(transform)

@@ -11,7 +11,7 @@ from torchvision import transforms as v1
 
 from tests.helpers import assert_same, picture
 from vistx import Pipeline, VistxError, limits, parse_python
-from vistx.pipelines.parsing.parse import read_value, suggested_values
+from vistx.pipelines.parsing.parse import parse_field_value, suggested_values
 
 HEAD = """import math, torch, numpy as np
 from PIL import Image
@@ -216,7 +216,7 @@ def test_a_name_that_is_left_open_is_a_field():
     pipeline = parse_python(text)["t"]
     assert pipeline.fields == ["args.size", "cfg['pad']"]
     assert [step.title for step in pipeline.steps] == ["Resize", "Pad", "ToTensor"]
-    with pytest.raises(VistxError, match=r"needs args\.size"):
+    with pytest.raises(VistxError, match=r"args\.size, cfg\['pad'\]"):
         pipeline.build()
     exec(text, scope := {"args": SimpleNamespace(size=10), "cfg": {"pad": 2}})
     assert_alike(parse_python(text, {"args.size": 10, "cfg['pad']": 2})["t"], scope["t"])
@@ -241,7 +241,7 @@ def test_a_value_is_never_guessed(setting):
 def test_options_suggest_their_defaults():
     text = "p.add_argument('-s', '--crop-size', default=224)\n"
     text += "p.add_argument('-x', dest='y', default='a')"
-    assert {k: read_value(v) for k, v in suggested_values(text).items()} == {
+    assert {k: parse_field_value(v) for k, v in suggested_values(text).items()} == {
         "crop_size": 224,
         "y": "a",
     }
@@ -254,7 +254,7 @@ def test_an_own_step_keeps_its_place_and_nothing_is_run(tmp_path):
     pipeline = parse_python(text)["t"]
     assert [step.title for step in pipeline.not_run] == ["lambda", "Mine", "Lambda"]
     assert "put your step here: Mine(open(" in pipeline.to_python()
-    with pytest.warns(UserWarning, match="is left out"):
+    with pytest.warns(UserWarning, match=r"^(lambda x|Mine\(|T\.Lambda\()"):
         assert_alike(pipeline, v1.Compose([v1.Pad(1), v1.ToTensor()]))
     assert not list(tmp_path.iterdir())
 
@@ -289,16 +289,16 @@ def test_lines_from_the_inside_of_a_compose():
         ("x = 1\n  \nt = T.Compose([T.Pad(1) T.Pad(2)])", "line 3: invalid syntax"),
         ("  x = 1\n  t = T.Compose([T.Pad(1)", "line 2: .* never closed"),
         ("T.Compose([\nT.Pad(1, colour=3)])", "line 2: Pad: .*'colour'"),
-        ("T.Compose([\n\nT.Resize(-1)])", "line 3: Resize: size must be at least 1"),
-        ("T.Compose([T.ToTensor])", r"line 1: ToTensor is a class; write ToTensor\(\)"),
-        ("T.Compose([224])", "line 1: a step must be a transform, got 224"),
+        ("T.Compose([\n\nT.Resize(-1)])", "line 3: Resize: size.*-1"),
+        ("T.Compose([T.ToTensor])", r"line 1: .*ToTensor\(\)"),
+        ("T.Compose([224])", "line 1: .*step.*224"),
         ("n = 1 / 0\nT.Compose([T.Pad(n + 1)])", "line 1: division by zero"),
         ("print(1)", "found no"),
-        ("T.Pad(9 ** 9 ** 9)", "line 1: the power is too large"),
+        ("T.Pad(9 ** 9 ** 9)", "line 1: .*power"),
         ("T.Compose([T.Pad(1)] * 10 ** 12)", "line 1: .*limit"),
-        ("T.Compose([T.Pad(1)] * 65)", "line 1: .*at most 64 steps"),
-        ("s = []\nt = T.Compose(s)\ns.append(t)", "line 2: .*at most 64 steps"),
-        ("a = [1]\n" + "a = [a, a]\n" * 80 + "T.Compose(a)", "got a list"),
+        ("T.Compose([T.Pad(1)] * 65)", "line 1: .*64 steps"),
+        ("s = []\nt = T.Compose(s)\ns.append(t)", "line 2: .*64 steps"),
+        ("a = [1]\n" + "a = [a, a]\n" * 80 + "T.Compose(a)", "line 82: .*list"),
         ("a = [1]\n" + "a += a\n" * 80 + "T.Pad(a)", "limit"),
         (
             "a = range(60)\n"

@@ -117,22 +117,22 @@ def test_every_vistx_transform_is_in_the_catalog():
 @pytest.mark.parametrize(
     ("name", "args", "message"),
     [
-        ("v2.Pda", {}, "did you mean v2.Pad"),
-        ("os.system", {}, "catalog"),
-        ("v2.Pad", {"pading": 3}, "got 'pading'"),
+        ("v2.Pda", {}, r"v2\.Pad\b.*'v2\.Pda'"),
+        ("os.system", {}, r"transform.*'os\.system'"),
+        ("v2.Pad", {"pading": 3}, "args.*'pading'"),
         ("v2.Pad", {"padding": [1, 2, 3]}, r"\(left, top, right, bottom\)"),
-        ("v2.Pad", {"padding": 1.5}, "whole numbers"),
-        ("v2.Pad", {"padding": True}, "numbers, got True"),
+        ("v2.Pad", {"padding": 1.5}, r"padding.*whole.*1\.5"),
+        ("v2.Pad", {"padding": True}, "padding.*True"),
         ("v2.Pad", {"fill": "border"}, "fill"),
         ("v2.Pad", {"padding_mode": ["edge"]}, "'reflect'"),
-        ("v2.Resize", {"size": 0}, "at least 1"),
-        ("v2.Resize", {"size": None}, "got nothing"),
-        ("v2.Resize", {"antialias": "yes"}, "true or false"),
-        ("v2.RandomInvert", {"p": float("nan")}, "got nan"),
-        ("v2.RandomRotation", {"degrees": [5, -5]}, "min before its max"),
-        ("v2.RandomRotation", {"degrees": -5}, "must be positive"),
+        ("v2.Resize", {"size": 0}, r"size.*\b1\b.*\b0"),
+        ("v2.Resize", {"size": None}, "size.*nothing"),
+        ("v2.Resize", {"antialias": "yes"}, "antialias.*'yes'"),
+        ("v2.RandomInvert", {"p": float("nan")}, r"\bp\b.*nan"),
+        ("v2.RandomRotation", {"degrees": [5, -5]}, r"degrees.*min.*\[5, -5\]"),
+        ("v2.RandomRotation", {"degrees": -5}, "degrees.*positive"),
         ("v2.Normalize", {"std": [1, 0, 1]}, "std"),
-        ("vistx.PadDimensions", {"dimension_sizes": 4}, "each dimension"),
+        ("vistx.PadDimensions", {"dimension_sizes": 4}, "dimension_sizes.*4"),
     ],
 )
 def test_a_bad_step_is_named_and_the_rest_can_be_salvaged(name, args, message):
@@ -151,17 +151,17 @@ def test_a_bad_step_is_named_and_the_rest_can_be_salvaged(name, args, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("{", "not valid JSON.*line 1"),
-        (b"\x89PNG", "not valid JSON"),
-        ("[" * 100_000, "nested too deeply"),
-        ("[]", 'with a "version"'),
-        ('{"version": 1, "steps": [], "steps": []}', "'steps' is given 2 times"),
-        (document(version=3, extra=1), "version 3, newer"),
-        (document(version=2, seed=-1), "seed must be a whole number"),
-        (document(steps={}), "steps must be a list"),
+        ("{", "JSON.*line 1"),
+        (b"\x89PNG", "JSON.*0x89"),
+        ("[" * 100_000, "nested"),
+        ("[]", '"version".*None'),
+        ('{"version": 1, "steps": [], "steps": []}', "'steps'.*2"),
+        (document(version=3, extra=1), "version 3.*2"),
+        (document(version=2, seed=-1), "seed.*-1"),
+        (document(steps={}), r"steps.*\{\}"),
         (document(input="video"), "'clip'"),
-        (document(*[{}] * (LOCAL.steps + 1)), "at most 64 steps"),
-        (" " * (LOCAL.pipeline_bytes + 1), "bytes"),
+        (document(*[{}] * (LOCAL.steps + 1)), "64 steps.*65"),
+        (" " * (LOCAL.pipeline_bytes + 1), "1,000,000 bytes"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -199,7 +199,7 @@ def test_steps_inside_containers_count_towards_the_limit():
     step = {"transform": "v2.Identity"}
     for _ in range(LOCAL.steps):
         step = {"transform": "v2.Compose", "args": {"transforms": [step]}}
-    with pytest.raises(VistxError, match="at most 64 steps"):
+    with pytest.raises(VistxError, match=r"64 steps.*65"):
         Pipeline.from_json(document(step))
 
 

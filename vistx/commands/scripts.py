@@ -8,7 +8,7 @@ from vistx.commands.terminal import remark
 from vistx.data.folders import clean_path
 from vistx.errors import VistxError
 from vistx.limits import LOCAL
-from vistx.pipelines.parsing.parse import read_pipelines, read_value, suggested_values
+from vistx.pipelines.parsing.parse import parse_field_value, read_pipelines, suggested_values
 from vistx.pipelines.pipeline import Pipeline, for_images
 
 _MAX_BYTES_OF_A_CHARACTER = 4  # in UTF-8
@@ -57,7 +57,7 @@ def _parse_set_flags(flags: list[str]) -> dict[str, object]:
         earlier = texts.setdefault(name, text)
         if earlier != text:
             raise VistxError(f"--set gives {name} twice, got {earlier} and {text}")
-    return {name: read_value(text) for name, text in texts.items()}
+    return {name: parse_field_value(text) for name, text in texts.items()}
 
 
 def _choose(pipelines: dict[str, Pipeline], name: str | None) -> dict[str, Pipeline]:

@@ -1,4 +1,8 @@
-"""Take a transform object apart: steps of the catalog become data, and the others stay live."""
+"""This module converts a user's transform object into a Pipeline.
+
+A transform that the catalog can rebuild exactly becomes a `Step`, whose arguments can be edited.
+Any other becomes a *live* `CustomStep`, which holds the user's own object and runs it as it is.
+"""
 
 import secrets
 from collections.abc import Callable, Iterable, Mapping
@@ -8,120 +12,167 @@ from dataclasses import replace
 from vistx.errors import VistxError, warnings_ignored
 from vistx.limits import LOCAL
 from vistx.pipelines.pipeline import Pipeline, check_length
-from vistx.pipelines.step import AnyStep, CustomStep, Step, walk
+from vistx.pipelines.step import MAX_CODE_LENGTH, AnyStep, CustomStep, Step, walk
 from vistx.steps.adapters import adapter_of, flatten
 from vistx.steps.catalog import entry_of
 from vistx.steps.effects import Transform
 from vistx.steps.entry import Entry
 from vistx.steps.params import to_json_value
 
-_LONGEST_CODE = 200
+# A token of this many random bytes matches no token in a file that another process has saved.
+_TOKEN_BYTES = 8
 
 
 def as_pipelines(transform: Transform, *, has_targets: bool = False) -> dict[str, Pipeline]:
-    """Of a Pipeline, a callable, or a dict of either. One that comes alone has no name."""
+    """Convert a Pipeline, a callable or a dict of either into pipelines by name.
+
+    A transform that does not come in a dict gets the name "". `as_pipeline` explains `has_targets`.
+    """
     if not isinstance(transform, Mapping):
         return {"": as_pipeline(transform, has_targets=has_targets)}
     if not transform:
         raise VistxError("a dict of transforms needs at least one, got none")
-    return {str(k): as_pipeline(x, has_targets=has_targets) for k, x in transform.items()}
+
+    pipelines = {}
+    for name, member in transform.items():
+        pipelines[str(name)] = as_pipeline(member, has_targets=has_targets)
+    return pipelines
 
 
 def as_pipeline(transform: Transform, *, has_targets: bool = False) -> Pipeline:
-    """Unless it will be given targets, a step that needs targets becomes text."""
-    if transform is None or isinstance(transform, Pipeline):
-        return transform or Pipeline()
+    """Convert a transform into a pipeline.
+
+    Args:
+        transform: A callable, a Pipeline, which is returned as it is, or None for no steps.
+        has_targets: Whether the images will come with boxes or label masks. If not, a step that
+            needs them becomes text, and does not run.
+    """
+    if transform is None:
+        return Pipeline()
+    if isinstance(transform, Pipeline):
+        return transform
     if not callable(transform):
-        hint = "; put a list of steps in Compose" * isinstance(transform, list | tuple)
+        hint = "; put a list of steps in Compose" if isinstance(transform, list | tuple) else ""
         raise VistxError(
             "transform must be a callable, a vistx.Pipeline or a dict of them"
             f"{hint}, got {type(transform).__name__}"
         )
-    steps = tuple(_as_step(step, has_targets) for step in flatten(transform))
+
+    steps = _as_steps(flatten(transform), has_targets)
     check_length(len(list(walk(steps))), LOCAL)
     return Pipeline(steps)
 
 
-def for_images_alone(pipeline: Pipeline) -> Pipeline:
-    """With each step of the catalog that needs targets as text."""
+def _as_steps(transforms: Iterable[Transform], has_targets: bool) -> tuple[AnyStep, ...]:
+    return tuple(_as_step(transform, has_targets) for transform in transforms)
 
-    def runnable(step: AnyStep) -> AnyStep:
+
+def _as_step(transform: Transform, has_targets: bool) -> AnyStep:
+    entry = entry_of(type(transform))
+    if entry and (has_targets or not entry.needs_targets):
+        with suppress(VistxError, AttributeError):
+            step = Step.checked(entry.name, _read_arguments(entry, transform, has_targets))
+            # A step may stand for the user's object only if building it gives the same object.
+            if _comparable_state(entry, step.build()) == _comparable_state(entry, transform):
+                return step
+
+    if not has_targets:
+        note = adapter_of(type(transform)).explain_missing_targets(transform)
+        if note:
+            return CustomStep(_describe(transform), note=note)
+    return CustomStep(_describe(transform), token=secrets.token_hex(_TOKEN_BYTES), live=transform)
+
+
+def _read_arguments(entry: Entry, transform: Transform, has_targets: bool) -> dict[str, object]:
+    """Return the arguments that a transform was made with, as unchecked JSON values."""
+    arguments: dict[str, object] = {}
+    for name, param in entry.params.items():
+        if name == "transforms":
+            arguments[name] = _as_steps(transform.transforms, has_targets)
+        else:
+            arguments[name] = param.from_argument(entry.adapter.argument_of(transform, name))
+    return arguments
+
+
+def _comparable_state(entry: Entry, transform: Transform) -> dict[str, object]:
+    """Return a transform's attributes, with one spelling for equal values such as 3 and [3].
+
+    The steps inside a container are left out, since `_as_step` has compared each already.
+    """
+    state = {}
+    for name, value in entry.adapter.state(transform).items():
+        if name == "transforms":
+            continue
+        if name in entry.params:
+            value = entry.params[name].from_argument(value)
+        value = to_json_value(value)
+        if isinstance(value, tuple) and len(value) == 1:
+            value = value[0]
+        state[name] = value
+    return state
+
+
+def _describe(transform: Transform) -> str:
+    """Return one line for a custom step: a function's name, a repr, or else its class's name."""
+    name = getattr(transform, "__name__", None)
+    if name:
+        return str(name).strip("<>")  # as in "<lambda>"
+
+    with suppress(Exception), warnings_ignored():  # the object may be only half built
+        text = " ".join(repr(transform).split())
+        is_default_repr = text.startswith("<")
+        if not is_default_repr:
+            return text[:MAX_CODE_LENGTH]
+    return f"{type(transform).__name__}()"
+
+
+def live_objects(pipelines: Iterable[Pipeline]) -> dict[str, object]:
+    """Return the objects of all live steps by their tokens, which `parse_lenient` takes back."""
+    objects = {}
+    for pipeline in pipelines:
+        for step in walk(pipeline.steps, disabled=True):
+            if isinstance(step, CustomStep) and step.is_live:
+                objects[step.token] = step.live
+    return objects
+
+
+def for_images_alone(pipeline: Pipeline) -> Pipeline:
+    """Return the pipeline with each catalog step that needs targets turned into text."""
+
+    def to_text_if_needs_targets(step: AnyStep) -> AnyStep:
         if isinstance(step, Step) and step.entry.needs_targets:
             note = step.entry.adapter.explain_missing_targets(step.build())
             return CustomStep(f"{step.title}()", note=note, enabled=step.enabled)
         return step
 
-    return _mapped(runnable, pipeline)
+    return replace(pipeline, steps=_map_steps(to_text_if_needs_targets, pipeline.steps))
 
 
 def without_paths(pipeline: Pipeline) -> Pipeline:
-    """For strangers' eyes. A custom step whose `repr` may hold a path keeps only its name."""
+    """Return the pipeline for strangers to see: a custom step that may show a path is shortened.
 
-    def named(step: AnyStep) -> AnyStep:
-        if isinstance(step, CustomStep) and {"/", "\\"} & set(step.code):
-            return replace(step, code=f"{step.title if step.title.isidentifier() else 'step'}(…)")
+    The `repr` of a user's object may hold a path on the server. Such a step keeps only its name.
+    """
+
+    def hide_path(step: AnyStep) -> AnyStep:
+        if isinstance(step, CustomStep) and ("/" in step.code or "\\" in step.code):
+            name = step.title if step.title.isidentifier() else "step"
+            return replace(step, code=f"{name}(…)")
         return step
 
-    return _mapped(named, pipeline)
+    return replace(pipeline, steps=_map_steps(hide_path, pipeline.steps))
 
 
-def _mapped(change: Callable[[AnyStep], AnyStep], pipeline: Pipeline) -> Pipeline:
-    """With each step changed that holds no others."""
-
-    def changed(step: AnyStep) -> AnyStep:
-        if not (isinstance(step, Step) and step.inner):
-            return change(step)
-        inner = {"transforms": tuple(map(changed, step.inner))}
-        return replace(step, args=tuple((dict(step.args) | inner).items()))
-
-    return replace(pipeline, steps=tuple(map(changed, pipeline.steps)))
-
-
-def live_objects(pipelines: Iterable[Pipeline]) -> dict[str, object]:
-    every = (step for pipeline in pipelines for step in walk(pipeline.steps, disabled=True))
-    return {x.token: x.live for x in every if isinstance(x, CustomStep) and x.is_live}
-
-
-def _as_step(transform: Transform, has_targets: bool) -> AnyStep:
-    if (entry := entry_of(type(transform))) and (has_targets or not entry.needs_targets):
-        with suppress(VistxError, AttributeError):
-            step = Step.checked(entry.name, _arguments(entry, transform, has_targets))
-            # Only a step that is built back whole may stand for the user's.
-            if _state(entry, step.build()) == _state(entry, transform):
-                return step
-    if not has_targets:
-        note = adapter_of(type(transform)).explain_missing_targets(transform)
-        if note:
-            return CustomStep(_describe(transform), note=note)
-    return CustomStep(_describe(transform), token=secrets.token_hex(8), live=transform)
-
-
-def _arguments(entry: Entry, transform: Transform, has_targets: bool) -> dict[str, object]:
-    return {
-        key: tuple(_as_step(step, has_targets) for step in transform.transforms)
-        if key == "transforms"
-        else param.from_argument(entry.adapter.argument_of(transform, key))
-        for key, param in entry.params.items()
-    }
-
-
-def _state(entry: Entry, transform: Transform) -> dict[str, object]:
-    """What it holds, with equal spellings made the same, but for the steps inside it."""
-    state = {}
-    for key, value in entry.adapter.state(transform).items():
-        if key in entry.params and key != "transforms":
-            value = entry.params[key].from_argument(value)
-        elif key == "transforms":
-            continue
-        value = to_json_value(value)
-        state[key] = value[0] if isinstance(value, tuple) and len(value) == 1 else value
-    return state
-
-
-def _describe(transform: Transform) -> str:
-    if name := getattr(transform, "__name__", None):
-        return str(name).strip("<>")
-    with suppress(Exception), warnings_ignored():  # it may be half built
-        if not (text := " ".join(repr(transform).split())).startswith("<"):
-            return text[:_LONGEST_CODE]
-    return f"{type(transform).__name__}()"
+def _map_steps(
+    change: Callable[[AnyStep], AnyStep], steps: Iterable[AnyStep]
+) -> tuple[AnyStep, ...]:
+    """Apply `change` to every step that is no container, also inside containers."""
+    changed: list[AnyStep] = []
+    for step in steps:
+        if isinstance(step, Step) and step.inner:
+            args = dict(step.args)
+            args["transforms"] = _map_steps(change, step.inner)
+            changed.append(replace(step, args=tuple(args.items())))
+        else:
+            changed.append(change(step))
+    return tuple(changed)

@@ -1,24 +1,31 @@
-"""A pipeline, and its JSON form."""
+"""This module defines `Pipeline`, an immutable list of steps that can be saved and built."""
 
 import json
 import warnings
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from vistx.errors import VistxError, check_choice, check_int, check_keys
+from vistx.errors import VistxError, check_choice, check_int
 from vistx.limits import LOCAL, Limits
+from vistx.pipelines.json_text import FORMAT_VERSION, dump_json, load_json
 from vistx.pipelines.python import write_python
-from vistx.pipelines.step import AnyStep, BadStep, CustomStep, Live, library_of, read_step, walk
+from vistx.pipelines.step import (
+    AnyStep,
+    BadStep,
+    CustomStep,
+    LiveObjects,
+    library_of,
+    read_step,
+    walk,
+)
 from vistx.steps.adapters import adapter_of
 from vistx.steps.adapters.albumentations import AlbumentationsAdapter
+from vistx.steps.effects import Transform
 from vistx.wording import escape_controls
 
-FORMAT_VERSION = 2
 INPUTS = {
     "pil": "PIL image",
     "array": "NumPy array",
@@ -26,25 +33,39 @@ INPUTS = {
     "tensor": "full-depth tensor",
     "clip": "clip (T, H, W, C)",
 }
-LOADER_CARES = ("orientation", "transparency", "depth")
-"""What a file may have that `ImageFolder`'s default loader gets wrong."""
+"""The values of `Pipeline.input`, each with its words on the page."""
+
+LOADER_CONCERNS = ("orientation", "transparency", "depth")
+"""The properties of an image file that `ImageFolder`'s default loader gets wrong."""
+
+# For each `Pipeline.purpose` but "images", this says why such a pipeline is not checked.
+_REASONS_TO_SKIP = {
+    "labels": "its name or its steps say that it is for labels",
+    "display": "its name says that it is for display",
+    "part": "it is a part of another pipeline",
+    "floats": "it starts on floats, which other code must make (--dataset would see that)",
+    "fake data": "it is only for made-up data",
+    "unused": "the script as it stands never gets there",
+}
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    """An immutable list of steps, as the workbench saves it. docs/pipelines.md has the format.
+    """A pipeline is an immutable list of steps, as the workbench saves it.
+
+    Make one with `from_json` or `vistx.parse_python`. docs/pipelines.md has the JSON format.
 
     Attributes:
-        steps: Made by `from_json` or `parse_python`.
+        steps: The steps in their order, the disabled ones included.
         input: How a file is read for the first step: "pil", "array", "rgb tensor", "tensor" or
             "clip".
-        seed: The one that it was saved with, at which the workbench and the commands start.
-        loader_handles: Which of "orientation", "transparency" and "depth" its script's way of
-            reading files sees to. On a bare folder, only the others can be findings.
-        purpose: What a script has it for: "images", "labels", "display", "floats" that other code
-            makes, "fake data", as a "part" of others, or "unused". Only those for images are
-            checked unasked. It is not saved.
-        is_used: False if its script does not give it to a dataset. It is not saved.
+        seed: The seed that the pipeline was saved with. The workbench and the commands start at it.
+        purpose: What the pipeline's script uses it for: "images", "labels", "display", "floats"
+            that other code makes, "fake data", as a "part" of other pipelines, or "unused". By
+            default only pipelines for images are checked. The purpose is not saved.
+        is_used: False if the script does not give the pipeline to a dataset. This is not saved.
+        loader_handles: Which of "orientation", "transparency" and "depth" the script handles as it
+            reads files. On a bare folder, only the others can be findings.
     """
 
     steps: tuple[AnyStep, ...] = ()
@@ -55,167 +76,158 @@ class Pipeline:
     loader_handles: tuple[str, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
+        """Check the arguments of a call from Python. `document` has the checks for JSON."""
         check_choice("input", self.input, INPUTS)
         if self.seed is not None:
             object.__setattr__(self, "seed", check_int("seed", self.seed, minimum=0))
+
         if not isinstance(self.loader_handles, list | tuple):
             raise VistxError(f"loader_handles must be a list, got {self.loader_handles!r:.40}")
-        cares = [check_choice("loader_handles", x, LOADER_CARES) for x in self.loader_handles]
-        object.__setattr__(self, "loader_handles", tuple(cares))
+        for concern in self.loader_handles:
+            check_choice("loader_handles", concern, LOADER_CONCERNS)
+        object.__setattr__(self, "loader_handles", tuple(self.loader_handles))
+
         for step in self.steps:
             if not isinstance(step, AnyStep):
                 raise VistxError(f"make a Pipeline with from_json, got {step!r} as a step")
 
     @property
     def enabled_steps(self) -> tuple[AnyStep, ...]:
+        """The top-level steps that are switched on."""
         return tuple(step for step in self.steps if step.enabled)
 
     @property
     def not_run(self) -> list[CustomStep]:
         """The steps that are only text, such as a lambda in a parsed script."""
-        custom = (step for step in walk(self.steps) if isinstance(step, CustomStep))
-        return [step for step in custom if not step.is_live]
+        custom_steps = [step for step in walk(self.steps) if isinstance(step, CustomStep)]
+        return [step for step in custom_steps if not step.is_live]
 
     @property
     def fields(self) -> list[str]:
         """The names, such as "args.size", that `parse_python` needs in its `values`."""
-        return list(dict.fromkeys(name for step in self.not_run for name in step.needs))
+        names: list[str] = []
+        for step in self.not_run:
+            names += step.needs
+        return list(dict.fromkeys(names))
 
     def check_fields(self) -> None:
-        """Raises a VistxError if there are `fields`."""
+        """Raise a VistxError if the pipeline has `fields`, whose values are still missing."""
         if self.fields:
             raise VistxError(
                 f"this pipeline needs {', '.join(self.fields)}; give parse_python "
                 f"values={{{self.fields[0]!r}: ...}}"
             )
 
-    def build(self) -> Any:
-        """The enabled steps as their library's Compose. It warns of those that are not run."""
+    def build(self) -> Transform:
+        """Return the enabled steps as their library's Compose. Warn of each that is only text."""
         self.check_fields()
         for step in self.not_run:
-            warnings.warn(
-                f"{escape_controls(step.code)} is left out: it is only text", stacklevel=2
-            )
-        library, steps = library_of(self.steps), [step.build() for step in self.enabled_steps]
+            message = f"{escape_controls(step.code)} is left out: it is only text"
+            warnings.warn(message, stacklevel=2)
+
+        library = library_of(self.steps)
+        transforms = [step.build() for step in self.enabled_steps]
         if library == "A":
-            return AlbumentationsAdapter().compose(steps)
-        steps = [adapter_of(type(step)).as_image_callable(step) for step in steps]
-        return (v1 if library == "v1" else v2).Compose(steps or [v2.Identity()])
+            return AlbumentationsAdapter().compose(transforms)
+
+        callables = []
+        for transform in transforms:
+            callables.append(adapter_of(type(transform)).as_image_callable(transform))
+        compose = v1.Compose if library == "v1" else v2.Compose
+        return compose(callables or [v2.Identity()])  # v2 refuses an empty list
 
     def to_python(self) -> str:
-        """Code that assigns the same transform to `transform`. Custom steps are comments."""
+        """Return code that assigns the same transform to `transform`. Custom steps are comments."""
         return write_python(self.enabled_steps)
 
     def to_json(self) -> str:
         """Return the pipeline as text, in the current version of the format."""
-        head: dict[str, object] = {"version": FORMAT_VERSION, "input": self.input}
+        header: dict[str, object] = {"version": FORMAT_VERSION, "input": self.input}
         if self.seed is not None:
-            head["seed"] = self.seed
+            header["seed"] = self.seed
         if self.loader_handles:
-            head["loader_handles"] = self.loader_handles
-        lines = "".join(f'  "{key}": {json.dumps(value)},\n' for key, value in head.items())
-        # One step to a line reads, and diffs, better than one number to a line.
-        steps = ",".join(f"\n    {json.dumps(step.to_dict())}" for step in self.steps)
-        return f'{{\n{lines}  "steps": [{steps}\n  ]\n}}\n'
+            header["loader_handles"] = self.loader_handles
+        return dump_json(header, [step.to_dict() for step in self.steps])
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Pipeline":
-        """Raises a VistxError that names the first bad step. Nothing in `text` is executed."""
-        pipeline = parse_lenient(text, {}, LOCAL)
-        for index, problem in problems_of(pipeline).items():
-            raise VistxError(f"step {index + 1}: {problem}")
+        """Read a saved pipeline. Nothing in `text` is executed.
+
+        Raises:
+            VistxError: If the text is no valid pipeline. The message names the first bad step.
+        """
+        pipeline = parse_lenient(text, live={}, limits=LOCAL)
+        for number, step in enumerate(pipeline.steps, start=1):
+            if isinstance(step, BadStep):
+                raise VistxError(f"step {number}: {step.problem}")
         return pipeline
 
 
-_PURPOSES = {
-    "labels": "its name or its steps say that it is for labels",
-    "display": "its name says that it is for display",
-    "part": "it is a part of another pipeline",
-    "floats": "it starts on floats, which other code must make (--dataset would see that)",
-    "fake data": "it is only for made-up data",
-    "unused": "the script as it stands never gets there",
-}
+def parse_lenient(text: str | bytes, live: LiveObjects, limits: Limits) -> Pipeline:
+    """Read a pipeline's JSON, and keep each step that cannot be read as a BadStep.
 
+    The editor needs this, since one bad value must not cost the user the other steps. A mistake
+    outside the steps still raises a VistxError.
 
-def for_images(pipelines: Mapping[str, Pipeline]) -> tuple[dict[str, Pipeline], dict[str, str]]:
-    """Those for the model's input, or else all; and for each of the others, why it is left out."""
-    kept = {name: each for name, each in pipelines.items() if each.purpose == "images"}
-    kept = kept or dict(pipelines)
-    return kept, {name: _PURPOSES[x.purpose] for name, x in pipelines.items() if name not in kept}
+    Args:
+        text: The JSON.
+        live: The objects for which the tokens of custom steps stand.
+        limits: The limits on the text's length and on the number of steps.
+    """
+    from vistx.pipelines.document import PipelineDocument  # it loads pydantic
 
+    document = PipelineDocument.read(load_json(text, limits))
+    check_length(document.count_steps(), limits)
 
-def problems_of(pipeline: Pipeline) -> dict[int, str]:
-    """What is wrong with each bad step, by its index."""
-    return {i: step.problem for i, step in enumerate(pipeline.steps) if isinstance(step, BadStep)}
-
-
-def step_numbers(pipeline: Pipeline) -> list[int]:
-    """Of the steps that run, as the editor counts them."""
-    return [number for number, step in enumerate(pipeline.steps, 1) if step.enabled]
-
-
-def parse_lenient(text: str | bytes, live: Live, limits: Limits) -> Pipeline:
-    """With a BadStep for each step that cannot be read."""
-
-    def read(step: object) -> AnyStep:
+    steps: list[AnyStep] = []
+    for step_data in document.steps:
         try:
-            return read_step(step, live)
+            steps.append(read_step(step_data, live))
         except VistxError as error:
-            return BadStep(json.dumps(step), str(error))
-
-    data = _read_document(text, limits)
+            steps.append(BadStep(text=json.dumps(step_data), problem=str(error)))
     return Pipeline(
-        tuple(map(read, data["steps"])),
-        input=data.get("input", "pil"),
-        seed=data.get("seed"),
-        loader_handles=data.get("loader_handles", ()),
+        tuple(steps),
+        input=document.input,
+        seed=document.seed,
+        loader_handles=tuple(document.loader_handles),
     )
 
 
-def _read_document(text: str | bytes, limits: Limits) -> dict[str, Any]:
-    if len(text) > limits.pipeline_bytes:
-        raise VistxError(f"a pipeline has at most {limits.pipeline_bytes:,} bytes, got more")
-    try:
-        # From bytes, json reads past the byte-order marks that Windows editors write.
-        encoded = text.encode() if isinstance(text, str) else text
-        data = json.loads(encoded, object_pairs_hook=_unique)
-    except ValueError as error:
-        raise VistxError(f"this is not valid JSON: {error}") from error
-    except RecursionError as error:
-        raise VistxError("this JSON is nested too deeply to be a pipeline") from error
-
-    version = data.get("version") if isinstance(data, dict) else None
-    if type(version) is not int or version < 1:
-        raise VistxError(f'a vistx pipeline is a JSON object with a "version", got {version!r}')
-    if version > FORMAT_VERSION:
-        raise VistxError(
-            f"this pipeline has format version {version}, newer than the {FORMAT_VERSION} that "
-            "this vistx reads; upgrade vistx"
-        )
-    check_keys("a pipeline", data, ("version", "input", "seed", "loader_handles", "steps"))
-    if not isinstance(steps := data.get("steps"), list):
-        raise VistxError(f"steps must be a list, got {type(steps).__name__}")
-    check_length(_count(steps), limits)
-    return data
+def check_length(step_count: int, limits: Limits) -> None:
+    """Raise a VistxError if a pipeline may not have this many steps."""
+    if step_count > limits.steps:
+        raise VistxError(f"a pipeline has at most {limits.steps} steps, got {step_count}")
 
 
-def check_length(steps: int, limits: Limits) -> None:
-    if steps > limits.steps:
-        raise VistxError(f"a pipeline has at most {limits.steps} steps, got {steps}")
+def problems_of(pipeline: Pipeline) -> dict[int, str]:
+    """Return what is wrong with each bad step, by the step's index."""
+    problems = {}
+    for index, step in enumerate(pipeline.steps):
+        if isinstance(step, BadStep):
+            problems[index] = step.problem
+    return problems
 
 
-def _count(steps: list[object]) -> int:
-    """With those inside containers, which also bounds how deep they go."""
-    every = list(steps)
-    for step in every:
-        match step:
-            case {"args": {"transforms": list(inner)}}:
-                every += inner
-    return len(every)
+def step_numbers(pipeline: Pipeline) -> list[int]:
+    """Return the number of each enabled step. The editor counts from 1, disabled steps included."""
+    return [number for number, step in enumerate(pipeline.steps, start=1) if step.enabled]
 
 
-def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    for key, count in Counter(key for key, _ in pairs).items():
-        if count > 1:
-            raise ValueError(f"{key!r} is given {count} times in one object")
-    return dict(pairs)
+def for_images(pipelines: Mapping[str, Pipeline]) -> tuple[dict[str, Pipeline], dict[str, str]]:
+    """Select the pipelines that make the model's input, or all pipelines if none does.
+
+    Returns:
+        The selected pipelines by name, and for each other name the reason why it is left out.
+    """
+    selected = {}
+    for name, pipeline in pipelines.items():
+        if pipeline.purpose == "images":
+            selected[name] = pipeline
+    if not selected:
+        return dict(pipelines), {}
+
+    reasons = {}
+    for name, pipeline in pipelines.items():
+        if name not in selected:
+            reasons[name] = _REASONS_TO_SKIP[pipeline.purpose]
+    return selected, reasons

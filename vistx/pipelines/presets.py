@@ -1,12 +1,15 @@
-"""Pipelines to start from. The first is the default."""
+"""The presets are the pipelines that the workbench offers to start from."""
 
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import Step
 
 _TO_FLOAT = Step.of("v2.ToDtype", dtype="float32", scale=True)
-_TO_IMAGENET = Step.of("v2.ToImage"), _TO_FLOAT, Step.of("v2.Normalize")
-_IGNORED = ("border", "mask", 255)
-# As people write it: on a light background, its black padding is inverted into a white frame.
+# The editor's defaults for Normalize are ImageNet's mean and standard deviation.
+_TO_IMAGENET = (Step.of("v2.ToImage"), _TO_FLOAT, Step.of("v2.Normalize"))
+# This pads an image with the colour of its border, and a label mask with the class to ignore.
+_IGNORED_FILL = ("border", "mask", 255)
+# These steps keep a mistake that people make: on a light background, the black padding is
+# inverted into a white frame.
 _SMALL_OBJECTS = (
     Step.of("v2.RandomAffine", degrees=(-5, 5), translate=(0, 0.1), scale=(1, 1.1), shear=(0, 5)),
     Step.of("vistx.SmartResizePad", size=256),
@@ -43,8 +46,10 @@ PRESETS = {
     "Segmentation": Pipeline(
         (
             Step.of("v2.RandomResize", min_size=176, max_size=256),
-            Step.of("vistx.RandomRotation", degrees=10, interpolation="bilinear", fill=_IGNORED),
-            Step.of("vistx.PadToSize", size=224, fill=_IGNORED),
+            Step.of(
+                "vistx.RandomRotation", degrees=10, interpolation="bilinear", fill=_IGNORED_FILL
+            ),
+            Step.of("vistx.PadToSize", size=224, fill=_IGNORED_FILL),
             Step.of("v2.RandomCrop", size=224),
             *_TO_IMAGENET,
         )
@@ -63,4 +68,7 @@ PRESETS = {
     ),
     "None": Pipeline(),
 }
+"""Every preset by its name. The first is the default."""
+
 VALIDATION_PRESETS = {"Small objects": "Small objects (validation)"}
+"""The name of the validation preset that goes with a training preset."""

@@ -1,4 +1,8 @@
-"""Write steps as the Python that builds them."""
+"""This module writes steps as the Python code that builds them.
+
+Throughout, `alias` is what the code calls the library of the outermost Compose: "transforms" for
+torchvision's v1, "v2", or "A" for albumentations.
+"""
 
 import ast
 import json
@@ -9,79 +13,123 @@ from enum import Enum
 import torch
 from torchvision.tv_tensors import Mask
 
-from vistx.pipelines.step import AnyStep, BadStep, CustomStep, Step, library_of
+from vistx.pipelines.step import AnyStep, CustomStep, Step, library_of
 from vistx.steps.adapters import ADAPTERS
 from vistx.steps.params import to_json_value
 from vistx.wording import on_one_line
 
-_WIDTH = 84
-_IMPORTS = (
-    {"np": "import numpy as np", "torch": "import torch"}
-    | {"tv_tensors": "from torchvision import tv_tensors"}
-    | {each.alias.partition(".")[0]: each.import_line for each in ADAPTERS if each.alias}
-)
+# A longer call gets a line for each argument. With its indent and its comma, a call of this length
+# fills the 88 columns that formatters allow by default.
+_MAX_CALL_LENGTH = 83
+
+
+def _collect_import_lines() -> dict[str, str]:
+    lines = {
+        "np": "import numpy as np",
+        "torch": "import torch",
+        "tv_tensors": "from torchvision import tv_tensors",
+    }
+    for adapter in ADAPTERS:
+        if adapter.alias:
+            lines[adapter.alias.partition(".")[0]] = adapter.import_line
+    return lines
+
+
+# These are the names that the written code may use, each with the line that imports it.
+_IMPORT_LINES = _collect_import_lines()
 
 
 def write_python(steps: Sequence[AnyStep]) -> str:
-    transform = write_transform(steps)
-    return "\n".join([*imports_for(transform), "", transform])
+    """Return a whole script: the imports, and then the assignment of the steps to `transform`."""
+    assignment = write_transform(steps)
+    return "\n".join([*imports_for(assignment), "", assignment])
 
 
 def write_transform(steps: Sequence[AnyStep]) -> str:
-    api = next(each.alias for each in ADAPTERS if each.name == library_of(steps))
+    """Return the statement that assigns the steps to `transform`, without any import."""
     if not steps:
         return "transform = v2.Identity()\n"
-    return f"transform = {api}.Compose({_listed(steps, api)})\n"
+    library = library_of(steps)
+    alias = next(adapter.alias for adapter in ADAPTERS if adapter.name == library)
+    return f"transform = {alias}.Compose({_write_list(steps, alias)})\n"
 
 
 def imports_for(code: str) -> list[str]:
-    names = {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
-    return [line for name, line in _IMPORTS.items() if name in names]
+    """Return the import lines for the libraries that some written code uses."""
+    used_names = {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
+    return [line for name, line in _IMPORT_LINES.items() if name in used_names]
 
 
-def _call(step: Step, api: str) -> str:
-    if step.library == "A" and api != "A":
-        return f'{api}.Lambda(lambda x: {_call(step, "A")}(image=np.array(x))["image"])'
-    function = f"{step.entry.adapter.alias}.{step.title}"
-    if step.title == "Compose" and dict(step.args).get("p", 1) == 1:
-        return f"{function}({_listed(step.inner, api)})"
-    arguments = [_listed(step.inner, api)] if step.inner else []
-    arguments += _keywords(step, api)
-    if len(line := f"{function}({', '.join(arguments)})") < _WIDTH or step.inner:
-        return line
-    return f"{function}(\n" + _indented(f"{each}," for each in arguments) + ")"
+def _write_list(steps: Sequence[AnyStep], alias: str) -> str:
+    """Return a list literal of the enabled steps, each on a line of its own."""
+    lines = []
+    for step in steps:
+        if not step.enabled:
+            continue
+        if isinstance(step, Step):
+            lines.append(f"{_write_call(step, alias)},")
+        elif isinstance(step, CustomStep):
+            lines.append(_write_placeholder(step, alias))
+    return f"[\n{_indent(lines)}]"
 
 
-def _keywords(step: Step, api: str) -> list[str]:
-    return [
-        f"{key}={_literal(value, api)}"
-        for key, value in step.arguments().items()
-        if key != "transforms"
-        and to_json_value(value) != to_json_value(step.entry.signature.parameters[key].default)
-    ]
+def _write_call(step: Step, alias: str) -> str:
+    """Return the call of a step's constructor."""
+    if step.library == "A" and alias != "A":
+        # Inside torchvision's Compose, a step of albumentations needs an array, by keyword.
+        call = _write_call(step, "A")
+        return f'{alias}.Lambda(lambda x: {call}(image=np.array(x))["image"])'
+
+    constructor = f"{step.entry.adapter.alias}.{step.title}"
+    always_runs = dict(step.args).get("p", 1) == 1
+    if step.title == "Compose" and always_runs:
+        return f"{constructor}({_write_list(step.inner, alias)})"
+
+    arguments = []
+    if step.inner:
+        arguments.append(_write_list(step.inner, alias))
+    arguments += _write_keywords(step, alias)
+    call = f"{constructor}({', '.join(arguments)})"
+    if len(call) <= _MAX_CALL_LENGTH or step.inner:  # a container has several lines already
+        return call
+    lines = [f"{argument}," for argument in arguments]
+    return f"{constructor}(\n{_indent(lines)})"
 
 
-def _listed(steps: Sequence[AnyStep], api: str) -> str:
-    kept = (step for step in steps if step.enabled and not isinstance(step, BadStep))
-    lines = (f"{_call(x, api)}," if isinstance(x, Step) else _placeholder(x, api) for x in kept)
-    return f"[\n{_indented(lines)}]"
+def _write_keywords(step: Step, alias: str) -> list[str]:
+    """Return "name=value" for each argument that differs from the constructor's default."""
+    keywords = []
+    for name, value in step.arguments().items():
+        if name == "transforms":
+            continue
+        default = step.entry.signature.parameters[name].default
+        if to_json_value(value) != to_json_value(default):
+            keywords.append(f"{name}={_write_value(value, alias)}")
+    return keywords
 
 
-def _placeholder(step: CustomStep, api: str) -> str:
-    """The code may be a stranger's, so it is written as a comment that it cannot end."""
-    code = on_one_line(step.code)
-    return f"{'A.NoOp' if api == 'A' else 'torch.nn.Identity'}(),  # put your step here: {code}"
-
-
-def _indented(lines: Iterable[str]) -> str:
-    return textwrap.indent("".join(f"{line}\n" for line in lines), "    ")
-
-
-def _literal(value: object, api: str) -> str:
+def _write_value(value: object, alias: str) -> str:
     if isinstance(value, Enum):
-        return f"{api}.{type(value).__name__}.{value.name}"
+        return f"{alias}.{type(value).__name__}.{value.name}"
     if isinstance(value, dict):  # a fill for each type
-        return f'{{tv_tensors.Mask: {value[Mask]}, "others": {_literal(value["others"], api)}}}'
+        color = _write_value(value["others"], alias)
+        return f'{{tv_tensors.Mask: {value[Mask]}, "others": {color}}}'
     if isinstance(value, str):
-        return json.dumps(value)
-    return str(value) if isinstance(value, torch.dtype) else repr(value)
+        return json.dumps(value)  # repr would give single quotes
+    if isinstance(value, torch.dtype):
+        return str(value)
+    return repr(value)
+
+
+def _write_placeholder(step: CustomStep, alias: str) -> str:
+    """Return a step that does nothing, with the custom step's code in a comment.
+
+    The code may be a stranger's. It is put on one line, so that it cannot end the comment.
+    """
+    identity = "A.NoOp" if alias == "A" else "torch.nn.Identity"
+    return f"{identity}(),  # put your step here: {on_one_line(step.code)}"
+
+
+def _indent(lines: Iterable[str]) -> str:
+    text = "".join(f"{line}\n" for line in lines)
+    return textwrap.indent(text, "    ")

@@ -1,4 +1,11 @@
-"""One step of a pipeline: a catalog entry and its checked arguments, or the user's own code."""
+"""This module defines the three kinds of step that a pipeline holds.
+
+- A `Step` is a transform of the catalog, with checked arguments.
+- A `CustomStep` is the user's own code: either an object, which runs, or text, which never does.
+- A `BadStep` is JSON that could not be read.
+
+All three have `title`, `enabled`, `inner`, `to_dict()` and `build()`.
+"""
 
 import copy
 import difflib
@@ -8,114 +15,178 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-from vistx.errors import VistxError, check_keys
+from vistx.errors import VistxError
 from vistx.steps.adapters import adapter_of
 from vistx.steps.adapters.base import NotRun
 from vistx.steps.catalog import CATALOG
 from vistx.steps.effects import Transform
 from vistx.steps.entry import Entry
-from vistx.steps.params import BoolParam, NumberParam, ParamValue, StepsParam
+from vistx.steps.params import NumberParam, ParamValue, StepsParam
 
-CUSTOM = "own"
-"""The name of a custom step in JSON."""
+MAX_CODE_LENGTH = 200
+"""The `code` of a custom step is only for display, so whoever makes one cuts it to this length."""
 
-Live = Mapping[str, Transform]
-"""The user's objects in this process, by their tokens."""
+LiveObjects = Mapping[str, Transform]
+"""The user's transform objects in this process, by the tokens that stand for them in JSON."""
+
+# In JSON, a custom step has this name in place of a name of the catalog.
+_CUSTOM_STEP_NAME = "own"
+# The search for a similar name is slow on long text, so it sees only this much of an unknown name.
+_MAX_COMPARED_NAME_LENGTH = 80
+# If a custom step's code does not start with a name, its title is this much of the code.
+_UNNAMED_TITLE_LENGTH = 20
 
 
 @dataclass(frozen=True)
 class Step:
-    transform: str  # its name in the catalog, such as "v2.Pad"
+    """A step is a transform of the catalog, with its arguments as JSON values.
+
+    Make one with `Step.of` or `Step.checked`, which check the arguments.
+
+    Attributes:
+        transform: The name in the catalog, such as "v2.Pad".
+        args: A (name, value) pair for every parameter, so that a saved step does not depend on the
+            editor's defaults. They are pairs and no dict, so that a step can be hashed.
+        enabled: False if the step keeps its place in the pipeline but does not run.
+
+    Example:
+        >>> Step.checked("v2.Pad", {"padding": [1, 2]}).args
+        (('padding', (1, 2)), ('fill', 0), ('padding_mode', 'constant'))
+    """
+
+    transform: str
     args: tuple[tuple[str, ParamValue], ...]
-    """Every parameter, so that a saved step does not depend on the editor's defaults."""
     enabled: bool = True
 
     @classmethod
     def of(cls, transform: str, **args: object) -> Self:
-        """As the editor would add it, but for `args`."""
+        """Make a step as the editor adds it: an omitted argument takes the editor's default."""
         defaults = {key: param.default for key, param in CATALOG[transform].params.items()}
         return cls.checked(transform, defaults | args)
 
     @classmethod
     def checked(
-        cls, name: object, args: object, enabled: bool = True, live: Live | None = None
+        cls,
+        name: str,
+        args: Mapping[str, object],
+        enabled: bool = True,
+        live: LiveObjects | None = None,
     ) -> Self:
-        """From JSON values. Those left out take the constructor's defaults."""
-        if not isinstance(name, str) or name not in CATALOG:
-            close = difflib.get_close_matches(str(name)[:80], CATALOG, n=1)
-            hint = f" (did you mean {close[0]}?)" if close else ""
-            raise VistxError(f"transform must name a step of the catalog{hint}, got {name!r}")
-        entry = CATALOG[name]
-        args = check_keys("args", args, entry.params)
-        values = {}
+        """Make a step from JSON values, or raise a VistxError that says which value is bad.
+
+        Args:
+            name: The name in the catalog.
+            args: The arguments. An omitted argument takes the constructor's default. A
+                container's "transforms" may be steps, or their JSON.
+            enabled: Whether the step runs.
+            live: The objects for the custom steps inside a container.
+        """
+        entry = _find_entry(name)
+        for key in args:
+            if key not in entry.params:
+                known_keys = ", ".join(entry.params) or "nothing"
+                raise VistxError(f"args may hold {known_keys}, got {key!r}")
+
+        values: dict[str, ParamValue] = {}
         for key, param in entry.params.items():
             value = args[key] if key in args else entry.constructor_default(key)
-            is_nested = isinstance(param, StepsParam)
-            values[key] = _read_steps(value, live or {}) if is_nested else param.check(key, value)
+            if isinstance(param, StepsParam):
+                values[key] = _read_inner_steps(value, live or {})
+            else:
+                values[key] = param.check(key, value)
+
         step = cls(name, tuple(values.items()), enabled)
         try:
-            step.build()
-        except (TypeError, ValueError, ArithmeticError) as error:  # it has the last word
+            step.build()  # the constructor may refuse values that each param has accepted
+        except (TypeError, ValueError, ArithmeticError) as error:
             raise VistxError(str(error)) from error
         return step
 
-    def to_dict(self) -> dict[str, object]:
-        inner = {"transforms": [step.to_dict() for step in self.inner]} if self.inner else {}
-        args = dict(self.args) | inner
-        return {"transform": self.transform, "args": args, "enabled": self.enabled}
-
     @property
     def entry(self) -> Entry:
+        """The catalog's description of the transform."""
         return CATALOG[self.transform]
 
     @property
     def title(self) -> str:
+        """The name of the transform's class, such as "Pad"."""
         return self.entry.title
 
     @property
     def library(self) -> str:
+        """The prefix of the transform's name: "vistx", "v1", "v2", or "A" for albumentations."""
         return self.transform.partition(".")[0]
 
     @property
     def inner(self) -> tuple["AnyStep", ...]:
-        """The steps of a container."""
+        """The steps inside a container such as RandomApply. Any other step has none."""
         steps = dict(self.args).get("transforms")
-        return steps if isinstance(steps, tuple) else ()
+        if isinstance(steps, tuple):
+            return steps
+        return ()
+
+    def to_dict(self) -> dict[str, object]:
+        """Return the step as it is saved in JSON."""
+        args: dict[str, object] = dict(self.args)
+        if self.inner:
+            args["transforms"] = [step.to_dict() for step in self.inner]
+        return {"transform": self.transform, "args": args, "enabled": self.enabled}
 
     def arguments(self) -> dict[str, object]:
-        """For the constructor. A number that is off is left out, since v1 spells that as 0."""
+        """Return the constructor's keyword arguments. The steps of a container are not built."""
         params = self.entry.params
-        return {
-            key: params[key].to_argument(value)
-            for key, value in self.args
-            if value is not None or not isinstance(params[key], NumberParam) or self.library == "A"
-        }
+        arguments = {}
+        for key, value in self.args:
+            # A number that is switched off is omitted, since v1 spells "off" as 0 and not None.
+            is_switched_off = value is None and isinstance(params[key], NumberParam)
+            if is_switched_off and self.library != "A":
+                continue
+            arguments[key] = params[key].to_argument(value)
+        return arguments
 
     def build(self) -> Transform:
+        """Construct the transform."""
         arguments = self.arguments()
         if "transforms" in arguments:
-            arguments["transforms"] = [self._child(step) for step in self.inner if step.enabled]
+            arguments["transforms"] = [
+                self._build_inner(step) for step in self.inner if step.enabled
+            ]
         return self.entry.adapter.build(self.entry.cls, arguments)
 
-    def _child(self, step: "AnyStep") -> Transform:
-        adapter = adapter_of(type(built := step.build()))
+    def _build_inner(self, step: "AnyStep") -> Transform:
+        """Construct one step of this container, in the form that the container can call."""
+        transform = step.build()
+        adapter = adapter_of(type(transform))
         if self.library != "A":
-            return adapter.as_image_callable(built)
-        if isinstance(built, NotRun):
-            return self.entry.adapter.find_class("NoOp")()
+            return adapter.as_image_callable(transform)
+
+        if isinstance(transform, NotRun):
+            no_op_class = self.entry.adapter.find_class("NoOp")
+            return no_op_class()
         if adapter.name != "A":
             raise VistxError(f"{self.transform} holds only albumentations' steps, got {step.title}")
-        return copy.deepcopy(built) if isinstance(step, CustomStep) else built  # it is reseeded
+        if isinstance(step, CustomStep):
+            return copy.deepcopy(transform)  # the container would reseed the user's own object
+        return transform
 
 
 @dataclass(frozen=True)
 class CustomStep:
-    """A step outside the catalog. It runs if it came as an object, and never if it is text."""
+    """A custom step is outside the catalog. It runs if it came as an object, and never as text.
 
-    code: str  # one line, to show
-    needs: tuple[str, ...] = ()  # the names without whose values it could not be read
-    note: str = ""  # why it is not a step of the catalog, where that is not plain
-    token: str = ""  # Stands for `live` in JSON. Empty if there is no object.
+    Attributes:
+        code: One line that shows the step, such as "MyBlur(2)".
+        needs: The names, such as "args.size", without whose values the step could not be read.
+        note: Why the step is not a step of the catalog, where that is not obvious.
+        token: A random text that stands for `live` in JSON. It is empty if there is no object.
+        live: The user's own object, or None.
+        enabled: False if the step keeps its place in the pipeline but does not run.
+    """
+
+    code: str
+    needs: tuple[str, ...] = ()
+    note: str = ""
+    token: str = ""
     live: Transform = field(default=None, compare=False, repr=False)
     enabled: bool = True
 
@@ -123,64 +194,102 @@ class CustomStep:
 
     @property
     def is_live(self) -> bool:
+        """Whether the step has an object to run."""
         return bool(self.token)
 
     @property
     def title(self) -> str:
-        head = re.match(r"[\w.]*", self.code)
-        return (head and head[0].rpartition(".")[2]) or self.code[:20]
+        """The name that the code starts with, such as "MyBlur" for "utils.MyBlur(2)"."""
+        dotted_name = re.split(r"[^\w.]", self.code, maxsplit=1)[0]
+        name = dotted_name.rpartition(".")[2]
+        return name or self.code[:_UNNAMED_TITLE_LENGTH]
 
     def to_dict(self) -> dict[str, object]:
+        """Return the step as it is saved in JSON."""
         args = {"code": self.code, "needs": self.needs, "note": self.note, "token": self.token}
-        return {"transform": CUSTOM, "args": args, "enabled": self.enabled}
+        return {"transform": _CUSTOM_STEP_NAME, "args": args, "enabled": self.enabled}
 
     def build(self) -> Transform:
-        return self.live if self.is_live else NotRun(self.title)
+        """Return the user's object, or else a placeholder that does nothing."""
+        if self.is_live:
+            return self.live
+        return NotRun(self.title)
 
 
 @dataclass(frozen=True)
 class BadStep:
-    """One that cannot be read. It never runs, but keeps its place and its values until mended."""
+    """A bad step could not be read. It never runs, but keeps its place and values until fixed.
 
-    text: str  # its JSON
+    Attributes:
+        text: The step's JSON.
+        problem: The error message.
+    """
+
+    text: str
     problem: str
 
-    title, enabled, inner = "", False, ()
+    title = ""
+    enabled = False
+    inner = ()
 
     def to_dict(self) -> dict[str, object]:
+        """Return the step's JSON as it came."""
         return json.loads(self.text)
 
     def build(self) -> Transform:
+        """Raise the step's problem as a VistxError."""
         raise VistxError(self.problem)
 
 
 AnyStep = Step | CustomStep | BadStep
 
 
-def read_step(data: object, live: Live) -> AnyStep:
-    data = check_keys("a step", data, ("transform", "args", "enabled"))
-    args = data.get("args", {})
-    enabled = bool(BoolParam(default=True).check("enabled", data.get("enabled", True)))
-    if data.get("transform") != CUSTOM:
-        return Step.checked(data.get("transform"), args, enabled, live)
-    args = check_keys("args", args, ("code", "needs", "note", "token"))
-    match {"needs": [], "note": "", "token": ""} | args:
-        case {"code": str(code), "needs": [*needs], "note": str(note), "token": str(token)} if all(
-            isinstance(name, str) for name in needs
-        ):
-            token = token if token in live else ""
-            return CustomStep(code, tuple(map(str, needs)), note, token, live.get(token), enabled)
-    raise VistxError("the code, note and token of a custom step are texts, and its needs a list")
+def read_step(data: object, live: LiveObjects) -> AnyStep:
+    """Make a step from its parsed JSON, or raise a VistxError.
+
+    A custom step whose token is not in `live`, as in a file from another process, becomes text.
+    """
+    from vistx.pipelines.document import CustomStepArgs, StepDocument  # it loads pydantic
+
+    document = StepDocument.read(data)
+    if document.transform != _CUSTOM_STEP_NAME:
+        return Step.checked(document.transform, document.args, document.enabled, live)
+
+    args = CustomStepArgs.read(document.args)
+    token = args.token if args.token in live else ""
+    return CustomStep(
+        args.code,
+        needs=tuple(args.needs),
+        note=args.note,
+        token=token,
+        live=live.get(token),
+        enabled=document.enabled,
+    )
 
 
-def _read_steps(steps: object, live: Live) -> tuple[AnyStep, ...]:
-    if not isinstance(steps, list | tuple) or not steps:
-        raise VistxError(f"transforms takes a list of at least one step, got {steps!r}")
-    return tuple(step if isinstance(step, AnyStep) else read_step(step, live) for step in steps)
+def _read_inner_steps(items: object, live: LiveObjects) -> tuple[AnyStep, ...]:
+    if not isinstance(items, list | tuple) or not items:
+        raise VistxError(f"transforms takes a list of at least one step, got {items!r}")
+    steps = []
+    for item in items:
+        if isinstance(item, AnyStep):
+            steps.append(item)
+        else:
+            steps.append(read_step(item, live))
+    return tuple(steps)
+
+
+def _find_entry(name: str) -> Entry:
+    """Return the catalog's entry for a name, or raise a VistxError that suggests a similar name."""
+    if name in CATALOG:
+        return CATALOG[name]
+    similar = difflib.get_close_matches(name[:_MAX_COMPARED_NAME_LENGTH], CATALOG, n=1)
+    hint = f" (did you mean {similar[0]}?)" if similar else ""
+    raise VistxError(f"transform must name a step of the catalog{hint}, got {name!r}")
 
 
 def walk(steps: Iterable[AnyStep], *, disabled: bool = False) -> Iterator[AnyStep]:
-    """The enabled steps, each followed by those inside it."""
+    """Yield each enabled step and then the steps inside it. With `disabled`, yield every step."""
     for step in steps:
         if step.enabled or disabled:
             yield step
@@ -188,10 +297,17 @@ def walk(steps: Iterable[AnyStep], *, disabled: bool = False) -> Iterator[AnySte
 
 
 def library_of(steps: Iterable[AnyStep]) -> str:
-    """The one whose Compose suits them: "v1", "v2" or "A"."""
-    every = list(walk(steps))
-    libraries = {step.library for step in every if isinstance(step, Step)}
-    live = {adapter_of(type(x.live)).name for x in every if isinstance(x, CustomStep) and x.is_live}
-    if libraries == {"A"} and live <= {"A"}:
+    """Return the library whose Compose suits the steps: "v1", "v2", or "A" for albumentations."""
+    catalog_libraries = set()
+    live_libraries = set()
+    for step in walk(steps):
+        if isinstance(step, Step):
+            catalog_libraries.add(step.library)
+        elif isinstance(step, CustomStep) and step.is_live:
+            live_libraries.add(adapter_of(type(step.live)).name)
+
+    if catalog_libraries == {"A"} and live_libraries <= {"A"}:
         return "A"
-    return "v1" if "v1" in libraries and "v2" not in libraries else "v2"
+    if "v1" in catalog_libraries and "v2" not in catalog_libraries:
+        return "v1"
+    return "v2"

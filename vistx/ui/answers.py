@@ -11,7 +11,7 @@ from pathlib import PurePath
 from weakref import WeakValueDictionary
 
 from vistx.errors import VistxError, check_choice
-from vistx.pipelines.parsing.parse import read_pipelines, read_value, suggested_values
+from vistx.pipelines.parsing.parse import parse_field_value, read_pipelines, suggested_values
 from vistx.pipelines.pipeline import Pipeline, for_images
 from vistx.session.source import Source
 from vistx.ui.bundles import bundle_of, restored
@@ -95,7 +95,9 @@ class Answers:
         while new := [x for each in pipelines.values() for x in each.fields if x not in fields]:
             fields |= {x: str(values.get(x, suggested.get(x.rpartition(".")[2], ""))) for x in new}
             try:
-                pipelines = read({name: read_value(text) for name, text in fields.items() if text})
+                pipelines = read(
+                    {name: parse_field_value(text) for name, text in fields.items() if text}
+                )
             except VistxError as problem:
                 error = str(problem)
         whole, others = for_images(pipelines)

@@ -6,7 +6,7 @@ from typing import Any
 from vistx.errors import VistxError, check_choice
 from vistx.limits import BATCH_MULTIPLE
 from vistx.pipelines.pipeline import Pipeline, parse_lenient
-from vistx.pipelines.step import Live
+from vistx.pipelines.step import LiveObjects
 from vistx.session.session import Resources, Session
 from vistx.session.settings import NamedPipeline, Settings
 from vistx.session.source import Source
@@ -21,7 +21,9 @@ Json = Mapping[str, Any]
 
 
 class Workbench:
-    def __init__(self, first: Source, resources: Resources, live: Live | None = None) -> None:
+    def __init__(
+        self, first: Source, resources: Resources, live: LiveObjects | None = None
+    ) -> None:
         self.resources, self.limits, self._live = resources, resources.limits, live or {}
         self.uploads = Uploads(self.limits)
         self.sources = OpenSources(first, self.limits, resources.forget)

@@ -1,14 +1,36 @@
-"""Operators and a few pure functions, on plain values only and within the limits."""
+"""This module lists all that the interpreter really computes: a few operators and pure functions.
+
+They run only on plain values, and only within limits, since a text as short as `9 ** 9 ** 9` would
+take all time and memory. A function here ends in one of three ways:
+
+- It returns the result.
+- It raises `CannotCompute`. The expression then becomes an Unknown.
+- It raises the error that Python would, or an OverflowError at a limit. That error is reported
+  only if a step uses the value.
+"""
 
 import ast
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sized
+from typing import TypeGuard
 
 from vistx.limits import PASTE_ITEMS
-from vistx.pipelines.parsing.values import Array, Value
+from vistx.pipelines.parsing.values import (
+    Array,
+    CatalogCall,
+    Unknown,
+    Value,
+    as_sequence,
+    is_scalar,
+)
 
-_LARGEST = 2**64
+# Python's integers grow without bound. With operands and exponents up to these, no power has more
+# than about 4,096 bits.
+_MAX_NUMBER = 2**64
+_MAX_EXPONENT = 64
+# round(n, -digits) computes 10 ** digits. No number here has more digits than this.
+_MAX_ROUNDED_DIGITS = 20
 
 _OPERATORS: dict[type, Callable[..., Value]] = {
     ast.Add: operator.add,
@@ -21,7 +43,7 @@ _OPERATORS: dict[type, Callable[..., Value]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
 }
-_COMPARISONS: dict[type, Callable[[Value, Value], bool]] = {
+_COMPARISONS: dict[type, Callable[..., bool]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
     ast.Lt: operator.lt,
@@ -33,86 +55,190 @@ _COMPARISONS: dict[type, Callable[[Value, Value], bool]] = {
     ast.In: lambda item, items: item in items,
     ast.NotIn: lambda item, items: item not in items,
 }
-_OF_NUMBERS: dict[str, Callable[..., Value]] = {
-    **{each.__name__: each for each in (int, float, bool, abs, min, max, sum)},
-    **{f"math.{each.__name__}": each for each in (math.floor, math.ceil, math.sqrt)},
-    "round": lambda number, digits=None: round(number, digits and max(-20, digits)),
-    "range": lambda *bounds: list(bounded(range(*bounds))),
+# These take numbers, or lists of numbers.
+_NUMBER_FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "int": int,
+    "float": float,
+    "bool": bool,
+    "abs": abs,
+    "min": min,
+    "max": max,
+    "sum": sum,
+    "math.floor": math.floor,
+    "math.ceil": math.ceil,
+    "math.sqrt": math.sqrt,
+    "round": lambda number, digits=None: round(number, _limit_digits(digits)),
+    "range": lambda *bounds: _list_range(range(*bounds)),
 }
-_OF_LISTS: dict[str, Callable[..., Value]] = {
-    **dict.fromkeys(["list", "torch.nn.ModuleList", "nn.ModuleList"], list),
+# These take lists, tuples and dicts, whatever is inside.
+_CONTAINER_FUNCTIONS: dict[str, Callable[..., Value]] = {
+    "list": list,
+    "torch.nn.ModuleList": list,
+    "nn.ModuleList": list,
     "tuple": tuple,
     "len": len,
-    "zip": lambda *lists: list(zip(*lists, strict=False)),
+    "zip": lambda *containers: list(zip(*containers, strict=False)),
 }
-_ARRAYS = {"np.array", "np.asarray", "numpy.array", "numpy.asarray", "torch.tensor", "torch.Tensor"}
+_ARRAY_FUNCTIONS = {
+    "np.array",
+    "np.asarray",
+    "numpy.array",
+    "numpy.asarray",
+    "torch.tensor",
+    "torch.Tensor",
+}
+_LIST_METHODS = ("append", "insert", "extend", "pop", "copy", "reverse", "clear")
 
 
-class Unsettled(Exception):
-    """The operands are not plain values, or the operation is none of these."""
+class CannotCompute(Exception):
+    """The operands are not plain values, or the operation is not one that this module lists."""
 
 
-def operate(op: ast.AST, *operands: Value) -> Value:
-    """Raises an ArithmeticError for a result past the limits, before it is made."""
+def apply_operator(op: ast.operator | ast.unaryop, *operands: Value) -> Value:
+    """Apply a unary or binary operator. A result past the limits raises before it grows large."""
     function = _OPERATORS.get(type(op))
+    if function and _are_numbers(operands):
+        if isinstance(op, ast.Pow) and abs(operands[1]) > _MAX_EXPONENT:
+            raise OverflowError("the power is too large")
+        return _check_number(function(*operands))
+
+    for operand in operands:
+        if isinstance(operand, Array):
+            return _apply_elementwise(op, operands, length=len(operand))
+
     match op, operands:
-        case _, _ if function and all(map(_is_number, operands)):
-            if isinstance(op, ast.Pow) and abs(operands[1]) > 64:
-                raise OverflowError("the power is too large")
-            return _modest(function(*operands))
-        case _, _ if any(isinstance(each, Array) for each in operands):
-            length = next(len(each) for each in operands if isinstance(each, Array))
-            rows = [x if isinstance(x, list | tuple) else [x] * length for x in operands]
-            return Array(operate(op, *column) for column in zip(*rows, strict=True))
         case ast.Add(), (list() | tuple() | str() as left, right) if type(left) is type(right):
-            return bounded(operator.add(left, right))
-        case ast.Mult(), (list() | tuple() as items, int(n)) | (int(n), list() | tuple() as items):
-            bounded(range(len(items) * n))
-            return items * n
-    raise Unsettled
+            joined = operator.add(left, right)
+            check_item_count(joined)
+            return joined
+        case ast.Mult(), (list() | tuple() as items, int(times)):
+            return _repeat(items, times)
+        case ast.Mult(), (int(times), list() | tuple() as items):
+            return _repeat(items, times)
+    raise CannotCompute
 
 
-def compare(op: ast.AST, left: Value, right: Value) -> bool:
+def _apply_elementwise(
+    op: ast.operator | ast.unaryop, operands: tuple[Value, ...], length: int
+) -> Array:
+    """Apply an operator to arrays of this length. A lone number goes with every element."""
+    rows = []
+    for operand in operands:
+        if isinstance(operand, list | tuple):
+            rows.append(operand)
+        else:
+            rows.append([operand] * length)
+    return Array(apply_operator(op, *column) for column in zip(*rows, strict=True))
+
+
+def _repeat(items: list[Value] | tuple[Value, ...], times: int) -> Value:
+    check_item_count(range(len(items) * times))  # a range has a length, and takes no memory
+    return items * times
+
+
+def compare(op: ast.cmpop, left: Value, right: Value) -> bool:
+    """Compare a scalar with a scalar or with a container of scalars, or any value with None."""
+    comparison = _COMPARISONS[type(op)]
     if isinstance(op, ast.Is | ast.IsNot) and right is None:
-        return _COMPARISONS[type(op)](left, right)
-    items = right if isinstance(right, list | tuple | dict) else [right]
-    if not all(map(is_scalar, [left, *items])):
-        raise Unsettled
-    return _COMPARISONS[type(op)](left, right)
+        return comparison(left, right)
+
+    right_items = right if isinstance(right, list | tuple | dict) else [right]
+    if not is_scalar(left) or not all(map(is_scalar, right_items)):
+        raise CannotCompute
+    return comparison(left, right)
 
 
-def knows(path: str) -> bool:
-    return path in _OF_LISTS or path in _OF_NUMBERS or path in _ARRAYS
+def is_known_function(path: str) -> bool:
+    """Return whether `call_function` knows a dotted name, such as "math.floor"."""
+    return path in _CONTAINER_FUNCTIONS or path in _NUMBER_FUNCTIONS or path in _ARRAY_FUNCTIONS
 
 
-def call(path: str, *arguments: Value) -> Value:
-    flat = [x for each in arguments for x in (each if isinstance(each, list | tuple) else [each])]
-    if path in _OF_LISTS and all(isinstance(each, list | tuple | dict) for each in arguments):
-        return _OF_LISTS[path](*arguments)
-    if path in _OF_NUMBERS and all(map(_is_number, flat)):
-        return _OF_NUMBERS[path](*arguments)
-    if path in ("int", "float") and [type(each) for each in arguments] == [str]:
-        return _modest(_OF_NUMBERS[path](*arguments))
-    if path in _ARRAYS and flat and all(map(_is_number, flat)):
-        return Array(flat)
-    raise Unsettled
+def call_function(path: str, *arguments: Value) -> Value:
+    """Call a function by its dotted name, if its arguments are of the kind that is safe for it."""
+    are_containers = all(isinstance(argument, list | tuple | dict) for argument in arguments)
+    if path in _CONTAINER_FUNCTIONS and are_containers:
+        return _CONTAINER_FUNCTIONS[path](*arguments)
+
+    items: list[Value] = []
+    for argument in arguments:
+        items += as_sequence(argument)
+    are_numbers = all(map(_is_number, items))
+    if path in _NUMBER_FUNCTIONS and are_numbers:
+        return _NUMBER_FUNCTIONS[path](*arguments)
+    if path in _ARRAY_FUNCTIONS and items and are_numbers:
+        return Array(items)
+
+    is_one_string = len(arguments) == 1 and type(arguments[0]) is str
+    if path in ("int", "float") and is_one_string:
+        return _check_number(_NUMBER_FUNCTIONS[path](*arguments))
+    raise CannotCompute
 
 
-def bounded(items: Value) -> Value:
+def call_method(owner: Value, name: str, arguments: list[Value]) -> Value:
+    """Call a method of a list, a dict or an array, or the `split` of a string."""
+    if isinstance(owner, list):
+        return _call_list_method(owner, name, arguments)
+    if isinstance(owner, str) and name == "split":
+        parts = getattr(owner, name)(*arguments)
+        check_item_count(parts)
+        return parts
+    if isinstance(owner, Array) and name == "tolist":
+        return list(owner)
+    if isinstance(owner, dict) and name == "get":
+        return owner.get(check_key(arguments[0]), *arguments[1:])
+    if isinstance(owner, dict) and name in ("items", "keys", "values"):
+        return list(getattr(owner, name)())
+    raise CannotCompute
+
+
+def _call_list_method(items: list[Value], name: str, arguments: list[Value]) -> Value:
+    if name == "extend" and isinstance(arguments[0], Unknown):
+        name = "append"  # the unknown items stand as one item, so the rest of the list is kept
+    if name in _LIST_METHODS:
+        result = getattr(items, name)(*arguments)
+        check_item_count(items)
+        return result
+    # A transform is found by identity. To find a list, Python would compare all that is inside.
+    if name == "remove" and isinstance(arguments[0], CatalogCall):
+        items.remove(arguments[0])
+        return None
+    raise CannotCompute
+
+
+def check_key(key: Value) -> Value:
+    """Return an index or a dict's key if it is a scalar, or raise `CannotCompute`."""
+    if not is_scalar(key):
+        raise CannotCompute
+    return key
+
+
+def check_item_count(items: Sized) -> None:
+    """Raise an OverflowError if a list, a dict or a string is longer than the limit."""
     if len(items) > PASTE_ITEMS:
         raise OverflowError(f"this makes more than the limit of {PASTE_ITEMS:,} items")
-    return items
 
 
-def is_scalar(value: Value) -> bool:
-    return value is None or isinstance(value, int | float | str)
+def _list_range(numbers: range) -> list[int]:
+    check_item_count(numbers)
+    return list(numbers)
+
+
+def _limit_digits(digits: int | None) -> int | None:
+    if not digits:
+        return digits
+    return max(-_MAX_ROUNDED_DIGITS, digits)
 
 
 def _is_number(value: Value) -> bool:
-    return isinstance(value, int | float) and abs(value) <= _LARGEST
+    """Return whether a value is a bool, an int or a float that is small enough to compute with."""
+    return isinstance(value, int | float) and abs(value) <= _MAX_NUMBER
 
 
-def _modest(number: Value) -> Value:
-    if not _is_number(number):
+def _are_numbers(values: tuple[Value, ...]) -> TypeGuard[tuple[float, ...]]:
+    return all(map(_is_number, values))
+
+
+def _check_number(result: Value) -> Value:
+    if not _is_number(result):
         raise OverflowError("the number is too large")
-    return number
+    return result

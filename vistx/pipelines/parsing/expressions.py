@@ -1,389 +1,338 @@
-"""The value of an expression, as far as the text settles it."""
+"""This is the first of the interpreter's three parts. It finds the value of an expression."""
 
 import ast
-import re
-from collections.abc import Callable, Iterator, Mapping
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
+from typing import NamedTuple, NoReturn
 
 from vistx.errors import VistxError
-from vistx.limits import Limits
 from vistx.pipelines.parsing import arithmetic
-from vistx.pipelines.parsing.arithmetic import Unsettled, bounded, is_scalar
-from vistx.pipelines.parsing.names import CLASS_NAMES, Resolver, constant
-from vistx.pipelines.parsing.options import option_defaults, usual_truth
+from vistx.pipelines.parsing.arithmetic import CannotCompute, check_item_count, check_key
+from vistx.pipelines.parsing.conditions import Decisions
+from vistx.pipelines.parsing.names import find_constant
+from vistx.pipelines.parsing.script import Script
 from vistx.pipelines.parsing.values import (
-    OPAQUE,
-    Arguments,
-    Array,
+    SPREAD_KEY,
     CatalogCall,
-    Class,
-    Function,
     Scope,
+    ScriptClass,
+    ScriptFunction,
     Unknown,
     Value,
+    as_sequence,
     holds_steps,
-    leaves,
-    needs_of,
+    is_scalar,
 )
-from vistx.steps.catalog import CATALOG
 
-_LIST_METHODS = ("append", "insert", "extend", "pop", "copy", "reverse", "clear")
-_LONGEST_LOOP = 64
-_MAKERS = re.compile(r"(create|build|make|get)_\w*(transform|augmentation)s?(_\w+)?")
-_PIL_DATASETS = re.compile(r"(^|\.)datasets\.[A-Z]\w+$|(^|\.)ImageFolder$")
+# A longer loop is treated as one of unknown length. That saves the budget of work, and a pipeline
+# has no more steps than this anyway.
+_MAX_LOOP_ROUNDS = 64
 
 
-class Script:
-    """What all passes over one text share."""
+class LoopRounds(NamedTuple):
+    """These are the values that a loop's variable takes, one for each round.
 
-    def __init__(self, tree: ast.Module, values: Mapping[str, Value], limits: Limits) -> None:
-        self.tree, self.values, self.limits = tree, values, limits
-        self.resolver = Resolver(tree)
-        self.defaults = option_defaults(tree)
-        self.code = cache(ast.unparse)
-        self.nodes = cache(lambda node: list(ast.walk(node)))
-        self._operations = 0
+    A loop whose items are unknown or too many has one round, with a field as its item. Then
+    `is_complete` is False.
+    """
 
-    def spend(self, node: ast.AST, operations: int = 1) -> None:
-        self._operations += operations
-        if self._operations > self.limits.paste_operations:
-            raise VistxError(
-                f"line {getattr(node, 'lineno', 1)}: reading this takes more than the limit of "
-                f"{self.limits.paste_operations:,} operations; paste only the transforms"
-            )
+    items: list[Value]
+    is_complete: bool
 
 
-class Evaluator:
-    """One pass, in which each open condition goes one way. `Reader` adds the statements."""
+class ExpressionEvaluator(ABC):
+    """This class evaluates expressions, for one pass over a script.
 
-    def __init__(self, script: Script, forced: Mapping[str, bool]) -> None:
+    Expressions, calls and statements contain each other, so one object follows all three.
+    `CallEvaluator` extends this class with calls, and `Interpreter` extends that with statements.
+
+    Attributes:
+        script: What all passes share.
+        decisions: The way that each unknown condition goes in this pass.
+        functions: Every function and lambda that the pass has seen defined.
+    """
+
+    def __init__(self, script: Script, forced_decisions: Mapping[str, bool]) -> None:
         self.script = script
-        self.decisions = dict(forced)
-        self.calls: list[CatalogCall] = []
-        self.functions: list[Function] = []
+        self.decisions = Decisions(script, forced_decisions)
+        self.functions: list[ScriptFunction] = []
 
-    def run(self, function: Function, given: Arguments | None) -> Value:
-        raise NotImplementedError
+    @abstractmethod
+    def evaluate_call(self, node: ast.Call, scope: Scope) -> Value:
+        """Return the value of a call."""
 
+    @abstractmethod
     def assign(self, target: ast.expr, value: Value, scope: Scope) -> None:
-        raise NotImplementedError
+        """Bind a value to the left side of an assignment."""
 
-    def pass_on(self, value: Value, keyword: str, gives_pil: bool) -> None:
-        raise NotImplementedError
+    def evaluate(self, node: ast.expr, scope: Scope) -> Value:
+        """Return the value of an expression.
 
-    def field(self, name: str) -> Value:
-        return self.script.values.get(name, Unknown.named(name))
-
-    def value(self, node: ast.expr, scope: Scope) -> Value:
+        An error such as a division by zero is returned inside an Unknown, since it matters only
+        if a step uses the value.
+        """
         self.script.spend(node)
         try:
-            value = self._value(node, scope)
+            value = self._evaluate_by_kind(node, scope)
+        except VistxError:  # the budget of work is spent
+            raise
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            if isinstance(error, VistxError):
-                raise
-            return Unknown(self.script.code(node), (), problem=f"line {node.lineno}: {error}")
+            return Unknown(self.script.code(node), problem=f"line {node.lineno}: {error}")
         if isinstance(value, list | tuple | dict):
             self.script.spend(node, len(value))
         return value
 
-    def _value(self, node: ast.expr, scope: Scope) -> Value:
-        derive = partial(self._derived, node)
+    def _evaluate_by_kind(self, node: ast.expr, scope: Scope) -> Value:
         match node:
             case ast.Constant(value):
                 return value
             case ast.Name(name):
-                if name not in scope:
-                    unknown = Unknown(name, (name,), name)
-                    scope.maps[-1][name] = self.script.values.get(name, unknown)
-                return scope[name]
+                return self._look_up(name, scope)
             case ast.Attribute(owner, name):
-                return self._attribute(self.value(owner, scope), name, node)
-            case ast.Subscript(owner, ast.Slice(lower, upper, step)):
-                bounds = [each and self.value(each, scope) for each in (lower, upper, step)]
-                return derive(lambda x, *ends: x[slice(*ends)], self.value(owner, scope), *bounds)
+                return self.get_attribute(self.evaluate(owner, scope), name, node)
+            case ast.Subscript(owner, ast.Slice() as bounds):
+                return self._evaluate_slice(node, owner, bounds, scope)
             case ast.Subscript(owner, key):
-                return self._item(self.value(owner, scope), self.value(key, scope), node)
+                return self._get_item(self.evaluate(owner, scope), self.evaluate(key, scope), node)
             case ast.List(items) | ast.Set(items):
-                return self._items(items, scope)
+                return self.evaluate_items(items, scope)
             case ast.Tuple(items):
-                return tuple(self._items(items, scope))
+                return tuple(self.evaluate_items(items, scope))
             case ast.Dict(keys, items):
-                return self._dict(keys, items, scope)
+                return self.evaluate_dict(keys, items, scope)
             case ast.UnaryOp(ast.Not(), operand):
-                return derive(lambda x: not x, self.value(operand, scope))
+                return self.script.compute(node, operator.not_, self.evaluate(operand, scope))
             case ast.UnaryOp(op, operand):
-                return derive(partial(arithmetic.operate, op), self.value(operand, scope))
-            case ast.BinOp(left, op, right):
-                return self.operate(node, op, self.value(left, scope), self.value(right, scope))
+                apply = partial(arithmetic.apply_operator, op)
+                return self.script.compute(node, apply, self.evaluate(operand, scope))
+            case ast.BinOp(left, _, right):
+                left_value = self.evaluate(left, scope)
+                right_value = self.evaluate(right, scope)
+                return self._apply_binary_operator(node, left_value, right_value)
             case ast.Compare(left, [op], [right]):
-                sides = self.value(left, scope), self.value(right, scope)
-                return derive(partial(arithmetic.compare, op), *sides)
-            case ast.BoolOp(op, operands):
-                for operand in operands:
-                    result = self.value(operand, scope)
-                    if isinstance(result, Unknown) or bool(result) == isinstance(op, ast.Or):
-                        break
-                return result
-            case ast.IfExp(test, body, orelse):
-                if (truth := self.truth(test, scope, node)) is None:
-                    return self.field(self.script.code(node))
-                return self.value(body if truth else orelse, scope)
+                left_value = self.evaluate(left, scope)
+                right_value = self.evaluate(right, scope)
+                compare = partial(arithmetic.compare, op)
+                return self.script.compute(node, compare, left_value, right_value)
+            case ast.BoolOp():
+                return self._evaluate_and_or(node, scope)
+            case ast.IfExp(test, if_true, if_false):
+                holds = self.evaluate_condition(test, scope, branches=node)
+                if holds is None:
+                    return self.script.field_for(node)
+                return self.evaluate(if_true if holds else if_false, scope)
             case ast.ListComp(item, [loop]) | ast.GeneratorExp(item, [loop]):
-                return self._comprehension(node, loop, scope, lambda s: self.value(item, s))
+                make_item = partial(self.evaluate, item)
+                return self._evaluate_comprehension(node, loop, scope, make_item)
             case ast.DictComp(key, item, [loop]):
-                make = partial(self._dict, [key], [item])
-                pairs = self._comprehension(node, loop, scope, make)
-                return derive(lambda x: {k: v for d in x for k, v in d.items()}, pairs)
-            case ast.NamedExpr(target, inner):
-                self.assign(target, result := self.value(inner, scope), scope)
+                make_entry = partial(self.evaluate_dict, [key], [item])
+                entries = self._evaluate_comprehension(node, loop, scope, make_entry)
+                return self.script.compute(node, _merge_dicts, entries)
+            case ast.NamedExpr(target, source):
+                result = self.evaluate(source, scope)
+                self.assign(target, result, scope)
                 return result
             case ast.Lambda():
-                self.functions.append(Function(self.script.code(node), node, scope))
-                return self.functions[-1]
+                function = ScriptFunction(self.script.code(node), node, scope)
+                self.functions.append(function)
+                return function
             case ast.Call():
-                return self._call(node, scope)
-        for child in ast.iter_child_nodes(node):  # a pipeline may be anywhere
+                return self.evaluate_call(node, scope)
+
+        # Any other expression is unknown. Its parts are still evaluated, as they may make steps.
+        for child in ast.iter_child_nodes(node):
             if isinstance(child, ast.expr):
-                self.value(child, scope)
-        return self.field(self.script.code(node))
+                self.evaluate(child, scope)
+        return self.script.field_for(node)
 
-    def operate(self, node: ast.AST, op: ast.operator, left: Value, right: Value) -> Value:
-        if isinstance(op, ast.Add) and holds_steps([left, right]):
-            # Steps from elsewhere stand as one step, so that the rest of the list is not lost.
-            left, right = ([each] if isinstance(each, Unknown) else each for each in (left, right))
-        return self._derived(node, partial(arithmetic.operate, op), left, right)
+    # Names, attributes and items
 
-    def _derived(self, node: ast.AST, function: Callable[..., Value], *operands: Value) -> Value:
-        try:
-            if not any(isinstance(each, Unknown) for each in operands):
-                return function(*operands)
-        except Unsettled:
-            pass
-        code = self.script.code(node)
-        problems = (leaf.problem for leaf in leaves(operands) if isinstance(leaf, Unknown))
-        if problem := next(filter(None, problems), ""):
-            return Unknown(code, (), problem=problem)
-        return Unknown(code, needs) if (needs := needs_of(operands)) else self.field(code)
+    def _look_up(self, name: str, scope: Scope) -> Value:
+        if name not in scope:
+            # An undefined name may be a module whose import was not pasted, so it gets a path. It
+            # is stored as a global, so that attributes which are assigned to it are kept.
+            unknown = Unknown(name, needs=(name,), path=name)
+            scope.maps[-1][name] = self.script.values.get(name, unknown)
+        return scope[name]
 
-    def truth(self, test: ast.expr, scope: Scope, branches: ast.AST) -> bool | None:
-        """An open condition is decided if its branches bear on a pipeline, and else is None."""
-        match test:
-            case ast.UnaryOp(ast.Not(), operand):
-                inner = self.truth(operand, scope, branches)
-                return None if inner is None else not inner
-            case ast.BoolOp(op, operands):
-                for operand in operands:
-                    truth = self.truth(operand, scope, branches)
-                    if truth is not isinstance(op, ast.And):
-                        break
-                return truth
-        if not isinstance(value := self.value(test, scope), Unknown):
-            return bool(value)
-        if value.code not in self.decisions and self.bears_on_steps(branches, scope):
-            # Once mode == "train" holds, mode == "val" cannot.
-            subject, equals, _ = value.code.partition(" == ")
-            rivals = (x for text, x in self.decisions.items() if text.startswith(subject + equals))
-            if equals and any(rivals):
-                return False
-            self.decisions[value.code] = usual_truth(value.code, self.script.defaults)
-        return self.decisions.get(value.code)
+    def get_attribute(self, owner: Value, name: str, node: ast.AST) -> Value:
+        """Return the value of `owner.name`, where `node` is that expression."""
+        if isinstance(owner, CatalogCall) and name == "transforms":
+            return owner.inner
 
-    def bears_on_steps(self, node: ast.AST, scope: Scope, *, follow: bool = True) -> bool:
-        nodes = self.script.nodes(node)
-        self.script.spend(node, len(nodes) // 8)
-        for each in nodes:
-            match each:
-                case ast.Call(ast.Name(name) | ast.Attribute(attr=name)) if _may_make_steps(name):
-                    return True
-                case ast.Call(ast.Attribute(attr="append" | "insert"), [*_, ast.Call(call)]):
-                    if self.script.code(call).rpartition(".")[2][:1].isupper():
-                        return True
-                case ast.Name(name, ast.Load()) if follow:
-                    value: Value = scope.get(name)
-                    is_imported = isinstance(value, Unknown) and value.is_imported
-                    if isinstance(value, list | tuple | dict):
-                        self.script.spend(node, len(value))
-                    if isinstance(value, Function):
-                        if self.bears_on_steps(value.node, scope, follow=False):
-                            return True
-                    elif holds_steps(value) or (is_imported and self.script.resolver.entry(value)):
-                        return True
-        return False
+        if isinstance(owner, Unknown | ScriptClass) and name in owner.attributes:
+            attribute = owner.attributes[name]
+            if isinstance(attribute, ScriptFunction):
+                return replace(attribute, owner=owner)  # a bound method
+            return attribute
 
-    def _attribute(self, owner: Value, name: str, node: ast.AST) -> Value:
-        match owner:
-            case CatalogCall() if name == "transforms":
-                return owner.inner
-            case Unknown(attributes=known) | Class(attributes=known) if name in known:
-                found = known[name]
-                return replace(found, owner=owner) if isinstance(found, Function) else found
-            case Unknown(needs=[need], path=path):
-                if path and (value := constant(f"{path}.{name}")) is not None:
-                    return value
-                if isinstance(found := self.field(f"{need}.{name}"), Unknown) and path:
-                    found.path, found.is_imported = f"{path}.{name}", owner.is_imported
-                return found
-        return self.field(self.script.code(node))
+        if isinstance(owner, Unknown) and len(owner.needs) == 1:
+            return self._get_attribute_of_field(owner, name)
+        return self.script.field_for(node)
 
-    def _item(self, owner: Value, key: Value, node: ast.AST) -> Value:
+    def _get_attribute_of_field(self, owner: Unknown, name: str) -> Value:
+        """Return a constant such as `torch.float32`, or a longer field such as "args.size"."""
+        attribute = self.script.field(f"{owner.needs[0]}.{name}")
+        if not owner.path:
+            return attribute
+
+        path = f"{owner.path}.{name}"
+        constant = find_constant(path)
+        if constant is not None:
+            return constant
+        if isinstance(attribute, Unknown):
+            attribute.path = path
+            attribute.is_imported = owner.is_imported
+        return attribute
+
+    def _get_item(self, owner: Value, key: Value, node: ast.AST) -> Value:
+        """Return the value of `owner[key]`, where `node` is that expression."""
         if isinstance(owner, Unknown) and len(owner.needs) == 1 and is_scalar(key):
-            if owner.code == owner.needs[0] and not isinstance(key, str):
-                return Unknown(self.script.code(node), owner.needs)  # size[0] asks for size
-            return self.field(f"{owner.needs[0]}[{key!r}]")
-        return self._derived(node, lambda items, at: items[_key(at)], owner, key)
+            # `size[0]` needs all of "size", while `config["size"]` is a field of its own.
+            field_name = owner.needs[0]
+            if owner.code == field_name and not isinstance(key, str):
+                return Unknown(self.script.code(node), owner.needs)
+            return self.script.field(f"{field_name}[{key!r}]")
+        return self.script.compute(node, lambda items, index: items[check_key(index)], owner, key)
 
-    def _items(self, nodes: list[ast.expr], scope: Scope) -> list[Value]:
+    def _evaluate_slice(
+        self, node: ast.AST, owner: ast.expr, bounds: ast.Slice, scope: Scope
+    ) -> Value:
+        bound_values: list[Value] = []
+        for bound in (bounds.lower, bounds.upper, bounds.step):
+            if bound is None:
+                bound_values.append(None)
+            else:
+                bound_values.append(self.evaluate(bound, scope))
+        sequence = self.evaluate(owner, scope)
+        return self.script.compute(node, _take_slice, sequence, *bound_values)
+
+    # Lists, dicts and loops
+
+    def evaluate_items(self, nodes: list[ast.expr], scope: Scope) -> list[Value]:
+        """Return the items of a list, or a call's positional arguments, with each `*` unpacked."""
         items: list[Value] = []
         for node in nodes:
-            is_starred = isinstance(node, ast.Starred)
-            value = self.value(node.value if isinstance(node, ast.Starred) else node, scope)
-            items += value if is_starred and isinstance(value, list | tuple) else [value]
-            bounded(items)
-        return items
-
-    def _dict(self, keys: list[Value], nodes: list[ast.expr], scope: Scope) -> dict[Value, Value]:
-        """What is spread into it from elsewhere is kept under the key `...`."""
-        items: dict[Value, Value] = {}
-        for key, node in zip(keys, nodes, strict=True):
-            value = self.value(node, scope)
-            if key is None:
-                items |= value if isinstance(value, dict) else {...: value}
+            if isinstance(node, ast.Starred):
+                items += as_sequence(self.evaluate(node.value, scope))
             else:
-                name = self.value(key, scope)
-                items[name if is_scalar(name) else self.script.code(key)] = value
-        return bounded(items)
-
-    def rounds(self, target: ast.expr, items: Value, scope: Scope) -> Iterator[bool]:
-        """Binds `target` for each round of a loop. An open or long one has one, and gives False."""
-        is_settled = isinstance(items, list | tuple | dict) and len(items) <= _LONGEST_LOOP
-        for item in list(items) if is_settled else [self.field(self.script.code(target))]:
-            self.assign(target, item, scope)
-            yield is_settled
-
-    def _comprehension(
-        self, node: ast.AST, loop: ast.comprehension, scope: Scope, make: Callable[[Scope], Value]
-    ) -> Value:
-        inner, items, source = scope.new_child(), [], self.value(loop.iter, scope)
-        for is_settled in self.rounds(loop.target, source, inner):
-            truths = [self.truth(test, inner, node) for test in loop.ifs]
-            items += [make(inner)] if False not in truths else []
-            if not is_settled or None in truths:
-                return self._derived(node, _unsettled, source)
+                items.append(self.evaluate(node, scope))
+            check_item_count(items)
         return items
 
-    def _call(self, node: ast.Call, scope: Scope) -> Value:
-        owner = None
-        if isinstance(node.func, ast.Attribute):
-            owner = self.value(node.func.value, scope)
-            function = self._attribute(owner, node.func.attr, node.func)
-        else:
-            function = self.value(node.func, scope)
-        name = self.script.code(node.func).rpartition(".")[2]
-        positional = self._items(node.args, scope)
-        names = [each.arg and ast.Constant(each.arg) for each in node.keywords]
-        keywords = self._dict(names, [each.value for each in node.keywords], scope)
+    def evaluate_dict(
+        self, key_nodes: Sequence[ast.expr | None], value_nodes: list[ast.expr], scope: Scope
+    ) -> dict[Value, Value]:
+        """Return the entries of a dict, or a call's keywords. A key node of None means `**`."""
+        entries: dict[Value, Value] = {}
+        for key_node, value_node in zip(key_nodes, value_nodes, strict=True):
+            value = self.evaluate(value_node, scope)
+            if key_node is not None:
+                key = self.evaluate(key_node, scope)
+                if not is_scalar(key):
+                    key = self.script.code(key_node)  # such as "tv_tensors.Mask"
+                entries[key] = value
+            elif isinstance(value, dict):
+                entries.update(value)
+            else:
+                entries[SPREAD_KEY] = value
+        check_item_count(entries)
+        return entries
 
-        if isinstance(owner, dict) and name == "update":
-            for given in (*positional, keywords):
-                is_open = not isinstance(given, dict) or ... in given
-                where = self.script.code(node.func).removesuffix(".update")
-                owner |= {k: self.field(f"{where}[{k!r}]") for k in owner} if is_open else given
-            bounded(owner)
-            return None
-        if isinstance(owner, list | tuple | dict) or (name == "split" and self._is_text(owner)):
-            return self._derived(node, lambda x, _: _method(x, name, positional), owner, positional)
-        if call := self._step(function, name, node, arguments := Arguments(positional, keywords)):
-            self.calls.append(call)
-            return call
-        if isinstance(function, CatalogCall):
-            function.is_called = True
-        result = self.field(self.script.code(node))
-        path = function.path if isinstance(function, Unknown) else ""
-        if isinstance(function, Class) and isinstance(result, Unknown):
-            self.construct(function, result, arguments)
-        elif isinstance(function, Function):
-            returned = self.run(function, arguments)
-            # A function that makes a step of the user's own is best shown by its call.
-            result = result if isinstance(returned, Function) or returned is None else returned
-        elif path in ("dict", "collections.OrderedDict") and not positional:
-            result = keywords
-        elif path == "map" and len(positional) == 2:
-            each = partial(arithmetic.call, getattr(positional[0], "path", ""))
-            result = self._derived(node, lambda items: list(map(each, items)), positional[1])
-        elif arithmetic.knows(path):
-            result = self._derived(node, partial(arithmetic.call, path), *positional)
-        if isinstance(result, Unknown):
-            gives_pil = bool(_PIL_DATASETS.search(path)) and "loader" not in keywords
-            self.pass_on(positional, "", gives_pil)
-            for keyword, value in keywords.items():
-                self.pass_on(value, str(keyword), gives_pil)
-        return result
+    def loop_rounds(self, target: ast.expr, iterable: Value) -> LoopRounds:
+        """Return the rounds of the loop `for target in iterable`."""
+        if isinstance(iterable, list | tuple | dict) and len(iterable) <= _MAX_LOOP_ROUNDS:
+            return LoopRounds(list(iterable), is_complete=True)
+        return LoopRounds([self.script.field_for(target)], is_complete=False)
 
-    def _is_text(self, value: Value) -> bool:
-        """Return whether a value is a string, or an option whose default is one."""
+    def _evaluate_comprehension(
+        self,
+        node: ast.AST,
+        loop: ast.comprehension,
+        scope: Scope,
+        make_item: Callable[[Scope], Value],
+    ) -> Value:
+        """Return the list of what `make_item` gives in each round, or an Unknown."""
+        loop_scope = scope.new_child()
+        iterable = self.evaluate(loop.iter, scope)
+        rounds = self.loop_rounds(loop.target, iterable)
+
+        items = []
+        for loop_item in rounds.items:
+            self.assign(loop.target, loop_item, loop_scope)
+            filters = [self.evaluate_condition(test, loop_scope, node) for test in loop.ifs]
+            # The item is evaluated even if the result is unknown, since it may make steps.
+            if False not in filters:
+                items.append(make_item(loop_scope))
+            if not rounds.is_complete or None in filters:
+                return self.script.compute(node, _refuse_to_compute, iterable)
+        return items
+
+    # Operators and conditions
+
+    def _apply_binary_operator(self, node: ast.BinOp, left: Value, right: Value) -> Value:
+        if isinstance(node.op, ast.Add) and holds_steps([left, right]):
+            # Steps from elsewhere stand as one step, so that the rest of the list is not lost.
+            if isinstance(left, Unknown):
+                left = [left]
+            if isinstance(right, Unknown):
+                right = [right]
+        return self.script.compute(node, partial(arithmetic.apply_operator, node.op), left, right)
+
+    def _evaluate_and_or(self, node: ast.BoolOp, scope: Scope) -> Value:
+        """Return the operand at which `and` or `or` stops, or the first unknown operand."""
+        stops_at = isinstance(node.op, ast.Or)  # `or` stops at True, and `and` at False
+        for operand in node.values:
+            value = self.evaluate(operand, scope)
+            if isinstance(value, Unknown) or bool(value) == stops_at:
+                break
+        return value
+
+    def evaluate_condition(self, test: ast.expr, scope: Scope, branches: ast.AST) -> bool | None:
+        """Return whether a condition holds in this pass, or None if it is unknown and undecided.
+
+        The operands of `not`, `and` and `or` are decided one by one, so that `if train` and
+        `if not train` agree.
+
+        Args:
+            test: The condition.
+            scope: The variables in view.
+            branches: The whole statement or expression that the condition controls.
+        """
+        match test:
+            case ast.UnaryOp(ast.Not(), operand):
+                holds = self.evaluate_condition(operand, scope, branches)
+                if holds is None:
+                    return None
+                return not holds
+            case ast.BoolOp(op, operands):
+                stops_at = isinstance(op, ast.Or)
+                for operand in operands:
+                    holds = self.evaluate_condition(operand, scope, branches)
+                    if holds is None or holds == stops_at:
+                        break
+                return holds
+
+        value = self.evaluate(test, scope)
         if isinstance(value, Unknown):
-            default = self.script.defaults.get(value.code.rpartition(".")[2])
-            value = getattr(default, "value", None)
-        return isinstance(value, str)
-
-    def _step(
-        self, function: Value, name: str, node: ast.Call, given: Arguments
-    ) -> CatalogCall | None:
-        positional, keywords = given
-        if isinstance(function, Unknown) and (entry := self.script.resolver.entry(function)):
-            return CatalogCall(entry, node, positional, keywords)
-        if name == "Sequential" and holds_steps(positional):
-            return CatalogCall(CATALOG["v2.Compose"], node, [positional], {})
-        if name == "Compose" and positional and isinstance(positional[0], list):  # anyone's
-            return CatalogCall(CATALOG["v2.Compose"], node, positional[:1], {})
-        is_foreign = isinstance(function, Unknown) and _MAKERS.fullmatch(name)
-        is_own_compose = "Compose" in name and positional and isinstance(positional[0], list)
-        is_of_weights = name == "transforms" and not positional and isinstance(function, Unknown)
-        if is_foreign or is_own_compose or is_of_weights:  # a pipeline that only running shows
-            opaque = Unknown(self.script.code(node), (), note=OPAQUE)
-            return CatalogCall(CATALOG["v2.Compose"], node, [[opaque]], {})
-        return None
-
-    def construct(self, cls: Class, instance: Unknown, given: Arguments | None) -> None:
-        cls.instance = cls.instance or instance
-        init = cls.attributes.get("__init__")
-        if isinstance(init, Function):
-            instance.attributes |= cls.attributes
-            self.run(replace(init, owner=instance), given)
-        elif not (given and given.positional):  # as a dataclass does
-            instance.attributes |= cls.attributes | (given.keywords if given else {})
+            return self.decisions.decide(value.code, branches, scope)
+        return bool(value)
 
 
-def _may_make_steps(name: str) -> bool:
-    return name in CLASS_NAMES or "Compose" in name or bool(_MAKERS.fullmatch(name))
+def _take_slice(items: Sequence[Value], *bounds: int | None) -> Value:
+    return items[slice(*bounds)]
 
 
-def _method(owner: Value, name: str, arguments: list[Value]) -> Value:
-    if isinstance(owner, list) and name == "extend" and isinstance(arguments[0], Unknown):
-        name = "append"
-    if isinstance(owner, list) and name in _LIST_METHODS:
-        result = getattr(owner, name)(*arguments)
-        bounded(owner)
-        return result
-    if isinstance(owner, list) and name == "remove":
-        return owner.remove(arguments[0]) if isinstance(arguments[0], CatalogCall) else _unsettled()
-    if isinstance(owner, str):
-        return bounded(owner.split(*arguments))
-    if isinstance(owner, Array) and name == "tolist":
-        return list(owner)
-    if isinstance(owner, dict) and name == "get":
-        return owner.get(_key(arguments[0]), *arguments[1:])
-    if isinstance(owner, dict) and name in ("items", "keys", "values"):
-        return list(getattr(owner, name)())
-    raise Unsettled
+def _merge_dicts(dicts: Iterable[dict[Value, Value]]) -> dict[Value, Value]:
+    merged: dict[Value, Value] = {}
+    for entries in dicts:
+        merged.update(entries.items())
+    return merged
 
 
-def _key(key: Value) -> Value:
-    if not is_scalar(key):
-        raise Unsettled
-    return key
-
-
-def _unsettled(*_: Value) -> Value:
-    raise Unsettled
+def _refuse_to_compute(operand: Value) -> NoReturn:
+    """Make `Script.compute` return an Unknown with the needs of this operand."""
+    raise CannotCompute

@@ -1,58 +1,73 @@
-"""What a script's command-line options are when none is given."""
+"""This module finds what a script's argparse options are when none is given on the command line.
+
+The defaults only suggest values for fields, and say which branch of an `if` is the usual one. They
+are never taken as a step's arguments, since the user may well run the script with other values.
+"""
 
 import ast
 import re
 from contextlib import suppress
 
-from vistx.pipelines.parsing.arithmetic import is_scalar
+from vistx.pipelines.parsing.values import is_scalar
 
-_FLAG_DEFAULTS = {"store_true": False, "store_false": True}
+_DEFAULTS_OF_FLAGS = {"store_true": False, "store_false": True}
 _NUMBER_TYPES = {"int": int, "float": float}
-_FAKE_DATA_SWITCH = re.compile(r"(?<![a-z])(dummy|fake|synthetic)(?![a-z])", re.IGNORECASE)
+_FAKE_DATA_WORD = re.compile(r"(?<![a-z])(dummy|fake|synthetic)(?![a-z])", re.IGNORECASE)
 
 
 def option_defaults(tree: ast.Module) -> dict[str, ast.expr]:
-    """Return the default of each of argparse's options, by its name, such as "size"."""
+    """Return the default of each option by its name, such as "crop_size" for `--crop-size`."""
     defaults = {}
     for node in ast.walk(tree):
         match node:
-            case ast.Call(ast.Attribute(attr="add_argument"), flags, keywords):
-                settings = {each.arg: each.value for each in keywords}
-                words = [str(each.value) for each in flags if isinstance(each, ast.Constant)]
-                default = _default(settings)
-                if words and default:
-                    name = max(words, key=len).lstrip("-").replace("-", "_")
-                    defaults[getattr(settings.get("dest"), "value", name)] = default
+            case ast.Call(ast.Attribute(attr="add_argument"), flag_nodes, keywords):
+                settings = {keyword.arg: keyword.value for keyword in keywords}
+                flags = [str(flag.value) for flag in flag_nodes if isinstance(flag, ast.Constant)]
+                default = _default_of(settings)
+                if flags and default:
+                    name_from_flag = max(flags, key=len).lstrip("-").replace("-", "_")
+                    name = getattr(settings.get("dest"), "value", name_from_flag)
+                    defaults[name] = default
     return defaults
 
 
-def usual_truth(condition: str, defaults: dict[str, ast.expr]) -> bool:
-    """Return whether a condition holds when no option is given. If that is unknown, it does."""
-    subject, equals, wanted = condition.partition(" == ")
-    default = defaults.get(subject.rpartition(".")[2]) if "." in subject else None
+def _default_of(settings: dict[str | None, ast.expr]) -> ast.expr | None:
+    """Return an option's default, from the keyword arguments of its `add_argument`."""
+    default = settings.get("default")
+    action = getattr(settings.get("action"), "value", None)
+    if default is None and action in _DEFAULTS_OF_FLAGS:
+        return ast.Constant(_DEFAULTS_OF_FLAGS[action])
+
+    # argparse converts a default that is a string as it converts the command line.
+    type_name = getattr(settings.get("type"), "id", "")
+    if isinstance(default, ast.Constant) and isinstance(default.value, str):
+        with suppress(ValueError, SyntaxError):
+            if type_name == "eval":
+                return ast.parse(default.value, mode="eval").body
+            if type_name in _NUMBER_TYPES:
+                return ast.Constant(_NUMBER_TYPES[type_name](default.value))
+    return default
+
+
+def is_true_by_default(condition: str, defaults: dict[str, ast.expr]) -> bool:
+    """Return whether a condition such as `args.flip` or `args.mode == 'a'` holds by default.
+
+    If the defaults do not tell, the condition is taken to hold, unless it asks for fake data.
+    """
+    subject, equals, compared_code = condition.partition(" == ")
+    default = None
+    if "." in subject:
+        option_name = subject.rpartition(".")[2]
+        default = defaults.get(option_name)
+
     if not isinstance(default, ast.Constant) or not is_scalar(default.value):
         return not asks_for_fake_data(condition)
     if equals:
-        return ast.unparse(default) == wanted
+        return ast.unparse(default) == compared_code
     return bool(default.value)
 
 
 def asks_for_fake_data(condition: str) -> bool:
     """Return whether a condition is one such as `args.dummy` or `args.dataset == 'fake'`."""
-    return bool(_FAKE_DATA_SWITCH.search(condition)) and not re.search("!=| not ", condition)
-
-
-def _default(settings: dict[str | None, ast.expr]) -> ast.expr | None:
-    default = settings.get("default")
-    action = getattr(settings.get("action"), "value", None)
-    if default is None and action in _FLAG_DEFAULTS:
-        return ast.Constant(_FLAG_DEFAULTS[action])
-
-    # argparse reads a default that is text as it reads the command line.
-    kind = getattr(settings.get("type"), "id", "")
-    if isinstance(default, ast.Constant) and isinstance(default.value, str):
-        with suppress(KeyError, ValueError, SyntaxError):
-            if kind == "eval":
-                return ast.parse(default.value, mode="eval").body
-            return ast.Constant(_NUMBER_TYPES[kind](default.value))
-    return default
+    is_negated = "!=" in condition or " not " in condition
+    return bool(_FAKE_DATA_WORD.search(condition)) and not is_negated

@@ -1,183 +1,249 @@
-"""Every pipeline of a script, each under a name of its own."""
+"""This module finds every pipeline of a script, and gives each a name of its own.
+
+The interpreter passes over the script several times. In the first pass, each unknown condition goes
+its usual way. Each later pass *flips* one more condition than the pass that came across it. No
+condition is flipped twice, so three independent conditions take four passes and not eight.
+"""
 
 import ast
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from vistx.errors import VistxError
 from vistx.limits import LOCAL, PASTE_DEPTH, Limits
-from vistx.pipelines.parsing.expressions import Script
+from vistx.pipelines.parsing.loading import ImageLoading
 from vistx.pipelines.parsing.options import asks_for_fake_data, option_defaults
-from vistx.pipelines.parsing.roles import Loading, input_of, keeps_class_ids, purpose_by_name
-from vistx.pipelines.parsing.statements import UNNAMED, Reader
-from vistx.pipelines.parsing.steps import StepMaker
+from vistx.pipelines.parsing.roles import with_role
+from vistx.pipelines.parsing.script import Script
+from vistx.pipelines.parsing.statements import Interpreter
+from vistx.pipelines.parsing.steps import PipelineBuilder
 from vistx.pipelines.parsing.text import syntax_tree
-from vistx.pipelines.parsing.values import OPAQUE, CatalogCall, holds_steps, leaves
+from vistx.pipelines.parsing.transforms import PipelineCandidate, TransformLog
+from vistx.pipelines.parsing.values import OPAQUE_NOTE
 from vistx.pipelines.pipeline import Pipeline
-from vistx.pipelines.step import CustomStep
+from vistx.pipelines.step import MAX_CODE_LENGTH, CustomStep
 
-_MOST_PASSES = 32
-_MOST_PIPELINES = 200
+# Conditions that would take more passes are not flipped, since each pass reads the whole script.
+_MAX_PASSES = 32
+# A text with more pipelines is refused. Naming compares each pipeline with every other.
+_MAX_PIPELINES = 200
+# Building a pipeline constructs each of its transforms, so it counts as this many operations.
+_OPERATIONS_PER_PIPELINE = 200
+# Only this much of a field's text is parsed as a literal, which bounds the parser's work.
+_MAX_LITERAL_LENGTH = 1000
 
 
-class _Found(NamedTuple):
+class _FinishedPass(NamedTuple):
+    """This is the result of one pass of the interpreter.
+
+    Attributes:
+        transforms: The transforms that the pass has seen.
+        decisions: Whether each unknown condition held in it, by the condition's code.
+        flipped_condition: The condition that the pass was made to flip, or "" for the first pass.
+    """
+
+    transforms: TransformLog
+    decisions: dict[str, bool]
+    flipped_condition: str
+
+
+class _FoundPipeline(NamedTuple):
+    """This is a pipeline with the script's name for it, which other pipelines may share.
+
+    `decisions` and `flipped_condition` are those of the first pass that gave the pipeline.
+    """
+
     name: str
     pipeline: Pipeline
     line: int
     decisions: dict[str, bool]
-    turned: str  # the condition that its pass was made to try the other way; empty for the first
+    flipped_condition: str
 
 
-def parse_python(text: str, values: Mapping[str, Any] | None = None) -> dict[str, Pipeline]:
+def parse_python(text: str, values: Mapping[str, object] | None = None) -> dict[str, Pipeline]:
     """Find the pipelines of a snippet or a script. The text is read, and never run.
 
     Args:
-        text: Python code. An `if` that it does not decide gives a pipeline each way.
-        values: For what it leaves open, such as {"args.size": 224}.
+        text: Python code. If it chooses steps with an `if` whose value vistx cannot tell, there is
+            one pipeline for each branch.
+        values: The values of names that the text leaves open, such as {"args.size": 224}.
 
     Returns:
-        The pipelines by name. Each lists what it still lacks in `.fields`.
+        The pipelines by name. Each lists the names that it still needs in `.fields`.
     """
-    every = read_pipelines(text, values or {}, LOCAL)
-    read = {name: each for name, each in every.items() if not _is_opaque(each)} or every
-    for name in (name for name in every if name not in read):
-        warnings.warn(f"{name} is left out: it is unused, or only running shows it", stacklevel=2)
-    return read
+    pipelines = read_pipelines(text, values or {}, LOCAL)
+    readable = {name: pipeline for name, pipeline in pipelines.items() if _is_readable(pipeline)}
+    if not readable:
+        return pipelines
+
+    for name in pipelines:
+        if name not in readable:
+            message = f"{name} is left out: it is unused, or only running shows it"
+            warnings.warn(message, stacklevel=2)
+    return readable
 
 
-def _is_opaque(pipeline: Pipeline) -> bool:
-    notes = [step.note for step in pipeline.steps if isinstance(step, CustomStep)]
-    return pipeline.purpose == "unused" or (len(pipeline.steps) == 1 and notes == [OPAQUE])
+def _is_readable(pipeline: Pipeline) -> bool:
+    """Return False for a pipeline that the script never reaches, or that only running shows."""
+    match pipeline.steps:
+        case [CustomStep(note=note)] if note == OPAQUE_NOTE:
+            return False
+    return pipeline.purpose != "unused"
 
 
 def read_pipelines(text: str, values: Mapping[str, object], limits: Limits) -> dict[str, Pipeline]:
+    """Return every pipeline of a text by name, also those that `parse_python` leaves out."""
     script = Script(syntax_tree(text, limits), dict(values), limits)
-    found: dict[tuple[str, Pipeline], _Found] = {}
-    errors: list[VistxError] = []
-    sound, reached, loading = 0, set[ast.AST](), Loading(script)
+    collector = _PipelineCollector(script)
     try:
-        for reader, turned in _passes(script):
-            reached.update(call.node for call in reader.calls)
-            inside = {id(leaf) for call in reader.calls for leaf in leaves(call.inner)}
-            for name, value, line in _candidates(reader, inside):
-                script.spend(script.tree, 200)
-                try:
-                    pipeline, sound = StepMaker(script, line).pipeline(value), sound + 1
-                except VistxError as error:
-                    errors.append(error)
-                    pipeline = StepMaker(script, line, is_lenient=True).pipeline(value)
-                pipeline = _with_role(pipeline, name, value, id(value) in inside, loading)
-                if any(holds and asks_for_fake_data(x) for x, holds in reader.decisions.items()):
-                    pipeline = replace(pipeline, purpose="fake data")
-                one = _Found(name, pipeline, line, reader.decisions, turned)
-                found.setdefault((name, pipeline), one)
+        for finished_pass in _run_passes(script):
+            collector.add_pass(finished_pass)
     except RecursionError as error:
         raise VistxError(f"the code is nested more than {PASTE_DEPTH} deep") from error
-    if errors and not sound:  # else one bad step would cost the text's other pipelines
-        raise errors[0]
-    if not found:
-        raise VistxError("found no known transform in this code; paste a part with a Compose")
-    if len(found) > _MOST_PIPELINES:
-        raise VistxError(f"the code has more than {_MOST_PIPELINES} pipelines; paste a part of it")
-    return _named([*found.values(), *_unreached(script, reached)])
+    return _with_unique_names(collector.finish())
 
 
-def _with_role(
-    pipeline: Pipeline, name: str, value: object, is_inside: bool, loading: Loading
-) -> Pipeline:
-    """Return the pipeline with what it takes and what it is for."""
-    call = value if isinstance(value, CatalogCall) else None
-    gets_pil = bool(call and call.gets_pil)
-    is_passed = bool(call and call.is_passed) or gets_pil
-    keyword = call.keyword if call else ""
-    pipeline = replace(
-        pipeline, loader_handles=loading.handled(has_default_loader=gets_pil), is_used=is_passed
-    )
-    if gets_pil and keyword == "transform":
+def _run_passes(script: Script) -> Iterator[_FinishedPass]:
+    """Yield the first pass, and then one pass for each condition that a pass has decided."""
+    # The decisions to force on each pass, by the condition that the pass flips.
+    forced_by_flip: dict[str, dict[str, bool]] = {"": {}}
+    queue = [""]
+    for flipped_condition in queue:  # the queue grows as passes come across conditions
+        forced = forced_by_flip[flipped_condition]
+        interpreter = Interpreter(script, forced)
+        interpreter.follow_script()
+        decisions = interpreter.decisions.truths
+        yield _FinishedPass(interpreter.transforms, decisions, flipped_condition)
+
+        for condition, holds in decisions.items():
+            if condition not in forced_by_flip and len(queue) < _MAX_PASSES:
+                forced_by_flip[condition] = forced | {condition: not holds}
+                queue.append(condition)
+
+
+class _PipelineCollector:
+    """A collector builds the pipelines of each pass, and keeps each distinct pipeline once."""
+
+    def __init__(self, script: Script) -> None:
+        self._script = script
+        self._loading = ImageLoading(script)
+        self._found: dict[tuple[str, Pipeline], _FoundPipeline] = {}
+        self._reached_calls: set[ast.AST] = set()
+        self._errors: list[VistxError] = []
+        self._has_valid_pipeline = False
+
+    def add_pass(self, finished_pass: _FinishedPass) -> None:
+        """Add the pipelines of one pass."""
+        transforms, decisions, flipped_condition = finished_pass
+        self._reached_calls.update(call.node for call in transforms.calls)
+        true_conditions = [condition for condition, holds in decisions.items() if holds]
+        is_for_fake_data = any(map(asks_for_fake_data, true_conditions))
+
+        for candidate in transforms.candidates():
+            pipeline = with_role(self._build(candidate), candidate, self._loading)
+            if is_for_fake_data:
+                pipeline = replace(pipeline, purpose="fake data")
+            found = _FoundPipeline(
+                candidate.name, pipeline, candidate.line, decisions, flipped_condition
+            )
+            self._found.setdefault((candidate.name, pipeline), found)
+
+    def _build(self, candidate: PipelineCandidate) -> Pipeline:
+        """Build a pipeline. If a step is bad, keep the error, and build with that step as text."""
+        self._script.spend(self._script.tree, _OPERATIONS_PER_PIPELINE)
+        try:
+            pipeline = PipelineBuilder(self._script, candidate.line).build(candidate.value)
+        except VistxError as error:
+            self._errors.append(error)
+            lenient_builder = PipelineBuilder(self._script, candidate.line, is_lenient=True)
+            return lenient_builder.build(candidate.value)
+        self._has_valid_pipeline = True
         return pipeline
-    if gets_pil and not keyword:
-        return replace(pipeline, purpose=purpose_by_name(name))
 
-    kind = input_of(pipeline, loading)
-    purposes = [purpose_by_name(name), purpose_by_name(keyword)]
-    if is_inside and call and not (is_passed or call.is_called):
-        purposes.append("part")
-    if kind is None and (not is_passed or loading.makes_tensors):
-        purposes.append("floats")
-    if not is_passed and keeps_class_ids(pipeline, name):
-        purposes.append("labels")
-    purpose = next((each for each in purposes if each != "images"), "images")
-    return replace(pipeline, input=kind or "pil", purpose=purpose)
+    def finish(self) -> list[_FoundPipeline]:
+        """Return all pipelines, or raise a VistxError if none is valid or there are too many."""
+        # A bad step must not cost the user the text's valid pipelines.
+        if self._errors and not self._has_valid_pipeline:
+            raise self._errors[0]
+        if not self._found:
+            raise VistxError("found no known transform in this code; paste a part with a Compose")
+        if len(self._found) > _MAX_PIPELINES:
+            raise VistxError(
+                f"the code has more than {_MAX_PIPELINES} pipelines; paste a part of it"
+            )
+        return [*self._found.values(), *self._unreached_pipelines()]
+
+    def _unreached_pipelines(self) -> Iterator[_FoundPipeline]:
+        """Yield, as text, each Compose in a branch that the script's own values rule out."""
+        script = self._script
+        if script.values:  # then it may be the caller who has ruled a branch out
+            return
+        for node in script.nodes(script.tree):
+            if not isinstance(node, ast.Call) or node in self._reached_calls:
+                continue
+            if script.code(node.func).endswith("Compose"):
+                code = script.code(node)[:MAX_CODE_LENGTH]
+                step = CustomStep(code, note="the script never gets there")
+                yield _FoundPipeline(
+                    name=f"line {node.lineno}",
+                    pipeline=Pipeline((step,), purpose="unused"),
+                    line=node.lineno,
+                    decisions={},
+                    flipped_condition="",
+                )
 
 
-def _unreached(script: Script, reached: set[ast.AST]) -> Iterator[_Found]:
-    """Each Compose in a branch that the script's own values rule out, as text."""
-    if script.values:
-        return
-    for node in (x for x in script.nodes(script.tree) if isinstance(x, ast.Call)):
-        if node not in reached and script.code(node.func).endswith("Compose"):
-            step = CustomStep(script.code(node)[:200], note="the script never gets there")
-            unused = Pipeline((step,), purpose="unused")
-            yield _Found(f"line {node.lineno}", unused, node.lineno, {}, "")
+def _with_unique_names(all_found: list[_FoundPipeline]) -> dict[str, Pipeline]:
+    """Tell pipelines of one name apart by their conditions, then by line, and then by a number."""
+    names = [_name_with_conditions(found, all_found) for found in all_found]
+    name_counts = Counter(names)
+
+    pipelines: dict[str, Pipeline] = {}
+    for name, found in zip(names, all_found, strict=True):
+        if name_counts[name] > 1:
+            name = f"{name} (line {found.line})"
+        if name in pipelines:
+            name = f"{name} #{len(pipelines) + 1}"
+        pipelines[name] = found.pipeline
+    return pipelines
+
+
+def _name_with_conditions(found: _FoundPipeline, all_found: list[_FoundPipeline]) -> str:
+    """Return a name such as "train (if not args.flip)", if other pipelines share the name."""
+    namesakes = [other for other in all_found if other.name == found.name]
+    if len(namesakes) == 1:
+        return found.name
+
+    # Only a condition whose flip gave another pipeline of this name tells them apart.
+    telling_conditions = {other.flipped_condition for other in namesakes}
+    conditions = []
+    for condition, holds in found.decisions.items():
+        if condition in telling_conditions:
+            conditions.append(condition if holds else _negate(condition))
+    if not conditions:
+        return found.name
+    return f"{found.name} (if {' and '.join(conditions)})"
+
+
+def _negate(condition: str) -> str:
+    if condition.count(" == ") == 1:
+        return condition.replace(" == ", " != ")
+    return f"not {condition}"
 
 
 def suggested_values(text: str) -> dict[str, str]:
-    """Return the defaults of a script's options as code, by their names, such as "size"."""
+    """Return the default of each argparse option of a script as code, as in {"size": "224"}."""
     defaults = option_defaults(syntax_tree(text, LOCAL))
     return {name: ast.unparse(default) for name, default in defaults.items()}
 
 
-def read_value(text: str) -> object:
-    """A field as it is typed: a Python literal, or else a word such as bicubic."""
+def parse_field_value(text: str) -> object:
+    """Return what a user has typed for a field: a Python literal, or else a word like bicubic."""
+    text = text.strip()
     try:
-        return ast.literal_eval(text.strip()[:1000])
+        return ast.literal_eval(text[:_MAX_LITERAL_LENGTH])
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        return text.strip()
-
-
-def _passes(script: Script) -> Iterator[tuple[Reader, str]]:
-    """Read with every open condition as usual, then with each turned: not all combinations."""
-    waiting: list[tuple[dict[str, bool], str]] = [({}, "")]
-    for forced, turned in waiting:
-        reader = Reader(script, forced)
-        reader.read()
-        yield reader, turned
-        for condition, holds in reader.decisions.items():
-            if len(waiting) < _MOST_PASSES and all(condition != each for _, each in waiting):
-                waiting.append((forced | {condition: not holds}, condition))
-
-
-def _candidates(reader: Reader, inside: set[int]) -> Iterator[tuple[str, object, int]]:
-    outer = {id(x) for x in reader.calls if x.is_compose and (x.name or id(x) not in inside)}
-    whole = [call for call in reader.calls if call.is_passed or id(call) in outer]
-    if whole:
-        yield from ((call.name or UNNAMED, call, call.node.lineno) for call in whole)
-        return
-    lists = {name: pair for name, pair in reader.lists.items() if holds_steps(pair[0])}
-    yield from ((name, steps, line) for name, (steps, line) in lists.items())
-    inside = inside | {id(leaf) for steps, _ in lists.values() for leaf in leaves(steps)}
-    lone: list[CatalogCall] = [call for call in reader.calls if id(call) not in inside]
-    yield from ((call.name or UNNAMED, call, call.node.lineno) for call in lone)
-
-
-def _named(found: list[_Found]) -> dict[str, Pipeline]:
-    names = [_with_conditions(each, [x for x in found if x.name == each.name]) for each in found]
-    counts = Counter(names)
-    pipelines: dict[str, Pipeline] = {}
-    for name, each in zip(names, found, strict=True):
-        name = f"{name} (line {each.line})" if counts[name] > 1 else name
-        pipelines[f"{name} #{len(pipelines) + 1}" if name in pipelines else name] = each.pipeline
-    return pipelines
-
-
-def _with_conditions(one: _Found, namesakes: list[_Found]) -> str:
-    turned = {each.turned for each in namesakes} if len(namesakes) > 1 else set()
-    conditions = [x if holds else _negated(x) for x, holds in one.decisions.items() if x in turned]
-    return f"{one.name} (if {' and '.join(conditions)})" if conditions else one.name
-
-
-def _negated(test: str) -> str:
-    return test.replace(" == ", " != ") if test.count(" == ") == 1 else f"not {test}"
+        return text

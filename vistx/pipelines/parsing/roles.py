@@ -1,154 +1,129 @@
-"""What a script's pipeline takes and what it is for, as far as reading can tell."""
+"""This module infers what a script's pipeline takes as input, and what the script uses it for.
 
-import ast
+A script also has pipelines for label masks, for display and for use inside other pipelines. Checked
+as if they made the model's input from a photo, those would give false findings.
+"""
+
 import re
+from dataclasses import replace
 
-from vistx._compat import cached_property
-from vistx.pipelines.parsing.expressions import Script
-from vistx.pipelines.pipeline import LOADER_CARES, Pipeline
+from vistx.pipelines.parsing.loading import ImageLoading
+from vistx.pipelines.parsing.names import is_named_for_labels
+from vistx.pipelines.parsing.transforms import PipelineCandidate
+from vistx.pipelines.parsing.values import CatalogCall
+from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import Step, library_of, walk
 
-_FOR_LABELS = re.compile(
-    r"target|label(?!l?ed)|mask_|_mask|^mask"
-    r"|(?<![a-z])(gts?|lbls?|msks?|annos?|anns?|depth|edge|segmaps?|trimaps?|y)(?![a-z])",
-    re.I,
-)
-_FOR_DISPLAY = re.compile(
+# This matches names such as "inv_normalize", "unnormalize", "unloader" or "to_pil".
+_DISPLAY_NAME = re.compile(
     "(?<![a-z])inv(?![a-z])|^inv(trans|norm)|inverse|(un|de)_?(norm|load)|display|show|to_?pil",
-    re.I,
+    re.IGNORECASE,
 )
-_FOR_A_SPLIT = re.compile("train|val|test", re.I)
-_FROM_PIL = {"ToTensor", "PILToTensor", "ToImage"}
-_TO_FLOATS = {"ToDtype", "ConvertImageDtype"}
-_ON_FLOATS = {"Normalize", "RandomErasing", "GaussianNoise"}
-_DECODERS = {"decode_image", "read_image", "decode_jpeg", "decode_png"}
-_NEAREST = ("nearest", "nearest-exact")
-_CHANGES_VALUES = {"Normalize", "ColorJitter", "RandomErasing", "GaussianBlur"}
-_VISTX_READERS = {
-    "vistx.read_image",
-    "vistx.read_tensor",
-    "vistx.load_images",
-    "vistx.load_annotated",
-}
-_KNOWN_LIBRARIES = ("PIL", "cv2", "functools", "imageio", "skimage", "torchvision")
-_BY_HAND = {"from_numpy", "to_tensor", "as_tensor", "tensor", "Tensor", "FloatTensor", *_DECODERS}
+_SPLIT_NAME = re.compile("train|val|test", re.IGNORECASE)
+
+# These are the titles of the steps that tell something about a pipeline's input or purpose.
+_PIL_TO_TENSOR_STEPS = {"ToTensor", "PILToTensor", "ToImage"}
+_TENSOR_TO_FLOAT_STEPS = {"ToDtype", "ConvertImageDtype"}
+_FLOAT_ONLY_STEPS = {"Normalize", "RandomErasing", "GaussianNoise"}
+_VALUE_CHANGING_STEPS = {"Normalize", "ColorJitter", "RandomErasing", "GaussianBlur"}
+
+_NEAREST_MODES = ("nearest", "nearest-exact")
 
 
-class Loading:
-    """How a script loads its images, which is the same for all of its pipelines."""
+def with_role(pipeline: Pipeline, candidate: PipelineCandidate, loading: ImageLoading) -> Pipeline:
+    """Return the pipeline with its `input`, `purpose`, `is_used` and `loader_handles` filled in.
 
-    def __init__(self, script: Script) -> None:
-        self._script, self._nodes = script, script.nodes(script.tree)
+    Args:
+        pipeline: The steps that were built from the candidate.
+        candidate: The value in the script, which knows how the script uses it.
+        loading: How the script reads its files.
+    """
+    call = candidate.value
+    if isinstance(call, CatalogCall):
+        gets_pil = call.gets_pil
+        is_used = call.is_passed or call.gets_pil
+        keyword = call.keyword
+        is_only_a_part = candidate.is_nested and not is_used and not call.is_called
+    else:  # a bare list of steps
+        gets_pil = is_used = is_only_a_part = False
+        keyword = ""
+    loader_handles = loading.handled_concerns(has_default_loader=gets_pil)
+    pipeline = replace(pipeline, loader_handles=loader_handles, is_used=is_used)
 
-    @cached_property
-    def makes_tensors(self) -> bool:
-        """Whether it does so by hand, so that a Dataset could give a pipeline floats."""
-        return any(_name_of(node) in _BY_HAND for node in self._nodes)
+    # What one of torchvision's datasets does with a transform is known, whatever its steps are.
+    if gets_pil and keyword == "transform":
+        return pipeline
+    if gets_pil and not keyword:
+        return replace(pipeline, purpose=purpose_by_name(candidate.name))
 
-    def handled(self, *, has_default_loader: bool) -> tuple[str, ...]:
-        """Return which of orientation, transparency and depth the script's reading sees to.
-
-        Args:
-            has_default_loader: Whether the images come from a dataset that opens them as
-                ImageFolder does, so that only a step can still turn them upright.
-        """
-        if has_default_loader:
-            return ("orientation",) if self._turns_upright else ()
-        return tuple(each for each in LOADER_CARES if each in self._handled)
-
-    @cached_property
-    def _turns_upright(self) -> bool:
-        return any(_name_of(node) == "exif_transpose" for node in self._nodes)
-
-    @cached_property
-    def _handled(self) -> set[str]:
-        handled = {"orientation"} if self._turns_upright else set()
-        for node in self._nodes:
-            if self._path_of(node) in _VISTX_READERS:
-                handled.update(LOADER_CARES)
-            elif isinstance(node, ast.Call):
-                handled.update(self._handled_by(node))
-        return handled
-
-    def _handled_by(self, call: ast.Call) -> tuple[str, ...]:
-        keywords = {each.arg: self._script.code(each.value) for each in call.keywords}
-        if self._path_of(call.func) in ("cv2.imread", "cv2.imdecode"):
-            if any(_FOR_LABELS.search(self._script.code(path)) for path in call.args[:1]):
-                return ()
-            flags = "".join(map(self._script.code, call.args[1:])) + keywords.get("flags", "")
-            if "UNCHANGED" in flags or flags == "-1":
-                return "transparency", "depth"
-            return ("depth",) if "IGNORE_ORIENTATION" in flags else ("orientation", "depth")
-        # Hugging Face's Image feature turns a file upright as it decodes it.
-        is_turned = self._path_of(call.func) == "datasets.load_dataset"
-        if is_turned or keywords.get("apply_exif_orientation") == "True":
-            return ("orientation",)
-        # Of a loader from another file, nothing is known, so nothing is held against it.
-        loader = self._imports.get(keywords.get("loader", "").partition(".")[0], "")
-        return LOADER_CARES if loader and not loader.startswith(_KNOWN_LIBRARIES) else ()
-
-    def _path_of(self, node: ast.AST) -> str:
-        """Return a name such as `cv.imread` with its import's alias undone."""
-        match node:
-            case ast.Name(name):
-                return self._imports.get(name, name)
-            case ast.Attribute(ast.Name(module), name):
-                return f"{self._imports.get(module, module)}.{name}"
-        return ""
-
-    @cached_property
-    def _imports(self) -> dict[str, str]:
-        imports: dict[str, str] = {}
-        for node in self._nodes:
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                imports |= {each.asname or each.name: start + each.name for each in node.names}
-        return imports
-
-    @cached_property
-    def decodes_to_rgb(self) -> bool:
-        calls = [
-            x for x in self._nodes if isinstance(x, ast.Call) and _name_of(x.func) in _DECODERS
-        ]
-        return bool(calls) and all("RGB" in self._script.code(call).upper() for call in calls)
+    input_kind = _infer_input(pipeline, loading)
+    if purpose_by_name(candidate.name) != "images":
+        purpose = purpose_by_name(candidate.name)
+    elif purpose_by_name(keyword) != "images":  # as for `target_transform=`
+        purpose = purpose_by_name(keyword)
+    elif is_only_a_part:
+        purpose = "part"
+    elif input_kind is None and (not is_used or loading.makes_tensors):
+        purpose = "floats"
+    elif not is_used and _is_for_label_masks(pipeline, candidate.name):
+        purpose = "labels"
+    else:
+        purpose = "images"
+    return replace(pipeline, input=input_kind or "pil", purpose=purpose)
 
 
 def purpose_by_name(name: str) -> str:
-    bare = name.partition(" (")[0]
-    if _FOR_DISPLAY.search(bare):
+    """Return what a pipeline's name says that it is for: "display", "labels" or else "images"."""
+    bare_name = name.partition(" (")[0]  # without a suffix such as " (if args.flip)"
+    if _DISPLAY_NAME.search(bare_name):
         return "display"
-    return "labels" if _FOR_LABELS.search(bare) else "images"
+    if is_named_for_labels(bare_name):
+        return "labels"
+    return "images"
 
 
-def keeps_class_ids(pipeline: Pipeline, name: str) -> bool:
-    """Return whether the steps are those for a label mask: they resize by the nearest pixel."""
-    if _FOR_A_SPLIT.search(name) and "seg" not in name.lower():
+def _is_for_label_masks(pipeline: Pipeline, name: str) -> bool:
+    """Return whether the steps keep class ids: they resize by "nearest" and change no value."""
+    # A pipeline that is named for a split is for images, however it resizes.
+    if _SPLIT_NAME.search(name) and "seg" not in name.lower():
         return False
-    steps = [step for step in walk(pipeline.steps) if isinstance(step, Step)]
-    if any(step.title in _CHANGES_VALUES for step in steps):
-        return False
-    resizes = [step for step in steps if "Resize" in step.title]
-    modes = [dict(step.args).get("interpolation") for step in resizes]
-    return bool(modes) and all(mode in _NEAREST for mode in modes)
+
+    has_resize = False
+    for step in walk(pipeline.steps):
+        if not isinstance(step, Step):
+            continue
+        if step.title in _VALUE_CHANGING_STEPS:
+            return False
+        if "Resize" in step.title:
+            if dict(step.args).get("interpolation") not in _NEAREST_MODES:
+                return False
+            has_resize = True
+    return has_resize
 
 
-def input_of(pipeline: Pipeline, loading: Loading) -> str | None:
-    """By the first step that takes only one kind. None if it takes floats, which no file is."""
+def _infer_input(pipeline: Pipeline, loading: ImageLoading) -> str | None:
+    """Return the `Pipeline.input` that the first step which takes only one kind asks for.
+
+    Returns:
+        None if that step takes floats, which reading a file never gives.
+    """
     if library_of(pipeline.steps) == "A":
         return "pil"
-    for step in walk(pipeline.steps):
-        if not isinstance(step, Step) or step.title in _FROM_PIL:
+
+    steps = list(walk(pipeline.steps))
+    converts_from_pil = any(step.title in _PIL_TO_TENSOR_STEPS for step in steps)
+    for step in steps:
+        if not isinstance(step, Step) or step.title in _PIL_TO_TENSOR_STEPS:
             return "pil"
         if step.title == "ToPILImage":
             return "array"
-        if step.title in _TO_FLOATS | _ON_FLOATS:
-            if any(each.title in _FROM_PIL for each in walk(pipeline.steps)):
-                return "pil"  # then the order is its mistake
-            if step.title in _ON_FLOATS:
-                return None
-            return "rgb tensor" if loading.decodes_to_rgb else "tensor"
+        if step.title not in _TENSOR_TO_FLOAT_STEPS | _FLOAT_ONLY_STEPS:
+            continue
+
+        # This step needs a tensor. If a later step makes one, the order is the script's mistake.
+        if converts_from_pil:
+            return "pil"
+        if step.title in _FLOAT_ONLY_STEPS:
+            return None
+        return "rgb tensor" if loading.decodes_to_rgb else "tensor"
     return "pil"
-
-
-def _name_of(node: ast.AST) -> str:
-    return getattr(node, "id", getattr(node, "attr", ""))

@@ -1,290 +1,320 @@
-"""Follow a script's statements, and name the transforms that they make."""
+"""This is the last of the interpreter's three parts. It follows a script's statements.
+
+Where the text determines what runs, the statements are followed as Python would run them. Code
+that may or may not run, and that has nothing to do with steps, is *skipped*: every variable that
+it sets becomes a field. So after
+
+    size = 32
+    if args.large:
+        size = 64
+
+`size` is neither 32 nor 64, and a step that uses it asks for its value. A value is never guessed.
+"""
 
 import ast
 from collections import ChainMap
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import TypeGuard
 
-from vistx.pipelines.parsing.arithmetic import is_scalar
-from vistx.pipelines.parsing.expressions import Evaluator, Script
-from vistx.pipelines.parsing.names import constant
+from vistx.pipelines.parsing.calls import CallEvaluator
+from vistx.pipelines.parsing.conditions import may_affect_steps
+from vistx.pipelines.parsing.names import find_constant
+from vistx.pipelines.parsing.script import Script
 from vistx.pipelines.parsing.values import (
-    Arguments,
+    DEFAULT_NAME,
+    CallFrame,
     CatalogCall,
-    Class,
-    Function,
     Scope,
+    ScriptClass,
+    ScriptFunction,
     Unknown,
     Value,
     holds_steps,
+    is_scalar,
 )
 
-_DEEPEST_CALL = 6
-UNNAMED = "transform"
+# The scope of a class's body is marked by this key, which no variable can have as its name.
+_CLASS_BODY_KEY = "."
 
 
-@dataclass
-class _Frame:
-    function: Function | None = None
-    target: str = UNNAMED  # what the statement in hand assigns to
-    has_returned: bool = False
-    result: Value = None
-    may_have_returned: bool = False
+class Interpreter(CallEvaluator):
+    """An interpreter makes one pass over a script, in which each unknown condition goes one way.
 
+    Call `follow_script`, and then read `transforms` and `decisions`.
 
-class Reader(Evaluator):
-    def __init__(self, script: Script, forced: Mapping[str, bool]) -> None:
-        super().__init__(script, forced)
-        self.lists: dict[str, tuple[list[Value], int]] = {}
-        """The lists of steps, each with its line, for a text that has no Compose."""
-        self._frames = [_Frame()]
-        self._classes: list[Class] = []
-        self._called: set[ast.AST] = set()
+    Args:
+        script: What all passes share.
+        forced_decisions: Whether each of some conditions holds in this pass, by its code.
+    """
 
-    def read(self) -> None:
-        """The module, and then each function that nothing in it has called."""
-        self._block(self.script.tree.body, ChainMap({"__name__": "__main__"}))
-        for function in self.functions:  # which grows, as functions define others
-            owner = next((c for c in self._classes if function in c.attributes.values()), None)
-            if owner and not owner.instance:
-                self.construct(owner, Unknown.named("self"), None)
-            is_left = function.node not in self._called
-            if is_left and self.bears_on_steps(function.node, function.scope):
-                self.run(replace(function, owner=owner and owner.instance), None)
+    def __init__(self, script: Script, forced_decisions: Mapping[str, bool]) -> None:
+        super().__init__(script, forced_decisions)
+        self._classes: list[ScriptClass] = []
 
-    def run(self, function: Function, given: Arguments | None) -> Value:
-        """Without `given`, nothing is known of the call."""
-        running = [frame.function.node for frame in self._frames if frame.function]
-        if function.node in running or len(running) >= _DEEPEST_CALL:
-            return None
-        self._called.add(function.node)
-        scope = function.scope.new_child(self._parameters(function, given))
-        self._frames.append(frame := _Frame(function))
-        self._block(function.body, scope)
-        self._frames.pop()
-        return None if frame.may_have_returned and not holds_steps(frame.result) else frame.result
+    def follow_script(self) -> None:
+        """Follow the module's code, and then each function with steps that nothing has called."""
+        module_scope: Scope = ChainMap({"__name__": "__main__"})
+        self.follow_block(self.script.tree.body, module_scope)
 
-    def _parameters(self, function: Function, arguments: Arguments | None) -> dict[str, Value]:
-        spec, (positional, keywords) = function.node.args, arguments or ([], {})
-        names = [each.arg for each in spec.posonlyargs + spec.args]
-        defaults = dict(zip(reversed(names), reversed(spec.defaults), strict=False))
-        defaults |= {k.arg: v for k, v in zip(spec.kwonlyargs, spec.kw_defaults, strict=True) if v}
-        first = [function.owner] if function.owner and names[:1] in (["self"], ["cls"]) else []
-        given = dict(zip(names, first + positional, strict=False)) | keywords
-        is_open = arguments is None or ... in keywords
-        bound = {}
-        for name in (node.arg for node in ast.walk(spec) if isinstance(node, ast.arg)):
-            if name in given:
-                bound[name] = given[name]
-            elif name in defaults and not (is_open and name in self.script.values):
-                default = self.value(defaults[name], function.scope)
-                is_switch = is_open and self._is_switch(function, name, default)
-                bound[name] = self.field(name) if is_switch else default
-            else:
-                bound[name] = self.field(name)
-        return bound
+        for function in self.functions:  # the list grows as functions define others
+            instance = self._instance_for(function)
+            if function.node in self.called_functions:
+                continue
+            if may_affect_steps(self.script, function.node, function.scope):
+                self.follow_function(replace(function, owner=instance), arguments=None)
 
-    def _is_switch(self, function: Function, name: str, default: Value) -> bool:
-        """Such as `train=True`, whose other value makes a pipeline too."""
-        nodes = self.script.nodes(function.node)
-        tests = (node.test for node in nodes if isinstance(node, ast.If | ast.IfExp))
-        tested = {getattr(node, "id", "") for test in tests for node in self.script.nodes(test)}
-        return default is None or (isinstance(default, bool | str) and name in tested)
+    def _instance_for(self, function: ScriptFunction) -> Unknown | None:
+        """Return the `self` for a method, which is constructed if the script has made none."""
+        for script_class in self._classes:
+            if function in script_class.attributes.values():
+                if script_class.instance is None:
+                    self.construct(script_class, Unknown.for_field("self"), arguments=None)
+                return script_class.instance
+        return None
 
-    def _block(self, statements: list[ast.stmt], scope: Scope) -> None:
-        frame = self._frames[-1]
+    def follow_block(self, statements: list[ast.stmt], scope: Scope) -> None:
+        frame = self.frames[-1]
         for statement in statements:
             if frame.has_returned:
                 break
             self.script.spend(statement)
-            frame.target = frame.function.name if frame.function else UNNAMED
-            self._statement(statement, scope, frame)
+            frame.target_name = frame.function.name if frame.function else DEFAULT_NAME
+            self._follow_statement(statement, scope, frame)
 
-    def _statement(self, node: ast.stmt, scope: Scope, frame: _Frame) -> None:
+    def _follow_statement(self, node: ast.stmt, scope: Scope, frame: CallFrame) -> None:
+        """Follow one statement. Any kind that is not listed, such as `break`, is ignored."""
         match node:
             case ast.Import() | ast.ImportFrom():
-                self._import(node, scope)
-            case ast.Assign([*targets], source):
-                self._assign_all(targets, source, scope)
+                self._follow_import(node, scope)
+            case ast.Assign(targets, source):
+                self._follow_assignment(targets, source, scope)
             case ast.AnnAssign(target, _, ast.expr() as source):
-                self._assign_all([target], source, scope)
-            case ast.AugAssign(target, op, source):
-                before = self.value(target, scope)
-                after = self.value(ast.copy_location(ast.BinOp(target, op, source), node), scope)
-                if isinstance(before, list) and isinstance(after, list):
-                    before[:] = after  # a Compose may hold this very list
-                else:
-                    self.assign(target, after, scope)
-            case ast.Delete([ast.Subscript(source, at)]):
-                match self.value(source, scope), self.value(at, scope):
-                    case list(listed), int(index) if -len(listed) <= index < len(listed):
-                        del listed[index]
-                    case dict(table), key if is_scalar(key):
-                        table.pop(key, None)
+                self._follow_assignment([target], source, scope)
+            case ast.AugAssign():
+                self._follow_augmented_assignment(node, scope)
+            case ast.Delete([ast.Subscript() as target]):
+                self._delete_item(target, scope)
             case ast.Expr(source):
-                self._bare(self.value(source, scope), node)
+                self.transforms.note_bare_expression(self.evaluate(source, scope), node)
             case ast.Return(source):
-                frame.result = source and self.value(source, scope)
+                frame.result = self.evaluate(source, scope) if source else None
+                # A snippet may have a `return` outside any function, which ends nothing.
                 frame.has_returned = frame.function is not None
-                is_step = isinstance(frame.result, CatalogCall)
-                self._name(frame.result, frame.target, node, insist=is_step)
-            case ast.FunctionDef(name) | ast.AsyncFunctionDef(name):
-                # A method's names are not those of its class's body.
-                scope[name] = Function(name, node, scope.parents if "." in scope.maps[0] else scope)
-                self.functions.append(scope[name])
-            case ast.ClassDef(name, bases, body=body):
-                parents = [self.value(base, scope) for base in bases]
-                inherited = [each.attributes for each in parents if isinstance(each, Class)]
-                inner = scope.new_child({**ChainMap(*inherited), ".": name})
-                self._block(body, inner)
-                scope[name] = Class(name, dict(inner.maps[0]))
-                self._classes.append(scope[name])
-            case ast.If(test, body, orelse):
-                if (truth := self.truth(test, scope, node)) is None:
+                self.transforms.note_return(frame.result, frame.target_name, node)
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                self._define_function(node, scope)
+            case ast.ClassDef():
+                self._define_class(node, scope)
+            case ast.If(test, if_true, if_false):
+                holds = self.evaluate_condition(test, scope, branches=node)
+                if holds is None:
                     self._skip(node, scope)
                 else:
-                    self._block(body if truth else orelse, scope)
-            case ast.Match(subject, cases):
-                self._statement(_as_ifs(subject, cases), scope, frame)
-            case ast.For() | ast.AsyncFor() | ast.While() if not self.bears_on_steps(node, scope):
-                self._skip(node, scope)
-            case ast.For(target, source, body) | ast.AsyncFor(target, source, body):
-                lists = [(x, len(x)) for x in scope.values() if isinstance(x, list)]
-                for is_settled in self.rounds(target, self.value(source, scope), scope):
-                    self._block(body, scope)
-                    head = f"for {self.script.code(target)} in {self.script.code(source)}: ..."
-                    for steps, length in () if is_settled else lists:
-                        if holds_steps(steps[length:]):  # how many rounds add them is not known
-                            steps[length:] = [Unknown(head, ())]
+                    self.follow_block(if_true if holds else if_false, scope)
+            case ast.Match():
+                self._follow_statement(_match_as_if(node), scope, frame)
+            case ast.For() | ast.AsyncFor() | ast.While():
+                self._follow_loop(node, scope)
             case ast.With(items, body) | ast.AsyncWith(items, body):
                 for item in items:
                     self._skip(item, scope)
-                self._block(body, scope)
-            case ast.While(body=body):
-                self._block(body, scope)
-            case ast.Try(body, _, orelse, finalbody):
-                self._block(body + orelse + finalbody, scope)
+                self.follow_block(body, scope)
+            case ast.Try(body, _, else_body, finally_body):  # nothing is taken to raise
+                self.follow_block(body + else_body + finally_body, scope)
 
-    def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
+    # Imports and definitions
+
+    def _follow_import(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
+        """Bind each imported name to an Unknown that remembers the name's full path."""
         for alias in node.names:
-            if isinstance(node, ast.Import):
-                path = alias.name if alias.asname else alias.name.partition(".")[0]
-                name = alias.asname or path
-            else:
+            if isinstance(node, ast.ImportFrom):
                 module = "." * node.level + (node.module or "")
-                name, path = alias.asname or alias.name, f"{module}.{alias.name}"
+                name = alias.asname or alias.name
+                path = f"{module}.{alias.name}"
+            elif alias.asname:
+                name = alias.asname
+                path = alias.name
+            else:  # `import a.b` binds `a`
+                name = alias.name.partition(".")[0]
+                path = name
+
             if name == "*":
-                self.script.resolver.starred.append(path.removesuffix(".*"))
-            elif (value := self.script.values.get(name, constant(path))) is not None:
-                scope[name] = value
-            else:
-                scope[name] = Unknown(name, (name,), path, is_imported=True)
+                self.script.resolver.star_imports.append(path.removesuffix(".*"))
+                continue
+            value = self.script.values.get(name, find_constant(path))
+            if value is None:
+                value = Unknown(name, needs=(name,), path=path, is_imported=True)
+            scope[name] = value
 
-    def _skip(self, node: ast.AST, scope: Scope) -> None:
-        """Code that may or may not run: whatever it sets becomes a field."""
-        nodes = self.script.nodes(node)
-        self.script.spend(node, len(nodes) // 8)
-        for each in nodes:
-            match each:
+    def _define_function(self, node: ast.FunctionDef | ast.AsyncFunctionDef, scope: Scope) -> None:
+        # A method does not see the variables of its class's body.
+        is_method = _CLASS_BODY_KEY in scope.maps[0]
+        enclosing_scope = scope.parents if is_method else scope
+        function = ScriptFunction(node.name, node, enclosing_scope)
+        scope[node.name] = function
+        self.functions.append(function)
+
+    def _define_class(self, node: ast.ClassDef, scope: Scope) -> None:
+        bases = [self.evaluate(base, scope) for base in node.bases]
+        attributes: dict[str, Value] = {}
+        for base in reversed(bases):  # so that the first base wins
+            if isinstance(base, ScriptClass):
+                attributes.update(base.attributes)
+        attributes[_CLASS_BODY_KEY] = node.name
+
+        self.follow_block(node.body, scope.new_child(attributes))
+        script_class = ScriptClass(node.name, dict(attributes))
+        scope[node.name] = script_class
+        self._classes.append(script_class)
+
+    # Loops, and code that may or may not run
+
+    def _follow_loop(self, node: ast.For | ast.AsyncFor | ast.While, scope: Scope) -> None:
+        """Follow a loop that may affect steps. One of unknown length is followed once."""
+        if not may_affect_steps(self.script, node, scope):
+            self._skip(node, scope)
+            return
+        if isinstance(node, ast.While):
+            self.follow_block(node.body, scope)
+            return
+
+        lists = [value for value in scope.values() if isinstance(value, list)]
+        lengths_before = [len(items) for items in lists]
+        rounds = self.loop_rounds(node.target, self.evaluate(node.iter, scope))
+        for item in rounds.items:
+            self.assign(node.target, item, scope)
+            self.follow_block(node.body, scope)
+        if rounds.is_complete:
+            return
+
+        # How many steps the loop adds is not known, so the loop itself stands for them, as text.
+        loop_code = f"for {self.script.code(node.target)} in {self.script.code(node.iter)}: ..."
+        for items, length_before in zip(lists, lengths_before, strict=True):
+            if holds_steps(items[length_before:]):
+                items[length_before:] = [Unknown(loop_code)]
+
+    def _skip(self, code: ast.AST, scope: Scope) -> None:
+        """Pass over code that may or may not run, and turn whatever it sets into a field."""
+        for node in self.script.scan(code):
+            match node:
                 case ast.Import() | ast.ImportFrom():
-                    self._import(each, scope)
+                    self._follow_import(node, scope)
                 case ast.Return():
-                    self._frames[-1].may_have_returned = True
+                    self.frames[-1].may_have_returned = True
                 case ast.FunctionDef(name) | ast.ClassDef(name):
-                    scope[name] = Unknown.named(name)
+                    scope[name] = Unknown.for_field(name)
                 case ast.Subscript(ast.Name(name), ast.Constant(key), ast.Store()):
-                    self.assign(each, self.field(f"{name}[{key!r}]"), scope)
+                    self.assign(node, self.script.field(f"{name}[{key!r}]"), scope)
                 case ast.Name(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
-                    self.assign(each, self.field(self.script.code(each)), scope)
+                    self.assign(node, self.script.field_for(node), scope)
                 case ast.Call(ast.Attribute(ast.Name(name), "append" | "extend" | "insert")):
-                    scope[name] = self.field(name)
+                    scope[name] = self.script.field(name)
 
-    def _assign_all(self, targets: list[ast.expr], source: ast.expr, scope: Scope) -> None:
-        self._frames[-1].target = self._label(targets[0], scope)
-        value = self.value(source, scope)
+    # Assignments
+
+    def _follow_assignment(self, targets: list[ast.expr], source: ast.expr, scope: Scope) -> None:
+        self.frames[-1].target_name = self._name_of_target(targets[0], scope)
+        value = self.evaluate(source, scope)
         for target in targets:
             self.assign(target, value, scope)
 
+    def _follow_augmented_assignment(self, node: ast.AugAssign, scope: Scope) -> None:
+        old_value = self.evaluate(node.target, scope)
+        operation = ast.copy_location(ast.BinOp(node.target, node.op, node.value), node)
+        new_value = self.evaluate(operation, scope)
+        if isinstance(old_value, list) and isinstance(new_value, list):
+            old_value[:] = new_value  # in place, since a Compose may hold this very list
+        else:
+            self.assign(node.target, new_value, scope)
+
     def assign(self, target: ast.expr, value: Value, scope: Scope) -> None:
-        code = self.script.code(target)
-        if isinstance(value, Unknown) and value.needs == (value.code,) and value.code[-1] == ")":
-            # What a call returned is asked for by the name that it is given.
-            value = self.script.values.get(code, replace(value, needs=(code,)))
+        target_code = self.script.code(target)
+        if isinstance(value, Unknown) and _is_result_of_call(value):
+            # After `size = load()`, the field to ask for is "size" and not "load()".
+            value = self.script.values.get(target_code, replace(value, needs=(target_code,)))
+
         match target:
             case ast.Tuple(parts) | ast.List(parts):
-                is_whole = isinstance(value, list | tuple) and len(value) == len(parts)
-                for index, part in enumerate(parts):
-                    item = value[index] if is_whole else self.field(self.script.code(part))
-                    self.assign(part, item, scope)
+                self._unpack(parts, value, scope)
                 return
             case ast.Name(name):
                 scope[name] = value
-            case ast.Attribute(source, name):
-                match self.value(source, scope):
-                    case Unknown(attributes=known) | Class(attributes=known):
-                        known[name] = value
-                    case CatalogCall() as call if name == "transforms":
-                        call.positional[:1], _ = [value], call.keywords.pop(name, None)
-            case ast.Subscript(source, at):
-                match self.value(source, scope), self.value(at, scope):
-                    case dict(items), key if is_scalar(key):
-                        items[key] = value
-                    case list(items), int(index) if -len(items) <= index < len(items):
-                        items[index] = value
-        self._name(value, self._label(target, scope), target)
+            case ast.Attribute(owner, name):
+                _set_attribute(self.evaluate(owner, scope), name, value)
+            case ast.Subscript():
+                self._set_item(target, value, scope)
+        self.transforms.note_assignment(value, self._name_of_target(target, scope), target)
 
-    def _label(self, target: ast.expr, scope: Scope) -> str:
-        key = self.value(target.slice, scope) if isinstance(target, ast.Subscript) else None
-        if isinstance(key, str):
-            return key
+    def _unpack(self, targets: list[ast.expr], value: Value, scope: Scope) -> None:
+        """Follow `a, b = value`. Unless the value has as many items, each target gets a field."""
+        if isinstance(value, list | tuple) and len(value) == len(targets):
+            for target, item in zip(targets, value, strict=False):
+                self.assign(target, item, scope)
+        else:
+            for target in targets:
+                self.assign(target, self.script.field_for(target), scope)
+
+    def _set_item(self, target: ast.Subscript, value: Value, scope: Scope) -> None:
+        container = self.evaluate(target.value, scope)
+        key = self.evaluate(target.slice, scope)
+        match container:
+            case dict() if is_scalar(key):
+                container[key] = value
+            case list() if _is_index_of(key, container):
+                container[key] = value
+
+    def _delete_item(self, target: ast.Subscript, scope: Scope) -> None:
+        container = self.evaluate(target.value, scope)
+        key = self.evaluate(target.slice, scope)
+        match container:
+            case dict() if is_scalar(key):
+                container.pop(key, None)
+            case list() if _is_index_of(key, container):
+                del container[key]
+
+    def _name_of_target(self, target: ast.expr, scope: Scope) -> str:
+        """Return the name for a pipeline, such as "val" for `self.val` or for `sets["val"]`."""
+        if isinstance(target, ast.Subscript):
+            key = self.evaluate(target.slice, scope)
+            if isinstance(key, str):
+                return key
         return self.script.code(target).removeprefix("self.")
 
-    def pass_on(self, value: Value, keyword: str, gives_pil: bool) -> None:
-        if isinstance(value, CatalogCall) and keyword in ("transform", "transforms"):
-            value.is_passed = True
-        for each in value if isinstance(value, list) else [value]:
-            if isinstance(each, CatalogCall):
-                each.keyword, each.gets_pil = each.keyword or keyword, each.gets_pil or gives_pil
-                self._name(each, self._frames[-1].target, each.node)
 
-    def _bare(self, value: Value, node: ast.stmt) -> None:
-        """Lines copied from the inside of a Compose make one list."""
-        items = value if isinstance(value, tuple) else [value]
-        has_sequence = any(isinstance(x, CatalogCall) and x.is_sequence for x in items)
-        if isinstance(value, list | dict) or has_sequence:
-            self._name(value, self._frames[-1].target, node)
-        elif isinstance(value, tuple | CatalogCall) and len(self._frames) == 1:
-            self.lists.setdefault(UNNAMED, ([], node.lineno))[0].extend(items)
-
-    def _name(
-        self, value: Value, name: str, node: Value, *, insist: bool = False, nesting: int = 0
-    ) -> None:
-        depth = len(self._frames)
-        self.script.spend(node)
-        if isinstance(value, CatalogCall):
-            if not value.name or depth < value.depth + insist:
-                value.name, value.depth = name, depth
-        elif isinstance(value, dict) and nesting < 3:
-            for key, item in value.items():
-                label = key if isinstance(key, str) else f"{name}[{key}]"
-                self._name(item, label, node, nesting=nesting + 1)
-        elif isinstance(value, list | tuple) and nesting < 3:
-            if isinstance(value, list):
-                self.lists[name] = value, node.lineno
-            for index, item in enumerate(value):
-                if isinstance(item, CatalogCall) and item.is_sequence and not item.name:
-                    self._name(item, f"{name}[{index}]", node)
+def _is_result_of_call(value: Unknown) -> bool:
+    """Return whether an Unknown is a field whose name is a call, such as "load()"."""
+    return value.needs == (value.code,) and value.code.endswith(")")
 
 
-def _as_ifs(subject: ast.expr, cases: list[ast.match_case]) -> ast.stmt:
-    chain: list[ast.stmt] = []
-    for case in reversed(cases):
-        test: ast.expr = ast.Constant(True)
-        if isinstance(case.pattern, ast.MatchValue):
-            test = ast.Compare(subject, [ast.Eq()], [case.pattern.value])
-        elif not isinstance(case.pattern, ast.MatchAs):
-            condition = f"{ast.unparse(subject)} matches {ast.unparse(case.pattern)}"
-            test = ast.Name(condition, ast.Load())
-        branch = ast.If(ast.copy_location(test, subject), case.body, chain)
-        chain = [ast.copy_location(branch, subject)]
-    return chain[0]
+def _is_index_of(key: Value, items: list[Value]) -> TypeGuard[int]:
+    return isinstance(key, int) and -len(items) <= key < len(items)
+
+
+def _set_attribute(owner: Value, name: str, value: Value) -> None:
+    if isinstance(owner, Unknown | ScriptClass):
+        owner.attributes[name] = value
+    elif isinstance(owner, CatalogCall) and name == "transforms":
+        # The new steps become the first argument, however the old steps were given.
+        owner.keywords.pop("transforms", None)
+        owner.positional[:1] = [value]
+
+
+def _match_as_if(node: ast.Match) -> ast.stmt:
+    """Rewrite a `match` statement as a chain of `if` and `elif`."""
+    else_body: list[ast.stmt] = []
+    for case in reversed(node.cases):
+        test = ast.copy_location(_pattern_as_test(node.subject, case.pattern), node.subject)
+        branch = ast.If(test, case.body, else_body)
+        else_body = [ast.copy_location(branch, node.subject)]
+    return else_body[0]
+
+
+def _pattern_as_test(subject: ast.expr, pattern: ast.pattern) -> ast.expr:
+    if isinstance(pattern, ast.MatchValue):
+        return ast.Compare(subject, [ast.Eq()], [pattern.value])
+    if isinstance(pattern, ast.MatchAs):  # such as `case _`
+        return ast.Constant(True)
+    # Any other pattern is an unknown condition. A name that nothing can define stands for it.
+    description = f"{ast.unparse(subject)} matches {ast.unparse(pattern)}"
+    return ast.Name(description, ast.Load())

@@ -1,127 +1,235 @@
-"""Turn the values of a script into steps."""
+"""This module turns the values that the interpreter has found into a pipeline's steps.
 
-from collections.abc import Iterator
+A `CatalogCall` becomes a checked `Step` where it can. It stays as text, in a `CustomStep`, if it is
+valid code that vistx cannot hold: an argument is unknown, say, or the editor has no control for
+it. If the library itself would refuse the call, that is a VistxError with the line.
+"""
+
 from contextlib import suppress
-from itertools import islice
+from types import EllipsisType
 
 from torchvision.tv_tensors import Mask
 
 from vistx.errors import VistxError
-from vistx.pipelines.parsing.expressions import Script
-from vistx.pipelines.parsing.values import CatalogCall, Class, Function, Unknown, leaves, needs_of
+from vistx.pipelines.parsing.script import Script
+from vistx.pipelines.parsing.values import (
+    CatalogCall,
+    ScriptClass,
+    ScriptFunction,
+    Unknown,
+    Value,
+    as_sequence,
+    first_problem,
+    needs_of,
+)
 from vistx.pipelines.pipeline import Pipeline, check_length
-from vistx.pipelines.step import AnyStep, CustomStep, Step
+from vistx.pipelines.step import MAX_CODE_LENGTH, AnyStep, CustomStep, Step
+from vistx.steps.entry import Entry
 from vistx.steps.params import to_json_value
 
-_LONGEST_CODE = 200
-_MOST_NUMBERS = 64
+# An error message that becomes a step's note is cut to this length, since it may quote a value.
+_MAX_NOTE_LENGTH = 400
+# An error quotes this much of a value that is no transform.
+_MAX_QUOTED_LENGTH = 40
+# A step with a longer list as an argument stays as text, which keeps a pipeline's JSON small.
+_MAX_ARGUMENT_ITEMS = 64
+# An argument is one number or word, or a flat list of them. So its items are none of these.
+_NOT_NUMBER_OR_WORD = (
+    list,
+    tuple,
+    dict,
+    bytes,
+    complex,
+    EllipsisType,
+    CatalogCall,
+    ScriptFunction,
+    ScriptClass,
+)
+# These keywords of albumentations' Compose say how to treat targets, and do nothing to an image.
+_TARGET_KEYWORDS = ("bbox_params", "keypoint_params", "additional_targets")
 
 
-class StepMaker:
-    """For one pipeline. It counts as it goes, since a list may hold itself."""
+class PipelineBuilder:
+    """A builder makes one pipeline. It counts the steps as it goes, since a list may hold itself.
+
+    Args:
+        script: The script that the values come from.
+        line: The line that an error names, if it is not about one call.
+        is_lenient: If True, a bad step raises no error, and stays as text with the error as a note.
+    """
 
     def __init__(self, script: Script, line: int, *, is_lenient: bool = False) -> None:
-        """If lenient, a step that torchvision would refuse stays as text, with the reason."""
-        self._script, self._line, self._is_lenient = script, line, is_lenient
-        self._count = self._sequences = 0
+        self._script = script
+        self._line = line
+        self._is_lenient = is_lenient
+        self._step_count = 0
+        self._compose_count = 0
 
-    def pipeline(self, value: object) -> Pipeline:
-        return Pipeline(tuple(self._sequence(value)))
+    def build(self, value: Value) -> Pipeline:
+        """Return the pipeline for a Compose, a list of transforms or a single transform."""
+        return Pipeline(tuple(self._flatten(value)))
 
-    def _sequence(self, items: object) -> Iterator[AnyStep]:
-        for item in items if isinstance(items, list | tuple) else [items]:
+    def _flatten(self, value: Value) -> list[AnyStep]:
+        """Return the steps of a value, with each Compose replaced by the steps inside it."""
+        steps = []
+        for item in as_sequence(value):
             if isinstance(item, CatalogCall) and item.is_sequence:
-                self._sequences += 1
-                self._check_length(self._sequences)
-                yield from self._sequence(item.inner)
+                # A Compose that holds only itself has no step to count, so it is counted too.
+                self._compose_count += 1
+                self._check_count(self._compose_count)
+                steps += self._flatten(item.inner)
             else:
-                yield self._step(item)
+                steps.append(self._make_step(item))
+        return steps
 
-    def _check_length(self, count: int) -> None:
+    def _check_count(self, count: int) -> None:
         try:
             check_length(count, self._script.limits)
         except VistxError as error:
             raise VistxError(f"line {self._line}: {error} or more") from error
 
-    def _step(self, item: object) -> AnyStep:
-        self._count += 1
-        self._check_length(self._count)
+    def _make_step(self, item: Value) -> AnyStep:
+        self._step_count += 1
+        self._check_count(self._step_count)
         try:
-            return self._read(item)
+            return self._convert(item)
         except VistxError as error:
             if not self._is_lenient:
                 raise
             code = getattr(item, "code", "?")
-            return CustomStep(code[:_LONGEST_CODE], note=str(error)[: 2 * _LONGEST_CODE])
+            return CustomStep(code[:MAX_CODE_LENGTH], note=str(error)[:_MAX_NOTE_LENGTH])
 
-    def _read(self, item: object) -> AnyStep:
-        match item:
-            case CatalogCall():
-                return self._known(item)
-            case Unknown(problem=problem) if problem:
-                raise VistxError(problem)
-            case Unknown() if entry := self._script.resolver.entry(item):
-                name = entry.title
-                raise VistxError(f"line {self._line}: {name} is a class; write {name}()")
-            case Unknown(code) | Function(code) | Class(code):
-                return CustomStep(code[:_LONGEST_CODE], note=getattr(item, "note", ""))
-        raise VistxError(f"line {self._line}: a step must be a transform, got {_brief(item)}")
+    def _convert(self, item: Value) -> AnyStep:
+        """Return the step for one item of a list of transforms, or raise a VistxError."""
+        if isinstance(item, CatalogCall):
+            return self._convert_call(item)
+        if isinstance(item, ScriptFunction | ScriptClass):
+            return CustomStep(item.name[:MAX_CODE_LENGTH])
+        if not isinstance(item, Unknown):
+            raise VistxError(f"line {self._line}: a step must be a transform, got {_quote(item)}")
 
-    def _known(self, call: CatalogCall) -> AnyStep:
-        entry, line = call.entry, call.node.lineno
-        code = call.code[:_LONGEST_CODE]
+        if item.problem:
+            raise VistxError(item.problem)
+        entry = self._script.resolver.find_entry(item)
+        if entry:
+            raise VistxError(f"line {self._line}: {entry.title} is a class; write {entry.title}()")
+        return CustomStep(item.code[:MAX_CODE_LENGTH], note=item.note)
+
+    def _convert_call(self, call: CatalogCall) -> AnyStep:
+        entry = call.entry
+        code = call.code[:MAX_CODE_LENGTH]
         if not entry.adapter.is_installed:
             return CustomStep(code, note="its library is not installed")
-        keywords = {k: x for k, x in call.keywords.items() if not _is_idle(k, x)}
-        given = [call.positional[bool(call.inner) :], keywords | {"transforms": None}]
-        for leaf in leaves(given):
-            if isinstance(leaf, Unknown) and leaf.problem:
-                raise VistxError(leaf.problem)
-        if needs := needs_of(given):
+
+        keywords = _effective_keywords(call)
+        own_arguments = _without_inner_steps(call, keywords)
+        problem = first_problem(own_arguments)
+        if problem:
+            raise VistxError(problem)
+        needs = needs_of(own_arguments)
+        if needs:
             return CustomStep(code, needs)
+
         try:
-            bound = entry.signature.bind(*call.positional, **keywords).arguments
+            arguments = _bind_arguments(entry, call.positional, keywords)
         except TypeError as error:
             if not entry.adapter.offers_all_arguments:  # its versions differ in their arguments
                 return CustomStep(code, note=f"the version that is installed says: {error}")
-            raise VistxError(f"line {line}: {entry.title}: {error}") from error
-        for key in [key for key in bound if key not in entry.params]:
-            default = entry.signature.parameters[key].default
-            if to_json_value(bound.pop(key)) != to_json_value(default):
-                return CustomStep(code, note=f"the editor has no control for {key}")
-        inner = bound.pop("transforms", None)
-        if isinstance(fills := bound.get("fill"), dict) and "fill" in entry.params:
-            by_type = {Mask if str(key).endswith("Mask") else key: x for key, x in fills.items()}
-            with suppress(TypeError):  # that a colour is no colour
-                bound["fill"] = entry.params["fill"].from_argument(by_type)
-        if any(map(_is_beyond_json, bound.values())):
+            raise _error_in_call(call, error) from error
+
+        for name in list(arguments):
+            if name in entry.params:
+                continue
+            value = arguments.pop(name)
+            if to_json_value(value) != to_json_value(entry.signature.parameters[name].default):
+                return CustomStep(code, note=f"the editor has no control for {name}")
+        return self._check_arguments(call, code, arguments)
+
+    def _check_arguments(
+        self, call: CatalogCall, code: str, arguments: dict[str, Value]
+    ) -> AnyStep:
+        """Return the step for a call whose arguments are all known and all have controls."""
+        entry = call.entry
+        inner = arguments.pop("transforms", None)
+        _convert_fill_by_type(entry, arguments)
+        if not all(map(_fits_json, arguments.values())):
             return CustomStep(code, note="an argument is more than numbers and words")
-        steps = {}
+
+        values: dict[str, object] = {}
         if inner is not None:
-            items = inner if isinstance(inner, list | tuple) else [inner]
-            most = self._script.limits.steps + 1
-            steps["transforms"] = tuple(map(self._step, islice(items, most)))
+            # One step more than the limit is enough to raise the error.
+            items = as_sequence(inner)[: self._script.limits.steps + 1]
+            values["transforms"] = tuple(map(self._make_step, items))
         try:
-            known = {k: x.from_argument(bound[k]) for k, x in entry.params.items() if k in bound}
-            return Step.checked(entry.name, bound | known | steps)
+            for name, param in entry.params.items():
+                if name in arguments:
+                    values[name] = param.from_argument(arguments[name])
+            return Step.checked(entry.name, values)
         except VistxError as error:
             if not entry.adapter.offers_all_arguments:
-                return CustomStep(code, note=str(error)[: 2 * _LONGEST_CODE])
-            raise VistxError(f"line {line}: {entry.title}: {error}") from error
+                return CustomStep(code, note=str(error)[:_MAX_NOTE_LENGTH])
+            raise _error_in_call(call, error) from error
 
 
-def _is_idle(keyword: str, value: object) -> bool:
-    """About targets, or albumentations' old way to say nothing."""
-    is_off = keyword == "always_apply" and not value
-    return is_off or keyword in ("bbox_params", "keypoint_params", "additional_targets")
+def _effective_keywords(call: CatalogCall) -> dict[Value, Value]:
+    """Return the keywords of a call, less those that change nothing about an image."""
+    keywords = {}
+    for name, value in call.keywords.items():
+        is_old_default = name == "always_apply" and not value  # from earlier albumentations
+        if not is_old_default and name not in _TARGET_KEYWORDS:
+            keywords[name] = value
+    return keywords
 
 
-def _is_beyond_json(value: object) -> bool:
-    items = value if isinstance(value, list | tuple) else [value]
-    odd = (list, tuple, dict, CatalogCall, Function, Class, bytes, complex, type(...))
-    return len(items) > _MOST_NUMBERS or any(isinstance(item, odd) for item in items)
+def _without_inner_steps(call: CatalogCall, keywords: dict[Value, Value]) -> list[Value]:
+    """Return a call's arguments, less a container's steps, each of which is judged by itself."""
+    positional = call.positional
+    if call.inner:
+        positional = positional[1:]
+    return [positional, keywords | {"transforms": None}]
 
 
-def _brief(value: object) -> str:
-    is_container = isinstance(value, list | tuple | dict)
-    return f"a {type(value).__name__}" if is_container else repr(to_json_value(value))[:40]
+def _bind_arguments(
+    entry: Entry, positional: list[Value], keywords: dict[Value, Value]
+) -> dict[str, Value]:
+    """Return a call's arguments by their parameters' names, or raise Python's own TypeError."""
+    named = {}
+    for name, value in keywords.items():
+        if not isinstance(name, str):
+            raise TypeError("keywords must be strings")
+        named[name] = value
+    return entry.signature.bind(*positional, **named).arguments
+
+
+def _convert_fill_by_type(entry: Entry, arguments: dict[str, Value]) -> None:
+    """Replace a fill such as `{tv_tensors.Mask: 255, "others": 0}` by its JSON value, in place."""
+    fill = arguments.get("fill")
+    if not isinstance(fill, dict) or "fill" not in entry.params:
+        return
+    fill_by_type = {}
+    for key, color in fill.items():
+        # The interpreter has the key only as its code, such as "tv_tensors.Mask".
+        if str(key).endswith("Mask"):
+            key = Mask
+        fill_by_type[key] = color
+    with suppress(TypeError):  # a colour is no colour, so the step will stay as text
+        arguments["fill"] = entry.params["fill"].from_argument(fill_by_type)
+
+
+def _fits_json(argument: Value) -> bool:
+    """Return whether an argument is a number or a word, or a short and flat list of those."""
+    items = as_sequence(argument)
+    if len(items) > _MAX_ARGUMENT_ITEMS:
+        return False
+    return not any(isinstance(item, _NOT_NUMBER_OR_WORD) for item in items)
+
+
+def _error_in_call(call: CatalogCall, error: Exception) -> VistxError:
+    return VistxError(f"line {call.node.lineno}: {call.entry.title}: {error}")
+
+
+def _quote(value: Value) -> str:
+    """Return a short text for a value. A container is only named, since its repr may be huge."""
+    if isinstance(value, list | tuple | dict):
+        return f"a {type(value).__name__}"
+    return repr(to_json_value(value))[:_MAX_QUOTED_LENGTH]

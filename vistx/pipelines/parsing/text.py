@@ -1,20 +1,46 @@
-"""From text as people paste it to a syntax tree, with its line numbers kept."""
+"""This module parses Python as people paste it: indented, with prompts, or with curly quotes.
+
+The syntax tree keeps the line numbers of the pasted text, so that errors name the right line.
+"""
 
 import ast
 import re
 import textwrap
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from vistx.errors import VistxError, warnings_ignored
 from vistx.limits import PASTE_DEPTH, Limits
 
-# What forums and word processors make of quotes, minus signs and spaces.
-_TYPOGRAPHY = str.maketrans("\u201c\u201d\u2018\u2019\u2013\u2212\u00a0", "\"\"''-- ", "\u200b")
-_NOT_PYTHON = re.compile(r"^([ \t]*)(?:```|[%!][a-zA-Z%]).*$", re.MULTILINE)
+# This undoes what forums and word processors make of quotes, minus signs and spaces.
+_PLAIN_CHARACTERS = str.maketrans(
+    {
+        "\N{LEFT DOUBLE QUOTATION MARK}": '"',
+        "\N{RIGHT DOUBLE QUOTATION MARK}": '"',
+        "\N{LEFT SINGLE QUOTATION MARK}": "'",
+        "\N{RIGHT SINGLE QUOTATION MARK}": "'",
+        "\N{EN DASH}": "-",
+        "\N{MINUS SIGN}": "-",
+        "\N{NO-BREAK SPACE}": " ",
+        "\N{ZERO WIDTH SPACE}": None,
+    }
+)
+_BYTE_ORDER_MARK = "\ufeff"
+# This matches a Markdown fence, or a notebook's line such as "%matplotlib inline" or "!pip list".
+_NOT_PYTHON_LINE = re.compile(r"^([ \t]*)(?:```|[%!][a-zA-Z%]).*$", re.MULTILINE)
 _PROMPT = re.compile(r"^[ \t]*(?:>>>|\.\.\.) ", re.MULTILINE)
+_DICT_KEY = re.compile(r"""\s*["']\w+["']\s*:""")
+
+
+class _TextVariant(NamedTuple):
+    """This is one guess at the code that was meant, with the number of lines put before it."""
+
+    text: str
+    added_lines: int = 0
 
 
 def syntax_tree(text: str, limits: Limits) -> ast.Module:
+    """Parse pasted code, or raise a VistxError that names the bad line or the limit."""
     if not isinstance(text, str):
         raise VistxError(f"parse_python takes the code as a str, got {type(text).__name__}")
     if len(text) > limits.paste_characters:
@@ -22,38 +48,69 @@ def syntax_tree(text: str, limits: Limits) -> ast.Module:
             f"the code has {len(text):,} characters, over the limit of "
             f"{limits.paste_characters:,}; paste only the part that builds the transforms"
         )
-    errors = []
-    for reading, added_lines in _readings(text.removeprefix("\ufeff").replace("\r\n", "\n")):
+
+    text = text.removeprefix(_BYTE_ORDER_MARK).replace("\r\n", "\n")
+    error_line = 0
+    error_message = ""
+    for variant in _variants(text):
         try:
-            with warnings_ignored():  # of the text's own style
-                return _checked(ast.increment_lineno(ast.parse(reading), -added_lines))
+            return _parse(variant)
         except SyntaxError as error:
-            errors.append((max(1, (error.lineno or 1) - added_lines), error.msg))
-        except (RecursionError, MemoryError) as error:  # how Python's parser gives up
+            # The variant that gets furthest is the one that was meant, so its error is reported.
+            line = max(1, (error.lineno or 1) - variant.added_lines)
+            if line > error_line:
+                error_line = line
+                error_message = error.msg
+        except (RecursionError, MemoryError) as error:  # this is how Python's parser gives up
             raise VistxError(f"the code is nested more than {PASTE_DEPTH} deep") from error
         except UnicodeError as error:
             raise VistxError(f"this is not text: {error}") from error
-    # The reading that got furthest is the one that was meant.
-    raise VistxError("line {}: {}".format(*max(errors, key=lambda error: error[0])))
+    raise VistxError(f"line {error_line}: {error_message}")
 
 
-def _readings(text: str) -> Iterator[tuple[str, int]]:
-    """The text as it is, and then mended, each with the count of lines put before it."""
-    yield text, 0
-    text = _NOT_PYTHON.sub("", _PROMPT.sub("", text.translate(_TYPOGRAPHY)))
-    yield text, 0
-    yield f"if True:\n{text}", 1
-    first, _, rest = text.lstrip().partition("\n")
-    skipped = text[: len(text) - len(text.lstrip())].count("\n")
-    yield "\n" * skipped + f"{first}\n{textwrap.dedent(rest)}", 0  # copied from mid-line
-    if re.match(r"""\s*["']\w+["']\s*:""", text):  # the inside of a dict
-        yield f"{{{text}\n}}", 0
+def _variants(text: str) -> Iterator[_TextVariant]:
+    """Yield the text as it is, and then each way of repairing it."""
+    yield _TextVariant(text)
+
+    text = text.translate(_PLAIN_CHARACTERS)
+    text = _PROMPT.sub("", text)
+    text = _NOT_PYTHON_LINE.sub("", text)
+    yield _TextVariant(text)
+
+    # The text may be indented as a whole.
+    yield _TextVariant(f"if True:\n{text}", added_lines=1)
+
+    # The copy may have started in the middle of a line, so that only the rest is indented.
+    stripped = text.lstrip()
+    blank_lines = "\n" * (text.count("\n") - stripped.count("\n"))
+    first_line, _, rest = stripped.partition("\n")
+    yield _TextVariant(f"{blank_lines}{first_line}\n{textwrap.dedent(rest)}")
+
+    # The text may be the inside of a dict.
+    if _DICT_KEY.match(text):
+        yield _TextVariant("{" + text + "\n}")
 
 
-def _checked(tree: ast.Module) -> ast.Module:
-    nodes: list[tuple[ast.AST, int, int]] = [(tree, 0, 1)]
-    for node, depth, line in nodes:
-        if depth > PASTE_DEPTH:
-            raise VistxError(f"line {line}: the code is nested more than {PASTE_DEPTH} deep")
-        nodes += [(x, depth + 1, getattr(x, "lineno", line)) for x in ast.iter_child_nodes(node)]
+def _parse(variant: _TextVariant) -> ast.Module:
+    with warnings_ignored():  # the parser warns of the text's style, such as a bad escape
+        tree = ast.parse(variant.text)
+    ast.increment_lineno(tree, -variant.added_lines)
+    _check_depth(tree)
     return tree
+
+
+def _check_depth(tree: ast.Module) -> None:
+    """Refuse a tree that is too deep for the interpreter, which is recursive."""
+    # Each node of a level comes with its line. Some nodes have none, and take their parent's.
+    level: list[tuple[ast.AST, int]] = [(tree, 1)]
+    depth = 0
+    while level:
+        if depth > PASTE_DEPTH:
+            _, line = level[0]
+            raise VistxError(f"line {line}: the code is nested more than {PASTE_DEPTH} deep")
+        next_level = []
+        for node, line in level:
+            for child in ast.iter_child_nodes(node):
+                next_level.append((child, getattr(child, "lineno", line)))
+        level = next_level
+        depth += 1

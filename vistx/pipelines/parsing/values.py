@@ -1,115 +1,235 @@
-"""What an expression can stand for, besides Python's own numbers, strings, lists and dicts."""
+"""These classes describe what an expression of the script stands for.
+
+Numbers, strings, None, lists, tuples and dicts stand for themselves. A list is shared and changed
+in place as in Python, so a step that the script appends later still reaches its Compose.
+"""
 
 import ast
 from collections import ChainMap
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias, TypeGuard
 
 from vistx.steps.entry import Entry
 
-Value = Any
-"""Whatever an expression of the user's script stands for."""
+Value: TypeAlias = object
+"""What an expression stands for: a plain value, an instance of a class here, or a field's value."""
+
 Scope = ChainMap[str, Value]
-OPAQUE = "only running it shows its steps"
+"""The variables in view. The first map holds the local ones, and the last the module's."""
 
+SPREAD_KEY = ...
+"""In a dict or in keywords, this key holds what `**` has spread from a value that is no dict."""
 
-class Arguments(NamedTuple):
-    positional: list[Value]
-    keywords: dict[Value, Value]  # `...` holds what is spread into them from elsewhere
+OPAQUE_NOTE = "only running it shows its steps"
+"""The note of a step that stands for a whole pipeline, such as timm's `create_transform(...)`."""
+
+DEFAULT_NAME = "transform"
+"""The name of a pipeline that the script does not name."""
 
 
 @dataclass(eq=False)
 class Unknown:
-    """Something that the text does not settle."""
+    """An Unknown stands for a value that the text does not determine.
+
+    Modules and the classes in them are Unknowns too, since nothing is ever imported.
+
+    Attributes:
+        code: The expression, such as "args.size * 2".
+        needs: The fields whose values would determine it, such as ("args.size",).
+        path: The dotted name that it may stand for, with import aliases undone, such as
+            "torchvision.transforms.Resize" for `T.Resize`.
+        is_imported: Whether `path` comes from an import, and is not just a name left undefined.
+        problem: The error that evaluating it gave. That is raised only if a step uses the value.
+        attributes: What the script has assigned to its attributes, as in `self.size = 224`.
+        note: Why it cannot be read as a step.
+    """
 
     code: str
-    needs: tuple[str, ...]  # the names whose values would settle it
-    path: str = ""  # the dotted name that it may stand for, with import aliases undone
+    needs: tuple[str, ...] = ()
+    path: str = ""
     is_imported: bool = False
-    problem: str = ""  # an error, which counts only if a step uses the value
+    problem: str = ""
     attributes: dict[str, Value] = field(default_factory=dict)
-    note: str = ""  # why it cannot be read as a step
+    note: str = ""
 
     @classmethod
-    def named(cls, name: str) -> "Unknown":
-        return cls(name, (name,))
+    def for_field(cls, name: str) -> "Unknown":
+        """Return the Unknown that a value for this one name would determine."""
+        return cls(name, needs=(name,))
+
+
+class CallArguments(NamedTuple):
+    """These are the evaluated arguments of a call. The keywords may hold `SPREAD_KEY`."""
+
+    positional: list[Value]
+    keywords: dict[Value, Value]
 
 
 @dataclass(eq=False)
 class CatalogCall:
-    """A call of a transform of the catalog."""
+    """This stands for a call such as `T.Resize(256)`, which constructs a transform of the catalog.
+
+    The attributes from `name` on are filled in as the script goes on to use the transform.
+
+    Attributes:
+        entry: The transform's entry.
+        node: The call in the syntax tree.
+        positional: The positional arguments, still unchecked.
+        keywords: The keyword arguments, still unchecked.
+        name: What the script calls the transform, such as the variable that it is assigned to.
+        naming_depth: The depth of the call stack at which it got that name.
+        is_passed: Whether it was given to some call as `transform=` or `transforms=`.
+        keyword: The first keyword under which it was given to some call.
+        gets_pil: Whether it was given to one of torchvision's datasets with the default loader.
+        is_called: Whether the script itself calls the transform, as in `resize(image)`.
+    """
 
     entry: Entry
     node: ast.Call
     positional: list[Value]
-    keywords: dict[str, Value]
+    keywords: dict[Value, Value]
     name: str = ""
-    depth: int = 0  # Of the call in which it was named. The caller's name for it is the better one.
-    is_passed: bool = False  # whether it was given to something as its transform
-    keyword: str = ""  # under which it was given to something
-    gets_pil: bool = False  # whether that is one of torchvision's datasets, with its own loader
+    naming_depth: int = 0
+    is_passed: bool = False
+    keyword: str = ""
+    gets_pil: bool = False
     is_called: bool = False
 
     @property
     def code(self) -> str:
+        """The call as text."""
         return ast.unparse(self.node)
 
     @property
     def is_compose(self) -> bool:
+        """Whether the transform is any library's Compose."""
         return self.entry.title == "Compose"
 
     @property
     def is_sequence(self) -> bool:
+        """Whether it is a Compose that always runs, which albumentations' does only if p is 1."""
         return self.is_compose and self.keywords.get("p", 1) == 1
 
     @property
     def inner(self) -> Value:
-        """The list of a container; the very one, since scripts append to it afterwards."""
+        """The steps of a container. This is no copy, since scripts append to the list later."""
         if "transforms" not in self.entry.params:
             return []
-        return self.positional[0] if self.positional else self.keywords.get("transforms", [])
+        if self.positional:
+            return self.positional[0]
+        return self.keywords.get("transforms", [])
 
 
 @dataclass(eq=False)
-class Function:
+class ScriptFunction:
+    """This stands for a function, a method or a lambda that the script defines.
+
+    Attributes:
+        name: Its name, or the code of a lambda.
+        node: Its definition in the syntax tree.
+        scope: The variables that its body sees besides its own.
+        owner: The `self` or `cls` of a bound method.
+    """
+
     name: str
     node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
     scope: Scope
-    owner: Value = None  # the `self` of a method
+    owner: "Unknown | ScriptClass | None" = None
 
     @property
     def body(self) -> list[ast.stmt]:
+        """Its statements. A lambda's expression is given as one return statement."""
         body = self.node.body
-        return body if isinstance(body, list) else [ast.copy_location(ast.Return(body), body)]
+        if isinstance(body, list):
+            return body
+        return [ast.copy_location(ast.Return(body), body)]
 
 
 @dataclass(eq=False)
-class Class:
+class ScriptClass:
+    """This stands for a class that the script defines. An instance is an Unknown with attributes.
+
+    Attributes:
+        name: Its name.
+        attributes: Its methods and class variables, the inherited ones included.
+        instance: The first instance that the script makes.
+    """
+
     name: str
     attributes: dict[str, Value]
-    instance: Unknown | None = None  # the first that the text makes
+    instance: Unknown | None = None
 
 
-class Array(tuple[float, ...]):
-    """A NumPy array or a tensor of numbers, whose arithmetic is by element."""
+class Array(tuple[Value, ...]):
+    """This stands for a NumPy array or a tensor of numbers, whose arithmetic is elementwise."""
+
+
+@dataclass
+class CallFrame:
+    """A frame is the state of the module's code, or of one call of a function of the script.
+
+    Attributes:
+        function: The function that is running, or None for the module.
+        target_name: The name for a transform that the current statement makes. That is what the
+            statement assigns to, or else the function's name.
+        has_returned: Whether a return statement has ended the call.
+        result: What that statement returned.
+        may_have_returned: Whether a return statement was in code that may or may not have run.
+    """
+
+    function: ScriptFunction | None = None
+    target_name: str = DEFAULT_NAME
+    has_returned: bool = False
+    result: Value = None
+    may_have_returned: bool = False
+
+
+def is_scalar(value: Value) -> TypeGuard[int | float | str | None]:
+    """Return whether a value is None, a bool, a number or a string."""
+    return value is None or isinstance(value, int | float | str)
+
+
+def as_sequence(value: Value) -> list[Value] | tuple[Value, ...]:
+    """Return a list or a tuple as it is, and any other value in a list of its own."""
+    if isinstance(value, list | tuple):
+        return value
+    return [value]
 
 
 def leaves(value: Value) -> list[Value]:
-    """What is inside lists, tuples and dicts. Each is opened once, since they may share parts."""
-    found, seen, waiting = [], set(), [value]
-    for each in waiting:
-        if not isinstance(each, list | tuple | dict):
-            found.append(each)
-        elif id(each) not in seen:
-            seen.add(id(each))
-            waiting += each.values() if isinstance(each, dict) else each
+    """Return all that is inside nested lists, tuples and dicts, outermost first.
+
+    Each container is opened only once, since containers may share parts or hold themselves.
+    """
+    found = []
+    opened_ids = set()
+    queue = [value]
+    for item in queue:  # the queue grows as containers are opened
+        if not isinstance(item, list | tuple | dict):
+            found.append(item)
+        elif id(item) not in opened_ids:
+            opened_ids.add(id(item))
+            queue += item.values() if isinstance(item, dict) else item
     return found
 
 
 def needs_of(value: Value) -> tuple[str, ...]:
-    unknown = (leaf for leaf in leaves(value) if isinstance(leaf, Unknown))
-    return tuple(dict.fromkeys(name for each in unknown for name in each.needs))
+    """Return the fields that the Unknowns inside a value need, each once."""
+    names: list[str] = []
+    for leaf in leaves(value):
+        if isinstance(leaf, Unknown):
+            names += leaf.needs
+    return tuple(dict.fromkeys(names))
+
+
+def first_problem(value: Value) -> str:
+    """Return the first error that an Unknown inside a value carries, or ""."""
+    for leaf in leaves(value):
+        if isinstance(leaf, Unknown) and leaf.problem:
+            return leaf.problem
+    return ""
 
 
 def holds_steps(value: Value) -> bool:
+    """Return whether a value is a transform of the catalog, or has one anywhere inside."""
     return any(isinstance(leaf, CatalogCall) for leaf in leaves(value))

@@ -1,0 +1,127 @@
+"""These pydantic models state the JSON format in which a pipeline is saved.
+
+    {                                                                   a PipelineDocument
+      "version": 2,
+      "input": "pil",
+      "steps": [
+        {"transform": "v2.Pad", "args": {"padding": 4}},                a StepDocument
+        {"transform": "own", "args": {"code": "MyBlur(2)"}}             its args: CustomStepArgs
+      ]
+    }
+
+The arguments of a catalog step differ from one transform to the next, so `Step.checked` checks
+those against the transform's entry.
+
+`import vistx` must not load pydantic, which is slow to import. So import this module inside the
+function that reads a document.
+"""
+
+import reprlib
+from typing import ClassVar, Literal, Self
+
+from pydantic import BaseModel, Field, ValidationError
+
+from vistx.errors import VistxError
+from vistx.pipelines.json_text import FORMAT_VERSION
+
+# An error quotes a bad value through this, which shortens a long or deeply nested value.
+_QUOTER = reprlib.Repr()
+_QUOTER.maxstring = 80
+
+
+class _StrictObject(BaseModel, strict=True, extra="forbid"):
+    """This is a JSON object whose values are never converted, so that "1" is no number.
+
+    An unknown key is refused, since a misspelt key would lose its value. The `description` of
+    each field completes the sentence "<key> must be ..." of its error message.
+    """
+
+    subject: ClassVar[str]
+    """What an error message calls the object."""
+
+    @classmethod
+    def read(cls, data: object) -> Self:
+        """Validate parsed JSON, or raise a VistxError that names the bad key and its value."""
+        if not isinstance(data, dict):
+            raise VistxError(f"{cls.subject} must be a JSON object, got {_QUOTER.repr(data)}")
+        try:
+            return cls.model_validate(data)
+        except ValidationError as error:
+            raise VistxError(cls._describe(error, data)) from error
+
+    @classmethod
+    def _describe(cls, error: ValidationError, data: dict[str, object]) -> str:
+        # An unknown key comes first, since it is often the misspelling of a missing key.
+        for key in data:
+            if key not in cls.model_fields:
+                known_keys = ", ".join(cls.model_fields)
+                return f"{cls.subject} may hold {known_keys}, got {_QUOTER.repr(key)}"
+
+        key = str(error.errors()[0]["loc"][0])
+        received = _QUOTER.repr(data[key]) if key in data else "nothing"
+        return f"{key} must be {cls.model_fields[key].description}, got {received}"
+
+
+class PipelineDocument(_StrictObject):
+    """This is the whole of a pipeline file. `Pipeline` says what each value means."""
+
+    subject = "a pipeline"
+
+    version: int = Field(ge=1, le=FORMAT_VERSION, description=f"from 1 to {FORMAT_VERSION}")
+    input: Literal["pil", "array", "rgb tensor", "tensor", "clip"] = Field(
+        default="pil", description="one of 'pil', 'array', 'rgb tensor', 'tensor', 'clip'"
+    )
+    seed: int | None = Field(default=None, ge=0, description="a whole number of at least 0")
+    loader_handles: list[Literal["orientation", "transparency", "depth"]] = Field(
+        default=[], fail_fast=True, description="a list of 'orientation', 'transparency', 'depth'"
+    )
+    steps: list[object] = Field(description="a list")
+    """Each is a `StepDocument`. They are read one by one, so that a bad step costs no other."""
+
+    @classmethod
+    def read(cls, data: object) -> Self:
+        # The version comes first, since a newer format may have keys that are unknown here.
+        version = data.get("version") if isinstance(data, dict) else None
+        if type(version) is not int or version < 1:
+            raise VistxError(f'a vistx pipeline is a JSON object with a "version", got {version!r}')
+        if version > FORMAT_VERSION:
+            raise VistxError(
+                f"this pipeline has format version {version}, newer than the {FORMAT_VERSION} "
+                "that this vistx reads; upgrade vistx"
+            )
+        return super().read(data)
+
+    def count_steps(self) -> int:
+        """Return the number of steps, with those inside containers, without reading any step.
+
+        A limit on this number also bounds how deeply containers are nested.
+        """
+        steps = list(self.steps)
+        for step in steps:  # the list grows as containers are opened
+            match step:
+                case {"args": {"transforms": list(inner_steps)}}:
+                    steps += inner_steps
+        return len(steps)
+
+
+class StepDocument(_StrictObject):
+    """This is one step, in a pipeline's "steps" or in the "transforms" of a container's args."""
+
+    subject = "a step"
+
+    transform: str = Field(description="the name of a step of the catalog")
+    """A name such as "v2.Pad", or "own" for a custom step."""
+    args: dict[str, object] = Field(default={}, description="a JSON object")
+    """The constructor's arguments, or the `CustomStepArgs` of a custom step."""
+    enabled: bool = Field(default=True, description="true or false")
+
+
+class CustomStepArgs(_StrictObject):
+    """These are the "args" of a custom step. `CustomStep` says what each value means."""
+
+    subject = "args"
+
+    code: str = Field(description="a text")
+    needs: list[str] = Field(default=[], fail_fast=True, description="a list of texts")
+    note: str = Field(default="", description="a text")
+    token: str = Field(default="", description="a text")

@@ -1,0 +1,51 @@
+"""This module converts between the text of a pipeline file and plain dicts and lists.
+
+The module `document` says what those dicts and lists must hold.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from vistx.errors import VistxError
+from vistx.limits import Limits
+
+FORMAT_VERSION = 2
+"""The version that is written. Every earlier version is still read."""
+
+
+def load_json(text: str | bytes, limits: Limits) -> object:
+    """Parse JSON, or raise a VistxError if it is too long, is invalid or repeats a key."""
+    if len(text) > limits.pipeline_bytes:
+        raise VistxError(f"a pipeline has at most {limits.pipeline_bytes:,} bytes, got more")
+    try:
+        if isinstance(text, str):
+            # Only in bytes does json skip the byte-order mark that Windows editors write.
+            text = text.encode()
+        return json.loads(text, object_pairs_hook=_dict_with_unique_keys)
+    except ValueError as error:
+        raise VistxError(f"this is not valid JSON: {error}") from error
+    except RecursionError as error:
+        raise VistxError("this JSON is nested too deeply to be a pipeline") from error
+
+
+def _dict_with_unique_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Refuse a repeated key, of which json would silently keep the last value."""
+    counts = Counter(key for key, _ in pairs)
+    for key, count in counts.items():
+        if count > 1:
+            raise ValueError(f"{key!r} is given {count} times in one object")
+    return dict(pairs)
+
+
+def dump_json(header: Mapping[str, object], steps: Sequence[object]) -> str:
+    """Return a JSON object with the keys of `header` and then "steps", with one step to a line.
+
+    That reads and diffs better than one number to a line, and keeps the text short. json
+    indents either every level or none. So it writes an indented outline with a slot for each
+    value, and then each value without indentation.
+    """
+    outline = dict.fromkeys(header, "%s") | {"steps": ["%s"] * len(steps)}
+    template = json.dumps(outline, indent=2).replace('"%s"', "%s")
+    values = [*header.values(), *steps]
+    return template % tuple(map(json.dumps, values)) + "\n"
