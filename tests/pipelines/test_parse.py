@@ -1,6 +1,7 @@
 """The oracle is Python itself: the same text, executed."""
 
 import textwrap
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +12,7 @@ from torchvision import transforms as v1
 
 from tests.helpers import assert_same, picture
 from vistx import Pipeline, VistxError, limits, parse_python
-from vistx.pipelines.parsing.parse import parse_field_value, suggested_values
+from vistx.pipelines.parsing.parse import parse_field_value, read_pipelines, suggested_values
 
 HEAD = """import math, torch, numpy as np
 from PIL import Image
@@ -325,6 +326,19 @@ def test_lines_from_the_inside_of_a_compose():
 def test_errors_name_their_line_or_limit(text, message):
     with pytest.raises(VistxError, match=message):
         parse_python(text)
+
+
+def test_classes_that_define_classes_without_end_soon_reach_the_limit():
+    text = """
+        class C:
+            def __init__(self):
+                class C(C):
+                    def method(self): pass
+    """
+    start = time.process_time()
+    with pytest.raises(VistxError, match="60,000 operations"):
+        read_pipelines(text, {}, limits.Limits(paste_operations=60_000))
+    assert time.process_time() - start < 20  # a search through all classes takes far longer
 
 
 def test_a_bad_step_costs_no_other_pipeline():

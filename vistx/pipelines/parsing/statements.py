@@ -50,7 +50,8 @@ class Interpreter(CallEvaluator):
 
     def __init__(self, script: Script, forced_decisions: Mapping[str, bool]) -> None:
         super().__init__(script, forced_decisions)
-        self._classes: list[ScriptClass] = []
+        # An inherited method belongs to the first class that had it.
+        self._class_by_method: dict[ScriptFunction, ScriptClass] = {}
 
     def follow_script(self) -> None:
         """Follow the module's code, and then each function with steps that nothing has called."""
@@ -66,12 +67,12 @@ class Interpreter(CallEvaluator):
 
     def _instance_for(self, function: ScriptFunction) -> Unknown | None:
         """Return the `self` for a method, which is constructed if the script has made none."""
-        for script_class in self._classes:
-            if function in script_class.attributes.values():
-                if script_class.instance is None:
-                    self.construct(script_class, Unknown.for_field("self"), arguments=None)
-                return script_class.instance
-        return None
+        script_class = self._class_by_method.get(function)
+        if script_class is None:
+            return None
+        if script_class.instance is None:
+            self.construct(script_class, Unknown.for_field("self"), arguments=None)
+        return script_class.instance
 
     def follow_block(self, statements: list[ast.stmt], scope: Scope) -> None:
         frame = self.frames[-1]
@@ -166,7 +167,9 @@ class Interpreter(CallEvaluator):
         self.follow_block(node.body, scope.new_child(attributes))
         script_class = ScriptClass(node.name, dict(attributes))
         scope[node.name] = script_class
-        self._classes.append(script_class)
+        for attribute in attributes.values():
+            if isinstance(attribute, ScriptFunction):
+                self._class_by_method.setdefault(attribute, script_class)
 
     # Loops, and code that may or may not run
 
@@ -241,7 +244,7 @@ class Interpreter(CallEvaluator):
             case ast.Name(name):
                 scope[name] = value
             case ast.Attribute(owner, name):
-                _set_attribute(self.evaluate(owner, scope), name, value)
+                self._set_attribute(self.evaluate(owner, scope), name, value)
             case ast.Subscript():
                 self._set_item(target, value, scope)
         self.transforms.note_assignment(value, self._name_of_target(target, scope), target)
@@ -254,6 +257,16 @@ class Interpreter(CallEvaluator):
         else:
             for target in targets:
                 self.assign(target, self.script.field_for(target), scope)
+
+    def _set_attribute(self, owner: Value, name: str, value: Value) -> None:
+        if isinstance(owner, Unknown | ScriptClass):
+            owner.attributes[name] = value
+        if isinstance(owner, ScriptClass) and isinstance(value, ScriptFunction):
+            self._class_by_method.setdefault(value, owner)
+        if isinstance(owner, CatalogCall) and name == "transforms":
+            # The new steps become the first argument, however the old steps were given.
+            owner.keywords.pop("transforms", None)
+            owner.positional[:1] = [value]
 
     def _set_item(self, target: ast.Subscript, value: Value, scope: Scope) -> None:
         container = self.evaluate(target.value, scope)
@@ -289,15 +302,6 @@ def _is_result_of_call(value: Unknown) -> bool:
 
 def _is_index_of(key: Value, items: list[Value]) -> TypeGuard[int]:
     return isinstance(key, int) and -len(items) <= key < len(items)
-
-
-def _set_attribute(owner: Value, name: str, value: Value) -> None:
-    if isinstance(owner, Unknown | ScriptClass):
-        owner.attributes[name] = value
-    elif isinstance(owner, CatalogCall) and name == "transforms":
-        # The new steps become the first argument, however the old steps were given.
-        owner.keywords.pop("transforms", None)
-        owner.positional[:1] = [value]
 
 
 def _match_as_if(node: ast.Match) -> ast.stmt:
