@@ -25,7 +25,7 @@ from vistx.pipelines.parsing.transforms import TransformLog
 from vistx.pipelines.parsing.values import (
     OPAQUE_NOTE,
     SPREAD_KEY,
-    CallArguments,
+    ArgumentValues,
     CallFrame,
     CatalogCall,
     Scope,
@@ -72,7 +72,7 @@ class CallEvaluator(ExpressionEvaluator):
             callee = self.evaluate(node.func, scope)
         name = self.script.code(node.func).rpartition(".")[2]
         positional = self.evaluate_items(node.args, scope)
-        arguments = CallArguments(positional, self._evaluate_keywords(node, scope))
+        arguments = ArgumentValues(positional, self._evaluate_keywords(node, scope))
 
         if isinstance(owner, dict) and name == "update":
             self._update_dict(owner, arguments, node)
@@ -104,7 +104,7 @@ class CallEvaluator(ExpressionEvaluator):
     # Methods of plain values
 
     def _update_dict(
-        self, entries: dict[Value, Value], arguments: CallArguments, node: ast.Call
+        self, entries: dict[Value, Value], arguments: ArgumentValues, node: ast.Call
     ) -> None:
         """Follow `entries.update(...)`. An unknown update turns every entry into a field."""
         dict_code = self.script.code(node.func).removesuffix(".update")
@@ -127,7 +127,7 @@ class CallEvaluator(ExpressionEvaluator):
     # Transforms
 
     def _as_catalog_call(
-        self, callee: Value, name: str, arguments: CallArguments, node: ast.Call
+        self, callee: Value, name: str, arguments: ArgumentValues, node: ast.Call
     ) -> CatalogCall | None:
         """Return the transform that a call constructs, or None if it constructs none.
 
@@ -160,7 +160,7 @@ class CallEvaluator(ExpressionEvaluator):
 
     # Other functions and classes
 
-    def _call_other(self, callee: Value, arguments: CallArguments, node: ast.Call) -> Value:
+    def _call_other(self, callee: Value, arguments: ArgumentValues, node: ast.Call) -> Value:
         """Return the value of a call that is no plain value's method and makes no transform."""
         field = self.script.field_for(node)
         if isinstance(callee, CatalogCall):
@@ -189,7 +189,7 @@ class CallEvaluator(ExpressionEvaluator):
         return field
 
     def construct(
-        self, script_class: ScriptClass, instance: Unknown, arguments: CallArguments | None
+        self, script_class: ScriptClass, instance: Unknown, arguments: ArgumentValues | None
     ) -> None:
         """Give a new instance its attributes. `arguments` is None if nothing is known of them."""
         if script_class.instance is None:
@@ -211,7 +211,7 @@ class CallEvaluator(ExpressionEvaluator):
                 if isinstance(name, str):
                     instance.attributes[name] = value
 
-    def follow_function(self, function: ScriptFunction, arguments: CallArguments | None) -> Value:
+    def follow_function(self, function: ScriptFunction, arguments: ArgumentValues | None) -> Value:
         """Follow the body of a function, and return its result, or None if that is not known.
 
         `arguments` is None for a function that the script never calls, so that nothing is known
@@ -234,11 +234,11 @@ class CallEvaluator(ExpressionEvaluator):
         return frame.result
 
     def _bind_parameters(
-        self, function: ScriptFunction, arguments: CallArguments | None
+        self, function: ScriptFunction, arguments: ArgumentValues | None
     ) -> dict[str, Value]:
         """Return the value of each parameter: its argument, its default, or else a field."""
         signature = function.node.args
-        given = _arguments_by_name(function, arguments or CallArguments([], {}))
+        given = _arguments_by_name(function, arguments or ArgumentValues([], {}))
         defaults = _defaults_by_name(signature)
         may_have_more_arguments = arguments is None or SPREAD_KEY in arguments.keywords
 
@@ -297,7 +297,7 @@ def _positional_names(signature: ast.arguments) -> list[str]:
     return [parameter.arg for parameter in signature.posonlyargs + signature.args]
 
 
-def _arguments_by_name(function: ScriptFunction, arguments: CallArguments) -> dict[Value, Value]:
+def _arguments_by_name(function: ScriptFunction, arguments: ArgumentValues) -> dict[Value, Value]:
     """Return a call's arguments by their parameters' names, with the `self` of a method."""
     names = _positional_names(function.node.args)
     positional = arguments.positional

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from vistx.pipelines.parsing.script import Script
 from vistx.pipelines.parsing.values import (
     DEFAULT_NAME,
-    CallArguments,
+    ArgumentValues,
     CallFrame,
     CatalogCall,
     Value,
@@ -109,7 +109,7 @@ class TransformLog:
             step_list = self._lists.setdefault(DEFAULT_NAME, _StepList([], node.lineno))
             step_list.items.extend(items)
 
-    def note_arguments(self, arguments: CallArguments, *, gives_pil: bool) -> None:
+    def note_arguments(self, arguments: ArgumentValues, *, gives_pil: bool) -> None:
         """Note the transforms that are given to an unknown call, such as a dataset's constructor.
 
         Args:

@@ -58,7 +58,7 @@ class Unknown:
         return cls(name, needs=(name,))
 
 
-class CallArguments(NamedTuple):
+class ArgumentValues(NamedTuple):
     """These are the evaluated arguments of a call. The keywords may hold `SPREAD_KEY`."""
 
     positional: list[Value]
