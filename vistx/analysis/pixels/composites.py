@@ -1,4 +1,14 @@
-"""Read from values how a result was put together: pasted, concatenated or blended."""
+"""Find from the values how a result was put together: blended, pasted or concatenated.
+
+A blend, as in MixUp, is found by least squares. If the inputs [0, 100, 200] and [40, 40, 0] give
+[10, 85, 150], their weights are 0.75 and 0.25.
+
+A paste or a concatenation, as in CutMix or a mosaic, is solved like a jigsaw puzzle. A small patch
+of the result is searched for in each input. If the patch at row 50 and column 70 is found at row 10
+and column 20 of an input, that input's corner lies at row 40 and column 50, and every pixel that
+agrees with the input in that position belongs to it. This is repeated until only a background of
+one colour is left, which is the padding.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,23 +16,39 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vistx.analysis.pixels import tone
+from vistx.analysis.pixels import colors
 from vistx.analysis.pixels.explanation import Explanation, are_stills, with_padding
-from vistx.analysis.pixels.fitting import coarse
+from vistx.analysis.pixels.fitting import shown_nodes
 from vistx.analysis.pixels.searching import Window, likely_corners, overlap
 from vistx.records.layout import is_plain
 from vistx.records.sample import Sample
 from vistx.records.source_map import Layer, SourceMap
 from vistx.records.warp import Warp, shift
 
-_BLEND_POINTS = 40  # along the shorter side
-_MIN_WEIGHT = 0.002  # a smaller share of a blend does not show in 8 bits
-_PATCH = 6  # the side of the square by which a piece is looked for
-_PATCHES = 24  # so many are drawn, and the one with the most detail is taken
-_MAX_PLACES = 16  # at which one patch is tried in one input
-_MAX_MISSES = 6  # in a row; a patch may lie across two pieces
+# A blend is fitted to about so many pixels along the shorter side, for speed.
+_BLEND_POINTS = 40
+# A smaller share of a blend does not show in 8 bits.
+_MIN_WEIGHT = 0.002
+# A piece is searched for by a square patch of this side.
+_PATCH_SIDE = 6
+# So many patches are drawn at random, and the one with the most detail is searched for.
+_PATCH_CANDIDATES = 24
+# A patch is tried at so many positions in each input, at most.
+_MAX_POSITIONS = 16
+# A patch may lie across two pieces, so the search only gives up after so many misses in a row.
+_MAX_MISSES = 6
+# The search also gives up at so many pieces, which bounds its time.
 _MAX_PIECES = 32
-_NOWHERE = -1
+# The background is the commonest colour among at most so many pixels without an owner.
+_BACKGROUND_SAMPLES = 200
+_NO_OWNER = -1
+
+
+class _Composite(NamedTuple):
+    """The layers of a result, and its (H, W) padding mask, which is None if it is unknown."""
+
+    layers: list[Layer]
+    is_real: np.ndarray | None
 
 
 def match_composite(inputs: Sequence[Sample], after: Sample) -> Explanation | None:
@@ -37,10 +63,12 @@ def match_composite(inputs: Sequence[Sample], after: Sample) -> Explanation | No
     if not images:
         return None
     result = after.values()
-    found = _as_blend(inputs, images, after, result) or _as_pieces(inputs, images, after, result)
-    if found is None:
+    composite = _match_blend(inputs, images, after, result)
+    if composite is None:
+        composite = _match_pieces(inputs, images, after, result)
+    if composite is None:
         return None
-    layers, is_real = found
+    layers, is_real = composite
     first = inputs[layers[0].source]
     is_bgr = first.is_bgr if first.channels == after.channels else None
     sample = replace(after, normalizations=first.normalizations, is_bgr=is_bgr)
@@ -48,7 +76,7 @@ def match_composite(inputs: Sequence[Sample], after: Sample) -> Explanation | No
     return Explanation(with_padding(sample, is_real), source_map)
 
 
-def _equal(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+def _equal_pixels(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Return (H, W), True where all channels are equal."""
     is_equal = one[0] == other[0]
     for channel in range(1, len(one)):  # which is quicker than all() across interleaved channels
@@ -56,22 +84,31 @@ def _equal(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     return is_equal
 
 
-def _as_blend(
+def _match_blend(
     inputs: Sequence[Sample], images: dict[int, np.ndarray], after: Sample, result: np.ndarray
-) -> tuple[list[Layer], np.ndarray | None] | None:
-    """Fit a weighted sum. A smaller input lies in the top left corner, as in MixUp for boxes."""
+) -> _Composite | None:
+    """Fit the result as a weighted sum of the inputs.
+
+    A smaller input is taken to lie in the top left corner, as in MixUp for boxes.
+
+    Args:
+        inputs: All inputs of the step.
+        images: The (C, H, W) values of the inputs that are not blank, by their index in `inputs`.
+        after: The result.
+        result: The (C, H, W) values of the result.
+    """
     stride = max(1, min(after.size) // _BLEND_POINTS)
     new = result[:, ::stride, ::stride]
     tables = {}
     for source, values in images.items():
         if values.shape[1] <= after.size[0] and values.shape[2] <= after.size[1]:
-            some = values[:, ::stride, ::stride]
-            canvas = np.zeros((len(some), *new.shape[1:]))
-            canvas[:, : some.shape[1], : some.shape[2]] = some
-            tables[source] = tone.as_table(canvas)
+            sampled = values[:, ::stride, ::stride]
+            canvas = np.zeros((len(sampled), *new.shape[1:]))
+            canvas[:, : sampled.shape[1], : sampled.shape[2]] = sampled
+            tables[source] = colors.as_table(canvas)
     if not tables or (len(inputs) == 1 and inputs[0].size == after.size):
         return None
-    weights = tone.channel_weights(after, np.vstack([*tables.values()]), tone.as_table(new))
+    weights = colors.channel_weights(after, np.vstack(list(tables.values())), colors.as_table(new))
     if weights is None:
         return None
 
@@ -90,57 +127,67 @@ def _as_blend(
     for layer in layers:
         was_real = inputs[layer.source].is_real()
         if was_real is None:
-            return layers, None
+            return _Composite(layers, is_real=None)
         is_real[: was_real.shape[0], : was_real.shape[1]] |= was_real
-    return layers, is_real
+    return _Composite(layers, is_real)
 
 
 class _Piece(NamedTuple):
-    """An input at a place in the result. `top` and `left` are of its corner, and may be outside."""
+    """A piece is an input at a position in the result.
+
+    Attributes:
+        source: The index of the input.
+        top: The row of the input's top left corner, which may lie outside the result.
+        left: The column of that corner.
+    """
 
     source: int
     top: int
     left: int
 
     def windows(self, image: np.ndarray, result: np.ndarray) -> tuple[Window, Window]:
-        """Return where the two overlap, in the input and in the result."""
+        """Return the overlap of the input and the result, as a window of each."""
         return overlap(image.shape[1:], result.shape[1:], self.top, self.left)
 
     def agreement(self, image: np.ndarray, result: np.ndarray, stride: int = 1) -> np.ndarray:
+        """Return a mask of the overlap that is True where the input equals the result."""
         own, window = self.windows(image, result)
         every = np.s_[:, ::stride, ::stride]
-        return _equal(image[:, own[0], own[1]][every], result[:, window[0], window[1]][every])
+        return _equal_pixels(
+            image[:, own[0], own[1]][every], result[:, window[0], window[1]][every]
+        )
 
 
 class _Puzzle:
-    """Gives each pixel of a result to the piece of an input that has its values.
+    """A puzzle assigns each pixel of a result to the piece that has its values.
 
     Attributes:
-        pieces: Those that were found.
-        owners: (H, W), each pixel's index among them.
+        pieces: The pieces that have been found.
+        owners: (H, W), each pixel's index in `pieces`, or `_NO_OWNER`.
     """
 
     def __init__(self, images: dict[int, np.ndarray], result: np.ndarray) -> None:
-        self._images = {source: x for source, x in images.items() if len(x) == len(result)}
+        channels = len(result)
+        self._images = {source: image for source, image in images.items() if len(image) == channels}
         self._result = result
         self._random = np.random.default_rng(0)
         self.pieces: list[_Piece] = []
-        self.owners = np.full(result.shape[1:], _NOWHERE, np.int8)
+        self.owners = np.full(result.shape[1:], _NO_OWNER, np.int8)
 
     def solve(self) -> bool:
-        """Return whether pieces cover all of the result but a background of one colour."""
-        if not self._images or min(self.owners.shape) < _PATCH:
+        """Search for pieces, and return whether they cover all but a background of one colour."""
+        if not self._images or min(self.owners.shape) < _PATCH_SIDE:
             return False
         for source, image in self._images.items():
             if image.shape == self._result.shape:
-                self._lay(_Piece(source, 0, 0))
+                self._place(_Piece(source, 0, 0))
         misses = 0
         unexplained = self._unexplained()
         while len(unexplained):
             if misses == _MAX_MISSES or len(self.pieces) == _MAX_PIECES:
                 return False
-            piece = self._piece_among(unexplained)
-            if piece and self._lay(piece):
+            piece = self._find_piece(unexplained)
+            if piece and self._place(piece):
                 misses = 0
                 unexplained = self._unexplained()
             else:
@@ -149,27 +196,31 @@ class _Puzzle:
 
     def _unexplained(self) -> np.ndarray:
         """Return the flat indices of pixels that have no owner, and are not the background."""
-        is_free = self.owners == _NOWHERE
+        is_free = self.owners == _NO_OWNER
         free = np.flatnonzero(is_free)
         if not len(free):
             return free
-        rows, columns = np.divmod(free[:: len(free) // 200 + 1], is_free.shape[1])
+        stride = len(free) // _BACKGROUND_SAMPLES + 1
+        rows, columns = np.divmod(free[::stride], is_free.shape[1])
         colours, counts = np.unique(self._result[:, rows, columns], axis=1, return_counts=True)
         background = colours[:, counts.argmax(), None, None]
-        return np.flatnonzero(is_free & ~_equal(self._result, background))
+        return np.flatnonzero(is_free & ~_equal_pixels(self._result, background))
 
-    def _piece_among(self, pixels: np.ndarray) -> _Piece | None:
+    def _find_piece(self, pixels: np.ndarray) -> _Piece | None:
+        """Return the piece that best explains a patch around one of these pixels, or None."""
         height, width = self._result.shape[1:]
-        rows, columns = np.divmod(self._random.choice(pixels, _PATCHES), width)
-        tops = (rows - _PATCH // 2).clip(0, height - _PATCH).tolist()
-        lefts = (columns - _PATCH // 2).clip(0, width - _PATCH).tolist()
+        rows, columns = np.divmod(self._random.choice(pixels, _PATCH_CANDIDATES), width)
+        tops = (rows - _PATCH_SIDE // 2).clip(0, height - _PATCH_SIDE).tolist()
+        lefts = (columns - _PATCH_SIDE // 2).clip(0, width - _PATCH_SIDE).tolist()
 
-        def promise(corner: tuple[int, int]) -> tuple[int, int]:
-            window = np.s_[corner[0] : corner[0] + _PATCH, corner[1] : corner[1] + _PATCH]
-            free = np.count_nonzero(self.owners[window] == _NOWHERE)
+        def usefulness(corner: tuple[int, int]) -> tuple[int, int]:
+            """Rank a patch by its pixels without an owner, and then by its distinct values."""
+            top, left = corner
+            window = np.s_[top : top + _PATCH_SIDE, left : left + _PATCH_SIDE]
+            free = np.count_nonzero(self.owners[window] == _NO_OWNER)
             return int(free), len(np.unique(self._result[0][window]))
 
-        top, left = max(zip(tops, lefts, strict=True), key=promise)
+        top, left = max(zip(tops, lefts, strict=True), key=usefulness)
 
         def score(piece: _Piece) -> int:
             agreement = piece.agreement(self._images[piece.source], self._result, stride=3)
@@ -178,21 +229,23 @@ class _Puzzle:
         return max(self._pieces_with_patch(top, left), key=score, default=None)
 
     def _pieces_with_patch(self, top: int, left: int) -> Iterator[_Piece]:
-        patch = self._result[:, top : top + _PATCH, left : left + _PATCH]
+        """Yield each piece that has exactly the result's values in the patch with this corner."""
+        patch = self._result[:, top : top + _PATCH_SIDE, left : left + _PATCH_SIDE]
         for source, image in self._images.items():
             rows, columns = likely_corners(patch, image)
-            for row, column in zip(rows[:_MAX_PLACES], columns[:_MAX_PLACES], strict=True):
-                if np.array_equal(image[:, row : row + _PATCH, column : column + _PATCH], patch):
+            for row, column in zip(rows[:_MAX_POSITIONS], columns[:_MAX_POSITIONS], strict=True):
+                candidate = image[:, row : row + _PATCH_SIDE, column : column + _PATCH_SIDE]
+                if np.array_equal(candidate, patch):
                     yield _Piece(source, top - int(row), left - int(column))
 
-    def _lay(self, piece: _Piece) -> bool:
-        """Give a piece its pixels, and return whether it explains any that had no owner."""
+    def _place(self, piece: _Piece) -> bool:
+        """Assign a piece its pixels, and return whether it explains any that had no owner."""
         image = self._images[piece.source]
         is_equal = piece.agreement(image, self._result)
         owners = self.owners[piece.windows(image, self._result)[1]]
         # Single pixels are equal by chance, but hardly squares of four.
         is_square = is_equal[1:, 1:] & is_equal[1:, :-1] & is_equal[:-1, 1:] & is_equal[:-1, :-1]
-        if not (is_square & (owners[1:, 1:] == _NOWHERE)).any():
+        if not (is_square & (owners[1:, 1:] == _NO_OWNER)).any():
             return False
         rows = np.flatnonzero(is_square.any(1))
         columns = np.flatnonzero(is_square.any(0))
@@ -200,14 +253,15 @@ class _Puzzle:
         if is_equal[bounds].all():  # a whole rectangle was pasted over what lay there
             owners[bounds] = len(self.pieces)
         else:
-            owners[is_equal & (owners == _NOWHERE)] = len(self.pieces)
+            owners[is_equal & (owners == _NO_OWNER)] = len(self.pieces)
         self.pieces.append(piece)
         return True
 
 
-def _as_pieces(
+def _match_pieces(
     inputs: Sequence[Sample], images: dict[int, np.ndarray], after: Sample, result: np.ndarray
-) -> tuple[list[Layer], np.ndarray | None] | None:
+) -> _Composite | None:
+    """Explain the result as pieces on a plain canvas. The arguments are as for `_match_blend`."""
     puzzle = _Puzzle(images, result)
     if not puzzle.solve():
         return None
@@ -220,7 +274,9 @@ def _as_pieces(
         if not is_own.any():
             continue
         before = inputs[piece.source]
-        warp = Warp(before.size, after.size, shift(piece.left, piece.top), shown=coarse(is_own))
+        warp = Warp(
+            before.size, after.size, shift(piece.left, piece.top), shown=shown_nodes(is_own)
+        )
         layers.append(Layer((warp,), piece.source))
         was_real = before.is_real()
         if was_real is None:
@@ -228,4 +284,4 @@ def _as_pieces(
         else:
             own, window = piece.windows(images[piece.source], result)
             is_real[window] |= was_real[own] & is_own[window]
-    return layers, is_real if is_known else None
+    return _Composite(layers, is_real if is_known else None)

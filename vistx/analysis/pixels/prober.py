@@ -1,4 +1,4 @@
-"""Run a step again on images of vistx's own making."""
+"""Replay a step on probes, which are synthetic images that take the place of its real input."""
 
 from collections.abc import Callable
 
@@ -10,14 +10,22 @@ from numpy.typing import ArrayLike
 from vistx.records.layout import Image, planes
 from vistx.records.sample import Sample
 
+# Floats count as equal within this share of the largest value, which allows for their rounding.
+_FLOAT_TOLERANCE = 1e-3
+
 
 class Prober:
-    """Runs a step on (C, H, W) arrays, which it hands over in the real image's own form.
+    """A prober replays a step on (C, H, W) arrays.
+
+    Each array is first converted to the type, dtype and axes of the real input.
 
     Attributes:
-        image: The real input, as such an array.
-        output: The real result.
-        white: The value of white in the input.
+        before: The real input.
+        after: The real result.
+        image: The values of the real input, as (C, H, W).
+        output: The values of the real result, as (C, H, W).
+        white: The value of white in the input, 255 or 1.
+        random: A generator with a fixed seed, so that the probes are the same on each run.
     """
 
     def __init__(self, replay: Callable[[Image], Image], before: Sample, after: Sample) -> None:
@@ -26,10 +34,11 @@ class Prober:
         self.after = after
         self.image = before.values()
         self.output = after.values()
-        self.white = white_of(self.image)
+        self.white = _white_level(self.image)
         self.random = np.random.default_rng(0)
 
     def run(self, values: ArrayLike) -> np.ndarray:
+        """Return the step's result for `values`, which are broadcast to the shape of the input."""
         probe = _image_like(np.broadcast_to(values, self.image.shape), self.before)
         result = planes(self._replay(probe), self.after.axes)
         if result.shape != self.output.shape:
@@ -37,33 +46,39 @@ class Prober:
         return result
 
     def run_unit(self, values: ArrayLike) -> np.ndarray:
-        """Run the step from and to units in which white is 1."""
+        """Do the same as `run`, but with the input and the result scaled so that white is 1."""
         scaled = np.asarray(values, np.float32) * self.white
-        return as_unit(self.run(scaled.round() if self.white > 1 else scaled))
+        if self.white > 1:
+            scaled = scaled.round()
+        return as_unit(self.run(scaled))
 
     def noise(self) -> np.ndarray:
-        """Return noise that keeps clear of black and white, where sharp kernels would clip."""
-        values = np.frombuffer(self.random.bytes(self.image.size), np.uint8) // 2 + 64
+        """Return noise from 0.25 to 0.75. Nearer to black or white, sharp kernels would clip."""
+        levels = np.frombuffer(self.random.bytes(self.image.size), np.uint8)
+        values = levels // 2 + 64  # the middle half of 0..255
         return values.reshape(self.image.shape) / np.float32(255)
 
 
-def white_of(values: np.ndarray) -> int:
+def _white_level(values: np.ndarray) -> int:
     return 255 if values.dtype.kind in "iu" else 1
 
 
 def as_unit(values: np.ndarray) -> np.ndarray:
-    """Return the values in units in which white is 1."""
-    return np.multiply(values, 1 / white_of(values), dtype=np.float32, order="C")
+    """Return the values as float32, scaled so that white is 1."""
+    return np.multiply(values, 1 / _white_level(values), dtype=np.float32, order="C")
 
 
 def are_same(one: np.ndarray, other: np.ndarray) -> bool:
     """Return whether two arrays are equal, but for the rounding of floats."""
     if np.array_equal(one, other):
         return True
-    return one.dtype.kind == "f" and np.abs(one - other).max() <= 1e-3 * np.abs(other).max()
+    if one.dtype.kind != "f":
+        return False
+    return np.abs(one - other).max() <= _FLOAT_TOLERANCE * np.abs(other).max()
 
 
 def _image_like(values: np.ndarray, sample: Sample) -> Image:
+    """Convert (C, H, W) values to an image with the type, dtype and axes of the sample's."""
     image = sample.image
     if isinstance(image, PIL.Image.Image):
         if image.mode == "RGB":  # several times quicker than interleaving in NumPy

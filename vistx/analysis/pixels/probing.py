@@ -1,9 +1,16 @@
-"""Find what an unknown step does, by running it again on probe images with the same draws.
+"""Find what a custom step does, by replaying it on probe images with the same random draws.
 
-Three kinds of step are understood: one that changes colours alone, and so commutes with a shuffle
-of the pixels; one in which each pixel follows from itself and its place, as with noise or cutout;
-and one that warps the image. Each test includes the real image, so a step that looks at content
-fails them all, and stays unknown.
+Three kinds of step are understood, each by a test of its own:
+
+- A colour step changes the values alone, so it commutes with a shuffle of the pixels. If it turns
+  [10, 20, 30] into [20, 40, 60], it must turn [30, 10, 20] into [60, 20, 40].
+- In a local step, such as noise or cutout, each pixel follows from its own value and position. If
+  it turns [10, 20, 30] into [10, 0, 30], it must turn [10, 20, 99] into [10, 0, anything].
+- A warp moves the pixels. `coordinates` measures where to, and `borders` fits a map to that. A warp
+  is linear in the values, so the result for the mean of two images is the mean of their results.
+
+Each test includes the real image. A step that looks at the content therefore fails them all, and
+stays unknown.
 """
 
 import warnings
@@ -14,11 +21,11 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from vistx.analysis.pixels import tone
+from vistx.analysis.pixels import colors
 from vistx.analysis.pixels.borders import find_geometry
-from vistx.analysis.pixels.coordinates import Response
+from vistx.analysis.pixels.coordinates import ProbeResponse
 from vistx.analysis.pixels.explanation import Explanation, are_stills, with_padding
-from vistx.analysis.pixels.likeness import ALIKE, Comparison
+from vistx.analysis.pixels.likeness import MIN_LIKENESS, Thumbnails
 from vistx.analysis.pixels.prober import Prober, are_same, as_unit
 from vistx.data.user_code import FAILURES
 from vistx.records.layout import Image
@@ -26,14 +33,19 @@ from vistx.records.sample import Sample
 from vistx.records.source_map import Layer, SourceMap
 
 Replay = Callable[[Image], Image]
+"""A function that runs a step again on another image, with the same random draws."""
 
+# About so many rows are compared to guess whether the pixels have moved.
 _COMPARED_ROWS = 8
-_MIN_SHUFFLED = 0.9  # of the values, or the image is so plain that it hides what is done to it
-_LEAK = 0.01  # of white: how much of the real image may show where no probe does
-# As shares of the image's contrast. Sharp kernels clip its edges by up to a fifth of that.
+# A shuffle must change this share of the values, or the image is too plain to show what is done.
+_MIN_SHUFFLED = 0.9
+# Up to this share of white may show of the real image where no probe does.
+_MAX_LEAK = 0.01
+# The prediction for a warp may miss by these shares of the image's contrast, at most and on
+# average. Sharp kernels clip the image's edges by up to a fifth of the contrast.
 _MAX_ERROR = 0.2
 _MEAN_ERROR = 0.01
-# As shares of white, for the rounding of three results to 8 bits.
+# These shares of white are allowed on top, for the rounding of three results to 8 bits.
 _MAX_ROUNDING = 0.02
 _MEAN_ROUNDING = 0.004
 
@@ -45,9 +57,9 @@ def probe(
 
     Args:
         replay: Runs the step again on another image, with the same draws.
-        before: Its input.
-        after: Its result.
-        needs_map: Whether to look for a move even if the input's padding is unknown.
+        before: The step's input.
+        after: The step's result.
+        needs_map: Whether to look for a warp even if the input's padding is unknown.
     """
     if not are_stills(before, after):
         return None
@@ -55,28 +67,33 @@ def probe(
     with suppress(*FAILURES), warnings.catch_warnings(action="ignore"), torch.no_grad():
         prober = Prober(replay, before, after)
         if not needs_map and before.padding_mask is None:
-            return _as_colour_step(prober)
+            return _explain_color_step(prober)
         if not _seems_moved(prober):
-            return _as_colour_step(prober) or _as_local_step(prober) or _as_warp(prober)
+            return (
+                _explain_color_step(prober) or _explain_local_step(prober) or _explain_warp(prober)
+            )
         # Each test takes a replay, so the likeliest comes first.
         warped = None
         with suppress(*FAILURES):
-            warped = _as_warp(prober)
+            warped = _explain_warp(prober)
         if warped and not warped.source_map.is_identity:
             return warped
-        return _as_colour_step(prober) or _as_local_step(prober) or warped
+        return _explain_color_step(prober) or _explain_local_step(prober) or warped
     return None
 
 
 def _seems_moved(prober: Prober) -> bool:
-    """Return whether the finest details of some rows are no longer in their places."""
+    """Return whether the fine details of some rows have left their places."""
     if prober.before.size != prober.after.size:
         return False
     rows = np.s_[:, :: max(1, prober.before.size[0] // _COMPARED_ROWS)]
-    return tone.are_unrelated(tone.as_table(prober.image[rows]), tone.as_table(prober.output[rows]))
+    return colors.are_unrelated(
+        colors.as_table(prober.image[rows]), colors.as_table(prober.output[rows])
+    )
 
 
-def _as_colour_step(prober: Prober) -> Explanation | None:
+def _explain_color_step(prober: Prober) -> Explanation | None:
+    """Explain a step that commutes with a shuffle of the rows and the columns."""
     size = prober.before.size
     if prober.after.size != size:
         return None
@@ -96,11 +113,13 @@ def _as_colour_step(prober: Prober) -> Explanation | None:
         if not are_same(prober.run_unit(shuffled(noise)), shuffled(prober.run_unit(noise))):
             return None
     sample = replace(prober.after, padding_mask=prober.before.padding_mask)
-    sample = tone.with_tone(prober.before, sample, tone.fit_tone(prober.image, prober.output))
+    change = colors.fit_gain_offset(prober.image, prober.output)
+    sample = colors.with_gain_offset(prober.before, sample, change)
     return Explanation(sample, SourceMap.identity(size))
 
 
-def _as_local_step(prober: Prober) -> Explanation | None:
+def _explain_local_step(prober: Prober) -> Explanation | None:
+    """Explain a step in which no pixel depends on any other pixel."""
     size = prober.before.size
     if prober.after.size != size:
         return None
@@ -111,40 +130,48 @@ def _as_local_step(prober: Prober) -> Explanation | None:
     def run(values: np.ndarray | np.float32) -> np.ndarray:
         return np.ascontiguousarray(prober.run(values))  # interleaved channels are slow to mask
 
-    of_both = run(np.ascontiguousarray(prober.image) * is_kept + noise * ~is_kept)
-    if not are_same(of_both * is_kept, output * is_kept):
+    # In a random mix of the image and noise, each pixel must come out as it does without the mix.
+    result_for_mix = run(np.ascontiguousarray(prober.image) * is_kept + noise * ~is_kept)
+    if not are_same(result_for_mix * is_kept, output * is_kept):
         return None
-    of_noise = run(noise)
-    if not are_same(of_both * ~is_kept, of_noise * ~is_kept):
+    result_for_noise = run(noise)
+    if not are_same(result_for_mix * ~is_kept, result_for_noise * ~is_kept):
         return None
 
     black = run(np.float32(0))
     white = run(np.float32(prober.white))
-    is_reached = np.zeros(size, bool)
+    depends_on_input = np.zeros(size, bool)
     for other in (output, black, white):
-        is_reached |= (other != of_noise).any(0)
-    if not is_reached.any():
+        depends_on_input |= (other != result_for_noise).any(0)
+    if not depends_on_input.any():
         return None
-    was_real = prober.before.is_real()
-    sample = with_padding(prober.after, None if was_real is None else was_real & is_reached)
-    found = tone.median_tone(as_unit(white) - as_unit(black), as_unit(black), is_reached)
-    return Explanation(tone.with_tone(prober.before, sample, found), SourceMap.identity(size))
+    is_real = prober.before.is_real()
+    if is_real is not None:
+        is_real = is_real & depends_on_input
+    sample = with_padding(prober.after, is_real)
+    gains = as_unit(white) - as_unit(black)
+    change = colors.median_gain_offset(gains, as_unit(black), depends_on_input)
+    sample = colors.with_gain_offset(prober.before, sample, change)
+    return Explanation(sample, SourceMap.identity(size))
 
 
-def _as_warp(prober: Prober) -> Explanation | None:
-    response = Response(prober)
-    if not response.gain > 0:
+def _explain_warp(prober: Prober) -> Explanation | None:
+    """Explain a step that moves the pixels. Its padding is left unknown if it is in doubt."""
+    response = ProbeResponse(prober)
+    if not response.max_gain > 0:
         return None
     geometry = find_geometry(response)
     if geometry is None:
         return None
     source_map = SourceMap.of_warp(geometry.warp)
-    shown = response.is_reached if geometry.is_image is None else geometry.is_image
+    shown = response.depends_on_input if geometry.is_image is None else geometry.is_image
     unknown = replace(prober.after, padding_mask=None, normalizations=())
     if not _predicts_result(response, shown):
-        # A step that also bends colours still shows its move, though not its padding.
-        likeness = Comparison(prober.before, prober.after).likeness(source_map.layers[0])
-        return Explanation(unknown, source_map) if likeness > ALIKE else None
+        # A step that also changes colours nonlinearly still shows its warp, but not its padding.
+        likeness = Thumbnails(prober.before, prober.after).likeness(source_map.layers[0])
+        if likeness > MIN_LIKENESS:
+            return Explanation(unknown, source_map)
+        return None
     if geometry.is_image is None or _leaks_into_padding(response):
         return Explanation(unknown, source_map)
 
@@ -156,52 +183,53 @@ def _as_warp(prober: Prober) -> Explanation | None:
     elif was_real.all():
         is_real = shown
     else:
-        is_real = shown & response.reached_by(was_real)
-    found = tone.median_tone(response.reach, response.black, response.is_whole)
-    sample = tone.with_tone(prober.before, with_padding(prober.after, is_real), found)
+        is_real = shown & response.pixels_depending_on(was_real)
+    change = colors.median_gain_offset(response.white_gain, response.black, response.is_whole)
+    sample = colors.with_gain_offset(prober.before, with_padding(prober.after, is_real), change)
     return Explanation(sample, source_map)
 
 
-def _predicts_result(response: Response, shown: np.ndarray) -> bool:
-    """Return whether the real image went the way of the probes.
+def _predicts_result(response: ProbeResponse, shown: np.ndarray) -> bool:
+    """Return whether the step has warped the real image in the same way as the probes.
 
-    If it did, the result for an even blend of it with noise lies half way between their results.
-    That holds for any kernel, so the prediction is exact where sampling the map would not be.
+    If it has, the result for an even blend of the image and noise lies half way between their two
+    results. That holds for any kernel, so this prediction is exact where sampling the map is not.
     """
     prober = response.prober
     output = as_unit(prober.output)
-    if (np.abs(output - response.black) * ~response.is_reached).max() > _LEAK * response.gain:
+    leaks = np.abs(output - response.black) * ~response.depends_on_input
+    if leaks.max() > _MAX_LEAK * response.max_gain:
         return False
     image = as_unit(prober.image)
     noise = prober.noise()
     predicted = 2 * prober.run_unit((image + noise) / 2) - prober.run_unit(noise)
-    errors = np.abs(predicted - output) * (shown / np.float32(response.gain))
+    errors = np.abs(predicted - output) * (shown / np.float32(response.max_gain))
     contrast = np.ptp(image)
     if errors.max() > _MAX_ERROR * contrast + _MAX_ROUNDING:
         return False
     return bool(errors.mean() <= _MEAN_ERROR * contrast + _MEAN_ROUNDING)
 
 
-def _leaks_into_padding(response: Response) -> bool:
+def _leaks_into_padding(response: ProbeResponse) -> bool:
     """Return whether the padding has a little of every pixel, as after a change of contrast."""
-    is_partial = response.is_reached & ~response.is_whole
+    is_partial = response.depends_on_input & ~response.is_whole
     if not is_partial.any():
         return False
     height, width = response.prober.before.size
     middle = np.zeros((height, width), bool)
     middle[height // 4 : -(height // 4), width // 4 : -(width // 4)] = True
-    return not middle.any() or bool(response.reached_by(middle)[is_partial].any())
+    return not middle.any() or bool(response.pixels_depending_on(middle)[is_partial].any())
 
 
 def probe_several(
     replays: Sequence[Replay], inputs: Sequence[Sample], after: Sample
 ) -> Explanation | None:
-    """Explain a result that a step has made of several images, as a library's mosaic is.
+    """Explain a result that a step has made of several images, such as a library's mosaic.
 
     Args:
-        replays: For each input, what runs the step again with another image in its place.
+        replays: For each input, the function that replays the step with that input replaced.
         inputs: The images that the step was given.
-        after: Its result.
+        after: The step's result.
     """
     layers: list[Layer] = []
     parts = []
@@ -212,8 +240,8 @@ def probe_several(
         with suppress(*FAILURES), warnings.catch_warnings(action="ignore"), torch.no_grad():
             prober = Prober(replay, before, after)
             if are_same(prober.run_unit(prober.noise()), as_unit(prober.output)):
-                continue  # the step has left it out
-            explanation = _as_warp(prober)
+                continue  # the step has not used this input
+            explanation = _explain_warp(prober)
         if explanation is None:
             return None
         layers.append(replace(explanation.source_map.layers[0], source=source))
@@ -222,6 +250,8 @@ def probe_several(
         return None
 
     masks = [mask for mask in map(Sample.is_real, parts) if mask is not None]
-    is_real = np.logical_or.reduce(masks) if len(masks) == len(parts) else None
+    is_real = None
+    if len(masks) == len(parts):
+        is_real = np.logical_or.reduce(masks)
     sample = replace(with_padding(after, is_real), normalizations=inputs[0].normalizations)
     return Explanation(sample, SourceMap(after.size, tuple(layers), len(inputs)))

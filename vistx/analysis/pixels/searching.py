@@ -1,19 +1,24 @@
-"""Find where one array of values lies in another. All are (C, H, W)."""
+"""Find where one (C, H, W) array lies within another, by exact comparison of their values."""
 
 import numpy as np
 
 from vistx.transforms._sizes import Size
 
 Window = tuple[slice, slice]
-"""Some rows and some columns."""
+"""A rectangle, as a slice of rows and a slice of columns."""
 
-_FIRST_PIXELS = 48
+# So many random pixels are compared to narrow down the positions, before any full comparison.
+_MAX_SAMPLED_PIXELS = 48
+# Each failed full comparison costs a pass over the image, and rules out at least one position.
 _MAX_MISSES = 64
-"""Each costs a pass over the image, and rules out at least one place."""
 
 
 def overlap(size: Size, canvas: Size, top: int, left: int) -> tuple[Window, Window]:
-    """Return what an image with its corner at this place shares with a canvas, in each of them."""
+    """Return the overlap of a canvas and an image whose corner lies at (top, left) on that canvas.
+
+    Returns:
+        The overlap as a window of the image, and as a window of the canvas.
+    """
     rows = slice(max(top, 0), min(top + size[0], canvas[0]))
     columns = slice(max(left, 0), min(left + size[1], canvas[1]))
     own_rows = slice(rows.start - top, rows.stop - top)
@@ -22,10 +27,11 @@ def overlap(size: Size, canvas: Size, top: int, left: int) -> tuple[Window, Wind
 
 
 def find_within(small: np.ndarray, large: np.ndarray) -> Window | None:
-    """Return where `large` holds all of `small`, if it does."""
+    """Return the window of `large` that equals `small`, or None if none is found."""
     height, width = small.shape[1:]
     tops, lefts = likely_corners(small, large)
-    # A label mask agrees with many places at random pixels, so each miss supplies the next one.
+    # A label mask agrees with many positions at random pixels. So after each miss, the first pixel
+    # that differed is used to filter the remaining positions.
     for _ in range(_MAX_MISSES):
         if not len(tops):
             break
@@ -43,18 +49,21 @@ def find_within(small: np.ndarray, large: np.ndarray) -> Window | None:
 
 
 def likely_corners(small: np.ndarray, large: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the tops and the lefts at which `large` agrees with some pixels of `small`."""
+    """Return the tops and lefts at which `large` agrees with a sample of the pixels of `small`."""
     height, width = small.shape[1:]
     down = large.shape[1] - height + 1
     across = large.shape[2] - width + 1
     if min(down, across) < 1:
         return np.zeros(0, int), np.zeros(0, int)
-    # From the pixel that is least like the rest, so that a plain background leaves few places.
+    # Start with the most distinctive pixel, so that a plain background leaves few positions.
     plane = small[0]
-    row, column = divmod(int(np.abs(plane - float(plane[0, 0])).argmax()), width)
+    contrasts = np.abs(plane - float(plane[0, 0]))
+    row, column = divmod(int(contrasts.argmax()), width)
     window = large[0, row : row + down, column : column + across]
     tops, lefts = (window == plane[row, column]).nonzero()
-    for row, column in np.random.default_rng(0).integers((height, width), size=(_FIRST_PIXELS, 2)):
+
+    random = np.random.default_rng(0)
+    for row, column in random.integers((height, width), size=(_MAX_SAMPLED_PIXELS, 2)):
         if len(tops) <= 1:
             break
         is_alike = large[0, tops + row, lefts + column] == plane[row, column]
