@@ -1,8 +1,13 @@
-"""Trace a transform by running it one step at a time."""
+"""Trace a transform by running it one step at a time.
+
+Each step leads from one `Checkpoint` to the next. A checkpoint holds the stage together with the
+random state and the targets, so a pipeline can be resumed after any of its steps.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -64,7 +69,7 @@ def trace(transform: Callable[..., Any], image: Any, seed: int = 0, *, target: A
     seed = check_int("seed", seed, minimum=0)
     steps = list(flatten(transform))
 
-    sample = interpret(image, lambda each: _input_axes(each, steps))
+    sample = interpret(image, partial(_input_axes, steps=steps))
     if sample:
         if target is not None:
             sample = replace(sample, targets={**sample.targets, **named_targets(target)})
@@ -73,12 +78,17 @@ def trace(transform: Callable[..., Any], image: Any, seed: int = 0, *, target: A
 
     checkpoints = run_steps(start, steps)
     last = checkpoints[-1]
-    item = last.stage.output if target is None else (last.stage.output, last.labels)
-    return trace_of_item(item, [each.stage for each in checkpoints])
+    item = last.stage.output
+    if target is not None:
+        item = (item, last.labels)
+    return trace_of_item(item, [checkpoint.stage for checkpoint in checkpoints])
 
 
 def _input_axes(image: Image, steps: Sequence[Transform]) -> str:
-    """Nothing in a tensor says what its axes are, but the first step that needs to know does."""
+    """Return the axes of the input, such as "CHW" or "TCHW".
+
+    A tensor does not say what its axes are, so the first step that expects certain axes decides.
+    """
     if not isinstance(image, torch.Tensor):
         return guess_axes(image)
     for step in steps:
@@ -97,11 +107,14 @@ def starting_from(image: object, sample: Sample | None, seed: int) -> Checkpoint
 
 
 def read_item(item: Item, seed: int, limits: Limits) -> Checkpoint:
-    """Load an item, and return the checkpoint before its first step."""
+    """Load an item, and return the checkpoint before its first step.
+
+    If the item cannot be read, the checkpoint's stage holds the failure.
+    """
     try:
         with reading_under(limits):
             image, sample = item.read(seed)
-        return forwarding_labels(starting_from(image, sample, seed))
+        return with_forwarded_targets(starting_from(image, sample, seed))
     except UnreadableError as error:
         failure = failure_of(error, limits, FailureKind.UNREADABLE_FILE)
         failure = replace(failure, text=error.reason)
@@ -111,8 +124,11 @@ def read_item(item: Item, seed: int, limits: Limits) -> Checkpoint:
     return Checkpoint.seeded(Stage("input", failure=failure), seed)
 
 
-def forwarding_labels(checkpoint: Checkpoint) -> Checkpoint:
-    """Have the next steps given the stage's targets, if there are any to move, and follow them."""
+def with_forwarded_targets(checkpoint: Checkpoint) -> Checkpoint:
+    """Return the checkpoint set up so that the next steps are given the stage's spatial targets.
+
+    Source maps are also asked for if there are such targets, or further images, to follow.
+    """
     targets = checkpoint.stage.targets
     if has_spatial(targets):
         return replace(checkpoint, target=dict(targets), needs_maps=True)
@@ -145,16 +161,25 @@ def advance(
     *,
     full_trace: bool = True,
 ) -> Checkpoint:
-    """Run one step. If it fails, the next checkpoint's stage has the failure."""
+    """Run one step, and return the next checkpoint. If the step fails, its stage holds the failure.
+
+    Args:
+        start: The checkpoint before the step.
+        step: The transform to run.
+        limits: How much work and memory the step may take.
+        number: The step's position in the pipeline, from 1, or None inside a container.
+        full_trace: Whether a custom step may be replayed on probes, and all values are compared.
+    """
     effect = effect_of(step)
     if number and adapter_of(type(step)).remembers_draws:
-        by_place = replace(start.random_state, others=step_seed(start.seed, number))
-        start = replace(start, random_state=by_place)
+        # Such a step has generators of its own, which are seeded by its position in the pipeline.
+        state = replace(start.random_state, others=step_seed(start.seed, number))
+        start = replace(start, random_state=state)
     try:
         if isinstance(effect, ContainerEffect):
-            end = _run_container(start, step, effect, limits, number, full_trace)
+            end = _run_container(start, step, effect, limits, number, full_trace=full_trace)
         else:
-            end = _run_step(start, step, effect, limits, number, full_trace)
+            end = _run_step(start, step, effect, limits, number, full_trace=full_trace)
         sample = end.stage.sample
         if sample and 0 in sample.size:
             raise VistxError(f"it leaves no pixels, got size {sample.size}")
@@ -172,16 +197,17 @@ def _run_step(
     effect: Effect | None,
     limits: Limits,
     number: int | None,
+    *,
     full_trace: bool,
 ) -> Checkpoint:
+    """Call and analyse a step that is no container."""
     before = start.stage
     if effect:
         check_growth(step, effect, before, limits, start.target is not None)
     call, replay, state, target = call_step(start, step, effect)
     if call.output is None:
-        return replace(
-            start, stage=Stage(call.name, failure=RETURNED_NONE, step=step, number=number)
-        )
+        failed = Stage(call.name, failure=RETURNED_NONE, step=step, number=number)
+        return replace(start, stage=failed)
 
     call = replace(call, number=number)
     stage = analyse(call, before, replay, full_trace=full_trace, needs_map=start.needs_maps)
@@ -189,15 +215,19 @@ def _run_step(
         stage = with_branches(stage, call, before, replay)
     if target is None and start.target is not None and before.sample and stage.sample:
         if _moves_pixels(effect, before.sample, stage.sample):
-            # The labels go no further, since later steps would refuse what no longer fits.
+            # The step took no targets. They are dropped, since later steps would refuse targets
+            # that no longer fit the image.
             stage = replace(stage, leaves_targets=True)
         else:
             target = start.target
-    held = start.earlier_bytes + before.nbytes
-    return replace(start, stage=stage, random_state=state, target=target, earlier_bytes=held)
+    earlier_bytes = start.earlier_bytes + before.nbytes
+    return replace(
+        start, stage=stage, random_state=state, target=target, earlier_bytes=earlier_bytes
+    )
 
 
 def _moves_pixels(effect: Effect | None, old: Sample, new: Sample) -> bool:
+    """Return whether a step has moved the pixels, so that the old targets no longer fit."""
     if new.size != old.size:
         return True
     if effect:
@@ -212,9 +242,10 @@ def _run_container(
     effect: ContainerEffect,
     limits: Limits,
     number: int | None,
+    *,
     full_trace: bool,
 ) -> Checkpoint:
-    """Let a container make its own choices, and trace the steps that it picks."""
+    """Let a container such as RandomApply make its own choices, and trace the steps it picks."""
     checkpoints = [start]
 
     def run(child: Transform) -> None:
@@ -231,6 +262,7 @@ def _run_container(
 
     last = checkpoints[-1]
     call = StepCall(name_of(container), last.stage.output, container, effect, number=number)
-    stage = analyse_group(call, start.stage, [each.stage for each in checkpoints[1:]])
+    inner = [checkpoint.stage for checkpoint in checkpoints[1:]]
+    stage = analyse_group(call, start.stage, inner)
     earlier_bytes = max(last.earlier_bytes, start.earlier_bytes + start.stage.nbytes)
     return replace(last, stage=stage, random_state=state, earlier_bytes=earlier_bytes)

@@ -1,4 +1,8 @@
-"""Put the stages of a pipeline that was run directly into an item's graph."""
+"""Build the trace of an item from the stages of a pipeline that was run directly.
+
+The stages describe the main image. This module gives each of the item's outputs a history of its
+own: a view has its part of each stage, and a label mask has the stages that changed it.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -27,9 +31,9 @@ def trace_of_item(
 
     Args:
         item: The last stage's output, with whatever a dataset would return beside it.
-        stages: From the input on.
-        roles: Those that the user has declared.
-        label_files: Where the item's label mask was read from.
+        stages: The input, and then one stage for each step.
+        roles: The roles that the user has declared.
+        label_files: The files that the item's label mask was read from.
     """
     first, *steps = stages
     files = (*first.sample.files, *label_files) if first.sample else ()
@@ -37,99 +41,118 @@ def trace_of_item(
         value = None if stages[-1].failure else item
         return Trace(first, steps, ItemRecord(value, files=files))
 
-    outputs = outputs_of(item, roles, partial(_as_read, stages, label_files))
-    with_stages = {}
+    outputs = outputs_of(item, roles, partial(_picture_as_read, stages, label_files))
+    outputs_by_path = {}
     for output in outputs:
-        own = _stages_of(output, stages, label_files, is_main=output is outputs[0])
-        output = _as_guessed(output, stages[-1])
-        with_stages[output.path] = replace(output, stages=own) if own else output
-    record = ItemRecord(item, with_stages, files)
-    return Trace(first, steps, record, outputs[0].path if outputs else "")
+        history = _stages_of_output(output, stages, label_files, is_main=output is outputs[0])
+        output = _keep_guessed_role(output, stages[-1])
+        if history:
+            output = replace(output, stages=history)
+        outputs_by_path[output.path] = output
+    record = ItemRecord(item, outputs_by_path, files)
+    main_path = outputs[0].path if outputs else ""
+    return Trace(first, steps, record, main_path)
 
 
-def _as_guessed(output: Output, last: Stage) -> Output:
-    """Keep a guess a guess, though the target was given torchvision's type for the steps."""
-    roles = last.sample.schema.roles if last.sample else {}
-    known = roles.get(_name_of(output.value, last) or output.name) if roles else None
-    if known and known.guess and known.role is output.role:
-        return replace(output, description=known.guess, certainty=Certainty.GUESSED)
+def _keep_guessed_role(output: Output, last: Stage) -> Output:
+    """Return the output marked as guessed, if its role was a guess before the steps.
+
+    A plain target is wrapped in a torchvision type for the steps, which makes its role look sure.
+    """
+    if not (last.sample and last.sample.schema.roles):
+        return output
+    name = _target_name(output.value, last) or output.name
+    earlier = last.sample.schema.roles.get(name)
+    if earlier and earlier.guess and earlier.role is output.role:
+        return replace(output, description=earlier.guess, certainty=Certainty.GUESSED)
     return output
 
 
-def _stages_of(
+def _stages_of_output(
     output: Output, stages: Sequence[Stage], label_files: tuple[str, ...], *, is_main: bool
 ) -> Ancestry:
+    """Return the history of one output, which is empty unless it is an image or a label mask."""
     if output.role not in (Role.IMAGE, Role.LABEL_MASK):
         return ()
     result = stages[-1].sample
     assert result
     if isinstance(result.views, Crops):
-        for place, part in enumerate(result.views):
+        for index, part in enumerate(result.views):
             if part.image is output.value:
-                return tuple(_of_part(stage, place, len(result.views)) for stage in stages)
+                count = len(result.views)
+                return tuple(_stage_of_view(stage, index, count) for stage in stages)
     if is_main:
         return tuple(stages)
     files = label_files if output.role is Role.LABEL_MASK else ()
-    name = _name_of(output.value, stages[-1])
-    history = tuple(target_stages(stages, name, files, with_maps=output.role is Role.IMAGE))
+    name = _target_name(output.value, stages[-1])
+    history: Ancestry = ()
+    if name is not None:
+        history = tuple(_target_stages(stages, name, files, with_maps=output.role is Role.IMAGE))
     if history or not is_image(output.value):
         return history
     return (Stage("input", output.value, picture_sample(output.value, files)),)
 
 
-def _of_part(stage: Stage, place: int, count: int) -> Stage:
-    """Return the stage as it is for one of the `count` views that the last stage holds."""
+def _stage_of_view(stage: Stage, index: int, count: int) -> Stage:
+    """Return the stage as it is for the view at `index`, of the last stage's `count` views."""
     sample = stage.sample
     if sample is None or not isinstance(sample.views, Crops) or len(sample.views) != count:
         return stage
     if stage.branches:
-        return stage.branches[place]
-    part = sample.views[place]
+        return stage.branches[index]
+    part = sample.views[index]
     own = replace(
         sample, image=part.image, axes=part.axes, padding_mask=part.padding_mask, views=None
     )
-    inner = tuple(_of_part(each, place, count) for each in stage.inner)
+    inner = tuple(_stage_of_view(child, index, count) for child in stage.inner)
     return replace(stage, output=part.image, sample=own, inner=inner)
 
 
-def _name_of(value: object, stage: Stage) -> str | None:
-    return next((name for name, target in stage.targets.items() if target is value), None)
+def _target_name(value: object, stage: Stage) -> str | None:
+    """Return the name under which a stage holds this very object as a target, or None."""
+    for name, target in stage.targets.items():
+        if target is value:
+            return name
+    return None
 
 
-def _as_read(
+def _picture_as_read(
     stages: Sequence[Stage], label_files: tuple[str, ...], picture: Image
 ) -> Sample | None:
-    name = _name_of(picture, stages[-1])
+    """Return a picture of the result as it was before the first step, or None if unknown."""
+    name = _target_name(picture, stages[-1])
     if name is not None:
         first = stages[0].targets.get(name)
-        return picture_sample(first, label_files) if is_image(first) else None
+        if not is_image(first):
+            return None
+        return picture_sample(first, label_files)
     result = stages[-1].sample
-    is_result = result is not None and any(part.image is picture for part in result.parts)
-    return stages[0].sample if is_result else None
+    if result is not None and any(part.image is picture for part in result.parts):
+        return stages[0].sample
+    return None
 
 
-def target_stages(
-    stages: Sequence[Stage],
-    name: str | None,
-    files: tuple[str, ...] = (),
-    *,
-    with_maps: bool = False,
+def _target_stages(
+    stages: Sequence[Stage], name: str, files: tuple[str, ...], *, with_maps: bool
 ) -> Iterator[Stage]:
-    """Yield a stage for each step that has changed a picture among the targets."""
-    last = None
-    for stage in _leaves(stages) if name is not None else ():
+    """Yield the history of a picture among the targets: a stage for each step that changed it."""
+    previous = None
+    for stage in _leaf_stages(stages):
         picture = stage.targets.get(str(name))
-        if is_image(picture) and 0 not in shape_of(picture):
-            if last and picture is last.image:
-                continue
-            sample = picture_sample(picture, files)
-            source_map = _map_of_target(stage, last, sample) if last and with_maps else None
-            last = sample
-            yield replace(stage, output=picture, sample=sample, source_map=source_map)
+        if not is_image(picture) or 0 in shape_of(picture):
+            continue
+        if previous and picture is previous.image:
+            continue
+        sample = picture_sample(picture, files)
+        source_map = None
+        if previous and with_maps:
+            source_map = _map_of_target(stage, previous, sample)
+        previous = sample
+        yield replace(stage, output=picture, sample=sample, source_map=source_map)
 
 
 def _map_of_target(stage: Stage, old: Sample, new: Sample) -> SourceMap | None:
-    """Return where a step has put a second image, if that was wanted of the first."""
+    """Return a step's source map for a second image, if the step has one for the main image."""
     own = stage.source_map.only_layer if stage.source_map else None
     if own is None:
         return None
@@ -140,41 +163,45 @@ def _map_of_target(stage: Stage, old: Sample, new: Sample) -> SourceMap | None:
     return matched.source_map if matched else likeliest_map(old, new)
 
 
-def _leaves(stages: Sequence[Stage]) -> Iterator[Stage]:
+def _leaf_stages(stages: Sequence[Stage]) -> Iterator[Stage]:
+    """Yield the stages in order, with each container replaced by the steps that it ran."""
     for stage in stages:
         if stage.inner:
-            yield from _leaves(stage.inner)
+            yield from _leaf_stages(stage.inner)
         else:
             yield stage
 
 
 def picture_sample(picture: Image, files: tuple[str, ...] = ()) -> Sample:
-    """Return a label mask or a second image as a sample. A stack of masks has its planes first."""
+    """Return a label mask or a second image as a sample. A stack of masks is (N, H, W)."""
     is_stack = isinstance(picture, Mask) and picture.ndim == 3
     return Sample(picture, "CHW" if is_stack else guess_axes(picture), files=files)
 
 
 def with_unknown_padding(stages: Ancestry) -> Ancestry:
-    """Claim nothing of an image that comes ready-made, from no file and through no step."""
+    """Mark the padding as unknown if the image comes from no file and has gone through no step.
+
+    Such an image is ready-made, and may have been padded before vistx saw it.
+    """
     sample = stages[0].sample
     if len(stages) > 1 or sample is None or sample.files:
         return stages
     return (replace(stages[0], sample=replace(sample, padding_mask=None, views=None)),)
 
 
-def continued(trace: Trace, item: object, stages: Sequence[Stage], roles: Roles) -> Trace:
-    """Return a watched trace with more steps after it. `stages` begin with its last.
+def extend_trace(trace: Trace, item: object, stages: Sequence[Stage], roles: Roles) -> Trace:
+    """Return a watched trace with further steps appended.
 
     Args:
-        trace: Of the item that the dataset returned.
-        item: The same item, around the result of the further steps.
-        stages: The trace's last stage, and one for each further step.
-        roles: Those that the user has declared.
+        trace: The trace of the item that the dataset returned.
+        item: The same item, with the result of the further steps as its image.
+        stages: The trace's last stage, and then one stage for each further step.
+        roles: The roles that the user has declared.
     """
     later = trace_of_item(item, stages, roles)
     outputs = {}
     for path, output in later.record.outputs.items():
-        # Views that the further steps have made of the main image share its past.
+        # Views that the further steps have made of the main image share its history.
         earlier = trace.record.outputs.get(path) or trace.record.outputs.get(trace.path)
         if earlier and earlier.value is output.value and path != later.path:
             output = earlier

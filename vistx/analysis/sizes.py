@@ -1,4 +1,8 @@
-"""The size of each image after a transform: from its header where the steps allow it."""
+"""Compute the size of each image after a transform, without decoding it where that is possible.
+
+Most known steps have a size rule, which gives their output size from their input size. If every
+step has one, the size in a file's header is enough. Otherwise the image is read and transformed.
+"""
 
 import math
 import os
@@ -6,9 +10,8 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache
-from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -26,37 +29,71 @@ from vistx.steps.effects import ContainerEffect, SizeRule, Transform, same_size
 from vistx.transforms._sizes import Size
 from vistx.wording import escape_controls
 
-# The user's loader will run these steps whatever they take.
+# No limits apply, since the user's own loader will run these steps whatever they cost.
 _UNBOUNDED = Limits(step_pixels=math.inf, blur_work=math.inf, trace_bytes=math.inf)
+# To notice random sizes, about so many of the decoded images are measured again under so many other
+# seeds. More would catch rarer changes, and take longer.
+_RECHECKED_IMAGES = 8
+_RECHECK_SEEDS = 3
 
 
 def size_rule(step: Transform) -> SizeRule | None:
-    if isinstance(effect := effect_of(step), ContainerEffect):
-        return same_size if all(size_rule(x) is same_size for x in step.transforms) else None
-    return effect.size_rule(step) if effect else None
+    """Return the function that predicts a step's output size, or None if the step must be run."""
+    effect = effect_of(step)
+    if effect is None:
+        return None
+    if not isinstance(effect, ContainerEffect):
+        return effect.size_rule(step)
+    # A container chooses among its steps, so its size is only known if none of them changes it.
+    if all(size_rule(child) is same_size for child in step.transforms):
+        return same_size
+    return None
 
 
 class Sizer:
+    """A sizer measures the size of an item's image after a list of transforms.
+
+    Attributes:
+        has_rule: Whether every step has a size rule.
+        size_after: Applies the size rules to an input size, and caches the result.
+    """
+
     def __init__(self, transforms: Iterable[Transform]) -> None:
-        self._steps = [step for transform in transforms for step in flatten(transform)]
-        self._rules = [(step, rule) for step in self._steps if (rule := size_rule(step))]
+        self._steps: list[Transform] = []
+        for transform in transforms:
+            self._steps += flatten(transform)
+        self._rules: list[tuple[Transform, SizeRule]] = []
+        for step in self._steps:
+            rule = size_rule(step)
+            if rule:
+                self._rules.append((step, rule))
         self.has_rule = len(self._rules) == len(self._steps)
         self.size_after = cache(self._size_after)
 
     @property
     def is_random(self) -> bool:
-        """Whether a size depends on the seed, as far as the known steps say."""
+        """Whether the output size depends on the seed, as far as the known steps tell."""
         for step in reversed(self._steps):
-            if effect := effect_of(step):
-                is_choice = isinstance(effect, ContainerEffect) and not size_rule(step)
-                if effect.fixes_size or is_choice or effect.has_random_size(step):
-                    return not effect.fixes_size
+            effect = effect_of(step)
+            if effect is None:
+                continue
+            if effect.fixes_size:  # so the sizes before this step do not matter
+                return False
+            is_choice = isinstance(effect, ContainerEffect) and not size_rule(step)
+            if is_choice or effect.has_random_size(step):
+                return True
         return False
 
     def decodes(self, item: Item) -> bool:
+        """Return whether `measure` has to read and transform this item's image."""
         return not (item.size and self.has_rule)
 
     def measure(self, item: Item, seed: int, limits: Limits) -> Size:
+        """Return the (height, width) of the item's image after the transforms.
+
+        Raises:
+            VistxError: If the item cannot be read, holds no image, or makes a step fail.
+        """
         if item.size and self.has_rule:
             return self.size_after(item.size())
         with torch.no_grad():
@@ -72,13 +109,21 @@ class Sizer:
 
     def _size_after(self, size: Size) -> Size:
         for step, rule in self._rules:
-            if min(size := rule(step, size)) < 1:
+            size = rule(step, size)
+            if min(size) < 1:
                 raise VistxError(f"{type(step).__name__} leaves no pixels, got size {size}")
         return size
 
 
+class _MeasuredSize(NamedTuple):
+    """An image's size after the transform, and whether it took decoding to find that size."""
+
+    size: Size
+    is_decoded: bool
+
+
 def image_sizes(images: Any, transform: Any = None, *, seed: int = 0) -> list[Size]:
-    """Each image's size after the transform, from the headers where the steps allow it.
+    """Return each image's size after the transform, from the headers where the steps allow it.
 
     Args:
         images: A Dataset, a DataLoader, a folder, or a list of paths, PIL images or tensors.
@@ -86,28 +131,36 @@ def image_sizes(images: Any, transform: Any = None, *, seed: int = 0) -> list[Si
         seed: If a step's output size is random, the sizes are one draw from it, with a warning.
 
     Returns:
-        A (height, width) for each, in the dataset's own index order.
+        A (height, width) for each image, in the dataset's own index order.
     """
-    items, kind = _all_items(images), "pil"
+    items = _all_items(images)
+    input_kind = "pil"
     if isinstance(transform, Pipeline):
-        transform, kind = transform.build(), transform.input
-    sizers: dict[int, Sizer] = {}
+        pipeline = transform
+        transform = pipeline.build()
+        input_kind = pipeline.input
+    sizers: dict[int, Sizer] = {}  # by the transform's id, since each item may have its own
 
-    def measure(index: int, seed: int) -> tuple[Size, bool]:
-        item = items.opened(index, kind)
-        own = item.transform if transform is None else transform
-        if id(own) not in sizers:
-            sizers[id(own)] = Sizer([] if own is None else [own])
+    def measure(index: int, seed: int) -> _MeasuredSize:
+        item = items.opened(index, input_kind)
+        item_transform = item.transform if transform is None else transform
+        key = id(item_transform)
+        if key not in sizers:
+            sizers[key] = Sizer([] if item_transform is None else [item_transform])
+        sizer = sizers[key]
         try:
-            size = sizers[id(own)].measure(item, item_seed(seed, index), _UNBOUNDED)
-            return size, sizers[id(own)].decodes(item)
+            size = sizer.measure(item, item_seed(seed, index), _UNBOUNDED)
         except VistxError as error:
             raise VistxError(f"{item.name} (index {index}): {error}") from error
+        return _MeasuredSize(size, sizer.decodes(item))
 
-    measured = [measure(index, seed) for index in range(len(items))]
-    decoded = [index for index, (_, is_decoded) in enumerate(measured) if is_decoded]
-    for index in decoded[:: max(1, len(decoded) // 8)]:
-        if any(measure(index, seed + draw) != measured[index] for draw in (1, 2, 3)):
+    results = [measure(index, seed) for index in range(len(items))]
+
+    decoded = [index for index, result in enumerate(results) if result.is_decoded]
+    stride = max(1, len(decoded) // _RECHECKED_IMAGES)
+    for index in decoded[::stride]:
+        other_seeds = (seed + offset for offset in range(1, _RECHECK_SEEDS + 1))
+        if any(measure(index, other_seed) != results[index] for other_seed in other_seeds):
             warnings.warn(
                 f"the size of {escape_controls(items[index].name)} after the transform is random, "
                 "so a plan from these sizes is an estimate: real batches will pad more and may "
@@ -115,15 +168,23 @@ def image_sizes(images: Any, transform: Any = None, *, seed: int = 0) -> list[Si
                 stacklevel=2,
             )
             break
-    return [size for size, _ in measured]
+    return [result.size for result in results]
 
 
 def _all_items(images: object) -> Items:
-    """Sizes for fewer images than were listed would silently shift every index after."""
-    images = load_images(images) if isinstance(images, str | os.PathLike) else images
-    if (items := Items(images, first=0)).is_stream:
+    """Return the images as items, or raise if any of the listed files would be skipped.
+
+    A missing size would silently shift every later index.
+    """
+    if isinstance(images, str | os.PathLike):
+        images = load_images(images)
+    items = Items(images, first=0)
+    if items.is_stream:
         raise VistxError(f"images must have a length and indices, got {type(images).__name__}")
     if items.is_files and isinstance(images, list | tuple) and len(items) != len(images):
-        hidden = ((x, "it is hidden or clutter") for x in images if is_clutter(Path(x).name))
-        raise VistxError("cannot read {}: {}".format(*next(chain(items.skipped, hidden))))
+        if items.skipped:
+            path, reason = items.skipped[0]
+            raise VistxError(f"cannot read {path}: {reason}")
+        hidden = next(file for file in images if is_clutter(Path(file).name))
+        raise VistxError(f"cannot read {hidden}: it is hidden or clutter")
     return items

@@ -1,8 +1,9 @@
-"""The analyser: work out what one step has done to an image.
+"""Work out what one step has done to an image: its padding, its source map and its normalisations.
 
 A pipeline that vistx runs and a dataset that it watches both come here, one call at a time. A step
-that vistx knows is judged by its effect. Any other is judged by evidence: by what it makes of
-probes, if it can be run again, and by the values that went in and came out.
+that vistx knows is judged by its effect. Any other step is judged by evidence: by its results for
+probes, if it can be replayed, and by the values that went in and came out. The methods themselves
+are in `pixels`.
 """
 
 from collections.abc import Sequence
@@ -13,13 +14,13 @@ from typing import NamedTuple, Self
 
 import torch
 
-from vistx.analysis.channels import stack_of
 from vistx.analysis.pixels.composites import match_composite
 from vistx.analysis.pixels.explanation import Explanation
 from vistx.analysis.pixels.known import known_map, padding_masks
 from vistx.analysis.pixels.likeness import likeliest_map
 from vistx.analysis.pixels.matching import match
 from vistx.analysis.pixels.probing import probe, probe_several
+from vistx.analysis.stacks import stacked_channels
 from vistx.capture.replay import CustomReplay, Replay
 from vistx.data.outputs.sample import interpret
 from vistx.data.outputs.targets import recognized
@@ -49,17 +50,19 @@ _HIDDEN_DRAWS = {
     "params",
     "v",
 }
+# These are torchvision's short names for the parameters of a crop.
 _DRAW_NAMES = {"i": "top", "j": "left", "h": "height", "w": "width"}
 
 
-class _Found(NamedTuple):
-    """A step's result with its padding and its tone, and its map, as far as they were found."""
+class _AnalysedResult(NamedTuple):
+    """An analysed result holds a step's sample and source map, as far as they were found."""
 
     sample: Sample
     source_map: SourceMap | None = None
 
     @classmethod
     def of(cls, explanation: Explanation | None, unexplained: Sample) -> Self:
+        """Return what the explanation says, or the bare result if there is no explanation."""
         if explanation is None:
             return cls(unexplained)
         return cls(explanation.sample, explanation.source_map)
@@ -74,15 +77,15 @@ def analyse(
     full_trace: bool,
     needs_map: bool = False,
 ) -> Stage:
-    """Return the stage that a call has made.
+    """Return the stage that one call has made.
 
     Args:
-        call: What was seen of the step.
-        before: The stage that it was given.
-        replay: Runs it again, if it can be.
-        joined: The other images that went into its result.
-        full_trace: Whether a custom step may be run again on probes, and all values are compared.
-        needs_map: Whether a full trace also finds the source maps that padding can do without.
+        call: What was recorded of the step.
+        before: The stage that the step was given.
+        replay: Runs the step again with the same draws, if that is possible.
+        joined: The histories of the other images that went into the result.
+        full_trace: Whether a custom step may be replayed on probes, and all values are compared.
+        needs_map: Whether a full trace also finds source maps that are not needed for the padding.
     """
     old = before.sample
     new = _read_result(call, before)
@@ -94,18 +97,30 @@ def analyse(
     needs_map = needs_map and full_trace
     if old and new:
         is_bare = before.output is old.image and call.output is new.image
-        prober = replay if isinstance(replay, CustomReplay) and is_bare and full_trace else None
+        # A probe can only take the place of an image that is passed and returned on its own.
+        custom_replay = None
+        if full_trace and is_bare and isinstance(replay, CustomReplay):
+            custom_replay = replay
+
         if joined:
-            new, source_map = _of_several(old, joined, new, prober, full_trace)
+            new, source_map = _analyse_composite(
+                old, joined, new, custom_replay, full_trace=full_trace
+            )
         elif call.effect:
-            known = AppliedStep(call.step, old, new, draws)
-            new, source_map = _by_effect(call.effect, known, replay, full_trace, needs_map)
+            applied = AppliedStep(call.step, old, new, draws)
+            new, source_map = _analyse_known(
+                call.effect, applied, replay, full_trace=full_trace, needs_map=needs_map
+            )
         else:
-            new, source_map = _by_evidence(call, old, new, prober, full_trace, needs_map)
+            new, source_map = _analyse_custom(
+                call, old, new, custom_replay, full_trace=full_trace, needs_map=needs_map
+            )
+
         if source_map is None and needs_map and not joined:
             source_map = likeliest_map(old, new)
         if joined or old.stacked:
-            new = replace(new, stacked=stack_of([old, *_last_samples(joined)], new))
+            inputs = [old, *_last_samples(joined)]
+            new = replace(new, stacked=stacked_channels(inputs, new))
         if call.labels is not None:
             new = recognized(replace(new, targets=call.labels), like=old)
     return Stage(
@@ -114,7 +129,7 @@ def analyse(
         new,
         step=call.step,
         effect=call.effect,
-        draws=_readable(draws),
+        draws=_readable_draws(draws),
         joined=tuple(joined),
         source_map=source_map,
         is_random=call.is_random,
@@ -133,11 +148,26 @@ def analyse_group(
     *,
     needs_map: bool = False,
 ) -> Stage:
-    """Return the stage of a container or a custom step, from those of the calls that it made."""
+    """Return the stage of a container or a custom step, from the stages of the calls that it made.
+
+    Args:
+        call: What was recorded of the outer step.
+        before: The stage that the outer step was given.
+        inner: The stages of its calls, in order.
+        replay: Runs the outer step again. It is used if the inner stages leave something unknown.
+        needs_map: Whether a missing source map is worth that replay.
+    """
     last = inner[-1] if inner else before
     failure = last.failure
     if failure:
         failure = replace(failure, text=f"{last.name}: {failure.text}")
+    draws: Draws = {}
+    if call.effect:
+        draws = {"ran": [child.name for child in inner]}
+    joined: list[Ancestry] = []
+    for child in inner:
+        joined += child.joined
+
     stage = Stage(
         call.name,
         last.output,
@@ -145,9 +175,9 @@ def analyse_group(
         failure,
         call.step,
         call.effect or ContainerEffect(),
-        draws={"ran": [each.name for each in inner]} if call.effect else {},
+        draws=draws,
         inner=tuple(inner),
-        joined=tuple(other for each in inner for other in each.joined),
+        joined=tuple(joined),
         source_map=_map_of_group(before, inner),
         is_random=call.is_random or call.effect is not None,
         where=call.where,
@@ -168,24 +198,18 @@ def analyse_group(
         return stage
     if not lacks_padding or whole.sample.padding_mask is None:
         return replace(stage, source_map=stage.source_map or whole.source_map)
-    return replace(
-        stage,
-        sample=whole.sample,
-        source_map=whole.source_map,
-        effect=None,
-        inner=(),
-    )
+    return replace(stage, sample=whole.sample, source_map=whole.source_map, effect=None, inner=())
 
 
 def _map_of_group(before: Stage, inner: Sequence[Stage]) -> SourceMap | None:
-    """Compose the maps of a group's stages. Its inputs are `before`, and all that join them."""
+    """Compose the inner maps into one, whose inputs are `before` and all the joined images."""
     if before.sample is None:
         return None
     whole = SourceMap.identity(before.sample.size)
     for stage in inner:
         if stage.source_map is None:
             return None
-        others = [SourceMap.identity(each.size) for each in _last_samples(stage.joined)]
+        others = [SourceMap.identity(sample.size) for sample in _last_samples(stage.joined)]
         whole = stage.source_map.after([whole, *others])
     return whole
 
@@ -195,7 +219,7 @@ def _last_samples(joined: Sequence[Ancestry]) -> list[Sample]:
 
 
 def _read_result(call: StepCall, before: Stage) -> Sample | None:
-    """Return the image in a step's output. Targets that did not pass through the step stay."""
+    """Return the sample in a step's output. Targets that were not given to the step are kept."""
     old = before.sample
     if old is None:
         return interpret(call.output, torchvision_axes if call.effect else guess_axes)
@@ -214,19 +238,22 @@ def _read_result(call: StepCall, before: Stage) -> Sample | None:
 
 
 def _axes_after_custom_step(old: Sample, image: Image) -> str:
+    """Return the input's axes if the type and the shape are unchanged, or else a guess."""
     is_alike = type(image) is type(old.image) and shape_of(image) == old.shape
     return old.axes if is_alike else guess_axes(image)
 
 
 def _is_applied(call: StepCall, before: Stage, new: Sample | None) -> bool:
+    """Return whether a step with a probability `p` has acted. If not, it returns its input."""
     if new and before.sample:
         return new.image is not before.sample.image
     return call.output is not before.output
 
 
-def _by_effect(
-    effect: Effect, call: AppliedStep, replay: Replay | None, full_trace: bool, needs_map: bool
-) -> _Found:
+def _analyse_known(
+    effect: Effect, call: AppliedStep, replay: Replay | None, *, full_trace: bool, needs_map: bool
+) -> _AnalysedResult:
+    """Analyse a library's step by its effect and its replay."""
     step, old, new, draws = call
     normalizations = old.normalizations
     if draws.get("applied", True):
@@ -234,21 +261,19 @@ def _by_effect(
     is_bgr = old.is_bgr if new.channels == 3 else None
     new = replace(new, normalizations=normalizations, is_bgr=is_bgr)
     if isinstance(effect, RecolorEffect):
-        new = _with_observed_tone(old, new, full_trace)
-    if (
-        isinstance(effect, PolicyEffect)
-        and new.image is not old.image
-        and "operations" not in draws
-    ):
-        return _Found(new)
+        new = _with_observed_colors(old, new, full_trace=full_trace)
+    is_changed_by_policy = isinstance(effect, PolicyEffect) and new.image is not old.image
+    if is_changed_by_policy and "operations" not in draws:  # so it cannot be replayed
+        return _AnalysedResult(new)
 
     source_map = known_map(effect, call, replay, needs_map=needs_map)
     with suppress(Exception):  # a step that ran may still refuse a probe
         new = new.with_masks(padding_masks(effect, call, replay, source_map))
-    return _Found(new, source_map)
+    return _AnalysedResult(new, source_map)
 
 
-def _with_observed_tone(old: Sample, new: Sample, full_trace: bool) -> Sample:
+def _with_observed_colors(old: Sample, new: Sample, *, full_trace: bool) -> Sample:
+    """Return the result with the normalisations and the channel order that its values show."""
     unknown = replace(new, normalizations=(), is_bgr=None)
     matched = match(old, unknown, full_trace=full_trace, may_move=False)
     if matched is None:
@@ -256,44 +281,53 @@ def _with_observed_tone(old: Sample, new: Sample, full_trace: bool) -> Sample:
     return replace(new, normalizations=matched.sample.normalizations, is_bgr=matched.sample.is_bgr)
 
 
-def _by_evidence(
+def _analyse_custom(
     call: StepCall,
     old: Sample,
     new: Sample,
     replay: CustomReplay | None,
+    *,
     full_trace: bool,
     needs_map: bool,
-) -> _Found:
-    """Probes tell more of a transform. Values tell enough of most functions, and far sooner."""
-    found = None
+) -> _AnalysedResult:
+    """Analyse an unknown step by probes and by its values.
+
+    A transform is probed first, since probes tell more. For a function the values are matched
+    first, since that is far quicker and tells enough about most functions.
+    """
+    explanation = None
     if replay and call.is_transform:
-        found = probe(replay, old, new, needs_map=needs_map)
-    if found is None:
+        explanation = probe(replay, old, new, needs_map=needs_map)
+    if explanation is None:
         may_move = full_trace or not call.is_transform
-        found = match(old, new, full_trace=full_trace, may_move=may_move)
-    if found is None and replay and not call.is_transform:
-        found = probe(replay, old, new, needs_map=needs_map)
-    if found is None and full_trace and old.size != new.size and not call.is_transform:
-        found = match_composite([old], new)  # a part of it may have been pasted on a canvas
-    return _Found.of(found, new)
+        explanation = match(old, new, full_trace=full_trace, may_move=may_move)
+    if explanation is None and replay and not call.is_transform:
+        explanation = probe(replay, old, new, needs_map=needs_map)
+    if explanation is None and full_trace and old.size != new.size and not call.is_transform:
+        explanation = match_composite([old], new)  # a part may have been pasted on a canvas
+    return _AnalysedResult.of(explanation, new)
 
 
-def _of_several(
+def _analyse_composite(
     old: Sample,
     joined: Sequence[Ancestry],
     new: Sample,
     replay: CustomReplay | None,
+    *,
     full_trace: bool,
-) -> _Found:
-    """Explain a result into which other images have gone, such as a mosaic or a blend."""
+) -> _AnalysedResult:
+    """Analyse a result into which other images have gone, such as a mosaic or a blend."""
     inputs = [old, *_last_samples(joined)]
-    found = match_composite(inputs, new) if full_trace else None
-    if found is None and replay and len(replay.others) == len(joined):
-        found = probe_several([replay, *replay.others], inputs, new)
-    return _Found.of(found, new)
+    explanation = None
+    if full_trace:
+        explanation = match_composite(inputs, new)
+    if explanation is None and replay and len(replay.others) == len(joined):
+        explanation = probe_several([replay, *replay.others], inputs, new)
+    return _AnalysedResult.of(explanation, new)
 
 
-def _readable(draws: Draws) -> Draws:
+def _readable_draws(draws: Draws) -> Draws:
+    """Return the draws that are worth showing, with plain names and values."""
     readable = {}
     for key, value in draws.items():
         if key in _HIDDEN_DRAWS or value is None:

@@ -1,4 +1,8 @@
-"""Look inside a custom step that makes several views of an image, as for contrastive learning."""
+"""Trace each view of a custom step that returns several, as for contrastive learning.
+
+Run directly, such a step is one opaque call. So it is run once more with the same random draws, and
+watched like a dataset. That shows which transforms have made each view.
+"""
 
 import copy
 from contextlib import suppress
@@ -21,38 +25,50 @@ from vistx.records.stage import Stage
 
 
 def with_branches(stage: Stage, call: StepCall, before: Stage, replay: CustomReplay) -> Stage:
-    """Return the stage with a branch for each view, found by watching the step run again."""
-    views = stage.sample.views if stage.sample else None
-    if not (stage.sample and isinstance(views, Crops) and before.sample):
+    """Return the stage with a branch for each of its views.
+
+    The stage is returned unchanged if it has no views, or if the watched run gives other values.
+    """
+    if not (stage.sample and before.sample):
         return stage
+    views = stage.sample.views
+    if not isinstance(views, Crops):
+        return stage
+
     with suppress(*FAILURES):  # the step has run once, and that result stands
-        branches = _watched_branches(call, before, replay)
-        samples = [branch.sample for branch in branches if branch.sample]
-        if len(samples) == len(views) and all(map(_have_same_values, samples, views)):
-            parts = [replace(x, image=view.image) for x, view in zip(samples, views, strict=True)]
-            branches = [
-                replace(branch, output=part.image, sample=part)
-                for branch, part in zip(branches, parts, strict=True)
-            ]
-            sample = replace(parts[-1], views=Crops(parts))
-            return replace(stage, sample=sample, branches=tuple(branches))
+        watched = _watch_branches(call, before, replay)
+        samples = [branch.sample for branch in watched if branch.sample]
+        if len(samples) != len(views) or not all(map(_have_same_values, samples, views)):
+            return stage
+
+        # The branches must hold the images of the real run, and not those of the replay.
+        parts = []
+        branches = []
+        for branch, sample, view in zip(watched, samples, views, strict=True):
+            part = replace(sample, image=view.image)
+            parts.append(part)
+            branches.append(replace(branch, output=part.image, sample=part))
+        whole = replace(parts[-1], views=Crops(parts))
+        return replace(stage, sample=whole, branches=tuple(branches))
     return stage
 
 
-def _watched_branches(call: StepCall, before: Stage, replay: CustomReplay) -> list[Stage]:
+def _watch_branches(call: StepCall, before: Stage, replay: CustomReplay) -> list[Stage]:
+    """Watch a replay, and return a stage for each view, or [] if one is not made of the input."""
     assert before.sample
     image = copied(before.sample.image)
-    run = Recording(0, full_trace=True)
-    run.seeded.update(map(id, replay.own.generators))  # which the replay puts back itself
+    recording = Recording(0, full_trace=True)
+    # The recording must not seed these generators, since the replay restores their state.
+    recording.seeded.update(map(id, replay.own.generators))
     builder = StageBuilder({}, before.sample.schema, full_trace=True)
     builder.needs_maps = True
-    builder.start_at(run.history.add(image), before)
+    builder.start_at(recording.history.add(image), before)
     with replay.rewound():
-        result = record(run, partial(copy.copy(replay.step), image))
+        result = record(recording, partial(copy.copy(replay.step), image))
 
     branches = []
     for view in pictures_in(result):
-        first, *steps = builder.steps_to(run.current(view))
+        first, *steps = builder.steps_to(recording.current(view))
         if first.stage is not before:
             return []
         branches.append(analyse_group(call, before, [step.stage for step in steps]))

@@ -1,32 +1,33 @@
-"""Hold each further image of an item against the one that it may be the target of."""
+"""Compare each further image of an item with the image whose target it may be."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from vistx.analysis.pairs import gaps
-from vistx.analysis.pairs.binding import bond_of
+from vistx.analysis.pairs.binding import pairing_certainty
 from vistx.analysis.pairs.gaps import MAX_GAP, Culprit
-from vistx.analysis.pairs.scenes import Origin, Scene, scene_of
-from vistx.analysis.pairs.stacks import stacked_images
+from vistx.analysis.pairs.scenes import CommonOrigin, Scene, find_scene
+from vistx.analysis.stacks import stacked_images
 from vistx.records.item import Certainty, ItemRecord, Output, Pairing, Role, source_files
 from vistx.records.source_map import Layer
 
-# FlowNet and RAFT-Stereo shift the second image by a little, and mend the flow to match.
+# FlowNet and RAFT-Stereo shift the second image a little, and correct the flow to match. A gap
+# below this share of the image may be such a shift.
 _MAX_JITTER = 0.15
 
 
 class Standing(Enum):
-    """How two images of an item stand to each other. The first of these counts most."""
+    """A standing says how two images relate. Where several apply, the earliest member counts."""
 
-    ALIGNED = auto()
+    ALIGNED = auto()  # they are a pair, and show the same places
     NOT_FOLLOWED = auto()  # they are a pair, but it is not known where a step put the pixels
-    APART = auto()
+    APART = auto()  # they are a pair, but show different places
     ALIKE = auto()  # nothing says that they are a pair, but they show the same places
-    FREE = auto()
+    FREE = auto()  # they are not a pair
 
 
 class Excuse(Enum):
-    """Why a pair may be apart on purpose."""
+    """An excuse is a reason why a pair may be apart on purpose."""
 
     RIM = auto()  # the target is the input's middle
     PADDING = auto()  # each is whole, and is padded to a size of its own
@@ -35,16 +36,16 @@ class Excuse(Enum):
 
 @dataclass(frozen=True)
 class Comparison:
-    """An image, held against another.
+    """A comparison says whether two images are a pair, and whether they align.
 
     Attributes:
-        image: The one that it is held against.
-        target: The image itself.
-        certainty: How it is known whether they are a pair.
-        standing: What came of that. The other fields are for a pair that is apart.
-        share: How far apart they are, as a share of what they show.
-        culprit: The step at which they part, if one is seen to.
-        excuse: Why that may be meant, if it may.
+        image: The image that `target` is compared with.
+        target: The image that may be its target.
+        certainty: How surely it is known whether the two are a pair.
+        standing: The outcome. The remaining fields are only set if it is `APART`.
+        share: How far apart the images are, as a share of what they show.
+        culprit: The step at which they move apart, if one was found.
+        excuse: Why the gap may be intended, or None.
     """
 
     image: Output
@@ -57,64 +58,72 @@ class Comparison:
 
     @property
     def is_within_a_stack(self) -> bool:
+        """Whether both images are parts of one stacked output."""
         return self.image.path == self.target.path
 
 
 def compare_images(record: ItemRecord) -> list[Comparison]:
-    """Return a comparison for each image but the main one, and but the first in each stack.
+    """Compare each further image with the main one, and each image of a stack with the first.
 
-    It takes a full trace.
+    The record must come from a full trace.
     """
-    images = [x for x in record.with_role(Role.IMAGE) if x.stages and x.stages[-1].sample]
+    images = []
+    for output in record.with_role(Role.IMAGE):
+        if output.stages and output.stages[-1].sample:
+            images.append(output)
+
     comparisons = []
     for target in images[1:]:
         candidates = images[:1]
-        if target.holds_measurements:  # of two views, each may have its own depth
-            candidates += [each for each in images[1:] if not each.holds_measurements]
-        found = [_compare(record, each, target) for each in candidates]
-        comparisons.append(min(found, key=lambda each: each.standing.value))
+        if target.holds_measurements:  # each of two views may have its own depth
+            candidates += [image for image in images[1:] if not image.holds_measurements]
+        results = [_compare(record, image, target) for image in candidates]
+        comparisons.append(min(results, key=lambda result: result.standing.value))
     for image in images:
         stack = stacked_images(image)
-        comparisons += [_compare(record, stack[0], each) for each in stack[1:]]
+        for target in stack[1:]:
+            comparisons.append(_compare(record, stack[0], target))
     return comparisons
 
 
 def _compare(record: ItemRecord, image: Output, target: Output) -> Comparison:
+    """Decide whether two images are a pair, and if so measure how far apart they are."""
     pairings = (image.pairing, target.pairing)
     if Pairing.VIEW in pairings:
         return Comparison(image, target, Certainty.DECLARED, Standing.FREE)
-    scene = scene_of(image.stages, target.stages)
+    scene = find_scene(image.stages, target.stages)
     if scene is None:
         is_read_map = target.holds_measurements and bool(source_files(target.stages))
         if Pairing.TARGET in pairings or is_read_map:
             return Comparison(image, target, Certainty.SURE, Standing.NOT_FOLLOWED)
         return Comparison(image, target, Certainty.GUESSED, Standing.FREE)
-    bond = bond_of(record, scene, image, target)
-    if bond is None:
+    certainty = pairing_certainty(record, scene, image, target)
+    if certainty is None:
         standing = Standing.ALIKE if _are_alike(scene) else Standing.FREE
         return Comparison(image, target, Certainty.GUESSED, standing)
 
-    if scene.courses is None:
-        return Comparison(image, target, bond, Standing.NOT_FOLLOWED)
-    moves = [course.whole() for course in scene.courses]
-    gap = gaps.gap_between(*moves)
+    if scene.trajectories is None:
+        return Comparison(image, target, certainty, Standing.NOT_FOLLOWED)
+    image_layer, target_layer = (trajectory.composed() for trajectory in scene.trajectories)
+    gap = gaps.gap_between(image_layer, target_layer)
     if gap.pixels <= MAX_GAP:
-        return Comparison(image, target, bond, Standing.ALIGNED)
-    excuse = _excuse(*moves)
+        return Comparison(image, target, certainty, Standing.ALIGNED)
+    excuse = _find_excuse(image_layer, target_layer)
     if excuse is None and gap.share < _MAX_JITTER and _may_jitter(record, image, target):
         excuse = Excuse.JITTER
-    culprit = gaps.culprit_of(*scene.courses)
-    return Comparison(image, target, bond, Standing.APART, gap.share, culprit, excuse)
+    culprit = gaps.find_culprit(*scene.trajectories)
+    return Comparison(image, target, certainty, Standing.APART, gap.share, culprit, excuse)
 
 
 def _are_alike(scene: Scene) -> bool:
-    if scene.origin is not Origin.ONE_PICTURE or scene.courses is None:
+    """Return whether both images come from one picture, and still show the same places."""
+    if scene.origin is not CommonOrigin.ONE_PICTURE or scene.trajectories is None:
         return False
-    first, second = scene.courses
-    return gaps.gap_between(first.whole(), second.whole()).pixels <= MAX_GAP
+    first, second = scene.trajectories
+    return gaps.gap_between(first.composed(), second.composed()).pixels <= MAX_GAP
 
 
-def _excuse(image: Layer, target: Layer) -> Excuse | None:
+def _find_excuse(image: Layer, target: Layer) -> Excuse | None:
     if gaps.is_middle_of(target, image):
         return Excuse.RIM
     if image.size != target.size and gaps.are_only_padded([image, target]):
@@ -123,6 +132,7 @@ def _excuse(image: Layer, target: Layer) -> Excuse | None:
 
 
 def _may_jitter(record: ItemRecord, image: Output, target: Output) -> bool:
+    """Return whether the item has a flow or a disparity that could make up for a small gap."""
     if image.holds_measurements or target.holds_measurements:
         return False
-    return any(each.holds_measurements for each in record.outputs.values())
+    return any(output.holds_measurements for output in record.outputs.values())

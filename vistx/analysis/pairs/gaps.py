@@ -1,4 +1,10 @@
-"""Measure how far two images of one scene have moved apart, and find the step that did it."""
+"""Measure how far two images of one scene have moved apart, and find the step that did it.
+
+The images may differ in resolution, so places are compared as shares of the scene. Say that a
+100×100 input is cropped to 50×50 at left = 10, and its 400×400 target to 200×200 at left = 10 too.
+The crops begin at 10% and at 2.5% of the scene. The gap is 7.5 pixels of the input, which is a
+share of 0.15 of what the crops show.
+"""
 
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -10,17 +16,18 @@ from vistx.records.source_map import Layer
 from vistx.records.stage import Ancestry, Stage
 from vistx.records.warp import pixel_centres, scaling
 
-_GRID = 12  # the two are compared at so many places along each side
+# Two results are compared at so many places along each side.
+_GRID = 12
 MAX_GAP = 1.5
-"""In pixels of the coarsest picture. A crop's corner is rounded to those."""
+"""Images within so many pixels of the coarser one are aligned, since a crop's corner is rounded."""
 
 
-class Course(NamedTuple):
-    """The way of one image from the scene to its result.
+class Trajectory(NamedTuple):
+    """A trajectory holds the geometric steps of one image, from the scene to the result.
 
     Attributes:
-        stages: The first is the one that shows the whole scene.
-        layers: The move of each later stage.
+        stages: The image's stages, of which the first shows the whole scene.
+        layers: The transformation of each later stage, so `layers[i]` belongs to `stages[i + 1]`.
     """
 
     stages: Ancestry
@@ -28,7 +35,7 @@ class Course(NamedTuple):
 
     @classmethod
     def of(cls, stages: Ancestry) -> Self | None:
-        """Return None if it is not known where some step has put the pixels."""
+        """Return the trajectory through these stages, or None if a step's source map is unknown."""
         layers = []
         for stage in stages[1:]:
             layer = stage.source_map.layer() if stage.source_map else None
@@ -39,29 +46,36 @@ class Course(NamedTuple):
 
     @property
     def moving_steps(self) -> list[int]:
-        """The places in `layers` of the steps that do more than resize."""
+        """The indices in `layers` of the steps that do more than resize."""
         moving = []
-        for place, layer in enumerate(self.layers):
+        for index, layer in enumerate(self.layers):
             if gap_between(layer, _resize_like(layer)).pixels > MAX_GAP / 2:
-                moving.append(place)
+                moving.append(index)
         return moving
 
-    def whole(self, count: int | None = None, without: int | None = None) -> Layer:
-        """Return the move of the first `count` steps, of which one may be taken for a resize."""
+    def composed(self, count: int | None = None, without: int | None = None) -> Layer:
+        """Return the transformation of several steps as one layer.
+
+        Args:
+            count: How many steps to take from the start, or None for all.
+            without: The index of a step to replace by a plain resize to the same size.
+        """
         scene = self.stages[0].sample
         assert scene
-        whole = Layer.of_matrix(scene.size, scene.size, np.eye(3))
-        for place, layer in enumerate(self.layers[:count]):
-            whole = whole.then(_resize_like(layer) if place == without else layer)
-        return whole
+        composed = Layer.of_matrix(scene.size, scene.size, np.eye(3))
+        for index, layer in enumerate(self.layers[:count]):
+            if index == without:
+                layer = _resize_like(layer)
+            composed = composed.then(layer)
+        return composed
 
 
 class Gap(NamedTuple):
-    """The largest distance between what two results show at the same place.
+    """A gap is the largest distance between what two results show at the same place.
 
     Attributes:
-        pixels: In those of the coarsest among the two inputs and the two results.
-        share: Of the width or the height that the results show.
+        pixels: The distance in pixels of the coarsest among the two inputs and the two results.
+        share: The distance as a share of the width or the height that the results show.
     """
 
     pixels: float
@@ -69,12 +83,12 @@ class Gap(NamedTuple):
 
 
 class Culprit(NamedTuple):
-    """The step at which two images part.
+    """A culprit is the step at which two images move apart.
 
     Attributes:
-        stage: The step.
-        is_of_first: Whether it is the first image's.
-        counterpart: The other image's step that moves it otherwise, or None if there is none.
+        stage: The stage of that step.
+        is_of_first: Whether the step belongs to the first image.
+        counterpart: The other image's step that moves it differently, or None if there is none.
     """
 
     stage: Stage
@@ -83,10 +97,9 @@ class Culprit(NamedTuple):
 
 
 def gap_between(one: Layer, other: Layer) -> Gap:
-    """Compare two moves whose inputs show the same scene, each at a resolution of its own."""
+    """Return the gap between two layers whose inputs show one scene, at any two resolutions."""
     places = pixel_centres((_GRID, _GRID)) / _GRID
-    shown = [_in_scene(layer, places) for layer in (one, other)]
-    distances = np.abs(shown[0] - shown[1]).reshape(-1, 2)
+    distances = np.abs(_in_scene(one, places) - _in_scene(other, places)).reshape(-1, 2)
     distances = distances[~np.isnan(distances).any(axis=1)]
     if not len(distances):
         return Gap(np.inf, 1.0)
@@ -95,29 +108,36 @@ def gap_between(one: Layer, other: Layer) -> Gap:
     return Gap(float((distances / pixel).max()), float((distances / extent).max()))
 
 
-def culprit_of(first: Course, second: Course) -> Culprit | None:
-    """Return a step that one image takes alone, or else the first that the two take otherwise."""
-    for course, other in ((second, first), (first, second)):
-        for place in course.moving_steps:
-            if gap_between(course.whole(without=place), other.whole()).pixels <= MAX_GAP:
-                return Culprit(course.stages[place + 1], is_of_first=course is first)
+def find_culprit(first: Trajectory, second: Trajectory) -> Culprit | None:
+    """Return the step that has moved two images apart, or None if no single step has.
 
-    for one, other_one in zip_longest(first.moving_steps, second.moving_steps):
-        if one is None:
-            return Culprit(second.stages[other_one + 1], is_of_first=False)
-        if other_one is None:
-            return Culprit(first.stages[one + 1], is_of_first=True)
-        if gap_between(first.whole(one + 1), second.whole(other_one + 1)).pixels > MAX_GAP:
-            return Culprit(second.stages[other_one + 1], False, first.stages[one + 1])
+    That is a step without which they would align, or else the first step in which they differ.
+    """
+    for trajectory, other in ((second, first), (first, second)):
+        for index in trajectory.moving_steps:
+            gap = gap_between(trajectory.composed(without=index), other.composed())
+            if gap.pixels <= MAX_GAP:
+                return Culprit(trajectory.stages[index + 1], is_of_first=trajectory is first)
+
+    for first_index, second_index in zip_longest(first.moving_steps, second.moving_steps):
+        if first_index is None:
+            return Culprit(second.stages[second_index + 1], is_of_first=False)
+        first_stage = first.stages[first_index + 1]
+        if second_index is None:
+            return Culprit(first_stage, is_of_first=True)
+        gap = gap_between(first.composed(first_index + 1), second.composed(second_index + 1))
+        if gap.pixels > MAX_GAP:
+            second_stage = second.stages[second_index + 1]
+            return Culprit(second_stage, is_of_first=False, counterpart=first_stage)
     return None
 
 
 def is_middle_of(inner: Layer, outer: Layer) -> bool:
-    """Return whether the one result is the other without a rim, as valid convolutions leave it."""
-    rim = np.subtract(outer.size, inner.size) / 2
-    if rim.min() <= 0:
+    """Return whether `inner` is `outer` without an even border, as after valid convolutions."""
+    border = np.subtract(outer.size, inner.size) / 2
+    if border.min() <= 0:
         return False
-    crop = np.array([[1, 0, -rim[1]], [0, 1, -rim[0]], [0, 0, 1]])
+    crop = np.array([[1, 0, -border[1]], [0, 1, -border[0]], [0, 0, 1]])
     cropped = outer.then(Layer.of_matrix(outer.size, inner.size, crop))
     return gap_between(inner, cropped).pixels <= MAX_GAP
 
@@ -134,19 +154,21 @@ def are_only_padded(layers: Sequence[Layer]) -> bool:
 
 
 def _resize_like(layer: Layer) -> Layer:
+    """Return the plain resize between the same two sizes."""
     return Layer.of_matrix(layer.input_size, layer.size, scaling(layer.input_size, layer.size))
 
 
 def _in_scene(layer: Layer, places: np.ndarray) -> np.ndarray:
-    """Return what the result shows at these places. Both are (x, y) from 0 to 1."""
+    """Return the places in the scene that these places of the result show, as (x, y) in 0..1."""
     return layer.locate(places * layer.size[::-1]) / layer.input_size[::-1]
 
 
 def _pixel_in_scene(layer: Layer) -> np.ndarray:
-    """Return the width and the height of a pixel of the input or the result, whichever is more."""
+    """Return the width and height of the coarser pixel, input or result, as scene shares."""
     spans = np.abs(np.linalg.pinv(layer.axes)).sum(axis=1)
     return np.maximum(spans, 1) / layer.input_size[::-1]
 
 
 def _extent_in_scene(layer: Layer) -> np.ndarray:
+    """Return the width and the height that the result covers, as shares of the scene."""
     return np.abs(np.linalg.pinv(layer.axes)) @ layer.size[::-1] / layer.input_size[::-1]

@@ -1,10 +1,11 @@
-"""Say which image of an item each of its labels belongs to."""
+"""Decide which image of an item each of its labels belongs to."""
 
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
 
-from vistx.analysis.roles.pictures import AsRead
+from vistx.analysis.roles.item_picture import AsRead
 from vistx.analysis.roles.verdict import RoleVerdict
 from vistx.data.outputs.fields import Field, Keys, is_picture
 from vistx.data.outputs.names import file_key
@@ -15,55 +16,83 @@ from vistx.records.sample import Sample
 from vistx.transforms._sizes import Size
 
 
-def owners_of(
+class _LabelKind(NamedTuple):
+    """Labels of one kind, such as "mask1" and "mask2", differ only in the numbers in their keys.
+
+    Attributes:
+        container: The keys of the nearest container around the label that also holds images.
+        role: The label's role.
+        pattern: The label's remaining keys, without their numbers.
+    """
+
+    container: Keys
+    role: Role
+    pattern: Keys
+
+
+def find_owners(
     fields: Sequence[Field], verdicts: Mapping[str, RoleVerdict], as_read: AsRead | None
 ) -> dict[str, str]:
     """Return the path of each label's image, by the label's path.
 
-    A label looks for images in its own container, and then in the ones around that. It prefers
-    those with which its key shares a word, as "support_mask" does with "support_image". As many
-    labels of a kind as there are images pair off in their order, as a clip's frames and masks do.
-    Any other label goes to the first image. If it is a picture, it prefers one whose file has the
-    name of its own, and then one of its size.
+    1. The candidates are the images in the label's own container, or in the nearest one around it.
+    2. Images whose key shares a word with the label's are preferred, as "support_image" is for
+       "support_mask".
+    3. If there are as many labels of one kind as candidates, they pair off in order, as a clip's
+       frames and masks do.
+    4. Any other label goes to the first candidate. A picture prefers an image whose file has the
+       same name, and then an image of its own size.
 
     Args:
-        fields: With the main image first.
-        verdicts: By path.
+        fields: The item's values, with the main image first.
+        verdicts: The role of each field, by its path.
         as_read: As for `outputs_of`.
     """
-    labels = [each for each in fields if verdicts[each.path].role is not Role.IMAGE]
-    images = [each for each in fields if verdicts[each.path].role is Role.IMAGE]
+    labels = []
+    images: list[Field] = []
+    for field in fields:
+        verdict = verdicts[field.path]
+        if verdict.role is not Role.IMAGE:
+            labels.append(field)
+        elif not images or not verdict.holds_measurements:  # a further depth map has no labels
+            images.append(field)
     if not images:
         return {}
-    images = [images[0], *(x for x in images[1:] if not verdicts[x.path].holds_measurements)]
     if len(images) == 1:
         return {label.path: images[0].path for label in labels}
 
-    images_below: dict[Keys, list[Field]] = defaultdict(list)
+    images_by_container: dict[Keys, list[Field]] = defaultdict(list)
     for image in images:
         for depth in range(len(image.keys)):
-            images_below[image.keys[:depth]].append(image)
+            images_by_container[image.keys[:depth]].append(image)
 
-    kinds: dict[tuple[Keys, Role, Keys], list[Field]] = defaultdict(list)
+    labels_by_kind: dict[_LabelKind, list[Field]] = defaultdict(list)
     for label in labels:
         container = label.keys[:-1]
-        while container and container not in images_below:
+        while container and container not in images_by_container:
             container = container[:-1]
-        pattern: Keys = tuple(map(_without_number, label.keys[len(container) :]))
-        kinds[container, verdicts[label.path].role, pattern].append(label)
+        pattern = tuple(map(_without_number, label.keys[len(container) :]))
+        labels_by_kind[_LabelKind(container, verdicts[label.path].role, pattern)].append(label)
 
     owners = {}
-    for (container, role, pattern), alike in kinds.items():
-        nearby = images_below[container]
-        words = _words(pattern)
-        candidates = [x for x in nearby if words & _words(x.keys[len(container) :])] or nearby
-        may_pair = role in SPATIAL_ROLES or len(pattern) > 1  # (views, class, index) does not
+    for kind, alike in labels_by_kind.items():
+        candidates = _candidates(kind, images_by_container[kind.container])
+        # In (views, class, index), the two numbers do not pair off with two views.
+        may_pair = kind.role in SPATIAL_ROLES or len(kind.pattern) > 1
         if may_pair and len(alike) == len(candidates):
-            owners.update({x.path: image.path for x, image in zip(alike, candidates, strict=True)})
+            for label, image in zip(alike, candidates, strict=True):
+                owners[label.path] = image.path
         else:
             for label in alike:
-                owners[label.path] = _owner(label, candidates, as_read).path
+                owners[label.path] = _likeliest_owner(label, candidates, as_read).path
     return owners
+
+
+def _candidates(kind: _LabelKind, nearby: list[Field]) -> list[Field]:
+    """Return the nearby images whose keys share a word with these labels', or else all of them."""
+    words = _words(kind.pattern)
+    depth = len(kind.container)
+    return [image for image in nearby if words & _words(image.keys[depth:])] or nearby
 
 
 def _without_number(key: Hashable) -> str:
@@ -75,22 +104,25 @@ def _words(keys: Keys) -> set[str]:
     return set(re.findall("[a-z]+", text.lower()))
 
 
-def _owner(label: Field, candidates: Sequence[Field], as_read: AsRead | None) -> Field:
+def _likeliest_owner(label: Field, candidates: Sequence[Field], as_read: AsRead | None) -> Field:
+    """Return the first candidate, unless the label is a picture whose file or size tells more."""
     pictures = [image for image in candidates if is_picture(image.value)]
     if not is_picture(label.value) or len(candidates) == 1:
         return candidates[0]
     keys = _file_keys(label, as_read)
-    namesakes = [image for image in pictures if keys and keys & _file_keys(image, as_read)]
+    same_name = [image for image in pictures if keys and keys & _file_keys(image, as_read)]
     size = _size(label)
-    for image in namesakes or pictures:
+    for image in same_name or pictures:
         if _size(image) == size:
             return image
-    return (namesakes or candidates)[0]
+    return (same_name or candidates)[0]
 
 
 def _file_keys(field: Field, as_read: AsRead | None) -> set[str]:
     original = as_read(field.value) if as_read else None
-    return set(map(file_key, original.files)) if original else set()
+    if original is None:
+        return set()
+    return set(map(file_key, original.files))
 
 
 def _size(field: Field) -> Size:

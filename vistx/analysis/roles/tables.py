@@ -1,10 +1,10 @@
-"""The role of a value that is no picture: boxes, keypoints, a class, or something else."""
+"""Decide the role of a value that is no picture: boxes, keypoints, a class, or something else."""
 
 import numpy as np
 import torch
 from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask
 
-from vistx.analysis.roles.verdict import CLASS, LABEL_MASK, OTHER, RoleVerdict
+from vistx.analysis.roles.verdict import CLASS, LABEL_MASK, OTHER, RoleVerdict, guessed_other
 from vistx.data.outputs import box_tables, names
 from vistx.data.outputs.fields import MOST_PARTS, are_coco_records
 from vistx.data.outputs.targets import are_keypoints, as_numbers, as_table, is_whole
@@ -12,15 +12,24 @@ from vistx.records.item import Certainty, Role
 from vistx.records.schema import BOX_FORMATS, TableLayout
 from vistx.transforms._sizes import Size
 
-_MAYBE_BOXES = RoleVerdict(Role.OTHER, Certainty.GUESSED, "may be boxes, but was not understood")
-_MAYBE_KEYPOINTS = RoleVerdict(Role.OTHER, Certainty.GUESSED, "may be keypoints")
-_ROUNDING = 1e-3  # by which probabilities may miss a sum of 1
-_SMALLEST_SIDE = 100  # two smaller numbers are more likely classes than a height and a width
-_MOST_ROWS = 10_000  # a longer list is not converted to see what it is
+_MAYBE_BOXES = guessed_other("may be boxes, but was not understood")
+_MAYBE_KEYPOINTS = guessed_other("may be keypoints")
+# Probabilities may miss a sum of 1 by this much.
+_ROUNDING = 1e-3
+# Two smaller numbers are more likely classes than a height and a width.
+_MIN_SIDE = 100
+# A longer list is not converted to an array just to see what it is.
+_MAX_ROWS = 10_000
 
 
 def table_verdict(key: str, value: object, size: Size) -> RoleVerdict:
-    """Return the role of a value under `key`, which is "" in a tuple, beside an image of `size`."""
+    """Return the role of a value that is no picture.
+
+    Args:
+        key: The value's key in the item, which is "" in a tuple.
+        value: The value to judge.
+        size: The height and the width of the main image.
+    """
     if isinstance(value, int | np.integer):
         return CLASS if _may_name_class(key) else OTHER
     if isinstance(value, BoundingBoxes):
@@ -31,32 +40,42 @@ def table_verdict(key: str, value: object, size: Size) -> RoleVerdict:
         return LABEL_MASK
     if are_coco_records(value):
         has_boxes = "bbox" in value[0]  # type: ignore[index]
-        return RoleVerdict(Role.BOXES, remark="COCO records") if has_boxes else OTHER
-    is_long = isinstance(value, list | tuple) and len(value) > _MOST_ROWS
+        if has_boxes:
+            return RoleVerdict(Role.BOXES, remark="COCO records")
+        return OTHER
+    is_long = isinstance(value, list | tuple) and len(value) > _MAX_ROWS
     array = None if is_long else as_numbers(value)
     if array is None:
         if names.names_boxes(key) and isinstance(value, list | tuple):
             return _MAYBE_BOXES
         return CLASS if names.CLASSES.search(key) else OTHER
-    return _array_verdict(key, array, size, isinstance(value, torch.Tensor | np.ndarray))
+    is_array = isinstance(value, torch.Tensor | np.ndarray)
+    return _array_verdict(key, array, size, is_array=is_array)
 
 
-def _array_verdict(key: str, array: np.ndarray, size: Size, is_array: bool) -> RoleVerdict:
+def _array_verdict(key: str, array: np.ndarray, size: Size, *, is_array: bool) -> RoleVerdict:
+    """Return the role of plain numbers. `is_array` is False if the item holds them otherwise."""
     name = key or "target"
     if box_tables.are_boxes(name, array, size):
         return boxes_verdict(array, size)
     if names.names_keypoints(key):
-        is_understood = are_keypoints(array) or not array.size
-        return RoleVerdict(Role.KEYPOINTS) if is_understood else _MAYBE_KEYPOINTS
+        if are_keypoints(array) or not array.size:
+            return RoleVerdict(Role.KEYPOINTS)
+        return _MAYBE_KEYPOINTS
     if names.names_boxes(key) or box_tables.may_be_boxes(name, array, size):
         return _MAYBE_BOXES
     if array.ndim == 3 and not len(array) and array.shape[1:] == size:
-        return LABEL_MASK  # of an image with no objects
+        return LABEL_MASK  # the instance masks of an image with no objects
     if array.shape[1:] == (1,) and names.CLASSES.search(key):  # a column, as Ultralytics has
         return CLASS
     if array.ndim > 1:
         is_table_of_points = not key and array.shape[-1] == 2 and array.shape[-2] > 2
         return _MAYBE_KEYPOINTS if is_table_of_points else OTHER
+    return _vector_verdict(key, array, is_array=is_array)
+
+
+def _vector_verdict(key: str, array: np.ndarray, *, is_array: bool) -> RoleVerdict:
+    """Return the role of a single number or a flat list of numbers."""
     if names.CLASSES.search(key):
         return CLASS
     if not _may_name_class(key) or not array.size:
@@ -71,17 +90,19 @@ def _array_verdict(key: str, array: np.ndarray, size: Size, is_array: bool) -> R
 
 
 def _is_soft_label(array: np.ndarray) -> bool:
+    """Return whether the numbers are probabilities that sum to 1."""
     return array.size > 1 and array.min() >= 0 and abs(array.sum() - 1) < _ROUNDING
 
 
 def _may_be_one_box(array: np.ndarray) -> bool:
+    """Return whether these are four floats that could be a box, and are not just 0 and 1."""
     if array.shape != (4,) or array.dtype.kind != "f" or np.isin(array, (0, 1)).all():
         return False
     return bool(array.min() >= 0 and array[2:].all())
 
 
 def _may_be_a_size(array: np.ndarray) -> bool:
-    return array.shape == (2,) and array.min() >= _SMALLEST_SIDE
+    return array.shape == (2,) and array.min() >= _MIN_SIDE
 
 
 def _may_name_class(key: str) -> bool:
@@ -91,11 +112,18 @@ def _may_name_class(key: str) -> bool:
 def boxes_verdict(
     value: object, size: Size, declared_format: str = "", layout: TableLayout | None = None
 ) -> RoleVerdict:
-    """Return the role of what is known to be boxes, read in its set's layout if that is known."""
+    """Return the verdict for a value that is known to be boxes, with the layout of its table.
+
+    Args:
+        value: The table, with one box in each row.
+        size: The height and the width of the image.
+        declared_format: The format that the user has declared, or "".
+        layout: The layout that the dataset's other items agree on, if it is known.
+    """
     certainty = Certainty.DECLARED if declared_format else Certainty.GUESSED
     array = as_numbers(value)
     if array is None or not box_tables.is_table(as_table(array)):
-        return RoleVerdict(Role.OTHER, Certainty.GUESSED, "said to be boxes, but no table of them")
+        return guessed_other("said to be boxes, but no table of them")
     array = as_table(array)
     if layout and box_tables.has_width(array, layout):
         table = box_tables.read_as(array, size, layout)
@@ -105,9 +133,9 @@ def boxes_verdict(
     else:
         return RoleVerdict(Role.BOXES)
     torchvision_name, is_unit = BOX_FORMATS[table.box_format]
-    box = torchvision_name.lower()
+    format_name = torchvision_name.lower()
     if is_unit:
-        box += " in 0..1"
-    columns = [box if column == "box" else column for column in table.columns]
+        format_name += " in 0..1"
+    columns = [format_name if column == "box" else column for column in table.columns]
     remark = " + ".join(columns)
     return RoleVerdict(Role.BOXES, certainty, remark, box_format=declared_format, layout=layout)

@@ -1,4 +1,4 @@
-"""What one value is taken for."""
+"""The verdict on the role of one value of an item."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,11 @@ from vistx.records.schema import TableLayout
 
 
 class RoleVerdict(NamedTuple):
-    """A role, and the fields of `Output` that go with it. `remark` goes into its description."""
+    """A role verdict holds a role, and the fields of `Output` that go with it.
+
+    Attributes:
+        remark: A detail for the description, such as "xyxy" or "taken for weights".
+    """
 
     role: Role
     certainty: Certainty = Certainty.SURE
@@ -19,17 +23,28 @@ class RoleVerdict(NamedTuple):
 
     @property
     def description(self) -> str:
-        remarks = [self.remark] if self.remark else []
+        """The role with its remarks, such as "boxes (xyxy, assumed)"."""
+        remarks = []
+        if self.remark:
+            remarks.append(self.remark)
         if self.pairing:
             remarks.append(self.pairing)
         if self.certainty is Certainty.DECLARED:
             remarks.append("declared")
         elif self.certainty is Certainty.GUESSED and self.role is not Role.OTHER:
             remarks.append("assumed")
-        return f"{self.role} ({', '.join(remarks)})" if remarks else str(self.role)
+        if not remarks:
+            return str(self.role)
+        return f"{self.role} ({', '.join(remarks)})"
 
 
 IMAGE = RoleVerdict(Role.IMAGE)
 LABEL_MASK = RoleVerdict(Role.LABEL_MASK)
+GUESSED_LABEL_MASK = RoleVerdict(Role.LABEL_MASK, Certainty.GUESSED)
 CLASS = RoleVerdict(Role.CLASS)
 OTHER = RoleVerdict(Role.OTHER)
+
+
+def guessed_other(remark: str) -> RoleVerdict:
+    """Return the verdict for a value that is left unchecked on a guess, with the reason."""
+    return RoleVerdict(Role.OTHER, Certainty.GUESSED, remark)
