@@ -1,4 +1,7 @@
-"""A set of items as the rules see it, once all have been checked."""
+"""The view that a rule has of a whole set, once all its items have been checked.
+
+No pixels are kept by then. A rule that needs an image has its item traced again.
+"""
 
 from __future__ import annotations
 
@@ -27,14 +30,17 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """The shapes of one output, in the items that got through the pipeline. It is false if empty.
+    """This holds the shapes of one output, in the N items that got through the pipeline.
+
+    It is false if N is 0. A rule typically selects some items, and reports them:
+    `results.where(results.channels != 3).having(violation)`.
 
     Attributes:
-        tracer: Traces any of them again.
+        tracer: Can trace any of the items again.
         path: Where the items hold the output.
-        holds_measurements: Whether it is depth, flow or the like.
-        indices: The (N,) places of those items in the dataset, in order.
-        shapes: The (N, 3) channels, height and width of the output in each.
+        holds_measurements: Whether the output is depth, optical flow or the like.
+        indices: The (N,) indices of the items in the dataset, in ascending order.
+        shapes: The (N, 3) channels, height and width of the output in each item.
     """
 
     tracer: Tracer
@@ -48,46 +54,48 @@ class Results:
 
     @property
     def channels(self) -> np.ndarray:
+        """Return the (N,) numbers of channels."""
         return self.shapes[:, 0]
 
     @property
     def sizes(self) -> np.ndarray:
+        """Return the (N, 2) heights and widths."""
         return self.shapes[:, 1:]
 
     def where(self, chosen: ArrayLike) -> Results:
-        """Return those that a bool array, or an array of places, picks."""
+        """Return the results that a bool mask, or an array of row numbers, selects."""
         rows = np.asarray(chosen)
         return replace(self, indices=self.indices[rows], shapes=self.shapes[rows])
 
     @cached_property
     def first_trace(self) -> Trace:
-        """The output's trace in the first of the items, which is run again for it."""
+        """Return the output's trace in the first of the items, which is run again for it."""
         trace = self.tracer.trace(int(self.indices[0]))
         return trace.outputs.get(self.path, trace)
 
     @property
     def first(self) -> Sample | None:
-        """The output of the first of the items, unless that fails this time."""
+        """Return the output of the first of the items, unless that fails this time."""
         return self.first_trace.stages[-1].sample
 
     def having(self, violation: Violation) -> Occurrences:
-        """Return that all these results have a violation."""
+        """Return the occurrences of a violation that all these results have."""
         return Occurrences(violation, self.indices.tolist(), outputs={self.path: len(self)})
 
 
 @dataclass(frozen=True)
 class CheckedSet:
-    """What is kept of the checked items: their violations, the rules' states, and their shapes.
+    """This is what is kept of the checked items: their violations, states and shapes.
 
     Attributes:
-        tracer: Traces any item again.
-        runner: The model that the results are held against, if there is one.
-        count: How many items were checked.
-        fully_traced: How many of them were followed through every step.
-        shapes: The (C, H, W) of each item's main image, or zeros if it has no result.
-        results: The shapes of each image that the items return, with the main one first.
-        occurrences: What the rules saw in images and batches.
-        states: What they noted down, added up.
+        tracer: Can trace any item again.
+        runner: The model to compare the results with, if there is one.
+        count: The number of items that were checked.
+        fully_traced: The number of items that were traced through every step.
+        shapes: The (C, H, W) of each item's main image, or zeros if the item has no result.
+        results: The shapes of each image that the items return, with the main image first.
+        occurrences: What all the rules reported in images and batches.
+        states: The rules' states, added up over the items.
     """
 
     tracer: Tracer
@@ -103,24 +111,25 @@ class CheckedSet:
 
     @property
     def loader(self) -> DataLoader[object] | None:
-        """The user's DataLoader, if the items came in one."""
+        """Return the user's DataLoader, if the items came in one."""
         return self.tracer.items.loader
 
     @property
     def stacks_by_default(self) -> bool:
-        """Whether the user's DataLoader has the default collate function."""
+        """Return whether the user's DataLoader has the default collate function."""
         return self.loader is not None and self.loader.collate_fn is default_collate
 
     @property
     def result_count(self) -> int:
-        """How many of the items got through the pipeline."""
+        """Return the number of items that got through the pipeline."""
         return int(np.count_nonzero(self.shapes[:, 0]))
 
     @property
     def unopened(self) -> Sequence[Skipped]:
-        """The files whose headers cannot be read, with the reasons.
+        """Return the files whose headers cannot be read, with the reasons.
 
-        They are no items, and count as checked once all the items are.
+        Such files are not items. They count as checked only once all the items are, so the list is
+        empty until then.
         """
         items = self.tracer.items
         if items.is_files and self.count == len(items):
@@ -138,8 +147,8 @@ class CheckedSet:
         return cast(T, self._shared[analysis])
 
     def seen(self, rule: type[Rule]) -> list[Occurrences]:
-        """Return what a rule saw in images and batches, whether or not the set bears it out."""
-        return [each for each in self.occurrences if each.violation.rule is rule]
+        """Return what a rule reported in images and batches, before `confirm`."""
+        return [found for found in self.occurrences if found.violation.rule is rule]
 
     def confirmed(self, rule: type[Rule]) -> list[Occurrences]:
         """Return what a rule has confirmed or found in the set, before any is superseded."""

@@ -1,4 +1,4 @@
-"""Name the mistakes of a pipeline on a set of images."""
+"""`diagnose` checks a dataset or a pipeline with every rule, and returns the findings."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -28,13 +28,16 @@ from vistx.wording import escape_controls
 
 Progress = Callable[[int, int], object]
 
-# A worker gets at most so many items at a time, and at least so many turns.
-_MAX_CHUNK = 32
-_MIN_TURNS = 8
+"""A function that is called with the number of images done, and the total."""
+
+# The most items in a chunk. Progress is reported after each chunk.
+_MAX_CHUNK_SIZE = 32
+# Each worker gets at least this many chunks, so that the workers finish at about the same time.
+_MIN_CHUNKS_PER_WORKER = 8
 
 
 class Effort(NamedTuple):
-    """How a check is run. The fields are the arguments of `diagnose`."""
+    """These are the arguments of `diagnose` that say how a check is run."""
 
     workers: int = 0
     limit: int | None = None
@@ -60,11 +63,12 @@ def diagnose(
         transform: A callable, a Pipeline or a dict of them. It takes the place of the dataset's
             own, or else follows it. Without `images`, this argument is the data.
         images: A folder, a list of paths, PIL images or tensors, a Dataset or a DataLoader.
-        model: Is held against the results, run on one batch, and tried for padding leaks.
-        seed: Fixes the one draw that each image gets.
+        model: A model to compare the results with. It is run on one batch, and tested for
+            padding leaks.
+        seed: Fixes the one random draw that each image gets.
         workers: The most processes that share the work. A short job starts none.
-        progress: Is called with how many images are done, and how many there are.
-        limit: Checks a seeded sample of so many items.
+        progress: A function that is called with the number of images done, and the total.
+        limit: The size of a seeded sample of the items to check. By default, all are checked.
         roles: What some outputs are, such as {"flow": "other", 1: "boxes:cxcywh"}.
 
     Returns:
@@ -78,14 +82,15 @@ def diagnose(
     if model is not None and not isinstance(model, nn.Module):
         raise VistxError(f"model must be an nn.Module, got {type(model).__name__}")
     pipelines, others = for_images(pipelines_for(items, transform))
-    for remark in _what_is_passed_over(pipelines, others):
+    for remark in _skip_warnings(pipelines, others):
         warnings.warn(escape_controls(remark), stacklevel=2)
     tracer = Tracer(items, Pipeline(), check_int("seed", seed, minimum=0))
     runner = None if model is None else Runner(model)
     return check_all(tracer, pipelines, runner, Effort(workers, limit, progress))
 
 
-def _transform_and_data(first: Any, second: Any) -> tuple[Any, Any]:
+def _transform_and_data(first: object, second: object) -> tuple[object, object]:
+    """Return (transform, data) from the first two arguments of `diagnose`."""
     if isinstance(second, nn.Module):
         raise VistxError(
             "the second argument must be the images; give a model by name, as in "
@@ -93,10 +98,7 @@ def _transform_and_data(first: Any, second: Any) -> tuple[Any, Any]:
         )
     if second is not None:
         return first, second
-    is_transform = callable(first) or isinstance(first, Pipeline)
-    if isinstance(first, dict):
-        is_transform = any(callable(x) or isinstance(x, Pipeline) for x in first.values())
-    if first is None or (is_transform and not isinstance(first, Dataset | DataLoader)):
+    if first is None or _is_transform(first):
         given = "nothing" if first is None else f"only a {type(first).__name__}"
         raise VistxError(
             "diagnose needs data, as in diagnose(dataset) or diagnose(transform, images), "
@@ -105,27 +107,49 @@ def _transform_and_data(first: Any, second: Any) -> tuple[Any, Any]:
     return None, first
 
 
-def _what_is_passed_over(pipelines: Mapping[str, Pipeline], others: Mapping[str, str]) -> list[str]:
+def _is_transform(argument: object) -> bool:
+    """Return whether an argument is a transform or a dict of transforms, rather than data."""
+    if isinstance(argument, Dataset | DataLoader):
+        return False
+    candidates = argument.values() if isinstance(argument, dict) else [argument]
+    return any(callable(value) or isinstance(value, Pipeline) for value in candidates)
+
+
+def _skip_warnings(pipelines: Mapping[str, Pipeline], others: Mapping[str, str]) -> list[str]:
+    """Return a warning for each pipeline that is skipped, in whole or from some step on.
+
+    Args:
+        pipelines: The pipelines that will be checked, by name.
+        others: The reason why each other pipeline is skipped, by name.
+    """
     remarks = [f"{name} is passed over: {why}" for name, why in others.items()]
     for pipeline in pipelines.values():
-        for step in pipeline.not_run[:1]:
-            if not step.needs:
-                why = step.note or "it is only text; import the transform itself to run it"
-                remarks.append(f"nothing is checked from {step.code} on: {why}")
+        if not pipeline.not_run:
+            continue
+        step = pipeline.not_run[0]
+        if not step.needs:
+            why = step.note or "it is only text; import the transform itself to run it"
+            remarks.append(f"nothing is checked from {step.code} on: {why}")
     return remarks
 
 
 def check_all(
     tracer: Tracer, pipelines: Mapping[str, Pipeline], runner: Runner | None, effort: Effort
 ) -> Findings:
-    """Run every item through each of `pipelines`, in place of the tracer's own."""
+    """Check the tracer's items with each pipeline, and return the findings with tried fixes.
+
+    Args:
+        tracer: Gives the items, the seed and the limits. Its own pipeline is ignored.
+        pipelines: The pipelines to check, by name.
+        runner: The model to compare the results with, if there is one.
+        effort: The workers, the limit on items and the progress callback.
+    """
     items = tracer.items
     workers = 0 if items.is_stream else check_int("workers", effort.workers, minimum=0)
     count = len(items)
     if effort.limit is not None:
         count = min(count, check_int("limit", effort.limit))
-    size = max(1, min(_MAX_CHUNK, count // (_MIN_TURNS * max(workers, 1))))
-    chunks = chunks_of(items, tracer.seed, size, effort.limit)
+    chunks = chunks_of(items, tracer.seed, _chunk_size(count, workers), effort.limit)
     for pipeline in pipelines.values():
         pipeline.check_fields()
 
@@ -133,7 +157,8 @@ def check_all(
     coverages = []
     for number, (name, pipeline) in enumerate(pipelines.items()):
         aggregator = Aggregator(replace(tracer, pipeline=pipeline, stride=probing_stride(count)))
-        for checked in shared_out(partial(check_chunk, aggregator.tracer), chunks, count, workers):
+        check = partial(check_chunk, aggregator.tracer)
+        for checked in shared_out(check, chunks, count, workers):
             aggregator.add(checked)
             if effort.progress:
                 effort.progress(number * count + aggregator.count, len(pipelines) * count)
@@ -143,13 +168,22 @@ def check_all(
         findings += [replace(finding, pipeline=name) for finding in found]
     if count:
         for pair in twins(pipelines):
-            findings += findings_between(Splits(tracer, {name: pipelines[name] for name in pair}))
+            paired = {name: pipelines[name] for name in pair}
+            findings += findings_between(Splits(tracer, paired))
 
-    indices = [index for chunk in chunks for index in chunk.indices]
-    return in_order(with_fixes(findings, tracer, pipelines, runner, indices), _together(coverages))
+    indices = []
+    for chunk in chunks:
+        indices += chunk.indices
+    findings = with_fixes(findings, tracer, pipelines, runner, indices)
+    return in_order(findings, _combined_coverage(coverages))
 
 
-def _together(coverages: Sequence[Coverage]) -> Coverage:
+def _chunk_size(item_count: int, workers: int) -> int:
+    min_chunks = _MIN_CHUNKS_PER_WORKER * max(workers, 1)
+    return max(1, min(_MAX_CHUNK_SIZE, item_count // min_chunks))
+
+
+def _combined_coverage(coverages: Sequence[Coverage]) -> Coverage:
     """Return the coverage of several pipelines, which claims no more than holds for each."""
     outputs: dict[tuple[str, str], CoveredOutput] = {}
     for coverage in coverages:
@@ -158,10 +192,10 @@ def _together(coverages: Sequence[Coverage]) -> Coverage:
             if output.checked < known.checked:
                 outputs[output.path, output.role] = output
     return coverages[0]._replace(
-        steps=sum(each.steps for each in coverages),
-        not_checked=sum(each.not_checked for each in coverages),
-        labels_followed=min(each.labels_followed for each in coverages),
-        labels_not_followed=max(each.labels_not_followed for each in coverages),
-        padding_known=min(each.padding_known for each in coverages),
+        steps=sum(coverage.steps for coverage in coverages),
+        not_checked=sum(coverage.not_checked for coverage in coverages),
+        labels_followed=min(coverage.labels_followed for coverage in coverages),
+        labels_not_followed=max(coverage.labels_not_followed for coverage in coverages),
+        padding_known=min(coverage.padding_known for coverage in coverages),
         outputs=tuple(outputs.values()),
     )

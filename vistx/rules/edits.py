@@ -1,4 +1,12 @@
-"""The edits that fix a pipeline. Each is a partial, so that a worker process can send it."""
+"""The edits that a rule can propose as the fix of a violation.
+
+An edit is a function `edit(steps, index)`. It changes the list of a pipeline's steps in place, and
+returns whether it could. `index` is that of the step to blame, or `len(steps)` if no step is to
+blame.
+
+Some functions here are edits, such as `remove`. Others return an edit, such as `insert("v2.RGB")`.
+These return a `partial` and not a closure, so that a worker process can pickle the edit.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -16,13 +24,21 @@ from vistx.steps.params import join_fill, split_fill
 
 
 def placed_edits(pipeline: Pipeline, violations: Iterable[Violation]) -> tuple[PlacedEdit, ...]:
-    """Return the edits of those violations that lie in a step of the pipeline, or in its result."""
+    """Return the violations' edits, each with the index of the step that it applies to.
+
+    An edit for the input or the result is placed after the last step. An edit for a step that is
+    not in the pipeline, such as the dataset's own code, is left out.
+    """
     numbers = step_numbers(pipeline)
     placed = []
     for violation in violations:
-        if violation.edit and violation.number:
-            placed.append(PlacedEdit(violation.edit, numbers[violation.number - 1] - 1))
-        elif violation.edit and not violation.position:
+        if not violation.edit:
+            continue
+        if violation.number:
+            # `number` counts only the enabled steps, and both numbers count from 1.
+            index = numbers[violation.number - 1] - 1
+            placed.append(PlacedEdit(violation.edit, index))
+        elif not violation.position:
             placed.append(PlacedEdit(violation.edit, len(pipeline.steps)))
     return tuple(placed)
 
@@ -37,7 +53,14 @@ def with_edits(pipeline: Pipeline, edits: Iterable[PlacedEdit]) -> Pipeline:
 
 
 def change(title: str, to: str | None = None, **args: object) -> Edit:
-    """Set arguments of the step, or of those inside it with this title. `to` is another class."""
+    """Return an edit that sets arguments of the step to blame.
+
+    Args:
+        title: The name of the step's class. In a container, each step of that name is changed.
+        to: The catalog name of a class to replace the step with, such as "vistx.Letterbox". The
+            arguments that this class also has are kept.
+        **args: The arguments to set.
+    """
     return partial(_change, title, to, args)
 
 
@@ -52,10 +75,11 @@ def _change(
 
 
 def _changed(step: AnyStep, title: str, to: str | None, args: dict[str, object]) -> AnyStep:
+    """Return the step as `change` describes, or unchanged if the new arguments are invalid."""
     if not isinstance(step, Step):
         return step
     if step.inner:
-        inner = tuple(_changed(each, title, to, args) for each in step.inner)
+        inner = tuple(_changed(child, title, to, args) for child in step.inner)
         return Step.checked(step.transform, dict(step.args) | {"transforms": inner}, step.enabled)
     if step.title != title:
         return step
@@ -64,6 +88,7 @@ def _changed(step: AnyStep, title: str, to: str | None, args: dict[str, object])
     kept = {key: value for key, value in step.args if key in CATALOG[transform].params}
     new = kept | args
     if "fill" in args:
+        # A new fill for images must not discard the fill for label masks.
         _, new_label_fill = split_fill(args["fill"])
         _, old_label_fill = split_fill(kept.get("fill"))
         if new_label_fill is None:
@@ -75,7 +100,10 @@ def _changed(step: AnyStep, title: str, to: str | None, args: dict[str, object])
 
 
 def insert(name: str, **args: object) -> Edit:
-    """Put a step before the one to blame, or at the end if the finding is about the result."""
+    """Return an edit that inserts a step before the one to blame, or else at the end.
+
+    `name` is a catalog name such as "v2.ToTensor". A pipeline of v1 steps gets the v1 class.
+    """
     return partial(_insert, name, args)
 
 
@@ -88,24 +116,24 @@ def _insert(name: str, args: dict[str, object], steps: list[AnyStep], index: int
 
 
 def pad_first(size: tuple[int, int]) -> Edit:
-    """Pad to the size of a crop before it, with each image's own background."""
+    """Return an edit that pads to a crop's size before the crop, with each image's background."""
     return insert("vistx.PadToSize", size=size, fill="border")
 
 
 def append(name: str) -> Edit:
-    """Put a step at the end, whichever is to blame."""
+    """Return an edit that adds a step at the end, whichever step is to blame."""
     return partial(_append, name)
 
 
 def _append(name: str, steps: list[AnyStep], index: int) -> bool:
     end = len(steps)
-    if steps and steps[-1].title == "ToPureTensor":  # after which nothing is a box
+    if steps and steps[-1].title == "ToPureTensor":  # it strips the types that mark boxes
         end -= 1
     return _insert(name, {}, steps, end)
 
 
 def fill_labels(title: str) -> Edit:
-    """Have the step pad label masks with the ignore index, and images as it does now."""
+    """Return an edit that makes a step pad label masks with the ignore index."""
     return partial(_fill_labels, title)
 
 
@@ -115,11 +143,12 @@ def _fill_labels(title: str, steps: list[AnyStep], index: int) -> bool:
         if isinstance(step, Step) and step.title == title:
             image_fill, _ = split_fill(dict(step.args).get("fill"))
             break
-    return _change(title, None, {"fill": join_fill(image_fill or 0, IGNORE)}, steps, index)
+    fill = join_fill(image_fill or 0, IGNORE)
+    return change(title, fill=fill)(steps, index)
 
 
 def remove(steps: list[AnyStep], index: int) -> bool:
-    """Switch the step off, unless it holds others."""
+    """Disable the step, unless it is a container or could not be built."""
     step = steps[index]
     if step.inner or isinstance(step, BadStep):
         return False
@@ -137,22 +166,32 @@ def to_tensor_first(steps: list[AnyStep], index: int) -> bool:
 
 
 def colors_before_normalize(steps: list[AnyStep], index: int) -> bool:
-    """Move the step before Normalize, with the later colour steps whose mistake it hides."""
-    normalizing = [place for place in range(index) if _holds(steps[place], NormalizeEffect)]
+    """Move the step, and every later colour step, before the first Normalize.
+
+    The later steps make the same mistake, but only the first of them is reported.
+    """
+    normalizing = _places_with(NormalizeEffect, steps, range(index))
     if not normalizing:
         return False
-    later = [place for place in range(index + 1, len(steps)) if _holds(steps[place], ColorEffect)]
-    for new_place, place in enumerate([index, *later], normalizing[0]):
+    later = _places_with(ColorEffect, steps, range(index + 1, len(steps)))
+    for new_place, place in enumerate([index, *later], start=normalizing[0]):
         steps.insert(new_place, steps.pop(place))
     return True
 
 
-def _holds(step: AnyStep, effect: type[Effect]) -> bool:
-    known = [each for each in walk([step]) if isinstance(each, Step)]
-    return any(isinstance(each.entry.effect, effect) for each in known)
+def _places_with(effect: type[Effect], steps: list[AnyStep], places: range) -> list[int]:
+    return [place for place in places if _has_effect(steps[place], effect)]
+
+
+def _has_effect(step: AnyStep, effect: type[Effect]) -> bool:
+    """Return whether the step, or any step inside it, has this kind of effect."""
+    for inner in walk([step]):
+        if isinstance(inner, Step) and isinstance(inner.entry.effect, effect):
+            return True
+    return False
 
 
 def scale_earlier(steps: list[AnyStep], index: int) -> bool:
-    """Have the last ToDtype before the step scale its values."""
+    """Set `scale=True` on the nearest earlier ToDtype that lacks it."""
     scale = change("ToDtype", scale=True)
     return any(scale(steps, earlier) for earlier in reversed(range(index)))

@@ -1,4 +1,4 @@
-"""Every rule, in the order in which findings of one level are listed."""
+"""The list of all rules. Findings of one level are shown in the order of this list."""
 
 from difflib import get_close_matches
 
@@ -69,18 +69,18 @@ IMAGE_RULES: tuple[type[Rule], ...] = (
 )
 """The rules of images, their batches and their model."""
 
-_GRAVEST_FIRST = sorted([*IMAGE_RULES, *LABEL_RULES], key=lambda rule: SEVERITIES.index(rule.level))
+_BY_SEVERITY = sorted([*IMAGE_RULES, *LABEL_RULES], key=lambda rule: SEVERITIES.index(rule.level))
 
-RULES: dict[str, Rule] = {rule.code: rule() for rule in _GRAVEST_FIRST}
+RULES: dict[str, Rule] = {rule.code: rule() for rule in _BY_SEVERITY}
 """The rules by their codes, with the errors first."""
 
 
 def rule_of(code: str) -> Rule:
-    """Return the rule of a code that a user has typed, or raise with the codes that are like it."""
+    """Return the rule for a code that a user typed, or raise an error with similar codes."""
     typed = code.strip().lower().replace("_", "-")
     if typed in RULES:
         return RULES[typed]
-    containing = [each for each in RULES if typed and typed in each]
+    containing = [known for known in RULES if typed and typed in known]
     alike = list(dict.fromkeys([*containing, *get_close_matches(typed, RULES)]))
     hint = f"did you mean {' or '.join(alike)}?" if alike else "vistx explain lists them all"
     raise VistxError(f"there is no finding with the code {code!r}; {hint}")

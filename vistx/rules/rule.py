@@ -1,13 +1,28 @@
-"""The base class of rules. Each code has one subclass, which holds all there is to know of it.
+"""The base classes of rules. Each code has one subclass, which both detects and documents it.
 
-The engine goes through a set in four phases:
+A rule sets four class attributes and overrides a check. This rule reports tiny results:
 
-1. It calls `check_image` on every image of every item, and `check_batch` on every batch.
-2. Within an image, it drops the violations that another one there `explains`.
-3. It calls `confirm` with what was seen in all the items, and `check_set`.
-4. It drops what another violation `explains_in_set`, and makes findings of the rest.
+>>> class TinyResult(Rule):
+...     code = "tiny-result"
+...     level = Level.NOTE
+...     scope = Scope.ITEM
+...     docs = Docs(summary="...", finds="...", why="...", example="", fix="", leaves_alone="...")
+...
+...     def check_image(self, image):
+...         if image.result and min(image.result.size) < 8:
+...             yield Violation(TinyResult, None, "The result is tiny.", "Resize it less.")
 
-If there are pipelines for training and for validation, it then calls `check_splits` on each pair.
+The engine runs a rule once it is listed in `registry.py`. Which method to override depends on what
+the rule needs to see:
+
+- One step with its input and output: `check_step`, in a subclass of `StepRule`.
+- One image with all its steps: `check_image`. `traced.py` describes its argument.
+- A batch of the user's DataLoader: `check_batch`.
+- The shapes of all results, or the model: `check_set`.
+- How common a mistake is in the set: `confirm`, with a `State` for any counts (see `state.py`).
+- A training and a validation pipeline: `check_splits`.
+
+The package's docstring gives the order in which the engine calls these methods.
 """
 
 from __future__ import annotations
@@ -31,19 +46,19 @@ if TYPE_CHECKING:
 
 
 class Scope(StrEnum):
-    """How much a rule must see to find its mistake."""
+    """A scope says what a rule must see to find its mistake. `vistx explain` prints it."""
 
-    STEP = "step"
-    ITEM = "item"
-    BATCH = "batch"
-    SET = "set"
-    SPLITS = "splits"
-    LOOP = "loop"
+    STEP = "step"  # one step, with its input and output
+    ITEM = "item"  # one item, from its file to its result
+    BATCH = "batch"  # one batch of the user's DataLoader
+    SET = "set"  # all the items together
+    SPLITS = "splits"  # a training and a validation pipeline
+    LOOP = "loop"  # the user's training loop
 
 
 @dataclass(frozen=True, kw_only=True)
 class Docs:
-    """What `vistx explain` prints of a rule. Each text may be indented as a docstring is.
+    """These are the texts that `vistx explain` prints for a rule. Their indentation is removed.
 
     Attributes:
         summary: One short sentence, for the table of codes.
@@ -52,7 +67,7 @@ class Docs:
         example: A script that makes the mistake, and ends with `findings = vistx.diagnose(...)`.
             It needs no files but those of `vistx.data.bundled`, or those that it writes into the
             current folder.
-        fix: The code that mends it. It runs after `example`, and sets `findings` anew.
+        fix: The corrected code. It runs after `example`, and sets `findings` again.
         leaves_alone: What looks like the mistake, and gets no finding.
     """
 
@@ -69,27 +84,33 @@ class Docs:
 
 
 class Rule:
-    """One kind of mistake. A subclass overrides only the methods that it needs.
+    """A rule detects one kind of mistake. A subclass overrides only the methods that it needs.
 
-    An instance holds nothing. What a rule must remember goes into a `State`, which it writes
-    through `image.state(...)` and reads through `checked.state(...)`.
+    An instance must hold no data, because items may be checked in several processes. What a rule
+    has to remember goes into a `State`, which it writes through `image.state(...)` and reads
+    through `checked.state(...)`.
+
+    A message should be whole sentences that say what happened, with the values. The engine appends
+    the step and the images.
 
     Attributes:
-        code: Its stable name, such as "fill-seam".
-        level: The usual level of its findings.
-        scope: How much it must see.
-        docs: Its explanation, whose example the tests run.
-        label_role: The kind of label that its violations are about, if that is always one kind.
-        supersedes: The rules, or single cases of rules, that its violation explains in an image.
-        supersedes_in_set: Those that it explains in every item, once it is confirmed in any.
-        merges_steps: Whether its violations at several steps make one finding.
+        code: The stable name, such as "fill-seam".
+        level: The usual level of the findings. A violation may set another.
+        scope: What the rule must see. This does not affect which methods are called.
+        docs: The explanation, whose example and fix the tests run.
+        label_role: The kind of label that the violations are about, if that is always one kind.
+        supersedes: The rules, or single cases of rules, whose violations are mere consequences of
+            this rule's. They are dropped from any image that violates this rule.
+        supersedes_in_set: The rules or cases that are dropped from every item, once this rule is
+            confirmed in any item.
+        merges_steps: Whether violations at several steps make one finding.
         is_about_input: Whether the mistake lies in the input, so that no result shows it better.
-        needs_full_trace: Whether it looks only at the items whose every step is followed, which in
-            a large set are about 64.
-        skips_measurements: Whether it passes over depth, flow and the like, whose values stand
-            for no light.
-        judges_joined: Whether it also looks at the images that go into an output, as the tiles of
-            a mosaic do. They have steps, but no `result`.
+        needs_full_trace: Whether the rule checks only the items that are traced in full, which in a
+            large set are about 64.
+        skips_measurements: Whether the rule skips depth maps, optical flow and the like, whose
+            values are not brightness.
+        judges_joined: Whether the rule also checks the images that are mixed into an output, such
+            as the tiles of a mosaic. These have steps, but no `result`.
     """
 
     code: ClassVar[str]
@@ -106,7 +127,7 @@ class Rule:
     judges_joined: ClassVar[bool] = False
 
     def judges(self, image: TracedImage) -> bool:
-        """Return whether `check_image` is for this image."""
+        """Return whether the engine should call `check_image` on this image."""
         if image.join and not self.judges_joined:
             return False
         if self.skips_measurements and image.holds_measurements:
@@ -122,7 +143,12 @@ class Rule:
         return ()
 
     def confirm(self, seen: Sequence[Occurrences], checked: CheckedSet) -> Iterable[Occurrences]:
-        """Yield those of this rule's violations that the whole set bears out, perhaps reworded."""
+        """Yield the occurrences that the whole set supports, perhaps reworded. By default, all.
+
+        Args:
+            seen: What this rule's `check_image` and `check_batch` reported, grouped by mistake.
+            checked: The whole set, with the rules' states added up.
+        """
         return seen
 
     def check_set(self, checked: CheckedSet) -> Iterable[Occurrences]:
@@ -135,11 +161,11 @@ class Rule:
 
     def explains(self, violation: Violation, other: Violation) -> bool:
         """Return whether a violation of this rule is the cause of another in the same image."""
-        return _is_cause(violation, other, self.supersedes)
+        return _supersedes(violation, other, self.supersedes)
 
     def explains_in_set(self, violation: Violation, other: Violation) -> bool:
         """Return whether a confirmed violation of this rule is the cause of another in any item."""
-        return _is_cause(violation, other, self.supersedes_in_set)
+        return _supersedes(violation, other, self.supersedes_in_set)
 
     def finding_key(self, violation: Violation) -> Hashable:
         """Return a value that is equal for the violations that make one finding."""
@@ -151,10 +177,13 @@ class Rule:
 
 
 class StepRule(Rule):
-    """A rule that judges one step at a time, and each once however many images share it.
+    """A step rule checks one step at a time. A subclass overrides `check_step`.
+
+    A step that several images of an item share is checked only once.
 
     Attributes:
-        stops_at_first: Whether an image's first violation makes the later ones meaningless.
+        stops_at_first: Whether to skip an image's later steps after its first violation, because
+            that violation makes their input meaningless.
     """
 
     scope = Scope.STEP
@@ -162,7 +191,7 @@ class StepRule(Rule):
     stops_at_first: ClassVar[bool] = False
 
     def check_step(self, run: ImageRun, image: TracedImage) -> Violation | None:
-        """Return the violation of a step that made an image of an image, if it has one."""
+        """Return the violation of a step that took and returned an image, or None."""
         raise NotImplementedError
 
     def check_image(self, image: TracedImage) -> Iterator[Violation]:
@@ -184,6 +213,7 @@ def is_among(violation: Violation, kinds: Sequence[type[Rule] | Enum]) -> bool:
     return any(kind is violation.rule or kind is violation.case for kind in kinds)
 
 
-def _is_cause(violation: Violation, other: Violation, kinds: Sequence[type[Rule] | Enum]) -> bool:
+def _supersedes(violation: Violation, other: Violation, kinds: Sequence[type[Rule] | Enum]) -> bool:
+    """Return whether `other` is one of the `kinds` that a violation makes redundant."""
     # A note may be deliberate, so it explains nothing else.
     return violation.severity is not Level.NOTE and is_among(other, kinds)

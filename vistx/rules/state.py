@@ -1,4 +1,20 @@
-"""What rules note down in each item, to judge the whole set by afterwards."""
+"""States let a rule record facts about each item, and judge the whole set by their totals.
+
+A rule declares a dataclass, and updates it in `check_image` through `image.state(Darkness)`. The
+engine adds up the states of all items, and `confirm` or `check_set` reads the total through
+`checked.state(Darkness)`. This is what the engine does for two items:
+
+>>> @dataclass
+... class Darkness(State):
+...     dark_images: int = 0
+>>> total = States()
+>>> for dark_images in (1, 2):
+...     item = States()
+...     item.get(Darkness).dark_images += dark_images
+...     total.add(item)
+>>> total.get(Darkness)
+Darkness(dark_images=3)
+"""
 
 from dataclasses import dataclass
 from typing import Self, TypeVar, cast
@@ -6,14 +22,15 @@ from typing import Self, TypeVar, cast
 
 @dataclass
 class State:
-    """The base of a rule's notes: a picklable dataclass whose fields all have defaults.
+    """This is the base class of states. A subclass is a dataclass whose fields all have defaults.
 
-    Each item gets an empty one, and the engine adds them up. It must hold no pixels, and may grow
-    by at most a few numbers for each item.
+    Each item starts with an empty state, which all its images share. A state must be picklable,
+    must hold no pixels, and may grow by at most a few numbers for each item. Override `add` if a
+    field is not a number, a list or a set.
     """
 
     def add(self, other: Self) -> None:
-        """Add another item's notes: sets are united, and every other field is added with `+=`."""
+        """Add another item's state: unite the sets, and add every other field with `+=`."""
         for name, value in vars(other).items():
             total = getattr(self, name)
             if isinstance(total, set):
@@ -27,29 +44,31 @@ S = TypeVar("S", bound=State)
 
 
 class States:
-    """The states of one item, or of a whole set, by their classes."""
+    """This holds the states of one item, or of a whole set, with one for each class."""
 
     def __init__(self) -> None:
         self._states: dict[type[State], State] = {}
 
     def get(self, kind: type[S]) -> S:
-        """Return the state of this class, which is empty until something is noted in it."""
+        """Return the state of this class, and create an empty one on first use."""
         if kind not in self._states:
             self._states[kind] = kind()
         return cast(S, self._states[kind])
 
     def add(self, other: "States") -> None:
+        """Add each of another item's states to the state of the same class."""
         for kind, state in other._states.items():
             self.get(kind).add(state)
 
 
 @dataclass
 class LabelCoverage(State):
-    """How far the rules of labels got, which `Coverage` reports.
+    """This counts the items that the label rules could check, for `Coverage` to report.
 
     Attributes:
-        followed: The items whose labels were looked into at every step.
-        not_followed: Those of them in which some label could not be held against its image.
+        followed: The number of items whose labels were traced through every step.
+        not_followed: The number of those items with a label that could not be compared with its
+            image.
     """
 
     followed: int = 0

@@ -1,8 +1,24 @@
-"""The images of one item as the rules see them."""
+"""The view that a rule has of one image of an item.
+
+`check_image` is given a `TracedImage`. For a file that goes through `Resize` and `ToTensor`:
+
+    image.loaded        the PIL image as it was read
+    image.runs          a `StepRun` for `Resize` at position 1, and one for `ToTensor` at 2
+    image.image_runs    the same, without any step that failed or did not work on an image
+    image.result        the tensor that the item returns, or None if a step failed
+    image.labels        the boxes, masks and so on that belong to the image
+
+Images come as `Sample`s, whose `values()` is a (C, H, W) array and whose `size` is (height, width).
+Containers such as `Compose` are flattened into the steps that they ran.
+
+An item may return several images, and each gets a `TracedImage`. So does each joined image, which
+is an image that is mixed into an output, as a tile is into a mosaic. To avoid repeating work, use
+`shared` across the rules of one image, and `once` across the images of one item.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple, TypeVar, cast
@@ -26,14 +42,14 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class StepRun:
-    """A step that ran, perhaps inside a container.
+    """This is one call of a step, which may be inside a container.
 
     Attributes:
-        position: That of the step, or of its container, in `Trace.stages`.
-        name: Of the step itself.
-        stage: What it made.
-        before: The image that it was given, if it was given one.
-        after: The image that it made, if it made one.
+        position: The index in `Trace.stages` of the step, or of its outermost container.
+        name: The name of the step itself.
+        stage: The record of the call, with the step's object, its output and any failure.
+        before: The image that the step was given, or None if it was given no image.
+        after: The image that the step returned, or None if it returned no image.
     """
 
     position: int
@@ -44,29 +60,35 @@ class StepRun:
 
     @property
     def subject(self) -> str:
-        """Its name, to begin a sentence with. That of a function keeps its spelling."""
+        """Return the step's name to begin a sentence. A function's name keeps its spelling."""
         return capitalize_first(self.name) if self.name == YOUR_CODE else self.name
 
 
 @dataclass(frozen=True)
 class ImageRun(StepRun):
-    """A step that made an image of an image."""
+    """This is a call of a step that both took and returned an image."""
 
     before: Sample
     after: Sample
 
     @property
     def is_skipped(self) -> bool:
+        """Return whether the step returned the very object that it was given."""
         return self.after.image is self.before.image
 
     @property
     def identity(self) -> Hashable:
-        """A value that is equal for all the images of an item that share this call."""
+        """Return a value that is equal for all the images of an item that share this call."""
         return self.position, self.name, id(self.before.image), id(self.after.image)
 
 
 class Join(NamedTuple):
-    """Where an image goes into an output, as a tile goes into a mosaic."""
+    """A join says where an image is mixed into an output, as a tile is into a mosaic.
+
+    Attributes:
+        output: The image that the item returns.
+        position: The index, in the output's stages, of the step that mixes the image in.
+    """
 
     output: TracedImage
     position: int
@@ -74,12 +96,12 @@ class Join(NamedTuple):
 
 @dataclass(eq=False)
 class ItemNotes:
-    """What all the images of one item share while it is checked.
+    """This holds what all the images of one item share while the item is checked.
 
     Attributes:
-        states: What the rules note down about the item.
-        outputs: The traces of the images that it returns, by path.
-        results: What has been computed for one image, and holds for others.
+        states: What the rules have recorded about the item.
+        outputs: The traces of the images that the item returns, by path, the main image first.
+        results: The cache of `TracedImage.once`.
     """
 
     states: States = field(default_factory=States)
@@ -89,15 +111,15 @@ class ItemNotes:
 
 @dataclass(frozen=True, eq=False)
 class TracedImage:
-    """One image of an item, with all that a rule may ask about it.
+    """This is one image of an item, with all that a rule may ask about it.
 
     Attributes:
-        tracer: The one that traced it.
-        index: The item's place in the dataset.
-        item: The item's name, the image's file, and what reads that.
-        trace: The stages of this image. Its `record` is the whole item.
-        notes: What it shares with the item's other images.
-        join: Where it goes into an output, if it is not returned itself.
+        tracer: The tracer that ran the item. It holds the dataset, the pipeline and the seed.
+        index: The item's index in the dataset.
+        item: The item's name, this image's file, and the function that reads the file.
+        trace: The stages of this image. Its `record` describes the whole item.
+        notes: What this image shares with the item's other images.
+        join: Where this image is mixed into an output, or None if it is an output itself.
     """
 
     tracer: Tracer
@@ -110,31 +132,35 @@ class TracedImage:
 
     @property
     def path(self) -> str:
-        """Where the item holds the image, or the output that it joins."""
+        """Return where the item holds this image, or the output that it joins, such as `[0]`."""
         return self.trace.path
 
     @property
     def is_main(self) -> bool:
-        """Whether it is the item's first image, which speaks for the item as a whole."""
+        """Return whether this is the item's first image, which also stands for the item."""
         return self.join is None and self.path == next(iter(self.notes.outputs), self.path)
 
     @property
     def holds_measurements(self) -> bool:
-        """Whether it is depth, flow or the like, and no picture of light."""
+        """Return whether the values are depth, optical flow or the like, rather than brightness."""
         output = self.trace.record.outputs.get(self.path)
         return output is not None and output.holds_measurements
 
     @property
     def labels(self) -> list[Output]:
-        """The item's outputs that belong to this image."""
-        return [x for x in self.trace.record.outputs.values() if x.image_path == self.path]
+        """Return the item's outputs that belong to this image."""
+        outputs = self.trace.record.outputs.values()
+        return [output for output in outputs if output.image_path == self.path]
 
     def first_label(self, role: Role | None) -> tuple[str, ...]:
-        """Return the path of its first label of a kind, or nothing if it has none."""
-        return tuple(label.path for label in self.labels if label.role is role)[:1]
+        """Return the path of the first label with this role, as a tuple of one or none."""
+        for label in self.labels:
+            if label.role is role:
+                return (label.path,)
+        return ()
 
     def state(self, kind: type[S]) -> S:
-        """Return the item's state of this class, for a rule to note something down in."""
+        """Return the item's state of this class, for a rule to update."""
         return self.notes.states.get(kind)
 
     def shared(self, analysis: Callable[[TracedImage], T]) -> T:
@@ -150,30 +176,33 @@ class TracedImage:
         return cast(T, self.notes.results[key])
 
     def forget(self) -> None:
-        """Drop what was computed. It refers back to the image, whose pixels would stay alive."""
+        """Clear the caches, whose references back to this image would keep its pixels alive."""
         self._shared.clear()
         self.notes.results.clear()
 
     def under_seed(self, offset: int) -> TracedImage:
-        """Trace the same output again with other random draws. A stream's items cannot be."""
+        """Trace the same output again, with `offset` added to the seed.
+
+        This does not work for the items of a stream, which cannot be drawn again.
+        """
         tracer = self.tracer
-        other = Tracer(tracer.items, tracer.pipeline, tracer.seed + offset, None, tracer.limits)
-        outputs = outputs_of(other, self.index, other.trace(self.index))
-        return next((each for each in outputs if each.path == self.path), outputs[0])
+        reseeded = Tracer(tracer.items, tracer.pipeline, tracer.seed + offset, None, tracer.limits)
+        outputs = outputs_of(reseeded, self.index, reseeded.trace(self.index))
+        return output_at(outputs, self.path)
 
     @property
     def is_fully_traced(self) -> bool:
-        """Whether the item is among those whose every step is followed."""
+        """Return whether the item is traced through every step. In a large set, few are."""
         return self.index % self.tracer.stride == 0
 
     @property
     def is_bare_file(self) -> bool:
-        """Whether vistx read the file, for want of the user's own loader."""
+        """Return whether vistx read the file itself, because the user gave files and no loader."""
         return self.tracer.items.is_files
 
     @property
     def loader_handles(self) -> tuple[str, ...]:
-        """What the user's loader sees to, according to the script that it was read from."""
+        """Return what the loader in the user's script handles, such as "orientation"."""
         return self.tracer.pipeline.loader_handles if self.is_bare_file else ()
 
     @cached_property
@@ -182,7 +211,11 @@ class TracedImage:
 
     @cached_property
     def runs(self) -> list[StepRun]:
-        """The steps up to the first that is only text, after which no value is the user's."""
+        """Return the calls of the steps, in order.
+
+        The list ends before a step that vistx knows only as source text and cannot run, because the
+        values after that step are not those that the user gets.
+        """
         runs: list[StepRun] = []
         for position, before, stage in self._calls:
             if type(stage.step) is NotRun:
@@ -193,50 +226,69 @@ class TracedImage:
 
     @cached_property
     def image_runs(self) -> list[ImageRun]:
+        """Return the calls in `runs` that both took and returned an image."""
         return [run for run in self.runs if isinstance(run, ImageRun)]
 
     @cached_property
     def loaded(self) -> Sample | None:
-        """The input, after the conversions with which a dataset's own code finishes reading it."""
+        """Return the input, after any conversions with which the dataset finishes reading it."""
         sample = self.trace.input.sample
         for stage in self.trace.steps:
-            is_own = stage.name == YOUR_CODE or isinstance(stage.step, FunctionStep)
-            if not (is_own and sample and stage.sample) or stage.normalizations or stage.joined:
-                break
-            is_resized = sorted(stage.sample.size) != sorted(sample.size)
-            if is_resized or isinstance(stage.effect, ColorEffect):
-                break
-            if isinstance(stage.effect, SpatialEffect) and stage.name != "exif_transpose":
+            if not sample or not _is_part_of_loading(stage, sample):
                 break
             sample = stage.sample
         return sample
 
     @cached_property
     def result(self) -> Sample | None:
-        """The image as the item returns it, if it does and every step ran."""
+        """Return the item's final image, or None if it is joined or some step did not run."""
         if self.join or len(self.runs) < len(self._calls):
             return None
         return self.trace.stages[-1].sample
 
 
+def _is_part_of_loading(stage: Stage, given: Sample) -> bool:
+    """Return whether a stage is the user's own code, and only converts or uprights the image."""
+    is_users_code = stage.name == YOUR_CODE or isinstance(stage.step, FunctionStep)
+    if not is_users_code or not stage.sample or stage.normalizations or stage.joined:
+        return False
+    # The sides are sorted, since turning a photo upright may swap them.
+    is_resized = sorted(stage.sample.size) != sorted(given.size)
+    if is_resized or isinstance(stage.effect, ColorEffect):
+        return False
+    return not isinstance(stage.effect, SpatialEffect) or stage.name == "exif_transpose"
+
+
 def outputs_of(tracer: Tracer, index: int, trace: Trace) -> list[TracedImage]:
-    """Return each image that an item returns, the main one first. One that fails has one."""
+    """Return each image that an item returns, the main image first.
+
+    An item that fails gives one image, whose trace ends in the failure.
+    """
     notes = ItemNotes(outputs={trace.path: trace} | trace.outputs)
     item = tracer.item(index)
     images = []
-    for path, own in notes.outputs.items():
-        file = image_file(own)
+    for path, output_trace in notes.outputs.items():
+        file = image_file(output_trace)
         if path == trace.path:
             file = file or item.path
-        images.append(TracedImage(tracer, index, item._replace(path=file), own, notes))
+        images.append(TracedImage(tracer, index, item._replace(path=file), output_trace, notes))
     return images
 
 
+def output_at(outputs: Sequence[TracedImage], path: str | None) -> TracedImage:
+    """Return the image at this path, or the main image if there is none."""
+    for output in outputs:
+        if output.path == path:
+            return output
+    return outputs[0]
+
+
 def joined_images(output: TracedImage) -> list[TracedImage]:
-    """Return the other images that have gone into an output, each up to where it does."""
+    """Return the images that were mixed into an output, each traced up to where it joins."""
     joined = []
     seen = set()
     pending = list(enumerate(output.trace.stages))
+    # The list grows during the loop, because a joined image may itself be a mix.
     for position, stage in pending:
         for first, *steps in stage.joined:
             last = steps[-1] if steps else first
@@ -244,7 +296,8 @@ def joined_images(output: TracedImage) -> list[TracedImage]:
                 continue
             seen.add(last)
             trace = Trace(first, steps, output.trace.record, output.path)
-            item = output.item._replace(path=image_file(trace) if first.sample else None)
+            file = image_file(trace) if first.sample else None
+            item = output.item._replace(path=file)
             join = Join(output, position)
             joined.append(TracedImage(output.tracer, output.index, item, trace, output.notes, join))
             pending += [(position, step) for step in steps]
@@ -252,14 +305,15 @@ def joined_images(output: TracedImage) -> list[TracedImage]:
 
 
 def calls_in(trace: Trace) -> Iterator[tuple[int, Stage, Stage]]:
-    """Yield the position of each step that is no container, with the stages before and after."""
+    """Yield (position, stage before, stage after) for each step, with containers flattened."""
     for position, (before, after) in enumerate(pairwise(trace.stages), 1):
-        for given, made in _leaves(before, after):
+        for given, made in _innermost_calls(before, after):
             yield position, given, made
 
 
-def _leaves(before: Stage, after: Stage) -> Iterator[tuple[Stage, Stage]]:
+def _innermost_calls(before: Stage, after: Stage) -> Iterator[tuple[Stage, Stage]]:
+    """Yield the stages before and after a step, or those of each step inside a container."""
     if not isinstance(after.effect, ContainerEffect):
         yield before, after
     for given, made in pairwise([before, *after.inner]):
-        yield from _leaves(given, made)
+        yield from _innermost_calls(given, made)

@@ -1,4 +1,14 @@
-"""What a rule reports: a mistake in one image, and the items in which it recurs."""
+"""The records that a rule reports: a mistake in one image, and the items in which it recurs.
+
+A rule gives four arguments to `Violation`, and most rules one or two keywords:
+
+    Violation(SilentPad, run.position, message, fix, edit=edits.pad_first(size), weight=share)
+
+Violations with the same rule, step and `case` count as one mistake. The engine collects them in an
+`Occurrences`, which keeps only the violation with the highest `weight`. So give a `case` where a
+rule has several messages that each deserve a finding. A violation may be sent between processes,
+and must be picklable.
+"""
 
 from __future__ import annotations
 
@@ -18,31 +28,34 @@ LOADING = 0
 
 @dataclass(frozen=True)
 class Violation:
-    """A mistake as it shows in one image.
+    """A violation is a mistake as it shows in one image.
 
-    Violations of one rule and one case at one step count as the same mistake in every item.
+    The rule sets the fields up to `expected_at`, and may set `outputs` and `labels`. After
+    `check_image`, the engine fills in the rest.
 
     Attributes:
-        rule: The rule that it breaks.
-        position: The stage to blame in `Trace.stages`, or None for the result as a whole.
+        rule: The class of the rule that is broken.
+        position: The index in `Trace.stages` of the stage to blame: a step's `run.position`,
+            `LOADING` for the input, or None for the result as a whole.
         message: What happened. The engine adds where, and in which images.
         fix: What to do, in words.
-        edit: The change to the pipeline that would mend it.
-        case: Which of the rule's cases it is, as an Enum member or a small frozen dataclass.
-        level: Its level, if that is not the rule's usual one.
-        weight: How bad it is. The image with the highest weight becomes the finding's example.
-        expected_labels: Where the labels should be, for the evidence to draw.
-        expected_at: The stage that those belong to, if it is not the last one with an image.
-        step: The name of the step. The engine fills it in if there is a position.
-        where: The file and line of the call, which the engine fills in likewise.
-        number: The step's place in the editable pipeline, from 1, which it fills in too.
-        outputs: The paths of the images that it is about. If the rule names none, the engine
-            fills in the image's own.
-        labels: The paths of the labels of those images that it is about, if it is about labels.
-            If the rule names none, the engine fills in the first that has its `label_role`.
-        file: The name of the file that was loaded wrongly, if the item is named after another.
-        is_joined: Whether it lies in an image that went into the output. Unless it is of the
-            loading, the engine then makes `position` that of the step which took the image in.
+        edit: The change to the pipeline that should fix the mistake, from `edits.py`. It is offered
+            only if it passes a trial.
+        case: Which of the rule's cases this is, as an Enum member or a small frozen dataclass.
+        level: The level, if that is not the rule's usual one.
+        weight: How bad the mistake is. The image with the highest weight is the finding's example.
+        expected_labels: Where the labels should be, for the workbench to draw.
+        expected_at: The stage that `expected_labels` belong to, if not the last one with an image.
+        step: The name of the step at `position`.
+        where: The file and line that call the step.
+        number: The step's place in the editable pipeline, counted from 1.
+        outputs: The paths of the affected images in the item, such as `[0]`. The default is the
+            path of the image that was checked.
+        labels: The paths of the affected labels. The default is the image's first label with the
+            rule's `label_role`.
+        file: The name of the file that was loaded wrongly, if the item is named after another file.
+        is_joined: Whether the mistake is in an image that was mixed into the output. `position` is
+            then that of the step that mixed it in, unless it is `LOADING`.
     """
 
     rule: type[Rule]
@@ -65,21 +78,22 @@ class Violation:
     is_joined: bool = False
 
     def about(self, label_path: str) -> Self:
-        """Return the same violation, as one of the label at this path."""
+        """Return a copy that is about the label at this path."""
         return replace(self, labels=(label_path,))
 
     @property
     def severity(self) -> Level:
+        """Return the level of this violation, which by default is its rule's."""
         return self.level or self.rule.level
 
     @property
     def rank(self) -> tuple[bool, float]:
-        """Return a value that is highest for the best example: the worst of an output's own."""
+        """Return a sort key for the best example: not in a joined image, and then the worst."""
         return not self.is_joined, self.weight
 
     @property
     def key(self) -> Hashable:
-        """Return what it has in common with the same mistake in another image."""
+        """Return a value that is equal for the same mistake in another image."""
         # A position would not do: in a dataset, it depends on the branches that were taken.
         step = self.number or (self.step, self.where)
         return self.rule.code, step, self.case
@@ -87,16 +101,16 @@ class Violation:
 
 @dataclass(frozen=True)
 class Occurrences:
-    """One mistake, with all the items that have it.
+    """This is one mistake, with all the items that have it.
 
     Attributes:
         violation: The mistake as it shows in the worst item.
-        indices: The items, each once, with the worst first.
-        outputs: In how many items each output has it, by path.
+        indices: The items' indices in the dataset, each once, with the worst item first.
+        outputs: For the path of each affected image, the number of items in which it is affected.
         labels: The `Violation.labels` of all the items.
         other_files: The `Violation.file` of the items that have one, by index.
-        files: The names to list in place of items, if it is about files that are no items.
-        is_message_whole: Whether the message needs no sentence on where the mistake shows.
+        files: The names to list in place of items, if the mistake is in files that are not items.
+        is_message_whole: Whether the engine should append no sentence on where the mistake shows.
     """
 
     violation: Violation
@@ -110,11 +124,12 @@ class Occurrences:
 
     @property
     def count(self) -> int:
+        """Return the number of items with the mistake."""
         return len(self.indices)
 
     @property
     def count_in_one_output(self) -> int:
-        """The most items in which one and the same output has it."""
+        """Return the number of items with the mistake, in the output that has it most often."""
         return max(self.outputs.values(), default=self.count)
 
     def reworded(self, **changes: Any) -> Self:

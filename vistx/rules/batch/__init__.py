@@ -1,1 +1,1 @@
-"""The rules of what becomes of items when a DataLoader batches them."""
+"""The rules about what happens to items when a DataLoader batches them."""

@@ -1,4 +1,4 @@
-"""A batch of the user's DataLoader as the rules see it."""
+"""The view that a rule has of one batch of the user's DataLoader."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -16,16 +16,16 @@ from vistx.rules.traced import TracedImage
 from vistx.rules.violation import Occurrences, Violation
 
 
-class Member(NamedTuple):
-    """An item that goes into a batch, without the stages that made it.
+class BatchMember(NamedTuple):
+    """This is an item that goes into a batch, without the stages that made it.
 
     Attributes:
-        index: Its place in the dataset.
+        index: The item's index in the dataset.
         value: What the dataset returned.
-        path: Where that holds the main image.
+        path: Where `value` holds the main image.
         result: The main image.
-        shapes: The shape of each of its images, with None for a PIL image.
-        is_judged: Whether what the collate function does to its main image is looked at.
+        shapes: The shape of each of the item's images, with None for a PIL image.
+        is_judged: Whether to check what the collate function does to the main image.
     """
 
     index: int  # type: ignore[assignment]
@@ -38,50 +38,60 @@ class Member(NamedTuple):
 
 @dataclass(frozen=True)
 class CheckedBatch:
-    """The items of one batch that got through the pipeline, and what is collated of them."""
+    """This holds the items of one batch that got through the pipeline, and collates them."""
 
     tracer: Tracer
-    members: Sequence[Member]
+    members: Sequence[BatchMember]
 
     @staticmethod
-    def member(images: Sequence[TracedImage]) -> Member:
-        """Return what a batch needs of the item that these images are of."""
+    def member(images: Sequence[TracedImage]) -> BatchMember:
+        """Return what a batch needs to keep of the item that returns these images."""
         main = images[0]
         assert main.result
         shapes = []
-        for result in filter(None, (image.result for image in images)):
-            shapes.append(None if isinstance(result.image, PIL.Image.Image) else result.shape)
+        for image in images:
+            if image.result:
+                is_pil = isinstance(image.result.image, PIL.Image.Image)
+                shapes.append(None if is_pil else image.result.shape)
         is_judged = main.is_fully_traced and not main.holds_measurements
-        return Member(main.index, main.trace.item, main.path, main.result, tuple(shapes), is_judged)
+        return BatchMember(
+            main.index, main.trace.item, main.path, main.result, tuple(shapes), is_judged
+        )
 
     @cached_property
     def collated(self) -> Collated:
+        """Return the batch that the collate function makes, or the error that it raises."""
         return collate(self.tracer, [member.value for member in self.members])
 
-    def made_by_collating(
+    def check_collate_as_step(
         self, check: Callable[[TracedImage], Iterable[Violation]]
     ) -> Iterator[Occurrences]:
-        """Yield what a check finds if it takes the user's collate function for one more step."""
+        """Run a check for images on the user's collate function, as if that were a step.
+
+        A collate function may normalise or pad too. A rule covers that by returning
+        `batch.check_collate_as_step(self.check_image)` from its `check_batch`.
+        """
         for image in self._as_steps:
             for violation in check(image):
-                if violation.position:
-                    name = image.trace.steps[0].name
-                    outputs = (image.path,)
-                    blamed = replace(
-                        violation, position=None, edit=None, step=name, outputs=outputs
-                    )
-                    yield Occurrences(blamed, [image.index])
+                if not violation.position:
+                    continue  # the collate function is not to blame
+                # The function is not a step of the pipeline, so it has no position and no edit.
+                name = image.trace.steps[0].name
+                blamed = replace(
+                    violation, position=None, edit=None, step=name, outputs=(image.path,)
+                )
+                yield Occurrences(blamed, [image.index])
 
     @cached_property
     def _as_steps(self) -> list[TracedImage]:
-        """The main image of each member, on its way from the dataset into the batch."""
+        """Return each member's main image, with the user's collate function as its one step."""
         if not has_own_collate(self.tracer) or self.collated.error:
             return []
         images = []
         for place, member in enumerate(self.members):
-            after = (
-                in_batch(member.result, place, self.collated.batch) if member.is_judged else None
-            )
+            if not member.is_judged:
+                continue
+            after = in_batch(member.result, place, self.collated.batch)
             if after:
                 given = Stage("input", member.result.image, member.result)
                 made = Stage(collate_name(self.tracer), after.image, after)

@@ -17,13 +17,15 @@ from vistx.rules.violation import Occurrences, Violation
 
 
 @dataclass(frozen=True)
-class _Raised:
-    """Keeps the errors of one collate function apart, so that each gets a finding."""
+class _CollateError:
+    """This case separates a collate function's errors by type, so that each gets a finding."""
 
     type_name: str
 
 
 class CollateFailed(Rule):
+    """This rule calls the loader's collate function on each batch, and reports any error."""
+
     code = "collate-failed"
     level = Level.ERROR
     scope = Scope.BATCH
@@ -57,21 +59,22 @@ class CollateFailed(Rule):
         fix = "Change the collate function so that it takes these items."
         if has_default_collate(tracer):
             if not _can_stack_images(batch):
-                return
+                return  # other rules report images that cannot be stacked
             fix = (
                 "It stacks every part of an item, so give those of varying length, such as boxes, "
                 "to collate_fn=vistx.pad_collate or to one of your own."
             )
         step = _raising_module(error) or collate_name(tracer)
-        text = describe_error(error, tracer.limits).partition("\n")[0].rstrip(".: ")
-        message = f"{step} fails on a batch: {text}."
-        case = _Raised(type(error).__name__)
+        first_line, _, _ = describe_error(error, tracer.limits).partition("\n")
+        message = f"{step} fails on a batch: {first_line.rstrip('.: ')}."
+        case = _CollateError(type(error).__name__)
         where = users_line(error)
         violation = Violation(CollateFailed, None, message, fix, case=case, step=step, where=where)
         yield Occurrences(violation, [member.index for member in batch.members])
 
 
 def _can_stack_images(batch: CheckedBatch) -> bool:
+    """Return whether each image has one shape in all the members, and none is a PIL image."""
     for shapes in zip(*(member.shapes for member in batch.members), strict=False):
         if None in shapes or len(set(shapes)) > 1:
             return False

@@ -1,9 +1,9 @@
-"""What a DataLoader's own collate function makes of some items."""
+"""Call a DataLoader's collate function, and find each item's image in the batch that it returns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -26,12 +26,12 @@ from vistx.records.trace import Trace
 
 
 class Collated(NamedTuple):
-    """A batch, or else why there is none.
+    """This is the outcome of calling a collate function: a batch or an error.
 
     Attributes:
-        batch: What the collate function returned.
-        error: What it raised.
-        steps: Its name, and those of the transforms that it was seen to call.
+        batch: What the function returned.
+        error: What the function raised.
+        steps: The function's name, and the names of the transforms that it was seen to call.
     """
 
     batch: object = None
@@ -40,8 +40,11 @@ class Collated(NamedTuple):
 
 
 def collate(tracer: Tracer, items: list[object], *, lists_steps: bool = False) -> Collated:
-    """Call the loader's collate function under the tracer's seed."""
-    function = _function(tracer)
+    """Call the loader's collate function under the tracer's seed.
+
+    With `lists_steps`, the call is recorded, so that `Collated.steps` names the transforms in it.
+    """
+    function = _collate_function(tracer)
     run = Recording(tracer.seed, full_trace=False)
     names = [collate_name(tracer)]
     try:
@@ -56,7 +59,7 @@ def collate(tracer: Tracer, items: list[object], *, lists_steps: bool = False) -
 
 
 def first_batch(tracer: Tracer) -> tuple[dict[int, Trace], Collated]:
-    """Return the traces of the first batch's items that get through, and the batch of these."""
+    """Collate the first batch's items that do not fail. Return their traces, and the batch."""
     indices = next(iter(tracer.items.batches(tracer.seed) or ()), [])
     traces = {}
     for index in indices:
@@ -70,13 +73,14 @@ def first_batch(tracer: Tracer) -> tuple[dict[int, Trace], Collated]:
 
 
 def parts_of(batch: object) -> Sequence[object]:
+    """Return the values of a batch that is a mapping, tuple or list, or else the batch alone."""
     if isinstance(batch, Mapping):
         return list(batch.values())
     return batch if isinstance(batch, tuple | list) else [batch]
 
 
 def images_of(batch: object) -> object:
-    """Return one tensor if the images were stacked, and else the first image, if there is one."""
+    """Return a batch's stacked images, or its first image if they are not stacked, or None."""
     if isinstance(batch, Mapping) and torch.is_tensor(batch.get("pixel_values")):
         return batch["pixel_values"]
     for part in parts_of(batch):
@@ -87,7 +91,11 @@ def images_of(batch: object) -> object:
 
 
 def in_batch(result: Sample, place: int, batch: object) -> Sample | None:
-    """Return an item's result as the batch holds it. If it was mixed, its padding is unknown."""
+    """Return an item's main image as the batch holds it, or None if the images are not stacked.
+
+    `result` is the image before collating, and `place` is the item's row. If no row matches the
+    image, as after a MixUp, the row at `place` is returned with its padding unknown.
+    """
     images = images_of(batch)
     if not isinstance(images, torch.Tensor | np.ndarray) or images.ndim <= len(result.shape):
         return None
@@ -97,7 +105,8 @@ def in_batch(result: Sample, place: int, batch: object) -> Sample | None:
         return Sample(images[row], guess_axes(images[row]), targets=targets, schema=result.schema)
 
     place = min(place, len(images) - 1)
-    for row in dict.fromkeys([place, *range(len(images))]):  # a collate function may sort its items
+    # A collate function may sort its items, so the other rows are tried after the expected one.
+    for row in dict.fromkeys([place, *range(len(images))]):
         relation = match(result, held_at(row), full_trace=False)
         if relation:
             return relation.sample
@@ -106,37 +115,44 @@ def in_batch(result: Sample, place: int, batch: object) -> Sample | None:
 
 def targets_in(batch: object, place: int, count: int) -> dict[str, object]:
     """Return the targets of one of the `count` items of a batch."""
-    targets = split_item(item_in(batch, place, count))[1]
+    _, targets = split_item(item_in(batch, place, count))
     return {name: target for name, target in targets.items() if target is not None}
 
 
-def pads(tracer: Tracer) -> bool:
-    """Return whether images of different sizes are padded. One's own function may resize them."""
+def pads_images(tracer: Tracer) -> bool:
+    """Return whether the loader pads images of different sizes, rather than resizing them.
+
+    Only a collate function of the user's own might resize, so that is tried on the first batch.
+    """
     if not has_own_collate(tracer):
         return True
     traces, collated = first_batch(tracer)
     for place, trace in enumerate(traces.values()):
         result = trace.stages[-1].sample
-        held = in_batch(result, place, collated.batch) if result else None
-        if result and held and held.size != result.size and held.padding_mask is not None:
+        if not result:
+            continue
+        held = in_batch(result, place, collated.batch)
+        if held and held.size != result.size and held.padding_mask is not None:
             return True
     return False
 
 
 def has_default_collate(tracer: Tracer) -> bool:
-    return _function(tracer) is default_collate
+    """Return whether the loader's collate function is PyTorch's default."""
+    return _collate_function(tracer) is default_collate
 
 
 def has_own_collate(tracer: Tracer) -> bool:
     """Return whether the collate function is neither PyTorch's nor vistx's."""
-    return _without_partial(_function(tracer)) not in (default_collate, pad_collate)
+    return _without_partial(_collate_function(tracer)) not in (default_collate, pad_collate)
 
 
 def collate_name(tracer: Tracer) -> str:
-    return name_of(_without_partial(_function(tracer)))
+    """Return the name of the loader's collate function, for a message."""
+    return name_of(_without_partial(_collate_function(tracer)))
 
 
-def _function(tracer: Tracer) -> Any:
+def _collate_function(tracer: Tracer) -> Callable[[list[object]], object]:
     assert tracer.items.loader is not None
     return tracer.items.loader.collate_fn
 

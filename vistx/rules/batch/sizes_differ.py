@@ -13,10 +13,14 @@ from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.violation import Occurrences, Violation
 from vistx.wording import format_shape
 
-_IS_TAKEN = "Your DataLoader takes that. vistx plan tells how much of its batches is padding."
+_LOADER_TAKES_THEM = (
+    "Your DataLoader takes that. vistx plan tells how much of its batches is padding."
+)
 
 
 class SizesDiffer(Rule):
+    """This rule counts each output's distinct sizes, and asks whether a loader must stack them."""
+
     code = "sizes-differ"
     level = Level.NOTE
     scope = Scope.SET
@@ -45,7 +49,7 @@ class SizesDiffer(Rule):
     )
 
     def check_set(self, checked: CheckedSet) -> Iterator[Occurrences]:
-        fix = ""
+        fix = ""  # worded once for all the outputs, since that traces an item again
         for results in checked.results:
             counts = Counter(map(tuple, results.sizes.tolist()))
             if len(counts) == 1:
@@ -63,16 +67,18 @@ class SizesDiffer(Rule):
                 fix = fix or _how_to_batch(results)
                 violation = Violation(SizesDiffer, None, f"{message}.", fix)
             else:
-                violation = Violation(SizesDiffer, None, f"{message}.", _IS_TAKEN)
-            yield results.where((results.sizes != usual).any(1)).having(violation)
+                violation = Violation(SizesDiffer, None, f"{message}.", _LOADER_TAKES_THEM)
+            is_unusual = (results.sizes != usual).any(1)
+            yield results.where(is_unusual).having(violation)
 
     def finding_key(self, violation: Violation) -> Hashable:
+        """Make one finding of all the outputs whose violations have the same level."""
         return violation.severity
 
 
 def _how_to_batch(results: Results) -> str:
     advice = Advice(results.first_trace)
-    return advice.worded(
+    return advice.with_mask_advice(
         "Batch them with collate_fn=vistx.pad_collate and run vistx.exact(model), or end the "
         f"pipeline with a step of one size, such as {advice.name(FittingStep.LETTERBOX)}."
     )
@@ -87,10 +93,17 @@ def sizes_can_meet(results: Results) -> bool:
     batches = tracer.items.batches(tracer.seed)
     if not batches:
         return False
-    sizes = dict(zip(results.indices.tolist(), map(tuple, results.sizes.tolist()), strict=True))
+    sizes = [tuple(size) for size in results.sizes.tolist()]
+    size_by_index = dict(zip(results.indices.tolist(), sizes, strict=True))
     if type(loader.batch_sampler) is BatchSampler and (loader.batch_size or 1) > 1:
-        # In another epoch, any two of the items that it draws may meet.
-        draws_all = type(loader.sampler) in (SequentialSampler, RandomSampler)
-        batches = [list(sizes if draws_all else chain.from_iterable(batches))]
-    sizes_in_batches = ({sizes[index] for index in batch if index in sizes} for batch in batches)
-    return any(len(each) > 1 for each in sizes_in_batches)
+        # In another epoch, any two of the items that the sampler draws may meet.
+        if type(loader.sampler) in (SequentialSampler, RandomSampler):
+            drawn = list(size_by_index)
+        else:
+            drawn = list(chain.from_iterable(batches))
+        batches = [drawn]
+    for batch in batches:
+        batch_sizes = {size_by_index[index] for index in batch if index in size_by_index}
+        if len(batch_sizes) > 1:
+            return True
+    return False

@@ -1,4 +1,13 @@
-"""Add up the violations of many items to findings."""
+"""Add up the violations of many items to findings.
+
+Violations are grouped three times:
+
+1. As items arrive, violations with the same `Violation.key` become one `Occurrences`.
+2. After confirming and superseding, occurrences with the same `Rule.finding_key` are grouped. So a
+   `Pad` and a `RandomRotation` that both draw a seam make one finding.
+3. Groups that are the same mistake in different outputs are merged. So a dataset that normalises
+   its left image twice on one line, and its right image on the next, gets one finding.
+"""
 
 from array import array
 from collections.abc import Hashable, Iterable, Sequence
@@ -24,8 +33,8 @@ from vistx.rules.violation import Occurrences, Violation
 
 
 @dataclass
-class _Collected:
-    """The items with one mistake so far, and the worst of its violations."""
+class _OccurrenceCollector:
+    """This collects the items with one mistake, and builds their `Occurrences`."""
 
     worst: Violation
     indices: "array[int]" = field(default_factory=lambda: array("q"))
@@ -42,6 +51,7 @@ class _Collected:
             self.other_files[index] = violation.file
         if violation.rank > self.worst.rank:
             self.worst = violation
+            # Swap the new worst item to the front.
             self.indices[-1] = self.indices[0]
             self.indices[0] = index
 
@@ -57,13 +67,15 @@ class _Collected:
 
 
 class Aggregator:
-    """Collect checked items, and make findings of them. It keeps a few numbers for each image.
+    """This collects checked items, and makes findings of them.
+
+    It keeps only a few numbers for each image. `findings` may be called before all items are added.
 
     Attributes:
-        tracer: The one that the items were checked with.
-        count: How many items have been added.
-        shapes: The (C, H, W) of each item's main image, or zeros if it has no result.
-        paddings: The share of padding in each, or NaN if that is unknown.
+        tracer: The tracer that the items were checked with.
+        count: The number of items that have been added.
+        shapes: The (N, 3) shape of each item's main image as (C, H, W), or zeros if it has none.
+        paddings: The (N,) share of padding in each main image, or NaN if that is unknown.
     """
 
     def __init__(self, tracer: Tracer) -> None:
@@ -77,9 +89,10 @@ class Aggregator:
         self._padding_unknown = 0
         self._states = States()
         self._outputs = OutputCounts()
-        self._collected: dict[Hashable, _Collected] = {}
+        self._collectors: dict[Hashable, _OccurrenceCollector] = {}
 
     def add(self, items: Iterable[CheckedItem]) -> None:
+        """Add the items that have not been added before."""
         for item in items:
             if not self._is_added[item.index]:  # a sampler may draw one twice
                 self._add(item)
@@ -97,8 +110,8 @@ class Aggregator:
         self._states.add(item.states)
         self._outputs.add(item.index, item.outputs)
         for violation in item.violations:
-            collected = self._collected.setdefault(violation.key, _Collected(violation))
-            collected.add(item.index, violation)
+            collector = self._collectors.setdefault(violation.key, _OccurrenceCollector(violation))
+            collector.add(item.index, violation)
         self.count += 1
 
     def findings(self, runner: Runner | None = None) -> Findings:
@@ -110,17 +123,19 @@ class Aggregator:
             fully_traced=self._fully_traced,
             shapes=self.shapes,
             results=self._outputs.results(self.tracer),
-            occurrences=[each.occurrences for each in self._collected.values()],
+            occurrences=[collector.occurrences for collector in self._collectors.values()],
             states=self._states,
         )
         confirmed = []
         for rule in RULES.values():
             confirmed += checked.confirmed(type(rule))
-        groups = _across_outputs(_by_finding(_without_consequences(confirmed)))
+        causes = _without_consequences(confirmed)
+        groups = _merge_across_outputs(_group_by_finding(causes))
         findings = [finding_of(group, checked, self._outputs) for group in groups]
         return in_order(findings, self._coverage(checked, findings))
 
     def _coverage(self, checked: CheckedSet, findings: Sequence[Finding]) -> Coverage:
+        """Return how much of the set, and of each item, was checked."""
         items = self.tracer.items
         total: int | None = len(items)
         if items.is_files:
@@ -129,7 +144,7 @@ class Aggregator:
             total = None
         count = self.count + len(checked.unopened)
         # One finding stands for all the steps that are only text.
-        not_checked = sum(each.code == NotChecked.code for each in findings)
+        not_checked = sum(finding.code == NotChecked.code for finding in findings)
         not_checked += max(len(self.tracer.pipeline.not_run) - 1, 0)
         labels = checked.state(LabelCoverage)
         return Coverage(
@@ -147,40 +162,56 @@ class Aggregator:
 
 
 def _without_consequences(confirmed: Sequence[Occurrences]) -> list[Occurrences]:
+    """Drop each mistake that another confirmed mistake explains."""
     kept = []
-    for each in confirmed:
-        causes = (other.violation for other in confirmed if other is not each)
-        if not any(RULES[x.rule.code].explains_in_set(x, each.violation) for x in causes):
-            kept.append(each)
+    for found in confirmed:
+        others = (other.violation for other in confirmed if other is not found)
+        is_explained = any(
+            RULES[cause.rule.code].explains_in_set(cause, found.violation) for cause in others
+        )
+        if not is_explained:
+            kept.append(found)
     return kept
 
 
-def _by_finding(confirmed: Sequence[Occurrences]) -> list[list[Occurrences]]:
+def _group_by_finding(confirmed: Sequence[Occurrences]) -> list[list[Occurrences]]:
     groups: dict[Hashable, list[Occurrences]] = {}
-    for each in confirmed:
-        rule = RULES[each.violation.rule.code]
-        groups.setdefault((rule, rule.finding_key(each.violation)), []).append(each)
+    for found in confirmed:
+        rule = RULES[found.violation.rule.code]
+        key = (rule, rule.finding_key(found.violation))
+        groups.setdefault(key, []).append(found)
     return list(groups.values())
 
 
-def _across_outputs(groups: Sequence[list[Occurrences]]) -> list[list[Occurrences]]:
+def _merge_across_outputs(groups: Sequence[list[Occurrences]]) -> list[list[Occurrences]]:
     """Merge the groups that are one mistake, made for each of several outputs on its own line."""
     merged: list[list[Occurrences]] = []
     for group in groups:
-        twin = next((other for other in merged if _is_alike_elsewhere(group, other)), None)
-        if twin is None:
-            merged.append(group)
+        for earlier in merged:
+            if _is_same_mistake_in_other_outputs(group, earlier):
+                earlier.extend(group)
+                break
         else:
-            twin += group
+            merged.append(group)
     return merged
 
 
-def _is_alike_elsewhere(group: Sequence[Occurrences], others: Sequence[Occurrences]) -> bool:
+def _is_same_mistake_in_other_outputs(
+    group: Sequence[Occurrences], others: Sequence[Occurrences]
+) -> bool:
     one = group[0].violation
     other = others[0].violation
     if (one.rule, one.case, one.step, one.fix) != (other.rule, other.case, other.step, other.fix):
         return False
-    paths = {path for each in group for path in each.outputs}
-    other_paths = {path for each in others for path in each.outputs}
-    is_apart = bool(paths and other_paths) and paths.isdisjoint(other_paths)
-    return is_apart and one.severity is other.severity
+    paths = _affected_paths(group)
+    other_paths = _affected_paths(others)
+    if not paths or not other_paths:
+        return False
+    return paths.isdisjoint(other_paths) and one.severity is other.severity
+
+
+def _affected_paths(group: Sequence[Occurrences]) -> set[str]:
+    paths = set[str]()
+    for found in group:
+        paths.update(found.outputs)
+    return paths

@@ -1,4 +1,4 @@
-"""Which items a check of the whole set takes, and in what groups."""
+"""Choose the items that a check takes, and group them into chunks of work."""
 
 from typing import NamedTuple
 
@@ -7,44 +7,57 @@ import numpy as np
 from vistx.data.items import Items
 from vistx.data.loaders import draws_a_fixed_part
 
-# In a larger set, only about so many items are followed through every step.
+# Probing every step is slow, so in a large set only about this many items are traced in full.
 _FULLY_TRACED = 64
 
 
 class Chunk(NamedTuple):
-    """Some items that are checked together, and whether the user's loader would collate them."""
+    """A chunk is some items that are checked together.
+
+    Attributes:
+        indices: The items' indices in the dataset.
+        is_batch: Whether the items are a batch of the user's DataLoader, to be collated too.
+    """
 
     indices: list[int]
     is_batch: bool = False
 
 
 def chunks_of(items: Items, seed: int, size: int, limit: int | None = None) -> list[Chunk]:
-    """Return a DataLoader's batches, then what another epoch may draw. `limit` takes a sample."""
+    """Return a DataLoader's batches, and then the other items that a later epoch may draw.
+
+    Args:
+        items: The items, with or without a DataLoader.
+        seed: Fixes the order of the batches, and the sample.
+        size: The number of items in a chunk that is not a batch.
+        limit: The size of a random sample to take. By default, all the items are taken.
+    """
     batches = items.batches(seed) or []
     rng = np.random.default_rng(seed)
-    room = len(items) if limit is None else limit
-    is_sample = room < len(items)
+    max_items = len(items) if limit is None else limit
+    is_sample = max_items < len(items)
     if is_sample:
         batches = [batches[number] for number in rng.permutation(len(batches))]
 
     chunks = []
-    seen = set[int]()
+    taken = set[int]()
     for batch in batches:
         if is_sample:
-            batch = batch[: room - len(seen)]
-        if not seen.issuperset(batch):
+            batch = batch[: max_items - len(taken)]
+        if not taken.issuperset(batch):
             chunks.append(Chunk(batch, is_batch=True))
-            seen.update(batch)
-    if chunks and draws_a_fixed_part(items.loader):  # as one half of a split does
+            taken.update(batch)
+    # A loader for one half of a split never draws the other items.
+    if chunks and draws_a_fixed_part(items.loader):
         return chunks
 
-    left = np.setdiff1d(np.arange(len(items)), list(seen))
-    left = np.sort(rng.permutation(left)[: room - len(seen)])
-    for start in range(0, len(left), size):
-        chunks.append(Chunk(left[start : start + size].tolist()))
+    remaining = np.setdiff1d(np.arange(len(items)), list(taken))
+    chosen = np.sort(rng.permutation(remaining)[: max_items - len(taken)])
+    for start in range(0, len(chosen), size):
+        chunks.append(Chunk(chosen[start : start + size].tolist()))
     return chunks
 
 
 def probing_stride(count: int) -> int:
-    """Return one in how many items is followed through every step."""
+    """Return n, such that every n-th of `count` items is traced in full."""
     return max(1, count // _FULLY_TRACED)

@@ -1,6 +1,14 @@
-"""Word confirmed violations as findings: what happened, at which step, and in which images."""
+"""Turn confirmed violations into findings.
 
-from collections.abc import Iterable, Sequence
+A finding's message is the worst violation's message, followed by a sentence of up to three parts:
+
+    At step 2 (Resize), for output ["left"], in 3 of 12 images, such as cat.jpg.
+
+A group is the list of `Occurrences` that make one finding. Its example is the worst violation.
+"""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TypeVar
 
 from vistx.pipelines.pipeline import Pipeline, step_numbers
 from vistx.records.coverage import Coverage, listed
@@ -12,6 +20,8 @@ from vistx.rules.registry import RULES
 from vistx.rules.splits.pairs import Splits
 from vistx.rules.violation import LOADING, Occurrences, Violation
 from vistx.wording import capitalize_first
+
+T = TypeVar("T", bound=Hashable)
 
 
 def in_order(findings: Iterable[Finding], coverage: Coverage | None = None) -> Findings:
@@ -27,71 +37,99 @@ def in_order(findings: Iterable[Finding], coverage: Coverage | None = None) -> F
 
 
 def finding_of(group: Sequence[Occurrences], checked: CheckedSet, counts: OutputCounts) -> Finding:
-    """Make one finding of some occurrences of a rule. The worst of them is its example."""
-    group = sorted(group, key=lambda each: (-each.violation.weight, each.violation.position or 0))
-    violations = [each.violation for each in group]
+    """Make one finding of a group of occurrences of one rule."""
+    group = sorted(group, key=_worst_first)
+    violations = [found.violation for found in group]
     worst = violations[0]
     pipeline = checked.tracer.pipeline
-    named = _named_items(group, checked)
-    names = list(named.values())
-    for each in group:
-        names += each.files
+
+    names_by_index = _named_items(group, checked)
+    names = list(names_by_index.values())
+    for found in group:
+        names += found.files
     paths = _paths_of(group)
     labels = _labels_of(group)
-    # An item that fails has no outputs, and its one trace has no path.
-    outputs = labels or tuple(filter(None, paths))
-    needs_naming = len(counts.image_paths) > 1 or any(map(counts.has_several_alike, labels))
-    named_outputs = outputs if needs_naming else ()
+    named_outputs = _outputs_to_name(paths, labels, counts)
 
     message = worst.message
     if not group[0].is_message_whole:
         total = max(_judged_count(worst, checked), len(names))
         parts = [
-            _place(pipeline, violations),
-            _subject(worst, named_outputs),
-            _images(names, total),
+            _describe_place(pipeline, violations),
+            _describe_outputs(worst, named_outputs),
+            _describe_images(names, total),
         ]
-        message += f" {capitalize_first(', '.join(filter(None, parts)))}."
+        location = ", ".join(part for part in parts if part)
+        message += f" {capitalize_first(location)}."
 
-    # A stage is a place in one output's trace.
-    of_example = [each for each in violations if each.outputs[:1] == worst.outputs[:1]]
     return Finding(
         code=worst.rule.code,
         severity=worst.severity.value,
         step=_step_name(pipeline, worst),
         images=names,
         message=message,
-        fix=" ".join(dict.fromkeys(each.fix for each in violations)),
+        fix=" ".join(_unique(violation.fix for violation in violations)),
         positions=_numbers_of(violations),
-        indices=list(named),
+        indices=list(names_by_index),
         where=worst.where,
-        stages=tuple(dict.fromkeys(each.position for each in of_example if each.position)),
+        stages=_stages_of_example(violations),
         outputs=labels or named_outputs,
-        edits=_edits(violations, set(paths), checked, counts),
+        edits=_safe_edits(violations, set(paths), checked, counts),
     )
 
 
 def findings_between(splits: Splits) -> list[Finding]:
-    """Return the findings of a training and a validation pipeline. They are put on the second."""
+    """Return the findings between a training and a validation pipeline, assigned to the latter."""
     findings = []
     for rule in RULES.values():
-        for each in rule.check_splits(splits):
-            violation = each.violation
+        for found in rule.check_splits(splits):
+            violation = found.violation
             finding = Finding(
                 code=rule.code,
                 severity=violation.severity.value,
                 step=None,
-                images=[splits.tracer.items.names[index] for index in each.indices],
+                images=[splits.tracer.items.names[index] for index in found.indices],
                 message=violation.message,
                 fix=violation.fix,
-                indices=list(each.indices),
+                indices=list(found.indices),
                 pipeline=list(splits.pipelines)[1],
             )
             findings.append(finding)
     return findings
 
 
-def _edits(
+def _unique(values: Iterable[T]) -> tuple[T, ...]:
+    """Return the values in order, without repeats."""
+    return tuple(dict.fromkeys(values))
+
+
+def _worst_first(found: Occurrences) -> tuple[float, int]:
+    """Return a sort key that puts the highest weight first, and then the earliest step."""
+    return -found.violation.weight, found.violation.position or 0
+
+
+def _outputs_to_name(
+    paths: Sequence[str], labels: tuple[str, ...], counts: OutputCounts
+) -> tuple[str, ...]:
+    """Return the paths for the message to name, or none if the items have only one such output."""
+    has_several_images = len(counts.image_paths) > 1
+    if not has_several_images and not any(counts.has_several_alike(path) for path in labels):
+        return ()
+    # An item that fails has no outputs, and its one trace has no path.
+    return labels or tuple(path for path in paths if path)
+
+
+def _stages_of_example(violations: Sequence[Violation]) -> tuple[int, ...]:
+    """Return the positions to blame in the example's output. Other outputs have other traces."""
+    example_output = violations[0].outputs[:1]
+    positions = []
+    for violation in violations:
+        if violation.position and violation.outputs[:1] == example_output:
+            positions.append(violation.position)
+    return _unique(positions)
+
+
+def _safe_edits(
     violations: Sequence[Violation], paths: set[str], checked: CheckedSet, counts: OutputCounts
 ) -> tuple[PlacedEdit, ...]:
     """Return the edits, unless one would reach an image that does not have the mistake."""
@@ -109,51 +147,53 @@ def _edits(
 
 
 def _paths_of(group: Sequence[Occurrences]) -> list[str]:
-    """Return the example's output, and then the others."""
+    """Return the paths of the affected images, with the example's first."""
     paths = list(group[0].violation.outputs[:1])
-    for each in group:
-        paths += each.outputs
+    for found in group:
+        paths += found.outputs
     return list(dict.fromkeys(paths))
 
 
 def _labels_of(group: Sequence[Occurrences]) -> tuple[str, ...]:
-    """Return the example's label, and then the others. A mistake in an image has none."""
+    """Return the paths of the affected labels, with the example's first."""
     paths = list(group[0].violation.labels)
-    for each in group:
-        paths += each.labels
+    for found in group:
+        paths += found.labels
     return tuple(dict.fromkeys(paths))
 
 
 def _named_items(group: Sequence[Occurrences], checked: CheckedSet) -> dict[int, str]:
-    """Return the names of the items by index. One that loads another file wrongly goes by that.
+    """Return the names of the affected items, by index.
 
-    Many items may load the same file, as the mosaics of a set do, and it is listed once.
+    An item that loads a further file wrongly is named after that file. Many items may load the same
+    file, as the mosaics of a set do, and only the first of them is listed.
     """
     other_files: dict[int, str] = {}
-    for each in reversed(group):
-        other_files |= each.other_files
-    borrowed = set(other_files.values())
+    for found in reversed(group):
+        other_files |= found.other_files
+    other_names = set(other_files.values())
     listed_files = set()
     named = {}
     for index in _indices_of(group):
         name = other_files.get(index) or checked.tracer.items.name(index)
         if name not in listed_files:
             named[index] = name
-        if name in borrowed:
+        if name in other_names:
             listed_files.add(name)
     return named
 
 
 def _indices_of(group: Sequence[Occurrences]) -> list[int]:
-    """Return the example, and then the other items in their order."""
+    """Return the example's index, and then the other items' indices in ascending order."""
     indices = set[int]()
-    for each in group:
-        indices.update(each.indices)
+    for found in group:
+        indices.update(found.indices)
     example = list(group[0].indices[:1])
     return [*example, *sorted(indices.difference(example))]
 
 
 def _judged_count(violation: Violation, checked: CheckedSet) -> int:
+    """Return the number of items and unreadable files in which the mistake was looked for."""
     rule = RULES[violation.rule.code]
     count = rule.judged_count(violation, checked)
     if violation.position == LOADING and not rule.needs_full_trace:
@@ -162,7 +202,8 @@ def _judged_count(violation: Violation, checked: CheckedSet) -> int:
 
 
 def _numbers_of(violations: Sequence[Violation]) -> tuple[int, ...]:
-    return tuple(dict.fromkeys(each.number for each in violations if each.number))
+    """Return the numbers of the pipeline's steps that are to blame."""
+    return _unique(violation.number for violation in violations if violation.number)
 
 
 def _step_name(pipeline: Pipeline, violation: Violation) -> str | None:
@@ -173,21 +214,26 @@ def _step_name(pipeline: Pipeline, violation: Violation) -> str | None:
     return violation.step or None
 
 
-def _place(pipeline: Pipeline, violations: Sequence[Violation]) -> str:
+def _describe_place(pipeline: Pipeline, violations: Sequence[Violation]) -> str:
     """Return the start of a sentence, such as "At step 2 (Resize)", or else nothing."""
     worst = violations[0]
     if worst.position == LOADING:
         return f"When loading ({worst.where})" if worst.where else "When loading"
     if worst.number:
-        return _place_in_pipeline(pipeline, violations)
+        return _describe_pipeline_steps(pipeline, violations)
     if worst.where:
         lines = [worst.where]
-        lines += [each.where for each in violations if each.outputs != worst.outputs]
-        return f"At {listed(list(dict.fromkeys(filter(None, lines))))}"
-    return f"At {worst.step}" if worst.position else ""
+        for violation in violations:
+            if violation.where and violation.outputs != worst.outputs:
+                lines.append(violation.where)
+        return f"At {listed(_unique(lines))}"
+    if worst.position:
+        return f"At {worst.step}"
+    return ""
 
 
-def _place_in_pipeline(pipeline: Pipeline, violations: Sequence[Violation]) -> str:
+def _describe_pipeline_steps(pipeline: Pipeline, violations: Sequence[Violation]) -> str:
+    """Return a phrase such as "At steps 1 (Pad) and 3 (RandomRotation), from train.py:12"."""
     shown_numbers = step_numbers(pipeline)
     steps = []
     for number in _numbers_of(violations):
@@ -195,21 +241,19 @@ def _place_in_pipeline(pipeline: Pipeline, violations: Sequence[Violation]) -> s
         steps.append(f"{shown_numbers[number - 1]} ({title})")
     noun = "steps" if len(steps) > 1 else "step"
     place = f"At {noun} {' and '.join(steps)}"
-    lines = dict.fromkeys(
-        each.where for each in violations if each.where and _is_listed(each, violations[0])
-    )
+    lines = []
+    for violation in violations:
+        # A line belongs here if it calls a step that is named, or makes another output.
+        is_relevant = violation.number or violation.outputs != violations[0].outputs
+        if violation.where and is_relevant:
+            lines.append(violation.where)
     if lines:
-        place += f", from {' and '.join(lines)}"
+        place += f", from {' and '.join(_unique(lines))}"
     return place
 
 
-def _is_listed(violation: Violation, worst: Violation) -> bool:
-    """Return whether a violation's line belongs with the steps of the pipeline that are named."""
-    return bool(violation.number) or violation.outputs != worst.outputs
-
-
-def _subject(worst: Violation, outputs: Sequence[str]) -> str:
-    """Return which output of an item is meant, or nothing if that is clear."""
+def _describe_outputs(worst: Violation, outputs: Sequence[str]) -> str:
+    """Return a phrase such as "for output [1]", or "" if no output needs naming."""
     noun = "outputs" if len(outputs) > 1 else "output"
     named = f"{noun} {listed(outputs)}" if outputs else ""
     if worst.is_joined:
@@ -217,7 +261,8 @@ def _subject(worst: Violation, outputs: Sequence[str]) -> str:
     return f"for {named}" if named else ""
 
 
-def _images(names: Sequence[str], total: int) -> str:
+def _describe_images(names: Sequence[str], total: int) -> str:
+    """Return a phrase such as "in 3 of 12 images, such as cat.jpg"."""
     if len(names) > 1:
         return f"in {len(names):,} of {total:,} images, such as {names[0]}"
     if total > 1:

@@ -1,9 +1,10 @@
-"""The edit that puts a set's mean and standard deviation into Normalize."""
+"""Put a set's measured mean and standard deviation into the pipeline's Normalize."""
 
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vistx._compat import tree_leaves
 from vistx.analysis.dataset.editing import pipeline_result
@@ -23,12 +24,16 @@ from vistx.rules.image.values.value_range import ValueRange
 from vistx.rules.image.wrong_layout import WrongLayout
 from vistx.wording import capitalize_first
 
+# The mean and std are written into the pipeline with this many decimals.
 _DECIMALS = 4
-_LEAST_STD = 1e-4  # Normalize refuses to divide by zero
-# In standard deviations. Rounding stays far below it, and a wrong scale far above.
+# Normalize refuses to divide by zero, so a smaller std is raised to this.
+_MIN_STD = 1e-4
+# A normalised pixel may be this many standard deviations from its expected value. Rounding stays
+# far below this, and a wrong scale far above.
 _TOLERANCE = 0.05
 _WHITE_OF_BYTES = 255
-_SPOIL_THE_FIGURES = (
+# With one of these findings, the measured statistics are not those of the images.
+_CODES_THAT_SPOIL_STATISTICS = (
     ValueRange.code,
     NormalizedTwice.code,
     ColorAfterNormalize.code,
@@ -39,7 +44,7 @@ _TO_FLOAT_STEPS = {"ToTensor", "ToDtype", "ConvertImageDtype"}
 
 @dataclass(frozen=True)
 class Normalizing:
-    """The goal that the dataset returns each image less this mean, over this deviation."""
+    """This `Goal` is that each image comes out as (image - mean) / std, with these statistics."""
 
     moments: Moments
 
@@ -49,14 +54,15 @@ class Normalizing:
     def _white(self, outcome: Outcome) -> int:
         """Return the value of white in what the pipeline gives."""
         for index in outcome.indices:
-            if result := pipeline_result(outcome.tracer.trace(index, full_trace=False)):
+            result = pipeline_result(outcome.tracer.trace(index, full_trace=False))
+            if result:
                 dtype = result.values().dtype
                 return int(np.iinfo(dtype).max) if dtype.kind == "u" else self.moments.white
         return _WHITE_OF_BYTES
 
     def shortfall(self, name: str, before: Outcome, after: Outcome) -> str:
         for index in before.labels.keys() & after.labels.keys():
-            if not _are_equal(before.labels[index], after.labels[index]):
+            if not _have_equal_arrays(before.labels[index], after.labels[index]):
                 return CHANGES_LABELS
         for index in before.indices:
             old = before.tracer.trace(index).stages[-1].sample
@@ -67,16 +73,20 @@ class Normalizing:
                 high = new.values().max()
                 return (
                     f"would not give normalised images: one comes out from {low:.2g} to "
-                    f"{high:.2g}.{_blame(trace)}"
+                    f"{high:.2g}.{_describe_change_after_normalize(trace)}"
                 )
         return ""
 
     def _is_normalized(self, old: Sample, new: Sample) -> bool:
-        """Compare the typical pixel, since RandomErasing may replace some after Normalize."""
+        """Return whether `new` is `old` with the measured statistics in place of its own.
+
+        The median pixel decides, since RandomErasing may replace some pixels after Normalize.
+        """
         if old.size != new.size:
             return False
-        mean, std = (np.reshape(x, (-1, 1, 1)) for x in _rounded(self.moments, 1))
-        expected = (_unnormalized(old) / self.moments.white - mean) / std
+        mean, std = _rounded_statistics(self.moments, white=1)
+        unit_values = _unnormalized(old) / self.moments.white
+        expected = (unit_values - _per_channel(mean)) / _per_channel(std)
         errors = np.abs(new.values() - expected).max(0)
         is_real = new.is_real()
         if is_real is not None and is_real.any():
@@ -85,17 +95,21 @@ class Normalizing:
 
 
 def spoiling_finding(outcome: Outcome) -> Finding | None:
-    """Return a finding with which the measured figures are not those of the images."""
-    return next((each for each in outcome.findings if each.code in _SPOIL_THE_FIGURES), None)
+    """Return the first finding that makes the measured statistics wrong, if there is one."""
+    for finding in outcome.findings:
+        if finding.code in _CODES_THAT_SPOIL_STATISTICS:
+            return finding
+    return None
 
 
-def _blame(trace: Trace) -> str:
-    """Name the first step that changes the values after Normalize, in a sentence of its own."""
+def _describe_change_after_normalize(trace: Trace) -> str:
+    """Return a sentence on the first step that changes values after Normalize, or ""."""
     is_normalized = False
     for before, stage in pairwise(trace.stages):
         if is_normalized and before.sample and stage.sample:
             old = before.sample.values()
             new = stage.sample.values()
+            # The values are sorted, so that a flip does not count as a change.
             if old.size == new.size and not np.allclose(np.sort(old, None), np.sort(new, None)):
                 place = f"step {stage.number}" if stage.number else stage.where
                 culprit = f"{stage.name} ({place})" if place else stage.name
@@ -109,11 +123,16 @@ def _unnormalized(sample: Sample) -> np.ndarray:
     values = sample.values()
     if values.dtype.kind == "u":
         return values / np.iinfo(values.dtype).max
-    mean, std = (np.reshape(x, (-1, 1, 1)) for x in sample.statistics)
-    return values * std + mean
+    mean, std = sample.statistics
+    return values * _per_channel(std) + _per_channel(mean)
 
 
-def _are_equal(old: object, new: object) -> bool:
+def _per_channel(values: ArrayLike) -> np.ndarray:
+    """Reshape (C,) values to (C, 1, 1), so that they broadcast over an image."""
+    return np.reshape(values, (-1, 1, 1))
+
+
+def _have_equal_arrays(old: object, new: object) -> bool:
     old_arrays = filter(is_image, tree_leaves(old))
     new_arrays = filter(is_image, tree_leaves(new))
     for one, other in zip(old_arrays, new_arrays, strict=False):
@@ -122,27 +141,31 @@ def _are_equal(old: object, new: object) -> bool:
     return True
 
 
-def _rounded(moments: Moments, white: int) -> tuple[list[float], list[float]]:
-    mean = [round(white * x, _DECIMALS) for x in moments.unit_mean]
-    std = [max(round(white * x, _DECIMALS), _LEAST_STD) for x in moments.unit_std]
+def _rounded_statistics(moments: Moments, white: int) -> tuple[list[float], list[float]]:
+    """Return the mean and std as they are written into Normalize, for a scale of 0..`white`."""
+    mean = [round(white * value, _DECIMALS) for value in moments.unit_mean]
+    std = [max(round(white * value, _DECIMALS), _MIN_STD) for value in moments.unit_std]
     return mean, std
 
 
 def as_arguments(moments: Moments) -> str:
-    """Return the figures as code, for whoever has to put them in by hand."""
-    mean, std = _rounded(moments, 1)
+    """Return the mean and std as keyword arguments, for the user to copy."""
+    mean, std = _rounded_statistics(moments, white=1)
     return f"mean={mean},\nstd={std}"
 
 
 def with_statistics(
     pipeline: Pipeline, moments: Moments, max_pixel_value: int = _WHITE_OF_BYTES
 ) -> Pipeline | None:
-    """Set the pipeline's one Normalize, or add one. Return None if no step can take the figures.
+    """Return the pipeline with these statistics in its one Normalize, which is added if need be.
 
     Args:
-        pipeline: The one to edit.
-        moments: The figures.
+        pipeline: The pipeline to edit.
+        moments: The measured statistics.
         max_pixel_value: What an added Normalize of albumentations divides by.
+
+    Returns:
+        The edited pipeline, or None if no step can take the statistics.
     """
     steps = list(pipeline.steps)
     library = library_of(steps)
@@ -151,10 +174,10 @@ def with_statistics(
         return None
     # albumentations' Normalize scales to 0..1 itself.
     white = moments.white if normalizes and library != "A" else 1
-    mean, std = _rounded(moments, white)
+    mean, std = _rounded_statistics(moments, white)
     try:
         if normalizes:
-            index = next(n for n, step in enumerate(steps) if normalizes[0] in walk([step]))
+            index = next(place for place, step in enumerate(steps) if normalizes[0] in walk([step]))
             edits.change("Normalize", mean=mean, std=std)(steps, index)
         elif library == "A":
             ends_in_tensor = bool(steps) and steps[-1].title.startswith("ToTensor")
@@ -174,6 +197,7 @@ def with_statistics(
 
 
 def _conversion_to_float(steps: list[AnyStep]) -> list[Step]:
+    """Return the steps to append so that Normalize gets a float tensor, if any are needed."""
     if any(step.title in _TO_FLOAT_STEPS for step in walk(steps)):
         return []
     if library_of(steps) == "v1":

@@ -13,14 +13,15 @@ from vistx.rules.edits import with_edits
 from vistx.rules.fixes.trial import Outcome, Trial
 from vistx.rules.splits.pairs import twins
 
-# An edit is tried on a few images of each finding, and on some from all through the set.
-_EXAMPLES = 4
+# An edit is tried on this many items of each finding, and on this many from all through the set.
+# More items would catch rarer harm, but each edit checks them all again.
+_EXAMPLES_PER_FINDING = 4
 TRIED_ITEMS = 16
 
 
 @dataclass(frozen=True)
-class _Fix:
-    """The goal that a finding is gone from its pipeline, and from the twins that share it."""
+class _FindingGone:
+    """This `Goal` is that a finding is gone from its pipeline, and from the twins that share it."""
 
     finding: Finding
 
@@ -34,21 +35,24 @@ class _Fix:
         # Another step may have a finding of the same code, which needs a fix of its own.
         old = _times_found(finding.code, before)
         new = _times_found(finding.code, after)
-        unmended = {index for index in finding.indices if new[index] >= max(old[index], 1)}
+        unfixed = {index for index in finding.indices if new[index] >= max(old[index], 1)}
         for remaining in after.findings:
-            if remaining.code == finding.code and unmended.intersection(remaining.indices):
+            if remaining.code == finding.code and unfixed.intersection(remaining.indices):
                 return f"would still have {finding.code}. {remaining.message}"
         return ""
 
     def _finding_of(self, name: str, before: Outcome) -> Finding | None:
-        """Return the finding itself, or its like in a twin: at the same step, if there is one."""
+        """Return the finding, or for a twin its finding of that code, at best at the same step."""
         if name == self.finding.pipeline:
             return self.finding
-        alike = [each for each in before.findings if each.code == self.finding.code and each.edits]
-        return max(alike, key=lambda each: each.step == self.finding.step, default=None)
+        candidates = [
+            other for other in before.findings if other.code == self.finding.code and other.edits
+        ]
+        return max(candidates, key=lambda other: other.step == self.finding.step, default=None)
 
 
 def _times_found(code: str, outcome: Outcome) -> Counter[int]:
+    """Return how many findings of this code each item has, by index."""
     times = Counter[int]()
     for finding in outcome.findings:
         if finding.code == code:
@@ -63,24 +67,27 @@ def with_fixes(
     runner: Runner | None,
     checked: Sequence[int],
 ) -> list[Finding]:
-    """Try the edits of a check's findings on some of the `checked` items."""
+    """Return the findings, each with the result of trying its edits on some `checked` items."""
     indices = [*examples_of(findings), *spread(checked, TRIED_ITEMS)]
     trial = Trial(tracer, pipelines, twins(pipelines), runner, indices)
     return [tried(finding, trial) for finding in findings]
 
 
 def examples_of(findings: Iterable[Finding]) -> list[int]:
-    """Return a few items of each finding: those that an edit must mend, or must not make worse."""
-    return [index for finding in findings for index in finding.indices[:_EXAMPLES]]
+    """Return a few items of each finding, which an edit must fix or at least not make worse."""
+    indices: list[int] = []
+    for finding in findings:
+        indices += finding.indices[:_EXAMPLES_PER_FINDING]
+    return indices
 
 
 def tried(finding: Finding, trial: Trial) -> Finding:
     """Return the finding with its fixed pipelines, or with the reason why it has none."""
     if not finding.edits:
         return finding
-    offer = trial.offer(finding.pipeline, _Fix(finding))
-    twins = dict(offer.pipelines)
-    fixed = twins.pop(finding.pipeline, None)
+    offer = trial.offer(finding.pipeline, _FindingGone(finding))
+    edited = dict(offer.pipelines)
+    fixed = edited.pop(finding.pipeline, None)
     if fixed is None:
         return replace(finding, why_not_fixed=offer.refusal)
-    return replace(finding, fixed=fixed, also_fixed=twins)
+    return replace(finding, fixed=fixed, also_fixed=edited)

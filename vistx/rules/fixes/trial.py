@@ -1,6 +1,18 @@
-"""The one path of every edit that vistx offers: make it, run it, and judge what comes out."""
+"""Try an edit on some items, and decide whether to offer it.
 
-from collections import Counter
+Every edit that vistx offers goes through `Trial.offer`. It is made in the pipeline and in its
+twins, which are the training or validation pipelines that are paired with it. It is refused if it:
+
+- changes the type of a label,
+- moves the image but not the labels,
+- misses its `Goal`,
+- causes a new finding, or
+- makes a training and a validation pipeline disagree.
+
+For example, `Letterbox` in place of a `Resize` stops a long strip from being squashed. But the
+result is then "mostly-padding", so that edit is refused.
+"""
+
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
@@ -29,7 +41,7 @@ from vistx.rules.splits.pairs import Splits
 # What an edit does to the type of the labels shows in any item, so a few are enough.
 _ITEMS_FOR_LABELS = 3
 # With one of these findings, no batch is run through the model.
-_STOP_THE_MODEL = (TooSmall.code, SizeMultiple.code, ChannelMismatch.code)
+_CODES_THAT_SKIP_THE_MODEL = (TooSmall.code, SizeMultiple.code, ChannelMismatch.code)
 
 CHANGES_LABELS = (
     "would change the labels too, since they go through it as an image does. Wrap a label mask in "
@@ -39,15 +51,29 @@ CHANGES_LABELS = (
 
 @dataclass(frozen=True)
 class Offer:
-    """The pipelines that an edit changes, by name, or else why the edit is not offered."""
+    """An offer holds the pipelines that an edit changes, or the reason why there are none.
+
+    Attributes:
+        pipelines: The edited pipelines, by name.
+        refusal: The sentences that say why the edit failed its trial, or "".
+        mend_first: A finding that must be fixed before the edit makes sense.
+    """
 
     pipelines: Mapping[str, Pipeline] = field(default_factory=dict)
     refusal: str = ""
-    mend_first: Finding | None = None  # the finding that makes the edit pointless as yet
+    mend_first: Finding | None = None
 
 
 class Outcome:
-    """What one pipeline makes of a trial's items, with their labels, in the real dataset."""
+    """An outcome is what one pipeline makes of a trial's items. It is computed on demand.
+
+    The items run in the real dataset, with their labels.
+
+    Attributes:
+        tracer: Runs the pipeline.
+        indices: The items' indices in the dataset.
+        arrangements: For each item, where its image and its labels end up.
+    """
 
     def __init__(self, tracer: Tracer, indices: Sequence[int], runner: Runner | None) -> None:
         self.tracer = tracer
@@ -64,16 +90,17 @@ class Outcome:
 
     @cached_property
     def findings(self) -> Findings:
+        """Return the findings on the trial's items."""
         return self._aggregator.findings(self._runner)
 
     @property
     def result_count(self) -> int:
-        """Return how many of the items get through the pipeline."""
+        """Return the number of items that get through the pipeline."""
         return int(np.count_nonzero(self._aggregator.shapes[:, 0]))
 
     @cached_property
     def labels(self) -> dict[int, dict[str, object]]:
-        """Return the targets that the first few items come with, by index and name."""
+        """Return the targets of the first few items, by index and then by name."""
         labels = {}
         for index in self.indices[:_ITEMS_FOR_LABELS]:
             trace = self.tracer.trace(index, full_trace=False)
@@ -83,36 +110,42 @@ class Outcome:
 
     def _chunks(self) -> list[Chunk]:
         """Group the items as their DataLoader would, so that its collate function runs too."""
-        left = dict.fromkeys(self.indices)
+        unbatched = dict.fromkeys(self.indices)  # a set that keeps its order
         chunks = []
         for batch in self.tracer.items.batches(self.tracer.seed) or ():
-            members = [index for index in batch if index in left]
+            members = [index for index in batch if index in unbatched]
             if members:
                 chunks.append(Chunk(members, is_batch=True))
             for index in members:
-                left.pop(index, None)
-        return [*chunks, Chunk(list(left))]
+                unbatched.pop(index, None)
+        chunks.append(Chunk(list(unbatched)))
+        return chunks
 
 
 class Goal(Protocol):
-    """What an edit is for."""
+    """A goal knows how to edit a pipeline, and how to tell whether the edit worked.
+
+    Both methods are called for the pipeline and for each of its twins. `name` says which pipeline
+    that is, and `before` and `after` are its outcomes without and with the edit.
+    """
 
     def edited(self, name: str, pipeline: Pipeline, before: Outcome) -> Pipeline:
         """Return the pipeline with the edit made, or as it is if it needs none."""
 
     def shortfall(self, name: str, before: Outcome, after: Outcome) -> str:
-        """Return how the edited pipeline misses the goal, to follow its name, or else ""."""
+        """Return how the edit misses the goal, as in "would still have ...", or "" if it works."""
 
 
 class Trial:
-    """Run edits on some items of a dataset.
+    """A trial runs edits on some items of a dataset, and caches each pipeline's outcome.
 
     Args:
         tracer: Gives the items, the seed and the limits.
-        pipelines: All that an edit may change, by name.
-        pairs: The names of those that must treat images alike, as training and validation do.
-        runner: The model that the results are held against, if there is one.
-        indices: The items to run, with those that matter most first.
+        pipelines: All the pipelines that an edit may change, by name.
+        pairs: The names of the pipelines that must treat images alike, as training and validation
+            do.
+        runner: The model to compare the results with, if there is one.
+        indices: The items to run, with the most important first.
     """
 
     def __init__(
@@ -155,26 +188,29 @@ class Trial:
                 subject = "the pipeline" if member == name else f"its twin {member}"
                 return Offer(refusal=f"With the edit, {subject} {problem}")
             changed[member] = edited
-        if mismatch := self._new_mismatch(changed):
+        mismatch = self._new_mismatch(changed)
+        if mismatch:
             return Offer(refusal=f"The edit would bring {mismatch.code}. {mismatch.message}")
         return Offer(changed)
 
     def outcome(self, pipeline: Pipeline) -> Outcome:
+        """Return what a pipeline makes of the items, each of which is traced in full."""
         if pipeline not in self._outcomes:
             tracer = replace(self._tracer, pipeline=pipeline, stride=1)
             self._outcomes[pipeline] = Outcome(tracer, self._indices, self._runner)
         return self._outcomes[pipeline]
 
     def _with_twins(self, name: str) -> list[str]:
-        """Return the name and all that are paired with it, directly or through another."""
+        """Return this name and those of all pipelines paired with it, directly or indirectly."""
         family = [name]
-        for member in family:
+        for member in family:  # the list grows during the loop
             for pair in self._pairs:
                 if member in pair:
                     family += [other for other in pair if other not in family]
         return family
 
     def _new_mismatch(self, changed: Mapping[str, Pipeline]) -> Finding | None:
+        """Return a finding between two twins that agreed before the edit, if there is one."""
         for pair in self._pairs:
             before = {name: self._pipelines[name] for name in pair}
             after = {name: changed.get(name, before[name]) for name in pair}
@@ -187,28 +223,34 @@ class Trial:
 
 
 def _labels_in(item: object) -> dict[str, object]:
-    """Return an item's targets, but for any second colour view of its image."""
+    """Return an item's targets by name, without any second colour view of its image."""
     image, targets = split_item(item)
-    is_colour = len(shape_of(image)) > 2 and min(shape_of(image)) > 1
+    is_color = len(shape_of(image)) > 2 and min(shape_of(image)) > 1
     labels = {}
     for name, target in targets.items():
         is_alike = is_image(target) and shape_of(target) == shape_of(image)
-        if isinstance(target, Mask) or not (is_colour and is_alike):
+        if isinstance(target, Mask) or not (is_color and is_alike):
             labels[name] = target
     return labels
 
 
 def _harm_to_labels(before: Outcome, after: Outcome) -> str:
-    """Find a label that comes out as another kind of thing, in which no check would know it."""
+    """Return a refusal if the edit changes a label's dtype or dimensions, or else "".
+
+    No rule would notice that harm, because the value would no longer be recognised as a label.
+    """
     for index in before.labels.keys() & after.labels.keys():
         for name, old in before.labels[index].items():
-            if _kinds(old) != _kinds(after.labels[index].get(name)):
+            if _array_kinds(old) != _array_kinds(after.labels[index].get(name)):
                 return CHANGES_LABELS
     return ""
 
 
 def _misalignment(before: Outcome, after: Outcome) -> str:
-    """Find boxes, points or maps that the dataset works out apart from the pipeline."""
+    """Return a refusal if the edit moves the image but not what belongs to it, or else "".
+
+    That happens where a dataset computes boxes, points or maps outside the pipeline.
+    """
     names = left_behind(zip(before.arrangements, after.arrangements, strict=True))
     if not names:
         return ""
@@ -220,7 +262,7 @@ def _misalignment(before: Outcome, after: Outcome) -> str:
     )
 
 
-def _kinds(target: object) -> set[tuple[object, int]]:
+def _array_kinds(target: object) -> set[tuple[object, int]]:
     """Return the dtype and the number of dimensions of each array or picture in a target."""
     kinds = set()
     for leaf in tree_leaves(target):
@@ -230,26 +272,27 @@ def _kinds(target: object) -> set[tuple[object, int]]:
 
 
 def _new_finding(before: Outcome, after: Outcome) -> str:
-    """Find a code that was not there before, or an error that has spread to more images."""
-    known = {finding.code for finding in before.findings}
-    more_errors = _images_with_errors(after) - _images_with_errors(before)
+    """Return a refusal if the edit brings a new code or spreads an error, or else ""."""
+    old_codes = {finding.code for finding in before.findings}
     for finding in after.findings:
-        is_new = finding.code not in known or finding.code in more_errors
+        has_spread = _error_count(after, finding.code) > _error_count(before, finding.code)
+        is_new = finding.code not in old_codes or has_spread
         if is_new and not _was_hidden(finding, before, after):
             return f"would get {finding.code}. {finding.message}"
     return ""
 
 
 def _was_hidden(finding: Finding, before: Outcome, after: Outcome) -> bool:
-    """Return whether an error had stopped the run before this could be looked for."""
+    """Return whether a finding is new only because an error had stopped the check before it."""
     if finding.code == ModelRejects.code:
-        return any(each.code in _STOP_THE_MODEL for each in before.findings)
+        return any(earlier.code in _CODES_THAT_SKIP_THE_MODEL for earlier in before.findings)
     return finding.severity == Level.NOTE and after.result_count > before.result_count
 
 
-def _images_with_errors(outcome: Outcome) -> Counter[str]:
-    counts = Counter[str]()
+def _error_count(outcome: Outcome, code: str) -> int:
+    """Return the number of items in the errors of this code, added up."""
+    count = 0
     for finding in outcome.findings:
-        if finding.severity == Level.ERROR:
-            counts[finding.code] += len(finding.indices)
-    return counts
+        if finding.code == code and finding.severity == Level.ERROR:
+            count += len(finding.indices)
+    return count

@@ -8,11 +8,13 @@ from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import Violation
 from vistx.wording import format_shape
 
-# A little more than what a square makes of a camera's 3:2.
+# Making a square of a camera's 3:2 photo distorts it 1.5 times, and is just allowed.
 _MAX_DISTORTION = 1.55
 
 
 class AspectDistorted(StepRule):
+    """This rule compares each step's vertical zoom with its horizontal zoom."""
+
     code = "aspect-distorted"
     level = Level.NOTE
     docs = Docs(
@@ -50,6 +52,7 @@ class AspectDistorted(StepRule):
             edit = edits.change(run.name, keep_aspect=True)
         else:
             edit = edits.change(run.name, "vistx.Letterbox", fill="border")
-        return advice.fitted(
-            Violation(AspectDistorted, run.position, message, fix, edit=edit, weight=distortion)
+        violation = Violation(
+            AspectDistorted, run.position, message, fix, edit=edit, weight=distortion
         )
+        return advice.adapt(violation)

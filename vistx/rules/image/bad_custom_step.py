@@ -15,6 +15,8 @@ from vistx.steps.adapters import adapter_of
 
 
 class BadCustomStep(Rule):
+    """This rule inspects each unknown step that returned no image, for the usual slips."""
+
     code = "bad-custom-step"
     level = Level.ERROR
     scope = Scope.STEP
@@ -46,17 +48,18 @@ class BadCustomStep(Rule):
 
     def check_image(self, image: TracedImage) -> Iterator[Violation]:
         for run in image.runs:
-            defect = _defect(run)
+            defect = _find_defect(run)
             if defect:
-                yield Violation(BadCustomStep, run.position, *defect)
+                message, fix = defect
+                yield Violation(BadCustomStep, run.position, message, fix)
                 return
 
     def explains(self, violation: Violation, other: Violation) -> bool:
         return is_failed_step(other)
 
 
-def _defect(run: StepRun) -> tuple[str, str] | None:
-    """Return what is wrong with the step itself, and the fix."""
+def _find_defect(run: StepRun) -> tuple[str, str] | None:
+    """Return (message, fix) if the step itself is wrongly written, or else None."""
     name = run.name
     if run.after or run.stage.effect or name == YOUR_CODE:
         return None

@@ -12,9 +12,13 @@ from vistx.wording import capitalize_first
 
 # A random crop now and then lands on a plain sky, so a few blank results are no mistake.
 _MAX_BLANK_SHARE = 0.1
+# Pixels this far apart are compared first, which settles nearly every image at little cost.
+_COARSE_STRIDE = 16
 
 
 class BlankResult(Rule):
+    """This rule blames a flat result on the last step whose input was not flat."""
+
     code = "blank-result"
     level = Level.WARNING
     scope = Scope.SET
@@ -47,15 +51,19 @@ class BlankResult(Rule):
                 return
 
     def confirm(self, seen: Sequence[Occurrences], checked: CheckedSet) -> Sequence[Occurrences]:
-        blank: dict[str, int] = {}
-        for each in seen:
-            for path, count in each.outputs.items():
-                blank[path] = blank.get(path, 0) + count
-        return seen if max(blank.values(), default=0) > _MAX_BLANK_SHARE * checked.count else ()
+        """Keep the violations only if some output is blank in many items."""
+        blanks_by_path: dict[str, int] = {}
+        for found in seen:
+            for path, count in found.outputs.items():
+                blanks_by_path[path] = blanks_by_path.get(path, 0) + count
+        most_blanks = max(blanks_by_path.values(), default=0)
+        if most_blanks > _MAX_BLANK_SHARE * checked.count:
+            return seen
+        return ()
 
 
 def _is_flat(sample: Sample) -> bool:
     values = sample.values()
     corner = values[:, :1, :1]
-    # A coarse grid settles nearly every image at a fraction of the cost.
-    return bool((values[:, ::16, ::16] == corner).all() and (values == corner).all())
+    coarse = values[:, ::_COARSE_STRIDE, ::_COARSE_STRIDE]
+    return bool((coarse == corner).all() and (values == corner).all())

@@ -1,4 +1,4 @@
-"""channel-mismatch: an image has another number of channels than what takes it expects."""
+"""channel-mismatch: an image has the wrong number of channels for a step, a batch or the model."""
 
 from collections.abc import Iterator
 from enum import Enum, auto
@@ -18,12 +18,16 @@ from vistx.steps.effects import NormalizeEffect
 from vistx.wording import counted
 
 
-class _Case(Enum):
-    OTHER_IMAGES = auto()
-    MODEL = auto()
+class _ChannelMismatchCase(Enum):
+    """These are the mismatches that show in the whole set. One with Normalize has no case."""
+
+    OTHER_IMAGES = auto()  # most items have another number of channels
+    MODEL = auto()  # the model takes another number
 
 
 class ChannelMismatch(Rule):
+    """This rule compares channel counts with Normalize's mean, the other items and the model."""
+
     code = "channel-mismatch"
     level = Level.ERROR
     scope = Scope.STEP
@@ -58,23 +62,24 @@ class ChannelMismatch(Rule):
 
     def check_image(self, image: TracedImage) -> Iterator[Violation]:
         for run in image.runs:
-            violation = _against_normalize(run)
+            violation = _check_normalize(run)
             if violation:
                 yield violation
                 return
 
     def check_set(self, checked: CheckedSet) -> Iterator[Occurrences]:
         for results in checked.results:
-            yield from _against_other_items(results)
+            yield from _compare_with_other_items(results)
         fit = checked.shared(model_fit)
         if fit:
-            yield from _against_model(fit)
+            yield from _compare_with_model(fit)
 
     def explains(self, violation: Violation, other: Violation) -> bool:
         return is_failed_step(other)
 
 
-def _against_normalize(run: StepRun) -> Violation | None:
+def _check_normalize(run: StepRun) -> Violation | None:
+    """Report a Normalize whose mean has neither one value nor one for each channel."""
     before = run.before
     if not before or not isinstance(run.stage.effect, NormalizeEffect):
         return None
@@ -82,8 +87,10 @@ def _against_normalize(run: StepRun) -> Violation | None:
         return None  # the layout or the type is wrong, whatever the channels are
     mean, _ = run.stage.effect.mean_and_std(run.stage.step)
     wanted = np.size(mean)  # type: ignore[arg-type]
-    if wanted in (1, before.channels) or (run.after and run.after.channels != wanted):
+    if wanted in (1, before.channels):
         return None
+    if run.after and run.after.channels != wanted:
+        return None  # the step neither failed nor broadcast the image to its own channels
     outcome = "It fails" if run.stage.failure else f"It silently makes {wanted} channels of one"
     message = (
         f"Normalize has {wanted} values for an image with {counted(before.channels, 'channel')}. "
@@ -94,28 +101,32 @@ def _against_normalize(run: StepRun) -> Violation | None:
     return Violation(ChannelMismatch, run.position, message, fix, edit=edit)
 
 
-def _against_other_items(results: Results) -> Iterator[Occurrences]:
+def _compare_with_other_items(results: Results) -> Iterator[Occurrences]:
     usual = int(np.bincount(results.channels).argmax())
-    odd = results.where(results.channels != usual)
-    if odd:
+    mismatched = results.where(results.channels != usual)
+    if mismatched:
         message = (
-            f"Most results have {counted(usual, 'channel')}, but some have {odd.channels[0]}, so a "
-            "batch cannot be stacked."
+            f"Most results have {counted(usual, 'channel')}, but some have "
+            f"{mismatched.channels[0]}, so a batch cannot be stacked."
         )
         fix = "Convert every image to one mode as it is loaded, as vistx.read_image does."
-        yield odd.having(Violation(ChannelMismatch, None, message, fix, case=_Case.OTHER_IMAGES))
+        case = _ChannelMismatchCase.OTHER_IMAGES
+        yield mismatched.having(Violation(ChannelMismatch, None, message, fix, case=case))
 
 
-def _against_model(fit: ModelFit) -> Iterator[Occurrences]:
-    odd = fit.wrong_channels
-    if not odd:
+def _compare_with_model(fit: ModelFit) -> Iterator[Occurrences]:
+    mismatched = fit.wrong_channels
+    if not mismatched:
         return
     taken = fit.probe.channels
     message = (
-        f"{fit.probe.name} takes {counted(taken, 'channel')}, but the result has {odd.channels[0]}."
+        f"{fit.probe.name} takes {counted(taken, 'channel')}, but the result has "
+        f"{mismatched.channels[0]}."
     )
     fix = "Change the channels of the images, or of the model's first layer."
     edit = None
-    if {taken, *fit.results.channels.tolist()} <= {1, 3}:
+    channel_counts = {taken, *fit.results.channels.tolist()}
+    if channel_counts <= {1, 3}:  # Grayscale takes and returns only grey and RGB
         edit = edits.insert("v2.Grayscale", num_output_channels=taken)
-    yield odd.having(Violation(ChannelMismatch, None, message, fix, edit=edit, case=_Case.MODEL))
+    case = _ChannelMismatchCase.MODEL
+    yield mismatched.having(Violation(ChannelMismatch, None, message, fix, edit=edit, case=case))

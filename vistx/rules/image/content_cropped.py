@@ -11,11 +11,14 @@ from vistx.rules.traced import ImageRun, TracedImage, calls_in
 from vistx.rules.violation import Violation
 from vistx.wording import format_shape
 
-# The usual Resize(256) and CenterCrop(224) keep 51% of a photo of 3:2.
+# A crop must keep this share of the image. The usual Resize(256) and CenterCrop(224) keep 51% of a
+# 3:2 photo.
 _MIN_KEPT = 0.5
 
 
 class ContentCropped(StepRule):
+    """This rule counts the real pixels before and after each crop that is not random."""
+
     code = "content-cropped"
     level = Level.NOTE
     docs = Docs(
@@ -59,21 +62,27 @@ class ContentCropped(StepRule):
 
 
 def _is_cropped(run: ImageRun, zoom: tuple[float, float]) -> bool:
+    """Return whether a side of the result is shorter than the step's zoom alone would make it."""
     sides = zip(run.before.size, zoom, run.after.size, strict=True)
     return any(new < old * factor - 1 for old, factor, new in sides)  # a resize may round down
 
 
 def _kept_by_others(run: ImageRun, image: TracedImage) -> float:
-    """Return the shares of this step's input that the item's other images keep, added up."""
-    shares = {}
+    """Return the total share of this step's input that the item's other images keep.
+
+    A file that holds an input and a target side by side is cropped twice, and nothing is lost.
+    """
+    given = run.before.image
+    shares = {}  # by the id of each image that a step made of `given`
     for trace in image.notes.outputs.values():
-        if trace.output is run.before.image:
+        if trace.output is given:
             return 1
         for _, before, stage in calls_in(trace):
-            if before.sample and stage.sample and before.sample.image is run.before.image:
-                uncropped = math.prod([*run.before.size, *(stage.zoom or (1, 1))])
-                shares[id(stage.sample.image)] = math.prod(stage.sample.size) / uncropped
-    # A step that passes the image on as it is may stand before this one.
-    shares.pop(id(run.before.image), None)
+            if before.sample and stage.sample and before.sample.image is given:
+                zoom = stage.zoom or (1, 1)
+                uncropped_area = math.prod([*run.before.size, *zoom])
+                shares[id(stage.sample.image)] = math.prod(stage.sample.size) / uncropped_area
+    # Count neither this crop, nor an earlier step that passed the image on unchanged.
+    shares.pop(id(given), None)
     shares.pop(id(run.after.image), None)
     return sum(shares.values())

@@ -1,4 +1,4 @@
-"""no-effect: a step passes over its input."""
+"""no-effect: a step ignores its input, because it does not know the input's type."""
 
 import numpy as np
 import PIL.Image
@@ -13,6 +13,8 @@ from vistx.steps.effects import IdentityEffect
 
 
 class NoEffect(StepRule):
+    """This rule looks for steps that are given a type which they are known to ignore."""
+
     code = "no-effect"
     level = Level.WARNING
     stops_at_first = True
@@ -35,10 +37,11 @@ class NoEffect(StepRule):
 
     def check_step(self, run: ImageRun, image: TracedImage) -> Violation | None:
         given = run.before.image
-        if isinstance(given, np.ndarray) and _passes_over_array(run):
+        if isinstance(given, np.ndarray) and _ignores_array(run):
             kind = "a NumPy array"
             # A later ToTensor takes a PIL image, but no tensor.
-            needs_pil = given.dtype == np.uint8 and any(x.name == "ToTensor" for x in image.runs)
+            has_to_tensor = any(other.name == "ToTensor" for other in image.runs)
+            needs_pil = given.dtype == np.uint8 and has_to_tensor
             converter = "ToPILImage" if needs_pil else "ToImage"
         elif isinstance(given, PIL.Image.Image) and run.stage.effect and "Dtype" in run.name:
             kind = "a PIL image"
@@ -50,7 +53,8 @@ class NoEffect(StepRule):
         return Violation(NoEffect, run.position, message, fix, edit=edits.insert(f"v2.{converter}"))
 
 
-def _passes_over_array(run: ImageRun) -> bool:
+def _ignores_array(run: ImageRun) -> bool:
+    """Return whether the step is of a kind that ignores arrays, and has left this one as it was."""
     step = run.stage.step
     effect = run.stage.effect
     if isinstance(effect, IdentityEffect) or not adapter_of(type(step)).ignores_arrays(step):

@@ -1,4 +1,4 @@
-"""not-checked: vistx could not look at something, so its silence there means nothing."""
+"""not-checked: vistx could not look at something, so a lack of findings there proves nothing."""
 
 from collections.abc import Iterator
 from enum import Enum, auto
@@ -15,17 +15,21 @@ from vistx.rules.traced import TracedImage
 from vistx.rules.violation import Occurrences, Violation
 
 
-class _Case(Enum):
-    STEPS_UNSEEN = auto()
-    NO_IMAGE = auto()
-    NEEDS_WORKERS = auto()
-    FETCHED_IN_BATCHES = auto()
-    ONLY_TEXT = auto()
-    MODEL_NOT_RUN = auto()
-    CLASSES_UNKNOWN = auto()
+class _NotCheckedCase(Enum):
+    """These are the gaps that a check can have."""
+
+    STEPS_UNSEEN = auto()  # the steps inside the dataset could not be traced
+    NO_IMAGE = auto()  # the result holds nothing that looks like an image
+    NEEDS_WORKERS = auto()  # the items can be made only in the DataLoader's workers
+    FETCHED_IN_BATCHES = auto()  # the DataLoader calls `__getitems__`, which vistx does not
+    ONLY_TEXT = auto()  # a step is known only as source text, and cannot be run
+    MODEL_NOT_RUN = auto()  # no batch could be run through the model
+    CLASSES_UNKNOWN = auto()  # the model's number of classes is unknown
 
 
 class NotChecked(Rule):
+    """This rule reports the parts of the dataset, the loader or the model that were not run."""
+
     code = "not-checked"
     level = Level.WARNING
     scope = Scope.ITEM
@@ -59,31 +63,39 @@ class NotChecked(Rule):
         if unseen:
             message = f"vistx could not follow the dataset's steps ({unseen})."
             fix = "Only its results were checked."
-            yield Violation(NotChecked, None, message, fix, case=_Case.STEPS_UNSEEN)
+            yield Violation(NotChecked, None, message, fix, case=_NotCheckedCase.STEPS_UNSEEN)
         elif not (last.failure or last.sample or callable(last.output)):
             message = f"No image was found in the result, which is a {type(last.output).__name__}."
             fix = "vistx looks for a PIL image, or an array or tensor with a height and a width."
-            yield Violation(NotChecked, None, message, fix, case=_Case.NO_IMAGE)
+            yield Violation(NotChecked, None, message, fix, case=_NotCheckedCase.NO_IMAGE)
 
     def check_set(self, checked: CheckedSet) -> Iterator[Occurrences]:
         yield from _model_gaps(checked)
         yield from _loader_gaps(checked)
-        for step in checked.tracer.pipeline.not_run[:1]:
-            message = (
-                f"{step.code} is not run: {step.note or 'it is only text'}. Nothing from there on "
-                "is checked."
-            )
-            fix = "Give vistx the object itself, or the Dataset that holds it, with --dataset."
-            case = _Case.ONLY_TEXT
-            violation = Violation(NotChecked, None, message, fix, case=case, step=step.title)
-            yield Occurrences(violation, is_message_whole=True)
+        yield from _pipeline_gaps(checked)
 
     def explains_in_set(self, violation: Violation, other: Violation) -> bool:
-        return violation.case is _Case.NEEDS_WORKERS and other.case is FailureCase.MISSING_OBJECT
+        """Drop the failures that happen only because the loader's workers were not used."""
+        needs_workers = violation.case is _NotCheckedCase.NEEDS_WORKERS
+        return needs_workers and other.case is FailureCase.MISSING_OBJECT
+
+
+def _pipeline_gaps(checked: CheckedSet) -> Iterator[Occurrences]:
+    """Report the first step that cannot be run."""
+    not_run = checked.tracer.pipeline.not_run
+    if not not_run:
+        return
+    step = not_run[0]
+    reason = step.note or "it is only text"
+    message = f"{step.code} is not run: {reason}. Nothing from there on is checked."
+    fix = "Give vistx the object itself, or the Dataset that holds it, with --dataset."
+    case = _NotCheckedCase.ONLY_TEXT
+    violation = Violation(NotChecked, None, message, fix, case=case, step=step.title)
+    yield Occurrences(violation, is_message_whole=True)
 
 
 def _loader_gaps(checked: CheckedSet) -> Iterator[Occurrences]:
-    """vistx calls `__getitem__`, and does so outside the loader's own workers."""
+    """Report what vistx misses by calling `__getitem__` itself, outside the loader's workers."""
     loader = checked.loader
     if loader is None:
         return
@@ -97,16 +109,19 @@ def _loader_gaps(checked: CheckedSet) -> Iterator[Occurrences]:
                     rule=NotChecked,
                     message=f"{lead} {failed.violation.message}",
                     fix=fix,
-                    case=_Case.NEEDS_WORKERS,
+                    case=_NotCheckedCase.NEEDS_WORKERS,
                 )
     if fetches_in_batches(loader):
         message = "The DataLoader takes its items from __getitems__, which was not run."
         fix = "Only __getitem__ was checked."
-        violation = Violation(NotChecked, None, message, fix, case=_Case.FETCHED_IN_BATCHES)
+        violation = Violation(
+            NotChecked, None, message, fix, case=_NotCheckedCase.FETCHED_IN_BATCHES
+        )
         yield Occurrences(violation, is_message_whole=True)
 
 
 def _model_gaps(checked: CheckedSet) -> Iterator[Occurrences]:
+    """Report that no batch was run through the model, or that its classes are unknown."""
     fit = checked.shared(model_fit)
     if not fit or fit.runner.is_example:
         return
@@ -115,7 +130,7 @@ def _model_gaps(checked: CheckedSet) -> Iterator[Occurrences]:
     if isinstance(run, SkippedRun):
         message = f"No batch was run through {name}: {run.reason}."
         yield fit.results.having(
-            Violation(NotChecked, None, message, run.fix, case=_Case.MODEL_NOT_RUN)
+            Violation(NotChecked, None, message, run.fix, case=_NotCheckedCase.MODEL_NOT_RUN)
         )
 
     highest = highest_unchecked_box_id(checked)
@@ -126,5 +141,5 @@ def _model_gaps(checked: CheckedSet) -> Iterator[Occurrences]:
         )
         fix = "Check that the model has an output for each of them."
         yield fit.results.having(
-            Violation(NotChecked, None, message, fix, case=_Case.CLASSES_UNKNOWN)
+            Violation(NotChecked, None, message, fix, case=_NotCheckedCase.CLASSES_UNKNOWN)
         )

@@ -1,4 +1,4 @@
-"""step-failed: an item does not get through."""
+"""step-failed: an item cannot be loaded, or a step raises on it."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,25 +19,29 @@ from vistx.rules.violation import LOADING, Occurrences, Violation
 from vistx.steps.effects import EraseEffect, NormalizeEffect
 from vistx.wording import format_shape
 
-# These come from a slip in the dataset's code, and say nothing of the file that it had opened.
+# These errors come from a bug in the dataset's code, so the file that it had opened is not blamed.
 _ERRORS_OF_CODE = ("KeyError", "IndexError", "NameError", "TypeError", "AttributeError")
 
 
 class FailureCase(Enum):
-    BOXES = auto()  # a step refuses the boxes, so a rule of boxes may name the cause
-    CAUGHT = auto()
-    MISSING_OBJECT = auto()  # an attribute is missing or None, as one that a worker sets up is
-    PIL_IN_BATCH = auto()
+    """These are the kinds of failure that get a finding of their own, or that other rules use."""
+
+    BOXES = auto()  # a step refuses the boxes, so a box rule may name the cause
+    CAUGHT = auto()  # the dataset catches the error, and returns another item
+    MISSING_OBJECT = auto()  # an attribute is missing or None, perhaps as a worker should set it
+    PIL_IN_BATCH = auto()  # the default collate function is given PIL images
 
 
 @dataclass(frozen=True)
 class _ErrorCase:
-    """Keeps the errors of one place apart, so that each gets a finding."""
+    """This case separates different errors at one place, so that each gets a finding."""
 
     kind: str
 
 
 class StepFailed(Rule):
+    """This rule reports the failures that tracing recorded, with a fix for the common ones."""
+
     code = "step-failed"
     level = Level.ERROR
     scope = Scope.STEP
@@ -77,27 +81,31 @@ class StepFailed(Rule):
                 return
 
     def check_set(self, checked: CheckedSet) -> Iterator[Occurrences]:
-        alike: dict[str, list[Skipped]] = {}
+        files_by_error: dict[str, list[Skipped]] = {}
         for file in checked.unopened:
-            alike.setdefault(file.pattern, []).append(file)
-        for pattern, files in alike.items():
+            files_by_error.setdefault(file.pattern, []).append(file)
+        for pattern, files in files_by_error.items():
             violation = _unreadable(files[0].reason, _ErrorCase(pattern))
             yield Occurrences(violation, files=[file.name for file in files])
         if checked.stacks_by_default and checked.results:
-            yield from _unstackable(checked.results)
+            yield from _check_for_pil_results(checked.results)
 
 
-def _unstackable(images: Sequence[Results]) -> Iterator[Occurrences]:
-    """Find the outputs that are PIL images, which shows in any one item."""
+def _check_for_pil_results(images: Sequence[Results]) -> Iterator[Occurrences]:
+    """Report the outputs that are PIL images. The first item is taken to stand for all."""
     traces = images[0].first_trace.outputs
     for results in images:
-        last = traces[results.path].stages[-1] if results.path in traces else None
-        if last and last.sample and isinstance(last.sample.image, PIL.Image.Image):
-            message = "The result is a PIL image, which your DataLoader cannot stack."
-            edit = edits.insert("v2.ToTensor") if results is images[0] else None
-            case = FailureCase.PIL_IN_BATCH
-            fix = "End with ToTensor."
-            yield results.having(Violation(StepFailed, None, message, fix, edit=edit, case=case))
+        if results.path not in traces:
+            continue
+        result = traces[results.path].stages[-1].sample
+        if not result or not isinstance(result.image, PIL.Image.Image):
+            continue
+        message = "The result is a PIL image, which your DataLoader cannot stack."
+        fix = "End with ToTensor."
+        is_main = results is images[0]
+        edit = edits.insert("v2.ToTensor") if is_main else None
+        case = FailureCase.PIL_IN_BATCH
+        yield results.having(Violation(StepFailed, None, message, fix, edit=edit, case=case))
 
 
 def is_failed_step(violation: Violation) -> bool:
@@ -120,6 +128,7 @@ def _unreadable(reason: str, case: Hashable) -> Violation:
 
 
 def _failed_loading(image: TracedImage, failure: Failure) -> Violation:
+    """Blame a failure before the first step on the file, or else on the dataset's code."""
     is_unreadable = failure.kind is FailureKind.UNREADABLE_FILE
     if image.item.path and (is_unreadable or failure.type_name not in _ERRORS_OF_CODE):
         return _unreadable(failure.reason, _ErrorCase(failure.pattern))
@@ -137,11 +146,12 @@ def _failed_step(run: StepRun, failure: Failure) -> Violation:
         return Violation(StepFailed, run.position, message, fix, case=case)
     given = f" on an image of {format_shape(run.before.size)}" if run.before else ""
     message = f"{run.subject} fails{given}: {error}."
-    fix, edit = _remedy(run, failure)
+    fix, edit = _suggest_fix(run, failure)
     return Violation(StepFailed, run.position, message, fix, edit=edit, case=_case_of(failure))
 
 
-def _remedy(run: StepRun, failure: Failure) -> tuple[str, Edit | None]:
+def _suggest_fix(run: StepRun, failure: Failure) -> tuple[str, Edit | None]:
+    """Return advice for a failed step, and an edit if the cause is one that vistx knows."""
     step = run.stage.step
     effect = run.stage.effect
     before = run.before

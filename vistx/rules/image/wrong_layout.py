@@ -14,11 +14,14 @@ from vistx.rules.violation import Violation
 from vistx.steps.effects import NormalizeEffect, SpatialEffect
 from vistx.wording import format_shape
 
-_TAKING_CHANNELS_LAST = ("ToTensor", "ToImage")
-_MAX_CHANNELS = 4  # of RGBA
+_STEPS_FOR_HWC_ARRAYS = ("ToTensor", "ToImage")
+# RGBA has this many channels, so a longer axis is a side of the image.
+_MAX_CHANNELS = 4
 
 
 class WrongLayout(Rule):
+    """This rule compares the axes of each step's input with those that the step expects."""
+
     code = "wrong-layout"
     level = Level.WARNING
     scope = Scope.STEP
@@ -46,13 +49,15 @@ class WrongLayout(Rule):
 
     def check_image(self, image: TracedImage) -> Iterator[Violation]:
         for run in image.runs:
-            violation = _wrong_layout(run, run.before) if run.before else None
+            if not run.before:
+                continue
+            violation = _check_layout(run, run.before)
             if violation:
                 yield violation
                 return
 
 
-def _wrong_layout(run: StepRun, given: Sample) -> Violation | None:
+def _check_layout(run: StepRun, given: Sample) -> Violation | None:
     is_tensor = isinstance(given.image, torch.Tensor)
     is_array = isinstance(given.image, np.ndarray)
     if is_tensor and given.axes.endswith("C") and _wants_channels_first(run):
@@ -60,7 +65,7 @@ def _wrong_layout(run: StepRun, given: Sample) -> Violation | None:
         wanted = "(C, H, W)"
         fix = f"Put vistx.transforms.{converter}() before it."
         edit = edits.insert(f"vistx.{converter}")
-    elif is_array and given.axes == "CHW" and run.name in _TAKING_CHANNELS_LAST:
+    elif is_array and given.axes == "CHW" and run.name in _STEPS_FOR_HWC_ARRAYS:
         wanted = "an array to be (H, W, C)"
         fix = "Use torch.from_numpy instead."
         edit = None
@@ -74,6 +79,7 @@ def _wrong_layout(run: StepRun, given: Sample) -> Violation | None:
 
 
 def _wants_channels_first(run: StepRun) -> bool:
+    """Return whether the step treats the last two axes as the height and the width."""
     effect = run.stage.effect
     if isinstance(effect, NormalizeEffect):
         return hasattr(run.stage.step, "mean")

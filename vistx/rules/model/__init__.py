@@ -1,1 +1,1 @@
-"""The rules that hold the results against a model."""
+"""The rules that compare a pipeline's results with the user's model."""

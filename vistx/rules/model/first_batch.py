@@ -15,28 +15,29 @@ from vistx.rules.checked_set import CheckedSet
 from vistx.rules.model.fit import ModelFit, model_fit
 from vistx.wording import counted, summarize_error
 
-# A larger batch is cut down to its first images.
+# The model runs on the CPU, so a batch with more pixels is cut down to its first images.
 _MAX_PIXELS = 4_000_000
+# An image with other axes, such as a clip, is not run through the model.
 _AXES_OF_STILLS = ("HW", "CHW", "HWC")
 _RUN_IT_YOURSELF = "Run one batch through it yourself."
 
 
 class SkippedRun(NamedTuple):
-    """Why no batch could be run, and what to do."""
+    """This says why no batch could be run through the model, and what the user can do."""
 
     reason: str
     fix: str
 
 
 class FailedRun(NamedTuple):
-    """A batch that the model has raised on.
+    """This describes a batch on which the model raised an error.
 
     Attributes:
         error: The error's type and first line.
-        shape: Of the batch.
-        dtype: Of the batch.
-        axes: Of each image in it, such as "HWC".
-        model_dtype: That of the model's weights.
+        shape: The batch's shape.
+        dtype: The batch's dtype.
+        axes: The axes of each image in the batch, such as "HWC".
+        model_dtype: The dtype of the model's weights.
     """
 
     error: str
@@ -47,7 +48,11 @@ class FailedRun(NamedTuple):
 
 
 def run_first_batch(checked: CheckedSet) -> SkippedRun | FailedRun | None:
-    """Return None if the model takes the batch, or if a wrong shape has a finding already."""
+    """Run a batch through the model, and return what went wrong.
+
+    The result is None if the model takes the batch, if there is no model or no tensor to give it,
+    or if another rule reports a wrong shape. Rules call this as `checked.shared(run_first_batch)`.
+    """
     fit = checked.shared(model_fit)
     if not fit or fit.runner.is_example or fit.wrong_channels or fit.wrong_sizes:
         return None
@@ -83,10 +88,12 @@ def _batch_of(fit: ModelFit, sample: Sample) -> torch.Tensor | None:
         batch = images.clone().as_subclass(torch.Tensor)
     else:
         return None
-    return batch[None] if batch.ndim == len(sample.shape) else batch
+    is_single_image = batch.ndim == len(sample.shape)
+    return batch[None] if is_single_image else batch
 
 
 def _run(model: nn.Module, batch: torch.Tensor, axes: str) -> SkippedRun | FailedRun | None:
+    """Call the model on the batch, unless its `forward` needs further arguments."""
     try:
         with suppress(ValueError):  # TorchScript has no signature
             inspect.signature(model.forward).bind(batch)
@@ -98,7 +105,7 @@ def _run(model: nn.Module, batch: torch.Tensor, axes: str) -> SkippedRun | Faile
     except Exception as error:  # a model may raise anything
         if is_out_of_memory(error) or isinstance(error, TimeoutError):
             raise
-        dtypes = (each.dtype for each in model.parameters() if each.is_floating_point())
+        dtypes = (weight.dtype for weight in model.parameters() if weight.is_floating_point())
         model_dtype = next(dtypes, torch.float32)
         return FailedRun(summarize_error(error), tuple(batch.shape), batch.dtype, axes, model_dtype)
     return None

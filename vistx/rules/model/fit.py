@@ -1,4 +1,8 @@
-"""Which image of the items the model takes, and which of its shapes the model refuses."""
+"""Find which image of the items the model is given, and which of its shapes the model refuses.
+
+vistx does not see the training loop, so it guesses the model's input from the channels. The rules
+about the model share the answer, as `checked.shared(model_fit)`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,20 +22,22 @@ from vistx.rules.rule import Rule
 from vistx.rules.violation import Occurrences, Violation
 from vistx.wording import format_shape
 
-# Up to so many different sizes are each tried on a model that has a largest size.
+# With fewer distinct sizes than this, each is tried on a model that has a largest size. With more,
+# similar sizes are tried together, to save time.
 _FEW_SIZES = 64
-# In pixels. A side that is further past the largest is tried as if it were this far.
+# A side that is more pixels than this past the model's largest is tried as if it were this far
+# past.
 _FAR_BEYOND = 64
 
 
 @dataclass(frozen=True)
 class ModelFit:
-    """A model, and the output of the items that it is taken to be given.
+    """This pairs a model with the output of the items that it is assumed to be given.
 
     Attributes:
         runner: The model.
-        results: The main image, unless only another has the model's channels.
-        is_for_main_image: Whether that is the main image.
+        results: The shapes of the main image, or of another if only that has the model's channels.
+        is_for_main_image: Whether `results` are those of the main image.
         takes_several: Whether only several images together have the model's channels.
     """
 
@@ -42,42 +48,55 @@ class ModelFit:
 
     @property
     def probe(self) -> ShapeProbe:
+        """Return the probe that tells which input shapes the model takes."""
         return self.runner.probe
 
     @cached_property
     def wrong_channels(self) -> Results:
-        """The results with a number of channels that the model does not take."""
+        """Return the results with a number of channels that the model does not take."""
         if self.takes_several or not self.probe.has_run:
-            return self._none
+            return self._no_results
         return self.results.where(~has_channels_for(self.probe, self.results))
 
     @cached_property
     def wrong_sizes(self) -> Results:
-        """The results with a size that the model does not take."""
-        needs = self.probe.needs if self.probe.has_run else None
+        """Return the results with a size that the model does not take."""
+        if not self.probe.has_run:
+            return self._no_results
+        needs = self.probe.needs
         if not needs:
-            return self._none
+            return self._no_results
+        # `needs` is inferred from a few runs, so each size that it rejects is tried on the model.
         suspects = self.results.where(~needs.takes(self.results.sizes))
         sizes = suspects.sizes
         if not needs.is_bounded or len(np.unique(self.results.sizes, axis=0)) >= _FEW_SIZES:
-            sizes = _smallest_alike(sizes, needs)
+            sizes = _representative_sizes(sizes, needs)
         takes = cache(partial(takes_size, self.probe))
-        return suspects.where(np.array([not takes(tuple(size)) for size in sizes.tolist()], bool))
+        is_refused = [not takes(tuple(size)) for size in sizes.tolist()]
+        return suspects.where(np.array(is_refused, bool))
 
     @property
-    def _none(self) -> Results:
+    def _no_results(self) -> Results:
         return self.results.where(np.zeros(0, int))
 
-    def refusal(
+    def size_violation(
         self, rule: type[Rule], refused: Results, step: FittingStep, **argument: object
     ) -> Occurrences:
-        """Return that the model refuses these sizes, and advise a last step with one argument."""
+        """Report that the model refuses some sizes, and advise a last step for the pipeline.
+
+        Args:
+            rule: The rule that reports the violation.
+            refused: The results whose sizes the model refuses.
+            step: The step to advise. A model that has a largest size gets Letterbox instead.
+            **argument: The step's one argument, such as `multiple=32`.
+        """
         needs = self.probe.needs
         assert needs
         message = (
             f"{self.probe.name} takes {needs}, but the result is {format_shape(refused.sizes[0])}."
         )
-        if bool(needs.height.most) != bool(needs.width.most):
+        is_bounded_on_one_side = bool(needs.height.most) != bool(needs.width.most)
+        if is_bounded_on_one_side:
             fix = "Resize each image to fit that, and keep its aspect ratio."
             return refused.having(Violation(rule, None, message, fix))
         if needs.is_bounded:
@@ -86,11 +105,12 @@ class ModelFit:
         advice = Advice(refused.first_trace)
         fix = f"End the pipeline with {advice.call(step, *argument.values())}."
         edit = edits.insert(f"vistx.{step.value}", **argument, fill="border")
-        return refused.having(advice.fitted(Violation(rule, None, message, fix, edit=edit)))
+        violation = Violation(rule, None, message, fix, edit=edit)
+        return refused.having(advice.adapt(violation))
 
 
 def model_fit(checked: CheckedSet) -> ModelFit | None:
-    """Return None if there is no model, or no still image to hold against it."""
+    """Choose the model's input among the outputs. Return None without a model or a still image."""
     runner = checked.runner
     if not runner or not checked.results or checked.tracer.pipeline.input == "clip":
         return None
@@ -101,18 +121,19 @@ def model_fit(checked: CheckedSet) -> ModelFit | None:
     for other in others:
         if not other.holds_measurements and has_channels_for(probe, other).all():
             return ModelFit(runner, other, is_for_main_image=False)
-    return ModelFit(runner, main, takes_several=_add_up_to(probe.channels, checked.results))
+    takes_several = _channels_add_up_to(probe.channels, checked.results)
+    return ModelFit(runner, main, takes_several=takes_several)
 
 
-def _add_up_to(channels: int, images: Sequence[Results]) -> bool:
-    """Return whether two or more images have so many channels together, as two frames have six."""
-    alone = set[int]()
-    together = set[int]()
+def _channels_add_up_to(channels: int, images: Sequence[Results]) -> bool:
+    """Return whether two or more images have this many channels in all, as two frames have 6."""
+    single_counts = set[int]()
+    sums = set[int]()  # of every choice of two or more of the images so far
     for results in images:
-        own = int(results.channels[0])
-        together |= {total + own for total in alone | together}
-        alone.add(own)
-    return channels in together
+        count = int(results.channels[0])
+        sums |= {total + count for total in single_counts | sums}
+        single_counts.add(count)
+    return channels in sums
 
 
 def least_size(needs: Needs) -> int | tuple[int, int]:
@@ -122,12 +143,13 @@ def least_size(needs: Needs) -> int | tuple[int, int]:
 
 
 def has_channels_for(probe: ShapeProbe, results: Results) -> np.ndarray:
-    """Return whether the model takes the channels of each result."""
+    """Return an (N,) bool array of the results whose number of channels the model takes."""
     counts = np.unique(results.channels).tolist()
     return np.isin(results.channels, [count for count in counts if probe.takes_channels(count)])
 
 
 def takes_size(probe: ShapeProbe, size: tuple[int, ...]) -> bool:
+    """Return whether the model runs on an input of this (height, width)."""
     try:
         probe.shapes(size)
     except VistxError:
@@ -135,14 +157,15 @@ def takes_size(probe: ShapeProbe, size: tuple[int, ...]) -> bool:
     return True
 
 
-def _smallest_alike(sizes: np.ndarray, needs: Needs) -> np.ndarray:
-    """Shrink each size to one that fails for the same reason, so that few need trying.
+def _representative_sizes(sizes: np.ndarray, needs: Needs) -> np.ndarray:
+    """Shrink (N, 2) sizes to ones that fail for the same reason, so that few need trying.
 
-    Beyond the least side that a model takes, a side matters only by its remainder.
+    Beyond the least side that a model takes, a side matters only by its remainder. For a model that
+    takes multiples of 32 from 32 on, the sides 100 and 996 both become 36.
     """
-    alike = sizes.copy()
+    shrunk = sizes.copy()
     for axis, sides in enumerate([needs.height, needs.width]):
-        beyond = np.maximum(sizes[:, axis] - (sides.most or sides.least), 0)
-        kept = np.minimum(beyond, _FAR_BEYOND) if sides.most else beyond % sides.multiple
-        alike[:, axis] -= beyond - kept
-    return alike
+        excess = np.maximum(sizes[:, axis] - (sides.most or sides.least), 0)
+        kept = np.minimum(excess, _FAR_BEYOND) if sides.most else excess % sides.multiple
+        shrunk[:, axis] -= excess - kept
+    return shrunk

@@ -14,6 +14,8 @@ from vistx.wording import format_shape
 
 
 class ModelRejects(Rule):
+    """This rule runs the first batch through the model, and reports any error."""
+
     code = "model-rejects"
     level = Level.ERROR
     scope = Scope.SET
@@ -47,24 +49,24 @@ class ModelRejects(Rule):
         if fit and isinstance(run, FailedRun):
             message = (
                 f"{fit.probe.name} fails on a {format_shape(run.shape)} batch of "
-                f"{_name(run.dtype)}: {run.error.rstrip('.')}."
+                f"{_dtype_name(run.dtype)}: {run.error.rstrip('.')}."
             )
-            yield fit.results.having(Violation(ModelRejects, None, message, _remedy(run)))
+            yield fit.results.having(Violation(ModelRejects, None, message, _suggest_fix(run)))
 
 
-def _remedy(run: FailedRun) -> str:
+def _suggest_fix(run: FailedRun) -> str:
+    """Return advice for the likeliest cause: the layout, then the dtype, then the shape."""
     if run.axes != "CHW":
         return "Give each image as (C, H, W), as ToTensor and ToTensorV2 do."
     if not run.dtype.is_floating_point:
         return "Convert to floats, as A.Normalize and ToDtype(torch.float32, scale=True) do."
     if run.dtype == run.model_dtype:
         return "Change the results' shape."
+    wanted = _dtype_name(run.model_dtype)
     if run.model_dtype in (torch.float16, torch.bfloat16):
-        return (
-            f"Convert to {_name(run.model_dtype)}, unless you run the model under torch.autocast."
-        )
-    return f"Convert to {_name(run.model_dtype)}."
+        return f"Convert to {wanted}, unless you run the model under torch.autocast."
+    return f"Convert to {wanted}."
 
 
-def _name(dtype: torch.dtype) -> str:
+def _dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")

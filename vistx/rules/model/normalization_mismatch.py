@@ -1,4 +1,4 @@
-"""normalization-mismatch: the images are normalised otherwise than the model was trained."""
+"""normalization-mismatch: the mean and std are not those that the model was trained with."""
 
 from collections.abc import Iterator
 
@@ -8,15 +8,18 @@ from vistx.records.finding import Level
 from vistx.rules.checked_set import CheckedSet
 from vistx.rules.model.fit import model_fit
 from vistx.rules.rule import Docs, Rule, Scope
-from vistx.rules.scales import written
+from vistx.rules.scales import format_color
 from vistx.rules.violation import Occurrences, Violation
 
-# The statistics of ImageNet and of CLIP are closer than this, and those of Inception further.
+# The statistics of ImageNet and of CLIP are within these limits of each other, and those of
+# Inception are not. The mean's error is absolute, and the std's is relative.
 _MAX_MEAN_ERROR = 0.05
 _MAX_STD_ERROR = 0.25
 
 
 class NormalizationMismatch(Rule):
+    """This rule compares the first result's mean and std with the model's `pretrained_cfg`."""
+
     code = "normalization-mismatch"
     level = Level.WARNING
     scope = Scope.SET
@@ -46,8 +49,10 @@ class NormalizationMismatch(Rule):
 
     def check_set(self, checked: CheckedSet) -> Iterator[Occurrences]:
         fit = checked.shared(model_fit)
-        config = fit.runner.pretrained_cfg if fit else {}
-        if not (fit and config.get("mean") and config.get("std")):
+        if not fit:
+            return
+        config = fit.runner.pretrained_cfg
+        if not config.get("mean") or not config.get("std"):
             return
         sample = fit.results.first
         if not sample or not sample.normalizations:
@@ -62,9 +67,9 @@ class NormalizationMismatch(Rule):
         if mean_error <= _MAX_MEAN_ERROR and std_error <= _MAX_STD_ERROR:
             return
         message = (
-            f"The images are normalised with mean {written(mean)} and std {written(std)}, but "
-            f"{fit.probe.name} was trained with mean {written(wanted_mean)} and std "
-            f"{written(wanted_std)}."
+            f"The images are normalised with mean {format_color(mean)} and std "
+            f"{format_color(std)}, but {fit.probe.name} was trained with mean "
+            f"{format_color(wanted_mean)} and std {format_color(wanted_std)}."
         )
         fix = "Take both from its pretrained_cfg, as timm.data.resolve_model_data_config does."
         yield fit.results.having(Violation(NormalizationMismatch, None, message, fix))

@@ -12,23 +12,26 @@ from vistx.models.leaks import find_leak
 from vistx.models.runner import Runner
 from vistx.models.shapes import ShapeProbe
 from vistx.records.finding import Level
-from vistx.rules.batch.collating import pads
+from vistx.rules.batch.collating import pads_images
 from vistx.rules.batch.sizes_differ import sizes_can_meet
 from vistx.rules.checked_set import CheckedSet, Results
 from vistx.rules.model.fit import has_channels_for, model_fit, takes_size
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.violation import Occurrences, Violation
 
-# Each may be a real run. A model that takes the smallest few hardly fails on larger ones.
+# At most this many sizes are tried, since each may be a real run. A model that takes the smallest
+# few hardly fails on larger ones.
 _TRIED_SIZES = 8
-# In pixels. This much padding shows any leak, and more only costs time.
+# This many pixels of padding show any leak, and more only cost time.
 _TRIED_PADDING = 64
-# Float32 sums in another order differ by less.
+# Outputs this close count as equal. Float32 sums in another order differ by less.
 _RELATIVE_ERROR = 1e-4
 _ABSOLUTE_ERROR = 1e-6
 
 
 class PaddingLeak(Rule):
+    """This rule runs the smallest result through the model with and without padding."""
+
     code = "padding-leak"
     level = Level.WARNING
     scope = Scope.SET
@@ -65,13 +68,14 @@ class PaddingLeak(Rule):
         is_padded = (results.sizes < largest).any(1)
         if not is_padded.any() or not sizes_can_meet(results):
             return
-        if checked.loader is not None and not pads(checked.tracer):
+        if checked.loader is not None and not pads_images(checked.tracer):
             return
         is_taken = _has_size_for(fit.probe, results) & has_channels_for(fit.probe, results)
         padded = results.where(is_padded & is_taken)
         if not padded:
             return
-        smallest = padded.where(padded.sizes.prod(1).argmin(keepdims=True))
+        areas = padded.sizes.prod(1)
+        smallest = padded.where(areas.argmin(keepdims=True))
         layer = _leaking_layer(fit.runner, smallest, largest)
         if layer:
             message = (
@@ -83,7 +87,10 @@ class PaddingLeak(Rule):
 
 
 def _has_size_for(probe: ShapeProbe, results: Results) -> np.ndarray:
-    """Return which results the model takes. With no rule for that, a few sizes are tried."""
+    """Return an (N,) bool array of the results whose size the model takes.
+
+    If the sizes that the model needs are unknown, only the smallest few are tried.
+    """
     if probe.needs:
         return probe.needs.takes(results.sizes)
     sizes = list(map(tuple, results.sizes.tolist()))
@@ -94,24 +101,30 @@ def _has_size_for(probe: ShapeProbe, results: Results) -> np.ndarray:
     return np.array([size in taken for size in sizes])
 
 
-def _leaking_layer(runner: Runner, one: Results, largest: np.ndarray) -> str | None:
+def _leaking_layer(runner: Runner, result: Results, largest: np.ndarray) -> str | None:
     """Pad one result towards the largest size, and return the first layer that this changes."""
-    sample = one.first
+    sample = result.first
     if not sample:
         return None
     multiple = runner.probe.needs.multiple if runner.probe.needs else 1
     height, width = sample.size
     size = np.minimum(largest, np.add(sample.size, max(_TRIED_PADDING, multiple)))
-    padded_height, padded_width = (size + -size % multiple).tolist()
+    to_next_multiple = -size % multiple
+    padded_height, padded_width = (size + to_next_multiple).tolist()
+    padding = (0, padded_width - width, 0, padded_height - height)  # at the right and the bottom
     try:
         runner.shapes(sample)
         runner.check_memory(runner.probe.shapes((padded_height, padded_width)))
-        image = F.pad(runner.as_input(sample), (0, padded_width - width, 0, padded_height - height))
+        image = F.pad(runner.as_input(sample), padding)
         with runner.on("cpu") as model:
             leak = find_leak(model, PaddedBatch(image[None], [sample.size]), 0)
     except VistxError:
         return None  # a model that cannot run shows no leak
     if not leak.layer:
         return None
-    is_same = np.allclose(leak.alone.float(), leak.padded.float(), _RELATIVE_ERROR, _ABSOLUTE_ERROR)
-    return None if is_same else leak.layer[1]
+    alone = leak.alone.float()
+    padded = leak.padded.float()
+    if np.allclose(alone, padded, rtol=_RELATIVE_ERROR, atol=_ABSOLUTE_ERROR):
+        return None
+    _, layer_name = leak.layer
+    return layer_name

@@ -1,4 +1,4 @@
-"""size-multiple: a result is large enough for the model, which still does not take its size."""
+"""size-multiple: a result is large enough for the model, but the model still refuses its size."""
 
 from collections.abc import Iterator
 
@@ -11,6 +11,8 @@ from vistx.rules.violation import Occurrences
 
 
 class SizeMultiple(Rule):
+    """This rule reports the refused sizes in which neither side is below the model's least."""
+
     code = "size-multiple"
     level = Level.ERROR
     scope = Scope.SET
@@ -37,10 +39,11 @@ class SizeMultiple(Rule):
 
     def check_set(self, checked: CheckedSet) -> Iterator[Occurrences]:
         fit = checked.shared(model_fit)
-        needs = fit.probe.needs if fit and fit.wrong_sizes else None
-        if not (fit and needs):
+        if not fit or not fit.wrong_sizes or not fit.probe.needs:
             return
-        refused = fit.wrong_sizes.where((fit.wrong_sizes.sizes >= needs.least).all(1))
+        needs = fit.probe.needs
+        is_large_enough = (fit.wrong_sizes.sizes >= needs.least).all(1)
+        refused = fit.wrong_sizes.where(is_large_enough)
         if refused:
             step = FittingStep.PAD_TO_MULTIPLE
-            yield fit.refusal(SizeMultiple, refused, step, multiple=needs.multiple)
+            yield fit.size_violation(SizeMultiple, refused, step, multiple=needs.multiple)

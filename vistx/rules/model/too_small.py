@@ -11,6 +11,8 @@ from vistx.rules.violation import Occurrences
 
 
 class TooSmall(Rule):
+    """This rule reports the refused sizes in which a side is below the model's least."""
+
     code = "too-small"
     level = Level.ERROR
     scope = Scope.SET
@@ -34,9 +36,11 @@ class TooSmall(Rule):
 
     def check_set(self, checked: CheckedSet) -> Iterator[Occurrences]:
         fit = checked.shared(model_fit)
-        needs = fit.probe.needs if fit and fit.wrong_sizes else None
-        if not (fit and needs):
+        if not fit or not fit.wrong_sizes or not fit.probe.needs:
             return
-        refused = fit.wrong_sizes.where((fit.wrong_sizes.sizes < needs.least).any(1))
+        needs = fit.probe.needs
+        is_too_small = (fit.wrong_sizes.sizes < needs.least).any(1)
+        refused = fit.wrong_sizes.where(is_too_small)
         if refused:
-            yield fit.refusal(TooSmall, refused, FittingStep.PAD_TO_SIZE, size=least_size(needs))
+            step = FittingStep.PAD_TO_SIZE
+            yield fit.size_violation(TooSmall, refused, step, size=least_size(needs))

@@ -1,1 +1,1 @@
-"""The rules that hold training against validation."""
+"""The rules that compare a training pipeline with a validation pipeline."""

@@ -18,11 +18,11 @@ from vistx.pipelines.pipeline import Pipeline
 from vistx.records.finding import Level
 from vistx.records.sample import Sample
 from vistx.rules.rule import Docs, Rule, Scope
-from vistx.rules.scales import written
+from vistx.rules.scales import format_color
 from vistx.rules.splits.pairs import Splits
 from vistx.rules.splits.probed import (
     SAME_VALUE,
-    Probed,
+    ProbeResult,
     are_close,
     probe,
     result_of,
@@ -32,25 +32,35 @@ from vistx.rules.splits.probed import (
 from vistx.rules.violation import Occurrences, Violation
 from vistx.steps.effects import Transform
 
-_SEEDS_FOR_FRAMING = 3  # few, since a real image may be large
+# Padding is compared on this many real images, and under this many seeds. Both are small, since a
+# real image may be large.
 _TRIED_ITEMS = 8
+_SEEDS_FOR_FRAMING = 3
 
-# Of the distance between the dark and the light colour.
+# Two fills are equal if they differ by at most this share of the distance from dark to light.
 _SAME_FILL = 0.05
-# A fill counts as shared if it makes up this much of the other pipeline's padding.
+# A fill counts as shared if it makes up this share of both pipelines' padding.
 _SHARED_FILL = 0.1
-# Of the result. Less padding than this is a rounding to some multiple, which changes little.
-_LEAST_PADDING = 0.01
-_LEAST_MOVED_PADDING = 0.15
+# Padding has a plain fill, and is not mirrored, if over this share of it has one colour.
+_PLAIN_FILL = 0.5
+# A smaller share of padding only rounds the size to some multiple, which changes little.
+_MIN_PADDING = 0.01
+# Two results are framed differently if this share of their pixels is padding in only one. A lower
+# value would also report small shifts.
+_MIN_MOVED_PADDING = 0.15
 
 
-class _Mismatch(NamedTuple):
-    what: str
+class _SplitMismatch(NamedTuple):
+    """This is a difference between two pipelines. `indices` is empty if it shows in every item."""
+
+    message: str
     fix: str
-    indices: Sequence[int] = ()  # if it shows in some images only
+    indices: Sequence[int] = ()
 
 
 class TrainValMismatch(Rule):
+    """This rule runs test images and a few real ones through both pipelines' fixed steps."""
+
     code = "train-val-mismatch"
     level = Level.WARNING
     scope = Scope.SPLITS
@@ -83,15 +93,16 @@ class TrainValMismatch(Rule):
         mismatch = _first_mismatch(splits.tracer, splits.pipelines)
         if mismatch:
             indices = mismatch.indices or range(len(splits.tracer.items))
-            violation = Violation(TrainValMismatch, None, mismatch.what, mismatch.fix)
+            violation = Violation(TrainValMismatch, None, mismatch.message, mismatch.fix)
             yield Occurrences(violation, indices)
 
 
-def _first_mismatch(tracer: Tracer, pipelines: Mapping[str, Pipeline]) -> _Mismatch | None:
+def _first_mismatch(tracer: Tracer, pipelines: Mapping[str, Pipeline]) -> _SplitMismatch | None:
+    """Compare the colours, then the pattern, then the padding. Return the first difference."""
     one, other = pipelines.values()
     if one == other or one.input != other.input or one.not_run != other.not_run:
         return None
-    inputs = _inputs(replace(tracer, pipeline=one))
+    inputs = _sample_inputs(replace(tracer, pipeline=one))
     if not inputs:
         return None
     like = next(iter(inputs.values()))
@@ -101,76 +112,92 @@ def _first_mismatch(tracer: Tracer, pipelines: Mapping[str, Pipeline]) -> _Misma
         if result is None:
             return None
         probed[name] = result
-    return _of_colors(probed) or _of_pattern(probed) or _of_padding(probed, inputs, tracer.limits)
+    return (
+        _compare_colors(probed)
+        or _compare_patterns(probed)
+        or _compare_padding(probed, inputs, tracer.limits)
+    )
 
 
-def _of_colors(probed: Mapping[str, Probed]) -> _Mismatch | None:
+def _compare_colors(probed: Mapping[str, ProbeResult]) -> _SplitMismatch | None:
     (name, one), (other_name, other) = probed.items()
     if are_close(one.colors, other.colors):
         return None
     how = "The two pipelines give different values"
-    if np.diff(one.colors, axis=0).mean() * np.diff(other.colors, axis=0).mean() < 0:
+    # The step from the dark to the light colour is negative in a pipeline that inverts.
+    slope = np.diff(one.colors, axis=0).mean()
+    other_slope = np.diff(other.colors, axis=0).mean()
+    if slope * other_slope < 0:
         how = "Only one of the pipelines inverts"
-    return _Mismatch(
-        f"{how}: the same dark pixel becomes {written(one.colors[0])} in {name} and "
-        f"{written(other.colors[0])} in {other_name}.",
+    return _SplitMismatch(
+        f"{how}: the same dark pixel becomes {format_color(one.colors[0])} in {name} and "
+        f"{format_color(other.colors[0])} in {other_name}.",
         "Give both the same conversion, inversion and Normalize, or validation will score poorly.",
     )
 
 
-def _of_pattern(probed: Mapping[str, Probed]) -> _Mismatch | None:
+def _compare_patterns(probed: Mapping[str, ProbeResult]) -> _SplitMismatch | None:
     one, other = probed.values()
     if not one.pattern or not other.pattern:
         return None
-    if (
-        np.abs(unit_values(one.pattern) - unit_values(other.pattern)).mean()
-        <= SAME_VALUE * one.span
-    ):
+    difference = np.abs(unit_values(one.pattern) - unit_values(other.pattern)).mean()
+    if difference <= SAME_VALUE * one.span:
         return None
-    what = "The two pipelines change the same picture differently, random steps aside."
-    for name, each in probed.items():
-        if each.pattern_steps:
-            what += f" In {name}, it always goes through {' and '.join(each.pattern_steps)}."
-    return _Mismatch(
-        what,
-        "Give both the same step, or apply it by chance if it is meant as augmentation.",
-    )
+    message = "The two pipelines change the same picture differently, random steps aside."
+    for name, result in probed.items():
+        if result.pattern_steps:
+            message += f" In {name}, it always goes through {' and '.join(result.pattern_steps)}."
+    fix = "Give both the same step, or apply it by chance if it is meant as augmentation."
+    return _SplitMismatch(message, fix)
 
 
-def _of_padding(
-    probed: Mapping[str, Probed], inputs: Mapping[int, Sample], limits: Limits
-) -> _Mismatch | None:
-    """Run real images, since their sizes and borders decide the padding."""
+def _compare_padding(
+    probed: Mapping[str, ProbeResult], inputs: Mapping[int, Sample], limits: Limits
+) -> _SplitMismatch | None:
+    """Compare the padding of real images, since their sizes and borders decide it."""
     one, other = probed.values()
     if one.framing == other.framing:
         return None
-    steps = {name: [step.build() for step in each.framing] for name, each in probed.items()}
+    steps = {}
+    for name, result in probed.items():
+        steps[name] = [step.build() for step in result.framing]
     found = {}
     for index, sample in inputs.items():
-        results = {}
-        for name in probed:
-            result = result_of(sample, steps[name], 0, limits)
-            if result and result.is_real() is not None:
-                results[name] = result
-        if len(results) < len(probed):
-            continue
-        mismatch = _of_fill(results, _SAME_FILL * one.span)
-        moved = None if mismatch else _of_layout(results)
-        if moved and not any(_frames_at_random(sample, each, limits) for each in steps.values()):
-            mismatch = moved
+        mismatch = _compare_padding_of(sample, steps, _SAME_FILL * one.span, limits)
         if mismatch:
             found[index] = mismatch
     if not found:
         return None
     first = next(iter(found.values()))
     scope = f"It shows in {len(found)} of the {len(inputs)} images that were compared."
-    return _Mismatch(f"{first.what} {scope}", first.fix, list(found))
+    return _SplitMismatch(f"{first.message} {scope}", first.fix, list(found))
 
 
-def _of_fill(results: Mapping[str, Sample], tolerance: float) -> _Mismatch | None:
-    """Find paddings of which at least one has a single colour, and which share none."""
-    if any(_is_padding(result).mean() < _LEAST_PADDING for result in results.values()):
+def _compare_padding_of(
+    sample: Sample, steps: Mapping[str, Sequence[Transform]], tolerance: float, limits: Limits
+) -> _SplitMismatch | None:
+    """Run one image through each pipeline's `steps`, and compare the fills and then the layouts."""
+    results = {}
+    for name, framing in steps.items():
+        result = result_of(sample, framing, seed=0, limits=limits)
+        if result and result.is_real() is not None:
+            results[name] = result
+    if len(results) < len(steps):
         return None
+    mismatch = _compare_fills(results, tolerance)
+    if mismatch:
+        return mismatch
+    mismatch = _compare_layouts(results)
+    if mismatch and any(_frames_at_random(sample, framing, limits) for framing in steps.values()):
+        return None  # a random placement is augmentation
+    return mismatch
+
+
+def _compare_fills(results: Mapping[str, Sample], tolerance: float) -> _SplitMismatch | None:
+    """Report two paddings that share no colour, if at least one has a plain fill."""
+    if any(_is_padding(result).mean() < _MIN_PADDING for result in results.values()):
+        return None
+    # Each padding is an (N, C) array of its pixels.
     paddings = [unit_values(result)[:, _is_padding(result)].T for result in results.values()]
     fills = [np.median(padding, axis=0) for padding in paddings]
     has_plain_fill = False
@@ -178,26 +205,27 @@ def _of_fill(results: Mapping[str, Sample], tolerance: float) -> _Mismatch | Non
         shares = [(np.abs(padding - fill).max(1) <= tolerance).mean() for padding in paddings]
         if min(shares) >= _SHARED_FILL:
             return None
-        has_plain_fill |= max(shares) > 0.5
+        if max(shares) > _PLAIN_FILL:
+            has_plain_fill = True
     if not has_plain_fill:
         return None
     name, other_name = results
-    return _Mismatch(
-        f"The two pipelines pad with different colours: {written(fills[0])} in {name} and "
-        f"{written(fills[1])} in {other_name}.",
+    return _SplitMismatch(
+        f"The two pipelines pad with different colours: {format_color(fills[0])} in {name} and "
+        f"{format_color(fills[1])} in {other_name}.",
         "Give both the same fill and padding mode, on the same side of Normalize.",
     )
 
 
-def _of_layout(results: Mapping[str, Sample]) -> _Mismatch | None:
-    """Find results of one size that have their padding in different places."""
+def _compare_layouts(results: Mapping[str, Sample]) -> _SplitMismatch | None:
+    """Report two results of one size that have their padding in different places."""
     (name, one), (other_name, other) = results.items()
     if one.size != other.size:
         return None
     moved = (_is_padding(one) != _is_padding(other)).mean()
-    if moved < _LEAST_MOVED_PADDING:
+    if moved < _MIN_MOVED_PADDING:
         return None
-    return _Mismatch(
+    return _SplitMismatch(
         f"The two pipelines frame an image differently: {moved:.0%} of the result is padding in "
         f"only one of {name} and {other_name}.",
         "Fit images to the size in the same way in both, with the padding at the same sides.",
@@ -210,12 +238,14 @@ def _frames_at_random(sample: Sample, steps: Sequence[Transform], limits: Limits
     return varies([result.values() for result in results if result])
 
 
-def _inputs(tracer: Tracer) -> dict[int, Sample]:
-    """Return what the pipeline is given of some items from all through the set."""
+def _sample_inputs(tracer: Tracer) -> dict[int, Sample]:
+    """Return the pipeline's input for a few items from all through the set, by index."""
     inputs = {}
     for index in spread(range(len(tracer.items)), _TRIED_ITEMS):
         stages = tracer.trace(index, full_trace=False).stages
-        *_, given = takewhile(lambda stage: not stage.number, stages)
+        # The dataset's own code may run first. Only the pipeline's steps have a number.
+        before_pipeline = list(takewhile(lambda stage: not stage.number, stages))
+        given = before_pipeline[-1]
         if given.sample:
             inputs[index] = Sample(given.sample.image, given.sample.axes).all_real()
     return inputs

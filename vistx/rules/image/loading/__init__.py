@@ -1,1 +1,1 @@
-"""The rules that hold what a loader gave against what the file has."""
+"""The rules that compare what a loader returned with what the file holds."""

@@ -1,4 +1,4 @@
-"""alpha-dropped: the loader bares what lies under transparent pixels."""
+"""alpha-dropped: the loader exposes the colours under transparent pixels."""
 
 from collections.abc import Iterator
 
@@ -15,11 +15,16 @@ from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.traced import TracedImage
 from vistx.rules.violation import LOADING, Violation
 
+# A pixel with a lower alpha, of 255, counts as transparent.
 _HALF_OPAQUE = 128
-_CHANNELS_WITH_ALPHA = (2, 4)
+_CHANNELS_WITH_ALPHA = (2, 4)  # LA and RGBA
+# A smaller share is rounded up to this, so that the message never says 0%.
+_MIN_SHOWN_SHARE = 0.01
 
 
 class AlphaDropped(Rule):
+    """This rule checks whether a transparent file was loaded as its bare colour channels."""
+
     code = "alpha-dropped"
     level = Level.WARNING
     scope = Scope.ITEM
@@ -54,15 +59,18 @@ class AlphaDropped(Rule):
         if not stored or not stored.has_transparency:
             return
         is_palette = getattr(image.trace.output, "mode", None) == "P"
-        is_kept = stored.loaded.channels in _CHANNELS_WITH_ALPHA or is_palette
-        if (is_kept and not image.is_bare_file) or not is_loaded_as_stored(image, stored):
+        keeps_alpha = stored.loaded.channels in _CHANNELS_WITH_ALPHA or is_palette
+        # vistx read a bare file itself, so what it kept says nothing about the user's loader.
+        if keeps_alpha and not image.is_bare_file:
+            return
+        if not is_loaded_as_stored(image, stored):
             return
         alpha = np.asarray(stored.picture.convert("RGBA").getchannel("A"))
         share = float((alpha < _HALF_OPAQUE).mean())
         if share:
             message = (
                 f"{loader_name(image)} drops the transparency, which bares the colours hidden "
-                f"under {max(share, 0.01):.0%} of the image."
+                f"under {max(share, _MIN_SHOWN_SHARE):.0%} of the image."
             )
             fix = f"{USE_VISTX} It puts white behind them."
             yield Violation(AlphaDropped, LOADING, message, fix, weight=share)

@@ -19,9 +19,15 @@ _MIN_RANGE = 1 / 8
 _MIN_LEVELS = 256 * _MIN_RANGE
 # Highlights may be white by nature, up to this share of an image.
 _MAX_WHITE_SHARE = 0.05
+# Clipping must also make this many times as many white pixels as the file has at its maximum.
+_MIN_WHITE_GROWTH = 2
+# A loader that leaves a narrow range is fine if that has room for this share of the file's levels.
+_MIN_SHARE_OF_LEVELS = 0.5
 
 
 class DepthClipped(Rule):
+    """This rule compares the values in a deep file with those that loading leaves."""
+
     code = "depth-clipped"
     level = Level.WARNING
     scope = Scope.ITEM
@@ -56,28 +62,39 @@ class DepthClipped(Rule):
 
     def check_image(self, image: TracedImage) -> Iterator[Violation]:
         stored = image.shared(stored_file)
-        if stored and stored.is_deep:
+        if not stored:
+            return
+        if stored.is_deep:
             yield from _check_deep_file(image, stored)
-        if stored and stored.is_deep_colour and not image.holds_measurements:
-            yield from _check_deep_colour(stored)
+        if stored.is_deep_colour and not image.holds_measurements:
+            yield from _check_deep_color(stored)
 
 
 def _check_deep_file(image: TracedImage, stored: StoredFile) -> Iterator[Violation]:
+    """Check a file with one channel of 16 bits or floats: its loading, and then its steps."""
     values = np.asarray(stored.picture)
     values = values[np.isfinite(values)]
     if not values.size or values.min() == values.max():
         return
     holds = f"The file holds values from {values.min():g} to {values.max():g}"
-    violation = _lost_in_loading(image, stored, values, holds)
-    if not violation and not image.holds_measurements:  # whose scale may be any
-        violation = _collapsed_by_a_step(image, holds)
+    violation = _check_loader(image, stored, values, holds)
+    if not violation and not image.holds_measurements:  # depth or flow may be on any scale
+        violation = _check_conversions(image, holds)
     if violation:
         yield violation
 
 
-def _lost_in_loading(
+def _check_loader(
     image: TracedImage, stored: StoredFile, values: np.ndarray, holds: str
 ) -> Violation | None:
+    """Report a loader that clips the file's values, or squeezes them into a few levels.
+
+    Args:
+        image: The image that was loaded.
+        stored: The image's file.
+        values: The file's finite values, flattened.
+        holds: The opening of the message, which gives the file's range.
+    """
     high = values.max()
     own_range = f"value_range=({min(values.min(), 0):g}, {high:g})"
     give_range = (
@@ -98,17 +115,24 @@ def _lost_in_loading(
     if loaded.dtype != np.uint8:
         return None
     white_share = (loaded == 255).mean()
-    if high > 255 and white_share > max(_MAX_WHITE_SHARE, 2 * (values == high).mean()):
+    if high > 255 and white_share > _natural_white_share(values):
         message = f"{holds}, which the loader clips at 255: {white_share:.0%} of it is white."
         return Violation(DepthClipped, LOADING, message, USE_VISTX)
-    if np.ptp(loaded) < min(_MIN_LEVELS, len(np.unique(values)) / 2):
+    needed_levels = min(_MIN_LEVELS, _MIN_SHARE_OF_LEVELS * len(np.unique(values)))
+    if np.ptp(loaded) < needed_levels:
         message = f"{holds}, of which the loader leaves {loaded.min()} to {loaded.max()}."
         return Violation(DepthClipped, LOADING, message, give_range)
     return None
 
 
-def _collapsed_by_a_step(image: TracedImage, holds: str) -> Violation | None:
-    """Find the conversion that scales whole numbers of over 8 bits by their dtype's range."""
+def _natural_white_share(values: np.ndarray) -> float:
+    """Return the largest share of white pixels that a file's own highlights could explain."""
+    share_at_maximum = float((values == values.max()).mean())
+    return max(_MAX_WHITE_SHARE, _MIN_WHITE_GROWTH * share_at_maximum)
+
+
+def _check_conversions(image: TracedImage, holds: str) -> Violation | None:
+    """Report a step that scales integers of over 8 bits by their dtype's range, to near black."""
     for run in image.image_runs:
         before = run.before.values()
         if before.dtype.kind not in "iu" or before.dtype.itemsize == 1:
@@ -127,7 +151,8 @@ def _collapsed_by_a_step(image: TracedImage, holds: str) -> Violation | None:
     return None
 
 
-def _check_deep_colour(stored: StoredFile) -> Iterator[Violation]:
+def _check_deep_color(stored: StoredFile) -> Iterator[Violation]:
+    """Report a 16-bit colour file whose high 8 bits, which the loader keeps, are almost black."""
     loaded = stored.loaded.values()[:3]
     if loaded.dtype == np.uint8 and loaded.max() < _MIN_LEVELS:
         message = (

@@ -13,10 +13,13 @@ from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.traced import TracedImage
 from vistx.rules.violation import LOADING, Violation
 
-_LOOKS = {2: "mirrored", 3: "upside down", 4: "upside down"}  # from 5 on, a photo is sideways
+# How a photo looks if its EXIF orientation is ignored. With 5 to 8, it is sideways.
+_LOOKS = {2: "mirrored", 3: "upside down", 4: "upside down"}
 
 
 class ExifIgnored(Rule):
+    """This rule checks whether a file with an orientation tag was loaded as it is stored."""
+
     code = "exif-ignored"
     level = Level.WARNING
     scope = Scope.ITEM

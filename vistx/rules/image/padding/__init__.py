@@ -1,1 +1,1 @@
-"""The rules of padding that shows, or that nobody asked for."""
+"""The rules about padding that is visible, excessive or unintended."""

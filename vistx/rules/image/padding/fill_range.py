@@ -14,13 +14,17 @@ from vistx.rules.scales import real_values, white_of_floats
 from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import Occurrences, Violation
 
-# In units of white. A fill that is further out cannot be meant as a colour.
+# A fill of more than this many times white cannot be meant as a colour.
 _MAX_FILL = 2
 # On 0..1, a fill that is this far below black can only be meant as normalised black.
 _NORMALIZED_BLACK = -0.25
+# The corrected fill is written into the pipeline with this many decimals.
+_DECIMALS = 4
 
 
 class FillRange(Rule):
+    """This rule measures the fill at a padded image's border, and compares it with the pixels."""
+
     code = "fill-range"
     level = Level.WARNING
     scope = Scope.STEP
@@ -48,32 +52,39 @@ class FillRange(Rule):
 
     def check_image(self, image: TracedImage) -> Iterator[Violation]:
         for run in image.shared(padding_runs):
-            violation = _too_large(run, image) or _normalized_too_early(run, image)
+            violation = _check_too_large(run, image) or _check_normalized_fill(run, image)
             if violation:
                 yield violation
                 return
 
     def check_batch(self, batch: CheckedBatch) -> Iterator[Occurrences]:
-        return batch.made_by_collating(_check_collated)
+        return batch.check_collate_as_step(_check_collated)
 
     def explains(self, violation: Violation, other: Violation) -> bool:
-        """A fill that is out of range is also a seam, there and at every later step."""
+        """Drop the seam that an out-of-range fill draws, at its step and at every later step."""
         return other.rule is FillSeam and (other.position or 0) >= (violation.position or 0)
 
 
 def _check_collated(image: TracedImage) -> Iterator[Violation]:
+    """Check the fill of a collate function, which is taken to pad if it changes the size."""
     for run in image.image_runs:
-        violation = _too_large(run, image) if run.after.size != run.before.size else None
+        if run.after.size == run.before.size:
+            continue
+        violation = _check_too_large(run, image)
         if violation:
             yield violation
 
 
 def _fill_of_floats(run: ImageRun, image: TracedImage) -> np.ndarray | None:
-    seam = seam_after(run, image) if run.after.is_float else None
+    """Return the (C,) fill in a step's result, or None unless that is a padded float image."""
+    if not run.after.is_float:
+        return None
+    seam = seam_after(run, image)
     return seam.fill if seam else None
 
 
-def _too_large(run: ImageRun, image: TracedImage) -> Violation | None:
+def _check_too_large(run: ImageRun, image: TracedImage) -> Violation | None:
+    """Report a fill that is far beyond the white of the image's own scale."""
     fill = _fill_of_floats(run, image)
     if fill is None or np.abs(fill).max() <= _MAX_FILL:
         return None
@@ -90,20 +101,26 @@ def _too_large(run: ImageRun, image: TracedImage) -> Violation | None:
     fix = "Give the fill on the scale of the image, where white is 1."
     edit = None
     if not run.before.normalizations:
-        scaled = [round(value / 255, 4) for value in fill.tolist()]
-        edit = edits.change(run.name, fill=scaled[0] if len(set(scaled)) == 1 else scaled)
+        scaled = [round(value / 255, _DECIMALS) for value in fill.tolist()]
+        is_grey = len(set(scaled)) == 1
+        edit = edits.change(run.name, fill=scaled[0] if is_grey else scaled)
     return Violation(FillRange, run.position, message, fix, edit=edit)
 
 
-def _normalized_too_early(run: ImageRun, image: TracedImage) -> Violation | None:
-    """Find a fill that is meant as normalised black, and is then normalised too."""
+def _check_normalized_fill(run: ImageRun, image: TracedImage) -> Violation | None:
+    """Report a fill that is meant as normalised black, but is then normalised again."""
     result = image.result
     if not (result and result.normalizations) or run.after.normalizations:
         return None
     fill = _fill_of_floats(run, image)
-    if fill is None or not (fill.max() <= _NORMALIZED_BLACK and run.before.values().min() >= 0):
+    if fill is None:
         return None
-    mean, std = (each.mean() for each in result.statistics)
+    is_below_black = fill.max() <= _NORMALIZED_BLACK and run.before.values().min() >= 0
+    if not is_below_black:
+        return None
+    means, stds = result.statistics
+    mean = means.mean()
+    std = stds.mean()
     message = (
         f"{run.subject} pads with {fill.max():.4g} before Normalize, which makes that "
         f"{(fill.max() - mean) / std:.3g}, where black is {-mean / std:.3g}."

@@ -1,4 +1,8 @@
-"""The frames that padding draws around images, and whether they differ over the set."""
+"""Record the frames that padding draws around images, to tell whether they differ over the set.
+
+A frame that is the same in every image is harmless. A frame that follows each image's size, as that
+of a letterbox does, lets the model learn the size.
+"""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
@@ -12,8 +16,11 @@ from vistx.rules.traced import TracedImage
 from vistx.transforms._sizes import Size
 
 
-class Outline(NamedTuple):
-    """The padding on each side of the real pixels, and how well these fill the rest."""
+class FrameOutline(NamedTuple):
+    """An outline describes a frame by the pixels of padding on each side of the real pixels.
+
+    `filled` is the share of the rectangle within that is real. It is below 1 after a rotation.
+    """
 
     top: int = 0
     bottom: int = 0
@@ -23,22 +30,24 @@ class Outline(NamedTuple):
 
 
 @dataclass
-class Frames(State):
-    """The frames of one output. Only whether they differ matters, so few of each are kept.
+class FrameSummary(State):
+    """This describes the frames of one output over the set.
+
+    Only whether they differ matters, so each set stops growing once it has two members.
 
     Attributes:
-        count: The results whose padding is known.
-        random: Those of them that a random step has padded.
+        count: The number of results whose padding is known.
+        random: The number of those results whose first padding step is random.
         input_sizes: The sizes that the images were read with.
-        added: The rows and columns of padding after the first fixed step that pads.
-        outlines: Those of the results.
+        added: The numbers of rows and columns that the first padding step added, if it is fixed.
+        outlines: The outlines of the results.
     """
 
     count: int = 0
     random: int = 0
     input_sizes: set[Size] = field(default_factory=set)
     added: set[tuple[int, int]] = field(default_factory=set)
-    outlines: set[Outline] = field(default_factory=set)
+    outlines: set[FrameOutline] = field(default_factory=set)
 
     def add(self, other: Self) -> None:
         self.count += other.count
@@ -51,47 +60,57 @@ class Frames(State):
             self.outlines |= other.outlines
 
     @property
-    def are_all_alike(self) -> bool:
+    def is_constant(self) -> bool:
+        """Return whether every result has the same frame."""
         return self.count > 1 and not self.random and len(self.outlines) == 1
 
     @property
-    def tell_the_size(self) -> bool:
+    def reveals_input_size(self) -> bool:
+        """Return whether both the input sizes and the amounts of padding vary."""
         return len(self.input_sizes) > 1 and len(self.added) > 1
 
 
 @dataclass
-class FramesByOutput(State):
-    by_path: dict[str, Frames] = field(default_factory=dict)
+class FrameSummaries(State):
+    """This holds the frames of each image that the items return, by its path."""
+
+    by_path: dict[str, FrameSummary] = field(default_factory=dict)
 
     def add(self, other: Self) -> None:
         for path, frames in other.by_path.items():
-            self.by_path.setdefault(path, Frames()).add(frames)
+            self.by_path.setdefault(path, FrameSummary()).add(frames)
 
 
-def note_frame(image: TracedImage) -> None:
-    """Note the image's frame down, if the padding of its result is known."""
+def record_frame(image: TracedImage) -> None:
+    """Record the image's frame in the item's state, if the padding of its result is known."""
     loaded = image.trace.input.sample
     if not (loaded and image.result) or image.result.padding_mask is None:
         return
     first_padding = next(filter(may_pad, image.image_runs), None)
-    frames = Frames(count=1, input_sizes={loaded.size}, added={(0, 0)})
+    frames = FrameSummary(count=1, input_sizes={loaded.size}, added={(0, 0)})
     if not first_padding:
-        frames.outlines = {Outline()}
+        frames.outlines = {FrameOutline()}
     elif first_padding.stage.is_random:
         frames.random = 1
     else:
         first = _outline(first_padding.after)
         frames.added = {(first.top + first.bottom, first.left + first.right)}
         frames.outlines = {_outline(image.result)}
-    image.state(FramesByOutput).by_path[image.path] = frames
+    image.state(FrameSummaries).by_path[image.path] = frames
 
 
-def _outline(sample: Sample) -> Outline:
+def _outline(sample: Sample) -> FrameOutline:
     is_real = sample.is_real()
     if is_real is None or not is_real.any():
-        return Outline()
+        return FrameOutline()
     height, width = is_real.shape
     rows = np.flatnonzero(is_real.any(1)).tolist()
     columns = np.flatnonzero(is_real.any(0)).tolist()
-    filled = round(int(np.count_nonzero(is_real)) / (len(rows) * len(columns)), 2)
-    return Outline(rows[0], height - 1 - rows[-1], columns[0], width - 1 - columns[-1], filled)
+    filled = int(np.count_nonzero(is_real)) / (len(rows) * len(columns))
+    return FrameOutline(
+        top=rows[0],
+        bottom=height - 1 - rows[-1],
+        left=columns[0],
+        right=width - 1 - columns[-1],
+        filled=round(filled, 2),
+    )

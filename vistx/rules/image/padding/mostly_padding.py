@@ -8,10 +8,13 @@ from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.traced import TracedImage
 from vistx.rules.violation import Violation
 
+# Above this share, the model computes more on padding than on the picture.
 _MAX_SHARE = 0.5
 
 
 class MostlyPadding(Rule):
+    """This rule measures the share of padding in each result's padding mask."""
+
     code = "mostly-padding"
     level = Level.NOTE
     scope = Scope.ITEM
@@ -32,7 +35,9 @@ class MostlyPadding(Rule):
     )
 
     def check_image(self, image: TracedImage) -> Iterator[Violation]:
-        share = padding_share([image.result]) if image.result else None
+        if not image.result:
+            return
+        share = padding_share([image.result])
         if share and share > _MAX_SHARE:
             message = (
                 f"{share:.0%} of the result is padding, on which the model computes all the same."

@@ -1,4 +1,4 @@
-"""Which steps have padded an image, and what lies on both sides of the padding's edge."""
+"""Find the steps that padded an image, and the colours on both sides of the padding's edge."""
 
 from functools import partial
 from typing import NamedTuple
@@ -7,20 +7,20 @@ import numpy as np
 
 from vistx.records.sample import Sample, padding_share
 from vistx.rules.traced import ImageRun, TracedImage
-from vistx.steps.effects import ManyCropsEffect, SpatialEffect
+from vistx.steps.effects import Effect, ManyCropsEffect, SpatialEffect
 
 # The edge is sampled on about this many rows, and as many columns.
 _LINES = 16
-# In pixels. A resize's kernel blends the fill this far into the image.
+# A resize's kernel blends the fill this many pixels into the image, so samples are taken past that.
 _BLENDED = 2
 
 
 class Seam(NamedTuple):
-    """The edge of an image's padding.
+    """A seam is the edge between an image's padding and its real pixels.
 
     Attributes:
-        inside: The (C, N) values of real pixels along it.
-        fill: The (C,) colour of the padding's outer part.
+        inside: The (C, N) values of real pixels along the edge.
+        fill: The (C,) median colour of the padding at the image's border.
     """
 
     inside: np.ndarray
@@ -30,18 +30,22 @@ class Seam(NamedTuple):
 def may_pad(run: ImageRun) -> bool:
     """Return whether the step can have added padding to this image."""
     effect = run.stage.effect
-    pads = (
-        isinstance(effect, SpatialEffect)
-        and effect.may_pad
-        and not isinstance(effect, ManyCropsEffect)
-    )
-    if (effect and not pads) or run.after.padding_mask is run.before.padding_mask:
+    # A step with no known effect may do anything.
+    if effect and not _is_padding_effect(effect):
+        return False
+    if run.after.padding_mask is run.before.padding_mask:
         return False
     if not run.stage.zoom:
         return True
     sides = zip(run.before.size, run.stage.zoom, run.after.size, strict=True)
     is_larger = any(new > round(old * zoom) for old, zoom, new in sides)
     return is_larger or run.stage.is_random  # as RandomCrop, which pads and then crops
+
+
+def _is_padding_effect(effect: Effect) -> bool:
+    if isinstance(effect, ManyCropsEffect):
+        return False
+    return isinstance(effect, SpatialEffect) and effect.may_pad
 
 
 def padding_runs(image: TracedImage) -> list[ImageRun]:
@@ -80,7 +84,10 @@ def _seam_of(sample: Sample) -> Seam | None:
 
 
 def _row_ends(is_real: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the (C, N) values near the first, and near the last, real pixel of some rows."""
+    """Return the (C, N) values near the first, and near the last, real pixel of some rows.
+
+    `is_real` is an (H, W) bool mask, and `values` is (C, H, W).
+    """
     rows = np.flatnonzero(is_real.any(1))
     rows = rows[:: len(rows) // _LINES + 1]
     first = is_real[rows].argmax(1)

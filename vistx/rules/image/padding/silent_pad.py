@@ -1,4 +1,4 @@
-"""silent-pad: a centre crop pads."""
+"""silent-pad: a centre crop pads an image that is smaller than the crop."""
 
 import numpy as np
 
@@ -15,6 +15,8 @@ _ZOOM_ERROR = 0.01
 
 
 class SilentPad(StepRule):
+    """This rule finds a step named like a centre crop whose result is larger than its input."""
+
     code = "silent-pad"
     level = Level.WARNING
     docs = Docs(
@@ -42,7 +44,8 @@ class SilentPad(StepRule):
             return None
         old_height, old_width = run.before.size
         height, width = run.after.size
-        added = 1 - min(old_height, height) * min(old_width, width) / (height * width)
+        real_area = min(old_height, height) * min(old_width, width)
+        added = 1 - real_area / (height * width)
         if not added:
             return None
         message = (
@@ -53,6 +56,5 @@ class SilentPad(StepRule):
         pad = advice.name(FittingStep.PAD_TO_SIZE)
         fix = f"Resize first, or pad on purpose with {pad} and a fill of your choice."
         edit = edits.pad_first(run.after.size)
-        return advice.fitted(
-            Violation(SilentPad, run.position, message, fix, edit=edit, weight=added)
-        )
+        violation = Violation(SilentPad, run.position, message, fix, edit=edit, weight=added)
+        return advice.adapt(violation)

@@ -1,1 +1,1 @@
-"""The rules of what an image's values stand for: their range, centre and colour order."""
+"""The rules about what an image's values stand for: their range, centre and colour order."""

@@ -12,11 +12,15 @@ from vistx.rules.violation import Violation
 _LEAD = "The channels are in OpenCV's order, blue first, and"
 
 
-class _Case(Enum):
-    STATISTICS_TOO = auto()
+class _ChannelsReversedCase(Enum):
+    """This is the milder case of the rule. Blue first with the statistics of RGB has no case."""
+
+    STATISTICS_TOO = auto()  # the mean and std are blue first as well
 
 
 class ChannelsReversed(Rule):
+    """This rule compares the channel order of a BGR result with that of a well-known mean."""
+
     code = "channels-reversed"
     level = Level.WARNING
     scope = Scope.ITEM
@@ -65,7 +69,7 @@ class ChannelsReversed(Rule):
         else:
             message = f"{_LEAD} so are the mean and std of {run.name}."
             fix = "That suits weights from Caffe. Most others, torchvision's too, expect red first."
-            case = _Case.STATISTICS_TOO
+            case = _ChannelsReversedCase.STATISTICS_TOO
             yield Violation(
                 ChannelsReversed, run.position, message, fix, level=Level.NOTE, case=case
             )

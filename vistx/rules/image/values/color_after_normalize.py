@@ -10,11 +10,13 @@ from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import Violation
 from vistx.steps.effects import ColorEffect, PointwiseEffect, PolicyEffect
 
-# Of the values. If fewer lie outside 0..1, or are clamped to its ends, little is lost.
+# If at most this share of the values lies outside 0..1, or is clamped to its ends, little is lost.
 _MIN_SHARE = 0.05
 
 
 class ColorAfterNormalize(StepRule):
+    """This rule finds a step that gets centred values, and recolours or clamps them."""
+
     code = "color-after-normalize"
     level = Level.WARNING
     skips_measurements = True
@@ -47,10 +49,8 @@ class ColorAfterNormalize(StepRule):
         if run.stage.joined:
             return None
         effect = run.stage.effect
-        if (
-            not isinstance(effect, PointwiseEffect | PolicyEffect | None)
-            or subtracted_mean(run) is not None
-        ):
+        may_clamp = effect is None or isinstance(effect, PointwiseEffect | PolicyEffect)
+        if not may_clamp or subtracted_mean(run) is not None:
             return None
         before = grid_values(run.before)
         outside = ((before < 0) | (before > 1)).mean()
@@ -68,5 +68,6 @@ class ColorAfterNormalize(StepRule):
 
 
 def _is_clamped(values: np.ndarray) -> bool:
+    """Return whether the values lie within 0..1, with many at exactly 0 or 1."""
     is_inside = 0 <= values.min() < values.max() <= 1  # a flat image was blanked out instead
     return bool(is_inside and np.isin(values, (0, 1)).mean() > _MIN_SHARE)

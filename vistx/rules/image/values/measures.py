@@ -11,9 +11,10 @@ _GRID = 16
 
 # Rounding may leave one grey level a little above 1 / 255.
 ONE_LEVEL = 1.01 / 255
-# Of 255. An image that is nowhere brighter may be faint by nature.
+# An 8-bit image that is nowhere brighter than this may be faint by nature.
 DARK = 16
-# As a share of the way from black to white. A smaller shift leaves black about where it was.
+# A normalisation centres the values if it shifts them by this share of the way from black to white.
+# A smaller shift leaves black about where it was.
 MIN_SHIFT = 0.05
 
 
@@ -23,11 +24,12 @@ def grid_values(sample: Sample) -> np.ndarray:
 
 
 def quantile(sample: Sample, share: float) -> float:
+    """Return the value below which this share of the real pixels on a coarse grid lies."""
     values = np.sort(grid_values(sample), None)
     return values[int(share * (len(values) - 1))]
 
 
-def span(values: np.ndarray) -> str:
+def format_range(values: np.ndarray) -> str:
     """Return a range for a message, such as "0 to 255"."""
     return f"{values.min():.4g} to {values.max():.4g}"
 
@@ -45,9 +47,10 @@ def subtracted_mean(run: ImageRun) -> float | None:
 def is_centred(sample: Sample) -> bool:
     """Return whether the normalisations so far have put black below zero."""
     black = 0.0
-    unit = 1.0
+    black_to_white = 1.0
     for means, stds in sample.normalizations:
+        mean = sum(means) / len(means)
         std = sum(stds) / len(stds)
-        black = (black - sum(means) / len(means)) / std
-        unit /= std
-    return black / unit < -MIN_SHIFT
+        black = (black - mean) / std
+        black_to_white /= std
+    return black / black_to_white < -MIN_SHIFT

@@ -5,20 +5,29 @@ from collections.abc import Iterator
 from vistx.records.finding import Level
 from vistx.rules import edits
 from vistx.rules.batch.checked_batch import CheckedBatch
-from vistx.rules.image.values.measures import MIN_SHIFT, is_centred, quantile, span, subtracted_mean
+from vistx.rules.image.values.measures import (
+    MIN_SHIFT,
+    format_range,
+    is_centred,
+    quantile,
+    subtracted_mean,
+)
 from vistx.rules.rule import Docs, StepRule
 from vistx.rules.scales import FAR_ABOVE_ONE
 from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import Occurrences, Violation
 
 # A mean between these is meant for values from 0 to 1.
-_UNIT_MEANS = (0.2, 0.8)
+_MIN_UNIT_MEAN = 0.2
+_MAX_UNIT_MEAN = 0.8
 # The darkest 2% of a normalised photo lie below -0.75, which no noise on 0..1 reaches.
 _DARK_QUANTILE = 0.02
 _NORMALIZED_DARK = -0.75
 
 
 class NormalizedTwice(StepRule):
+    """This rule finds a step that subtracts a mean from values whose black is below zero."""
+
     code = "normalized-twice"
     level = Level.WARNING
     skips_measurements = True
@@ -48,23 +57,24 @@ class NormalizedTwice(StepRule):
         mean = subtracted_mean(run)
         if mean is None or mean < MIN_SHIFT:
             return None
-        if not (is_centred(run.before) or _came_centred(run, image, mean)):
+        if not (is_centred(run.before) or _was_stored_centred(run, image, mean)):
             return None
         message = (
             f"{run.subject} is given values that are normalised already, and makes "
-            f"{span(run.after.values())} of {span(run.before.values())}."
+            f"{format_range(run.after.values())} of {format_range(run.before.values())}."
         )
         fix = "Normalise once."
         return Violation(NormalizedTwice, run.position, message, fix, edit=edits.remove)
 
     def check_batch(self, batch: CheckedBatch) -> Iterator[Occurrences]:
-        return batch.made_by_collating(self.check_image)
+        return batch.check_collate_as_step(self.check_image)
 
 
-def _came_centred(run: ImageRun, image: TracedImage, mean: float) -> bool:
+def _was_stored_centred(run: ImageRun, image: TracedImage, mean: float) -> bool:
     """Return whether floats that were read look normalised, though no step was seen to do it."""
     if run.before.normalizations or not image.image_runs[0].before.is_float:
         return False
-    if not _UNIT_MEANS[0] < mean < _UNIT_MEANS[1]:
+    if not _MIN_UNIT_MEAN < mean < _MAX_UNIT_MEAN:
         return False
-    return -FAR_ABOVE_ONE < quantile(run.before, _DARK_QUANTILE) < _NORMALIZED_DARK
+    dark = quantile(run.before, _DARK_QUANTILE)
+    return -FAR_ABOVE_ONE < dark < _NORMALIZED_DARK

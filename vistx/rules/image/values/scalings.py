@@ -1,4 +1,8 @@
-"""By how much each step has divided an image's values, as measured on the values themselves."""
+"""Measure by how much each step divides an image's values.
+
+A step's divisor is the contrast of its input over that of its output, so this works for a lambda
+too. If values of 10..210 become 0.039..0.824, the divisor is 200 / 0.784 = 255.
+"""
 
 import math
 from typing import NamedTuple
@@ -10,42 +14,45 @@ from vistx.rules.scales import real_values
 from vistx.rules.traced import ImageRun, TracedImage
 from vistx.steps.effects import ColorEffect, EraseEffect, SpatialEffect
 
-# A step that shrinks the contrast by more changes the scale, and is no change of brightness.
+# A step with a larger divisor changes the scale, and not merely the brightness.
 _MIN_DIVISOR = 50
-# The relative error of a divisor that is measured on float32 values.
+# A divisor that is measured on float32 values has up to this relative error.
 _DIVISOR_ERROR = 2e-5
-# The error of a sum over a whole image in float32.
+# A float32 sum over a whole image has up to this relative error.
 _SUM_ERROR = 1e-3
-# A density may be given in these parts, as in per cent.
+# A density may be scaled to add up to one of these, such as 100 for per cent.
 _DENSITY_UNITS = (1, 10, 100, 1000)
-# Of 10, 12 and 14 bits.
+# These are the values of white in sensors of 10, 12 and 14 bits.
 _SENSOR_WHITES = (1023, 4095, 16383)
-# An image that keeps half of this many levels is still a picture.
+_WHITE_OF_16_BITS = 65535
+# An image is still a picture if it keeps half of its distinct values, or half of this many.
 _ENOUGH_LEVELS = 64
 
 
-class Scaling(NamedTuple):
-    """A step that changes only the values, and by how much it divides their contrast."""
+class StepScaling(NamedTuple):
+    """This is a step that changes only the values, with the factor that divides their contrast."""
 
     run: ImageRun
     divisor: float
 
     @property
     def is_shrinking(self) -> bool:
+        """Return whether the step moves the values to a smaller scale, as dividing by 255 does."""
         return self.divisor > _MIN_DIVISOR
 
     @property
     def keeps_levels(self) -> bool:
-        """Whether the picture is still there, which it is not if an object was blanked out."""
+        """Return whether the picture survives the step, and was not blanked out."""
         before = len(np.unique(real_values(self.run.before)))
         after = len(np.unique(real_values(self.run.after)))
         return after >= min(before, _ENOUGH_LEVELS) / 2
 
     @property
     def sensor_white(self) -> int | None:
-        """The white of 10 to 14 bits in a 16-bit file, if this division shows it."""
+        """Return the white of 10 to 14 bits in a 16-bit file, if this division shows it."""
         for white in _SENSOR_WHITES:
-            if np.isclose(self.divisor, [white, white + 1, 255 * white], rtol=_DIVISOR_ERROR).any():
+            usual_divisors = [white, white + 1, 255 * white]
+            if np.isclose(self.divisor, usual_divisors, rtol=_DIVISOR_ERROR).any():
                 return white
         return None
 
@@ -55,7 +62,7 @@ def contrast(sample: Sample) -> float:
     return float(np.ptp(real_values(sample).astype(float), axis=1).max())
 
 
-def scalings_of(image: TracedImage) -> list[Scaling]:
+def scalings_of(image: TracedImage) -> list[StepScaling]:
     """Return the steps that change only values, or none if the image is flat at any of them."""
     scalings = []
     for run in image.image_runs:
@@ -66,7 +73,7 @@ def scalings_of(image: TracedImage) -> list[Scaling]:
         after = contrast(run.after)
         if not (before and after):
             return []
-        scalings.append(Scaling(run, before / after))
+        scalings.append(StepScaling(run, before / after))
     return scalings
 
 
@@ -75,11 +82,13 @@ def is_taken_for_16_bits(image: TracedImage) -> bool:
     if image.image_runs[0].before.values().dtype != np.uint8:
         return False
     divisors = (scaling.divisor for scaling in image.shared(scalings_of))
-    return any(math.isclose(divisor, 65535, rel_tol=_DIVISOR_ERROR) for divisor in divisors)
+    return any(
+        math.isclose(divisor, _WHITE_OF_16_BITS, rel_tol=_DIVISOR_ERROR) for divisor in divisors
+    )
 
 
 def is_density(image: TracedImage, result: Sample) -> bool:
-    """Return whether the image is divided by a total of its own, which leaves any value small."""
+    """Return whether the image was divided by its own sum or norm, so is small on purpose."""
     if np.isclose(_totals(result), 1, atol=_SUM_ERROR).any():
         return True
     shrinking = [scaling for scaling in image.shared(scalings_of) if scaling.is_shrinking]

@@ -16,34 +16,41 @@ from vistx.rules.traced import TracedImage
 _GRID = 16
 # Noise and sharp kernels overshoot a scale by less than this share of it.
 _OVERSHOOT = 0.5
-# A grey image and its restored self correlate so well. A matte or a saliency map does not.
-_SAME_PICTURE = 0.8
+# Two grey images show the same picture if they correlate this well. An image and its restored
+# version do, but a matte or a saliency map does not.
+_MIN_CORRELATION = 0.8
 
 
-class _Scale(Enum):
-    UNIT = auto()
-    BYTES = auto()
+class _ValueScale(Enum):
+    """These are the two scales that an 8-bit image is usually on."""
+
+    UNIT = auto()  # 0..1
+    BYTES = auto()  # 0..255
 
 
 def scaled_partner(image: TracedImage) -> str | None:
     """Return the path of an output of 0..1, if this one is of 0..255 and may be paired with it."""
     outputs = image.notes.outputs
-    if len(outputs) < 2 or not _is_picture_of_bytes(image, image.path):
+    if len(outputs) < 2 or not _is_uncentred_8_bit_picture(image, image.path):
         return None
     assert image.result
     own = _on_grid(image.result)
-    if _scale_of(own) is not _Scale.BYTES:
+    if _scale_of(own) is not _ValueScale.BYTES:
         return None
     main, *others = outputs
-    for path in others if image.is_main else [main]:
+    # The main image may be paired with any other, and the others only with the main image.
+    candidates = others if image.is_main else [main]
+    for path in candidates:
         other = outputs[path].stages[-1].sample
-        if other and _is_picture_of_bytes(image, path) and _are_unlike(own, _on_grid(other)):
+        if not other or not _is_uncentred_8_bit_picture(image, path):
+            continue
+        if _are_unlike(own, _on_grid(other)):
             return path
     return None
 
 
 def unlike_channels(image: TracedImage) -> tuple[range, range] | None:
-    """Return the channels of an image of 0..1 and of one of 0..255, if the result stacks such."""
+    """Return (channels on 0..1, channels on 0..255), if the result stacks two such images."""
     result = image.result
     if not (result and result.stacked and result.is_float) or is_centred(result):
         return None
@@ -52,12 +59,15 @@ def unlike_channels(image: TracedImage) -> tuple[range, range] | None:
         return None
     values = _on_grid(result)
     for one, other in combinations(channel_ranges(result.stacked), 2):
-        if _are_unlike(values[one], values[other]):
-            return (one, other) if _scale_of(values[one]) is _Scale.UNIT else (other, one)
+        if not _are_unlike(values[one], values[other]):
+            continue
+        if _scale_of(values[one]) is _ValueScale.UNIT:
+            return one, other
+        return other, one
     return None
 
 
-def _is_picture_of_bytes(image: TracedImage, path: str) -> bool:
+def _is_uncentred_8_bit_picture(image: TracedImage, path: str) -> bool:
     """Return whether an output was read with 8 bits, and has not been centred since."""
     trace = image.notes.outputs[path]
     output = trace.record.outputs.get(path)
@@ -77,26 +87,32 @@ def _has_8_bits(sample: Sample | None) -> bool:
 
 def _on_grid(sample: Sample) -> np.ndarray:
     """Return (C, N) values from the same places of any image."""
-    rows, columns = (np.linspace(0, side - 1, _GRID).astype(int) for side in sample.size)
+    height, width = sample.size
+    rows = np.linspace(0, height - 1, _GRID).astype(int)
+    columns = np.linspace(0, width - 1, _GRID).astype(int)
     values = sample.values()[:, rows[:, None], columns]
     return values.reshape(len(values), -1)
 
 
-def _scale_of(values: np.ndarray) -> _Scale | None:
+def _scale_of(values: np.ndarray) -> _ValueScale | None:
     low = float(values.min())
     high = float(values.max())
     if values.dtype.kind == "f" and low > -_OVERSHOOT and 0 < high < 1 + _OVERSHOOT:
-        return _Scale.UNIT
+        return _ValueScale.UNIT
     if low > -_OVERSHOOT * high and FAR_ABOVE_ONE < high < 255 * (1 + _OVERSHOOT):
-        return _Scale.BYTES
+        return _ValueScale.BYTES
     return None
 
 
 def _are_unlike(one: np.ndarray, other: np.ndarray) -> bool:
-    if len(one) != len(other) or {_scale_of(one), _scale_of(other)} != set(_Scale):
+    """Return whether two images' (C, N) values are on different scales, but should not be.
+
+    Colour images should always share a scale. Grey ones should only if they show the same picture.
+    """
+    if len(one) != len(other) or {_scale_of(one), _scale_of(other)} != set(_ValueScale):
         return False
     if len(one) > 1:
         return True
     if not (np.ptp(one) and np.ptp(other)):
         return False
-    return bool(np.corrcoef(one[0], other[0])[0, 1] >= _SAME_PICTURE)
+    return bool(np.corrcoef(one[0], other[0])[0, 1] >= _MIN_CORRELATION)
