@@ -15,9 +15,11 @@ _WRAPPERS = {Role.LABEL_MASK: "Mask", Role.BOXES: "BoundingBoxes", Role.KEYPOINT
 
 
 class Library(Enum):
-    ALBUMENTATIONS = auto()
-    TORCHVISION = auto()  # its v2 transforms, and those of vistx
-    OTHER = auto()
+    """A library of transforms, for which a fix can name the right argument or type."""
+
+    ALBUMENTATIONS = auto()  # takes labels as keyword arguments
+    TORCHVISION = auto()  # v2 and vistx's own transforms, which take labels as tv_tensors
+    OTHER = auto()  # any other library, or the user's own code
 
 
 def library_of(image: LabelledImage) -> Library:
@@ -32,7 +34,7 @@ def library_of(image: LabelledImage) -> Library:
     return Library.OTHER
 
 
-def move_together(image: LabelledImage, role: Role = Role.LABEL_MASK) -> str:
+def advise_moving_together(image: LabelledImage, role: Role = Role.LABEL_MASK) -> str:
     """Return the fix for labels that did not go through a step with their image."""
     library = library_of(image)
     if library is Library.ALBUMENTATIONS:

@@ -1,4 +1,4 @@
-"""annotation-file: a file of labels, or a line or a record in it, is wrong."""
+"""The rule annotation-file reports a wrong file of labels, or a wrong line or record in it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,13 +27,20 @@ _FIXES: dict[type[Skipped], str] = {
 
 @dataclass(frozen=True)
 class Defect:
-    """What the bad lines and records that make one finding have in common."""
+    """The case of a violation, which groups the records that are wrong in the same way.
+
+    Attributes:
+        kind: Whether a whole file or one record is bad, or an image is not listed.
+        pattern: The `Skipped.pattern` that the records share.
+    """
 
     kind: type[Skipped]
     pattern: str
 
 
 class AnnotationFile(Rule):
+    """Report the problems that vistx's own readers noted while they loaded the annotations."""
+
     code = "annotation-file"
     level = Level.WARNING
     scope = Scope.SET

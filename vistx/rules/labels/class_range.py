@@ -1,4 +1,4 @@
-"""class-range: the labels hold a class id for which the model has no output."""
+"""The rule class-range reports a class id for which the model has no output."""
 
 from array import array
 from collections.abc import Iterator
@@ -20,24 +20,33 @@ from vistx.rules.traced import TracedImage
 from vistx.rules.violation import Occurrences, Violation
 from vistx.wording import counted
 
+# A box's key from this value on is no class id, but the hash of a class that is a word.
 _LARGEST_BOX_ID = 2**16
-"""A class that is a word has a hash for its key, which is larger."""
+# Ids are capped at this value, so that they fit an array of int64.
 _LARGEST_STORED = 2**62
+# A classifier's output is (C,), and a segmenter's is (C, H, W).
 _ROLES_BY_OUTPUT_AXES = {1: Role.CLASS, 3: Role.LABEL_MASK}
 
 
 @dataclass
 class HighestIds(State):
-    """For each kind of label, the items that have one, and the highest class id in each."""
+    """The highest class id in each item, for each kind of label.
+
+    Attributes:
+        indices: The indices of the items that have such a label.
+        ids: The highest id in each of those items, in the same order.
+    """
 
     indices: dict[Role, "array[int]"] = field(default_factory=dict)
     ids: dict[Role, "array[int]"] = field(default_factory=dict)
 
     def note(self, role: Role, index: int, highest: int) -> None:
+        """Record the highest class id of one label of an item."""
         self.indices.setdefault(role, array("q")).append(index)
         self.ids.setdefault(role, array("q")).append(min(highest, _LARGEST_STORED))
 
     def add(self, other: Self) -> None:
+        """Merge in the state of one item, which may have recorded an id for several images."""
         for role, indices in other.indices.items():
             self.note(role, indices[0], max(other.ids[role]))
 
@@ -50,6 +59,8 @@ class _Head(NamedTuple):
 
 
 class ClassRange(Rule):
+    """Collect each item's highest class id, and compare them with the size of the model's head."""
+
     code = "class-range"
     level = Level.ERROR
     scope = Scope.SET
@@ -96,7 +107,8 @@ class ClassRange(Rule):
             return
         if head == _Head(Role.CLASS, 1):
             return  # it may be a regression
-        class_count = 2 if head == _Head(Role.LABEL_MASK, 1) else head.outputs
+        is_binary_segmenter = head == _Head(Role.LABEL_MASK, 1)
+        class_count = 2 if is_binary_segmenter else head.outputs
         ids = np.array(noted.ids[head.role])
         beyond = np.array(noted.indices[head.role])[ids >= class_count]
         if not len(beyond):
@@ -122,22 +134,23 @@ def highest_unchecked_box_id(checked: CheckedSet) -> int | None:
 
 
 def scored_role(checked: CheckedSet) -> Role | None:
-    """Return the kind of label whose ids are held against the model, if any are."""
+    """Return the kind of label whose ids are compared with the model's outputs, if any are."""
     head = _head_of(checked) if checked.state(HighestIds).ids else None
     return head.role if head else None
 
 
 def _highest_ids(image: LabelledImage) -> Iterator[tuple[Role, int]]:
+    """Yield each kind of label that an image has, with its highest class id."""
     class_id = _class_id(image)
     if class_id is not None:
         yield Role.CLASS, class_id
-    if not any(each.role in SPATIAL_ROLES for each in image.outputs):
+    if not any(output.role in SPATIAL_ROLES for output in image.outputs):
         return
     labels = image.final
     if not labels:
         return
     if labels.box_classes:
-        highest = max(each.key for each in labels.box_classes)
+        highest = max(box_class.key for box_class in labels.box_classes)
         if 0 <= highest < _LARGEST_BOX_ID:
             yield Role.BOXES, highest
     if labels.ids is not None:
@@ -159,11 +172,12 @@ def _class_id(image: LabelledImage) -> int | None:
 
 
 def _label_of_file(image: LabelledImage) -> object:
-    """A folder of classes has a label for each image, but its items hold none."""
+    """Return the class of an image in a folder of classes, whose items hold no label."""
     return None if image.outputs else image.traced.item.label
 
 
 def _has_users_model(checked: CheckedSet) -> bool:
+    """Return whether the user gave a model, and there are still images to run it on."""
     if not checked.runner or checked.runner.is_example:
         return False
     return checked.result_count > 0 and checked.tracer.pipeline.input != "clip"

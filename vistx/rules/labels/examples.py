@@ -1,4 +1,7 @@
-"""The openings that the examples in the docs of label rules share, indented as those are."""
+"""This module holds the code with which the examples in the rules' `Docs` begin.
+
+The code is indented as the examples are, so that the two can be concatenated.
+"""
 
 WITH_MASKS = """
             import numpy as np, torch, vistx

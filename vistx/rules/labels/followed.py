@@ -1,4 +1,4 @@
-"""The base class of the rules that follow labels through every step."""
+"""This module holds the base class of the rules that follow labels through every step."""
 
 from vistx.rules.checked_set import CheckedSet
 from vistx.rules.rule import Rule

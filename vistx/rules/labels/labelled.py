@@ -1,4 +1,4 @@
-"""One traced image as the rules of labels see it."""
+"""This module gathers the labels of one traced image, for all the rules of labels to share."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,19 +17,22 @@ from vistx.records.trace import Trace
 from vistx.rules.labels.boxes.annotated_numbers import numbers_of
 from vistx.rules.labels.masks.history import MaskHistory, can_be_followed
 from vistx.rules.labels.masks.state import MaskState
-from vistx.rules.labels.placement import Placement
-from vistx.rules.labels.sightings import Sighting, sighting_of
+from vistx.rules.labels.placement import ImagePlacement
+from vistx.rules.labels.snapshots import LabelSnapshot, take_snapshot
 from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import Violation
 from vistx.steps.adapters.functions import FunctionStep
 from vistx.wording import capitalize_first
 
+# This many more runs of an item are enough to see another random choice.
 OTHER_SEEDS = 3
-"""So many more runs of an item are enough to see another random choice."""
 
 
 class LabelledImage:
-    """An image with the labels that belong to it. Rules get it as `image.shared(LabelledImage)`."""
+    """A traced image and its labels, with the evidence about them computed on demand.
+
+    Rules get it as `image.shared(LabelledImage)`, so that each property is computed once.
+    """
 
     def __init__(self, traced: TracedImage) -> None:
         self.traced = traced
@@ -45,22 +48,29 @@ class LabelledImage:
         sample = self.traced.result
         if not sample:
             return None
-        if self._set_aside:
-            kept = {name: x for name, x in sample.targets.items() if name not in self._set_aside}
+        if self._non_label_names:
+            kept = {}
+            for name, target in sample.targets.items():
+                if name not in self._non_label_names:
+                    kept[name] = target
             sample = replace(sample, targets=kept)
         return sample if self.traced.is_fully_traced else recognized(sample)
 
     @cached_property
-    def _set_aside(self) -> set[str]:
+    def _non_label_names(self) -> set[str]:
         """The names of the targets that the user has declared to be no labels."""
-        declared = [each for each in self.outputs if each.certainty is Certainty.DECLARED]
-        return {each.name for each in declared if each.role not in (*SPATIAL_ROLES, Role.CLASS)}
+        names = set()
+        for output in self.outputs:
+            is_label = output.role in SPATIAL_ROLES or output.role is Role.CLASS
+            if output.certainty is Certainty.DECLARED and not is_label:
+                names.add(output.name)
+        return names
 
     @cached_property
     def final(self) -> Labels | None:
-        """The labels that are returned."""
-        if self.sightings and self.sightings[-1].position == len(self.traced.trace.steps):
-            return self.sightings[-1].labels
+        """The labels that the item returns, without any rows that only pad its boxes."""
+        if self.snapshots and self.snapshots[-1].position == len(self.traced.trace.steps):
+            return self.snapshots[-1].labels
         return self._returned
 
     @cached_property
@@ -68,12 +78,12 @@ class LabelledImage:
         return Labels.of(self.result) if self.result else None
 
     @cached_property
-    def sightings(self) -> list[Sighting]:
+    def snapshots(self) -> list[LabelSnapshot]:
         """The labels at each stage that has boxes or keypoints."""
-        if self._set_aside and not (self._returned and _has_coordinates(self._returned)):
-            return []  # whatever the steps were given has become one of those targets
+        if self._non_label_names and not (self._returned and _has_coordinates(self._returned)):
+            return []  # whatever the steps were given has become a target that is no label
         stages = self.traced.trace.stages
-        sightings: list[Sighting] = []
+        snapshots: list[LabelSnapshot] = []
         for position, stage in enumerate(stages):
             labels = None
             if stage is stages[-1]:
@@ -81,18 +91,21 @@ class LabelledImage:
             elif stage.sample:
                 labels = Labels.of(stage.sample)
             if labels and _has_coordinates(labels):
-                sightings.append(
-                    sighting_of(position, labels, self._may_be_padded(labels, sightings))
-                )
-        return sightings
+                may_be_padded = self._may_be_padded(labels, snapshots)
+                snapshots.append(take_snapshot(position, labels, may_be_padded))
+        return snapshots
 
-    def _may_be_padded(self, labels: Labels, earlier: list[Sighting]) -> bool:
-        """Return whether the table of boxes has grown, or else is a plain one from the start."""
+    def _may_be_padded(self, labels: Labels, earlier: list[LabelSnapshot]) -> bool:
+        """Return whether rows of zeros at the end of the boxes may be padding.
+
+        They may if the table has grown since the last snapshot. The first table that is seen may be
+        padded if the item returns no `BoundingBoxes`.
+        """
         if labels.boxes is None:
             return False
-        for sighting in reversed(earlier):
-            if sighting.labels.boxes is not None:
-                return len(labels.boxes) > len(sighting.labels.boxes)
+        for snapshot in reversed(earlier):
+            if snapshot.labels.boxes is not None:
+                return len(labels.boxes) > len(snapshot.labels.boxes)
         item = self.traced.trace.item
         return item is not None and first_of(BoundingBoxes, split_item(item)[1]) is None
 
@@ -115,16 +128,16 @@ class LabelledImage:
     def _can_follow(self, mask: Output) -> bool:
         if not can_be_followed(mask.stages):
             return False
-        # One that is cut from the image's own file has no place of its own to start from.
+        # A mask that is cut from the image's own file has no separate input to start from.
         first = mask.stages[0]
         if first.output is self.traced.trace.input.output:
             return False
         return first.sample is not None and first.sample.files != (self.traced.item.path,)
 
     @cached_property
-    def placement(self) -> Placement:
-        """Where the steps have put the image."""
-        return Placement(self.traced)
+    def placement(self) -> ImagePlacement:
+        """The record of where the steps have put the image's pixels."""
+        return ImagePlacement(self.traced)
 
     @cached_property
     def numbers(self) -> np.ndarray:
@@ -134,12 +147,12 @@ class LabelledImage:
 
     @property
     def names_many_classes(self) -> bool:
-        """Whether its set names over two classes, so that 255 cannot be the only foreground."""
+        """True if the set names over two classes, so that 255 cannot be the only foreground."""
         return self.start is not None and len(self.start.schema.classes) > 2
 
     @property
     def box_error(self) -> Failure | None:
-        """The complaint about the boxes with which a step has stopped the item, if one has."""
+        """The failure of a step that raised an error about the boxes, if there is one."""
         failure = self.traced.trace.stages[-1].failure
         return failure if failure and failure.is_about_boxes else None
 
@@ -147,7 +160,7 @@ class LabelledImage:
     def unlabelled_views(self) -> list["LabelledImage"]:
         """The item's other images of the same picture that have no labels of their own.
 
-        This image's labels may be meant for one of those.
+        This image's labels may be meant for one of those views.
         """
         views = []
         for path, trace in self.traced.notes.outputs.items():
@@ -159,20 +172,23 @@ class LabelledImage:
         return views
 
     def under_other_seeds(self) -> Iterator["LabelledImage"]:
-        """Yield the same image under a few other random draws, unless its item is of a stream."""
+        """Yield the same image under a few other seeds. A stream's item cannot be run again."""
         if self.traced.tracer.items.is_stream:
             return
         for offset in range(1, 1 + OTHER_SEEDS):
             yield LabelledImage(self.traced.under_seed(offset))
 
     def name_of(self, run: ImageRun) -> str:
-        """Return a step's name, to begin a sentence. A function goes by the step that called it."""
+        """Return a step's name, to begin a sentence.
+
+        A function is named after the step that called it.
+        """
         if isinstance(run.stage.step, FunctionStep):
             return capitalize_first(self.traced.trace.stages[run.position].name)
         return capitalize_first(run.name)
 
-    def at_step_of(self, mask: MaskState, violation: Violation) -> Violation:
-        """Blame the step that made a state of a label mask.
+    def blame_step_of(self, mask: MaskState, violation: Violation) -> Violation:
+        """Return the violation, blamed on the step that produced a state of a label mask.
 
         The violation has a position only if the image went through the same call.
         """
@@ -187,6 +203,7 @@ class LabelledImage:
 
 
 def _start_alike(one: Trace, other: Trace) -> bool:
+    """Return whether two traces start from the same object or from the same files."""
     if one.input.output is other.input.output:
         return True
     return bool(one.source_files) and one.source_files == other.source_files

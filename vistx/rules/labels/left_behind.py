@@ -1,4 +1,8 @@
-"""Find the targets that stay where they were when an edit moves the image."""
+"""Find the targets that stay where they were when an edit of the pipeline moves the image.
+
+Before vistx offers an edit, it runs some items with and without it. If the edit adds a crop, and an
+item's "landmarks" come out byte for byte the same, then they no longer match the image.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,7 +11,7 @@ import numpy as np
 
 from vistx._compat import cached_property
 from vistx.analysis.tracer import Tracer
-from vistx.rules.labels.placement import Placement
+from vistx.rules.labels.placement import ImagePlacement
 from vistx.rules.labels.spatial import SpatialTarget, spatial_targets
 from vistx.rules.traced import outputs_of
 from vistx.transforms._sizes import Size
@@ -19,14 +23,22 @@ _GRID = np.stack(np.meshgrid(np.linspace(0, 1, 5), np.linspace(0, 1, 5)), -1)
 
 
 @dataclass(frozen=True)
-class _Placement:
-    """Where a pipeline has put an image."""
+class _ResultGeometry:
+    """The place of an image's pixels in the result of a pipeline.
+
+    Attributes:
+        size: The (height, width) of the result.
+        points: Where `_GRID` lies in the result, for each input image. It is None if any step's
+            move is unknown.
+        zooms: The (height, width) factors of the steps that scale the image.
+    """
 
     size: Size
-    points: np.ndarray | None  # a grid over each input, in the result; None if a move is unknown
+    points: np.ndarray | None
     zooms: list[tuple[float, float]]
 
-    def is_at(self, other: "_Placement") -> bool:
+    def is_at(self, other: "_ResultGeometry") -> bool:
+        """Return whether both put the image in the same place, as far as that is known."""
         if self.points is None or other.points is None:
             return self.size == other.size and self.zooms == other.zooms
         if self.points.shape != other.points.shape:
@@ -35,7 +47,7 @@ class _Placement:
 
 
 class Arrangement:
-    """Where one item's image and targets come out. It keeps no pixels."""
+    """A summary of where one item's image and targets come out. It keeps no pixels."""
 
     def __init__(self, tracer: Tracer, index: int) -> None:
         self._tracer = tracer
@@ -43,6 +55,7 @@ class Arrangement:
 
     @cached_property
     def targets(self) -> dict[str, SpatialTarget | None]:
+        """The item's targets by name, with None for those that are not spatial."""
         trace = self._tracer.trace(self._index, full_trace=False)
         first = trace.input.sample
         result = trace.stages[-1].sample
@@ -51,16 +64,18 @@ class Arrangement:
         return spatial_targets(trace.item, first.size, result.size)
 
     @cached_property
-    def placement(self) -> _Placement | None:
+    def placement(self) -> _ResultGeometry | None:
+        """The place of the image in the result, or None if the item gives no image."""
         trace = self._tracer.trace(self._index, needs_maps=True)
         traced = outputs_of(self._tracer, self._index, trace)[0]
         if not (trace.input.sample and traced.result):
             return None
-        layers = [route.layer() for route in Placement(traced).routes]
+        layers = [route.layer() for route in ImagePlacement(traced).routes]
         points = [layer.push_points(_GRID * layer.input_size[::-1]) for layer in layers]
         zooms = [run.stage.zoom for run in traced.image_runs]
         scalings = [zoom for zoom in zooms if zoom and zoom != (1, 1)]
-        return _Placement(traced.result.size, np.stack(points) if points else None, scalings)
+        stacked_points = np.stack(points) if points else None
+        return _ResultGeometry(traced.result.size, stacked_points, scalings)
 
 
 def left_behind(items: Iterable[tuple[Arrangement, Arrangement]]) -> list[str]:
@@ -77,10 +92,13 @@ def left_behind(items: Iterable[tuple[Arrangement, Arrangement]]) -> list[str]:
     unchanged = []
     for before, after in items:
         for name, target in before.targets.items():
-            votes[name] = votes.get(name, 0) + (1 if target else -1)
-            if target and after.targets.get(name) == target:
+            if not target:
+                votes[name] = votes.get(name, 0) - 1
+                continue
+            votes[name] = votes.get(name, 0) + 1
+            if after.targets.get(name) == target:
                 unchanged.append((name, target, before, after))
-            elif target and after.targets:
+            elif after.targets:
                 changed.add(name)
 
     names = []
@@ -92,6 +110,7 @@ def left_behind(items: Iterable[tuple[Arrangement, Arrangement]]) -> list[str]:
 
 
 def _had_to_change(target: SpatialTarget, before: Arrangement, after: Arrangement) -> bool:
+    """Return whether the edit moves or resizes the image so that the target must follow."""
     old = before.placement
     new = after.placement
     if not (old and new):

@@ -1,4 +1,4 @@
-"""The rules of labels, in the order in which their findings are listed."""
+"""This module lists the rules of labels, in the order in which their findings are shown."""
 
 from vistx.rules.labels.alignment.keypoints_not_swapped import KeypointsNotSwapped
 from vistx.rules.labels.alignment.label_misaligned import LabelMisaligned

@@ -1,21 +1,22 @@
-"""Where the steps have put an image's pixels, found without looking at any label."""
+"""Tell where the steps have put an image's pixels, without looking at any label."""
 
 import numpy as np
 
 from vistx._compat import cached_property
 from vistx.records.source_map import Layer
-from vistx.rules.labels.routes import Move, Route, routes_along
+from vistx.rules.labels.routes import Route, RouteStep, routes_along
 from vistx.rules.traced import ImageRun, TracedImage
 
+# A scale factor this close to 1 counts as no resize.
 _SAME_SCALE = 0.002
 
 
-class Placement:
-    """Answer the questions that the rules of labels have about where an image went.
+class ImagePlacement:
+    """The routes of one traced image, and conversions between its stages' coordinates.
 
-    Points are (x, y), and boxes (N, 4) corners, both in pixels. A position is that of a stage in
-    `Trace.stages`. A result that is made of several images has no one input to go back to, so the
-    questions about that have no answer.
+    Points are (x, y), and boxes (N, 4) corners, both in pixels. A position is the index of a stage
+    in `Trace.stages`. A mix of several images has no single input to go back to, so the methods
+    that refer to the input return None or False for it.
     """
 
     def __init__(self, traced: TracedImage) -> None:
@@ -23,7 +24,7 @@ class Placement:
 
     @cached_property
     def routes(self) -> list[Route]:
-        """One for each image that the result shows. It is empty if any step's move is unknown."""
+        """The route of each image in the result, or an empty list if any move is unknown."""
         traced = self._traced
         if not traced.result:
             return []
@@ -31,13 +32,16 @@ class Placement:
 
     @property
     def only_route(self) -> Route | None:
-        """The route of an image into which no other has gone."""
+        """The route of a result that is made of one image, and otherwise None."""
         return self.routes[0] if len(self.routes) == 1 else None
 
     @cached_property
-    def moves(self) -> list[Move]:
-        """Each step that has moved any of the images, once, in their order."""
-        by_run = {move.run: move for route in self.routes for move in route.moves}
+    def moves(self) -> list[RouteStep]:
+        """The steps that move any of the images, each once and in the order in which they ran."""
+        by_run = {}
+        for route in self.routes:
+            for move in route.moves:
+                by_run[move.run] = move
         return sorted(by_run.values(), key=lambda move: move.run.position)
 
     def flips(self) -> list[ImageRun]:
@@ -52,7 +56,7 @@ class Placement:
 
     def is_resized(self) -> bool:
         """Return whether the result is known to show its input at another scale."""
-        layer = self._layer_to(None)
+        layer = self._layer_to()
         return layer is not None and not np.allclose(np.diag(layer.axes), 1, atol=_SAME_SCALE)
 
     def is_upright(self, position: int | None = None) -> bool:
@@ -79,12 +83,13 @@ class Placement:
 
     def boxes_in_input(self, boxes: np.ndarray) -> np.ndarray | None:
         """Return where some boxes of the result lie in the input."""
-        layer = self._layer_to(None)
+        layer = self._layer_to()
         if layer is None or layer.bends:
             return None
         return layer.inverse().push_boxes(boxes)
 
-    def _layer_to(self, position: int | None) -> Layer | None:
+    def _layer_to(self, position: int | None = None) -> Layer | None:
+        """Return the map from the only input to a stage, by default to the result."""
         route = self.only_route
         if route is None:
             return None

@@ -1,6 +1,15 @@
-"""The way of each input image to a result, read from the source maps of its stages.
+"""Find the route by which each input image reaches a result, from the stages' source maps.
 
 A plain image has one route. A mosaic has one for each tile, and a blend one for each image in it.
+
+A route keeps its steps apart, so it can be composed as if some of them had not run. That is how the
+rules find the step that labels have missed. Take an image that is 100 pixels wide, and is flipped
+and then resized to half its size:
+
+    route.layer()                  takes the point (10, 20) to (45, 10)
+    route.layer(without=[flip])    takes it to (5, 10)
+
+If the item returns that point at (5, 10), it went through the resize and missed the flip.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -18,12 +27,12 @@ from vistx.rules.traced import ImageRun
 from vistx.transforms._sizes import Size
 
 
-class Move(NamedTuple):
-    """What one step has done to one image.
+class RouteStep(NamedTuple):
+    """A step on a route, with the map of where it put the image's pixels.
 
     Attributes:
-        run: The step. For a tile, its position is that of the stage at which the tile joins.
-        layer: From the step's input to its result.
+        run: The step's call. For a tile, its position is that of the stage at which the tile joins.
+        layer: The map from the step's input to its output.
     """
 
     run: ImageRun
@@ -35,20 +44,24 @@ class Route:
     """The steps that bring one image into a result.
 
     Attributes:
-        start: The image.
-        steps: Those that move its pixels, or hide some of them.
+        start: The image before the first step.
+        steps: The steps that move its pixels, or hide some of them.
     """
 
     start: Sample
-    steps: tuple[Move, ...] = ()
+    steps: tuple[RouteStep, ...] = ()
 
     @property
-    def moves(self) -> list[Move]:
+    def moves(self) -> list[RouteStep]:
         """The steps that move its pixels."""
         return [step for step in self.steps if not step.layer.is_identity]
 
     def layer(self, without: Collection[ImageRun] = ()) -> Layer:
-        """Return the whole move, or what it would be if some steps had left all pixels in place."""
+        """Return the map from the start to the result.
+
+        Args:
+            without: Steps to treat as if they had left every pixel in its place.
+        """
         whole = _unmoved(self.start.size, self.start.size)
         for run, layer in self.steps:
             if run in without:
@@ -57,11 +70,12 @@ class Route:
         return whole
 
     def until(self, position: int) -> "Route":
-        """Return the part of it that leads to a stage."""
-        return Route(self.start, tuple(x for x in self.steps if x.run.position <= position))
+        """Return the part of the route that leads to the stage at a position."""
+        earlier = tuple(step for step in self.steps if step.run.position <= position)
+        return Route(self.start, earlier)
 
     def since(self, position: int) -> "Route":
-        """Return the part of it that follows a stage."""
+        """Return the part of the route that follows the stage at a position."""
         later = tuple(step for step in self.steps if step.run.position > position)
         if later:
             return Route(later[0].run.before, later)
@@ -72,15 +86,21 @@ def routes_along(stages: Sequence[Stage], *, is_fully_traced: bool) -> list[Rout
     """Return the routes to the last of these stages, or None if any step's move is unknown.
 
     Args:
-        stages: From an image's input on.
-        is_fully_traced: If not, few stages have maps, and the usual moves are tried for the rest.
+        stages: The stages of an image, from its input on.
+        is_fully_traced: Whether the trace is a full one. If it is not, few stages have maps, and
+            the usual moves are tried for the rest.
     """
-    return _routes(stages, None, is_fully_traced)
+    return _routes(stages, joins_at=None, is_fully_traced=is_fully_traced)
 
 
 def _routes(
     stages: Sequence[Stage], joins_at: int | None, is_fully_traced: bool
 ) -> list[Route] | None:
+    """Return the routes to the last of these stages, or None if any step's move is unknown.
+
+    For the stages of a tile, `joins_at` is the position at which it joins the main image. All of
+    the tile's steps get that position.
+    """
     if stages[0].sample is None:
         return None
     routes = [Route(stages[0].sample)]
@@ -104,13 +124,17 @@ def _routes(
             run = ImageRun(position, stage.name, stage, before.sample, stage.sample)
             routes = []
             for layer in source_map.layers:
-                routes += [_extended(each, Move(run, layer)) for each in inputs[layer.source]]
+                for route in inputs[layer.source]:
+                    routes.append(_with_step(route, RouteStep(run, layer)))
     return _distinct(routes)
 
 
 def _finest_steps(before: Stage, stage: Stage) -> Iterator[tuple[Stage, Stage]]:
-    """Yield the steps inside a stage, unless it is only understood as a whole."""
-    are_parts_known = all(each.source_map for each in stage.inner)
+    """Yield the stages before and after each innermost step of a stage.
+
+    A stage that has a map, while some of its inner steps have none, counts as one step.
+    """
+    are_parts_known = all(inner.source_map for inner in stage.inner)
     if not stage.inner or (stage.source_map and not are_parts_known):
         yield before, stage
         return
@@ -118,9 +142,11 @@ def _finest_steps(before: Stage, stage: Stage) -> Iterator[tuple[Stage, Stage]]:
         yield from _finest_steps(*pair)
 
 
-def _extended(route: Route, step: Move) -> Route:
+def _with_step(route: Route, step: RouteStep) -> Route:
+    """Return the route with one more step, unless that step neither moves nor hides a pixel."""
     if step.run.name == "exif_transpose" and not route.steps:
-        return Route(step.run.after)  # that is part of reading, and labels are drawn on its result
+        # Turning a photo upright is part of reading it, and labels are drawn on the upright photo.
+        return Route(step.run.after)
     hides_nothing = all(warp.shown is None for warp in step.layer.warps)
     if hides_nothing and step.layer.is_identity:
         return route
@@ -128,7 +154,7 @@ def _extended(route: Route, step: Move) -> Route:
 
 
 def _distinct(routes: Sequence[Route]) -> list[Route]:
-    """Count an image once that is blended with a version of itself, as for sharpening."""
+    """Drop repeated routes, as when sharpening blends an image with a version of itself."""
     distinct: list[Route] = []
     for route in routes:
         if not any(_coincide(route, other) for other in distinct):

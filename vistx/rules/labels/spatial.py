@@ -1,7 +1,7 @@
 """Find what in an item refers to places in its image: coordinates, maps and further images.
 
-`data.targets` recognises only what is sure enough to be drawn. This takes all that may be spatial,
-since an edit that leaves one of them behind spoils a training run without any error.
+`data.outputs` recognises only what is sure enough to be drawn. This module takes all that may be
+spatial, since an edit that leaves such a target behind spoils a training run without any error.
 """
 
 import zlib
@@ -18,18 +18,32 @@ from vistx.data.outputs.sample import split_item
 from vistx.data.outputs.targets import SPATIAL, as_numbers, is_whole
 from vistx.transforms._sizes import Size
 
-_WIDEST_ROW = 9  # a rotated box's four corners and its class
-_LONGEST_VECTOR = 212  # 106 facial landmarks, the largest usual set; an embedding is longer
-_LARGEST_CATEGORY = 9  # whole numbers that all stay this small are categories, and no pixels
-_LARGEST_SHARE = 1.5  # coordinates that reach further are in pixels, and no shares of a side
+# The widest table of coordinates holds a rotated box's four corners and its class.
+_WIDEST_ROW = 9
+# The largest usual set of points is 106 facial landmarks. An embedding is longer.
+_LONGEST_VECTOR = 212
+# Whole numbers that all stay this small are categories, and not pixels.
+_LARGEST_CATEGORY = 9
+# Coordinates that reach further are in pixels, and not shares of a side.
+_LARGEST_SHARE = 1.5
+# A grid lies over the image if their aspect ratios differ by less than this share.
 _SAME_ASPECT = 0.1
+# An array with a side this short is more likely a table than a grid, whatever its aspect ratio.
+_LONGEST_TABLE_SIDE = 4
+_BOX_AND_CLASS_LENGTH = 5
 
 
 class SpatialTarget(NamedTuple):
-    """Enough of a target to tell whether an edit has changed it."""
+    """A fingerprint of a target, which tells whether an edit has changed it.
+
+    Attributes:
+        checksum: A checksum of its shape and its values.
+        is_in_pixels: Whether it holds coordinates in pixels. These stay right when the canvas grows
+            to the right or downwards.
+    """
 
     checksum: int
-    is_in_pixels: bool  # whether it stays right when the canvas grows to the right or downwards
+    is_in_pixels: bool
 
 
 def spatial_targets(item: object, input_size: Size, size: Size) -> dict[str, SpatialTarget | None]:
@@ -38,7 +52,7 @@ def spatial_targets(item: object, input_size: Size, size: Size) -> dict[str, Spa
     Args:
         item: What a dataset returned.
         input_size: The height and width of its image as it was read.
-        size: Those of the image that it returned.
+        size: The height and width of the image that it returned.
     """
     targets = split_item(item)[1]
     if isinstance(item, tuple):  # as in `return image, x, y`
@@ -60,7 +74,7 @@ def spatial_targets(item: object, input_size: Size, size: Size) -> dict[str, Spa
 
 
 def _arrays(value: object, name: str) -> Iterator[tuple[str, object, np.ndarray]]:
-    """Yield each group of numbers in a structure: its dotted name, itself, and it as an array."""
+    """Yield the dotted name, the value and an array for each group of numbers in a structure."""
     if is_dataclass(value) and hasattr(value, "__dict__"):
         value = vars(value)
     if isinstance(value, str) and value.isdecimal():  # as VOCDetection gives its boxes
@@ -78,7 +92,7 @@ def _arrays(value: object, name: str) -> Iterator[tuple[str, object, np.ndarray]
 
 
 def _is_map(value: object, array: np.ndarray, input_size: Size, size: Size) -> bool:
-    """Return whether it is a picture or a grid over the image, at any resolution."""
+    """Return whether a value is a picture or a grid over the image, at any resolution."""
     if isinstance(value, PIL.Image.Image):
         return True
     for height, width in pairwise(array.shape):
@@ -86,13 +100,13 @@ def _is_map(value: object, array: np.ndarray, input_size: Size, size: Size) -> b
             return True
         for image_height, image_width in (input_size, size):
             stretch = (height / width) / (image_height / image_width)
-            if min(height, width) > 4 and abs(stretch - 1) < _SAME_ASPECT:
+            if min(height, width) > _LONGEST_TABLE_SIDE and abs(stretch - 1) < _SAME_ASPECT:
                 return True
     return False
 
 
 def _are_coordinates(name: str, array: np.ndarray, input_size: Size, size: Size) -> bool:
-    """Go by the name where it tells, and else by the shape and the values."""
+    """Return whether an array may hold coordinates, by its name or else by shape and values."""
     key = name.rpartition(".")[2]
     is_table = array.ndim > 1 and 2 <= array.shape[-1] <= _WIDEST_ROW
     are_class_ids = "label" in key and not is_table and is_whole(array)
@@ -117,7 +131,7 @@ def _has_length_of_points(values: np.ndarray) -> bool:
     """Return whether a vector may be x and y in turn, a box and its class, or COCO's keypoints."""
     if len(values) > _LONGEST_VECTOR:
         return False
-    if len(values) == 5:
+    if len(values) == _BOX_AND_CLASS_LENGTH:
         return is_whole(values[:1]) or is_whole(values[4:])
     has_visibility = len(values) > 3 and len(values) % 3 == 0 and set(values[2::3]) <= {0, 1, 2}
     return len(values) % 2 == 0 or has_visibility

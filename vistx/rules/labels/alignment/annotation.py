@@ -1,8 +1,12 @@
-"""Hold boxes or keypoints that code has moved by hand against the numbers in their annotation.
+"""Compare boxes or keypoints that code has moved by hand with the numbers in their annotation.
 
-Nothing says which of those numbers are coordinates, so any run of them that could be is a
-candidate. Labels are in place if they are candidates that have moved as their image has. They are
-only out of place if another move of the candidates gives them, more exactly than chance would.
+Nothing says which of those numbers are coordinates, so any consecutive numbers that could be a
+label are a *candidate*. In an image of 100 x 100 pixels, the line "3 10 20 30 40" gives the box
+(10, 20, 30, 40) if its last four numbers are corners, (10, 20, 40, 60) if they are x, y, width and
+height, (3, 10, 20, 30) from its first four numbers, and more.
+
+Labels are in place if they equal candidates that have moved as their image has. They are out of
+place only if a wrong move of the candidates gives them, more exactly than chance would.
 """
 
 import math
@@ -18,24 +22,32 @@ from vistx.records.schema import BOX_FORMATS
 from vistx.records.source_map import Layer
 from vistx.records.warp import are_inside, scaling
 from vistx.rules.labels.alignment import matching
-from vistx.rules.labels.alignment.verdict import Misalignment, likeliest_step
+from vistx.rules.labels.alignment.outcome import Misalignment, pick_step_to_blame
 from vistx.rules.labels.boxes.annotated_numbers import numbers_of_images
 from vistx.rules.labels.boxes.geometry import limits_of, overhang, sides_of
 from vistx.rules.labels.labelled import LabelledImage
-from vistx.rules.labels.routes import Move, Route
+from vistx.rules.labels.routes import Route, RouteStep
 from vistx.rules.traced import ImageRun
 from vistx.transforms._sizes import Size
 
-_SAME = 1.5
-"""In pixels. Code rounds a size or a coordinate, or counts from the first pixel's centre."""
-_NEAR = 12  # candidates within so many pixels tell how likely a match is by chance
+# Coordinates match within this many pixels. Code rounds a size or a coordinate, or counts from the
+# first pixel's centre.
+_SAME_PIXELS = 1.5
+# The number of candidates within this many pixels tells how likely a match is by chance.
+_NEAR_PIXELS = 12
+# A wrong move is reported only if its matches are at most this likely to be a coincidence.
 _MAX_CHANCE = 0.001
+# One wrong move must explain this share of the rows that are not in place.
 _MIN_ACCOUNTED = 0.5
-"""Of the rows that are not in place, the share that one mistake must account for."""
-_MIN_MISPLACED = 0.15  # of all rows; one tile of four may be all that is wrong
-_MIN_IN_PLACE = 0.6  # of the rows, for them to count as followed; a crop has cut others
+# It must also explain this share of all rows. One tile of four may be all that is wrong.
+_MIN_MISPLACED = 0.15
+# The labels count as followed if this share of the rows is in place. A crop may cut the others.
+_MIN_IN_PLACE = 0.6
+# Numbers are no candidate box if they pass the edge by more than this share of a side, or if they
+# give a side of fewer pixels than this.
 _MAX_OVERHANG = 0.1
 _MIN_SIDE = 2
+# An image with more candidates is skipped, since comparing is slow and chance matches abound.
 _MAX_CANDIDATES = 2000
 _OFFSET_FIX = (
     "Add to each image's coordinates the place of its top left corner on the canvas, x first. "
@@ -43,20 +55,20 @@ _OFFSET_FIX = (
 )
 
 
-class Tile(NamedTuple):
-    """An image's route, and what may be its labels: (N, 4) boxes or (N, 2) points, in pixels."""
+class CandidateTile(NamedTuple):
+    """An image's route, and its candidates: (N, 4) boxes or (N, 2) points, in pixels."""
 
     route: Route
     candidates: np.ndarray
 
 
-class Mistake(NamedTuple):
-    """A wrong move that accounts for the returned rows.
+class WrongMove(NamedTuple):
+    """A wrong move of the candidates that explains the returned rows.
 
     Attributes:
-        missed: The steps that it leaves out. With none, the rows have only a wrong offset.
-        expected: Where the rows that it accounts for should be.
-        actual: Those rows.
+        missed: The steps that it leaves out. If there are none, the rows have only a wrong offset.
+        expected: Where the rows that it explains should be.
+        actual: Where those rows are.
     """
 
     missed: Sequence[ImageRun]
@@ -65,28 +77,30 @@ class Mistake(NamedTuple):
 
 
 def misalignment_of(
-    mistake: Mistake, moves: Sequence[Move], role: Role, expected: Labels, weight: float
+    mistake: WrongMove, moves: Sequence[RouteStep], role: Role, expected: Labels, weight: float
 ) -> Misalignment:
-    """Return a mistake with the step to blame for it."""
+    """Return the misalignment that a wrong move causes, with the step to blame for it."""
     if mistake.missed:
         return Misalignment(role, mistake.missed[0], "stay where they were", expected, weight)
     joins = [move for move in moves if move.run.stage.joined]
     shifts = [move for move in moves if move.layer.is_shift]
-    run = likeliest_step(joins or shifts or moves)
+    run = pick_step_to_blame(joins or shifts or moves)
     return Misalignment(role, run, "get another offset than it does", expected, weight, _OFFSET_FIX)
 
 
-def annotated_boxes(image: LabelledImage) -> list[Tile]:
-    return _tiles(image, _possible_boxes, has_keypoints=False)
+def annotated_boxes(image: LabelledImage) -> list[CandidateTile]:
+    """Return the candidate boxes of each image in the result that has any."""
+    return _candidate_tiles(image, _possible_boxes, has_keypoints=False)
 
 
-def annotated_points(image: LabelledImage) -> list[Tile]:
-    return _tiles(image, _possible_points, has_keypoints=True)
+def annotated_points(image: LabelledImage) -> list[CandidateTile]:
+    """Return the candidate points of each image in the result that has any."""
+    return _candidate_tiles(image, _possible_points, has_keypoints=True)
 
 
-def _tiles(
+def _candidate_tiles(
     image: LabelledImage, possible: Callable[[np.ndarray, Size], np.ndarray], has_keypoints: bool
-) -> list[Tile]:
+) -> list[CandidateTile]:
     traced = image.traced
     routes = image.placement.routes
     files = [next(iter(route.start.files), "") for route in routes]
@@ -96,48 +110,50 @@ def _tiles(
     for route, own in zip(routes, numbers, strict=True):
         candidates = np.unique(possible(np.array(own), route.start.size), axis=0)
         if 0 < len(candidates) <= _MAX_CANDIDATES:
-            tiles.append(Tile(route, candidates))
+            tiles.append(CandidateTile(route, candidates))
     return tiles
 
 
 def _possible_boxes(numbers: np.ndarray, size: Size) -> np.ndarray:
-    runs = _runs_of(numbers, 4)
-    tables = [runs[:, [0, 2, 1, 3]]]  # as x1, x2, y1, y2
+    """Return the (N, 4) boxes that any four consecutive numbers give, in any format."""
+    windows = _windows_of(numbers, 4)
+    tables = [windows[:, [0, 2, 1, 3]]]  # as x1, x2, y1, y2
     for name in BOX_FORMATS:
-        tables.append(in_pixels(runs, name, size))
+        tables.append(in_pixels(windows, name, size))
     boxes = np.vstack(tables)
     has_area = sides_of(boxes).min(1, initial=np.inf) >= _MIN_SIDE
     return boxes[has_area & (overhang(boxes, size) <= _MAX_OVERHANG)]
 
 
 def _possible_points(numbers: np.ndarray, size: Size) -> np.ndarray:
-    runs = _runs_of(numbers, 2)
-    points = np.vstack([runs, runs * size[::-1]])
+    """Return the (N, 2) points that any two consecutive numbers give, in pixels or in 0..1."""
+    windows = _windows_of(numbers, 2)
+    points = np.vstack([windows, windows * size[::-1]])
     return points[are_inside(points, size)]
 
 
-def _runs_of(numbers: np.ndarray, length: int) -> np.ndarray:
+def _windows_of(numbers: np.ndarray, length: int) -> np.ndarray:
     if len(numbers) < length:
         return np.zeros((0, length))
     return np.lib.stride_tricks.sliding_window_view(numbers, length)
 
 
 class CandidateComparison:
-    """Returned boxes or points, held against the candidates of all the images in a result.
+    """A comparison of returned boxes or points with the candidates of a result's images.
 
     Args:
-        tiles: At least one.
+        tiles: The candidates of each image. There must be at least one tile.
         actual: The returned rows, at least one.
-        size: Of the result.
+        size: The (height, width) of the result.
 
     Attributes:
         share_in_place: The share of the rows that are where some candidate should be.
     """
 
-    def __init__(self, tiles: Sequence[Tile], actual: np.ndarray, size: Size) -> None:
+    def __init__(self, tiles: Sequence[CandidateTile], actual: np.ndarray, size: Size) -> None:
         self._tiles = tiles
         self._size = size
-        self._returned = matching.sample_of(actual)
+        self._returned = matching.sample_rows(actual)
         self._actual = self._clipped(self._returned)
         self._expected = self._moved([tile.route.layer() for tile in tiles])
         self._is_in_place = self._are_in_place()
@@ -145,34 +161,35 @@ class CandidateComparison:
 
     @property
     def is_confirmed(self) -> bool:
+        """True if enough rows are in place for the labels to count as followed."""
         return self.share_in_place >= _MIN_IN_PLACE
 
-    def mistake(self) -> Mistake | None:
+    def find_wrong_move(self) -> WrongMove | None:
         """Return the first wrong move that accounts for the rows that are not in place."""
         strays = self._returned[~self._is_in_place]
         if len(strays) < _MIN_MISPLACED * len(self._actual):
             return None
         for missed, layers in self._wrong_moves():
             moved = self._moved(layers)
-            found = self._matched(moved, strays, strays, missed)
+            found = self._match(moved, strays, strays, missed)
             if found is None:  # code may have clipped them afterwards
-                found = self._matched(self._clipped(moved), self._clipped(strays), strays, missed)
+                found = self._match(self._clipped(moved), self._clipped(strays), strays, missed)
             if found:
                 return found
         for moved in self._with_half_an_offset():
-            found = self._matched(self._clipped(moved), self._clipped(strays), strays, ())
+            found = self._match(self._clipped(moved), self._clipped(strays), strays, missed=())
             if found:
                 return found
         if len(self._tiles) > 1 and strays.shape[1] == 4:
             # With any offset at all, a box keeps its sides.
             is_whole = (strays[:, :2] > 0).all(1) & (strays[:, 2:] < self._size[::-1]).all(1)
             whole = strays[is_whole]
-            return self._matched(sides_of(self._expected), sides_of(whole), whole, ())
+            return self._match(sides_of(self._expected), sides_of(whole), whole, missed=())
         return None
 
     def _wrong_moves(self) -> Iterator[tuple[Sequence[ImageRun], list[Layer]]]:
         """Yield the steps that code may have forgotten, and each tile's move without them."""
-        moves = [move for tile in self._tiles for move in tile.route.moves]
+        moves = self._moves()
         runs = list(dict.fromkeys(run for run, _ in moves))
         options = [[run] for run in runs]
         if len(self._tiles) > 1:
@@ -180,7 +197,9 @@ class CandidateComparison:
             for where in dict.fromkeys(run.stage.where for run in runs):
                 options.append([run for run in runs if run.stage.where == where])
             options.append([run for run, layer in moves if layer.is_shift])
-        for missed in dict.fromkeys(map(tuple, [*options, runs])):
+        options.append(runs)
+        distinct_options = dict.fromkeys(tuple(option) for option in options)
+        for missed in distinct_options:
             if missed:
                 yield missed, self._layers_without(missed)
 
@@ -195,7 +214,7 @@ class CandidateComparison:
 
     def _with_half_an_offset(self) -> Iterator[np.ndarray]:
         """Yield the candidates as they would be if code had shifted only their y, or their x."""
-        moves = [move for tile in self._tiles for move in tile.route.moves]
+        moves = self._moves()
         shifts = [run for run, layer in moves if layer.is_shift]
         if not shifts:
             return
@@ -205,22 +224,35 @@ class CandidateComparison:
             moved[:, axis::2] = unshifted[:, axis::2]
             yield moved
 
+    def _moves(self) -> list[RouteStep]:
+        """Return the moves of all the tiles."""
+        moves = []
+        for tile in self._tiles:
+            moves += tile.route.moves
+        return moves
+
     def _layers_without(self, missed: Collection[ImageRun]) -> list[Layer]:
         return [tile.route.layer(missed) for tile in self._tiles]
 
     def _moved(self, layers: Sequence[Layer]) -> np.ndarray:
+        """Return the candidates of all tiles, each tile's pushed through its own layer."""
         moved = []
         for (_, rows), layer in zip(self._tiles, layers, strict=True):
             moved.append(layer.push_boxes(rows) if rows.shape[1] == 4 else layer.push_points(rows))
         return np.vstack(moved)
 
     def _clipped(self, rows: np.ndarray) -> np.ndarray:
+        """Return boxes clipped to the result, or points as they are."""
         return rows.clip(0, limits_of(self._size)) if rows.shape[1] == 4 else rows
 
     def _are_in_place(self) -> np.ndarray:
-        """A box is also in place if one of its corners is, and the edge of a tile cuts the rest."""
+        """Return for each returned row whether it is where some candidate should be.
+
+        A box is also in place if it shares a corner with a candidate and lies within it, since the
+        edge of a tile may cut off the rest.
+        """
         gaps = self._actual[:, None] - self._clipped(self._expected)
-        slack = _SAME * max(tile.route.layer().blur for tile in self._tiles)
+        slack = _SAME_PIXELS * max(tile.route.layer().blur for tile in self._tiles)
         is_same = np.abs(gaps) <= slack
         if gaps.shape[2] == 2:
             return is_same.all(2).any(1)
@@ -228,28 +260,32 @@ class CandidateComparison:
         has_a_corner = (is_same[..., :2] | is_same[..., 2:]).all(2)
         return (is_within & has_a_corner).any(1)
 
-    def _matched(
+    def _match(
         self,
         candidates: np.ndarray,
         wanted: np.ndarray,
         rows: np.ndarray,
         missed: Sequence[ImageRun],
-    ) -> Mistake | None:
-        """Return the mistake, if more of the wanted values are among the candidates' than by luck.
+    ) -> WrongMove | None:
+        """Return the wrong move, if it explains more rows than chance would.
 
         Args:
-            candidates: What each candidate comes to under that mistake.
-            wanted: The same of each row.
+            candidates: The values that the candidates would have after that wrong move.
+            wanted: The corresponding values of `rows`: their coordinates, or their sides.
             rows: The returned rows that are not in place.
-            missed: The steps that the mistake leaves out.
+            missed: The steps that the wrong move leaves out.
         """
         distances = matching.distances(wanted[:, None], candidates)
-        is_matched = (distances <= _SAME).any(1)
+        is_matched = (distances <= _SAME_PIXELS).any(1)
         needed = max(1, _MIN_ACCOUNTED * len(rows), _MIN_MISPLACED * len(self._actual))
         if is_matched.sum() < needed:
             return None
-        crowds = (distances[is_matched] <= _NEAR).sum(1)
-        chances = np.minimum(1, crowds * (_SAME / _NEAR) ** wanted.shape[1])
-        if chances.prod() * math.comb(len(rows), len(chances)) > _MAX_CHANCE:
+
+        # If the nearby candidates were spread evenly, each would match with this probability.
+        chance_per_candidate = (_SAME_PIXELS / _NEAR_PIXELS) ** wanted.shape[1]
+        nearby_counts = (distances[is_matched] <= _NEAR_PIXELS).sum(1)
+        chances = np.minimum(1, nearby_counts * chance_per_candidate)
+        ways_to_pick_rows = math.comb(len(rows), len(chances))
+        if chances.prod() * ways_to_pick_rows > _MAX_CHANCE:
             return None
-        return Mistake(missed, self._expected[distances[is_matched].argmin(1)], rows[is_matched])
+        return WrongMove(missed, self._expected[distances[is_matched].argmin(1)], rows[is_matched])

@@ -1,16 +1,18 @@
-"""The cases of label-misaligned, by which other rules say what they supersede."""
+"""This module names the cases of label-misaligned, so that other rules can supersede them."""
 
 from enum import Enum, auto
 
 
 class Misaligned(Enum):
-    LABEL_MASK = auto()
-    BOXES = auto()
-    KEYPOINTS = auto()
+    """The mistakes that label-misaligned tells apart."""
+
+    LABEL_MASK = auto()  # a label mask is not where its image has gone
+    BOXES = auto()  # the boxes are not where their image has gone
+    KEYPOINTS = auto()  # the keypoints are not where their image has gone
     OFF_THE_EDGES = auto()  # no step is to blame, but the mask's mirror image fits better
     SIDEWAYS = auto()  # the labels were drawn on the photo the other way up
-    TARGET_IMAGE = auto()
-    TARGET_IMAGE_EXCUSED = auto()  # it is apart in a way that is often meant
+    TARGET_IMAGE = auto()  # an input and its target image show different places
+    TARGET_IMAGE_EXCUSED = auto()  # the two differ in a way that is often deliberate
 
 
 OUT_OF_PLACE = (

@@ -1,11 +1,11 @@
-"""The rule keypoints-not-swapped."""
+"""The rule keypoints-not-swapped reports a mirror that leaves left and right in their order."""
 
 import numpy as np
 
 from vistx.records.finding import Level
 from vistx.records.item import Role
 from vistx.rules.labels.alignment.keypoints import MovedKeypoints
-from vistx.rules.labels.alignment.verdict import likeliest_step
+from vistx.rules.labels.alignment.outcome import pick_step_to_blame
 from vistx.rules.labels.examples import WITH_BOXES
 from vistx.rules.labels.followed import FollowedLabelsRule
 from vistx.rules.labels.labelled import LabelledImage
@@ -17,6 +17,8 @@ _FIX = "After a mirror, swap each left point with its right one: keypoints[:, fl
 
 
 class KeypointsNotSwapped(FollowedLabelsRule):
+    """Find a mirrored image whose keypoints are each at their own mirrored place."""
+
     code = "keypoints-not-swapped"
     level = Level.WARNING
     scope = Scope.STEP
@@ -65,7 +67,7 @@ class KeypointsNotSwapped(FollowedLabelsRule):
         sided = [number for number in range(comparison.actual.shape[1]) if skeleton.side(number)]
         shown = np.flatnonzero(comparison.is_judged.any(0))
         sided_and_shown = [number for number in sided if number in shown]
-        run = likeliest_step(comparison.reference.moves)
+        run = pick_step_to_blame(comparison.reference.moves)
         assert run
         message = f"{labelled.name_of(run)} mirrors the image, and the keypoints keep their order"
         if sided_and_shown:

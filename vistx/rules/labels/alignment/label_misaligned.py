@@ -1,4 +1,4 @@
-"""The rule label-misaligned."""
+"""The rule label-misaligned reports labels or a target image that do not follow their image."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,15 +10,15 @@ from vistx.records.stage import every_stage
 from vistx.rules.checked_set import CheckedSet
 from vistx.rules.image.loading.exif_ignored import ExifIgnored
 from vistx.rules.image.step_failed import FailureCase
-from vistx.rules.labels.advice import move_together
+from vistx.rules.labels.advice import advise_moving_together
 from vistx.rules.labels.alignment import target_images
 from vistx.rules.labels.alignment.cases import OF_TARGET_IMAGES, OUT_OF_PLACE, Misaligned
-from vistx.rules.labels.alignment.edges import lead_of_mirror_image
 from vistx.rules.labels.alignment.keypoints_not_swapped import KeypointsNotSwapped
+from vistx.rules.labels.alignment.label_masks.edges import mirror_advantage
 from vistx.rules.labels.alignment.labels import Alignment
+from vistx.rules.labels.alignment.outcome import Misalignment
 from vistx.rules.labels.alignment.sideways import stored_size_if_sideways
 from vistx.rules.labels.alignment.target_images import ImagePairs
-from vistx.rules.labels.alignment.verdict import Misalignment
 from vistx.rules.labels.boxes.box_format import BoxFormat
 from vistx.rules.labels.boxes.box_outside import BoxOutside
 from vistx.rules.labels.examples import WITH_MASKS
@@ -33,8 +33,10 @@ from vistx.rules.violation import LOADING, Occurrences, Violation
 from vistx.transforms._sizes import Size
 from vistx.wording import capitalize_first, format_shape
 
-_OFTEN_OFF_THE_EDGES = 0.2
-"""The share of the label masks whose mirror image must fit better. One may by chance."""
+# The mirror image must fit the edges better for this share of the label masks, and for at least
+# this number of them. For a single mask it may do so by chance.
+_MIN_MIRRORED_SHARE = 0.2
+_MIN_MIRRORED_COUNT = 2
 _CASES = {
     Role.LABEL_MASK: Misaligned.LABEL_MASK,
     Role.BOXES: Misaligned.BOXES,
@@ -43,17 +45,20 @@ _CASES = {
 
 
 @dataclass
-class EdgeTrials(State):
-    """How many label masks were held against the edges in their images."""
+class EdgeTestCount(State):
+    """The number of label masks that were compared with the edges in their images."""
 
     masks: int = 0
 
 
+# These violations follow from labels that miss a move, and the next from a sideways photo.
 _AFTER_A_MISSED_MOVE = (BoxOutside, BoxFormat, MaskFill, KeypointsNotSwapped)
 _AFTER_A_TURNED_PHOTO = (ExifIgnored, *OUT_OF_PLACE, LabelSize, BoxOutside, BoxFormat)
 
 
 class LabelMisaligned(FollowedLabelsRule):
+    """Move the labels along their image's route, and compare them with the returned labels."""
+
     code = "label-misaligned"
     level = Level.ERROR
     scope = Scope.STEP
@@ -100,16 +105,24 @@ class LabelMisaligned(FollowedLabelsRule):
     def check_image(self, image: TracedImage) -> list[Violation]:
         violations = _violations_of_labels(image.shared(LabelledImage))
         for pair in target_images.pairs_to_blame_on(image):
-            violations.append(_apart(image, pair))
+            violations.append(_target_image_violation(image, pair))
         return violations
 
     def confirm(self, seen: Sequence[Occurrences], checked: CheckedSet) -> list[Occurrences]:
-        seen = [each for each in seen if not _is_of_free_views(each, checked)]
-        with_culprit = [x for x in seen if x.violation.case is not Misaligned.OFF_THE_EDGES]
+        with_culprit = []
+        off_the_edges = []
+        for found in seen:
+            if found.violation.case is Misaligned.OFF_THE_EDGES:
+                off_the_edges.append(found)
+            elif not _is_of_free_views(found, checked):
+                with_culprit.append(found)
         if with_culprit:
             return with_culprit
-        min_count = max(2, _OFTEN_OFF_THE_EDGES * checked.state(EdgeTrials).masks)
-        return [each for each in seen if each.count >= min_count]
+
+        # The edges are weak evidence, which counts only if many label masks give it.
+        tested = checked.state(EdgeTestCount).masks
+        min_count = max(_MIN_MIRRORED_COUNT, _MIN_MIRRORED_SHARE * tested)
+        return [found for found in off_the_edges if found.count >= min_count]
 
     def explains(self, violation: Violation, other: Violation) -> bool:
         if violation.case is Misaligned.SIDEWAYS and other.case is FailureCase.BOXES:
@@ -131,59 +144,65 @@ class LabelMisaligned(FollowedLabelsRule):
         return super().judged_count(violation, checked)
 
 
-def _apart(image: TracedImage, pair: Comparison) -> Violation:
+def _target_image_violation(image: TracedImage, pair: Comparison) -> Violation:
+    """Return the violation for an input and a target image that show different places."""
     violation = Violation(
         LabelMisaligned,
         None,
-        target_images.what_happened(pair),
-        target_images.what_to_do(pair, image),
+        target_images.describe_mismatch(pair),
+        target_images.advise_on_mismatch(pair, image),
         case=Misaligned.TARGET_IMAGE_EXCUSED if pair.excuse else Misaligned.TARGET_IMAGE,
         level=Level.NOTE if pair.excuse else None,
         weight=pair.share,
-        outputs=tuple(dict.fromkeys(each.path for each in target_images.blamed_first(pair))),
+        outputs=tuple(dict.fromkeys(output.path for output in target_images.blamed_first(pair))),
     )
     if pair.culprit is None:
         return violation
     stage = pair.culprit.stage
     if stage in image.trace.stages:
         return replace(violation, position=image.trace.stages.index(stage))
-    return replace(violation, step=stage.name, where=stage.where)  # of an image that joins it
+    # The step belongs to an image that joins this one, and so has no position in this trace.
+    return replace(violation, step=stage.name, where=stage.where)
 
 
 def _is_of_free_views(found: Occurrences, checked: CheckedSet) -> bool:
-    """Return whether its images look like a pair in these items alone, and not in the set."""
+    """Return whether two images look like a pair in a few items only, and not in the set."""
     if found.violation.case not in OF_TARGET_IMAGES:
         return False
     pairs = checked.state(ImagePairs)
-    return not any(pairs.is_target(path) or pairs.is_bound_stack(path) for path in found.outputs)
+    return not any(pairs.is_target(path) or pairs.is_paired_stack(path) for path in found.outputs)
 
 
 def _violations_of_labels(image: LabelledImage) -> list[Violation]:
-    if not (image.masks or image.sightings):
+    """Return the violations of an image's masks, boxes and keypoints, and count its coverage."""
+    if not (image.masks or image.snapshots):
         return []
     coverage = image.traced.state(LabelCoverage)
     coverage.followed += 1
     stored_size = stored_size_if_sideways(image)
     if stored_size and image.traced.loaded:
-        return [_sideways(stored_size, image.traced.loaded.size)]
+        return [_sideways_violation(stored_size, image.traced.loaded.size)]
 
-    verdicts = image.traced.shared(Alignment).verdicts
+    outcomes = image.traced.shared(Alignment).outcomes
     # Coordinates that only the steps were given are not followed to the result.
-    is_returned = bool(image.masks) or image.sightings[-1].labels is image.final
-    coverage.not_followed += not (is_returned and all(each.is_followed for _, each in verdicts))
+    is_returned = bool(image.masks) or image.snapshots[-1].labels is image.final
+    if not (is_returned and all(outcome.is_followed for _, outcome in outcomes)):
+        coverage.not_followed += 1
     violations = []
-    for paths, verdict in verdicts:
-        if verdict.misalignment:
-            violations.append(replace(_astray(image, verdict.misalignment), labels=paths))
-    return violations + _off_the_edges(image)
+    for paths, outcome in outcomes:
+        if outcome.misalignment:
+            violation = _misalignment_violation(image, outcome.misalignment)
+            violations.append(replace(violation, labels=paths))
+    return violations + _edge_violations(image)
 
 
-def _astray(image: LabelledImage, found: Misalignment) -> Violation:
+def _misalignment_violation(image: LabelledImage, found: Misalignment) -> Violation:
+    """Return the violation for misplaced labels, with the step to blame if there is one."""
     violation = Violation(
         LabelMisaligned,
         None,
         f"The {found.role} moved, and the image did not.",
-        found.fix or move_together(image, found.role),
+        found.fix or advise_moving_together(image, found.role),
         case=_CASES[found.role],
         weight=found.weight,
         expected_labels=found.expected,
@@ -192,7 +211,7 @@ def _astray(image: LabelledImage, found: Misalignment) -> Violation:
         message = capitalize_first(
             f"{found.lone_flip.stage.name} flips the label mask, and not the image."
         )
-        return image.at_step_of(found.lone_flip, replace(violation, message=message))
+        return image.blame_step_of(found.lone_flip, replace(violation, message=message))
     run = found.run
     if run is None:
         return violation
@@ -206,29 +225,35 @@ def _astray(image: LabelledImage, found: Misalignment) -> Violation:
     return replace(violation, message=f"{image.name_of(run)} {what}", position=run.position)
 
 
-def _off_the_edges(image: LabelledImage) -> list[Violation]:
-    """Return the candidates for when no step is to blame, which the whole set must bear out."""
+def _edge_violations(image: LabelledImage) -> list[Violation]:
+    """Return a violation for each label mask whose mirror image fits the image's edges better.
+
+    These blame no step, and are reported only if `confirm` finds enough of them in the set.
+    """
     if len(image.placement.routes) > 1:
         return []  # in a mix, the mirror image of one tile's mask may fit another tile
     violations = []
     for history in image.masks:
-        lead = lead_of_mirror_image(image.result, history.last) if image.result else None
-        image.traced.state(EdgeTrials).masks += lead is not None
-        if lead and not image.traced.shared(Alignment).is_of_another_view(history):
+        advantage = mirror_advantage(image.result, history.last) if image.result else None
+        tested = image.traced.state(EdgeTestCount)
+        if advantage is not None:
+            tested.masks += 1
+        if advantage and not image.traced.shared(Alignment).is_of_another_view(history):
             violation = Violation(
                 LabelMisaligned,
                 None,
                 "The mirror image of the label mask lies on the image's edges better than it does.",
-                f"Look for a flip of one without the other. {move_together(image)}",
+                f"Look for a flip of one without the other. {advise_moving_together(image)}",
                 level=Level.WARNING,
                 case=Misaligned.OFF_THE_EDGES,
-                weight=lead,
+                weight=advantage,
             )
             violations.append(violation.about(history.path))
     return violations
 
 
-def _sideways(stored_size: Size, loaded_size: Size) -> Violation:
+def _sideways_violation(stored_size: Size, loaded_size: Size) -> Violation:
+    """Return the violation for a loader that treats EXIF orientation unlike the annotator."""
     if loaded_size == stored_size:
         verb = "ignores"
         fix = "Read it with vistx.read_image, or PIL.ImageOps.exif_transpose."

@@ -1,4 +1,4 @@
-"""Find labels that were drawn on a photo which the loader gives the other way up."""
+"""Find labels that were drawn on a photo which the loader returns turned by a quarter."""
 
 from vistx.errors import VistxError
 from vistx.images.files import header_of
@@ -23,12 +23,13 @@ def stored_size_if_sideways(image: LabelledImage) -> Size | None:
 
 
 def _labels_fit_only_turned(image: LabelledImage, size: Size) -> bool:
+    """Return whether the labels as read fit the image only with its two sides swapped."""
     turned = size[::-1]
     if any(history.first.size == turned for history in image.masks):
         return True
-    if not image.sightings:
+    if not image.snapshots:
         return False
-    first = image.sightings[0].labels
+    first = image.snapshots[0].labels
     if first.size != size or first.boxes is None or not len(first.boxes):
         return False
     return fits(first.boxes, turned) and not fits(first.boxes, size)

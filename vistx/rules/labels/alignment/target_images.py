@@ -1,4 +1,8 @@
-"""Word what it means that an input and its target image are apart, and count who is whose."""
+"""Report an input and its target image that show different places.
+
+`analysis.pairs` compares the images of one item. This module words the result, and counts over the
+whole set which outputs behave as targets, and which as free views that may differ.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -27,12 +31,12 @@ _TOGETHER = {
 
 @dataclass
 class Standings:
-    """How one output of the items stood to another.
+    """The counts of how one output compared with another, over the items of a set.
 
     Attributes:
-        image_path: The one that it was held against.
-        is_guessed: Whether it is only a guess if they are a pair.
-        counts: In how many items it stood in each way.
+        image_path: The path of the output that it was compared with.
+        is_guessed: Whether it is only a guess whether the two are a pair.
+        counts: The number of items with each result.
     """
 
     image_path: str
@@ -41,13 +45,17 @@ class Standings:
 
     @property
     def is_target(self) -> bool:
-        """Whether the set bears out that it is one. A free view may look like one by chance."""
+        """True if the output acts as a target across the set.
+
+        In a single item, a free view may look like a target by chance.
+        """
         free = self.counts.get(Standing.FREE, 0)
         paired = sum(self.counts.values()) - free - self.counts.get(Standing.ALIKE, 0)
         return paired > free or not free
 
     @property
     def description_as_stack(self) -> str:
+        """The words with which `Coverage` describes an output that is a stack of images."""
         if not self.is_target:
             return "a stack of images that are free to differ"
         if Standing.NOT_FOLLOWED in self.counts:
@@ -55,7 +63,7 @@ class Standings:
         return "a stack of images that are held against each other"
 
     def description(self, item_count: int) -> str:
-        """Return what it was taken for, in the words of `Coverage`."""
+        """Return what the output was taken for, in the words of `Coverage`."""
         if not self.is_target:
             return f"free to differ from {self.image_path}"
         compared = sum(self.counts.values())
@@ -65,17 +73,18 @@ class Standings:
 
 @dataclass
 class ImagePairs(State):
-    """How the images of the items stood to each other.
+    """The results of comparing the images within each item, over the whole set.
 
     Attributes:
-        by_path: Each further image to the one that it was held against.
-        in_stacks: The images that one output is stacked of to the first of them, by its path.
+        by_path: For the path of each further image, how it compared with the input.
+        in_stacks: For the path of each stack of images, how they compared with its first image.
     """
 
     by_path: dict[str, Standings] = field(default_factory=dict)
     in_stacks: dict[str, Standings] = field(default_factory=dict)
 
     def note(self, pair: Comparison) -> None:
+        """Count one comparison of one item."""
         is_guessed = pair.certainty is Certainty.GUESSED
         standings = Standings(pair.image.path, is_guessed, {pair.standing: 1})
         total = self.in_stacks if pair.is_within_a_stack else self.by_path
@@ -86,13 +95,16 @@ class ImagePairs(State):
         _add_to(self.in_stacks, other.in_stacks)
 
     def is_target(self, path: str) -> bool:
+        """Return whether the output at a path acts as the target of another image."""
         return path in self.by_path and self.by_path[path].is_target
 
-    def is_bound_stack(self, path: str) -> bool:
+    def is_paired_stack(self, path: str) -> bool:
+        """Return whether the output at a path is a stack whose images should stay aligned."""
         return path in self.in_stacks and self.in_stacks[path].is_target
 
 
 def _add_to(total: dict[str, Standings], more: dict[str, Standings]) -> None:
+    """Add the counts in `more` to those in `total`."""
     for path, standings in more.items():
         counts = total.setdefault(path, replace(standings, counts={})).counts
         for standing, count in standings.counts.items():
@@ -100,15 +112,16 @@ def _add_to(total: dict[str, Standings], more: dict[str, Standings]) -> None:
 
 
 def pairs_to_blame_on(image: TracedImage) -> list[Comparison]:
-    """Return the pairs of the item that are apart through a step of this image."""
+    """Return the item's misaligned pairs for which a step of this image is to blame."""
 
     def compare() -> list[Comparison]:
         comparisons = compare_images(image.trace.record)
-        for each in comparisons:
-            image.state(ImagePairs).note(each)
+        for comparison in comparisons:
+            image.state(ImagePairs).note(comparison)
         return comparisons
 
-    apart = [x for x in image.once(compare_images, compare) if x.standing is Standing.APART]
+    pairs = image.once(compare_images, compare)
+    apart = [pair for pair in pairs if pair.standing is Standing.APART]
     return [pair for pair in apart if blamed_first(pair)[0].path == image.path]
 
 
@@ -119,8 +132,12 @@ def blamed_first(pair: Comparison) -> tuple[Output, Output]:
     return pair.target, pair.image
 
 
-def what_happened(pair: Comparison) -> str:
-    blamed, other = (x.name if pair.is_within_a_stack else x.path for x in blamed_first(pair))
+def describe_mismatch(pair: Comparison) -> str:
+    """Return a sentence that says which step parted the two images."""
+    if pair.is_within_a_stack:
+        blamed, other = (output.name for output in blamed_first(pair))
+    else:
+        blamed, other = (output.path for output in blamed_first(pair))
     culprit = pair.culprit
     if culprit is None:
         return f"{other} and {blamed} show different places."
@@ -129,7 +146,8 @@ def what_happened(pair: Comparison) -> str:
     return f"{_both_steps(culprit)} {other} and {blamed} in different ways."
 
 
-def what_to_do(pair: Comparison, image: TracedImage) -> str:
+def advise_on_mismatch(pair: Comparison, image: TracedImage) -> str:
+    """Return the fix for a misaligned pair, or the condition under which it is right."""
     if pair.excuse:
         return _EXCUSES[pair.excuse]
     fix = _TOGETHER[library_of(image.shared(LabelledImage))]
@@ -144,6 +162,7 @@ def _name(stage: Stage) -> str:
 
 
 def _both_steps(culprit: Culprit) -> str:
+    """Return the subject and verb for two steps that move the two images differently."""
     assert culprit.counterpart
     if culprit.counterpart.name == culprit.stage.name:
         return f"{_name(culprit.stage)} {_verb(culprit.stage)}"
@@ -151,6 +170,7 @@ def _both_steps(culprit: Culprit) -> str:
 
 
 def _verb(stage: Stage) -> str:
+    """Return the verb for what a step does to an image, such as "flips"."""
     layer = stage.source_map.layer() if stage.source_map else None
     if layer is None or not layer.is_affine:
         return "warps"

@@ -1,6 +1,9 @@
 """Find the numbers in one item's annotation, wherever its dataset keeps that.
 
-No step is given the boxes that a dataset moves by hand. These numbers then tell where they were.
+If a dataset moves its boxes by hand, no step is given them, and only the annotation tells where
+they began. vistx does not know its format, so it collects every number from two places: the text
+files that the item opened, and the *records* that the dataset holds for the item in its lists,
+dicts and tables. The line "dog1.jpg 48,240,195,371,11" in a list gives [48, 240, 195, 371, 11].
 """
 
 import inspect
@@ -23,21 +26,22 @@ from vistx.images.files import SUFFIXES
 from vistx.transforms._sizes import Size
 
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
+# This matches one value in a line of text, of CSV, of JSON or of XML.
 _FIELD = re.compile(r"""[^\s,;:|=()\[\]{}<>"']+""")
-"""One value in a line of text, of CSV, of JSON or of XML."""
 _NUMERIC_FIELD = re.compile(f"-?{_NUMBER}(?:e-?[0-9]+)?")
 _TEXT_SUFFIXES = (".txt", ".xml", ".json", ".csv")
+# A file of this many bytes labels many images, and holds almost any number by chance.
 _LONGEST_TEXT = 50_000
-"""In bytes. A longer file labels many images, and holds almost any number by chance."""
-_MOST_NUMBERS = 5000
-_MOST_POINTS = 32
-"""So many boxes tell whether all are annotated."""
-_SAME = 0.3
-"""In pixels. A coordinate that was rounded on its way differs by less."""
+# The search of an item's records opens no more containers once it has found this many values.
+_MAX_VALUES = 5000
+# This many boxes are enough to tell whether all are annotated.
+_MAX_CHECKED_BOXES = 32
+# A coordinate that was rounded on its way differs by fewer pixels than this.
+_SAME_PIXELS = 0.3
+# A corner within this many pixels of the top or the left edge may have been clipped.
 _AT_THE_EDGE = 1.5
-"""In pixels. A corner this close to the top or the left may have been clipped."""
-_MOST_FIELDS = 4
-"""A row of a dataset's list names its file among so many first values, if at all."""
+# A row of a dataset's list names its file among this many first values, if at all.
+_MAX_NAME_FIELDS = 4
 
 
 def numbers_of(
@@ -54,10 +58,10 @@ def numbers_of_images(
     """Return the numbers of each image of an item, such as the tiles of a mosaic.
 
     Args:
-        dataset: The item's.
-        index: Of the item.
-        files: All that it opened.
-        images: The file of each image, or nothing for one that came from no file.
+        dataset: The dataset that holds the item.
+        index: The item's index.
+        files: All the files that the item opened.
+        images: The file of each image, or "" for an image that came from no file.
         has_keypoints: Whether to take the numbers that records hold as keypoints too.
     """
     if len(images) == 1:
@@ -74,6 +78,7 @@ def numbers_of_images(
 
 
 def _unwrapped(dataset: Any, index: int) -> tuple[Any, int]:
+    """Return the dataset inside any `Subset`, and the item's index in that dataset."""
     while type(dataset) is Subset:
         index = int(dataset.indices[index])
         dataset = dataset.dataset
@@ -90,10 +95,13 @@ def _numbers(dataset: Any, index: int, files: Sequence[str], has_keypoints: bool
 
 
 def _indices_by_stem(dataset: Any, stems: set[str]) -> dict[str, int]:
-    """Find some images in the dataset's lists, by their files or by ids that stand for those."""
+    """Return the indices of the items whose image files have these stems.
+
+    The dataset's lists may name the files, or hold COCO ids that stand for them.
+    """
     reachable: list[Any] = _reachable_from(dataset)
     coco_images: Mapping[object, object] = next(
-        (each.imgs for each in reachable if _is_coco(each)), {}
+        (value.imgs for value in reachable if _is_coco(value)), {}
     )
     indices: dict[str, int] = {}
     for rows in _rows_among(reachable, dataset):
@@ -101,7 +109,7 @@ def _indices_by_stem(dataset: Any, stems: set[str]) -> dict[str, int]:
             continue
         for index, row in enumerate(rows):
             if isinstance(row, str) and not any(map(row.__contains__, stems)):
-                continue  # which is far quicker than to take a line apart
+                continue  # this test is far quicker than parsing the line
             stem = _stem_in(row, coco_images)
             if stem in stems:
                 indices.setdefault(stem, index)
@@ -111,14 +119,14 @@ def _indices_by_stem(dataset: Any, stems: set[str]) -> dict[str, int]:
 
 
 def _stem_in(row: object, coco_images: Mapping[object, object]) -> str:
-    """Return the stem of the first name in a row of a dataset's list, or nothing."""
+    """Return the stem of the first name in a row of a dataset's list, or "" if it has none."""
     if isinstance(row, int):
         row = coco_images.get(row)
     parts = [row]
     if isinstance(row, Mapping):
         parts = [row["file_name"]] if "file_name" in row else list(row.values())
     elif isinstance(row, list | tuple | np.ndarray):
-        parts = list(row[:_MOST_FIELDS])
+        parts = list(row[:_MAX_NAME_FIELDS])
     elif not isinstance(row, str | os.PathLike):
         parts = list(_attributes_of(row).values())
     for part in parts:
@@ -137,6 +145,7 @@ def _file_in(text: str) -> str:
 
 
 def _stem(path: str) -> str:
+    """Return a file's name without its suffix, for paths with either kind of slash."""
     name = path[max(path.rfind("/"), path.rfind("\\")) + 1 :]
     return name.rpartition(".")[0] or name
 
@@ -158,12 +167,14 @@ def have_annotated_centres(boxes: np.ndarray, numbers: np.ndarray, size: Size) -
 
 
 def _pairs(numbers: np.ndarray, gap: int) -> np.ndarray:
+    """Return (N, 2) pairs of each number and the number `gap` places after it."""
     return np.column_stack([numbers[:-gap], numbers[gap:]])
 
 
 def _are_among(points: np.ndarray, pairs: np.ndarray) -> bool:
-    distances = np.abs(points[:_MOST_POINTS, None] - pairs).max(axis=2)
-    return bool(len(points) and (distances < _SAME).any(axis=1).all())
+    """Return whether there are (N, 2) points, and each is about equal to one of the pairs."""
+    distances = np.abs(points[:_MAX_CHECKED_BOXES, None] - pairs).max(axis=2)
+    return bool(len(points) and (distances < _SAME_PIXELS).any(axis=1).all())
 
 
 def _numbers_in_file(path: str) -> list[float]:
@@ -178,6 +189,7 @@ def _numbers_in_file(path: str) -> list[float]:
 
 
 def _numbers_in_records(records: list[object], skipped_keys: Sequence[str]) -> list[float]:
+    """Return the numbers in nested records, breadth first."""
     numbers = []
     queue = list(records)
     for value in queue:
@@ -185,7 +197,7 @@ def _numbers_in_records(records: list[object], skipped_keys: Sequence[str]) -> l
             numbers.append(float(value))
         elif isinstance(value, str):
             numbers += _numbers_in_line(value)
-        elif len(queue) < _MOST_NUMBERS:
+        elif len(queue) < _MAX_VALUES:
             queue += _parts_of(value, skipped_keys)
     return numbers
 
@@ -198,8 +210,9 @@ def _numbers_in_line(line: str) -> list[float]:
 
 
 def _parts_of(value: object, skipped_keys: Sequence[str]) -> list[object]:
+    """Return the values in an array, a container or a record, but for the skipped keys."""
     if isinstance(value, np.ndarray | torch.Tensor):
-        is_small = np.prod(value.shape) < _MOST_NUMBERS
+        is_small = np.prod(value.shape) < _MAX_VALUES
         return value.flatten().tolist() if is_small else []
     if isinstance(value, Mapping):
         return [part for key, part in value.items() if key not in skipped_keys]
@@ -218,7 +231,7 @@ def _attributes_of(record: object) -> Mapping[Any, object]:
 def _records(dataset: Any, index: int, files: Sequence[str]) -> Iterator[object]:
     """Yield what the dataset's lists and dicts hold under the item's index, its id or its file."""
     reachable = _reachable_from(dataset)
-    rows = [each[index] for each in _rows_among(reachable, dataset)]
+    rows = [entries[index] for entries in _rows_among(reachable, dataset)]
     yield from rows
 
     keys = _keys_of(rows, index, files)
@@ -239,8 +252,10 @@ def _rows_that_name(
 ) -> np.ndarray | None:
     """Return the rows of a pandas table that hold one of the names, as for a CSV file of boxes."""
     # A table with one row for each item need not be searched.
-    own_row = [frame.iloc[index : index + 1]] if len(frame) == item_count else []
-    for part in (*own_row, frame):
+    parts = [frame]
+    if len(frame) == item_count:
+        parts.insert(0, frame.iloc[index : index + 1])
+    for part in parts:
         with suppress(TypeError):  # a cell may hold what cannot be compared
             is_named = part.select_dtypes(exclude="number").isin(names).any(axis=1)
             if is_named.any():
@@ -250,17 +265,21 @@ def _rows_that_name(
 
 def _rows_among(values: Sequence[object], dataset: Any) -> list[Sequence[object]]:
     """Return the lists that have an entry for each item."""
-    return [x for x in values if _is_list(x) and len(x) == len(dataset)]
+    return [value for value in values if _is_list(value) and len(value) == len(dataset)]
 
 
 def _is_list(value: object) -> TypeGuard[Sequence[object]]:
-    """Return True also for an array of lines or records, which DataLoader workers share better."""
+    """Return whether a value is a list, a tuple, or an array of strings or objects.
+
+    Datasets keep their lines in such arrays because DataLoader workers share those better.
+    """
     if isinstance(value, np.ndarray):
         return value.ndim > 0 and value.dtype.kind in "UO"
     return isinstance(value, list | tuple)
 
 
 def _is_coco(value: object) -> bool:
+    """Return whether a value looks like the `COCO` index of pycocotools."""
     return {"imgToAnns", "imgs"} <= getattr(value, "__dict__", {}).keys()
 
 
@@ -278,6 +297,7 @@ def _reachable_from(dataset: Any) -> list[object]:
 
 
 def _keys_of(rows: list[object], index: int, files: Sequence[str]) -> list[int | str]:
+    """Return the keys under which a dict may hold the item: its id or index, and its file names."""
     keys: list[int | str] = []
     for row in rows:
         key = row.get("id") if isinstance(row, dict) else row

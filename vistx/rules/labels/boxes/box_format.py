@@ -1,4 +1,4 @@
-"""box-format: boxes are declared in one format, and written in another."""
+"""The rule box-format reports boxes that are declared in one format and written in another."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,10 +17,10 @@ from vistx.rules.labels.boxes.formats import FormatVote, FormatVotes, fitting_fo
 from vistx.rules.labels.boxes.geometry import furthest_out
 from vistx.rules.labels.boxes.history import BoxHistory, box_history
 from vistx.rules.labels.boxes.labels_lost import LabelsLost
-from vistx.rules.labels.boxes.wording import FORMAT_WORDS, quoted, sides_in_words
+from vistx.rules.labels.boxes.wording import FORMAT_WORDS, describe_size, format_box
 from vistx.rules.labels.examples import WITH_BOXES
 from vistx.rules.labels.labelled import LabelledImage
-from vistx.rules.labels.sightings import Sighting
+from vistx.rules.labels.snapshots import LabelSnapshot
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.traced import TracedImage
 from vistx.rules.violation import LOADING, Occurrences, Violation
@@ -35,8 +35,15 @@ class FitsAs:
 
 
 @dataclass(frozen=True, eq=False)
-class _Numbers:
-    """The numbers of the boxes at one stage, and the formats in which they fit its image."""
+class _RawBoxes:
+    """The numbers of the boxes at one stage, before any format is applied to them.
+
+    Attributes:
+        position: The position of the stage.
+        size: The (height, width) of the image there.
+        written: The (N, 4) numbers as the user's code holds them.
+        fitting: The formats in which those numbers fit the image.
+    """
 
     position: int
     size: Size
@@ -45,6 +52,8 @@ class _Numbers:
 
 
 class BoxFormat(Rule):
+    """Try each image's boxes in every format, and let the images of the set vote."""
+
     code = "box-format"
     level = Level.ERROR
     scope = Scope.SET
@@ -87,92 +96,99 @@ class BoxFormat(Rule):
         history = image.shared(box_history)
         if not history or not history.first_declared.corners.any():
             return
-        sighting = history.first_declared
-        if sighting.is_format_assumed:
+        snapshot = history.first_declared
+        if snapshot.is_format_assumed:
             return
-        fitting = fitting_formats(sighting.written, sighting.size)
-        numbers = _Numbers(sighting.position, sighting.size, sighting.written, fitting)
+        fitting = fitting_formats(snapshot.written, snapshot.size)
+        numbers = _RawBoxes(snapshot.position, snapshot.size, snapshot.written, fitting)
         if not fitting:
-            numbers = _before_the_crop(history, sighting) or numbers
+            numbers = _before_the_crop(history, snapshot) or numbers
 
-        vote = FormatVote(sighting.box_format, numbers.fitting)
+        vote = FormatVote(snapshot.box_format, numbers.fitting)
         if image.is_fully_traced:
             image.state(FormatVotes).votes.append(vote)
         for name in vote.alternatives:
-            yield _violation(history.image, sighting, numbers, name)
+            yield _violation(history.image, snapshot, numbers, name)
 
     def confirm(self, seen: Sequence[Occurrences], checked: CheckedSet) -> list[Occurrences]:
         true_format = checked.state(FormatVotes).true_format()
         if not true_format:
             return []
-        return [each for each in seen if each.violation.case == FitsAs(true_format)]
+        return [found for found in seen if found.violation.case == FitsAs(true_format)]
 
 
-def _before_the_crop(history: BoxHistory, sighting: Sighting) -> _Numbers | None:
+def _before_the_crop(history: BoxHistory, snapshot: LabelSnapshot) -> _RawBoxes | None:
     """Return the numbers in the image as it was read, since after a crop no format need fit."""
     image = history.image
     if not (image.start and image.traced.is_fully_traced):
         return None
-    if not history.crops_between(LOADING, sighting.position):
+    if not history.crops_between(LOADING, snapshot.position):
         return None
-    if not image.placement.is_upright(sighting.position):
+    if not image.placement.is_upright(snapshot.position):
         return None
-    # As points, so that swapped corners stay swapped.
-    points = image.placement.points_in_input(sighting.corners.reshape(-1, 2), sighting.position)
+    # The corners are mapped as points, so that swapped corners stay swapped.
+    points = image.placement.points_in_input(snapshot.corners.reshape(-1, 2), snapshot.position)
     if points is None:
         return None
     size = image.start.size
-    written = as_written(points.reshape(-1, 4), sighting.box_format, size)
-    return _Numbers(LOADING, size, written, fitting_formats(written, size))
+    written = as_written(points.reshape(-1, 4), snapshot.box_format, size)
+    return _RawBoxes(LOADING, size, written, fitting_formats(written, size))
 
 
-def _violation(image: LabelledImage, sighting: Sighting, numbers: _Numbers, true: str) -> Violation:
-    declared = sighting.box_format
+def _violation(
+    image: LabelledImage, snapshot: LabelSnapshot, numbers: _RawBoxes, true_format: str
+) -> Violation:
+    """Return the violation for boxes that fit in `true_format`, and not as they are declared."""
+    declared = snapshot.box_format
     size = numbers.size
-    example = numbers.written[furthest_out(in_pixels(numbers.written, declared, size), size)]
+    as_declared = in_pixels(numbers.written, declared, size)
+    example = numbers.written[furthest_out(as_declared, size)]
     message = (
         f"The boxes are declared as {FORMAT_WORDS[declared]}, but only fit their images as "
-        f"{FORMAT_WORDS[true]}: one is {quoted(example)}, in an image {sides_in_words(size)}."
+        f"{FORMAT_WORDS[true_format]}: one is {format_box(example)}, in an image "
+        f"{describe_size(size)}."
     )
-    expected = replace(sighting.labels, size=size, boxes=in_pixels(numbers.written, true, size))
-    if numbers.position != sighting.position:
+    true_boxes = in_pixels(numbers.written, true_format, size)
+    expected = replace(snapshot.labels, size=size, boxes=true_boxes)
+    if numbers.position != snapshot.position:
         expected = replace(expected, unpadded=size, ids=None, instances=None, points=None)
     return Violation(
         BoxFormat,
-        _position(image, sighting),
+        _position(image, snapshot),
         message,
-        _fix(image, sighting, true),
-        case=FitsAs(true),
+        _fix(image, snapshot, true_format),
+        case=FitsAs(true_format),
         expected_labels=expected,
         expected_at=numbers.position,
     )
 
 
-def _position(image: LabelledImage, sighting: Sighting) -> int | None:
+def _position(image: LabelledImage, snapshot: LabelSnapshot) -> int | None:
     """Return the stage to blame. A step that came before the boxes has not chosen their format."""
-    if sighting.position == LOADING:
+    if snapshot.position == LOADING:
         return LOADING
     if image.box_error:
         return len(image.traced.trace.steps)
     return None
 
 
-def _fix(image: LabelledImage, sighting: Sighting, true: str) -> str:
-    declared = sighting.box_format
+def _fix(image: LabelledImage, snapshot: LabelSnapshot, true_format: str) -> str:
+    """Return the advice for wherever the format is declared: a file, `roles=` or a library."""
+    declared = snapshot.box_format
     if image.traced.item.target:
         return f"Write them into the files as {FORMAT_WORDS[declared]}, which that format has."
-    if any(role.box_format for role in sighting.labels.schema.roles.values()):
+    if any(role.box_format for role in snapshot.labels.schema.roles.values()):
         return (
             f"If the model takes {FORMAT_WORDS[declared]}, convert them. If not, declare their "
-            f'role as "boxes:{true}".'
+            f'role as "boxes:{true_format}".'
         )
     if library_of(image) is Library.ALBUMENTATIONS:
-        if true == "centres":  # for which it has no format
+        if true_format == "centres":  # for which it has no format
             return (
                 'Divide them by the width and the height, and declare A.BboxParams(format="yolo").'
             )
-        return f'Declare A.BboxParams(format="{true}").'
-    torchvision_name, is_unit = BOX_FORMATS[true]
+        return f'Declare A.BboxParams(format="{true_format}").'
+    torchvision_name, is_unit = BOX_FORMATS[true_format]
     declaration = f'tv_tensors.BoundingBoxes(..., format="{torchvision_name}")'
     if is_unit:
         return f"Multiply them by the width and the height, and declare {declaration}."

@@ -1,4 +1,4 @@
-"""box-invalid: a box has no area, or the boxes and their labels differ in number."""
+"""The rule box-invalid reports a box with no area, or boxes and labels that differ in number."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from vistx.rules.labels.advice import Library, library_of
 from vistx.rules.labels.boxes.causes import (
     BoxCause,
     ForeignCounts,
-    at_unseen_crop,
+    blame_unseen_crop,
     confirm_causes,
     level_if_refused,
     library_of_boxes,
@@ -25,7 +25,7 @@ from vistx.rules.labels.boxes.faults import EmptyBoxes, box_faults
 from vistx.rules.labels.boxes.foreign import Misfits, foreign_boxes
 from vistx.rules.labels.boxes.geometry import limits_of
 from vistx.rules.labels.boxes.history import BoxHistory, box_history
-from vistx.rules.labels.boxes.wording import FIND_THE_CAUSE, quoted, quoted_corners
+from vistx.rules.labels.boxes.wording import FIND_THE_CAUSE, format_box, format_corners
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.state import State
 from vistx.rules.traced import ImageRun, TracedImage
@@ -54,6 +54,8 @@ class PerObjectTargets(State):
 
 
 class BoxInvalid(Rule):
+    """Look for empty boxes that no later step drops, and count the rows of the other targets."""
+
     code = "box-invalid"
     level = Level.ERROR
     scope = Scope.ITEM
@@ -93,33 +95,34 @@ class BoxInvalid(Rule):
         history = image.shared(box_history)
         if not history:
             return
-        yield from _differing_rows(history)
+        yield from _row_count_violations(history)
 
         faults = image.shared(box_faults)
         foreign = image.shared(foreign_boxes)
         if faults.swapping_flip:
-            yield _swapped_corners(history, faults.swapping_flip)
+            yield _swapped_corners_violation(history, faults.swapping_flip)
         elif isinstance(foreign, Misfits) and foreign.end_empty:
             image.state(ForeignCounts).images += 1
-            yield _wrong_from_the_start(history, foreign)
+            yield _misfits_violation(history, foreign)
         else:
             for empty in faults.empty:
-                yield _without_area(history, empty)
+                yield _no_area_violation(history, empty)
 
     def confirm(self, seen: Sequence[Occurrences], checked: CheckedSet) -> Iterator[Occurrences]:
-        # A list that is nowhere as long as the boxes is of something else.
+        # A list that is as long as the boxes in no item describes something other than them.
         per_object = {"labels", *checked.state(PerObjectTargets).names}
         bad_boxes = []
-        for each in seen:
-            case = each.violation.case
+        for found in seen:
+            case = found.violation.case
             if not isinstance(case, RowsDiffer):
-                bad_boxes.append(each)
+                bad_boxes.append(found)
             elif case.name in per_object:
-                yield each
+                yield found
         yield from confirm_causes(bad_boxes, checked)
 
 
-def _differing_rows(history: BoxHistory) -> Iterator[Violation]:
+def _row_count_violations(history: BoxHistory) -> Iterator[Violation]:
+    """Yield a violation for the first target that does not have one row for each box."""
     image = history.image
     if not (image.result and history.is_returned):
         return
@@ -150,16 +153,18 @@ def _written_rows(history: BoxHistory) -> int:
     return len(history.last.corners) + history.last.filler_rows
 
 
-def _swapped_corners(history: BoxHistory, flip: ImageRun) -> Violation:
+def _swapped_corners_violation(history: BoxHistory, flip: ImageRun) -> Violation:
+    """Return the violation for boxes that were mirrored without swapping their two sides."""
     message = (
         f"{history.image.name_of(flip)} mirrors the image, and every box is left with its corners "
-        f"swapped, as {quoted(history.last.corners[0])} is."
+        f"swapped, as {format_box(history.last.corners[0])} is."
     )
     fix = "Mirror each box as x1, x2 = width - x2, width - x1, or likewise in y."
     return Violation(BoxInvalid, flip.position, message, fix, case=BoxCause.BY_HAND)
 
 
-def _wrong_from_the_start(history: BoxHistory, misfits: Misfits) -> Violation:
+def _misfits_violation(history: BoxHistory, misfits: Misfits) -> Violation:
+    """Return the violation for boxes that never fitted their image, and end with no area."""
     return Violation(
         BoxInvalid,
         history.origin_of(history.first),
@@ -171,10 +176,11 @@ def _wrong_from_the_start(history: BoxHistory, misfits: Misfits) -> Violation:
     )
 
 
-def _without_area(history: BoxHistory, empty: EmptyBoxes) -> Violation:
+def _no_area_violation(history: BoxHistory, empty: EmptyBoxes) -> Violation:
+    """Return the violation for empty boxes that can simply be dropped."""
     box = empty.boxes[0]
     message = (
-        f"A box has no area: {quoted_corners(box, empty.sighting)}. torchvision's detectors and "
+        f"A box has no area: {format_corners(box, empty.snapshot)}. torchvision's detectors and "
         "albumentations refuse such a box."
     )
     library = library_of_boxes(history.image)
@@ -183,7 +189,7 @@ def _without_area(history: BoxHistory, empty: EmptyBoxes) -> Violation:
         edit = edits.append("v2.SanitizeBoundingBoxes")
     violation = Violation(
         BoxInvalid,
-        history.origin_of(empty.sighting),
+        history.origin_of(empty.snapshot),
         message,
         _DROP[library],
         edit=edit,
@@ -191,5 +197,5 @@ def _without_area(history: BoxHistory, empty: EmptyBoxes) -> Violation:
         level=level_if_refused(history),
         weight=len(empty.boxes),
     )
-    may_be_clipped = np.any((box <= 0) | (box >= limits_of(empty.sighting.size) - 1))
-    return at_unseen_crop(history, violation) if may_be_clipped else violation
+    may_be_clipped = np.any((box <= 0) | (box >= limits_of(empty.snapshot.size) - 1))
+    return blame_unseen_crop(history, violation) if may_be_clipped else violation

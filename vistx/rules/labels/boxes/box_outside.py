@@ -1,4 +1,4 @@
-"""box-outside: a box ends past the edge of its image."""
+"""The rule box-outside reports a box that ends past the edge of its image."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,18 +12,29 @@ from vistx.rules.labels.advice import Library
 from vistx.rules.labels.boxes.causes import (
     BoxCause,
     ForeignCounts,
-    at_unseen_crop,
+    blame_unseen_crop,
     confirm_causes,
     level_if_refused,
     library_of_boxes,
 )
 from vistx.rules.labels.boxes.faults import box_faults
-from vistx.rules.labels.boxes.foreign import LeftBehind, Misfits, SidesSwapped, foreign_boxes
+from vistx.rules.labels.boxes.foreign import (
+    Foreign,
+    LeftBehind,
+    Misfits,
+    SidesSwapped,
+    foreign_boxes,
+)
 from vistx.rules.labels.boxes.geometry import fits, furthest_out, limits_of, overhang
 from vistx.rules.labels.boxes.history import BoxHistory, box_history
-from vistx.rules.labels.boxes.wording import FIND_THE_CAUSE, quoted, quoted_corners, sides_in_words
+from vistx.rules.labels.boxes.wording import (
+    FIND_THE_CAUSE,
+    describe_size,
+    format_box,
+    format_corners,
+)
 from vistx.rules.labels.examples import WITH_BOXES
-from vistx.rules.labels.sightings import Sighting
+from vistx.rules.labels.snapshots import LabelSnapshot
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.state import State
 from vistx.rules.traced import TracedImage
@@ -42,7 +53,13 @@ _MAY_BE_Y_FIRST = (
 
 @dataclass
 class YFirstCounts(State):
-    """How many images have boxes, and in how many those fit, or fit better, as y1, x1, y2, x2."""
+    """The evidence that a set's boxes are in the order y1, x1, y2, x2.
+
+    Attributes:
+        images: The number of images that have boxes.
+        fitting: The number of those whose boxes fit with y first.
+        fitting_better: The number of those whose boxes pass the edge by less with y first.
+    """
 
     images: int = 0
     fitting: int = 0
@@ -50,10 +67,13 @@ class YFirstCounts(State):
 
     @property
     def is_likely(self) -> bool:
-        return self.fitting == self.images > 1 and self.fitting_better > 0
+        """True if there are several images, all fit with y first, and some fit better that way."""
+        return self.images > 1 and self.fitting == self.images and self.fitting_better > 0
 
 
 class BoxOutside(Rule):
+    """Measure how far the boxes pass the edge at each stage, and look for the cause."""
+
     code = "box-outside"
     level = Level.WARNING
     scope = Scope.ITEM
@@ -102,47 +122,49 @@ class BoxOutside(Rule):
         faults = image.shared(box_faults)
         foreign = image.shared(foreign_boxes)
         if isinstance(foreign, Misfits) and foreign.end_empty:
-            return  # which is box-invalid
+            return  # box-invalid reports these boxes
         if foreign:
             image.state(ForeignCounts).images += 1
-            violation = _foreign(history, foreign)
+            violation = _foreign_violation(history, foreign)
         elif faults.outside_since:
-            violation = _past_the_edge(history, faults.outside_since)
+            violation = _past_the_edge_violation(history, faults.outside_since)
         else:
             return
         yield replace(violation, level=level_if_refused(history))
 
     def confirm(self, seen: Sequence[Occurrences], checked: CheckedSet) -> Iterator[Occurrences]:
-        swapped = [each for each in seen if each.violation.case is BoxCause.SIDES_SWAPPED]
+        swapped = [found for found in seen if found.violation.case is BoxCause.SIDES_SWAPPED]
         if swapped:
             yield from confirm_causes(swapped, checked)
             return
         may_be_y_first = checked.state(YFirstCounts).is_likely
-        for each in confirm_causes(seen, checked):
+        for found in confirm_causes(seen, checked):
             if may_be_y_first:
-                yield each.reworded(fix=_MAY_BE_Y_FIRST, edit=None, level=Level.NOTE)
+                yield found.reworded(fix=_MAY_BE_Y_FIRST, edit=None, level=Level.NOTE)
             else:
-                yield each
+                yield found
 
 
-def _count_y_first(sighting: Sighting, counts: YFirstCounts) -> None:
-    if not sighting.corners.any():
+def _count_y_first(snapshot: LabelSnapshot, counts: YFirstCounts) -> None:
+    """Count whether one image's boxes would fit if they had y first."""
+    if not snapshot.corners.any():
         return
     counts.images += 1
-    size = sighting.size
-    y_first = sighting.written[:, [1, 0, 3, 2]]
-    if sighting.is_format_assumed and sighting.box_format == "pascal_voc" and fits(y_first, size):
+    size = snapshot.size
+    y_first = snapshot.written[:, [1, 0, 3, 2]]
+    if snapshot.is_format_assumed and snapshot.box_format == "pascal_voc" and fits(y_first, size):
         counts.fitting += 1
-        if overhang(y_first, size).max() < overhang(sighting.written, size).max():
+        if overhang(y_first, size).max() < overhang(snapshot.written, size).max():
             counts.fitting_better += 1
 
 
-def _past_the_edge(history: BoxHistory, since: Sighting) -> Violation:
+def _past_the_edge_violation(history: BoxHistory, since: LabelSnapshot) -> Violation:
+    """Return the violation for boxes that clipping would fix."""
     last = history.last
     furthest = float(last.overhangs.max())
     message = (
-        f"A box ends {furthest:.1%} past the edge of an image {sides_in_words(last.size)}: "
-        f"{quoted_corners(last.corners[last.overhangs.argmax()], last)}."
+        f"A box ends {furthest:.1%} past the edge of an image {describe_size(last.size)}: "
+        f"{format_corners(last.corners[last.overhangs.argmax()], last)}."
     )
     library = library_of_boxes(history.image)
     edit = None
@@ -158,19 +180,20 @@ def _past_the_edge(history: BoxHistory, since: Sighting) -> Violation:
         weight=round(furthest, 3),
         expected_labels=replace(last.labels, boxes=last.corners.clip(0, limits_of(last.size))),
     )
-    return at_unseen_crop(history, violation)
+    return blame_unseen_crop(history, violation)
 
 
-def _foreign(history: BoxHistory, foreign: SidesSwapped | LeftBehind | Misfits) -> Violation:
+def _foreign_violation(history: BoxHistory, foreign: Foreign) -> Violation:
+    """Return the violation for boxes that never belonged to their image."""
     first = history.first
     box = first.corners[furthest_out(first.corners, first.size)]
     message = (
-        f"The box {quoted(box)} does not fit its image, which is {sides_in_words(first.size)}."
+        f"The box {format_box(box)} does not fit its image, which is {describe_size(first.size)}."
     )
     if isinstance(foreign, SidesSwapped):
         position = None
         case = BoxCause.SIDES_SWAPPED
-        message += f" It was scaled to one {sides_in_words(first.size[::-1])}."
+        message += f" It was scaled to one {describe_size(first.size[::-1])}."
         fix = (
             "Swap the width and the height. An array's shape is (height, width), and PIL's size is "
             "(width, height)."
@@ -180,7 +203,7 @@ def _foreign(history: BoxHistory, foreign: SidesSwapped | LeftBehind | Misfits) 
         position = run.position
         case = BoxCause.LEFT_BEHIND
         message += (
-            f" All fit the image before {run.name}, which was {sides_in_words(run.before.size)}."
+            f" All fit the image before {run.name}, which was {describe_size(run.before.size)}."
         )
         fix = "Draw the boxes on the result, and see that they are moved wherever the image is."
     else:

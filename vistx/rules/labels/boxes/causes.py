@@ -1,4 +1,4 @@
-"""What box-invalid and box-outside share: whom they blame, and when they advise to clip or drop."""
+"""Decide which step box-invalid and box-outside blame, and whether clipping is good advice."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,15 +15,17 @@ from vistx.rules.violation import Occurrences, Violation
 
 
 class BoxCause(Enum):
-    AS_SEEN = auto()  # the boxes were read so, or a step that was given them made them so
+    """The cases of box-invalid and box-outside, which say how the boxes went wrong."""
+
+    AS_SEEN = auto()  # the boxes were read that way, or a step that was given them made them so
     BY_HAND = auto()  # the step to blame was never given the boxes
-    LEFT_BEHIND = auto()
-    SIDES_SWAPPED = auto()
+    LEFT_BEHIND = auto()  # the image changed its size, and the boxes still fit the old size
+    SIDES_SWAPPED = auto()  # x was scaled by the height, and y by the width
 
 
 @dataclass
 class ForeignCounts(State):
-    """How many images have boxes that never belonged to them."""
+    """The number of images whose boxes never belonged to them, as `foreign.py` finds them."""
 
     images: int = 0
 
@@ -36,13 +38,14 @@ def library_of_boxes(image: LabelledImage) -> Library:
     return library
 
 
-def at_unseen_crop(history: BoxHistory, violation: Violation) -> Violation:
+def blame_unseen_crop(history: BoxHistory, violation: Violation) -> Violation:
     """Blame a crop that came before the boxes were first seen, if nothing else is to blame."""
     crops = history.unseen_crops
     if violation.position is not None or not crops:
         return violation
-    sure = [run for run in crops if run.stage.effect or run.before.size != run.after.size]
-    position = sure[-1].position if sure else None
+    # An unknown step that keeps the size may be no crop at all, so it is not named.
+    sure_crops = [run for run in crops if run.stage.effect or run.before.size != run.after.size]
+    position = sure_crops[-1].position if sure_crops else None
     violation = replace(violation, position=position, case=BoxCause.BY_HAND)
     image = history.image
     if image.traced.is_fully_traced and have_moved_along(image, [history.last.corners]):
@@ -52,24 +55,24 @@ def at_unseen_crop(history: BoxHistory, violation: Violation) -> Violation:
 
 
 def level_if_refused(history: BoxHistory) -> Level | None:
-    """Return the level of an error if a step has raised on the boxes, or None for the usual one."""
+    """Return `Level.ERROR` if a step raised on the boxes, or None for the rule's usual level."""
     return Level.ERROR if history.image.box_error else None
 
 
 def confirm_causes(seen: Sequence[Occurrences], checked: CheckedSet) -> Iterator[Occurrences]:
-    """Yield one rule's bad boxes, and advise no clipping if the set points to another cause."""
+    """Yield a rule's violations, without the advice to clip if the set points to another cause."""
     if not checked.state(ForeignCounts).images:
         yield from seen
         return
 
     # Whatever puts some boxes far off puts others a little off.
-    is_all_by_hand = all(each.violation.case is BoxCause.BY_HAND for each in seen)
-    for each in seen:
-        is_by_hand = each.violation.case is BoxCause.BY_HAND
-        is_as_read = each.violation.case is BoxCause.AS_SEEN and not each.violation.position
+    is_all_by_hand = all(found.violation.case is BoxCause.BY_HAND for found in seen)
+    for found in seen:
+        is_by_hand = found.violation.case is BoxCause.BY_HAND
+        is_as_read = found.violation.case is BoxCause.AS_SEEN and not found.violation.position
         if is_by_hand and not is_all_by_hand:
             continue  # the boxes that were wrong from the start are the likelier cause
         if is_by_hand or is_as_read:
-            yield each.reworded(fix=FIND_THE_CAUSE, edit=None)
+            yield found.reworded(fix=FIND_THE_CAUSE, edit=None)
         else:
-            yield each
+            yield found

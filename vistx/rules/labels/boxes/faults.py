@@ -1,4 +1,4 @@
-"""Find the boxes that have no area or lie outside their image, and where they came to be so."""
+"""Find the boxes that have no area or lie outside their image, and the stage where that began."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -7,34 +7,36 @@ import numpy as np
 
 from vistx.rules.labels.boxes.geometry import ROUNDING, sides_of
 from vistx.rules.labels.boxes.history import BoxHistory, box_history
-from vistx.rules.labels.sightings import Sighting
+from vistx.rules.labels.snapshots import LabelSnapshot
 from vistx.rules.traced import ImageRun, TracedImage
 
 
 @dataclass(frozen=True, eq=False)
 class EmptyBoxes:
-    """The (N, 4) boxes that first have no area in this sighting."""
+    """A snapshot, and the (N, 4) boxes that have no area for the first time in it."""
 
-    sighting: Sighting
+    snapshot: LabelSnapshot
     boxes: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class BoxFaults:
-    """What is wrong with the boxes that an item returns, or that a step refuses.
+    """The faults of the boxes that an item returns, or that a step refuses.
 
     Attributes:
-        swapping_flip: The flip that left all their corners swapped. Nothing else is then sought.
-        empty: Those with no area, for each stage that adds some.
-        outside_since: The sighting from which on some lie outside the image.
+        swapping_flip: The flip that left the corners of all boxes swapped. If there is one, no
+            other fault is looked for.
+        empty: The boxes with no area, for each stage that adds some.
+        outside_since: The snapshot from which on some boxes lie outside the image.
     """
 
     swapping_flip: ImageRun | None = None
     empty: list[EmptyBoxes] = field(default_factory=list)
-    outside_since: Sighting | None = None
+    outside_since: LabelSnapshot | None = None
 
 
 def box_faults(traced: TracedImage) -> BoxFaults:
+    """Return the faults of an image's boxes. Rules get them as `image.shared(box_faults)`."""
     history = traced.shared(box_history)
     if not history or not (history.is_returned or history.image.box_error):
         return BoxFaults()
@@ -53,37 +55,44 @@ def _swapping_flip(history: BoxHistory) -> ImageRun | None:
     flips = placement.flips()
     if not flips or not np.array_equal(is_swapped[0], placement.mirrored_axes()):
         return None
-    for sighting in history.sightings:
-        if sighting.position < flips[-1].position and sighting.is_empty.any():
+    for snapshot in history.snapshots:
+        if snapshot.position < flips[-1].position and snapshot.is_empty.any():
             return None
     return flips[-1]
 
 
 def _empty_boxes(history: BoxHistory) -> Iterator[EmptyBoxes]:
+    """Yield the boxes that lose their area at each stage, unless a later step fixes all."""
     was_empty = np.zeros(0, bool)
-    for sighting in _lasting(history, lambda each: bool(each.is_empty.any())):
-        is_empty = sighting.is_empty
+    for snapshot in _unfixed_snapshots(history, lambda snapshot: bool(snapshot.is_empty.any())):
+        is_empty = snapshot.is_empty
         if len(was_empty) == len(is_empty):
             is_new = is_empty & ~was_empty
         else:  # rows were dropped or added, so only their number tells
             is_new = is_empty & (is_empty.sum() > was_empty.sum())
         if is_new.any():
-            yield EmptyBoxes(sighting, sighting.corners[is_new])
+            yield EmptyBoxes(snapshot, snapshot.corners[is_new])
         was_empty = is_empty
 
 
-def _outside_since(history: BoxHistory) -> Sighting | None:
+def _outside_since(history: BoxHistory) -> LabelSnapshot | None:
+    """Return the snapshot from which on boxes lie outside the image, if they do in the end."""
     has_failed = history.image.traced.trace.stages[-1].error
+    # A step that raises may do so for the smallest overhang.
     allowed = 0 if has_failed else ROUNDING
-    lasting = _lasting(history, lambda each: bool(each.overhangs.max(initial=0) > allowed))
+    lasting = _unfixed_snapshots(
+        history, lambda snapshot: bool(snapshot.overhangs.max(initial=0) > allowed)
+    )
     return lasting[0] if lasting else None
 
 
-def _lasting(history: BoxHistory, has_fault: Callable[[Sighting], bool]) -> list[Sighting]:
-    """Return the sightings from the one on after which a fault is never mended."""
+def _unfixed_snapshots(
+    history: BoxHistory, has_fault: Callable[[LabelSnapshot], bool]
+) -> list[LabelSnapshot]:
+    """Return the unbroken run of snapshots at the end of the history that have a fault."""
     lasting = []
-    for sighting in reversed(history.sightings):
-        if not has_fault(sighting):
+    for snapshot in reversed(history.snapshots):
+        if not has_fault(snapshot):
             break
-        lasting.append(sighting)
+        lasting.append(snapshot)
     return lasting[::-1]

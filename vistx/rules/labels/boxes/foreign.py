@@ -1,6 +1,6 @@
-"""Find boxes that never belonged to their image.
+"""Find foreign boxes, which never belonged to their image.
 
-Clipping or dropping mends a box that a crop or a careless annotator has left outside. For a box in
+Clipping or dropping fixes a box that a crop or a careless annotator has left outside. For a box in
 another format, or of another image, it would only hide the cause.
 """
 
@@ -14,14 +14,14 @@ from vistx.rules.labels.boxes.faults import BoxFaults, box_faults
 from vistx.rules.labels.boxes.formats import fitting_formats
 from vistx.rules.labels.boxes.geometry import ROUNDING, furthest_out, overhang, sides_of
 from vistx.rules.labels.boxes.history import BoxHistory, box_history, have_moved_along
-from vistx.rules.labels.boxes.wording import FORMAT_WORDS, quoted, sides_in_words
-from vistx.rules.labels.sightings import Sighting
+from vistx.rules.labels.boxes.wording import FORMAT_WORDS, describe_size, format_box
+from vistx.rules.labels.snapshots import LabelSnapshot
 from vistx.rules.traced import ImageRun, TracedImage
 
-_FAR = 0.1
-"""As a share of a side. No slip of an annotator's hand goes this far past the edge."""
+# No slip of an annotator's hand passes the edge by more than this share of a side.
+_FAR_OUTSIDE = 0.1
+# Not even the whole of a partly seen object is over this many times the image's side.
 _OVERSIZED = 4
-"""Times the image's side. Not even the whole of a partly seen object is this large."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,29 +44,29 @@ class Misfits:
     """Boxes that do not fit their image when they are first seen, for no reason that is known.
 
     Attributes:
-        sighting: The first one.
-        boxes: Those that do not fit, as (N, 4) corners.
+        snapshot: The first snapshot of the boxes.
+        boxes: The boxes that do not fit, as (N, 4) corners.
         end_empty: Whether the item's boxes end up with no area, and not only outside.
     """
 
-    sighting: Sighting
+    snapshot: LabelSnapshot
     boxes: np.ndarray
     end_empty: bool
 
     @property
     def weight(self) -> float:
-        """It is graver than any number of empty boxes."""
-        return len(self.sighting.corners) + float(overhang(self.boxes, self.sighting.size).max())
+        """The weight of the violation, which exceeds that of any number of empty boxes."""
+        return len(self.snapshot.corners) + float(overhang(self.boxes, self.snapshot.size).max())
 
     def description(self) -> str:
-        """Quote the worst of them, and name the formats in which they would fit."""
-        size = self.sighting.size
-        declared = self.sighting.box_format
+        """Return a message that quotes the worst box, and the formats in which it would fit."""
+        size = self.snapshot.size
+        declared = self.snapshot.box_format
         written = as_written(self.boxes, declared, size)
-        example = quoted(written[furthest_out(self.boxes, size)])
+        example = format_box(written[furthest_out(self.boxes, size)])
         text = (
             f"The box {example}, read as {FORMAT_WORDS[declared]}, does not fit its image, which "
-            f"is {sides_in_words(size)}."
+            f"is {describe_size(size)}."
         )
         fitting = [FORMAT_WORDS[name] for name in fitting_formats(written, size)]
         if fitting:
@@ -92,7 +92,10 @@ def foreign_boxes(traced: TracedImage) -> Foreign | None:
 
     frame = _frame(history)
     if frame is None:
-        return _misfits(history, faults, is_oversized, is_oversized, is_oversized)
+        # Without a frame, only a box's size can show that it is foreign.
+        return _misfits(
+            history, faults, is_oversized, is_far=is_oversized, is_wholly_outside=is_oversized
+        )
     width, height = frame[2:] - frame[:2]
     past = overhang(first.corners - np.tile(frame[:2], 2), (height, width))
     if has_faults and past.max(initial=0) > ROUNDING:
@@ -102,9 +105,10 @@ def foreign_boxes(traced: TracedImage) -> Foreign | None:
         run = _step_that_left_them(history)
         if run:
             return LeftBehind(run, weight)
-    is_far = past > _FAR
+    is_far = past > _FAR_OUTSIDE
     misses_frame = (first.corners[:, 2:] <= frame[:2]) | (first.corners[:, :2] >= frame[2:])
-    return _misfits(history, faults, is_oversized, is_far, is_far & misses_frame.any(axis=1))
+    is_wholly_outside = is_far & misses_frame.any(axis=1)
+    return _misfits(history, faults, is_oversized, is_far, is_wholly_outside)
 
 
 def _misfits(
@@ -114,6 +118,7 @@ def _misfits(
     is_far: np.ndarray,
     is_wholly_outside: np.ndarray,
 ) -> Misfits | None:
+    """Return the first snapshot's boxes that explain the faults. The arrays flag each box."""
     first = history.first
     is_hopeless = _is_inverted(history) | is_wholly_outside | is_oversized
     if faults.empty and is_hopeless.any():
@@ -153,6 +158,7 @@ def _frame(history: BoxHistory) -> np.ndarray | None:
 
 
 def _are_scaled_by_swapped_sides(history: BoxHistory) -> bool:
+    """Return whether the boxes match their annotation only with width and height swapped."""
     first = history.first
     numbers = history.image.numbers
     if have_annotated_centres(first.corners, numbers, first.size):

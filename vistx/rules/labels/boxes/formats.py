@@ -10,19 +10,20 @@ from vistx.rules.labels.boxes.geometry import fits
 from vistx.rules.state import State
 from vistx.transforms._sizes import Size
 
-_NEARLY_ALL = 0.9
-"""The share of the images that must fit another format. A few may be labelled badly."""
-_MANY = 0.25
-"""The share that must not fit their own. Small boxes near the origin fit in several formats."""
+# This share of the images must fit another format. A few may be labelled badly.
+_MIN_FITTING_SHARE = 0.9
+# More than this share must not fit their own format. It is low, since small boxes near the origin
+# fit in several formats.
+_MIN_MISFIT_SHARE = 0.25
 
 
 @dataclass(frozen=True)
 class FormatVote:
-    """What one image says of the format of its boxes. Formats go by their names in `BOX_FORMATS`.
+    """The evidence of one image on its boxes' format. Formats are keys of `BOX_FORMATS`.
 
     Attributes:
-        declared: The format that its boxes claim.
-        fitting: Those in which they fit the image.
+        declared: The format that the boxes are declared in.
+        fitting: The formats in which they fit the image.
     """
 
     declared: str
@@ -36,7 +37,7 @@ class FormatVote:
 
 @dataclass
 class FormatVotes(State):
-    """The votes of the fully traced images. The others show their boxes only once clamped."""
+    """The votes of the fully traced images. Other images show their boxes only once clamped."""
 
     votes: list[FormatVote] = field(default_factory=list)
 
@@ -46,7 +47,7 @@ class FormatVotes(State):
         for name in BOX_FORMATS:
             fitting = sum(name in vote.fitting for vote in self.votes)
             fitting_better = sum(name in vote.alternatives for vote in self.votes)
-            if fitting >= _NEARLY_ALL * total and fitting_better > _MANY * total:
+            if fitting >= _MIN_FITTING_SHARE * total and fitting_better > _MIN_MISFIT_SHARE * total:
                 return name
         return None
 

@@ -4,12 +4,12 @@ import numpy as np
 
 from vistx.transforms._sizes import Size
 
+# A box that passes the edge by no more than this share of a side is inside but for rounding.
 ROUNDING = 0.001
-"""As a share of a side. A box that ends no further past the edge is inside but for rounding."""
-_CARELESS = 0.03
-"""As a share of a side, how far a careless annotator passes the edge."""
+# A careless annotator may pass the edge by this share of a side.
+_MAX_CARELESS_OVERHANG = 0.03
+# If no box has a longer side than this, the boxes are in 0..1, and not in pixels.
 _ONE_PIXEL = 1.01
-"""Boxes that are all this small are in 0..1, and not in pixels."""
 
 
 def limits_of(size: Size) -> np.ndarray:
@@ -35,9 +35,12 @@ def furthest_out(boxes: np.ndarray, size: Size) -> int:
 
 
 def fits(boxes: np.ndarray, size: Size) -> bool:
-    """Return whether these could be the boxes of such an image."""
+    """Return whether the boxes are plausible for an image of this (height, width).
+
+    They must be finite, about inside the image, have their corners in order, and not all be tiny.
+    """
     if not np.isfinite(boxes).all():
         return False
     sides = sides_of(boxes)
-    is_inside = (overhang(boxes, size) <= _CARELESS).all()
+    is_inside = (overhang(boxes, size) <= _MAX_CARELESS_OVERHANG).all()
     return bool(is_inside and (sides >= 0).all() and sides.max(initial=0) > _ONE_PIXEL)

@@ -1,4 +1,4 @@
-"""labels-lost: the steps crop away or shrink many of the set's objects."""
+"""The rule labels-lost reports steps that crop away or shrink many of the set's objects."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,27 +8,29 @@ from vistx.records.item import Role
 from vistx.rules.checked_set import CheckedSet
 from vistx.rules.labels.boxes.geometry import sides_of
 from vistx.rules.labels.boxes.history import box_history
-from vistx.rules.labels.sightings import Sighting
+from vistx.rules.labels.snapshots import LabelSnapshot
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.state import State
 from vistx.rules.traced import TracedImage
 from vistx.rules.violation import Occurrences, Violation
 
+# No model learns anything of an object with a side of fewer pixels than this.
 _SMALLEST_SIDE = 2
-"""In pixels. No model learns anything of a smaller object."""
-_MANY = 0.25
-"""The share of the objects that may be lost. Every random crop loses some."""
+# This share of the objects may be lost. Every random crop loses some.
+_MAX_LOST_SHARE = 0.25
 
 
 @dataclass
 class ObjectCounts(State):
-    """How many boxes the items begin with, and how many of those they lose."""
+    """The number of boxes that the items begin with, and the number of those that they lose."""
 
     total: int = 0
     lost: int = 0
 
 
 class LabelsLost(Rule):
+    """Count the visible boxes in each image's first and last snapshot, and sum over the set."""
+
     code = "labels-lost"
     level = Level.NOTE
     scope = Scope.SET
@@ -67,20 +69,23 @@ class LabelsLost(Rule):
         if lost <= 0:
             return
         counts.lost += lost
-        first_loss = next(each for each in history.sightings if _visible_count(each) < total)
+        first_loss = next(
+            snapshot for snapshot in history.snapshots if _visible_count(snapshot) < total
+        )
         fix = "If that is more than you meant, crop less or keep the images larger."
         position = history.origin_of(first_loss)
         yield Violation(LabelsLost, position, _message(lost, total), fix, weight=lost)
 
     def confirm(self, seen: Sequence[Occurrences], checked: CheckedSet) -> list[Occurrences]:
         counts = checked.state(ObjectCounts)
-        if counts.lost <= _MANY * counts.total:
+        if counts.lost <= _MAX_LOST_SHARE * counts.total:
             return []
-        return [each.reworded(message=_message(counts.lost, counts.total)) for each in seen]
+        message = _message(counts.lost, counts.total)
+        return [found.reworded(message=message) for found in seen]
 
 
-def _visible_count(sighting: Sighting) -> int:
-    return int((sides_of(sighting.corners) >= _SMALLEST_SIDE).all(axis=1).sum())
+def _visible_count(snapshot: LabelSnapshot) -> int:
+    return int((sides_of(snapshot.corners) >= _SMALLEST_SIDE).all(axis=1).sum())
 
 
 def _message(lost: int, total: int) -> str:

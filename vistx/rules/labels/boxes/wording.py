@@ -1,9 +1,9 @@
-"""The words that the rules of boxes share."""
+"""This module holds the phrases that the messages about boxes share."""
 
 import numpy as np
 
 from vistx.data.outputs.box_tables import as_written
-from vistx.rules.labels.sightings import Sighting
+from vistx.rules.labels.snapshots import LabelSnapshot
 from vistx.transforms._sizes import Size
 
 FORMAT_WORDS = {
@@ -19,19 +19,21 @@ FIND_THE_CAUSE = (
 )
 
 
-def sides_in_words(size: Size) -> str:
+def describe_size(size: Size) -> str:
+    """Return a (height, width) in words, such as "640 wide and 480 high"."""
     height, width = size
     return f"{width} wide and {height} high"
 
 
-def quoted(box: np.ndarray) -> str:
+def format_box(box: np.ndarray) -> str:
+    """Return a box's four numbers as text, such as "[10, 20, 30.5, 40]"."""
     numbers = ", ".join(f"{value:.4g}" for value in box)
     return f"[{numbers}]"
 
 
-def quoted_corners(box: np.ndarray, sighting: Sighting) -> str:
-    """Quote a box's corners, and how its table has it if that is in a guessed format."""
-    if not sighting.is_format_assumed or sighting.box_format == "pascal_voc":
-        return quoted(box)
-    written = as_written(box[None], sighting.box_format, sighting.size)[0]
-    return f"{quoted(box)}, if {quoted(written)} is {FORMAT_WORDS[sighting.box_format]}"
+def format_corners(box: np.ndarray, snapshot: LabelSnapshot) -> str:
+    """Return a box's corners as text, with its numbers as written if their format is a guess."""
+    if not snapshot.is_format_assumed or snapshot.box_format == "pascal_voc":
+        return format_box(box)
+    written = as_written(box[None], snapshot.box_format, snapshot.size)[0]
+    return f"{format_box(box)}, if {format_box(written)} is {FORMAT_WORDS[snapshot.box_format]}"

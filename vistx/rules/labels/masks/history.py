@@ -1,4 +1,4 @@
-"""The way of a label mask through its steps."""
+"""Follow a label mask through its steps."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -14,16 +14,17 @@ from vistx.rules.labels.masks.truncation import Truncation, truncation
 
 
 class MaskHistory(tuple[MaskState, ...]):
-    """The states of a label mask in their order, and what several rules ask about them.
+    """The states of a label mask, from the first to the last, and what rules ask about them.
 
     Attributes:
-        path: Where the item holds it. It is empty for one that only goes into another.
+        path: Where the item holds the mask. It is empty for a mask that only goes into another.
     """
 
     path = ""
 
     @classmethod
     def of(cls, output: Output) -> Self:
+        """Return the history of a label mask that an item returns."""
         history = cls(map(MaskState, output.stages))
         history.path = output.path
         return history
@@ -38,16 +39,16 @@ class MaskHistory(tuple[MaskState, ...]):
 
     @cached_property
     def holds_classes(self) -> bool:
-        """Whether its values are classes throughout.
+        """True if the mask's values are class ids throughout.
 
-        They are not in planes of 0 and 1, nor in a matte that a threshold makes a label mask of.
+        They are not in a stack of planes of 0 and 1, nor in a matte that is thresholded later.
         """
         if self.first.is_stack or self.last.is_stack:
             return False
         return is_label_mask("mask", self.first.sample)
 
     def joined(self) -> Iterator["MaskHistory"]:
-        """Yield the history of each other mask that went into it, as the tiles of a mosaic do."""
+        """Yield the history of each mask that went into this one, as a mosaic's tiles do."""
         for state in self:
             for stages in filter(can_be_followed, state.stage.joined):
                 other = MaskHistory(map(MaskState, stages))
@@ -60,15 +61,20 @@ class MaskHistory(tuple[MaskState, ...]):
 
     @cached_property
     def truncation(self) -> Truncation | None:
+        """The cast that eroded the mask's foreground after a blend, if there is one."""
         return truncation(self)
 
     @cached_property
     def jpeg_noise(self) -> JpegNoise | None:
+        """The way in which the noise of a JPEG file reaches the result, if it does."""
         return jpeg_noise(self)
 
 
 def can_be_followed(stages: Ancestry) -> bool:
-    """Return False for a clip of label masks, and for the empty stack of an image of nothing."""
+    """Return whether the stages all hold a single mask with pixels.
+
+    A clip of label masks cannot be followed, nor can the empty stack of an image without objects.
+    """
     for stage in stages:
         sample = stage.sample
         if sample is None or not set(sample.axes) <= set("CHW") or 0 in sample.shape:

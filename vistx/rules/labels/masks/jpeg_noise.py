@@ -1,4 +1,9 @@
-"""Find the noise of a JPEG label mask in what the steps make of it."""
+"""Find out whether the noise of a label mask that is saved as a JPEG reaches the result.
+
+JPEG compression turns a mask of 0 and 255 into greys such as 0, 3, 250 and 255 near its borders.
+The two true values are its *levels*. `mask > 127` removes the noise, but `mask > 0` takes the 3 for
+foreground, and a mask with no threshold at all has a class for each grey.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,14 +17,17 @@ from vistx.analysis.roles.label_masks import JPEG_NOISE
 from vistx.rules.labels.masks.state import MaskState
 from vistx.rules.scales import white_of_floats
 
-_HARMLESS = 0.02
-"""The share of the foreground that a threshold may misread."""
+# A threshold may misread this share of the foreground without a finding.
+_MAX_HARMLESS_SHARE = 0.02
+# A mask is rid of the noise if it has at most this many values, or this many times fewer than its
+# file.
 _FEW_VALUES = 4
-"""A mask with no more values, or with this many times fewer than its file, is rid of the noise."""
+# A mask that spans less than this share of white was cropped to the noise within one class.
 _FULL_CONTRAST = 0.9
-"""As a share of white. A mask that spans less was cropped to the noise within one class."""
+# A resize spreads the noise by this many pixels.
 _REACH = 3
-"""In pixels, how far a resize spreads the noise."""
+# This is the number of greys in a JPEG.
+_GREY_COUNT = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +36,7 @@ class StrayValues:
 
 
 @dataclass(frozen=True, eq=False)
-class Misread:
+class ThresholdInNoise:
     """A threshold lies within the noise.
 
     Attributes:
@@ -40,7 +48,7 @@ class Misread:
     share: float
 
 
-JpegNoise = StrayValues | Misread
+JpegNoise = StrayValues | ThresholdInNoise
 
 
 def jpeg_noise(states: Sequence[MaskState]) -> JpegNoise | None:
@@ -53,7 +61,7 @@ def jpeg_noise(states: Sequence[MaskState]) -> JpegNoise | None:
     for before, after in pairwise(states):
         if len(after.values) <= len(stored.jpeg_levels) < len(before.values):
             share = _misread_share(stored, before, after)
-            return Misread(after, share) if share > _HARMLESS else None
+            return ThresholdInNoise(after, share) if share > _MAX_HARMLESS_SHARE else None
     return None
 
 
@@ -67,20 +75,24 @@ def without_noise(mask: MaskState) -> np.ndarray:
 
 
 def _nearest_levels(mask: MaskState) -> np.ndarray:
-    """Return for each of a JPEG's 256 greys that of the class which it stands for."""
-    distances = np.abs(np.arange(256)[:, None] - mask.jpeg_levels)
+    """Return for each of a JPEG's 256 greys the level that it stands for."""
+    distances = np.abs(np.arange(_GREY_COUNT)[:, None] - mask.jpeg_levels)
     return mask.jpeg_levels[distances.argmin(axis=1)]
 
 
 def _misread_share(stored: MaskState, before: MaskState, after: MaskState) -> float:
-    """Apply the threshold between two states to the file, so that no resize is held against it."""
+    """Return the pixels that a threshold misreads, as a share of the foreground.
+
+    The threshold between the two states is applied to the stored file, so that the blur of a resize
+    does not count as noise.
+    """
     class_of_grey = _threshold_between(before, after)
     if class_of_grey is None:
         return 0
     level_of_grey = _nearest_levels(stored)
-    is_noise = np.abs(np.arange(256) - level_of_grey) <= JPEG_NOISE
+    is_noise = np.abs(np.arange(_GREY_COUNT) - level_of_grey) <= JPEG_NOISE
     is_misread = is_noise & (class_of_grey != class_of_grey[level_of_grey])
-    counts = np.bincount(stored.channels[0].astype(np.uint8).ravel(), minlength=256)
+    counts = np.bincount(stored.channels[0].astype(np.uint8).ravel(), minlength=_GREY_COUNT)
     background = np.bincount(level_of_grey, counts).max()
     return float(counts[is_misread].sum() / max(counts.sum() - background, 1))
 
@@ -97,5 +109,5 @@ def _threshold_between(before: MaskState, after: MaskState) -> np.ndarray | None
     if np.ptp(values) < _FULL_CONTRAST * white_of_floats(values):
         return None
     on_255 = (values - values[0]) / np.ptp(values) * 255
-    nearest = np.interp(np.arange(256), on_255, range(len(values))).round().astype(int)
+    nearest = np.interp(np.arange(_GREY_COUNT), on_255, range(len(values))).round().astype(int)
     return classes[nearest]

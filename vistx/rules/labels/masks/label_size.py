@@ -1,4 +1,4 @@
-"""label-size: a label mask does not have the size of its image."""
+"""The rule label-size reports a label mask that does not have the size of its image."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from vistx.data.loaders import shuffles
 from vistx.records.finding import Level
 from vistx.rules.batch.collate_failed import CollateFailed
 from vistx.rules.checked_set import CheckedSet
-from vistx.rules.labels.advice import move_together
+from vistx.rules.labels.advice import advise_moving_together
 from vistx.rules.labels.alignment.cases import OUT_OF_PLACE
 from vistx.rules.labels.examples import WITH_MASKS
 from vistx.rules.labels.followed import FollowedLabelsRule
@@ -30,17 +30,21 @@ _SUITS_VALIDATION = "That suits validation, if each prediction is brought back t
 
 
 class SizeCase(Enum):
-    KEPT_WHOLE = auto()  # a note, until the whole set and its loader have been seen
+    """The case of a violation whose level depends on the whole set and its loader."""
+
+    KEPT_WHOLE = auto()  # the mask stays as it was read, which suits validation but not training
 
 
 @dataclass
 class ResizedAlone(State):
-    """How many images are resized while their label masks stay as they were read."""
+    """The number of images that are resized while their label masks stay as they were read."""
 
     images: int = 0
 
 
 class LabelSize(FollowedLabelsRule):
+    """Compare the size of each returned label mask with the size of the returned image."""
+
     code = "label-size"
     level = Level.ERROR
     scope = Scope.ITEM
@@ -83,17 +87,18 @@ class LabelSize(FollowedLabelsRule):
 
     def confirm(self, seen: Sequence[Occurrences], checked: CheckedSet) -> Iterator[Occurrences]:
         may_validate = _may_be_for_validation(seen, checked)
-        for each in seen:
-            if each.violation.case is not SizeCase.KEPT_WHOLE:
-                yield each
+        for found in seen:
+            if found.violation.case is not SizeCase.KEPT_WHOLE:
+                yield found
             elif may_validate:
-                fix = f"{_SUITS_VALIDATION} If not: {each.violation.fix}"
-                yield each.reworded(fix=fix, case=None)
+                fix = f"{_SUITS_VALIDATION} If not: {found.violation.fix}"
+                yield found.reworded(fix=fix, case=None)
             else:
-                yield each.reworded(level=Level.ERROR, case=None)
+                yield found.reworded(level=Level.ERROR, case=None)
 
 
 def _is_at_a_stride(mask_size: Size, image_size: Size) -> bool:
+    """Return whether a mask has its image's size, or a whole multiple or fraction of it."""
     if mask_size == image_size:
         return True
     times_smaller = max(round(image_size[0] / mask_size[0]), 1)
@@ -103,6 +108,7 @@ def _is_at_a_stride(mask_size: Size, image_size: Size) -> bool:
 
 
 def _violation(image: LabelledImage, history: MaskHistory, image_size: Size) -> Violation:
+    """Return the violation for a mask of another size, as a note if that may be deliberate."""
     mask_size = history.last.size
     message = (
         f"The label mask is {format_shape(mask_size)}, and its image {format_shape(image_size)}."
@@ -112,7 +118,7 @@ def _violation(image: LabelledImage, history: MaskHistory, image_size: Size) -> 
     for run in reversed(image.traced.image_runs):
         if run.before.size == mask_size != run.after.size:
             message += f" {run.name} changes the image alone."
-            fix = move_together(image)
+            fix = advise_moving_together(image)
             position = run.position
             break
 
@@ -128,8 +134,9 @@ def _violation(image: LabelledImage, history: MaskHistory, image_size: Size) -> 
 
 
 def _may_be_for_validation(seen: Sequence[Occurrences], checked: CheckedSet) -> bool:
+    """Return whether images are resized alone, and nothing suggests that they are for training."""
     if not checked.state(ResizedAlone).images or shuffles(checked.loader):
         return False
-    if any(each.violation.severity is Level.ERROR for each in seen):
+    if any(found.violation.severity is Level.ERROR for found in seen):
         return False
     return not checked.seen(CollateFailed)

@@ -15,10 +15,10 @@ from vistx.rules.scales import on_unit_scale
 from vistx.steps.effects import SpatialEffect
 from vistx.transforms._sizes import Size
 
+# The rounding of a resize may put an image's edge this many pixels outside its result.
 _SLACK = 1.5
-"""In pixels, how far the rounding of a resize may put an image's edge outside its result."""
+# Values within this share of white are the same, which allows for a change of type.
 _SAME_VALUE = 0.005
-"""As a share of white. It allows for a change of type between two stages."""
 
 
 def is_kept_whole(image: LabelledImage, history: MaskHistory) -> bool:
@@ -29,10 +29,9 @@ def is_kept_whole(image: LabelledImage, history: MaskHistory) -> bool:
     start = image.start
     if not (start and image.result) or start.size == image.result.size:
         return False
-    if any(
-        mask.size != start.size or isinstance(mask.stage.effect, SpatialEffect) for mask in history
-    ):
-        return False
+    for mask in history:
+        if mask.size != start.size or isinstance(mask.stage.effect, SpatialEffect):
+            return False
     if any(_is_augmentation(run.stage) for run in image.traced.runs):
         return False
     corners = image.placement.input_corners()
@@ -51,7 +50,7 @@ def is_middle(image: LabelledImage, history: MaskHistory) -> bool:
         return False
     images = [image.start, *(run.after for run in image.traced.image_runs)]
     masks = [mask.sample for mask in history]
-    shared_sizes = {each.size for each in images} & {each.size for each in masks}
+    shared_sizes = {sample.size for sample in images} & {sample.size for sample in masks}
     if not shared_sizes:
         return False
     return _keeps_scale(images, shared_sizes) and _keeps_scale(masks, shared_sizes)
@@ -73,7 +72,7 @@ def _keeps_scale(samples: Sequence[Sample], shared_sizes: set[Size]) -> bool:
 
 
 def _is_cut_or_extended(before: Sample, after: Sample) -> bool:
-    """Return whether it is a crop, or an even pad that carries the picture on as a mirror does."""
+    """Return whether a step crops, or pads evenly and continues the picture as a mirror does."""
     if not match(before, after, full_trace=False):
         return False
     added = np.subtract(after.size, before.size)

@@ -1,4 +1,4 @@
-"""mask-fill: the padding of an image is labelled as class 0."""
+"""The rule mask-fill reports padding that is labelled as class 0."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,22 +21,27 @@ from vistx.rules.traced import TracedImage
 from vistx.rules.violation import Occurrences, Violation
 from vistx.steps.catalog import CATALOG
 
-_LEAST_PADDING = 0.01
-"""As a share of the image. Less of it does not sway a loss."""
-_ALL_OF_IT = 0.95
-"""The share of the padding that must be class 0. Its rim may be labelled like the image."""
+# Padding that covers less than this share of the image does not sway a loss.
+_MIN_PADDING_SHARE = 0.01
+# This share of the padding must be class 0. Its rim may be labelled like the image.
+_MIN_ZERO_SHARE = 0.95
+# The padding's colour is read from every nth pixel, for speed. It is one colour if these two
+# percentiles are equal, which passes over a blended rim.
 _SAMPLING_STRIDE = 7
+_FLAT_PERCENTILES = (10, 90)
 _AND_IGNORE = ", and give the loss ignore_index=255."
 
 
 @dataclass
 class IgnoreIndexUse(State):
-    """How many label masks are read with 255 as the ignore index."""
+    """The number of label masks that are read with 255 as the ignore index."""
 
     masks: int = 0
 
 
 class MaskFill(FollowedLabelsRule):
+    """Read the label mask's classes where the returned image is padding."""
+
     code = "mask-fill"
     level = Level.WARNING
     scope = Scope.STEP
@@ -85,7 +90,7 @@ class MaskFill(FollowedLabelsRule):
     def confirm(self, seen: Sequence[Occurrences], checked: CheckedSet) -> Sequence[Occurrences]:
         if checked.state(IgnoreIndexUse).masks:
             return seen
-        return [each.reworded(level=Level.NOTE) for each in seen]
+        return [found.reworded(level=Level.NOTE) for found in seen]
 
 
 def _has_ignore_index(image: LabelledImage, history: MaskHistory) -> bool:
@@ -103,7 +108,7 @@ def _share_labelled_zero(result: Sample, mask: MaskState) -> float:
         return 0
     is_padding = ~is_real
     share = float(is_padding.mean())
-    if share < _LEAST_PADDING or (mask.plane[is_padding] == 0).mean() < _ALL_OF_IT:
+    if share < _MIN_PADDING_SHARE or (mask.plane[is_padding] == 0).mean() < _MIN_ZERO_SHARE:
         return 0
     is_soft = mask.sample.is_float and (len(mask.values) < 3 or mask.has_fractions)
     is_hole = is_real[[0, -1]].all() and is_real[:, [0, -1]].all()
@@ -111,11 +116,12 @@ def _share_labelled_zero(result: Sample, mask: MaskState) -> float:
         return 0
     # Padding that mirrors the image mirrors its labels too.
     colors = result.values()[0][is_padding][::_SAMPLING_STRIDE].astype(float)
-    darkest, brightest = np.percentile(colors, (10, 90))
+    darkest, brightest = np.percentile(colors, _FLAT_PERCENTILES)
     return share if darkest == brightest else 0
 
 
 def _violation(image: LabelledImage, share: float) -> Violation:
+    """Return the violation, blamed on the first step that pads the image."""
     run = next((run for run in image.traced.image_runs if padding_share([run.after])), None)
     culprit = image.name_of(run) if run else "A step"
     message = (
@@ -128,6 +134,7 @@ def _violation(image: LabelledImage, share: float) -> Violation:
 
 
 def _fix(library: Library, step_name: str) -> tuple[str, Edit | None]:
+    """Return the advice, and the edit that carries it out if the step has a setting for that."""
     if library is Library.ALBUMENTATIONS:
         return f"Set fill_mask=255{_AND_IGNORE}", edits.change(step_name, fill_mask=IGNORE)
     entry = CATALOG.get(f"v2.{step_name}") or CATALOG.get(f"vistx.{step_name}")

@@ -1,7 +1,8 @@
-"""mask-interpolated: a move blends the classes of a label mask."""
+"""The rule mask-interpolated reports a resize or a warp that blends a label mask's classes."""
 
 from collections.abc import Iterator
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,18 +29,33 @@ _USE_NEAREST = {
     Library.OTHER: "Move it with nearest interpolation: Image.NEAREST, cv2.INTER_NEAREST or "
     "mode='nearest'.",
 }
-_MOST_FILLS = 2
-"""A step may add this many values by filling or renumbering. More come from blending."""
+# A step may add this many values by filling or renumbering. More come from blending.
+_MAX_FILL_VALUES = 2
+# Losing this share of the foreground is an error. Less only thins each object, and is a warning.
 _BADLY_ERODED = 0.1
-"""As a share of the foreground. Cutting off less only thins each object, which is a warning."""
-_MOST_TILES = 16
-"""Of the masks that go into one. The code that made the others is the same."""
+# Only this many of the masks in a mix are checked, since the same code made the others.
+_MAX_TILES = 16
+# At most this many pixels are examined for a class that was not near them before a resize.
 _SEAM_SAMPLES = 200
+# This many must have one. Fewer may come from another way of rounding to the nearest pixel.
 _MIN_SEAM_PIXELS = 4
-"""Of those samples. Fewer may come from another way of rounding to the nearest pixel."""
+
+
+class _Harm(NamedTuple):
+    """The damage that interpolation has done to a label mask.
+
+    Attributes:
+        description: The end of the sentence "the step interpolates the label mask, which ...".
+        is_slight: Whether it deserves only a warning.
+    """
+
+    description: str
+    is_slight: bool
 
 
 class MaskInterpolated(FollowedLabelsRule):
+    """Compare a label mask's values before and after each step that moves it."""
+
     code = "mask-interpolated"
     level = Level.ERROR
     scope = Scope.STEP
@@ -79,27 +95,39 @@ class MaskInterpolated(FollowedLabelsRule):
     def check_image(self, image: TracedImage) -> Iterator[Violation]:
         labelled = image.shared(LabelledImage)
         for history in labelled.masks:
-            if history.holds_classes:
-                for violation in islice(_blends(labelled, history), 1):
-                    yield violation.about(history.path)
+            if not history.holds_classes:
+                continue
+            violation = _first_blend_in_any_tile(labelled, history)
+            if violation:
+                yield violation.about(history.path)
 
 
-def _blends(image: LabelledImage, history: MaskHistory) -> Iterator[Violation]:
-    for part in chain([history], islice(history.joined(), _MOST_TILES)):
-        violation = _first_blend(image, part, history.last) if part.holds_classes else None
+def _first_blend_in_any_tile(image: LabelledImage, history: MaskHistory) -> Violation | None:
+    """Return the first blend of a label mask, or else of a mask that went into it."""
+    for part in chain([history], islice(history.joined(), _MAX_TILES)):
+        if not part.holds_classes:
+            continue
+        violation = _first_blend(image, part, history.last)
         if violation:
-            yield violation
+            return violation
+    return None
 
 
 def _first_blend(image: LabelledImage, history: MaskHistory, last: MaskState) -> Violation | None:
-    """Return the first move that blends a mask, given the one that is returned in the end."""
+    """Return the violation of the first move that blends a mask, unless that does no harm.
+
+    Args:
+        image: The image that the mask belongs to.
+        history: The history of the returned mask, or of a tile that went into it.
+        last: The mask that is returned in the end.
+    """
     for before, after in history.changes():
         if after.stage.joined:
             if after.has_fractions:
                 return None  # a MixUp is soft on purpose
             continue  # its new values are the other masks' classes
         is_moved = before.size != after.size or isinstance(after.stage.effect, SpatialEffect)
-        if not is_moved and len(after.values) > len(before.values) + _MOST_FILLS:
+        if not is_moved and len(after.values) > len(before.values) + _MAX_FILL_VALUES:
             return None  # it was made soft on purpose
         if not is_moved or len(before.values) < 2:
             continue
@@ -109,31 +137,33 @@ def _first_blend(image: LabelledImage, history: MaskHistory, last: MaskState) ->
             return None  # a loss takes these for probabilities
 
         new_values = np.setdiff1d(after.values, [*before.values, 0, IGNORE])
-        is_slight = is_soft
         if _are_blends(new_values, before, after):
-            harm = f"turns {len(before.values):,} values into {len(after.values):,}"
+            harm = _Harm(f"turns {len(before.values):,} values into {len(after.values):,}", is_soft)
             if is_binary and len(last.values) <= 2:
                 if not history.truncation:
                     return None  # it was thresholded
-                lost = history.truncation.share
-                harm += (
-                    f". All but the highest then become 0, and {lost:.0%} of the foreground is lost"
-                )
-                is_slight = lost < _BADLY_ERODED
+                harm = _with_truncation(harm, history.truncation.share)
         elif not len(new_values) and _has_seams(before, after):
-            harm = "puts the classes in between along every border"
+            harm = _Harm("puts the classes in between along every border", is_soft)
         else:
             continue
         weight = len(after.values) / len(before.values)
         if history.truncation:
             weight = history.truncation.share
-        return _violation(image, after, harm, weight, is_slight)
+        return _violation(image, after, harm, weight)
     return None
 
 
-def _violation(
-    image: LabelledImage, blended: MaskState, harm: str, weight: float, is_slight: bool
-) -> Violation:
+def _with_truncation(harm: _Harm, lost_share: float) -> _Harm:
+    """Return the harm of a blend after which a cast loses a share of the foreground."""
+    description = (
+        f"{harm.description}. All but the highest then become 0, and {lost_share:.0%} of the "
+        "foreground is lost"
+    )
+    return _Harm(description, is_slight=lost_share < _BADLY_ERODED)
+
+
+def _violation(image: LabelledImage, blended: MaskState, harm: _Harm, weight: float) -> Violation:
     name = blended.stage.name
     library = library_of(image)
     edit = None
@@ -142,23 +172,24 @@ def _violation(
     violation = Violation(
         MaskInterpolated,
         None,
-        f"{capitalize_first(name)} interpolates the label mask, which {harm}.",
+        f"{capitalize_first(name)} interpolates the label mask, which {harm.description}.",
         _USE_NEAREST[library],
         edit=edit,
-        level=Level.WARNING if is_slight else None,
+        level=Level.WARNING if harm.is_slight else None,
         weight=weight,
     )
-    return image.at_step_of(blended, violation)
+    return image.blame_step_of(blended, violation)
 
 
 def _are_blends(new_values: np.ndarray, before: MaskState, after: MaskState) -> bool:
     """Return whether new values come from blending. A fill is new too, but it is no thin line."""
     # Ids that are renumbered as a tile is pasted are all new, but they grow by at most its fill.
-    if len(new_values) > _MOST_FILLS and len(after.values) > len(before.values) + 1:
+    if len(new_values) > _MAX_FILL_VALUES and len(after.values) > len(before.values) + 1:
         return True
     if not len(new_values):
         return False
     is_new = np.isin(after.plane, new_values)
+    # A pixel is solid if it begins a 2 x 2 block of new values.
     is_solid = is_new[1:, 1:] & is_new[:-1, :-1] & is_new[1:, :-1] & is_new[:-1, 1:]
     is_thin = is_solid.sum() < is_new.sum() / 2
     is_between = before.values[0] < new_values.min() and new_values.max() < before.values[-1]
@@ -172,6 +203,7 @@ def _has_seams(before: MaskState, after: MaskState) -> bool:
     scale = np.divide(before.size, after.size)
     rows = ((np.arange(after.size[0]) + 0.5) * scale[0]).astype(int)
     columns = ((np.arange(after.size[1]) + 0.5) * scale[1]).astype(int)
+    # Only the pixels that differ from a nearest-neighbour resize can be seams.
     differing = np.argwhere(before.plane[np.ix_(rows, columns)] != after.plane)
     seam_pixels = 0
     for pixel in differing[:: len(differing) // _SEAM_SAMPLES + 1]:

@@ -1,4 +1,4 @@
-"""mask-rescaled: the class ids of a label mask are divided by 255."""
+"""The rule mask-rescaled reports a label mask whose class ids are divided by 255."""
 
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
@@ -25,19 +25,26 @@ from vistx.steps.effects import SpatialEffect
 from vistx.wording import capitalize_first
 
 _AS_IDS = "torch.as_tensor(np.array(mask), dtype=torch.long)"
-_NEARLY_ALL = 0.9
-"""The share of the label masks that must be emptied. Picking one class empties some too."""
+# This share of the label masks, and at least this number, must be emptied. Code that picks one
+# class empties some masks too.
+_MIN_EMPTIED_SHARE = 0.9
 _MIN_EMPTIED = 3
-_SURVIVING = 0.1
-"""The share of the labelled pixels that must stay above 0, if the classes are to count as kept."""
+# The classes count as kept if more than this share of the labelled pixels stays above 0.
+_MIN_SURVIVING_SHARE = 0.1
+# A divided value times 255 is this close to the id that it came from, but for rounding.
+_SAME_ID = 0.01
 
 
 class RescaledCase(Enum):
-    DIVIDED = auto()
+    """The two ways in which a division by 255 shows."""
+
+    DIVIDED = auto()  # a step is seen to turn the ids into fractions
     EMPTIED = auto()  # the division and the cast are one step, so only its result shows
 
 
 class MaskRescaled(FollowedLabelsRule):
+    """Look for a step after which a label mask holds its ids divided by 255, or only zeros."""
+
     code = "mask-rescaled"
     level = Level.ERROR
     scope = Scope.STEP
@@ -83,10 +90,10 @@ class MaskRescaled(FollowedLabelsRule):
                     yield violation.about(history.path)
 
     def confirm(self, seen: Sequence[Occurrences], checked: CheckedSet) -> Iterator[Occurrences]:
-        min_emptied = max(_MIN_EMPTIED, _NEARLY_ALL * checked.state(LabelCoverage).followed)
-        for each in seen:
-            if each.violation.case is RescaledCase.DIVIDED or each.count >= min_emptied:
-                yield each
+        min_emptied = max(_MIN_EMPTIED, _MIN_EMPTIED_SHARE * checked.state(LabelCoverage).followed)
+        for found in seen:
+            if found.violation.case is RescaledCase.DIVIDED or found.count >= min_emptied:
+                yield found
 
     def explains(self, violation: Violation, other: Violation) -> bool:
         return _may_explain(violation, other) and super().explains(violation, other)
@@ -96,11 +103,15 @@ class MaskRescaled(FollowedLabelsRule):
 
 
 def _may_explain(violation: Violation, other: Violation) -> bool:
-    """An emptied mask may be a sound one without the chosen class, so it hides no misalignment."""
+    """Return False for an emptied mask and a misalignment, which may be unrelated.
+
+    The mask may be a sound one that lacks the class which the code picks.
+    """
     return violation.case is RescaledCase.DIVIDED or not is_among(other, OUT_OF_PLACE)
 
 
 def _first_division(image: LabelledImage, history: MaskHistory) -> Violation | None:
+    """Return the violation of the first step that divides a mask's ids, unless that is undone."""
     for before, after in history.changes():
         if before.values.tolist() == [0, IGNORE]:
             return None  # two classes, which 0 and 1 stand for as well
@@ -112,23 +123,31 @@ def _first_division(image: LabelledImage, history: MaskHistory) -> Violation | N
             message = f"{name} makes every class of the label mask 0."
             fix = f"Do not divide it by 255: convert it with {_AS_IDS}."
             violation = Violation(MaskRescaled, None, message, fix, case=RescaledCase.EMPTIED)
-            return image.at_step_of(after, violation)
+            return image.blame_step_of(after, violation)
         if not _is_divided(before, after, ids):
             continue
 
-        last = history.last
-        if last.values.max() > 1:
+        harm = _harm_of_division(history, before, after, example_id=ids[0])
+        if harm is None:
             return None
-        if last.has_fractions:
-            outcome = f"class {ids[0]:g} comes out as {ids[0] / 255:.3g}"
-        elif not _keeps_classes(before, last) and _is_cut_to_zero(history[history.index(after) :]):
-            outcome = "the cast to integers then makes every class 0"
-        else:
-            return None
-        message = f"{name} divides the label mask by 255, and {outcome}."
+        message = f"{name} divides the label mask by 255, and {harm}."
         fix = f"Convert the label mask with {_AS_IDS}, and keep ToTensor for the image."
         violation = Violation(MaskRescaled, None, message, fix, case=RescaledCase.DIVIDED)
-        return image.at_step_of(after, violation)
+        return image.blame_step_of(after, violation)
+    return None
+
+
+def _harm_of_division(
+    history: MaskHistory, before: MaskState, after: MaskState, example_id: float
+) -> str | None:
+    """Describe what a division does to the returned mask, or return None if it does no harm."""
+    last = history.last
+    if last.values.max() > 1:
+        return None  # the ids were multiplied again
+    if last.has_fractions:
+        return f"class {example_id:g} comes out as {example_id / 255:.3g}"
+    if not _keeps_classes(before, last) and _is_cut_to_zero(history[history.index(after) :]):
+        return "the cast to integers then makes every class 0"
     return None
 
 
@@ -138,17 +157,18 @@ def _is_emptied(before: MaskState, after: MaskState) -> bool:
 
 
 def _is_divided(before: MaskState, after: MaskState, ids: np.ndarray) -> bool:
+    """Return whether a step leaves only small fractions, some of which are the ids over 255."""
     highest = min(1, OVERSHOOT * before.values.max() / 255)
     if after.values.max() > highest or not after.has_fractions:
         return False
-    return bool(np.isclose(after.values[:, None] * 255, ids, atol=0.01).any())
+    return bool(np.isclose(after.values[:, None] * 255, ids, atol=_SAME_ID).any())
 
 
 def _keeps_classes(before: MaskState, last: MaskState) -> bool:
     """Return whether more ends above 0 than the ignore index, which the division makes 1."""
     ignored = (before.plane == IGNORE).mean()
     labelled = (before.plane > 0).mean()
-    return bool((last.plane > 0).mean() > ignored + _SURVIVING * labelled)
+    return bool((last.plane > 0).mean() > ignored + _MIN_SURVIVING_SHARE * labelled)
 
 
 def _is_cut_to_zero(divided: Sequence[MaskState]) -> bool:

@@ -1,4 +1,4 @@
-"""mask-values: a label mask holds values that are no classes."""
+"""The rule mask-values reports a label mask that holds values which are no classes."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -15,43 +15,52 @@ from vistx.rules.labels.examples import WITH_MASKS
 from vistx.rules.labels.followed import FollowedLabelsRule
 from vistx.rules.labels.labelled import LabelledImage
 from vistx.rules.labels.masks.history import MaskHistory
-from vistx.rules.labels.masks.jpeg_noise import JpegNoise, Misread
+from vistx.rules.labels.masks.jpeg_noise import JpegNoise, ThresholdInNoise
 from vistx.rules.labels.masks.mask_fill import MaskFill
 from vistx.rules.labels.masks.mask_interpolated import MaskInterpolated
 from vistx.rules.labels.masks.mask_rescaled import MaskRescaled
-from vistx.rules.labels.masks.palettes import ReadByColors, read_by_colors
-from vistx.rules.labels.masks.specks import Specks, boxes_around_noise
+from vistx.rules.labels.masks.palettes import PaletteMisread, find_palette_misread
+from vistx.rules.labels.masks.specks import Specks, find_boxes_around_noise
 from vistx.rules.rule import Docs, Scope, is_among
 from vistx.rules.state import State
 from vistx.rules.traced import TracedImage
 from vistx.rules.violation import LOADING, Occurrences, Violation
 
 _SAVE_AS_PNG = "Save label masks as PNG. For two classes, mask > 127 undoes it."
-_MOST_LISTED = 5
-_OF_VALUES = (MaskRescaled, MaskInterpolated, MaskFill)
-_OF_BOXES = (BoxInvalid, LabelsLost)
+# A message lists at most this many values.
+_MAX_LISTED = 5
+# Stray values may set off the first of these rules, and boxes made from noise the second.
+_VALUE_RULES = (MaskRescaled, MaskInterpolated, MaskFill)
+_BOX_RULES = (BoxInvalid, LabelsLost)
 
 
 class ValuesCase(Enum):
-    PALETTE = auto()
-    JPEG = auto()
-    SPECKS = auto()  # boxes were made of a JPEG's noise
-    FOREGROUND_255 = auto()
+    """The sources of values that are no classes."""
+
+    PALETTE = auto()  # a file with a palette was read by its colours
+    JPEG = auto()  # the noise of JPEG compression is kept, or is misread by a threshold
+    SPECKS = auto()  # boxes were made from a JPEG's noise
+    FOREGROUND_255 = auto()  # a mask of two classes holds 255 where a loss expects 1
 
 
 @dataclass
 class OtherClasses(State):
-    """How many returned label masks hold a class besides 0 and 255, which is then ignored."""
+    """The number of returned label masks that hold a class besides 0 and 255.
+
+    If there is any such mask, 255 is the set's ignore index, and not its foreground.
+    """
 
     masks: int = 0
 
 
 class MaskValues(FollowedLabelsRule):
+    """Compare the values of the returned label mask with those in the file that it came from."""
+
     code = "mask-values"
     level = Level.WARNING
     scope = Scope.ITEM
-    supersedes = (*_OF_VALUES, *_OF_BOXES)
-    supersedes_in_set = _OF_BOXES
+    supersedes = (*_VALUE_RULES, *_BOX_RULES)
+    supersedes_in_set = _BOX_RULES
     docs = Docs(
         summary="A label mask holds values that are no classes.",
         finds="""
@@ -91,29 +100,30 @@ class MaskValues(FollowedLabelsRule):
             if history.holds_classes:
                 for violation in _check_mask(labelled, history):
                     yield violation.about(history.path)
-        for specks in boxes_around_noise(labelled):
-            yield replace(_specks(specks), labels=image.first_label(Role.BOXES))
+        for specks in find_boxes_around_noise(labelled):
+            yield replace(_specks_violation(specks), labels=image.first_label(Role.BOXES))
 
     def confirm(self, seen: Sequence[Occurrences], checked: CheckedSet) -> Sequence[Occurrences]:
         if not checked.state(OtherClasses).masks:
             return seen
-        return [each for each in seen if each.violation.case is not ValuesCase.FOREGROUND_255]
+        return [found for found in seen if found.violation.case is not ValuesCase.FOREGROUND_255]
 
     def explains(self, violation: Violation, other: Violation) -> bool:
         if violation.case in (ValuesCase.PALETTE, ValuesCase.JPEG):
-            return is_among(other, _OF_VALUES)
+            return is_among(other, _VALUE_RULES)
         return self.explains_in_set(violation, other)
 
     def explains_in_set(self, violation: Violation, other: Violation) -> bool:
-        return violation.case is ValuesCase.SPECKS and is_among(other, _OF_BOXES)
+        return violation.case is ValuesCase.SPECKS and is_among(other, _BOX_RULES)
 
 
 def _check_mask(image: LabelledImage, history: MaskHistory) -> Iterator[Violation]:
-    palette = read_by_colors(history)
+    """Yield the violation of one label mask, or count the mask as having other classes."""
+    palette = find_palette_misread(history)
     if palette:
-        yield image.at_step_of(palette.result, _palette(history, palette))
+        yield image.blame_step_of(palette.result, _palette_violation(history, palette))
     elif history.jpeg_noise:
-        yield _jpeg(history, history.jpeg_noise)
+        yield _jpeg_violation(history, history.jpeg_noise)
     elif history.last.has_other_classes:
         image.traced.state(OtherClasses).masks += 1
     elif _keeps_255(history) and not image.names_many_classes:
@@ -131,17 +141,17 @@ def _keeps_255(history: MaskHistory) -> bool:
     return IGNORE in history.first.values and IGNORE in history.last.values
 
 
-def _palette(history: MaskHistory, palette: ReadByColors) -> Violation:
+def _palette_violation(history: MaskHistory, palette: PaletteMisread) -> Violation:
     message = (
-        f"{os.path.basename(history.first.file)} holds the classes {_listed(palette.ids)} as a "
-        f"palette, but is read by its colours, which gives {_listed(palette.strays)}."
+        f"{os.path.basename(history.first.file)} holds the classes {_format_values(palette.ids)} "
+        f"as a palette, but is read by its colours, which gives {_format_values(palette.strays)}."
     )
     fix = "Read it with np.array(PIL.Image.open(path)): not with OpenCV, and with no convert()."
     return Violation(MaskValues, None, message, fix, case=ValuesCase.PALETTE)
 
 
-def _jpeg(history: MaskHistory, noise: JpegNoise) -> Violation:
-    if isinstance(noise, Misread):
+def _jpeg_violation(history: MaskHistory, noise: JpegNoise) -> Violation:
+    if isinstance(noise, ThresholdInNoise):
         message = (
             "The label mask is a JPEG, and is split into classes within the noise of its "
             f"compression. The pixels misread come to {noise.share:.0%} of its objects."
@@ -160,7 +170,7 @@ def _jpeg(history: MaskHistory, noise: JpegNoise) -> Violation:
     )
 
 
-def _specks(specks: Specks) -> Violation:
+def _specks_violation(specks: Specks) -> Violation:
     message = (
         f"{os.path.basename(specks.file)} is a JPEG label mask, and {specks.count:,} of "
         f"{specks.total:,} boxes hold nothing but the noise of its compression."
@@ -170,8 +180,8 @@ def _specks(specks: Specks) -> Violation:
     )
 
 
-def _listed(values: Sequence[float]) -> str:
-    text = ", ".join(f"{value:g}" for value in values[:_MOST_LISTED])
-    if len(values) > _MOST_LISTED:
+def _format_values(values: Sequence[float]) -> str:
+    text = ", ".join(f"{value:g}" for value in values[:_MAX_LISTED])
+    if len(values) > _MAX_LISTED:
         text += " and more"
     return text

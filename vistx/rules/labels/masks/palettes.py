@@ -11,12 +11,12 @@ from vistx.rules.labels.masks.history import MaskHistory
 from vistx.rules.labels.masks.state import MaskState
 
 _PALETTE_SUFFIXES = (".png", ".gif", ".tif", ".tiff", ".bmp")
+# A threshold or a fill may produce these values from any mask.
 _ALWAYS_SOUND = (0, 1, IGNORE)
-"""A threshold or a fill may make these values of any mask."""
 
 
 @dataclass(frozen=True, eq=False)
-class ReadByColors:
+class PaletteMisread:
     """A palette that was taken for colours.
 
     Attributes:
@@ -30,7 +30,8 @@ class ReadByColors:
     strays: list[float]
 
 
-def read_by_colors(history: MaskHistory) -> ReadByColors | None:
+def find_palette_misread(history: MaskHistory) -> PaletteMisread | None:
+    """Return the evidence that a mask is returned with its palette's colours for ids, if any."""
     first = history.first
     last = history.last
     if not first.file.lower().endswith(_PALETTE_SUFFIXES):
@@ -43,13 +44,14 @@ def read_by_colors(history: MaskHistory) -> ReadByColors | None:
     ids, colors = palette
 
     converted = next((mask for mask in history if not mask.has_palette), first)
+    # Every second pixel is enough, and is quicker.
     returned = np.intersect1d(converted.channels[:, ::2, ::2], last.channels[:, ::2, ::2])
     strays = set(returned.tolist()).difference(ids, _ALWAYS_SOUND)
     if not strays or not strays <= colors:
         return None
     if max(strays) <= max(ids - {IGNORE}, default=0):
         return None  # the classes may have been renumbered
-    return ReadByColors(converted, sorted(ids), sorted(strays))
+    return PaletteMisread(converted, sorted(ids), sorted(strays))
 
 
 def _ids_and_colors(file: str) -> tuple[set[int], set[int]] | None:

@@ -11,22 +11,29 @@ from vistx.rules.labels.boxes.geometry import sides_of
 from vistx.rules.labels.labelled import LabelledImage
 from vistx.rules.labels.masks.state import MaskState, read_picture
 
+# JPEG compresses squares with a side of this many pixels, so a speck of noise is no larger.
 _BLOCK = 8
-"""In pixels. JPEG compresses squares of this side, so a speck of noise is no larger."""
+# Fewer boxes than this may lie on noise by chance.
 _MIN_SPECKS = 3
-"""Fewer boxes may lie on noise by chance."""
 
 
 @dataclass(frozen=True)
 class Specks:
-    """Of `total` boxes, `count` hold nothing but the noise in a file."""
+    """The boxes of one image that hold nothing but the noise of a JPEG label mask.
+
+    Attributes:
+        file: The path of the label mask.
+        count: The number of such boxes.
+        total: The number of all the image's boxes.
+    """
 
     file: str
     count: int
     total: int
 
 
-def boxes_around_noise(image: LabelledImage) -> Iterator[Specks]:
+def find_boxes_around_noise(image: LabelledImage) -> Iterator[Specks]:
+    """Yield the specks for each JPEG label mask that the item reads and does not return."""
     start = image.start
     if not (start and image.final) or image.final.boxes is None:
         return
@@ -51,6 +58,7 @@ def boxes_around_noise(image: LabelledImage) -> Iterator[Specks]:
 
 
 def _count_on_noise(boxes: np.ndarray, mask: MaskState) -> int:
+    """Return the number of boxes whose brightest pixel is above 0, but within the noise."""
     count = 0
     for left, top, right, bottom in boxes.round().clip(0).astype(int):
         inside = mask.channels[0, top : bottom + 1, left : right + 1]

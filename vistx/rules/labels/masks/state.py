@@ -1,4 +1,4 @@
-"""A label mask at one moment."""
+"""This module holds the values of a label mask at one stage of its trace."""
 
 import numpy as np
 
@@ -12,17 +12,17 @@ from vistx.records.schema import IGNORE
 from vistx.records.stage import Stage
 from vistx.transforms._sizes import Size
 
+# This is the largest value that stands for 1, after the rounding of a kernel's weights.
 ONE = 1 + 1e-5
-"""The largest value that stands for 1, after the rounding of a kernel's weights."""
+# No interpolation kernel makes a value this many times the largest that it is given.
 OVERSHOOT = 1.5
-"""No kernel makes a value this many times the largest that it is given."""
 
 
 class MaskState:
     """The values of a label mask after one step.
 
     Attributes:
-        stage: The step that made it so.
+        stage: The stage of the step that produced these values.
         sample: That stage's sample.
     """
 
@@ -37,7 +37,7 @@ class MaskState:
 
     @property
     def file(self) -> str:
-        """The file that it was read from, or nothing if it is no longer as it was read."""
+        """The file that the mask was read from, or "" if it is no longer as it was read."""
         return self.sample.files[0] if self.sample.files else ""
 
     @property
@@ -46,7 +46,7 @@ class MaskState:
 
     @cached_property
     def channels(self) -> np.ndarray:
-        """Its (C, H, W) values, with one channel for a grey that is stored three times."""
+        """The (C, H, W) values, with one channel for a grey that is stored three times."""
         values = self.sample.values()
         if len(values) == 3 and (values[0] == values[1]).all() and (values[1] == values[2]).all():
             return values[:1]
@@ -54,7 +54,7 @@ class MaskState:
 
     @cached_property
     def is_stack(self) -> bool:
-        """Whether it has a plane of 0 and 1 for each instance or class."""
+        """True if the mask has a plane of 0 and 1 for each instance or class."""
         return len(self.channels) > 1 and is_binary(self.channels[:, ::4, ::4])
 
     @cached_property
@@ -73,23 +73,24 @@ class MaskState:
 
     @property
     def has_other_classes(self) -> bool:
-        """Whether it holds any value besides 0 and 255."""
+        """True if the mask holds any value besides 0 and 255."""
         return not np.isin(self.values, (0, IGNORE)).all()
 
     @cached_property
     def jpeg_levels(self) -> np.ndarray:
-        """The greys of its classes, if it is a JPEG of flat areas with hard edges, or else none."""
+        """The greys of the classes in a JPEG of flat areas. It is empty for any other mask."""
         if not is_jpeg(self.sample):
             return np.zeros(0, int)
         return jpeg_levels(self.channels[0])
 
     @property
     def is_compressed(self) -> bool:
+        """True if the mask comes from a JPEG of flat areas with hard edges."""
         return len(self.jpeg_levels) > 0
 
 
 def read_picture(file: str) -> MaskState | None:
-    """Read a file that the item has opened, to judge it as a label mask."""
+    """Read a file as a possible label mask, or return None if it is no readable image."""
     try:
         with open_image(file) as stored:
             picture = stored.copy()

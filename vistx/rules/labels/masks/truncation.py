@@ -1,4 +1,8 @@
-"""Find a blended mask of two classes that is cut down to whole numbers, and not rounded."""
+"""Find a blended mask of two classes that is cut down to whole numbers, and not rounded.
+
+A bilinear resize turns the row [0, 1, 1, 0] into values such as [0, 0.25, 0.75, 1, 1, 0.75, 0.25,
+0]. Rounding keeps four pixels of foreground, but `.long()` keeps only two.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,8 +12,8 @@ import numpy as np
 
 from vistx.rules.labels.masks.state import ONE, OVERSHOOT, MaskState
 
-_HARMLESS = 0.02
-"""The share of the foreground that may be cut off."""
+# This share of the foreground may be cut off without a finding.
+_MAX_HARMLESS_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +32,7 @@ class Truncation:
 
 
 def truncation(states: Sequence[MaskState]) -> Truncation | None:
+    """Return the truncation in the states of a mask of two classes, if it does any harm."""
     if len(states[0].values) != 2:
         return None
     for before, after in pairwise(states):
@@ -44,4 +49,4 @@ def _truncation_between(before: MaskState, after: MaskState) -> Truncation | Non
     if not rounded.any() or after.plane[is_partial].any():
         return None
     share = float((after.plane[rounded] == 0).mean())
-    return Truncation(rounded, after, share) if share > _HARMLESS else None
+    return Truncation(rounded, after, share) if share > _MAX_HARMLESS_SHARE else None

@@ -1,1 +1,1 @@
-"""The rule that an image and its labels come from files that belong together."""
+"""This package checks that an image and its labels come from files that belong together."""

@@ -9,6 +9,7 @@ from vistx.data.folders import suffix_of
 from vistx.data.outputs.names import file_key
 from vistx.images.files import SUFFIXES
 
+# The listings of this many folders are cached. A set's items read from only a few folders.
 _KEPT_LISTINGS = 16
 
 
@@ -19,11 +20,14 @@ class _Folder(NamedTuple):
     changed_at: int
 
 
-def other_owner(file: str, image_file: str, opened: Sequence[str]) -> str | None:
-    """Return the other image that a file is named after, if this image's own was left shut.
+def find_other_owner(file: str, image_file: str, opened: Sequence[str]) -> str | None:
+    """Return the other image that a label file is named after, or None if there is none.
+
+    For the image "images/a.jpg" and the file "masks/b.png", that is "images/b.jpg". It counts only
+    if the image's own label file, "masks/a.png", exists and was not opened.
 
     Args:
-        file: One that an item has opened.
+        file: A file that the item has opened.
         image_file: The item's image.
         opened: All the files that the item has opened besides its image.
     """
@@ -33,7 +37,7 @@ def other_owner(file: str, image_file: str, opened: Sequence[str]) -> str | None
     for namesake in _namesakes(image_file, beside=file):
         if suffix_of(namesake) == suffix_of(file):
             own_files.append(namesake)
-    if not own_files or any(os.path.abspath(each) in own_files for each in opened):
+    if not own_files or any(os.path.abspath(path) in own_files for path in opened):
         return None
     for namesake in _namesakes(file, beside=image_file):
         if suffix_of(namesake) in {*SUFFIXES, suffix_of(image_file)}:
@@ -42,11 +46,12 @@ def other_owner(file: str, image_file: str, opened: Sequence[str]) -> str | None
 
 
 def are_in_matching_folders(file: str, other: str) -> bool:
-    """Return whether each file beside the one has a namesake beside the other, and vice versa."""
+    """Return whether the folders of two files hold the same names, as told by `file_key`."""
     return _have_same_keys(_folder_of(file), _folder_of(other))
 
 
 def _namesakes(file: str, beside: str) -> list[str]:
+    """Return the other files with the same `file_key` as `file`, in the folder of `beside`."""
     paths = _paths_by_key(_folder_of(beside)).get(file_key(file), [])
     return [path for path in paths if path != os.path.abspath(file)]
 

@@ -1,4 +1,4 @@
-"""pair-mismatch: an item reads the label file of another image."""
+"""The rule pair-mismatch reports an item that reads the label file of another image."""
 
 import os
 from collections.abc import Iterator
@@ -18,20 +18,24 @@ from vistx.rules.labels.followed import FollowedLabelsRule
 from vistx.rules.labels.labelled import LabelledImage
 from vistx.rules.labels.masks.label_size import LabelSize
 from vistx.rules.labels.masks.state import MaskState, read_picture
-from vistx.rules.labels.pairing.file_names import are_in_matching_folders, other_owner
+from vistx.rules.labels.pairing.file_names import are_in_matching_folders, find_other_owner
 from vistx.rules.rule import Docs, Scope
 from vistx.rules.scales import on_unit_scale
 from vistx.rules.traced import TracedImage
 from vistx.rules.violation import LOADING, Violation
 
 _ANNOTATION_SUFFIXES = (".txt", ".xml", ".json", ".csv", ".pts", ".npy", ".npz", ".mat")
-_UNPAINTED = 0.1
-"""As a share of an image. A flip or a change of colour leaves fewer of its pixels as they were."""
+# A step that paints over a part of an image leaves more than this share of it unchanged. A flip or
+# a change of colour leaves less.
+_MIN_UNPAINTED_SHARE = 0.1
+# Values in 0..1 that differ by less count as unchanged, which allows for a change of type.
 _SAME_VALUE = 1e-4
 _FIX = "Make each label's path from its image's name. Two listings need not be in one order."
 
 
 class PairMismatch(FollowedLabelsRule):
+    """Compare the names of the files that an item opens with the name of its image."""
+
     code = "pair-mismatch"
     level = Level.ERROR
     scope = Scope.ITEM
@@ -72,17 +76,17 @@ class PairMismatch(FollowedLabelsRule):
             return
         opened = [file for file in image.trace.files if file != path]
         for file in opened:
-            owner = other_owner(file, path, opened)
+            owner = find_other_owner(file, path, opened)
             if not owner or not _holds_labels(labelled, file, path):
                 continue
-            namesakes = [each for each in opened if file_key(each) == file_key(file)]
-            if any(_is_second_image(image, each) for each in namesakes):
+            namesakes = [other for other in opened if file_key(other) == file_key(file)]
+            if any(_is_second_image(image, namesake) for namesake in namesakes):
                 continue
             if _is_drawn_at_random(labelled, file):
                 continue
             message = (
-                f"{_short(path)} is paired with {_short(file)}, which by its name belongs to the "
-                f"image {os.path.basename(owner)}."
+                f"{_folder_and_name(path)} is paired with {_folder_and_name(file)}, which by its "
+                f"name belongs to the image {os.path.basename(owner)}."
             )
             paths = tuple(mask.path for mask in labelled.masks if mask.first.file == file)
             paths = paths or image.first_label(Role.BOXES)
@@ -99,17 +103,18 @@ def _holds_labels(image: LabelledImage, file: str, image_file: str) -> bool:
         if output.stages and file in source_files(output.stages):
             return False  # it is returned as a picture of another kind
     if suffix_of(file) in _ANNOTATION_SUFFIXES:
-        return bool(image.sightings)
+        return bool(image.snapshots)
     picture = read_picture(file)
     if not (picture and is_label_mask("", picture.sample)):
         return False
     if _painted_areas(image.traced):
         return False  # it may be the shape of a hole or of an occluder
     # Inpainting draws its holes from a folder of masks that belong to no image.
-    return bool(image.sightings) or are_in_matching_folders(file, image_file)
+    return bool(image.snapshots) or are_in_matching_folders(file, image_file)
 
 
 def _is_second_image(image: TracedImage, file: str) -> bool:
+    """Return whether a file is an ordinary picture, such as an image from another domain."""
     picture = read_picture(file)
     if not (picture and image.loaded) or picture.sample.channels not in (3, image.loaded.channels):
         return False
@@ -119,10 +124,8 @@ def _is_second_image(image: TracedImage, file: str) -> bool:
 def _is_drawn_at_random(image: LabelledImage, file: str) -> bool:
     """Return whether the same image comes without this file under another seed."""
     for other in image.under_other_seeds():
-        if (
-            other.traced.item.path == image.traced.item.path
-            and file not in other.traced.trace.files
-        ):
+        is_same_image = other.traced.item.path == image.traced.item.path
+        if is_same_image and file not in other.traced.trace.files:
             return True
     return False
 
@@ -143,10 +146,10 @@ def _painted_areas(image: TracedImage) -> list[np.ndarray]:
             continue
         is_same = np.isclose(on_unit_scale(run.before), on_unit_scale(run.after), atol=_SAME_VALUE)
         is_kept = is_same.all(axis=0)
-        if _UNPAINTED < is_kept.mean() < 1:
+        if _MIN_UNPAINTED_SHARE < is_kept.mean() < 1:
             areas.append(~is_kept)
     return areas
 
 
-def _short(path: str) -> str:
+def _folder_and_name(path: str) -> str:
     return "/".join(PurePath(path).parts[-2:])

@@ -1,4 +1,10 @@
-"""Measure whether two planes of classes show the same regions, whatever they call them."""
+"""Measure whether two planes of classes show the same regions, whatever ids they give them.
+
+The measure asks how well a pixel's class in one plane predicts its class in the other. Suppose that
+1,000 pixels are compared, and 300 of them are foreground. Always guessing "background" makes 300
+errors. If guessing from the other plane makes 30, the disagreement is 30 / 300 = 0.1. It is taken
+in both directions, and the lower value counts, so classes may be renumbered or merged.
+"""
 
 import numpy as np
 
@@ -9,19 +15,22 @@ from vistx.transforms._sizes import Size
 UNSURE = -1
 """The value of a pixel whose class is not known."""
 
-_MIN_PIXELS = 50  # so many must be left to compare
-_MIN_ERRORS = 8  # fewer wrong pixels than this are specks
+# With fewer pixels left to compare, there is no answer.
+_MIN_PIXELS = 50
+# Fewer wrong pixels than this are specks.
+_MIN_ERRORS = 8
+# This bounds the table of counts, and leaves room for the extra classes of a mix.
 _MAX_CLASSES = 4 * MOST_CLASSES
 
 
 def grid_for(size: Size, longer_side: int) -> Size:
-    """Return a size of the same proportions that is no larger."""
+    """Return a size of the same proportions, shrunk if its longer side exceeds `longer_side`."""
     zoom = min(1, longer_side / max(size))
     return max(2, round(size[0] * zoom)), max(2, round(size[1] * zoom))
 
 
 def disagreement(expected: np.ndarray, actual: np.ndarray, border: int = 1) -> float:
-    """Return 0 if either's classes follow from the other's, and 1 if they say nothing of them.
+    """Return 0 if one (H, W) plane follows from the other, and 1 if they are unrelated.
 
     Unsure and ignored pixels are left out, and those within `border` pixels of another class.
     The result is NaN if too few remain.
@@ -49,6 +58,7 @@ def disagreement(expected: np.ndarray, actual: np.ndarray, border: int = 1) -> f
 
 
 def _are_inside_regions(plane: np.ndarray, border: int) -> np.ndarray:
+    """Return an (H, W) mask of the pixels with no other class within `border` pixels."""
     is_inside = np.ones(plane.shape, bool)
     for distance in range(1, border + 1):
         for axis in (0, 1):

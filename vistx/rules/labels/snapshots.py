@@ -1,4 +1,4 @@
-"""The boxes and keypoints of an image at each stage at which they were seen."""
+"""This module holds the boxes and keypoints of an image at one stage of its trace."""
 
 from dataclasses import dataclass, replace
 
@@ -12,13 +12,13 @@ from vistx.transforms._sizes import Size
 
 
 @dataclass(frozen=True, eq=False)
-class Sighting:
-    """The labels at one stage.
+class LabelSnapshot:
+    """The labels of an image at one stage.
 
     Attributes:
-        position: That of the stage in `Trace.stages`.
-        labels: Its labels, without the rows that only pad a table of boxes.
-        filler_rows: How many such rows it had.
+        position: The index of the stage in `Trace.stages`.
+        labels: The labels, without the rows that only pad a table of boxes to a fixed length.
+        filler_rows: The number of such rows that were left out.
     """
 
     position: int
@@ -27,10 +27,12 @@ class Sighting:
 
     @property
     def size(self) -> Size:
+        """The (height, width) of the image at this stage."""
         return self.labels.size
 
     @property
     def is_format_assumed(self) -> bool:
+        """True if nothing declares the format of the boxes, so that vistx has guessed it."""
         return self.labels.schema.is_format_assumed
 
     @property
@@ -51,35 +53,36 @@ class Sighting:
 
     @cached_property
     def is_empty(self) -> np.ndarray:
-        """For each box, whether it has no area."""
+        """An (N,) array that is True for the boxes that have no area."""
         return np.any(self.corners[:, 2:] <= self.corners[:, :2], axis=1)
 
     @cached_property
     def overhangs(self) -> np.ndarray:
-        """For each box that has an area, the share of a side by which it passes the edge."""
+        """The (N,) distances past the edge, as shares of a side. An empty box has 0."""
         return np.where(self.is_empty, 0, overhang(self.corners, self.size))
 
 
-def sighting_of(position: int, labels: Labels, may_be_padded: bool) -> Sighting:
+def take_snapshot(position: int, labels: Labels, may_be_padded: bool) -> LabelSnapshot:
     """Return a stage's labels without the rows that pad its table of boxes to a fixed length.
 
     Args:
-        position: That of the stage.
-        labels: Its labels.
+        position: The index of the stage in `Trace.stages`.
+        labels: The stage's labels.
         may_be_padded: Whether zero rows at the end are padding. A crop that clamps its boxes makes
             such rows too.
     """
     if labels.boxes is None or not len(labels.boxes):
-        return Sighting(position, labels)
+        return LabelSnapshot(position, labels)
     written = as_written(labels.boxes, labels.box_format, labels.size)
     is_zero = np.count_nonzero(written, axis=1) == 0
     is_filler = np.all(written == -1, axis=1)
     if labels.schema.is_format_assumed:
         is_filler |= is_zero
     elif may_be_padded:
-        is_filler |= np.logical_and.accumulate(is_zero[::-1])[::-1]
+        is_trailing_zero = np.logical_and.accumulate(is_zero[::-1])[::-1]
+        is_filler |= is_trailing_zero
     if not is_filler.any():
-        return Sighting(position, labels)
+        return LabelSnapshot(position, labels)
     classes = [labels.box_classes[row] for row in np.flatnonzero(~is_filler).tolist()]
     labels = replace(labels, boxes=labels.boxes[~is_filler], box_classes=classes)
-    return Sighting(position, labels, int(is_filler.sum()))
+    return LabelSnapshot(position, labels, int(is_filler.sum()))

@@ -1,4 +1,8 @@
-"""Hold a label mask against the edges in its image, which needs no step to have been seen."""
+"""Compare a label mask with the edges in its image, which works even if no step was seen.
+
+The borders between classes usually lie where the image's brightness changes steeply. If it changes
+far more steeply along the borders of the mirrored mask, one of the two was probably flipped alone.
+"""
 
 import numpy as np
 
@@ -9,17 +13,19 @@ from vistx.records.schema import IGNORE
 from vistx.records.source_map import Layer
 from vistx.rules.labels.masks.state import MaskState
 
+# The image is shrunk to this many pixels, which trades fine edges for speed.
 _LONGER_SIDE = 96
+# A smaller image, or a mask with no more border pixels than this, gives too noisy an average.
 _MIN_SIDE = 32
 _MIN_BORDER_PIXELS = 60
+# The image must be this many times steeper along the mirrored borders. By chance it rarely is.
 _FAR_STEEPER = 1.4
-"""How much steeper the image must be along the mirrored borders. By chance it is rarely that."""
 
 
-def lead_of_mirror_image(image: Sample, mask: MaskState) -> float | None:
-    """Return how much better the mask's mirror image lies on the image's edges than the mask.
+def mirror_advantage(image: Sample, mask: MaskState) -> float | None:
+    """Return how many times better the mirrored mask fits the image's edges than the mask.
 
-    It is 0 unless that is far better, and None if the mask has too few borders to tell.
+    The result is 0 unless it fits far better, and None if the mask has too few borders to tell.
     """
     size = image.size
     if mask.size != size or not 1 < len(mask.values) <= MOST_CLASSES or min(size) < _MIN_SIDE:
@@ -45,6 +51,7 @@ def lead_of_mirror_image(image: Sample, mask: MaskState) -> float | None:
 
 
 def _slope_at_borders(slopes: np.ndarray, classes: np.ndarray) -> float:
+    """Return the image's mean slope where the class changes, or NaN if that is too rare."""
     is_border = np.hypot(*np.gradient(classes)) > 0
     at_borders = slopes[is_border & ~np.isnan(slopes)]
     return float(at_borders.mean()) if len(at_borders) > _MIN_BORDER_PIXELS else np.nan
