@@ -11,7 +11,7 @@ from torchvision.transforms import v2
 import vistx
 from tests.ui.browser import launch_chromium
 from vistx import transforms as T
-from vistx.analysis.direct import run_steps, starting_from
+from vistx.analysis.direct import first_checkpoint, run_steps
 from vistx.data.bundled import CLIPS, SAMPLE_SETS, STILLS
 from vistx.records.sample import Sample
 from vistx.ui.app import build_app
@@ -55,7 +55,7 @@ def cases():
 
 
 def grid(step, image, axes):
-    start = starting_from(image, Sample(image, axes), 0)
+    start = first_checkpoint(image, Sample(image, axes), 0)
     before, after = (each.stage for each in run_steps(start, [step]))
     row = Row(0, "", {0: cell(before), 1: cell(after)})
     return steps_grid([row], ["Input", after.name])

@@ -18,7 +18,7 @@ from playwright.sync_api import sync_playwright
 from benchmarks.edit_speed import MOVE, with_echo
 from tests.helpers import picture, varied_sizes
 from tests.ui.browser import launch_chromium
-from vistx.data.folders import listing
+from vistx.data.folders import list_files
 from vistx.ui.app import build_app
 from vistx.ui.server import serve
 
@@ -98,7 +98,7 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
         folder = options.folder or write_folder(Path(scratch), options.files)
-        paths = [file.path for file in listing(folder)[0]]
+        paths = [file.path for file in list_files(folder)[0]]
         pillow = seconds_of(lambda: [PIL.Image.open(path).close() for path in paths])
         print(f"{len(paths):,} files; Pillow reads their headers in {pillow:.1f} s")
 

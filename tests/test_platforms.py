@@ -81,7 +81,7 @@ def test_a_small_job_starts_no_workers(folder, started):
 
 @pytest.mark.usefixtures("spawn")
 def test_a_quick_job_spawns_no_workers(started):
-    assert list(workers.shared_out(abs, range(-500, 0), 500, 2)) == list(range(500, 0, -1))
+    assert list(workers.parallel_map(abs, range(-500, 0), 500, 2)) == list(range(500, 0, -1))
     assert not started
 
 

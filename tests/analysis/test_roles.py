@@ -22,7 +22,7 @@ from vistx.data.items import Items
 from vistx.data.outputs.fields import fields_of
 from vistx.data.outputs.labels import Labels
 from vistx.data.outputs.sample import split_item
-from vistx.data.outputs.targets import recognized
+from vistx.data.outputs.targets import with_typed_targets
 from vistx.records.coverage import Coverage, CoveredOutput
 from vistx.records.item import Certainty, Role
 from vistx.records.sample import Sample
@@ -60,7 +60,7 @@ def labels_of(item, roles=None):
     main = outputs[0]
     targets = targets_of(outputs, main.path)
     schema = with_roles(Schema(), outputs, main.path)
-    return Labels.of(recognized(Sample(main.value, "CHW", targets=targets, schema=schema)))
+    return Labels.of(with_typed_targets(Sample(main.value, "CHW", targets=targets, schema=schema)))
 
 
 def read_from(*files):

@@ -13,8 +13,8 @@ from torchvision.transforms import v2
 from tests.helpers import assert_same, noise, numbers_in, picture
 from vistx import Pipeline, VistxError, trace
 from vistx import transforms as T
-from vistx.analysis.direct import run_steps, starting_from
-from vistx.data.outputs.sample import interpret
+from vistx.analysis.direct import first_checkpoint, run_steps
+from vistx.data.outputs.sample import sample_from_item
 from vistx.limits import Limits
 from vistx.pipelines.presets import PRESETS
 
@@ -96,7 +96,7 @@ def test_a_huge_output_is_refused_before_it_is_made(step, image):
 
 def test_the_output_that_fills_a_trace_is_dropped():
     image = picture(100, 100)
-    start = starting_from(image, interpret(image), 0)
+    start = first_checkpoint(image, sample_from_item(image), 0)
     limits = Limits(trace_bytes=200_000)
     checkpoints = run_steps(start, [v2.ToImage(), v2.ToDtype(torch.float32)], limits)
     steps = [each.stage for each in checkpoints[1:]]

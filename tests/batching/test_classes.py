@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import varied_sizes
-from vistx.batching.classes import size_goes_with_class
+from vistx.batching.classes import detect_size_class_correlation
 
 
 @given(st.integers(0, 600), st.integers(1, 40), st.sampled_from([0.3, 5]), st.booleans())
@@ -12,7 +12,7 @@ def test_classes_that_are_drawn_by_chance_raise_no_alarm(count, classes, evennes
     rng = np.random.default_rng(count)
     labels = np.sort(rng.choice(classes, count, p=rng.dirichlet([evenness] * classes)))
     sizes = [(32, 32)] * count if is_one_size else varied_sizes(600)[:count]
-    assert size_goes_with_class(sizes, labels.tolist()) is None
+    assert detect_size_class_correlation(sizes, labels.tolist()) is None
 
 
 @pytest.mark.parametrize("count", [40, 5000])
@@ -22,6 +22,6 @@ def test_classes_of_other_sizes_are_found(count, side):
     labels = np.arange(count) % 2
     sizes = np.full((count, 2), 50)
     sizes[:, side] = rng.integers(40, 80, count) + 40 * labels
-    found = size_goes_with_class(sizes.tolist(), labels.tolist())
+    found = detect_size_class_correlation(sizes.tolist(), labels.tolist())
     assert found.by_chance == pytest.approx(0.5, abs=0.02)
     assert found.of_like_size > 0.75

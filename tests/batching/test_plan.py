@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.helpers import sizes as size
 from tests.helpers import varied_sizes
 from vistx import VistxError, plan_batches
-from vistx.batching.analysis import Analysis
+from vistx.batching.analysis import PlanAnalysis
 from vistx.batching.strategies import STRATEGIES, tight
 
 LISTS = Path(__file__).parents[3] / "shared" / "data" / "sizes"
@@ -129,7 +129,7 @@ def test_bad_input(sizes, options, message):
 @given(size_lists, st.integers(1, 6), st.integers(1, 4))
 def test_analysis_agrees_with_counting_by_hand(sizes, batch_size, multiple):
     plan = plan_batches(sizes, batch_size, strategy="random", multiple=multiple)
-    analysis = Analysis(plan, sizes, multiple)
+    analysis = PlanAnalysis(plan, sizes, multiple)
     forced, padding = {}, []
     for number, batch in enumerate(plan.batches):
         padding.append(padded(sizes, [batch], multiple) - sum(math.prod(sizes[i]) for i in batch))
@@ -146,4 +146,4 @@ def test_analysis_agrees_with_counting_by_hand(sizes, batch_size, multiple):
 
 def test_label_mix():
     plan = plan_batches([(1, 1)] * 5, 2, strategy="sequential")
-    assert Analysis(plan, [(1, 1)] * 5).label_mix("aaabb") == pytest.approx((4 / 3, 1 / 3))
+    assert PlanAnalysis(plan, [(1, 1)] * 5).label_mix("aaabb") == pytest.approx((4 / 3, 1 / 3))

@@ -14,9 +14,9 @@ from torchvision.datasets import ImageFolder
 from tests.helpers import assert_same, picture, pixels, write_images
 from vistx import VistxError, limits, load_images, read_clip, read_image, read_tensor
 from vistx.data.items import Items
-from vistx.data.scans import Headers
+from vistx.data.scans import HeaderScan
 from vistx.images import files
-from vistx.images.depth import misfit_range
+from vistx.images.depth import find_misfit_range
 
 FORMATS = Path(__file__).parents[3] / "shared" / "data" / "formats"
 
@@ -100,7 +100,7 @@ def test_float_files(tmp_path):
 )
 def test_a_range_that_clips_or_collapses_is_noticed(tmp_path, values, dtype, chosen, found):
     PIL.Image.fromarray(np.array([values], dtype)).save(tmp_path / "a.tif")
-    assert misfit_range(tmp_path / "a.tif", chosen) == found
+    assert find_misfit_range(tmp_path / "a.tif", chosen) == found
 
 
 @pytest.mark.parametrize("mode", ["1", "L", "P", "CMYK"])
@@ -202,6 +202,6 @@ def test_a_turned_uncompressed_tiff_is_upright(tmp_path, orientation, turns):
 @pytest.mark.parametrize("orientation", [0, 1, 4, 5, 8, 9, 65535])
 def test_the_sweep_of_headers_gives_the_size_that_pillow_decodes(tmp_path, orientation):
     picture(6, 10).save(path := tmp_path / "a.jpg", exif=exif(orientation))
-    (headers := Headers(Items(tmp_path))).advance()
+    (headers := HeaderScan(Items(tmp_path))).advance()
     with PIL.Image.open(path) as image:
         assert tuple(headers.sizes[0]) == PIL.ImageOps.exif_transpose(image).size[::-1]

@@ -11,10 +11,10 @@ from torchvision import models
 from tests.helpers import devices, noise
 from tests.ragged.oracle import Calls
 from vistx import FCN, VistxError, find_leaks, output_shapes, pad_collate
-from vistx.data.outputs.sample import interpret
+from vistx.data.outputs.sample import sample_from_item
 from vistx.limits import LOCAL
 from vistx.models.comparison import PaddingComparison
-from vistx.models.runner import Runner
+from vistx.models.runner import ModelRunner
 from vistx.ragged.probing import rounding
 from vistx.views.outputs import draw_change
 
@@ -77,10 +77,13 @@ def test_bad_input_is_named():
 def test_a_trial_tells_the_three_ways_apart():
     model = FCN().requires_grad_(False)
     comparison = PaddingComparison(
-        Runner(model), list(map(interpret, images_of((15, 15), (30, 40)))), multiple=8, device="cpu"
+        ModelRunner(model),
+        list(map(sample_from_item, images_of((15, 15), (30, 40)))),
+        multiple=8,
+        device="cpu",
     )
     torch.testing.assert_close(comparison.exact_outputs[0], comparison.leak(0).alone)
-    assert comparison.leak(1).layer[1] == "deconv"
+    assert comparison.leak(1).layer.name == "deconv"
     assert comparison.gradient_errors["exact"] < 1e-5 < 1e-2 < comparison.gradient_errors["padded"]
     assert list(comparison.seconds) == ["alone", "padded", "exact"]
     assert not model.conv1.weight.requires_grad
@@ -89,7 +92,9 @@ def test_a_trial_tells_the_three_ways_apart():
 def test_a_batch_that_would_not_fit_is_refused_from_its_shapes():
     strips = [torch.zeros(3, 11, 100_000), torch.zeros(3, 100_000, 11)]
     with pytest.raises(VistxError, match=rf"FCN .*limit.* {LOCAL.model_bytes / 1e9:g} GB"):
-        PaddingComparison(Runner(FCN()), list(map(interpret, strips)), multiple=1, device="cpu")
+        PaddingComparison(
+            ModelRunner(FCN()), list(map(sample_from_item, strips)), multiple=1, device="cpu"
+        )
 
 
 @pytest.mark.parametrize(
@@ -111,7 +116,10 @@ def test_a_scripted_model_that_leaks_is_named_as_a_whole():
 def test_a_trial_of_a_model_whose_output_starts_with_time():
     model = Calls(lambda x, layer: layer(x).mean(2).permute(2, 0, 1), nn.Conv2d(3, 5, 3))
     comparison = PaddingComparison(
-        Runner(model), list(map(interpret, images_of((8, 20), (8, 30)))), multiple=1, device="cpu"
+        ModelRunner(model),
+        list(map(sample_from_item, images_of((8, 20), (8, 30)))),
+        multiple=1,
+        device="cpu",
     )
     assert comparison.exact_outputs[0].shape == output_shapes(model, [(8, 20)])[0] == (18, 1, 5)
     assert max(comparison.gradient_errors.values()) < 1e-5
@@ -140,7 +148,9 @@ def test_patches_that_are_flattened_do_not_leak(flatten):
     report = find_leaks(model, images)
     assert report.first_layer is None
     assert max(report.errors) < 1e-5
-    comparison = PaddingComparison(Runner(model), list(map(interpret, images)), 1, "cpu")
+    comparison = PaddingComparison(
+        ModelRunner(model), list(map(sample_from_item, images)), 1, "cpu"
+    )
     assert comparison.gradient_errors["padded"] < 1e-5
 
 
@@ -167,8 +177,8 @@ def test_tf32_is_told_from_the_newer_settings(precision):
 
 @pytest.mark.parametrize("device", devices)
 def test_rounding_is_that_of_the_device_that_ran(device):
-    samples = list(map(interpret, images_of((64, 70), (90, 40))))
-    comparison = PaddingComparison(Runner(models.resnet18()), samples, 1, device)
+    samples = list(map(sample_from_item, images_of((64, 70), (90, 40))))
+    comparison = PaddingComparison(ModelRunner(models.resnet18()), samples, 1, device)
     for index, output in enumerate(comparison.exact_outputs):
         leak = comparison.leak(index)
         assert not draw_change(leak, output).wrong

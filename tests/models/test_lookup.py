@@ -11,7 +11,7 @@ import torch
 from torchvision import models
 
 from vistx import FCN, VistxError
-from vistx.models.lookup import imported_model, load_weights, named_model
+from vistx.models.lookup import build_model, import_model, load_weights
 
 
 @pytest.fixture(autouse=True)
@@ -30,20 +30,20 @@ def same_weights(first, second):
 @pytest.mark.parametrize("name", ["UNet", "squeezenet1_1", "lraspp_mobilenet_v3_large"])
 def test_a_named_model_is_seeded_and_downloads_nothing(name):
     state = torch.get_rng_state()
-    assert same_weights(named_model(name), named_model(name))
+    assert same_weights(build_model(name), build_model(name))
     assert torch.equal(torch.get_rng_state(), state)
 
 
 def test_pretrained_weights_come_from_torchvisions_cache_or_a_message_says_why_not(tmp_path):
     with pytest.raises(VistxError, match=r"squeezenet1_1.*no route"):
-        named_model("squeezenet1_1", pretrained=True)
+        build_model("squeezenet1_1", pretrained=True)
     stored = models.squeezenet1_1()
     file = models.SqueezeNet1_1_Weights.DEFAULT.url.rpartition("/")[2]
     (tmp_path / "hub" / "checkpoints" / file).write_bytes(b"<html>")
     with pytest.raises(VistxError, match=r"squeezenet1_1.*checkpoints.*damaged"):
-        named_model("squeezenet1_1", pretrained=True)
+        build_model("squeezenet1_1", pretrained=True)
     torch.save(stored.state_dict(), tmp_path / "hub" / "checkpoints" / file)
-    assert same_weights(named_model("squeezenet1_1", pretrained=True), stored)
+    assert same_weights(build_model("squeezenet1_1", pretrained=True), stored)
 
 
 def test_a_model_is_imported_from_the_working_directory(tmp_path, monkeypatch):
@@ -52,15 +52,15 @@ def test_a_model_is_imported_from_the_working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
     sys.path_importer_cache.clear()
-    assert imported_model("my_nets:net") is imported_model("my_nets:make")
-    assert isinstance(imported_model("vistx:FCN"), FCN)
+    assert import_model("my_nets:net") is import_model("my_nets:make")
+    assert isinstance(import_model("vistx:FCN"), FCN)
     for path, cause in [
         ("my_nets:Conv2d", "in_channels"),
         ("my_nets:nope", "nope"),
         ("os:getcwd", "got str"),
     ]:
         with pytest.raises(VistxError, match=cause):
-            imported_model(path)
+            import_model(path)
 
 
 @pytest.mark.parametrize(

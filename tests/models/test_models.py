@@ -11,9 +11,9 @@ from torchvision.transforms.v2 import functional as F
 
 from tests.helpers import devices, noise, picture
 from vistx import FCN, VistxError, output_shapes
-from vistx.data.outputs.sample import interpret
+from vistx.data.outputs.sample import sample_from_item
 from vistx.limits import LOCAL
-from vistx.models.runner import Runner, available_devices
+from vistx.models.runner import ModelRunner, available_devices
 from vistx.models.shapes import ShapeProbe
 from vistx.models.unet import UNet
 
@@ -56,7 +56,7 @@ def test_the_runner_gives_the_models_own_output(device):
     model, image = FCN(), picture(20, 30)
     expected = model(F.pil_to_tensor(image)[None] / 255)[0]
     torch.testing.assert_close(
-        Runner(model).run(interpret(image), device), expected, atol=1e-3, rtol=0
+        ModelRunner(model).run(sample_from_item(image), device), expected, atol=1e-3, rtol=0
     )
     assert ("cuda" in available_devices()) == torch.cuda.is_available()
 
@@ -79,7 +79,7 @@ def test_the_runner_explains_what_it_cannot_run():
         (Greedy(), noise(3, 20, 20), "cpu", "^cpu .*memory"),
     ]:
         with pytest.raises(VistxError, match=message):
-            Runner(model).run(interpret(image), device)
+            ModelRunner(model).run(sample_from_item(image), device)
 
 
 class Tutorial(nn.Module):
@@ -124,8 +124,8 @@ def test_torchscript_gives_shapes_without_pixels():
 @pytest.mark.parametrize("size", [(60, 160), (32, 100)])
 def test_a_flatten_is_told_of_by_the_size_in_use(size):
     head = nn.Linear(4 * (size[0] // 4) * (size[1] // 4), 5)
-    runner = Runner(nn.Sequential(nn.Conv2d(1, 4, 1), nn.MaxPool2d(4), nn.Flatten(), head))
-    assert runner.shapes(interpret(noise(1, *size))).output == (5,)
+    runner = ModelRunner(nn.Sequential(nn.Conv2d(1, 4, 1), nn.MaxPool2d(4), nn.Flatten(), head))
+    assert runner.shapes(sample_from_item(noise(1, *size))).output == (5,)
     assert runner.probe.needs.least == size
 
 
@@ -189,8 +189,8 @@ def test_what_a_model_needs_is_what_a_real_run_needs(make, said):
     ],
 )
 def test_a_model_that_needs_values_is_run_and_no_rule_is_claimed(make):
-    runner = Runner(make())
-    sample = interpret(noise(3, 40, 50))
+    runner = ModelRunner(make())
+    sample = sample_from_item(noise(3, 40, 50))
     assert runner.run(sample, "cpu").shape[-1] == runner.shapes(sample).output[-1]
     assert runner.probe.has_run
     assert runner.probe.needs is None
@@ -213,13 +213,13 @@ def test_a_grey_model_with_a_plain_tensor_attribute():
 
 def test_a_device_that_lacks_an_operation_gives_way_to_the_cpu(monkeypatch):
     monkeypatch.setattr("vistx.models.runner.available_devices", lambda: ["cpu", "meta"])
-    runner, tried = Runner(nn.Identity()), []
+    runner, tried = ModelRunner(nn.Identity()), []
 
     def work(model, device):
         tried.append(device)
         return model(torch.tensor([3, 1, 3], device=device)).unique().tolist()
 
     assert [runner.call(work, "auto") for _ in range(2)] == [[1, 3]] * 2
-    assert (tried, runner.lacking) == (["meta", "cpu", "cpu"], {"meta"})
+    assert (tried, runner.unsupported_devices) == (["meta", "cpu", "cpu"], {"meta"})
     with pytest.raises(VistxError, match=r"^Identity .*\[3\]"):
-        Runner(nn.Identity()).call(lambda _, on: torch.ones(2, device=on).view(3), "meta")
+        ModelRunner(nn.Identity()).call(lambda _, on: torch.ones(2, device=on).view(3), "meta")

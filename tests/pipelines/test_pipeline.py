@@ -178,7 +178,7 @@ def test_an_argument_that_is_left_out_takes_the_constructors_default(name):
     arguments = full.arguments() | {"transforms": [step.build() for step in full.inner]}
     needed = [key for key, _ in full.args if signature[key].default is inspect.Parameter.empty]
     needed += ["max_size"] * name.endswith("MaxSize")  # this or max_size_hw
-    short = Step.checked(name, {key: dict(full.args)[key] for key in needed})
+    short = Step.from_args(name, {key: dict(full.args)[key] for key in needed})
     assert spelled(short.build()) == spelled(
         full.entry.cls(**{key: arguments[key] for key in needed})
     )

@@ -12,7 +12,7 @@ from vistx.analysis.tracer import Tracer
 from vistx.data.items import Items
 from vistx.limits import PUBLIC
 from vistx.pipelines.live import as_pipelines
-from vistx.rules.diagnose import Effort, check_all
+from vistx.rules.diagnose import CheckOptions, check_all
 
 
 def on_white(height, width):
@@ -102,6 +102,8 @@ def test_an_edit_is_not_tried_on_more_twins_than_the_limit():
     names = ["train", *(f"val_{number}" for number in range(PUBLIC.twins + 1))]
     pipelines = as_pipelines(dict.fromkeys(names, v2.Pad(8)))
     tracer = Tracer(Items(OBJECTS), Pipeline(), limits=PUBLIC)
-    seam = next(x for x in check_all(tracer, pipelines, None, Effort()) if x.code == "fill-seam")
+    seam = next(
+        x for x in check_all(tracer, pipelines, None, CheckOptions()) if x.code == "fill-seam"
+    )
     assert seam.fixed is None
     assert numbers_in(seam.why_not_fixed) == [PUBLIC.twins]

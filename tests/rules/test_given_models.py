@@ -14,10 +14,10 @@ from torchvision.transforms import v2
 
 import vistx
 from tests.helpers import numbers_in
-from vistx.data.outputs.sample import interpret
+from vistx.data.outputs.sample import sample_from_item
 from vistx.data.randomness.global_state import RandomState
 from vistx.models.comparison import PaddingComparison
-from vistx.models.runner import Runner
+from vistx.models.runner import ModelRunner
 from vistx.models.unet import UNet
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -65,7 +65,9 @@ def test_a_model_that_deepcopy_refuses_is_checked_and_left_as_it_was(name):
     assert findings(images, model).keys() == {"sizes-differ", "padding-leak"}
     assert vistx.output_shapes(model, SIZES) == [(2,)] * 3
     assert vistx.find_leaks(model, images).first_layer
-    comparison = PaddingComparison(Runner(model), list(map(interpret, images)), 1, "cpu")
+    comparison = PaddingComparison(
+        ModelRunner(model), list(map(sample_from_item, images)), 1, "cpu"
+    )
     torch.testing.assert_close(comparison.exact_outputs[0], comparison.leak(0).alone)
     assert comparison.gradient_errors["exact"] < 1e-4
     assert repr(model) == before
@@ -88,7 +90,9 @@ class Noisy(nn.Module):
         findings,
         lambda images, model: vistx.find_leaks(model, images),
         lambda images, model: vistx.output_shapes(model, SIZES),
-        lambda images, model: [Runner(model).run(interpret(image), "cpu") for image in images],
+        lambda images, model: [
+            ModelRunner(model).run(sample_from_item(image), "cpu") for image in images
+        ],
     ],
 )
 def test_a_model_that_draws_in_eval_mode_leaves_the_random_state(work):

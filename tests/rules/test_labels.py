@@ -20,7 +20,7 @@ from vistx.analysis.dataset.editing import pipelines_for
 from vistx.data.bundled import BOXES, MASKS, SAMPLE_SETS
 from vistx.pipelines.presets import PRESETS
 from vistx.pipelines.step import Step
-from vistx.rules.engine.checker import right_labels
+from vistx.rules.engine.checker import find_expected_labels
 from vistx.session.checks import finding_id
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
@@ -188,7 +188,7 @@ def test_the_evidence_has_the_labels_where_they_should_be(root):
     session = Session(source, Settings(pipeline=pipelines_for(source.items, None)[""]), Resources())
     finding = session.checks.findings[0]
     assert finding.where.startswith("label_mistakes.py:")
-    _, right = right_labels(session.page.tracer, finding.indices[0], finding.code)
+    _, right = find_expected_labels(session.page.tracer, finding.indices[0], finding.code)
     wrong = session.page.trace(finding.indices[0]).item[1].numpy()
     assert (right.ids == wrong[:, ::-1]).mean() > 0.95 > (right.ids == wrong).mean()
     assert "Where the labels should be" in evidence(session, finding_id(finding))

@@ -153,7 +153,7 @@ def test_setting_normalize_keeps_the_scan(server, crops, monkeypatch):
 
 
 def test_a_large_folder_opens_before_its_headers_are_read(crops, monkeypatch):
-    monkeypatch.setattr("vistx.data.annotated.load.MANY", 10)
+    monkeypatch.setattr("vistx.data.annotated.load.MAX_EAGER_HEADERS", 10)
     read, real = [], image_set.upright_size
     monkeypatch.setattr(image_set, "upright_size", lambda x: (read.append(x), real(x))[1])
     items = Source.of(crops, lazy_headers=True).items

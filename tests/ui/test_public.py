@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import PIL.Image
 import pytest
 
-from vistx.data.outputs.sample import interpret
+from vistx.data.outputs.sample import sample_from_item
 
 pytest.importorskip("gradio")
 
@@ -28,7 +28,7 @@ from tests.ui.actions import expect
 from tests.ui.client import Visitor, served, settings
 from vistx import Pipeline, VistxError
 from vistx.limits import LOCAL, PUBLIC
-from vistx.models.runner import Runner
+from vistx.models.runner import ModelRunner
 from vistx.pipelines.step import Step
 from vistx.session.page import Page
 from vistx.ui.answers import Answers
@@ -191,8 +191,8 @@ def test_a_login_guards_every_route(launch):
 
 def test_a_model_that_runs_too_long_is_stopped():
     with pytest.raises(VistxError, match="limit of -1 seconds"):
-        Runner(nn.Conv2d(3, 1, 1), limits=replace(LOCAL, model_seconds=-1)).run(
-            interpret(picture(4, 4))
+        ModelRunner(nn.Conv2d(3, 1, 1), limits=replace(LOCAL, model_seconds=-1)).run(
+            sample_from_item(picture(4, 4))
         )
 
 

@@ -14,7 +14,7 @@ from vistx.analysis.dataset.watch import image_file
 from vistx.analysis.moments import Moments
 from vistx.analysis.tracer import Tracer
 from vistx.data.outputs.labels import IGNORED, Labels
-from vistx.data.scans import IncrementalScan, Modes
+from vistx.data.scans import FileModes, IncrementalScan
 from vistx.errors import VistxError
 from vistx.images.files import open_image
 from vistx.records.sample import Sample, padding_share
@@ -76,7 +76,7 @@ class DatasetStats(IncrementalScan):
         self.after = StageStats(total)
         self.paddings = np.full(total, np.nan, np.float32)
         self.unknown_paddings = 0
-        self.modes = Modes(total)
+        self.modes = FileModes(total)
         self.class_counts: Counter[str] = Counter()
         self.images_by_class: dict[str, array[int]] = {}
         self.class_keys: dict[str, int] = {}
@@ -128,7 +128,7 @@ class DatasetStats(IncrementalScan):
         file = image_file(trace)
         if file:
             with suppress(VistxError), open_image(file) as image:
-                self.modes.note(index, image.mode)
+                self.modes.set_mode(index, image.mode)
 
     def _add_result(self, index: int, result: Sample, trace: Trace) -> Labels | None:
         """Record a result, unless it has values that are not finite. Return its labels."""

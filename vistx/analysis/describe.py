@@ -13,7 +13,7 @@ from vistx.analysis.dataset_stats import DatasetStats
 from vistx.analysis.moments import Moments
 from vistx.analysis.tracer import Tracer
 from vistx.data.folders import Skipped
-from vistx.data.items import FIRST_ITEMS, Items
+from vistx.data.items import DEFAULT_STREAM_LIMIT, Items
 from vistx.errors import VistxError, check_int
 from vistx.pipelines.pipeline import Pipeline
 from vistx.transforms._sizes import Size
@@ -62,7 +62,7 @@ def describe(
         roles: What some outputs are, such as {"flow": "other", 1: "boxes:cxcywh"}.
     """
     until = math.inf if limit is None else check_int("limit", limit)
-    items = Items(images, first=FIRST_ITEMS if limit is None else limit, roles=roles)
+    items = Items(images, first=DEFAULT_STREAM_LIMIT if limit is None else limit, roles=roles)
     pipeline, *others = pipelines_for(items, transform).values()
     if others:
         raise VistxError(f"describe takes one transform, got {1 + len(others)}")
@@ -77,7 +77,7 @@ def describe(
         raise VistxError(_why_no_moments(stats, skipped))
 
     caveats = _caveats(pipeline, stats, moments, skipped)
-    if limit is None and items.is_stream and not items.dataset.is_whole:
+    if limit is None and items.is_stream and not items.dataset.has_all_items:
         caveats.append(f"these are a stream's first {len(items):,} items; limit takes more")
     for caveat in caveats:
         warnings.warn(escape_controls(caveat), stacklevel=2)

@@ -21,13 +21,13 @@ from vistx.capture.failures import failure_of
 from vistx.capture.growth import check_bytes, check_growth
 from vistx.capture.replay import CustomReplay
 from vistx.capture.running import name_of
-from vistx.data.items import Item
-from vistx.data.outputs.sample import interpret, named_targets, pictures_in
-from vistx.data.outputs.targets import has_spatial, recognized
+from vistx.data.loading import Item
+from vistx.data.outputs.sample import named_targets, pictures_in, sample_from_item
+from vistx.data.outputs.targets import has_spatial, with_typed_targets
 from vistx.data.randomness.global_state import RandomState, random_state, step_seed
 from vistx.data.user_code import FAILURES
 from vistx.errors import VistxError, check_int
-from vistx.images.files import UnreadableError, reading_under
+from vistx.images.files import UnreadableError, use_limits
 from vistx.limits import LOCAL, Limits
 from vistx.records.call import StepCall
 from vistx.records.failure import RETURNED_NONE, FailureKind
@@ -69,12 +69,12 @@ def trace(transform: Callable[..., Any], image: Any, seed: int = 0, *, target: A
     seed = check_int("seed", seed, minimum=0)
     steps = list(flatten(transform))
 
-    sample = interpret(image, partial(_input_axes, steps=steps))
+    sample = sample_from_item(image, partial(_input_axes, steps=steps))
     if sample:
         if target is not None:
             sample = replace(sample, targets={**sample.targets, **named_targets(target)})
-        sample = recognized(sample, adapter_of(type(transform)).box_format(transform))
-    start = replace(starting_from(image, sample, seed), target=target, needs_maps=True)
+        sample = with_typed_targets(sample, adapter_of(type(transform)).box_format(transform))
+    start = replace(first_checkpoint(image, sample, seed), target=target, needs_maps=True)
 
     checkpoints = run_steps(start, steps)
     last = checkpoints[-1]
@@ -100,7 +100,7 @@ def _input_axes(image: Image, steps: Sequence[Transform]) -> str:
     return guess_axes(image)
 
 
-def starting_from(image: object, sample: Sample | None, seed: int) -> Checkpoint:
+def first_checkpoint(image: object, sample: Sample | None, seed: int) -> Checkpoint:
     """Return the checkpoint before the first step, at which all pixels are real."""
     stage = Stage("input", image, sample and sample.all_real())
     return Checkpoint.seeded(stage, seed)
@@ -112,9 +112,9 @@ def read_item(item: Item, seed: int, limits: Limits) -> Checkpoint:
     If the item cannot be read, the checkpoint's stage holds the failure.
     """
     try:
-        with reading_under(limits):
+        with use_limits(limits):
             image, sample = item.read(seed)
-        return with_forwarded_targets(starting_from(image, sample, seed))
+        return with_forwarded_targets(first_checkpoint(image, sample, seed))
     except UnreadableError as error:
         failure = failure_of(error, limits, FailureKind.UNREADABLE_FILE)
         failure = replace(failure, text=error.reason)

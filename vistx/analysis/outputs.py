@@ -11,7 +11,7 @@ from functools import partial
 from torchvision.tv_tensors import Mask
 
 from vistx.analysis.pixels.likeness import likeliest_map
-from vistx.analysis.pixels.matching import match
+from vistx.analysis.pixels.matching import match_values
 from vistx.analysis.roles import NO_ROLES, Roles, outputs_of
 from vistx.records.item import Certainty, ItemRecord, Output, Role
 from vistx.records.layout import Image, guess_axes, is_image, shape_of
@@ -159,7 +159,7 @@ def _map_of_target(stage: Stage, old: Sample, new: Sample) -> SourceMap | None:
     # A library's step does the same to all its images, and a custom step need not.
     if stage.effect and (own.input_size, own.size) == (old.size, new.size):
         return stage.source_map
-    matched = match(old, new, full_trace=False)
+    matched = match_values(old, new, full_trace=False)
     return matched.source_map if matched else likeliest_map(old, new)
 
 

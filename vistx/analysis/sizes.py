@@ -18,7 +18,8 @@ import torch
 from vistx.analysis.direct import read_item, run_steps
 from vistx.data.folders import is_clutter
 from vistx.data.image_set import load_images
-from vistx.data.items import Item, Items
+from vistx.data.items import Items
+from vistx.data.loading import Item
 from vistx.data.randomness.global_state import item_seed
 from vistx.errors import VistxError
 from vistx.limits import Limits
@@ -142,7 +143,7 @@ def image_sizes(images: Any, transform: Any = None, *, seed: int = 0) -> list[Si
     sizers: dict[int, Sizer] = {}  # by the transform's id, since each item may have its own
 
     def measure(index: int, seed: int) -> _MeasuredSize:
-        item = items.opened(index, input_kind)
+        item = items.item_as(index, input_kind)
         item_transform = item.transform if transform is None else transform
         key = id(item_transform)
         if key not in sizers:

@@ -18,12 +18,12 @@ from vistx.analysis.pixels.composites import match_composite
 from vistx.analysis.pixels.explanation import Explanation
 from vistx.analysis.pixels.known import known_map, padding_masks
 from vistx.analysis.pixels.likeness import likeliest_map
-from vistx.analysis.pixels.matching import match
+from vistx.analysis.pixels.matching import match_values
 from vistx.analysis.pixels.probing import probe, probe_several
 from vistx.analysis.stacks import stacked_channels
 from vistx.capture.replay import CustomReplay, Replay
-from vistx.data.outputs.sample import interpret
-from vistx.data.outputs.targets import recognized
+from vistx.data.outputs.sample import sample_from_item
+from vistx.data.outputs.targets import with_typed_targets
 from vistx.records.call import StepCall
 from vistx.records.layout import Image, guess_axes, shape_of, torchvision_axes
 from vistx.records.sample import Sample
@@ -122,7 +122,7 @@ def analyse(
             inputs = [old, *_last_samples(joined)]
             new = replace(new, stacked=stacked_channels(inputs, new))
         if call.labels is not None:
-            new = recognized(replace(new, targets=call.labels), like=old)
+            new = with_typed_targets(replace(new, targets=call.labels), like=old)
     return Stage(
         call.name,
         call.output,
@@ -222,18 +222,18 @@ def _read_result(call: StepCall, before: Stage) -> Sample | None:
     """Return the sample in a step's output. Targets that were not given to the step are kept."""
     old = before.sample
     if old is None:
-        return interpret(call.output, torchvision_axes if call.effect else guess_axes)
+        return sample_from_item(call.output, torchvision_axes if call.effect else guess_axes)
     if call.effect:
         axes_of = partial(call.effect.output_axes, call.step, old)
     else:
         axes_of = partial(_axes_after_custom_step, old)
     was_bare = before.output is old.image or bool(old.views)
-    new = interpret(call.output, axes_of, is_bare=was_bare)
+    new = sample_from_item(call.output, axes_of, is_bare=was_bare)
     if new is None:
         return None
     new = replace(new, files=old.files, schema=old.schema)
     if new.targets:
-        new = recognized(new, like=old)
+        new = with_typed_targets(new, like=old)
     return replace(new, targets={**old.targets, **new.targets})
 
 
@@ -275,7 +275,7 @@ def _analyse_known(
 def _with_observed_colors(old: Sample, new: Sample, *, full_trace: bool) -> Sample:
     """Return the result with the normalisations and the channel order that its values show."""
     unknown = replace(new, normalizations=(), is_bgr=None)
-    matched = match(old, unknown, full_trace=full_trace, may_move=False)
+    matched = match_values(old, unknown, full_trace=full_trace, may_move=False)
     if matched is None:
         return unknown
     return replace(new, normalizations=matched.sample.normalizations, is_bgr=matched.sample.is_bgr)
@@ -300,7 +300,7 @@ def _analyse_custom(
         explanation = probe(replay, old, new, needs_map=needs_map)
     if explanation is None:
         may_move = full_trace or not call.is_transform
-        explanation = match(old, new, full_trace=full_trace, may_move=may_move)
+        explanation = match_values(old, new, full_trace=full_trace, may_move=may_move)
     if explanation is None and replay and not call.is_transform:
         explanation = probe(replay, old, new, needs_map=needs_map)
     if explanation is None and full_trace and old.size != new.size and not call.is_transform:

@@ -17,12 +17,13 @@ from vistx.analysis.roles import Roles, outputs_of, with_roles
 from vistx.analysis.roles.table_layouts import has_plain_table, roles_with_agreed_layouts
 from vistx.analysis.watched import DatasetWatcher
 from vistx.capture.direct import Checkpoint
-from vistx.data.items import Item, Items
+from vistx.data.items import Items
+from vistx.data.loading import Item
 from vistx.data.outputs.targets import SPATIAL
 from vistx.data.randomness.global_state import item_seed
-from vistx.images.depth import Scaling
+from vistx.images.depth import DepthScaling
 from vistx.limits import LOCAL, Limits
-from vistx.pipelines.live import for_images_alone
+from vistx.pipelines.live import without_target_steps
 from vistx.pipelines.pipeline import Pipeline
 from vistx.records.item import Output
 from vistx.records.trace import Trace
@@ -47,13 +48,13 @@ class Tracer:
     items: Items
     pipeline: Pipeline
     seed: int = 0
-    value_range: Scaling | None = None
+    value_range: DepthScaling | None = None
     limits: Limits = LOCAL
     stride: int = 1
 
     def __post_init__(self) -> None:
         if not (self.items.has_targets or self.items.is_watched):
-            object.__setattr__(self, "pipeline", for_images_alone(self.pipeline))
+            object.__setattr__(self, "pipeline", without_target_steps(self.pipeline))
 
     @cached_property
     def steps(self) -> list[Transform]:
@@ -74,7 +75,7 @@ class Tracer:
         """Return the item, not yet loaded. An item of a watched dataset only has its name."""
         if self.items.is_watched:
             return Item(self.items.name(index), lambda: None)
-        return self.items.opened(index, self.pipeline.input, self.value_range)
+        return self.items.item_as(index, self.pipeline.input, self.value_range)
 
     def seed_of(self, index: int) -> int:
         """Return the seed under which this item is made."""
@@ -118,7 +119,7 @@ class Tracer:
         last = checkpoints[-1]
         returned = None
         if not last.stage.failure:
-            returned = item.around(last.stage.output, last.labels)
+            returned = item.as_returned(last.stage.output, last.labels)
         return trace_of_item(returned, stages, self.items.roles, item.label_files)
 
     @cached_property

@@ -14,9 +14,9 @@ import numpy as np
 from vistx.analysis.dataset.stages import StageBuilder
 from vistx.analysis.step import analyse_group
 from vistx.capture.dataset.recorder import record
-from vistx.capture.dataset.run import Recording
+from vistx.capture.dataset.recording import Recording
 from vistx.capture.replay import CustomReplay
-from vistx.capture.running import copied
+from vistx.capture.running import copy_images
 from vistx.data.outputs.sample import pictures_in
 from vistx.data.user_code import FAILURES
 from vistx.records.call import StepCall
@@ -56,7 +56,7 @@ def with_branches(stage: Stage, call: StepCall, before: Stage, replay: CustomRep
 def _watch_branches(call: StepCall, before: Stage, replay: CustomReplay) -> list[Stage]:
     """Watch a replay, and return a stage for each view, or [] if one is not made of the input."""
     assert before.sample
-    image = copied(before.sample.image)
+    image = copy_images(before.sample.image)
     recording = Recording(0, full_trace=True)
     # The recording must not seed these generators, since the replay restores their state.
     recording.seeded.update(map(id, replay.own.generators))

@@ -12,20 +12,20 @@ from functools import partial
 from vistx._compat import cached_property
 from vistx.analysis.dataset.editing import TransformAttribute, holds_transform
 from vistx.analysis.dataset.schema import schema_of
-from vistx.analysis.dataset.stages import Numbers
+from vistx.analysis.dataset.stages import StepNumbers
 from vistx.analysis.dataset.watch import image_file, watch_item
 from vistx.analysis.direct import run_steps, with_forwarded_targets
 from vistx.analysis.outputs import extend_trace
 from vistx.analysis.roles import Roles
-from vistx.capture.dataset.run import Recording
+from vistx.capture.dataset.recording import Recording
 from vistx.capture.direct import Checkpoint
 from vistx.capture.growth import check_bytes, check_growth
 from vistx.data.items import Items
-from vistx.data.outputs.sample import interpret, with_image
-from vistx.data.outputs.targets import recognized
+from vistx.data.outputs.sample import sample_from_item, with_image
+from vistx.data.outputs.targets import with_typed_targets
 from vistx.data.randomness.generators import generators_near
 from vistx.data.randomness.global_state import Generator, item_seed
-from vistx.images.files import reading_under
+from vistx.images.files import use_limits
 from vistx.limits import Limits
 from vistx.pipelines.pipeline import Pipeline
 from vistx.records.layout import Image
@@ -70,7 +70,7 @@ class DatasetWatcher:
         if dataset is not self.items.dataset:
             recording.guard = partial(_check_limits, self.limits)
         recording.is_continued = bool(self.later_steps)
-        with reading_under(self.limits), self._after_earlier_items(index):
+        with use_limits(self.limits), self._after_earlier_items(index):
             trace = watch_item(recording, dataset, index, self._schema, numbers, self.limits, roles)
         return trace, recording
 
@@ -99,11 +99,11 @@ class DatasetWatcher:
 
     def _run_later_steps(self, trace: Trace, recording: Recording) -> Trace:
         """Run the pipeline on the returned image, from the random state that the dataset left."""
-        assert recording.end
+        assert recording.end_state
         returned = trace.stages[-1]
         if returned.sample and not recording.full_trace:  # its plain targets have no types yet
-            returned = replace(returned, sample=recognized(returned.sample))
-        start = with_forwarded_targets(Checkpoint(returned, recording.end, recording.seed))
+            returned = replace(returned, sample=with_typed_targets(returned.sample))
+        start = with_forwarded_targets(Checkpoint(returned, recording.end_state, recording.seed))
         checkpoints = run_steps(
             start, self.later_steps, self.limits, full_trace=recording.full_trace
         )
@@ -123,11 +123,11 @@ class DatasetWatcher:
         return holds_transform(self.items)
 
     @cached_property
-    def _edited_dataset(self) -> tuple[object, Numbers]:
+    def _edited_dataset(self) -> tuple[object, StepNumbers]:
         """The dataset with the pipeline in place of its transform, and the numbers of the steps."""
         if self.attribute is None:
             return self.items.dataset, {}
-        return self.attribute.filled(self.items.dataset, self.pipeline)
+        return self.attribute.with_pipeline(self.items.dataset, self.pipeline)
 
     @cached_property
     def _generators(self) -> list[Generator]:
@@ -137,7 +137,7 @@ class DatasetWatcher:
     def _after_earlier_items(self, index: int) -> AbstractContextManager[object]:
         """Return a context in which a stream has been advanced to this item."""
         if self.items.is_stream:
-            return self.items.dataset.at(index, partial(item_seed, self.seed))
+            return self.items.dataset.seeded_at(index, partial(item_seed, self.seed))
         return nullcontext()
 
 
@@ -146,4 +146,4 @@ def _check_limits(limits: Limits, step: Transform, image: Image, held_bytes: int
     check_bytes(held_bytes, limits)
     effect = effect_of(step)
     if effect:
-        check_growth(step, effect, Stage("", image, interpret(image)), limits)
+        check_growth(step, effect, Stage("", image, sample_from_item(image)), limits)

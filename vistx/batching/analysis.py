@@ -10,7 +10,7 @@ from vistx.batching.plan import BatchPlan
 from vistx.batching.problem import Floats, Groups, Ints, round_up_sizes
 
 
-class Analysis:
+class PlanAnalysis:
     """This class breaks the padding of a plan down by batch and by image.
 
     In the shapes below, B is the number of batches and N the number of images.

@@ -25,7 +25,7 @@ MIN_EXCESS_SHARE = 0.03
 MIN_STANDARD_ERRORS = 4
 
 
-class SameClass(NamedTuple):
+class SameClassRates(NamedTuple):
     """This tuple says how often the two images of a pair have the same class.
 
     Attributes:
@@ -37,9 +37,9 @@ class SameClass(NamedTuple):
     by_chance: float
 
 
-def size_goes_with_class(
+def detect_size_class_correlation(
     sizes: Sequence[tuple[int, int]], labels: Sequence[Hashable]
-) -> SameClass | None:
+) -> SameClassRates | None:
     """Return both shares if images of similar size clearly tend to share a class, or else None.
 
     Args:
@@ -69,7 +69,7 @@ def size_goes_with_class(
     standard_error = np.sqrt(by_chance * (1 - by_chance) / len(is_same_class))
     min_excess = max(MIN_EXCESS_SHARE * (1 - by_chance), MIN_STANDARD_ERRORS * standard_error)
     if of_like_size - by_chance > min_excess:
-        return SameClass(of_like_size, by_chance)
+        return SameClassRates(of_like_size, by_chance)
     return None
 
 

@@ -16,8 +16,8 @@ import PIL.Image
 import torch
 
 from vistx.capture.replay import CustomReplay, KnownReplay, Replay
-from vistx.capture.running import copied, name_of
-from vistx.data.outputs.rows import with_rows_kept
+from vistx.capture.running import copy_images, name_of
+from vistx.data.outputs.rows import fix_rows
 from vistx.data.outputs.sample import named_targets
 from vistx.data.randomness.generators import OwnStates, generators_near
 from vistx.data.randomness.global_state import RandomState, random_state
@@ -114,7 +114,7 @@ def _call_known(start: Checkpoint, step: Transform, effect: Effect, target: obje
     adapter = adapter_of(type(step))
     image = start.stage.output
     if getattr(step, "inplace", False):
-        image = copied(image)
+        image = copy_images(image)
     draws: Draws = {}
     state_before = start.random_state
     state_after = start.random_state
@@ -156,7 +156,7 @@ def _call_custom(start: Checkpoint, step: Transform, target: object) -> Captured
     with random_state(start.random_state) as capture_state, generators:
         own_states = generators.seeded(_seed_for_own_generators(start))
         state_before = capture_state()
-        result = _apply(runnable, copied(start.stage.output), copied(target))
+        result = _apply(runnable, copy_images(start.stage.output), copy_images(target))
         state_after = capture_state()
         is_random = not state_after.is_at(state_before) or own_states.has_moved()
 
@@ -187,7 +187,7 @@ def _apply(step: Transform, image: object, target: object) -> _StepResult:
 
 def _with_target(step: Transform, target: object, image: Image) -> object:
     """Call a copy of a step with a copy of its target, and return only the image."""
-    return _apply(copy.copy(step), image, copied(target)).output
+    return _apply(copy.copy(step), image, copy_images(target)).output
 
 
 def _keep_rows_aligned(
@@ -197,7 +197,7 @@ def _keep_rows_aligned(
     sample = start.stage.sample
     if result.target is None or sample is None or not sample.schema.keeps_rows:
         return result
-    return result._replace(target=with_rows_kept(step, given_target, result.target))
+    return result._replace(target=fix_rows(step, given_target, result.target))
 
 
 def _as_step_call(

@@ -14,7 +14,7 @@ def name_of(step: Transform) -> str:
     return getattr(step, "__name__", type(step).__name__)
 
 
-def copied(item: T) -> T:
+def copy_images(item: T) -> T:
     """Copy the images and arrays in a nested item, for a step that may write into them."""
     return tree_map(_copy_of, item)
 

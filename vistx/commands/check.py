@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 
 from vistx.commands.flags import choose_seed, load_model, open_source
 from vistx.commands.terminal import progress_bar, wrapped
-from vistx.data.items import FIRST_ITEMS
+from vistx.data.items import DEFAULT_STREAM_LIMIT
 from vistx.errors import check_int
 from vistx.pipelines.pipeline import Pipeline
 from vistx.records.coverage import Coverage
 from vistx.records.finding import SEVERITIES, Finding
-from vistx.rules.diagnose import Effort
+from vistx.rules.diagnose import CheckOptions
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
 from vistx.wording import counted, escape_controls
@@ -35,7 +35,9 @@ _JSON_FIELDS = (
 
 def run(options: Namespace) -> int:
     """Print the findings. Return the exit status: 1 for an error, or a warning with --strict."""
-    stream_items = FIRST_ITEMS if options.limit is None else check_int("--limit", options.limit)
+    stream_items = (
+        DEFAULT_STREAM_LIMIT if options.limit is None else check_int("--limit", options.limit)
+    )
     source, pipelines = open_source(options, stream_items)
     if not source.items.is_files:  # files that cannot be read are findings, and no reason to stop
         source.require_images()
@@ -43,7 +45,7 @@ def run(options: Namespace) -> int:
     seed = choose_seed(options, *pipelines.values())
     session = Session(source, Settings.of(seed=seed, model=resources.models.first), resources)
     with progress_bar() as progress:
-        effort = Effort(options.workers, options.limit, progress)
+        effort = CheckOptions(options.workers, options.limit, progress)
         findings = session.checks.run_all(pipelines, effort)
     assert findings.coverage
 

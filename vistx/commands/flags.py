@@ -11,10 +11,10 @@ from vistx.commands.scripts import read_script
 from vistx.data.annotated.load import load_annotated
 from vistx.data.folders import clean_path
 from vistx.data.image_set import load_images
-from vistx.data.items import FIRST_ITEMS
+from vistx.data.items import DEFAULT_STREAM_LIMIT
 from vistx.errors import VistxError
 from vistx.limits import LOCAL
-from vistx.models.lookup import imported_model, load_weights, made, named_model
+from vistx.models.lookup import build_model, import_model, import_object, load_weights
 from vistx.pipelines.live import as_pipelines
 from vistx.pipelines.pipeline import Pipeline
 from vistx.session.source import Source
@@ -26,7 +26,7 @@ _TRANSFORM_NAME = re.compile(r"[\w.]{2,}:[\w.]+")
 
 
 def open_source(
-    options: Namespace, stream_items: int = FIRST_ITEMS
+    options: Namespace, stream_items: int = DEFAULT_STREAM_LIMIT
 ) -> tuple[Source, dict[str, Pipeline]]:
     """Return the images, and the pipelines of --transform or else the dataset's own.
 
@@ -59,7 +59,7 @@ def _import_dataset(flag: str) -> object:
     name = re.sub(r"\.py(?=:)", "", flag).removeprefix("./").replace("/", ".")
     if not _DATASET_NAME.fullmatch(name):
         raise VistxError(f"--dataset takes package.module:name, got {flag}")
-    dataset = made(name)
+    dataset = import_object(name)
     has_items = hasattr(dataset, "__getitem__") or hasattr(dataset, "__iter__")
     if not has_items or isinstance(dataset, str | dict | tuple):
         raise VistxError(
@@ -113,7 +113,7 @@ def _read_transform(flag: str, set_flags: list[str]) -> object:
     if script:
         return read_script(script["path"], script["name"], set_flags)
     if _TRANSFORM_NAME.fullmatch(flag) and not clean_path(flag).exists():
-        transform = made(flag, may_take_images=True)
+        transform = import_object(flag, may_take_images=True)
         as_pipelines(transform)  # if it is no transform, the error is raised here, with its name
         return transform
     with clean_path(flag).open("rb") as file:
@@ -138,7 +138,7 @@ def load_model(options: Namespace) -> nn.Module | None:
             raise VistxError("--weights needs --model, to say which model they are for")
         return None
     is_import = ":" in options.model
-    model = imported_model(options.model) if is_import else named_model(options.model)
+    model = import_model(options.model) if is_import else build_model(options.model)
     if options.weights is not None:
         load_weights(model, clean_path(options.weights))
     return model

@@ -9,7 +9,7 @@ from vistx.commands.terminal import progress_bar
 from vistx.data.folders import clean_path
 from vistx.errors import VistxError
 from vistx.records.finding import Finding
-from vistx.rules.diagnose import Effort
+from vistx.rules.diagnose import CheckOptions
 from vistx.session.page import PAGE_SIZE
 from vistx.session.session import Resources, Session
 from vistx.session.settings import Settings
@@ -35,7 +35,7 @@ def run(options: Namespace) -> None:
     )
     with progress_bar() as progress:
         checks = Session(source, settings, resources).checks
-        findings = checks.run_all(pipelines, Effort(options.workers, None, progress))
+        findings = checks.run_all(pipelines, CheckOptions(options.workers, None, progress))
 
     shown = _images_to_show(findings, len(source.items))
     session = Session(source, settings, resources, shown)

@@ -9,7 +9,7 @@ from vistx.data.folders import clean_path
 from vistx.errors import VistxError
 from vistx.limits import LOCAL
 from vistx.pipelines.parsing.parse import parse_field_value, read_pipelines, suggested_values
-from vistx.pipelines.pipeline import Pipeline, for_images
+from vistx.pipelines.pipeline import Pipeline, select_image_pipelines
 
 _MAX_BYTES_OF_A_CHARACTER = 4  # in UTF-8
 
@@ -27,7 +27,7 @@ def read_script(path: str, name: str | None, set_flags: list[str]) -> dict[str, 
     values = _parse_set_flags(set_flags)
     pipelines = _choose(read_pipelines(text, values, LOCAL), name)
     if name is None:
-        pipelines, passed_over = for_images(pipelines)
+        pipelines, passed_over = select_image_pipelines(pipelines)
         for other, reason in passed_over.items():
             remark(f"{other} is passed over: {reason}; {shlex.quote(f'{path}:{other}')} takes it")
     _check_names_occur(values, text)

@@ -62,7 +62,7 @@ def natural_key(name: str) -> tuple[str, str]:
     return padded.replace("/", "\0"), name
 
 
-def printable(name: str) -> str:
+def to_valid_utf8(name: str) -> str:
     """Replace the bytes of a file name that are not UTF-8 with "?".
 
     A name with such bytes could not be sent to a browser or written as JSON.
@@ -83,7 +83,7 @@ def sort_by_name(files: Iterable[File]) -> list[File]:
     return sorted(files, key=lambda file: natural_key(file.name))
 
 
-def listing(
+def list_files(
     root: Path,
     suffixes: Container[str] = SUFFIXES,
     should_enter: Callable[[str], bool] | None = None,
@@ -123,7 +123,7 @@ def listing(
                 continue
             if is_root and should_enter and not should_enter(entry.name) and os.path.isdir(entry):
                 continue
-            name = prefix + printable(entry.name)
+            name = prefix + to_valid_utf8(entry.name)
             if entry.is_symlink() and os.path.isdir(entry):
                 is_loop = root.resolve().is_relative_to(os.path.realpath(entry))
                 if not is_loop:

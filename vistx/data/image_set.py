@@ -12,16 +12,16 @@ from vistx.data.folders import (
     Skipped,
     clean_path,
     is_clutter,
-    listing,
-    printable,
+    list_files,
     sort_by_name,
+    to_valid_utf8,
 )
 from vistx.errors import VistxError
 from vistx.images.files import StrPath, UnreadableError, upright_size
 from vistx.images.read import read_image
 from vistx.transforms._sizes import Size
 
-MANY = 5000
+MAX_EAGER_HEADERS = 5000
 """The headers of more files than this take over half a second to read."""
 
 
@@ -138,7 +138,7 @@ def load_images(
     if isinstance(folder_or_files, str | os.PathLike):
         root = _existing_path(folder_or_files)
         if root.is_dir():
-            files, skipped = listing(root.absolute())
+            files, skipped = list_files(root.absolute())
             files = sort_by_name(files)
         else:
             files = _name_files([root])
@@ -173,5 +173,5 @@ def _name_files(paths: list[Path]) -> list[File]:
     files = []
     for path in full_paths:
         name = path.relative_to(shared_folder).as_posix()
-        files.append(File(printable(name), str(path)))
+        files.append(File(to_valid_utf8(name), str(path)))
     return files

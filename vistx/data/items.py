@@ -11,15 +11,12 @@ from torch.utils.data import DataLoader, IterableDataset
 from vistx._compat import cached_property
 from vistx.data.annotated.dataset import AnnotatedSet
 from vistx.data.annotated.load import load_folder
-from vistx.data.folders import Skipped, printable
+from vistx.data.folders import Skipped, to_valid_utf8
 from vistx.data.formats.common.reading import BadRecord
 from vistx.data.image_set import ImageSet, load_images
 from vistx.data.inspection import is_path, leaf_datasets, named_folders, needs_watching
-from vistx.data.loaders import KeyedDataset, epoch_of, fetches_in_batches, has_integer_keys
-from vistx.data.loading import TORCHVISION_LOADERS as TORCHVISION_LOADERS
-from vistx.data.loading import VISTX_LOADERS as VISTX_LOADERS
-from vistx.data.loading import Item as Item
-from vistx.data.loading import item_at, with_reader
+from vistx.data.loaders import KeyedDataset, epoch_of, has_integer_keys, has_own_getitems
+from vistx.data.loading import TORCHVISION_LOADERS, VISTX_LOADERS, Item, item_at, with_reader
 from vistx.data.outputs.fields import Field, fields_of
 from vistx.data.outputs.roles import Roles
 from vistx.data.outputs.sample import split_item
@@ -29,9 +26,9 @@ from vistx.data.randomness.global_state import Generator
 from vistx.data.streams import Stream
 from vistx.data.user_code import FAILURES
 from vistx.errors import VistxError
-from vistx.images.depth import Scaling
+from vistx.images.depth import DepthScaling
 
-FIRST_ITEMS = 200
+DEFAULT_STREAM_LIMIT = 200
 """How many items of an IterableDataset are taken, unless the user gives a limit."""
 
 # A key of `roles` is looked for in up to so many items, since some items may lack it.
@@ -68,7 +65,7 @@ class Items:
         roles: The user's `roles=`, which is checked against a few items.
 
     Attributes:
-        given: `images`, as it was passed.
+        original: `images`, as it was passed.
         loader: The DataLoader, if `images` is one.
         dataset: The object that is indexed, as in the table.
         is_files: Whether `images` is only paths, so that nothing says how the user loads them.
@@ -88,12 +85,12 @@ class Items:
         self,
         images: object,
         *,
-        first: int = FIRST_ITEMS,
+        first: int = DEFAULT_STREAM_LIMIT,
         lazy_headers: bool = False,
         roles: object = None,
     ) -> None:
-        refuse_splits(images)
-        self.given: Any = images
+        check_is_one_set(images)
+        self.original: Any = images
         self.roles = Roles.of(roles)
         self.roles_with_layouts: dict[Hashable, Roles] = {}
         self._batches_by_seed: dict[int, list[list[int]] | None] = {}
@@ -122,7 +119,7 @@ class Items:
         for index in indices[:_ITEMS_TO_CHECK_ROLES]:
             try:
                 with all_seeded(0, self._generators):
-                    fetch = fetcher(self.dataset, index)
+                    fetch = prepare_fetch(self.dataset, index)
                     fields = fields_of(fetch())
             except FAILURES:
                 continue
@@ -137,7 +134,9 @@ class Items:
             return item
         return item._replace(generators=self._generators)
 
-    def opened(self, index: int, kind: str = "pil", value_range: Scaling | None = None) -> Item:
+    def item_as(
+        self, index: int, kind: str = "pil", value_range: DepthScaling | None = None
+    ) -> Item:
         """Return an item that is read as a pipeline expects. `with_reader` has the details."""
         return with_reader(self[index], kind, value_range)
 
@@ -179,7 +178,7 @@ class Items:
             name = path.removeprefix(nearest)
         else:
             name = os.path.basename(path)
-        return printable(name.replace(os.sep, "/"))
+        return to_valid_utf8(name.replace(os.sep, "/"))
 
     @cached_property
     def _folders(self) -> set[str]:
@@ -219,7 +218,7 @@ class Items:
 
     def _draw_batches(self, seed: int) -> list[list[int]] | None:
         loader = self.loader
-        if loader is None or loader.batch_sampler is None or fetches_in_batches(loader):
+        if loader is None or loader.batch_sampler is None or has_own_getitems(loader):
             return None
         if isinstance(self.dataset, KeyedDataset):
             return self.dataset.batches
@@ -239,7 +238,7 @@ class ListedSizes(Items):
         return Item(f"row {index + 1}", load=lambda: None, size=lambda: self.dataset[index])
 
 
-def refuse_splits(images: object) -> None:
+def check_is_one_set(images: object) -> None:
     """Raise for a dict of sets, such as {"train": ..., "val": ...}, where one set is needed."""
     if not isinstance(images, Mapping) or not images:
         return
@@ -252,7 +251,7 @@ def refuse_splits(images: object) -> None:
     )
 
 
-def fetcher(dataset: Any, index: int) -> Callable[[], object]:
+def prepare_fetch(dataset: Any, index: int) -> Callable[[], object]:
     """Return a function that makes one item and does nothing else, so that it can be watched."""
     if isinstance(dataset, Stream):
         return dataset.seek(index)

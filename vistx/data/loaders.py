@@ -75,7 +75,7 @@ def has_integer_keys(loader: DataLoader[Any]) -> bool:
     return True
 
 
-def draws_a_fixed_part(loader: DataLoader[Any] | None) -> bool:
+def has_fixed_indices(loader: DataLoader[Any] | None) -> bool:
     """Return whether a loader draws from a fixed list of indices, such as those of one split."""
     return loader is not None and isinstance(loader.sampler, SubsetRandomSampler | Sequence)
 
@@ -90,7 +90,7 @@ def shuffles(loader: DataLoader[Any] | None) -> bool:
     return isinstance(sampler, RandomSampler | WeightedRandomSampler)
 
 
-def fetches_in_batches(loader: DataLoader[Any]) -> bool:
+def has_own_getitems(loader: DataLoader[Any]) -> bool:
     """Return whether the loader's dataset has a `__getitems__` that the user wrote.
 
     The loader then calls that method, which may return other items than `__getitem__` does.

@@ -18,14 +18,14 @@ from torchvision.datasets import DatasetFolder, folder
 from torchvision.transforms.v2 import functional as F
 
 from vistx.data.annotated.dataset import AnnotatedSet
-from vistx.data.folders import Skipped, printable
+from vistx.data.folders import Skipped, to_valid_utf8
 from vistx.data.formats.common.objects import Target
 from vistx.data.image_set import ImageSet
-from vistx.data.outputs.sample import interpret, split_item, with_image
-from vistx.data.outputs.targets import recognized
+from vistx.data.outputs.sample import sample_from_item, split_item, with_image
+from vistx.data.outputs.targets import with_typed_targets
 from vistx.data.randomness.generators import all_seeded
 from vistx.data.randomness.global_state import Generator
-from vistx.images.depth import Scaling
+from vistx.images.depth import DepthScaling
 from vistx.images.files import stored_size, upright_size
 from vistx.images.read import read_clip, read_image, read_tensor
 from vistx.records.layout import Image, guess_axes
@@ -73,10 +73,10 @@ class Item(NamedTuple):
     reader: object = None
     size: Callable[[], Size] | None = None
     label: Hashable = None
-    value_range: Scaling | None = None
+    value_range: DepthScaling | None = None
     returns_label: bool = False
     target: Callable[[Size], Target] | None = None
-    flaws: Callable[[], Iterable[Skipped]] = tuple
+    label_problems: Callable[[], Iterable[Skipped]] = tuple
     schema: Schema = Schema()
     label_files: tuple[str, ...] = ()
     generators: Sequence[Generator] | None = None
@@ -94,7 +94,7 @@ class Item(NamedTuple):
             with all_seeded(seed, self.generators):
                 image, targets = split_item(self.load())
 
-        sample = interpret(image, self._axes_of, is_bare=True)
+        sample = sample_from_item(image, self._axes_of, is_bare=True)
         if sample is None:
             return image, None
 
@@ -111,7 +111,7 @@ class Item(NamedTuple):
             schema=self.schema,
         )
         if not self.path:  # the user's own targets may be plain arrays
-            sample = recognized(sample)
+            sample = with_typed_targets(sample)
         return image, sample
 
     def _axes_of(self, image: Image) -> str:
@@ -129,7 +129,7 @@ class Item(NamedTuple):
             return False
         return None
 
-    def around(self, image: object, targets: Mapping[str, object] | None) -> object:
+    def as_returned(self, image: object, targets: Mapping[str, object] | None) -> object:
         """Return a transformed image and its targets in the form that the dataset returns."""
         if self.target:
             return image, targets
@@ -150,7 +150,7 @@ def item_at(dataset: Any, index: int) -> Item:
     if getitem is DatasetFolder.__getitem__:
         path, label = dataset.samples[index]
         below_root = os.fspath(path).removeprefix(os.fspath(dataset.root))
-        name = printable(below_root.replace(os.sep, "/"))
+        name = to_valid_utf8(below_root.replace(os.sep, "/"))
         return _file_item(dataset, index, name, path, label, returns_label=True)
     if getitem is AnnotatedSet.__getitem__:
         return _annotated_item(dataset, index)
@@ -209,7 +209,7 @@ def _annotated_item(dataset: AnnotatedSet, index: int) -> Item:
         reader=read_image,
         size=partial(dataset.size, index),
         target=partial(dataset.target, index),
-        flaws=partial(dataset.label_problems, index),
+        label_problems=partial(dataset.label_problems, index),
         schema=dataset.schema,
         label_files=dataset.label_files(index),
     )
@@ -225,7 +225,7 @@ def _concatenated_item(dataset: ConcatDataset[object], index: int) -> Item:
     return item._replace(name=f"item {index}")  # by its index in the whole, not in its part
 
 
-def with_reader(item: Item, kind: str, value_range: Scaling | None) -> Item:
+def with_reader(item: Item, kind: str, value_range: DepthScaling | None) -> Item:
     """Return an item whose file is read as the kind of input that a pipeline expects.
 
     Only an item that is read with `read_image` changes. Any other reader is the user's choice.

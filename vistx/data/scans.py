@@ -65,7 +65,7 @@ class IncrementalScan:
         raise NotImplementedError
 
 
-class Modes:
+class FileModes:
     """The Pillow mode of each file of a set, such as "RGB" or "L", in one byte for each file.
 
     Attributes:
@@ -77,14 +77,14 @@ class Modes:
         self.names = [""]
         self.numbers = np.zeros(total, np.uint8)
 
-    def note(self, index: int, mode: str) -> None:
+    def set_mode(self, index: int, mode: str) -> None:
         """Record the mode of the file with this index."""
         if mode not in self.names:
             self.names.append(mode)
         self.numbers[index] = self.names.index(mode)
 
 
-class Headers(IncrementalScan):
+class HeaderScan(IncrementalScan):
     """A scan that reads the size and the mode of each file from its header.
 
     It visits nothing if the files are not known, as for a watched dataset or a list of tensors.
@@ -100,13 +100,13 @@ class Headers(IncrementalScan):
         super().__init__(item_count if has_files else 0)
         self._items = items
         self.sizes = np.full((item_count, 2), np.nan, np.float32)
-        self.modes = Modes(item_count)
+        self.modes = FileModes(item_count)
 
     def _visit(self, index: int) -> None:
         item = self._items[index]
         # A file that cannot be read shows its error on its tile in the workbench.
         with suppress(VistxError), open_image(item.path or "") as image:
-            self.modes.note(index, image.mode)
+            self.modes.set_mode(index, image.mode)
             if item.size is None:  # the user's own loader may return any size
                 return
             width, height = image.size

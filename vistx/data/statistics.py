@@ -25,7 +25,7 @@ _NORMALIZED_BELOW = -0.25
 _RANGE_TOLERANCE = 0.03
 
 
-def order_of(mean: np.ndarray) -> str:
+def channel_order_of(mean: np.ndarray) -> str:
     """Return the channel order that a mean is written in: "RGB", "BGR", or "" if it is unknown.
 
     The order is known only for the usual means, which may be in 0..1 or in 0..255.

@@ -20,13 +20,13 @@ class Stream:
         max_items: The most items to take.
 
     Attributes:
-        is_whole: Whether the dataset was seen to end, so that these are all of its items.
+        has_all_items: Whether the dataset was seen to end, so that these are all of its items.
     """
 
     def __init__(self, dataset: Iterable[object], max_items: int) -> None:
         self.dataset = dataset
         self._length = 0
-        self.is_whole = False
+        self.has_all_items = False
         self._iterator: Iterator[object] | None = None
         self._next_index = 0
         self._first_seed = 0  # the seed of item 0 when the open iterator made it
@@ -43,7 +43,7 @@ class Stream:
             # The item that fails counts as the last, and shows its error when it is watched.
             self._length += 1
             return
-        self.is_whole = self._length < max_items
+        self.has_all_items = self._length < max_items
         if self._length and not list(islice(self.dataset, 1)):
             raise VistxError("this IterableDataset can be read only once; start anew in __iter__")
 
@@ -51,12 +51,12 @@ class Stream:
         return self._length
 
     def __getitem__(self, index: int) -> object:
-        with self.at(index, seed_of=lambda item_index: item_index):
+        with self.seeded_at(index, seed_of=lambda item_index: item_index):
             make_item = self.seek(index)
             return make_item()
 
     @contextmanager
-    def at(self, index: int, seed_of: Callable[[int], int]) -> Iterator[None]:
+    def seeded_at(self, index: int, seed_of: Callable[[int], int]) -> Iterator[None]:
         """Skip to an item, and run the block under that item's seed.
 
         Each skipped item is made under its own seed. An item is therefore the same whichever items

@@ -18,7 +18,7 @@ from vistx.images.files import StrPath, open_image
 
 Range = tuple[float, float]
 """The (low, high) values that become 0 and 255."""
-Scaling = Range | Literal["own"]
+DepthScaling = Range | Literal["own"]
 """One range for all files, or "own" for each file's least to its greatest value."""
 
 WHITE = 255
@@ -37,7 +37,7 @@ def is_deep(image: PIL.Image.Image) -> bool:
     return image.mode in ("I", "F") or image.mode.startswith("I;16")
 
 
-def is_deep_colour(image: PIL.Image.Image) -> bool:
+def is_deep_color(image: PIL.Image.Image) -> bool:
     """Return whether a file that is opened, but not yet decoded, stores 16-bit colour channels.
 
     Pillow keeps only the high byte of such values, so only its decoder's arguments show the depth.
@@ -48,7 +48,7 @@ def is_deep_colour(image: PIL.Image.Image) -> bool:
     return any(RAW_MODES_OF_16_BIT_COLOR.search(str(tile.args)) for tile in tiles)
 
 
-def check_range(value_range: Any) -> Scaling | None:
+def check_range(value_range: Any) -> DepthScaling | None:
     """Return the user's `value_range` as a pair of floats, "own" or None, or raise."""
     plain_value = value_range.tolist() if hasattr(value_range, "tolist") else value_range
     match plain_value:
@@ -75,7 +75,7 @@ def default_range(image: PIL.Image.Image) -> Range:
     return -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
 
 
-def scale_to_uint8(values: np.ndarray, value_range: Scaling) -> np.ndarray:
+def scale_to_uint8(values: np.ndarray, value_range: DepthScaling) -> np.ndarray:
     """Map `value_range` to 0..255. Values outside it are clipped, and NaN becomes 0."""
     low, high = _own_range(values) if value_range == "own" else value_range
     # Each step works in place on this one copy, since deep images are often large.
@@ -100,7 +100,7 @@ def _own_range(values: np.ndarray) -> Range:
     return low, high
 
 
-def misfit_range(path: StrPath, value_range: Scaling | None = None) -> Range | None:
+def find_misfit_range(path: StrPath, value_range: DepthScaling | None = None) -> Range | None:
     """Return the range of a deep file's values if scaling would clip or collapse them, else None.
 
     Args:

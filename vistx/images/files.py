@@ -86,7 +86,7 @@ def current_limits() -> Limits:
 
 
 @contextmanager
-def reading_under(limits: Limits) -> Iterator[None]:
+def use_limits(limits: Limits) -> Iterator[None]:
     """Apply `limits` to every file that is read inside the block."""
     token = _LIMITS.set(limits)
     try:
@@ -127,13 +127,13 @@ def stored_size(path: StrPath) -> tuple[int, int]:
 
 def upright_size(path: StrPath) -> tuple[int, int]:
     """Return the (height, width) that a file has once its EXIF orientation is applied."""
-    (height, width), is_sideways = header_of(path)
+    (height, width), is_sideways = read_size_and_swap(path)
     if is_sideways:
         return width, height
     return height, width
 
 
-def header_of(path: StrPath) -> tuple[tuple[int, int], bool]:
+def read_size_and_swap(path: StrPath) -> tuple[tuple[int, int], bool]:
     """Return a file's stored (height, width), and whether its EXIF orientation swaps the two."""
     with open_image(path) as image:
         return (image.height, image.width), swaps_sides(image)

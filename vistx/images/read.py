@@ -125,7 +125,7 @@ def apply_orientation(image: PIL.Image.Image, exif_orientation: int) -> PIL.Imag
 
 
 def _convert_to_8_bits(
-    image: PIL.Image.Image, mode: str, scaling: depth.Scaling | None = None
+    image: PIL.Image.Image, mode: str, scaling: depth.DepthScaling | None = None
 ) -> PIL.Image.Image:
     """Decode an opened image to an 8-bit `mode`, on white if that mode has no alpha."""
     if depth.is_deep(image):
@@ -140,7 +140,9 @@ def _convert_to_8_bits(
     return image.convert(mode)
 
 
-def _scale_deep_image(image: PIL.Image.Image, scaling: depth.Scaling | None) -> PIL.Image.Image:
+def _scale_deep_image(
+    image: PIL.Image.Image, scaling: depth.DepthScaling | None
+) -> PIL.Image.Image:
     """Return a 16-bit, 32-bit or float image as L, or as LA if a value is marked transparent."""
     values = np.asarray(image)
     transparent_value = image.info.get("transparency")

@@ -19,7 +19,7 @@ from vistx.errors import VistxError
 from vistx.models.cropping import TokenLayout, crop_output
 from vistx.models.leaks import Leak, find_leak
 from vistx.models.outputs import drop_batch_dim, main_output
-from vistx.models.runner import Runner, pick_device
+from vistx.models.runner import ModelRunner, pick_device
 from vistx.models.shapes import Shape
 from vistx.ragged.forward import Fallback
 from vistx.ragged.isolation.draws import SteadyDraws
@@ -57,7 +57,7 @@ class PaddingComparison:
     """
 
     def __init__(
-        self, runner: Runner, samples: Sequence[Sample], multiple: int, device: str
+        self, runner: ModelRunner, samples: Sequence[Sample], multiple: int, device: str
     ) -> None:
         self.fallbacks: list[Fallback] = []
         self._runner = runner
@@ -73,9 +73,9 @@ class PaddingComparison:
         self._batch: PaddedBatch = pad_collate(images, multiple=multiple)
 
     @property
-    def lacking(self) -> str:
+    def unsupported_device(self) -> str:
         """Return the chosen device if it lacks an operation and the CPU ran instead, or else ""."""
-        if self._device in self._runner.lacking:
+        if self._device in self._runner.unsupported_devices:
             return self._device
         return ""
 

@@ -23,11 +23,11 @@ class DetectedClasses(NamedTuple):
     """These are the classes that a detector tells apart.
 
     Attributes:
-        number: How many classes there are.
-        has_background: Whether class 0 is the background, which `number` then includes.
+        class_count: How many classes there are.
+        has_background: Whether class 0 is the background, which `class_count` then includes.
     """
 
-    number: int
+    class_count: int
     has_background: bool
 
 

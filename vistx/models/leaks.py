@@ -109,12 +109,12 @@ def find_leaks(model: nn.Module, images: Images) -> LeakReport:
             model = copy_model(model)
         # The images run one at a time, so that few layer outputs are held at once.
         leaks = [find_leak(model, batch, index) for index in range(len(batch))]
-        return summarize(leaks)
+        return summarize_leaks(leaks)
 
 
-def summarize(leaks: list[Leak]) -> LeakReport:
+def summarize_leaks(leaks: list[Leak]) -> LeakReport:
     """Make one report of the leaks of a batch's images."""
-    differences = [difference(leak.alone, leak.padded) for leak in leaks]
+    differences = [absolute_change(leak.alone, leak.padded) for leak in leaks]
     errors: list[float] = []
     for change in differences:
         errors.append(change.max().item() if change.numel() > 0 else 0)
@@ -134,7 +134,7 @@ def summarize(leaks: list[Leak]) -> LeakReport:
     return LeakReport(errors, first_layer, changed_classes, differences)
 
 
-def difference(expected: Tensor, actual: Tensor) -> Tensor:
+def absolute_change(expected: Tensor, actual: Tensor) -> Tensor:
     """Return the absolute change of each value, which is infinite where only one of two is NaN.
 
     For (C, H, W) tensors, return an (H, W) map of the largest change in any channel.
@@ -269,7 +269,7 @@ def _best_layout(
 
     def total_change(layout: TokenLayout | None) -> float:
         cropped = crop_output(padded, alone.shape, layout)
-        return difference(alone, cropped).sum().item()
+        return absolute_change(alone, cropped).sum().item()
 
     return min([*fitting, None], key=total_change)
 

@@ -35,7 +35,7 @@ _WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
 _MAX_DETAIL_CHARACTERS = 300
 
 
-def named_model(name: str, *, pretrained: bool = False) -> nn.Module:
+def build_model(name: str, *, pretrained: bool = False) -> nn.Module:
     """Build one of vistx's or torchvision's models.
 
     Args:
@@ -91,15 +91,15 @@ def _download_weights(name: str) -> None:
         ) from error
 
 
-def imported_model(path: str) -> nn.Module:
+def import_model(path: str) -> nn.Module:
     """Import the model at "package.module:name", which may also be a function that returns one."""
-    model = made(path)
+    model = import_object(path)
     if not isinstance(model, nn.Module):
         raise VistxError(f"{path} must be an nn.Module or make one, got {type(model).__name__}")
     return model
 
 
-def made(path: str, *, may_take_images: bool = False) -> object:
+def import_object(path: str, *, may_take_images: bool = False) -> object:
     """Import the object at "package.module:name". If it is a function or a class, call it.
 
     Args:

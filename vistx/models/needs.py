@@ -78,7 +78,7 @@ class SideNeeds(NamedTuple):
 _ANY_LENGTH = SideNeeds(least=1)
 
 
-class Needs(NamedTuple):
+class SizeNeeds(NamedTuple):
     """This describes the sizes that a model takes. As a string, it completes "The model takes".
 
     Attributes:
@@ -151,7 +151,7 @@ def _describe_side(name: str, side: SideNeeds) -> str:
     return f"a {name} of {side}"
 
 
-def find_needs(takes: Callable[[Size], bool], example: Size) -> Needs | None:
+def find_needs(takes: Callable[[Size], bool], example: Size) -> SizeNeeds | None:
     """Describe the sizes that a model takes, or return None if no simple description fits.
 
     Args:
@@ -170,8 +170,8 @@ def find_needs(takes: Callable[[Size], bool], example: Size) -> Needs | None:
     if height.most and width.most and _takes_other_proportions(takes, example):
         height = height._replace(is_complete=False)
     if are_independent:
-        return Needs(height, width)
-    return Needs(height, width, measured_at=example)
+        return SizeNeeds(height, width)
+    return SizeNeeds(height, width, measured_at=example)
 
 
 def _extreme_lengths(side: SideNeeds) -> tuple[int, int]:

@@ -18,7 +18,7 @@ from vistx.limits import LOCAL, Limits
 from vistx.models.detectors import find_detected_classes
 from vistx.models.outputs import drop_batch_dim, hookable_layers, main_output
 from vistx.models.random_guard import RandomGuard
-from vistx.models.shapes import Shape, ShapeProbe, Shapes
+from vistx.models.shapes import ModelShapes, Shape, ShapeProbe
 from vistx.ragged.grouping import count_parameters
 from vistx.ragged.inputs import run_alone
 from vistx.ragged.isolation.copies import copy_model
@@ -50,7 +50,7 @@ def pick_device(name: str) -> str:
     return check_choice("device", name, devices)
 
 
-class Runner:
+class ModelRunner:
     """This class runs copies of a model in eval mode, so the model itself stays as it was.
 
     Args:
@@ -65,7 +65,7 @@ class Runner:
         pretrained_cfg: What a timm model says about its input, such as its mean. Else it is empty.
         detected_classes: The model's classes, if it is a detector.
         is_example: Whether the model only stands in for the user's, so that any dtype suits it.
-        lacking: The devices that have turned out to lack one of the model's operations.
+        unsupported_devices: The devices that have turned out to lack one of the model's operations.
     """
 
     def __init__(self, model: nn.Module, name: str = "", limits: Limits = LOCAL) -> None:
@@ -77,7 +77,7 @@ class Runner:
         self.pretrained_cfg: Mapping[str, Any] = getattr(model, "pretrained_cfg", None) or {}
         self.detected_classes = find_detected_classes(model)
         self.is_example = False
-        self.lacking: set[str] = set()
+        self.unsupported_devices: set[str] = set()
         self._model = model
         self._limits = limits
         self._copies: dict[str, nn.Module] = {}
@@ -97,7 +97,7 @@ class Runner:
             output = self.call(run_image, device)
         return drop_batch_dim(main_output(output)).cpu()
 
-    def shapes(self, sample: Sample) -> Shapes:
+    def shapes(self, sample: Sample) -> ModelShapes:
         """Return an image's shapes inside the model, or raise a VistxError if it does not fit."""
         if isinstance(sample.image, np.ndarray):
             raise VistxError(
@@ -118,7 +118,7 @@ class Runner:
             message += "; Grayscale gives 1 or 3 channels"
         return VistxError(message)
 
-    def check_memory(self, shapes: Shapes, count: int = 1) -> None:
+    def check_memory(self, shapes: ModelShapes, count: int = 1) -> None:
         """Raise a VistxError if the layers' outputs for `count` such images would not fit."""
         layer_values = sum(math.prod(shape) for _, shape in shapes.layers)
         values = layer_values + math.prod(shapes.output)
@@ -143,10 +143,10 @@ class Runner:
         If the device lacks one of the model's operations, as MPS may, the CPU takes its place.
         """
         device = pick_device(device)
-        if device in self.lacking:
+        if device in self.unsupported_devices:
             device = "cpu"
         try:
-            with self.on(device) as model:
+            with self.on_device(device) as model:
                 result = work(model, device)
             self._random_guard.note_completed_run()
             return result
@@ -154,11 +154,11 @@ class Runner:
             lacks_operation = isinstance(error.__cause__, NotImplementedError)
             if device == "cpu" or not lacks_operation:
                 raise
-        self.lacking.add(device)
+        self.unsupported_devices.add(device)
         return self.call(work, "cpu")
 
     @contextmanager
-    def on(self, device: str) -> Iterator[nn.Module]:
+    def on_device(self, device: str) -> Iterator[nn.Module]:
         """Yield a copy of the model on a device, to one thread at a time.
 
         Raises:

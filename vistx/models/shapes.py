@@ -30,7 +30,7 @@ from torch import nn
 
 from vistx._compat import cached_property
 from vistx.errors import VistxError, check_size
-from vistx.models.needs import Needs, find_needs
+from vistx.models.needs import SizeNeeds, find_needs
 from vistx.models.outputs import first_tensor, hookable_layers
 from vistx.models.random_guard import RandomGuard
 from vistx.ragged.isolation.copies import copy_model, is_lazy, tensors_of
@@ -70,7 +70,7 @@ _RGB_CHANNELS = 3
 _GREY_CHANNELS = 1
 
 
-class Shapes(NamedTuple):
+class ModelShapes(NamedTuple):
     """These are the shapes that one image has inside a model, without the batch dimension.
 
     Attributes:
@@ -126,8 +126,8 @@ class ShapeProbe:
         name: What messages call the model.
         dtype: The dtype of its weights, and so of its input.
         is_lazy: Whether it has layers that their first input sets up.
-        shapes: A function from a (height, width) to its `Shapes`. It raises a VistxError for a size
-            that the model does not take.
+        shapes: A function from a (height, width) to its `ModelShapes`. It raises a VistxError
+            for a size that the model does not take.
     """
 
     def __init__(self, model: nn.Module, channels: int | None = None, name: str = "") -> None:
@@ -163,7 +163,7 @@ class ShapeProbe:
         return self._working_input is not None or self._last_taken_size is not None
 
     @property
-    def needs(self) -> Needs | None:
+    def needs(self) -> SizeNeeds | None:
         """Return the sizes that the model takes, or None if that is not known.
 
         It is not known if the model has taken no size, if no simple description fits, or if each
@@ -187,7 +187,7 @@ class ShapeProbe:
             return self._needs_around(size_in_use)
         return needs
 
-    def _find_shapes(self, size: Size) -> Shapes:
+    def _find_shapes(self, size: Size) -> ModelShapes:
         try:
             shapes = self._run_as_one_image(self.channels, size)
         except _TooManyPixels:
@@ -212,7 +212,7 @@ class ShapeProbe:
             return f"needs images of at least {format_shape(needs.least)} (height × width)"
         return f"needs sides that are multiples of {needs.multiple} (PadToMultiple makes them so)"
 
-    def _find_needs(self, example: Size) -> Needs | None:
+    def _find_needs(self, example: Size) -> SizeNeeds | None:
         return find_needs(partial(self._takes, self.channels), example)
 
     @cached_property
@@ -261,7 +261,7 @@ class ShapeProbe:
             return False
         return True
 
-    def _run_as_one_image(self, channels: int, size: Size) -> Shapes:
+    def _run_as_one_image(self, channels: int, size: Size) -> ModelShapes:
         """Run the model, and raise if it makes several rows of an image where it should make one.
 
         `x.view(-1, 400)` raises nothing for an image that gives 800 values.
@@ -291,7 +291,7 @@ class _DryRunner:
         self._layer_shapes: list[tuple[str, Shape]] = []
         self._lock = threading.RLock()
 
-    def run(self, channels: int, size: Size) -> Shapes:
+    def run(self, channels: int, size: Size) -> ModelShapes:
         """Return the shapes for one image, or raise whatever the model raises."""
         if not self.reads_values:
             try:
@@ -304,9 +304,9 @@ class _DryRunner:
         if math.prod(size) > _MAX_REAL_PIXELS:
             raise _TooManyPixels
         layers, output = self._forward("cpu", channels, size)
-        return Shapes(layers, _shape_without_batch(output))
+        return ModelShapes(layers, _shape_without_batch(output))
 
-    def _run_on_meta(self, channels: int, size: Size) -> Shapes:
+    def _run_on_meta(self, channels: int, size: Size) -> ModelShapes:
         layers, output = self._forward("meta", channels, size)
         # Meta kernels let through some empty results that the real ones refuse.
         if any(0 in shape for _, shape in layers):
@@ -316,7 +316,7 @@ class _DryRunner:
         rows = None
         if tensor is not None and tensor.ndim == 2:
             rows = tensor.shape[0]
-        return Shapes(layers, _shape_without_batch(output), rows)
+        return ModelShapes(layers, _shape_without_batch(output), rows)
 
     def _forward(self, device: str, channels: int, size: Size) -> tuple[LayerShapes, object]:
         """Return the name and shape of each layer's output, and the model's output."""

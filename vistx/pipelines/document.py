@@ -9,7 +9,7 @@
       ]
     }
 
-The arguments of a catalog step differ from one transform to the next, so `Step.checked` checks
+The arguments of a catalog step differ from one transform to the next, so `Step.from_args` checks
 those against the transform's entry.
 
 `import vistx` must not load pydantic, which is slow to import. So import this module inside the

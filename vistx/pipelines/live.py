@@ -12,7 +12,7 @@ from dataclasses import replace
 from vistx.errors import VistxError, warnings_ignored
 from vistx.limits import LOCAL
 from vistx.pipelines.pipeline import Pipeline, check_length
-from vistx.pipelines.step import MAX_CODE_LENGTH, AnyStep, CustomStep, Step, walk
+from vistx.pipelines.step import MAX_CODE_LENGTH, AnyStep, CustomStep, Step, walk_steps
 from vistx.steps.adapters import adapter_of, flatten
 from vistx.steps.catalog import entry_of
 from vistx.steps.effects import Transform
@@ -59,7 +59,7 @@ def as_pipeline(transform: Transform, *, has_targets: bool = False) -> Pipeline:
         )
 
     steps = _as_steps(flatten(transform), has_targets)
-    check_length(len(list(walk(steps))), LOCAL)
+    check_length(len(list(walk_steps(steps))), LOCAL)
     return Pipeline(steps)
 
 
@@ -71,7 +71,7 @@ def _as_step(transform: Transform, has_targets: bool) -> AnyStep:
     entry = entry_of(type(transform))
     if entry and (has_targets or not entry.needs_targets):
         with suppress(VistxError, AttributeError):
-            step = Step.checked(entry.name, _read_arguments(entry, transform, has_targets))
+            step = Step.from_args(entry.name, _read_arguments(entry, transform, has_targets))
             # A step may stand for the user's object only if building it gives the same object.
             if _comparable_state(entry, step.build()) == _comparable_state(entry, transform):
                 return step
@@ -130,13 +130,13 @@ def live_objects(pipelines: Iterable[Pipeline]) -> dict[str, object]:
     """Return the objects of all live steps by their tokens, which `parse_lenient` takes back."""
     objects = {}
     for pipeline in pipelines:
-        for step in walk(pipeline.steps, disabled=True):
+        for step in walk_steps(pipeline.steps, disabled=True):
             if isinstance(step, CustomStep) and step.is_live:
                 objects[step.token] = step.live
     return objects
 
 
-def for_images_alone(pipeline: Pipeline) -> Pipeline:
+def without_target_steps(pipeline: Pipeline) -> Pipeline:
     """Return the pipeline with each catalog step that needs targets turned into text."""
 
     def to_text_if_needs_targets(step: AnyStep) -> AnyStep:

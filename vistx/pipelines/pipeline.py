@@ -19,7 +19,7 @@ from vistx.pipelines.step import (
     LiveObjects,
     library_of,
     read_step,
-    walk,
+    walk_steps,
 )
 from vistx.steps.adapters import adapter_of
 from vistx.steps.adapters.albumentations import AlbumentationsAdapter
@@ -99,7 +99,7 @@ class Pipeline:
     @property
     def not_run(self) -> list[CustomStep]:
         """The steps that are only text, such as a lambda in a parsed script."""
-        custom_steps = [step for step in walk(self.steps) if isinstance(step, CustomStep)]
+        custom_steps = [step for step in walk_steps(self.steps) if isinstance(step, CustomStep)]
         return [step for step in custom_steps if not step.is_live]
 
     @property
@@ -213,7 +213,9 @@ def step_numbers(pipeline: Pipeline) -> list[int]:
     return [number for number, step in enumerate(pipeline.steps, start=1) if step.enabled]
 
 
-def for_images(pipelines: Mapping[str, Pipeline]) -> tuple[dict[str, Pipeline], dict[str, str]]:
+def select_image_pipelines(
+    pipelines: Mapping[str, Pipeline],
+) -> tuple[dict[str, Pipeline], dict[str, str]]:
     """Select the pipelines that make the model's input, or all pipelines if none does.
 
     Returns:

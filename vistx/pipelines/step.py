@@ -41,7 +41,7 @@ _UNNAMED_TITLE_LENGTH = 20
 class Step:
     """A step is a transform of the catalog, with its arguments as JSON values.
 
-    Make one with `Step.of` or `Step.checked`, which check the arguments.
+    Make one with `Step.of` or `Step.from_args`, which check the arguments.
 
     Attributes:
         transform: The name in the catalog, such as "v2.Pad".
@@ -50,7 +50,7 @@ class Step:
         enabled: False if the step keeps its place in the pipeline but does not run.
 
     Example:
-        >>> Step.checked("v2.Pad", {"padding": [1, 2]}).args
+        >>> Step.from_args("v2.Pad", {"padding": [1, 2]}).args
         (('padding', (1, 2)), ('fill', 0), ('padding_mode', 'constant'))
     """
 
@@ -62,10 +62,10 @@ class Step:
     def of(cls, transform: str, **args: object) -> Self:
         """Make a step as the editor adds it: an omitted argument takes the editor's default."""
         defaults = {key: param.default for key, param in CATALOG[transform].params.items()}
-        return cls.checked(transform, defaults | args)
+        return cls.from_args(transform, defaults | args)
 
     @classmethod
-    def checked(
+    def from_args(
         cls,
         name: str,
         args: Mapping[str, object],
@@ -253,7 +253,7 @@ def read_step(data: object, live: LiveObjects) -> AnyStep:
 
     document = StepDocument.read(data)
     if document.transform != _CUSTOM_STEP_NAME:
-        return Step.checked(document.transform, document.args, document.enabled, live)
+        return Step.from_args(document.transform, document.args, document.enabled, live)
 
     args = CustomStepArgs.read(document.args)
     token = args.token if args.token in live else ""
@@ -288,19 +288,19 @@ def _find_entry(name: str) -> Entry:
     raise VistxError(f"transform must name a step of the catalog{hint}, got {name!r}")
 
 
-def walk(steps: Iterable[AnyStep], *, disabled: bool = False) -> Iterator[AnyStep]:
+def walk_steps(steps: Iterable[AnyStep], *, disabled: bool = False) -> Iterator[AnyStep]:
     """Yield each enabled step and then the steps inside it. With `disabled`, yield every step."""
     for step in steps:
         if step.enabled or disabled:
             yield step
-            yield from walk(step.inner, disabled=disabled)
+            yield from walk_steps(step.inner, disabled=disabled)
 
 
 def library_of(steps: Iterable[AnyStep]) -> str:
     """Return the library whose Compose suits the steps: "v1", "v2", or "A" for albumentations."""
     catalog_libraries = set()
     live_libraries = set()
-    for step in walk(steps):
+    for step in walk_steps(steps):
         if isinstance(step, Step):
             catalog_libraries.add(step.library)
         elif isinstance(step, CustomStep) and step.is_live:

@@ -137,12 +137,12 @@ class Coverage(NamedTuple):
         if len(paths) == 1:
             opening = f"The role of {example} is a guess. Settle it"
         else:
-            opening = f"The roles of {listed(paths)} are guesses. Settle one"
+            opening = f"The roles of {join_paths(paths)} are guesses. Settle one"
         flag = shlex.quote(f"{example}=ROLE")
         return f"{opening} with roles={{{example!r}: ROLE}} or --role {flag}."
 
 
-def listed(paths: Sequence[str]) -> str:
+def join_paths(paths: Sequence[str]) -> str:
     """Join paths for a sentence, as in `[0] and [1]` or `[0], [1] and 8 more`."""
     names = list(paths)
     if len(names) > _MAX_LISTED_PATHS:

@@ -108,7 +108,7 @@ def planes(image: Image, axes: str) -> np.ndarray:
     return frame
 
 
-def is_plain(values: np.ndarray) -> bool:
+def is_one_color(values: np.ndarray) -> bool:
     """Return whether all pixels of a (C, H, W) array have the same colour."""
     for plane in values:  # one at a time is quicker where the channels are interleaved
         corner = plane[:1, :1]

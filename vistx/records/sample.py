@@ -87,7 +87,7 @@ class Sample:
         return tuple(length for axis, length in lengths if axis != "C")
 
     @property
-    def is_as_steps_expect(self) -> bool:
+    def has_expected_axes(self) -> bool:
         """Return whether the height and the width are the axes that a step takes them to be.
 
         Steps resize an array along its first two axes, and a tensor along its last two.
@@ -140,13 +140,13 @@ class Sample:
         views = []
         for view, mask in zip(self.views, masks, strict=True):
             views.append(replace(view, padding_mask=mask))
-        return replace(self, padding_mask=masks[-1], views=grouped(views))
+        return replace(self, padding_mask=masks[-1], views=group_views(views))
 
     def all_real(self) -> "Sample":
         """Return a copy that is known to have no padding."""
-        return self.with_masks(self.whole_masks())
+        return self.with_masks(self.all_real_masks())
 
-    def whole_masks(self) -> list[torch.Tensor]:
+    def all_real_masks(self) -> list[torch.Tensor]:
         """Return a padding mask that is True everywhere, for each of the `parts`."""
         return [torch.from_numpy(np.ones(part.mask_shape, bool)) for part in self.parts]
 
@@ -161,7 +161,7 @@ def channel_ranges(counts: Iterable[int]) -> list[range]:
     return ranges
 
 
-def named_channels(channels: range) -> str:
+def describe_channels(channels: range) -> str:
     """Describe a range of channels, as in "channel 3" or "channels 0 to 2"."""
     if len(channels) == 1:
         return f"channel {channels[0]}"
@@ -183,7 +183,7 @@ def padding_share(samples: Iterable[Sample]) -> float | None:
     return 1 - real_pixels / all_pixels
 
 
-def grouped(parts: Sequence[Sample]) -> Pathways | Crops:
+def group_views(parts: Sequence[Sample]) -> Pathways | Crops:
     """Group views as `Pathways` if they are two clips, and otherwise as `Crops`."""
     if are_pathways([part.image for part in parts]):
         return Pathways(*parts)

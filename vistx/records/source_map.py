@@ -32,7 +32,7 @@ from vistx.records.warp import (
     pixel_centres,
     sample_bilinear,
     scaling,
-    transformed,
+    transform_points,
 )
 from vistx.transforms._sizes import Size
 
@@ -196,11 +196,11 @@ class Layer:
         """
         size = size or self.size
         height, width = planes.shape[-2:]
-        centres = transformed(scaling(size, self.size), pixel_centres(size))
+        centres = transform_points(scaling(size, self.size), pixel_centres(size))
         places = self.locate(centres)
         is_shown = ~np.isnan(places[..., 0])
         places[~is_shown] = 0
-        places = transformed(scaling(self.input_size, (height, width)), places)
+        places = transform_points(scaling(self.input_size, (height, width)), places)
         if smooth:
             return np.where(is_shown, sample_bilinear(planes, places), fill)
         rows = np.minimum(places[..., 1].astype(int), height - 1)
@@ -313,7 +313,7 @@ class SourceMap:
         return SourceMap(self.size, tuple(layers), input_count)
 
 
-def map_along(stages: Sequence[Stage]) -> SourceMap | None:
+def compose_source_maps(stages: Sequence[Stage]) -> SourceMap | None:
     """Return the map from the first of these stages to the last, or None if a step's is unknown.
 
     Its sources are numbered in the order of `records.item.inputs_of(stages)`.
@@ -326,7 +326,7 @@ def map_along(stages: Sequence[Stage]) -> SourceMap | None:
             return None
         input_maps = [composed]
         for ancestry in stage.joined:
-            joined_map = map_along(ancestry)
+            joined_map = compose_source_maps(ancestry)
             if joined_map is None:
                 return None
             input_maps.append(joined_map)

@@ -50,7 +50,7 @@ def shift(x: float, y: float) -> np.ndarray:
     return np.array([[1.0, 0.0, x], [0.0, 1.0, y], [0.0, 0.0, 1.0]])
 
 
-def flips(size: Size) -> list[np.ndarray]:
+def flip_matrices(size: Size) -> list[np.ndarray]:
     """Return four matrices: no flip, a horizontal flip, a vertical flip, and both flips."""
     height, width = size
     horizontal = shift(width, 0) @ np.diag([-1, 1, 1])
@@ -58,7 +58,7 @@ def flips(size: Size) -> list[np.ndarray]:
     return [np.eye(3), horizontal, vertical, horizontal @ vertical]
 
 
-def transformed(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+def transform_points(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Apply a matrix to points of shape (..., 2)."""
     rows = points.reshape(-1, 2)
     with np.errstate(all="ignore"):  # a point may be NaN, or lie on a perspective's horizon
@@ -73,7 +73,7 @@ def transformed(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
 def jacobian_at_centre(matrix: np.ndarray, input_size: Size) -> np.ndarray:
     """Return (2, 2) columns: what one pixel in x and in y become, at the input's centre."""
     centre = np.divide(input_size[::-1], 2)
-    moved = transformed(matrix, centre + np.array([[0, 0], [1, 0], [0, 1]]))
+    moved = transform_points(matrix, centre + np.array([[0, 0], [1, 0], [0, 1]]))
     return (moved[1:] - moved[0]).T
 
 
@@ -165,13 +165,13 @@ class Warp:
     def forward(self, points: np.ndarray) -> np.ndarray:
         """Return where (..., 2) points of the input go, which may be outside the result."""
         if self.offsets is None:
-            return transformed(self.matrix, points)
+            return transform_points(self.matrix, points)
 
         # The offsets lead from the result to the input, so the other way is found by iteration.
         origins = points.reshape(-1, 2)
-        moved = transformed(self.matrix, origins)
+        moved = transform_points(self.matrix, origins)
         for _ in range(_ITERATIONS):
-            estimate = transformed(self.matrix, origins - self._offsets_at(moved))
+            estimate = transform_points(self.matrix, origins - self._offsets_at(moved))
             # Half a step at a time also converges where the warp squeezes the image.
             moved = (moved + estimate) / 2
         self._search_for_unsolved(origins, moved)
@@ -193,7 +193,7 @@ class Warp:
 
     def _to_input(self, points: np.ndarray) -> np.ndarray:
         """Map points of the result to the input, whether or not they land inside it."""
-        places = transformed(np.linalg.inv(self.matrix), points)
+        places = transform_points(np.linalg.inv(self.matrix), points)
         if self.offsets is not None:
             places += self._offsets_at(points)
         return places

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, default_collate
 from vistx._compat import cached_property
 from vistx.analysis.tracer import Tracer
 from vistx.data.folders import Skipped
-from vistx.models.runner import Runner
+from vistx.models.runner import ModelRunner
 from vistx.records.sample import Sample
 from vistx.records.trace import Trace
 from vistx.rules.state import S, States
@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
-class Results:
+class OutputShapes:
     """This holds the shapes of one output, in the N items that got through the pipeline.
 
     It is false if N is 0. A rule typically selects some items, and reports them:
@@ -62,7 +62,7 @@ class Results:
         """Return the (N, 2) heights and widths."""
         return self.shapes[:, 1:]
 
-    def where(self, chosen: ArrayLike) -> Results:
+    def where(self, chosen: ArrayLike) -> OutputShapes:
         """Return the results that a bool mask, or an array of row numbers, selects."""
         rows = np.asarray(chosen)
         return replace(self, indices=self.indices[rows], shapes=self.shapes[rows])
@@ -99,11 +99,11 @@ class CheckedSet:
     """
 
     tracer: Tracer
-    runner: Runner | None
+    runner: ModelRunner | None
     count: int
     fully_traced: int
     shapes: np.ndarray
-    results: Sequence[Results]
+    results: Sequence[OutputShapes]
     occurrences: Sequence[Occurrences]
     states: States
     _confirmed: dict[type[Rule], list[Occurrences]] = field(default_factory=dict, init=False)

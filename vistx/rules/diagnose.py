@@ -11,19 +11,19 @@ from torch.utils.data import DataLoader, Dataset
 
 from vistx.analysis.dataset.editing import pipelines_for
 from vistx.analysis.tracer import Tracer
-from vistx.data.items import FIRST_ITEMS, Items
+from vistx.data.items import DEFAULT_STREAM_LIMIT, Items
 from vistx.errors import VistxError, check_int
-from vistx.models.runner import Runner
-from vistx.pipelines.pipeline import Pipeline, for_images
+from vistx.models.runner import ModelRunner
+from vistx.pipelines.pipeline import Pipeline, select_image_pipelines
 from vistx.records.coverage import Coverage, CoveredOutput
 from vistx.records.finding import Finding, Findings
 from vistx.rules.engine.aggregator import Aggregator
 from vistx.rules.engine.checker import check_chunk
-from vistx.rules.engine.chunks import chunks_of, probing_stride
-from vistx.rules.engine.findings import findings_between, in_order
-from vistx.rules.engine.workers import shared_out
+from vistx.rules.engine.chunks import plan_chunks, probing_stride
+from vistx.rules.engine.findings import findings_between, sort_findings
+from vistx.rules.engine.workers import parallel_map
 from vistx.rules.fixes.offers import with_fixes
-from vistx.rules.splits.pairs import Splits, twins
+from vistx.rules.splits.pairs import SplitPair, twins
 from vistx.wording import escape_controls
 
 Progress = Callable[[int, int], object]
@@ -36,7 +36,7 @@ _MAX_CHUNK_SIZE = 32
 _MIN_CHUNKS_PER_WORKER = 8
 
 
-class Effort(NamedTuple):
+class CheckOptions(NamedTuple):
     """These are the arguments of `diagnose` that say how a check is run."""
 
     workers: int = 0
@@ -75,18 +75,18 @@ def diagnose(
         A list of Findings, the gravest first, with `.coverage`. docs/checks.md has their codes.
     """
     transform, images = _transform_and_data(transform, images)
-    first = FIRST_ITEMS if limit is None else check_int("limit", limit)
+    first = DEFAULT_STREAM_LIMIT if limit is None else check_int("limit", limit)
     items = Items(images, first=first, roles=roles)
     if not len(items) and not items.skipped:
         raise VistxError("diagnose needs at least one image, got none")
     if model is not None and not isinstance(model, nn.Module):
         raise VistxError(f"model must be an nn.Module, got {type(model).__name__}")
-    pipelines, others = for_images(pipelines_for(items, transform))
+    pipelines, others = select_image_pipelines(pipelines_for(items, transform))
     for remark in _skip_warnings(pipelines, others):
         warnings.warn(escape_controls(remark), stacklevel=2)
     tracer = Tracer(items, Pipeline(), check_int("seed", seed, minimum=0))
-    runner = None if model is None else Runner(model)
-    return check_all(tracer, pipelines, runner, Effort(workers, limit, progress))
+    runner = None if model is None else ModelRunner(model)
+    return check_all(tracer, pipelines, runner, CheckOptions(workers, limit, progress))
 
 
 def _transform_and_data(first: object, second: object) -> tuple[object, object]:
@@ -134,7 +134,10 @@ def _skip_warnings(pipelines: Mapping[str, Pipeline], others: Mapping[str, str])
 
 
 def check_all(
-    tracer: Tracer, pipelines: Mapping[str, Pipeline], runner: Runner | None, effort: Effort
+    tracer: Tracer,
+    pipelines: Mapping[str, Pipeline],
+    runner: ModelRunner | None,
+    effort: CheckOptions,
 ) -> Findings:
     """Check the tracer's items with each pipeline, and return the findings with tried fixes.
 
@@ -149,7 +152,7 @@ def check_all(
     count = len(items)
     if effort.limit is not None:
         count = min(count, check_int("limit", effort.limit))
-    chunks = chunks_of(items, tracer.seed, _chunk_size(count, workers), effort.limit)
+    chunks = plan_chunks(items, tracer.seed, _chunk_size(count, workers), effort.limit)
     for pipeline in pipelines.values():
         pipeline.check_fields()
 
@@ -158,7 +161,7 @@ def check_all(
     for number, (name, pipeline) in enumerate(pipelines.items()):
         aggregator = Aggregator(replace(tracer, pipeline=pipeline, stride=probing_stride(count)))
         check = partial(check_chunk, aggregator.tracer)
-        for checked in shared_out(check, chunks, count, workers):
+        for checked in parallel_map(check, chunks, count, workers):
             aggregator.add(checked)
             if effort.progress:
                 effort.progress(number * count + aggregator.count, len(pipelines) * count)
@@ -169,13 +172,13 @@ def check_all(
     if count:
         for pair in twins(pipelines):
             paired = {name: pipelines[name] for name in pair}
-            findings += findings_between(Splits(tracer, paired))
+            findings += findings_between(SplitPair(tracer, paired))
 
     indices = []
     for chunk in chunks:
         indices += chunk.indices
     findings = with_fixes(findings, tracer, pipelines, runner, indices)
-    return in_order(findings, _combined_coverage(coverages))
+    return sort_findings(findings, _combined_coverage(coverages))
 
 
 def _chunk_size(item_count: int, workers: int) -> int:

@@ -14,7 +14,7 @@ from functools import partial
 
 from vistx.errors import VistxError
 from vistx.pipelines.pipeline import Pipeline, step_numbers
-from vistx.pipelines.step import AnyStep, BadStep, Step, library_of, walk
+from vistx.pipelines.step import AnyStep, BadStep, Step, library_of, walk_steps
 from vistx.records.finding import Edit, PlacedEdit
 from vistx.records.schema import IGNORE
 from vistx.rules.violation import Violation
@@ -80,7 +80,7 @@ def _changed(step: AnyStep, title: str, to: str | None, args: dict[str, object])
         return step
     if step.inner:
         inner = tuple(_changed(child, title, to, args) for child in step.inner)
-        return Step.checked(step.transform, dict(step.args) | {"transforms": inner}, step.enabled)
+        return Step.from_args(step.transform, dict(step.args) | {"transforms": inner}, step.enabled)
     if step.title != title:
         return step
 
@@ -94,7 +94,7 @@ def _changed(step: AnyStep, title: str, to: str | None, args: dict[str, object])
         if new_label_fill is None:
             new["fill"] = join_fill(args["fill"], old_label_fill)
     try:
-        return Step.checked(transform, new, step.enabled)
+        return Step.from_args(transform, new, step.enabled)
     except VistxError:
         return step
 
@@ -111,7 +111,7 @@ def _insert(name: str, args: dict[str, object], steps: list[AnyStep], index: int
     name_in_v1 = name.replace("v2.", "v1.")
     if library_of(steps) == "v1" and name_in_v1 in CATALOG:
         name = name_in_v1
-    steps.insert(index, Step.checked(name, args))
+    steps.insert(index, Step.from_args(name, args))
     return True
 
 
@@ -139,7 +139,7 @@ def fill_labels(title: str) -> Edit:
 
 def _fill_labels(title: str, steps: list[AnyStep], index: int) -> bool:
     image_fill = None
-    for step in walk(steps[index : index + 1]):
+    for step in walk_steps(steps[index : index + 1]):
         if isinstance(step, Step) and step.title == title:
             image_fill, _ = split_fill(dict(step.args).get("fill"))
             break
@@ -185,7 +185,7 @@ def _places_with(effect: type[Effect], steps: list[AnyStep], places: range) -> l
 
 def _has_effect(step: AnyStep, effect: type[Effect]) -> bool:
     """Return whether the step, or any step inside it, has this kind of effect."""
-    for inner in walk([step]):
+    for inner in walk_steps([step]):
         if isinstance(inner, Step) and isinstance(inner.entry.effect, effect):
             return True
     return False

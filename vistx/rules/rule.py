@@ -41,7 +41,7 @@ from vistx.rules.violation import Occurrences, Violation
 if TYPE_CHECKING:
     from vistx.rules.batch.checked_batch import CheckedBatch
     from vistx.rules.checked_set import CheckedSet
-    from vistx.rules.splits.pairs import Splits
+    from vistx.rules.splits.pairs import SplitPair
     from vistx.rules.traced import ImageRun, TracedImage
 
 
@@ -155,7 +155,7 @@ class Rule:
         """Yield the violations that show only in all the items together, or with the model."""
         return ()
 
-    def check_splits(self, splits: Splits) -> Iterable[Occurrences]:
+    def check_splits(self, splits: SplitPair) -> Iterable[Occurrences]:
         """Yield the violations that show between a training and a validation pipeline."""
         return ()
 

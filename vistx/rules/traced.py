@@ -26,7 +26,7 @@ from typing import NamedTuple, TypeVar, cast
 from vistx._compat import cached_property
 from vistx.analysis.dataset.watch import image_file
 from vistx.analysis.tracer import Tracer
-from vistx.data.items import Item
+from vistx.data.loading import Item
 from vistx.records.item import Output, Role
 from vistx.records.sample import Sample
 from vistx.records.stage import YOUR_CODE, Stage

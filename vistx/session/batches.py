@@ -9,8 +9,8 @@ from typing import NamedTuple
 from vistx._compat import cached_property
 from vistx.analysis.sizes import Sizer, size_rule
 from vistx.analysis.tracer import Tracer
-from vistx.batching.analysis import Analysis
-from vistx.batching.classes import SameClass, size_goes_with_class
+from vistx.batching.analysis import PlanAnalysis
+from vistx.batching.classes import SameClassRates, detect_size_class_correlation
 from vistx.batching.strategies import STRATEGIES
 from vistx.data.items import Items
 from vistx.errors import VistxError
@@ -196,7 +196,7 @@ class Batches:
         arguments = map(self._settings.sampler_arguments, [None, *strategies])
         return all(map(self.plans.is_cached, arguments))
 
-    def analysis(self, strategy: str | None = None) -> Analysis:
+    def analysis(self, strategy: str | None = None) -> PlanAnalysis:
         """Return a strategy's plan, with what it costs."""
         return self.plans.analysis(self._settings.sampler_arguments(strategy))
 
@@ -231,10 +231,10 @@ class Batches:
             costs.append(cost)
         return costs
 
-    def same_class(self) -> SameClass | None:
+    def same_class(self) -> SameClassRates | None:
         """Return how strongly an image's size goes with its class, or None if it does not."""
         self.output_sizes.measure()
-        return size_goes_with_class(self.plans.planned_sizes, self._labels)
+        return detect_size_class_correlation(self.plans.planned_sizes, self._labels)
 
     @cached_property
     def _labels(self) -> list[Hashable]:

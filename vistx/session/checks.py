@@ -13,19 +13,19 @@ import numpy as np
 
 from vistx._compat import cached_property
 from vistx.analysis.tracer import Tracer
-from vistx.data.sampling import spread
+from vistx.data.sampling import pick_evenly
 from vistx.errors import VistxError
-from vistx.models.runner import Runner
+from vistx.models.runner import ModelRunner
 from vistx.pipelines.pipeline import Pipeline
 from vistx.records.finding import SEVERITIES, Finding, Findings
-from vistx.rules.diagnose import Effort, check_all
+from vistx.rules.diagnose import CheckOptions, check_all
 from vistx.rules.engine.aggregator import Aggregator
 from vistx.rules.engine.checker import check_chunk, check_item
-from vistx.rules.engine.chunks import Chunk, chunks_of
-from vistx.rules.engine.findings import findings_between, in_order
-from vistx.rules.fixes.offers import TRIED_ITEMS, examples_of, tried
+from vistx.rules.engine.chunks import Chunk, plan_chunks
+from vistx.rules.engine.findings import findings_between, sort_findings
+from vistx.rules.fixes.offers import TRIED_ITEMS, examples_of, try_fix
 from vistx.rules.fixes.trial import Trial
-from vistx.rules.splits.pairs import Splits
+from vistx.rules.splits.pairs import SplitPair
 from vistx.session.models import ModelRuns
 from vistx.session.page import Page
 from vistx.session.settings import Settings
@@ -63,10 +63,10 @@ class WholeSetCheck:
         self.is_done = False
         self.findings = Findings()
         self._threads = threads
-        self._waiting = deque(chunks_of(tracer.items, tracer.seed, 1))
+        self._waiting = deque(plan_chunks(tracer.items, tracer.seed, 1))
         self._lock = threading.Lock()
 
-    def advance(self, seconds: float, runner: Runner | None) -> None:
+    def advance(self, seconds: float, runner: ModelRunner | None) -> None:
         """Check further items until the time is up, and make the findings after the last."""
         with self._lock:
             deadline = time.monotonic() + seconds
@@ -139,7 +139,7 @@ class Checks:
     def without_fixes(self) -> Findings:
         """The findings before their fixes are tried, which takes much longer."""
         found = self.finished.findings if self.finished and self.is_whole else self._check_page()
-        return in_order([*found, *self.mismatch], found.coverage)
+        return sort_findings([*found, *self.mismatch], found.coverage)
 
     @cached_property
     def findings(self) -> Findings:
@@ -153,8 +153,8 @@ class Checks:
         findings = []
         for finding in self.without_fixes:
             named = replace(finding, pipeline=self._settings.name)
-            findings.append(tried(named, trial))
-        return in_order(findings, self.without_fixes.coverage)
+            findings.append(try_fix(named, trial))
+        return sort_findings(findings, self.without_fixes.coverage)
 
     @property
     def failed_items(self) -> list[int] | None:
@@ -183,7 +183,7 @@ class Checks:
         if not partner or partner.name == settings.name:
             return []
         pipelines = {partner.name: partner.pipeline, settings.name: settings.pipeline}
-        compare = partial(findings_between, Splits(self._page.tracer.uncached(), pipelines))
+        compare = partial(findings_between, SplitPair(self._page.tracer.uncached(), pipelines))
         try:
             return self._shared.split_findings.get_or_compute(self.trial_key, compare)
         except VistxError:
@@ -195,7 +195,7 @@ class Checks:
         name = self._settings.name
         family = self._settings.family
         pairs = [(twin, name) for twin in family if twin != name]
-        indices = [*examples, *spread(range(len(tracer.items)), TRIED_ITEMS)]
+        indices = [*examples, *pick_evenly(range(len(tracer.items)), TRIED_ITEMS)]
         return Trial(tracer, family, pairs, self._model.for_checks, indices)
 
     @property
@@ -210,6 +210,6 @@ class Checks:
         if self.running:
             self.running.advance(seconds, self._model.for_checks)
 
-    def run_all(self, pipelines: Mapping[str, Pipeline], effort: Effort) -> Findings:
+    def run_all(self, pipelines: Mapping[str, Pipeline], effort: CheckOptions) -> Findings:
         """Check every item through each of these pipelines, in one go."""
         return check_all(self._page.tracer.uncached(), pipelines, self._model.for_checks, effort)

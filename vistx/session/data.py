@@ -13,7 +13,7 @@ from vistx.analysis.dataset_stats import DatasetStats
 from vistx.analysis.tracer import Tracer
 from vistx.data.scans import IncrementalScan
 from vistx.errors import T
-from vistx.images.files import reading_under
+from vistx.images.files import use_limits
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import AnyStep, Step
 from vistx.records.trace import Trace
@@ -217,7 +217,7 @@ class DatasetBrowser:
         """Go on with the pending scan, if there is one."""
         pending = self.pending_scan
         if pending:
-            with reading_under(self._tracer.limits):
+            with use_limits(self._tracer.limits):
                 pending.scan.advance(seconds, pending.total)
 
     @cached_property

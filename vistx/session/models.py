@@ -14,9 +14,9 @@ from vistx.errors import VistxError
 from vistx.limits import Limits
 from vistx.models.comparison import PaddingComparison, padded_size
 from vistx.models.leaks import Leak
-from vistx.models.lookup import BUILT_IN, TORCHVISION, class_names, named_model, parameter_count
-from vistx.models.runner import Runner
-from vistx.models.shapes import Shape, Shapes
+from vistx.models.lookup import BUILT_IN, TORCHVISION, build_model, class_names, parameter_count
+from vistx.models.runner import ModelRunner
+from vistx.models.shapes import ModelShapes, Shape
 from vistx.records.sample import Sample
 from vistx.session.page import Page
 from vistx.session.settings import Settings
@@ -48,15 +48,15 @@ class ModelLibrary:
 
     def __init__(self, given: nn.Module | str | None, limits: Limits) -> None:
         self._limits = limits
-        self.own: dict[str, Runner] = {}
+        self.own: dict[str, ModelRunner] = {}
         self.first: str | None
         if isinstance(given, nn.Module):
             self.first = f"{type(given).__name__} (yours)"
-            self.own[self.first] = Runner(given, limits=limits)
+            self.own[self.first] = ModelRunner(given, limits=limits)
         else:
             self.first = given if isinstance(given, str) else None
             if given and given not in (*BUILT_IN, *TORCHVISION):
-                named_model(given)  # this raises the error that says what a name may be
+                build_model(given)  # this raises the error that says what a name may be
 
         self.names = [*self.own, *BUILT_IN]
         for name in TORCHVISION:
@@ -75,8 +75,8 @@ class ModelLibrary:
         if pretrained and not self._limits.downloads:
             raise VistxError("this server downloads no weights")
 
-    def runner(self, name: str, *, pretrained: bool) -> Runner:
-        """Return the model's Runner. Build the model, and download its weights, if need be."""
+    def runner(self, name: str, *, pretrained: bool) -> ModelRunner:
+        """Return the model's runner. Build the model, and download its weights, if need be."""
         with self._failures_lock:
             failure = self._failures.get(name)
         if pretrained and failure:
@@ -88,8 +88,8 @@ class ModelLibrary:
                 self._failures[name] = str(error)
             raise
 
-    def _build_runner(self, name: str, pretrained: bool) -> Runner:
-        runner = Runner(named_model(name, pretrained=pretrained), name, self._limits)
+    def _build_runner(self, name: str, pretrained: bool) -> ModelRunner:
+        runner = ModelRunner(build_model(name, pretrained=pretrained), name, self._limits)
         runner.is_example = name == EXAMPLE_MODEL
         return runner
 
@@ -126,16 +126,16 @@ class ModelRuns:
             self.weights = "untrained"
 
     @property
-    def untrained(self) -> Runner:
+    def untrained(self) -> ModelRunner:
         """The model without pretrained weights, for shapes, which must not wait for a download."""
         return self._models.runner(self.name, pretrained=False)
 
     @property
-    def _with_chosen_weights(self) -> Runner:
+    def _with_chosen_weights(self) -> ModelRunner:
         return self._models.runner(self.name, pretrained=self._is_pretrained)
 
     @property
-    def for_checks(self) -> Runner | None:
+    def for_checks(self) -> ModelRunner | None:
         """The model that the rules hold the results against, or None if the user has chosen none.
 
         The example model says nothing about the user's data, unless they have asked for it by name.
@@ -149,7 +149,7 @@ class ModelRuns:
                 return None
         return self.untrained
 
-    def shapes(self, index: int) -> Shapes:
+    def shapes(self, index: int) -> ModelShapes:
         """Return the shapes that one image has on its way through the model."""
         return self.untrained.shapes(self._page.result(index))
 
@@ -198,7 +198,7 @@ class ModelRuns:
             return f"These images cannot be padded to one batch{cause}: {error}"
         return ""
 
-    def _why_no_image_fits(self, runner: Runner) -> str:
+    def _why_no_image_fits(self, runner: ModelRunner) -> str:
         """Return the first lack of memory among the images whose shapes the model takes."""
         for index in self._page.indices:
             try:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from vistx.analysis.moments import Moments
-from vistx.pipelines.step import walk
+from vistx.pipelines.step import walk_steps
 from vistx.rules.fixes.normalizing import Normalizing, spoiling_finding, with_statistics
 from vistx.rules.fixes.trial import Offer
 from vistx.session.checks import Checks
@@ -78,7 +78,7 @@ class NormalizeEdit:
         edited = offer.pipelines.get(name)
         if edited and moments.high > _TOO_FAINT and not spoiling_finding(trial.outcome(edited)):
             return offer
-        return Offer(mend_first=finding)
+        return Offer(fix_first=finding)
 
     def _refusal(self, moments: Moments) -> str:
         """Return why the edit cannot be made at all, or "" if it can."""
@@ -86,7 +86,7 @@ class NormalizeEdit:
         pipeline = self._settings.pipeline
         if stats.tracer.follows_dataset:
             return "Your dataset holds no pipeline that could be edited."
-        has_normalize = any(step.title == "Normalize" for step in walk(pipeline.steps))
+        has_normalize = any(step.title == "Normalize" for step in walk_steps(pipeline.steps))
         if stats.is_normalized and not has_normalize:
             return "Your own code normalises."
         if with_statistics(pipeline, moments) is None:

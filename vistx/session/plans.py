@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from vistx.analysis.sizes import Sizer
 from vistx.analysis.tracer import Tracer
-from vistx.batching.analysis import Analysis
+from vistx.batching.analysis import PlanAnalysis
 from vistx.batching.plan import BatchPlan, Planner
 from vistx.batching.problem import Groups
 from vistx.batching.sampler import BucketBatchSampler
@@ -109,7 +109,7 @@ class Plans:
         self._selected = selected
         self.within = lru_cache(_CACHED_SELECTIONS)(self._within)
         self.waste = lru_cache(_CACHED_WASTES)(self._waste)
-        self._analyses: LRUCache[SamplerArguments, Analysis] = LRUCache(_CACHED_ANALYSES)
+        self._analyses: LRUCache[SamplerArguments, PlanAnalysis] = LRUCache(_CACHED_ANALYSES)
         self._lock = threading.Lock()
 
     @property
@@ -129,7 +129,7 @@ class Plans:
     def is_cached(self, arguments: SamplerArguments) -> bool:
         return arguments in self._analyses
 
-    def analysis(self, arguments: SamplerArguments) -> Analysis:
+    def analysis(self, arguments: SamplerArguments) -> PlanAnalysis:
         """Return the plan for these arguments with its costs. Measure the set first if need be."""
         with self._lock:
             analysis = self._analyses.get(arguments)
@@ -144,13 +144,13 @@ class Plans:
     def _waste(self, arguments: SamplerArguments) -> float:
         return self._analyse(arguments).plan.waste
 
-    def _analyse(self, arguments: SamplerArguments) -> Analysis:
+    def _analyse(self, arguments: SamplerArguments) -> PlanAnalysis:
         self.output_sizes.measure()
         sizes = self.planned_sizes
         if arguments.strategy == OWN_LOADER:
-            return Analysis(self._plan_of_own_loader(arguments.seed), sizes)
+            return PlanAnalysis(self._plan_of_own_loader(arguments.seed), sizes)
         sampler = BucketBatchSampler(sizes, **asdict(arguments), num_replicas=1)
-        return Analysis(sampler.plan, sizes, arguments.multiple)
+        return PlanAnalysis(sampler.plan, sizes, arguments.multiple)
 
     def _plan_of_own_loader(self, seed: int) -> BatchPlan:
         """Return the first epoch of the user's DataLoader, without the images that are left out."""

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from vistx._compat import cached_property
 from vistx.analysis.dataset_stats import DatasetStats, StageStats
 from vistx.analysis.tracer import Tracer
-from vistx.data.scans import Headers, IncrementalScan, Modes
+from vistx.data.scans import FileModes, HeaderScan, IncrementalScan
 from vistx.session.checks import WholeSetCheck
 from vistx.session.settings import Filter, Sort
 
@@ -59,7 +59,7 @@ class FileMetadata:
 
     def __init__(self, tracer: Tracer) -> None:
         self._items = tracer.items
-        self.headers = Headers(tracer.items)
+        self.headers = HeaderScan(tracer.items)
         self.name_scan = FileNameScan(tracer)
         self._folded_names: list[str] | None = None
 
@@ -143,7 +143,7 @@ class Columns(NamedTuple):
         return self.stats.before if stage == "before" else self.stats.after
 
     @property
-    def modes(self) -> Modes:
+    def modes(self) -> FileModes:
         """The Pillow mode of each file."""
         headers = self.files.headers
         return headers.modes if headers.total else self.stats.modes

@@ -13,7 +13,7 @@ from torch import nn
 from vistx.analysis.tracer import Tracer
 from vistx.data.items import Items
 from vistx.errors import VistxError
-from vistx.images.depth import Range, Scaling, misfit_range
+from vistx.images.depth import DepthScaling, Range, find_misfit_range
 from vistx.images.read import read_clip, read_image
 from vistx.limits import LOCAL, Limits
 from vistx.pipelines.pipeline import problems_of
@@ -87,9 +87,9 @@ def _plans_of(tracer: Tracer) -> Plans:
     return Plans(OutputSizes(tracer))
 
 
-def _misfit_range(opened_at: float, path: str, value_range: Scaling | None) -> Range | None:
-    """Call `misfit_range`. `opened_at` is only for the cache's key: the file may have changed."""
-    return misfit_range(path, value_range)
+def _misfit_range(opened_at: float, path: str, value_range: DepthScaling | None) -> Range | None:
+    """Call `find_misfit_range`. `opened_at` is in the cache's key, since the file may change."""
+    return find_misfit_range(path, value_range)
 
 
 class Session:

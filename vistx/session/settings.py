@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field, InstanceOf, ValidationErr
 
 from vistx.batching.strategies import STRATEGIES
 from vistx.errors import VistxError, check_choice
-from vistx.images.depth import Scaling, check_range
+from vistx.images.depth import DepthScaling, check_range
 from vistx.models.runner import available_devices
 from vistx.pipelines.pipeline import Pipeline
 from vistx.session.plans import OWN_LOADER, SamplerArguments
@@ -130,7 +130,7 @@ class Settings(BaseModel, frozen=True):
     other: NamedPipeline | None = None
     """The pipeline that the user compares this one with."""
     seed: int = Field(0, ge=0, title="The seed")
-    value_range: Annotated[Scaling | None, AfterValidator(check_range)] = None
+    value_range: Annotated[DepthScaling | None, AfterValidator(check_range)] = None
     """How files of more than 8 bits are scaled when they are read."""
 
     batch_size: int | None = Field(4, ge=1, title="The batch size")

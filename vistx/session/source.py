@@ -9,11 +9,11 @@ from typing import Self
 from torchvision.datasets import ImageFolder
 
 from vistx._compat import cached_property
-from vistx.analysis.dataset.editing import renewed
+from vistx.analysis.dataset.editing import copy_without_caches
 from vistx.data.annotated.dataset import AnnotatedSet
-from vistx.data.annotated.load import reopened
-from vistx.data.folders import clean_path, listing
-from vistx.data.items import FIRST_ITEMS, Items
+from vistx.data.annotated.load import reopen
+from vistx.data.folders import clean_path, list_files
+from vistx.data.items import DEFAULT_STREAM_LIMIT, Items
 from vistx.errors import VistxError
 
 
@@ -42,7 +42,7 @@ class Source:
         cls,
         images: object,
         title: str = "",
-        first: int = FIRST_ITEMS,
+        first: int = DEFAULT_STREAM_LIMIT,
         *,
         lazy_headers: bool = False,
         roles: object = None,
@@ -103,13 +103,13 @@ class Source:
         """Return the source opened again, or itself if no file has come, gone or changed."""
         items = self.items
         if items.is_watched:  # only running it tells which files it reads
-            return self._with_items(renewed(items))
+            return self._with_items(copy_without_caches(items))
         if self.annotated and items.loader is None:
-            images = items.given if items.is_files else reopened(self.annotated)
+            images = items.original if items.is_files else reopen(self.annotated)
             return self._with_items(Items(images, roles=items.roles))
         if self._is_up_to_date():
             return self
-        fresh = Items(self.folder or items.given, lazy_headers=True, roles=items.roles)
+        fresh = Items(self.folder or items.original, lazy_headers=True, roles=items.roles)
         return self._with_items(fresh).require_images()
 
     def _with_items(self, items: Items) -> Self:
@@ -126,7 +126,7 @@ class Source:
 
     def _present_paths(self) -> list[str]:
         if self.folder:
-            files, _ = listing(self.folder)
+            files, _ = list_files(self.folder)
             return [file.path for file in files]
         paths = (self.items[index].path for index in range(len(self.items)))
         return [path for path in paths if path]

@@ -160,7 +160,7 @@ class NumberParam(Param):
     """The range of each of its sliders."""
     bounds: Bounds = UNBOUNDED
     """The range outside which a number is refused."""
-    optional: ParamValue = None
+    rest_when_off: ParamValue = None
     """Give this if the argument may be None, which is "off": where its sliders then rest."""
     always_float: bool = False
     """Whether the constructor refuses 1 in place of 1.0, which JSON does not tell apart."""
@@ -171,7 +171,7 @@ class NumberParam(Param):
         return " or ".join(map(_describe_form, self.forms))
 
     def check(self, name: str, value: object) -> ParamValue:
-        if value is None and self.optional is not None:
+        if value is None and self.rest_when_off is not None:
             return None
 
         parts = _as_tuple(value)

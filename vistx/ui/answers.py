@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from vistx.errors import VistxError, check_choice
 from vistx.pipelines.parsing.parse import parse_field_value, read_pipelines, suggested_values
-from vistx.pipelines.pipeline import Pipeline, for_images
+from vistx.pipelines.pipeline import Pipeline, select_image_pipelines
 from vistx.session.source import Source
 from vistx.ui.bundles import bundle_of, restored
 from vistx.ui.workbench import MOST_NAMED, Json, Workbench
@@ -100,7 +100,7 @@ class Answers:
                 )
             except VistxError as problem:
                 error = str(problem)
-        whole, others = for_images(pipelines)
+        whole, others = select_image_pipelines(pipelines)
         kept = dict(list((whole | pipelines).items())[:MOST_NAMED])
         html = render(
             "pasted.html", pipelines=kept, others=others, found=len(pipelines), error=error

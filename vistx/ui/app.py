@@ -15,7 +15,7 @@ from vistx.models.runner import available_devices
 from vistx.pipelines.live import live_objects, without_paths
 from vistx.pipelines.pipeline import INPUTS, Pipeline, check_length
 from vistx.pipelines.presets import PRESETS
-from vistx.pipelines.step import walk
+from vistx.pipelines.step import walk_steps
 from vistx.session.batches import strategies_for
 from vistx.session.held_pipelines import held_twins
 from vistx.session.page import PAGE_SIZE
@@ -96,7 +96,7 @@ def _first_pipelines(source: Source, transform: object, limits: Limits) -> dict[
     if len(pipelines) > MOST_NAMED:
         raise VistxError(f"the workbench takes {MOST_NAMED} pipelines, got {len(pipelines)}")
     for pipeline in pipelines.values():
-        check_length(len(list(walk(pipeline.steps, disabled=True))), limits)
+        check_length(len(list(walk_steps(pipeline.steps, disabled=True))), limits)
     is_preset = pipelines.get("") in PRESETS.values()
     return {name or "transform" * (not is_preset): each for name, each in pipelines.items()}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from vistx.data.items import Items
 from vistx.errors import VistxError
-from vistx.images.files import reading_under
+from vistx.images.files import use_limits
 from vistx.limits import Limits
 from vistx.session.source import Source
 
@@ -37,7 +37,7 @@ class Uploads:
             size, most = _bytes_in(copy), self._limits.visitor_bytes
             if size > most:
                 raise VistxError(f"a visitor has {most / 1e6:,.0f} MB, got {size / 1e6:,.0f} MB")
-            with reading_under(self._limits):
+            with use_limits(self._limits):
                 return replace(_open(copy), upload_bytes=size)
         except VistxError:
             shutil.rmtree(copy, ignore_errors=True)

@@ -13,7 +13,7 @@ import PIL.ImageOps
 from vistx.data.outputs.labels import Labels
 from vistx.errors import VistxError
 from vistx.records.layout import Image
-from vistx.records.sample import Pathways, named_channels, padding_share
+from vistx.records.sample import Pathways, describe_channels, padding_share
 from vistx.records.stage import Stage
 from vistx.views.display import Frames, frames_of
 from vistx.views.html import data_uri
@@ -157,7 +157,7 @@ def _describe(stage: Stage, box: int, holds_measurements: bool) -> Cell:
         note=", ".join(notes),
         draws=describe_draws(stage),
         labels=labels,
-        tally=labels.told(None) if labels else "",
+        tally=labels.caption(None) if labels else "",
         leaves_targets=stage.leaves_targets,
     )
 
@@ -165,7 +165,7 @@ def _describe(stage: Stage, box: int, holds_measurements: bool) -> Cell:
 def _note_on_stack(part: Frames) -> str:
     if part.count <= _STACKED:
         return f"channels shown as {part.count} pictures"
-    return f"{named_channels(range(part.stacked[_STACKED].start))} shown as {_STACKED} pictures"
+    return f"{describe_channels(range(part.stacked[_STACKED].start))} shown as {_STACKED} pictures"
 
 
 def _with_overlay(pictures: Sequence[Picture], overlay: Overlay) -> tuple[tuple[Picture, ...]]:
@@ -175,7 +175,7 @@ def _with_overlay(pictures: Sequence[Picture], overlay: Overlay) -> tuple[tuple[
 def with_labels(drawn: Cell, labels: Labels) -> Cell:
     pathways = _with_overlay(drawn.pathways[0], overlay_of(labels, _BOX, _SHOWN_SIDE))
     return replace(
-        drawn, pathways=pathways, labels=labels, tally=labels.told(None), leaves_targets=False
+        drawn, pathways=pathways, labels=labels, tally=labels.caption(None), leaves_targets=False
     )
 
 
@@ -241,7 +241,7 @@ def _thumbnail(part: Frames, index: int, box: int) -> tuple[Picture, list[tuple[
 
 
 def _channels_of(part: Frames, index: int) -> str:
-    return named_channels(part.stacked[index]) if part.stacked else ""
+    return describe_channels(part.stacked[index]) if part.stacked else ""
 
 
 def _shrunk(image: PIL.Image.Image, box: int) -> PIL.Image.Image:

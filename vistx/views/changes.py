@@ -16,8 +16,8 @@ def with_changes(cells: dict[int, Cell], stages: Sequence[Stage]) -> dict[int, C
         old, new = cells[first].labels, cells[second].labels
         if not (old and new):
             continue
-        changed[second] = replace(changed[second], tally=new.told(old))
-        if second == first + 1 and (lost := old.lost_in(new, stages[second].kept)):
+        changed[second] = replace(changed[second], tally=new.caption(old))
+        if second == first + 1 and (lost := old.boxes_lost_in(new, stages[second].kept)):
             ((picture, *others),) = cells[first].pathways
             assert picture.overlay
             strokes = [*picture.overlay.strokes, lost_strokes(old, lost)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from vistx.models.shapes import Shapes
+from vistx.models.shapes import ModelShapes
 from vistx.views.cells import Cell, Extent, legend
 from vistx.views.html import render
 from vistx.views.items.galleries import Gallery
@@ -18,7 +18,7 @@ RESULT = -1
 class ModelCell(NamedTuple):
     """What the model makes of one image."""
 
-    shapes: Shapes | None = None
+    shapes: ModelShapes | None = None
     error: str | None = None
     output: DrawnOutput | None = None  # None until the model has run
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from vistx.batching.analysis import Analysis
+from vistx.batching.analysis import PlanAnalysis
 from vistx.batching.plan import BatchPlan
 from vistx.records.finding import Finding
 from vistx.records.stage import Ancestry
@@ -33,7 +33,7 @@ def plan_html(plan: BatchPlan) -> str:
     if plan._sizes is None or not len(plan):
         return _framed(render("hint.html", text=repr(plan)))
     sizes = [(height, width) for height, width in plan._sizes.T.tolist()]
-    wastes = Analysis(plan, sizes).wastes
+    wastes = PlanAnalysis(plan, sizes).wastes
     drawn = []
     for number in range(0, len(plan), -(-len(plan) // _BATCHES)):
         shape = len(batch := plan.batches[number]), *plan.shapes[number]

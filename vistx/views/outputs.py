@@ -11,7 +11,7 @@ import torch
 from torch.nn import functional as F
 
 from vistx.data.outputs.labels import IGNORED, Labels
-from vistx.models.leaks import Leak, difference
+from vistx.models.leaks import Leak, absolute_change
 from vistx.records.stage import Stage
 from vistx.transforms._functional import resize_labels
 from vistx.transforms._sizes import Size
@@ -125,7 +125,7 @@ def _is_0_or_255(labels: Labels) -> bool:
 
 def draw_change(leak: Leak, actual: torch.Tensor) -> Change:
     """How far an output is from that of the image alone."""
-    change = difference(leak.alone, actual)
+    change = absolute_change(leak.alone, actual)
     is_wrong, largest = change > leak.rounding, change.max().item()
     picture = None
     if change.ndim == 2:

@@ -11,9 +11,9 @@ from torchvision.datasets import ImageFolder
 from vistx.batching.strategies import STRATEGIES
 from vistx.data.annotated.dataset import AnnotatedSet
 from vistx.data.image_set import ImageSet
-from vistx.data.items import TORCHVISION_LOADERS, VISTX_LOADERS
+from vistx.data.loading import TORCHVISION_LOADERS, VISTX_LOADERS
 from vistx.pipelines.python import imports_for, write_transform
-from vistx.pipelines.step import CustomStep, Step, library_of, walk
+from vistx.pipelines.step import CustomStep, Step, library_of, walk_steps
 from vistx.records.sample import Sample
 from vistx.session.held_pipelines import other_pipelines
 from vistx.session.session import Session
@@ -59,7 +59,7 @@ def loader_script(session: Session, *, is_sent: bool) -> str:
     names = session.items.names if folder else range(len(session.items))
     gaps = _gaps(session, bool(folder), is_hidden, can_collate, failing)
     code = "\n".join([transform, reader or "", "v2" if converts else ""])
-    has_splits = bool(labelled and len(labelled.splits) > 1 and not labelled.reading.split)
+    has_splits = bool(labelled and len(labelled.splits) > 1 and not labelled.reader.split)
     options = _options(labelled, is_sent=is_sent) if labelled else ""
     has_train = labelled and has_splits and "train" in labelled.splits and can_collate
     return render(
@@ -115,7 +115,7 @@ def _gaps(
         yield "Your dataset. Put it in below, with this transform."
     elif is_hidden:
         yield "Where the images are. Put their folder in below."
-    for step in walk(pipeline.steps):
+    for step in walk_steps(pipeline.steps):
         if isinstance(step, CustomStep):
             yield f"Your step {step.title}. Until you put it back, the batches may differ."
     for place, problem in session.problems.items():
@@ -133,7 +133,10 @@ def _gaps(
     if late := len({*failing} - session.batches.output_sizes.failures.keys()):
         yield f"{counted(late, 'image')} that the batches on screen count, but that fail."
     if session.source.annotated:
-        is_mixed = {x.library for x in walk(pipeline.steps) if isinstance(x, Step)} & {"v1", "A"}
+        is_mixed = {x.library for x in walk_steps(pipeline.steps) if isinstance(x, Step)} & {
+            "v1",
+            "A",
+        }
         if is_mixed and library_of(pipeline.steps) == "v2":
             yield "The labels' way through steps that are not of v2 or vistx."
         if _reader(session):

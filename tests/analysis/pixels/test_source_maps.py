@@ -20,7 +20,7 @@ import vistx
 from tests.analysis.pixels.test_composites import cutmix, mosaic, photo
 from tests.analysis.steps import spatial_steps
 from vistx.records.item import inputs_of
-from vistx.records.source_map import map_along
+from vistx.records.source_map import compose_source_maps
 
 NEAREST = v2.InterpolationMode.NEAREST
 side = st.integers(24, 60)
@@ -48,7 +48,7 @@ def hidden(step):
 
 def assert_predicts(trace, tolerance=3.0):
     """Moving the inputs as the map says must give the result, wherever that is no padding."""
-    source_map = map_along(trace.stages)
+    source_map = compose_source_maps(trace.stages)
     inputs = [stage.sample.values() for stage in inputs_of(trace.stages)]
     predicted = 0
     is_shown = False
@@ -71,7 +71,7 @@ def test_points_go_where_torchvision_puts_them(as_kind, steps, height, width, se
     image = as_kind(photo(seed, height, width))
     trace = vistx.trace(v2.Compose(steps), image, seed, target=target)
     assume(trace.output is not None and all(stage.mask.sum() > 99 for stage in trace.steps))
-    (layer,) = map_along(trace.stages).layers
+    (layer,) = compose_source_maps(trace.stages).layers
     # torchvision counts a point from the centre of the first pixel in a flip, and not in a resize.
     slack = 1 + 1.5 * max(1, np.abs(layer.axes).max())
     (moved,) = trace.targets.values()
@@ -169,7 +169,7 @@ def test_a_datasets_own_code_has_maps(name, tmp_path):
     ],
 )
 def test_a_statement_may_move_and_convert_at_once(make, matrix, tmp_path):
-    (layer,) = map_along(vistx.watch(Made(tmp_path, make), 0).stages).layers
+    (layer,) = compose_source_maps(vistx.watch(Made(tmp_path, make), 0).stages).layers
     np.testing.assert_allclose(layer.matrix[:2], matrix)
 
 
@@ -197,7 +197,7 @@ def warped_mosaic(*images):
 )
 def test_a_map_names_each_image_of_a_mix(make, count, tmp_path):
     trace = vistx.watch(Made(tmp_path, make, count), 0)
-    assert {layer.source for layer in map_along(trace.stages).layers} == set(range(count))
+    assert {layer.source for layer in compose_source_maps(trace.stages).layers} == set(range(count))
     assert trace.mask is not None
     assert_predicts(trace)
 
@@ -215,7 +215,9 @@ def test_a_watched_step_has_the_map_of_a_direct_one(name, wrap, tmp_path):
     direct = vistx.trace(transform, photo(0), seed=4)
     assert (watched.mask != direct.mask).float().mean() < 0.02
     numbers = np.arange(60 * 80).reshape(60, 80)
-    places = [map_along(x.stages).layer().pull(numbers % 80, -1) for x in (watched, direct)]
+    places = [
+        compose_source_maps(x.stages).layer().pull(numbers % 80, -1) for x in (watched, direct)
+    ]
     assert (np.abs(places[0] - places[1]) > 1).mean() < 0.02
 
 
@@ -238,5 +240,7 @@ def test_a_stage_is_plain_data():
     trace = vistx.trace(steps, F.to_image(photo(0)))
     copy = pickle.loads(pickle.dumps(trace))
     points = np.array([[30.0, 20.0]])
-    expected = map_along(trace.stages).layer().push_points(points)
-    np.testing.assert_array_equal(map_along(copy.stages).layer().push_points(points), expected)
+    expected = compose_source_maps(trace.stages).layer().push_points(points)
+    np.testing.assert_array_equal(
+        compose_source_maps(copy.stages).layer().push_points(points), expected
+    )

@@ -19,7 +19,7 @@ from tests.labelled import SCENES, WRITERS, voc_text, write
 from vistx import VistxError, load_annotated
 from vistx.data.annotated.load import load_folder
 from vistx.data.formats.common.tree import OverLimit
-from vistx.images.files import reading_under
+from vistx.images.files import use_limits
 from vistx.limits import PUBLIC
 
 
@@ -109,7 +109,7 @@ def test_a_path_in_a_file_does_not_lead_out_of_the_folder(tmp_path):
     ("limit", "named"), [({"annotation_bytes": 40}, " 40 bytes"), ({"objects": 2}, " 2 objects")]
 )
 def test_past_a_limit_the_set_is_refused(name, limit, named, tmp_path):
-    with reading_under(replace(PUBLIC, **limit)), pytest.raises(OverLimit, match=named):
+    with use_limits(replace(PUBLIC, **limit)), pytest.raises(OverLimit, match=named):
         load_annotated(WRITERS[name](tmp_path))
 
 

@@ -12,7 +12,7 @@ from vistx import image_sizes, trace
 from vistx import transforms as T
 from vistx.analysis.tracer import Tracer
 from vistx.data.items import Items
-from vistx.data.outputs.sample import interpret
+from vistx.data.outputs.sample import sample_from_item
 from vistx.pipelines.pipeline import Pipeline
 from vistx.records.sample import Crops, Pathways
 from vistx.session.plans import OutputSizes
@@ -36,14 +36,14 @@ BOXES = tv_tensors.BoundingBoxes([[1, 2, 3, 4]] * 2, format="XYXY", canvas_size=
     ],
 )
 def test_the_image_is_told_from_its_targets(item, targets):
-    sample = interpret(item)
+    sample = sample_from_item(item)
     assert sample.image is IMAGE
     assert sample.targets == targets
 
 
 @pytest.mark.parametrize("item", [None, 7, "a.png", (), {}, {"id": 3}, (7, BOXES), torch.zeros(5)])
 def test_what_holds_no_image(item):
-    assert interpret(item) is None
+    assert sample_from_item(item) is None
 
 
 @pytest.mark.parametrize(
@@ -61,13 +61,13 @@ def test_what_holds_no_image(item):
 def test_the_library_and_the_workbench_find_one_size_in_every_layout(image, axes):
     output_sizes = OutputSizes(Tracer(Items([(image, 0)]), Pipeline()))
     output_sizes.measure()
-    assert interpret(image).axes == axes
+    assert sample_from_item(image).axes == axes
     assert image_sizes([(image, 0)]) == output_sizes.sizes == [(40, 60)]
 
 
 def test_pathways_and_crops_are_types_of_their_own():
     packed = trace(T.PackSlowFastPathways(), noise(3, 8, 6, 7)).stages[-1]
-    for sample in (packed.sample, interpret((packed.output, 0))):
+    for sample in (packed.sample, sample_from_item((packed.output, 0))):
         assert isinstance(sample.views, Pathways)
         assert (sample.views.slow.shape[1], sample.views.fast.shape[1]) == (2, 8)
     assert isinstance(trace(v2.FiveCrop(8), IMAGE).stages[-1].sample.views, Crops)

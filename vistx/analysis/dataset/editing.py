@@ -20,13 +20,13 @@ from vistx.analysis.dataset.attributes import (
     swap_transforms,
 )
 from vistx.analysis.dataset.parents import Genealogy
-from vistx.analysis.dataset.stages import Numbers
+from vistx.analysis.dataset.stages import StepNumbers
 from vistx.analysis.roles import outputs_of
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall
 from vistx.capture.dataset.recorder import record
-from vistx.capture.dataset.run import Recording
-from vistx.capture.running import copied
-from vistx.data.items import Items, fetcher
+from vistx.capture.dataset.recording import Recording
+from vistx.capture.running import copy_images
+from vistx.data.items import Items, prepare_fetch
 from vistx.data.outputs.sample import pictures_in
 from vistx.data.randomness.generators import all_seeded, generators_near
 from vistx.data.user_code import FAILURES
@@ -34,7 +34,7 @@ from vistx.errors import VistxError
 from vistx.pipelines.live import as_pipeline, as_pipelines
 from vistx.pipelines.parsing.roles import purpose_by_name
 from vistx.pipelines.pipeline import Pipeline
-from vistx.pipelines.step import BadStep, CustomStep, walk
+from vistx.pipelines.step import BadStep, CustomStep, walk_steps
 from vistx.records.item import Role
 from vistx.records.sample import Sample
 from vistx.records.trace import Trace
@@ -63,7 +63,7 @@ class TransformAttribute:
     pipeline: Pipeline
     unused: Mapping[str, Pipeline]
 
-    def filled(self, dataset: object, pipeline: Pipeline) -> tuple[object, Numbers]:
+    def with_pipeline(self, dataset: object, pipeline: Pipeline) -> tuple[object, StepNumbers]:
         """Return a dataset that runs `pipeline` in this attribute, and the numbers of its steps.
 
         The dataset is a shallow copy, unless `pipeline` is what the dataset runs already.
@@ -79,14 +79,14 @@ class TransformAttribute:
         edited = compose_like([*prefix, *steps], original)
 
         # Steps of several libraries may have been regrouped, and then they have no numbers.
-        numbers: Numbers = {}
+        numbers: StepNumbers = {}
         if len(edited.transforms) == len(prefix) + len(steps):
             numbers = _number_steps(edited.transforms[len(prefix) :])
         return swap_transforms(dataset, self.transforms, edited), numbers
 
 
 def _may_write_in_place(pipeline: Pipeline) -> bool:
-    for step in walk(pipeline.steps):
+    for step in walk_steps(pipeline.steps):
         if isinstance(step, BadStep):
             continue
         if isinstance(step, CustomStep) or dict(step.args).get("inplace"):
@@ -98,11 +98,11 @@ def _may_write_in_place(pipeline: Pipeline) -> bool:
 def _copy(*inputs: object) -> object:
     """Copy a pipeline's inputs, so that a write in place cannot reach what the dataset keeps."""
     if len(inputs) > 1:
-        return copied(inputs)
-    return copied(inputs[0])
+        return copy_images(inputs)
+    return copy_images(inputs[0])
 
 
-def _number_steps(steps: Sequence[Transform]) -> Numbers:
+def _number_steps(steps: Sequence[Transform]) -> StepNumbers:
     numbers: dict[int, list[int]] = {}
     for number, step in enumerate(steps, start=1):
         key = id(getattr(step, "__code__", step))  # as in `RecordedCall.key`
@@ -131,7 +131,7 @@ def transform_attribute(items: Items) -> TransformAttribute | None:
     return _cached_search(items).attribute
 
 
-def renewed(items: Items) -> Items:
+def copy_without_caches(items: Items) -> Items:
     """Return a copy of the items for which nothing is cached, apart from the transform attribute.
 
     That attribute stays the same, since an open page refers to its steps.
@@ -199,7 +199,7 @@ def _search(items: Items) -> _TransformSearch:
         recording = Recording(seed=0, full_trace=False)
         image = None
         with suppress(*FAILURES), all_seeded(0, generators):
-            item = record(recording, fetcher(dataset, index))
+            item = record(recording, prepare_fetch(dataset, index))
             image = _find_main_image(recording, item, items)
 
         search = _search_recording(recording, image, callables)

@@ -6,10 +6,10 @@ from dataclasses import replace
 import PIL.Image
 
 from vistx.analysis.dataset.labels import with_given_coordinates
-from vistx.analysis.dataset.stages import Numbers, StageBuilder
+from vistx.analysis.dataset.stages import StageBuilder, StepNumbers
 from vistx.capture.dataset.code import users_line
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall
-from vistx.capture.dataset.run import FailedCall, LimitExceeded, Recording
+from vistx.capture.dataset.recording import FailedCall, LimitExceeded, Recording
 from vistx.capture.failures import failure_of
 from vistx.capture.running import name_of
 from vistx.limits import Limits
@@ -22,7 +22,7 @@ def make_failed_stages(
     recording: Recording,
     error: BaseException | None,
     builder: StageBuilder,
-    numbers: Numbers,
+    numbers: StepNumbers,
     limits: Limits,
 ) -> Ancestry:
     """Return the stages of the first image that the item has read, the last with the failure.
@@ -109,7 +109,7 @@ def _is_the_cause(failed: FailedCall, error: BaseException | None, last: ImageSn
 
 
 def _blame_step(
-    stage: Stage, failed: FailedCall, error: BaseException | None, numbers: Numbers
+    stage: Stage, failed: FailedCall, error: BaseException | None, numbers: StepNumbers
 ) -> Stage:
     """Return the failed stage with the name and the number of the step that is at fault."""
     call = failed.call

@@ -9,7 +9,7 @@ from vistx.analysis.dataset.stages import StageBuilder, files_of
 from vistx.analysis.outputs import picture_sample, with_unknown_padding
 from vistx.analysis.roles import Roles, outputs_of, targets_of, with_roles
 from vistx.capture.dataset.history import ImageSnapshot
-from vistx.capture.dataset.run import Recording
+from vistx.capture.dataset.recording import Recording
 from vistx.data.outputs.sample import pictures_in
 from vistx.limits import Limits
 from vistx.records.item import Output, Role

@@ -17,9 +17,9 @@ from torchvision.tv_tensors import BoundingBoxes
 
 from vistx.analysis.dataset.parents import as_sample
 from vistx.analysis.dataset.stages import WatchedStep
-from vistx.analysis.pixels.matching import match
+from vistx.analysis.pixels.matching import match_values
 from vistx.capture.dataset.history import RecordedCall, Snapshots
-from vistx.data.outputs.targets import classes_of, first_of, is_coordinates, recognized
+from vistx.data.outputs.targets import classes_of, first_of_type, is_coordinates, with_typed_targets
 from vistx.records.sample import Sample
 from vistx.records.schema import Schema
 from vistx.records.stage import Stage
@@ -31,7 +31,7 @@ Targets = Mapping[str, object]
 MaskHistories = Mapping[str, Snapshots]
 """The snapshots of each label mask of an image, the oldest first, by the mask's name."""
 
-# `recognized` gives this name to the column of classes in albumentations' table "bboxes".
+# `with_typed_targets` gives this name to the column of classes in albumentations' table "bboxes".
 _CLASS_COLUMN = "bboxes labels"
 
 
@@ -74,7 +74,7 @@ def with_given_coordinates(stage: Stage, calls: Sequence[RecordedCall], schema: 
         given = _coordinates_in(call, call.given_labels)
         if stage.sample and given.targets:
             sample = replace(stage.sample, targets=given.targets, schema=schema)
-            return replace(stage, sample=recognized(sample, given.box_format))
+            return replace(stage, sample=with_typed_targets(sample, given.box_format))
     return stage
 
 
@@ -96,13 +96,15 @@ def _label_samples(
         targets = dict(coordinates.targets or lasting_labels)
         targets.update(_masks_at(sample, next_step.first_order, masks))
         sample = replace(sample, targets=targets, schema=schema)
-        previous = recognized(sample, coordinates.box_format, like=previous, is_returned=False)
+        previous = with_typed_targets(
+            sample, coordinates.box_format, like=previous, is_returned=False
+        )
         samples.append(previous)
 
     result = steps[-1].stage.sample
     assert result
     result = replace(result, targets=final_targets, schema=schema)
-    samples.append(recognized(result, like=previous, is_returned=True))
+    samples.append(with_typed_targets(result, like=previous, is_returned=True))
     return samples
 
 
@@ -144,7 +146,7 @@ def _coordinates_between(
 
     for candidate in candidates:
         has_known_format = (
-            candidate.box_format or first_of(BoundingBoxes, candidate.targets) is not None
+            candidate.box_format or first_of_type(BoundingBoxes, candidate.targets) is not None
         )
         if has_known_format:
             return candidate
@@ -189,13 +191,13 @@ def _moves_no_pixel(stage: Stage, before: Sample, after: Sample) -> bool:
         return False
     if isinstance(stage.effect, PointwiseEffect):
         return True
-    return match(before, after, full_trace=False, may_move=False) is not None
+    return match_values(before, after, full_trace=False, may_move=False) is not None
 
 
 def _without_class_codes(samples: list[Sample]) -> list[Sample]:
     """Drop the numbers that albumentations uses between its steps for classes that are words."""
     input_targets = samples[0].targets
-    boxes = first_of(BoundingBoxes, input_targets)
+    boxes = first_of_type(BoundingBoxes, input_targets)
     if boxes is None:
         return samples
     classes = classes_of(input_targets, len(boxes))

@@ -16,7 +16,7 @@ import numpy as np
 
 from vistx.analysis.pixels.searching import find_within
 from vistx.analysis.roles.label_masks import is_label_mask
-from vistx.data.outputs.targets import as_numbers
+from vistx.data.outputs.arrays import as_numbers
 from vistx.records.sample import Sample
 
 # Blends and mattes are tested on a grid of about this many pixels a side. More would be slower.

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vistx.analysis.dataset.mixtures import are_merged_masks, has_gone_into, is_renumbered
-from vistx.analysis.pixels.matching import match
+from vistx.analysis.pixels.matching import match_values
 from vistx.analysis.roles.label_masks import is_label_mask
 from vistx.capture.dataset.history import ImageSnapshot, Snapshots
 from vistx.records.layout import guess_axes
@@ -151,7 +151,7 @@ class _Resemblance(NamedTuple):
 
 def _measure_resemblance(source: ImageSnapshot, result: Sample) -> _Resemblance:
     old = as_sample(source)
-    explanation = match(old, result, full_trace=False)
+    explanation = match_values(old, result, full_trace=False)
     return _Resemblance(
         has_same_values=explanation is not None and explanation.is_same,
         is_matched=explanation is not None,
@@ -167,7 +167,7 @@ def _is_made_from_alone(snapshot: ImageSnapshot, source: ImageSnapshot) -> bool:
     new = as_sample(snapshot)
     if np.prod(new.shape) > np.prod(old.shape):
         return False
-    explanation = match(old, new, full_trace=False)
+    explanation = match_values(old, new, full_trace=False)
     if explanation is None:
         return False
 

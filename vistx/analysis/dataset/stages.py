@@ -26,7 +26,7 @@ from vistx.analysis.outputs import picture_sample
 from vistx.analysis.step import analyse, analyse_group
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall, Snapshots
 from vistx.capture.replay import KnownReplay, Replay
-from vistx.capture.running import copied
+from vistx.capture.running import copy_images
 from vistx.data.randomness.global_state import random_state
 from vistx.records.call import StepCall
 from vistx.records.sample import Sample
@@ -36,7 +36,7 @@ from vistx.records.stage import YOUR_CODE, Ancestry, Stage
 from vistx.steps.adapters import adapter_of
 from vistx.steps.effects import Draws
 
-Numbers = Mapping[int, Sequence[int]]
+StepNumbers = Mapping[int, Sequence[int]]
 """The positions of each step in the editable pipeline, from 1, by the step's `RecordedCall.key`.
 
 One object may be in several positions.
@@ -86,7 +86,7 @@ class StageBuilder:
         needs_maps: Whether every step's source map is wanted, as it is to follow labels.
     """
 
-    def __init__(self, numbers: Numbers, schema: Schema, *, full_trace: bool) -> None:
+    def __init__(self, numbers: StepNumbers, schema: Schema, *, full_trace: bool) -> None:
         self.genealogy = Genealogy()
         self.schema = schema
         self.needs_maps = False
@@ -239,7 +239,7 @@ class StageBuilder:
             same_state = random_state(call.random_state, torch_only=adapter.draws_from_torch_alone)
             with suppress(Exception), same_state:
                 recording_step = adapter.with_recording(call.step, draws)
-                recording_step(copied(before.image))
+                recording_step(copy_images(before.image))
         return draws
 
 

@@ -8,14 +8,14 @@ from typing import Any
 from vistx.analysis.dataset.failures import make_failed_input, make_failed_stages
 from vistx.analysis.dataset.graph import GraphBuilder
 from vistx.analysis.dataset.schema import schema_of
-from vistx.analysis.dataset.stages import Numbers, StageBuilder
+from vistx.analysis.dataset.stages import StageBuilder, StepNumbers
 from vistx.analysis.outputs import trace_of_item, with_unknown_padding
 from vistx.analysis.roles import NO_ROLES, Roles
 from vistx.capture.dataset.recorder import record
-from vistx.capture.dataset.run import LimitExceeded, Recording
+from vistx.capture.dataset.recording import LimitExceeded, Recording
 from vistx.capture.failures import describe_error
-from vistx.data.items import Items, fetcher
-from vistx.data.outputs.sample import interpret
+from vistx.data.items import Items, prepare_fetch
+from vistx.data.outputs.sample import sample_from_item
 from vistx.data.randomness.generators import (
     OwnStates,
     all_seeded,
@@ -73,7 +73,7 @@ def watch_item(
     dataset: object,
     index: int,
     schema: Schema,
-    numbers: Numbers | None = None,
+    numbers: StepNumbers | None = None,
     limits: Limits = LOCAL,
     roles: Roles = NO_ROLES,
 ) -> Trace:
@@ -95,11 +95,11 @@ def watch_item(
     error = None
     with all_seeded(recording.seed, recording.generators):
         try:
-            item = record(recording, fetcher(dataset, index))
+            item = record(recording, prepare_fetch(dataset, index))
         except (*FAILURES, LimitExceeded) as raised:
             error = raised
         if recording.is_continued:
-            recording.end = RandomState.capture()
+            recording.end_state = RandomState.capture()
 
     if recording.watcher_error is None:
         try:
@@ -125,7 +125,7 @@ def _build_trace(
     schema: Schema,
     item: object,
     error: BaseException | None,
-    numbers: Numbers,
+    numbers: StepNumbers,
     limits: Limits,
     roles: Roles,
 ) -> Trace:
@@ -151,7 +151,7 @@ def _build_trace_without_steps(
     """Return a trace whose only stage is the finished item, or the error."""
     if error:
         return Trace(make_failed_input(error, limits), steps=[])
-    stages = with_unknown_padding((Stage("input", item, interpret(item)),))
+    stages = with_unknown_padding((Stage("input", item, sample_from_item(item)),))
     return trace_of_item(item, stages, roles)
 
 

@@ -16,8 +16,8 @@ from vistx.records.source_map import Layer
 _MAX_JITTER = 0.15
 
 
-class Standing(Enum):
-    """A standing says how two images relate. Where several apply, the earliest member counts."""
+class PairStatus(Enum):
+    """A status says how two images relate. Where several apply, the earliest member counts."""
 
     ALIGNED = auto()  # they are a pair, and show the same places
     NOT_FOLLOWED = auto()  # they are a pair, but it is not known where a step put the pixels
@@ -29,20 +29,20 @@ class Standing(Enum):
 class Excuse(Enum):
     """An excuse is a reason why a pair may be apart on purpose."""
 
-    RIM = auto()  # the target is the input's middle
+    BORDER = auto()  # the target is the input's middle
     PADDING = auto()  # each is whole, and is padded to a size of its own
     JITTER = auto()  # the item's flow or disparity may make up for it
 
 
 @dataclass(frozen=True)
-class Comparison:
+class PairComparison:
     """A comparison says whether two images are a pair, and whether they align.
 
     Attributes:
         image: The image that `target` is compared with.
         target: The image that may be its target.
         certainty: How surely it is known whether the two are a pair.
-        standing: The outcome. The remaining fields are only set if it is `APART`.
+        status: The outcome. The remaining fields are only set if it is `APART`.
         share: How far apart the images are, as a share of what they show.
         culprit: The step at which they move apart, if one was found.
         excuse: Why the gap may be intended, or None.
@@ -51,7 +51,7 @@ class Comparison:
     image: Output
     target: Output
     certainty: Certainty
-    standing: Standing
+    status: PairStatus
     share: float = 0.0
     culprit: Culprit | None = None
     excuse: Excuse | None = None
@@ -62,7 +62,7 @@ class Comparison:
         return self.image.path == self.target.path
 
 
-def compare_images(record: ItemRecord) -> list[Comparison]:
+def compare_images(record: ItemRecord) -> list[PairComparison]:
     """Compare each further image with the main one, and each image of a stack with the first.
 
     The record must come from a full trace.
@@ -78,7 +78,7 @@ def compare_images(record: ItemRecord) -> list[Comparison]:
         if target.holds_measurements:  # each of two views may have its own depth
             candidates += [image for image in images[1:] if not image.holds_measurements]
         results = [_compare(record, image, target) for image in candidates]
-        comparisons.append(min(results, key=lambda result: result.standing.value))
+        comparisons.append(min(results, key=lambda result: result.status.value))
     for image in images:
         stack = stacked_images(image)
         for target in stack[1:]:
@@ -86,33 +86,33 @@ def compare_images(record: ItemRecord) -> list[Comparison]:
     return comparisons
 
 
-def _compare(record: ItemRecord, image: Output, target: Output) -> Comparison:
+def _compare(record: ItemRecord, image: Output, target: Output) -> PairComparison:
     """Decide whether two images are a pair, and if so measure how far apart they are."""
     pairings = (image.pairing, target.pairing)
     if Pairing.VIEW in pairings:
-        return Comparison(image, target, Certainty.DECLARED, Standing.FREE)
+        return PairComparison(image, target, Certainty.DECLARED, PairStatus.FREE)
     scene = find_scene(image.stages, target.stages)
     if scene is None:
         is_read_map = target.holds_measurements and bool(source_files(target.stages))
         if Pairing.TARGET in pairings or is_read_map:
-            return Comparison(image, target, Certainty.SURE, Standing.NOT_FOLLOWED)
-        return Comparison(image, target, Certainty.GUESSED, Standing.FREE)
+            return PairComparison(image, target, Certainty.SURE, PairStatus.NOT_FOLLOWED)
+        return PairComparison(image, target, Certainty.GUESSED, PairStatus.FREE)
     certainty = pairing_certainty(record, scene, image, target)
     if certainty is None:
-        standing = Standing.ALIKE if _are_alike(scene) else Standing.FREE
-        return Comparison(image, target, Certainty.GUESSED, standing)
+        status = PairStatus.ALIKE if _are_alike(scene) else PairStatus.FREE
+        return PairComparison(image, target, Certainty.GUESSED, status)
 
     if scene.trajectories is None:
-        return Comparison(image, target, certainty, Standing.NOT_FOLLOWED)
+        return PairComparison(image, target, certainty, PairStatus.NOT_FOLLOWED)
     image_layer, target_layer = (trajectory.composed() for trajectory in scene.trajectories)
     gap = gaps.gap_between(image_layer, target_layer)
     if gap.pixels <= MAX_GAP:
-        return Comparison(image, target, certainty, Standing.ALIGNED)
+        return PairComparison(image, target, certainty, PairStatus.ALIGNED)
     excuse = _find_excuse(image_layer, target_layer)
     if excuse is None and gap.share < _MAX_JITTER and _may_jitter(record, image, target):
         excuse = Excuse.JITTER
     culprit = gaps.find_culprit(*scene.trajectories)
-    return Comparison(image, target, certainty, Standing.APART, gap.share, culprit, excuse)
+    return PairComparison(image, target, certainty, PairStatus.APART, gap.share, culprit, excuse)
 
 
 def _are_alike(scene: Scene) -> bool:
@@ -125,7 +125,7 @@ def _are_alike(scene: Scene) -> bool:
 
 def _find_excuse(image: Layer, target: Layer) -> Excuse | None:
     if gaps.is_middle_of(target, image):
-        return Excuse.RIM
+        return Excuse.BORDER
     if image.size != target.size and gaps.are_only_padded([image, target]):
         return Excuse.PADDING
     return None

@@ -12,7 +12,7 @@ import numpy as np
 from vistx.analysis.pixels import fitting
 from vistx.analysis.pixels.coordinates import ProbeResponse
 from vistx.analysis.pixels.fitting import Correspondences
-from vistx.records.warp import Warp, are_inside, pixel_centres, transformed
+from vistx.records.warp import Warp, are_inside, pixel_centres, transform_points
 from vistx.transforms._sizes import Size
 
 # In a smaller image, a resize by the nearest pixel cannot be told from a repeated edge.
@@ -63,7 +63,7 @@ def find_geometry(response: ProbeResponse) -> Geometry | None:
     candidates = fitting.ransac_matrices(inner) if exact is None else [exact]
     for candidate in candidates:
         inverse = fitting.snap_matrix(candidate, input_size, response.prober.after.size)
-        is_inside = are_inside(transformed(inverse, measured.points), input_size)
+        is_inside = are_inside(transform_points(inverse, measured.points), input_size)
         if measured.where(is_inside).agrees_with(inverse).all():
             return _exclude_copied_border(response, measured, inverse)
 
@@ -105,7 +105,7 @@ def _exclude_copied_border(
     """Mark all that the matrix takes from outside the input as padding. Return None if unsure."""
     input_size = response.prober.before.size
     size = response.prober.after.size
-    overhangs = _distance_outside(transformed(inverse, measured.points), input_size)
+    overhangs = _distance_outside(transform_points(inverse, measured.points), input_size)
     pixel = np.abs(inverse[:2, :2]).sum(1).min()
     if overhangs.max() <= _MIN_PADDING * pixel:
         warp = fitting.matrix_warp(inverse, response.depends_on_input, input_size)
@@ -114,12 +114,12 @@ def _exclude_copied_border(
     # If the matrix flips, the image itself cannot be told from its reflections.
     is_upright = inverse[0, 0] > 0 and inverse[1, 1] > 0 and overhangs.max() <= max(input_size)
     # A roll brings in pixels that are nowhere else, and those are real.
-    originals = transformed(np.linalg.inv(inverse), measured.places[overhangs > 0])
+    originals = transform_points(np.linalg.inv(inverse), measured.places[overhangs > 0])
     is_copy = _distance_outside(originals, size) < _COPY_SLACK
     are_copies = is_copy.mean() >= _MIN_COPIED_SHARE
     if min(input_size) < _MIN_SIDE or not (is_upright and are_copies):
         return None
-    is_outside = ~are_inside(transformed(inverse, pixel_centres(size)), input_size)
+    is_outside = ~are_inside(transform_points(inverse, pixel_centres(size)), input_size)
     is_image = response.depends_on_input & ~(is_outside & response.is_whole)
     return Geometry(fitting.matrix_warp(inverse, is_image, input_size), is_image)
 

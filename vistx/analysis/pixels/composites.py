@@ -20,7 +20,7 @@ from vistx.analysis.pixels import colors
 from vistx.analysis.pixels.explanation import Explanation, are_stills, with_padding
 from vistx.analysis.pixels.fitting import shown_nodes
 from vistx.analysis.pixels.searching import Window, likely_corners, overlap
-from vistx.records.layout import is_plain
+from vistx.records.layout import is_one_color
 from vistx.records.sample import Sample
 from vistx.records.source_map import Layer, SourceMap
 from vistx.records.warp import Warp, shift
@@ -58,7 +58,7 @@ def match_composite(inputs: Sequence[Sample], after: Sample) -> Explanation | No
     images = {}
     for source, sample in enumerate(inputs):
         values = sample.values()
-        if sample.files or not is_plain(values):  # or else it is a blank canvas
+        if sample.files or not is_one_color(values):  # or else it is a blank canvas
             images[source] = values
     if not images:
         return None
@@ -268,7 +268,7 @@ def _match_pieces(
     layers = []
     is_real = np.zeros(after.size, bool)
     # A photo of one colour cannot be told from the background.
-    is_known = not any(map(is_plain, images.values()))
+    is_known = not any(map(is_one_color, images.values()))
     for index, piece in sorted(enumerate(puzzle.pieces), key=lambda pair: pair[1].source):
         is_own = puzzle.owners == index
         if not is_own.any():

@@ -16,7 +16,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vistx.records.warp import Warp, flips, node_spacing, pixel_centres, scaling, transformed
+from vistx.records.warp import (
+    Warp,
+    flip_matrices,
+    node_spacing,
+    pixel_centres,
+    scaling,
+    transform_points,
+)
 from vistx.transforms._sizes import Size
 
 Locate = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -64,7 +71,7 @@ class Correspondences(NamedTuple):
         The unit is a pixel of the input or of the result, whichever is larger.
         """
         pixel = np.maximum(np.abs(inverse[:2, :2]).sum(1), 1)
-        misses = np.abs(transformed(inverse, self.points) - self.places) / pixel
+        misses = np.abs(transform_points(inverse, self.points) - self.places) / pixel
         return np.maximum(misses[:, 0], misses[:, 1])
 
     def agrees_with(self, inverse: np.ndarray) -> np.ndarray:
@@ -182,7 +189,7 @@ def fit_bent_warp(
     spacing = node_spacing(size)
     nodes = pixel_centres(size, spacing)
     places = locate(nodes[..., 1].astype(int), nodes[..., 0].astype(int))
-    offsets = np.moveaxis(places - transformed(inverse, nodes), -1, 0)
+    offsets = np.moveaxis(places - transform_points(inverse, nodes), -1, 0)
     offsets = _fill_unknown_offsets(offsets, is_whole[::spacing, ::spacing])
     matrix = np.linalg.inv(inverse)
     matrix[2] = 0, 0, 1
@@ -200,12 +207,12 @@ def snap_matrix(inverse: np.ndarray, input_size: Size, size: Size) -> np.ndarray
     """Return the plain crop, pad, flip or resize that a fit only just misses, or else the fit."""
     height, width = size
     corners = np.array([[0, 0], [width, 0], [0, height], [width, height]])
-    fitted = Correspondences(corners, transformed(inverse, corners))
+    fitted = Correspondences(corners, transform_points(inverse, corners))
     whole_numbers = inverse.round()
     is_invertible = abs(np.linalg.det(whole_numbers)) > 0.5  # the determinant is an integer
     if is_invertible and fitted.errors(whole_numbers).max() < _SNAP:
         return whole_numbers
-    for flip in flips(input_size):
+    for flip in flip_matrices(input_size):
         resize = flip @ scaling(size, input_size)
         if input_size != size and fitted.errors(resize).max() < _SNAP_RESIZE:
             return resize

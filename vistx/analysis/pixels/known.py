@@ -37,10 +37,10 @@ def padding_masks(
     is_skipped = call.after.image is before.image and not call.after.views
     if not isinstance(effect, SpatialEffect) or is_skipped:
         return effect.padding_masks(call)
-    if before.padding_mask is None or before.views or not before.is_as_steps_expect:
+    if before.padding_mask is None or before.views or not before.has_expected_axes:
         return []
     if not effect.may_pad and before.padding_mask.numpy().all():
-        return call.after.whole_masks()
+        return call.after.all_real_masks()
     if effect.only_pads_and_crops and source_map:
         return [_shifted_mask(before.padding_mask, source_map.layers[0])]
     masks = [before.padding_mask]
@@ -63,7 +63,7 @@ def known_map(
         if before.size != after.size:
             return None
         return SourceMap.identity(after.size)
-    if before.views or after.views or not before.is_as_steps_expect:
+    if before.views or after.views or not before.has_expected_axes:
         return None
     # Pillow can resize a part of an image.
     if isinstance(effect, ResizeEffect) and getattr(call.step, "box", None) is None:

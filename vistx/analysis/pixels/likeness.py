@@ -12,7 +12,7 @@ from vistx.analysis.pixels.explanation import are_stills
 from vistx.analysis.pixels.searching import find_within
 from vistx.records.sample import Sample
 from vistx.records.source_map import Layer, SourceMap
-from vistx.records.warp import flips, scaling, shift
+from vistx.records.warp import flip_matrices, scaling, shift
 
 # A likeness is the correlation of the details of two images, from 0 to 1. Above the first value
 # they show the same places, perhaps in other colours. Above the second they are all but equal.
@@ -98,15 +98,15 @@ def _common_matrices(before: Sample, after: Sample) -> Iterator[np.ndarray]:
     """Yield flips and quarter turns with a resize, and then crops, pads and letterboxes."""
     old = before.size
     new = after.size
-    for flip in flips(new):
+    for flip in flip_matrices(new):
         yield flip @ scaling(old, new)
-    for flip in flips(new):
+    for flip in flip_matrices(new):
         yield flip @ scaling(old[::-1], new) @ _TRANSPOSE
     if old == new or before.channels != after.channels:
         return
 
     values = before.values()
-    for flip, flipped in zip(flips(old), (values, values[..., ::-1]), strict=False):
+    for flip, flipped in zip(flip_matrices(old), (values, values[..., ::-1]), strict=False):
         crop = find_within(after.values(), flipped)
         if crop:
             yield shift(-crop[1].start, -crop[0].start) @ flip

@@ -17,7 +17,7 @@ import numpy as np
 from vistx.analysis.pixels import colors
 from vistx.analysis.pixels.explanation import Explanation, are_stills, with_padding
 from vistx.analysis.pixels.searching import Window, find_within
-from vistx.records.layout import is_plain
+from vistx.records.layout import is_one_color
 from vistx.records.sample import Sample
 from vistx.records.source_map import SourceMap
 from vistx.records.warp import shift
@@ -65,7 +65,7 @@ _ORIENTATIONS = list(starmap(_Orientation, product((False, True), (1, -1), (1, -
 _IDENTITY, _MIRROR = _ORIENTATIONS[:2]
 
 
-def match(
+def match_values(
     before: Sample, after: Sample, *, full_trace: bool, may_move: bool = True
 ) -> Explanation | None:
     """Explain a result by the values of its input, or return None if they do not tell.
@@ -228,7 +228,7 @@ def _is_plain_around(values: np.ndarray, window: Window) -> bool:
     ]
     margins = [margin for margin in margins if margin.size]
     colours = {margin[:, 0, 0].tobytes() for margin in margins}
-    return len(colours) <= 1 and all(map(is_plain, margins))
+    return len(colours) <= 1 and all(map(is_one_color, margins))
 
 
 def _slopes(values: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ and numbers, unless the user has declared it. The roles then give the targets th
     outputs = outputs_of(item, items.roles, as_read)
     targets = targets_of(outputs, image.path)
     schema = with_roles(schema, outputs, image.path)
-    sample = recognized(replace(sample, targets=targets, schema=schema))
+    sample = with_typed_targets(replace(sample, targets=targets, schema=schema))
 
 Give the same schema to each earlier stage of that image, so that those stages honour the roles too.
 

@@ -4,7 +4,7 @@ import numpy as np
 from torchvision.tv_tensors import Mask
 
 from vistx.data.outputs import names
-from vistx.data.outputs.targets import MOST_CLASSES
+from vistx.data.outputs.arrays import MAX_MASK_CLASSES
 from vistx.images.label_masks import distinct_values
 from vistx.records.sample import Sample
 
@@ -58,7 +58,7 @@ def is_label_mask(name: str, picture: Sample) -> bool:
         return False
     if is_jpeg(picture) and len(jpeg_levels(channels[0])):
         return True
-    max_classes = _MAX_NAMED_CLASSES if names.MAYBE_MASKS.search(name) else MOST_CLASSES
+    max_classes = _MAX_NAMED_CLASSES if names.MAYBE_MASKS.search(name) else MAX_MASK_CLASSES
     return len(values) <= max_classes and not _is_soft(plane, values)
 
 

@@ -11,6 +11,7 @@ from vistx.analysis.roles.pictures import measurement_verdict, picture_verdict, 
 from vistx.analysis.roles.tables import boxes_verdict, table_verdict
 from vistx.analysis.roles.verdict import CLASS, IMAGE, OTHER, RoleVerdict, guessed_other
 from vistx.data.outputs import names
+from vistx.data.outputs.arrays import as_numbers, as_table
 from vistx.data.outputs.box_tables import is_table
 from vistx.data.outputs.fields import (
     Field,
@@ -22,7 +23,6 @@ from vistx.data.outputs.fields import (
 )
 from vistx.data.outputs.roles import NO_ROLES, Roles
 from vistx.data.outputs.sample import default_name
-from vistx.data.outputs.targets import as_numbers, as_table
 from vistx.records.item import Certainty, Output, Role
 from vistx.records.layout import is_image, shape_of
 from vistx.records.sample import are_pathways
@@ -126,7 +126,7 @@ def _main_field(item: object, fields: Sequence[Field], declared: Roles) -> Field
 
     pictures = [field for field in fields if holds_image(field.value)]
     for field in usual + pictures:
-        role = declared.of_field(field)
+        role = declared.declared_for(field)
         if role is None or role.role is Role.IMAGE:
             return field
     return None
@@ -140,7 +140,7 @@ def _verdicts(
     main_image = first.value[-1] if are_pathways(first.value) else first.value
     main = ItemPicture(first.key, main_image, as_read)
     verdicts = {first.path: IMAGE}
-    role = declared.of_field(first)
+    role = declared.declared_for(first)
     if role:
         verdicts[first.path] = _declared_verdict(first, role, main, as_read)
     elif names.MEASUREMENTS.search(first.key):
@@ -150,7 +150,7 @@ def _verdicts(
     pictures: list[tuple[ItemPicture, RoleVerdict]] = []
     has_class = False
     for field in others:
-        role = declared.of_field(field) if declared else None
+        role = declared.declared_for(field) if declared else None
         layout = declared.layout_of(field)
         if layout and _is_plain_table(field.value):
             box_format = role.box_format if role else ""
@@ -186,7 +186,7 @@ def _is_plain_table(value: object) -> bool:
 
 def _is_named_table(field: Field) -> bool:
     """Return whether a picture's key and width show that it is a table of boxes or points."""
-    is_named = names.names_boxes(field.key) or names.names_keypoints(field.key)
+    is_named = names.is_boxes_key(field.key) or names.is_keypoints_key(field.key)
     return is_named and shape_of(field.value)[-1] <= _MAX_TABLE_COLUMNS
 
 

@@ -29,7 +29,7 @@ from vistx.analysis.roles.verdict import (
     guessed_other,
 )
 from vistx.data.outputs import names
-from vistx.data.outputs.targets import as_numbers, is_whole, label_ids
+from vistx.data.outputs.arrays import are_whole_numbers, as_label_mask, as_numbers
 from vistx.records.item import Certainty, Role
 from vistx.records.layout import shape_of
 from vistx.records.sample import Sample
@@ -145,8 +145,8 @@ def revise_verdict(
             continue
         if other_verdict.holds_measurements and is_binary(picture.pixels):
             return guessed_other("taken for a map of valid pixels")
-        is_intact_mask = other_verdict.role is Role.LABEL_MASK and is_whole(other.pixels)
-        if is_intact_mask and not is_whole(picture.pixels):
+        is_intact_mask = other_verdict.role is Role.LABEL_MASK and are_whole_numbers(other.pixels)
+        if is_intact_mask and not are_whole_numbers(picture.pixels):
             return guessed_other("taken for weights")
     return verdict
 
@@ -205,7 +205,7 @@ def _is_laid_out_as_picture(picture: ItemPicture, main: ItemPicture) -> bool:
         return False
     has_same_aspect = abs(height * size[1] / (width * size[0]) - 1) < _ASPECT_TOLERANCE
     has_channels = len(shape) > 2 and picture.sample.channels <= _MAX_IMAGE_CHANNELS
-    return has_same_aspect or has_channels or is_whole(picture.pixels)
+    return has_same_aspect or has_channels or are_whole_numbers(picture.pixels)
 
 
 def _is_one_hot_sequence(picture: ItemPicture) -> bool:
@@ -217,7 +217,7 @@ def _is_one_hot_sequence(picture: ItemPicture) -> bool:
 def _is_noise(picture: ItemPicture) -> bool:
     """Return whether the values are fractions unrelated to their neighbours, as in embeddings."""
     rows = picture.sample.values()[0, :SAMPLED_LINES].astype(float)
-    if not np.isfinite(rows).all() or is_whole(rows):
+    if not np.isfinite(rows).all() or are_whole_numbers(rows):
         return False
     return bool(np.median(np.abs(np.diff(rows, axis=1))) > _NOISY_STEP * rows.std())
 
@@ -263,11 +263,11 @@ def _has_class_ids(picture: ItemPicture, main: ItemPicture) -> bool:
     if picture.sample.channels == 3 and not is_binary(picture.pixels):
         return False
     array = as_numbers(picture.value)
-    if array is None or not is_whole(picture.pixels):
+    if array is None or not are_whole_numbers(picture.pixels):
         return False
     if array.ndim == 4 or (array.ndim == 3 and "T" in main.sample.axes):  # one for each frame
         return array.dtype.kind in "bi" or (array.dtype.kind == "u" and array.ndim == 3)
-    return label_ids(picture.key, array, main.sample.size, may_differ=True) is not None
+    return as_label_mask(picture.key, array, main.sample.size, may_differ=True) is not None
 
 
 def _was_label_mask(picture: ItemPicture) -> bool:

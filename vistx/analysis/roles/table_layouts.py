@@ -16,9 +16,9 @@ import numpy as np
 
 from vistx.data.items import Items
 from vistx.data.outputs import box_tables
+from vistx.data.outputs.arrays import as_numbers, as_table
 from vistx.data.outputs.roles import Roles
-from vistx.data.outputs.targets import as_numbers, as_table
-from vistx.data.sampling import spread
+from vistx.data.sampling import pick_evenly
 from vistx.records.item import Certainty, Output, Role
 from vistx.records.layout import guess_axes, is_image
 from vistx.records.sample import Sample
@@ -73,7 +73,7 @@ def roles_with_agreed_layouts(
     """
     indices = range(len(items))
     # A stream has to make all the items before the one that it is asked for.
-    voters = indices[:_MAX_ITEMS] if items.is_stream else spread(indices, _MAX_ITEMS)
+    voters = indices[:_MAX_ITEMS] if items.is_stream else pick_evenly(indices, _MAX_ITEMS)
     polls = defaultdict[str, _LayoutPoll](_LayoutPoll)
     for outputs in map(load_outputs, voters):
         for table in _plain_tables(outputs):
@@ -137,7 +137,7 @@ class _LayoutPoll:
             if self._beats(rival_fits, self.fits[columns]):
                 columns = rival
         if self.fits[columns] < _MIN_FITTING_SHARE * self.tables:
-            return box_tables.without_evidence(usual)
+            return box_tables.fallback_layout(usual)
         for guess in guesses:
             if _BoxColumns.of(guess) == columns:
                 return guess

@@ -6,8 +6,8 @@ from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask
 
 from vistx.analysis.roles.verdict import CLASS, LABEL_MASK, OTHER, RoleVerdict, guessed_other
 from vistx.data.outputs import box_tables, names
-from vistx.data.outputs.fields import MOST_PARTS, are_coco_records
-from vistx.data.outputs.targets import are_keypoints, as_numbers, as_table, is_whole
+from vistx.data.outputs.arrays import are_keypoints, are_whole_numbers, as_numbers, as_table
+from vistx.data.outputs.fields import MAX_LIST_LENGTH, are_coco_records
 from vistx.records.item import Certainty, Role
 from vistx.records.schema import BOX_FORMATS, TableLayout
 from vistx.transforms._sizes import Size
@@ -46,7 +46,7 @@ def table_verdict(key: str, value: object, size: Size) -> RoleVerdict:
     is_long = isinstance(value, list | tuple) and len(value) > _MAX_ROWS
     array = None if is_long else as_numbers(value)
     if array is None:
-        if names.names_boxes(key) and isinstance(value, list | tuple):
+        if names.is_boxes_key(key) and isinstance(value, list | tuple):
             return _MAYBE_BOXES
         return CLASS if names.CLASSES.search(key) else OTHER
     is_array = isinstance(value, torch.Tensor | np.ndarray)
@@ -58,11 +58,11 @@ def _array_verdict(key: str, array: np.ndarray, size: Size, *, is_array: bool) -
     name = key or "target"
     if box_tables.are_boxes(name, array, size):
         return boxes_verdict(array, size)
-    if names.names_keypoints(key):
+    if names.is_keypoints_key(key):
         if are_keypoints(array) or not array.size:
             return RoleVerdict(Role.KEYPOINTS)
         return _MAYBE_KEYPOINTS
-    if names.names_boxes(key) or box_tables.may_be_boxes(name, array, size):
+    if names.is_boxes_key(key) or box_tables.may_be_boxes(name, array, size):
         return _MAYBE_BOXES
     if array.ndim == 3 and not len(array) and array.shape[1:] == size:
         return LABEL_MASK  # the instance masks of an image with no objects
@@ -84,9 +84,9 @@ def _vector_verdict(key: str, array: np.ndarray, *, is_array: bool) -> RoleVerdi
         return CLASS
     if _may_be_one_box(array):
         return _MAYBE_BOXES
-    if not is_array and (len(array) > MOST_PARTS or _may_be_a_size(array)):
+    if not is_array and (len(array) > MAX_LIST_LENGTH or _may_be_a_size(array)):
         return OTHER
-    return CLASS if is_whole(array) else OTHER
+    return CLASS if are_whole_numbers(array) else OTHER
 
 
 def _is_soft_label(array: np.ndarray) -> bool:
@@ -126,7 +126,7 @@ def boxes_verdict(
         return guessed_other("said to be boxes, but no table of them")
     array = as_table(array)
     if layout and box_tables.has_width(array, layout):
-        table = box_tables.read_as(array, size, layout)
+        table = box_tables.read_in_layout(array, size, layout)
     elif box_tables.has_boxes(array) or declared_format:
         table = box_tables.read_table(array, size, declared_format)
         layout = TableLayout(array.shape[-1], table.columns, declared_format or table.box_format)

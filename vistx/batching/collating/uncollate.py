@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from vistx.batching.padded import PaddedBatch
+from vistx.data.outputs.arrays import as_numbers
 from vistx.data.outputs.box_tables import is_table_of_a_batch
-from vistx.data.outputs.targets import as_numbers
 from vistx.records.layout import shape_of
 
 
-def item_in(batch: object, index: int, batch_size: int) -> object:
+def extract_item(batch: object, index: int, batch_size: int) -> object:
     """Return one item of a batch, with the structure of the batch.
 
     Item 1 of `(images, {"label": tensor([3, 7]), "epoch": 5})` is

@@ -14,7 +14,7 @@ from vistx.capture.dataset.code import Code
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall
 from vistx.capture.dataset.stores import is_bulky
 from vistx.capture.replay import CustomReplay
-from vistx.capture.running import copied
+from vistx.capture.running import copy_images
 from vistx.data.outputs.sample import pictures_in, split_item
 from vistx.data.outputs.targets import is_coordinates
 from vistx.data.randomness.generators import OwnStates, generators_near
@@ -46,7 +46,7 @@ def copy_labels(item: object) -> dict[str, object]:
     labels = {}
     for name, target in targets.items():
         if is_coordinates(name, target) or not pictures_in(target):
-            labels[name] = copied(target)
+            labels[name] = copy_images(target)
     return labels
 
 
@@ -72,9 +72,9 @@ def make_replay(
     def preserve_leaf(leaf: object) -> object:
         if id(leaf) in images:  # the history has a copy already
             return images[id(leaf)]
-        return copied(leaf)
+        return copy_images(leaf)
 
-    def copy_argument(value: object, copy_leaf: Callable[[object], object] = copied) -> object:
+    def copy_argument(value: object, copy_leaf: Callable[[object], object] = copy_images) -> object:
         if id(value) in shared_ids:
             return value
         return tree_map(copy_leaf, value)

@@ -20,8 +20,8 @@ from vistx._compat import tree_leaves
 from vistx.capture.dataset.arguments import copy_given_labels, make_replay
 from vistx.capture.dataset.code import CallArguments, Code, CodeKind, code_of
 from vistx.capture.dataset.history import RecordedCall, Snapshots
+from vistx.capture.dataset.recording import Hook, LimitExceeded, OnReturn, Recording
 from vistx.capture.dataset.results import note_draws_and_labels, wait_for_result
-from vistx.capture.dataset.run import Hook, LimitExceeded, OnReturn, Recording
 from vistx.capture.dataset.seeding import seed_generators
 from vistx.capture.replay import CustomReplay
 from vistx.capture.running import name_of

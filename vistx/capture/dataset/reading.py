@@ -13,7 +13,7 @@ import PIL.Image
 
 from vistx.capture.dataset.code import Code
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall
-from vistx.capture.dataset.run import Hook, OnReturn, Recording
+from vistx.capture.dataset.recording import Hook, OnReturn, Recording
 from vistx.data.outputs.sample import pictures_in
 from vistx.records.layout import Image, guess_axes
 from vistx.records.sample import Sample

@@ -17,7 +17,7 @@ from torch.utils.data import Dataset
 from vistx.capture.dataset import calls, reading, statements
 from vistx.capture.dataset.code import Code, CodeKind, code_of
 from vistx.capture.dataset.proxies import Proxies
-from vistx.capture.dataset.run import Hook, Recording
+from vistx.capture.dataset.recording import Hook, Recording
 from vistx.data.outputs.sample import pictures_in
 from vistx.data.randomness.global_state import RandomState
 from vistx.errors import VistxError

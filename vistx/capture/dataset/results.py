@@ -15,7 +15,7 @@ from functools import partial
 
 from vistx.capture.dataset.arguments import copy_labels
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall, Snapshots
-from vistx.capture.dataset.run import OnReturn, Recording
+from vistx.capture.dataset.recording import OnReturn, Recording
 from vistx.data.outputs.sample import pictures_in
 from vistx.data.randomness.global_state import RandomState
 from vistx.records.layout import Image, guess_axes

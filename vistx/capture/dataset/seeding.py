@@ -4,7 +4,7 @@ Seeding torch, `random` and NumPy does not reach a step with a generator of its 
 albumentations has. These generators get their states back when the recording ends.
 """
 
-from vistx.capture.dataset.run import Recording
+from vistx.capture.dataset.recording import Recording
 from vistx.data.randomness.generators import OwnStates
 from vistx.steps.adapters import adapter_of
 from vistx.steps.adapters.albumentations import seed_by_place

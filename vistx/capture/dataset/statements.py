@@ -14,7 +14,7 @@ from vistx.capture.dataset import calls, reading
 from vistx.capture.dataset.bytecode import Statement
 from vistx.capture.dataset.code import Code
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall, Snapshots
-from vistx.capture.dataset.run import FollowedFrame, Hook, Recording
+from vistx.capture.dataset.recording import FollowedFrame, Hook, Recording
 from vistx.capture.dataset.seeding import seed_generators
 from vistx.data.outputs.sample import pictures_in
 from vistx.records.layout import Image

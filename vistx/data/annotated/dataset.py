@@ -9,14 +9,14 @@ import PIL.Image
 from torch.utils.data import Dataset
 
 from vistx._compat import cached_property
-from vistx.data.folders import File, Skipped, printable
+from vistx.data.folders import File, Skipped, to_valid_utf8
 from vistx.data.formats.common.base import AnnotatedImage, FormatReader
 from vistx.data.formats.common.names import split_in, split_of_file
 from vistx.data.formats.common.objects import Target
 from vistx.data.formats.common.tree import FileTree
 from vistx.data.outputs.rows import add_row_fixes
 from vistx.errors import VistxError
-from vistx.images.files import UnreadableError, header_of
+from vistx.images.files import UnreadableError, read_size_and_swap
 from vistx.images.read import read_as_stored, read_image
 from vistx.transforms._sizes import Size
 from vistx.wording import format_shape
@@ -49,14 +49,14 @@ class AnnotatedSet(Dataset[Any]):
     def __init__(self, tree: FileTree, reader: FormatReader[object], root: Path) -> None:
         self.transforms: Callable[..., Any] | None = None
         self.options: dict[str, Any] = {}
-        self.reading = reader
+        self.reader = reader
         self.root = root
         self.splits = sorted(reader.splits)
         self.schema = reader.schema._replace(keeps_rows=True, box_format=reader.box_format)
         self.left_out = set(reader.log.left_out)
 
         # The names of the images below `root` start with this, which is "" for the tree's root.
-        prefix = printable(f"{root.relative_to(tree.root).as_posix()}/").removeprefix("./")
+        prefix = to_valid_utf8(f"{root.relative_to(tree.root).as_posix()}/").removeprefix("./")
         problems = [*tree.skipped, *reader.log.problems]
         self.skipped: list[Skipped] = _drop_other_splits(problems, split_in(prefix))
 
@@ -73,7 +73,7 @@ class AnnotatedSet(Dataset[Any]):
     def _append(self, annotated: AnnotatedImage[object]) -> None:
         """Append an image. In a small set, skip it if its header cannot be read."""
         self._images.append(annotated)
-        if len(self.reading.images) > _MAX_EAGER_HEADERS:
+        if len(self.reader.images) > _MAX_EAGER_HEADERS:
             return
         try:
             self.size(len(self._images) - 1)
@@ -85,7 +85,7 @@ class AnnotatedSet(Dataset[Any]):
     @cached_property
     def classes(self) -> list[str]:
         """The name of each class."""
-        return self.reading.class_names()
+        return self.reader.class_names()
 
     @cached_property
     def sizes(self) -> list[Size]:
@@ -99,11 +99,11 @@ class AnnotatedSet(Dataset[Any]):
             return self._sizes[index]
 
         annotated = self._images[index]
-        stored_size, is_turned = header_of(annotated.image.path)
+        stored_size, is_turned = read_size_and_swap(annotated.image.path)
         height, width = stored_size
         if not is_turned:
             size = stored_size
-        elif height != width and self.reading.stated_size(annotated) == stored_size:
+        elif height != width and self.reader.stated_size(annotated) == stored_size:
             # The labels' own size shows that they were drawn without the EXIF orientation.
             self._labelled_as_stored.add(index)
             size = stored_size
@@ -124,7 +124,7 @@ class AnnotatedSet(Dataset[Any]):
         """Return an image's target before `transforms`, given the image's (height, width)."""
         annotated = self._images[index]
         try:
-            return self.reading.make_target(annotated, size)
+            return self.reader.make_target(annotated, size)
         except VistxError as error:
             cause = getattr(error, "reason", error)  # an UnreadableError's, without its file name
             raise UnreadableError(annotated.image.name, f"{annotated.source}: {cause}") from error
@@ -140,13 +140,13 @@ class AnnotatedSet(Dataset[Any]):
         """Yield the faults of an image's labels that do not keep them from being loaded."""
         annotated = self._images[index]
         with suppress(VistxError):  # such an error is raised again when the item is loaded
-            stated_size = self.reading.stated_size(annotated)
+            stated_size = self.reader.stated_size(annotated)
             size = self.size(index)
             if stated_size and stated_size != size:
                 stated = format_shape(stated_size)
                 reason = f"it gives the size {stated} for an image of {format_shape(size)}"
                 yield Skipped(annotated.source, reason)
-            for reason in self.reading.label_problems(annotated):
+            for reason in self.reader.label_problems(annotated):
                 yield Skipped(annotated.source, reason)
 
     def _positive_index(self, index: int) -> int:
@@ -168,8 +168,8 @@ class AnnotatedSet(Dataset[Any]):
         return (self[index] for index in range(len(self)))
 
     def __repr__(self) -> str:
-        parts = [self.reading.title]
-        splits = self.reading.split or split_in(self.root.name) or " + ".join(self.splits)
+        parts = [self.reader.title]
+        splits = self.reader.split or split_in(self.root.name) or " + ".join(self.splits)
         if splits:
             parts.append(splits)
         parts.append(f"{len(self)} images")

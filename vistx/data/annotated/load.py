@@ -19,7 +19,7 @@ from vistx.data.formats.common.reading import BadFile, BadRecord, Unlisted
 from vistx.data.formats.common.tree import ANNOTATION_SUFFIXES, YAML_SUFFIXES, FileTree
 from vistx.data.formats.masks.files import is_in_voc_masks
 from vistx.data.formats.yolo.yaml_paths import find_set_root
-from vistx.data.image_set import MANY, ImageSet, LazyHeaderImageSet, load_images
+from vistx.data.image_set import MAX_EAGER_HEADERS, ImageSet, LazyHeaderImageSet, load_images
 from vistx.errors import VistxError, check_choice
 from vistx.images.files import StrPath, current_limits
 
@@ -117,12 +117,12 @@ def load_folder(path: StrPath, *, lazy_headers: bool = False) -> AnnotatedSet | 
     if not tree.all_images and not tree.skipped:
         return load_images(path)  # it says that there are no images
     skipped = [*tree.skipped, *problems]
-    if lazy_headers and len(tree.all_images) > MANY:
+    if lazy_headers and len(tree.all_images) > MAX_EAGER_HEADERS:
         return LazyHeaderImageSet(tree.all_images, skipped)
     return ImageSet(tree.all_images, skipped)
 
 
-def reopened(dataset: AnnotatedSet) -> AnnotatedSet:
+def reopen(dataset: AnnotatedSet) -> AnnotatedSet:
     """Open a set again with the same arguments, to see its files as they are at present."""
     return load_annotated(dataset.root, transforms=dataset.transforms, **dataset.options)
 
@@ -145,7 +145,7 @@ def _report_unlabelled_images(dataset: AnnotatedSet, tree: FileTree) -> None:
 
     Someone who gave vistx just a folder may expect to see all of its images.
     """
-    if dataset.reading.reports_unlabelled_images:
+    if dataset.reader.reports_unlabelled_images:
         return
     accounted_for = set(dataset.paths)
     accounted_for.update(image.path for image in dataset.left_out)

@@ -26,7 +26,7 @@ from vistx.data.formats.common.tree import (
 )
 from vistx.data.formats.masks.files import is_in_voc_masks, looks_like_mask
 from vistx.data.formats.yolo.lines import parse_row
-from vistx.data.sampling import spread
+from vistx.data.sampling import pick_evenly
 from vistx.errors import VistxError
 from vistx.images.files import UnreadableError
 
@@ -118,7 +118,7 @@ def _judge_group(
     tree: FileTree, group: Sequence[File], reader: FormatReader[object] | None
 ) -> BadRecord | None:
     """Return the first problem in a sample of similar files, if the group seems to be labels."""
-    sample = spread(group, _SNIFFED_FILES)
+    sample = pick_evenly(group, _SNIFFED_FILES)
     problems = []
     for file in sample:
         problem = _judge_file(tree, file, reader)
@@ -202,9 +202,9 @@ def _find_unpaired_masks(tree: FileTree) -> BadRecord | None:
 
     # Class folders may be named "mask" and "other" too, but then their pictures look alike.
     try:
-        if not all(looks_like_mask(file) for file in spread(masks, _SNIFFED_PICTURES)):
+        if not all(looks_like_mask(file) for file in pick_evenly(masks, _SNIFFED_PICTURES)):
             return None
-        if any(looks_like_mask(file) for file in spread(photos, _SNIFFED_PICTURES)):
+        if any(looks_like_mask(file) for file in pick_evenly(photos, _SNIFFED_PICTURES)):
             return None
     except UnreadableError:
         return None

@@ -18,7 +18,7 @@ from vistx.data.formats.common.tree import FileTree, OverLimit, read_ends
 from vistx.data.formats.common.xml_files import parse_xml
 from vistx.data.formats.masks.files import is_in_voc_masks
 from vistx.data.formats.masks.reader import MaskReader
-from vistx.data.sampling import spread
+from vistx.data.sampling import pick_evenly
 from vistx.errors import VistxError
 from vistx.records.schema import Schema
 from vistx.transforms._sizes import Size
@@ -62,7 +62,7 @@ class VocReader(FormatReader[list[NamedBox]]):
     @classmethod
     def detect(cls, tree: FileTree) -> str | None:
         # The suffix is not enough, since scans of pages come with XML too, as ALTO or PAGE.
-        for file in spread(tree.annotation_files(".xml"), _SNIFFED_FILES):
+        for file in pick_evenly(tree.annotation_files(".xml"), _SNIFFED_FILES):
             ends = read_ends(file, _SNIFFED_BYTES).lower()
             if b"<annotation>" in ends or b"<annotation " in ends:
                 return file.name

@@ -10,7 +10,7 @@ from vistx.data.outputs import names
 from vistx.data.outputs.fields import MAX_TABLE_COLUMNS, NUMERIC_KINDS
 from vistx.transforms._sizes import Size
 
-MOST_CLASSES = 64
+MAX_MASK_CLASSES = 64
 """An array with more distinct values is a label mask only if its name or its role says so.
 
 A grey photo usually has more values than this, and the label mask of one image has fewer.
@@ -39,7 +39,7 @@ def as_numbers(value: object) -> np.ndarray | None:
     return None
 
 
-def is_whole(array: np.ndarray) -> bool:
+def are_whole_numbers(array: np.ndarray) -> bool:
     """Return whether all the values of an array are whole numbers, whatever its dtype."""
     if array.dtype.kind != "f":
         return True
@@ -60,7 +60,7 @@ def are_keypoints(array: np.ndarray) -> bool:
     return array.ndim in (2, 3) and 2 <= array.shape[-1] <= _MAX_KEYPOINT_COLUMNS
 
 
-def label_ids(
+def as_label_mask(
     name: str, array: np.ndarray, size: Size, *, is_sure: bool = False, may_differ: bool = False
 ) -> np.ndarray | None:
     """Return an array as a label mask, or None if it does not look like one.
@@ -90,7 +90,7 @@ def label_ids(
         may_be_table = min(mask_size) <= MAX_TABLE_COLUMNS
         if may_be_table or not (is_named_mask or may_differ):
             return None
-    if not is_whole(array):
+    if not are_whole_numbers(array):
         return None
 
     # Under a plural such as "masks", one plane is one object. Otherwise it is a channel.
@@ -110,7 +110,7 @@ def label_ids(
 
 def _has_few_values(plane: np.ndarray) -> bool:
     # A quarter of the pixels is enough to tell, and quicker to sort.
-    return len(np.unique(plane[::2, ::2])) <= MOST_CLASSES
+    return len(np.unique(plane[::2, ::2])) <= MAX_MASK_CLASSES
 
 
 def _ids_of_colors(planes: np.ndarray) -> np.ndarray:

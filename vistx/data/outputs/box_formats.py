@@ -67,7 +67,7 @@ def as_corners(boxes: np.ndarray, torchvision_format: str) -> np.ndarray:
     return np.hstack([top_left, top_left + box_sides])
 
 
-def in_pixels(table: np.ndarray, box_format: str, size: Size) -> np.ndarray:
+def to_pixel_xyxy(table: np.ndarray, box_format: str, size: Size) -> np.ndarray:
     """Convert the first four columns of a table from a box format to float32 XYXY in pixels."""
     torchvision_format, is_unit = BOX_FORMATS[box_format]
     corners = as_corners(table[:, :4], torchvision_format)
@@ -77,8 +77,8 @@ def in_pixels(table: np.ndarray, box_format: str, size: Size) -> np.ndarray:
 
 
 @np.errstate(invalid="ignore")
-def as_written(boxes: np.ndarray, box_format: str, size: Size) -> np.ndarray:
-    """Convert XYXY boxes in pixels to a box format, as float64. This undoes `in_pixels`."""
+def from_pixel_xyxy(boxes: np.ndarray, box_format: str, size: Size) -> np.ndarray:
+    """Convert XYXY boxes in pixels to a box format, as float64. This undoes `to_pixel_xyxy`."""
     torchvision_format, is_unit = BOX_FORMATS[box_format]
     scale = _sides(size) if is_unit else np.ones(4)
     corners = boxes / scale
@@ -93,7 +93,7 @@ def as_written(boxes: np.ndarray, box_format: str, size: Size) -> np.ndarray:
 
 def boxes_fit(boxes: np.ndarray, box_format: str, size: Size) -> bool:
     """Return whether, read in this format, every box has an area and lies in the image."""
-    corners = in_pixels(boxes, box_format, size)
+    corners = to_pixel_xyxy(boxes, box_format, size)
     is_pixel_format = not is_unit_format(box_format)
     if is_pixel_format and len(boxes) > 0 and boxes[:, 2:].max() <= MAX_UNIT_VALUE:
         return False  # these numbers are in 0..1

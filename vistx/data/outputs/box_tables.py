@@ -6,7 +6,7 @@ A dataset often returns its boxes as a bare array, and nothing but the numbers s
     >>> table = read_table(array, size=(100, 200))
     >>> table.columns, table.box_format
     (('class', 'box'), 'yolo')
-    >>> in_pixels(table.boxes, table.box_format, (100, 200)).tolist()
+    >>> to_pixel_xyxy(table.boxes, table.box_format, (100, 200)).tolist()
     [[75.0, 25.0, 125.0, 75.0]]
 
 1. Rows of 0 or -1 at the end only pad the table to a fixed length. The second row is dropped.
@@ -33,9 +33,8 @@ from vistx.data.outputs.box_formats import (
     guess_format,
     is_unit_format,
     resolve_unit,
+    to_pixel_xyxy,
 )
-from vistx.data.outputs.box_formats import as_written as as_written
-from vistx.data.outputs.box_formats import in_pixels as in_pixels
 from vistx.records.schema import BOX_FORMATS, TableLayout
 from vistx.transforms._sizes import Size
 
@@ -105,7 +104,7 @@ def is_table_of_a_batch(array: np.ndarray, count: int) -> bool:
 
 def are_boxes(name: str, array: np.ndarray, size: Size) -> bool:
     """Return whether an array's name or its numbers say that it is a table of boxes."""
-    if names.names_boxes(name):
+    if names.is_boxes_key(name):
         return is_table(array)
     if not may_be_boxes(name, array, size):
         return False
@@ -152,7 +151,7 @@ def _is_camera_matrix(array: np.ndarray) -> bool:
 
 def _is_plausible(table: BoxTable, size: Size) -> bool:
     """Return whether a reading gives boxes, though perhaps faulty ones that do not fit."""
-    corners = in_pixels(table.boxes, table.box_format, size)
+    corners = to_pixel_xyxy(table.boxes, table.box_format, size)
     has_area = (corners[:, 2:] > corners[:, :2]).all(axis=1)
     if has_area.mean() < _MIN_SHARE_WITH_AREA or np.nanmax(corners) < _MIN_REACH * max(size):
         return False
@@ -194,7 +193,7 @@ def read_table(array: np.ndarray, size: Size, box_format: str = "") -> BoxTable:
     return readings[0]
 
 
-def read_as(array: np.ndarray, size: Size, layout: TableLayout) -> BoxTable:
+def read_in_layout(array: np.ndarray, size: Size, layout: TableLayout) -> BoxTable:
     """Read a table in a layout of the same width, whether or not its boxes then fit."""
     return _read_columns(_real_rows(array), layout.columns, size, layout.box_format)
 
@@ -205,7 +204,7 @@ def read_preferring(array: np.ndarray, size: Size, layout: TableLayout | None) -
     This is for a table that a later step may still convert to the layout that is returned.
     """
     if layout is not None and has_width(array, layout):
-        table = read_as(array, size, layout)
+        table = read_in_layout(array, size, layout)
         if table.fits(size):
             return table
     return read_table(array, size)
@@ -246,7 +245,7 @@ def fitting_layouts(array: np.ndarray, size: Size, box_format: str = "") -> list
     return layouts
 
 
-def without_evidence(layout: TableLayout) -> TableLayout:
+def fallback_layout(layout: TableLayout) -> TableLayout:
     """Return the layout to assume when a guessed one does not make the boxes fit.
 
     "coco" is guessed whenever the numbers are not ordered corners. If the boxes do not fit in that

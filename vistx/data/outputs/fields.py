@@ -34,7 +34,7 @@ Keys = tuple[Hashable, ...]
 
 MAX_TABLE_COLUMNS = 6
 """A 2-D array of up to so many columns is a table, such as (image, class, box), not a picture."""
-MOST_PARTS = 32
+MAX_LIST_LENGTH = 32
 """A longer list is judged by its first members, and is taken apart only if they hold pictures."""
 
 NUMERIC_KINDS = "biuf"
@@ -45,7 +45,7 @@ _MAX_DEPTH = 6
 # These limits keep a search for a picture cheap, at the price of missing a deeply buried one.
 _PICTURE_SEARCH_DEPTH = 4
 _HIDDEN_PICTURE_SEARCH_DEPTH = 3
-_MAX_SEARCHED_MEMBERS = 8 * MOST_PARTS
+_MAX_SEARCHED_MEMBERS = 8 * MAX_LIST_LENGTH
 _SEARCHED_IN_LONG_LIST = 2  # its members are taken to be all alike
 
 _COORDINATES = (tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
@@ -110,7 +110,7 @@ def _should_take_apart(value: object, depth: int) -> bool:
     if isinstance(value, tuple | list):
         if are_pathways(value) or are_coco_records(value):
             return False
-        if len(value) > MOST_PARTS:
+        if len(value) > MAX_LIST_LENGTH:
             return any(map(is_picture, _first_arrays(value)))
         if depth == 0:  # the item itself
             return True
@@ -130,7 +130,7 @@ def _holds_picture_or_table(value: object, depth: int) -> bool:
         return False
     if isinstance(value, Mapping) and ("boxes" in value or "bboxes" in value):
         return True
-    members = islice(members_of(value), MOST_PARTS)
+    members = islice(members_of(value), MAX_LIST_LENGTH)
     return any(_holds_picture_or_table(member, depth - 1) for _, member in members)
 
 
@@ -203,7 +203,7 @@ def _first_arrays(value: object, depth: int = _PICTURE_SEARCH_DEPTH) -> Iterator
         return
     if depth == 0 or isinstance(value, _SCALARS):
         return
-    is_long_list = isinstance(value, tuple | list) and len(value) > MOST_PARTS
+    is_long_list = isinstance(value, tuple | list) and len(value) > MAX_LIST_LENGTH
     limit = _SEARCHED_IN_LONG_LIST if is_long_list else _MAX_SEARCHED_MEMBERS
     for _, member in islice(members_of(value), limit):
         yield from _first_arrays(member, depth - 1)
@@ -219,7 +219,7 @@ def hides_picture(value: object, depth: int = _HIDDEN_PICTURE_SEARCH_DEPTH) -> b
     if depth == 0 or callable(value):
         return False
     members = members_of(value) or getattr(value, "__dict__", {}).items()
-    return any(hides_picture(member, depth - 1) for _, member in islice(members, MOST_PARTS))
+    return any(hides_picture(member, depth - 1) for _, member in islice(members, MAX_LIST_LENGTH))
 
 
 def main_keys(item: object) -> Keys:
@@ -247,7 +247,7 @@ def image_index(item: Sequence[object]) -> int:
     """Return the index of the main image in a tuple or a list, or 0 if there is no image."""
     if is_image(item[0]):
         return 0
-    for index, member in enumerate(islice(item, MOST_PARTS)):
+    for index, member in enumerate(islice(item, MAX_LIST_LENGTH)):
         if holds_image(member):
             return index
     return 0

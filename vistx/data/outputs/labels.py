@@ -10,7 +10,7 @@ import torch
 from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask
 
 from vistx._compat import cached_property
-from vistx.data.outputs.targets import classes_of, corners, first_of, has_spatial
+from vistx.data.outputs.targets import classes_of, first_of_type, has_spatial, xyxy_array
 from vistx.images.label_masks import distinct_values
 from vistx.records.sample import Sample
 from vistx.records.schema import IGNORE, PERSON, Schema, Skeleton
@@ -96,9 +96,9 @@ class Labels:
         boxes = None
         box_classes = []
         box_format = "pascal_voc"
-        typed_boxes = first_of(BoundingBoxes, sample.targets)
+        typed_boxes = first_of_type(BoundingBoxes, sample.targets)
         if typed_boxes is not None:
-            boxes = corners(typed_boxes)
+            boxes = xyxy_array(typed_boxes)
             box_classes = _object_classes(sample, len(boxes))
             box_format = _BOX_FORMAT_NAMES.get(typed_boxes.format.name, box_format)
 
@@ -190,7 +190,7 @@ class Labels:
             return stride
         return 1
 
-    def told(self, before: "Labels | None") -> str:
+    def caption(self, before: "Labels | None") -> str:
         """Return a caption that counts the labels, such as "7 → 5 boxes (2 more with no area)".
 
         Args:
@@ -244,7 +244,7 @@ class Labels:
         if empty_count:
             yield f"{empty_count:,} more with no area"
 
-    def at(self, row: int, column: int) -> Iterator[str]:
+    def describe_pixel(self, row: int, column: int) -> Iterator[str]:
         """Yield a few words for each label that lies on one pixel of the image."""
         if self.ids is not None:
             value = self._mask_value(self.ids, row, column)
@@ -286,7 +286,7 @@ class Labels:
             return name
         return f"{name} ({value})"
 
-    def lost_in(self, after: "Labels", kept: Sequence[int] | None) -> list[int]:
+    def boxes_lost_in(self, after: "Labels", kept: Sequence[int] | None) -> list[int]:
         """Return the indices of the boxes that the next step drops or leaves without an area.
 
         The list is empty if it is not sure which boxes those are.
@@ -395,7 +395,7 @@ def _label_class(label: int | str, schema: Schema) -> LabelClass:
 
 def _keypoint_array(sample: Sample) -> np.ndarray | None:
     """Return the keypoints as (N, K, 2), with NaN for those that are unlabelled or not finite."""
-    typed_points = first_of(KeyPoints, sample.targets)
+    typed_points = first_of_type(KeyPoints, sample.targets)
     if typed_points is None or typed_points.ndim < 2:
         return None
     points = typed_points.as_subclass(torch.Tensor).float().numpy(force=True)

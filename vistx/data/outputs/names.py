@@ -51,7 +51,7 @@ AS_READ = re.compile("^(image|img)$|^ori|orig|^raw", re.IGNORECASE)
 # Boxes, keypoints and classes
 
 BOXES = re.compile("box", re.IGNORECASE)
-"""Keys of boxes, or of something about boxes. See `names_boxes`."""
+"""Keys of boxes, or of something about boxes. See `is_boxes_key`."""
 
 ANNOTATIONS = re.compile("label|target|annot|^gt|object|^det|^y$", re.IGNORECASE)
 """Keys of any kind of annotation. A table under such a key is boxes if its numbers agree."""
@@ -63,7 +63,7 @@ NOT_BOXES = re.compile(
 """Keys of arrays that are not boxes, though they may have four to six columns."""
 
 POINTS = re.compile("key_?point|landmark|joint|kpt|kps", re.IGNORECASE)
-"""Keys of keypoints, or of something about keypoints. See `names_keypoints`."""
+"""Keys of keypoints, or of something about keypoints. See `is_keypoints_key`."""
 
 _ABOUT_POINTS = re.compile("heat|vis|weight|score|map", re.IGNORECASE)
 
@@ -102,11 +102,11 @@ def file_key(file: str) -> str:
     return _KIND_WORD_OR_PUNCTUATION.sub("", stem.lower())
 
 
-def names_boxes(name: str) -> bool:
+def is_boxes_key(name: str) -> bool:
     """Return whether a key says that its value is boxes. "bboxes" does; "box_labels" does not."""
     return bool(BOXES.search(name)) and not CLASSES.search(name)
 
 
-def names_keypoints(name: str) -> bool:
+def is_keypoints_key(name: str) -> bool:
     """Return whether a key says that its value is keypoints. "joints_vis" does not."""
     return bool(POINTS.search(name)) and not _ABOUT_POINTS.search(name)

@@ -127,7 +127,7 @@ class Roles:
     def __bool__(self) -> bool:
         return bool(self.declarations)
 
-    def of_field(self, field: Field) -> TargetRole | None:
+    def declared_for(self, field: Field) -> TargetRole | None:
         """Return the role that is declared for a field, or None.
 
         The declaration that matches deepest counts. At the same depth, a path overrules a word.
@@ -175,7 +175,7 @@ class Roles:
         if not images:
             return
         for field in images:
-            declared = self.of_field(field)
+            declared = self.declared_for(field)
             if declared is None or declared.role is Role.IMAGE:
                 return
         keys = ", ".join(declaration.key for declaration in self.declarations)

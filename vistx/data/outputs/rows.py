@@ -31,7 +31,7 @@ def add_row_fixes(transform: Callable[..., object], target: Mapping[str, object]
     return _wrap_each_step(transform)
 
 
-def with_rows_kept(step: object, before: object, after: object) -> Any:
+def fix_rows(step: object, before: object, after: object) -> Any:
     """Return the target that a step has returned, with its rows fixed.
 
     Args:
@@ -63,7 +63,7 @@ class _RowFixingStep(nn.Module):
             return result
         _, old_target = given
         image, new_target = result
-        return image, with_rows_kept(step, old_target, new_target)
+        return image, fix_rows(step, old_target, new_target)
 
 
 def _wrap_each_step(transform: Any) -> nn.Module:

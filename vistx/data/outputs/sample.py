@@ -12,7 +12,7 @@ from torchvision import tv_tensors
 
 from vistx._compat import tree_leaves, tree_map
 from vistx.data.outputs.fields import (
-    MOST_PARTS,
+    MAX_LIST_LENGTH,
     image_index,
     image_key,
     is_picture,
@@ -20,7 +20,7 @@ from vistx.data.outputs.fields import (
     members_of,
 )
 from vistx.records.layout import Image, guess_axes, is_image, shape_of
-from vistx.records.sample import Sample, are_pathways, grouped
+from vistx.records.sample import Sample, are_pathways, group_views
 
 # A target without a key is named after its type.
 _NAMES_BY_TYPE: dict[type, str] = {
@@ -121,7 +121,7 @@ def with_image(item: object, image: object, moved: Mapping[str, object] | None =
     return tree_map(lambda leaf: replacements.get(id(leaf), leaf), item)
 
 
-def interpret(
+def sample_from_item(
     item: object, axes_of: Callable[[Image], str] = guess_axes, *, is_bare: bool = False
 ) -> Sample | None:
     """Return a Sample of an item's main image and targets, or None if the item has no image.
@@ -162,20 +162,22 @@ def _sample_of_views(value: object, axes_of: Callable[[Image], str]) -> Sample |
         views = [Sample(image, axes_of(image)) for image in images]
     if len({view.axes for view in views}) > 1:
         return None
-    return replace(views[-1], views=grouped(views))
+    return replace(views[-1], views=group_views(views))
 
 
 def _is_image_and_no_target(value: object) -> bool:
     return is_image(value) and type(value) not in _NAMES_BY_TYPE
 
 
-def pictures_in(value: object, depth: int = _SEARCH_DEPTH, most: int = MOST_PARTS) -> list[Image]:
+def pictures_in(
+    value: object, depth: int = _SEARCH_DEPTH, max_members: int = MAX_LIST_LENGTH
+) -> list[Image]:
     """Return the images and label masks near the top of a structure, but no table of boxes.
 
     Args:
         value: A picture, or nested tuples, lists, dicts and dataclasses.
         depth: How many of those containers to go into.
-        most: A container with more members is skipped, since it may hold a whole dataset.
+        max_members: A container with more members is skipped, since it may hold a whole dataset.
     """
     if isinstance(value, Image):
         return [value] if is_picture(value) else []
@@ -183,13 +185,13 @@ def pictures_in(value: object, depth: int = _SEARCH_DEPTH, most: int = MOST_PART
         value = value.data
     elif is_dataclass(value):
         value = dict(members_of(value))
-    if depth == 0 or not isinstance(value, tuple | list | dict) or len(value) > most:
+    if depth == 0 or not isinstance(value, tuple | list | dict) or len(value) > max_members:
         return []
 
     members: Iterable[object] = value.values() if isinstance(value, dict) else value
     pictures = []
     for member in members:
-        pictures += pictures_in(member, depth - 1, most)
+        pictures += pictures_in(member, depth - 1, max_members)
     return pictures
 
 

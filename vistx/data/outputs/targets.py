@@ -4,7 +4,7 @@ Most datasets return plain arrays. vistx converts them, so that the code which d
 checks labels needs to know only `BoundingBoxes`, `KeyPoints` and `Mask`:
 
     >>> plain = {"bboxes": [[10, 20, 50, 60, 3]], "seg": np.zeros((100, 200), int), "id": 7}
-    >>> sample = recognized(Sample(torch.rand(3, 100, 200), "CHW", targets=plain))
+    >>> sample = with_typed_targets(Sample(torch.rand(3, 100, 200), "CHW", targets=plain))
     >>> {name: type(value).__name__ for name, value in sample.targets.items()}
     {'bboxes': 'BoundingBoxes', 'seg': 'Mask', 'id': 'int', 'bboxes labels': 'Tensor'}
     >>> classes_of(sample.targets, count=1)
@@ -26,13 +26,14 @@ from torchvision.transforms.v2 import functional as F
 from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask
 
 from vistx.data.outputs import box_tables, names
-from vistx.data.outputs.arrays import MOST_CLASSES as MOST_CLASSES
-from vistx.data.outputs.arrays import are_keypoints as are_keypoints
-from vistx.data.outputs.arrays import as_numbers as as_numbers
-from vistx.data.outputs.arrays import as_table as as_table
-from vistx.data.outputs.arrays import is_whole as is_whole
-from vistx.data.outputs.arrays import label_ids as label_ids
-from vistx.data.outputs.box_formats import as_corners, in_pixels
+from vistx.data.outputs.arrays import (
+    are_keypoints,
+    are_whole_numbers,
+    as_label_mask,
+    as_numbers,
+    as_table,
+)
+from vistx.data.outputs.box_formats import as_corners, to_pixel_xyxy
 from vistx.data.outputs.box_tables import BoxTable
 from vistx.data.outputs.fields import are_coco_records
 from vistx.records.item import Role
@@ -58,7 +59,7 @@ _SAME_BOX_TOLERANCE = 1
 _T = TypeVar("_T")
 
 
-def first_of(kind: type[_T], targets: Mapping[str, object]) -> _T | None:
+def first_of_type(kind: type[_T], targets: Mapping[str, object]) -> _T | None:
     """Return the first target that is an instance of `kind`, or None."""
     for target in targets.values():
         if isinstance(target, kind):
@@ -80,7 +81,7 @@ def is_coordinates(name: str, value: object) -> bool:
     return shape_of(value)[1:] in _BOX_ROW_SHAPES
 
 
-def corners(boxes: BoundingBoxes) -> np.ndarray:
+def xyxy_array(boxes: BoundingBoxes) -> np.ndarray:
     """Return typed boxes as an (N, 4) XYXY array. A rotated box gives the upright one around it."""
     values = boxes.as_subclass(torch.Tensor).detach().cpu().float()
     is_rotated = values.shape[-1] > 4
@@ -119,7 +120,7 @@ def _as_class_list(value: object, count: int) -> list[int] | list[str] | None:
     if all(isinstance(member, str) for member in value):
         return list(value)
     ids = as_numbers(value)
-    if ids is not None and ids.ndim == 1 and is_whole(ids):
+    if ids is not None and ids.ndim == 1 and are_whole_numbers(ids):
         return ids.astype(np.int64).tolist()
     return None
 
@@ -134,7 +135,7 @@ def per_object_counts(targets: Mapping[str, Any]) -> Iterator[tuple[str, int]]:
             yield name, len(value)
 
 
-def recognized(
+def with_typed_targets(
     sample: Sample, declared: str = "", like: Sample | None = None, *, is_returned: bool = True
 ) -> Sample:
     """Return a copy of a sample whose plain boxes, keypoints and label masks are typed.
@@ -180,17 +181,17 @@ def recognized(
             is_sure = declared_role is Role.LABEL_MASK
             # A label mask stays one if a step resizes only the image.
             was_mask = like is not None and isinstance(like.targets.get(name), Mask)
-            ids = label_ids(name, array, size, is_sure=is_sure, may_differ=was_mask)
+            ids = as_label_mask(name, array, size, is_sure=is_sure, may_differ=was_mask)
             if ids is not None:
                 targets[name] = _copy_as_mask(ids)
     return replace(sample, targets=targets, schema=schema)
 
 
 def _guess_role(name: str, array: np.ndarray, size: Size) -> Role:
-    """Return the one role that an array may have. A label mask has yet to pass `label_ids`."""
+    """Return the one role that an array may have. A label mask has yet to pass `as_label_mask`."""
     if box_tables.are_boxes(name, array, size):
         return Role.BOXES
-    if names.names_keypoints(name):
+    if names.is_keypoints_key(name):
         return Role.KEYPOINTS
     return Role.LABEL_MASK
 
@@ -275,7 +276,9 @@ def _read_boxes(
             if table is not None:
                 return _ReadBoxes(table, is_assumed=was_assumed)
     if layout is not None:  # it has the user's format, if there is one
-        return _ReadBoxes(box_tables.read_as(array, size, layout), is_assumed=not user_format)
+        return _ReadBoxes(
+            box_tables.read_in_layout(array, size, layout), is_assumed=not user_format
+        )
     if user_format:
         return _ReadBoxes(box_tables.read_table(array, size, user_format), is_assumed=False)
     return _ReadBoxes(box_tables.read_preferring(array, size, set_layout), is_assumed=True)
@@ -283,15 +286,15 @@ def _read_boxes(
 
 def _reading_that_matches(array: np.ndarray, earlier: Sample, size: Size) -> BoxTable | None:
     """Return the reading of a table that gives the boxes of an earlier sample, if there is one."""
-    earlier_boxes = first_of(BoundingBoxes, earlier.targets)
+    earlier_boxes = first_of_type(BoundingBoxes, earlier.targets)
     if earlier_boxes is None:
         return None
-    expected = corners(earlier_boxes)
+    expected = xyxy_array(earlier_boxes)
     for table in box_tables.all_readings(array, size):
         if len(table.boxes) != len(expected):
             continue
         for box_format in BOX_FORMATS:
-            pixels = in_pixels(table.boxes, box_format, size)
+            pixels = to_pixel_xyxy(table.boxes, box_format, size)
             if np.allclose(pixels, expected, rtol=0, atol=_SAME_BOX_TOLERANCE):
                 return table._replace(box_format=box_format)
     return None
@@ -299,7 +302,7 @@ def _reading_that_matches(array: np.ndarray, earlier: Sample, size: Size) -> Box
 
 def _put_boxes(targets: dict[str, object], name: str, table: BoxTable, size: Size) -> None:
     """Put a table's boxes among the targets, and its classes unless a target names them already."""
-    pixels = torch.from_numpy(in_pixels(table.boxes, table.box_format, size))
+    pixels = torch.from_numpy(to_pixel_xyxy(table.boxes, table.box_format, size))
     targets[name] = BoundingBoxes(pixels, format="XYXY", canvas_size=size)
     if table.classes is None:
         return

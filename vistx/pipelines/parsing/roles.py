@@ -12,7 +12,7 @@ from vistx.pipelines.parsing.names import is_named_for_labels
 from vistx.pipelines.parsing.transforms import PipelineCandidate
 from vistx.pipelines.parsing.values import CatalogCall
 from vistx.pipelines.pipeline import Pipeline
-from vistx.pipelines.step import Step, library_of, walk
+from vistx.pipelines.step import Step, library_of, walk_steps
 
 # This matches names such as "inv_normalize", "unnormalize", "unloader" or "to_pil".
 _DISPLAY_NAME = re.compile(
@@ -89,7 +89,7 @@ def _is_for_label_masks(pipeline: Pipeline, name: str) -> bool:
         return False
 
     has_resize = False
-    for step in walk(pipeline.steps):
+    for step in walk_steps(pipeline.steps):
         if not isinstance(step, Step):
             continue
         if step.title in _VALUE_CHANGING_STEPS:
@@ -110,7 +110,7 @@ def _infer_input(pipeline: Pipeline, loading: ImageLoading) -> str | None:
     if library_of(pipeline.steps) == "A":
         return "pil"
 
-    steps = list(walk(pipeline.steps))
+    steps = list(walk_steps(pipeline.steps))
     converts_from_pil = any(step.title in _PIL_TO_TENSOR_STEPS for step in steps)
     for step in steps:
         if not isinstance(step, Step) or step.title in _PIL_TO_TENSOR_STEPS:

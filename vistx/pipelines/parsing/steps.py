@@ -164,7 +164,7 @@ class PipelineBuilder:
             for name, param in entry.params.items():
                 if name in arguments:
                     values[name] = param.from_argument(arguments[name])
-            return Step.checked(entry.name, values)
+            return Step.from_args(entry.name, values)
         except VistxError as error:
             if not entry.adapter.offers_all_arguments:
                 return CustomStep(code, note=str(error)[:_MAX_NOTE_LENGTH])

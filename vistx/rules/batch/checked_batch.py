@@ -11,7 +11,13 @@ from vistx.analysis.tracer import Tracer
 from vistx.records.sample import Sample
 from vistx.records.stage import Stage
 from vistx.records.trace import Trace
-from vistx.rules.batch.collating import Collated, collate, collate_name, has_own_collate, in_batch
+from vistx.rules.batch.collating import (
+    Collated,
+    collate,
+    collate_name,
+    find_in_batch,
+    has_own_collate,
+)
 from vistx.rules.traced import TracedImage
 from vistx.rules.violation import Occurrences, Violation
 
@@ -91,7 +97,7 @@ class CheckedBatch:
         for place, member in enumerate(self.members):
             if not member.is_judged:
                 continue
-            after = in_batch(member.result, place, self.collated.batch)
+            after = find_in_batch(member.result, place, self.collated.batch)
             if after:
                 given = Stage("input", member.result.image, member.result)
                 made = Stage(collate_name(self.tracer), after.image, after)

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch.utils.data import default_collate
 
-from vistx.analysis.pixels.matching import match
+from vistx.analysis.pixels.matching import match_values
 from vistx.analysis.tracer import Tracer
 from vistx.batching.collate import pad_collate
-from vistx.batching.collating.uncollate import item_in
+from vistx.batching.collating.uncollate import extract_item
 from vistx.batching.padded import PaddedBatch
 from vistx.capture.dataset.recorder import record
-from vistx.capture.dataset.run import Recording
+from vistx.capture.dataset.recording import Recording
 from vistx.capture.running import name_of
 from vistx.data.outputs.sample import split_item
 from vistx.data.randomness.generators import all_seeded, generators_near
@@ -45,14 +45,14 @@ def collate(tracer: Tracer, items: list[object], *, lists_steps: bool = False) -
     With `lists_steps`, the call is recorded, so that `Collated.steps` names the transforms in it.
     """
     function = _collate_function(tracer)
-    run = Recording(tracer.seed, full_trace=False)
+    recording = Recording(tracer.seed, full_trace=False)
     names = [collate_name(tracer)]
     try:
         with all_seeded(tracer.seed, generators_near(function)):
-            batch = record(run, partial(function, items)) if lists_steps else function(items)
+            batch = record(recording, partial(function, items)) if lists_steps else function(items)
     except FAILURES as error:  # it may raise anything
         return Collated(error=error, steps=names)
-    for snapshot in run.history.snapshots:
+    for snapshot in recording.history.snapshots:
         if snapshot.call and snapshot.call.is_transform:
             names.append(snapshot.call.name)
     return Collated(batch, steps=list(dict.fromkeys(names)))
@@ -90,7 +90,7 @@ def images_of(batch: object) -> object:
     return image
 
 
-def in_batch(result: Sample, place: int, batch: object) -> Sample | None:
+def find_in_batch(result: Sample, place: int, batch: object) -> Sample | None:
     """Return an item's main image as the batch holds it, or None if the images are not stacked.
 
     `result` is the image before collating, and `place` is the item's row. If no row matches the
@@ -107,7 +107,7 @@ def in_batch(result: Sample, place: int, batch: object) -> Sample | None:
     place = min(place, len(images) - 1)
     # A collate function may sort its items, so the other rows are tried after the expected one.
     for row in dict.fromkeys([place, *range(len(images))]):
-        relation = match(result, held_at(row), full_trace=False)
+        relation = match_values(result, held_at(row), full_trace=False)
         if relation:
             return relation.sample
     return replace(held_at(place), normalizations=result.normalizations)
@@ -115,7 +115,7 @@ def in_batch(result: Sample, place: int, batch: object) -> Sample | None:
 
 def targets_in(batch: object, place: int, count: int) -> dict[str, object]:
     """Return the targets of one of the `count` items of a batch."""
-    _, targets = split_item(item_in(batch, place, count))
+    _, targets = split_item(extract_item(batch, place, count))
     return {name: target for name, target in targets.items() if target is not None}
 
 
@@ -131,7 +131,7 @@ def pads_images(tracer: Tracer) -> bool:
         result = trace.stages[-1].sample
         if not result:
             continue
-        held = in_batch(result, place, collated.batch)
+        held = find_in_batch(result, place, collated.batch)
         if held and held.size != result.size and held.padding_mask is not None:
             return True
     return False

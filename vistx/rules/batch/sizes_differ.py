@@ -8,7 +8,7 @@ from torch.utils.data import BatchSampler, RandomSampler, SequentialSampler
 
 from vistx.records.finding import Level
 from vistx.rules.advice import Advice, FittingStep
-from vistx.rules.checked_set import CheckedSet, Results
+from vistx.rules.checked_set import CheckedSet, OutputShapes
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.violation import Occurrences, Violation
 from vistx.wording import format_shape
@@ -76,7 +76,7 @@ class SizesDiffer(Rule):
         return violation.severity
 
 
-def _how_to_batch(results: Results) -> str:
+def _how_to_batch(results: OutputShapes) -> str:
     advice = Advice(results.first_trace)
     return advice.with_mask_advice(
         "Batch them with collate_fn=vistx.pad_collate and run vistx.exact(model), or end the "
@@ -84,7 +84,7 @@ def _how_to_batch(results: Results) -> str:
     )
 
 
-def sizes_can_meet(results: Results) -> bool:
+def sizes_can_meet(results: OutputShapes) -> bool:
     """Return whether results of different sizes can be in one batch. Without a loader they can."""
     tracer = results.tracer
     loader = tracer.items.loader

@@ -16,13 +16,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from vistx.analysis.tracer import Tracer
-from vistx.models.runner import Runner
+from vistx.models.runner import ModelRunner
 from vistx.records.coverage import Coverage
 from vistx.records.finding import Finding, Findings
 from vistx.records.item import Role
 from vistx.rules.checked_set import CheckedSet
 from vistx.rules.engine.checker import CheckedItem
-from vistx.rules.engine.findings import finding_of, in_order
+from vistx.rules.engine.findings import finding_of, sort_findings
 from vistx.rules.engine.outputs import OutputCounts
 from vistx.rules.image.not_checked import NotChecked
 from vistx.rules.labels.alignment.target_images import ImagePairs
@@ -114,7 +114,7 @@ class Aggregator:
             collector.add(item.index, violation)
         self.count += 1
 
-    def findings(self, runner: Runner | None = None) -> Findings:
+    def findings(self, runner: ModelRunner | None = None) -> Findings:
         """Return the findings of the items so far, the gravest first."""
         checked = CheckedSet(
             tracer=self.tracer,
@@ -132,7 +132,7 @@ class Aggregator:
         causes = _without_consequences(confirmed)
         groups = _merge_across_outputs(_group_by_finding(causes))
         findings = [finding_of(group, checked, self._outputs) for group in groups]
-        return in_order(findings, self._coverage(checked, findings))
+        return sort_findings(findings, self._coverage(checked, findings))
 
     def _coverage(self, checked: CheckedSet, findings: Sequence[Finding]) -> Coverage:
         """Return how much of the set, and of each item, was checked."""
@@ -140,7 +140,7 @@ class Aggregator:
         total: int | None = len(items)
         if items.is_files:
             total = len(items) + len(items.skipped)
-        elif items.is_stream and not items.dataset.is_whole:
+        elif items.is_stream and not items.dataset.has_all_items:
             total = None
         count = self.count + len(checked.unopened)
         # One finding stands for all the steps that are only text.

@@ -75,7 +75,7 @@ def check_chunk(tracer: Tracer, chunk: Chunk) -> list[CheckedItem]:
     return checked
 
 
-def right_labels(
+def find_expected_labels(
     tracer: Tracer, index: int, code: str, path: str | None = None
 ) -> tuple[int, Labels] | None:
     """Check an item again, to find where its labels should be according to one rule.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vistx.data.items import Items
-from vistx.data.loaders import draws_a_fixed_part
+from vistx.data.loaders import has_fixed_indices
 
 # Probing every step is slow, so in a large set only about this many items are traced in full.
 _FULLY_TRACED = 64
@@ -23,7 +23,7 @@ class Chunk(NamedTuple):
     is_batch: bool = False
 
 
-def chunks_of(items: Items, seed: int, size: int, limit: int | None = None) -> list[Chunk]:
+def plan_chunks(items: Items, seed: int, size: int, limit: int | None = None) -> list[Chunk]:
     """Return a DataLoader's batches, and then the other items that a later epoch may draw.
 
     Args:
@@ -48,7 +48,7 @@ def chunks_of(items: Items, seed: int, size: int, limit: int | None = None) -> l
             chunks.append(Chunk(batch, is_batch=True))
             taken.update(batch)
     # A loader for one half of a split never draws the other items.
-    if chunks and draws_a_fixed_part(items.loader):
+    if chunks and has_fixed_indices(items.loader):
         return chunks
 
     remaining = np.setdiff1d(np.arange(len(items)), list(taken))

@@ -11,20 +11,20 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from vistx.pipelines.pipeline import Pipeline, step_numbers
-from vistx.records.coverage import Coverage, listed
+from vistx.records.coverage import Coverage, join_paths
 from vistx.records.finding import SEVERITIES, Finding, Findings, PlacedEdit
 from vistx.rules.checked_set import CheckedSet
 from vistx.rules.edits import placed_edits
 from vistx.rules.engine.outputs import OutputCounts
 from vistx.rules.registry import RULES
-from vistx.rules.splits.pairs import Splits
+from vistx.rules.splits.pairs import SplitPair
 from vistx.rules.violation import LOADING, Occurrences, Violation
 from vistx.wording import capitalize_first
 
 T = TypeVar("T", bound=Hashable)
 
 
-def in_order(findings: Iterable[Finding], coverage: Coverage | None = None) -> Findings:
+def sort_findings(findings: Iterable[Finding], coverage: Coverage | None = None) -> Findings:
     """Return the findings with the gravest first."""
     codes = list(RULES)
 
@@ -78,7 +78,7 @@ def finding_of(group: Sequence[Occurrences], checked: CheckedSet, counts: Output
     )
 
 
-def findings_between(splits: Splits) -> list[Finding]:
+def findings_between(splits: SplitPair) -> list[Finding]:
     """Return the findings between a training and a validation pipeline, assigned to the latter."""
     findings = []
     for rule in RULES.values():
@@ -226,7 +226,7 @@ def _describe_place(pipeline: Pipeline, violations: Sequence[Violation]) -> str:
         for violation in violations:
             if violation.where and violation.outputs != worst.outputs:
                 lines.append(violation.where)
-        return f"At {listed(_unique(lines))}"
+        return f"At {join_paths(_unique(lines))}"
     if worst.position:
         return f"At {worst.step}"
     return ""
@@ -255,7 +255,7 @@ def _describe_pipeline_steps(pipeline: Pipeline, violations: Sequence[Violation]
 def _describe_outputs(worst: Violation, outputs: Sequence[str]) -> str:
     """Return a phrase such as "for output [1]", or "" if no output needs naming."""
     noun = "outputs" if len(outputs) > 1 else "output"
-    named = f"{noun} {listed(outputs)}" if outputs else ""
+    named = f"{noun} {join_paths(outputs)}" if outputs else ""
     if worst.is_joined:
         return f"for an image that is mixed into {named or 'the result'}"
     return f"for {named}" if named else ""

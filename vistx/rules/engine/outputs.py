@@ -1,7 +1,7 @@
 """Count the items' outputs: the role and the shapes of each, and whether it was checked.
 
 `seen_outputs` summarises one item, and `OutputCounts` adds up the summaries. The totals give the
-rules their `Results`, and tell the user through `Coverage` what was left unchecked.
+rules their `OutputShapes`, and tell the user through `Coverage` what was left unchecked.
 """
 
 from array import array
@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vistx.analysis.pairs.comparison import Standing
+from vistx.analysis.pairs.comparison import PairStatus
 from vistx.analysis.tracer import Tracer
 from vistx.data.outputs.fields import hides_picture
 from vistx.records.coverage import CoveredOutput
 from vistx.records.item import Certainty, Output, Role
 from vistx.records.layout import is_image
-from vistx.rules.checked_set import Results
+from vistx.rules.checked_set import OutputShapes
 from vistx.rules.labels.alignment.labels import Alignment
 from vistx.rules.labels.alignment.target_images import ImagePairs
 from vistx.rules.labels.labelled import LabelledImage
@@ -102,8 +102,8 @@ def _with_result(output: SeenOutput, image: TracedImage) -> SeenOutput:
     result = image.result
     if not result:
         return output._replace(omission=Omission.NOT_RUN)
-    standings = image.state(ImagePairs).by_path.get(image.path)
-    if standings and Standing.NOT_FOLLOWED in standings.counts:
+    pair_counts = image.state(ImagePairs).by_path.get(image.path)
+    if pair_counts and PairStatus.NOT_FOLLOWED in pair_counts.counts:
         output = output._replace(omission=Omission.NOT_PLACED)
     return output._replace(
         shape=(result.channels, *result.size),
@@ -212,14 +212,14 @@ class OutputCounts:
                 shapes.rows.extend((index, *output.shape))
                 shapes.numbers |= output.numbers
 
-    def results(self, tracer: Tracer) -> list[Results]:
+    def results(self, tracer: Tracer) -> list[OutputShapes]:
         """Return the shapes of each image, the main one first."""
         results = []
         for path, shapes in self._shapes.items():
             rows = np.array(shapes.rows).reshape(-1, 4)
             rows = rows[rows[:, 0].argsort()]
             results.append(
-                Results(tracer, path, shapes.holds_measurements, rows[:, 0], rows[:, 1:])
+                OutputShapes(tracer, path, shapes.holds_measurements, rows[:, 0], rows[:, 1:])
             )
         return results
 
@@ -251,11 +251,11 @@ class OutputCounts:
             if has_classifier:
                 omissions.pop(Omission.NEEDS_MODEL, None)
             is_guessed = totals.first.is_guessed
-            standings = pairs.by_path.get(path)
-            if standings and totals.first.role is Role.IMAGE:
-                description += f", {standings.description(totals.items)}"
-                is_guessed |= standings.is_guessed
-                if not standings.is_target:  # only a target has to line up with the main image
+            pair_counts = pairs.by_path.get(path)
+            if pair_counts and totals.first.role is Role.IMAGE:
+                description += f", {pair_counts.description(totals.items)}"
+                is_guessed |= pair_counts.is_guessed
+                if not pair_counts.is_target:  # only a target has to line up with the main image
                     omissions.pop(Omission.NOT_PLACED, None)
             if path in pairs.in_stacks:
                 description += f", {pairs.in_stacks[path].description_as_stack}"

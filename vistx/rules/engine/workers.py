@@ -40,7 +40,7 @@ _task: "ctypes.Array[ctypes.c_wchar] | None" = None
 """The shared memory that describes this worker's task. It is None in the main process."""
 
 
-def shared_out(
+def parallel_map(
     work: Callable[[_Part], _Result], parts: Sequence[_Part], item_count: int, workers: int
 ) -> Iterator[_Result]:
     """Return an iterator like `map(work, parts)`, which uses up to `workers` processes.

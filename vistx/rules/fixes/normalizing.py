@@ -11,7 +11,7 @@ from vistx.analysis.dataset.editing import pipeline_result
 from vistx.analysis.moments import Moments
 from vistx.errors import VistxError
 from vistx.pipelines.pipeline import Pipeline
-from vistx.pipelines.step import AnyStep, Step, library_of, walk
+from vistx.pipelines.step import AnyStep, Step, library_of, walk_steps
 from vistx.records.finding import Finding
 from vistx.records.layout import is_image
 from vistx.records.sample import Sample
@@ -148,7 +148,7 @@ def _rounded_statistics(moments: Moments, white: int) -> tuple[list[float], list
     return mean, std
 
 
-def as_arguments(moments: Moments) -> str:
+def format_statistics(moments: Moments) -> str:
     """Return the mean and std as keyword arguments, for the user to copy."""
     mean, std = _rounded_statistics(moments, white=1)
     return f"mean={mean},\nstd={std}"
@@ -169,7 +169,7 @@ def with_statistics(
     """
     steps = list(pipeline.steps)
     library = library_of(steps)
-    normalizes = [step for step in walk(steps) if step.title == "Normalize"]
+    normalizes = [step for step in walk_steps(steps) if step.title == "Normalize"]
     if len(normalizes) > 1 or not all(isinstance(step, Step) for step in normalizes):
         return None
     # albumentations' Normalize scales to 0..1 itself.
@@ -177,7 +177,9 @@ def with_statistics(
     mean, std = _rounded_statistics(moments, white)
     try:
         if normalizes:
-            index = next(place for place, step in enumerate(steps) if normalizes[0] in walk([step]))
+            index = next(
+                place for place, step in enumerate(steps) if normalizes[0] in walk_steps([step])
+            )
             edits.change("Normalize", mean=mean, std=std)(steps, index)
         elif library == "A":
             ends_in_tensor = bool(steps) and steps[-1].title.startswith("ToTensor")
@@ -198,7 +200,7 @@ def with_statistics(
 
 def _conversion_to_float(steps: list[AnyStep]) -> list[Step]:
     """Return the steps to append so that Normalize gets a float tensor, if any are needed."""
-    if any(step.title in _TO_FLOAT_STEPS for step in walk(steps)):
+    if any(step.title in _TO_FLOAT_STEPS for step in walk_steps(steps)):
         return []
     if library_of(steps) == "v1":
         return [Step.of("v1.ToTensor")]

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from vistx.analysis.tracer import Tracer
-from vistx.data.sampling import spread
-from vistx.models.runner import Runner
+from vistx.data.sampling import pick_evenly
+from vistx.models.runner import ModelRunner
 from vistx.pipelines.pipeline import Pipeline
 from vistx.records.finding import Finding
 from vistx.rules.edits import with_edits
@@ -64,13 +64,13 @@ def with_fixes(
     findings: Sequence[Finding],
     tracer: Tracer,
     pipelines: Mapping[str, Pipeline],
-    runner: Runner | None,
+    runner: ModelRunner | None,
     checked: Sequence[int],
 ) -> list[Finding]:
     """Return the findings, each with the result of trying its edits on some `checked` items."""
-    indices = [*examples_of(findings), *spread(checked, TRIED_ITEMS)]
+    indices = [*examples_of(findings), *pick_evenly(checked, TRIED_ITEMS)]
     trial = Trial(tracer, pipelines, twins(pipelines), runner, indices)
-    return [tried(finding, trial) for finding in findings]
+    return [try_fix(finding, trial) for finding in findings]
 
 
 def examples_of(findings: Iterable[Finding]) -> list[int]:
@@ -81,7 +81,7 @@ def examples_of(findings: Iterable[Finding]) -> list[int]:
     return indices
 
 
-def tried(finding: Finding, trial: Trial) -> Finding:
+def try_fix(finding: Finding, trial: Trial) -> Finding:
     """Return the finding with its fixed pipelines, or with the reason why it has none."""
     if not finding.edits:
         return finding

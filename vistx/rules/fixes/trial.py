@@ -23,7 +23,7 @@ from torchvision.tv_tensors import Mask
 from vistx._compat import cached_property, tree_leaves
 from vistx.analysis.tracer import Tracer
 from vistx.data.outputs.sample import split_item
-from vistx.models.runner import Runner
+from vistx.models.runner import ModelRunner
 from vistx.pipelines.pipeline import Pipeline
 from vistx.records.finding import Finding, Findings, Level
 from vistx.records.layout import is_image, shape_of
@@ -32,11 +32,11 @@ from vistx.rules.engine.checker import check_chunk
 from vistx.rules.engine.chunks import Chunk
 from vistx.rules.engine.findings import findings_between
 from vistx.rules.image.channel_mismatch import ChannelMismatch
-from vistx.rules.labels.left_behind import Arrangement, left_behind
+from vistx.rules.labels.left_behind import Arrangement, find_targets_left_behind
 from vistx.rules.model.model_rejects import ModelRejects
 from vistx.rules.model.size_multiple import SizeMultiple
 from vistx.rules.model.too_small import TooSmall
-from vistx.rules.splits.pairs import Splits
+from vistx.rules.splits.pairs import SplitPair
 
 # What an edit does to the type of the labels shows in any item, so a few are enough.
 _ITEMS_FOR_LABELS = 3
@@ -56,12 +56,12 @@ class Offer:
     Attributes:
         pipelines: The edited pipelines, by name.
         refusal: The sentences that say why the edit failed its trial, or "".
-        mend_first: A finding that must be fixed before the edit makes sense.
+        fix_first: A finding that must be fixed before the edit makes sense.
     """
 
     pipelines: Mapping[str, Pipeline] = field(default_factory=dict)
     refusal: str = ""
-    mend_first: Finding | None = None
+    fix_first: Finding | None = None
 
 
 class Outcome:
@@ -75,7 +75,7 @@ class Outcome:
         arrangements: For each item, where its image and its labels end up.
     """
 
-    def __init__(self, tracer: Tracer, indices: Sequence[int], runner: Runner | None) -> None:
+    def __init__(self, tracer: Tracer, indices: Sequence[int], runner: ModelRunner | None) -> None:
         self.tracer = tracer
         self.indices = indices
         self.arrangements = [Arrangement(tracer, index) for index in indices]
@@ -153,7 +153,7 @@ class Trial:
         tracer: Tracer,
         pipelines: Mapping[str, Pipeline],
         pairs: Collection[tuple[str, str]],
-        runner: Runner | None,
+        runner: ModelRunner | None,
         indices: Iterable[int],
     ) -> None:
         self._tracer = tracer
@@ -216,8 +216,8 @@ class Trial:
             after = {name: changed.get(name, before[name]) for name in pair}
             if after == before:
                 continue
-            found = findings_between(Splits(self._tracer, after))
-            if found and not findings_between(Splits(self._tracer, before)):
+            found = findings_between(SplitPair(self._tracer, after))
+            if found and not findings_between(SplitPair(self._tracer, before)):
                 return found[0]
         return None
 
@@ -251,7 +251,7 @@ def _misalignment(before: Outcome, after: Outcome) -> str:
 
     That happens where a dataset computes boxes, points or maps outside the pipeline.
     """
-    names = left_behind(zip(before.arrangements, after.arrangements, strict=True))
+    names = find_targets_left_behind(zip(before.arrangements, after.arrangements, strict=True))
     if not names:
         return ""
     listed = ", ".join(f"“{name}”" for name in names)

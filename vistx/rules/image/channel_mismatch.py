@@ -8,7 +8,7 @@ import PIL.Image
 
 from vistx.records.finding import Level
 from vistx.rules import edits
-from vistx.rules.checked_set import CheckedSet, Results
+from vistx.rules.checked_set import CheckedSet, OutputShapes
 from vistx.rules.image.step_failed import is_failed_step
 from vistx.rules.model.fit import ModelFit, model_fit
 from vistx.rules.rule import Docs, Rule, Scope
@@ -83,7 +83,7 @@ def _check_normalize(run: StepRun) -> Violation | None:
     before = run.before
     if not before or not isinstance(run.stage.effect, NormalizeEffect):
         return None
-    if not before.is_as_steps_expect or isinstance(before.image, PIL.Image.Image):
+    if not before.has_expected_axes or isinstance(before.image, PIL.Image.Image):
         return None  # the layout or the type is wrong, whatever the channels are
     mean, _ = run.stage.effect.mean_and_std(run.stage.step)
     wanted = np.size(mean)  # type: ignore[arg-type]
@@ -101,7 +101,7 @@ def _check_normalize(run: StepRun) -> Violation | None:
     return Violation(ChannelMismatch, run.position, message, fix, edit=edit)
 
 
-def _compare_with_other_items(results: Results) -> Iterator[Occurrences]:
+def _compare_with_other_items(results: OutputShapes) -> Iterator[Occurrences]:
     usual = int(np.bincount(results.channels).argmax())
     mismatched = results.where(results.channels != usual)
     if mismatched:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from vistx.data.loaders import fetches_in_batches
+from vistx.data.loaders import has_own_getitems
 from vistx.records.finding import Level
 from vistx.rules.checked_set import CheckedSet
 from vistx.rules.image.step_failed import FailureCase, StepFailed
@@ -111,7 +111,7 @@ def _loader_gaps(checked: CheckedSet) -> Iterator[Occurrences]:
                     fix=fix,
                     case=_NotCheckedCase.NEEDS_WORKERS,
                 )
-    if fetches_in_batches(loader):
+    if has_own_getitems(loader):
         message = "The DataLoader takes its items from __getitems__, which was not run."
         fix = "Only __getitem__ was checked."
         violation = Violation(

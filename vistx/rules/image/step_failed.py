@@ -12,7 +12,7 @@ from vistx.records.failure import Failure, FailureKind
 from vistx.records.finding import Edit, Level
 from vistx.records.stage import YOUR_CODE
 from vistx.rules import edits
-from vistx.rules.checked_set import CheckedSet, Results
+from vistx.rules.checked_set import CheckedSet, OutputShapes
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.traced import StepRun, TracedImage
 from vistx.rules.violation import LOADING, Occurrences, Violation
@@ -91,7 +91,7 @@ class StepFailed(Rule):
             yield from _check_for_pil_results(checked.results)
 
 
-def _check_for_pil_results(images: Sequence[Results]) -> Iterator[Occurrences]:
+def _check_for_pil_results(images: Sequence[OutputShapes]) -> Iterator[Occurrences]:
     """Report the outputs that are PIL images. The first item is taken to stand for all."""
     traces = images[0].first_trace.outputs
     for results in images:

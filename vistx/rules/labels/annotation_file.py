@@ -77,7 +77,7 @@ class AnnotationFile(Rule):
 
     def check_image(self, image: TracedImage) -> Iterator[Violation]:
         fix = "See whether the labels sit on their objects, and mend the file."
-        for flaw in image.item.flaws():
+        for flaw in image.item.label_problems():
             message = f"{flaw.name}: {flaw.reason}."
             yield Violation(AnnotationFile, LOADING, message, fix, case=_defect_of(flaw))
 

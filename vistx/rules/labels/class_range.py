@@ -7,7 +7,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from vistx.data.outputs.targets import SPATIAL_ROLES, as_numbers
+from vistx.data.outputs.arrays import as_numbers
+from vistx.data.outputs.targets import SPATIAL_ROLES
 from vistx.errors import VistxError
 from vistx.records.finding import Level
 from vistx.records.item import Role
@@ -188,7 +189,7 @@ def _head_of(checked: CheckedSet) -> _Head | None:
     if not (checked.runner and _has_users_model(checked)):
         return None
     if checked.runner.detected_classes:
-        return _Head(Role.BOXES, checked.runner.detected_classes.number)
+        return _Head(Role.BOXES, checked.runner.detected_classes.class_count)
     first_result = np.flatnonzero(checked.shapes[:, 0])[0]
     _, height, width = checked.shapes[first_result].tolist()
     try:

@@ -9,7 +9,7 @@ from torchvision.tv_tensors import BoundingBoxes
 from vistx._compat import cached_property
 from vistx.data.outputs.labels import Labels
 from vistx.data.outputs.sample import split_item
-from vistx.data.outputs.targets import SPATIAL_ROLES, first_of, recognized
+from vistx.data.outputs.targets import SPATIAL_ROLES, first_of_type, with_typed_targets
 from vistx.records.failure import Failure
 from vistx.records.item import Certainty, Output, Role
 from vistx.records.sample import Sample
@@ -54,7 +54,7 @@ class LabelledImage:
                 if name not in self._non_label_names:
                     kept[name] = target
             sample = replace(sample, targets=kept)
-        return sample if self.traced.is_fully_traced else recognized(sample)
+        return sample if self.traced.is_fully_traced else with_typed_targets(sample)
 
     @cached_property
     def _non_label_names(self) -> set[str]:
@@ -107,7 +107,7 @@ class LabelledImage:
             if snapshot.labels.boxes is not None:
                 return len(labels.boxes) > len(snapshot.labels.boxes)
         item = self.traced.trace.item
-        return item is not None and first_of(BoundingBoxes, split_item(item)[1]) is None
+        return item is not None and first_of_type(BoundingBoxes, split_item(item)[1]) is None
 
     @cached_property
     def outputs(self) -> list[Output]:

@@ -78,7 +78,7 @@ class Arrangement:
         return _ResultGeometry(traced.result.size, stacked_points, scalings)
 
 
-def left_behind(items: Iterable[tuple[Arrangement, Arrangement]]) -> list[str]:
+def find_targets_left_behind(items: Iterable[tuple[Arrangement, Arrangement]]) -> list[str]:
     """Return the names of the spatial targets that change in no item, though its image moves.
 
     One item proves nothing: a point at the centre stays there, and two class ids look like a point.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vistx._compat import cached_property
-from vistx.data.outputs.box_tables import as_written
+from vistx.data.outputs.box_formats import from_pixel_xyxy
 from vistx.data.outputs.labels import Labels
 from vistx.rules.labels.boxes.geometry import overhang
 from vistx.transforms._sizes import Size
@@ -49,7 +49,7 @@ class LabelSnapshot:
     @cached_property
     def written(self) -> np.ndarray:
         """The four numbers of each box as the user's code holds them."""
-        return as_written(self.corners, self.box_format, self.size)
+        return from_pixel_xyxy(self.corners, self.box_format, self.size)
 
     @cached_property
     def is_empty(self) -> np.ndarray:
@@ -73,7 +73,7 @@ def take_snapshot(position: int, labels: Labels, may_be_padded: bool) -> LabelSn
     """
     if labels.boxes is None or not len(labels.boxes):
         return LabelSnapshot(position, labels)
-    written = as_written(labels.boxes, labels.box_format, labels.size)
+    written = from_pixel_xyxy(labels.boxes, labels.box_format, labels.size)
     is_zero = np.count_nonzero(written, axis=1) == 0
     is_filler = np.all(written == -1, axis=1)
     if labels.schema.is_format_assumed:

@@ -14,8 +14,9 @@ import numpy as np
 import PIL.Image
 
 from vistx.data.outputs import names
+from vistx.data.outputs.arrays import are_whole_numbers, as_numbers
 from vistx.data.outputs.sample import split_item
-from vistx.data.outputs.targets import SPATIAL, as_numbers, is_whole
+from vistx.data.outputs.targets import SPATIAL
 from vistx.transforms._sizes import Size
 
 # The widest table of coordinates holds a rotated box's four corners and its class.
@@ -109,12 +110,12 @@ def _are_coordinates(name: str, array: np.ndarray, input_size: Size, size: Size)
     """Return whether an array may hold coordinates, by its name or else by shape and values."""
     key = name.rpartition(".")[2]
     is_table = array.ndim > 1 and 2 <= array.shape[-1] <= _WIDEST_ROW
-    are_class_ids = "label" in key and not is_table and is_whole(array)
+    are_class_ids = "label" in key and not is_table and are_whole_numbers(array)
     if are_class_ids or names.NOT_COORDINATES.search(key):
         return False
     if names.MAYBE_COORDINATES.search(key):
         return True
-    if is_whole(array) and np.abs(array).max() <= _LARGEST_CATEGORY:
+    if are_whole_numbers(array) and np.abs(array).max() <= _LARGEST_CATEGORY:
         return False
     if array.min() >= 0 and np.allclose(array.sum(-1), 1):  # a soft label
         return False
@@ -132,6 +133,6 @@ def _has_length_of_points(values: np.ndarray) -> bool:
     if len(values) > _LONGEST_VECTOR:
         return False
     if len(values) == _BOX_AND_CLASS_LENGTH:
-        return is_whole(values[:1]) or is_whole(values[4:])
+        return are_whole_numbers(values[:1]) or are_whole_numbers(values[4:])
     has_visibility = len(values) > 3 and len(values) % 3 == 0 and set(values[2::3]) <= {0, 1, 2}
     return len(values) % 2 == 0 or has_visibility

@@ -67,7 +67,7 @@ def run_first_batch(checked: CheckedSet) -> SkippedRun | FailedRun | None:
     if batch is None:
         return None
     try:
-        with fit.runner.on("cpu") as model, torch.no_grad():
+        with fit.runner.on_device("cpu") as model, torch.no_grad():
             return _run(model, batch, sample.axes)
     except VistxError as error:
         return SkippedRun(str(error), _RUN_IT_YOURSELF)

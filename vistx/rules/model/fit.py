@@ -12,12 +12,12 @@ import numpy as np
 
 from vistx._compat import cached_property
 from vistx.errors import VistxError
-from vistx.models.needs import Needs
-from vistx.models.runner import Runner
+from vistx.models.needs import SizeNeeds
+from vistx.models.runner import ModelRunner
 from vistx.models.shapes import ShapeProbe
 from vistx.rules import edits
 from vistx.rules.advice import Advice, FittingStep
-from vistx.rules.checked_set import CheckedSet, Results
+from vistx.rules.checked_set import CheckedSet, OutputShapes
 from vistx.rules.rule import Rule
 from vistx.rules.violation import Occurrences, Violation
 from vistx.wording import format_shape
@@ -41,8 +41,8 @@ class ModelFit:
         takes_several: Whether only several images together have the model's channels.
     """
 
-    runner: Runner
-    results: Results
+    runner: ModelRunner
+    results: OutputShapes
     is_for_main_image: bool = True
     takes_several: bool = False
 
@@ -52,14 +52,14 @@ class ModelFit:
         return self.runner.probe
 
     @cached_property
-    def wrong_channels(self) -> Results:
+    def wrong_channels(self) -> OutputShapes:
         """Return the results with a number of channels that the model does not take."""
         if self.takes_several or not self.probe.has_run:
             return self._no_results
         return self.results.where(~has_channels_for(self.probe, self.results))
 
     @cached_property
-    def wrong_sizes(self) -> Results:
+    def wrong_sizes(self) -> OutputShapes:
         """Return the results with a size that the model does not take."""
         if not self.probe.has_run:
             return self._no_results
@@ -76,11 +76,11 @@ class ModelFit:
         return suspects.where(np.array(is_refused, bool))
 
     @property
-    def _no_results(self) -> Results:
+    def _no_results(self) -> OutputShapes:
         return self.results.where(np.zeros(0, int))
 
     def size_violation(
-        self, rule: type[Rule], refused: Results, step: FittingStep, **argument: object
+        self, rule: type[Rule], refused: OutputShapes, step: FittingStep, **argument: object
     ) -> Occurrences:
         """Report that the model refuses some sizes, and advise a last step for the pipeline.
 
@@ -125,7 +125,7 @@ def model_fit(checked: CheckedSet) -> ModelFit | None:
     return ModelFit(runner, main, takes_several=takes_several)
 
 
-def _channels_add_up_to(channels: int, images: Sequence[Results]) -> bool:
+def _channels_add_up_to(channels: int, images: Sequence[OutputShapes]) -> bool:
     """Return whether two or more images have this many channels in all, as two frames have 6."""
     single_counts = set[int]()
     sums = set[int]()  # of every choice of two or more of the images so far
@@ -136,13 +136,13 @@ def _channels_add_up_to(channels: int, images: Sequence[Results]) -> bool:
     return channels in sums
 
 
-def least_size(needs: Needs) -> int | tuple[int, int]:
+def least_size(needs: SizeNeeds) -> int | tuple[int, int]:
     """Return the smallest size that a model takes, as one number if it is square."""
     height, width = needs.least
     return height if height == width else (height, width)
 
 
-def has_channels_for(probe: ShapeProbe, results: Results) -> np.ndarray:
+def has_channels_for(probe: ShapeProbe, results: OutputShapes) -> np.ndarray:
     """Return an (N,) bool array of the results whose number of channels the model takes."""
     counts = np.unique(results.channels).tolist()
     return np.isin(results.channels, [count for count in counts if probe.takes_channels(count)])
@@ -157,7 +157,7 @@ def takes_size(probe: ShapeProbe, size: tuple[int, ...]) -> bool:
     return True
 
 
-def _representative_sizes(sizes: np.ndarray, needs: Needs) -> np.ndarray:
+def _representative_sizes(sizes: np.ndarray, needs: SizeNeeds) -> np.ndarray:
     """Shrink (N, 2) sizes to ones that fail for the same reason, so that few need trying.
 
     Beyond the least side that a model takes, a side matters only by its remainder. For a model that

@@ -9,12 +9,12 @@ from torch.nn import functional as F
 from vistx.batching.padded import PaddedBatch
 from vistx.errors import VistxError
 from vistx.models.leaks import find_leak
-from vistx.models.runner import Runner
+from vistx.models.runner import ModelRunner
 from vistx.models.shapes import ShapeProbe
 from vistx.records.finding import Level
 from vistx.rules.batch.collating import pads_images
 from vistx.rules.batch.sizes_differ import sizes_can_meet
-from vistx.rules.checked_set import CheckedSet, Results
+from vistx.rules.checked_set import CheckedSet, OutputShapes
 from vistx.rules.model.fit import has_channels_for, model_fit, takes_size
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.violation import Occurrences, Violation
@@ -86,7 +86,7 @@ class PaddingLeak(Rule):
             yield padded.having(Violation(PaddingLeak, None, message, fix))
 
 
-def _has_size_for(probe: ShapeProbe, results: Results) -> np.ndarray:
+def _has_size_for(probe: ShapeProbe, results: OutputShapes) -> np.ndarray:
     """Return an (N,) bool array of the results whose size the model takes.
 
     If the sizes that the model needs are unknown, only the smallest few are tried.
@@ -101,7 +101,7 @@ def _has_size_for(probe: ShapeProbe, results: Results) -> np.ndarray:
     return np.array([size in taken for size in sizes])
 
 
-def _leaking_layer(runner: Runner, result: Results, largest: np.ndarray) -> str | None:
+def _leaking_layer(runner: ModelRunner, result: OutputShapes, largest: np.ndarray) -> str | None:
     """Pad one result towards the largest size, and return the first layer that this changes."""
     sample = result.first
     if not sample:
@@ -116,7 +116,7 @@ def _leaking_layer(runner: Runner, result: Results, largest: np.ndarray) -> str 
         runner.shapes(sample)
         runner.check_memory(runner.probe.shapes((padded_height, padded_width)))
         image = F.pad(runner.as_input(sample), padding)
-        with runner.on("cpu") as model:
+        with runner.on_device("cpu") as model:
             leak = find_leak(model, PaddedBatch(image[None], [sample.size]), 0)
     except VistxError:
         return None  # a model that cannot run shows no leak

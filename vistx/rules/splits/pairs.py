@@ -31,7 +31,7 @@ _SPLIT = re.compile("train|val|test|infer", re.IGNORECASE)
 _LINE = re.compile(r" \(line.*")
 
 
-class Splits(NamedTuple):
+class SplitPair(NamedTuple):
     """This is the argument of `Rule.check_splits`: a pair of twins, and the items to try them on.
 
     Attributes:

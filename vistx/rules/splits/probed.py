@@ -17,7 +17,7 @@ from vistx.analysis.direct import run_steps
 from vistx.capture.direct import Checkpoint
 from vistx.capture.running import name_of
 from vistx.limits import Limits
-from vistx.pipelines.live import for_images_alone
+from vistx.pipelines.live import without_target_steps
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import AnyStep
 from vistx.records.sample import Sample
@@ -82,7 +82,7 @@ def probe(like: Sample, pipeline: Pipeline, twin: Pipeline, limits: Limits) -> P
     probed = ProbeResult(flats, _image_like(like, noise))
     # A flip that training makes by chance, validation may make always.
     optional = {step.title for step in twin.enabled_steps if _is_applied_by_chance(step.build())}
-    for step in for_images_alone(pipeline).enabled_steps:
+    for step in without_target_steps(pipeline).enabled_steps:
         built = step.build()
         effect = effect_of(built)
         is_optional = isinstance(effect, SpatialEffect) and step.title in optional

@@ -12,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from vistx.analysis.tracer import Tracer
-from vistx.data.sampling import spread
+from vistx.data.sampling import pick_evenly
 from vistx.limits import Limits
 from vistx.pipelines.pipeline import Pipeline
 from vistx.records.finding import Level
 from vistx.records.sample import Sample
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.scales import format_color
-from vistx.rules.splits.pairs import Splits
+from vistx.rules.splits.pairs import SplitPair
 from vistx.rules.splits.probed import (
     SAME_VALUE,
     ProbeResult,
@@ -89,7 +89,7 @@ class TrainValMismatch(Rule):
         leaves_alone="Augmentations, and crops and sizes that differ.",
     )
 
-    def check_splits(self, splits: Splits) -> Iterator[Occurrences]:
+    def check_splits(self, splits: SplitPair) -> Iterator[Occurrences]:
         mismatch = _first_mismatch(splits.tracer, splits.pipelines)
         if mismatch:
             indices = mismatch.indices or range(len(splits.tracer.items))
@@ -241,7 +241,7 @@ def _frames_at_random(sample: Sample, steps: Sequence[Transform], limits: Limits
 def _sample_inputs(tracer: Tracer) -> dict[int, Sample]:
     """Return the pipeline's input for a few items from all through the set, by index."""
     inputs = {}
-    for index in spread(range(len(tracer.items)), _TRIED_ITEMS):
+    for index in pick_evenly(range(len(tracer.items)), _TRIED_ITEMS):
         stages = tracer.trace(index, full_trace=False).stages
         # The dataset's own code may run first. Only the pipeline's steps have a number.
         before_pipeline = list(takewhile(lambda stage: not stage.number, stages))

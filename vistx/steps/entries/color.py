@@ -22,7 +22,7 @@ _JITTER = NumberParam(
     forms=[PLUS_MINUS, MIN_MAX],
     slider=Slider(low=0, high=2, step=0.05),
     bounds=NOT_NEGATIVE,
-    optional=0,
+    rest_when_off=0,
 )
 # A hue is shifted by a share of the colour wheel, so half of it each way reaches every hue.
 _HUE_SLIDER = Slider(low=-0.5, high=0.5, step=0.01)
@@ -59,7 +59,7 @@ ENTRIES = [
                 forms=[PLUS_MINUS, MIN_MAX],
                 slider=_HUE_SLIDER,
                 bounds=_HUE_BOUNDS,
-                optional=0,
+                rest_when_off=0,
             ),
         },
     ),

@@ -54,7 +54,7 @@ def chance(*, default: float = 0.5) -> NumberParam:
 
 
 def positive_int(
-    label: str, *, default: int | None, slider_high: int, optional: int | None = None
+    label: str, *, default: int | None, slider_high: int, rest_when_off: int | None = None
 ) -> NumberParam:
     """Return the param of one whole number of at least 1, such as a length.
 
@@ -62,14 +62,14 @@ def positive_int(
         label: What the number is, such as "pixels", for its slider and for error messages.
         default: The value in a new step.
         slider_high: Where the slider ends. A typed number may be larger.
-        optional: Give this if the argument may be None: where the slider then rests.
+        rest_when_off: Give this if the argument may be None: where the slider then rests.
     """
     return NumberParam(
         default=default,
         forms=[(label,)],
         slider=Slider(low=1, high=slider_high, step=1),
         bounds=Bounds(low=1),
-        optional=optional,
+        rest_when_off=rest_when_off,
     )
 
 

@@ -32,7 +32,7 @@ _DEGREES = NumberParam(
     default=10, forms=[PLUS_MINUS, MIN_MAX], slider=Slider(low=-180, high=180, step=0.5)
 )
 _CENTER = NumberParam(
-    default=None, forms=[X_Y], slider=Slider(low=0, high=1024, step=0.5), optional=(0, 0)
+    default=None, forms=[X_Y], slider=Slider(low=0, high=1024, step=0.5), rest_when_off=(0, 0)
 )
 _ROTATION_PARAMS: dict[str, Param] = {
     "degrees": _DEGREES,
@@ -46,20 +46,20 @@ _AFFINE_PARAMS: dict[str, Param] = {
         forms=[X_Y],
         slider=Slider(low=0, high=1, step=0.01),
         bounds=ZERO_TO_ONE,
-        optional=(0, 0),
+        rest_when_off=(0, 0),
     ),
     "scale": NumberParam(
         default=None,
         forms=[MIN_MAX],
         slider=Slider(low=0.1, high=3, step=0.01),
         bounds=POSITIVE_FACTOR,
-        optional=(1, 1),
+        rest_when_off=(1, 1),
     ),
     "shear": NumberParam(
         default=None,
         forms=[PLUS_MINUS, MIN_MAX, ("x min", "x max", "y min", "y max")],
         slider=Slider(low=-45, high=45, step=0.5),
-        optional=0,
+        rest_when_off=0,
     ),
     "interpolation": warp_interpolation(default="nearest"),
 }

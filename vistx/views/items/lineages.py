@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
-from vistx.data.folders import printable
+from vistx.data.folders import to_valid_utf8
 from vistx.errors import VistxError
 from vistx.records.item import source_files
 from vistx.records.stage import Ancestry, Stage
@@ -146,4 +146,4 @@ def short_names(files: Sequence[str]) -> Mapping[str, str]:
         depth = 1
         while len({folder[-depth:] for folder in folders}) < len(folders):
             depth += 1
-    return {file: printable("/".join(path.parts[-depth - 1 :])) for file, path in paths.items()}
+    return {file: to_valid_utf8("/".join(path.parts[-depth - 1 :])) for file, path in paths.items()}

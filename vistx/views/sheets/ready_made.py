@@ -9,11 +9,11 @@ import torch
 
 from vistx.analysis.outputs import picture_sample
 from vistx.analysis.roles import Roles, outputs_of, targets_of, with_roles
-from vistx.batching.collating.uncollate import item_in
+from vistx.batching.collating.uncollate import extract_item
 from vistx.batching.padded import PaddedBatch
 from vistx.data.outputs.fields import fields_of
-from vistx.data.outputs.sample import interpret, pictures_in, without_batch
-from vistx.data.outputs.targets import recognized
+from vistx.data.outputs.sample import pictures_in, sample_from_item, without_batch
+from vistx.data.outputs.targets import with_typed_targets
 from vistx.data.statistics import assumed_normalization
 from vistx.errors import VistxError
 from vistx.records.item import Output, Role
@@ -60,14 +60,14 @@ def _items_in(thing: Any, roles: Roles) -> Sequence[object]:
     """Return the items of a batch or of a list, or else the thing itself as the only one."""
     images = images_of(thing)
     if isinstance(images, torch.Tensor | np.ndarray) and images.ndim > 3:
-        return [item_in(thing, place, len(images)) for place in range(len(images))]
+        return [extract_item(thing, place, len(images)) for place in range(len(images))]
     is_one_item = all(map(is_image, parts_of(thing))) and (isinstance(thing, tuple) or roles)
     if _lists_items(thing) and not is_one_item:
         return list(thing)
     for first in parts_of(thing)[:1]:
         # A detection loader gives a list of images and one of targets. Views come with one label.
         if _lists_items(first) and all(isinstance(x, list | tuple) for x in parts_of(thing)[1:2]):
-            return [item_in(thing, place, len(first)) for place in range(len(first))]  # type: ignore[arg-type]
+            return [extract_item(thing, place, len(first)) for place in range(len(first))]  # type: ignore[arg-type]
     return [thing]
 
 
@@ -85,7 +85,7 @@ def _images(outputs: Sequence[Output]) -> list[_Image]:
         if is_image(output.value):
             sample: Sample | None = picture_sample(without_batch(output.value))
         else:  # SlowFast's two pathways
-            sample = interpret(output.value, is_bare=True)
+            sample = sample_from_item(output.value, is_bare=True)
         if sample:
             schema = with_roles(Schema(), outputs, output.path)
             targets = targets_of(outputs, output.path)
@@ -122,6 +122,6 @@ def _undo_normalization(items: list[list[_Image]]) -> list[str]:
 def _group(name: str, images: Sequence[_Image], count: int) -> Group:
     tiles = []
     for output, sample in images:
-        drawn = cell(Stage("", sample.image, recognized(sample)), output.holds_measurements)
+        drawn = cell(Stage("", sample.image, with_typed_targets(sample)), output.holds_measurements)
         tiles.append((output.path if len(images) > 1 else name, drawn))
     return Group.of_some(name, tiles, count)

@@ -13,17 +13,17 @@ from torch.utils.data import DataLoader, Dataset
 
 from vistx.analysis.dataset.editing import pipelines_for
 from vistx.analysis.tracer import Tracer
-from vistx.batching.collating.uncollate import item_in
+from vistx.batching.collating.uncollate import extract_item
 from vistx.capture.failures import describe_error
-from vistx.data.items import Items, refuse_splits
+from vistx.data.items import Items, check_is_one_set
 from vistx.data.outputs.fields import fields_of
 from vistx.data.outputs.roles import Roles
-from vistx.data.outputs.targets import recognized
+from vistx.data.outputs.targets import with_typed_targets
 from vistx.errors import VistxError, check_int
 from vistx.records.layout import is_image
 from vistx.records.stage import Stage
 from vistx.records.trace import Trace
-from vistx.rules.batch.collating import first_batch, in_batch
+from vistx.rules.batch.collating import find_in_batch, first_batch
 from vistx.views.items.lineages import Lineage, lineages_of
 from vistx.views.items.roles import RoleList, role_list
 from vistx.views.items.step_rows import MOST_ROWS, item_rows
@@ -54,7 +54,7 @@ def show(thing: Any, n: int = 8, seed: int = 0, *, roles: Mapping[Any, str] | No
             raise VistxError("a Trace has its roles already; give them to vistx.watch")
         return _steps_sheet(thing)
     if isinstance(thing, Mapping) and all(map(_is_source_of_items, thing.values())):
-        refuse_splits(thing)
+        check_is_one_set(thing)
     if not _is_source_of_items(thing):
         return ready_made_sheet(thing, n, Roles.of(roles))
 
@@ -161,17 +161,17 @@ def batch_sheet(tracer: Tracer, n: int) -> Sheet:
 
 def _as_collated(trace: Trace, place: int, count: int, batch: object) -> list[Lineage]:
     """Return the images of an item, each with one more stage if it is found in the batch."""
-    values = {field.path: field.value for field in fields_of(item_in(batch, place, count))}
+    values = {field.path: field.value for field in fields_of(extract_item(batch, place, count))}
     lineages = [lineage for lineage in lineages_of(trace) if not lineage.joins]
     for number, lineage in enumerate(lineages):
         result = lineage.stages[-1].sample
         value = values.get(lineage.path)
         held = None
         if result and number == 0:
-            held = in_batch(result, place, batch)
+            held = find_in_batch(result, place, batch)
         elif result and isinstance(value, torch.Tensor | np.ndarray):
-            held = in_batch(result, 0, value[None])
+            held = find_in_batch(result, 0, value[None])
         if held:
-            stage = Stage("", held.image, recognized(held, like=result))
+            stage = Stage("", held.image, with_typed_targets(held, like=result))
             lineages[number] = replace(lineage, stages=(*lineage.stages, stage))
     return lineages

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vistx.errors import check_int
-from vistx.rules.fixes.normalizing import as_arguments
+from vistx.rules.fixes.normalizing import format_statistics
 from vistx.session.checks import finding_id
 from vistx.session.selection import Columns
 from vistx.session.session import Session
@@ -55,7 +55,7 @@ def draw(session: Session) -> str:
         charted=_CLASSES_CHARTED,
         colors={each.name: each.color for each in drawn},
         legend=sorted(drawn[:_CLASSES_NAMED]),
-        as_arguments=as_arguments,
+        as_arguments=format_statistics,
         progress=_progress(session),
         finding_id=finding_id,
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from vistx.errors import VistxError
 from vistx.records.finding import SEVERITIES, Finding
-from vistx.rules.engine.checker import right_labels
+from vistx.rules.engine.checker import find_expected_labels
 from vistx.rules.registry import RULES
 from vistx.rules.rule import Scope
 from vistx.session.checks import finding_id
@@ -98,7 +98,7 @@ def _right(session: Session, finding: Finding, shown: Mapping[int, Lineage]) -> 
     """Return a cell for each image, with its labels where they should be."""
     cells = {}
     for index, lineage in shown.items():
-        found = right_labels(session.page.tracer, index, finding.code, lineage.path)
+        found = find_expected_labels(session.page.tracer, index, finding.code, lineage.path)
         if found and not lineage.joins:
             position, labels = found
             cells[index] = with_labels(lineage.cell(lineage.number_at(position)), labels)

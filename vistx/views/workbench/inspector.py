@@ -57,7 +57,7 @@ def pixel(
     mask = frames.mask(frame)
     kind = "" if mask is None else "real" if mask[row, column] else "padding"
     labels = own.cell(stage).labels
-    here = [*dict.fromkeys(labels.at(row, column))][:6] if labels else []
+    here = [*dict.fromkeys(labels.describe_pixel(row, column))][:6] if labels else []
     return " · ".join([f"row {row}, column {column}: [{values}] {kind}", *here])
 
 

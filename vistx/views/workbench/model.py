@@ -5,7 +5,7 @@ from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 from vistx.errors import VistxError
-from vistx.models.leaks import summarize
+from vistx.models.leaks import summarize_leaks
 from vistx.models.runner import pick_device
 from vistx.records.sample import Sample
 from vistx.session.models import EXAMPLE_MODEL
@@ -73,13 +73,17 @@ def verdict(session: Session) -> str:
     exact = list(map(draw_change, leaks, comparison.exact_outputs))
     batch, inputs = session.model.padded, session.model.inputs.values()
     is_padded = not batch or any(each.size != batch.input[1:] for each in inputs)
-    facts = {"report": summarize(leaks), "fallbacks": comparison.fallbacks, "is_padded": is_padded}
+    facts = {
+        "report": summarize_leaks(leaks),
+        "fallbacks": comparison.fallbacks,
+        "is_padded": is_padded,
+    }
     return render("verdict.html", padded=padded, exact=exact, **facts)
 
 
 def times(session: Session) -> str:
     comparison = session.model.comparison
-    return render("times.html", seconds=comparison.seconds, lacking=comparison.lacking)
+    return render("times.html", seconds=comparison.seconds, lacking=comparison.unsupported_device)
 
 
 def backward(session: Session) -> str:

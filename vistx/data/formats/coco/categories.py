@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from vistx.data.folders import File, printable
+from vistx.data.folders import File, to_valid_utf8
 from vistx.data.formats.coco.files import RECORD_ERRORS, JsonObject, explain_record_error
 from vistx.data.formats.coco.ids import IdTable, id_as_number
 from vistx.data.formats.common.names import normalize_class_name
@@ -93,7 +93,7 @@ def _names_from_annotations(annotations: list[JsonObject]) -> dict[Hashable, str
 
 def _read_skeleton(category: JsonObject) -> Skeleton:
     """Return a category's keypoint names, and its limbs as pairs of indices from 0."""
-    names = [printable(str(name)) for name in category.get("keypoints") or ()]
+    names = [to_valid_utf8(str(name)) for name in category.get("keypoints") or ()]
     limbs = [(int(start), int(end)) for start, end in category.get("skeleton") or ()]
     if not limbs:
         if tuple(names) == PERSON.names:

@@ -69,7 +69,7 @@ class FormatReader(ABC, Generic[RawLabels]):
 
                 @classmethod
                 def detect(cls, tree):
-                    for file in spread(tree.annotation_files(".json"), 8):
+                    for file in pick_evenly(tree.annotation_files(".json"), 8):
                         if read_ends(file, 16).startswith(b'[["'):
                             return file.name
                     return None

@@ -8,7 +8,7 @@ import re
 import unicodedata
 from functools import lru_cache
 
-from vistx.data.folders import printable
+from vistx.data.folders import to_valid_utf8
 
 Location = tuple[str, ...]
 """The parts of a folder's path, without those that only say what kind of file is inside.
@@ -58,7 +58,7 @@ def fold_case(name: str) -> str:
 
 def normalize_class_name(written: object) -> str:
     """Return a class's name in one spelling, so that two names which look alike are equal."""
-    text = unicodedata.normalize("NFC", printable(str(written)))
+    text = unicodedata.normalize("NFC", to_valid_utf8(str(written)))
     return " ".join(text.split())
 
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from vistx._compat import cached_property
-from vistx.data.folders import File, listing, printable, sort_by_name, suffix_of
+from vistx.data.folders import File, list_files, sort_by_name, suffix_of, to_valid_utf8
 from vistx.data.formats.common.names import depth_of
 from vistx.data.formats.common.pairing import ImageIndex
 from vistx.errors import VistxError
@@ -77,7 +77,7 @@ class FileTree:
             annotations is not None and suffix_of(annotations.name) in YAML_SUFFIXES
         )
 
-        files, self.skipped = listing(root, _LISTED_SUFFIXES, enters)
+        files, self.skipped = list_files(root, _LISTED_SUFFIXES, enters)
         self._root_files = _group_by_suffix(files)
         if annotations is None:
             self._annotation_files = self._root_files
@@ -225,8 +225,8 @@ def _list_chosen(annotations: Path, root: Path) -> list[File]:
     starts with that of `annotations`.
     """
     base = root if annotations.is_relative_to(root) else annotations.parent
-    name = printable(annotations.relative_to(base).as_posix())
+    name = to_valid_utf8(annotations.relative_to(base).as_posix())
     if not annotations.is_dir():
         return [File(name, str(annotations))]
-    files, _ = listing(annotations, _LISTED_SUFFIXES)
+    files, _ = list_files(annotations, _LISTED_SUFFIXES)
     return [File(f"{name}/{file.name}".removeprefix("./"), file.path) for file in files]

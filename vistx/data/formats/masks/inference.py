@@ -27,7 +27,7 @@ from vistx.data.formats.masks.encoding import (
     are_all_grey,
 )
 from vistx.data.formats.masks.voc_palette import VOC_CLASS_BY_COLOR, VOC_IGNORE_COLOR
-from vistx.data.sampling import spread
+from vistx.data.sampling import pick_evenly
 from vistx.images.files import UnreadableError, current_limits
 from vistx.images.label_masks import MaskKind, StoredMask, mask_header, read_mask
 from vistx.records.schema import IGNORE
@@ -112,7 +112,7 @@ def _sample_colors_except_black(files: list[File]) -> set[int]:
     colors: set[int] = set()
     sampled = 0
     # An evenly spaced sample may be all black, so the other files follow it.
-    for _, mask in _decode(spread(files, _TABLE_SAMPLE) + files):
+    for _, mask in _decode(pick_evenly(files, _TABLE_SAMPLE) + files):
         mask_colors = mask.distinct_colors() - {BLACK}
         if mask_colors:
             colors |= mask_colors
@@ -135,7 +135,7 @@ def _encoding_without_table(
 
     if is_voc:
         # A sample is enough here: any colour in the other files that VOC lacks is a stray one.
-        sample = _collect_colors(spread(color_files, _TABLE_SAMPLE))
+        sample = _collect_colors(pick_evenly(color_files, _TABLE_SAMPLE))
         if not are_all_grey(sample) and sample <= VOC_CLASS_BY_COLOR.keys():
             return MaskEncoding(color_kinds, VOC_CLASS_BY_COLOR)
 
@@ -192,7 +192,7 @@ def _find_foreground(
     first_with_1: dict[MaskKind, File] = {}
     first_with_255: dict[MaskKind, File] = {}
     for kind, files in files_by_kind.items():
-        for file, mask in _decode(spread(files, _BINARY_SAMPLE)):
+        for file, mask in _decode(pick_evenly(files, _BINARY_SAMPLE)):
             class_ids = encoding.to_class_ids(mask)
             highest = int(class_ids.max())
             if highest not in (0, 1, IGNORE):

@@ -25,7 +25,7 @@ from vistx.data.formats.masks.files import (
 )
 from vistx.data.formats.masks.inference import infer_encoding
 from vistx.data.formats.masks.voc_palette import VOC_CLASSES
-from vistx.data.sampling import spread
+from vistx.data.sampling import pick_evenly
 from vistx.images.files import UnreadableError, upright_size
 from vistx.images.label_masks import distinct_values, read_mask
 from vistx.records.schema import IGNORE, Schema
@@ -54,7 +54,7 @@ class MaskReader(FormatReader[File]):
     def detect(cls, tree: FileTree) -> str | None:
         files = separate_masks_from_images(tree)
         pairs = [(mask, image) for mask, image in pair_masks(files) if isinstance(image, File)]
-        for mask, image in spread(pairs, _SNIFFED_FILES):
+        for mask, image in pick_evenly(pairs, _SNIFFED_FILES):
             if tree.has_chosen_labels:
                 return mask.name
             # Class folders may be named "mask" and "no mask" too, so the pixels must bear it out.

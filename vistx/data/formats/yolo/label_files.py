@@ -8,7 +8,7 @@ from vistx.data.formats.common.pairing import Unpaired
 from vistx.data.formats.common.reading import ReadingLog
 from vistx.data.formats.common.tree import FileTree
 from vistx.data.formats.yolo.lines import Row, looks_like_labels, parse_row
-from vistx.data.sampling import spread
+from vistx.data.sampling import pick_evenly
 from vistx.errors import VistxError
 
 # So many files with text in them are enough to tell labels from captions and transcripts.
@@ -38,7 +38,7 @@ def detect_label_file(tree: FileTree, files: list[File]) -> str | None:
     """
     texts = {}
     # Where objects are rare, an evenly spaced sample may hold only empty files, so the rest follow.
-    for file in spread(files, _SNIFFED_FILES) + files:
+    for file in pick_evenly(files, _SNIFFED_FILES) + files:
         text = _read_text_or_nothing(tree, file)
         if text.strip():
             texts[file.name] = text

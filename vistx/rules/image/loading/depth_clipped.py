@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vistx.data.items import VISTX_LOADERS
-from vistx.images.depth import misfit_range
+from vistx.data.loading import VISTX_LOADERS
+from vistx.images.depth import find_misfit_range
 from vistx.images.read import read_tensor
 from vistx.records.finding import Level
 from vistx.rules.image.blank_result import BlankResult
@@ -66,7 +66,7 @@ class DepthClipped(Rule):
             return
         if stored.is_deep:
             yield from _check_deep_file(image, stored)
-        if stored.is_deep_colour and not image.holds_measurements:
+        if stored.is_deep_color and not image.holds_measurements:
             yield from _check_deep_color(stored)
 
 
@@ -103,7 +103,7 @@ def _check_loader(
     )
     item = image.item
     if item.reader in VISTX_LOADERS and item.reader is not read_tensor:
-        if misfit_range(stored.path, item.value_range):
+        if find_misfit_range(stored.path, item.value_range):
             message = f"{holds}; scaled to 8 bits, most detail is lost."
             return Violation(DepthClipped, LOADING, message, give_range)
         if image.is_bare_file:

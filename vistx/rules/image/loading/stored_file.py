@@ -11,9 +11,9 @@ from functools import partial
 import numpy as np
 import PIL.Image
 
-from vistx.data.items import TORCHVISION_LOADERS, VISTX_LOADERS
+from vistx.data.loading import TORCHVISION_LOADERS, VISTX_LOADERS
 from vistx.errors import VistxError
-from vistx.images.depth import is_deep, is_deep_colour
+from vistx.images.depth import is_deep, is_deep_color
 from vistx.images.files import is_bare_jpeg, open_image, orientation
 from vistx.images.read import read_image
 from vistx.records.layout import planes
@@ -42,7 +42,7 @@ class StoredFile:
         loaded: What the user's loader returned.
         orientation: The EXIF orientation from 2 to 8, or 0 if the image is upright.
         is_deep: Whether the file has one channel of 16 bits or of floats.
-        is_deep_colour: Whether the file has 16-bit colour.
+        is_deep_color: Whether the file has 16-bit colour.
         has_transparency: Whether the file has an alpha channel or a transparent colour.
     """
 
@@ -51,7 +51,7 @@ class StoredFile:
     loaded: Sample
     orientation: int
     is_deep: bool
-    is_deep_colour: bool
+    is_deep_color: bool
     has_transparency: bool
 
 
@@ -76,7 +76,7 @@ def _open_file(path: str, loaded: Sample, handled: tuple[str, ...]) -> StoredFil
             tag = orientation(picture) or 0
             is_turned = tag in _NOT_UPRIGHT and "orientation" not in handled
             has_depth = is_deep(picture) and "depth" not in handled
-            has_deep_color = is_deep_colour(picture)
+            has_deep_color = is_deep_color(picture)
             has_transparency = picture.has_transparency_data and "transparency" not in handled
             if not (is_turned or has_depth or has_deep_color or has_transparency):
                 return None
@@ -86,7 +86,7 @@ def _open_file(path: str, loaded: Sample, handled: tuple[str, ...]) -> StoredFil
                 loaded=loaded,
                 orientation=tag if is_turned else 0,
                 is_deep=has_depth,
-                is_deep_colour=has_deep_color,
+                is_deep_color=has_deep_color,
                 has_transparency=has_transparency,
             )
     except (VistxError, OSError):

@@ -26,7 +26,7 @@ from vistx.records.sample import Sample
 from vistx.rules import edits
 from vistx.rules.checked_set import CheckedSet
 from vistx.rules.image.padding.frames import FrameSummaries, FrameSummary, record_frame
-from vistx.rules.image.padding.seams import Seam, padding_runs, ring, seam_after
+from vistx.rules.image.padding.seams import Seam, border_pixels, padding_runs, seam_after
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.scales import black_and_white
 from vistx.rules.state import State
@@ -190,10 +190,10 @@ def _variation_of_border(sample: Sample) -> float:
     picture = sample.image
     if isinstance(picture, PIL.Image.Image) and max(picture.size) > _MAX_COPIED_SIDE:
         sampled = picture.resize(_SAMPLED_SIZE, PIL.Image.Resampling.NEAREST)
-        border = ring(planes(sampled, "CHW"))
+        border = border_pixels(planes(sampled, "CHW"))
         black_to_white = 255 if border.dtype == np.uint8 else border.max()
     else:
-        border = ring(sample.values())
+        border = border_pixels(sample.values())
         black_to_white = np.ptp(np.array(black_and_white(sample)))
     grey = np.sort(border.mean(0))
     median = grey[len(grey) // 2]

@@ -57,7 +57,7 @@ def padding_runs(image: TracedImage) -> list[ImageRun]:
     return []
 
 
-def ring(values: np.ndarray) -> np.ndarray:
+def border_pixels(values: np.ndarray) -> np.ndarray:
     """Return the outermost pixels of (..., H, W) values, as (..., N)."""
     sides = (values[..., 0, :], values[..., -1, :], values[..., 0], values[..., -1])
     return np.concatenate(sides, -1)
@@ -72,14 +72,14 @@ def _seam_of(sample: Sample) -> Seam | None:
     is_real = sample.is_real()
     if is_real is None or not is_real.any():
         return None
-    is_outer_padding = ~ring(is_real)
+    is_outer_padding = ~border_pixels(is_real)
     if not is_outer_padding.any():
         return None
     values = sample.values()
     at_sides = _row_ends(is_real, values)
     at_top_and_bottom = _row_ends(is_real.T, values.transpose(0, 2, 1))
     inside = np.concatenate([*at_sides, *at_top_and_bottom], 1).astype(float)
-    fill = np.median(ring(values)[:, is_outer_padding].astype(float), 1)
+    fill = np.median(border_pixels(values)[:, is_outer_padding].astype(float), 1)
     return Seam(inside, fill)
 
 

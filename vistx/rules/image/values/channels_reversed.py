@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from vistx.data.statistics import order_of
+from vistx.data.statistics import channel_order_of
 from vistx.records.finding import Level
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.traced import TracedImage
@@ -59,7 +59,7 @@ class ChannelsReversed(Rule):
             return
         run = next((run for run in image.image_runs if run.after.normalizations), None)
         mean, _ = result.statistics
-        order = order_of(mean)
+        order = channel_order_of(mean)
         if not run or not order:
             return
         if order == "RGB":

@@ -8,7 +8,7 @@ import numpy as np
 import PIL.Image
 import torch
 
-from vistx.data.outputs.targets import as_numbers
+from vistx.data.outputs.arrays import as_numbers
 from vistx.records.finding import Level
 from vistx.records.item import Output, Role
 from vistx.records.layout import shape_of

@@ -14,9 +14,9 @@ from enum import Enum, auto
 
 import numpy as np
 
-from vistx.data.outputs.targets import as_numbers
+from vistx.data.outputs.arrays import as_numbers
 from vistx.records.finding import Edit, Level
-from vistx.records.sample import Sample, named_channels
+from vistx.records.sample import Sample, describe_channels
 from vistx.rules import edits
 from vistx.rules.batch.checked_batch import CheckedBatch
 from vistx.rules.checked_set import CheckedSet
@@ -210,8 +210,8 @@ def _check_stack(image: TracedImage) -> Violation | None:
         return None
     values = image.result.values()
     unit_channels, byte_channels = found
-    scaled = f"{format_range(values[unit_channels])} in {named_channels(unit_channels)}"
-    unscaled = f"{format_range(values[byte_channels])} in {named_channels(byte_channels)}"
+    scaled = f"{format_range(values[unit_channels])} in {describe_channels(unit_channels)}"
+    unscaled = f"{format_range(values[byte_channels])} in {describe_channels(byte_channels)}"
     message = f"Images on two scales are stacked: the result holds {scaled}, but {unscaled}."
     stacking = [run.position for run in image.image_runs if run.stage.joined]
     position = max(stacking, default=None)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vistx.data.outputs.box_tables import in_pixels
+from vistx.data.outputs.box_formats import to_pixel_xyxy
 from vistx.data.outputs.labels import Labels
 from vistx.records.item import Role
 from vistx.records.schema import BOX_FORMATS
@@ -119,7 +119,7 @@ def _possible_boxes(numbers: np.ndarray, size: Size) -> np.ndarray:
     windows = _windows_of(numbers, 4)
     tables = [windows[:, [0, 2, 1, 3]]]  # as x1, x2, y1, y2
     for name in BOX_FORMATS:
-        tables.append(in_pixels(windows, name, size))
+        tables.append(to_pixel_xyxy(windows, name, size))
     boxes = np.vstack(tables)
     has_area = sides_of(boxes).min(1, initial=np.inf) >= _MIN_SIDE
     return boxes[has_area & (overhang(boxes, size) <= _MAX_OVERHANG)]

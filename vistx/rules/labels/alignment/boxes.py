@@ -7,10 +7,10 @@ from itertools import product
 import numpy as np
 from torchvision.tv_tensors import BoundingBoxes
 
-from vistx.data.outputs.box_tables import as_written, in_pixels
+from vistx.data.outputs.box_formats import from_pixel_xyxy, to_pixel_xyxy
 from vistx.data.outputs.labels import UNNAMED, Labels
 from vistx.data.outputs.sample import split_item
-from vistx.data.outputs.targets import first_of
+from vistx.data.outputs.targets import first_of_type
 from vistx.records.item import Role
 from vistx.records.schema import BOX_FORMATS
 from vistx.records.source_map import Layer
@@ -97,12 +97,12 @@ def _interpretations(labels: Labels) -> list[np.ndarray]:
     assert labels.boxes is not None
     if not labels.schema.is_format_assumed:
         return [labels.boxes]
-    written = as_written(labels.boxes, labels.box_format, labels.size)
+    written = from_pixel_xyxy(labels.boxes, labels.box_format, labels.size)
     is_unit = BOX_FORMATS[labels.box_format][1]
     others = []
     for name, (_, unit) in BOX_FORMATS.items():
         if unit == is_unit and name != labels.box_format:
-            others.append(in_pixels(written, name, labels.size))
+            others.append(to_pixel_xyxy(written, name, labels.size))
     if not is_unit:
         others.append(written[:, [1, 0, 3, 2]])  # with y first, as EfficientDet has them
     if not is_unit and (sides_of(written) < 0).any():  # swapped corners are box-invalid
@@ -260,7 +260,7 @@ def _check_against_frame(image: LabelledImage, final: Labels) -> AlignmentOutcom
         return UNKNOWN
     layer = route.layer()
     interpretations = _interpretations(final)
-    typed = first_of(BoundingBoxes, split_item(image.traced.trace.item)[1])
+    typed = first_of_type(BoundingBoxes, split_item(image.traced.trace.item)[1])
     has_old_canvas = (
         typed is not None and tuple(typed.canvas_size) == layer.input_size != final.size
     )

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from vistx.analysis.pairs.comparison import Comparison
+from vistx.analysis.pairs.comparison import PairComparison
 from vistx.records.finding import Level
 from vistx.records.item import Role
 from vistx.records.stage import every_stage
@@ -144,7 +144,7 @@ class LabelMisaligned(FollowedLabelsRule):
         return super().judged_count(violation, checked)
 
 
-def _target_image_violation(image: TracedImage, pair: Comparison) -> Violation:
+def _target_image_violation(image: TracedImage, pair: PairComparison) -> Violation:
     """Return the violation for an input and a target image that show different places."""
     violation = Violation(
         LabelMisaligned,

@@ -1,7 +1,7 @@
 """Find labels that were drawn on a photo which the loader returns turned by a quarter."""
 
 from vistx.errors import VistxError
-from vistx.images.files import header_of
+from vistx.images.files import read_size_and_swap
 from vistx.rules.labels.boxes.geometry import fits
 from vistx.rules.labels.labelled import LabelledImage
 from vistx.transforms._sizes import Size
@@ -16,7 +16,7 @@ def stored_size_if_sideways(image: LabelledImage) -> Size | None:
     if not _labels_fit_only_turned(image, loaded.size):
         return None
     try:
-        stored_size, has_turning_tag = header_of(path)
+        stored_size, has_turning_tag = read_size_and_swap(path)
     except VistxError:
         return None
     return stored_size if has_turning_tag else None

@@ -7,7 +7,7 @@ whole set which outputs behave as targets, and which as free views that may diff
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from vistx.analysis.pairs.comparison import Comparison, Excuse, Standing, compare_images
+from vistx.analysis.pairs.comparison import Excuse, PairComparison, PairStatus, compare_images
 from vistx.analysis.pairs.gaps import Culprit
 from vistx.records.item import Certainty, Output
 from vistx.records.stage import YOUR_CODE, Stage
@@ -18,7 +18,7 @@ from vistx.rules.traced import TracedImage
 from vistx.wording import capitalize_first
 
 _EXCUSES = {
-    Excuse.RIM: "That is right if your model's convolutions leave out the same rim.",
+    Excuse.BORDER: "That is right if your model's convolutions leave out the same rim.",
     Excuse.PADDING: "That is right if your loss looks each pixel up by its coordinates.",
     Excuse.JITTER: "That is right if the item's flow or disparity is changed to match.",
 }
@@ -30,7 +30,7 @@ _TOGETHER = {
 
 
 @dataclass
-class Standings:
+class PairCounts:
     """The counts of how one output compared with another, over the items of a set.
 
     Attributes:
@@ -41,7 +41,7 @@ class Standings:
 
     image_path: str
     is_guessed: bool
-    counts: dict[Standing, int] = field(default_factory=dict)
+    counts: dict[PairStatus, int] = field(default_factory=dict)
 
     @property
     def is_target(self) -> bool:
@@ -49,8 +49,8 @@ class Standings:
 
         In a single item, a free view may look like a target by chance.
         """
-        free = self.counts.get(Standing.FREE, 0)
-        paired = sum(self.counts.values()) - free - self.counts.get(Standing.ALIKE, 0)
+        free = self.counts.get(PairStatus.FREE, 0)
+        paired = sum(self.counts.values()) - free - self.counts.get(PairStatus.ALIKE, 0)
         return paired > free or not free
 
     @property
@@ -58,7 +58,7 @@ class Standings:
         """The words with which `Coverage` describes an output that is a stack of images."""
         if not self.is_target:
             return "a stack of images that are free to differ"
-        if Standing.NOT_FOLLOWED in self.counts:
+        if PairStatus.NOT_FOLLOWED in self.counts:
             return "a stack of images that could not always be held against each other"
         return "a stack of images that are held against each other"
 
@@ -80,15 +80,15 @@ class ImagePairs(State):
         in_stacks: For the path of each stack of images, how they compared with its first image.
     """
 
-    by_path: dict[str, Standings] = field(default_factory=dict)
-    in_stacks: dict[str, Standings] = field(default_factory=dict)
+    by_path: dict[str, PairCounts] = field(default_factory=dict)
+    in_stacks: dict[str, PairCounts] = field(default_factory=dict)
 
-    def note(self, pair: Comparison) -> None:
+    def note(self, pair: PairComparison) -> None:
         """Count one comparison of one item."""
         is_guessed = pair.certainty is Certainty.GUESSED
-        standings = Standings(pair.image.path, is_guessed, {pair.standing: 1})
+        pair_counts = PairCounts(pair.image.path, is_guessed, {pair.status: 1})
         total = self.in_stacks if pair.is_within_a_stack else self.by_path
-        _add_to(total, {pair.target.path: standings})
+        _add_to(total, {pair.target.path: pair_counts})
 
     def add(self, other: Self) -> None:
         _add_to(self.by_path, other.by_path)
@@ -103,36 +103,36 @@ class ImagePairs(State):
         return path in self.in_stacks and self.in_stacks[path].is_target
 
 
-def _add_to(total: dict[str, Standings], more: dict[str, Standings]) -> None:
+def _add_to(total: dict[str, PairCounts], more: dict[str, PairCounts]) -> None:
     """Add the counts in `more` to those in `total`."""
-    for path, standings in more.items():
-        counts = total.setdefault(path, replace(standings, counts={})).counts
-        for standing, count in standings.counts.items():
-            counts[standing] = counts.get(standing, 0) + count
+    for path, pair_counts in more.items():
+        counts = total.setdefault(path, replace(pair_counts, counts={})).counts
+        for status, count in pair_counts.counts.items():
+            counts[status] = counts.get(status, 0) + count
 
 
-def pairs_to_blame_on(image: TracedImage) -> list[Comparison]:
+def pairs_to_blame_on(image: TracedImage) -> list[PairComparison]:
     """Return the item's misaligned pairs for which a step of this image is to blame."""
 
-    def compare() -> list[Comparison]:
+    def compare() -> list[PairComparison]:
         comparisons = compare_images(image.trace.record)
         for comparison in comparisons:
             image.state(ImagePairs).note(comparison)
         return comparisons
 
     pairs = image.once(compare_images, compare)
-    apart = [pair for pair in pairs if pair.standing is Standing.APART]
+    apart = [pair for pair in pairs if pair.status is PairStatus.APART]
     return [pair for pair in apart if blamed_first(pair)[0].path == image.path]
 
 
-def blamed_first(pair: Comparison) -> tuple[Output, Output]:
+def blamed_first(pair: PairComparison) -> tuple[Output, Output]:
     """Return the two images, with the one whose step is to blame first."""
     if pair.culprit and pair.culprit.is_of_first:
         return pair.image, pair.target
     return pair.target, pair.image
 
 
-def describe_mismatch(pair: Comparison) -> str:
+def describe_mismatch(pair: PairComparison) -> str:
     """Return a sentence that says which step parted the two images."""
     if pair.is_within_a_stack:
         blamed, other = (output.name for output in blamed_first(pair))
@@ -146,7 +146,7 @@ def describe_mismatch(pair: Comparison) -> str:
     return f"{_both_steps(culprit)} {other} and {blamed} in different ways."
 
 
-def advise_on_mismatch(pair: Comparison, image: TracedImage) -> str:
+def advise_on_mismatch(pair: PairComparison, image: TracedImage) -> str:
     """Return the fix for a misaligned pair, or the condition under which it is right."""
     if pair.excuse:
         return _EXCUSES[pair.excuse]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vistx.data.outputs.box_tables import as_written, in_pixels
+from vistx.data.outputs.box_formats import from_pixel_xyxy, to_pixel_xyxy
 from vistx.records.finding import Level
 from vistx.records.item import Role
 from vistx.records.schema import BOX_FORMATS
@@ -131,7 +131,7 @@ def _before_the_crop(history: BoxHistory, snapshot: LabelSnapshot) -> _RawBoxes 
     if points is None:
         return None
     size = image.start.size
-    written = as_written(points.reshape(-1, 4), snapshot.box_format, size)
+    written = from_pixel_xyxy(points.reshape(-1, 4), snapshot.box_format, size)
     return _RawBoxes(LOADING, size, written, fitting_formats(written, size))
 
 
@@ -141,14 +141,14 @@ def _violation(
     """Return the violation for boxes that fit in `true_format`, and not as they are declared."""
     declared = snapshot.box_format
     size = numbers.size
-    as_declared = in_pixels(numbers.written, declared, size)
+    as_declared = to_pixel_xyxy(numbers.written, declared, size)
     example = numbers.written[furthest_out(as_declared, size)]
     message = (
         f"The boxes are declared as {FORMAT_WORDS[declared]}, but only fit their images as "
         f"{FORMAT_WORDS[true_format]}: one is {format_box(example)}, in an image "
         f"{describe_size(size)}."
     )
-    true_boxes = in_pixels(numbers.written, true_format, size)
+    true_boxes = to_pixel_xyxy(numbers.written, true_format, size)
     expected = replace(snapshot.labels, size=size, boxes=true_boxes)
     if numbers.position != snapshot.position:
         expected = replace(expected, unpadded=size, ids=None, instances=None, points=None)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vistx.data.outputs.box_tables import as_written
+from vistx.data.outputs.box_formats import from_pixel_xyxy
 from vistx.rules.labels.boxes.annotated_numbers import have_annotated_centres
 from vistx.rules.labels.boxes.faults import BoxFaults, box_faults
 from vistx.rules.labels.boxes.formats import fitting_formats
@@ -62,7 +62,7 @@ class Misfits:
         """Return a message that quotes the worst box, and the formats in which it would fit."""
         size = self.snapshot.size
         declared = self.snapshot.box_format
-        written = as_written(self.boxes, declared, size)
+        written = from_pixel_xyxy(self.boxes, declared, size)
         example = format_box(written[furthest_out(self.boxes, size)])
         text = (
             f"The box {example}, read as {FORMAT_WORDS[declared]}, does not fit its image, which "

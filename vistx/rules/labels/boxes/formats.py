@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from vistx.data.outputs.box_tables import in_pixels
+from vistx.data.outputs.box_formats import to_pixel_xyxy
 from vistx.records.schema import BOX_FORMATS
 from vistx.rules.labels.boxes.geometry import fits
 from vistx.rules.state import State
@@ -54,4 +54,4 @@ class FormatVotes(State):
 
 def fitting_formats(written: np.ndarray, size: Size) -> tuple[str, ...]:
     """Return the formats in which these numbers are boxes that fit an image."""
-    return tuple(name for name in BOX_FORMATS if fits(in_pixels(written, name, size), size))
+    return tuple(name for name in BOX_FORMATS if fits(to_pixel_xyxy(written, name, size), size))

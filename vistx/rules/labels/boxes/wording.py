@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vistx.data.outputs.box_tables import as_written
+from vistx.data.outputs.box_formats import from_pixel_xyxy
 from vistx.rules.labels.snapshots import LabelSnapshot
 from vistx.transforms._sizes import Size
 
@@ -35,5 +35,5 @@ def format_corners(box: np.ndarray, snapshot: LabelSnapshot) -> str:
     """Return a box's corners as text, with its numbers as written if their format is a guess."""
     if not snapshot.is_format_assumed or snapshot.box_format == "pascal_voc":
         return format_box(box)
-    written = as_written(box[None], snapshot.box_format, snapshot.size)[0]
+    written = from_pixel_xyxy(box[None], snapshot.box_format, snapshot.size)[0]
     return f"{format_box(box)}, if {format_box(written)} is {FORMAT_WORDS[snapshot.box_format]}"

@@ -5,10 +5,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from vistx.analysis.pixels.matching import match
+from vistx.analysis.pixels.matching import match_values
 from vistx.records.sample import Sample
 from vistx.records.stage import Stage
-from vistx.rules.image.padding.seams import ring
+from vistx.rules.image.padding.seams import border_pixels
 from vistx.rules.labels.labelled import LabelledImage
 from vistx.rules.labels.masks.history import MaskHistory
 from vistx.rules.scales import on_unit_scale
@@ -73,7 +73,7 @@ def _keeps_scale(samples: Sequence[Sample], shared_sizes: set[Size]) -> bool:
 
 def _is_cut_or_extended(before: Sample, after: Sample) -> bool:
     """Return whether a step crops, or pads evenly and continues the picture as a mirror does."""
-    if not match(before, after, full_trace=False):
+    if not match_values(before, after, full_trace=False):
         return False
     added = np.subtract(after.size, before.size)
     if added.max() <= 0:
@@ -85,7 +85,7 @@ def _is_cut_or_extended(before: Sample, after: Sample) -> bool:
     middle = on_unit_scale(after)[:, top : top + height, left : left + width]
     if not np.allclose(middle, on_unit_scale(before), atol=_SAME_VALUE):
         return False
-    border = ring(after.values())
+    border = border_pixels(after.values())
     fill = border[:, :1]
     is_constant = (border == fill).all()
-    return bool(not is_constant or (ring(before.values()) == fill).all())
+    return bool(not is_constant or (border_pixels(before.values()) == fill).all())

@@ -16,7 +16,7 @@ import torch
 from numpy.typing import ArrayLike
 from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask, TVTensor, wrap
 
-from vistx.data.outputs.targets import corners, first_of
+from vistx.data.outputs.targets import first_of_type, xyxy_array
 from vistx.errors import warnings_ignored
 from vistx.records.layout import guess_axes
 from vistx.records.sample import Sample
@@ -68,8 +68,8 @@ class StepWithTargets:
     def __init__(self, step: Transform, targets: Mapping[str, Any]) -> None:
         self.__name__ = type(step).__name__  # by which the watcher shows this call
         self._targets = targets
-        self._boxes = first_of(BoundingBoxes, targets)
-        self._points = first_of(KeyPoints, targets)
+        self._boxes = first_of_type(BoundingBoxes, targets)
+        self._points = first_of_type(KeyPoints, targets)
         self._masks = _mask_inputs(targets)
         self._compose = self._build_compose(step)
 
@@ -124,7 +124,7 @@ class StepWithTargets:
         for mask in self._masks:
             arrays[mask.keyword] = _as_opencv_array(self._targets[mask.name])
         if self._boxes is not None:
-            arrays["bboxes"] = corners(self._boxes)
+            arrays["bboxes"] = xyxy_array(self._boxes)
             arrays[_BOX_INDICES] = np.arange(len(self._boxes))
         if self._points is not None:
             points = self._points.numpy(force=True).reshape(-1, 2).astype(np.float32)

@@ -73,7 +73,7 @@ ENTRIES = [
                 default=None,
                 forms=[FIXED, MIN_MAX],
                 slider=Slider(low=-1, high=1, step=0.01),
-                optional=(0, 0),
+                rest_when_off=(0, 0),
             ),
             "rotate": NumberParam(
                 default=(-15, 15),

@@ -8,7 +8,7 @@ in both directions, and the lower value counts, so classes may be renumbered or 
 
 import numpy as np
 
-from vistx.data.outputs.targets import MOST_CLASSES
+from vistx.data.outputs.arrays import MAX_MASK_CLASSES
 from vistx.records.schema import IGNORE
 from vistx.transforms._sizes import Size
 
@@ -20,7 +20,7 @@ _MIN_PIXELS = 50
 # Fewer wrong pixels than this are specks.
 _MIN_ERRORS = 8
 # This bounds the table of counts, and leaves room for the extra classes of a mix.
-_MAX_CLASSES = 4 * MOST_CLASSES
+_MAX_CLASSES = 4 * MAX_MASK_CLASSES
 
 
 def grid_for(size: Size, longer_side: int) -> Size:

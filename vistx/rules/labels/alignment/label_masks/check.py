@@ -18,7 +18,7 @@ from vistx.records.item import Role, source_files
 from vistx.records.schema import IGNORE
 from vistx.records.source_map import Layer
 from vistx.records.stage import every_stage
-from vistx.records.warp import flips, scaling, shift
+from vistx.records.warp import flip_matrices, scaling, shift
 from vistx.rules.labels.alignment.label_masks.agreement import disagreement
 from vistx.rules.labels.alignment.label_masks.comparison import (
     COARSE,
@@ -268,7 +268,7 @@ def _find_lone_flip(
     flipped = [after for before, after in history.changes() if _is_flipped(before, after)]
     if not flipped:
         return None
-    for matrix in flips(size)[1:]:  # the first is the identity
+    for matrix in flip_matrices(size)[1:]:  # the first is the identity
         if comparison.fits(tiles, then=Layer.of_matrix(size, size, matrix)):
             return flipped[0]
     return None

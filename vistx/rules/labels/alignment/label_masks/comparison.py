@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vistx.data.outputs.targets import MOST_CLASSES
+from vistx.data.outputs.arrays import MAX_MASK_CLASSES
 from vistx.records.schema import IGNORE
 from vistx.records.source_map import Layer
 from vistx.rules.labels.alignment.label_masks.agreement import UNSURE, disagreement, grid_for
@@ -88,7 +88,7 @@ class MaskComparison:
         if not np.isnan(error):
             return error < self.tolerance.misplaced_from
         is_known = (expected != UNSURE) & (self._actual != UNSURE)
-        return bool(is_known.any()) and len(np.unique(self._actual[is_known])) <= MOST_CLASSES
+        return bool(is_known.any()) and len(np.unique(self._actual[is_known])) <= MAX_MASK_CLASSES
 
     def renumbered(self, plane: np.ndarray, tiles: Sequence[MaskTile]) -> np.ndarray:
         """Return a plane with the ids that its classes have in the returned mask.

@@ -7,7 +7,7 @@ far more steeply along the borders of the mirrored mask, one of the two was prob
 import numpy as np
 
 from vistx.analysis.pixels.likeness import shrunk_grey
-from vistx.data.outputs.targets import MOST_CLASSES
+from vistx.data.outputs.arrays import MAX_MASK_CLASSES
 from vistx.records.sample import Sample
 from vistx.records.schema import IGNORE
 from vistx.records.source_map import Layer
@@ -28,7 +28,7 @@ def mirror_advantage(image: Sample, mask: MaskState) -> float | None:
     The result is 0 unless it fits far better, and None if the mask has too few borders to tell.
     """
     size = image.size
-    if mask.size != size or not 1 < len(mask.values) <= MOST_CLASSES or min(size) < _MIN_SIDE:
+    if mask.size != size or not 1 < len(mask.values) <= MAX_MASK_CLASSES or min(size) < _MIN_SIDE:
         return None
     grey = shrunk_grey(image, min(1, _LONGER_SIDE / max(size)))
     unmoved = Layer.of_matrix(size, size, np.eye(3))

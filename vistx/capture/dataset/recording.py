@@ -21,7 +21,7 @@ from vistx.capture.dataset.stores import may_be_store
 from vistx.data.outputs.sample import pictures_in
 from vistx.data.randomness.global_state import Generator, RandomState
 from vistx.errors import T
-from vistx.records.layout import Image, guess_axes, is_plain, planes, shape_of
+from vistx.records.layout import Image, guess_axes, is_one_color, planes, shape_of
 from vistx.steps.effects import Transform
 
 Hook = Callable[[FrameType, str, Any], Any]
@@ -106,7 +106,7 @@ class Recording:
     Attributes:
         guard: If set, it is asked before each of a library's steps runs.
         is_continued: Set this if more steps will follow the item, and need its random state.
-        end: The global generators' state after the item, if `is_continued` is set.
+        end_state: The global generators' state after the item, if `is_continued` is set.
         history: Every image that has appeared.
         files: The files that were opened, in order.
         caught_errors: The errors that have reached the dataset's own code.
@@ -131,7 +131,7 @@ class Recording:
         self.generators = generators
         self.guard: Guard | None = None
         self.is_continued = False
-        self.end: RandomState | None = None
+        self.end_state: RandomState | None = None
 
         # What has been seen.
         self.history = SnapshotHistory(copies_at_once=full_trace)
@@ -208,7 +208,7 @@ class Recording:
             has_known_ends = self.history.latest(value[0]) and self.history.latest(value[-1])
             if has_known_ends:
                 max_length = len(self.history.snapshots) + _MAX_CALLS
-                return pictures_in(value, _MAX_DEPTH, most=max_length)
+                return pictures_in(value, _MAX_DEPTH, max_members=max_length)
         return pictures_in(value, _MAX_DEPTH)
 
     def current(self, value: Image) -> ImageSnapshot:
@@ -243,7 +243,7 @@ class Recording:
             sources.append(self.current(source.value) if is_latest else source)
 
         is_allocated = bool(followed and followed.statement and followed.statement.allocates)
-        if sources and is_allocated and is_plain(planes(value, guess_axes(value))):
+        if sources and is_allocated and is_one_color(planes(value, guess_axes(value))):
             # A blank canvas, as from `zeros_like`, takes only its shape or its type from an image.
             return self.history.add(value, where=self.where, outer_calls=self.open_calls)
 
