@@ -1,4 +1,4 @@
-"""Find out what a model does with images of different sizes, and run it for the workbench.
+"""Find out what a model does with images of different sizes, and run it for vistx's app.
 
 - `lookup` gets a model by its name or import path, and `checkpoints` reads its weights. `fcn` and
   `unet` are the two built-in models.
@@ -7,7 +7,8 @@
   image's own part out of a padded output.
 - `runner` runs a copy of a model on a device, within limits of memory and time. `comparison` uses
   it to compare padding and `exact` with each image alone.
-- `outputs`, `detectors` and `random_guard` serve the others.
+- `outputs` finds the first tensor of an output, `detectors` counts a detector's classes, and
+  `random_guard` seeds a model's runs.
 
 Nothing here changes the user's model or random state.
 """

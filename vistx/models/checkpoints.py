@@ -5,8 +5,8 @@ safe, but refuses a file that holds another object beside the weights, such as t
 
     torch.save({"model": model.state_dict(), "args": args}, path)
 
-Such a file is read again with an unpickler that builds only tensors and plain containers. It makes
-an empty placeholder of everything else.
+Such a file is read again with an unpickler that builds only tensors and plain containers. It
+replaces every other object with an empty placeholder.
 """
 
 import pickle
@@ -21,7 +21,7 @@ from vistx.errors import VistxError
 from vistx.images.files import StrPath
 
 DAMAGED_FILE_ERRORS = (pickle.UnpicklingError, RuntimeError, EOFError, LookupError)
-"""torch raises these when it loads a file that is cut short, or is no checkpoint."""
+"""The errors that torch raises for a file that is truncated or is not a checkpoint."""
 
 # Training scripts usually save the weights under one of these keys.
 _USUAL_KEYS = ("state_dict", "model_state_dict", "model")
@@ -30,7 +30,7 @@ _TENSOR_BUILDERS = ("_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_parame
 
 
 def read_state_dict(path: StrPath) -> dict[str, object]:
-    """Return the state_dict that a file is or holds. All else in the file is skipped."""
+    """Return the state_dict in a checkpoint file. Everything else in the file is skipped."""
     checkpoint = _read_checkpoint(path)
     return _find_state_dict(checkpoint, path)
 
@@ -87,14 +87,14 @@ def _find_state_dict(checkpoint: object, path: StrPath) -> dict[str, object]:
 
 
 def _is_state_dict(value: object) -> bool:
-    """Return whether a value is a dict with names for keys that holds at least one tensor."""
+    """Return whether a value is a dict with string keys and at least one tensor."""
     if not isinstance(value, dict) or not all(isinstance(key, str) for key in value):
         return False
     return any(map(torch.is_tensor, value.values()))
 
 
 class _SkippedObject(dict[object, object]):
-    """This placeholder stands for any object beside the weights, such as a NumPy scalar.
+    """A placeholder for any object other than the weights, such as a NumPy scalar.
 
     It accepts all that a pickle may do to build an object: call it, set its state or its items, add
     to it, and use it as a key.
@@ -111,7 +111,7 @@ class _SkippedObject(dict[object, object]):
 
 
 class _TensorUnpickler(pickle.Unpickler):
-    """This unpickler builds tensors and plain containers, and imports nothing else."""
+    """An unpickler that builds tensors and plain containers, and imports nothing else."""
 
     def find_class(self, module: str, name: str) -> object:
         if module == "collections" and name == "OrderedDict":

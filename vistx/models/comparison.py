@@ -2,7 +2,7 @@
 
 - "alone" runs each image by itself. It is the reference for the other two.
 - "padded" runs the plainly padded batch, and crops each output.
-- "exact" runs the batch through `vistx.exact`.
+- "exact" runs the batch through `vistx.exact`, which needs no padding.
 """
 
 import math
@@ -28,7 +28,7 @@ from vistx.records.sample import Sample
 from vistx.transforms._sizes import Size, round_up
 
 _Way = Callable[[], list[Tensor]]
-"""A way runs the batch, and returns each image's first output."""
+"""A function that runs the batch in one way, and returns each image's first output."""
 
 # The quickest round counts, since the first run at a new size also sets up its kernels.
 _TIMED_ROUNDS = 2
@@ -41,13 +41,13 @@ def padded_size(sizes: Sequence[Sequence[int]], multiple: int) -> Size:
 
 
 class PaddingComparison:
-    """This class compares plain padding and `exact` with each image alone, for one batch.
+    """A comparison of plain padding and `exact` with each image alone, for one batch.
 
-    Each result is computed when it is first asked for. One that would need too much memory is
+    Each result is computed when it is first asked for. A result that would need too much memory is
     refused with a VistxError before anything runs.
 
     Args:
-        runner: It runs the model.
+        runner: Runs the model.
         samples: The images of the batch.
         multiple: The padded batch's height and width are rounded up to a multiple of this.
         device: The name of a device, or "auto".
@@ -113,7 +113,7 @@ class PaddingComparison:
     def gradient_errors(self) -> dict[str, float]:
         """Return the relative error of the parameters' gradient, for "padded" and for "exact".
 
-        It is the distance from the gradient of the images alone, over that gradient's norm.
+        It is the distance from the gradient of the images alone, divided by that gradient's norm.
         """
         self._runner.check_memory(self._padded_shapes, self._image_count)
         for index in range(self._image_count):

@@ -1,7 +1,8 @@
 """Take an image's own values out of the output that a model gives for the padded image.
 
-Batch padding goes right and below, so in a map the image's values are the top left corner. Once a
-model has flattened its maps into tokens, they are scattered. Here a 2x2 map is padded to 3x3:
+Batch padding goes right and below, so in a feature map the image's values are the top left corner.
+Once a model has flattened its maps into tokens, they are scattered. Here a 2x2 map is padded to
+3x3:
 
     0 1 .
     3 4 .      flattened:  0 1 . 3 4 . . . .
@@ -29,7 +30,7 @@ from vistx.transforms._sizes import Size
 
 
 class TokenLayout(NamedTuple):
-    """A TokenLayout says how a map's height and width were flattened into one dimension.
+    """How a map's height and width were flattened into one dimension.
 
     Attributes:
         own_size: The map's (height, width) for the image alone.
@@ -43,7 +44,7 @@ class TokenLayout(NamedTuple):
     has_channels_first: bool = False
 
     def own_positions(self, own_length: int, padded_length: int) -> Tensor | None:
-        """Return where the image's tokens lie along a dimension of the padded output.
+        """Return where the image's tokens are along a dimension of the padded output.
 
         Return None if this layout cannot give a dimension with these two lengths.
         """
@@ -81,7 +82,7 @@ class TokenLayout(NamedTuple):
 
 
 class MapSizes(TorchFunctionMode):
-    """This mode records the (height, width) of every tensor in a model that may be a map.
+    """A mode that records the (height, width) of every tensor in a model that may be a map.
 
     Args:
         image: The model's input, whose size is recorded first.
@@ -132,7 +133,8 @@ def crop_output(padded: Tensor, shape: Sequence[int], layout: TokenLayout | None
     Args:
         padded: The output for the padded image.
         shape: The shape of the output for the image alone.
-        layout: How the output's tokens lie. Without one, each dimension is cut off at its end.
+        layout: How the output's tokens are ordered. Without one, each dimension is cut off at its
+            end.
     """
     if layout is not None:
         padded = _select_own_tokens(padded, shape, layout)

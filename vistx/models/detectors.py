@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import nn
 
-# For torchvision's detectors: how the name of the head ends, and its attribute for the classes.
+# For torchvision's detectors: (end of the head's name, attribute with the number of classes).
 _TORCHVISION_HEADS = (
     ("box_predictor.cls_score", "out_features"),  # Faster R-CNN and the other two-stage detectors
     ("classification_head", "num_classes"),  # RetinaNet and FCOS
@@ -20,7 +20,7 @@ _HUGGING_FACE_TASKS = (
 
 
 class DetectedClasses(NamedTuple):
-    """These are the classes that a detector tells apart.
+    """The classes that a detector predicts.
 
     Attributes:
         class_count: How many classes there are.

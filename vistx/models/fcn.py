@@ -5,7 +5,7 @@ from torch import nn
 
 
 class FCN(nn.Module):
-    """This small fully convolutional network takes images of any size from 11x11.
+    """A small fully convolutional network for images of at least 11x11 pixels.
 
     It maps (N, 3, H, W) images to (N, 1, H - 7, W - 7) values between 0 and 1.
     """

@@ -12,6 +12,9 @@ ReLU leaves its pixels as they are, but the pooling gives 4 / 16 in place of 1:
 Each image runs twice, with a hook on every layer. The first run is of the image alone, and keeps
 each layer's output. The second is of the padded image, and compares each layer's cropped output
 with the one that was kept.
+
+Feature maps are cropped to their top left corner. If a model has flattened its maps into tokens, a
+`TokenLayout` says which tokens belong to the image.
 """
 
 import math
@@ -39,13 +42,13 @@ from vistx.ragged.isolation.draws import SteadyArrays, SteadyDraws, non_torch_st
 from vistx.ragged.isolation.rollback import generators_of, rolled_back
 from vistx.ragged.probing.rounding import rounding_tolerance
 
-# An output with this many dimensions or more is taken for maps, as (N, C, H, W).
+# An output with this many dimensions or more is treated as feature maps, (N, C, H, W).
 _MAP_DIMS = 4
 
 
 @dataclass(frozen=True)
 class LeakReport:
-    """A LeakReport says what padding does to a model's output, or to the first of several.
+    """What padding does to a model's output, or to the first of several.
 
     Attributes:
         errors: For each image, the largest absolute change of an output value.
@@ -63,14 +66,14 @@ class LeakReport:
 
 
 class LeakingLayer(NamedTuple):
-    """This is a layer whose output padding changes, with its position in the order of running."""
+    """A layer whose output is changed by padding, with its position in the order of running."""
 
     position: int
     name: str
 
 
 class Leak(NamedTuple):
-    """A Leak compares one image's first output alone and padded. The two may be equal.
+    """One image's first output, alone and padded. The two may be equal.
 
     Attributes:
         alone: The output for the image alone, on the CPU and without the batch dimension.
@@ -152,10 +155,11 @@ def absolute_change(expected: Tensor, actual: Tensor) -> Tensor:
 def find_leak(model: nn.Module, batch: PaddedBatch, index: int) -> Leak:
     """Compare one image of a batch alone and padded.
 
-    Random values would differ between the two runs, and look like a leak. Those of torch are always
-    replaced by constants. Those of `random` and NumPy are dealt with only if the model draws any.
+    Random values would differ between the two runs, and look like a leak. Torch's random values are
+    always replaced by constants. If the model draws from `random` or NumPy, the comparison is
+    repeated with a seed, and if need be with constant arrays.
     """
-    # Seeding takes the lock on the random state, so the first try does without.
+    # Seeding blocks other threads that need the random state, so the first try is unseeded.
     generators = generators_of(model)
     with OwnStates(generators):
         before = non_torch_states(generators)
@@ -203,7 +207,7 @@ def _compare_runs(
     layers = _LayerComparison(own_sizes, padded_sizes)
 
     def run(pixels: Tensor, sizes: MapSizes, on_output: Callable[[str, Tensor], None]) -> Tensor:
-        with rolled_back(model), around_run(), _watching_layers(model, sizes, on_output):
+        with rolled_back(model), around_run(), _hooking_layers(model, sizes, on_output):
             output = run_alone(model, pixels.to(device), index)
             return main_output(output).clone()  # the rollback may overwrite a buffer
 
@@ -225,7 +229,7 @@ def _compare_runs(
 
 
 class _LayerComparison:
-    """This class keeps each layer's output for an image alone, and compares the padded run's.
+    """Each layer's output for an image alone, to be compared with the padded run's.
 
     Attributes:
         first_leaking: The first layer whose output has differed so far.
@@ -261,7 +265,7 @@ def _best_layout(
 ) -> TokenLayout | None:
     """Return the layout whose crop comes closest to `alone`, or None if the corner does.
 
-    Shapes alone cannot tell how tokens lie, and a wrong guess would look like a leak.
+    Shapes alone do not show how the tokens are ordered, and a wrong guess would look like a leak.
     """
     fitting = [layout for layout in layouts if layout.explains(alone.shape, padded.shape)]
     if not fitting:
@@ -277,7 +281,7 @@ def _best_layout(
 def _differs(alone: Tensor, padded: Tensor, layouts: Sequence[TokenLayout]) -> bool:
     """Return whether the image's own part of a padded output differs by more than rounding.
 
-    Return False if it cannot be told which values are the image's.
+    Return False if the image's own values cannot be located.
     """
     layout = _best_layout(alone, padded, layouts)
     can_crop = layout is not None or alone.shape == padded.shape or _is_corner_of(alone, padded)
@@ -299,7 +303,7 @@ def _is_corner_of(alone: Tensor, padded: Tensor) -> bool:
 
 
 @contextmanager
-def _watching_layers(
+def _hooking_layers(
     model: nn.Module, map_sizes: MapSizes, on_output: Callable[[str, Tensor], None]
 ) -> Iterator[None]:
     """Record the sizes of the model's maps, and pass each layer's name and output to a function."""

@@ -21,12 +21,12 @@ from vistx.models.unet import UNet
 from vistx.wording import summarize_error
 
 BUILT_IN = {"FCN": FCN, "UNet": UNet}
-"""These are vistx's own models, by name."""
+"""vistx's own models, by name."""
 
 _SEGMENTATION_MODELS = models.list_models(models.segmentation)
 
 TORCHVISION = [*models.list_models(models), *_SEGMENTATION_MODELS]
-"""These are the names of torchvision's classification and segmentation models."""
+"""The names of torchvision's classification and segmentation models."""
 
 # DistributedDataParallel, torch.compile and Lightning put these before each key of a state_dict.
 _WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
@@ -54,8 +54,8 @@ def build_model(name: str, *, pretrained: bool = False) -> nn.Module:
 
     options: dict[str, object] = {}
     if pretrained:
-        # This comes first, since building the model locks the random state, which every edit in the
-        # workbench waits for.
+        # Download first. Building the model holds the lock on the global random state, and the
+        # app would be blocked for the whole download.
         _download_weights(name)
         options["weights"] = "DEFAULT"
     elif name in _SEGMENTATION_MODELS:
@@ -104,8 +104,8 @@ def import_object(path: str, *, may_take_images: bool = False) -> object:
 
     Args:
         path: Where the object is. The module may be in the working directory.
-        may_take_images: Return a function that needs arguments as it is, since it is a transform
-            and does not make one.
+        may_take_images: If the object needs arguments, return it without calling it. It is then a
+            transform itself, and not a function that creates a transform.
     """
     # `python -m` searches the working directory, but a console script does not.
     if "" not in sys.path:

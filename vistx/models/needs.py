@@ -9,11 +9,12 @@ at that height. Each side is described by a least length, a greatest one and a m
     >>> print(find_needs(takes, example=(256, 256)))
     a height of at least 24, in multiples of 8 and a width of 100 to 300
 
-For the height, the steps 1, 2 and 4 are ruled out because 257, 258 and 260 fail, and 8 is the first
-divisor of 256 that works. Bisection among 8, 16, ..., 256 then finds 24. For the width, 257, 264
-and then 320 are tried, and bisection between the last two finds 300.
+For the height, the multiples 1, 2 and 4 are ruled out because 257, 258 and 260 fail, and 8 is the
+first divisor of 256 that works. Bisection among 8, 16, ..., 256 then finds 24. For the width, 257,
+264 and then 320 are tried, and bisection between the last two finds 300.
 
-So each bound has been tried on both of its sides. The lengths between the bounds are only sampled.
+So the lengths just inside and just outside each bound have been tried. The lengths between the
+bounds are only sampled.
 """
 
 import math
@@ -27,10 +28,10 @@ import numpy as np
 
 from vistx.transforms._sizes import Size
 
-# The search for a greatest side ends here, so a model that takes this is said to have none.
+# The search for a greatest length ends here. A model that takes this length counts as unbounded.
 _LONGEST_SIDE = 4096
 
-# A step is accepted as the multiple if the model takes sides this many steps above the example.
+# `m` is accepted as the multiple if the model takes `example + n * m` for each of these `n`.
 _STEPS_TRIED = (1, 2, 3, 5)
 
 # The search for a greatest side goes this many times further from the example in each round.
@@ -43,7 +44,7 @@ _SPOT_CHECK_STRIDE = 7919
 
 
 class SideNeeds(NamedTuple):
-    """This describes the lengths that a model takes for one side, the height or the width.
+    """The lengths that a model takes for one side, the height or the width.
 
     Attributes:
         least: The least length.
@@ -79,13 +80,13 @@ _ANY_LENGTH = SideNeeds(least=1)
 
 
 class SizeNeeds(NamedTuple):
-    """This describes the sizes that a model takes. As a string, it completes "The model takes".
+    """The sizes that a model takes. As a string, it completes "The model takes".
 
     Attributes:
         height: The heights that it takes.
         width: The widths that it takes.
         measured_at: None if any of these heights goes with any of these widths. Otherwise the
-            heights hold only at this size's width, and the widths only at its height.
+            heights apply only at this size's width, and the widths only at its height.
     """
 
     height: SideNeeds

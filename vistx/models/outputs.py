@@ -1,4 +1,4 @@
-"""Get at the outputs of a model and of its layers. Of several outputs, the first tensor counts."""
+"""Access the outputs of a model and its layers. If there are several, the first tensor is used."""
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,7 @@ from vistx.ragged.trees import leaves
 
 
 def first_tensor(output: object) -> Tensor | None:
-    """Return the first tensor in an output, which may be a tuple, a dict or the like."""
+    """Return the first tensor in an output, which may be a nested tuple, list or dict."""
     for leaf in leaves(output):
         if isinstance(leaf, Tensor):
             return leaf
@@ -31,7 +31,7 @@ def drop_batch_dim(output: Tensor) -> Tensor:
 
 
 def hookable_layers(model: nn.Module) -> list[tuple[str, nn.Module]]:
-    """Return the name and module of each layer that takes hooks, which TorchScript does not.
+    """Return the name and module of each layer that accepts hooks: all but TorchScript ones.
 
     The model itself is among them, under the name of its class.
     """

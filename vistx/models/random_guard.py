@@ -1,4 +1,4 @@
-"""Keep a model that draws random numbers in eval mode from moving the caller's random state."""
+"""Keep a model that draws random numbers in eval mode from changing the caller's random state."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,9 +7,9 @@ from vistx.data.randomness.global_state import random_state
 
 
 class RandomGuard:
-    """A RandomGuard lets each run of one model draw from a seed of its own.
+    """A guard that seeds each run of one model, and restores the random state afterwards.
 
-    Seeding takes the lock on the random state, and every edit in the workbench waits for that lock.
+    Seeding holds a lock on the global random state, which blocks the other threads of vistx's app.
     So once a whole run has drawn nothing, as with most models, later runs go unguarded.
     """
 
@@ -32,5 +32,5 @@ class RandomGuard:
                     self._has_drawn = True
 
     def note_completed_run(self) -> None:
-        """Record that the model has run to its end. One that failed may not have got to a draw."""
+        """Record that the model has run to its end. A failed run may stop before a draw."""
         self._has_completed_run = True

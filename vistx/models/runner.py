@@ -1,4 +1,7 @@
-"""Run a model for the workbench and the checks, on a chosen device and within limits."""
+"""Run a model for vistx's app and checks, on a chosen device and within time and memory limits.
+
+The input is a `Sample`: an image from a pipeline, in `sample.image`, with its shape and labels.
+"""
 
 import math
 import os
@@ -36,7 +39,7 @@ def available_devices() -> list[str]:
     devices = ["cpu"]
     if torch.backends.mps.is_available():
         devices.append("mps")
-    # A ZeroGPU Space says that it has a GPU, but lends it only to a process of its own making.
+    # A Hugging Face ZeroGPU Space reports a GPU, but only processes that it starts can use it.
     if torch.cuda.is_available() and not os.environ.get("SPACES_ZERO_GPU"):
         devices.append("cuda")
     return devices
@@ -51,20 +54,21 @@ def pick_device(name: str) -> str:
 
 
 class ModelRunner:
-    """This class runs copies of a model in eval mode, so the model itself stays as it was.
+    """A runner of copies of a model in eval mode. The model itself is not changed.
 
     Args:
         model: The model, which may be wrapped in `exact`.
         name: What messages call the model. By default it is the name of its class.
-        limits: These say how much memory and time one run may take.
+        limits: How much memory and time one run may take.
 
     Attributes:
         is_exact: Whether the model was wrapped in `exact`. The plain model inside is what runs.
-        probe: It finds the model's shapes, and the sizes that it takes.
+        probe: Finds the model's shapes, and the sizes that it takes.
         parameters: The number of values in the model's parameters.
         pretrained_cfg: What a timm model says about its input, such as its mean. Else it is empty.
         detected_classes: The model's classes, if it is a detector.
-        is_example: Whether the model only stands in for the user's, so that any dtype suits it.
+        is_example: Whether the model is only an example in place of the user's, so that images of
+            any dtype are accepted.
         unsupported_devices: The devices that have turned out to lack one of the model's operations.
     """
 
@@ -103,7 +107,7 @@ class ModelRunner:
             raise VistxError(
                 f"{self.probe.name} takes tensors, got a NumPy array; end with ToImage"
             )
-        shape = () if sample.views else sample.shape  # several views have no single shape
+        shape = () if sample.views else sample.shape  # several crops have no single shape
         if len(shape) != 3 or not self.probe.takes_channels(shape[0]):
             raise self._wrong_shape_error(shape)
         _, height, width = shape
@@ -167,7 +171,7 @@ class ModelRunner:
         device = pick_device(device)
         try:
             with self._random_guard.guarding(), self._lock:
-                # A lazy layer would stay set up for the last image.
+                # A lazy layer would stay initialised for the previous image.
                 if device not in self._copies or self.probe.is_lazy:
                     self._copies[device] = self._copy_to(device)
                 self._deadline = time.monotonic() + self._limits.model_seconds

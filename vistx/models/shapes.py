@@ -40,7 +40,7 @@ from vistx.wording import format_shape
 Shape = tuple[int, ...]
 LayerShapes = tuple[tuple[str, Shape], ...]
 
-# One of these sizes suits almost any model, also one of a fixed size. The most likely come first.
+# Common input sizes, the most likely first. Even a fixed-size model usually takes one.
 _SIDES = 256, 224, 512, 384, 518, 299, 1024, 128, 96, 64, 32, 28, 48, 112, 160, 192, 320, 448, 100
 _RARE_SIDES = 8, 16, 20, 24, 40, 56, 72, 80, 120, 144, 150, 176, 200, 240, 288, 300, 416, 640
 _PORTRAIT_SIZES = (
@@ -59,8 +59,9 @@ _USUAL_SIZES = [
     *[(width, height) for height, width in _PORTRAIT_SIZES],
 ]
 
-# A run on real zeros takes time and memory, so these limit how many sizes are tried and how large.
+# A run on real zeros is slow, so at most this many sizes are tried.
 _MAX_REAL_TRIES = 12
+# It also needs memory, so an image with more pixels is refused.
 _MAX_REAL_PIXELS = 4_000_000
 
 # A probe caches the shapes for this many sizes, since a dataset may have any number of them.
@@ -71,7 +72,7 @@ _GREY_CHANNELS = 1
 
 
 class ModelShapes(NamedTuple):
-    """These are the shapes that one image has inside a model, without the batch dimension.
+    """The shapes that one image has inside a model, without the batch dimension.
 
     Attributes:
         layers: The name and output shape of each innermost layer, in the order of running.
@@ -86,7 +87,7 @@ class ModelShapes(NamedTuple):
 
 
 class _WorkingInput(NamedTuple):
-    """This is an input that a model runs on, and whether its output is then a matrix of one row."""
+    """An input that a model runs on, and whether its output is then a matrix of one row."""
 
     channels: int
     size: Size
@@ -115,7 +116,7 @@ def output_shapes(
 
 
 class ShapeProbe:
-    """A ShapeProbe answers questions about a model's shapes in eval mode, and caches the answers.
+    """A probe that finds a model's shapes in eval mode, and caches them.
 
     Args:
         model: The model, of which only copies are run.
@@ -125,7 +126,7 @@ class ShapeProbe:
     Attributes:
         name: What messages call the model.
         dtype: The dtype of its weights, and so of its input.
-        is_lazy: Whether it has layers that their first input sets up.
+        is_lazy: Whether it has layers that their first input initialises.
         shapes: A function from a (height, width) to its `ModelShapes`. It raises a VistxError
             for a size that the model does not take.
     """
@@ -182,7 +183,7 @@ class ShapeProbe:
             needs = self._needs_around(working_input.size)
         if size_in_use is None:
             return needs
-        # A flatten takes many sizes that lie far apart. Those near the user's own are of interest.
+        # A Linear after a flatten takes scattered sizes, so describe those near the user's size.
         if needs is None or (needs.is_bounded and not needs.takes(np.array(size_in_use))):
             return self._needs_around(size_in_use)
         return needs
@@ -228,7 +229,8 @@ class ShapeProbe:
     def _working_input(self) -> _WorkingInput | None:
         """Return the first usual input that the model runs on.
 
-        An input of which the model makes several rows counts only if there is no other.
+        An input for which the output is a matrix of several rows is used only if no other works,
+        since a wrong size passes through `x.view(-1, 400)` in that way.
         """
         with_several_rows: _WorkingInput | None = None
         channel_guesses = self._guess_channels()
@@ -274,7 +276,7 @@ class ShapeProbe:
 
 
 class _DryRunner:
-    """This class runs a copy of a model on an image of zeros, and records each layer's shape.
+    """A runner of a copy of a model on an image of zeros, which records each layer's shape.
 
     Attributes:
         reads_values: Whether the model has failed on the meta device for lack of values. All later
@@ -322,7 +324,7 @@ class _DryRunner:
         """Return the name and shape of each layer's output, and the model's output."""
         guard = self._random_guards[device]
         with guard.guarding(), self._lock:
-            # A lazy layer would stay set up for the last size.
+            # A lazy layer would stay initialised for the previous size.
             if device not in self._copies or self._is_lazy:
                 self._copies[device] = self._copy_to(device)
             self._layer_shapes.clear()

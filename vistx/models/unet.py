@@ -10,7 +10,7 @@ _CHANNELS = (8, 16, 32, 64)
 
 
 class UNet(nn.Module):
-    """This small U-Net maps (N, 3, H, W) images to (N, 1, H, W) scores.
+    """A small U-Net that maps (N, 3, H, W) images to (N, 1, H, W) scores.
 
     It halves its maps three times, so its skip connections need sides that are multiples of 8.
     """

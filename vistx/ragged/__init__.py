@@ -17,7 +17,8 @@ The call takes these steps:
    That shows which arguments to split, and whether the model joins the images of a batch. In
    training, images of one size then go through the plain model as a stack, and skip steps 3 to 6.
 3. `forward` cuts a long list into groups (`grouping`). It packs each group into one table with a
-   row for each pixel, here 35 + 24 rows, and calls the model with a tensor that stands for it.
+   row for each pixel, here 35 + 24 rows, and calls the model with a tensor that represents that
+   table.
 4. `dispatch` intercepts each torch operation on that tensor, here `conv2d`, and finds its rule.
 5. The rule (in `rules`) computes the result for all images together. To do so it gathers rows of
    the table by the indices that `packing` makes. The result is a table again, of 15 + 8 rows.
@@ -31,6 +32,6 @@ Besides the words that `vistx.ragged.packing` defines, these have one meaning he
 
 - A **stack** is an ordinary (N, C, H, W) batch of images of one size, and a **row** is one of them.
 - A **join** is an operation that makes an image's result depend on the other images of its batch.
-- A **trial** is a run of the model on noise, which leaves no trace.
+- A **trial** is a run of the model on noise, with its side effects undone.
 - A **fallback** is an operation, or the whole model, that ran image by image.
 """

@@ -1,6 +1,6 @@
-"""Give each image its own part of the arguments that follow the images in a call.
+"""Give each image its own part of the further arguments, which follow the images in a call.
 
-Take a call on three images:
+Take a call on three images, where `wrapper = vistx.exact(model)`:
 
     wrapper(images, steps=torch.tensor([4, 0, 7]), scale=2)
 
@@ -9,7 +9,11 @@ image. An entry is a batch of one, so the last image's is `tensor([7])`. `scale`
 every image gets it whole.
 
 Marking goes by length alone, so a mean for each of three channels would be marked too.
-`vistx.ragged.probing.sharing` finds such arguments by trials, and has them shared after all.
+`vistx.ragged.probing.sharing` detects such arguments by running the model on noise, and they are
+then shared.
+
+A batched run calls the model once for all images. Their entries are then merged into a `Ragged`, a
+tensor that represents one tensor for each image, or into a `PerImage`, which does so for numbers.
 """
 
 import copy
@@ -34,12 +38,12 @@ from vistx.ragged.packing.packed import Packed
 from vistx.ragged.trees import form_of, leaves, map_leaves
 
 ArgsAndKwargs = tuple[list[object], Keywords]
-"""These are the positional arguments that follow the images, and the keyword arguments."""
+"""The positional arguments that follow the images, and the keyword arguments."""
 
 
 @dataclass(frozen=True)
 class ExactOptions:
-    """These are the keyword arguments of `exact`, which documents them."""
+    """The keyword arguments of `exact`, which documents them."""
 
     strict: bool = False
     shared: frozenset[str] = frozenset()
@@ -48,7 +52,7 @@ class ExactOptions:
 
 
 class SplitArgument:
-    """A SplitArgument is an argument, or a part of one, that is as long as the batch.
+    """An argument, or a part of one, that is as long as the batch.
 
     Attributes:
         name: The name of the model's parameter.
@@ -57,7 +61,7 @@ class SplitArgument:
         is_certain: False if the value may be as long as the batch by chance.
     """
 
-    # This is no dataclass, because it must be a leaf of the tree that holds it.
+    # This is not a dataclass, because `leaves` and `map_leaves` would look inside one.
     def __init__(self, name: str, whole: object, entries: list[Any], is_certain: bool) -> None:
         self.name = name
         self.whole = whole
@@ -73,7 +77,7 @@ class SplitArgument:
 
 
 class FurtherArguments:
-    """This class holds one call's further arguments, and builds them for each way of running it.
+    """One call's further arguments, which can be rebuilt for one image, a stack or a batched run.
 
     Attributes:
         splits: The arguments, or parts of them, of which each image gets its own entry.
@@ -207,14 +211,14 @@ class FurtherArguments:
         return whole
 
     def _merge_entries(self, run: BatchRun, entries: Sequence[object]) -> object:
-        """Return one tree that stands for the entries of all images of a batched run."""
+        """Return one nested value that represents the entries of all images of a batched run."""
         if len(set(map(form_of, entries))) > 1:
             raise CannotFollow("its arguments have another form for each image")
         values_by_leaf = zip(*map(leaves, entries), strict=True)
         return map_leaves(lambda _: self._merge_leaf(run, next(values_by_leaf)), entries[0])
 
     def _merge_leaf(self, run: BatchRun, values: Sequence[Any]) -> object:
-        """Return one object that stands for each image's value of a leaf."""
+        """Return one object that represents each image's value of a leaf."""
         if all(isinstance(value, int | float) for value in values):
             return merge_values(values)
 
@@ -283,7 +287,7 @@ def _splits_in(tree: object) -> list[SplitArgument]:
 
 
 def check_argument_names(model: nn.Module, option: str, given: Collection[str]) -> frozenset[str]:
-    """Return the names that an option of `exact` was given, if the model has such arguments."""
+    """Return the names that an option of `exact` was given. Raise if `forward` lacks one."""
     if isinstance(given, str):
         given = [given]
     names = frozenset(given)

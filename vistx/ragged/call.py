@@ -1,13 +1,15 @@
-"""Decide how one call of `exact` runs its images.
+"""Decide how one call of `vistx.exact` runs a model on its images, whose sizes may differ.
 
 There are three ways:
 
 - **Independently**, in eval mode or with `alone=True`. Each image should get the output that it
   gets alone, so there is nothing to check.
-- **As a stack**, in training on images of one size. The plain model runs, and its output is split.
-- **Checked for joins**, in training on different sizes. The model is shown a batch of one, so a
-  join such as `x - x.mean(0)` would silently give other values than on a real batch. Trials look
-  for such joins, and the call is refused if there is one.
+- **As a stack**, in training on images of one size. The plain model runs on an ordinary batch, and
+  its output is split.
+- **Checked for joins**, in training on different sizes. A *join* is an operation that mixes the
+  images, such as `x - x.mean(0)`. The model is shown what looks like a batch of one, so a join
+  would silently give wrong values. *Trials*, which are runs of the model on noise, look for joins,
+  and the call is refused if there is one.
 """
 
 from collections.abc import Sequence
@@ -31,7 +33,7 @@ from vistx.ragged.probing.trials import Trials
 
 
 class ExactCall:
-    """An ExactCall is one call of the wrapper, from its inputs to an output for each image.
+    """One call of the wrapper, from its inputs to an output for each image.
 
     Args:
         model: The model inside the wrapper.
@@ -92,7 +94,8 @@ class ExactCall:
     def _run_as_stack(self, trials: Trials) -> list[object] | None:
         """Run the plain model on the stacked images, and split its output.
 
-        Return None, with the model as it was, if it takes no stack or its output cannot be split.
+        Return None, with the model as it was, if it fails on the stack or its output cannot be
+        split.
         """
         before = ModelSnapshot(self._work.layers)
         images = [image.to(self._work.device) for image in self._work.images]
@@ -106,7 +109,7 @@ class ExactCall:
             except Exception as error:
                 if is_out_of_memory(error):
                     raise
-                return None  # a real fault shows again later, with the image that causes it
+                return None  # a real error is raised again later, with the image that causes it
             outputs = split_stack_output(output, self._arguments, trials)
             return outputs
         finally:

@@ -1,9 +1,13 @@
-"""Run the model's forward pass on a group of images, together if possible.
+"""Run the model's forward pass on a group of images for `vistx.exact`, together if possible.
 
-A group is packed into one tensor, and `vistx.ragged.dispatch` takes it through the model. If that
-fails, whatever the pass has changed in the model is undone, and the model runs on each image alone.
-The outputs are the same, except in training, where BatchNorm then sees one image at a time. So each
-such fallback is recorded, and one that changes BatchNorm also gives a warning.
+The images, whose sizes may differ, are packed into one table with no padding. The model gets a
+`Ragged`, a tensor that looks like a batch of one and represents them all. A `BatchRun` intercepts
+each operation on it.
+
+If the batched pass fails, whatever it has changed in the model is undone, and the model runs on
+each image alone, which is a *fallback*. The outputs are the same, except in training, where
+BatchNorm then sees one image at a time. So each fallback is recorded, and a fallback that changes
+BatchNorm also gives a warning.
 """
 
 import warnings
@@ -32,7 +36,7 @@ from vistx.wording import summarize_error
 
 
 class Fallback(NamedTuple):
-    """A Fallback is an operation, or the whole model, that ran image by image.
+    """An operation, or the whole model, that ran image by image.
 
     Attributes:
         layer: The layer's name in `named_modules`. It is empty for the model's own forward.
@@ -60,14 +64,15 @@ def _whole_model_fallback(reason: str) -> Fallback:
 
 
 class GroupRunner:
-    """A GroupRunner runs groups of one call's images. A group is a list of their indices.
+    """A runner for groups of one call's images. A group is a list of their indices.
 
     Args:
         work: The model and the images.
         arguments: The model's further arguments.
         fallbacks: The list to which each fallback is added.
         options: The options that `exact` was given.
-        visited_sites: If given, the site of each of the model's operations is added to this set.
+        visited_sites: If given, the name and source line of each of the model's operations is added
+            to this set.
         losses: If given, it scales the model's cross-entropies to the batch.
     """
 
@@ -119,7 +124,7 @@ class GroupRunner:
             before.restore()
             self._report_operations(run, before)  # this raises the VistxError that names it
             raise
-        except (CannotFollow, Exception) as error:  # a real fault shows again image by image
+        except (CannotFollow, Exception) as error:  # a real error recurs image by image
             before.restore()
             if is_out_of_memory(error):
                 raise
@@ -160,7 +165,7 @@ class GroupRunner:
         return is_small and is_left_over and not torch.is_grad_enabled()
 
     def _run_together(self, run: BatchRun, group: list[int]) -> list[ImageOutput]:
-        """Call the model once, with a Ragged that stands for all images of the group."""
+        """Call the model once, with a Ragged that represents all images of the group."""
         if is_compiled(self._work.layers):
             raise CannotFollow("it uses torch.compile")
         packed = self._work.pack(group, run.indices)
@@ -278,7 +283,8 @@ def _has_undefined_loss(outputs: Sequence[ImageOutput]) -> bool:
 def _has_taken_batch_statistics(layers: Sequence[nn.Module], before: ModelSnapshot) -> bool:
     """Return whether one of the layers has normalised by the statistics of its batch.
 
-    A layer that is no BatchNorm, such as a scripted or custom one, shows that by its running mean.
+    A layer that is not a BatchNorm, such as a scripted or custom one, shows that by its running
+    mean.
     """
     with_new_means = before.layers_with_new_means()
     for layer in layers:

@@ -1,8 +1,8 @@
-"""Choose which images of a list run together, in eval mode.
+"""Choose which images of a list `vistx.exact` runs together, in eval mode.
 
 Past a certain number of pixels, a larger batch is no quicker and only needs more memory. So a long
 list is cut into groups with about equal numbers of pixels. Here the four small images have 1,000
-pixels and make two groups, and the large image runs alone:
+pixels in all and make two groups, and the large image runs alone:
 
     >>> sizes = [(20, 20), (10, 10), (100, 100), (20, 15), (10, 20)]
     >>> group_by_size(sizes, GroupLimits(group_pixels=600, image_pixels=5_000))
@@ -22,16 +22,16 @@ _ACCELERATOR_GROUP_PIXELS = 8_000_000
 
 # On a CPU, large maps miss the cache, which favours small groups. But each call has a cost for each
 # layer and reorders every weight, so a larger model needs larger groups to make up for that.
-_CPU_GROUP_PIXELS = 120_000
-_CPU_PIXELS_PER_LAYER = 2_400
-_CPU_WEIGHTS_PER_PIXEL = 125
+_CPU_GROUP_PIXELS = 120_000  # the base size of a group
+_CPU_PIXELS_PER_LAYER = 2_400  # added for each layer
+_CPU_WEIGHTS_PER_PIXEL = 125  # one more pixel for every this many weights
 
 # An image with more pixels keeps a CPU busy by itself.
 _CPU_IMAGE_PIXELS = 80_000
 
 
 class GroupLimits(NamedTuple):
-    """These limits say how many pixels are worth running together.
+    """Limits on how many pixels are worth running together.
 
     Attributes:
         group_pixels: A group has about this many pixels at most. Its last image may go over.
@@ -78,7 +78,7 @@ def group_by_size(sizes: Sequence[Sequence[int]], limits: GroupLimits) -> list[l
         else:
             groups_of_one.append([index])
 
-    # Images of like sizes share a group, so that one size of tile suits them all.
+    # Images of similar sizes share a group, so that a convolution can cut all into equal tiles.
     small_images.sort(key=lambda index: tuple(sizes[index]))
     total_pixels = sum(areas[index] for index in small_images)
     group_count = math.ceil(total_pixels / limits.group_pixels)

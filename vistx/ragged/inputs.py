@@ -1,4 +1,8 @@
-"""Check the images that a model is given, and pack them or run the model on one of them."""
+"""Check the images that `vistx.exact` is given, and pack them or run the model on one of them.
+
+To *pack* images of different sizes is to copy them into a `Packed`: one table with a row for each
+pixel and a column for each channel, and no padding. A `Grid` gives the order of the rows.
+"""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -23,7 +27,7 @@ _ROW_DIMS = (0, 2, 3)
 
 
 class Workload:
-    """A Workload is a model, together with the images of one call.
+    """A model, together with the images of one call.
 
     Attributes:
         model: The model.
@@ -62,7 +66,7 @@ def device_of(model: nn.Module) -> torch.device | None:
 
 
 def check_images(images: Images) -> list[Tensor]:
-    """Return the images as plain (C, H, W) tensors, if they have one dtype and one C."""
+    """Return the images as plain (C, H, W) tensors. Raise if their dtypes or C differ."""
     if isinstance(images, PaddedBatch):
         images = images.unpad()
     is_stack = isinstance(images, Tensor) and images.ndim == 4

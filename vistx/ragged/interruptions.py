@@ -1,6 +1,6 @@
-"""Stop a batched run, even if the model catches the exception that should stop it.
+"""Stop a batched run of `vistx.exact`, even if the model catches the exception.
 
-A model may hold code such as this:
+`exact` calls the model once for images of different sizes. The model may contain code such as this:
 
     try:
         return F.max_pool2d(x, 9)

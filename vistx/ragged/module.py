@@ -27,7 +27,8 @@ def exact(
 
     In eval mode, each image gets the output that it would get alone. In training, images of one
     size go through the plain model as a stack. Where their sizes differ, BatchNorm takes its
-    statistics from the real pixels of all, and any other join of the images is a VistxError.
+    statistics from the real pixels of all, and any other operation that mixes the images raises a
+    VistxError.
 
     Args:
         model: Its parameters, buffers, attributes, mode and `state_dict` are the wrapper's too.
@@ -39,7 +40,8 @@ def exact(
     Returns:
         A module from a list of N (C, H, W) tensors, or a PaddedBatch, to a list of N outputs
         without the batch dimension. `.fallbacks` lists what ran image by image. Further arguments
-        go to the model, and one that it reads as an entry for each image is split by image.
+        go to the model, and an argument that has an entry for each image is split between the
+        images.
     """
     if not isinstance(model, nn.Module):
         raise VistxError(f"exact needs an nn.Module, got {type(model).__name__}")
@@ -63,7 +65,7 @@ def exact(
 
 
 class Exact(ModuleProxy):
-    """This is the module that `exact` returns.
+    """The module that `exact` returns.
 
     It has the model's own parameters, buffers, attributes and mode, so an optimizer or a checkpoint
     cannot tell the two apart. Only `forward` differs.
@@ -133,7 +135,7 @@ class Exact(ModuleProxy):
 
 
 class ExactContainer(Exact):
-    """This is the wrapper of a model that can be indexed, such as an nn.Sequential."""
+    """The wrapper of a model that can be indexed, such as an nn.Sequential."""
 
     _model: Any
 

@@ -1,4 +1,10 @@
-"""Turn what the model returns into one output for each image, without the batch dimension."""
+"""Turn what the model returns into one output for each image, without the batch dimension.
+
+`vistx.exact` calls the model once for images of different sizes, with a `Ragged`: a tensor that
+looks like a batch of one image and represents all the images. The model's output is a *tree*, such
+as a nested tuple or dict, whose *leaves* include Ragged tensors. A *piece* is one image's own part
+of a Ragged.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,10 +18,10 @@ from vistx.ragged.trees import leaves, map_leaves
 
 
 class ImageOutput(NamedTuple):
-    """An ImageOutput is what the model returns for one image, still as a batch of one.
+    """What the model returns for one image, still as a batch of one.
 
     Attributes:
-        tree: A tensor, or a tuple, dict or the like that holds tensors.
+        tree: A tensor, or a container of tensors such as a tuple or dict.
         has_batch_dims: For each leaf of the tree, whether it starts with a batch dimension.
     """
 
@@ -54,7 +60,7 @@ def drop_batch_dims(outputs: Sequence[ImageOutput]) -> list[object]:
     if len(leaf_counts) > 1:  # the images' leaves do not correspond
         return [_squeeze_leaves(output.tree, output.has_batch_dims) for output in outputs]
 
-    # A first side that is 1 for only some of the images is no batch dimension.
+    # A first side that is 1 for only some of the images is not a batch dimension.
     common_flags = [all(flags) for flags in zip(*flags_by_image, strict=True)]
     return [_squeeze_leaves(output.tree, common_flags) for output in outputs]
 

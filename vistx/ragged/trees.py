@@ -61,7 +61,7 @@ def leaves(*trees: object) -> list[Any]:
 
 
 def form_of(tree: object) -> str:
-    """Return a text that is equal for trees that differ only in their leaves."""
+    """Return a string that is equal for trees that differ only in their leaves."""
     return repr(map_leaves(lambda _: 0, tree))
 
 
@@ -72,9 +72,9 @@ def _fields(tree: Any) -> dict[str, object]:
     return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
 
 
-def _holds_leaves(kind: type) -> bool:
+def _is_container_type(kind: type) -> bool:
     return dataclasses.is_dataclass(kind) or issubclass(kind, tuple | list | dict | slice)
 
 
 # Cached, because it is called for every argument of every operation.
-_is_container: Callable[[type], bool] = lru_cache(_holds_leaves)
+_is_container: Callable[[type], bool] = lru_cache(_is_container_type)

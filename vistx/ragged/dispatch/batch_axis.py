@@ -1,6 +1,7 @@
-"""Tell whether a tensor's first dimension is the batch dimension.
+"""Detect whether a tensor's first dimension is the batch dimension, for `vistx.exact`.
 
-The model sees a batch of one, so a first side of 1 usually is the batch. There are two exceptions:
+`exact` shows the model what looks like a batch of one image, and removes the batch dimension from
+each output. A first dimension of length 1 is usually the batch. There are two exceptions:
 
 - A selection, such as `boxes[scores > 0.5]`, has a row for each thing found, and may find one.
   That dimension must stay in the image's output.
@@ -24,13 +25,14 @@ from vistx.ragged.dispatch.operations import (
 from vistx.ragged.packing.numbers import is_same
 from vistx.ragged.trees import leaves
 
+# The length of these operations' results depends on the values of their input.
 _SELECTION_NAMES = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "nms"}
 _RESHAPES = frozenset(operations_named("view reshape"))
 _UNSQUEEZES = tuple(operations_named("unsqueeze"))
 
 
 class BatchAxis(TorchFunctionMode):
-    """This class tracks selections and folded tensors through a model.
+    """A mode that tracks selections and folded tensors through a model.
 
     Enter it as a mode, or else call `observe` after each operation.
     """
@@ -63,7 +65,7 @@ class BatchAxis(TorchFunctionMode):
             self._follow_selections(func, args, result)
 
     def has_batch_dims(self, output: object) -> list[bool]:
-        """Return, for each leaf of a model's output, whether it starts with a batch dimension."""
+        """Return, for each value in a nested output, whether it starts with a batch dimension."""
         # A detector's batch is its list, which holds a dict for each image.
         if isinstance(output, list) and len(output) == 1 and isinstance(output[0], dict):
             return [False] * len(leaves(output))
@@ -72,7 +74,8 @@ class BatchAxis(TorchFunctionMode):
     def shares_statistics(self, layer: nn.Module | None, x: Tensor) -> bool:
         """Return whether a batch norm of `x` in this layer takes the statistics of all images.
 
-        It does not in eval mode, nor where instance norm is spelt as batch norm of a folded tensor.
+        It does not in eval mode, nor where instance norm is written as batch norm of a folded
+        tensor.
         """
         if layer is None:
             return True
@@ -95,7 +98,7 @@ class BatchAxis(TorchFunctionMode):
 
 
 def _starts_with_literal_one(shape: object) -> bool:
-    """Return whether a shape starts with a plain 1. The 1 of `x.shape[0]` is a BatchOfOne."""
+    """Return whether a shape starts with a plain 1, and not with the BatchOfOne of `x.shape[0]`."""
     sides = leaves(shape)
     return len(sides) > 0 and type(sides[0]) is int and sides[0] == 1
 

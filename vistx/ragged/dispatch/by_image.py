@@ -1,4 +1,14 @@
-"""Run one operation on each image's own tensors in a loop, and merge the results again."""
+"""Run one operation in a loop over the images, and merge the results again.
+
+`vistx.exact` calls the model once for images of different sizes, with a `Ragged`: a tensor that
+looks like a batch of one image and represents all the images. An operation that cannot run on all
+images at once runs here. A Ragged stores its values either as a `Packed`, one table for all images
+with no padding, or as a list of *pieces*, one tensor for each image. A `PerImage` is a number that
+differs between the images, such as the height.
+
+A *tree* is a nested tuple, list or dict, and its *leaves* are the values inside. Ragged tensors
+that are views of one another share a `ViewGroup`.
+"""
 
 from collections.abc import Mapping, Sequence
 from numbers import Number
@@ -50,7 +60,7 @@ def split_by_image(
 
 
 def run_by_image(run: "BatchRun", call: RaggedCall) -> object:
-    """Call the operation once for each image, and return one result that stands for them all."""
+    """Call the operation once for each image, and return one result that represents them all."""
     if call.written is not None:
         return _write_by_image(run, call, call.written)
 
@@ -112,7 +122,7 @@ def _merge_other_values(values: Sequence[object]) -> object:
 def _merge_tensors(
     run: "BatchRun", pieces: Sequence[Tensor], inputs: list[Tensor], *, may_copy: bool
 ) -> Tensor:
-    """Return one tensor that stands for the images' results, in the ViewGroup that it belongs to.
+    """Return one tensor that represents the images' results, with the right ViewGroup.
 
     Args:
         run: The active run.

@@ -1,6 +1,15 @@
 """Run one operation on all images at once: by its rule, by its composite, or by `torch.vmap`.
 
-Each of the three functions raises NotBatched if it does not cover the call.
+`vistx.exact` calls the model once for images of different sizes, with a `Ragged`: a tensor that
+looks like a batch of one image and represents all the images. A `BatchRun` intercepts each torch
+operation of that call. A Ragged stores its values either as a `Packed`, one table for all images
+with no padding, or as a list of *pieces*, one tensor for each image.
+
+A *rule* computes an operation on the Packed, and a *composite* rewrites it in simpler operations.
+Both are in `vistx.ragged.rules`. A call's *operands* are the arguments that differ between the
+images. Ragged tensors that are views of one another share a `ViewGroup`.
+
+Each of the three `run_by_` functions raises NotBatched if it does not cover the call.
 """
 
 from typing import TYPE_CHECKING
@@ -108,7 +117,7 @@ def run_by_vmap(run: "BatchRun", call: RaggedCall) -> object:
 
 
 def _varies_only_where_allowed(call: RaggedCall, tensors: list[Ragged], may_vary: MayVary) -> bool:
-    """Return whether a rule accepts the call's operands, of which `tensors` are the Ragged."""
+    """Return whether a rule accepts the call's operands, of which `tensors` are the tensors."""
     if may_vary is MayVary.ANYTHING:
         return len(tensors) > 0
     if not call.args:
@@ -135,7 +144,7 @@ def _call_implementation(
     try:
         return implementation(func, *args, **kwargs)
     except TypeError as error:
-        # If the traceback goes deeper than this frame, the rule was entered and has a real fault.
+        # If the traceback goes deeper than this frame, the rule was entered and has a real error.
         if error.__traceback__ and error.__traceback__.tb_next:
             raise
         raise NotBatched("its rule does not take these arguments") from error
@@ -155,7 +164,7 @@ def _wrap_results(
     Args:
         run: The active run.
         call: The call that gave the result.
-        result: A tree, such as a single Packed or a tuple of them.
+        result: A single Packed, or a nested result such as a tuple of them.
         source: The call's first Ragged operand, or None if only numbers vary.
         packed_source: The Packed that was passed for `source`, or else for the shared input.
         is_view: Whether plain torch may return a view for this operation.

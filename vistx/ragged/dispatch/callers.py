@@ -1,6 +1,9 @@
-"""Find the layer and the line that call an operation.
+"""Find the layer and the line of the user's model that call a torch operation.
 
-They are read from the call stack, so that no hook has to be added to the user's model.
+`vistx.exact` uses them to name an operation in its messages, and to recognise the same operation in
+another run.
+
+Both are read from the call stack, so that no hook has to be added to the user's model.
 """
 
 from typing import NamedTuple
@@ -19,9 +22,10 @@ _TRUSTED_HOOK_PACKAGES = ("torch", "transformers", "vistx")
 
 
 class CallSite(NamedTuple):
-    """A CallSite is an operation's name, with the line of the model's own code that calls it.
+    """An operation's name, with the line of the model's own code that calls it.
 
-    A model that consists only of torch's layers has no such line, and the defaults then stay.
+    A model that consists only of torch's layers has no such line, and `file` and `line` then keep
+    their defaults.
     """
 
     operation: str
@@ -30,9 +34,9 @@ class CallSite(NamedTuple):
 
 
 class VisitedSites(TorchFunctionMode):
-    """This mode adds the site of each call that returns a tensor to a set.
+    """A mode that collects the CallSite of each call that returns a tensor.
 
-    The set shows which branches the model has taken.
+    The collected sites show which branches the model has taken.
     """
 
     def __init__(self, sites: set[CallSite]) -> None:

@@ -1,5 +1,9 @@
 """Scale each image's cross-entropy, so that the mean of the images' losses is the batch's loss.
 
+`vistx.exact` calls the model once for images of different sizes, with a `Ragged`: a tensor that
+looks like a batch of one image and represents all the images. A loss that the model computes then
+has a separate value for each image. A *site* is the line of the model's code that calls the loss.
+
 Cross-entropy divides by the total weight of the labels that it counts. In an image's own loss, the
 weight of its class would cancel, and an ignored label would give 0 / 0.
 
@@ -41,7 +45,7 @@ def is_class_mean(func: Operation, args: Positionals, kwargs: Keywords) -> bool:
 
 
 class _LossLabels(NamedTuple):
-    """These are one image's labels in one loss, with the options that say how much each counts."""
+    """One image's labels in one loss, with the options that say how much each counts."""
 
     class_ids: Tensor
     class_weights: Tensor | None
@@ -49,16 +53,17 @@ class _LossLabels(NamedTuple):
 
 
 class ClassLosses(TorchFunctionMode):
-    """This class tracks the cross-entropies of one call of `exact` in training.
+    """A mode that tracks the cross-entropies of one call of `exact` in training.
 
     A batched run asks `claim` which losses to scale. If the model runs on each image alone,
     nothing can be scaled. This mode then records the labels, for `check_equal_weights`.
 
     Args:
-        per_image_sites: Where the model takes a loss of each image by itself, as in a loop.
+        per_image_sites: The sites where the model itself computes a loss for each image, as in a
+            loop. These losses are not scaled.
 
     Attributes:
-        sites: The sites of the losses that were taken for losses of the whole batch.
+        sites: The sites of the losses that were treated as losses of the whole batch.
     """
 
     def __init__(self, per_image_sites: Collection[CallSite]) -> None:
@@ -114,7 +119,7 @@ class ClassLosses(TorchFunctionMode):
 def scaled_class_loss(
     run: "BatchRun", func: Operation, args: Positionals, kwargs: Keywords
 ) -> Tensor:
-    """Return each image's summed loss, over a divisor that makes their mean the batch's loss."""
+    """Return each image's summed loss, divided so that the mean of all is the batch's loss."""
     targets = _value_for_each_image(args[1], run.image_count)
     weights = _value_for_each_image(kwargs["weight"], run.image_count)
     labels = []

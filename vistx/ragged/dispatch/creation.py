@@ -1,7 +1,12 @@
-"""Make a new tensor for each image, because its size differs between them or it is random.
+"""Create a separate tensor for each image, because its size differs between them or it is random.
 
-Examples are `torch.zeros(x.shape)`, `torch.arange(width)` and `torch.rand(len(x))`. The usual calls
-are made once for the whole batch, and the others once for each image.
+`vistx.exact` calls the model once for images of different sizes, with a `Ragged`: a tensor that
+looks like a batch of one image and represents all the images. A tensor that the model creates from
+that tensor's size must be a Ragged too. Its values are in a `Packed`, whose `data` has the rows of
+all images end to end, with no padding.
+
+Examples are `torch.zeros(x.shape)`, `torch.arange(width)` and `torch.rand(len(x))`. Common forms of
+these calls run once for the whole batch, and other forms run once for each image.
 """
 
 from collections.abc import Sequence
@@ -50,7 +55,7 @@ def _arange_at_once(run: "BatchRun", bounds: Positionals, kwargs: Keywords) -> P
         return None
     if not all(isinstance(bound, int) for bound in bounds):
         return None
-    start, end = (0, *bounds)[-2:]
+    start, end = (0, *bounds)[-2:]  # a single bound is the end
     length = end - start
     if min(values_of(length)) < 1:
         return None

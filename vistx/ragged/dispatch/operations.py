@@ -1,4 +1,10 @@
-"""Classify torch's operations: which of them write, draw, may copy, or cannot be followed."""
+"""Classify torch's operations for `vistx.exact`, which intercepts each one that a model calls.
+
+`exact` stores images of different sizes together in a `Packed`, one table with no padding, and so
+with other strides than a plain tensor has. It must know which operations create tensors, write in
+place, draw random numbers or depend on strides. An operation *cannot be followed* if it can run
+neither on that table nor in a loop over the images.
+"""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -27,7 +33,7 @@ keyword, so these are present even where the model leaves them out or passes the
 
 
 def operations_named(names: str) -> list[Operation]:
-    """Return all that `torch`, `Tensor` and `F` have under these space-separated names.
+    """Return the operations that `torch`, `Tensor` and `F` have under these space-separated names.
 
     For "relu" these are `torch.relu`, `Tensor.relu` and `F.relu`.
     """
@@ -41,17 +47,17 @@ def operations_named(names: str) -> list[Operation]:
 
 
 RANDOM_FACTORIES = frozenset(operations_named("rand randn randint randperm"))
-"""These make a random tensor from a size."""
+"""The operations that create a random tensor from a size."""
 
 FACTORIES = RANDOM_FACTORIES | frozenset(
     operations_named("empty zeros ones full new_empty new_zeros new_ones new_full arange linspace")
 )
-"""These make a new tensor from a size."""
+"""The operations that create a new tensor from a size."""
 
 CONVERSIONS = frozenset(
     operations_named("__bool__ __int__ __index__ __float__ __len__ __contains__")
 )
-"""Python insists that these return a plain value, so they cannot return a PerImage."""
+"""Methods that Python requires to return a plain value, and not one value for each image."""
 
 # These draw random values in the shape of a tensor that they are given.
 _RANDOM_FROM_TENSOR = frozenset(
@@ -62,6 +68,7 @@ _RANDOM_FROM_TENSOR = frozenset(
     )
 )
 
+# Whether these return a view or a copy may depend on the input's strides.
 _VIEW_OR_COPY = frozenset(
     operations_named(
         "view view_as reshape reshape_as flatten unflatten ravel contiguous expand expand_as"
@@ -124,7 +131,7 @@ def check_followable(func: Operation, kwargs: Keywords, *, needs_gradients: bool
 
 
 def adapt_to_pieces(func: Operation) -> Operation:
-    """Return a form of the operation that takes a piece of a Packed, which is not contiguous."""
+    """Return a form of the operation that accepts one image's non-contiguous view of a Packed."""
     if func not in (Tensor.view, Tensor.view_as):
         return func
 

@@ -1,4 +1,9 @@
-"""`BatchRun` takes one batch through a model, and decides how each operation runs.
+"""Define `BatchRun`, which intercepts each operation of a model and decides how it runs.
+
+`vistx.exact` calls the model once for images of different sizes, with a `Ragged`: a tensor that
+looks like a batch of one image and represents all the images. Its values are in a `Packed`, one
+table with no padding. A *rule* computes an operation on that table, and a *composite* rewrites an
+operation in simpler ones. An operation that has to run image by image is a *fallback*.
 
 Here a model runs on a 2x2 image and a 1x3 image. The sum and the subtraction have rules, so each
 runs once for both images. The median has no rule, so it runs image by image, and is recorded:
@@ -14,8 +19,9 @@ runs once for both images. The median has no rule, so it runs image by image, an
     >>> run.fallbacks
     {(None, 'median'): 'it has no rule'}
 
-An operand is an argument that differs between the images: a Ragged or a PerImage. A call with no
-operand, such as one on the model's weights, runs once in the ordinary way.
+An *operand* is an argument that differs between the images: a Ragged, or a `PerImage` number such
+as the height. A call with no operand, such as one on the model's weights, runs once in the ordinary
+way.
 """
 
 from collections.abc import Callable, Sequence
@@ -47,14 +53,15 @@ class StrictFallback(CannotFollow):
 
 
 class BatchRun(TorchFunctionMode):
-    """A BatchRun is one forward pass of a batch, during which it intercepts every operation.
+    """One forward pass of a batch, during which every torch operation is intercepted.
 
-    It is a mode, so that it also sees calls with no tensor in them, like `torch.rand(x.shape)`.
+    It is a TorchFunctionMode, so that it also sees calls with no tensor in them, like
+    `torch.rand(x.shape)`.
 
     Args:
         image_count: The number of images in the batch.
         is_strict: Raise StrictFallback at the first operation that runs image by image.
-        losses: It decides which cross-entropies are scaled to the batch. With None, none is.
+        losses: Decides which cross-entropies are rescaled to the batch. None rescales no loss.
 
     Attributes:
         indices: The index tensors that this batch's rules have built.
@@ -62,7 +69,7 @@ class BatchRun(TorchFunctionMode):
         splits_statistics: Whether a batch norm that should have taken the statistics of the whole
             batch ran image by image.
         has_empty_selection: Whether a result was empty for some image, as `x[labels >= 0]` may be.
-        batch_axis: It tells which outputs start with a batch dimension.
+        batch_axis: Tracks which outputs start with a batch dimension.
     """
 
     def __init__(
@@ -194,7 +201,7 @@ class BatchRun(TorchFunctionMode):
         return result
 
     def _run_shared(self, func: Operation, args: Positionals, kwargs: Keywords) -> object:
-        """Run a call with no operand once, or for each image if it draws for a batch of one."""
+        """Run a call with no operand once, or for each image if it gives a random batch of one."""
         result = func(*args, **kwargs)
         draws_for_one_image = (
             operations.draws_from_tensor(func, kwargs)

@@ -1,7 +1,11 @@
-"""`Ragged` is the tensor that the model is given. It stands for each image's own batch of one.
+"""Define `Ragged`, the tensor that `vistx.exact` passes to the model.
 
-For a 2x2 image and a 1x3 image, the model sees one tensor whose height and width are PerImage
-numbers. The values are in `content`:
+A Ragged looks like a batch of one image, and represents all the images of a call, whose sizes may
+differ. It stores its values either as a `Packed`, one table for all images with no padding,
+or as a list of *pieces*, one tensor for each image.
+
+For a 2x2 image and a 1x3 image, the model sees one tensor whose height and width are `PerImage`
+numbers, which have a value for each image and print as `2|1`. The values are in `content`:
 
     >>> import torch
     >>> from vistx.ragged.dispatch.run import BatchRun
@@ -13,7 +17,8 @@ numbers. The values are in `content`:
     >>> x.content.data.flatten()
     tensor([1, 2, 3, 4, 5, 6, 7])
 
-A Ragged answers questions about its shape, dtype and device. Its BatchRun does everything else.
+A Ragged answers questions about its shape, dtype and device. Every other operation goes to its
+`BatchRun`, the mode that is active during the forward pass.
 """
 
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
@@ -41,12 +46,12 @@ if TYPE_CHECKING:
 
 
 class ViewGroup:
-    """Ragged tensors that are certainly views of one another hold the same ViewGroup.
+    """A marker shared by Ragged tensors that are certainly views of one another.
 
     A write to a tensor must show in its views. But what is a view in plain torch may be a copy
     here, and the reverse: a crop gathers rows, and whether `reshape` copies depends on strides,
     which packing changes. Such a result gets a linked group. A write to one group makes the linked
-    groups stale, and the whole model falls back if it reads a stale tensor:
+    groups stale, and the whole model runs again on each image alone if it reads a stale tensor:
 
         crop = x[..., 1:, :]  # a view in torch and a copy here, so it gets a linked group
         crop.mul_(2)          # x misses this write, and is now stale
@@ -62,7 +67,7 @@ class ViewGroup:
     def __init__(self, *, is_shared: bool = False) -> None:
         self.is_shared = is_shared
         self.is_stale = False
-        self._linked = [self]  # all linked groups hold this very list
+        self._linked = [self]  # all linked groups share this one list
 
     def new_linked(self) -> "ViewGroup":
         """Return a group for a tensor that may be either a view or a copy of this group's."""
@@ -78,14 +83,14 @@ class ViewGroup:
 
 
 class Ragged(Tensor):
-    """A Ragged stands for one tensor of each image, and looks like the tensor of a single image.
+    """A tensor that looks like a single image's, and represents one tensor for each image.
 
     It has no storage of its own, so no code can mix the images by bypassing the run.
 
     Attributes:
         content: The values. They are a list of pieces after an operation that ran image by image,
             until a rule packs them into its own result.
-        view_group: It tracks writes to this tensor and to its views.
+        view_group: Tracks writes to this tensor and to its views.
         run: The run that made this tensor.
     """
 
@@ -179,7 +184,7 @@ Operand = Ragged | PerImage
 
 
 class RaggedCall(NamedTuple):
-    """This is a call of a torch operation in which some argument differs between the images.
+    """A call of a torch operation in which some argument differs between the images.
 
     Attributes:
         func: The operation.

@@ -16,9 +16,10 @@ from vistx.wording import summarize_error
 def copy_model(model: nn.Module, convert: Callable[[Tensor], Tensor] = torch.clone) -> nn.Module:
     """Return a deep copy of a model that needs no gradients.
 
-    `deepcopy` alone refuses a tensor that has a history, as `weight_norm` leaves one, and the
-    buffers of a lazy layer. So the tensors are copied first. Any other attribute that `deepcopy`
-    refuses, such as a lock or an open file, is shared between the model and its copy.
+    `deepcopy` alone refuses a tensor that has an autograd history, such as the weight under
+    `weight_norm`, and the buffers of a lazy layer. So the tensors are copied first. Any other
+    attribute that `deepcopy` refuses, such as a lock or an open file, is shared between the model
+    and its copy.
 
     Args:
         model: The model to copy.
@@ -43,7 +44,7 @@ def copy_model(model: nn.Module, convert: Callable[[Tensor], Tensor] = torch.clo
 
 
 def copy_tensor(tensor: Tensor, convert: Callable[[Tensor], Tensor] = torch.clone) -> Tensor:
-    """Return a copy that needs no gradients. A parameter stays one, and a lazy one stays lazy."""
+    """Return a copy that needs no gradients. Parameters and lazy tensors keep their kind."""
     if nn.parameter.is_lazy(tensor):
         # It has no values to convert, so an empty tensor shows where `convert` would put them.
         device = convert(torch.empty(0, device=tensor.device)).device
@@ -67,7 +68,7 @@ def tensors_of(model: nn.Module) -> list[Tensor]:
 
 
 def is_lazy(model: nn.Module) -> bool:
-    """Return whether the model has layers that its next input will set up."""
+    """Return whether the model has lazy layers that are not initialised yet."""
     tensors = chain(model.parameters(), model.buffers())
     return any(map(nn.parameter.is_lazy, tensors))
 
@@ -82,7 +83,7 @@ def _attribute_values(model: nn.Module) -> list[object]:
 
 def _share_what_cannot_be_copied(model: nn.Module, memo: dict[int, object]) -> None:
     """Enter each attribute that `deepcopy` refuses into the memo, as its own copy."""
-    # An attribute that points back to a layer must not fail for what that layer holds.
+    # An attribute that points back to a layer must not fail because of that layer's contents.
     layers_by_id: dict[int, object] = {id(layer): layer for layer in model.modules()}
     for value in _attribute_values(model):
         if id(value) in layers_by_id or id(value) in memo:

@@ -1,6 +1,6 @@
 """Replace a model's random values by constants, so that two runs differ only by their input.
 
-A seed would not do. Under one seed, an image gets another dropout mask in a batch than it gets
+A seed is not enough. Under one seed, an image gets another dropout mask in a batch than it gets
 alone, because the mask has another shape. A constant is the same in any shape:
 
     >>> with SteadyDraws(0.5):
@@ -19,7 +19,7 @@ from vistx.data.randomness.generators import OwnStates, global_generators
 from vistx.data.randomness.global_state import Generator
 from vistx.ragged.dispatch.operations import Keywords, Positionals
 
-# Between them, these two values take both branches of `if torch.rand(()) < p`.
+# Two runs with these values take both branches of `if torch.rand(()) < p`, for a usual `p`.
 HIGH_DRAW = 0.9
 LOW_DRAW = 0.1
 
@@ -28,7 +28,7 @@ _WITHOUT_DRAWS = {"dropout_p": 0.0, "dropout": 0.0, "train": False, "training": 
 
 
 class SteadyDraws(TorchDispatchMode):
-    """In this mode, torch's random operations return constants, and dropout keeps everything.
+    """A mode in which torch's random operations return constants, and dropout keeps everything.
 
     Args:
         draw: The value of every random float.
@@ -76,14 +76,15 @@ def non_torch_states(own_generators: Sequence[Generator]) -> OwnStates:
 
 
 class SteadyArrays(TorchDispatchMode):
-    """In this mode, a tensor made from an array is constant once `random` or NumPy has drawn.
+    """A mode in which a tensor made from an array is constant once `random` or NumPy has drawn.
 
-    torch does not see those draws, so this is the only way to steady one whose shape varies, such
-    as `torch.from_numpy(np.random.rand(len(x)))`. It also replaces arrays that are not random, so
-    it is used only where a seed has not been enough.
+    torch does not see those draws, so this is the only way to make a random array constant if its
+    shape varies, such as `torch.from_numpy(np.random.rand(len(x)))`. It also replaces arrays that
+    are not random, so it is used only where a seed has not been enough.
 
     Args:
-        own_generators: The model's own generators, which are watched besides the global ones.
+        own_generators: The model's own generators, which are checked for draws besides the global
+            ones.
         draw: The value with which the tensors are filled.
     """
 

@@ -38,16 +38,16 @@ from vistx.data.user_code import is_users_definition
 from vistx.ragged.dispatch.callers import is_user_hook
 from vistx.ragged.isolation.copies import copy_model, copy_tensor
 
-# An array with more values, outside a model's buffers, is data and no running sum.
+# A larger array is assumed to be data that a run does not change, unless it is a model's buffer.
 _MAX_SAVED_VALUES = 2**20
-# The search stops at this many objects besides the layers and their attributes. It goes from near
-# to far, and this keeps it from going through a whole program.
+# The search stops at this many objects besides the layers and their attributes. It visits the
+# nearest objects first, and the limit keeps it from going through a whole program.
 _MAX_OBJECTS = 20_000
 
 
 @contextmanager
 def rolled_back(model: nn.Module) -> Iterator[None]:
-    """Put back the containers, attributes, variables and arrays that the model's code leads to."""
+    """On exit, restore the containers, variables and arrays that the model can reach."""
     objects = _objects_reached_from(model)
     saved: list[_SavedState] = []
     for value in objects:
@@ -85,7 +85,7 @@ def generators_of(model: nn.Module) -> list[Generator]:
 
 
 def _swap_in_copies(layers: list[nn.Module]) -> None:
-    """Replace each tensor and each opaque layer that these layers hold by a copy."""
+    """Replace each tensor and each scripted or lazy layer inside these layers by a copy."""
     copies_by_id: dict[int, object] = {}  # so that tied weights stay tied
     for layer in layers:
         if _is_opaque(layer):
@@ -139,7 +139,7 @@ def _objects_reached_from(model: nn.Module) -> list[object]:
 
 
 def _is_open(value: object, packages: set[str]) -> bool:
-    """Return whether to look inside a value. Other libraries' objects, as a trainer, stay shut."""
+    """Return whether to search inside a value. Other libraries' objects are not searched."""
     if isinstance(value, ModuleType | str | int | float | None) or _is_opaque(value):
         return False
     if isinstance(value, dict | list | tuple | nn.Module | SimpleNamespace | partial | type):
@@ -154,7 +154,7 @@ def _package_of(value: object) -> str:
 
 
 class _SavedState(Protocol):
-    """A saved state knows one object, and what that object held when it was saved."""
+    """One object, with the contents that it had when it was saved."""
 
     def restore(self) -> None:
         """Put back what the object held.
@@ -197,12 +197,12 @@ def _save_arrays(objects: list[object], model: nn.Module) -> list[_SavedState]:
 
 
 def are_same_objects(first: Collection[object], second: Collection[object]) -> bool:
-    """Return whether two collections hold the very same objects, in the same order."""
+    """Return whether two collections contain identical objects, in the same order."""
     return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
 class _SavedDict:
-    """This class saves a dict, which may be an object's attributes or a module's globals."""
+    """A saved dict, which may be an object's attributes or a module's globals."""
 
     def __init__(self, target: dict[str, object]) -> None:
         self._target = target
@@ -223,7 +223,7 @@ class _SavedDict:
 
 
 class _SavedItems:
-    """This class saves a list, a set or a deque."""
+    """A saved list, set or deque."""
 
     def __init__(self, target: list[object] | set[object] | deque[object]) -> None:
         self._target = target
@@ -240,7 +240,7 @@ class _SavedItems:
 
 
 class _SavedCell:
-    """This class saves a variable of a closure. One that has no value yet is left alone."""
+    """A saved variable of a closure. A variable that has no value yet is left alone."""
 
     def __init__(self, cell: CellType) -> None:
         self._cell = cell
@@ -254,7 +254,7 @@ class _SavedCell:
 
 
 class _SavedArray:
-    """This class saves the values of a NumPy array."""
+    """The saved values of a NumPy array."""
 
     def __init__(self, array: np.ndarray) -> None:
         self._array = array
@@ -265,7 +265,7 @@ class _SavedArray:
 
 
 class _SavedTensor:
-    """This class saves the shape and values of a tensor."""
+    """The saved shape and values of a tensor."""
 
     def __init__(self, tensor: Tensor) -> None:
         self._tensor = tensor

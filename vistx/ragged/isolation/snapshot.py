@@ -1,7 +1,10 @@
-"""Save what a forward pass may change in a model, so that a pass that is given up can be undone.
+"""Save what a forward pass may change in a model, so that an abandoned pass can be undone.
 
-Without this, a model that falls back after its first BatchNorm would count each image twice in that
-layer's running statistics: once in the batch, and once alone.
+`vistx.exact` first tries to run all images together. If that fails half way, it *falls back*: it
+runs the model on each image alone.
+
+Without a snapshot, a model that falls back after its first BatchNorm would count each image twice
+in that layer's running statistics: once in the batch, and once alone.
 """
 
 from collections import defaultdict
@@ -23,7 +26,7 @@ _Container = dict[str, Any] | list[Any]
 
 
 class _LayerBuffer(NamedTuple):
-    """This is a buffer, with the layer that holds it and its name there."""
+    """A buffer, with the layer that holds it and its name there."""
 
     layer: nn.Module
     name: str
@@ -31,18 +34,18 @@ class _LayerBuffer(NamedTuple):
 
 
 class ModelSnapshot:
-    """A ModelSnapshot holds the state of a model's layers from before a forward pass.
+    """The state of a model's layers from before a forward pass.
 
     It covers each layer's attributes, the lists and dicts among them, and the values of the buffers
     of layers that are in training.
     """
 
     def __init__(self, layers: Sequence[nn.Module]) -> None:
-        # A lazy layer sets itself up once, and that must stand.
+        # A lazy layer initialises itself only once, so that must not be undone.
         layers = [layer for layer in layers if not isinstance(layer, LazyModuleMixin)]
         self._containers = [(container, container.copy()) for container in _containers_of(layers)]
 
-        # Buffers of one dtype and device are copied as one, since on a GPU each copy is a launch.
+        # Buffers of one dtype and device are copied as one, since on a GPU each copy is a kernel.
         self._buffer_copies: list[tuple[list[_LayerBuffer], Tensor]] = []
         for buffers in _training_buffers_by_kind(layers):
             flat_buffers = [buffer.tensor.detach().flatten() for buffer in buffers]
@@ -62,7 +65,8 @@ class ModelSnapshot:
     def check_no_ragged_kept(self) -> None:
         """Raise CannotFollow if a layer has stored a Ragged or a PerImage since the snapshot.
 
-        The model would then no longer work without the wrapper.
+        These are the tensors and numbers that represent all images inside `exact`. A model that
+        keeps one would no longer work without the wrapper.
         """
         for container, saved in self._containers:
             values = _values_in(container)

@@ -1,14 +1,15 @@
 """Store images of different sizes in one tensor with no padding, and index into that tensor.
 
-Two images, and the table that holds them, with a row for each pixel and a column for each channel:
+`vistx.exact` computes on this form. Here are two images, and the table that holds them, with a row
+for each pixel and a column for each channel:
 
     first image    second image         row    0  1  2  3  4  5  6
        1 2            5 6 7             value  1  2  3  4  5  6  7
        3 4
 
-Whatever treats all pixels alike, such as ReLU, is one ordinary call on the table. Anything else
-first gathers rows by an index. Indices are computed with NumPy from the sizes alone, so no value
-is ever read back from a GPU.
+An operation that treats all pixels alike, such as ReLU, is one ordinary call on the table. Any
+other operation first gathers rows by an index. Indices are computed with NumPy from the sizes
+alone, so no value is ever read back from a GPU.
 
 Each module builds on those above it:
 

@@ -1,7 +1,11 @@
-"""Run an operation that needs a whole side at once, such as softmax, on a few padded batches.
+"""Run an operation that needs a whole dimension at once, such as softmax, on a few padded batches.
 
-A block is an ordinary padded batch of images of like size. It is padded with a value that does not
-change the result, such as -inf for a maximum. Two sequences of 2 and 3 values make one block:
+`vistx.exact` stores images of different sizes in one *table*: a tensor with a row for each pixel of
+each image, and no padding. A `Packed` is such a table with its shape, and a `Grid` gives the order
+of its rows.
+
+A block is an ordinary padded batch of images of similar size. It is padded with a value that does
+not change the result, such as -inf for a maximum. Two sequences of 2 and 3 values make one block:
 
     table            block           cumsum        table
     1 2 5 6 7   ->   1 2 0     ->    1  3  3   ->  1 3 5 11 18
@@ -41,8 +45,9 @@ def run_in_blocks(
     """Call a function on padded blocks of the operands, and pack its results.
 
     Args:
-        function: It is called once for each block, with each operand as an (images, *longest
-            sides) tensor. Each tensor that it returns holds an image's result in the first corner.
+        function: Called once for each block, with each operand as an (images, *longest
+            sides) tensor. Each tensor that it returns has each image's result at the start of every
+            dimension, before the padding.
         operands: Each operand, with the value to pad it with.
         shape: The shape of one image's result.
 
@@ -64,7 +69,7 @@ def run_in_blocks(
 
 
 def _group_images(grids: Sequence[Grid]) -> list[IntArray]:
-    """Return the images of each block. Each block takes as many of the largest left as it may."""
+    """Return each block's image indices. Blocks are filled greedily, largest images first."""
     real_rows = np.sum([grid.row_counts for grid in grids], axis=0)
     remaining = np.argsort(-real_rows, kind="stable")
     groups = []
@@ -84,7 +89,7 @@ def _group_images(grids: Sequence[Grid]) -> list[IntArray]:
 
 
 def _lay_out_blocks(grid: Grid, groups: Sequence[IntArray]) -> tuple[StridedRows, list[list[int]]]:
-    """Return where the grid's rows lie if the blocks are laid end to end, and each block's shape.
+    """Return where the grid's rows are if the blocks are laid end to end, and each block's shape.
 
     A block's shape is its number of images, and then its side along each of the grid's dimensions.
     """

@@ -1,8 +1,9 @@
 """Compute the positions and weights with which torch's kernels resize one side of an image.
 
-Each new position is a weighted sum of a few old positions, its taps. Arguments are columns with a
-row for each new position of each image, and results are (new positions, taps). Here one image goes
-from 2 pixels to 4, and another from 3 pixels to 2:
+`vistx.exact` uses them to resize images of different sizes in one call. Each new position is a
+weighted sum of a few old positions, its *taps*. Arguments are columns with a row for each new
+position of each image, and results are (new positions, taps). Here one image goes from 2 pixels to
+4, and another from 3 pixels to 2:
 
     >>> resize = ResizeFilter(
     ...     positions=np.array([[0], [1], [2], [3], [0], [1]]),
@@ -41,7 +42,7 @@ _ANTIALIASED_CUBIC_A = -0.5
 
 
 class ResizeFilter(NamedTuple):
-    """This is the filter of `F.interpolate` along one dimension, for all images at once.
+    """The filter of `F.interpolate` along one dimension, for all images at once.
 
     Attributes:
         positions: (new positions, 1). Each new position, counted within its own image.
@@ -63,7 +64,7 @@ class ResizeFilter(NamedTuple):
         Torch chooses a kernel by the size and the memory format, so where the kernels differ,
         there is no one result to reproduce.
         """
-        # Some kernels take a short cut for a side that stays or doubles, whatever the factor.
+        # Some kernels take a short cut for an unchanged or doubled side, whatever the factor.
         short_cut_ratios = (1, 2) if mode == "nearest" else (1,)
         for ratio in short_cut_ratios:
             has_other_factor = self.factor not in (None, ratio)

@@ -1,5 +1,9 @@
 """Compute which rows of a table hold which positions of each image, from the sizes alone.
 
+`vistx.exact` stores images of different sizes in one *table*: a tensor with a row for each pixel of
+each image, and no padding. A *side*, the length of a dimension, is *varying* if it differs between
+the images. `merge_values` makes such a side from each image's length.
+
 A `Grid` describes the rows of a table. These are the rows for a 2x2 image and a 1x3 image:
 
     0 1      4 5 6
@@ -50,7 +54,7 @@ def ceil_divide(dividend: _Count, divisor: _Count | int) -> _Count:
 
 
 def starts_of(lengths: IntArray) -> IntArray:
-    """Return where segments start if they lie end to end: [2, 3, 1] gives [0, 2, 5]."""
+    """Return where segments start if they are placed end to end: [2, 3, 1] gives [0, 2, 5]."""
     return lengths.cumsum() - lengths
 
 
@@ -66,7 +70,7 @@ def contiguous_strides(lengths: IntArray) -> IntArray:
 
 
 class StridedRows(NamedTuple):
-    """These are the arguments of one `as_strided` for each image, which select rows of a table.
+    """The arguments of one `as_strided` for each image, which select rows of a table.
 
     The rows are listed image by image, and within an image the last axis changes fastest.
 
@@ -106,12 +110,12 @@ class StridedRows(NamedTuple):
 
 
 class Grid:
-    """A Grid is the order of a table's rows: image by image, and within an image through `dims`.
+    """The order of a table's rows: image by image, and within an image through `dims`.
 
     Attributes:
         shape: The shape of one image's tensor.
         dims: The dimensions that the rows run through, of which the last changes fastest. The
-            other dimensions lie within a row.
+            other dimensions are within a row.
         image_count: The number of images.
         lengths: (dims, images). The side of each of `dims` in each image.
         row_counts: (images,). The number of rows of each image.
@@ -152,9 +156,9 @@ class Grid:
         starts: Mapping[int, Side] | None = None,
         steps: Mapping[int, int] | None = None,
     ) -> StridedRows:
-        """Return the row of this grid that lies at each position of another grid.
+        """Return the row of this grid that corresponds to each position of another grid.
 
-        Position `i` of `part` lies at position `start + step * i` of this grid.
+        Position `i` of `part` corresponds to position `start + step * i` of this grid.
 
         Args:
             part: The grid whose positions are looked up, in the order of its own rows.
@@ -170,7 +174,7 @@ class Grid:
         return StridedRows(part.lengths, first_rows, np.array(strides).reshape(part.lengths.shape))
 
     def rows_at(self, starts: IntArray, strides: Mapping[int, IntArray | int]) -> StridedRows:
-        """Return where this grid's positions lie in a table that has another layout.
+        """Return where this grid's positions are in a table that has another layout.
 
         Args:
             starts: (images,). The row at which each image starts in that table.
@@ -191,7 +195,7 @@ def varying_first(shape: Sequence[Side], dims: Iterable[int]) -> tuple[int, ...]
 
 
 class IndexCache:
-    """This cache holds the index tensors of one batch, and whatever else follows from its sizes.
+    """A cache of one batch's index tensors, and of other values that depend only on its sizes.
 
     Many layers of a model see maps of the same sizes, so each index is built, and copied to the
     device, only once.

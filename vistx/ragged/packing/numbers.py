@@ -1,8 +1,8 @@
 """Numbers that differ from image to image, such as the height in `x.shape`.
 
-A model computes with its input's size, as in `F.interpolate(y, x.shape[2] * 2)`. For a batch whose
-images are 4 and 6 pixels high, `x.shape[2]` is a `PerImage`, and arithmetic on it is done for each
-image. A result on which all images agree becomes a plain number again:
+A model computes with its input's size, as in `F.interpolate(y, x.shape[2] * 2)`. When `vistx.exact`
+runs a batch whose images are 4 and 6 pixels high, `x.shape[2]` is a `PerImage`, and arithmetic on
+it is done for each image. A result on which all images agree becomes a plain number again:
 
     >>> height = merge_values([4, 6])
     >>> height * 2
@@ -12,7 +12,8 @@ image. A result on which all images agree becomes a plain number again:
     >>> height > 3
     True
 
-`if height > 5` and `range(height)` have no single answer, so they raise `CannotFollow`.
+`if height > 5` and `range(height)` have no single answer, so they raise `CannotFollow`, and `exact`
+then runs the model on each image alone.
 """
 
 import math
@@ -29,7 +30,7 @@ from vistx.ragged.interruptions import CannotFollow
 _Value = TypeVar("_Value")
 
 Side = int
-"""The length of a dimension: a plain int, or a PerImage that passes for one."""
+"""The length of a dimension: a plain int, or a PerImage that behaves like an int."""
 
 BINARY_OPERATORS = (
     *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"),
@@ -41,9 +42,9 @@ _OTHER_OPERATORS = ("eq", "ne", "lt", "le", "gt", "ge", "neg", "abs")
 
 
 class PerImage:
-    """A PerImage holds one number for each image, and these numbers are not all equal.
+    """One number for each image, where the numbers are not all equal.
 
-    It passes for the type of its numbers, in `isinstance` and in this package's annotations. Make
+    It counts as the type of its numbers, in `isinstance` and in this package's annotations. Make
     one with `merge_values`. Its operators are added at the end of this module.
     """
 
@@ -79,7 +80,7 @@ class PerImage:
 
 
 class BatchOfOne(int):
-    """This int is the 1 in `x.shape[0]`.
+    """The 1 that a model gets from `x.shape[0]`.
 
     Its type marks a tensor that is made with this length, as by `torch.zeros(x.shape[0], 4)`, as
     belonging to one image. `torch.zeros(1, 4)` is shared by all images.
@@ -87,7 +88,7 @@ class BatchOfOne(int):
 
 
 class PerImageSize(tuple[Side, ...]):
-    """This tuple passes for a torch.Size, which cannot hold a PerImage itself."""
+    """A tuple that behaves like a torch.Size, which cannot itself contain a PerImage."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

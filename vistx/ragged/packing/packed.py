@@ -1,4 +1,8 @@
-"""`Packed` holds the real values of all images in one tensor, with no padding.
+"""Define `Packed`, in which `vistx.exact` stores images of different sizes with no padding.
+
+A *side* is the length of a dimension. It is *varying* if it differs between the images, and is then
+a `PerImage`, which prints as `2|1`. Otherwise it is *uniform*. A *piece* is one image's own tensor.
+A *table* has a row for each position of each image, and a `Grid` gives the order of those rows.
 
 Here are a 2x2 image and a 1x3 image, each as the (1, C, H, W) tensor that it would be alone:
 
@@ -48,7 +52,7 @@ from vistx.ragged.packing.numbers import Side, is_same, is_varying, merge_values
 
 
 class Packed:
-    """A Packed is one tensor of each image, stored together although their shapes may differ.
+    """One tensor for each image, stored together although their shapes may differ.
 
     Attributes:
         data: The values, with one more dimension than `shape`, in front. That dimension has a row
@@ -99,7 +103,7 @@ class Packed:
     def from_table(cls, table: Tensor, grid: Grid, indices: IndexCache) -> "Packed":
         """Return the Packed whose rows, in the order of `grid`, are `table`. See `to_table`."""
         shape = grid.shape
-        # In `data`, the varying dimensions change slowest, since the others lie within a row.
+        # In `data`, the varying dimensions change slowest, since the others are within a row.
         stored = grid.with_shape(shape)
         if _long_dims(stored) != _long_dims(grid):
             table = table.index_select(0, indices.index_of(grid.rows_for(stored), table.device))
@@ -227,7 +231,7 @@ def paste(
     Args:
         shape: The shape of the result.
         parts: Each part, with the position at which it starts in each dimension.
-        fill: The value wherever no part lies.
+        fill: The value wherever there is no part.
     """
     first, first_starts = parts[0]
     dims = varying_first(shape, (*first.varying, *varying_dims(shape), *first_starts))

@@ -1,5 +1,8 @@
 """Run a sliding window over images of any sizes as one call, on a batch of tiles of one size.
 
+`vistx.exact` stores images of different sizes in one *table*: a tensor with a row for each pixel of
+each image, and no padding. A `Grid` says which row holds which pixel.
+
 Each image's outputs are cut into tiles. A tile's input is gathered from the table with all that its
 windows see, the padding included, so the operation itself pads nothing. With one output in a tile,
 this is `unfold`.
@@ -44,9 +47,12 @@ from vistx._compat import cached_property
 from vistx.ragged.packing.grids import Grid, IntArray, ceil_divide, to_device
 from vistx.ragged.packing.numbers import is_varying
 
-# cuDNN may time its kernels on each new shape that it meets, so off the CPU a batch of tiles has
-# few shapes: these sides, and so many counts of tiles from one power of two to the next.
+# The sides that a tile may have on an accelerator. They are few, because cuDNN may benchmark its
+# kernels on each new shape.
 _TILE_SIDES = (1, 2, 4, 8, 16, 32)
+
+# For the same reason, the number of tiles is rounded up to one of this many values between two
+# powers of two.
 _COUNTS_PER_OCTAVE = 8
 
 # A convolution is slow along a tile's edges. That is counted as this many more outputs on a side.
@@ -59,7 +65,7 @@ _CPU = torch.device("cpu")
 
 
 class Window(NamedTuple):
-    """These are the settings of a sliding window, each with a value for every spatial dimension.
+    """The settings of a sliding window, each with a value for every spatial dimension.
 
     `padding` is the padding before the image. The padding after it follows from the output's size.
     """
@@ -87,7 +93,7 @@ def choose_tile_sides(
     Args:
         window: The sliding window.
         outputs: The grid of the (N, C, ...) outputs.
-        output_cost: The time to compute one output position, over the time to copy one input.
+        output_cost: The time to compute one output position, divided by the time to copy one input.
         device: The device on which the operation runs.
     """
     lengths = outputs.as_array(*outputs.shape[2:])  # (dims, images)
@@ -114,7 +120,7 @@ def choose_tile_sides(
 
 
 class Tiles:
-    """This class moves values between a (pixels, C) table and a (tiles, C, ...) batch of tiles.
+    """The indices that move values between a (pixels, C) table and (tiles, C, ...) tiles.
 
     A convolution or a pooling runs between `gather_inputs` and `collect_outputs`. A transposed
     convolution goes the other way, and runs between `gather_outputs` and `add_to_inputs`. Each
@@ -172,13 +178,13 @@ class Tiles:
             fill: (1, C). The value of the padding.
         """
         if not self._sees_padding:
-            # What lies outside an image then reaches only outputs that are dropped. Any row can
-            # stand for it, which saves a copy of the table.
+            # Positions outside an image then affect only outputs that are dropped. Any row can
+            # be read for them, which saves a copy of the table.
             return _gather_tiles(table, self._input_index_without_fill)
         return _gather_tiles(torch.cat([table, fill]), self._input_index)
 
     def collect_outputs(self, maps: Tensor) -> Tensor:
-        """Return the (output pixels, C) table of the tiles' outputs, less those that overhang."""
+        """Return the (output pixels, C) table of the tiles' outputs, without the overhang."""
         table = _flatten_tiles(maps)
         if self.has_one_output:
             return table
@@ -275,7 +281,7 @@ class Tiles:
 
         if self.has_one_output:
             return terms
-        # Spare tiles, which lie outside every image, round the count up.
+        # Spare tiles, which are outside every image, round the count up.
         tile_count = len(map_starts)
         spare_count = _round_tile_count(tile_count, self._device) - tile_count
         padded_terms = []

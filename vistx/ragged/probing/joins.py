@@ -1,6 +1,11 @@
-"""Refuse to train a model that joins the rows of its batch, when it is shown one image at a time.
+"""Make `vistx.exact` refuse to train a model that mixes the images of a batch.
 
-This model centres its batch. Shown one image at a time, it would return zeros without a word:
+For images of different sizes, `exact` shows the model what looks like a batch of one. That changes
+the result of a *join*: an operation that makes one image's result depend on the other images.
+Trials detect joins. A *trial* is a run of the model on noise images, with its side effects undone.
+A *stack* is an ordinary (N, C, H, W) batch, and a *row* is one image of a stack.
+
+This model centres its batch. Shown one image at a time, it would silently return zeros:
 
     >>> import vistx
     >>> class Centre(torch.nn.Module):
@@ -18,8 +23,9 @@ and shows a join inside a loss too.
 A loss may differ between a row and the stack, but must be the mean of the rows' own losses. If two
 rows give 1 and 3 alone, a stack that gives 2 is accepted, and one that gives 4 is refused.
 
-Trials are slow, so the sites that they have found harmless are cached as **cleared**. A later call
-needs trials only if it visits another site, as when the model takes a new branch.
+A *site* is an operation's name with the line of the model that calls it. Trials are slow, so the
+sites that they have found harmless are cached as **cleared**. A later call needs trials only if it
+visits another site, as when the model takes a new branch.
 """
 
 import os
@@ -40,10 +46,10 @@ from vistx.ragged.probing.row_search import find_row
 from vistx.ragged.probing.trial_modes import LayerSite, tensors_in
 from vistx.ragged.probing.trials import INPUT_SITE, NoiseBatch, Trials
 
-# A model may treat a very small batch in another way, but hardly one above this size.
+# A model may treat a very small batch specially. Batches of this size or more count as alike.
 _LARGE_BATCH = 8
 
-# Each row of a batch whose loss is checked costs a trial, and a few show any term between rows.
+# A loss is checked on at most this many rows. Each costs a trial, and a few reveal a join.
 _MAX_AVERAGED_ROWS = 6
 
 # Losses that differ by less count as equal. A mean of values that cancel is only rounding noise.
@@ -58,7 +64,7 @@ _ADVICE_TO_PASS_ALONE = "pass alone=True if each image should see only itself"
 
 @dataclass
 class _JoinChecks:
-    """This is what earlier calls have learnt about a model's joins.
+    """What earlier calls have learnt about a model's joins.
 
     Attributes:
         cleared: The sites that trials have found harmless.
@@ -77,15 +83,15 @@ def check_rows_stay_apart(
     """Raise a VistxError if the model joins the rows of a batch in other ways than by BatchNorm.
 
     Trials run only if the call has visited a site that is not cleared, so a branch that joins is
-    caught when it is first taken. A site that no trial clears is tried again ever more seldom: in
+    caught when it is first taken. A site that no trial clears is retried less and less often: in
     the second, the fourth and the eighth call that visits it, and so on.
     """
-    # Entries that are all equal, such as labels of one class, show nothing of those that differ.
+    # A trial with equal arguments, such as labels of one class, says nothing about unequal ones.
     argument_kinds = tuple((split.name, split.has_equal_entries()) for split in arguments.splits)
     batch_size = min(trials.image_count, _LARGE_BATCH)
     checks = trials.cached(("joins", batch_size, argument_kinds), _JoinChecks)
 
-    # The input's site stands for torch's own layers, whose sites have no line in the user's code.
+    # The input's site represents torch's own layers, whose sites have no line in the user's code.
     sites = {site for site in visited_sites if site.file}
     sites.add(INPUT_SITE)
     uncleared = sites - checks.cleared
@@ -120,7 +126,7 @@ def runs_per_image(site: CallSite, arguments: FurtherArguments, trials: Trials) 
 
 
 class _VisitCounter:
-    """This observer counts how often a trial goes through each site."""
+    """An observer that counts how often a trial goes through each site."""
 
     def __init__(self) -> None:
         self.counts: Counter[CallSite] = Counter()
@@ -167,7 +173,7 @@ def _check_batch(batch: NoiseBatch, trials: Trials) -> set[CallSite]:
     fitting = _with_entries_of_smallest(batch, trials)
     fitting_pair = fitting.with_rows([0, 1])
 
-    end_rows = None
+    end_rows = None  # the trials of the first and the last row alone
     for attempt in (batch, fitting, fitting_pair):
         end_rows = run_end_rows(attempt, trials)
         if end_rows is None:
@@ -213,7 +219,7 @@ def _check_other_entries(batch: NoiseBatch, trials: Trials) -> None:
 
 
 def _check_outputs(stack: StackTrial) -> None:
-    """Raise unless all that the end rows return alone, but for losses, is in the stack's result."""
+    """Raise unless each output of the first and last rows alone, except losses, is in the stack."""
     for row_trial in stack.end_rows:
         row_trial.trace_joins()
         _check_row_outputs(row_trial, stack)

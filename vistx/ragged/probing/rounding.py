@@ -1,10 +1,15 @@
-"""Say how far two correct results may differ, since kernels sum in another order for each size."""
+"""Decide whether two results are equal apart from rounding.
+
+`vistx.exact` and `find_leaks` compare an image's result alone with its result in a batch. Even
+correct results differ a little, because torch's kernels sum in another order for each input size.
+"""
 
 import torch
 from torch import Tensor
 
-# Both are shares of a result's largest value. Half precision and TF32 keep only 8 to 11 bits.
+# The tolerance for float32 and float64, as a fraction of a result's largest value.
 _FULL_PRECISION_TOLERANCE = 1e-4
+# The tolerance for half precision and TF32, which keep only 8 to 11 bits.
 _LOW_PRECISION_TOLERANCE = 2e-2
 
 

@@ -1,4 +1,9 @@
-"""Compare a trial of a stack with trials of its first and last rows alone, operation by operation.
+"""Compare a batch with its first and last images alone, operation by operation.
+
+In training, `vistx.exact` must detect a *join*: an operation such as `x - x.mean(0)` that makes one
+image's result depend on the other images. A *trial* is a run of the model on noise images, with its
+side effects undone. A *stack* is an ordinary (N, C, H, W) batch, and a *row* is one image of a
+stack. A *place* is an operation with the line and the layer that call it.
 
 A row runs alone first, and every tensor that is computed from it is kept. Then the stack runs, and
 each of those tensors is looked for in the result of the same operation. Take a stack of the rows
@@ -10,7 +15,8 @@ each of those tensors is looked for in the result of the same operation. Take a 
     z = y - m        [[0, 0]]           [[-4, -6], [4, 6]]    no, because of `mean`
 
 A result that is one number both alone and in the stack, as a loss is, is a **summary**. It differs
-from the row's own without being a join. It becomes part of one if it goes on into a larger tensor.
+from the row's own without being a join. It becomes part of a join if a larger tensor is computed
+from it.
 """
 
 from collections import defaultdict
@@ -32,14 +38,14 @@ _NONLINEAR = {"sqrt", "rsqrt", "pow", "__pow__", "square", "exp", "log", "log2",
 
 @dataclass(eq=False)
 class _Intermediate:
-    """An _Intermediate is one tensor that the model has computed from a row alone.
+    """One tensor that the model has computed from a row alone.
 
     Attributes:
         place: The operation that made it.
         value: A copy of the tensor.
         inputs: The intermediates that it was computed from.
         is_found: Whether the stack's result at the same place holds these values.
-        is_summary: Whether the stack's result is one of the whole batch, which alone joins nothing.
+        is_summary: Whether the stack's result summarises the whole batch, which is not yet a join.
         join: The first operation on the way here that has made the values differ, if any has.
     """
 
@@ -52,7 +58,7 @@ class _Intermediate:
 
 
 class RowTrial:
-    """A RowTrial runs one row of a stack alone, and keeps all that is computed from that row.
+    """A trial of one row alone, which keeps every tensor that is computed from that row.
 
     Attributes:
         row: The row's position in the stack.
@@ -116,7 +122,7 @@ class RowTrial:
 
 
 class StackTrial:
-    """A StackTrial runs a stack, and looks in each result for what its end rows gave alone.
+    """A trial of a stack, which searches each result for what its end rows gave alone.
 
     Attributes:
         batch: What the model was given.
@@ -163,7 +169,7 @@ def _may_select_nothing(tensor: Tensor) -> bool:
 
 
 def _overwrite(view: Tensor, value: Tensor) -> None:
-    """Let the stack go on from the very values of the row alone, so rounding does not add up."""
+    """Let the stack go on from the exact values of the row alone, so rounding does not add up."""
     is_expanded = 0 in view.stride()  # torch refuses to write to such a view
     if not is_expanded and not torch.equal(view.reshape(value.shape), value):
         view.copy_(value.reshape(view.shape))

@@ -1,7 +1,10 @@
-"""Find the values of one row in a tensor that a model has computed from a whole stack.
+"""Find one image's values in a tensor that a model has computed from a whole batch.
+
+`vistx.exact` uses this to check that a model does not mix the images of a batch. A *stack* is an
+ordinary (N, C, H, W) batch, and a *row* is one image of a stack.
 
 Inside a model, the batch need not be a dimension of its own. It may be merged with attention heads
-or windows, or come round twice. So each place where the row's values may lie is tried. Here the
+or windows, or be repeated. So each place where the row's values may be is tried. Here the
 last of three rows gave 5 and 6 alone, and is found in two layouts:
 
     >>> alone = torch.tensor([5, 6])
@@ -11,7 +14,7 @@ last of three rows gave 5 and 6 alone, and is found in two layouts:
     tensor([5, 6])
 
 Only the first and the last row can be searched for. The rows may have different lengths, as with a
-box for each object, and only those two lie at a known end.
+box for each object, and only these two rows are at a known position.
 """
 
 import math
@@ -42,7 +45,7 @@ def find_row(
 def _candidate_views(
     alone: torch.Tensor, stacked: torch.Tensor, row: int, row_count: int
 ) -> Iterator[torch.Tensor]:
-    """Yield each view of `stacked` in which the row's values may lie."""
+    """Yield each view of `stacked` that may contain the row's values."""
     if alone.shape == stacked.shape:
         yield stacked
         return
@@ -65,7 +68,7 @@ def _candidate_views(
 def _views_along(
     stacked: torch.Tensor, dim: int, length: int, row: int, row_count: int
 ) -> Iterator[torch.Tensor]:
-    """Yield the views in which a row may lie that takes up `length` entries of a dimension."""
+    """Yield each view that may be the row, given that it has `length` entries along `dim`."""
     if length > stacked.shape[dim]:
         return
     # The rows may follow one another, each with an entry for each of its heads, windows or boxes.
@@ -74,7 +77,7 @@ def _views_along(
 
     if stacked.shape[dim] != row_count * length:
         return
-    # Or the batch comes round several times, as after `cat([x, x.flip(-1)])`.
+    # Or the batch is repeated several times, as after `cat([x, x.flip(-1)])`.
     for rounds in _divisors_above_one(length):
         by_round = stacked.unflatten(dim, (rounds, row_count, -1))
         yield by_round.select(dim + 1, row)

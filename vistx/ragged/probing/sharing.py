@@ -1,4 +1,8 @@
-"""Tell an argument that has an entry for each image from one that is as long by chance.
+"""Decide whether `vistx.exact` splits an argument between the images, or gives it whole to each.
+
+An argument that is as long as the batch may have an *entry* for each image, or may have that length
+by chance. Trials decide which. A *trial* is a run of the model on noise images, with its side
+effects undone. A *stack* is an ordinary (N, C, H, W) batch, and a *row* is one image of a stack.
 
 This model is given three images with three channels, so both its arguments are as long as the
 batch. `steps` must be split between the images, and `mean` must go whole to each:
@@ -20,8 +24,8 @@ still has three:
     steps         fails, with 3 steps for 4 rows
     mean          runs
 
-That settles most arguments. One with which the model runs either way is **ambiguous**, and what the
-model does with its values has to decide:
+That decides most arguments. An argument with which the model runs both split and whole is
+**ambiguous**. Its role depends on what the model does with its values:
 
 - If only its first entry counts, as in `targets[0]`, the model was written for one image.
 - If the model pairs its entries with the rows, as in `gains[torch.arange(len(x))]`, it is split.
@@ -49,7 +53,7 @@ _MAX_SUBSETS = 32
 
 
 class ArgumentRoles(NamedTuple):
-    """This says how a model reads its arguments, by their positions in `FurtherArguments.splits`.
+    """How a model uses its arguments, which are given as positions in `FurtherArguments.splits`.
 
     Attributes:
         shared: The arguments that go whole to every image.
@@ -72,7 +76,7 @@ def find_argument_roles(arguments: FurtherArguments, trials: Trials) -> Argument
     question = ("arguments", trials.image_count, tuple(map(_signature, splits)))
     roles = trials.cached(question, finder.find_roles)
 
-    # Entries that are all equal show nothing of those that differ. So the cached roles hold only
+    # A trial with equal entries says nothing about unequal ones. So the cached roles apply only
     # if the same ambiguous arguments have equal entries now as when the roles were found.
     equal_now = tuple(
         position for position in roles.ambiguous if splits[position].has_equal_entries()
@@ -84,9 +88,10 @@ def find_argument_roles(arguments: FurtherArguments, trials: Trials) -> Argument
 
 
 class _RoleFinder:
-    """This class runs the trials that find the roles of one call's arguments.
+    """The trials that find the roles of one call's arguments.
 
-    In its methods, `shared` lists the arguments that a trial keeps whole. It splits the others.
+    In its methods, `shared` lists the arguments that a trial keeps whole. The trial splits the
+    others. An argument is *doubtful* unless `SplitArgument.is_certain` is true.
     """
 
     def __init__(self, arguments: FurtherArguments, trials: Trials) -> None:
@@ -213,7 +218,7 @@ class _RoleFinder:
     ) -> list[SplitArgument]:
         """Return `shared` without the optional arguments of which one entry is enough.
 
-        Those are the ones that the model ignores, or for which it only returns a row for each
+        These are the arguments that the model ignores, or for which it only returns a row for each
         entry. They are tried all together, and then one by one.
         """
         when_whole = self._outputs(self._larger_batch, shared)
@@ -286,7 +291,7 @@ def _sorted_values(tensors: list[Tensor]) -> list[Tensor]:
 
 
 def _signature(split: SplitArgument) -> tuple[object, ...]:
-    """Return what must be the same about an argument for its cached role to hold."""
+    """Return what must be the same about an argument for its cached role to apply."""
     entry = split.entries[0]
     signature = (split.name, split.is_certain, type(split.whole))
     if isinstance(entry, Tensor):

@@ -1,7 +1,11 @@
-"""Split the output that the plain model gives for a stack into one output for each image.
+"""Split a model's output for an ordinary batch into one output for each image.
+
+In training, `vistx.exact` runs images of one size through the plain model as a *stack*, an ordinary
+(N, C, H, W) batch. The output may be a nested tuple or dict, whose values are its *leaves*.
 
 A tensor's shape alone does not show which dimension is the batch, since any side may be as long as
-the batch by chance. So a trial runs a batch of another size, and the shapes are compared:
+the batch by chance. So a *trial* runs the model on a batch of noise of another size, and the shapes
+are compared:
 
     3 images      4 rows of noise     each image gets
     (3, 3)        (4, 3)              its row
@@ -24,7 +28,7 @@ from vistx.ragged.trees import form_of, leaves, map_leaves
 
 
 class NoBatchDim(Enum):
-    """This says why an output has no dimension with one entry for each image."""
+    """The reason why an output has no dimension with one entry for each image."""
 
     SHARED = "it is one for the whole batch, as a loss is"
     UNSPLITTABLE = "it grows with the batch in another way, as a row for each box found does"
@@ -73,7 +77,7 @@ def _find_batch_dims(
             batch_dims.append(_batch_dim(leaf, trials.image_count, trial_leaf, len(rows)))
         return batch_dims
 
-    # No other batch size works, so only a loss is known for what it is.
+    # No other batch size works, so only a scalar loss can be recognised.
     return [
         NoBatchDim.SHARED if _is_loss(leaf) else NoBatchDim.UNSPLITTABLE for leaf in leaves(output)
     ]
@@ -100,7 +104,7 @@ def _is_loss(leaf: object) -> bool:
 
 
 def _check_no_loss(output_leaves: Sequence[object]) -> None:
-    """Refuse to run the images apart where that would give other losses than the stack has."""
+    """Raise if the output has a scalar loss, which would change if the images ran separately."""
     if any(map(_is_loss, output_leaves)):
         raise VistxError(
             "the model returns a loss of the batch beside an output that exact cannot split by "

@@ -1,7 +1,13 @@
-"""Define the torch modes under which a trial runs.
+"""Define the torch modes under which the trials of `vistx.exact` run.
 
-`TrialMode` takes out the joins that `exact` computes correctly itself, so that only the others
-show. `CheckedIndices` keeps a trial that goes wrong from harming the process.
+In training, `vistx.exact` must detect a *join*: an operation such as `x - x.mean(0)` that makes one
+image's result depend on the other images. A *trial* is a run of the model on noise images, with its
+side effects undone. A *stack* is an ordinary (N, C, H, W) batch, and a *row* is one image of a
+stack. A *site* is an operation's name with the line of the model that calls it.
+
+`TrialMode` removes the two joins that `exact` computes correctly, BatchNorm and cross-entropy, so
+that only other joins show. `CheckedIndices` keeps an index that is out of range from reaching a
+GPU.
 """
 
 from typing import Any, NamedTuple, Protocol
@@ -22,21 +28,21 @@ _UNINITIALIZED = ("empty", "empty_like", "new_empty")
 
 
 class LayerSite(NamedTuple):
-    """A LayerSite is the site of an operation, with the name of the layer that has reached it."""
+    """The site of an operation, with the name of the layer that has reached it."""
 
     site: CallSite
     layer: str
 
 
 class TrialObserver(Protocol):
-    """An observer is shown each operation of a trial."""
+    """An object that is shown each operation of a trial."""
 
     def observe(self, place: LayerSite, inputs: list[Tensor], results: list[Tensor]) -> None:
-        """Take note of an operation that has just run."""
+        """Record an operation that has just run."""
 
 
 class NormInput(NamedTuple):
-    """This describes the tensor that a BatchNorm was given in the first trial."""
+    """The shape and scale of the tensor that a BatchNorm was given in the first trial."""
 
     shape: torch.Size
     mean_square: Tensor
@@ -54,12 +60,12 @@ def _is_comparable(leaf: object) -> bool:
 
 
 class TrialMode(TorchFunctionMode):
-    """In this mode, BatchNorm and cross-entropy do not join the rows of a stack.
+    """A mode in which BatchNorm and cross-entropy do not join the rows of a stack.
 
     Args:
         model: The model that runs.
-        norm_inputs: What each BatchNorm was given in the first trial. The mode adds those that it
-            meets first, and all trials of a call share the dict.
+        norm_inputs: What each BatchNorm was given in the first trial. The mode adds an entry for
+            each new BatchNorm, and all trials of a call share the dict.
         observer: If given, it is shown each operation.
     """
 
@@ -107,7 +113,7 @@ class TrialMode(TorchFunctionMode):
         first_input = self._norm_inputs.setdefault(place, this_input)
 
         # The model may have folded its rows into one, as (1, C, ...), with its channels unchanged.
-        # `exact` takes such a call for an instance norm, so this join must show.
+        # `exact` treats such a call as an instance norm, so this join must show.
         is_folded = (
             len(x) == 1 and x.shape[1] == first_input.shape[1] and x.shape != first_input.shape
         )
@@ -122,10 +128,11 @@ class TrialMode(TorchFunctionMode):
 
 
 class CheckedIndices(TorchDispatchMode):
-    """In this mode, each operation that takes indices is first tried on the CPU.
+    """A mode in which each operation that takes indices is first tried on the CPU.
 
     A trial may give the model an argument in a form that it was not written for. A wrong index
-    raises an ordinary error on the CPU, but on a GPU it spoils the whole process.
+    raises an ordinary error on the CPU, but on a GPU it makes all later CUDA calls of the process
+    fail.
     """
 
     def __torch_dispatch__(

@@ -1,9 +1,12 @@
-"""Run a model on stacks of noise, and leave no trace.
+"""Run the trials by which `vistx.exact` learns how a model treats a batch.
+
+A *trial* is a run of the model on noise images, with its side effects undone. A *stack* is an
+ordinary (N, C, H, W) batch, and a *row* is one image of a stack.
 
 Under `exact` a model sees a batch of one, which cannot show what it does with several rows. A trial
-can. Each image of the call is replaced by noise of the smallest image's size, so any choice of them
-can be stacked, and each brings its own entries of the further arguments. For three images with
-`steps=[4, 0, 7]`, a `NoiseBatch` gives the model this:
+shows that. Each image of the call is replaced by noise of the smallest image's size, so any choice
+of them can be stacked, and each brings its own *entry*, or part, of the model's other arguments.
+For three images with `steps=[4, 0, 7]`, a `NoiseBatch` gives the model this:
 
     rows            stack                                 steps
     [0, 1, 2]       noise 0, noise 1, noise 2             [4, 0, 7]
@@ -73,7 +76,7 @@ _ANSWERS: WeakKeyDictionary[nn.Module, dict[object, Any]] = WeakKeyDictionary()
 
 @dataclass(frozen=True)
 class NoiseBatch:
-    """A NoiseBatch describes what one trial gives the model.
+    """The inputs that one trial gives the model.
 
     Attributes:
         rows: For each row of the stack, the index of the image whose noise and entries it takes.
@@ -92,7 +95,7 @@ class NoiseBatch:
     steadies_arrays: bool = False
 
     def with_rows(self, rows: Sequence[int]) -> "NoiseBatch":
-        """Return a batch of only these rows. This batch must have the images in their order."""
+        """Return a batch of only these rows. The rows of `self` must be 0, 1, 2 and so on."""
         entries = {}
         for split, image_indices in self.entries.items():
             entries[split] = [image_indices[row] for row in rows]
@@ -101,19 +104,19 @@ class NoiseBatch:
     def with_entries(
         self, splits: Iterable[SplitArgument], image_indices: Sequence[int]
     ) -> "NoiseBatch":
-        """Return a batch whose rows take these images' entries of `splits`, and else their own."""
+        """Return a batch whose rows take the given images' entries of the arguments `splits`."""
         return replace(self, entries=dict.fromkeys(splits, image_indices))
 
 
 class TrialResult(NamedTuple):
-    """This is what a trial returned, with the buffers that it left but for running statistics."""
+    """A trial's output, and the model's buffers afterwards, except for running statistics."""
 
     output: object
     buffers: list[Tensor]
 
 
 class Trials:
-    """This class runs the trials of one call of `exact`.
+    """The runner of all trials for one call of `exact`.
 
     Attributes:
         image_count: The number of images in the call.
@@ -141,7 +144,7 @@ class Trials:
     def cached(self, question: Hashable, find_answer: Callable[[], _Answer]) -> _Answer:
         """Return the answer that an earlier call found for this model, or else find it.
 
-        An answer holds only while the model's layers have the same classes and modes.
+        An answer is reused only while the model's layers have the same classes and modes.
         """
         layers = tuple((type(layer), layer.training) for layer in self._model.modules())
         answers = _ANSWERS.setdefault(self._model, {})
@@ -233,7 +236,7 @@ class Trials:
 
 
 def _prepare_for_trial(model: nn.Module) -> None:
-    """Switch off the norms that `TrialMode` cannot replace, and open the gates that are closed."""
+    """Switch off the norms that `TrialMode` cannot replace, and randomise near-zero weights."""
     for layer in model.modules():
         # SyncBatchNorm would wait for other processes, and a scripted norm runs outside Python.
         is_scripted_norm = getattr(layer, "original_name", "").startswith("BatchNorm")

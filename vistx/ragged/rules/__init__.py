@@ -1,10 +1,11 @@
-"""Define how each torch operation runs on a whole batch of images of different sizes.
+"""Define how `vistx.exact` runs each torch operation on a batch of images of different sizes.
 
 An operation is covered in one of two ways. Both kinds of function get the torch operation as their
 first argument, `func`, and then the arguments of the model's call, under torch's own keywords.
 
-A **rule** gets a `Packed` in place of the images' tensor, and computes on its data. Dimension `d`
-of an image is dimension `d + 1` there:
+A **rule** gets a `Packed` in place of the images' tensor. Its `data` holds all images with no
+padding, as (P, 1, C, 1, 1) for (1, C, H, W) images with P pixels in all. So dimension `d` of an
+image is dimension `d + 1` there:
 
     @rule(torch.index_select)
     def index_select(func, x: Packed, dim, index):
@@ -17,8 +18,8 @@ A **composite** is ordinary torch code for one image. Each operation in it is di
     def view_as(func, x: Tensor, other):
         return x.view(other.shape)
 
-Either declines a call with `require`, whose second argument is the reason that the user is shown if
-the condition does **not** hold. The rule is tried first and the composite next. After that come
+Both kinds decline a call with `require`, whose second argument is the reason that the user is shown
+if the condition does **not** hold. The rule is tried first and the composite next. After that come
 `torch.vmap` and a loop over the images, as `vistx.ragged.dispatch` describes.
 
 In the rules' docstrings, a shape such as (N, C, ...) is that of one image's own tensor. So N is
@@ -26,7 +27,7 @@ usually 1, and is not the number of images. It is larger if the model has moved 
 into that dimension. A **row** is one entry of the first dimension of `Packed.data`.
 
 `table` has the two decorators and the checks that many rules make. The other modules hold the rules
-by subject, and importing them fills the tables.
+by subject, and importing them fills `RULES` and `COMPOSITES`.
 """
 
 from vistx.ragged.rules import (  # noqa: F401

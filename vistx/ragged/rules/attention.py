@@ -1,8 +1,15 @@
-"""These rules compute attention, over sequences whose lengths may differ between the images.
+"""The rules of `vistx.exact` for attention, over sequences of different lengths.
 
-Such sequences are padded into blocks, and a mask hides the padded keys. With 2 and 3 tokens, the
-masks of the keys are [True, True, False] and [True, True, True]. The results of padded queries are
-dropped.
+A rule runs the torch operation `func` once for images of different sizes, or declines the call with
+`require`. It gets the images as a `Packed`, whose `data` is a table with a row for each position
+along the *varying* sides, the dimensions whose lengths differ between the images. The other,
+*uniform* sides are within a row. So (1, C, H, W) images with P pixels in all are stored as
+(P, 1, C, 1, 1). A composite rewrites an operation in simpler ones, as ordinary torch code for one
+image.
+
+Sequences of different lengths are copied into *blocks*, which are ordinary padded batches of images
+of similar size. A mask hides the padded keys. With 2 and 3 tokens, the masks of the keys are [True,
+True, False] and [True, True, True]. The results of padded queries are dropped.
 """
 
 import math

@@ -1,4 +1,11 @@
-"""These rules pick positions: `x[key]`, `x[key] = value`, `flip`, `roll` and the like.
+"""The rules of `vistx.exact` for indexing: `x[key]`, `x[key] = value`, `flip` and `roll`.
+
+A rule runs the torch operation `func` once for images of different sizes, or declines the call with
+`require`. It gets the images as a `Packed`, whose `data` is a table with a row for each position
+along the *varying* sides, the dimensions whose lengths differ between the images. The other,
+*uniform* sides are within a row. So (1, C, H, W) images with P pixels in all are stored as
+(P, 1, C, 1, 1). A composite rewrites an operation in simpler ones, as ordinary torch code for one
+image.
 
 A slice of a uniform side, such as the channels, is a view of the packed data. A slice of a varying
 side gathers rows, and so is a copy. Each image counts from its own end:
@@ -8,7 +15,7 @@ side gathers rows, and so is a copy. Each image counts from its own end:
     >>> get_item(Tensor.__getitem__, x, slice(-2, None)).pieces()
     [tensor([1, 2]), tensor([6, 7])]
 
-A key is the whole of what stands in the brackets, and its items are the parts between the commas.
+In `x[:, 0]`, the *key* is the tuple `(slice(None), 0)`, and its *items* are the slice and the 0.
 """
 
 from collections.abc import Sequence
@@ -186,7 +193,7 @@ def set_item(func: Operation, x: Packed, key: _Key, value: object) -> None:
 
 @composite(*operations_named("narrow"))
 def narrow(func: Operation, x: Tensor, dim: int, start: Side, length: Side) -> Tensor:
-    """Spell `narrow` as a slice."""
+    """Rewrite `narrow` as a slice."""
     start = start % x.shape[dim]
     fits = start + length <= x.shape[dim]
     require(all(values_of(fits)), "an image is too small for it")
@@ -195,7 +202,7 @@ def narrow(func: Operation, x: Tensor, dim: int, start: Side, length: Side) -> T
 
 @composite(*operations_named("select"))
 def select(func: Operation, x: Tensor, dim: int, index: int) -> Tensor:
-    """Spell `select` as an index."""
+    """Rewrite `select` as an index."""
     return _index_along(x, dim, index)
 
 

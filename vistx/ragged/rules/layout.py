@@ -1,7 +1,14 @@
-"""These rules give the same values another shape: permute, reshape, expand and the like.
+"""The rules of `vistx.exact` for changes of shape, such as `permute`, `reshape` and `expand`.
 
-Most of them move no values. A transpose only changes which dimensions the rows run through. Here a
-2x2 and a 1x3 image are transposed, and their data stays in its order:
+A rule runs the torch operation `func` once for images of different sizes, or declines the call with
+`require`. It gets the images as a `Packed`, whose `data` is a table with a row for each position
+along the *varying* sides, the dimensions whose lengths differ between the images. The other,
+*uniform* sides are within a row. So (1, C, H, W) images with P pixels in all are stored as
+(P, 1, C, 1, 1). A composite rewrites an operation in simpler ones, as ordinary torch code for one
+image.
+
+Most of these rules move no values. A transpose only changes which dimensions the rows run through.
+Here a 2x2 and a 1x3 image are transposed, and their data stays in its order:
 
     >>> from vistx.ragged.packing.grids import IndexCache
     >>> x = Packed.pack([torch.tensor([[1, 2], [3, 4]]), torch.tensor([[5, 6, 7]])], IndexCache(2))
@@ -68,7 +75,7 @@ def unsqueeze(func: Operation, x: Packed, dim: int) -> Packed:
 
 @rule(*operations_named("squeeze"), is_view=True)
 def squeeze(func: Operation, x: Packed, dim: Ints | None = None) -> Packed:
-    """Drop those of the given dimensions whose side is 1."""
+    """Drop each of the given dimensions whose side is 1."""
     ndim = len(x.shape)
     dropped = [d for d in resolve_dims(dim, ndim) if 1 in values_of(x.shape[d])]
     require(set(dropped).isdisjoint(x.varying), "a side is 1 in only some of the images")
@@ -84,11 +91,11 @@ def contiguous(func: Operation, x: Packed, memory_format: object = None) -> Pack
 
 @rule(*operations_named("view reshape"), may_vary=MayVary.INPUT_AND_NUMBERS, is_view=True)
 def reshape(func: Operation, x: Packed, *sides: Ints, shape: Ints = ()) -> Packed:
-    """Reshape each image, and move rows only if the reshape mixes rows with what lies in them.
+    """Reshape each image, and rearrange the rows only if the new shape requires it.
 
     Both shapes are written as (leading, ..., trailing), with the same uniform `leading` and
-    `trailing`. These two stay within a row. What lies between them is laid out as the rows of a
-    table, in the order of a contiguous tensor, and that table is the same for both shapes.
+    `trailing`. These two stay within a row. The dimensions between them are laid out as the rows of
+    a table, in the order of a contiguous tensor, and that table is the same for both shapes.
 
     From (1, 8, H, W) to (1, 2, 4, H * W), `leading` is 8 and `trailing` is 1. The rows are the
     pixels in both shapes, so nothing moves. To (1, 8 * H * W), `leading` is 1, and the channels
@@ -110,7 +117,7 @@ def reshape(func: Operation, x: Packed, *sides: Ints, shape: Ints = ()) -> Packe
 
 
 def _resolve_shape(sides: list[Side], numel: Side) -> list[Side]:
-    """Return the shape with its -1 filled in, or decline the call if it does not hold `numel`."""
+    """Return the shape with its -1 filled in, or decline the call if its size is not `numel`."""
     require(all(isinstance(side, int) for side in sides), "it takes no shape")
     known = [side for side in sides if not is_same(side, -1)]
     require_nonempty(known)
@@ -184,7 +191,7 @@ def expand(func: Operation, x: Packed, *sides: Ints) -> Packed:
 
 @composite(Tensor.view_as, Tensor.reshape_as, Tensor.expand_as)
 def shape_as(func: Operation, x: Tensor, other: Tensor) -> Tensor:
-    """Spell `x.view_as(other)` as `x.view(other.shape)`, and the other two likewise."""
+    """Rewrite `x.view_as(other)` as `x.view(other.shape)`, and the other two likewise."""
     method = getattr(x, func.__name__.removesuffix("_as"))
     return method(other.shape)
 

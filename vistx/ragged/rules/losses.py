@@ -1,10 +1,17 @@
-"""These rules cover the losses that a model computes itself, from a target for each image.
+"""The rules of `vistx.exact` for the losses that a model computes in its own `forward`.
+
+A rule runs the torch operation `func` once for images of different sizes, or declines the call with
+`require`. It gets the images as a `Packed`, whose `data` is a table with a row for each position
+along the *varying* sides, the dimensions whose lengths differ between the images. The other,
+*uniform* sides are within a row. So (1, C, H, W) images with P pixels in all are stored as
+(P, 1, C, 1, 1).
 
 Each image gets a loss of its own: the loss of every position is computed in one call, and is then
 summed or averaged within each image. With squared errors of 1, 3 in one image and 2, 2, 8 in
 another, `F.mse_loss` gives 2 and 4.
 
-`vistx.ragged.dispatch.class_losses` also scales a cross-entropy in training to the batch.
+`vistx.ragged.dispatch.class_losses` rescales a cross-entropy in training, so that the mean of the
+images' losses equals the loss of the batch.
 """
 
 from collections.abc import Mapping

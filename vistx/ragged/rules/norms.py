@@ -1,12 +1,20 @@
-"""These rules normalise. Only BatchNorm in training mode takes statistics across the images.
+"""The rules of `vistx.exact` for BatchNorm, GroupNorm, InstanceNorm and LayerNorm.
 
-Each norm has a rule, which uses torch's own kernel where the layout allows it, and a composite,
-which spells out the mean and the variance for the other cases.
+A rule runs the torch operation `func` once for images of different sizes, or declines the call with
+`require`. It gets the images as a `Packed`, whose `data` is a table with a row for each position
+along the *varying* sides, the dimensions whose lengths differ between the images. The other,
+*uniform* sides are within a row. So (1, C, H, W) images with P pixels in all are stored as
+(P, 1, C, 1, 1). A composite rewrites an operation in simpler ones, as ordinary torch code for one
+image.
 
-BatchNorm needs no more than the table. For images of 4 and 3 pixels it is (7, C), which torch takes
-for a batch of 7 samples. So the statistics are those of the real pixels, and each pixel counts
-equally. GroupNorm needs a mean for each image, of rows 0 to 3 and of rows 4 to 6. No kernel of
-torch does that, so its composite calls `mean`, whose rule does.
+Only BatchNorm in training mode takes statistics across the images. Each norm has a rule, which uses
+torch's own kernel where the layout allows it, and a composite, which spells out the mean and the
+variance for the other cases.
+
+BatchNorm runs directly on the table. For images of 4 and 3 pixels the table is (7, C), which torch
+treats as a batch of 7 samples. So the statistics are those of the real pixels, and each pixel
+counts equally. GroupNorm needs a mean for each image, of rows 0 to 3 and of rows 4 to 6. No kernel
+of torch does that, so GroupNorm's composite calls `mean`, which has a rule.
 """
 
 import math
@@ -33,7 +41,7 @@ from vistx.ragged.rules.table import (
 
 
 class _Standardized(NamedTuple):
-    """These are values at mean 0 and variance 1, with the statistics that they had before."""
+    """Values scaled to mean 0 and variance 1, with the statistics that they had before."""
 
     values: Tensor
     mean: Tensor
@@ -123,7 +131,7 @@ def instance_norm(
 def _update_running(running: Tensor, statistic: Tensor, momentum: float) -> None:
     """Move a shared (C,) statistic towards the mean of the images' own (N, C, 1, ...) ones."""
     per_image = statistic.detach().mean(0).flatten()
-    # In a composite the tensor is a Ragged. Its packed data is (images, C).
+    # In a composite the tensor is a Ragged, which wraps a Packed. Its data is (images, C).
     batch_mean = per_image.packed().data.mean(0)  # type: ignore[attr-defined]
     running.lerp_(batch_mean.to(running.dtype), momentum)
 
@@ -132,7 +140,7 @@ def _update_running(running: Tensor, statistic: Tensor, momentum: float) -> None
 def norm_of_uniform_sides(
     func: Operation, x: Packed, shape: Sequence[int], **kwargs: object
 ) -> Packed:
-    """Run torch's own kernel, if the normalised dimensions lie within a row."""
+    """Run torch's own kernel, if the normalised dimensions are all uniform."""
     uniform_dims(x, range(-len(shape), 0))  # this declines the call if one of them varies
     return x.with_data(func(x.data, shape, **kwargs))
 

@@ -1,7 +1,15 @@
-"""These rules split a tensor into parts, concatenate parts, or add a border.
+"""The rules of `vistx.exact` for splitting, concatenating and padding.
 
-Along a uniform side, such as the channels, each is one call on the packed data. Along a varying
-side, the parts are pasted into a new table, so that each image gets a border at its own edge:
+A rule runs the torch operation `func` once for images of different sizes, or declines the call with
+`require`. It gets the images as a `Packed`, whose `data` is a table with a row for each position
+along the *varying* sides, the dimensions whose lengths differ between the images. The other,
+*uniform* sides are within a row. So (1, C, H, W) images with P pixels in all are stored as
+(P, 1, C, 1, 1). A composite rewrites an operation in simpler ones, as ordinary torch code for one
+image.
+
+Along a uniform side, such as the channels, each operation is one call on the packed data. Along a
+varying side, the parts are copied into a new table, so that each image gets a border at its own
+edge:
 
     >>> from vistx.ragged.packing.grids import IndexCache
     >>> x = Packed.pack([torch.tensor([1, 2]), torch.tensor([5, 6, 7])], IndexCache(2))
@@ -109,7 +117,7 @@ def _pack_all(tensors: Sequence[Packed | Tensor]) -> list[Packed]:
 
 
 def _match_apart_from(first: Packed, second: Packed, dim: int) -> bool:
-    """Return whether two tensors have the same sides in all dimensions but this one."""
+    """Return whether two tensors have the same sides in all dimensions except `dim`."""
     if len(first.shape) != len(second.shape):
         return False
     for other_dim, side in enumerate(first.shape):
@@ -126,7 +134,7 @@ def pad(
     mode: str = "constant",
     value: float | None = None,
 ) -> Packed:
-    """Add a border round each image. Its widths may differ between the images."""
+    """Add a border around each image. Its widths may differ between the images."""
     ndim = len(x.shape)
     require(0 < len(pad) <= 2 * ndim and not is_varying(value), "it pads too many sides")
     require(all(isinstance(width, int) for width in pad), "it pads by a tensor")

@@ -1,9 +1,16 @@
-"""These rules treat each position by itself: activations, arithmetic and casts.
+"""The rules of `vistx.exact` for elementwise operations: activations, arithmetic and casts.
 
-With one operand, such an operation is a single call on the packed data. With several, the operands
-are first aligned, so that row `i` of each belongs to the same pixel. For images of 4 and 3 pixels,
-`x - x.mean((2, 3), keepdim=True)` repeats the two rows of the mean as rows 0 0 0 0 1 1 1. Torch's
-own broadcasting does the rest, within each row.
+A rule runs the torch operation `func` once for images of different sizes, or declines the call with
+`require`. It gets the images as a `Packed`, whose `data` is a table with a row for each position
+along the *varying* sides, the dimensions whose lengths differ between the images. The other,
+*uniform* sides are within a row. So (1, C, H, W) images with P pixels in all are stored as
+(P, 1, C, 1, 1). A composite rewrites an operation in simpler ones, as ordinary torch code for one
+image.
+
+With one operand, an elementwise operation is a single call on the packed data. With several, the
+operands are first aligned, so that row `i` of each belongs to the same pixel. For images of 4 and 3
+pixels, `x - x.mean((2, 3), keepdim=True)` repeats the two rows of the mean as rows 0 0 0 0 1 1 1.
+Torch's own broadcasting does the rest, within each row.
 """
 
 from collections.abc import Sequence
@@ -126,8 +133,8 @@ def arithmetic(func: Operation, *args: object, **kwargs: object) -> Packed:
 def _require_same_promotion(operands: Sequence[Packed | Tensor]) -> None:
     """Decline a call whose result would get another dtype than it has in plain torch.
 
-    A float64 scalar times a float32 tensor is float32, because a tensor of no dimensions gives way.
-    A packed scalar has one dimension, its rows, and would not give way.
+    A float64 scalar times a float32 tensor is float32, because torch's type promotion ranks a 0-D
+    tensor lower. A packed scalar is 1-D, with a row for each image, so the result would be float64.
     """
     if not any(isinstance(operand, Packed) and not operand.shape for operand in operands):
         return
@@ -159,7 +166,8 @@ def broadcast_shape(shapes: Sequence[Sequence[Side]]) -> list[Side]:
 def common_row_order(operands: Sequence[Packed | Tensor], shape: Sequence[Side]) -> Sequence[int]:
     """Return the order of the varying dimensions for a result of this shape.
 
-    It is the order of the first operand that has all the rows, so that it need not be copied.
+    It is the order of the first operand that has all the rows, so that this operand need not be
+    copied.
     """
     dims = varying_dims(shape)
     for operand in operands:
@@ -215,7 +223,7 @@ def metadata(func: Operation, x: Packed) -> object:
 
 @rule(*operations_named("prelu"), F.local_response_norm)
 def along_channels(func: Operation, x: Packed, *args: object, **kwargs: object) -> Packed:
-    """Run an operation that tells the channels apart, but treats all pixels alike."""
+    """Run an operation that depends on the channel, but treats all pixels alike."""
     require_maps(x)
     return apply_to_batch(x, lambda maps: func(maps, *args, **kwargs))
 

@@ -1,12 +1,18 @@
-"""These rules cover max and average pooling with a sliding window.
+"""The rules of `vistx.exact` for max and average pooling with a sliding window.
 
-Each takes one of three ways:
+A rule runs the torch operation `func` once for images of different sizes, or declines the call with
+`require`. It gets the images as a `Packed`, whose `data` is a table with a row for each position
+along the *varying* sides, the dimensions whose lengths differ between the images. The other,
+*uniform* sides are within a row. So (1, C, H, W) images with P pixels in all are stored as
+(P, 1, C, 1, 1).
+
+Each pooling rule has three cases:
 
 - A window that differs between the images, as in `F.avg_pool2d(x, x.shape[2:])`, is covered only if
   it is each image's own size. That is global pooling, and needs no window.
 - If all images have one size, torch's own kernel runs on them as an ordinary batch.
-- Otherwise it runs on tiles, as a convolution does. Their padding is -inf for a maximum and 0 for a
-  mean, which is then corrected at each image's edges.
+- Otherwise it runs on *tiles*, overlapping patches of one size that are cut from all images. Their
+  padding is -inf for a maximum and 0 for a mean, which is then corrected at each image's edges.
 """
 
 import math

@@ -1,7 +1,15 @@
-"""These rules multiply matrices: `linear`, `matmul` and `einsum`.
+"""The rules of `vistx.exact` for matrix products: `linear`, `matmul` and `einsum`.
+
+A rule runs the torch operation `func` once for images of different sizes, or declines the call with
+`require`. It gets the images as a `Packed`, whose `data` is a table with a row for each position
+along the *varying* sides, the dimensions whose lengths differ between the images. The other,
+*uniform* sides are within a row. So (1, C, H, W) images with P pixels in all are stored as
+(P, 1, C, 1, 1). A composite rewrites an operation in simpler ones, as ordinary torch code for one
+image.
 
 A product is one call on the packed data if it can be taken row by row. If it needs a whole varying
-side at once, as the product of all tokens with all tokens does, it runs on blocks padded with 0.
+side at once, as the product of all tokens with all tokens does, it runs on *blocks*, which are
+ordinary padded batches of images of similar size. Their padding is 0.
 """
 
 from collections import defaultdict
@@ -43,7 +51,7 @@ def linear(func: Operation, x: Packed, weight: Tensor, bias: Tensor | None = Non
 def linear_per_image(
     func: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None
 ) -> Tensor:
-    """Spell `linear` as a product and a sum, so that the weight or the bias may vary too."""
+    """Rewrite `linear` as a product and a sum, so that the weight or the bias may vary too."""
     require(weight.ndim == 2, "its weight is no matrix")
     product = x @ weight.mT
     if bias is None:
@@ -59,7 +67,7 @@ def matmul(func: Operation, a: Packed | Tensor, b: Packed | Tensor) -> Packed:
     batch_shape = broadcast_shape([a.shape[:-2], b.shape[:-2]])
     shape = [*batch_shape, a.shape[-2], b.shape[-1]]
 
-    # Against a matrix that all images share, each row or column is multiplied by itself.
+    # Against a matrix that all images share, each row or column is multiplied separately.
     if isinstance(a, Tensor) or isinstance(b, Tensor):
         return apply_to_rows(torch.matmul, [a, b], shape)
     matrix_sides = (a.shape[-2], a.shape[-1], b.shape[-1])
@@ -125,7 +133,7 @@ def einsum(
 
 
 def _sides_by_letter(terms: Sequence[str], operands: Sequence[Packed | Tensor]) -> dict[str, Side]:
-    """Return the side that each letter of an einsum's inputs stands for, after broadcasting."""
+    """Return the side that each letter of an einsum's inputs represents, after broadcasting."""
     all_sides = defaultdict(list)
     for term, operand in zip(terms, operands, strict=True):
         for letter, side in zip(term, operand.shape, strict=True):

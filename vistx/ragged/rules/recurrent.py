@@ -1,4 +1,8 @@
-"""This rule runs LSTM, GRU and plain RNN layers along a side that differs between the images.
+"""The rule of `vistx.exact` for LSTM, GRU and plain RNN layers.
+
+A rule runs the torch operation `func` once for images of different sizes, or declines the call with
+`require`. Here each image has become a sequence of its own length. The rule gets these as a
+`Packed`, which stores them end to end in one table, with a row for each time step.
 
 Torch's kernels take sequences of different lengths as a PackedSequence, which differs from a table
 only in the order of its rows. A table goes image by image. A PackedSequence goes step by step, with
@@ -28,10 +32,10 @@ from vistx.ragged.trees import map_leaves
 
 
 class _SequenceOrder(NamedTuple):
-    """These indices convert between a table and a PackedSequence.
+    """The indices that convert between a table and a PackedSequence.
 
     Attributes:
-        rows_by_step: It selects the rows of a table in the order of a PackedSequence.
+        rows_by_step: Selects the rows of a table in the order of a PackedSequence.
         rows_by_image: The inverse of `rows_by_step`.
         longest_first: The images, from the longest sequence to the shortest.
         ranks: The inverse of `longest_first`.

@@ -1,8 +1,15 @@
-"""These rules work along whole dimensions: sums, extremes, norms and softmax.
+"""The rules of `vistx.exact` for operations along whole dimensions: sums, extremes and softmax.
 
-Along uniform sides, each is one call on the packed data. Along a varying side, a sum adds up rows
-with `index_add_`: for images of 4 and 3 pixels, the index is 0 0 0 0 1 1 1. The other operations
-run on padded blocks.
+A rule runs the torch operation `func` once for images of different sizes, or declines the call with
+`require`. It gets the images as a `Packed`, whose `data` is a table with a row for each position
+along the *varying* sides, the dimensions whose lengths differ between the images. The other,
+*uniform* sides are within a row. So (1, C, H, W) images with P pixels in all are stored as
+(P, 1, C, 1, 1). A composite rewrites an operation in simpler ones, as ordinary torch code for one
+image.
+
+Along uniform sides, each operation is one call on the packed data. Along a varying side, a sum adds
+up rows with `index_add_`: for images of 4 and 3 pixels, the index is 0 0 0 0 1 1 1. The other
+operations run on *blocks*, which are ordinary padded batches of images of similar size.
 """
 
 import math
@@ -56,9 +63,9 @@ def _apply_along(
     Args:
         x: The input.
         dims: The dimensions that the function works along, counted in an image's own shape.
-        function: It takes a tensor with one more dimension in front, and keeps all dimensions.
+        function: Takes a tensor with one more dimension in front, and keeps all dimensions.
         fill: A value to pad with that does not change the result, or None if there is none.
-        reduces: Whether the function cuts these dimensions to a length of 1.
+        reduces: Whether the function reduces these dimensions to a length of 1.
 
     Returns:
         What `function` returns, such as a tensor or a tuple, with a Packed for each tensor.
@@ -125,7 +132,7 @@ def extreme(
 
 @composite(*operations_named("max min"))
 def extreme_of_two(func: Operation, x: Tensor, other: Tensor) -> Tensor:
-    """Spell `max(x, other)` as `maximum(x, other)`, and `min` likewise."""
+    """Rewrite `max(x, other)` as `maximum(x, other)`, and `min` likewise."""
     # With a dimension for `other`, the call gets here because the rule has declined integers.
     require(isinstance(other, Tensor), "it works on integers")
     if func.__name__ == "max":
@@ -162,7 +169,7 @@ def norm(
     keepdim: bool = False,
     **kwargs: object,
 ) -> Tensor:
-    """Spell `norm` as `vector_norm`."""
+    """Rewrite `norm` as `vector_norm`."""
     require(p != "nuc", "it takes the norm of a matrix")
     order = 2 if p in ("fro", None) else p
     return torch.linalg.vector_norm(x, order, dim, keepdim, dtype=kwargs.get("dtype"))
@@ -176,7 +183,7 @@ def linalg_norm(
     dim: Ints | None = None,
     keepdim: bool = False,
 ) -> Tensor:
-    """Spell `linalg.norm` as `vector_norm`, unless it is given an order for a matrix."""
+    """Rewrite `linalg.norm` as `vector_norm`, unless it is given an order for a matrix."""
     require(ord is None or len(resolve_dims(dim, x.ndim)) == 1, "it takes the norm of a matrix")
     return norm(func, x, ord, dim, keepdim)
 
@@ -201,7 +208,7 @@ def reduce_sum(
         data = func(x.data, _data_dims(dims), keepdim=True, dtype=dtype)
         return _apply_keepdim(x.with_data(data), dims, keepdim)
 
-    # Integers grow, and autocast has a say, so a sum of no rows is asked for the dtype.
+    # Torch widens integers and autocast may change floats, so sum zero rows to learn the dtype.
     result_dtype = func(x.data[:0], 1, dtype=dtype).dtype
     sums = _sum_varying(x, dims, result_dtype)
     return _apply_keepdim(sums.with_data(sums.data.to(result_dtype)), dims, keepdim)
@@ -239,7 +246,7 @@ def _sum_varying(x: Packed, dims: Sequence[int], dtype: torch.dtype) -> Packed:
     if dtype.is_floating_point:
         dtype = torch.promote_types(dtype, torch.float32)
     data = x.data.to(dtype)
-    # The uniform dimensions lie within a row, and are summed first, which leaves less to add up.
+    # The uniform dimensions are within a row, and are summed first, which leaves less to add up.
     dims_in_row = [dim for dim in dims if dim not in x.varying]
     if dims_in_row:
         data = data.sum(_data_dims(dims_in_row), keepdim=True)
@@ -274,7 +281,7 @@ def _cut_into_chunks(row_counts: IntArray) -> tuple[IntArray, IntArray]:
 
 
 def _repeat_each(counts: IntArray) -> StridedRows:
-    """Return the rows 0, 1, 2, ..., each repeated so many times: [2, 3] gives 0 0 1 1 1."""
+    """Return the rows 0, 1, 2, ..., each repeated by its count: [2, 3] gives 0 0 1 1 1."""
     starts = np.arange(len(counts))
     return StridedRows(lengths=counts[None], starts=starts, strides=np.zeros_like(counts)[None])
 

@@ -1,8 +1,14 @@
-"""These rules give each image a new size: `interpolate` and adaptive pooling.
+"""The rules of `vistx.exact` for resizing: `interpolate` and adaptive pooling.
 
-They resample one dimension after another. Along a dimension, each new position reads a few old
-positions, its taps, and picks one of them, blends them or takes their maximum. Here two images of
-one line each are stretched to twice their width, by picking old position `i // 2`:
+A rule runs the torch operation `func` once for images of different sizes, or declines the call with
+`require`. It gets the images as a `Packed`, whose `data` is a table with a row for each position
+along the *varying* sides, the dimensions whose lengths differ between the images. The other,
+*uniform* sides are within a row. So (1, C, H, W) images with P pixels in all are stored as
+(P, 1, C, 1, 1).
+
+These rules resample one dimension after another. Along a dimension, each new position reads a few
+old positions, its taps, and picks one of them, blends them or takes their maximum. Here two images
+of one line each are stretched to twice their width, by picking old position `i // 2`:
 
     >>> from vistx.ragged.packing.grids import IndexCache
     >>> x = Packed.pack([torch.tensor([1, 2]), torch.tensor([5, 6, 7])], IndexCache(2))
@@ -44,10 +50,11 @@ _OutputSize = int | Sequence[int | None]
 
 
 class ResampledDim:
-    """This class gives one dimension of a Packed a new side, by reading old positions.
+    """One dimension of a Packed that is being resampled to a new length.
 
-    Its arrays are columns, with a row for each new position of each image. Compute the taps from
-    them, as (new positions, taps), and pass these to `pick`, `blend` or `maximum`.
+    The attributes are (new positions, 1) arrays, with a row for each new position of each image.
+    Compute a (new positions, taps) array of old positions from them, and pass it to `pick`, `blend`
+    or `maximum`.
 
     Attributes:
         positions: Each new position, counted within its own image.

@@ -1,4 +1,12 @@
-"""This module holds the tables of rules and composites, and the checks that many rules make."""
+"""The registry of the rules of `vistx.exact`, and the checks that many rules make.
+
+A rule runs the torch operation `func` once for images of different sizes, or declines the call with
+`require`. It gets the images as a `Packed`, whose `data` is a table with a row for each position
+along the *varying* sides, the dimensions whose lengths differ between the images. The other,
+*uniform* sides are within a row. So (1, C, H, W) images with P pixels in all are stored as
+(P, 1, C, 1, 1). A composite rewrites an operation in simpler ones, as ordinary torch code for one
+image.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from enum import Enum, auto
@@ -16,7 +24,7 @@ Ints = int | Sequence[int]
 """One number, or a number for each of several dimensions, as in `stride=2` or `stride=(2, 1)`."""
 
 Dims = int | Iterable[int] | None
-"""The `dim` argument of a reduction, where None stands for all dimensions."""
+"""The `dim` argument of a reduction, where None means all dimensions."""
 
 _Function = TypeVar("_Function", bound=Operation)
 _Setting = TypeVar("_Setting")
@@ -29,7 +37,7 @@ class NotBatched(Exception):
     if the call ends up running image by image.
 
     Attributes:
-        is_harmless: Whether the images' tensors are separate pieces already. Running image by
+        is_harmless: Whether each image's tensor is stored separately already. Running image by
             image then loses nothing, and is not reported as a fallback.
     """
 
@@ -39,7 +47,7 @@ class NotBatched(Exception):
 
 
 class MayVary(Enum):
-    """This says which arguments of a rule may differ between the images.
+    """Which arguments of a rule may differ between the images.
 
     Attributes:
         INPUT: Only the first argument, a tensor. The rule gets a Packed for it.
@@ -55,10 +63,11 @@ class MayVary(Enum):
 
 
 class RaggedRule(NamedTuple):
-    """This is one entry of the table of rules.
+    """One entry of `RULES`.
 
     Attributes:
-        function: It takes the torch operation and its arguments, with a Packed for each Ragged.
+        function: The rule. It takes the torch operation and then that operation's arguments, with a
+            Packed for each tensor that differs between the images.
         may_vary: Which arguments may differ between the images.
         is_view: Whether plain torch may return a view, even where the rule returns a copy.
     """
@@ -72,7 +81,7 @@ RULES: dict[Operation, RaggedRule] = {}
 """The rule for each torch operation that has one."""
 
 COMPOSITES: dict[Operation, Operation] = {}
-"""For some torch operations, a function that spells the operation in simpler ones."""
+"""For some torch operations, a function that rewrites the operation in simpler ones."""
 
 
 def rule(
@@ -100,7 +109,7 @@ def composite(*funcs: Operation) -> Callable[[_Function], _Function]:
 
 
 def require(condition: object, otherwise: str) -> None:
-    """Decline the call, by raising NotBatched with the reason `otherwise`, unless this holds."""
+    """Decline the call if the condition is false: raise NotBatched with the reason `otherwise`."""
     if not condition:
         raise NotBatched(otherwise)
 
@@ -147,7 +156,8 @@ def has_one_size(x: Packed) -> bool:
 def apply_to_batch(x: Packed, function: Callable[[Tensor], Tensor]) -> Packed:
     """Call a function of ordinary (N, C, ...) maps, in which each row of `x` counts as an image.
 
-    If `x` has one size, these are the images' real maps. Otherwise each pixel is a 1x1 map.
+    If all images have one size, the function gets their real maps. Otherwise it gets each pixel as
+    a 1x1 map.
     """
     result = function(x.data.flatten(0, 1))
     return x.with_data(reshaped(result, (*x.data.shape[:2], *result.shape[1:])))
@@ -166,7 +176,7 @@ def as_packed(x: Packed | Tensor, indices: IndexCache) -> Packed:
 
 
 def expand_setting(setting: _Setting | Sequence[_Setting], count: int) -> tuple[_Setting, ...]:
-    """Return a value for each of `count` spatial dimensions: 3 and [3] both give (3, 3)."""
+    """Return one value for each of `count` dimensions: for 2, both 3 and [3] give (3, 3)."""
     values = tuple(setting) if isinstance(setting, Sequence) else (setting,)
     if len(values) == 1:
         return values * count

@@ -1,7 +1,14 @@
-"""These rules cover convolutions, with the `SlidingWindow` that pooling uses too.
+"""The rules of `vistx.exact` for convolutions, and the `SlidingWindow` that pooling shares.
+
+A rule runs the torch operation `func` once for images of different sizes, or declines the call with
+`require`. It gets the images as a `Packed`, whose `data` is a table with a row for each position
+along the *varying* sides, the dimensions whose lengths differ between the images. The other,
+*uniform* sides are within a row. So (1, C, H, W) images with P pixels in all are stored as
+(P, 1, C, 1, 1).
 
 If all images have one size, torch's own kernel runs on them as an ordinary batch. Otherwise it runs
-on tiles, as `vistx.ragged.packing.tiles` explains.
+on *tiles*: overlapping patches of one size, which are cut from all images and stacked into a batch.
+See `vistx.ragged.packing.tiles`.
 """
 
 from collections.abc import Callable, Sequence
@@ -26,16 +33,18 @@ from vistx.ragged.rules.table import (
 )
 
 TileOperation = Callable[[Tensor, Tiles], Tensor]
-"""It takes (tiles, C, ...) maps and the Tiles that gathered them, and pads nothing."""
+"""A function of (tiles, C, ...) maps and of the Tiles that gathered them. It adds no padding."""
 
-# These estimates choose the size of a tile. To copy one value takes about as long as this many
-# multiplications, and to look up one row about as long as to copy this many values.
+# For choosing the size of a tile: copying one value takes about as long as this many
+# multiplications.
 _MULTIPLICATIONS_PER_COPY = 40
+
+# Looking up one row takes about as long as copying this many values.
 _COPIES_PER_ROW_LOOKUP = 8
 
 
 class SlidingWindow:
-    """This class runs a window operation on (N, C, ...) maps of different sizes, through tiles.
+    """A window operation that runs on (N, C, ...) maps of different sizes, through tiles.
 
     Args:
         x: The maps.
@@ -55,8 +64,8 @@ class SlidingWindow:
         """Run a convolution or a pooling.
 
         Args:
-            operation: It computes the tiles' outputs from their inputs.
-            multiplications: How many multiplications one place of the window takes.
+            operation: Computes the tiles' outputs from their inputs.
+            multiplications: How many multiplications one position of the window needs.
             fill: The value of the padding.
         """
         tiles = self._tiles(self._source, self._target, multiplications)
@@ -190,8 +199,9 @@ def transposed_convolution(
 def _multiply_first_if_cheaper(x: Packed, weight: Tensor) -> tuple[Packed, Tensor]:
     """Return an input and a weight that give the same transposed convolution with less copying.
 
-    Each input pixel gives `C out * kernel` values. If these are under half as many as its channels,
-    they are computed first. The new weight is an identity, so the window only shifts and adds them.
+    Each input pixel gives `C out * kernel` values. If that is less than half of `C in`, these
+    values are computed first. The new weight is an identity, so the window only shifts and adds
+    them.
     """
     values_per_pixel = weight[0].numel()
     if 2 * values_per_pixel >= len(weight):
@@ -231,7 +241,7 @@ def output_sides(x: Packed, window: Window, *, ceil_mode: bool = False) -> list[
 def _output_length(
     side: int, kernel: int, stride: int, padding: int, dilation: int, ceil_mode: bool
 ) -> int:
-    """Return how many places a window takes along one side, by torch's formula."""
+    """Return the number of window positions along one side, by torch's formula."""
     room = side + 2 * padding - dilation * (kernel - 1) - 1
     if not ceil_mode:
         return room // stride + 1
