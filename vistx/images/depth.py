@@ -1,4 +1,4 @@
-"""This module scales 16-bit, 32-bit and float pixels down to 8 bits.
+"""Scale 16-bit, 32-bit and float pixels down to 8 bits.
 
 Such an image is called *deep*. A range of its values is mapped to 0..255, by default the whole
 range of its type. That can go wrong: 12-bit data in a 16-bit file reaches only 4,095 of 65,535, so
@@ -19,16 +19,16 @@ from vistx.images.files import StrPath, open_image
 Range = tuple[float, float]
 """The (low, high) values that become 0 and 255."""
 DepthScaling = Range | Literal["own"]
-"""One range for all files, or "own" for each file's least to its greatest value."""
+"""One range for all files, or "own" for each file's own minimum and maximum."""
 
 WHITE = 255
 FLOAT_RANGE = (0, 1)
 UINT16_RANGE = (0, 2**16 - 1)
-# Pillow's mode "I" has so many bits. A file that does not state its depth is taken to use them all.
+# The bits of Pillow's mode "I". This depth is assumed if a file does not state its own.
 MODE_I_BITS = 32
-# These are Pillow's names for pixels that are stored as 16-bit RGB, RGBA or RGBX.
+# Pillow's names for pixels that are stored as 16-bit RGB, RGBA or RGBX.
 RAW_MODES_OF_16_BIT_COLOR = re.compile("RGB[AX]?;16")
-# Values that span no more than this share of the range are left with about 32 grey levels or fewer.
+# Values that span no more than this fraction of the range keep about 32 grey levels or fewer.
 COLLAPSED_SHARE = 1 / 8
 
 
@@ -102,6 +102,8 @@ def _own_range(values: np.ndarray) -> Range:
 
 def find_misfit_range(path: StrPath, value_range: DepthScaling | None = None) -> Range | None:
     """Return the range of a deep file's values if scaling would clip or collapse them, else None.
+
+    Values *collapse* if they span so little of the type's range that few grey levels remain.
 
     Args:
         path: The image file.

@@ -1,4 +1,4 @@
-"""This module opens an image file and reads its header, without decoding its pixels.
+"""Open an image file and read its header, without decoding its pixels.
 
 A camera stores pixels as its sensor saw them, and notes in the EXIF *orientation*, from 1 to 8, how
 to flip and rotate them for display. So a file has a *stored* size and an *upright* size. A photo
@@ -23,7 +23,7 @@ from vistx.limits import LOCAL, Limits
 
 StrPath = str | os.PathLike[str]
 
-# These are the formats that vistx opens, by Pillow's name, with their suffixes. They are listed
+# The formats that vistx opens, by Pillow's name, with their suffixes. They are listed
 # because Pillow hands some other formats, such as EPS, to outside programs.
 FORMATS = {
     "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"),
@@ -53,20 +53,21 @@ METADATA_KEYS = frozenset({"exif", "Raw profile type exif", "xmp", "XML:com.adob
 JPEG_START_OF_IMAGE = b"\xff\xd8"
 JPEG_START_OF_SCAN = b"\xff\xda"  # the pixels follow this marker
 JPEG_METADATA_MARKER = b"\xff\xe1"  # APP1, the segment for EXIF and XMP
-# The quick test of a JPEG reads only so many bytes. A longer header is left to Pillow.
+# The quick test of a JPEG reads at most this many bytes. A longer header is left to Pillow.
 JPEG_HEADER_BYTES = 4096
 
-# A PNG chunk is a length, a type, the data and a checksum. All but the data have so many bytes.
+# A PNG chunk is a length, a type, the data and a checksum. All but the data have this size.
 PNG_FIELD_BYTES = 4
 # EXIF data is at most 64 KiB. A further KiB allows for small chunks after it.
 PNG_TAIL_BYTES = 2**16 + 1024
 
-# The limits are no argument, since they must also reach the loader that a user's dataset calls.
+# The limits are a context variable rather than an argument, since they must also reach the loader
+# that a user's dataset calls.
 _LIMITS = ContextVar("limits", default=LOCAL)
 
 
 class UnreadableError(VistxError):
-    """This error says that a file cannot be read, and why.
+    """An error that says which file cannot be read, and why.
 
     Args:
         name: The name of the file. Without `reason` it is the whole message, since DataLoader and
@@ -162,7 +163,7 @@ def orientation(image: PIL.Image.Image) -> int:
 
 
 def is_bare_jpeg(path: StrPath) -> bool:
-    """Return whether a file is surely a JPEG with no segment that could hold an orientation.
+    """Return whether a file is surely a JPEG with no segment that could contain an orientation.
 
     Opening the file with Pillow takes ten times as long.
     """
@@ -190,7 +191,7 @@ def _find_exif_after_pixels(png: PIL.Image.Image) -> bytes | None:
     data_start = type_start + PNG_FIELD_BYTES
     data_end = data_start + int.from_bytes(tail[length_start:type_start])
 
-    # The four letters may occur in compressed pixels by chance. Only a real chunk has a checksum.
+    # The four letters may occur in compressed pixels by chance. The checksum rules that out.
     checksum = zlib.crc32(tail[type_start:data_end]).to_bytes(PNG_FIELD_BYTES)
     if tail[data_end : data_end + PNG_FIELD_BYTES] != checksum:
         return None

@@ -1,4 +1,4 @@
-"""This module reads a label mask as it is stored: as numbers, or as colours.
+"""Read a label mask, an image of class ids, as it is stored: as numbers, or as colours.
 
 `read_image` would turn a palette's indices into colours and scale 16-bit values, which loses class
 ids. Here the values stay as they are. A colour is packed into one integer, 0xRRGGBB, so that every
@@ -17,7 +17,7 @@ from vistx.images.read import apply_orientation
 
 BLACK = 0x000000
 WHITE = 0xFFFFFF
-# An 8-bit pixel can have so many values.
+# An 8-bit pixel can have this many values.
 PALETTE_SIZE = 256
 # Multiplying by 0x010101 repeats a level in red, green and blue.
 GREY_PALETTE = tuple(level * 0x010101 for level in range(PALETTE_SIZE))
@@ -25,7 +25,7 @@ OPAQUE = 255
 
 
 class MaskKind(Enum):
-    """A MaskKind says what the pixels of a file are."""
+    """What the pixel values of a mask file represent."""
 
     ONE_BIT = auto()
     GREY = auto()  # 8-bit numbers
@@ -43,7 +43,7 @@ KIND_OF_MODE = {
 
 
 class MaskHeader(NamedTuple):
-    """A MaskHeader holds what a label mask's file says before it is decoded.
+    """What a label mask's file says before it is decoded.
 
     Attributes:
         kind: What its pixels are.
@@ -55,7 +55,7 @@ class MaskHeader(NamedTuple):
 
 
 class StoredMask(NamedTuple):
-    """A StoredMask is an upright label mask with the values that its file stores.
+    """A label mask with the values that its file stores, and its EXIF orientation applied.
 
     Attributes:
         kind: What its pixels are.
@@ -159,8 +159,8 @@ def _pack_colors(colors: np.ndarray) -> np.ndarray:
 def _remove_alpha(mask: PIL.Image.Image) -> PIL.Image.Image:
     """Return an LA or RGBA mask without its alpha channel, with transparent pixels made black.
 
-    A mask that is painted in black on a transparent ground would then be all black. For such a mask
-    the alpha channel itself is returned.
+    A mask that is painted in black on a transparent background would then be all black. For such a
+    mask the alpha channel itself is returned.
     """
     alpha = mask.getchannel("A")
     colors = mask.convert(mask.mode.removesuffix("A"))

@@ -1,4 +1,4 @@
-"""This module decodes a file to a PIL image, a tensor or a clip, as a viewer would show it.
+"""Decode a file to a PIL image, a tensor or a clip, as a viewer would show it.
 
 `PIL.Image.open(path).convert("RGB")` ignores the EXIF orientation, drops transparency, and clips
 16-bit values. The functions here handle all three.
@@ -16,7 +16,7 @@ from vistx.errors import VistxError, check_choice
 from vistx.images import depth
 from vistx.images.files import StrPath, check_pixel_limit, open_image, orientation
 
-# This table says how to turn an image upright, for each EXIF orientation that needs it.
+# How to turn an image upright, for each EXIF orientation that needs it.
 TRANSPOSE_FOR_ORIENTATION = {
     2: Transpose.FLIP_LEFT_RIGHT,
     3: Transpose.ROTATE_180,
@@ -27,7 +27,7 @@ TRANSPOSE_FOR_ORIENTATION = {
     8: Transpose.ROTATE_90,
 }
 GREY_MODES = ("1", "L", "LA")
-# This is the value of white in a grey PNG of 2 or 4 bits, by Pillow's name for the stored pixels.
+# The value of white in a grey PNG of 2 or 4 bits, by Pillow's name for the stored pixels.
 WHITE_OF_LOW_DEPTH_PNG = {"L;2": 3, "L;4": 15}
 
 
@@ -40,7 +40,7 @@ def read_image(
         path: The image file. If it is animated, its first frame is read.
         mode: "RGB", "L", "RGBA" or "LA". Without alpha, transparency is composited on white.
         value_range: The (low, high) values that become 0 and 255 in a 16-bit or float file. The
-            default is the range of its type, and "own" is each file's least to its greatest value.
+            default is the range of its type, and "own" uses each file's minimum and maximum.
 
     Returns:
         An upright 8-bit PIL image.

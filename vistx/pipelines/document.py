@@ -1,4 +1,4 @@
-"""These pydantic models state the JSON format in which a pipeline is saved.
+"""The pydantic models of the JSON format in which a pipeline is saved.
 
     {                                                                   a PipelineDocument
       "version": 2,
@@ -9,8 +9,9 @@
       ]
     }
 
-The arguments of a catalog step differ from one transform to the next, so `Step.from_args` checks
-those against the transform's entry.
+"v2.Pad" is a name in `vistx.steps.catalog`, the table of the transforms that vistx can construct.
+Their arguments differ from one transform to the next, so `Step.from_args` checks them. "own" marks
+a custom step, which is any other transform.
 
 `import vistx` must not load pydantic, which is slow to import. So import this module inside the
 function that reads a document.
@@ -30,7 +31,7 @@ _QUOTER.maxstring = 80
 
 
 class _StrictObject(BaseModel, strict=True, extra="forbid"):
-    """This is a JSON object whose values are never converted, so that "1" is no number.
+    """A JSON object whose values are never converted, so that "1" is not a number.
 
     An unknown key is refused, since a misspelt key would lose its value. The `description` of
     each field completes the sentence "<key> must be ..." of its error message.
@@ -63,7 +64,7 @@ class _StrictObject(BaseModel, strict=True, extra="forbid"):
 
 
 class PipelineDocument(_StrictObject):
-    """This is the whole of a pipeline file. `Pipeline` says what each value means."""
+    """The whole of a pipeline file. `Pipeline` says what each value means."""
 
     subject = "a pipeline"
 
@@ -76,7 +77,7 @@ class PipelineDocument(_StrictObject):
         default=[], fail_fast=True, description="a list of 'orientation', 'transparency', 'depth'"
     )
     steps: list[object] = Field(description="a list")
-    """Each is a `StepDocument`. They are read one by one, so that a bad step costs no other."""
+    """Each is a `StepDocument`. They are read one by one, so one bad step spoils no other."""
 
     @classmethod
     def read(cls, data: object) -> Self:
@@ -92,7 +93,7 @@ class PipelineDocument(_StrictObject):
         return super().read(data)
 
     def count_steps(self) -> int:
-        """Return the number of steps, with those inside containers, without reading any step.
+        """Return the number of steps, including nested steps, without validating any.
 
         A limit on this number also bounds how deeply containers are nested.
         """
@@ -105,7 +106,7 @@ class PipelineDocument(_StrictObject):
 
 
 class StepDocument(_StrictObject):
-    """This is one step, in a pipeline's "steps" or in the "transforms" of a container's args."""
+    """One step, in a pipeline's "steps" or in the "transforms" of a container's args."""
 
     subject = "a step"
 
@@ -117,7 +118,7 @@ class StepDocument(_StrictObject):
 
 
 class CustomStepArgs(_StrictObject):
-    """These are the "args" of a custom step. `CustomStep` says what each value means."""
+    """The "args" of a custom step. `CustomStep` says what each value means."""
 
     subject = "args"
 

@@ -1,6 +1,6 @@
-"""This module converts between the text of a pipeline file and plain dicts and lists.
+"""Convert between the text of a pipeline file and plain dicts and lists.
 
-The module `document` says what those dicts and lists must hold.
+The module `document` says what the dicts and lists must contain.
 """
 
 import json
@@ -20,7 +20,7 @@ def load_json(text: str | bytes, limits: Limits) -> object:
         raise VistxError(f"a pipeline has at most {limits.pipeline_bytes:,} bytes, got more")
     try:
         if isinstance(text, str):
-            # Only in bytes does json skip the byte-order mark that Windows editors write.
+            # json skips the byte-order mark that Windows editors write only if it is given bytes.
             text = text.encode()
         return json.loads(text, object_pairs_hook=_dict_with_unique_keys)
     except ValueError as error:
@@ -41,9 +41,9 @@ def _dict_with_unique_keys(pairs: list[tuple[str, object]]) -> dict[str, object]
 def dump_json(header: Mapping[str, object], steps: Sequence[object]) -> str:
     """Return a JSON object with the keys of `header` and then "steps", with one step to a line.
 
-    That reads and diffs better than one number to a line, and keeps the text short. json
-    indents either every level or none. So it writes an indented outline with a slot for each
-    value, and then each value without indentation.
+    That reads and diffs better than one number to a line, and keeps the text short. `json.dumps`
+    indents either every level or none. So this function dumps an indented outline with "%s" in
+    place of each value, and fills in the values without indentation.
     """
     outline = dict.fromkeys(header, "%s") | {"steps": ["%s"] * len(steps)}
     template = json.dumps(outline, indent=2).replace('"%s"', "%s")

@@ -1,7 +1,8 @@
-"""This module converts a user's transform object into a Pipeline.
+"""Convert a user's transform object into a Pipeline.
 
-A transform that the catalog can rebuild exactly becomes a `Step`, whose arguments can be edited.
-Any other becomes a *live* `CustomStep`, which holds the user's own object and runs it as it is.
+The *catalog* (`vistx.steps.catalog`) is the table of the transforms that vistx can construct. If it
+can rebuild a transform exactly, the transform becomes a `Step`, whose arguments can be edited. Any
+other transform becomes a *live* `CustomStep`, which keeps the user's object and runs it unchanged.
 """
 
 import secrets
@@ -45,7 +46,7 @@ def as_pipeline(transform: Transform, *, has_targets: bool = False) -> Pipeline:
     Args:
         transform: A callable, a Pipeline, which is returned as it is, or None for no steps.
         has_targets: Whether the images will come with boxes or label masks. If not, a step that
-            needs them becomes text, and does not run.
+            needs them becomes a placeholder, which does not run.
     """
     if transform is None:
         return Pipeline()
@@ -72,7 +73,7 @@ def _as_step(transform: Transform, has_targets: bool) -> AnyStep:
     if entry and (has_targets or not entry.needs_targets):
         with suppress(VistxError, AttributeError):
             step = Step.from_args(entry.name, _read_arguments(entry, transform, has_targets))
-            # A step may stand for the user's object only if building it gives the same object.
+            # A step may replace the user's object only if building the step gives an equal object.
             if _comparable_state(entry, step.build()) == _comparable_state(entry, transform):
                 return step
 
@@ -127,7 +128,7 @@ def _describe(transform: Transform) -> str:
 
 
 def live_objects(pipelines: Iterable[Pipeline]) -> dict[str, object]:
-    """Return the objects of all live steps by their tokens, which `parse_lenient` takes back."""
+    """Return the objects of all live steps by their tokens, as `parse_lenient` expects."""
     objects = {}
     for pipeline in pipelines:
         for step in walk_steps(pipeline.steps, disabled=True):
@@ -137,7 +138,7 @@ def live_objects(pipelines: Iterable[Pipeline]) -> dict[str, object]:
 
 
 def without_target_steps(pipeline: Pipeline) -> Pipeline:
-    """Return the pipeline with each catalog step that needs targets turned into text."""
+    """Return the pipeline with a placeholder for each `Step` that needs boxes or masks."""
 
     def to_text_if_needs_targets(step: AnyStep) -> AnyStep:
         if isinstance(step, Step) and step.entry.needs_targets:
@@ -149,7 +150,7 @@ def without_target_steps(pipeline: Pipeline) -> Pipeline:
 
 
 def without_paths(pipeline: Pipeline) -> Pipeline:
-    """Return the pipeline for strangers to see: a custom step that may show a path is shortened.
+    """Return the pipeline for a public page, with no slash in the code of any custom step.
 
     The `repr` of a user's object may hold a path on the server. Such a step keeps only its name.
     """
@@ -166,7 +167,7 @@ def without_paths(pipeline: Pipeline) -> Pipeline:
 def _map_steps(
     change: Callable[[AnyStep], AnyStep], steps: Iterable[AnyStep]
 ) -> tuple[AnyStep, ...]:
-    """Apply `change` to every step that is no container, also inside containers."""
+    """Apply `change` to every step that is not a container, also inside containers."""
     changed: list[AnyStep] = []
     for step in steps:
         if isinstance(step, Step) and step.inner:

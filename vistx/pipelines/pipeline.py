@@ -1,4 +1,4 @@
-"""This module defines `Pipeline`, an immutable list of steps that can be saved and built."""
+"""`Pipeline`, an immutable list of steps that can be saved and built."""
 
 import json
 import warnings
@@ -33,7 +33,7 @@ INPUTS = {
     "tensor": "full-depth tensor",
     "clip": "clip (T, H, W, C)",
 }
-"""The values of `Pipeline.input`, each with its words on the page."""
+"""The values of `Pipeline.input`, each with its label in the web app."""
 
 LOADER_CONCERNS = ("orientation", "transparency", "depth")
 """The properties of an image file that `ImageFolder`'s default loader gets wrong."""
@@ -51,7 +51,7 @@ _REASONS_TO_SKIP = {
 
 @dataclass(frozen=True)
 class Pipeline:
-    """A pipeline is an immutable list of steps, as the workbench saves it.
+    """An immutable list of steps, as the workbench saves it. A step is one transform.
 
     Make one with `from_json` or `vistx.parse_python`. docs/pipelines.md has the JSON format.
 
@@ -60,12 +60,13 @@ class Pipeline:
         input: How a file is read for the first step: "pil", "array", "rgb tensor", "tensor" or
             "clip".
         seed: The seed that the pipeline was saved with. The workbench and the commands start at it.
-        purpose: What the pipeline's script uses it for: "images", "labels", "display", "floats"
-            that other code makes, "fake data", as a "part" of other pipelines, or "unused". By
-            default only pipelines for images are checked. The purpose is not saved.
+        purpose: What a parsed script uses the pipeline for: "images", "labels", "display", "floats"
+            (its input is a float tensor that other code makes), "fake data", "part" (it is nested
+            in another pipeline) or "unused". By default only pipelines for images are checked. The
+            purpose is not saved.
         is_used: False if the script does not give the pipeline to a dataset. This is not saved.
         loader_handles: Which of "orientation", "transparency" and "depth" the script handles as it
-            reads files. On a bare folder, only the others can be findings.
+            reads files. When a folder is checked without its dataset, these are not reported.
     """
 
     steps: tuple[AnyStep, ...] = ()
@@ -98,13 +99,13 @@ class Pipeline:
 
     @property
     def not_run(self) -> list[CustomStep]:
-        """The steps that are only text, such as a lambda in a parsed script."""
+        """The steps that have source code but no object to run, such as a parsed lambda."""
         custom_steps = [step for step in walk_steps(self.steps) if isinstance(step, CustomStep)]
         return [step for step in custom_steps if not step.is_live]
 
     @property
     def fields(self) -> list[str]:
-        """The names, such as "args.size", that `parse_python` needs in its `values`."""
+        """The names, such as "args.size", still to be given in `parse_python(text, values)`."""
         names: list[str] = []
         for step in self.not_run:
             names += step.needs
@@ -119,7 +120,7 @@ class Pipeline:
             )
 
     def build(self) -> Transform:
-        """Return the enabled steps as their library's Compose. Warn of each that is only text."""
+        """Return the enabled steps as their library's Compose. Warn of each in `not_run`."""
         self.check_fields()
         for step in self.not_run:
             message = f"{escape_controls(step.code)} is left out: it is only text"
@@ -154,7 +155,7 @@ class Pipeline:
         """Read a saved pipeline. Nothing in `text` is executed.
 
         Raises:
-            VistxError: If the text is no valid pipeline. The message names the first bad step.
+            VistxError: If the text is not a valid pipeline. The message names the first bad step.
         """
         pipeline = parse_lenient(text, live={}, limits=LOCAL)
         for number, step in enumerate(pipeline.steps, start=1):
@@ -171,7 +172,7 @@ def parse_lenient(text: str | bytes, live: LiveObjects, limits: Limits) -> Pipel
 
     Args:
         text: The JSON.
-        live: The objects for which the tokens of custom steps stand.
+        live: The user's transform objects, by the `token` of their custom steps.
         limits: The limits on the text's length and on the number of steps.
     """
     from vistx.pipelines.document import PipelineDocument  # it loads pydantic

@@ -1,4 +1,4 @@
-"""The presets are the pipelines that the workbench offers to start from."""
+"""The ready-made pipelines that the workbench, vistx's web app, offers as starting points."""
 
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import Step
@@ -8,7 +8,7 @@ _TO_FLOAT = Step.of("v2.ToDtype", dtype="float32", scale=True)
 _TO_IMAGENET = (Step.of("v2.ToImage"), _TO_FLOAT, Step.of("v2.Normalize"))
 # This pads an image with the colour of its border, and a label mask with the class to ignore.
 _IGNORED_FILL = ("border", "mask", 255)
-# These steps keep a mistake that people make: on a light background, the black padding is
+# These steps show a common mistake on purpose: on a light background, the black padding is
 # inverted into a white frame.
 _SMALL_OBJECTS = (
     Step.of("v2.RandomAffine", degrees=(-5, 5), translate=(0, 0.1), scale=(1, 1.1), shear=(0, 5)),

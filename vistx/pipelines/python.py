@@ -1,4 +1,4 @@
-"""This module writes steps as the Python code that builds them.
+"""Write steps as the Python code that builds them.
 
 Throughout, `alias` is what the code calls the library of the outermost Compose: "transforms" for
 torchvision's v1, "v2", or "A" for albumentations.
@@ -35,7 +35,7 @@ def _collect_import_lines() -> dict[str, str]:
     return lines
 
 
-# These are the names that the written code may use, each with the line that imports it.
+# The names that the written code may use, each with the line that imports it.
 _IMPORT_LINES = _collect_import_lines()
 
 
@@ -111,7 +111,7 @@ def _write_keywords(step: Step, alias: str) -> list[str]:
 def _write_value(value: object, alias: str) -> str:
     if isinstance(value, Enum):
         return f"{alias}.{type(value).__name__}.{value.name}"
-    if isinstance(value, dict):  # a fill for each type
+    if isinstance(value, dict):  # a fill such as {Mask: 255, "others": 0}
         color = _write_value(value["others"], alias)
         return f'{{tv_tensors.Mask: {value[Mask]}, "others": {color}}}'
     if isinstance(value, str):
@@ -124,7 +124,7 @@ def _write_value(value: object, alias: str) -> str:
 def _write_placeholder(step: CustomStep, alias: str) -> str:
     """Return a step that does nothing, with the custom step's code in a comment.
 
-    The code may be a stranger's. It is put on one line, so that it cannot end the comment.
+    The code may be untrusted. It is put on one line, so that it cannot end the comment.
     """
     identity = "A.NoOp" if alias == "A" else "torch.nn.Identity"
     return f"{identity}(),  # put your step here: {on_one_line(step.code)}"

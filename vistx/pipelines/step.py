@@ -1,8 +1,10 @@
-"""This module defines the three kinds of step that a pipeline holds.
+"""The three kinds of step in a pipeline. A step is one transform.
 
-- A `Step` is a transform of the catalog, with checked arguments.
-- A `CustomStep` is the user's own code: either an object, which runs, or text, which never does.
-- A `BadStep` is JSON that could not be read.
+- A `Step` is a transform with checked arguments. Its class is in the *catalog*
+  (`vistx.steps.catalog`), the table of the transforms that vistx can construct and edit.
+- A `CustomStep` is any other transform: the user's own object, which runs, or a line of source
+  code, which is displayed but never executed.
+- A `BadStep` is a step whose JSON is invalid.
 
 All three have `title`, `enabled`, `inner`, `to_dict()` and `build()`.
 """
@@ -24,10 +26,10 @@ from vistx.steps.entry import Entry
 from vistx.steps.params import NumberParam, ParamValue, StepsParam
 
 MAX_CODE_LENGTH = 200
-"""The `code` of a custom step is only for display, so whoever makes one cuts it to this length."""
+"""The `code` of a custom step is only for display, so callers cut it to this length."""
 
 LiveObjects = Mapping[str, Transform]
-"""The user's transform objects in this process, by the tokens that stand for them in JSON."""
+"""The user's transform objects in this process, by the tokens that identify them in JSON."""
 
 # In JSON, a custom step has this name in place of a name of the catalog.
 _CUSTOM_STEP_NAME = "own"
@@ -39,14 +41,14 @@ _UNNAMED_TITLE_LENGTH = 20
 
 @dataclass(frozen=True)
 class Step:
-    """A step is a transform of the catalog, with its arguments as JSON values.
+    """A transform from the catalog, with its arguments as JSON values.
 
     Make one with `Step.of` or `Step.from_args`, which check the arguments.
 
     Attributes:
         transform: The name in the catalog, such as "v2.Pad".
         args: A (name, value) pair for every parameter, so that a saved step does not depend on the
-            editor's defaults. They are pairs and no dict, so that a step can be hashed.
+            editor's defaults. Unlike a dict, pairs can be hashed.
         enabled: False if the step keeps its place in the pipeline but does not run.
 
     Example:
@@ -172,13 +174,13 @@ class Step:
 
 @dataclass(frozen=True)
 class CustomStep:
-    """A custom step is outside the catalog. It runs if it came as an object, and never as text.
+    """A transform that vistx cannot construct itself. It runs only if `live` is its object.
 
     Attributes:
         code: One line that shows the step, such as "MyBlur(2)".
-        needs: The names, such as "args.size", without whose values the step could not be read.
+        needs: The names, such as "args.size", without whose values the step could not be parsed.
         note: Why the step is not a step of the catalog, where that is not obvious.
-        token: A random text that stands for `live` in JSON. It is empty if there is no object.
+        token: A random string that identifies `live` in JSON. It is empty if there is no object.
         live: The user's own object, or None.
         enabled: False if the step keeps its place in the pipeline but does not run.
     """
@@ -218,7 +220,7 @@ class CustomStep:
 
 @dataclass(frozen=True)
 class BadStep:
-    """A bad step could not be read. It never runs, but keeps its place and values until fixed.
+    """A step whose JSON is invalid. It never runs, but keeps its place and values until fixed.
 
     Attributes:
         text: The step's JSON.
@@ -247,7 +249,8 @@ AnyStep = Step | CustomStep | BadStep
 def read_step(data: object, live: LiveObjects) -> AnyStep:
     """Make a step from its parsed JSON, or raise a VistxError.
 
-    A custom step whose token is not in `live`, as in a file from another process, becomes text.
+    A custom step whose token is not in `live`, as in a file from another process, keeps its code
+    but has no object to run.
     """
     from vistx.pipelines.document import CustomStepArgs, StepDocument  # it loads pydantic
 

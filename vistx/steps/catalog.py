@@ -1,6 +1,8 @@
-"""The catalog lists every step that a pipeline can hold as data.
+"""The catalog: the table of the transforms that vistx can construct, edit and save.
 
-A step is looked up by its exact type, since a subclass may do more than its base.
+Each is described by an `Entry`, which has its class, its arguments and its `Effect` on an image's
+size, axes and padding. A transform is looked up by its exact type, since a subclass may do more
+than its base.
 """
 
 from collections.abc import Callable
@@ -69,7 +71,7 @@ entry_of: Callable[[type], Entry | None] = lru_cache(CACHED_CLASSES)(_find_entry
 
 
 def effect_of(transform: Transform) -> Effect | None:
-    """Return what a transform is known to do, or None for a custom step, which has to be probed."""
+    """Return what a transform is known to do, or None if only running it can show that."""
     cls: type = type(transform)
     entry = entry_of(cls)
     if entry:

@@ -1,4 +1,4 @@
-"""An entry is the one description of a transform, from which all that vistx knows of it follows."""
+"""`Entry`, the description of one transform. `vistx.steps.catalog` is the table of all entries."""
 
 import inspect
 from dataclasses import KW_ONLY, dataclass, field
@@ -14,11 +14,11 @@ from vistx.steps.params import Param, to_json_value
 
 @dataclass(frozen=True)
 class Entry:
-    """An entry describes one transform class: the arguments that it takes, and what it does.
+    """A description of one transform class: the arguments that it takes, and what it does.
 
     The editor's controls, the step's JSON and Python, its output sizes and its padding masks all
     follow from the entry. To add one, append it to `ENTRIES` in a module of `vistx.steps.entries`.
-    The tests in tests/steps then hold its effect against the real transform.
+    The tests in tests/steps then compare its effect with the real transform.
 
     Attributes:
         class_or_name: The transform's class. For albumentations, which may not be installed, it is
@@ -28,7 +28,7 @@ class Entry:
             to choose from.
         params: A `Param` for each argument of the constructor, by that argument's name, in the
             order of the editor's controls. `vistx.steps.params` has a table of the kinds, and
-            `vistx.steps.entries.common` the usual ones. The transform must keep each argument in
+            `vistx.steps.entries.common` the usual params. The transform must keep each argument in
             an attribute of the same name, from which a user's own object is read into the editor.
         needs_targets: Whether the transform fails on an image without its boxes or label mask.
 
@@ -62,7 +62,7 @@ class Entry:
 
     @property
     def cls(self) -> type:
-        """The transform's class. For albumentations this imports the library, or raises."""
+        """The transform's class. For albumentations this imports it, and raises if missing."""
         if isinstance(self.class_or_name, str):
             return self.adapter.find_class(self.class_or_name)
         return self.class_or_name

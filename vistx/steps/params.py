@@ -1,4 +1,6 @@
-"""A param describes one argument of a transform: the values that it takes, and its control.
+"""A param describes one argument of a transform: its valid values, and its *control*.
+
+The control is the widget for the argument in the web app's pipeline editor.
 
     The argument takes                              Its param
     True or False                                   BoolParam
@@ -32,7 +34,7 @@ ParamValue = None | bool | int | float | str | tuple[Any, ...]
 Form = tuple[str, ...]
 """One way to write an argument, as the names of its numbers, such as `("height", "width")`."""
 
-# No number is accepted beyond this. It is above any real setting, and shuts out infinity and NaN.
+# No number is accepted beyond this. It is above any real setting, and excludes infinity and NaN.
 _LARGEST_NUMBER = 10**9
 # A fill has at most a number for each channel of RGBA or CMYK.
 _MOST_FILL_CHANNELS = 4
@@ -42,7 +44,7 @@ _PILLOW_MODES = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "bo
 
 @dataclass(frozen=True, kw_only=True)
 class Param:
-    """This is the base of all kinds of param.
+    """The base of all kinds of param.
 
     Attributes:
         control: The macro in ui/templates/controls.html that draws this kind.
@@ -114,7 +116,7 @@ class InterpolationParam(ChoiceParam):
 
 
 class Slider(NamedTuple):
-    """A slider offers the numbers from `low` to `high`. A typed number may lie beyond them.
+    """A slider offers the numbers from `low` to `high`. A typed number may be outside this range.
 
     If `step` is an int, the argument takes whole numbers only.
     """
@@ -125,7 +127,7 @@ class Slider(NamedTuple):
 
 
 class Bounds(NamedTuple):
-    """Bounds are the least and the greatest number that an argument accepts, both included."""
+    """The least and the greatest number that an argument accepts, both included."""
 
     low: float = -_LARGEST_NUMBER
     high: float = _LARGEST_NUMBER
@@ -136,7 +138,7 @@ UNBOUNDED = Bounds()
 
 @dataclass(frozen=True, kw_only=True)
 class NumberParam(Param):
-    """The argument is one number or a few. Its control is a field with a slider for each number.
+    """The argument is one number or a few. Its control is a text box with a slider for each number.
 
     Example:
         >>> size = NumberParam(
@@ -154,14 +156,14 @@ class NumberParam(Param):
     control = "numbers"
 
     forms: Sequence[Form]
-    """The ways to write the argument, each of another length. A number whose name ends in "max"
+    """The ways to write the argument, each of a different length. A number whose name ends in "max"
     must not be less than the number before it. The slider of a number named "±" starts at 0."""
     slider: Slider
     """The range of each of its sliders."""
     bounds: Bounds = UNBOUNDED
     """The range outside which a number is refused."""
     rest_when_off: ParamValue = None
-    """Give this if the argument may be None, which is "off": where its sliders then rest."""
+    """Where the sliders rest while the argument is None ("off"). Giving this allows None."""
     always_float: bool = False
     """Whether the constructor refuses 1 in place of 1.0, which JSON does not tell apart."""
 
@@ -268,7 +270,7 @@ class FillParam(Param):
     """The argument is a colour to pad with: None, a number, or a number for each channel.
 
     JSON cannot hold torchvision's dict of fills by type. So the class that a label mask is padded
-    with follows the colour, after the word "mask": the value `(114, "mask", 255)` stands for the
+    with follows the colour, after the word "mask": the value `(114, "mask", 255)` represents the
     argument `{tv_tensors.Mask: 255, "others": 114}`.
 
     Attributes:
@@ -352,7 +354,7 @@ def _as_tuple(value: object) -> tuple[object, ...]:
 
 
 def _is_number(value: object) -> TypeGuard[float]:
-    """Return whether this is a plain int or float of a sensible size. A bool is no number."""
+    """Return whether this is a plain int or float of a sensible size. A bool does not count."""
     return (type(value) is int or type(value) is float) and abs(value) <= _LARGEST_NUMBER
 
 

@@ -1,4 +1,4 @@
-"""This package holds the transforms that torchvision lacks. docs/transforms.md shows each one.
+"""The transforms that torchvision lacks. docs/transforms.md shows each one.
 
 The image transforms are `v2.Transform` subclasses. They take PIL images, (..., H, W) tensors and
 `tv_tensors` in any nesting. The tensor and video transforms are `nn.Module`s that take one tensor.

@@ -1,4 +1,4 @@
-"""These are torchvision's random affine transforms, with `fill="border"` added."""
+"""torchvision's random affine transforms, with `fill="border"` added."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -27,15 +27,15 @@ from vistx.transforms._functional import ImageOrTarget, wrap_like
 _Kernel = partial[Any]
 """torchvision's untyped `affine` or `rotate`, with all but the input and the fill bound."""
 
-# Integers of more bytes than this have values that float32 cannot hold exactly.
+# float32 represents every value of an integer type of at most this many bytes.
 _MOST_BYTES_FOR_FLOAT32 = 2
 
 
 class RandomAffine(v2.RandomAffine):
     """Rotate, shift, scale and shear an (..., H, W) image at random, as `v2.RandomAffine` does.
 
-    It makes the same draws as torchvision's. Unlike that, it takes `fill="border"`, never puts the
-    image's fill into a label mask, and passes gradients with any fill.
+    It draws the same random parameters. Unlike torchvision's class, it accepts `fill="border"`,
+    never puts the image's fill into a label mask, and passes gradients with any fill.
 
     Args:
         degrees: The (min, max) of the angle. One number `d` means (-d, d).
@@ -83,8 +83,8 @@ class RandomAffine(v2.RandomAffine):
 class RandomRotation(v2.RandomRotation):
     """Rotate an (..., H, W) image by a random angle, as `v2.RandomRotation` does.
 
-    It makes the same draws as torchvision's. Unlike that, it takes `fill="border"`, never puts the
-    image's fill into a label mask, and passes gradients with any fill.
+    It draws the same random parameters. Unlike torchvision's class, it accepts `fill="border"`,
+    never puts the image's fill into a label mask, and passes gradients with any fill.
 
     Args:
         degrees: The (min, max) of the angle. One number `d` means (-d, d).
@@ -176,7 +176,7 @@ def _warp_on_border(kernel: _Kernel, pixels: torch.Tensor) -> torch.Tensor:
         return warped.unflatten(0, pixels.shape[:-2])
 
     # torchvision blends an edge pixel with black before its fill, which draws a dark seam. So the
-    # border colour is subtracted, which makes it the black, and is added back afterwards.
+    # border colour is subtracted, which makes the border zero, and is added back afterwards.
     dtype = _float_dtype_for(pixels)
     background = border_color(pixels)[..., None, None].to(dtype)
     warped = kernel(pixels.to(dtype) - background, fill=None) + background
@@ -186,7 +186,7 @@ def _warp_on_border(kernel: _Kernel, pixels: torch.Tensor) -> torch.Tensor:
 
 
 def _float_dtype_for(pixels: torch.Tensor) -> torch.dtype:
-    """Return a float dtype that holds the values of these pixels, if their device has one."""
+    """Return a float dtype that represents these pixels exactly, if their device has one."""
     if pixels.is_floating_point():
         return pixels.dtype
     if pixels.element_size() > _MOST_BYTES_FOR_FLOAT32 and not pixels.is_mps:  # MPS has no float64

@@ -1,4 +1,4 @@
-"""These transforms change values and leave every pixel in its place."""
+"""Transforms that change values and leave every pixel in its place."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ _UINT16_WHITE = torch.iinfo(torch.uint16).max
 class Invert(v2.Transform):
     """Swap dark and light in a PIL image or an (..., H, W) tensor.
 
-    Floats are taken to lie in 0..1. Label masks, boxes, key points and the alpha of a PIL image
+    Floats are assumed to be in 0..1. Label masks, boxes, key points and the alpha of a PIL image
     stay as they are.
 
     Example:

@@ -23,9 +23,9 @@ _ALL_BORDER_SIDE = 2
 
 
 def check_fill(fill: object) -> CheckedFill:
-    """Return a `fill` argument in plain Python numbers, or raise if it is no fill.
+    """Return a `fill` argument in plain Python numbers, or raise if it is invalid.
 
-    torchvision's kernels take no other numbers, such as NumPy's.
+    torchvision's kernels do not accept other numbers, such as NumPy's.
     """
     if not isinstance(fill, Mapping):
         return _check_color(fill)
@@ -68,7 +68,7 @@ def image_fill(image: object, fill: CheckedFill) -> FillColor:
 def label_fill(fill: CheckedFill | None) -> float:
     """Return the class that `fill` gives to a label mask, which is 0 unless a dict names one.
 
-    A fill that is no dict is a colour for the image, and would mean nothing as a class.
+    A fill that is not a dict is a colour for the image, and would mean nothing as a class.
     """
     if not isinstance(fill, dict):
         return 0
@@ -81,7 +81,7 @@ def label_fill(fill: CheckedFill | None) -> float:
 def border_color(image: torch.Tensor) -> torch.Tensor:
     """Return the median of the outermost pixels of each plane: (..., H, W) -> (...).
 
-    Of the two middle values of an even count, the median is the lower.
+    For an even number of pixels, the median is the lower of the two middle values.
     """
     image = image.as_subclass(torch.Tensor)
     if min(image.shape[-2:]) <= _ALL_BORDER_SIDE:

@@ -1,8 +1,8 @@
-"""These transforms fit an image to a size: they resize it, pad it, or both.
+"""Transforms that fit an image to a size: they resize it, pad it, or both.
 
 All share one implementation, `ResizeAndPad`. Each says only which sizes an image goes through.
 For an image of (100, 200), `Letterbox(64)` plans a resize to (32, 64) and a canvas of (64, 64).
-The padding follows from that plan, 16 rows above and 16 below, and so does the way back.
+The padding follows from that plan, 16 rows above and 16 below, and so does `restore`.
 """
 
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ POSITIONS = ("center", "top-left")
 
 
 class SizePlan(NamedTuple):
-    """A plan says that an image is resized to `resized`, and then padded to `canvas`."""
+    """The size that an image is resized to, and the size that it is then padded to."""
 
     resized: Size
     canvas: Size
@@ -48,7 +48,7 @@ class SizePlan(NamedTuple):
 
 @transforms_only(*IMAGE_TYPES, tv_tensors.Mask, *COORDINATE_TYPES)
 class ResizeAndPad(v2.Transform):
-    """This is the base of the transforms that resize an image and then pad it.
+    """The base of the transforms that resize an image and then pad it.
 
     A subclass implements `_plan`. It keeps each of its own arguments in an attribute of the same
     name, from which `repr` and the editor read it.
@@ -108,7 +108,7 @@ class ResizeAndPad(v2.Transform):
 
         Args:
             output: One image or target of the size that this transform gives. A plain bool or
-                int64 tensor, such as an argmax, is taken for a label mask.
+                int64 tensor, such as an argmax, is treated as a label mask.
             original_size: The (height, width) that went into this transform.
 
         Example:
@@ -220,9 +220,9 @@ class Letterbox(ResizeAndPad):
 
     Args:
         size: The (height, width) of the output, or one side for both.
-        fill: What constant padding holds: a number, one for each channel, or "border" for the
+        fill: The value of constant padding: a number, one for each channel, or "border" for the
             median of each image's outermost pixels. A dict gives a fill for each type, as in
-            `{tv_tensors.Mask: 255, "others": 114}`. Without one, a label mask is padded with 0.
+            `{tv_tensors.Mask: 255, "others": 114}`. Without a dict, a label mask is padded with 0.
         padding_mode: "constant" pads with `fill`, and "edge" repeats the outermost pixels.
             "reflect" mirrors the image without repeating those pixels, and "symmetric" with them.
         position: Where the image goes: "center", which puts an odd pixel of padding at the right

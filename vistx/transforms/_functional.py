@@ -1,4 +1,4 @@
-"""These functions extend torchvision's `resize` and `pad` to the cases where those fail.
+"""Versions of torchvision's `resize` and `pad` that also handle the cases where it fails.
 
 Each takes a PIL image, an (..., H, W) tensor or a `tv_tensors` object, and returns the same type.
 """
@@ -30,7 +30,7 @@ ImageOrTarget = PIL.Image.Image | torch.Tensor
 IMAGE_TYPES = (PIL.Image.Image, F.is_pure_tensor, tv_tensors.Image, tv_tensors.Video)
 """The inputs that are images, for `transforms_only`, which takes types and predicates."""
 COORDINATE_TYPES = (tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
-"""The targets that hold places in an image, and no pixels."""
+"""The targets that contain coordinates rather than pixels."""
 
 PaddingMode = Literal["constant", "edge", "reflect", "symmetric"]
 PADDING_MODES: tuple[PaddingMode, ...] = get_args(PaddingMode)
@@ -53,8 +53,8 @@ def resize(inpt: ImageOrTarget, size: Size, interpolation: InterpolationMode) ->
 def _torchvision_fails_to_resize(tensor: torch.Tensor, size: Size) -> bool:
     if isinstance(tensor, (tv_tensors.Mask, *COORDINATE_TYPES)):
         return False
-    # It needs a channel dimension. It truncates uint16 and lets an overshoot wrap around. And its
-    # antialiasing gives wrong values for a result of one column.
+    # torchvision needs a channel dimension. It truncates uint16 and lets an overshoot wrap around.
+    # Its antialiasing gives wrong values for a result of one column.
     return tensor.ndim <= 2 or tensor.dtype == torch.uint16 or size[1] <= 1
 
 
@@ -67,7 +67,7 @@ def _resize_through_floats(
         planes = planes.float()
 
     height, width = size
-    if width == 1:  # one row comes out right, so the image is resized on its side
+    if width == 1:  # a result of one row is correct, so resize the transposed image
         planes = F.resize(planes.mT, [1, height], interpolation, antialias=True).mT
     else:
         planes = F.resize(planes, [height, width], interpolation, antialias=True)
@@ -79,7 +79,7 @@ def _resize_through_floats(
 
 
 def resize_labels(labels: torch.Tensor, size: Size) -> torch.Tensor:
-    """Resize (..., H, W) labels, giving each new pixel the label that lies under its centre.
+    """Resize (..., H, W) labels, giving each new pixel the label that is under its centre.
 
     torchvision takes the label under a pixel's top left corner, which shifts a mask. From 4 pixels
     to 2 it keeps pixels 0 and 2, where this function keeps 1 and 3.
@@ -114,7 +114,7 @@ def pad(
     if isinstance(inpt, tv_tensors.Mask):
         color = label_fill(fill)
         if isinstance(fill, dict) and tv_tensors.Mask in fill:
-            mode = "constant"  # a class that is named for masks holds even if the image is mirrored
+            mode = "constant"  # an explicit fill for masks applies even if the image is mirrored
     else:
         color = image_fill(inpt, fill)
 
@@ -195,7 +195,7 @@ def _pad_with_own_pixels(pixels: torch.Tensor, padding: Padding, mode: PaddingMo
     left, top, right, bottom = padding
     height, width = pixels.shape[-2:]
 
-    # torchvision's kernel mirrors only once, and takes integers through float32.
+    # torchvision's kernel mirrors only once, and converts integers to float32.
     is_mirrored_once = max(top, bottom) < height and max(left, right) < width
     survives_float32 = pixels.is_floating_point() or pixels.dtype == torch.uint8
     if is_mirrored_once and survives_float32:

@@ -1,4 +1,4 @@
-"""These transforms reorder the axes of an image or a clip.
+"""Transforms that reorder the axes of an image or a clip.
 
 An axis is named by a letter: C for channels, T for time, H for height and W for width.
 """
@@ -12,7 +12,7 @@ from vistx.errors import VistxError
 
 
 def layout_error(transform: nn.Module, received: object, axes: str) -> VistxError:
-    """Return the error for an input that is no tensor with these axes, such as "CTHW"."""
+    """Return the error for an input that is not a tensor with these axes, such as "CTHW"."""
     name = type(transform).__name__
     layout = ", ".join(axes)
     return VistxError(f"{name} expects a ({layout}) tensor, got {describe_input(received)}")
@@ -33,7 +33,7 @@ def with_target(output: object, target: object) -> object:
 
 
 class ConvertLayout(nn.Module):
-    """This is the base of the transforms that permute a tensor's axes.
+    """The base of the transforms that permute a tensor's axes.
 
     Attributes:
         source: The axes of the input, such as "HWC".

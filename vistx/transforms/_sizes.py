@@ -1,4 +1,4 @@
-"""These functions do the arithmetic of sizes, in whole pixels. A size is (height, width)."""
+"""The arithmetic of image sizes, in whole pixels. A size is (height, width)."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ Size = tuple[int, int]
 
 
 class Padding(NamedTuple):
-    """A padding is the number of pixels added on each side, in the order that torchvision takes."""
+    """The number of pixels added on each side, in the order that torchvision takes."""
 
     left: int
     top: int
@@ -16,7 +16,7 @@ class Padding(NamedTuple):
 
 
 class ContentRegion(NamedTuple):
-    """A content region is the rectangle that an image fills on a padded canvas."""
+    """The rectangle that an image fills on a padded canvas."""
 
     top: int
     left: int
@@ -52,7 +52,7 @@ def round_up(length: int, multiple: int) -> int:
 def split_padding(length: int, padded: int) -> tuple[int, int]:
     """Return the padding (before, after) that centres `length` in `padded`.
 
-    An odd element goes after. A length that is already longer gets no padding.
+    If the total is odd, `after` is the larger. A length above `padded` gets no padding.
     """
     extra = max(0, padded - length)
     before = extra // 2

@@ -1,4 +1,4 @@
-"""These transforms bring a clip to the length and the form that a video model takes."""
+"""Transforms that bring a clip to the length and the form that a video model takes."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -23,8 +23,8 @@ class PadDimensions(nn.Module):
 
     Args:
         dimension_sizes: The least length of each dimension. None leaves a dimension as it is.
-        odd: Where the odd element of a padding goes: "after", or "before" as in zamba's class of
-            this name.
+        odd: Which side gets the extra element when the total padding is odd: "after", or "before"
+            as in the zamba library's `PadDimensions`.
 
     Example:
         >>> clip = torch.rand(3, 11, 48, 64)  # (C, T, H, W)
@@ -62,7 +62,7 @@ class PadDimensions(nn.Module):
         return with_target(padded, tree_map(pad_target, target))
 
     def _padding_for(self, shape: Sequence[int]) -> list[int]:
-        """Return (before, after) for each dimension, flat and last first, as torch's pad takes."""
+        """Return [before, after, ...] from the last dimension to the first, for torch's pad."""
         padding: list[int] = []
         for length, least_length in zip(shape, self.dimension_sizes, strict=True):
             smaller, larger = split_padding(length, least_length or 0)

@@ -1,12 +1,15 @@
-"""This package finds the pipelines in Python text, without executing any of it.
+"""Find the transform pipelines in Python source code, without executing it.
 
-It is a small *abstract interpreter*. It follows the syntax tree statement by statement as Python
-would, but computes with descriptions in place of real objects. Numbers, strings, lists and dicts
-stand for themselves. A call of a known transform becomes a `CatalogCall`, and whatever the text
-does not determine becomes an `Unknown`. Nothing is imported, and no function of the text's is
-really called, so the text may be a stranger's.
+The entry point is `vistx.parse_python`, a small *abstract interpreter*. It follows the syntax tree
+statement by statement as Python would, but imports nothing and calls none of the script's
+functions, so the script may be untrusted. Numbers, strings, lists and dicts are evaluated as usual.
+Other values are represented by objects from the module `values`, chiefly these two:
 
-Take this script:
+- A `CatalogCall` is a call such as `T.Resize(256)`. The *catalog*, in `vistx.steps.catalog`, is the
+  table of the transform classes that vistx can construct, with names such as "v1.Resize".
+- An `Unknown` is a value that the source does not determine.
+
+For example, let `source` be this script:
 
     1  from torchvision import transforms as T
     2  steps = [T.Resize(2 * 128), T.CenterCrop(args.size)]
@@ -17,32 +20,41 @@ Take this script:
 1. The import binds `T` to an Unknown that remembers the path "torchvision.transforms".
 2. `T.Resize` extends that path, which leads to the catalog's "v1.Resize", and `2 * 128` is 256.
    Nothing defines `args`, so `args.size` is an Unknown. `steps` is a list of two CatalogCalls.
-3. The condition is unknown and its branch makes a step. So it is *decided*: this pass over the
-   text takes it to be true, and a second pass takes it to be false.
+3. The condition is unknown and its branch constructs a transform, so both outcomes are explored.
+   One pass over the script assumes that it is true, and a second pass that it is false.
 4. The first pass appends a third CatalogCall to the list.
-5. The Compose is a CatalogCall that holds the list. The assignment names it "train".
+5. The Compose is a CatalogCall that contains the list. The assignment names it "train".
 
-The result is two pipelines, "train (if args.flip)" and "train (if not args.flip)". In both, the
-CenterCrop is only text, and "args.size" is a *field*: a name whose value the caller must give. With
-`values={"args.size": 224, "args.flip": False}` the result is "train" alone, with two real steps.
+`parse_python(source)` returns a pipeline for each outcome (the reprs are shortened):
+
+    {
+        "train (if args.flip)": Pipeline(Step("v1.Resize"), crop, Step("v1.RandomHorizontalFlip")),
+        "train (if not args.flip)": Pipeline(Step("v1.Resize"), crop),
+    }
+
+Here `crop` is `CustomStep(code="T.CenterCrop(args.size)", needs=("args.size",))`, a placeholder
+that cannot run. A name such as "args.size", whose value the caller must supply, is called a
+*field*. `parse_python(source, values={"args.size": 224, "args.flip": False})` returns:
+
+    {"train": Pipeline(Step("v1.Resize"), Step("v1.CenterCrop"))}
 
 The modules, in the order of the work:
 
     parse         the entry point, which runs the passes and names the pipelines
     text          from pasted text to a syntax tree
     script        what all passes share: the tree, the caller's values and the budget of work
-    values        Unknown, CatalogCall and the other things that an expression can stand for
+    values        Unknown, CatalogCall and the other values of an expression
     expressions   the interpreter, part 1: the value of an expression
-    calls         the interpreter, part 2: calls, with those of the script's own functions
+    calls         the interpreter, part 2: calls, including calls of the script's functions
     statements    the interpreter, part 3: assignments, branches, loops and definitions
     arithmetic    the operators, functions and methods that are really computed
-    conditions    which unknown conditions are decided, and which way
+    conditions    which outcome a pass assumes for an unknown condition
     options       the defaults of the script's argparse options
     names         from a dotted name to a catalog entry or a constant
     transforms    the transforms that a pass has seen, with their names
     steps         from a CatalogCall to a checked Step
     roles         what a pipeline takes as input, and what it is for
-    loading       how the script reads its image files
+    loading       how the script loads its image files
 
-Reading cannot follow everything, and is not meant to. `vistx.watch` runs the real dataset.
+Parsing cannot follow every script. `vistx.watch` runs the real dataset instead.
 """

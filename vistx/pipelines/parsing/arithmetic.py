@@ -1,10 +1,11 @@
-"""This module lists all that the interpreter really computes: a few operators and pure functions.
+"""The few operators and pure functions that are really executed while a script is parsed.
 
 They run only on plain values, and only within limits, since a text as short as `9 ** 9 ** 9` would
 take all time and memory. A function here ends in one of three ways:
 
 - It returns the result.
-- It raises `CannotCompute`. The expression then becomes an Unknown.
+- It raises `CannotCompute`. The expression then becomes an `Unknown`, a value that the script
+  does not determine.
 - It raises the error that Python would, or an OverflowError at a limit. That error is reported
   only if a step uses the value.
 """
@@ -55,7 +56,7 @@ _COMPARISONS: dict[type, Callable[..., bool]] = {
     ast.In: lambda item, items: item in items,
     ast.NotIn: lambda item, items: item not in items,
 }
-# These take numbers, or lists of numbers.
+# The functions that accept numbers, or lists of numbers.
 _NUMBER_FUNCTIONS: dict[str, Callable[..., Value]] = {
     "int": int,
     "float": float,
@@ -70,7 +71,7 @@ _NUMBER_FUNCTIONS: dict[str, Callable[..., Value]] = {
     "round": lambda number, digits=None: round(number, _limit_digits(digits)),
     "range": lambda *bounds: _list_range(range(*bounds)),
 }
-# These take lists, tuples and dicts, whatever is inside.
+# The functions that accept lists, tuples and dicts with any contents.
 _CONTAINER_FUNCTIONS: dict[str, Callable[..., Value]] = {
     "list": list,
     "torch.nn.ModuleList": list,
@@ -79,6 +80,7 @@ _CONTAINER_FUNCTIONS: dict[str, Callable[..., Value]] = {
     "len": len,
     "zip": lambda *containers: list(zip(*containers, strict=False)),
 }
+# The functions that make an `Array`, a tuple of numbers with elementwise arithmetic.
 _ARRAY_FUNCTIONS = {
     "np.array",
     "np.asarray",
@@ -121,7 +123,7 @@ def apply_operator(op: ast.operator | ast.unaryop, *operands: Value) -> Value:
 def _apply_elementwise(
     op: ast.operator | ast.unaryop, operands: tuple[Value, ...], length: int
 ) -> Array:
-    """Apply an operator to arrays of this length. A lone number goes with every element."""
+    """Apply an operator to arrays of this length. A single number is broadcast."""
     rows = []
     for operand in operands:
         if isinstance(operand, list | tuple):
@@ -193,7 +195,7 @@ def call_method(owner: Value, name: str, arguments: list[Value]) -> Value:
 
 def _call_list_method(items: list[Value], name: str, arguments: list[Value]) -> Value:
     if name == "extend" and isinstance(arguments[0], Unknown):
-        name = "append"  # the unknown items stand as one item, so the rest of the list is kept
+        name = "append"  # one Unknown represents all the items, so the rest of the list is kept
     if name in _LIST_METHODS:
         result = getattr(items, name)(*arguments)
         check_item_count(items)

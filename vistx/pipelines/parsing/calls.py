@@ -1,13 +1,17 @@
-"""This is the second of the interpreter's three parts. It finds the value of a call.
+"""The second of the interpreter's three parts, between `expressions` and `statements`: calls.
+
+The interpreter finds a script's transforms without executing the script.
 
     The call is of                              Its value
     a method of a list or a dict                is computed, and the list or dict may change
-    a transform of the catalog                  is a CatalogCall
+    a class in `vistx.steps.catalog`            is a CatalogCall, which records the arguments
     a function or class of the script           comes from following its body
     a pure function, such as `int` or `zip`     is computed
     anything else                               is an Unknown
 
-An unknown call may construct a dataset, so the transforms among its arguments are noted.
+An Unknown may be a *field*: a name or an expression, such as "get_size()", whose value the caller
+of `parse_python` can supply. An unknown call may construct a dataset, so the transforms among its
+arguments are noted.
 """
 
 import ast
@@ -41,11 +45,12 @@ from vistx.steps.catalog import CATALOG
 # at the cost of more work and more of Python's own stack.
 _MAX_CALL_DEPTH = 6
 # torchvision's datasets give their transform a PIL image, unless they have another `loader`.
+# This matches paths such as "torchvision.datasets.CIFAR10" and "ImageFolder".
 _PIL_DATASET_PATH = re.compile(r"(^|\.)datasets\.[A-Z]\w+$|(^|\.)ImageFolder$")
 
 
 class CallEvaluator(ExpressionEvaluator):
-    """This class adds calls to the evaluation of expressions.
+    """An evaluator of expressions that also follows calls.
 
     Attributes:
         frames: The call stack. The first frame is the module's, and the last the current one.
@@ -149,7 +154,8 @@ class CallEvaluator(ExpressionEvaluator):
         if name == "Compose" and takes_list:  # whichever library it is from
             return _compose_call(positional[0], node)
 
-        # These make a pipeline whose steps only running would show. It stands as one step of text.
+        # Calls such as `create_transform(...)`, `MyCompose([...])` and `weights.transforms()` make
+        # a pipeline whose steps only running would show. One placeholder step represents it.
         is_factory = isinstance(callee, Unknown) and is_transform_factory(name)
         is_custom_compose = "Compose" in name and takes_list
         is_from_weights = isinstance(callee, Unknown) and name == "transforms" and not positional
@@ -161,7 +167,7 @@ class CallEvaluator(ExpressionEvaluator):
     # Other functions and classes
 
     def _call_other(self, callee: Value, arguments: ArgumentValues, node: ast.Call) -> Value:
-        """Return the value of a call that is no plain value's method and makes no transform."""
+        """Return the value of a call other than a plain value's method or a transform's class."""
         field = self.script.field_for(node)
         if isinstance(callee, CatalogCall):
             callee.is_called = True
@@ -171,7 +177,7 @@ class CallEvaluator(ExpressionEvaluator):
             return field
         if isinstance(callee, ScriptFunction):
             result = self.follow_function(callee, arguments)
-            # A returned function may be a custom step, which is best shown by its maker's call.
+            # A returned function may be a custom step, so show the call that made it.
             if result is None or isinstance(result, ScriptFunction):
                 return field
             return result
@@ -201,8 +207,8 @@ class CallEvaluator(ExpressionEvaluator):
             self.follow_function(replace(initializer, owner=instance), arguments)
             return
 
-        # A class without __init__ is taken for a dataclass. Which of its attributes positional
-        # arguments would set is not followed, so with those, all attributes stay unknown.
+        # A class without __init__ is treated as a dataclass. Positional arguments are not matched
+        # to its attributes, so if there are any, all attributes stay unknown.
         if arguments and arguments.positional:
             return
         instance.attributes.update(script_class.attributes)
@@ -283,7 +289,7 @@ class CallEvaluator(ExpressionEvaluator):
 
 
 def _path_of(value: Value) -> str:
-    """Return the dotted name that a value may stand for, or ""."""
+    """Return the dotted name that a value may refer to, or ""."""
     if isinstance(value, Unknown):
         return value.path
     return ""

@@ -1,8 +1,11 @@
-"""This module decides which way an `if` goes when the text does not determine its condition.
+"""Choose the outcome to assume for an `if` whose condition a parsed script does not determine.
 
-Most such conditions, as in `if args.verbose: print(...)`, have nothing to do with a pipeline, and
-stay undecided. A condition is decided only if its branches may affect a step. The decision then
-holds for the whole pass, and `parse` makes a later pass with the opposite decision.
+The interpreter follows a script several times. To *decide* a condition is to assume one outcome
+for the whole of one such pass. The module `parse` makes a later pass with the opposite outcome, so
+that both branches are explored.
+
+Only a condition whose branches may affect a transform is decided. Most, as in
+`if args.verbose: print(...)`, stay undecided, and their branches are skipped.
 """
 
 import ast
@@ -15,7 +18,7 @@ from vistx.pipelines.parsing.values import Scope, ScriptFunction, Unknown, holds
 
 
 class Decisions:
-    """This is the way that each unknown condition goes in one pass.
+    """The outcome that one pass assumes for each unknown condition.
 
     Attributes:
         truths: Whether each decided condition holds, by its code, as in {"args.flip": True}. It
@@ -44,7 +47,7 @@ class Decisions:
         return self.truths[condition]
 
     def _is_ruled_out(self, condition: str) -> bool:
-        """Return whether a rival holds: once `mode == 'train'` does, `mode == 'val'` cannot."""
+        """Return whether the condition is like `mode == 'val'` while `mode == 'train'` is true."""
         subject, equals, _ = condition.partition(" == ")
         if not equals:
             return False
@@ -81,7 +84,7 @@ def may_affect_steps(
 
 
 def _variable_affects_steps(script: Script, name: str, code: ast.AST, scope: Scope) -> bool:
-    """Return whether a variable holds steps, a transform's class or a function that makes steps."""
+    """Return whether a variable contains steps, or is a class or function that makes steps."""
     value = scope.get(name)
     if isinstance(value, ScriptFunction):
         # Only one level is followed, since functions may call each other in a circle.

@@ -1,4 +1,10 @@
-"""This is the first of the interpreter's three parts. It finds the value of an expression."""
+"""The first of the interpreter's three parts, before `calls` and `statements`: expressions.
+
+The interpreter finds a script's transforms without executing the script. A value that the source
+does not determine is an `Unknown`. Its `needs` lists the *fields* that would determine it: names
+such as "args.size", whose values the caller of `parse_python` can supply. For an unknown condition
+that affects transforms, each *pass* over the script assumes one outcome (see `conditions`).
+"""
 
 import ast
 import operator
@@ -33,7 +39,7 @@ _MAX_LOOP_ROUNDS = 64
 
 
 class LoopRounds(NamedTuple):
-    """These are the values that a loop's variable takes, one for each round.
+    """The values that a loop's variable takes, one for each round.
 
     A loop whose items are unknown or too many has one round, with a field as its item. Then
     `is_complete` is False.
@@ -44,14 +50,14 @@ class LoopRounds(NamedTuple):
 
 
 class ExpressionEvaluator(ABC):
-    """This class evaluates expressions, for one pass over a script.
+    """An evaluator of expressions, for one pass over a script.
 
     Expressions, calls and statements contain each other, so one object follows all three.
     `CallEvaluator` extends this class with calls, and `Interpreter` extends that with statements.
 
     Attributes:
         script: What all passes share.
-        decisions: The way that each unknown condition goes in this pass.
+        decisions: The outcome that this pass assumes for each unknown condition.
         functions: Every function and lambda that the pass has seen defined.
     """
 
@@ -275,7 +281,7 @@ class ExpressionEvaluator(ABC):
 
     def _apply_binary_operator(self, node: ast.BinOp, left: Value, right: Value) -> Value:
         if isinstance(node.op, ast.Add) and holds_steps([left, right]):
-            # Steps from elsewhere stand as one step, so that the rest of the list is not lost.
+            # An unknown list of steps counts as one step, so that the rest of the list is not lost.
             if isinstance(left, Unknown):
                 left = [left]
             if isinstance(right, Unknown):
@@ -292,14 +298,14 @@ class ExpressionEvaluator(ABC):
         return value
 
     def evaluate_condition(self, test: ast.expr, scope: Scope, branches: ast.AST) -> bool | None:
-        """Return whether a condition holds in this pass, or None if it is unknown and undecided.
+        """Return whether a condition holds in this pass, or None if no outcome is assumed for it.
 
-        The operands of `not`, `and` and `or` are decided one by one, so that `if train` and
+        The operands of `not`, `and` and `or` each get their own outcome, so that `if train` and
         `if not train` agree.
 
         Args:
             test: The condition.
-            scope: The variables in view.
+            scope: The visible variables.
             branches: The whole statement or expression that the condition controls.
         """
         match test:

@@ -1,8 +1,8 @@
-"""This module tells how a script reads its image files, from the names that it mentions.
+"""Infer how a parsed script loads its image files, from the names that it mentions.
 
 `ImageFolder`'s default loader ignores a file's EXIF orientation, drops its transparency and clips
-a depth of more than 8 bits. vistx reports those mistakes, but not for a script that reads its
-files in a better way.
+a depth of more than 8 bits. These are the three *concerns* in `LOADER_CONCERNS`. vistx reports
+them, except those that the script's own loading handles.
 """
 
 import ast
@@ -14,8 +14,9 @@ from vistx.pipelines.pipeline import LOADER_CONCERNS
 
 # These functions of torchvision.io return a tensor.
 _DECODERS = {"decode_image", "read_image", "decode_jpeg", "decode_png"}
+# These functions make a tensor without a transform.
 _TENSOR_MAKERS = {"from_numpy", "to_tensor", "as_tensor", "tensor", "Tensor", "FloatTensor"}
-# These handle all of the LOADER_CONCERNS.
+# These functions handle all of the LOADER_CONCERNS.
 _VISTX_READERS = {
     "vistx.read_image",
     "vistx.read_tensor",
@@ -27,7 +28,7 @@ _KNOWN_LIBRARIES = ("PIL", "cv2", "functools", "imageio", "skimage", "torchvisio
 
 
 class ImageLoading:
-    """This class describes how a script loads images, which is the same for all its pipelines."""
+    """How a script loads images, which is the same for all its pipelines."""
 
     def __init__(self, script: Script) -> None:
         self._script = script
@@ -35,7 +36,7 @@ class ImageLoading:
 
     @cached_property
     def makes_tensors(self) -> bool:
-        """Whether the script makes tensors by hand, so that a Dataset could pass floats on."""
+        """Whether the script names a function that makes a tensor, and so may produce floats."""
         return self._mentions(_TENSOR_MAKERS | _DECODERS)
 
     @cached_property
@@ -91,7 +92,7 @@ class ImageLoading:
         if keywords.get("apply_exif_orientation") == "True":
             return ("orientation",)
 
-        # Nothing is known of a loader from another file, so nothing is held against it.
+        # Nothing is known of a loader from another file, so assume that it handles everything.
         loader_name = keywords.get("loader", "").partition(".")[0]
         loader_origin = self._imports.get(loader_name, "")
         if loader_origin and not loader_origin.startswith(_KNOWN_LIBRARIES):
@@ -121,7 +122,7 @@ class ImageLoading:
 
     @cached_property
     def _imports(self) -> dict[str, str]:
-        """The full name of all that the script imports, by the name that the script uses."""
+        """The full name of each import by its alias, as in {"cv": "cv2"}."""
         imports = {}
         for node in self._nodes:
             if not isinstance(node, ast.Import | ast.ImportFrom):

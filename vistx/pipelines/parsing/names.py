@@ -1,4 +1,8 @@
-"""This module says what a name in a script stands for, such as a transform or a constant."""
+"""Resolve a name in a parsed script to a transform class or a constant.
+
+The known transform classes are in `CATALOG`, which maps a name such as "v1.Resize" to an `Entry`,
+the description of the class.
+"""
 
 import ast
 import math
@@ -19,12 +23,13 @@ _FACTORY_NAME = re.compile(r"(create|build|make|get)_\w*(transform|augmentation)
 # This matches names such as "target_transform", "mask_path" or "gt", but not "labeled_transform".
 _LABEL_NAME = re.compile(
     r"target|label(?!l?ed)|mask_|_mask|^mask"
+    # These short words count only with no letter next to them, so "gt" is not found in "length".
     r"|(?<![a-z])(gts?|lbls?|msks?|annos?|anns?|depth|edge|segmaps?|trimaps?|y)(?![a-z])",
     re.IGNORECASE,
 )
 
-# These are the names under which libraries are usually imported. The first are libraries outside
-# the catalog that have classes of the same names, such as kornia's `K.Resize`.
+# The names under which libraries are usually imported. The "other" libraries are not in the
+# catalog, but have classes of the same names, such as kornia's `K.Resize`.
 _OTHER_LIBRARY_ALIASES = ("K", "kornia", "monai", "mt", "iaa", "nn", "torch")
 _ALBUMENTATIONS_ALIASES = ("A", "alb", "albu", "albumentations")
 _TORCHVISION_ALIASES = ("T", "transforms", "v2")
@@ -61,7 +66,7 @@ def _collect_constants() -> dict[str, object]:
     return constants
 
 
-# These are the constants that a transform may be given, by the last two parts of their names.
+# The constants that a transform may be given, by the last two parts of their names.
 _CONSTANTS = _collect_constants()
 
 
@@ -86,7 +91,7 @@ def is_transform_factory(name: str) -> bool:
 
 
 def is_named_for_labels(name: str) -> bool:
-    """Return whether a name, such as "mask_path", speaks of labels and not of images."""
+    """Return whether a name, such as "mask_path", suggests labels rather than images."""
     return bool(_LABEL_NAME.search(name))
 
 
@@ -96,7 +101,7 @@ def may_make_steps(name: str) -> bool:
 
 
 class NameResolver:
-    """A resolver finds the catalog entry for a name in one script, even without the imports.
+    """Find the catalog entry for a name in one script, even if the imports were not pasted.
 
     Without an import, `transforms.Resize` may be v1's or v2's, and `utils.GaussianBlur` may be
     anybody's. The resolver then goes by the other calls with the same *prefix*, which is the part
@@ -120,7 +125,7 @@ class NameResolver:
                     self._v2_prefixes.add(prefix)
 
     def find_entry(self, name: Unknown) -> Entry | None:
-        """Return the entry of the class that a name stands for, or None if it has none."""
+        """Return the entry of the class that a name refers to, or None if it has none."""
         prefix, _, class_name = name.path.rpartition(".")
         if name.is_imported:
             return _entry_in_module(prefix, class_name)

@@ -1,7 +1,8 @@
-"""This module finds what a script's argparse options are when none is given on the command line.
+"""Find the defaults of a parsed script's argparse options.
 
-The defaults only suggest values for fields, and say which branch of an `if` is the usual one. They
-are never taken as a step's arguments, since the user may well run the script with other values.
+The defaults are only suggested to the user as values for names such as "args.size", and choose
+which branch of an `if` is explored first. They are never taken as a step's arguments, since the
+user may well run the script with other values.
 """
 
 import ast
@@ -10,8 +11,10 @@ from contextlib import suppress
 
 from vistx.pipelines.parsing.values import is_scalar
 
+# The default that each `action=` implies.
 _DEFAULTS_OF_FLAGS = {"store_true": False, "store_false": True}
 _NUMBER_TYPES = {"int": int, "float": float}
+# This matches "use_fake_data", but not "fakes": the word must have no letter next to it.
 _FAKE_DATA_WORD = re.compile(r"(?<![a-z])(dummy|fake|synthetic)(?![a-z])", re.IGNORECASE)
 
 
@@ -52,7 +55,7 @@ def _default_of(settings: dict[str | None, ast.expr]) -> ast.expr | None:
 def is_true_by_default(condition: str, defaults: dict[str, ast.expr]) -> bool:
     """Return whether a condition such as `args.flip` or `args.mode == 'a'` holds by default.
 
-    If the defaults do not tell, the condition is taken to hold, unless it asks for fake data.
+    Without a constant default, the condition is assumed to be true, unless it asks for fake data.
     """
     subject, equals, compared_code = condition.partition(" == ")
     default = None

@@ -1,8 +1,10 @@
-"""This module finds every pipeline of a script, and gives each a name of its own.
+"""Find every pipeline of a script, and give each a unique name.
 
-The interpreter passes over the script several times. In the first pass, each unknown condition goes
-its usual way. Each later pass *flips* one more condition than the pass that came across it. No
-condition is flipped twice, so three independent conditions take four passes and not eight.
+A script may choose its steps with a condition whose value is unknown, such as `if args.flip:`. So
+`Interpreter` follows the script several times, and each *pass* assumes one outcome for each such
+condition. The first pass assumes the outcomes that `conditions` chooses by default. Each later pass
+*flips* one more condition than the pass that came across it. No condition is flipped twice, so
+three independent conditions take four passes and not eight.
 """
 
 import ast
@@ -26,22 +28,22 @@ from vistx.pipelines.parsing.values import OPAQUE_NOTE
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import MAX_CODE_LENGTH, CustomStep
 
-# Conditions that would take more passes are not flipped, since each pass reads the whole script.
+# Conditions that would take more passes are not flipped, since each pass follows the whole script.
 _MAX_PASSES = 32
 # A text with more pipelines is refused. Naming compares each pipeline with every other.
 _MAX_PIPELINES = 200
 # Building a pipeline constructs each of its transforms, so it counts as this many operations.
 _OPERATIONS_PER_PIPELINE = 200
-# Only this much of a field's text is parsed as a literal, which bounds the parser's work.
+# Only this much of a typed value is parsed as a literal, which bounds the parser's work.
 _MAX_LITERAL_LENGTH = 1000
 
 
 class _FinishedPass(NamedTuple):
-    """This is the result of one pass of the interpreter.
+    """The result of one pass of the interpreter.
 
     Attributes:
         transforms: The transforms that the pass has seen.
-        decisions: Whether each unknown condition held in it, by the condition's code.
+        decisions: The assumed outcome of each unknown condition, as in {"args.flip": True}.
         flipped_condition: The condition that the pass was made to flip, or "" for the first pass.
     """
 
@@ -51,7 +53,7 @@ class _FinishedPass(NamedTuple):
 
 
 class _FoundPipeline(NamedTuple):
-    """This is a pipeline with the script's name for it, which other pipelines may share.
+    """A pipeline with the script's name for it, which other pipelines may share.
 
     `decisions` and `flipped_condition` are those of the first pass that gave the pipeline.
     """
@@ -64,7 +66,7 @@ class _FoundPipeline(NamedTuple):
 
 
 def parse_python(text: str, values: Mapping[str, object] | None = None) -> dict[str, Pipeline]:
-    """Find the pipelines of a snippet or a script. The text is read, and never run.
+    """Find the pipelines of a snippet or a script. The code is parsed, and never run.
 
     Args:
         text: Python code. If it chooses steps with an `if` whose value vistx cannot tell, there is
@@ -87,7 +89,7 @@ def parse_python(text: str, values: Mapping[str, object] | None = None) -> dict[
 
 
 def _is_readable(pipeline: Pipeline) -> bool:
-    """Return False for a pipeline that the script never reaches, or that only running shows."""
+    """Return False for a pipeline that the script never reaches, or whose steps are hidden."""
     match pipeline.steps:
         case [CustomStep(note=note)] if note == OPAQUE_NOTE:
             return False
@@ -95,7 +97,7 @@ def _is_readable(pipeline: Pipeline) -> bool:
 
 
 def read_pipelines(text: str, values: Mapping[str, object], limits: Limits) -> dict[str, Pipeline]:
-    """Return every pipeline of a text by name, also those that `parse_python` leaves out."""
+    """Return every pipeline of a text by name, including those that `parse_python` leaves out."""
     script = Script(syntax_tree(text, limits), dict(values), limits)
     collector = _PipelineCollector(script)
     try:
@@ -107,7 +109,7 @@ def read_pipelines(text: str, values: Mapping[str, object], limits: Limits) -> d
 
 
 def _run_passes(script: Script) -> Iterator[_FinishedPass]:
-    """Yield the first pass, and then one pass for each condition that a pass has decided."""
+    """Yield the first pass, and then one pass for each condition whose outcome was assumed."""
     # The decisions to force on each pass, by the condition that the pass flips.
     forced_by_flip: dict[str, dict[str, bool]] = {"": {}}
     queue = [""]
@@ -125,7 +127,7 @@ def _run_passes(script: Script) -> Iterator[_FinishedPass]:
 
 
 class _PipelineCollector:
-    """A collector builds the pipelines of each pass, and keeps each distinct pipeline once."""
+    """Build the pipelines of each pass, and keep each distinct pipeline once."""
 
     def __init__(self, script: Script) -> None:
         self._script = script
@@ -152,7 +154,7 @@ class _PipelineCollector:
             self._found.setdefault((candidate.name, pipeline), found)
 
     def _build(self, candidate: PipelineCandidate) -> Pipeline:
-        """Build a pipeline. If a step is bad, keep the error, and build with that step as text."""
+        """Build a pipeline. If a step is bad, keep the error, and use a placeholder for it."""
         self._script.spend(self._script.tree, _OPERATIONS_PER_PIPELINE)
         try:
             pipeline = PipelineBuilder(self._script, candidate.line).build(candidate.value)
@@ -177,7 +179,7 @@ class _PipelineCollector:
         return [*self._found.values(), *self._unreached_pipelines()]
 
     def _unreached_pipelines(self) -> Iterator[_FoundPipeline]:
-        """Yield, as text, each Compose in a branch that the script's own values rule out."""
+        """Yield a placeholder pipeline for each Compose call that no pass has evaluated."""
         script = self._script
         if script.values:  # then it may be the caller who has ruled a branch out
             return
@@ -197,7 +199,7 @@ class _PipelineCollector:
 
 
 def _with_unique_names(all_found: list[_FoundPipeline]) -> dict[str, Pipeline]:
-    """Tell pipelines of one name apart by their conditions, then by line, and then by a number."""
+    """Make equal names unique by adding conditions, then a line, and then a number."""
     names = [_name_with_conditions(found, all_found) for found in all_found]
     name_counts = Counter(names)
 
@@ -241,7 +243,7 @@ def suggested_values(text: str) -> dict[str, str]:
 
 
 def parse_field_value(text: str) -> object:
-    """Return what a user has typed for a field: a Python literal, or else a word like bicubic."""
+    """Parse what a user has typed for a name such as "args.size": a literal, or else a string."""
     text = text.strip()
     try:
         return ast.literal_eval(text[:_MAX_LITERAL_LENGTH])

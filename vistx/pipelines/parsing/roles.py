@@ -1,7 +1,8 @@
-"""This module infers what a script's pipeline takes as input, and what the script uses it for.
+"""Infer what a script's pipeline takes as input, and what the script uses it for.
 
-A script also has pipelines for label masks, for display and for use inside other pipelines. Checked
-as if they made the model's input from a photo, those would give false findings.
+A script also has pipelines for label masks, for display and for use inside other pipelines. They
+would give false findings if they were checked as pipelines that turn a photo into the model's
+input.
 """
 
 import re
@@ -21,7 +22,7 @@ _DISPLAY_NAME = re.compile(
 )
 _SPLIT_NAME = re.compile("train|val|test", re.IGNORECASE)
 
-# These are the titles of the steps that tell something about a pipeline's input or purpose.
+# The class names of the steps that indicate a pipeline's input or purpose.
 _PIL_TO_TENSOR_STEPS = {"ToTensor", "PILToTensor", "ToImage"}
 _TENSOR_TO_FLOAT_STEPS = {"ToDtype", "ConvertImageDtype"}
 _FLOAT_ONLY_STEPS = {"Normalize", "RandomErasing", "GaussianNoise"}
@@ -83,7 +84,7 @@ def purpose_by_name(name: str) -> str:
 
 
 def _is_for_label_masks(pipeline: Pipeline, name: str) -> bool:
-    """Return whether the steps keep class ids: they resize by "nearest" and change no value."""
+    """Return whether the pipeline resizes, always by "nearest", and has no value-changing step."""
     # A pipeline that is named for a split is for images, however it resizes.
     if _SPLIT_NAME.search(name) and "seg" not in name.lower():
         return False
@@ -102,10 +103,10 @@ def _is_for_label_masks(pipeline: Pipeline, name: str) -> bool:
 
 
 def _infer_input(pipeline: Pipeline, loading: ImageLoading) -> str | None:
-    """Return the `Pipeline.input` that the first step which takes only one kind asks for.
+    """Infer `Pipeline.input` from the first step that accepts only one kind of image.
 
     Returns:
-        None if that step takes floats, which reading a file never gives.
+        A value such as "pil" or "tensor", or None if that step needs a float tensor.
     """
     if library_of(pipeline.steps) == "A":
         return "pil"

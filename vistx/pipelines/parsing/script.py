@@ -1,4 +1,9 @@
-"""This module defines `Script`, which holds what all passes over one text share."""
+"""`Script`, the state that all of the interpreter's passes over one parsed script share.
+
+A *field* is a name that the script leaves undetermined, such as "args.size". The caller can supply
+its value, as in `parse_python(text, values={"args.size": 224})`. Otherwise it is an `Unknown`, and
+each Unknown lists in `needs` the fields that would determine it.
+"""
 
 import ast
 from collections.abc import Callable, Mapping
@@ -16,16 +21,16 @@ _SCANNED_NODES_PER_OPERATION = 8
 
 
 class Script:
-    """A script is a syntax tree, the caller's values for its fields, and a budget of work.
+    """A syntax tree, the caller's values for its fields, and a budget of work.
 
     Loops and calls multiply the work that a short text asks for. So all work is counted through
-    `spend`, over all passes together, and reading stops at `limits.paste_operations`.
+    `spend`, over all passes together, and parsing stops at `limits.paste_operations`.
 
     Attributes:
         tree: The syntax tree.
         values: The caller's value for each field, as in {"args.size": 224}.
         limits: The limits on the work and on the number of steps.
-        resolver: It finds the catalog entry for a name of the script.
+        resolver: Finds the transform class, in `vistx.steps.catalog`, that a name refers to.
         option_defaults: The default of each of the script's argparse options.
         code: A cached function that returns a node as text.
         nodes: A cached function that returns a node and all nodes below it.

@@ -1,8 +1,10 @@
-"""This is the last of the interpreter's three parts. It follows a script's statements.
+"""The last of the interpreter's three parts, after `expressions` and `calls`: statements.
 
-Where the text determines what runs, the statements are followed as Python would run them. Code
-that may or may not run, and that has nothing to do with steps, is *skipped*: every variable that
-it sets becomes a field. So after
+The interpreter finds a script's transforms without executing the script. Where the source
+determines what runs, the statements are followed as Python would run them. Code that may or may not
+run, and that involves no transform, is *skipped*. Every variable that it assigns becomes a *field*:
+an `Unknown` whose value the caller can supply by name, as in `parse_python(text, {"size": 64})`.
+So after
 
     size = 32
     if args.large:
@@ -39,13 +41,13 @@ _CLASS_BODY_KEY = "."
 
 
 class Interpreter(CallEvaluator):
-    """An interpreter makes one pass over a script, in which each unknown condition goes one way.
+    """One pass over a script, which assumes one outcome for each unknown condition.
 
     Call `follow_script`, and then read `transforms` and `decisions`.
 
     Args:
         script: What all passes share.
-        forced_decisions: Whether each of some conditions holds in this pass, by its code.
+        forced_decisions: The outcomes that this pass must assume, as in {"args.flip": False}.
     """
 
     def __init__(self, script: Script, forced_decisions: Mapping[str, bool]) -> None:
@@ -121,7 +123,7 @@ class Interpreter(CallEvaluator):
                 for item in items:
                     self._skip(item, scope)
                 self.follow_block(body, scope)
-            case ast.Try(body, _, else_body, finally_body):  # nothing is taken to raise
+            case ast.Try(body, _, else_body, finally_body):  # assume that nothing raises
                 self.follow_block(body + else_body + finally_body, scope)
 
     # Imports and definitions
@@ -174,7 +176,7 @@ class Interpreter(CallEvaluator):
     # Loops, and code that may or may not run
 
     def _follow_loop(self, node: ast.For | ast.AsyncFor | ast.While, scope: Scope) -> None:
-        """Follow a loop that may affect steps. One of unknown length is followed once."""
+        """Follow a loop that may affect steps. A loop of unknown length is followed once."""
         if not may_affect_steps(self.script, node, scope):
             self._skip(node, scope)
             return
@@ -191,7 +193,7 @@ class Interpreter(CallEvaluator):
         if rounds.is_complete:
             return
 
-        # How many steps the loop adds is not known, so the loop itself stands for them, as text.
+        # How many steps the loop adds is not known, so one Unknown replaces them all.
         loop_code = f"for {self.script.code(node.target)} in {self.script.code(node.iter)}: ..."
         for items, length_before in zip(lists, lengths_before, strict=True):
             if holds_steps(items[length_before:]):
@@ -227,7 +229,7 @@ class Interpreter(CallEvaluator):
         operation = ast.copy_location(ast.BinOp(node.target, node.op, node.value), node)
         new_value = self.evaluate(operation, scope)
         if isinstance(old_value, list) and isinstance(new_value, list):
-            old_value[:] = new_value  # in place, since a Compose may hold this very list
+            old_value[:] = new_value  # in place, since a Compose may refer to this list
         else:
             self.assign(node.target, new_value, scope)
 
@@ -319,6 +321,6 @@ def _pattern_as_test(subject: ast.expr, pattern: ast.pattern) -> ast.expr:
         return ast.Compare(subject, [ast.Eq()], [pattern.value])
     if isinstance(pattern, ast.MatchAs):  # such as `case _`
         return ast.Constant(True)
-    # Any other pattern is an unknown condition. A name that nothing can define stands for it.
+    # Any other pattern is an unknown condition. A name that nothing can define represents it.
     description = f"{ast.unparse(subject)} matches {ast.unparse(pattern)}"
     return ast.Name(description, ast.Load())

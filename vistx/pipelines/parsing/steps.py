@@ -1,8 +1,10 @@
-"""This module turns the values that the interpreter has found into a pipeline's steps.
+"""Convert the values that were found in a parsed script into a pipeline's steps.
 
-A `CatalogCall` becomes a checked `Step` where it can. It stays as text, in a `CustomStep`, if it is
-valid code that vistx cannot hold: an argument is unknown, say, or the editor has no control for
-it. If the library itself would refuse the call, that is a VistxError with the line.
+A `CatalogCall`, which is a parsed call such as `T.Resize(256)`, becomes a checked `Step` where
+possible. Valid code that a `Step` cannot represent becomes a *placeholder*: a `CustomStep` that
+shows the code and does not run. That happens if an argument is unknown, for example, or if the
+pipeline editor has no control for it. A call that the library itself would refuse raises a
+VistxError that names the line.
 """
 
 from contextlib import suppress
@@ -29,11 +31,11 @@ from vistx.steps.params import to_json_value
 
 # An error message that becomes a step's note is cut to this length, since it may quote a value.
 _MAX_NOTE_LENGTH = 400
-# An error quotes this much of a value that is no transform.
+# An error quotes this much of a value that is not a transform.
 _MAX_QUOTED_LENGTH = 40
-# A step with a longer list as an argument stays as text, which keeps a pipeline's JSON small.
+# A step with a longer list as an argument becomes a placeholder, to keep the JSON small.
 _MAX_ARGUMENT_ITEMS = 64
-# An argument is one number or word, or a flat list of them. So its items are none of these.
+# An argument must be a number, a string or a flat list of them, so these item types are refused.
 _NOT_NUMBER_OR_WORD = (
     list,
     tuple,
@@ -50,12 +52,12 @@ _TARGET_KEYWORDS = ("bbox_params", "keypoint_params", "additional_targets")
 
 
 class PipelineBuilder:
-    """A builder makes one pipeline. It counts the steps as it goes, since a list may hold itself.
+    """A builder of one pipeline. It counts the steps, since a list may contain itself.
 
     Args:
         script: The script that the values come from.
         line: The line that an error names, if it is not about one call.
-        is_lenient: If True, a bad step raises no error, and stays as text with the error as a note.
+        is_lenient: If True, a bad step becomes a placeholder with the error as its note.
     """
 
     def __init__(self, script: Script, line: int, *, is_lenient: bool = False) -> None:
@@ -74,7 +76,7 @@ class PipelineBuilder:
         steps = []
         for item in as_sequence(value):
             if isinstance(item, CatalogCall) and item.is_sequence:
-                # A Compose that holds only itself has no step to count, so it is counted too.
+                # A Compose that contains only itself has no step to count, so it is counted too.
                 self._compose_count += 1
                 self._check_count(self._compose_count)
                 steps += self._flatten(item.inner)
@@ -172,7 +174,7 @@ class PipelineBuilder:
 
 
 def _effective_keywords(call: CatalogCall) -> dict[Value, Value]:
-    """Return the keywords of a call, less those that change nothing about an image."""
+    """Return the keywords of a call, except those that change nothing about an image."""
     keywords = {}
     for name, value in call.keywords.items():
         is_old_default = name == "always_apply" and not value  # from earlier albumentations
@@ -182,7 +184,7 @@ def _effective_keywords(call: CatalogCall) -> dict[Value, Value]:
 
 
 def _without_inner_steps(call: CatalogCall, keywords: dict[Value, Value]) -> list[Value]:
-    """Return a call's arguments, less a container's steps, each of which is judged by itself."""
+    """Return a call's arguments, except a container's steps, which are converted separately."""
     positional = call.positional
     if call.inner:
         positional = positional[1:]
@@ -212,12 +214,12 @@ def _convert_fill_by_type(entry: Entry, arguments: dict[str, Value]) -> None:
         if str(key).endswith("Mask"):
             key = Mask
         fill_by_type[key] = color
-    with suppress(TypeError):  # a colour is no colour, so the step will stay as text
+    with suppress(TypeError):  # a colour is invalid, so the step will become a placeholder
         arguments["fill"] = entry.params["fill"].from_argument(fill_by_type)
 
 
 def _fits_json(argument: Value) -> bool:
-    """Return whether an argument is a number or a word, or a short and flat list of those."""
+    """Return whether an argument is a number, a string, or a short and flat list of them."""
     items = as_sequence(argument)
     if len(items) > _MAX_ARGUMENT_ITEMS:
         return False

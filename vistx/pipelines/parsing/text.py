@@ -1,4 +1,4 @@
-"""This module parses Python as people paste it: indented, with prompts, or with curly quotes.
+"""Parse Python as people paste it: indented, with prompts, or with curly quotes.
 
 The syntax tree keeps the line numbers of the pasted text, so that errors name the right line.
 """
@@ -28,12 +28,14 @@ _PLAIN_CHARACTERS = str.maketrans(
 _BYTE_ORDER_MARK = "\ufeff"
 # This matches a Markdown fence, or a notebook's line such as "%matplotlib inline" or "!pip list".
 _NOT_PYTHON_LINE = re.compile(r"^([ \t]*)(?:```|[%!][a-zA-Z%]).*$", re.MULTILINE)
+# This matches the prompt at the start of a line that was copied from a Python console.
 _PROMPT = re.compile(r"^[ \t]*(?:>>>|\.\.\.) ", re.MULTILINE)
+# This matches a quoted key with its colon, such as `"train":`.
 _DICT_KEY = re.compile(r"""\s*["']\w+["']\s*:""")
 
 
 class _TextVariant(NamedTuple):
-    """This is one guess at the code that was meant, with the number of lines put before it."""
+    """One guess at the code that was meant, with the number of lines put before it."""
 
     text: str
     added_lines: int = 0

@@ -1,7 +1,9 @@
-"""This module keeps the transforms that one pass has seen, and picks out the whole pipelines.
+"""Record the transforms that one pass over a script constructs, and select the whole pipelines.
 
-A pipeline is shown under the name that the script has for it:
+Each transform is a `CatalogCall`: a parsed call such as `T.Resize(256)`, with its arguments. A
+pipeline is shown under the name that the script has for it:
 
+    The script                                  The pipeline's name
     train = T.Compose(...)                      "train"
     self.augment = T.Compose(...)               "augment"
     sets = {"val": T.Compose(...)}              "val"
@@ -25,12 +27,12 @@ from vistx.pipelines.parsing.values import (
 )
 
 # Transforms are named through this many levels of dicts. The limit also ends the search in a dict
-# that holds itself.
+# that contains itself.
 _MAX_NAMED_NESTING = 3
 
 
 class PipelineCandidate(NamedTuple):
-    """A candidate is a value of the script that is to become a pipeline.
+    """A value of the script that is to become a pipeline.
 
     Attributes:
         name: What the script calls it.
@@ -46,14 +48,14 @@ class PipelineCandidate(NamedTuple):
 
 
 class _StepList(NamedTuple):
-    """This is a list that the script makes, which may turn out to hold steps."""
+    """A list that the script makes, which may turn out to contain steps."""
 
     items: list[Value]
     line: int
 
 
 class TransformLog:
-    """The log has every transform that one pass has constructed, and names each as it is used.
+    """A log of the transforms that one pass has constructed, each named as the script uses it.
 
     Attributes:
         calls: The transforms, in the order in which they were constructed.
@@ -99,7 +101,7 @@ class TransformLog:
             self._set_name(value, name)
 
     def note_bare_expression(self, value: Value, node: ast.stmt) -> None:
-        """Note a value that stands alone as a statement, as in a pasted snippet."""
+        """Note a value that is a whole statement, as in a pasted snippet."""
         items = value if isinstance(value, tuple) else [value]
         is_at_module_level = len(self._frames) == 1
         if isinstance(value, list | dict) or any(map(_is_sequence, items)):
@@ -139,7 +141,7 @@ class TransformLog:
     def candidates(self) -> list[PipelineCandidate]:
         """Return the values that are whole pipelines.
 
-        Those are the transforms that are given as `transform=`, and each Compose that has a name
+        They are the transforms that are given as `transform=`, and each Compose that has a name
         or is inside no container. If there are none, each list of steps is a pipeline, and so is
         each transform that is in no list.
         """

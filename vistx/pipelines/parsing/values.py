@@ -1,7 +1,15 @@
-"""These classes describe what an expression of the script stands for.
+"""The values that expressions have while a script is parsed, without being executed.
 
-Numbers, strings, None, lists, tuples and dicts stand for themselves. A list is shared and changed
-in place as in Python, so a step that the script appends later still reaches its Compose.
+    The expression                      Its value
+    2 * 128                             256
+    T.Resize(256)                       a CatalogCall, since Resize is in `vistx.steps.catalog`
+    args.size * 2                       Unknown(code="args.size * 2", needs=("args.size",))
+
+A name such as "args.size" is a *field*: the caller can supply its value, as in
+`parse_python(text, values={"args.size": 224})`.
+
+Numbers, strings, None, lists, tuples and dicts are ordinary Python objects. A list is shared and
+changed in place as in Python, so a step that the script appends later still reaches its Compose.
 """
 
 import ast
@@ -12,16 +20,16 @@ from typing import NamedTuple, TypeAlias, TypeGuard
 from vistx.steps.entry import Entry
 
 Value: TypeAlias = object
-"""What an expression stands for: a plain value, an instance of a class here, or a field's value."""
+"""A plain value, an instance of a class in this module, or the caller's value for a field."""
 
 Scope = ChainMap[str, Value]
-"""The variables in view. The first map holds the local ones, and the last the module's."""
+"""The visible variables. The first map has the local variables, and the last the module's."""
 
 SPREAD_KEY = ...
-"""In a dict or in keywords, this key holds what `**` has spread from a value that is no dict."""
+"""The key under which a dict or a call's keywords store `x` for `**x`, if `x` is not a dict."""
 
 OPAQUE_NOTE = "only running it shows its steps"
-"""The note of a step that stands for a whole pipeline, such as timm's `create_transform(...)`."""
+"""The note of a step that represents a whole pipeline, such as timm's `create_transform(...)`."""
 
 DEFAULT_NAME = "transform"
 """The name of a pipeline that the script does not name."""
@@ -29,19 +37,19 @@ DEFAULT_NAME = "transform"
 
 @dataclass(eq=False)
 class Unknown:
-    """An Unknown stands for a value that the text does not determine.
+    """A value that the script's source does not determine.
 
     Modules and the classes in them are Unknowns too, since nothing is ever imported.
 
     Attributes:
         code: The expression, such as "args.size * 2".
         needs: The fields whose values would determine it, such as ("args.size",).
-        path: The dotted name that it may stand for, with import aliases undone, such as
+        path: The dotted name that it may refer to, with import aliases undone, such as
             "torchvision.transforms.Resize" for `T.Resize`.
         is_imported: Whether `path` comes from an import, and is not just a name left undefined.
         problem: The error that evaluating it gave. That is raised only if a step uses the value.
         attributes: What the script has assigned to its attributes, as in `self.size = 224`.
-        note: Why it cannot be read as a step.
+        note: Why it cannot be converted to a step.
     """
 
     code: str
@@ -59,7 +67,7 @@ class Unknown:
 
 
 class ArgumentValues(NamedTuple):
-    """These are the evaluated arguments of a call. The keywords may hold `SPREAD_KEY`."""
+    """The evaluated arguments of a call. The keywords may contain `SPREAD_KEY`."""
 
     positional: list[Value]
     keywords: dict[Value, Value]
@@ -67,12 +75,12 @@ class ArgumentValues(NamedTuple):
 
 @dataclass(eq=False)
 class CatalogCall:
-    """This stands for a call such as `T.Resize(256)`, which constructs a transform of the catalog.
+    """A call such as `T.Resize(256)`, which constructs a transform that is in the catalog.
 
     The attributes from `name` on are filled in as the script goes on to use the transform.
 
     Attributes:
-        entry: The transform's entry.
+        entry: The catalog's description of the transform's class.
         node: The call in the syntax tree.
         positional: The positional arguments, still unchecked.
         keywords: The keyword arguments, still unchecked.
@@ -112,7 +120,7 @@ class CatalogCall:
 
     @property
     def inner(self) -> Value:
-        """The steps of a container. This is no copy, since scripts append to the list later."""
+        """The steps of a container. It is not a copy, since scripts append to the list later."""
         if "transforms" not in self.entry.params:
             return []
         if self.positional:
@@ -122,7 +130,7 @@ class CatalogCall:
 
 @dataclass(eq=False)
 class ScriptFunction:
-    """This stands for a function, a method or a lambda that the script defines.
+    """A function, a method or a lambda that the script defines.
 
     Attributes:
         name: Its name, or the code of a lambda.
@@ -147,7 +155,7 @@ class ScriptFunction:
 
 @dataclass(eq=False)
 class ScriptClass:
-    """This stands for a class that the script defines. An instance is an Unknown with attributes.
+    """A class that the script defines. An instance is an Unknown with attributes.
 
     Attributes:
         name: Its name.
@@ -161,12 +169,12 @@ class ScriptClass:
 
 
 class Array(tuple[Value, ...]):
-    """This stands for a NumPy array or a tensor of numbers, whose arithmetic is elementwise."""
+    """A NumPy array or a tensor of numbers, whose arithmetic is elementwise."""
 
 
 @dataclass
 class CallFrame:
-    """A frame is the state of the module's code, or of one call of a function of the script.
+    """The state of the module's code, or of one call of a function of the script.
 
     Attributes:
         function: The function that is running, or None for the module.
@@ -197,9 +205,9 @@ def as_sequence(value: Value) -> list[Value] | tuple[Value, ...]:
 
 
 def leaves(value: Value) -> list[Value]:
-    """Return all that is inside nested lists, tuples and dicts, outermost first.
+    """Return the non-container values in nested lists, tuples and dicts, outermost first.
 
-    Each container is opened only once, since containers may share parts or hold themselves.
+    Each container is opened only once, since containers may share parts or contain themselves.
     """
     found = []
     opened_ids = set()

@@ -1,7 +1,7 @@
-"""An adapter holds what is particular to one library of transforms.
+"""An adapter contains what is particular to one library of transforms.
 
 The rest of vistx never asks which library a step is from. It calls `adapter_of(type(step))`, and
-asks that adapter. `base.Adapter` documents the questions.
+asks that adapter. `base.Adapter` documents the methods.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ from vistx.steps.adapters.torchvision import V1Adapter, V2Adapter, VistxAdapter
 from vistx.steps.adapters.transformers import TransformersAdapter
 from vistx.steps.effects import Transform
 
-# A cache by class keeps its classes alive, so it is bounded: a notebook may define ever more.
+# A cache by class keeps its classes alive, so it is bounded: a notebook may keep defining more.
 CACHED_CLASSES = 1024
 
 ADAPTERS = (
@@ -28,7 +28,7 @@ ADAPTERS = (
     V2Adapter(),
     Adapter(),
 )
-"""The first adapter that owns a class answers for it. The last one owns every class."""
+"""A class uses the first adapter whose `owns` accepts it. The last adapter accepts every class."""
 
 
 def _find_adapter(cls: type) -> Adapter:

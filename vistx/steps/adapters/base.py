@@ -1,4 +1,9 @@
-"""This module defines `Adapter`, which lists all that vistx asks about a library's transforms."""
+"""`Adapter`, the interface through which vistx handles the transforms of any library.
+
+A *step* is one transform, and its *draws* are the random parameters of one call, such as
+`{"angle": 12.5}`. To *replay* a step is to run it with the same draws on a synthetic image. An
+*entry* (`vistx.steps.entry`) describes a transform class that vistx can construct and edit.
+"""
 
 import copy
 import inspect
@@ -24,7 +29,7 @@ _GENERATOR_TYPES = frozenset(get_args(Generator))
 
 
 class NotRun:
-    """This step does nothing. It keeps the place of a step that vistx has only as text."""
+    """A step that does nothing, in place of a step that vistx cannot run."""
 
     def __init__(self, name: str) -> None:
         self.__name__ = name
@@ -37,16 +42,16 @@ class NotRun:
 
 
 class DefinitionMistake(NamedTuple):
-    """This is a mistake in how a user's transform class is written, as two sentences."""
+    """A mistake in how a user's transform class is written, as two sentences."""
 
     problem: str
     fix: str
 
 
 class Adapter:
-    """An adapter answers vistx's questions about the transforms of one library.
+    """The operations that differ between libraries of transforms.
 
-    This base class gives the answers for plain callables, so a subclass overrides only what
+    This base class implements them for plain callables, so a subclass overrides only what
     differs. `TimmAdapter` is a small example. An adapter must recognise its library's objects
     without importing a library that vistx does not require.
 
@@ -59,9 +64,9 @@ class Adapter:
         import_line: The line of exported code that defines `alias`.
         draws_from_torch_alone: Whether its steps draw from no global generator but torch's.
         remembers_draws: Whether a step keeps its draws, so that `last_draws` can replay it.
-        has_channels_last: Whether its steps take every image for (H, W, C).
-        offers_all_arguments: Whether its entries have a param for every argument. If not, a step
-            with another argument stays as text, where otherwise it would be an error.
+        has_channels_last: Whether its steps treat every image as (H, W, C).
+        offers_all_arguments: Whether its entries have a param for every argument. If not, a parsed
+            call with arguments that the entry refuses becomes a placeholder rather than an error.
     """
 
     name = ""
@@ -81,7 +86,7 @@ class Adapter:
         return True
 
     def owns(self, cls: type) -> bool:
-        """Return whether this adapter answers for a transform class."""
+        """Return whether this adapter handles a transform class."""
         return True
 
     def find_class(self, title: str) -> type:
@@ -89,7 +94,7 @@ class Adapter:
         raise NotImplementedError
 
     def effect_of(self, cls: type) -> Effect | None:
-        """Return the effect of a class that has no entry, or None if it has to be probed."""
+        """Return the effect of a class that has no entry, or None if it is not known."""
         if cls in (nn.Identity, NotRun):
             return IdentityEffect(may_draw=False)
         return None
@@ -105,7 +110,7 @@ class Adapter:
         return getattr(transform, name)
 
     def state(self, transform: Transform) -> Mapping[str, object]:
-        """Return all that decides what a transform does, by which two of one class are compared."""
+        """Return the attributes by which two transforms of the same class are compared."""
         ignored = ("training", *DERIVED_ATTRIBUTES)
         return {name: value for name, value in vars(transform).items() if name not in ignored}
 
@@ -128,6 +133,7 @@ class Adapter:
         def report(step: Transform, image: object) -> object:
             return run(step)
 
+        # A copy of the container runs with a callback in place of each step, and needs no image.
         chooser = copy.copy(container)
         vars(chooser)["transforms"] = [partial(report, step) for step in container.transforms]
         chooser(None)
@@ -204,7 +210,7 @@ class Adapter:
         return ""
 
     def find_mistake(self, step: Transform) -> DefinitionMistake | None:
-        """Return what is wrong with the class of a step that has failed, if that can be told."""
+        """Return what is wrong with the class of a step that has failed, if it is detectable."""
         return None
 
     def ignores_arrays(self, step: Transform) -> bool:

@@ -1,7 +1,8 @@
-"""This adapter makes steps of the functions that a dataset calls on an image.
+"""The adapter that represents a dataset's function calls, such as `cv2.resize(...)`, as steps.
 
-Those are torchvision's functional API, PIL's methods, and functions of OpenCV, torch and skimage.
-To teach vistx another function, add its name to `_FUNCTIONS_BY_EFFECT`.
+It covers torchvision's functional API, PIL's methods, and functions of OpenCV, torch and skimage.
+An `Effect` says what a function is known to do to an image's size and padding. To teach vistx
+another function, add its name to `_FUNCTIONS_BY_EFFECT`.
 """
 
 from collections.abc import Callable, Mapping
@@ -109,7 +110,7 @@ _BLACK_FILL = {
 
 
 class FunctionStep:
-    """This is one observed call of a function, in the form of a step.
+    """One observed call of a function, in the form of a step.
 
     Its arguments can be read as attributes, as a transform's can. Calling it repeats the call on
     another image.
@@ -153,7 +154,7 @@ class FunctionStep:
         return arguments[name]
 
     def __call__(self, image: Image, **overrides: object) -> Image:
-        """Repeat the call on `image`. An override applies only if that argument is not None."""
+        """Repeat the call on `image`. An override replaces only a given, non-None argument."""
         had_batch_axis = len(shape_of(self._image)) == 4
         if had_batch_axis and not isinstance(image, PIL.Image.Image):
             image = image[None]
@@ -173,7 +174,7 @@ class FunctionStep:
 
 
 class FunctionAdapter(Adapter):
-    """This adapter answers for each `FunctionStep`."""
+    """The adapter for each `FunctionStep`."""
 
     def owns(self, cls: type) -> bool:
         return cls is FunctionStep

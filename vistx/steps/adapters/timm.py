@@ -1,4 +1,7 @@
-"""This adapter knows the classes that timm's `create_transform` puts among torchvision's."""
+"""The adapter for timm's own classes, which `create_transform` mixes with torchvision's.
+
+An `Effect` says what a transform is known to do to an image's size and padding.
+"""
 
 from vistx.steps.adapters.base import Adapter
 from vistx.steps.effects import Effect, PointwiseEffect, SpatialEffect, Transform
@@ -19,7 +22,7 @@ _EFFECTS: dict[str, Effect] = {
 
 
 class TimmAdapter(Adapter):
-    """This adapter recognises timm's transforms by their names, and so never imports timm."""
+    """An adapter that recognises timm's transforms by name, and so never imports timm."""
 
     draws_from_torch_alone = False
 

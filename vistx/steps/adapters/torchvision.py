@@ -1,6 +1,7 @@
-"""These adapters know torchvision's two APIs, and vistx's own transforms, which build on v2.
+"""The adapters for torchvision's two APIs, and for vistx's own transforms, which build on v2.
 
-To learn what a step draws, they run a shallow copy of it in which the method that draws is wrapped:
+`Adapter` documents each method. A step's *draws* are the random parameters of one call. To record
+them, an adapter runs a shallow copy of the step in which the method that draws is wrapped:
 `get_params` in v1 and `make_params` in v2. A policy, such as RandAugment, has no such method. There
 the function that applies one operation is wrapped, and the draws are a list such as
 `{"operations": [("Rotate", 9.0), ("Equalize", 0.0)]}`.
@@ -39,7 +40,7 @@ _V1_DRAW_NAMES = {
 
 
 class V1Adapter(Adapter):
-    """This adapter answers for the classes of `torchvision.transforms`, but no subclass of them."""
+    """The adapter for the classes of `torchvision.transforms`, but not for a user's subclass."""
 
     name = "v1"
     modules = (
@@ -76,7 +77,7 @@ class V1Adapter(Adapter):
 
 
 class V2Adapter(Adapter):
-    """This adapter answers for every subclass of `v2.Transform`, the user's own included."""
+    """The adapter for every subclass of `v2.Transform`, the user's own included."""
 
     name = "v2"
     modules = ("torchvision.transforms.v2",)
@@ -151,7 +152,7 @@ class V2Adapter(Adapter):
         return ""
 
     def find_mistake(self, step: Transform) -> DefinitionMistake | None:
-        if not _inherits(step, "forward"):  # then it need have no `transform` method
+        if not _inherits(step, "forward"):  # its own `forward` needs no `transform` method
             return None
         name = type(step).__name__
         fix = "Define transform(self, inpt, params)."
@@ -173,7 +174,7 @@ class V2Adapter(Adapter):
 
 
 class VistxAdapter(V2Adapter):
-    """This adapter answers for the classes of `vistx.transforms`."""
+    """The adapter for the classes of `vistx.transforms`."""
 
     name = "vistx"
     modules = ("vistx.transforms",)
@@ -237,7 +238,7 @@ def _black_policy_fill(policy: Transform) -> int | None:
 def _policy_moves(
     apply: Callable[..., object], policy: Transform, draws: Draws, fill: object
 ) -> Moves:
-    """Return a move for each operation that the policy drew, leaving out those on colours."""
+    """Return a function for each operation that the policy drew, except colour operations."""
 
     def move(name: str, magnitude: float, image: Image) -> object:
         return apply(image, name, magnitude, policy.interpolation, fill)

@@ -1,6 +1,7 @@
-"""This adapter knows Hugging Face's image processors.
+"""The adapter for Hugging Face's image processors.
 
-A processor resizes, scales and normalises in one call, so to vistx it is one step.
+A processor resizes, scales and normalises in one call, so to vistx it is one step. Its `Effect`
+says what the step is known to do. A padding mask is a bool tensor that is True at real pixels.
 """
 
 import copy
@@ -11,7 +12,7 @@ from vistx.records.sample import Normalization, Sample
 from vistx.steps.adapters.base import Adapter
 from vistx.steps.effects import AppliedStep, Effect, NormalizeEffect, PaddingMasks, Transform
 
-# A keyword of a call that starts so, such as `do_resize` or `image_mean`, overrides an attribute.
+# A call's keyword with one of these prefixes, such as `do_resize`, overrides an attribute.
 _SETTING_PREFIXES = ("do_", "image_")
 
 
@@ -35,7 +36,7 @@ class _ProcessorEffect(NormalizeEffect):
         return 1
 
     def padding_masks(self, applied: AppliedStep) -> PaddingMasks:
-        """Return masks that are all real if no padding went in and none can have been added."""
+        """Return all-True masks if the input had no padding and the step adds none, or else []."""
         step = applied.step
         # A centre crop pads an image that is smaller than the crop.
         crops_unresized = getattr(step, "do_center_crop", False) and not step.do_resize
@@ -48,7 +49,7 @@ class _ProcessorEffect(NormalizeEffect):
 
 
 class TransformersAdapter(Adapter):
-    """This adapter recognises an image processor by the name of its base class."""
+    """An adapter that recognises an image processor by the name of its base class."""
 
     def owns(self, cls: type) -> bool:
         return any(base.__name__ == "BaseImageProcessor" for base in cls.__mro__)

@@ -1,11 +1,14 @@
 """An effect says what a step is known to do to sizes, axes and the padding mask.
 
+A step is one transform, and a padding mask is a bool tensor that is True at real pixels. Each known
+transform has an `Entry` (`vistx.steps.entry`), which names its effect.
+
 Give an entry the first effect in this table that fits its transform:
 
     The transform                                         Its effect
     passes the image on untouched                         IdentityEffect
     subtracts a mean and divides by a std                 NormalizeEffect
-    changes colours, and takes floats to lie in 0..1      ColorEffect
+    changes colours, and expects floats in 0..1           ColorEffect
     leaves each pixel in its place in any other way       PointwiseEffect
     scales the whole image, and no more                   ResizeEffect
     rotates, with `degrees` and `expand`                  RotateEffect

@@ -1,4 +1,8 @@
-"""This module defines `Effect`, the base of all effects, and the types that they share."""
+"""`Effect`, the base of all effects, and the types that they share.
+
+A *step* is one transform. A `Sample` is an image with its axes, such as "CHW", and its padding
+mask. If a step returns several images, as FiveCrop does, they are the sample's `views`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,14 +24,15 @@ SizeRule = Callable[[Transform, Size], Size]
 PaddingMasks = Sequence[torch.Tensor | None]
 """One padding mask for each image that a step returns. It is empty if the masks are unknown.
 
-A padding mask is a bool tensor in which True is a real pixel. It has the image's axes but for C.
+A padding mask is a bool tensor in which True is a real pixel. It has the image's axes without C:
+(H, W) for an image, and (T, H, W) for a clip.
 """
 Shape = tuple[int, ...]
 """The lengths of an image's dimensions, of which the last two are the height and the width."""
 
 
 class AppliedStep(NamedTuple):
-    """This is a step that has run, with its input, its result and what it drew."""
+    """A step that has run, with its input, its result and its random parameters."""
 
     step: Transform
     before: Sample
@@ -42,7 +47,7 @@ def same_size(step: Transform, size: Size) -> Size:
 
 @dataclass(frozen=True, kw_only=True)
 class Effect:
-    """An effect is what vistx knows about a step without looking at the pixels.
+    """What vistx knows about a step without looking at the pixels.
 
     One effect serves every object of a transform class. Whatever depends on the constructor's
     arguments is therefore a function that is given the object, as `step`.
@@ -53,7 +58,7 @@ class Effect:
             It is None if the size is random, or depends on the pixels.
         fixes_size: Whether all images come out in one size, whatever size they had.
         largest_size: The rule for the largest size that the step can make, also on the way to its
-            result. Give it where `output_size` does not tell, so that a step that would take too
+            result. Give it if that may exceed `output_size`, so that a step that would take too
             much memory is refused before it runs.
         kernel_size: A function that returns the two sides of the kernel that the step convolves
             with, so that a blur that would take too long is refused.
@@ -71,7 +76,7 @@ class Effect:
         return False
 
     def size_rule(self, step: Transform) -> SizeRule | None:
-        """Return the rule for this step's output size, or None if it has to run to tell."""
+        """Return the rule for this step's output size, or None if only running shows the size."""
         return self.output_size
 
     def has_random_size(self, step: Transform) -> bool:
@@ -83,11 +88,11 @@ class Effect:
         *leading, height, width = shape
         rule = self.largest_size or self.output_size or same_size
         new_height, new_width = rule(step, (height, width))
-        # Kernels work on one side at a time, so the longer of each can meet on the way.
+        # Kernels work on one side at a time, so an intermediate may have both of the longer sides.
         return *leading, max(height, new_height), max(width, new_width)
 
     def output_axes(self, step: Transform, before: Sample, image: Image) -> str:
-        """Return the axes, such as "CHW", of the `image` that the step has made of `before`.
+        """Return the axes, such as "CHW", of the `image` that the step has made from `before`.
 
         The axes stay as they were, unless the type or the number of dimensions has changed.
         """
@@ -104,7 +109,7 @@ class Effect:
         return ()
 
     def padding_masks(self, applied: AppliedStep) -> PaddingMasks:
-        """Return the padding mask of each image in the step's result, or none if unknown."""
+        """Return the padding mask of each image in the step's result, or [] if unknown."""
         before = applied.before
         is_skipped = applied.after.image is before.image and not applied.after.views
         if is_skipped:

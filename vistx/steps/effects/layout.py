@@ -1,4 +1,8 @@
-"""These are the effects of steps that change the order of the axes, or the frames of a clip."""
+"""The effects of steps that change the order of the axes, or the frames of a clip.
+
+An `Effect` says what a transform is known to do. A padding mask is a bool tensor that is True at
+real pixels, and has the image's axes without C.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

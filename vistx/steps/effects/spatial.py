@@ -1,4 +1,8 @@
-"""These are the effects of steps that move pixels within the height and the width."""
+"""The effects of steps that move pixels within the height and the width.
+
+An `Effect` says what a transform is known to do. A padding mask is a bool tensor that is True at
+real pixels.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,12 +11,12 @@ from dataclasses import dataclass
 from vistx.steps.effects.base import Effect, Shape, SizeRule, Transform, same_size
 from vistx.transforms._sizes import ContentRegion, Size
 
-# The bounding box of a rotated image repeats after so many degrees.
+# The bounding box of a rotated image repeats after this many degrees.
 _HALF_TURN = 180
-# A range of angles is cut into so many intervals to look for the largest bounding box. More would
+# A range of angles is cut into this many intervals to look for the largest bounding box. More would
 # come closer to the true peak, and take longer for each image.
 _ANGLE_INTERVALS = 32
-# TenCrop returns the most crops. FiveCrop is held to the same bound.
+# TenCrop returns the most crops. The same bound is used for FiveCrop.
 _MOST_CROPS = 10
 
 
@@ -21,13 +25,14 @@ class SpatialEffect(Effect):
     """The step moves pixels within the last two dimensions, whatever their values.
 
     The effect need not say where the pixels go. vistx finds that, and the padding mask, by running
-    the step again with the same draws and with black as its fill. For that it sets the step's
-    `fill` to 0 and its `padding_mode` to "constant", so a step that pads must use those names.
-    The attributes below only spare some of that work.
+    the step again with the same random parameters and with black as its fill. For that it sets the
+    step's `fill` to 0 and its `padding_mode` to "constant", so a step that pads must use those
+    names. The attributes below only save some of that work.
 
     Attributes:
         may_pad: Whether the step may add pixels that show nothing of the image.
-        only_pads_and_crops: Whether it moves all pixels by one whole offset, and scales none.
+        only_pads_and_crops: Whether it moves all pixels by the same integer offset, without
+            scaling.
         content_region: A function from the step and an image's size to the rectangle that the
             whole image fills in the result. Give it only if that follows from the size alone.
     """
@@ -46,7 +51,7 @@ class SpatialEffect(Effect):
 
 @dataclass(frozen=True, kw_only=True)
 class ResizeEffect(SpatialEffect):
-    """The step scales the whole image to fill the result, so the two sizes tell all it did."""
+    """The step scales the whole image to fill the result, so the two sizes describe it fully."""
 
     may_pad: bool = False
 

@@ -1,4 +1,8 @@
-"""These are the effects of steps that may change values, but move no pixel."""
+"""The effects of steps that may change values, but move no pixel.
+
+An `Effect` says what a transform is known to do. A padding mask is a bool tensor that is True at
+real pixels.
+"""
 
 from dataclasses import dataclass
 
@@ -10,7 +14,7 @@ from vistx.steps.effects.base import AppliedStep, Effect, PaddingMasks, Transfor
 
 @dataclass(frozen=True, kw_only=True)
 class PointwiseEffect(Effect):
-    """Every pixel stays in its place, so the padding mask stays too. A blur counts as such."""
+    """Every pixel stays in its place, so the padding mask stays too. This includes a blur."""
 
     @property
     def only_scales_and_shifts(self) -> bool:
@@ -25,11 +29,11 @@ class IdentityEffect(PointwiseEffect):
 
 
 class ColorEffect(PointwiseEffect):
-    """The step changes colours and takes floats to lie in 0..1, so it belongs before Normalize."""
+    """The step changes colours and expects floats in 0..1, so it belongs before Normalize."""
 
 
 class RecolorEffect(PointwiseEffect):
-    """The step may reorder or rescale the channels, and only its result tells which it did.
+    """The step may reorder or rescale the channels, and only its result shows which it did.
 
     `cv2.cvtColor` is an example.
     """
@@ -44,7 +48,7 @@ class NormalizeEffect(PointwiseEffect):
         return (normalization,)
 
     def mean_and_std(self, step: Transform) -> tuple[object, object]:
-        """Return the mean and the std in the form in which the step holds them."""
+        """Return the mean and the std in the form in which the step stores them."""
         return step.mean, step.std
 
     def divisor(self, step: Transform) -> float:
@@ -57,7 +61,7 @@ def _as_floats(numbers: object) -> tuple[float, ...]:
 
 
 class EraseEffect(Effect):
-    """The step overwrites a box, as torchvision's RandomErasing does. That box is not real."""
+    """The step overwrites a box, as torchvision's RandomErasing does. It counts as padding."""
 
     def padding_masks(self, applied: AppliedStep) -> PaddingMasks:
         before = applied.before

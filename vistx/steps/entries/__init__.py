@@ -1,5 +1,6 @@
-"""This package holds the catalog's entries, with one module for each group of the editor's menu.
+"""An `Entry` for each transform that vistx can construct. `vistx.steps.catalog` collects them.
 
-Each module lists its entries in `ENTRIES`, in the order of the menu, after the size rules and the
-params that they share. `common` has those that several groups use. `Entry` shows how to write one.
+There is one module for each group in the pipeline editor's menu. Each lists its entries in
+`ENTRIES`, in the order of the menu, after the helpers that they share. `common` has the helpers
+that several groups use. `vistx.steps.entry.Entry` shows how to write an entry.
 """

@@ -1,4 +1,8 @@
-"""These entries describe the steps that blur an image, add noise to it or erase a part of it."""
+"""Entries for the steps that blur an image, add noise to it or erase a part of it.
+
+Each `Entry` describes one transform: its `params` are the constructor's arguments as the pipeline
+editor shows them, and its `effect` says what it does to an image's size and padding.
+"""
 
 from operator import attrgetter
 

@@ -1,4 +1,8 @@
-"""These entries describe the steps that change the colours of an image."""
+"""Entries for the steps that change the colours of an image.
+
+Each `Entry` describes one transform: its `params` are the constructor's arguments as the pipeline
+editor shows them, and its `effect` says what it does to an image's size and padding.
+"""
 
 from torchvision.transforms import v2
 
@@ -24,7 +28,7 @@ _JITTER = NumberParam(
     bounds=NOT_NEGATIVE,
     rest_when_off=0,
 )
-# A hue is shifted by a share of the colour wheel, so half of it each way reaches every hue.
+# A hue is shifted by a fraction of the colour wheel, so 0.5 each way reaches every hue.
 _HUE_SLIDER = Slider(low=-0.5, high=0.5, step=0.01)
 _HUE_BOUNDS = Bounds(low=-0.5, high=0.5)
 

@@ -1,4 +1,9 @@
-"""These are the forms, params and effects that entries of several groups share."""
+"""Building blocks for the `Entry` objects that describe transforms.
+
+A *param* (`vistx.steps.params`) describes one constructor argument: its valid values and its widget
+in the pipeline editor. A *form* is one way to write a numeric argument, as the names of its
+numbers.
+"""
 
 from torchvision.transforms import InterpolationMode
 
@@ -18,7 +23,7 @@ from vistx.transforms._sizes import Size
 
 # The usual forms of a NumberParam.
 MIN_MAX = ("min", "max")
-PLUS_MINUS = ("±",)  # one number, for a range that reaches so far to each side
+PLUS_MINUS = ("±",)  # one number, for a range that extends this far to each side
 FIXED = ("fixed",)  # one number, for a range of only that value
 HEIGHT_WIDTH = ("height", "width")
 WIDTH_HEIGHT = ("width", "height")
@@ -34,7 +39,7 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 SIZE_SLIDER = Slider(low=8, high=1024, step=1)
-# A longer slider would make the small counts, which are the usual ones, hard to hit.
+# A longer slider would make the usual small counts hard to hit.
 _COUNT_SLIDER_HIGH = 32
 
 
@@ -62,7 +67,7 @@ def positive_int(
         label: What the number is, such as "pixels", for its slider and for error messages.
         default: The value in a new step.
         slider_high: Where the slider ends. A typed number may be larger.
-        rest_when_off: Give this if the argument may be None: where the slider then rests.
+        rest_when_off: Where the slider rests while the argument is None. Giving this allows None.
     """
     return NumberParam(
         default=default,
@@ -74,7 +79,7 @@ def positive_int(
 
 
 def int_in_range(*, default: int, low: int, high: int) -> NumberParam:
-    """Return the param of one whole number that must lie from `low` to `high`."""
+    """Return the param of one whole number that must be from `low` to `high`."""
     return NumberParam(
         default=default,
         forms=[("count",)],
@@ -157,7 +162,7 @@ PADDING_PARAMS: dict[str, Param] = {
 
 
 def resize_and_pad_effect(*, fixes_size: bool) -> SpatialEffect:
-    """Return the effect of a subclass of `ResizeAndPad`, which tells its sizes itself."""
+    """Return the effect of a subclass of `ResizeAndPad`, which computes its own sizes."""
     return SpatialEffect(
         may_draw=False,
         output_size=ResizeAndPad.output_size,

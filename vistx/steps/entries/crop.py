@@ -1,4 +1,8 @@
-"""These entries describe the steps that cut out a part of an image."""
+"""Entries for the steps that cut out a part of an image.
+
+Each `Entry` describes one transform: its `params` are the constructor's arguments as the pipeline
+editor shows them, and its `effect` says what it does to an image's size and padding.
+"""
 
 from torchvision.transforms import v2
 
@@ -30,7 +34,7 @@ def _random_crop_canvas(step: v2.RandomCrop, size: Size) -> Size:
     height, width = padded_size(step, size)
     if not step.pad_if_needed:
         return height, width
-    # RandomCrop adds all that is missing to each of the two sides.
+    # RandomCrop adds the whole missing length on both sides.
     missing_height = max(0, step.size[0] - height)
     missing_width = max(0, step.size[1] - width)
     return height + 2 * missing_height, width + 2 * missing_width

@@ -1,4 +1,8 @@
-"""These entries describe the steps that pad an image and scale nothing."""
+"""Entries for the steps that pad an image and scale nothing.
+
+Each `Entry` describes one transform: its `params` are the constructor's arguments as the pipeline
+editor shows them, and its `effect` says what it does to an image's size and padding.
+"""
 
 import numpy as np
 from torchvision.transforms import v2

@@ -1,4 +1,8 @@
-"""These entries describe the steps that resize the whole image."""
+"""Entries for the steps that resize the whole image.
+
+Each `Entry` describes one transform: its `params` are the constructor's arguments as the pipeline
+editor shows them, and its `effect` says what it does to an image's size and padding.
+"""
 
 import math
 

@@ -1,4 +1,8 @@
-"""These entries describe the steps that convert types, normalise values or tidy boxes."""
+"""Entries for the steps that convert types, normalise values or tidy boxes.
+
+Each `Entry` describes one transform: its `params` are the constructor's arguments as the pipeline
+editor shows them, and its `effect` says what it does to an image's size and padding.
+"""
 
 import torch
 from torchvision.transforms import v2

@@ -1,7 +1,11 @@
-"""These entries describe the steps that reorder axes, or change the frames of a clip.
+"""Entries for the steps that reorder axes, or change the frames of a clip.
 
-A padding mask has no channel axis. To move a mask as its clip was moved, the functions here lend it
-one, or drop the channels from the step's arguments.
+Each `Entry` describes one transform: its `params` are the constructor's arguments as the pipeline
+editor shows them, and its `effect` says what it does to an image's size and padding.
+
+A padding mask is a bool tensor that is True at real pixels. It is (T, H, W) for a clip, with no
+channel axis. To transform a mask as its clip was transformed, the functions here add a temporary
+channel axis, or drop the channels from the step's arguments.
 """
 
 import torch
@@ -18,7 +22,7 @@ def _pad_dimensions_masks(applied: AppliedStep, mask: torch.Tensor) -> PaddingMa
     before = applied.before
     is_clip = len(before.axes) > 3
     if is_clip and applied.after.channels != before.channels:
-        return []  # the axis that was taken for the channels may be time
+        return []  # the axis that was assumed to be the channels may be time
 
     mask_sizes = []
     for size, axis in zip(applied.step.dimension_sizes, before.axes, strict=True):
@@ -41,7 +45,7 @@ def _pathway_masks(applied: AppliedStep, mask: torch.Tensor) -> PaddingMasks:
 
 
 def _subsample_masks(applied: AppliedStep, mask: torch.Tensor) -> PaddingMasks:
-    if applied.before.axes not in ("TCHW", "THWC"):  # the step takes the first axis for time
+    if applied.before.axes not in ("TCHW", "THWC"):  # the step treats the first axis as time
         return []
     subsampled = applied.step(mask[:, None])
     return [subsampled[:, 0]]

@@ -1,4 +1,8 @@
-"""These entries describe the steps that rotate, shear, bend or flip an image."""
+"""Entries for the steps that rotate, shear, bend or flip an image.
+
+Each `Entry` describes one transform: its `params` are the constructor's arguments as the pipeline
+editor shows them, and its `effect` says what it does to an image's size and padding.
+"""
 
 from torchvision.transforms import v2
 
@@ -19,7 +23,7 @@ from vistx.steps.entries.common import (
 from vistx.steps.entry import Entry
 from vistx.steps.params import BoolParam, NumberParam, Param, Slider
 
-# ElasticTransform smooths its random displacements with a kernel of so many sigmas, plus one pixel.
+# ElasticTransform smooths its random displacements with a kernel of this many sigmas, plus a pixel.
 _SIGMAS_IN_ELASTIC_KERNEL = 8
 
 

@@ -1,4 +1,4 @@
-"""This package adapts albumentations and its successor, without importing either ahead of need.
+"""The adapter for albumentations and its successor. It imports the library only when needed.
 
 albumentations differs from torchvision in three ways, each of which has a module:
 

@@ -1,4 +1,7 @@
-"""This module holds the adapter of albumentations."""
+"""The adapter for albumentations. `Adapter` documents each method.
+
+A *step* is one transform, and its *draws* are the random parameters of one call.
+"""
 
 import copy
 import importlib
@@ -25,12 +28,13 @@ from vistx.steps.effects import Draws, Effect, PointwiseEffect, SpatialEffect, T
 
 # The settings that make a step pad with black. Mode 0 is OpenCV's BORDER_CONSTANT.
 _BLACK_FILL = {"fill": 0, "border_mode": 0, "pad_mode": 0}
-# These steps do more than their base class suggests, such as blend images, and so are probed.
+# These steps do more than their base class suggests, such as blend images, so they get no effect,
+# and vistx runs them on a synthetic image to see what they do.
 _PROBED = ("Mosaic", "OverlayElements", "Morphological", "ChannelDropout")
 
 
 class AlbumentationsAdapter(Adapter):
-    """This adapter answers for every class that is called as `transform(image=array)`."""
+    """The adapter for every class that is called as `transform(image=array)`."""
 
     name = "A"
     modules = ("albumentations", "albumentations.pytorch", "albumentations.pytorch.transforms")
@@ -89,7 +93,7 @@ class AlbumentationsAdapter(Adapter):
     def compose(self, steps: Sequence[Transform], like: Transform = None) -> Transform:
         """Return a sequence of the steps that has the box and key point formats of `like`.
 
-        Each run of albumentations' steps goes into one Compose. The steps given are not changed.
+        Consecutive albumentations steps share one Compose. The steps given are not changed.
         """
         compose_class = self.find_class("Compose")
         options = _compose_options(like)
@@ -124,7 +128,7 @@ class AlbumentationsAdapter(Adapter):
         processor = getattr(step, "processors", {}).get("bboxes")
         if not processor:
             return ""
-        # Only the outermost Compose takes the user's format. Its steps share the library's own.
+        # Only the outermost Compose takes the user's format. Inner steps use the internal one.
         is_outermost = type(step).__name__.endswith("Compose") and step.main_compose
         name = processor.params.format if is_outermost else "albumentations"
         return name if name in BOX_FORMATS else ""

@@ -1,4 +1,4 @@
-"""These wrappers bridge the two ways to call a step.
+"""Wrappers that convert between the two ways to call a step, which is one transform.
 
 torchvision's way is `image = step(image)`. albumentations' is `data = step(image=array)`, where
 `data` is a dict with the key "image".
@@ -29,6 +29,7 @@ def is_called_by_keyword(cls: type) -> bool:
     image = parameters.get("image")
     if image and image.kind is image.KEYWORD_ONLY:
         return True
+    # The remaining case is `def __call__(self, **data)`.
     after_self = list(parameters.values())[1:]
     return len(after_self) == 1 and after_self[0].kind is inspect.Parameter.VAR_KEYWORD
 
@@ -43,17 +44,17 @@ def remembered_draws(step: Transform) -> Draws:
 
 
 class PositionalStep:
-    """This wrapper lets a step of albumentations be called as torchvision's steps are.
+    """A wrapper that lets a step of albumentations be called as torchvision's steps are.
 
-    The step's own generators are seeded from the global `random` for each call, and then put back.
+    The step's own generators are seeded from the global `random` for each call, and then restored.
 
     Args:
         step: The step to wrap.
-        draws: A dict into which each call writes what the step drew.
+        draws: A dict into which each call writes the step's random parameters.
 
     Attributes:
-        transforms: A list of the one step, which makes the wrapper a container to the watcher.
-        kept: The indices of the boxes that the last call left, or None if it had no boxes.
+        transforms: A list of the one step, so that `vistx.watch` sees the wrapper as a container.
+        kept: The indices of the boxes that the last call kept, or None if it had no boxes.
     """
 
     def __init__(self, step: Transform, draws: Draws) -> None:
@@ -99,7 +100,7 @@ def _in_form_of(given: object, moved: dict[str, object]) -> object:
 
 
 class MixedSequence:
-    """This sequence is called as albumentations' Compose is, but may hold any library's steps.
+    """A sequence of steps from any library, which is called like albumentations' Compose.
 
     A step of another library is given the image alone.
     """

@@ -1,9 +1,10 @@
-"""These functions seed the steps of albumentations, each by its place in the pipeline.
+"""Seed the steps of albumentations, each by its position ("place") in the pipeline.
 
-vistx may run the steps of a pipeline one at a time, or watch a dataset call the whole pipeline.
-Both ways must draw alike for one seed. So the generators of a step are seeded from the item's seed
-and the step's number alone, and those of a step inside a container from the container's seed and
-its place there. What a step draws then does not depend on what the steps before it have drawn.
+vistx may run the steps of a pipeline one at a time, or let a dataset call the whole pipeline.
+Both must draw the same random numbers for the same seed. So a step's generators are seeded only
+from the dataset item's seed and the step's number. A *member*, which is a step inside a container
+such as OneOf, is seeded from the container's seed and its index there. What a step draws then does
+not depend on what earlier steps have drawn.
 """
 
 import copy
@@ -15,7 +16,7 @@ from vistx.data.randomness.global_state import Generator, step_seed
 from vistx.steps.adapters.base import own_generators, unpack_fully
 from vistx.steps.effects import Transform
 
-# NumPy's legacy generator takes no longer seed.
+# NumPy's legacy generator accepts a seed of at most this many bits.
 SEED_BITS = 32
 
 
@@ -82,7 +83,7 @@ def _steps_with_seeds(pipeline: Transform, seed: int) -> list[tuple[Transform, i
 
 
 def _members(container: Transform) -> list[Transform]:
-    """Return the steps that a container holds, as they run once it has picked them."""
+    """Return a container's steps. For a OneOf they are copies that always run."""
     members = list(getattr(container, "transforms", None) or ())
     if _is_one_of(container):
         members = [copy.copy(member) for member in members]

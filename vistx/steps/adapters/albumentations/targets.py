@@ -1,4 +1,4 @@
-"""This module takes torchvision's targets through a step of albumentations.
+"""Apply a step of albumentations to torchvision's targets: masks, boxes and key points.
 
 albumentations takes targets as arrays, by keyword, and only through a Compose. It may drop boxes,
 and drop or repeat key points. So each box and each point is sent with its index as its label. If
@@ -23,13 +23,13 @@ from vistx.records.sample import Sample
 from vistx.steps.effects import Transform
 from vistx.transforms._sizes import Size
 
-# The keywords under which the indices travel, as label fields.
+# The keywords under which the indices are passed, as albumentations' `label_fields`.
 _BOX_INDICES = "box_numbers"
 _POINT_INDICES = "point_numbers"
 
 
 class MovedItem(NamedTuple):
-    """This is what a step has made of an image and its targets.
+    """An image and its targets after a step.
 
     Attributes:
         image: The step's result.
@@ -43,7 +43,7 @@ class MovedItem(NamedTuple):
 
 
 class _MaskInput(NamedTuple):
-    """This says how one label mask is passed to a Compose.
+    """How one label mask is passed to a Compose.
 
     Attributes:
         name: Its name among the targets.
@@ -57,7 +57,7 @@ class _MaskInput(NamedTuple):
 
 
 class StepWithTargets:
-    """This callable applies one step of albumentations to an image and to the given targets.
+    """A callable that applies one step of albumentations to an image and to the given targets.
 
     Args:
         step: The step, which is copied.
@@ -66,7 +66,7 @@ class StepWithTargets:
     """
 
     def __init__(self, step: Transform, targets: Mapping[str, Any]) -> None:
-        self.__name__ = type(step).__name__  # by which the watcher shows this call
+        self.__name__ = type(step).__name__  # the name that `vistx.watch` shows for this call
         self._targets = targets
         self._boxes = first_of_type(BoundingBoxes, targets)
         self._points = first_of_type(KeyPoints, targets)
@@ -150,7 +150,8 @@ class StepWithTargets:
 def _mask_inputs(targets: Mapping[str, object]) -> list[_MaskInput]:
     """Choose a keyword for each label mask that is not empty.
 
-    The first of each kind goes by the plain keyword, which a step that crops around a mask needs.
+    The first of each kind gets the keyword "mask" or "masks", which a step that crops around a mask
+    needs. A later mask gets a keyword such as "mask depth".
     """
     inputs: list[_MaskInput] = []
     for name, target in targets.items():
@@ -164,7 +165,7 @@ def _mask_inputs(targets: Mapping[str, object]) -> list[_MaskInput]:
 
 
 def _as_opencv_array(mask: torch.Tensor) -> np.ndarray:
-    """Return a label mask as an array that OpenCV takes. It takes neither bool nor int64."""
+    """Return a label mask as an array for OpenCV, which accepts neither bool nor int64."""
     dtype = np.uint8 if mask.element_size() == 1 else np.float32
     return mask.numpy(force=True).astype(dtype)
 
@@ -177,8 +178,8 @@ def _as_mask(array: ArrayLike, dtype: torch.dtype) -> Mask:
 def _moved_points(result: Mapping[str, ArrayLike], original: KeyPoints, size: Size) -> KeyPoints:
     """Return the key points of a Compose's result, in the shape and the order of the original.
 
-    A mirrored border repeats points, of which the innermost is kept. A point that was dropped, or
-    was NaN before, is NaN.
+    A mirrored border repeats points, and the copy nearest the centre is kept. A point that was
+    dropped, or was NaN before, is NaN.
     """
     moved = np.asarray(result["keypoints"], np.float32).reshape(-1, 2)
     indices = np.asarray(result[_POINT_INDICES], np.int64)
@@ -187,7 +188,7 @@ def _moved_points(result: Mapping[str, ArrayLike], original: KeyPoints, size: Si
     distances = np.abs(moved - centre).sum(axis=1)
     outermost_first = np.argsort(-distances)
 
-    # Where an index is repeated, the last assignment holds.
+    # Where an index is repeated, the last assignment wins.
     points = np.full((original.numel() // 2, 2), np.nan, np.float32)
     points[indices[outermost_first]] = moved[outermost_first]
     table = torch.from_numpy(points).reshape(original.shape)
@@ -201,7 +202,7 @@ def _keep_rows(target: Any, kept: list[int], box_count: int) -> object:
             return target
         return [target[index] for index in kept]
 
-    # The rows of one (H, W) mask or of one (K, 2) table of points belong to no boxes.
+    # The rows of one (H, W) mask or of one (K, 2) table of points do not correspond to boxes.
     is_one_plane = isinstance(target, Mask | KeyPoints) and target.ndim == 2
     shape = tuple(getattr(target, "shape", ()))
     if is_one_plane or not shape or shape[0] != box_count:

@@ -1,4 +1,8 @@
-"""These entries describe the steps of albumentations that change values, and its containers."""
+"""Entries for the steps of albumentations that change values, and its containers.
+
+Each `Entry` describes one transform: its `params` are the constructor's arguments as the pipeline
+editor shows them, and its `effect` says what it does to an image's size and padding.
+"""
 
 from vistx.records.sample import Normalization
 from vistx.steps.effects import ContainerEffect, NormalizeEffect, PointwiseEffect, Transform

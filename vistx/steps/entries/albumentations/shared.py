@@ -1,4 +1,8 @@
-"""These are the params that several steps of albumentations share."""
+"""The params that several steps of albumentations share.
+
+A param (`vistx.steps.params`) describes one constructor argument: its valid values and its widget
+in the pipeline editor.
+"""
 
 from vistx.steps.entries.common import FILL, MIN_MAX, PLUS_MINUS, chance
 from vistx.steps.params import ChoiceParam, NumberParam, Param, Slider

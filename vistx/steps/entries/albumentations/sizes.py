@@ -1,4 +1,8 @@
-"""These entries describe the steps of albumentations that resize, pad or crop."""
+"""Entries for the steps of albumentations that resize, pad or crop.
+
+Each `Entry` describes one transform: its `params` are the constructor's arguments as the pipeline
+editor shows them, and its `effect` says what it does to an image's size and padding.
+"""
 
 from dataclasses import replace
 
@@ -25,7 +29,7 @@ from vistx.transforms._sizes import Size, round_up
 
 
 class _SizingEffect(SpatialEffect):
-    """The step sets the size, which is therefore random unless the step always runs."""
+    """The step changes the size. If `p` is below 1 it may be skipped, so the size is random."""
 
     def size_rule(self, step: Transform) -> SizeRule | None:
         return self.output_size if step.p == 1 else None

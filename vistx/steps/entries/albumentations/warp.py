@@ -1,4 +1,8 @@
-"""These entries describe the steps of albumentations that flip, turn, warp or cut holes."""
+"""Entries for the steps of albumentations that flip, turn, warp or cut holes.
+
+Each `Entry` describes one transform: its `params` are the constructor's arguments as the pipeline
+editor shows them, and its `effect` says what it does to an image's size and padding.
+"""
 
 from vistx.steps.effects import SizeRule, SpatialEffect, Transform, same_size
 from vistx.steps.entries.albumentations.shared import (
@@ -115,7 +119,7 @@ ENTRIES = [
     Entry(
         "CoarseDropout",
         summary="Blank some boxes",
-        # It moves no pixel, but a replay with black as its fill shows the holes as padding.
+        # It moves no pixel, but vistx reruns it with a black fill to find the holes as padding.
         effect=SpatialEffect(),
         params={
             "num_holes_range": NumberParam(
