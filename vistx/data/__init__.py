@@ -1,9 +1,9 @@
 """Open any folder, list, Dataset or DataLoader as a list of items. Start reading at `items`.
 
-The way in:
+Entry points:
     items       `Items`, through which every kind of input enters vistx
     loading     `Item`, which says how one item is loaded
-    inspection  what the attributes of a dataset tell before it is run
+    inspection  what a dataset's attributes reveal before it is run
     streams     an IterableDataset with indices
     loaders     the batches that a DataLoader would ask its dataset for
 
@@ -18,12 +18,12 @@ What a dataset returns:
     outputs/    taking an item apart into its images, boxes, keypoints and label masks
     statistics  the usual means and standard deviations of `Normalize`
 
-Going through a large set:
+Going through a large dataset:
     scans       passes that can be paused and resumed
     sampling    a few evenly spaced items
 
 The user's code:
-    user_code    telling it from the code of libraries
-    reachable    searching the objects that it leads to
+    user_code    distinguishing it from the code of libraries
+    reachable    searching the objects that it refers to
     randomness/  seeding its random generators, and restoring them
 """

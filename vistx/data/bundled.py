@@ -7,7 +7,7 @@ _IN_WHEEL = Path(__file__).with_name("samples")
 _IN_CHECKOUT = Path(__file__).parents[2] / "assets" / "samples"
 _ROOT = _IN_WHEEL if _IN_WHEEL.is_dir() else _IN_CHECKOUT
 
-# These are the titles in the workbench's menu.
+# The titles of the sample datasets in the menu of the web app.
 STILLS = "Mixed sizes"
 BOXES = "Boxes and keypoints (generated)"
 MASKS = "Label masks (generated)"
@@ -22,7 +22,7 @@ SAMPLE_SETS = {
     SQUARES: _ROOT / "squares",
     CLIPS: _ROOT / "clips",
 }
-"""The folder of each sample set, by its title."""
+"""The folder of each sample dataset, by its title."""
 
 SUITED_PRESETS = {
     BOXES: "Detection",
@@ -30,4 +30,4 @@ SUITED_PRESETS = {
     SQUARES: "None",
     CLIPS: "SlowFast clip",
 }
-"""The name of the preset pipeline that goes with a sample set, for the sets that need one."""
+"""The name of the preset pipeline for each sample dataset that needs its own."""

@@ -1,4 +1,4 @@
-"""List, name and sort the files of a folder, which may hold links, clutter and odd names."""
+"""List, name and sort the files of a folder, allowing for links, system files and odd names."""
 
 import os
 import re
@@ -39,6 +39,7 @@ class Skipped(NamedTuple):
     @property
     def pattern(self) -> str:
         """The reason without its numbers and values, by which similar reasons are grouped."""
+        # This removes digits, quoted text and a final ", got ...".
         return re.sub(r"\d+|'.*'|, got .*", "", self.reason)
 
 
@@ -93,8 +94,8 @@ def list_files(
     Args:
         root: The folder.
         suffixes: The lower-case suffixes of the files to return. By default, those of images.
-        should_enter: Is given the name of each folder directly in `root`, and returns whether to
-            list it. By default, all are listed.
+        should_enter: Called with the name of each folder directly in `root`. It returns whether to
+            list that folder. By default, all are listed.
 
     Returns:
         The files, unsorted, and the folders that could not be listed.
@@ -102,7 +103,7 @@ def list_files(
     files = []
     skipped = []
     visited = set()
-    # Each folder waits with the prefix of its files' names, such as "cats/".
+    # Each entry is (the prefix of the files' names, such as "cats/", the folder's path).
     waiting = deque([("", os.fspath(root))])
     while waiting:
         prefix, folder = waiting.popleft()

@@ -22,7 +22,7 @@ from vistx.images.read import read_image
 from vistx.transforms._sizes import Size
 
 MAX_EAGER_HEADERS = 5000
-"""The headers of more files than this take over half a second to read."""
+"""The most file headers to read up front in lazy mode. More take over half a second."""
 
 
 class ImageSet(Dataset[Any]):
@@ -127,11 +127,11 @@ def load_images(
 
     Args:
         folder_or_files: A folder, read with its sub-folders in natural order, or some files.
-        transform: Is applied to each image as it is indexed.
+        transform: Applied to each image as it is indexed.
         loader: Reads a path; by default to an RGB PIL image.
 
     Returns:
-        An ImageSet. A file with a bad header is listed in `.skipped`. One that fails on decoding
+        An ImageSet. A file with a bad header is listed in `.skipped`. A file that fails on decoding
         raises when it is indexed, so that indices never shift.
     """
     skipped: list[Skipped] = []
@@ -155,7 +155,7 @@ def load_images(
 
 
 def _existing_path(pasted: StrPath) -> Path:
-    """Clean a pasted path, and raise if it is empty or leads to nothing."""
+    """Clean a pasted path, and raise if it is empty or does not exist."""
     if not os.fspath(pasted).strip():
         raise VistxError("give the path of a folder or an image, got an empty one")
     path = clean_path(pasted)
@@ -165,7 +165,7 @@ def _existing_path(pasted: StrPath) -> Path:
 
 
 def _name_files(paths: list[Path]) -> list[File]:
-    """Name each file by its path below the folder that they all share, and drop the clutter."""
+    """Name each file by its path below their common folder. Hidden and system files are dropped."""
     full_paths = [Path(os.path.abspath(path)) for path in paths if not is_clutter(path.name)]
     if not full_paths:
         return []

@@ -1,7 +1,14 @@
-"""Read what a dataset's class and attributes tell about it, without loading any item.
+"""Inspect a dataset's class and attributes, without loading any item.
 
-A kind of dataset is recognised by its `__getitem__` method and not by `isinstance`, since a
-subclass that overrides the method may do anything.
+This answers two questions:
+
+- Must the dataset be *watched*? That means running its own `__getitem__` and recording what it does
+  to each image. Otherwise vistx reads the files and runs the transform itself.
+- Which folders does it read from? A watched image is shown under its path below such a folder, as
+  "cats/1.jpg" and not just "1.jpg".
+
+A dataset class is recognised by its `__getitem__` method and not by `isinstance`, since a subclass
+that overrides the method may do anything.
 """
 
 import inspect
@@ -21,12 +28,12 @@ from vistx.images.files import StrPath
 
 # These datasets read a file and call a transform. torchvision's ImageFolder is a DatasetFolder.
 _FOLDER_DATASETS = (ImageSet, AnnotatedSet, DatasetFolder)
-# The containers of these libraries keep their steps in `.transforms`.
-_TRANSFORM_LIBRARIES = ("torch", "timm", "vistx", "albumentations")
-# The search for folders goes through so many datasets that wrap each other, and so many entries of
-# a list, which may also be a dataset's million records. A folder beyond these limits is missed,
-# and its files are then shown by their bare names.
+# Prefixes of module names, so "torch" also covers torchvision. In these libraries, a container such
+# as Compose keeps its steps in `.transforms`.
+_TRANSFORM_MODULE_PREFIXES = ("torch", "timm", "vistx", "albumentations")
+# `named_folders` searches at most this many levels of datasets that wrap each other.
 _MAX_NESTING = 4
+# It checks only this many entries of a list for inner datasets, as a list may have millions.
 _MAX_LIST_ENTRIES = 8
 
 
@@ -35,7 +42,7 @@ def is_path(value: object) -> TypeGuard[StrPath]:
 
 
 def leaf_datasets(dataset: Any) -> list[object]:
-    """Return the datasets that hold the items, from inside any Subset and ConcatDataset."""
+    """Return the datasets inside any nesting of Subset and ConcatDataset, or else `[dataset]`."""
     getitem = type(dataset).__getitem__
     if getitem is Subset.__getitem__:
         return leaf_datasets(dataset.dataset)
@@ -48,10 +55,10 @@ def leaf_datasets(dataset: Any) -> list[object]:
 
 
 def needs_watching(leaves: Sequence[object]) -> bool:
-    """Return whether only running a dataset tells what it does, given its `leaf_datasets`."""
+    """Return whether a dataset must be watched, given its `leaf_datasets`."""
     if not all(map(_is_fully_known, leaves)):
         return True
-    # vistx can run one transform on all the items, but not a different one for each part.
+    # vistx can run one transform on all the items, but not a different one for each inner dataset.
     transform_ids = {id(_transform_of(leaf)) for leaf in leaves}
     return len(transform_ids) > 1
 
@@ -63,9 +70,10 @@ def _is_fully_known(dataset: Any) -> bool:
     getitem = type(dataset).__getitem__
     if not any(getitem is known.__getitem__ for known in _FOLDER_DATASETS):
         return False
+    # When vistx reads a file itself, it runs only the image's transform and would skip this one.
     if getattr(dataset, "target_transform", None) is not None:
         return False
-    return not _hides_steps(_transform_of(dataset))
+    return not _may_hide_steps(_transform_of(dataset))
 
 
 def _transform_of(dataset: object) -> object:
@@ -74,15 +82,18 @@ def _transform_of(dataset: object) -> object:
     return getattr(dataset, "transform", None)
 
 
-def _hides_steps(transform: object) -> bool:
-    """Return whether a transform is, or holds, a container that the user wrote.
+def _may_hide_steps(transform: object) -> bool:
+    """Return whether a transform may call other transforms that vistx cannot run one at a time.
 
-    One such container calls a Compose twice, to make two views. Only watching shows its steps.
+    A known library's container is searched step by step. Any other transform is suspected if one
+    of its attributes is or contains a callable object that is not a function or a method. An
+    example is a `TwoCrops` class that stores a Compose in `self.base` and calls it twice.
     """
-    if type(transform).__module__.startswith(_TRANSFORM_LIBRARIES):
+    if type(transform).__module__.startswith(_TRANSFORM_MODULE_PREFIXES):
         steps = getattr(transform, "transforms", ())
-        return any(map(_hides_steps, steps))
+        return any(map(_may_hide_steps, steps))
     attributes = list(getattr(transform, "__dict__", {}).values())
+    # `tree_leaves` flattens nested lists, tuples and dicts.
     return any(map(_is_callable_object, tree_leaves(attributes)))
 
 
@@ -91,10 +102,10 @@ def _is_callable_object(value: object) -> bool:
 
 
 def named_folders(dataset: object, depth: int = _MAX_NESTING) -> Iterator[str]:
-    """Yield the folders that a dataset, or one inside it, may name in its attributes.
+    """Yield each string or path among the attributes of a dataset and of the datasets it wraps.
 
-    Each is an absolute path that ends in a separator. The disk is not asked, so a string such as
-    "train" is yielded too. That does no harm, since no file lies below it.
+    Each is returned as an absolute path that ends in a separator. It is not checked to be a folder,
+    so `split="train"` is yielded too. That is harmless: callers only match files' paths against it.
     """
     if depth == 0:
         return

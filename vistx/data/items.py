@@ -31,14 +31,14 @@ from vistx.images.depth import DepthScaling
 DEFAULT_STREAM_LIMIT = 200
 """How many items of an IterableDataset are taken, unless the user gives a limit."""
 
-# A key of `roles` is looked for in up to so many items, since some items may lack it.
+# The keys of `roles=` are checked against at most this many items, since an item may lack a key.
 _ITEMS_TO_CHECK_ROLES = 16
 # These draw no random numbers, so loading a file with them needs no seed.
 _DETERMINISTIC_LOADERS = (*VISTX_LOADERS, *TORCHVISION_LOADERS)
 
 
 class Items:
-    """Any set of images, as a sequence that has an `Item` for each index.
+    """Any collection of images, as a sequence that has an `Item` for each index.
 
     vistx has two ways to see what happens to an image. If it knows all that a dataset does, it
     *reads* the item itself and runs the transform one step at a time, so that an edit reruns only
@@ -54,15 +54,16 @@ class Items:
         an IterableDataset                    a Stream of its first items  watched
 
     A dataset of files is watched too if it overrides `__getitem__`, has a `target_transform`, or
-    has steps inside a container that the user wrote. A Subset or a ConcatDataset is read if all
-    its parts are, and they share one transform. A DataLoader stands for its dataset, unless its
-    sampler yields other keys than indices: then `dataset` is a KeyedDataset, and is watched.
+    has a transform of a custom class that contains other transforms. A Subset or a ConcatDataset
+    is read if its inner datasets are all read and share one transform. A DataLoader is replaced by
+    its dataset. If its sampler yields keys that are not indices, `dataset` is a watched
+    KeyedDataset.
 
     Args:
         images: Any of these inputs.
         first: How many items of an IterableDataset to take.
         lazy_headers: Whether to open a large folder without reading its files' headers first.
-        roles: The user's `roles=`, which is checked against a few items.
+        roles: The user's `roles=`, such as {1: "boxes:xywh"}. It is checked against a few items.
 
     Attributes:
         original: `images`, as it was passed.
@@ -72,13 +73,13 @@ class Items:
         is_stream: Whether the items come from an IterableDataset.
         is_watched: Whether the dataset is watched, and not read.
         is_annotated: Whether all the items come with annotation files that vistx has read.
-        has_targets: Whether the steps are given boxes, keypoints or label masks. This says nothing
-            about a watched dataset.
+        has_targets: Whether the transforms receive boxes, keypoints or label masks. This says
+            nothing about a watched dataset.
         skipped: The files and folders that could not be read.
         bad_records: The lines and records of annotation files that could not be read.
-        roles: What the user has declared the outputs to be.
-        roles_with_layouts: `roles` together with the layouts of the items' plain tables of boxes,
-            for each pipeline under which there are such tables. The tracer fills this in.
+        roles: The parsed `roles=`, which says what each value of an item is.
+        roles_with_layouts: For each pipeline, `roles` plus the inferred columns and format of the
+            boxes that items have as plain arrays. The tracer fills this in.
     """
 
     def __init__(
@@ -112,8 +113,8 @@ class Items:
             self.roles.check(self._fields_of_a_few_items())
 
     def _fields_of_a_few_items(self) -> Iterator[list[Field]]:
-        """Yield the fields of a few items from all over the set, skipping the items that fail."""
-        # A stream would have to make all the items in between.
+        """Yield the values of a few evenly spaced items, skipping the items that fail."""
+        # A stream cannot skip items without making them, so its first items are used.
         stride = 1 if self.is_stream else max(1, len(self) // _ITEMS_TO_CHECK_ROLES)
         indices = range(0, len(self), stride)
         for index in indices[:_ITEMS_TO_CHECK_ROLES]:
@@ -170,7 +171,7 @@ class Items:
             self.names[index] = name
 
     def name_of(self, file: str) -> str:
-        """Return a file's path below the nearest folder that the dataset names, or its own name."""
+        """Return a file's path below the nearest of `named_folders`, or else its base name."""
         path = os.path.abspath(file)
         folders_above = [folder for folder in self._folders if path.startswith(folder)]
         if folders_above:
@@ -187,7 +188,7 @@ class Items:
 
     @cached_property
     def labels(self) -> Sequence[Hashable]:
-        """The class that each item's folder stands for, or None for an item without one."""
+        """The class of each item according to its folder, or None for an item without one."""
         if self.is_annotated:
             return [None] * len(self)
         if self.is_files:
@@ -239,10 +240,10 @@ class ListedSizes(Items):
 
 
 def check_is_one_set(images: object) -> None:
-    """Raise for a dict of sets, such as {"train": ..., "val": ...}, where one set is needed."""
+    """Raise for a dict of datasets, such as {"train": ..., "val": ...}."""
     if not isinstance(images, Mapping) or not images:
         return
-    if 0 in images:  # a dict of items by index is one set
+    if 0 in images:  # a dict of items by index is one dataset
         return
     first_split = next(iter(images))
     raise VistxError(
@@ -279,7 +280,7 @@ def _make_indexable(source: Any, max_stream_items: int, *, lazy_headers: bool) -
 
 
 def _is_list_with_targets(dataset: object) -> bool:
-    """Return whether a dataset is a list whose first item has typed boxes, keypoints or masks."""
+    """Return whether a dataset is a list whose first item has BoundingBoxes, KeyPoints or Mask."""
     if not isinstance(dataset, list | tuple) or len(dataset) == 0:
         return False
     _, targets = split_item(dataset[0])

@@ -23,7 +23,7 @@ from torch.utils.data import (
 from vistx.data.randomness.generators import OwnStates, generators_near
 from vistx.data.randomness.global_state import random_state
 
-# The `__getitems__` of these libraries returns the same items as their `__getitem__`.
+# The `__getitems__` of torch and of Hugging Face's `datasets` agrees with their `__getitem__`.
 _TRUSTED_MODULES = ("torch.", "datasets.")
 
 
@@ -35,8 +35,8 @@ def epoch_of(loader: DataLoader[Any], seed: int, max_batches: int | None = None)
     """
     batch_sampler = _copy_batch_sampler(loader)
     item_count = len(loader.dataset)  # type: ignore[arg-type]
-    # Some samplers never end. None is asked for more batches than the dataset has items, and one
-    # without a length is also stopped once it has given that many keys.
+    # Some samplers never end, so by default there are at most as many batches as items. A sampler
+    # without a length is also stopped once it has yielded as many keys as there are items.
     sampler = getattr(batch_sampler, "sampler", batch_sampler)
     max_keys = math.inf if isinstance(sampler, Sized) else item_count
 

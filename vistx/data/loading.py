@@ -1,7 +1,7 @@
-"""`Item`, which says how one item of a dataset is loaded, and how it is made for each dataset.
+"""`Item`, a description of how to load one item of a dataset, and `item_at`, which builds it.
 
 A dataset of files, such as an ImageFolder, loads a file and transforms it in one call. An `Item`
-holds those two apart, so that vistx can load the file and then run the steps one at a time.
+separates the two, so that vistx can load the file and then run the transforms one at a time.
 """
 
 import os
@@ -43,24 +43,24 @@ _CONVERTERS: dict[str, Callable[[object], object]] = {"array": np.array, "rgb te
 
 
 class Item(NamedTuple):
-    """A description of one item of a set: how to load it, and what is known of it beforehand.
+    """A description of one item of a dataset: how to load it, and what is known of it beforehand.
 
     An item that vistx does not read from a file, such as a tensor in a list, has no `path`. Its
     `load` just indexes the dataset.
 
     Attributes:
         name: What the user is shown, such as "cats/1.jpg" or "item 7".
-        load: Returns the image as its file is read, or without a `path`, the whole item.
+        load: Returns the untransformed image. If there is no `path`, it returns the whole item.
         transform: The dataset's own transform, which `load` does not apply.
         path: The image's file.
         reader: The function that reads `path`, without any `partial` around it.
-        size: Returns the (height, width) that `load` would give. None if that takes decoding.
-        label: The class that the file's folder stands for.
+        size: Returns the (height, width) of the loaded image. None if that requires decoding.
+        label: The class according to the file's folder.
         value_range: The `value_range` that `reader` is called with.
         returns_label: Whether the dataset returns (image, label), as an ImageFolder does.
         target: Returns the target of an annotated image, given the image's (height, width).
-        flaws: Returns the faults in the image's annotations.
-        schema: What the class ids and keypoints stand for.
+        label_problems: Returns the faults in the image's annotations.
+        schema: The names of the classes and keypoints.
         label_files: The file of the image's label mask, if it has one.
         generators: The random generators that `load` may draw from besides the global ones. None
             if `load` draws nothing at all, and so needs no seed.
@@ -85,8 +85,8 @@ class Item(NamedTuple):
         """Load the item.
 
         Returns:
-            The value that the first step is given, and a Sample of it with its targets. The Sample
-            is None if the value is no image.
+            The input of the first transform, and a Sample (that image with its axes and targets).
+            The Sample is None if the input is not an image.
         """
         if self.generators is None:
             image, targets = split_item(self.load())
@@ -142,7 +142,7 @@ class Item(NamedTuple):
 
 def item_at(dataset: Any, index: int) -> Item:
     """Return the Item for an index of any dataset or list. Nothing is loaded yet."""
-    # The method tells the kind, since a subclass that overrides it may do anything.
+    # The method identifies the class, since a subclass that overrides it may do anything.
     getitem = type(dataset).__getitem__
     if getitem is ImageSet.__getitem__:
         name = dataset.names[index]
@@ -222,7 +222,7 @@ def _concatenated_item(dataset: ConcatDataset[object], index: int) -> Item:
     item = item_at(dataset.datasets[part], index - part_start)
     if item.path:
         return item
-    return item._replace(name=f"item {index}")  # by its index in the whole, not in its part
+    return item._replace(name=f"item {index}")  # by its index in the ConcatDataset
 
 
 def with_reader(item: Item, kind: str, value_range: DepthScaling | None) -> Item:
@@ -233,7 +233,7 @@ def with_reader(item: Item, kind: str, value_range: DepthScaling | None) -> Item
     Args:
         item: The item as its dataset would read it.
         kind: "pil", "array", "rgb tensor", "tensor" or "clip", as in `Pipeline.input`.
-        value_range: Is passed to `read_image` or `read_clip`.
+        value_range: Passed to `read_image` or `read_clip`.
     """
     path = item.path
     if not path or item.reader is not read_image:

@@ -1,6 +1,6 @@
-"""Search the objects that the user's dataset, step or model leads to.
+"""Search the objects that the user's dataset, transform or model refers to, directly or not.
 
-This is how vistx finds state that it must seed or put back, such as the generator in
+This is how vistx finds state that it must seed or restore, such as the generator in
 
     rng = np.random.default_rng()
     transform = v2.Lambda(lambda image: image + rng.normal())
@@ -21,7 +21,7 @@ from types import CodeType, FunctionType, ModuleType
 from vistx.data.randomness.global_state import Generator
 from vistx.data.user_code import is_users_definition
 
-# A longer list or dict holds a dataset's records, and its first entries are like the rest.
+# Only this many entries of a list or a dict are searched. A longer one has similar records.
 _MAX_ENTRIES = 64
 
 
@@ -36,9 +36,9 @@ def reachable(
 
     Args:
         roots: The objects to start from.
-        is_open: Says whether to return an object and to look inside it.
-        limit: The search stops when it has found so many.
-        leaf_types: Objects of these types are returned without a look inside.
+        is_open: Returns whether to include an object and to search inside it.
+        limit: The search stops when it has found this many objects.
+        leaf_types: Objects of these types are included, but not searched.
     """
     found: dict[int, object] = {}
     waiting = deque(roots)
@@ -77,9 +77,10 @@ def _held_by(value: object) -> Iterable[object]:
 
 
 def named_globals(function: FunctionType) -> list[object]:
-    """Return the globals that a function names, also those of another module, as `utils.rng`.
+    """Return the values of the globals that a function's code uses.
 
-    Of a library's function, only the random generators among them are returned.
+    For the user's functions, this includes globals of the user's other modules, such as
+    `utils.rng`. For a library's function, only random generators are returned.
     """
     names = _names_in(function.__code__)
     values = [function.__globals__.get(name) for name in names]

@@ -1,4 +1,4 @@
-"""Pick a few items of a large set, for a question that a few items can answer."""
+"""Pick an evenly spaced sample of a long sequence."""
 
 from collections.abc import Sequence
 from typing import TypeVar

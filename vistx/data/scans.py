@@ -1,4 +1,4 @@
-"""Passes over a whole set that can be paused and resumed, such as the one that reads headers."""
+"""Passes over a whole dataset that can be paused and resumed, such as reading all file headers."""
 
 import math
 import threading
@@ -15,9 +15,9 @@ from vistx.images.files import open_image, swaps_sides
 
 
 class IncrementalScan:
-    """A pass over a set that visits a few more images at each call of `advance`.
+    """A pass over a dataset that visits a few more images at each call of `advance`.
 
-    The order is shuffled with a seed, so the images visited so far are a fair sample of the set.
+    The order is shuffled with a seed, so the images visited so far are a fair sample.
     A subclass overrides `_visit`.
 
     Attributes:
@@ -46,9 +46,9 @@ class IncrementalScan:
         """Visit more images, by default all that are left.
 
         Args:
-            seconds: No further image is begun after this time.
+            seconds: The time budget. No further image is started once it is used up.
             until: The scan pauses when `count` reaches this.
-            progress: Is called after each image, with `count` and the count that is aimed for.
+            progress: Called after each image, with `count` and the count at which to stop.
         """
         with self._lock:
             start_time = time.monotonic()
@@ -61,15 +61,15 @@ class IncrementalScan:
             self.seconds += time.monotonic() - start_time
 
     def _visit(self, index: int) -> None:
-        """Measure the image with this index in the set."""
+        """Measure the image with this index in the dataset."""
         raise NotImplementedError
 
 
 class FileModes:
-    """The Pillow mode of each file of a set, such as "RGB" or "L", in one byte for each file.
+    """The Pillow mode of each file of a dataset, such as "RGB" or "L", in one byte for each file.
 
     Attributes:
-        names: The modes seen so far. The first is "", which stands for an unknown mode.
+        names: The modes seen so far. The first is "", which means an unknown mode.
         numbers: For each file, the index of its mode in `names`.
     """
 
@@ -87,7 +87,7 @@ class FileModes:
 class HeaderScan(IncrementalScan):
     """A scan that reads the size and the mode of each file from its header.
 
-    It visits nothing if the files are not known, as for a watched dataset or a list of tensors.
+    It visits nothing if the files are not known in advance, as for a custom Dataset or for tensors.
 
     Attributes:
         sizes: (N, 2), the (height, width) that each file is loaded in, or NaN if it is unknown.
@@ -104,7 +104,7 @@ class HeaderScan(IncrementalScan):
 
     def _visit(self, index: int) -> None:
         item = self._items[index]
-        # A file that cannot be read shows its error on its tile in the workbench.
+        # An unreadable file is skipped here. The web app shows its error in place of the image.
         with suppress(VistxError), open_image(item.path or "") as image:
             self.modes.set_mode(index, image.mode)
             if item.size is None:  # the user's own loader may return any size

@@ -14,7 +14,7 @@ _USUAL_NORMALIZATIONS: dict[str, Normalization] = {
     "CLIP": ((0.4815, 0.4578, 0.4082), (0.2686, 0.2613, 0.2758)),
 }
 
-# A mean above this is taken to be on the scale of 0..255, and any other on that of 0..1.
+# A mean above this is assumed to be in 0..255, and any other in 0..1.
 _MAX_UNIT_MEAN = 8
 # A mean in 0..1 matches a usual one within this, which allows for rounding to two decimals.
 _MEAN_TOLERANCE = 0.006
@@ -36,7 +36,7 @@ def channel_order_of(mean: np.ndarray) -> str:
         return ""
     for rgb_mean, _ in _USUAL_NORMALIZATIONS.values():
         bgr_mean = rgb_mean[::-1]
-        if rgb_mean == bgr_mean:  # (0.5, 0.5, 0.5) tells nothing
+        if rgb_mean == bgr_mean:  # (0.5, 0.5, 0.5) is the same in both orders
             continue
         if np.abs(unit_mean - rgb_mean).max() < _MEAN_TOLERANCE:
             return "RGB"
@@ -46,7 +46,7 @@ def channel_order_of(mean: np.ndarray) -> str:
 
 
 def assumed_normalization(samples: Sequence[Sample]) -> tuple[str, Normalization] | None:
-    """Guess how images were normalised, when the steps that made them were not seen.
+    """Guess how images were normalised, when the transforms that made them are unknown.
 
     Returns:
         The name and the (mean, std) of the first usual normalisation that, when it is undone,

@@ -40,7 +40,7 @@ class Stream:
             for _ in islice(self.dataset, max_items):
                 self._length += 1
         except FAILURES:
-            # The item that fails counts as the last, and shows its error when it is watched.
+            # The failing item counts as the last, so that its error is shown when it is loaded.
             self._length += 1
             return
         self.has_all_items = self._length < max_items
@@ -81,7 +81,7 @@ class Stream:
     def seek(self, index: int) -> Callable[[], object]:
         """Skip to an item without seeding, and return a function that makes the item.
 
-        These are two calls so that the watcher sees nothing of the skipped items.
+        These are two calls so that the caller can record this item without the skipped ones.
         """
         if index < self._next_index:
             self._restart()

@@ -1,4 +1,4 @@
-"""Tell the user's own code from that of libraries, and name the ways in which it may fail."""
+"""Distinguish the user's own code from that of libraries, and list the exceptions it may raise."""
 
 import os
 import sys
@@ -10,7 +10,7 @@ FAILURES = (Exception, SystemExit)
 """What to catch around the user's code. A `sys.exit()` in a dataset must not end the check."""
 
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
-# The watcher asks about every call. This is more files than one item runs through.
+# `is_users` runs for each function call that is recorded. One item uses fewer files than this.
 _CACHED_FILES = 4096
 
 

@@ -21,8 +21,8 @@ from vistx.images.read import read_as_stored, read_image
 from vistx.transforms._sizes import Size
 from vistx.wording import format_shape
 
-# A set of up to so many images reads their headers when it is opened, and skips the bad ones. In a
-# larger set, that would take longer than reading the annotations does.
+# A dataset of at most this many images reads their headers when it is opened, and skips bad files.
+# In a larger dataset, that would take longer than reading the annotations does.
 _MAX_EAGER_HEADERS = 1000
 
 
@@ -30,7 +30,7 @@ class AnnotatedSet(Dataset[Any]):
     """A lazy Dataset of (PIL image, target), or of what `transforms` makes of the two.
 
     Args:
-        tree: The files of the whole set.
+        tree: The files of the whole dataset.
         reader: The format's reader, after it has read `tree`.
         root: The folder whose images are taken. It is the root of `tree`, or a folder below that,
             such as `images/val`.
@@ -38,12 +38,12 @@ class AnnotatedSet(Dataset[Any]):
     Attributes:
         names: Each image's path below `root`.
         paths: Each image's full path.
-        splits: The splits that the files have, whichever was chosen.
+        splits: All splits in the annotation files, even if only one was opened.
         skipped: A (file, reason) for each image, line or record that is left out.
         left_out: The images that are missing for one of the reasons in `skipped`.
-        schema: What the class ids and keypoints stand for.
-        transforms: Is called with the image and the target of each item, unless it is None.
-        options: The keyword arguments with which `load_annotated` opens this set again.
+        schema: The names of the classes and keypoints.
+        transforms: Called with the image and the target of each item, unless it is None.
+        options: The keyword arguments with which `load_annotated` opens this dataset again.
     """
 
     def __init__(self, tree: FileTree, reader: FormatReader[object], root: Path) -> None:
@@ -62,7 +62,7 @@ class AnnotatedSet(Dataset[Any]):
 
         self._images: list[AnnotatedImage[object]] = []
         self._sizes: dict[int, Size] = {}
-        # These images have an EXIF orientation that their labels ignore, so it is not applied.
+        # The indices of the images that were labelled without their EXIF orientation applied.
         self._labelled_as_stored: set[int] = set()
         for image in tree.images:
             if image.name in reader.images and image.name.startswith(prefix):
@@ -71,7 +71,7 @@ class AnnotatedSet(Dataset[Any]):
         self.paths = [annotated.image.path for annotated in self._images]
 
     def _append(self, annotated: AnnotatedImage[object]) -> None:
-        """Append an image. In a small set, skip it if its header cannot be read."""
+        """Append an image. In a small dataset, skip it if its header cannot be read."""
         self._images.append(annotated)
         if len(self.reader.images) > _MAX_EAGER_HEADERS:
             return
@@ -113,9 +113,9 @@ class AnnotatedSet(Dataset[Any]):
         return size
 
     def image(self, index: int) -> PIL.Image.Image:
-        """Decode an image, the way up that it was labelled."""
+        """Decode an image, in the orientation in which it was labelled."""
         index = self._positive_index(index)
-        self.size(index)  # this finds out which way up that is
+        self.size(index)  # this fills in `_labelled_as_stored`
         if index in self._labelled_as_stored:
             return read_as_stored(self.paths[index])
         return read_image(self.paths[index])
@@ -130,7 +130,7 @@ class AnnotatedSet(Dataset[Any]):
             raise UnreadableError(annotated.image.name, f"{annotated.source}: {cause}") from error
 
     def label_files(self, index: int) -> tuple[str, ...]:
-        """Return the path of an image's label mask in a set of label masks, and otherwise none."""
+        """Return the path of an image's label mask in a tuple, which is empty for other formats."""
         labels = self._images[index].labels
         if isinstance(labels, File):
             return (labels.path,)

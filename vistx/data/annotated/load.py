@@ -2,7 +2,7 @@
 
 Both list the folder as a `FileTree`, search it and its surroundings for a format (`search.py`), and
 have that format's reader read it (`opening.py`). They differ where that fails: `load_annotated`
-raises, and `load_folder` falls back on the bare images.
+raises, and `load_folder` falls back on the images without labels.
 """
 
 import os
@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from vistx.data.annotated.dataset import AnnotatedSet
-from vistx.data.annotated.opening import NotInSet, open_set
+from vistx.data.annotated.opening import NotInDataset, open_dataset
 from vistx.data.annotated.search import find_labels
 from vistx.data.folders import clean_path, suffix_of
 from vistx.data.formats import FILE_KINDS, FORMATS
 from vistx.data.formats.common.reading import BadFile, BadRecord, Unlisted
 from vistx.data.formats.common.tree import ANNOTATION_SUFFIXES, YAML_SUFFIXES, FileTree
 from vistx.data.formats.masks.files import is_in_voc_masks
-from vistx.data.formats.yolo.yaml_paths import find_set_root
+from vistx.data.formats.yolo.yaml_paths import find_dataset_root
 from vistx.data.image_set import MAX_EAGER_HEADERS, ImageSet, LazyHeaderImageSet, load_images
 from vistx.errors import VistxError, check_choice
 from vistx.images.files import StrPath, current_limits
@@ -36,19 +36,19 @@ def load_annotated(
     """Open COCO, YOLO, Pascal VOC or label masks as a lazy Dataset of (PIL image, target).
 
     Args:
-        path: The folder of the set or of its images, a COCO file, or a data.yaml.
+        path: The folder of the dataset or of its images, a COCO file, or a data.yaml.
         annotations: The file or folder with the labels, if it is elsewhere or one of several.
         format: "coco", "yolo", "voc" or "masks", where more than one fits.
-        transforms: Is called with the image and the target, as a v2 transform is.
+        transforms: Called with the image and the target, as a v2 transform is.
         split: The split to open, such as "train" or "val". By default, all are opened together.
         crowds: Whether COCO's crowd regions are among the objects.
 
     Returns:
         A Dataset with `.names`, `.sizes`, `.classes`, `.splits` and `.skipped`. As far as the
-        files have them, a target holds "boxes" (N, 4) as XYXY pixels, "labels" (N,), "masks"
+        files have them, a target has "boxes" (N, 4) as XYXY pixels, "labels" (N,), "masks"
         (N, H, W), "keypoints" (N, K, 2) with their "visibility" (N, K), COCO's "iscrowd" (N,),
-        and "segmentation" (H, W). Class 0 is a real class, VOC's corners are as written, and
-        images are upright: docs/formats.md has the rest.
+        and "segmentation" (H, W). Class 0 is a real class, VOC's corners are not shifted by 1,
+        and the EXIF orientation is applied. See docs/formats.md for details.
     """
     if format is not None:
         check_choice("format", format, FORMATS)
@@ -69,10 +69,10 @@ def load_annotated(
     found = find_labels(tree, FORMATS[format] if format else None)
     if found.reader_class is None:
         raise VistxError(_explain_no_labels(root, chosen_labels, found.unread))
-    dataset = open_set(found.tree, found.reader_class, root, split=split, keeps_crowds=crowds)
+    dataset = open_dataset(found.tree, found.reader_class, root, split=split, keeps_crowds=crowds)
     dataset.transforms = transforms
 
-    # Only what differs from the defaults is kept, since scripts are written from these options.
+    # Only what differs from the defaults is kept, since exported scripts repeat these options.
     if chosen_labels:
         dataset.options["annotations"] = str(chosen_labels)
     if format:
@@ -105,11 +105,11 @@ def load_folder(path: StrPath, *, lazy_headers: bool = False) -> AnnotatedSet | 
     try:
         found = find_labels(tree)
         if found.reader_class is not None:
-            dataset = open_set(found.tree, found.reader_class, tree.root)
+            dataset = open_dataset(found.tree, found.reader_class, tree.root)
             _report_unlabelled_images(dataset, tree)
             return dataset
         problems = found.unread
-    except NotInSet:
+    except NotInDataset:
         problems = []
     except VistxError as error:
         problems = [BadFile(tree.root.name, str(error))]
@@ -123,7 +123,7 @@ def load_folder(path: StrPath, *, lazy_headers: bool = False) -> AnnotatedSet | 
 
 
 def reopen(dataset: AnnotatedSet) -> AnnotatedSet:
-    """Open a set again with the same arguments, to see its files as they are at present."""
+    """Open a dataset again with the same arguments, to see its files as they are at present."""
     return load_annotated(dataset.root, transforms=dataset.transforms, **dataset.options)
 
 
@@ -156,7 +156,7 @@ def _report_unlabelled_images(dataset: AnnotatedSet, tree: FileTree) -> None:
 
 
 def _existing_path(path: StrPath) -> Path:
-    """Return a user's path as an absolute one. Raise if it is no path, or leads nowhere."""
+    """Return a user's path as an absolute one. Raise if it is not a path, or does not exist."""
     if not isinstance(path, str | os.PathLike):
         raise VistxError(f"give the path of a folder or a file, got {type(path).__name__}")
     if not os.fspath(path).strip() or not clean_path(path).exists():
@@ -167,7 +167,7 @@ def _existing_path(path: StrPath) -> Path:
 def _root_for_annotation_file(file: Path) -> Path:
     """Return the folder in which to look for the images of an annotation file."""
     if suffix_of(file.name) in YAML_SUFFIXES:
-        return find_set_root(file)
+        return find_dataset_root(file)
     is_in_annotations_folder = file.parent.name.lower().startswith("ann")
     if is_in_annotations_folder:
         return file.parent.parent

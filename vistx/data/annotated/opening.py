@@ -1,4 +1,4 @@
-"""Run a format's reader over a set, check the result, and wrap it in a Dataset."""
+"""Run a format's reader over a dataset, check the result, and wrap it in a Dataset."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from vistx.data.annotated.dataset import AnnotatedSet
 from vistx.data.annotated.sniffing import is_named_for_labels
-from vistx.data.annotated.surroundings import whole_set_of_split
+from vistx.data.annotated.surroundings import whole_dataset_of_split
 from vistx.data.annotated.unread import drop_false_backgrounds, find_unread_labels
 from vistx.data.formats import ReaderClass
 from vistx.data.formats.common.base import FormatReader
@@ -16,11 +16,11 @@ from vistx.data.formats.common.tree import FileTree
 from vistx.errors import VistxError
 
 
-class NotInSet(VistxError):
-    """The labels that were found around a folder are sound, but are those of other images."""
+class NotInDataset(VistxError):
+    """The labels found near a folder are valid, but belong to other images."""
 
 
-def open_set(
+def open_dataset(
     tree: FileTree,
     reader_class: ReaderClass,
     root: Path,
@@ -28,27 +28,29 @@ def open_set(
     split: str | None = None,
     keeps_crowds: bool = True,
 ) -> AnnotatedSet:
-    """Read a set in one format, and return the Dataset of its images below `root`.
+    """Read a dataset in one format, and return the Dataset of its images below `root`.
 
     Args:
         tree: The files in which the labels were found.
         reader_class: The format.
-        root: The folder that the user gave. It is the root of `tree`, or lies below that.
+        root: The folder that the user gave. It is the root of `tree`, or is below that.
         split: The split to open, or None for all.
         keeps_crowds: Whether COCO's crowd regions are among the objects.
 
     Raises:
         VistxError: If no image is left, or the files can be read in several ways.
     """
-    # `set/val` is read with the rest of `set`, so that it numbers its classes as `set/train` does.
-    whole_set = whole_set_of_split(tree)
-    if whole_set:
+    # `pets/val` is read with the rest of `pets`, so that its class ids match those of `pets/train`.
+    whole_dataset = whole_dataset_of_split(tree)
+    if whole_dataset:
         with suppress(VistxError):  # the split may still open by itself
-            return _read_set(whole_set, reader_class(split, keeps_crowds=keeps_crowds), root)
-    return _read_set(tree, reader_class(split, keeps_crowds=keeps_crowds), root)
+            return _read_dataset(
+                whole_dataset, reader_class(split, keeps_crowds=keeps_crowds), root
+            )
+    return _read_dataset(tree, reader_class(split, keeps_crowds=keeps_crowds), root)
 
 
-def _read_set(tree: FileTree, reader: FormatReader[object], root: Path) -> AnnotatedSet:
+def _read_dataset(tree: FileTree, reader: FormatReader[object], root: Path) -> AnnotatedSet:
     with _cycle_collector_paused():
         reader.read(tree)
 
@@ -57,7 +59,7 @@ def _read_set(tree: FileTree, reader: FormatReader[object], root: Path) -> Annot
 
     is_wider_than_root = tree.root != root
     for problem in find_unread_labels(tree, reader):
-        # Much lies around a folder of images, so there only what is named for labels counts.
+        # The folders above the user's may have unrelated files, so only label-like names count.
         if not is_wider_than_root or is_named_for_labels(problem.name):
             reader.log.problems.append(problem)
 
@@ -69,7 +71,7 @@ def _read_set(tree: FileTree, reader: FormatReader[object], root: Path) -> Annot
 def _check_is_usable(
     dataset: AnnotatedSet, reader: FormatReader[object], *, is_wider_than_root: bool
 ) -> None:
-    """Raise if a set has no images, or only background images because its label files failed."""
+    """Raise if a dataset has no images, or has no labels because every label file failed."""
     failures = [problem for problem in reader.log.problems if problem.name in reader.log.failed]
     have_all_files_failed = bool(failures) and not reader.has_labels
     if len(dataset) > 0 and not have_all_files_failed:
@@ -89,13 +91,13 @@ def _check_is_usable(
     folder = dataset.root.name
     message = f"no image in {folder} has labels that can be read as {reader.title}{first_cause}"
     if is_wider_than_root and reader.has_labels and not failures:
-        raise NotInSet(message)
+        raise NotInDataset(message)
     raise VistxError(message)
 
 
 @contextmanager
 def _cycle_collector_paused() -> Iterator[None]:
-    """Pause Python's cycle collector, which millions of new lists would keep setting off."""
+    """Pause Python's cycle collector, which parsing millions of lists would keep triggering."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from vistx.data.annotated.sniffing import is_named_for_labels
-from vistx.data.annotated.surroundings import enclosing_sets
+from vistx.data.annotated.surroundings import enclosing_trees
 from vistx.data.annotated.unread import find_unread_labels
 from vistx.data.formats import ReaderClass, detect_format
 from vistx.data.formats.common.reading import BadRecord
@@ -14,9 +14,9 @@ class FoundLabels(NamedTuple):
     """The outcome of the search for a folder's labels.
 
     Attributes:
-        tree: The files to read: those of the folder itself, or of a set that it is a part of.
+        tree: The files to read: those of the folder itself, or of the dataset root above it.
         reader_class: The format to read them in, or None if no format was detected or requested.
-        unread: If no format was detected, the files that look like labels all the same.
+        unread: If no format was detected, the files that nevertheless look like labels.
     """
 
     tree: FileTree
@@ -37,13 +37,13 @@ def find_labels(tree: FileTree, requested: ReaderClass | None = None) -> FoundLa
         return FoundLabels(tree, reader_class, unread=[])
 
     unread_nearby: list[BadRecord] = []
-    if not tree.has_chosen_labels:
-        for wider_tree in enclosing_sets(tree):
+    if not tree.has_chosen_labels:  # with `annotations=`, no other place is searched
+        for wider_tree in enclosing_trees(tree):
             reader_class = _detect(wider_tree, requested)
             if reader_class:
                 return FoundLabels(wider_tree, reader_class, unread=[])
             if not unread_nearby:
-                # Much lies around a folder of images, so only what is named for labels counts.
+                # A folder further up may have unrelated files, so only label-like names count.
                 unread = find_unread_labels(wider_tree, reader=None)
                 unread_nearby = [problem for problem in unread if is_named_for_labels(problem.name)]
 

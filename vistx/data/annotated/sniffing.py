@@ -1,4 +1,4 @@
-"""Guess whether a file of unknown format holds labels, from its name and its two ends.
+"""Guess whether a file of unknown format has labels, from its name and its first and last bytes.
 
 Labels here means geometry: boxes, outlines or points. Captions, transcripts and tables of classes
 do not count.
@@ -12,35 +12,40 @@ from vistx.data.formats.common.names import base_name, folder_of, holds_labels
 from vistx.data.formats.common.tree import FileTree, check_not_lfs_pointer
 from vistx.errors import VistxError
 
-# A file is judged by so many bytes at each of its ends, and a text file by so many lines. More
-# would find labels that start late in a file, and make every folder slower to open.
+# This many bytes are read at each end of a file. More would make every folder slower to open.
 SNIFFED_BYTES = 2**14
+# This many lines of a text file are tested for boxes.
 _SNIFFED_LINES = 10
 
 _MIN_BOX_NUMBERS = 4
-# A line of only these numbers marks which of several classes an image has, and is no box.
+# A line of only these numbers marks which of several classes an image has, and is not a box.
 _FLAG_VALUES = {-1, 0, 1}
-# Not every line need be a box: some lists give an image's name and its count of boxes a line each.
+# Not every line need be a box: some formats put an image's name and its box count on extra lines.
 _MIN_SHARE_OF_BOX_LINES = 0.3
-# Camera poses and the like lie beside images too, in lines with fewer or more words than this.
+# The usual number of words in a line with a box. This rules out camera poses and the like.
 _WORDS_IN_BOX_LINE = range(5, 11)
 
+# A whole word in a file's name, as in `instances_val2017.json` or `gt.txt`.
 _LABEL_FILE_WORD = re.compile(
     r"(?<![a-z])(ann(s|ot[a-z]*)?|instances|labels?|coco|gt|b?box(es)?|keypoints"
     r"|train|val|valid|test)(?![a-z])"
 )
 
-# These are the words that files of any kind use for a box or an outline.
+# The words that annotation formats use for a box or an outline.
 _GEOMETRY_WORDS = (
     rb"bbox(es)?|bndbox|box2d|bounding_?box(es)?|x_?min|xtl|polygons?|keypoints|rectanglelabels"
     rb"|segmentation|encodedpixels"
 )
+# A column in the header of a CSV file, such as `xmin`.
 _GEOMETRY_COLUMN = re.compile(rb"\b(%s)\b" % _GEOMETRY_WORDS, re.IGNORECASE)
+# In XML: `<bndbox>` or ` xtl=`.
 _GEOMETRY_TAG_OR_ATTRIBUTE = re.compile(
     rb"<(%s)[\s>]|\s(%s)=" % (_GEOMETRY_WORDS, _GEOMETRY_WORDS), re.IGNORECASE
 )
+# In JSON: `"bbox":`.
 _GEOMETRY_KEY = re.compile(rb'"(%s|box|points|coordinates)"\s*:' % _GEOMETRY_WORDS, re.IGNORECASE)
-# Settings and scores have such keys too, but not with a list of numbers.
+# In JSON: `"bbox": [12`, or a key that only VIA or Label Studio writes. This is stricter, since
+# files of settings and scores have a key "bbox" too, but without a list of numbers.
 _GEOMETRY_KEY_WITH_NUMBERS = re.compile(
     rb'"(%s|points)"\s*:\s*\[[\s\[]*[-\d]|"(shape_attributes|rectanglelabels)"' % _GEOMETRY_WORDS,
     re.IGNORECASE,
@@ -61,10 +66,10 @@ def is_named_for_labels(name: str) -> bool:
 
 
 def check_is_undamaged(tree: FileTree, file: File, ends: bytes) -> None:
-    """Raise `VistxError` if a file is so damaged that there is no telling what it holds.
+    """Raise `VistxError` if a file is a Git LFS pointer, or is empty or malformed XML or JSON.
 
     Args:
-        tree: The files of the set.
+        tree: The files of the dataset.
         file: The file to check.
         ends: Its first and last `SNIFFED_BYTES` bytes.
     """

@@ -1,4 +1,8 @@
-"""Find the set that a folder of images is a part of, such as `set` for `set/images/train`."""
+"""Find the dataset root above a folder of images, such as `coco` for `coco/images/train`.
+
+The user may give only the folder of images, while the annotation files are further up. A `FileTree`
+is the listing of all images and annotation files below one folder, its `root`.
+"""
 
 import os
 import re
@@ -8,55 +12,71 @@ from pathlib import Path
 from vistx.data.folders import suffix_of
 from vistx.data.formats.common.names import SPLIT_FOLDER, is_image_folder, is_label_folder
 from vistx.data.formats.common.tree import YAML_SUFFIXES, FileTree
+from vistx.limits import Limits
 
-# A folder with a name such as `images`, `train_imgs`, `JPEGImages` or `val2017`.
-_PART_OF_A_SET = re.compile(
-    rf"((train|val|valid|test)[_-])?((jpeg|png)?images?|imgs?)([_-](train|val|valid|test))?"
-    rf"|leftimg8bit|{SPLIT_FOLDER.pattern}",
-    re.IGNORECASE,
+# The whole name of a folder that is normally inside a dataset root, and not the root itself.
+_STANDARD_SUBFOLDER = re.compile(
+    rf"""
+    ((train|val|valid|test)[_-])? ((jpeg|png)?images?|imgs?) ([_-](train|val|valid|test))?
+                                # images, train_imgs, images_val, JPEGImages
+    | leftimg8bit               # the images of Cityscapes
+    | {SPLIT_FOLDER.pattern}    # train, val2017
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
 
 
-def enclosing_sets(tree: FileTree) -> Iterator[FileTree]:
-    """Yield the folders above a tree that may hold its labels, the nearest first.
+def enclosing_trees(tree: FileTree) -> Iterator[FileTree]:
+    """Yield a listing of each folder above a tree that may contain its labels, the nearest first.
 
-    The search goes up only through folders that are named as the parts of a set are. It yields a
-    folder only if something directly in it may be labels.
+    The search moves up from a folder as long as it has a standard name, such as `train` or
+    `images`. It yields the parent if one of the folder's siblings may be labels::
+
+        coco/                  yielded second, because of annotations/; the search ends here
+            annotations/
+            images/            yielded first, because of train.json
+                train.json
+                train/         tree.root
     """
     folder = tree.root
-    if not _PART_OF_A_SET.fullmatch(folder.name):
-        folder = folder.parent  # the tree may be one clip, as `set/images/clip7` is
-    while _PART_OF_A_SET.fullmatch(folder.name):
+    if not _STANDARD_SUBFOLDER.fullmatch(folder.name):
+        folder = folder.parent  # the first folder may have any name, as in `coco/images/clip7`
+    while _STANDARD_SUBFOLDER.fullmatch(folder.name):
         if any(_may_hold_labels(sibling) for sibling in _siblings(folder)):
-            yield _list_parent(folder, tree)
+            yield _parent_tree(folder, tree.limits)
         folder = folder.parent
 
 
-def whole_set_of_split(tree: FileTree) -> FileTree | None:
-    """Return the whole set if a tree is one split of it, as `set/val` is, and otherwise None."""
+def whole_dataset_of_split(tree: FileTree) -> FileTree | None:
+    """Return a listing of the parent if a tree is one split of it, as `pets/val` is, or else None.
+
+    That requires a sibling that is another split or may be labels. If the user said where the
+    labels are with `annotations=` (`has_chosen_labels`), the parent is not used.
+    """
     if tree.has_chosen_labels or not SPLIT_FOLDER.fullmatch(tree.root.name):
         return None
     for sibling in _siblings(tree.root):
         if _may_hold_labels(sibling) or SPLIT_FOLDER.fullmatch(sibling.name):
-            return _list_parent(tree.root, tree)
+            return _parent_tree(tree.root, tree.limits)
     return None
 
 
-def _list_parent(folder: Path, tree: FileTree) -> FileTree:
-    """List the parent of a folder, under the limits of `tree`.
+def _parent_tree(folder: Path, limits: Limits) -> FileTree:
+    """Return a listing of a folder's parent, without the sub-folders that look unrelated.
 
-    Only the sub-folders that may be part of a set are entered, so that opening ~/images does not
-    list the whole home folder.
+    Otherwise, opening ~/images would list the whole home folder.
     """
 
-    def may_be_part_of_set(name: str) -> bool:
-        if name == folder.name or name.lower() == "imagesets":
+    def should_enter(name: str) -> bool:
+        if name == folder.name or name.lower() == "imagesets":  # VOC's lists of splits
             return True
+        # These two accept more than the standard names, such as `raw_images` or `masks_v2`. That
+        # is enough to list a folder, but not to move the search further up.
         if is_image_folder(name) or is_label_folder(name):
             return True
-        return bool(_PART_OF_A_SET.fullmatch(name))
+        return bool(_STANDARD_SUBFOLDER.fullmatch(name))
 
-    return FileTree(folder.parent, annotations=None, limits=tree.limits, enters=may_be_part_of_set)
+    return FileTree(folder.parent, annotations=None, limits=limits, enters=should_enter)
 
 
 def _siblings(folder: Path) -> list[os.DirEntry[str]]:

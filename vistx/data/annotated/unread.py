@@ -1,7 +1,7 @@
 """Report the files that look like labels, but that no format has read.
 
-Such a file holds boxes, outlines or points in another format, or is damaged and lies where labels
-would. Without a report, the user would take "no findings" to mean that those labels are fine.
+Such a file has boxes, outlines or points in another format, or is damaged and is named like labels.
+Without a report, the user would take "no findings" to mean that those labels are fine.
 """
 
 from collections.abc import Iterator, Sequence
@@ -30,9 +30,9 @@ from vistx.data.sampling import pick_evenly
 from vistx.errors import VistxError
 from vistx.images.files import UnreadableError
 
-# In a folder with a file for each image, only so many are looked at.
+# Of a group of similar files, at most this many are sampled.
 _SNIFFED_FILES = 16
-# Pictures must be decoded to be judged, so fewer of them are.
+# Images must be decoded to be judged, so fewer of them are sampled.
 _SNIFFED_PICTURES = 4
 
 _PER_IMAGE_SUFFIXES = (".json", ".txt", ".xml")
@@ -52,10 +52,10 @@ def find_unread_labels(tree: FileTree, reader: FormatReader[object] | None) -> l
     """Return a problem for each file, or group of similar files, with labels that were not read.
 
     Args:
-        tree: The files of the set.
-        reader: The reader that has read the set, or None if no format was detected. Beside labels
-            that were read, those of another kind are only a note, since they are usually what the
-            set was converted from.
+        tree: The files of the dataset.
+        reader: The reader that has read the dataset, or None if no format was detected. If labels
+            were read, files in another format are only a note, since they are usually what the
+            dataset was converted from.
     """
     files = tree.annotation_files(*_SUSPECT_SUFFIXES)
     if reader is not None:
@@ -75,7 +75,7 @@ def find_unread_labels(tree: FileTree, reader: FormatReader[object] | None) -> l
 
 
 def drop_false_backgrounds(tree: FileTree, reader: FormatReader[object]) -> None:
-    """Remove from a reader each background image that has labels in a file of another format."""
+    """Remove from a reader each seemingly unlabelled image that has labels in another format."""
     background_stems = set()
     for name, annotated in reader.images.items():
         if not annotated.source:
@@ -127,8 +127,8 @@ def _judge_group(
     if not problems:
         return None
 
-    # If at least half of the text files hold words, they are transcripts, and the few with numbers
-    # are dates or the like.
+    # If at least half of the non-empty text files are not labels, the group is transcripts, and
+    # the few files with numbers are dates or the like.
     text_file_count = sum(_is_text_file_with_content(file) for file in sample)
     if len(problems) <= text_file_count / 2:
         return None
@@ -151,7 +151,7 @@ def _judge_file(
     """Return the problem to report if a file that was not read seems to be labels, or else None."""
     suffix = suffix_of(file.name)
     if suffix in FOREIGN_ARRAY_SUFFIXES:
-        # An array is not looked into, so only its folder's name can tell.
+        # Array files are not opened, so only the folder's name is used.
         if reader is None and holds_labels(folder_of(file.name)):
             return BadFile(file.name, _UNKNOWN_FORMAT)
         return None

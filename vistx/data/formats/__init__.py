@@ -46,7 +46,7 @@ def detect_format(tree: FileTree) -> ReaderClass | None:
         if file_name:
             evidence[reader] = file_name
 
-    # The label masks in SegmentationClass are part of a VOC set, and not a second format.
+    # The label masks in SegmentationClass are part of a VOC dataset, and not a second format.
     if VocReader in evidence and is_in_voc_masks(evidence.get(MaskReader, "")):
         del evidence[MaskReader]
 

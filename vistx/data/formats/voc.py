@@ -23,9 +23,9 @@ from vistx.errors import VistxError
 from vistx.records.schema import Schema
 from vistx.transforms._sizes import Size
 
-# Detection looks at so many XML files, and at so many bytes at each end of them. More would find
-# a few VOC files among many others, and make every folder with XML slower to open.
+# Detection samples this many XML files. More would make every folder with XML slower to open.
 _SNIFFED_FILES = 20
+# It reads this many bytes at each end of a file.
 _SNIFFED_BYTES = 4096
 
 _CORNER_TAGS = ("xmin", "ymin", "xmax", "ymax")
@@ -35,7 +35,7 @@ NamedBox = tuple[str, list[float]]
 
 
 class _ParsedFiles(NamedTuple):
-    """The result of parsing all of a set's XML files.
+    """The result of parsing all of a dataset's XML files.
 
     Attributes:
         images: The images whose file could be read.
@@ -61,7 +61,7 @@ class VocReader(FormatReader[list[NamedBox]]):
 
     @classmethod
     def detect(cls, tree: FileTree) -> str | None:
-        # The suffix is not enough, since scans of pages come with XML too, as ALTO or PAGE.
+        # The suffix is not enough: scanned pages come with XML too, in the formats ALTO or PAGE.
         for file in pick_evenly(tree.annotation_files(".xml"), _SNIFFED_FILES):
             ends = read_ends(file, _SNIFFED_BYTES).lower()
             if b"<annotation>" in ends or b"<annotation " in ends:
@@ -72,7 +72,7 @@ class VocReader(FormatReader[list[NamedBox]]):
         index = ImageIndex([image for image in tree.images if not is_in_voc_masks(image.name)])
         images, pairs = self._read_files(tree, index)
 
-        # An image whose file could not be read must not pass for background.
+        # An image whose XML could not be read must not count as background (having no objects).
         labelled = {annotated.image for annotated in images}
         self.log.left_out |= set(pairs.values()) - labelled
         for image in find_background_images(tree, pairs):
@@ -142,7 +142,7 @@ class VocReader(FormatReader[list[NamedBox]]):
         return boxes
 
     def _number_classes(self, tree: FileTree, images: list[AnnotatedImage[list[NamedBox]]]) -> None:
-        """Give each class an id: that of the label masks, or else by the class list and by name."""
+        """Number the classes as the label masks do, or else in class-list order, then by name."""
         names = set()
         for annotated in images:
             for name, _ in annotated.labels:
@@ -158,7 +158,7 @@ class VocReader(FormatReader[list[NamedBox]]):
         self._class_ids = {name: class_id for class_id, name in enumerate(self.schema.classes)}
 
     def _read_label_masks(self, tree: FileTree, box_classes: set[str]) -> MaskReader | None:
-        """Read SegmentationClass, if the set has it and its classes include those of the boxes."""
+        """Read SegmentationClass, if it exists and its classes include those of the boxes."""
         first_mask = next((image for image in tree.images if is_in_voc_masks(image.name)), None)
         if first_mask is None:
             return None

@@ -1,6 +1,6 @@
-"""Take apart what a Dataset returns, and tell its images, boxes and label masks from each other.
+"""Take apart what a Dataset returns, and identify its images, boxes and label masks.
 
-An *item* is what `dataset[index]` returns. Its *main image* is the one that a trace follows, and
+An *item* is what `dataset[index]` returns. Its *main image* is the one shown step by step, and
 its *targets* are all its other values, by name. Targets are *typed* if they have one of
 torchvision's types (`BoundingBoxes`, `KeyPoints` or `Mask`), and *plain* otherwise.
 

@@ -1,4 +1,4 @@
-"""Read a plain target as a NumPy array, and tell whether it may be a label mask or keypoints."""
+"""Convert a target to a NumPy array, and test whether it may be a label mask or keypoints."""
 
 from contextlib import suppress
 
@@ -11,7 +11,7 @@ from vistx.data.outputs.fields import MAX_TABLE_COLUMNS, NUMERIC_KINDS
 from vistx.transforms._sizes import Size
 
 MAX_MASK_CLASSES = 64
-"""An array with more distinct values is a label mask only if its name or its role says so.
+"""An array with more distinct values is a label mask only if its key or `roles=` says so.
 
 A grey photo usually has more values than this, and the label mask of one image has fewer.
 """
@@ -70,12 +70,13 @@ def as_label_mask(
         array: (H, W), (N, H, W) or (H, W, N).
         size: The (height, width) of its image.
         is_sure: Whether the user has declared the array to be a label mask.
-        may_differ: Whether it may have another size than its image, whatever its name is.
+        may_differ: Whether its size may differ from the image's even if its key is not a mask's.
 
     Returns:
         (H, W) of class ids, or (N, H, W) of 0 and 1 with one plane for each object or class.
     """
     is_named_mask = is_sure or bool(names.MASKS.search(name))
+    # Move the planes of (H, W, N) to the front.
     if array.ndim == 3 and array.shape[:2] == size and array.shape[1:] != size:
         array = array.transpose(2, 0, 1)
     if array.ndim not in (2, 3):
@@ -109,7 +110,7 @@ def as_label_mask(
 
 
 def _has_few_values(plane: np.ndarray) -> bool:
-    # A quarter of the pixels is enough to tell, and quicker to sort.
+    # A quarter of the pixels is enough, and is quicker to sort.
     return len(np.unique(plane[::2, ::2])) <= MAX_MASK_CLASSES
 
 

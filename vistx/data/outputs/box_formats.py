@@ -29,7 +29,7 @@ _ROUNDING_TOLERANCE = 0.001
 
 
 class FormatsByUnit(NamedTuple):
-    """The two box formats that a name such as "xyxy" may stand for."""
+    """The two box formats, in pixels and in 0..1, that a name such as "xyxy" may mean."""
 
     pixel_format: str
     unit_format: str | None
@@ -40,7 +40,7 @@ UNITLESS_FORMATS = {
     "xywh": FormatsByUnit("coco", None),
     "cxcywh": FormatsByUnit("centres", "yolo"),
 }
-"""The names that a user may give in place of a box format. They leave the unit to the numbers."""
+"""The names that a user may give in place of a box format. The unit is inferred from the values."""
 
 
 def is_unit_format(box_format: str) -> bool:
@@ -55,7 +55,7 @@ def _sides(size: Size) -> np.ndarray:
     return np.array([width, height, width, height])
 
 
-@np.errstate(invalid="ignore")  # an infinite number is a finding, and needs no warning
+@np.errstate(invalid="ignore")  # vistx's rules report infinite boxes, so NumPy need not warn
 def as_corners(boxes: np.ndarray, torchvision_format: str) -> np.ndarray:
     """Convert boxes from "XYXY", "XYWH" or "CXCYWH" to XYXY, in the same unit."""
     if torchvision_format == "XYXY":
@@ -92,7 +92,7 @@ def from_pixel_xyxy(boxes: np.ndarray, box_format: str, size: Size) -> np.ndarra
 
 
 def boxes_fit(boxes: np.ndarray, box_format: str, size: Size) -> bool:
-    """Return whether, read in this format, every box has an area and lies in the image."""
+    """Return whether, read in this format, every box has an area and is in the image."""
     corners = to_pixel_xyxy(boxes, box_format, size)
     is_pixel_format = not is_unit_format(box_format)
     if is_pixel_format and len(boxes) > 0 and boxes[:, 2:].max() <= MAX_UNIT_VALUE:
@@ -109,7 +109,7 @@ def _are_in_units(boxes: np.ndarray) -> bool:
 def resolve_unit(boxes: np.ndarray, unitless_format: str, size: Size) -> tuple[np.ndarray, str]:
     """Return the boxes and their box format, given a key of `UNITLESS_FORMATS`.
 
-    No box format is XYWH in 0..1, so such boxes are returned in pixels. Others are unchanged.
+    XYWH in 0..1 has no box format, so such boxes are scaled to pixels. Others are unchanged.
     """
     formats = UNITLESS_FORMATS[unitless_format]
     if not _are_in_units(boxes):
@@ -132,7 +132,7 @@ def guess_format(boxes: np.ndarray, size: Size, *, is_class_first: bool, is_padd
     may_be_corners = bool((boxes[:, 2:] >= boxes[:, :2]).all())
 
     if _are_in_units(boxes):
-        # A table that looks like YOLO's gets the benefit of the doubt.
+        # With the class first, YOLO's format is likely, so its boxes may pass the edge further.
         tolerance = _FIT_TOLERANCE if is_class_first else _ROUNDING_TOLERANCE
         reach_from_middle = np.abs(boxes[:, :2] - 0.5) + boxes[:, 2:] / 2
         fits_as_yolo = (reach_from_middle <= 0.5 + tolerance).all()

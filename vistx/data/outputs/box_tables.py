@@ -1,6 +1,6 @@
-"""Read a plain table of boxes: find the columns of the box and the class, and the box's format.
+"""Interpret a plain array of boxes: find its box and class columns, and the boxes' format.
 
-A dataset often returns its boxes as a bare array, and nothing but the numbers says what they are:
+A dataset often returns its boxes as a *table*, an (N, 4 to 7) array with no names for its columns:
 
     >>> array = np.array([[2, 0.5, 0.5, 0.25, 0.5], [0, 0, 0, 0, 0]])
     >>> table = read_table(array, size=(100, 200))
@@ -13,11 +13,12 @@ A dataset often returns its boxes as a bare array, and nothing but the numbers s
 2. Each known order of columns is kept if the numbers allow it. A class is a whole number, so here
    it can only be the first column.
 3. For each order, the format is guessed (see `box_formats`). These numbers are small, so they are
-   in 0..1, and they are not corners, since 0.25 lies left of 0.5.
-4. Each order with its format is one *reading*. The first whose boxes fit the image is taken.
+   in 0..1. They are not corners, since x2 = 0.25 would be left of x1 = 0.5.
+4. An order with its format is one *reading* (a `BoxTable`). The first whose boxes fit is chosen.
 
-One table may allow several readings. `vistx.analysis.roles.table_layouts` therefore looks for the
-*layout* (width, columns and format) that most tables of a set agree on. Sizes are (height, width).
+One table may allow several readings. `vistx.analysis.roles.table_layouts` therefore finds the
+*layout* (number of columns, their order and the format) that most tables of a dataset agree on.
+Sizes are (height, width).
 """
 
 from collections.abc import Iterator
@@ -39,19 +40,19 @@ from vistx.records.schema import BOX_FORMATS, TableLayout
 from vistx.transforms._sizes import Size
 
 ColumnOrder = tuple[str, ...]
-"""The order of a table's "box", "class", "score" and "index" (of the image). A box takes four."""
+"""The order of a table's "box" (four columns), "class", "score" and "index" (of the image)."""
 
 _BOX_WIDTH = 4
-# The known orders of columns are up to so wide. Only such a table is recognised by its numbers.
+# The widest known order of columns. A wider table is not recognised from its numbers alone.
 _MAX_GUESSED_WIDTH = 6
 # A table whose key or role says that it is boxes may have a further column, which is ignored.
 _MAX_WIDTH = 7
-# Most datasets have at most so many classes. Larger whole numbers are more likely pixels.
+# Most datasets have at most this many classes. Larger whole numbers are more likely pixels.
 _USUAL_MAX_CLASS = 100
-# A table is features if more than this share of its last two columns is negative. A few negative
-# numbers must pass, or faulty boxes would not be checked.
+# An array is not boxes if more than this share of its last two columns is negative. A few negative
+# numbers are allowed, or faulty boxes would never be checked.
 _MAX_NEGATIVE_SHARE = 0.2
-# Boxes reach at least this share of the image's longer side. Counts and ratings all stay below it.
+# Some coordinate must reach this share of the image's longer side. Counts and ratings stay below.
 _MIN_REACH = 1 / 16
 # At least this share of the boxes has an area, even in a table that has faults.
 _MIN_SHARE_WITH_AREA = 0.5
@@ -75,15 +76,15 @@ class BoxTable(NamedTuple):
     columns: ColumnOrder
 
     def fits(self, size: Size) -> bool:
-        """Return whether every box has an area and lies in an image of this size."""
+        """Return whether every box has an area and is in an image of this size."""
         return boxes_fit(self.boxes, self.box_format, size)
 
 
-# Is an array a table of boxes?
+# Recognising a table
 
 
 def is_table(array: np.ndarray) -> bool:
-    """Return whether an array has the shape of a table of boxes. An empty list has too."""
+    """Return whether an array has the shape of a table of boxes. An empty list counts as one."""
     if array.shape == (0,):
         return True
     return array.ndim == 2 and _BOX_WIDTH <= array.shape[1] <= _MAX_WIDTH
@@ -103,7 +104,7 @@ def is_table_of_a_batch(array: np.ndarray, count: int) -> bool:
 
 
 def are_boxes(name: str, array: np.ndarray, size: Size) -> bool:
-    """Return whether an array's name or its numbers say that it is a table of boxes."""
+    """Return whether an array's key, `name`, or its numbers show it to be a table of boxes."""
     if names.is_boxes_key(name):
         return is_table(array)
     if not may_be_boxes(name, array, size):
@@ -155,8 +156,8 @@ def _is_plausible(table: BoxTable, size: Size) -> bool:
     has_area = (corners[:, 2:] > corners[:, :2]).all(axis=1)
     if has_area.mean() < _MIN_SHARE_WITH_AREA or np.nanmax(corners) < _MIN_REACH * max(size):
         return False
-    # Ordered corners are evidence in themselves. Any positive numbers make a position and a size,
-    # so those need more: a class that stands out from fractions, or boxes that fit.
+    # Corners in the right order are evidence enough. But any positive numbers are a valid position
+    # and size, so other formats need a class column, and either fractional boxes or boxes that fit.
     if table.box_format == "pascal_voc":
         return True
     if table.classes is None:
@@ -201,7 +202,7 @@ def read_in_layout(array: np.ndarray, size: Size, layout: TableLayout) -> BoxTab
 def read_preferring(array: np.ndarray, size: Size, layout: TableLayout | None) -> BoxTable:
     """Read a table in a layout if its boxes then fit, and otherwise as `read_table` does.
 
-    This is for a table that a later step may still convert to the layout that is returned.
+    This is for a table in mid-pipeline, which may not yet have the layout that the dataset returns.
     """
     if layout is not None and has_width(array, layout):
         table = read_in_layout(array, size, layout)
@@ -264,7 +265,7 @@ def _as_rows(array: np.ndarray) -> np.ndarray:
 
 
 def _real_rows(array: np.ndarray) -> np.ndarray:
-    """Return the rows of a table that stand for boxes.
+    """Return a table's rows without the padding rows at its end.
 
     A table of four columns keeps all its rows, to stay in step with a separate list of classes.
     """
@@ -318,9 +319,9 @@ def _column_orders(rows: np.ndarray, *, is_padded: bool) -> list[ColumnOrder]:
     if width == _BOX_WIDTH:
         return [("box",)]
 
-    # Whole pixels pass for classes too, but are larger. So the order with the smaller classes goes
-    # first. Classes of a usual size count as equal, which leaves the commoner order first, except
-    # in a padded table of five columns: YOLOX makes those, with the class first.
+    # Whole pixel coordinates look like class ids too, but are larger. So the orders are sorted by
+    # their largest class id. All ids up to _USUAL_MAX_CLASS tie, which keeps the commoner order
+    # first. A padded table of five columns gets no such tie: YOLOX makes it, with the class first.
     is_like_yolox = is_padded and width == _BOX_WIDTH + 1
 
     def largest_class(columns: ColumnOrder) -> float:
@@ -336,7 +337,7 @@ def _column_orders(rows: np.ndarray, *, is_padded: bool) -> list[ColumnOrder]:
 def _possible_orders(rows: np.ndarray) -> list[ColumnOrder]:
     """Return the orders that a table of over four columns may have, the commonest first."""
     width = rows.shape[1]
-    # These say for each column whether it may be a class or an index, and whether a score.
+    # For each column: whether it may be a class id or an image index, and whether a score.
     is_id = ((rows == rows.round()) & (rows >= -1)).all(axis=0)
     is_score = np.asarray(((rows >= 0) & (rows <= 1)).all(axis=0))
 

@@ -33,34 +33,34 @@ Keys = tuple[Hashable, ...]
 """The indices, dict keys and attribute names that lead from an item to one of its values."""
 
 MAX_TABLE_COLUMNS = 6
-"""A 2-D array of up to so many columns is a table, such as (image, class, box), not a picture."""
+"""A 2-D array of at most this many columns is a table, such as (image, class, box)."""
 MAX_LIST_LENGTH = 32
-"""A longer list is judged by its first members, and is taken apart only if they hold pictures."""
+"""A longer list is taken apart only if its first elements contain pictures."""
 
 NUMERIC_KINDS = "biuf"
 """NumPy's `dtype.kind` for bools, signed and unsigned integers, and floats."""
 
-# An item is taken apart to this depth, which also ends a structure that holds itself.
+# An item is taken apart to this depth, which also stops at a structure that contains itself.
 _MAX_DEPTH = 6
-# These limits keep a search for a picture cheap, at the price of missing a deeply buried one.
+# These limits keep a search for a picture cheap, at the price of missing a deeply nested one.
 _PICTURE_SEARCH_DEPTH = 4
 _HIDDEN_PICTURE_SEARCH_DEPTH = 3
 _MAX_SEARCHED_MEMBERS = 8 * MAX_LIST_LENGTH
-_SEARCHED_IN_LONG_LIST = 2  # its members are taken to be all alike
+_SEARCHED_IN_LONG_LIST = 2  # its elements are assumed to be alike
 
 _COORDINATES = (tv_tensors.BoundingBoxes, tv_tensors.KeyPoints)
 _ARRAYS = (torch.Tensor, np.ndarray, PIL.Image.Image)
 _SCALARS = (int, float, str, bytes, type(None))
-_LEAVES = (*_SCALARS, *_ARRAYS)
+_LEAF_TYPES = (*_SCALARS, *_ARRAYS)
 _NEVER_RECORDS = (tuple, list, *_ARRAYS, *_SCALARS)
 
 
 class Field(NamedTuple):
-    """A value of an item, together with the way to it.
+    """A value of an item, together with its position in the item.
 
     Attributes:
-        path: The way as Python code, such as `[1]["boxes"]`. It is "" for the item itself.
-        keys: The same way as a tuple, such as `(1, "boxes")`.
+        path: The position as Python code, such as `[1]["boxes"]`. It is "" for the item itself.
+        keys: The same position as a tuple, such as `(1, "boxes")`.
         value: The user's object.
     """
 
@@ -80,7 +80,8 @@ class Field(NamedTuple):
 def fields_of(item: object) -> list[Field]:
     """Return the values of an item, in their order.
 
-    A list of numbers, strings or COCO records is one value, and so are SlowFast's two pathways.
+    A list of numbers, strings or COCO annotations is one value. So is SlowFast's input, a list of
+    two clips (`are_pathways`).
     """
     return list(_flatten(Field(path="", keys=(), value=item)))
 
@@ -103,8 +104,8 @@ def _format_index(key: Hashable) -> str:
 
 
 def _should_take_apart(value: object, depth: int) -> bool:
-    """Return whether a value that lies `depth` keys into an item is several fields, and not one."""
-    if isinstance(value, _LEAVES) or depth == _MAX_DEPTH:
+    """Return whether a value nested `depth` levels inside an item is split into several fields."""
+    if isinstance(value, _LEAF_TYPES) or depth == _MAX_DEPTH:
         return False
 
     if isinstance(value, tuple | list):
@@ -123,7 +124,7 @@ def _should_take_apart(value: object, depth: int) -> bool:
 
 
 def _holds_picture_or_table(value: object, depth: int) -> bool:
-    """Return whether a value holds an array of two or more axes, or boxes as plain lists."""
+    """Return whether a value contains an array of two or more axes, or a dict of boxes."""
     if isinstance(value, _ARRAYS):
         return is_image(value)
     if isinstance(value, _SCALARS) or depth == 0:
@@ -135,7 +136,7 @@ def _holds_picture_or_table(value: object, depth: int) -> bool:
 
 
 def members_of(value: object) -> Iterable[tuple[Hashable, object]]:
-    """Return each (key, member) of a tuple, list, mapping or record. Other values have none."""
+    """Return the (key, value) pairs of a tuple, list, mapping or record, and otherwise nothing."""
     if isinstance(value, tuple | list):
         return enumerate(value)
     if isinstance(value, Mapping):
@@ -154,7 +155,7 @@ def is_record(value: object) -> bool:
         return False
     if dataclasses.is_dataclass(value):
         return not isinstance(value, type)  # an instance, and not the class
-    # A transform, a model or a dataset holds pictures that are no part of the item.
+    # The pictures in a transform, a model or a dataset do not belong to the item.
     if callable(value) or hasattr(type(value), "__getitem__"):
         return False
     return any(map(is_picture, _public_attributes(value).values()))
@@ -189,7 +190,7 @@ def is_picture(value: object) -> bool:
 
 
 def holds_image(value: object) -> bool:
-    """Return whether a value is or holds a picture that is not typed as a label mask."""
+    """Return whether a value is or contains a picture other than a `tv_tensors.Mask`."""
     for array in _first_arrays(value):
         if is_picture(array) and not isinstance(array, tv_tensors.Mask):
             return True
@@ -214,7 +215,7 @@ def hides_picture(value: object, depth: int = _HIDDEN_PICTURE_SEARCH_DEPTH) -> b
 
     Unlike `holds_image`, this looks into the attributes of any object, the private ones too.
     """
-    if isinstance(value, _LEAVES):
+    if isinstance(value, _LEAF_TYPES):
         return is_picture(value)
     if depth == 0 or callable(value):
         return False
@@ -223,7 +224,7 @@ def hides_picture(value: object, depth: int = _HIDDEN_PICTURE_SEARCH_DEPTH) -> b
 
 
 def main_keys(item: object) -> Keys:
-    """Return the keys that lead to an item's main image. In a list of views, that is the first."""
+    """Return the keys that lead to an item's main image. Of several crops, that is the first."""
     keys: list[Hashable] = []
     value = item
     while len(keys) < _MAX_DEPTH and not isinstance(value, _ARRAYS) and not are_pathways(value):
@@ -266,7 +267,7 @@ def _reasons_against_main_image(key: Hashable) -> tuple[bool, bool, bool]:
     """Return a sort key that is lowest for the likeliest key. The strongest reason is first."""
     name = str(key)
     is_no_picture = bool(NOT_PICTURES.search(name))
-    # "padded_image" has "pad" in it, but is no map of padding.
+    # "padded_image" has "pad" in it, but is not a map of padding.
     is_map = bool(NOT_MASKS.search(name)) and not IMAGES.search(name)
     is_label = bool(LABEL_KEYS.search(name))
     return is_no_picture, is_map, is_label

@@ -1,4 +1,8 @@
-"""A sample's boxes, masks and keypoints as NumPy arrays, to be drawn and checked."""
+"""Convert an image's boxes, masks and keypoints to NumPy arrays, to be drawn and checked.
+
+The input is a `Sample`: an image with a dict of targets. Only *typed* targets are used, which are
+torchvision's `BoundingBoxes`, `KeyPoints` and `Mask`.
+"""
 
 import zlib
 from collections.abc import Iterator, Sequence
@@ -19,9 +23,9 @@ from vistx.wording import counted, format_shape
 
 # The usual names of torchvision's box formats. Any other counts as "pascal_voc".
 _BOX_FORMAT_NAMES = {"XYWH": "coco", "CXCYWH": "centres"}
-# A box may pass the image's edge by so many pixels, as rounding takes it, without being remarked.
+# A caption ignores a box that passes the image's edge by at most this many pixels, from rounding.
 _EDGE_TOLERANCE = 0.5
-# A keypoint has no area, so it is found within the image's longer side divided by this.
+# A pixel is on a keypoint if it is no further away than the image's longer side divided by this.
 _KEYPOINT_REACH_DIVISOR = 150
 
 
@@ -66,7 +70,7 @@ class Labels:
         size: The image's (height, width).
         unpadded: That size without the padding at the right and the bottom, which a batch may add
             to the image but not to its masks. It is `size` if all the masks have that size.
-        schema: What the class ids and keypoints stand for.
+        schema: The names of the classes and keypoints.
         boxes: (N, 4), XYXY.
         box_classes: The class of each box.
         instances: (N, H, W), with a plane for each object or class.
@@ -89,7 +93,7 @@ class Labels:
 
     @classmethod
     def of(cls, sample: Sample) -> "Labels | None":
-        """Return a sample's labels, or None if it has no typed ones or is several views."""
+        """Return a sample's labels, or None if it has no typed targets or has several images."""
         if not has_spatial(sample.targets) or sample.views:
             return None
 
@@ -134,7 +138,7 @@ class Labels:
 
     @property
     def skeleton(self) -> Skeleton:
-        """The keypoints' names and limbs. 17 unnamed points are taken for COCO's person."""
+        """The keypoints' names and limbs. 17 unnamed points are assumed to be COCO's person."""
         if self.schema.skeleton is not None:
             return self.schema.skeleton
         if self.points is not None and self.points.shape[1] == len(PERSON.names):
@@ -170,17 +174,17 @@ class Labels:
     def _ignores_255(self, values: Sequence[int]) -> bool:
         """Return whether 255 is the ignore index in a label mask with these values."""
         if self.schema.has_ignore is None:
-            # In a mask of only 0 and 255, it is the foreground, unless the set has more classes.
+            # With only 0 and 255, 255 is the foreground, unless there are over two classes.
             is_binary = set(values) <= {0, IGNORE}
             return not is_binary or len(self.schema.classes) > 2
-        # Even if 255 is the foreground in the files, a mask with a 1 has that as its foreground.
+        # If the files use 255 as the foreground but this mask has a 1, then 1 is its foreground.
         return self.schema.has_ignore or 1 in values
 
     def mask_zoom(self, mask: np.ndarray) -> int:
         """Return how many pixels of the image, along each side, one pixel of a mask covers.
 
-        A mask that is the image at a whole stride, such as 4, covers the whole image. Any other
-        mask keeps its own size, so its zoom is 1.
+        A mask that is the image downscaled by a whole factor, such as 4, covers the whole image.
+        Any other mask keeps its own size, so its zoom is 1.
         """
         height, width = self.size
         mask_height, mask_width = mask.shape[-2:]
@@ -194,7 +198,7 @@ class Labels:
         """Return a caption that counts the labels, such as "7 → 5 boxes (2 more with no area)".
 
         Args:
-            before: The labels a step earlier. A count that has changed is shown with its old value.
+            before: The labels before the last transform. A changed count shows its old value too.
         """
         old_counts = before._counts if before is not None else {}
         phrases = []
@@ -245,7 +249,7 @@ class Labels:
             yield f"{empty_count:,} more with no area"
 
     def describe_pixel(self, row: int, column: int) -> Iterator[str]:
-        """Yield a few words for each label that lies on one pixel of the image."""
+        """Yield a few words for each label that is on one pixel of the image."""
         if self.ids is not None:
             value = self._mask_value(self.ids, row, column)
             if value is not None:
@@ -287,21 +291,21 @@ class Labels:
         return f"{name} ({value})"
 
     def boxes_lost_in(self, after: "Labels", kept: Sequence[int] | None) -> list[int]:
-        """Return the indices of the boxes that the next step drops or leaves without an area.
+        """Return the indices of the boxes that the next transform drops or shrinks to no area.
 
-        The list is empty if it is not sure which boxes those are.
+        The list is empty if the boxes before and after cannot be matched up with certainty.
 
         Args:
-            after: The labels after that step.
-            kept: For each box in `after`, its index among these boxes, if the step has told that.
+            after: The labels after that transform.
+            kept: For each box in `after`, its index in `self.boxes`, if that is known.
         """
         if self.boxes is None or after.boxes is None:
             return []
         if kept is None and len(after.boxes) == len(self.boxes):
             kept = range(len(self.boxes))
-        if not kept:  # a step that only drops boxes leaves the others as they were
+        if not kept:  # a transform that only drops boxes keeps the others' coordinates
             kept = _find_subsequence(self.boxes.tolist(), after.boxes.tolist())
-        if not kept:  # one that also moves them leaves their classes
+        if not kept:  # a transform that also moves boxes still keeps their classes
             kept = _find_subsequence(self.box_classes, after.box_classes)
         if len(kept) != len(after.boxes):
             return []
@@ -312,7 +316,7 @@ class Labels:
 
 
 def _find_subsequence(whole: Sequence[object], part: Sequence[object]) -> list[int]:
-    """Return the indices at which `whole` has the members of `part`, in their order.
+    """Return the indices at which `whole` has the elements of `part`, in their order.
 
     The list is empty unless there is exactly one way. In "abca", "ab" is at [0, 1], but "a" may
     be at 0 or at 3. There is one way if the earliest match is also the latest.
@@ -328,7 +332,7 @@ def _find_subsequence(whole: Sequence[object], part: Sequence[object]) -> list[i
 def _match_greedily(
     whole: Sequence[object], indices: range, part: Sequence[object]
 ) -> list[int] | None:
-    """Go through `whole` once along `indices`, and return where each member of `part` is met."""
+    """Scan `whole` once along `indices`, and return where each element of `part` is found."""
     matches: list[int] = []
     for index in indices:
         if len(matches) < len(part) and whole[index] == part[len(matches)]:
@@ -359,7 +363,7 @@ def _first_with_ndim(arrays: Sequence[np.ndarray], ndim: int) -> np.ndarray | No
 
 
 def _unpadded_size(sample: Sample) -> Size:
-    """Return the image's size up to its last row and its last column that have a real pixel."""
+    """Return the image's size up to its last row and its last column that are not all padding."""
     is_real = sample.is_real()
     if is_real is None or not is_real.any():
         return sample.size
@@ -384,7 +388,7 @@ def _object_classes(sample: Sample, count: int, *, may_use_index: bool = False) 
 
 
 def _label_class(label: int | str, schema: Schema) -> LabelClass:
-    """Return the class that a class id or a class name stands for."""
+    """Return the LabelClass for a class id or a class name."""
     if isinstance(label, int):
         return IGNORED if label < 0 else LabelClass(label, schema.name(label))
     if label in schema.classes:

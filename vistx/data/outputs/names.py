@@ -9,13 +9,13 @@ import re
 # Images and label masks
 
 IMAGE_KEYS = ("pixel_values", "image", "img")
-"""The keys that hold an item's main image, the surest first."""
+"""The keys of an item's main image, in order of preference."""
 
 LABEL_KEYS = re.compile("mask|label|target|seg|^gt|depth", re.IGNORECASE)
-"""Keys that hold the main image only if no other key does."""
+"""Keys of labels. Such a value is the main image only if the item has no better candidate."""
 
 UNNAMED = re.compile(r"target( \d+)?")
-"""The names that vistx gives to the members of a tuple, which have no keys."""
+"""The names that vistx gives to the elements of a tuple, which have no keys: "target 2"."""
 
 IMAGES = re.compile(
     r"^[ab]$|^[lh][rq]$|image|img|view|frame|photo|rgb|left|right|anchor|positive|negative|sketch",
@@ -65,6 +65,7 @@ NOT_BOXES = re.compile(
 POINTS = re.compile("key_?point|landmark|joint|kpt|kps", re.IGNORECASE)
 """Keys of keypoints, or of something about keypoints. See `is_keypoints_key`."""
 
+# Keys such as "joints_vis" describe keypoints, and are not their coordinates.
 _ABOUT_POINTS = re.compile("heat|vis|weight|score|map", re.IGNORECASE)
 
 CLASSES = re.compile("label|class|categor|cls", re.IGNORECASE)
@@ -75,7 +76,7 @@ MAYBE_COORDINATES = re.compile(
     r"|^c?x(\d|_?min)?$",
     re.IGNORECASE,
 )
-"""Keys of anything that may be places in an image, even if it is not sure enough to be drawn."""
+"""Keys of anything that may be coordinates, including guesses that are too unsure to be drawn."""
 
 NOT_COORDINATES = re.compile(
     "attr|class|categor|area|crowd|score|weight|vis|embed|feat|token|^num|count|meta"
@@ -87,6 +88,7 @@ NOT_COORDINATES = re.compile(
 # Files
 
 # These words in a file's name say what kind of file it is, and not which image it belongs to.
+# "labelids", "gtfine" and "leftimg8bit" are from Cityscapes.
 _FILE_KIND_WORDS = (
     "masks?|labels?|labelids|seg|segmentation|gt|gtfine|ann|annotation|img|images?|leftimg8bit"
 )

@@ -1,14 +1,28 @@
-"""The roles that a user declares for the outputs of an item, with `roles=` or `--role`.
-
-A key says which outputs are meant. It covers all the values at or below the place that it names:
+"""Parse and check `roles=` (`--role` on the command line), which says what an item's values are.
 
     roles={
         1: "boxes:cxcywh",        # an index: item[1]
-        "flow": "other",          # a word: the dict key or attribute "flow", at any depth
+        "weights": "other",       # a word: the dict key or attribute "weights", at any depth
         '[2]["rects"]': "boxes",  # a path: item[2]["rects"]
     }
 
-If several keys cover a value, the one that matches deepest in the item counts.
+A key covers every value at or below the place that it names. If several keys cover a value, the
+deepest match wins. A tuple key is not a path: it matches a dict key that is that tuple.
+
+    Role                       The value is
+    image                      an image
+    target                     an image that must stay aligned with the main one, as in restoration
+    view                       an image that need not, as in contrastive learning
+    measurements, depth, flow  an image whose values are not brightness
+    label mask, mask           a class id for each pixel
+    boxes, boxes:FORMAT        a table of boxes, in a format such as "xywh" or "yolo"
+    keypoints                  a table of points
+    class                      a class
+    other                      none of these
+
+Each role string is parsed to a `TargetRole`: a member of the enum `Role` (the first four rows are
+all `Role.IMAGE`) plus details such as the box format. With its key, that is one `Declaration`, and
+`Roles` is the collection of them. A `Field` is one value of an item, with its keys and its path.
 """
 
 import ast
@@ -39,7 +53,7 @@ _ROLES_BY_NAME = {
     "mask": Role.LABEL_MASK,
     **dict.fromkeys(_MEASUREMENT_NAMES, Role.IMAGE),
 }
-# What a value must be to have a role, as an error says it. The other roles fit any value.
+# What a value must be to have a role, worded for error messages. The other roles fit any value.
 _REQUIREMENTS = {
     Role.IMAGE: "a picture",
     Role.LABEL_MASK: "a picture",
@@ -49,29 +63,38 @@ _REQUIREMENTS = {
 # An error lists no more of an item's paths than this, to stay readable.
 _MAX_LISTED_PATHS = 24
 
-_QUOTED_STRING = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*["]"""
-# One part of a path is `[index]` (group 1), which may have a "]" in quotes, or `.name` (group 2).
-_PATH_PART = re.compile(rf"""\[((?:{_QUOTED_STRING}|[^]"'])+)]|\.(\w+)""")
+_PATH_PART = re.compile(
+    r"""
+    \[(                         # group 1 is the index in [index], which is made of
+        (?: '(?:\\.|[^'\\])*'   # strings in single quotes, which may contain a bracket,
+          | "(?:\\.|[^"\\])*"   # strings in double quotes,
+          | [^]"']              # and other characters
+        )+
+    )]
+    | \.(\w+)                   # group 2 is the name in .name
+    """,
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
 class Declaration:
-    """An entry of `roles=`, which gives a role to the outputs at or below one key.
+    """One entry of `roles=`, which gives a role to the values at or below one key.
 
     Attributes:
         key: The key as the user wrote it, as text.
         parts: The keys of the item that it names, as text: ("2", "rects") for '[2]["rects"]'.
         is_path: Whether `parts` lead from the top of the item. A word matches at any depth.
-        role: What these outputs are.
+        meaning: The parsed role string: a `Role`, with details such as the box format.
     """
 
     key: str
     parts: tuple[str, ...]
     is_path: bool
-    role: TargetRole
+    meaning: TargetRole
 
     def match_depth(self, keys: Sequence[Hashable]) -> int:
-        """Return how many of a field's keys lead to the place that this names, or 0 if none do."""
+        """Return the depth at which this matches a field's keys, from 1, or 0 if it does not."""
         if self.is_path:
             if len(keys) >= len(self.parts) and all(map(_names_key, self.parts, keys)):
                 return len(self.parts)
@@ -82,24 +105,25 @@ class Declaration:
         return 0
 
     def covers(self, field: Field) -> bool:
-        """Return whether a field lies at or below the place that this names."""
+        """Return whether a field is at or below the place that this names."""
         return self.match_depth(field.keys) > 0
 
     def fits(self, field: Field) -> bool:
         """Return whether this covers a field, and the field's value can have the role."""
-        return self.covers(field) and _can_have_role(field.value, self.role.role)
+        return self.covers(field) and _can_have_role(field.value, self.meaning.role)
 
 
 @dataclass(frozen=True)
 class Roles:
-    """All that is settled about the outputs of a set. It is hashable and can be pickled.
+    """The user's declarations for a dataset, and the layouts inferred for its tables of boxes.
 
-    It is false if the user has declared nothing.
+    It is hashable and can be pickled. `bool(roles)` says only whether the user declared anything,
+    and ignores `layouts`.
 
     Attributes:
         declarations: The entries of `roles=`.
-        layouts: The path of each plain table of boxes, with the layout that its set agrees on.
-            vistx works these out itself.
+        layouts: The path of each plain array of boxes, with its columns and box format. This is
+            empty until `vistx.analysis.roles.table_layouts` makes a copy with them filled in.
     """
 
     declarations: tuple[Declaration, ...] = ()
@@ -107,7 +131,7 @@ class Roles:
 
     @classmethod
     def of(cls, roles: object) -> Self:
-        """Parse the user's `roles=`, a dict such as {"flow": "other", 1: "boxes:xywh"} or None."""
+        """Parse the user's `roles=`, which is None or a dict such as {1: "boxes:xywh"}."""
         if isinstance(roles, cls):
             return roles
         if roles is None:
@@ -117,10 +141,10 @@ class Roles:
 
         # Several keys, such as 1 and "[1]", may name the same place.
         by_place: dict[tuple[bool, tuple[str, ...]], Declaration] = {}
-        for key, role in roles.items():
-            new = _parse_declaration(key, role)
+        for key, role_text in roles.items():
+            new = _parse_declaration(key, role_text)
             first = by_place.setdefault((new.is_path, new.parts), new)
-            if first.role != new.role:
+            if first.meaning != new.meaning:
                 raise VistxError(f"an output has one role, got two for {first.key} and {new.key}")
         return cls(tuple(by_place.values()))
 
@@ -130,7 +154,7 @@ class Roles:
     def declared_for(self, field: Field) -> TargetRole | None:
         """Return the role that is declared for a field, or None.
 
-        The declaration that matches deepest counts. At the same depth, a path overrules a word.
+        The deepest match wins. At the same depth, a path overrules a word.
         """
         covering = [declaration for declaration in self.declarations if declaration.covers(field)]
         if not covering:
@@ -139,37 +163,37 @@ class Roles:
         def precedence(declaration: Declaration) -> tuple[int, bool]:
             return declaration.match_depth(field.keys), declaration.is_path
 
-        return max(covering, key=precedence).role
+        return max(covering, key=precedence).meaning
 
     def layout_of(self, field: Field) -> TableLayout | None:
-        """Return the layout that the set agrees on for a table of boxes, or None."""
+        """Return the layout that was inferred for a table of boxes, or None."""
         for path, layout in self.layouts:
             if path == field.path:
                 return layout
         return None
 
     def check(self, items: Iterable[Sequence[Field]]) -> None:
-        """Raise unless each declaration fits a value in at least one of some items.
+        """Raise unless each declaration fits a value in at least one of the items.
 
         Args:
-            items: The fields of each item. No more items are taken than are needed.
+            items: The fields of each item. Iteration stops once every declaration has fitted.
         """
         if not self.declarations:
             return
         unfit = list(self.declarations)
         fields_by_path: dict[str, Field] = {}
         for fields in items:
-            self._check_leaves_an_image(fields)
+            self._check_an_image_remains(fields)
             for field in fields:
                 fields_by_path[field.path] = field
                 unfit = [declaration for declaration in unfit if not declaration.fits(field)]
             if not unfit:
                 return
-        if not fields_by_path:  # every item has failed, which a finding reports
+        if not fields_by_path:  # every item failed to load, which is reported elsewhere
             return
         raise _unfit_error(unfit[0], fields_by_path)
 
-    def _check_leaves_an_image(self, fields: Sequence[Field]) -> None:
+    def _check_an_image_remains(self, fields: Sequence[Field]) -> None:
         """Raise if an item has images, and all of them are declared to be something else."""
         images = [field for field in fields if holds_image(field.value)]
         if not images:
@@ -189,7 +213,7 @@ def _can_have_role(value: object, role: Role) -> bool:
     if role not in _REQUIREMENTS or value is None:
         return True
     if role is Role.IMAGE:
-        return is_image(value) or are_pathways(value)
+        return is_image(value) or are_pathways(value)  # SlowFast's input is a list of two clips
     if role is Role.LABEL_MASK:
         return is_image(value)
     if role is Role.BOXES and (isinstance(value, BoundingBoxes) or are_coco_records(value)):
@@ -207,7 +231,7 @@ def _unfit_error(declaration: Declaration, fields_by_path: Mapping[str, Field]) 
     """Return the error for a declaration that covers the wrong kind of value, or no value."""
     for field in fields_by_path.values():
         if declaration.covers(field):
-            role = declaration.role.role
+            role = declaration.meaning.role
             return VistxError(
                 f"the role {role} needs {_REQUIREMENTS[role]}, got {_type_and_shape(field.value)} "
                 f"at {field.path}"
@@ -225,11 +249,11 @@ def _type_and_shape(value: object) -> str:
 
 
 def shortest_key(path: str, paths: Sequence[str]) -> int | str:
-    """Return the simplest key of `roles=` that means one output and no other.
+    """Return the simplest key of `roles=` that selects one value of an item and no other.
 
     Args:
-        path: The output's path. `[1]` gives 1, and `[1]["flow"]` gives "flow" if that is unique.
-        paths: The paths of all the item's outputs.
+        path: The value's path. `[1]` gives 1, and `[1]["rects"]` gives "rects" if that is unique.
+        paths: The paths of all the item's values.
     """
     parts = _split_path(path)
     if not parts:
@@ -237,14 +261,15 @@ def shortest_key(path: str, paths: Sequence[str]) -> int | str:
     last = parts[-1]
     if last.isdecimal() and path == f"[{last}]":
         return int(last)
-    if not last.isidentifier():  # alone, it might be read as a path, an index or a flag
+    # Alone, a key such as "[0]", "3" or "-x" could be taken for a path, an index or a shell option.
+    if not last.isidentifier():
         return path
     paths_with_word = [other for other in paths if last in _split_path(other)]
     return last if len(paths_with_word) == 1 else path
 
 
 def _split_path(path: str) -> tuple[str, ...]:
-    """Return the keys in a path as text: ("1", "meta", "flow") for '[1]["meta"].flow'."""
+    """Return the keys in a path as text: ("1", "meta", "rects") for '[1]["meta"].rects'."""
     parts = []
     for index, attribute in _PATH_PART.findall(path):
         parts.append(attribute or _index_as_text(index))
@@ -252,7 +277,7 @@ def _split_path(path: str) -> tuple[str, ...]:
 
 
 def _index_as_text(index: str) -> str:
-    """Return what stands between a path's brackets as `str` would write that key."""
+    """Return the key between a path's brackets as `str` would write it, so without quotes."""
     index = index.strip()
     try:
         return str(ast.literal_eval(index))
@@ -267,16 +292,16 @@ def _names_key(part: str, key: Hashable) -> bool:
     return not isinstance(key, str) and part == repr(key)
 
 
-def _parse_declaration(key: object, role: object) -> Declaration:
+def _parse_declaration(key: object, role_text: object) -> Declaration:
     if isinstance(key, bool) or not isinstance(key, int | str | tuple):
         raise VistxError(f"a key of roles must be a dict key, an index or a path, got {key!r}")
     text = str(key)
-    target_role = _parse_role(text, role)
+    meaning = _parse_role(text, role_text)
     is_written_as_path = text.startswith(("[", ".")) and _PATH_PART.sub("", text) == ""
     if is_written_as_path:
-        return Declaration(text, _split_path(text), is_path=True, role=target_role)
+        return Declaration(text, _split_path(text), is_path=True, meaning=meaning)
     # A number is an index of the item itself, and not of any list inside it.
-    return Declaration(text, (text,), is_path=text.isdigit(), role=target_role)
+    return Declaration(text, (text,), is_path=text.isdigit(), meaning=meaning)
 
 
 def _parse_role(key: str, text: object) -> TargetRole:

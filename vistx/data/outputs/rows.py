@@ -1,7 +1,7 @@
 """Keep a target's keypoints in step with its boxes and its image, where torchvision does not.
 
-A target has one *row* for each object: a box, a label, keypoints and so on. Two kinds of step
-leave these inconsistent:
+A target is a dict such as {"boxes": (N, 4), "labels": (N,), "keypoints": (N, K, 2)}, with one *row*
+for each of N objects. Two kinds of transform (*step*) leave it inconsistent:
 
 - `SanitizeBoundingBoxes` drops a box with its label, but keeps its keypoints and its `iscrowd`.
 - A crop moves a keypoint off the image, but leaves it marked as visible.
@@ -17,6 +17,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
+# The targets that this module fixes.
 _ROW_KEYS = ("keypoints", "visibility", "iscrowd")
 _CONTAINERS = (v2.Compose, v2.RandomApply, v2.RandomChoice, v2.RandomOrder)
 
@@ -51,7 +52,7 @@ class _RowFixingStep(nn.Module):
 
     def __init__(self, step: Callable[..., object]) -> None:
         super().__init__()
-        # Under this name, the watcher takes the wrapper for a container and shows the step itself.
+        # With this attribute, vistx treats the wrapper like a Compose and shows the step inside it.
         self.transforms = [step]
 
     def forward(self, *inputs: Any) -> object:
@@ -87,7 +88,7 @@ def _rows_of_kept_boxes(
     keys = [key for key in _ROW_KEYS if key in before and key in after]
     if not keys or "boxes" not in before:
         return {}
-    # The step does not tell which boxes it has kept, so its choice is made again.
+    # The step does not report which boxes it has kept, so that is computed again.
     _, is_kept = F.sanitize_bounding_boxes(
         before["boxes"], min_size=step.min_size, min_area=step.min_area
     )

@@ -29,17 +29,17 @@ _NAMES_BY_TYPE: dict[type, str] = {
     tv_tensors.KeyPoints: "keypoints",
     int: "label",
 }
-# `pictures_in` runs for each call that is watched, so by default it looks no deeper than this.
+# `pictures_in` runs for each recorded function call, so by default it looks no deeper than this.
 _SEARCH_DEPTH = 4
-# RGBA has so many. A longer axis in that place is taken for the frames of a clip.
+# RGBA has this many channels. A longer axis in that place is assumed to be the frames of a clip.
 _MAX_CHANNELS = 4
 
 
 def split_item(item: object) -> tuple[object, dict[str, object]]:
     """Return an item's main image, and its other values by name in a new dict.
 
-    If the item holds no image, the first result is what stands where an image would: the first
-    member of a tuple or a list, and otherwise the item itself.
+    If the item has no image, the first result is the first element of a tuple or a list, and
+    otherwise the item itself.
     """
     if is_record(item):
         item = dict(members_of(item))
@@ -50,9 +50,9 @@ def split_item(item: object) -> tuple[object, dict[str, object]]:
 
     index = image_index(item)
     other_targets = _name_targets([*item[:index], *item[index + 1 :]])
-    if are_pathways(item[index]):
+    if are_pathways(item[index]):  # SlowFast's list of two clips counts as one image
         return item[index], other_targets
-    # The member with the image may be a tuple or a dict itself, as in ((view, view), label).
+    # The element with the image may be a tuple or a dict itself, as in ((crop, crop), label).
     image, inner_targets = split_item(item[index])
     return image, inner_targets | other_targets
 
@@ -74,7 +74,7 @@ def _first_of_batch(batch: object) -> object:
 
 
 def _name_targets(values: Sequence[object]) -> dict[str, object]:
-    """Name the members of a tuple that stand beside its image. A dict among them is merged in."""
+    """Name the elements of a tuple other than its image. A dict among them is merged in."""
     targets: dict[str, object] = {}
     for position, value in enumerate(values, start=1):
         if isinstance(value, Mapping):
@@ -104,9 +104,9 @@ def with_image(item: object, image: object, moved: Mapping[str, object] | None =
 
     Args:
         item: The item, which is not changed.
-        image: Takes the place of the main image.
+        image: Replaces the main image.
         moved: Targets that were transformed with the image, by their names in `split_item`. They
-            take the places of the old ones.
+            replace the old targets.
     """
     old_image, old_targets = split_item(item)
     if old_image is item:
@@ -127,7 +127,7 @@ def sample_from_item(
     """Return a Sample of an item's main image and targets, or None if the item has no image.
 
     Args:
-        item: What a dataset or a step has returned.
+        item: What a dataset or a transform has returned.
         axes_of: Returns the axes of an image, such as "CHW".
         is_bare: Whether the item was made from an image without targets. A tuple of images is
             then several views of that image, as FiveCrop returns, and not an image with targets.
@@ -155,7 +155,7 @@ def _sample_of_views(value: object, axes_of: Callable[[Image], str]) -> Sample |
         return None
 
     if are_pathways(images):
-        # The slow pathway may have too few frames to tell them from channels.
+        # SlowFast's first clip may have so few frames that they look like channels.
         fast_axes = axes_of(images[-1])
         views = [Sample(image, fast_axes) for image in images]
     else:
@@ -177,7 +177,7 @@ def pictures_in(
     Args:
         value: A picture, or nested tuples, lists, dicts and dataclasses.
         depth: How many of those containers to go into.
-        max_members: A container with more members is skipped, since it may hold a whole dataset.
+        max_members: A longer container is skipped, since it may be a whole dataset.
     """
     if isinstance(value, Image):
         return [value] if is_picture(value) else []

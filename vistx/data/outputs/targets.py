@@ -13,7 +13,7 @@ checks labels needs to know only `BoundingBoxes`, `KeyPoints` and `Mask`:
     ('pascal_voc', True)
 
 The table's column of classes has become a target of its own. Converted boxes are always XYXY in
-pixels, and the schema keeps the format that they came in, and whether that is a guess.
+pixels. `sample.schema` records their original format, and whether that is a guess.
 """
 
 from collections.abc import Iterator, Mapping
@@ -53,7 +53,7 @@ _BOX_ROW_SHAPES = ((4,), (5,), (6,))
 _MASK_DTYPES = (np.uint8, np.int32, np.int64, bool)
 # COCO's flags for a keypoint: not labelled, hidden and visible.
 _VISIBILITY_FLAGS = (0, 1, 2)
-# Boxes that differ by no more pixels than this are the same boxes, perhaps rounded.
+# Boxes that differ by at most this many pixels are the same boxes, perhaps rounded.
 _SAME_BOX_TOLERANCE = 1
 
 _T = TypeVar("_T")
@@ -95,7 +95,7 @@ def xyxy_array(boxes: BoundingBoxes) -> np.ndarray:
 def classes_of(targets: Mapping[str, object], count: int) -> list[int] | list[str] | None:
     """Return the class id or class name of each of `count` objects, if a target lists them.
 
-    A target with a key such as "labels" is preferred to an unnamed member of a tuple.
+    A target with a key such as "labels" is preferred to an unnamed element of a tuple.
     """
     for pattern in (names.CLASSES, names.UNNAMED):
         for name, value in targets.items():
@@ -140,16 +140,16 @@ def with_typed_targets(
 ) -> Sample:
     """Return a copy of a sample whose plain boxes, keypoints and label masks are typed.
 
-    A target that has a role in `sample.schema.roles` is taken for that, and for nothing else.
+    A role in `sample.schema.roles` overrules what a target's type, key and values suggest.
 
     Args:
-        sample: An image with its targets as the user's code holds them.
-        declared: The format that a step declares for plain boxes, as albumentations' do.
-        like: The same image a step earlier, with typed targets. Unless a format is declared, plain
-            boxes are read in the one that makes them equal to its boxes. If none does, the format
-            is guessed, and the schema says so.
-        is_returned: Whether the dataset returns these targets. The format in a role is that of the
-            returned boxes, and an earlier step may hold them in another.
+        sample: An image with its targets as the user's code has them.
+        declared: The box format that a transform declares, as albumentations' Compose does.
+        like: The same image one transform earlier, with typed targets. Unless a format is declared,
+            plain boxes are read in the format that makes them equal to its boxes. If no format
+            does, it is guessed, and the schema says so.
+        is_returned: Whether these are the targets that the dataset returns. A format in `roles=`
+            describes the returned boxes, and mid-pipeline they may be in another.
     """
     size = sample.size
     schema = sample.schema
@@ -179,7 +179,7 @@ def with_typed_targets(
             _put_keypoints(targets, name, array, size)
         else:
             is_sure = declared_role is Role.LABEL_MASK
-            # A label mask stays one if a step resizes only the image.
+            # A label mask is still a label mask if a transform resizes only the image.
             was_mask = like is not None and isinstance(like.targets.get(name), Mask)
             ids = as_label_mask(name, array, size, is_sure=is_sure, may_differ=was_mask)
             if ids is not None:
@@ -188,7 +188,7 @@ def with_typed_targets(
 
 
 def _guess_role(name: str, array: np.ndarray, size: Size) -> Role:
-    """Return the one role that an array may have. A label mask has yet to pass `as_label_mask`."""
+    """Guess an array's role. LABEL_MASK is the fallback, which `as_label_mask` must confirm."""
     if box_tables.are_boxes(name, array, size):
         return Role.BOXES
     if names.is_keypoints_key(name):
@@ -199,10 +199,10 @@ def _guess_role(name: str, array: np.ndarray, size: Size) -> Role:
 def _unpack_nested_boxes(
     targets: Mapping[str, object], size: Size, schema: Schema
 ) -> dict[str, object]:
-    """Return the targets in a new dict, with boxes that lie deeper brought to the top.
+    """Return the targets in a new dict, with nested boxes moved to the top level.
 
-    Hugging Face's detectors take a nested dict with "boxes", which its members replace.
-    torchvision's CocoDetection returns COCO's own records, to which "boxes" and "labels" are added.
+    Hugging Face's detectors take a nested dict with "boxes". It is replaced by its entries.
+    torchvision's CocoDetection returns a list of COCO annotations. "boxes" and "labels" are added.
     """
     if "boxes" in targets:
         return dict(targets)
@@ -239,7 +239,7 @@ def _targets_of_coco_records(records: Any, size: Size) -> dict[str, object]:
 
 
 class _ReadBoxes(NamedTuple):
-    """The reading that was chosen for a plain table, and whether its format is only a guess."""
+    """The chosen interpretation of a plain table, and whether its format is only a guess."""
 
     table: BoxTable
     is_assumed: bool
@@ -253,24 +253,27 @@ def _read_boxes(
     earlier: Sample | None,
     is_returned: bool,
 ) -> _ReadBoxes:
-    """Read a plain table of boxes by the surest evidence that there is.
+    """Interpret a plain table of boxes, using the first of these sources that is available.
 
-    In that order, the evidence is the format that a step declares, the format in the user's
-    `roles=`, the boxes of a step earlier, the layout that the set agrees on, and the table itself.
+    1. `step_format`, which a transform declares.
+    2. The format in the user's `roles=`.
+    3. The format in which the table equals the boxes of `earlier`.
+    4. The layout (columns and format) that most tables of the dataset agree on.
+    5. A guess from this table alone.
     """
     if step_format:
         return _ReadBoxes(box_tables.read_box_first(array, size, step_format), is_assumed=False)
 
-    # The user's format and the set's layout are sure to hold only for the returned table.
-    set_layout = known.layout if known is not None else None
+    # The user's format and the dataset's layout are sure to hold only for the returned table.
+    dataset_layout = known.layout if known is not None else None
     user_format = known.box_format if known is not None and is_returned else ""
     layout = None
-    if is_returned and set_layout is not None and box_tables.has_width(array, set_layout):
-        layout = set_layout
+    if is_returned and dataset_layout is not None and box_tables.has_width(array, dataset_layout):
+        layout = dataset_layout
 
     if earlier is not None and not user_format:
         was_assumed = earlier.schema.is_format_assumed
-        # The set's layout is a better guess than one that was made from a single table.
+        # The dataset's layout is a better guess than one that was made from a single table.
         if not was_assumed or layout is None:
             table = _reading_that_matches(array, earlier, size)
             if table is not None:
@@ -281,11 +284,11 @@ def _read_boxes(
         )
     if user_format:
         return _ReadBoxes(box_tables.read_table(array, size, user_format), is_assumed=False)
-    return _ReadBoxes(box_tables.read_preferring(array, size, set_layout), is_assumed=True)
+    return _ReadBoxes(box_tables.read_preferring(array, size, dataset_layout), is_assumed=True)
 
 
 def _reading_that_matches(array: np.ndarray, earlier: Sample, size: Size) -> BoxTable | None:
-    """Return the reading of a table that gives the boxes of an earlier sample, if there is one."""
+    """Return a table in the columns and format that give an earlier sample's boxes, or None."""
     earlier_boxes = first_of_type(BoundingBoxes, earlier.targets)
     if earlier_boxes is None:
         return None
@@ -306,7 +309,7 @@ def _put_boxes(targets: dict[str, object], name: str, table: BoxTable, size: Siz
     targets[name] = BoundingBoxes(pixels, format="XYXY", canvas_size=size)
     if table.classes is None:
         return
-    # The table's own column counts for more than an unnamed list, which may be a size.
+    # Only a key such as "labels" overrules the table's column. An unnamed list may be a size.
     named = {key: value for key, value in targets.items() if names.CLASSES.search(key)}
     if classes_of(named, len(pixels)) is None:
         targets[f"{name} labels"] = torch.from_numpy(table.classes.copy())

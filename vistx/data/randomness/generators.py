@@ -1,6 +1,6 @@
-"""Find, seed and restore the random generators that a dataset, a step or a module owns.
+"""Find, seed and restore the random generators that a dataset, a transform or a module owns.
 
-No global seed reaches one such as `self.rng = np.random.default_rng()`.
+A global seed does not affect an own generator such as `self.rng = np.random.default_rng()`.
 """
 
 import inspect
@@ -17,14 +17,14 @@ import torch
 from vistx.data.randomness.global_state import NUMPY_SEEDS, Generator, random_state
 from vistx.data.reachable import named_globals, reachable
 
-# The search stops at these, since they hold no generator, or hold everything.
-_CLOSED_TYPES = (ModuleType, str, int, float, np.ndarray, torch.Tensor, type(None))
-# The search goes from near to far, and this keeps it to a few milliseconds.
+# The search skips these types. A module would lead to the whole program, and the rest to nothing.
+_SKIPPED_TYPES = (ModuleType, str, int, float, np.ndarray, torch.Tensor, type(None))
+# The search visits the nearest objects first, and this limit keeps it to a few milliseconds.
 _MAX_OBJECTS = 3_000
 
 
 class OwnStates:
-    """The states that some generators are in now. As a context manager, it puts them back.
+    """A snapshot of some generators' states. As a context manager, it restores them on exit.
 
     Attributes:
         generators: The generators, each once.
@@ -38,9 +38,10 @@ class OwnStates:
     def seed(self, seed: int) -> None:
         """Seed the generators so that they draw differently.
 
-        Those that were in the same state stay in step, as one for an image and one for its label
-        mask must.
+        Generators that were in the same state get the same seed. A dataset may rely on that to
+        crop an image and its label mask alike.
         """
+        # Each distinct state gets the next number. NumPy's and torch's states are not hashable.
         numbers: dict[Hashable, int] = {}
         for generator, state in zip(self.generators, self._states, strict=True):
             key = state if isinstance(generator, random.Random) else pickle.dumps(state)
@@ -57,7 +58,7 @@ class OwnStates:
         return not self.is_at(OwnStates(self.generators))
 
     def is_at(self, other: "OwnStates") -> bool:
-        """Return whether two captures of the same generators are at the same point."""
+        """Return whether two snapshots of the same generators have equal states."""
         # The states hold arrays, which `==` cannot compare.
         pairs = zip(self._states, other._states, strict=True)
         return all(pickle.dumps(own) == pickle.dumps(theirs) for own, theirs in pairs)
@@ -96,8 +97,8 @@ def _set_state(generator: Generator, state: Any) -> None:
 
 
 def seed_generator(generator: Generator, seed: int, number: int) -> None:
-    """Seed a generator. Those that get one seed and different numbers draw differently."""
-    if isinstance(generator, np.random.Generator):  # it has no method for this
+    """Seed a generator. The same `seed` with a different `number` gives different draws."""
+    if isinstance(generator, np.random.Generator):  # it has no `seed` method
         bit_generator_class = type(generator.bit_generator)
         generator.bit_generator.state = bit_generator_class([seed, number]).state
     elif isinstance(generator, torch.Generator):
@@ -108,7 +109,7 @@ def seed_generator(generator: Generator, seed: int, number: int) -> None:
 
 @contextmanager
 def all_seeded(seed: int, generators: Sequence[Generator]) -> Iterator[None]:
-    """Seed the global generators and these, and put them all back afterwards."""
+    """Seed the global generators and the given ones, and restore them all afterwards."""
     with random_state(seed), OwnStates(generators) as own:
         own.seed(seed + 1)  # or a random.Random would repeat the draws of `random`
         yield
@@ -120,7 +121,7 @@ def generators_near(owner: object) -> list[Generator]:
 
 
 def module_generators(owner: object) -> list[Generator]:
-    """Return those of `generators_near` that are global variables."""
+    """Return the generators near an object (see `generators_near`) that are global variables."""
     found = []
     for function in filter(inspect.isfunction, _objects_near(owner)):
         for value in named_globals(function):
@@ -133,7 +134,7 @@ def module_generators(owner: object) -> list[Generator]:
 
 def _objects_near(owner: object) -> list[object]:
     return reachable(
-        [owner], is_open=lambda value: not isinstance(value, _CLOSED_TYPES), limit=_MAX_OBJECTS
+        [owner], is_open=lambda value: not isinstance(value, _SKIPPED_TYPES), limit=_MAX_OBJECTS
     )
 
 

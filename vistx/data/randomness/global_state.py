@@ -18,7 +18,7 @@ Generator = np.random.Generator | np.random.RandomState | random.Random | torch.
 NUMPY_SEEDS = 2**32
 """NumPy's RandomState takes only seeds below this."""
 
-# The generators are global, and the workbench serves from several threads.
+# The generators are global, and the web app serves requests from several threads.
 _LOCK = threading.RLock()
 
 
@@ -36,8 +36,8 @@ class RandomState:
     Attributes:
         cpu: The state of torch's generator on the CPU.
         gpus: The state of each GPU's generator, by the device's name.
-        others: The states of `random` and NumPy. These are slow to read, so a seed stands for them
-            as long as nothing has drawn from the two.
+        others: The states of `random` and NumPy. These are slow to read, so while nothing has
+            drawn from either, their seed is stored instead.
     """
 
     cpu: torch.Tensor
@@ -66,6 +66,7 @@ class RandomState:
             return False
         if not all(map(torch.equal, self.gpus.values(), other.gpus.values())):
             return False
+        # Within one `random_state`, `others` stays a seed only if neither generator is used.
         if self.others is other.others or isinstance(self.others, int):
             return True
         assert not isinstance(other.others, int)
@@ -129,10 +130,10 @@ def random_state(
 
 
 def step_seed(seed: int, place: int) -> int:
-    """Return the seed of a step that has generators of its own, by its place among the steps."""
+    """Return the seed for the own generators of the transform at index `place` of a pipeline."""
     return zlib.crc32(f"{seed}/step {place}".encode())
 
 
 def item_seed(seed: int, index: int) -> int:
-    """Return an item's own seed. It goes by the index, since a Dataset names no file ahead."""
+    """Return an item's seed. It depends on the index, as the file is not known before loading."""
     return zlib.crc32(f"{seed}/item {index}".encode())

@@ -1,7 +1,8 @@
 """Check one COCO annotation, and turn it into an object.
 
-The checks run for each of perhaps a million annotations while a set is opened. So they work in
-place on the parsed JSON, and leave many kinds of malformed value to raise one of `RECORD_ERRORS`.
+The checks run for each of perhaps a million annotations while a dataset is opened. So they work in
+place on the parsed JSON, and do not test each value's type. A malformed value simply raises, and
+the caller catches `RECORD_ERRORS`.
 """
 
 import re
@@ -20,12 +21,12 @@ from vistx.data.formats.common.outlines import (
 from vistx.errors import VistxError
 from vistx.transforms._sizes import Size
 
-# Every object of a set gets room for as many keypoints as the longest list has, so one huge list
-# would make all targets huge.
+# Every object of a dataset gets room for as many keypoints as the longest list has, so one huge
+# list would make all targets huge.
 _MAX_KEYPOINT_NUMBERS = 10_000
 # pycocotools counts a mask's pixels in 32 bits.
 _MAX_MASK_PIXELS = 2**32
-# A packed run length has up to six characters that say "more follows", and one that ends it.
+# COCO packs each run length as up to six characters from "P" to "o", and a last from "0" to "O".
 _PACKED_COUNTS = re.compile("(?:[P-o]{0,6}[0-O])+")
 
 
@@ -62,7 +63,7 @@ def normalize_annotation(annotation: JsonObject, image_size: Size | None) -> Non
 
 
 def has_only_empty_polygons(annotation: JsonObject) -> bool:
-    """Return whether an annotation's outline is polygons, of which none has three corners."""
+    """Return whether an annotation's outline is polygons that all have under three corners."""
     outline = annotation["segmentation"]
     return type(outline) is list and max(map(len, outline)) < MIN_POLYGON_NUMBERS
 

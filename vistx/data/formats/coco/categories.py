@@ -16,7 +16,7 @@ from vistx.records.schema import PERSON, Schema, Skeleton
 
 @dataclass
 class CocoClass:
-    """A class of the set, which stands for the category of its name in each file.
+    """A class of the dataset. It represents the categories with this name in all COCO files.
 
     Attributes:
         name: The category's name.
@@ -30,10 +30,10 @@ class CocoClass:
 
 
 class CategoryCollector:
-    """The classes of all files of a set. They are matched by name, since their ids may differ."""
+    """The classes of all COCO files. They are matched by name, since their ids may differ."""
 
     def __init__(self) -> None:
-        # Roboflow gives two categories of a file one name, so a key is (name, 1), (name, 2), ...
+        # Roboflow repeats a category's name within a file, so a key is (name, 1), (name, 2), ...
         self._classes: dict[tuple[str, int], CocoClass] = {}
         self._skeleton: Skeleton | None = None
 
@@ -64,7 +64,7 @@ class CategoryCollector:
     def _read_categories(
         self, file: File, document: JsonObject, log: ReadingLog
     ) -> dict[Hashable, str]:
-        """Return the name of each category by its id, and keep the first skeleton of the set."""
+        """Return the name of each category by its id, and keep the dataset's first skeleton."""
         names: dict[Hashable, str] = {}
         for position, category in enumerate(document.get("categories") or ()):
             try:

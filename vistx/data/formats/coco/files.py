@@ -20,10 +20,10 @@ A file can have a million records, so the type of each field is not checked befo
 used as if it were right, and these errors are caught.
 """
 
-# A file is recognised by so many bytes at each of its ends, since it may have hundreds of MB.
+# A file may have hundreds of MB, so it is recognised by this many bytes at each of its ends.
 _SNIFFED_BYTES = 2**15
-# After so many JSON files of another kind, the folder is taken to have one for each image, and the
-# search ends.
+# The search ends after this many JSON files that are not COCO. The folder then probably has a JSON
+# file for each image.
 _MAX_OTHER_FILES = 200
 
 _ANY_KEY = re.compile(rb'"(\w+)"\s*:')
@@ -72,7 +72,7 @@ def explain_record_error(error: Exception) -> str:
 
 
 def _looks_like_coco(ends: bytes) -> bool:
-    """Return whether the two ends of a JSON file are those of COCO's objects or images."""
+    """Return whether the first and last bytes of a JSON file look like COCO's object labels."""
     keys = set(_ANY_KEY.findall(ends))
     has_annotations = bool(keys & {b"caption", b"category_id"})
     has_geometry = bool(keys & {b"bbox", b"segmentation", b"keypoints"})
@@ -82,12 +82,15 @@ def _looks_like_coco(ends: bytes) -> bool:
     lists = set(_COCO_LIST.findall(ends))
     if keys & {b"file_name", b"category_id"}:
         return bool(lists)
-    # With no record in sight, "categories" alone is too little: Label Studio's notes have that.
+    # With no record in these bytes, "categories" alone is not enough: Label Studio's notes have it.
     return b"categories" in lists and len(lists) > 1
 
 
 def _has_coco_lists(document: JsonObject) -> bool:
-    """Return whether "images" and one of the other two are lists, and the third is one or empty."""
+    """Return whether "images", "annotations" and "categories" are lists.
+
+    One of the last two may instead be missing or null.
+    """
     if not isinstance(document.get("images"), list):
         return False
     annotations = document.get("annotations")

@@ -9,10 +9,10 @@ _Value = TypeVar("_Value")
 
 
 class IdTable(dict[Hashable, _Value]):
-    """A dict in which the keys 1, "1", "001" and 1.0 find each other, since tools mix them.
+    """A dict that treats the keys 1, "1", "001" and 1.0 as equal, since tools mix them.
 
-    `table[key]` gives None for an unknown id, while `key in table` goes by the exact key. Fill the
-    table before looking up another spelling: the table of numbers is built only once.
+    `table[key]` returns None for an unknown id, and `key in table` tests only the exact key. Fill
+    the table before looking up another spelling, since the index by number is built only once.
     """
 
     _by_number: dict[float, _Value] | None = None
@@ -20,12 +20,12 @@ class IdTable(dict[Hashable, _Value]):
     def __missing__(self, key: Hashable) -> _Value | None:
         if self._by_number is None:
             self._by_number = {id_as_number(known): value for known, value in self.items()}
-            self._by_number.pop(inf, None)  # ids that are no numbers must not find each other
+            self._by_number.pop(inf, None)  # non-numeric ids must not match each other
         return self._by_number.get(id_as_number(key))
 
 
 def id_as_number(key: object) -> float:
-    """Return the number that an id spells, or else infinity, so that such ids sort last."""
+    """Return an id as a number. A non-numeric id gives infinity, so that it sorts last."""
     # int comes first, because a long id would lose its last digits as a float.
     with suppress(TypeError, ValueError):
         return int(str(key))

@@ -1,7 +1,7 @@
 """Read COCO JSON: boxes, polygons, run lengths and keypoints.
 
 A COCO file has three lists. Each record of "annotations" is one object, and refers by id to a
-record of "images" and to one of "categories". A set may have a file for each split.
+record of "images" and to one of "categories". A dataset may have a file for each split.
 """
 
 from collections import Counter
@@ -45,7 +45,7 @@ class CocoLabels(NamedTuple):
 
 
 class CocoReader(FormatReader[CocoLabels]):
-    """The reader of COCO sets."""
+    """The reader of COCO datasets."""
 
     name = "coco"
     title = "COCO"
@@ -54,7 +54,7 @@ class CocoReader(FormatReader[CocoLabels]):
 
     def __init__(self, split: str | None = None, *, keeps_crowds: bool = True) -> None:
         super().__init__(split, keeps_crowds=keeps_crowds)
-        # These describe the whole set, so that all of its targets have the same keys.
+        # These describe the whole dataset, so that all of its targets have the same keys.
         self._has_masks = False
         self._keypoint_count = 0
 
@@ -66,7 +66,7 @@ class CocoReader(FormatReader[CocoLabels]):
     def read(self, tree: FileTree) -> None:
         files = list(find_coco_files(tree))
         if all(split_of_file(file.name) for file in files):
-            splits = SplitMembership()  # the files' names say it all
+            splits = SplitMembership()  # each file's name gives its split, so no list is read
         else:
             splits = read_split_lists(tree, self.log, tree.index)
 
@@ -164,7 +164,7 @@ class CocoReader(FormatReader[CocoLabels]):
         classes: IdTable[CocoClass],
         splits: SplitMembership,
     ) -> None:
-        """Add the images of a file to the set, except those that would be false backgrounds."""
+        """Add the images of a file, except any that would look empty as all its labels are bad."""
         file_split = split_of_file(file.name)
         for image in images.values():
             if image.file is None:

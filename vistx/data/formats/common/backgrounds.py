@@ -1,4 +1,4 @@
-"""Find the background images of a set in which each labelled image has a label file of its own."""
+"""Find the *background* images, which have no objects, in a format with a label file per image."""
 
 from collections.abc import Mapping
 
@@ -8,13 +8,13 @@ from vistx.data.formats.common.tree import FileTree
 
 
 def find_background_images(tree: FileTree, pairs: Mapping[File, File]) -> list[File]:
-    """Return the images that have no label file, and yet belong to the set.
+    """Return the images that have no label file, and yet belong to the dataset.
 
-    An image belongs to the set if it shares a folder with a labelled image, or lies below a folder
-    named `images`. If the label files lie beside their images, any folder belongs to the set.
+    An image belongs to the dataset if it shares a folder with a labelled image, or is below a
+    folder named `images`. If the label files are beside their images, every image belongs.
 
     Args:
-        tree: The files of the set.
+        tree: The files of the dataset.
         pairs: The image of each label file.
     """
     labelled = set(pairs.values())

@@ -18,12 +18,12 @@ RawLabels = TypeVar("RawLabels", covariant=True)
 
 
 class AnnotatedImage(NamedTuple, Generic[RawLabels]):
-    """An image of a set, together with the labels from which its target is made.
+    """An image of a dataset, with the labels from which its target (a dict of tensors) is made.
 
     Attributes:
         image: The image's file.
-        source: The name of the file that labels the image, or "" if there is no such file and the
-            image is background.
+        source: The name of the file that labels the image. It is "" if there is no such file, and
+            the image is *background*: it shows no objects.
         labels: The labels in the format's own form, such as the rows of a YOLO file.
         stated_size: The (height, width) that the annotation file gives for the image, if any.
         splits: The splits that the image is in, such as ["train", "trainval"].
@@ -145,7 +145,7 @@ class FormatReader(ABC, Generic[RawLabels]):
     def detect(cls, tree: FileTree) -> str | None:
         """Return the name of a file that shows the folder to be in this format, or None.
 
-        This runs on every folder that is opened, so look at only a few files, or at their ends.
+        This runs on every folder that is opened, so read only a few files, or use `read_ends`.
         Be strict: if two formats claim a folder, the user gets an error and must choose one.
         """
 
@@ -155,17 +155,17 @@ class FormatReader(ABC, Generic[RawLabels]):
 
         Read every split, so that a class has the same id in all of them. `add` drops the images of
         the splits that were not requested. Parse each file inside `with self.log.reading(file)`,
-        and raise `VistxError` if it is bad. Raise `Ambiguous` to give up on the whole set.
+        and raise `VistxError` if it is bad. Raise `Ambiguous` to give up on the whole dataset.
 
-        A set may be very large, so open no images here, and leave tensors to `make_target`.
+        A dataset may be very large, so open no images here, and leave tensors to `make_target`.
         """
 
     @abstractmethod
     def make_target(self, annotated: AnnotatedImage[RawLabels], size: Size) -> Target:
         """Return the target of one image. `objects_to_target` builds it from a list of objects.
 
-        Every image of a set should get the same keys. Raise `VistxError` if the labels turn out to
-        be unusable.
+        Every image of a dataset should get the same keys. Raise `VistxError` if the labels turn
+        out to be unusable.
 
         Args:
             annotated: An image that `read` has added.
@@ -188,14 +188,14 @@ class FormatReader(ABC, Generic[RawLabels]):
     def label_problems(self, annotated: AnnotatedImage[RawLabels]) -> Iterable[str]:
         """Return a reason for each fault of an image's labels that is too slow to find in `read`.
 
-        This is called only when the set is checked.
+        This is called only when the dataset is checked.
         """
         return ()
 
     # `read` calls these.
 
     def add(self, annotated: AnnotatedImage[RawLabels]) -> None:
-        """Add an image to the set, unless it is outside the requested split.
+        """Add an image to the dataset, unless it is outside the requested split.
 
         Raises:
             Ambiguous: If another file has already labelled the image.
@@ -217,7 +217,7 @@ class FormatReader(ABC, Generic[RawLabels]):
         """Add all images at once, for a format in which an image with no label file is background.
 
         A whole split without label files is reported. If it is the test split, it is also left
-        out: test sets are published without their labels, and their images do show objects.
+        out: test sets are published without their labels, although their images show objects.
         """
         labelled_splits: set[str] = set()
         for annotated in images:

@@ -1,4 +1,4 @@
-"""Read the names of a set's classes from a class list, such as classes.txt or obj.names."""
+"""Read the names of a dataset's classes from a class list, such as classes.txt or obj.names."""
 
 import re
 
@@ -8,6 +8,7 @@ from vistx.data.formats.common.reading import Ambiguous, ReadingLog
 from vistx.data.formats.common.tree import ANY_STEM, FileTree, read_ends
 from vistx.errors import VistxError
 
+# Names such as classes.txt, class_names.txt, labels.txt or label_list.txt, without the suffix.
 _TEXT_LIST_STEMS = "_?classes|class_?names|labels|(class|label)_?list"
 # A line such as "0: car". The groups are the number and the name.
 _NUMBERED_LINE = re.compile(r"(\d{1,6})[\s:,;=]+(\S.*)")
@@ -18,16 +19,16 @@ _HEADER_BYTES = 64
 
 
 def read_class_list(tree: FileTree, log: ReadingLog, *, defines_ids: bool = False) -> list[str]:
-    """Return the names in the set's class list, or an empty list if it has no such file.
+    """Return the names in the dataset's class list, or an empty list if it has no such file.
 
     Labelling tools write a list into each folder, and append to it as they go. So several lists
     are fine if each is the start of the longest, which is returned.
 
     Args:
-        tree: The files of the set.
-        log: Takes the problems.
+        tree: The files of the dataset.
+        log: Receives the problems.
         defines_ids: Whether the format numbers its classes by the list. A list that cannot be read
-            then stops the set from opening, since every id would shift.
+            then stops the dataset from opening, since every id would shift.
     """
     role = "numbers the classes" if defines_ids else ""
     longest: list[str] = []
@@ -50,7 +51,7 @@ def read_class_list(tree: FileTree, log: ReadingLog, *, defines_ids: bool = Fals
 def _find_class_lists(tree: FileTree) -> list[File]:
     """Return the likeliest class list, with the files of the same name in other folders."""
     files = _find_candidates(tree)
-    if tree.has_chosen_labels:
+    if tree.has_chosen_labels:  # prefer a list in the folder that `annotations=` names
         chosen = set(tree.annotation_files(".txt", ".names"))
         among_chosen = [file for file in files if file in chosen]
         files = among_chosen or files
@@ -61,7 +62,7 @@ def _find_class_lists(tree: FileTree) -> list[File]:
 
 
 def _find_candidates(tree: FileTree) -> list[File]:
-    """Return the files of the first kind of class list that the set has."""
+    """Return the dataset's text lists, or else its Darknet lists, or else its Roboflow tables."""
     text_files = tree.find_files(_TEXT_LIST_STEMS, ".txt")
     text_lists = [file for file in text_files if not _is_label_file(tree, file)]
     if text_lists:

@@ -1,10 +1,14 @@
-"""Choose, among images that have the same stem, the one that a reference means.
+"""Choose, among images with the same stem (name without folder or suffix), the one a label means.
 
-A *clue* is a fact about an image's path, such as ("split", "val"). Each image is filed under all
-clues that are true of it. A reference offers clues too, the surest first. Each of them narrows the
-candidates, unless it would leave none: then it is ignored.
+An `ImageReference` is a label file's name, or a path written in an annotation file. A folder's
+*location* is its path without parts such as `images` or `labels`: ("val", "night") for
+`images/val/night`.
 
-For example, `annotations/val.json` gives the path `night/1.jpg`, and the set has::
+A *clue* is a fact about an image's path, such as ("split", "val"). Each image is indexed under all
+clues that are true of it. A reference gives clues too, the most reliable first. Each clue narrows
+the candidates, unless it would leave none: then it is ignored.
+
+For example, `annotations/val.json` gives the path `night/1.jpg`, and the dataset has::
 
     images/train/night/1.jpg    images/val/day/1.jpg    images/val/night/1.jpg
 
@@ -13,7 +17,7 @@ No image is in the folder `annotations/night` or `night`, so those two clues are
 of the annotation file, then leaves the last.
 
 A clue is one look-up in a table, so the time does not grow with the number of images that share a
-stem. In a set of video frames, that can be thousands.
+stem. In a dataset of video frames, that can be thousands.
 """
 
 import posixpath
@@ -41,8 +45,8 @@ ClueKind = Literal[
     "folder",  # the image's whole folder, case-folded
     "layout",  # see `_layout_of`
     "location",  # the folder's whole `Location`
-    "start",  # a start of that location
-    "ending",  # an ending of that location
+    "start",  # a prefix of that location
+    "ending",  # a suffix of that location
     "word",  # a part of the folder, or a word in one
     "split",  # the split that the folder is named for
     "holds labels",  # whether the folder is named for labels
@@ -57,7 +61,7 @@ _WORD_SEPARATOR = re.compile("[/_.-]")
 
 
 class SameStemImages:
-    """Several images that have one stem, filed under each clue that is true of them."""
+    """Several images that have one stem, indexed by each clue that is true of them."""
 
     def __init__(self, images: Iterable[File]) -> None:
         self._images: _OrderedImages = dict.fromkeys(sorted(images, key=_location_depth))
@@ -87,7 +91,7 @@ class SameStemImages:
         return best
 
     def _clues_from(self, reference: ImageReference) -> Iterator[Clue]:
-        """Yield the clues that a reference gives about its image, the surest first."""
+        """Yield the clues that a reference gives about its image, the most reliable first."""
         source_folder = folder_of(reference.source)
         location = location_of(reference.folder)
 
@@ -118,9 +122,9 @@ class SameStemImages:
 def _clues_from_written_path(
     reference: ImageReference, source_folder: str, location: Location
 ) -> Iterator[Clue]:
-    """Yield the clues that take a written path literally, the surest first."""
+    """Yield the clues that take a written path literally, the most reliable first."""
     if reference.folder:
-        # The path may start at the annotation file, or at the top of the set.
+        # The path may start at the annotation file, or at the top of the dataset.
         from_source = posixpath.normpath(posixpath.join(source_folder, reference.folder))
         yield "folder", fold_case(from_source)
         yield "folder", "/".join(parts_of(reference.folder))

@@ -1,7 +1,7 @@
-"""Read from the name of a file or a folder its stem, its split and its location in a set.
+"""Derive the stem, the split and the location of a file or a folder from its name.
 
-A *name* is a path below the set's folder, with forward slashes, such as `images/train/1.jpg`. A
-*part* is one step of such a path, such as `train`.
+A *name* is a path below the dataset root, with forward slashes, such as `images/train/1.jpg`. A
+*part* is one component of such a path, such as `train`.
 """
 
 import re
@@ -23,7 +23,7 @@ SPLIT_FOLDER = re.compile("(train|val|valid|test)(ing|ation)?[0-9]*", re.IGNOREC
 LABEL_WORDS = (
     "masks?|labels?|segs?|segmentations?|gts?|gtfine|ground_?truths?|ann(?:o|ot|otation)?s?"
 )
-"""The words that mark a folder or a file as labels, as a regular expression."""
+"""A regex of the words that mark a folder or a file as labels. `gtFine` is from Cityscapes."""
 
 # A split's name as a word of its own: in `instances_val2017`, but not in `interval`.
 _SPLIT_WORD = re.compile(
@@ -34,13 +34,15 @@ _SPLIT_WORD_ENDING = re.compile("id.*|ing")
 # The gap between the words of `myTest`. `TrainVal` is one word.
 _CAMEL_CASE_GAP = re.compile("(?<=[a-z])(?<![tT]rain)(?=[A-Z])")
 
+# A whole word for labels, as in `train_masks`, `trimaps` (Oxford Pets) or `SegmentationClass`.
 _LABEL_FOLDER = re.compile(
     rf"(?:^|[_ .-])({LABEL_WORDS}|trimaps|segmentation\w+|\w+annot)(?:$|[_ .-])"
 )
+# A whole word for images, as in `raw_images`, `JPEGImages` (VOC) or `leftImg8bit` (Cityscapes).
 _IMAGE_FOLDER = re.compile(r"(?:^|[_ .-])((?:jpeg|png)?images?|imgs?|leftimg8bit)(?:$|[_ .-])")
 _ENDS_IN_IMAGES = re.compile("images?$|imgs?$")
 
-# A folder with "im" among its first letters is taken to hold images, as `imagery` and `rgb_im` do.
+# "im" within this many first letters of a folder's name suggests images: `imagery`, `rgb_im`.
 _IMAGE_HINT_LETTERS = 6
 # The functions of a folder's name are called for each of its files. This bounds their caches.
 _CACHED_FOLDERS = 4096
@@ -68,12 +70,12 @@ def base_name(name: str) -> str:
 
 
 def folder_of(name: str) -> str:
-    """Return a name without its last part, which is "" for a file at the top of the set."""
+    """Return a name without its last part, which is "" for a file at the top of the dataset."""
     return name.rpartition("/")[0]
 
 
 def depth_of(name: str) -> int:
-    """Return the number of folders between the top of the set and a file."""
+    """Return the number of folders between the top of the dataset and a file."""
     return name.count("/")
 
 
@@ -132,8 +134,8 @@ def is_image_folder(part: str) -> bool:
 def holds_labels(folder: str) -> bool:
     """Return whether a folder's path says that it holds labels.
 
-    The innermost part that says anything decides: `masks/train` does, and `segmentation/images`
-    does not.
+    The innermost part that is named for labels or images decides. So this is True for
+    `masks/train`, and False for `segmentation/images`.
     """
     for part in reversed(folder.split("/")):
         if is_label_folder(part):

@@ -42,14 +42,14 @@ def objects_to_target(
 ) -> Target:
     """Return the target of an image with N objects.
 
-    All images of a set must get the same keys, so `has_masks` and `keypoint_count` describe the
-    whole set. An object that lacks an outline or keypoints gets zeros.
+    All images of a dataset must get the same keys, so `has_masks` and `keypoint_count` describe the
+    whole dataset. An object that lacks an outline or keypoints gets zeros.
 
     Args:
         objects: The image's objects.
         size: The image's (height, width).
-        has_masks: Whether any object of the set has an outline.
-        keypoint_count: K, the highest number of keypoints that an object of the set has.
+        has_masks: Whether any object of the dataset has an outline.
+        keypoint_count: K, the highest number of keypoints that an object of the dataset has.
 
     Returns:
         "boxes" (N, 4) and "labels" (N,). With `has_masks`, also "masks" (N, H, W). With a

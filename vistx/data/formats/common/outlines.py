@@ -31,7 +31,7 @@ Outline = Sequence[Polygon] | RunLengths
 
 # Fewer than three corners cover nothing, and pycocotools would take two for a box.
 MIN_POLYGON_NUMBERS = 6
-# pycocotools takes 80 bytes for each pixel along an outline, whether inside the image or not.
+# pycocotools allocates 80 bytes for each pixel along an outline, even outside the image.
 _MAX_OUTLINE_LENGTH = 2_000_000
 
 
@@ -95,7 +95,7 @@ def _encode_polygons(polygons: Sequence[Polygon], size: Sequence[int]) -> object
 
 
 def _walk_length(polygon: Polygon) -> float:
-    """Return the steps in x and y from the origin along all corners, and back to the origin.
+    """Return the length, as |dx| + |dy|, of the path from the origin along all corners and back.
 
     That is at least the polygon's perimeter, and is also large for a small polygon far away.
     """

@@ -4,19 +4,20 @@ A written path often comes from another machine, so it cannot simply be followed
 alone is not enough, because folders may repeat names, as the frames of clips do. So there are three
 steps:
 
-1. Look up all images that have the reference's stem.
+1. Look up all images that have the same *stem*, which is the name without folder or suffix.
 2. If there are several, pick the likeliest by clues from the folders' names (see `clues.py`).
 3. Reject that image if it clearly belongs to another folder or split.
 
-Take a set with these images, from which `images/clip8/1.jpg` is missing::
+A folder's *location* is its path without parts such as `images` or `labels`. Take a dataset with
+these images, from which `images/clip8/1.jpg` is missing::
 
     images/clip7/1.jpg    images/clip7/2.jpg    images/clip8/2.jpg
 
 - `labels/clip8/2.txt` finds two images with the stem "2". Its folder has the location ("clip8",),
-  and so has one of the two, `images/clip8/2.jpg`.
+  as does one of the two, `images/clip8/2.jpg`.
 - The written path `D:/video/clip7/2.jpg` finds the same two. No image has the location
   ("d:", "video", "clip7"), but one has its ending ("clip7",): `images/clip7/2.jpg`.
-- `labels/clip8/1.txt` finds only `images/clip7/1.jpg`. Step 3 rejects it, because the set does have
+- `labels/clip8/1.txt` finds only `images/clip7/1.jpg`. Step 3 rejects it, because the dataset has
   a folder `clip8` and this image is not in it. The label file is reported as having no image.
 """
 
@@ -50,7 +51,7 @@ class Unpaired(VistxError):
 
 
 class ImageIndex:
-    """The images of a set, indexed by their stems. `stem in index` says whether any has that stem.
+    """A dataset's images, indexed by stem. `stem in index` says whether any image has that stem.
 
     Args:
         images: The images.
@@ -71,8 +72,8 @@ class ImageIndex:
     def pair(self, references: Sequence[ImageReference]) -> list[File | Unpaired]:
         """Return for each reference its image, or else the reason why it has none.
 
-        Pass all references of a kind in one call. The folder that one of them names may show that
-        an image there is not meant by another.
+        Pass related references in one call. If one reference names an image's folder, that helps to
+        rule the image out for the references that name other folders.
         """
         referenced_endings = _location_endings({reference.folder for reference in references})
         results = []
@@ -113,8 +114,8 @@ class ImageIndex:
         actual = location_of(folder_of(image.name))
         expected = location_of(reference.folder)
         if not expected:
-            # A COCO file in each clip's folder names no folder, and means its own, unless the
-            # image lies above it.
+            # If each clip's folder has its own COCO file, the paths in it have no folder. They mean
+            # the COCO file's folder, unless the image is in a folder above that.
             source = location_of(folder_of(reference.source))
             if source in self._image_endings and actual != source[: len(actual)]:
                 expected = source
@@ -135,7 +136,7 @@ class ImageIndex:
         return not split or split_in(folder_of(image.name)) in (split, "")
 
     def _expected_split(self, reference: ImageReference, expected: Location) -> str:
-        """Return the split in whose folder the image should lie, or "" if nothing says."""
+        """Return the split in whose folder the image should be, or "" if nothing says."""
         if expected and split_in(expected[-1]):
             return split_in(expected[-1])
         if reference.split in self._image_splits:

@@ -1,9 +1,9 @@
 """Keep a log of the annotation files that are read, and of the problems in them.
 
-Most problems cost only a line, a record or a file, and the rest of the set still opens. They end
+Most problems affect only a line, a record or a file, and the rest of the dataset opens. They end
 up in the Dataset's `.skipped`, and `vistx check` reports them by their class: `BadFile` as an
 error, `BadRecord` as a warning and `Unlisted` as a note. Only the exceptions `Ambiguous` and
-`OverLimit` stop a set from opening.
+`OverLimit` stop a dataset from opening.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,26 +25,26 @@ class BadFile(BadRecord):
 
 
 class Unlisted(BadRecord):
-    """A file that is in the folder, but is not part of the set."""
+    """A file that is in the folder, but is not part of the dataset."""
 
 
 class Ambiguous(VistxError):
-    """The files do not settle what the labels are, so the set cannot be opened."""
+    """The files allow several interpretations, or an essential one is bad. Opening stops."""
 
 
 class ReadingLog:
-    """The account of which files a reader has read, and of what was wrong with them.
+    """A log of the files that a reader has read, and of what was wrong with them.
 
     Args:
         requested_split: The split that the user asked for, or None for all. A file that defines
-            this split must be readable, whereas one that defines another split may be skipped.
+            this split must be readable, whereas a file that defines another may be skipped.
 
     Attributes:
         problems: What was wrong, in the order in which it was found.
         opened: The files that were read, or whose fault is among the problems. Any other file that
             looks like labels is reported afterwards as not read.
         failed: The names of the opened files that gave no label.
-        left_out: The images that are missing from the set because of one of the problems.
+        left_out: The images that are missing from the dataset because of one of the problems.
         listed_splits: The splits whose images are named by a data.yaml or a list.
     """
 
@@ -70,7 +70,7 @@ class ReadingLog:
 
         Args:
             file: The file that the block reads.
-            essential_role: What the file does, if the set cannot be opened without it, such as
+            essential_role: What the file does, if the dataset cannot be opened without it, such as
                 "lists the split". An error is then raised as `Ambiguous`, with these words.
         """
         self.opened.add(file)
@@ -93,7 +93,7 @@ class ReadingLog:
         self.problems.append(BadFile(file_name, reason))
 
     def report_unlisted(self, file_name: str, reason: str) -> None:
-        """Report a file that is left out, although nothing need be wrong with it."""
+        """Report a file that is left out, although it may be valid."""
         self.problems.append(Unlisted(file_name, reason))
 
     def report_unpaired(self, file: File, error: Unpaired) -> None:

@@ -7,7 +7,7 @@ from vistx.data.formats.common.names import base_name, fold_case, folder_of, ste
 from vistx.images.files import SUFFIXES
 
 # Only the end of a written path is kept. The work of pairing grows with the square of a path's
-# length, and it is the end that tells where the image is.
+# length, and the end is what identifies the image.
 MAX_PATH_PARTS = 32
 _MAX_PATH_LENGTH = 1024
 

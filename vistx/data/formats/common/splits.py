@@ -11,6 +11,7 @@ from vistx.data.formats.common.reading import Ambiguous, ReadingLog
 from vistx.data.formats.common.references import ImageReference
 from vistx.data.formats.common.tree import FileTree
 
+# Names such as train.txt, val_list.txt or Ultralytics' autosplit_train.txt, without the suffix.
 _LIST_STEMS = "(autosplit_)?(train|trainval|val|valid|validation|test)(_?list)?"
 # A fold of a cross-validation, such as `fold1`, `kfold_2` or `split-3`. The group is its number.
 _FOLD = re.compile(r"(?<![a-z])k?(?:fold|split)[_-]?([0-9]+)", re.IGNORECASE)
@@ -23,15 +24,15 @@ _ImagesByList = dict[File, set[File]]
 
 @dataclass
 class SplitMembership:
-    """The images that a set's lists, or its data.yaml, put in each split."""
+    """The images that a dataset's lists, or its data.yaml, put in each split."""
 
     images_by_split: dict[str, set[File]] = field(default_factory=dict)
 
     def splits_of(self, image: File) -> list[str]:
         """Return the splits that an image is in.
 
-        An image that is not listed goes by its folder's name, but only for a split that has no
-        list. So an image in `train/` that train.txt leaves out is in no split.
+        An image that is not listed gets the split in its folder's name, but only if that split has
+        no list. So an image in `train/` that train.txt leaves out is in no split.
         """
         listed = [split for split, images in self.images_by_split.items() if image in images]
         if listed:
@@ -51,12 +52,12 @@ def read_split_lists(
 ) -> SplitMembership:
     """Read the lists in VOC's ImageSets, or else the lists that are named like train.txt.
 
-    Lists for one class, such as cat_train.txt, are ignored. The result is useful even if the set
-    has no list, since it then goes by the names of the folders.
+    Lists for one class, such as cat_train.txt, are ignored. The result is useful even if there
+    is no list, since it then uses the names of the folders.
 
     Args:
-        tree: The files of the set.
-        log: Takes the problems, and the names of the splits that are found.
+        tree: The files of the dataset.
+        log: Receives the problems, and the names of the splits that are found.
         index: The images that the lists may name.
         voc_task: The folder in ImageSets whose lists apply: "main" or "segmentation".
     """
@@ -65,7 +66,7 @@ def read_split_lists(
         stem = stem_of(file.name)
         split = split_in(stem) or stem
         images = read_image_list(tree, log, index, file, split)
-        # Outside ImageSets, a file that names no image is probably no list at all.
+        # Outside ImageSets, a file that names no image is probably not a list at all.
         if images or _IMAGE_SETS.search(file.name):
             lists_by_split.setdefault(split, {})[file] = images
 
@@ -99,10 +100,10 @@ def check_is_one_fold(log: ReadingLog, label_file_names: Iterable[str]) -> None:
     """Raise if the requested split joins several folds, such as `fold1/train` and `fold2/train`.
 
     The training images of one fold are the validation images of another. This applies only to a
-    split that goes by the names of files and folders: what a list or a data.yaml says is trusted.
+    split that is inferred from names of files and folders. A list or a data.yaml is trusted.
 
     Args:
-        log: The log of the finished reading.
+        log: The reader's log, after it has read the dataset.
         label_file_names: The name of the label file of each image in the split.
     """
     if log.requested_split is None:
@@ -129,7 +130,7 @@ def _find_lists(tree: FileTree, index: ImageIndex, voc_task: str) -> list[File]:
 
     lists = []
     for file in tree.find_files(_LIST_STEMS, ".txt"):
-        # test.txt may as well be the label file of test.jpg.
+        # test.txt may also be the label file of test.jpg.
         is_label_file = stem_of(file.name) in index
         is_for_other_task = _IMAGE_SETS.search(folder_of(file.name))
         if not is_label_file and not is_for_other_task:
@@ -172,7 +173,7 @@ def _reference_on_line(line: str, file: File, index: ImageIndex) -> ImageReferen
 def _check_lists_are_of_one_fold(split: str, lists_by_split: dict[str, _ImagesByList]) -> None:
     """Raise if joining the lists of a split would put validation images among the training images.
 
-    That is so if `b/train.txt` has an image that `a/val.txt` has and `a/train.txt` has not. An
+    That happens if `b/train.txt` has an image that is in `a/val.txt` and not in `a/train.txt`. An
     overlap within one folder, as of train.txt and trainval.txt, is intended.
     """
     own_lists = lists_by_split[split]

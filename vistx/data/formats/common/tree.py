@@ -1,4 +1,4 @@
-"""List the files of a labelled folder, and read them within the limits.
+"""List the files of a labelled folder, and read them within limits on their size and content.
 
 A path that is written in an annotation file is only ever looked up in this listing. It is never
 opened, so it cannot lead out of the folder.
@@ -23,7 +23,7 @@ YAML_SUFFIXES = (".yaml", ".yml")
 ANNOTATION_SUFFIXES = frozenset(
     (".json", ".txt", ".xml", ".names", ".labels", ".csv", *YAML_SUFFIXES)
 )
-"""The suffixes of the files that the formats read. The workbench accepts these as uploads.
+"""The suffixes of the files that the formats read. The web app accepts these as uploads.
 
 A `FileTree` does not list files of unknown suffixes, so a format with a new one adds it here.
 """
@@ -42,7 +42,7 @@ _LFS_POINTER_START = b"version https://git-lfs"
 
 
 class OverLimit(VistxError):
-    """A limit is exceeded. Unlike a bad file, which is skipped, this stops the set from opening."""
+    """A limit is exceeded. A bad file is only skipped, but this stops the dataset from opening."""
 
 
 class FileTree:
@@ -50,10 +50,10 @@ class FileTree:
 
     Args:
         root: The folder.
-        annotations: The file or folder that the user chose as the labels, if any. It may lie
+        annotations: The file or folder that the user chose as the labels, if any. It may be
             outside `root`.
-        limits: How much may be read.
-        enters: Says by its name whether a folder directly in `root` is listed. By default all are.
+        limits: The maximum bytes of an annotation file, and objects and vertices of the dataset.
+        enters: Given the name of a folder directly in `root`, returns whether to list it.
 
     Attributes:
         all_images: Every image file, in natural order.
@@ -138,7 +138,7 @@ class FileTree:
         return read_text(file, self.limits.annotation_bytes)
 
     def count_against_limits(self, file: File, objects: int, vertices: int = 0) -> None:
-        """Add a file's objects and vertices to the set's totals, and raise if one is too high.
+        """Add a file's objects and vertices to the dataset's totals, and raise if one is too high.
 
         Call this before the file is parsed, with an estimate such as its number of lines.
         """
@@ -163,7 +163,7 @@ def read_text(file: File, max_bytes: int) -> str:
 
 
 def read_ends(file: File, count: int) -> bytes:
-    """Return a file's first and last `count` bytes, to tell its kind without parsing it.
+    """Return a file's first and last `count` bytes, to detect its format without parsing it.
 
     A short file is returned once, whole. A file that cannot be read gives no bytes.
     """

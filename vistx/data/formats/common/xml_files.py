@@ -1,4 +1,4 @@
-"""Parse XML that may come from anyone, and keep the line numbers for messages."""
+"""Parse untrusted XML, and keep the line numbers for messages."""
 
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
@@ -9,7 +9,7 @@ from vistx.errors import VistxError
 def parse_xml(data: bytes) -> Element:
     """Return the root element of an XML file, with all tags in lower case.
 
-    An element's own attributes are dropped. It has one instead, "line", with its line number.
+    An element's own attributes are dropped. Its only attribute is "line", its line number.
 
     Raises:
         VistxError: If the file is not valid XML, is in an encoding that cannot be read, or declares
@@ -59,7 +59,7 @@ def parse_xml(data: bytes) -> Element:
         ) from error
     finally:
         # These two handlers refer to the parser. Only the cycle collector could then free it, and
-        # that is paused while a set is read.
+        # that is paused while a dataset is read.
         parser.EntityDeclHandler = None
         parser.StartElementHandler = None
     return builder.close()

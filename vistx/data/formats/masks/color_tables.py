@@ -1,4 +1,4 @@
-"""Read the table that gives each class of a set's label masks its colour.
+"""Read the table that gives each class of a dataset's label masks its colour.
 
 Three kinds of table are read. Each of these lines says that the sky is (200, 10, 30)::
 
@@ -21,16 +21,17 @@ from vistx.data.formats.common.tree import FileTree, read_ends
 from vistx.data.formats.masks.encoding import ClassByColor
 from vistx.errors import VistxError
 
+# The characters that may separate the cells of a CSV file.
 _DELIMITERS = ",;\t|"
 # A row has at least a name, red, green and blue.
 _MIN_COLUMNS = 4
-# A CSV file with a vague name is a table of colours if a header within so many bytes says so.
+# This many bytes are read to see whether a CSV file with a vague name has a header with r, g and b.
 _HEADER_BYTES = 256
 _MAX_CHANNEL = 255
 # This is the highest id that a 16-bit label mask can hold.
 _MAX_CLASS_ID = 2**16 - 1
 
-# These are the titles that a header may give each field of `_ColumnPositions`.
+# A regex of the titles that a header may give each field of `_ColumnPositions`.
 _COLUMN_TITLES = {
     "red": "r|red",
     "green": "g|green",
@@ -75,7 +76,7 @@ _TableParser = Callable[[list[str]], list[_ColorRow]]
 
 
 def read_color_table(tree: FileTree, log: ReadingLog) -> ColorTable:
-    """Return the set's table of colours, which is empty if the set has none.
+    """Return the dataset's table of colours, which is empty if the dataset has none.
 
     Raises:
         Ambiguous: If the table cannot be read, since the classes would get other ids without it.
@@ -91,7 +92,7 @@ def read_color_table(tree: FileTree, log: ReadingLog) -> ColorTable:
 
 
 def _find_tables(tree: FileTree) -> Iterator[tuple[File, _TableParser]]:
-    """Yield the files that are tables of colours, each with its parser, the surest first."""
+    """Yield the files that are tables of colours, each with its parser, the most reliable first."""
     for file in tree.find_files("labelmap", ".txt"):
         yield file, _parse_cvat_table
     for file in tree.find_files("[^/]*class_?dict[^/]*", ".csv"):

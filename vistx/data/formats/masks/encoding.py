@@ -17,7 +17,7 @@ ClassByColor = dict[int, int]
 BLACK = 0x000000
 # A grey has three equal channels, so its colour is its level times this.
 GREY_STEP = 0x010101
-# Class ids usually lie below this, and greys that are chosen to be seen lie above.
+# Class ids are usually below this. A grey level that was chosen to be visible is above it.
 MAX_USUAL_ID = 32
 
 _LAST_CHANNEL = 0x0000FF
@@ -25,15 +25,14 @@ _LAST_CHANNEL = 0x0000FF
 
 @dataclass
 class MaskEncoding:
-    """The rule that turns a set's label masks into class ids. `infer_encoding` finds it.
+    """The rule that turns a dataset's label masks into class ids. `infer_encoding` finds it.
 
     Attributes:
-        color_kinds: The kinds of file that are read by their colours. The other kinds hold class
-            ids, as greys, palette indices or 16-bit numbers.
+        color_kinds: The kinds of file (1-bit, grey, palette and so on) that are read by their
+            colours. The other kinds store class ids, as greys, palette indices or 16-bit numbers.
         class_by_color: The class of each colour. If this is empty, a grey's level is its class.
-        is_order_arbitrary: Whether vistx has numbered the colours itself, for want of a table.
-        foreground: In a binary set, the value that all masks get beside 0, which is 1 or 255. It
-            is None in any other set.
+        is_order_arbitrary: Whether vistx has numbered the colours itself, as no table lists them.
+        foreground: If the masks are binary, the value of their foreground, 1 or 255. Else None.
     """
 
     color_kinds: set[MaskKind] = field(default_factory=set)
@@ -42,7 +41,7 @@ class MaskEncoding:
     foreground: int | None = None
 
     def to_class_ids(self, mask: StoredMask) -> np.ndarray:
-        """Return the (H, W) class ids of a mask. A colour of no class becomes the ignore index."""
+        """Return the (H, W) class ids of a mask. An unknown colour becomes `IGNORE`, 255."""
         if self._uses_table(mask):
             return _look_up_colors(mask.colors(), self.class_by_color)
 
@@ -51,13 +50,13 @@ class MaskEncoding:
         else:
             class_ids = mask.values
 
-        # In a set of 0 and 255, a file of 0 and 1 is one that was saved with fewer bits.
+        # If the foreground is 255, a file of 0 and 1 is a binary mask saved with fewer bits.
         if self.foreground == IGNORE and class_ids.max() == 1:
             return class_ids * np.uint8(IGNORE)
         return class_ids
 
     def count_stray_pixels(self, mask: StoredMask) -> int:
-        """Return the number of a mask's pixels whose colour is of no class."""
+        """Return the number of a mask's pixels whose colour belongs to no class."""
         if self._uses_table(mask):
             is_listed = np.isin(mask.colors(), list(self.class_by_color))
             return int(np.count_nonzero(~is_listed))

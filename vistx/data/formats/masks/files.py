@@ -1,7 +1,7 @@
-"""Tell a folder's label masks from its images, and pair each mask with its image.
+"""Separate a folder's label masks from its images, and pair each mask with its image.
 
-A label mask lies in a folder that is named for labels (`masks/1.png`), or has a word for labels at
-the end of its stem (`1_mask.png`).
+A label mask is in a folder that is named for labels (`masks/1.png`), or has a word for labels at
+the end of its *stem*, the name without folder or suffix (`1_mask.png`).
 """
 
 import re
@@ -18,9 +18,9 @@ from vistx.data.formats.masks.encoding import MAX_USUAL_ID
 from vistx.images.files import SUFFIXES, upright_size
 from vistx.images.label_masks import MaskKind, read_mask
 
-# The end of a stem that marks a file as a label mask, as in `1_mask`.
+# The end of a stem that marks a label mask, as in `1_mask` or Cityscapes' `1_gtFine_labelIds`.
 _MASK_ENDING = re.compile(rf"[_ .-]({LABEL_WORDS}|gtfine_labelids)$")
-# These endings are too short to mark a label mask, but one in a folder of masks may have them.
+# These endings are too short to identify a mask, but are ignored when it is paired with its image.
 _SHORT_MASK_ENDING = re.compile(r"_(l|lab|m)$")
 # The end of an image's stem that its mask does not share, as in `1_sat.jpg` and `1_mask.png`.
 _IMAGE_ENDING = re.compile(r"[_-](image|img|sat|leftimg8bit)$")
@@ -31,7 +31,7 @@ _OTHER_RENDERING = re.compile(r"segmentationobject|_(color|instanceids)\.", re.I
 
 # In a label mask, more than this share of the pixels equal their neighbours. In a photo, few do.
 _MIN_FLAT_SHARE = 0.7
-# A label mask at another scale has its image's shape to within so many of the image's pixels.
+# Scaled to its image's short side, a mask's long side is within this many pixels of the image's.
 _MAX_SHAPE_ERROR = 8
 
 
@@ -45,9 +45,9 @@ class MasksAndImages(NamedTuple):
 def separate_masks_from_images(tree: FileTree) -> MasksAndImages:
     """Sort a folder's pictures by their names, or by where the user says that the labels are."""
     candidates = []
-    if tree.has_chosen_labels:
+    if tree.has_chosen_labels:  # with `annotations=`
         candidates = tree.annotation_files(*SUFFIXES)
-    # If the chosen folder holds the images too, only the names can tell the two apart.
+    # If the chosen folder contains the images too, only the names can separate the two.
     if not candidates or set(tree.images) <= set(candidates):
         candidates = [file for file in tree.images if _is_named_as_mask(file.name)]
     if not candidates:
@@ -57,7 +57,7 @@ def separate_masks_from_images(tree: FileTree) -> MasksAndImages:
     images = [file for file in tree.images if file not in not_images]
     masks = [file for file in candidates if not _OTHER_RENDERING.search(file.name)]
     if tree.has_chosen_labels:
-        # The masks that the user did not choose are no images either.
+        # The masks that the user did not choose are not images either.
         images = [file for file in images if not _is_named_as_mask(file.name)]
         if not masks:
             masks = candidates  # the user chose one of the other renderings
@@ -74,12 +74,12 @@ def pair_masks(files: MasksAndImages) -> list[tuple[File, File | Unpaired]]:
 
 
 def is_in_voc_masks(name: str) -> bool:
-    """Return whether a file lies in VOC's SegmentationClass or SegmentationObject."""
+    """Return whether a file is in VOC's SegmentationClass or SegmentationObject."""
     return bool(_VOC_MASK_FOLDER.search(name))
 
 
 def looks_like_mask(file: File) -> bool:
-    """Return whether a picture is made of flat areas, or is as dark as class ids are."""
+    """Return whether most pixels equal their left neighbour, or all are as low as class ids."""
     mask = read_mask(file.path)
     equals_neighbour = mask.values[:, 1:] == mask.values[:, :-1]
     if equals_neighbour.size == 0 or equals_neighbour.mean() > _MIN_FLAT_SHARE:

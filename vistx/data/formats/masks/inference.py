@@ -1,13 +1,14 @@
-"""Find out how the pixels of a set's label masks stand for classes.
+"""Infer how the pixels of a dataset's label masks represent classes.
 
 A pixel is either a number (a grey level or a palette index) or a colour. One file cannot say which
 class a colour is, because it may lack some of the colours. Suppose that `a.png` has black and red,
 and `b.png` has black, blue and red. Numbered file by file, red would be class 1 in the first and
-class 2 in the second. So the encoding is settled once for the whole set, from every file that could
-change the answer: black is 0, blue is 1 and red is 2 in both.
+class 2 in the second. So the encoding is chosen once for the whole dataset, from every file that
+could change the answer: black is 0, blue is 1 and red is 2 in both.
 
-The files are grouped by their `MaskKind`, since a set may mix kinds. Tools that save each file in
-the fewest bits do that.
+The files are grouped by their `MaskKind`: 1-bit, grey, palette, colour or deep (over 8 bits). A
+dataset may mix kinds, since some tools save each file in the fewest bits. A colour is one integer,
+0xRRGGBB, and a *table* is the class id of each colour, from a file such as class_dict.csv.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -32,17 +33,17 @@ from vistx.images.files import UnreadableError, current_limits
 from vistx.images.label_masks import MaskKind, StoredMask, mask_header, read_mask
 from vistx.records.schema import IGNORE
 
-# More colours than this come from JPEG artefacts or from resizing, and are no classes.
+# More colours than this come from JPEG artefacts or from resizing, and are not classes.
 _MAX_COLORS = 256
-# So many files are enough to tell whether a table's colours are those of the files.
+# This many files are sampled to check whether the masks use a table's colours.
 _TABLE_SAMPLE = 16
-# Finding a set to be binary changes no id, so only so many files of each kind are read for that.
+# This many files of each kind are sampled to check whether the masks are binary.
 _BINARY_SAMPLE = 500
-# Files are decoded in chunks of so many for each thread. Larger chunks keep the threads busier, and
-# decode more files in vain when there are too many colours.
+# Each thread decodes this many files per chunk. Larger chunks keep the threads busier, but waste
+# more work when there are too many colours.
 _FILES_PER_THREAD = 4
 
-# These greys are too dark to have been chosen for the eye, so they are class ids.
+# These greys are too dark to have been chosen for display, so they are class ids.
 _GREYS_OF_IDS = {class_id * GREY_STEP for class_id in range(1, MAX_USUAL_ID)}
 
 _FilesByKind = dict[MaskKind, list[File]]
@@ -50,7 +51,7 @@ _Palette = tuple[int, ...]
 
 
 class _HeaderSummary(NamedTuple):
-    """The label masks of a set grouped by their kind, and the distinct palettes among them."""
+    """The label masks of a dataset grouped by their kind, and the distinct palettes among them."""
 
     files_by_kind: _FilesByKind
     palettes: set[_Palette]
@@ -59,13 +60,13 @@ class _HeaderSummary(NamedTuple):
 def infer_encoding(
     files: Sequence[File], table: ClassByColor, *, is_voc: bool, has_class_names: bool
 ) -> MaskEncoding:
-    """Return the encoding of a set's label masks.
+    """Return the encoding of a dataset's label masks.
 
     Args:
         files: The label masks.
-        table: The colours that the set lists in a table. It is empty if there is none.
-        is_voc: Whether the files lie in VOC's SegmentationClass.
-        has_class_names: Whether the set names its classes.
+        table: The colours that the dataset lists in a table. It is empty if there is none.
+        is_voc: Whether the files are in VOC's SegmentationClass.
+        has_class_names: Whether the dataset names its classes.
 
     Raises:
         Ambiguous: If the files contradict each other, or have too many colours.
@@ -111,7 +112,7 @@ def _sample_colors_except_black(files: list[File]) -> set[int]:
     """Return the colours of a few files that show more than black."""
     colors: set[int] = set()
     sampled = 0
-    # An evenly spaced sample may be all black, so the other files follow it.
+    # An evenly spaced sample may be all black, so all the files are tried next.
     for _, mask in _decode(pick_evenly(files, _TABLE_SAMPLE) + files):
         mask_colors = mask.distinct_colors() - {BLACK}
         if mask_colors:
@@ -125,7 +126,7 @@ def _sample_colors_except_black(files: list[File]) -> set[int]:
 def _encoding_without_table(
     files_by_kind: _FilesByKind, palettes: set[_Palette], *, is_voc: bool
 ) -> MaskEncoding:
-    """Take the colours for greys or for VOC's if they are, and otherwise number them in order."""
+    """Read the colours as grey levels or as VOC's palette if they fit, or else number them."""
     color_kinds = {MaskKind.COLOR}
     if _palettes_disagree(files_by_kind.get(MaskKind.PALETTE, []), palettes):
         color_kinds.add(MaskKind.PALETTE)
@@ -143,7 +144,7 @@ def _encoding_without_table(
     if are_all_grey(colors):
         return MaskEncoding(color_kinds)
 
-    # The set is in colour. A tool that saves each file in the fewest bits may have left some
+    # The dataset is in colour. A tool that saves each file in the fewest bits may have left some
     # without colour channels, so those are read by their colours too.
     for kind in files_by_kind.keys() - color_kinds - {MaskKind.DEEP}:
         color_kinds.add(kind)
@@ -165,7 +166,7 @@ def _encoding_without_table(
 
 
 def _palettes_disagree(files: Sequence[File], palettes: set[_Palette]) -> bool:
-    """Return whether an index stands for two colours, as when each file has its own palette."""
+    """Return whether one index has different colours in different files."""
     longest = max(palettes, key=len, default=())
     if all(palette == longest[: len(palette)] for palette in palettes):
         return False
@@ -184,11 +185,11 @@ def _palettes_disagree(files: Sequence[File], palettes: set[_Palette]) -> bool:
 def _find_foreground(
     encoding: MaskEncoding, files_by_kind: _FilesByKind, *, has_class_names: bool
 ) -> int | None:
-    """Return the one foreground value, 1 or 255, that suits all files of a binary set.
+    """Return the one foreground value, 1 or 255, that suits all files of a binary dataset.
 
-    Return None if the set is not binary, or if 255 is its ignore index.
+    Return None if the dataset is not binary, or if 255 is its ignore index.
     """
-    # These hold the first file of each kind that has only 0 and 1, or only 0 and 255.
+    # The first file of each kind that has only 0 and 1, and the first with only 0 and 255.
     first_with_1: dict[MaskKind, File] = {}
     first_with_255: dict[MaskKind, File] = {}
     for kind, files in files_by_kind.items():
@@ -208,7 +209,7 @@ def _find_foreground(
     if not first_with_255:
         return 1 if first_with_1 else None
 
-    # The 1 of a 1-bit file or of a palette only says "not 0". An 8-bit file's 1 was chosen.
+    # In a 1-bit or a palette file, 1 only means "not 0". In other files, 1 was chosen over 255.
     kinds_with_chosen_1 = first_with_1.keys() - {MaskKind.ONE_BIT, MaskKind.PALETTE}
     if not kinds_with_chosen_1:
         return IGNORE

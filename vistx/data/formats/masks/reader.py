@@ -1,4 +1,4 @@
-"""Read a set that has a label mask for each image: a picture whose pixels are classes."""
+"""Read a dataset that has a label mask for each image: a picture whose pixels are classes."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -31,7 +31,7 @@ from vistx.images.label_masks import distinct_values, read_mask
 from vistx.records.schema import IGNORE, Schema
 from vistx.transforms._sizes import Size
 
-# Detection decodes at most so many pictures. More would make class folders slower to open.
+# Detection decodes at most this many masks. More would slow down opening classification folders.
 _SNIFFED_FILES = 8
 # The highest value of a 16-bit file, which serves there as the ignore index.
 _IGNORE_16_BITS = 2**16 - 1
@@ -57,7 +57,7 @@ class MaskReader(FormatReader[File]):
         for mask, image in pick_evenly(pairs, _SNIFFED_FILES):
             if tree.has_chosen_labels:
                 return mask.name
-            # Class folders may be named "mask" and "no mask" too, so the pixels must bear it out.
+            # Class folders may be named "mask" and "no mask" too, so the pixels are checked.
             with suppress(UnreadableError):
                 if looks_like_mask(mask) and have_same_shape(image, mask):
                     return mask.name
@@ -117,7 +117,7 @@ class MaskReader(FormatReader[File]):
         if stray_pixels:
             yield f"{stray_pixels:,} pixels have a colour of no class"
 
-        # Opening a large set compares only some of its files, and may have missed this one.
+        # Opening a large dataset compares only some of its files, and may have missed this one.
         if self._encoding.foreground == 1 and not self.schema.classes:
             used_ids = distinct_values(self._encoding.to_class_ids(mask)).tolist()
             if used_ids == [0, IGNORE]:
@@ -153,7 +153,7 @@ class MaskReader(FormatReader[File]):
             self.log.report_bad_record(self._masks[0].name, reason)
             names = []
 
-        # 255 is the ignore index, unless it is a binary set's foreground or has a class name.
+        # 255 is the ignore index, unless it is a binary dataset's foreground or has a class name.
         is_255_foreground = self._encoding.foreground == IGNORE and len(names) <= 2
         is_255_named = len(names) > IGNORE
         self.schema = Schema(names, has_ignore=not (is_255_foreground or is_255_named))

@@ -32,8 +32,8 @@ _BITS = 8  # of a class id, and of a colour's channel
 def _voc_color(class_id: int) -> int:
     """Return the colour of a class id in VOC's palette, as 0xRRGGBB.
 
-    The id's bits, the lowest first, are dealt to red, green and blue in turn, and fill each
-    channel from its highest bit down. So 1 is 0x800000, 2 is 0x008000, and 9 is 0xC00000.
+    The id's bits, the lowest first, go to red, green and blue in turn, and fill each channel from
+    its highest bit down. So 1 is 0x800000, 2 is 0x008000, and 9 is 0xC00000.
     """
     channels = [0, 0, 0]
     for bit in range(_BITS):

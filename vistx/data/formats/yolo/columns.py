@@ -1,8 +1,8 @@
-"""Tell what the columns of a YOLO set mean, from the rows of all its files together.
+"""Infer what the columns of YOLO label files mean, from the rows of all files together.
 
-One row cannot say. `0 .5 .5 .4 .4 .4 .4 .6 .5` is a polygon with four corners, or else a box with
-two keypoints. Over many rows the difference shows: all poses have the same length, their boxes fit
-the image, and their keypoints lie in their boxes.
+One row is ambiguous. `0 .5 .5 .4 .4 .4 .4 .6 .5` is a class and a polygon with four corners, or a
+*pose*: a class, a box and two keypoints. Over many rows the difference shows: all poses have the
+same length, their boxes fit the image, and their keypoints are inside their boxes.
 """
 
 from collections.abc import Sequence
@@ -20,17 +20,17 @@ from vistx.data.formats.yolo.lines import (
 
 # Labelling tools let a point or a box stray by a few hundredths of the image.
 _SLACK = 0.05
-# Predicted keypoints stray further, so only this share of them must lie inside their boxes.
+# Predicted keypoints stray further, so only this share of them must be inside their boxes.
 _MIN_SHARE_INSIDE = 0.9
 # One order of the columns is clearly right if it raises the share of boxes that fit their images
 # by more than this.
 _CLEAR_GAIN = 0.1
-# A keypoint is not labelled, hidden or visible.
+# YOLO's flags for a keypoint: not labelled, hidden and visible.
 _VISIBILITIES = (0, 1, 2)
 
 
 def check_confidence_is_last(rows: Sequence[Row]) -> None:
-    """Raise if the rows have a confidence between the class and the box, as tools for mAP want."""
+    """Raise if the rows have a confidence between the class and the box, as some mAP tools want."""
     scored_rows = [row for row in rows if len(row) == SCORED_BOX_LENGTH]
     if not scored_rows:
         return
@@ -48,7 +48,7 @@ def infer_pose_shape(rows: Sequence[Row], *, are_known_poses: bool) -> PoseShape
     """Return the layout of the rows' keypoints, or None if the rows are boxes or polygons.
 
     Args:
-        rows: All rows of a set that has no `kpt_shape`.
+        rows: All rows of a dataset that has no `kpt_shape`.
         are_known_poses: Whether the user has said that the long rows are poses.
 
     Raises:
@@ -70,7 +70,7 @@ def infer_pose_shape(rows: Sequence[Row], *, are_known_poses: bool) -> PoseShape
     if are_known_poses:
         return fitting_shapes[0] if fitting_shapes else shapes[0]
 
-    # A single polygon may fit by chance, and its length has no other to differ from.
+    # A single polygon may look like a pose by chance, and no other row's length can disprove it.
     is_single_polygon = len(table) == 1 and length % 2 == 1
     if fitting_shapes and not is_single_polygon:
         raise Ambiguous(

@@ -1,4 +1,4 @@
-"""Read what the data.yaml of a YOLO set says about its classes, splits and keypoints.
+"""Read what the data.yaml of a YOLO dataset says about its classes, splits and keypoints.
 
 The file may have any name, so every YAML file in the folder is tried.
 """
@@ -17,7 +17,7 @@ from vistx.data.formats.yolo.yaml_paths import SplitPathResolver
 from vistx.errors import VistxError
 from vistx.records.schema import Skeleton
 
-# Only so many YAML files are tried, the topmost first, so that a folder full of them opens quickly.
+# At most this many YAML files are tried, the topmost first, so that a folder of them opens quickly.
 _MAX_YAML_FILES = 64
 
 
@@ -25,11 +25,11 @@ class DataYaml(NamedTuple):
     """The content of a data.yaml.
 
     Attributes:
-        source: The name of the file, or "" if the set has none.
+        source: The name of the file, or "" if the dataset has none.
         class_names: The name of each class id, from `names`.
         class_count: The value of `nc`, or 0.
         splits: The images that `train`, `val` and the like lead to.
-        pose_shape: The value of `kpt_shape`, if the set has keypoints.
+        pose_shape: The value of `kpt_shape`, if the dataset has keypoints.
         skeleton: The names of the keypoints, from `kpt_names`.
     """
 
@@ -44,7 +44,7 @@ class DataYaml(NamedTuple):
 def read_data_yaml(tree: FileTree, log: ReadingLog) -> DataYaml:
     """Return the content of the folder's data.yaml, which is empty if there is none.
 
-    If there are several, the topmost counts, and the others add the names and splits that it lacks.
+    If there are several, the topmost wins, and the others add the names and splits that it lacks.
 
     Raises:
         Ambiguous: If two files disagree about the class names, or about the requested split.
@@ -66,7 +66,7 @@ def read_data_yaml(tree: FileTree, log: ReadingLog) -> DataYaml:
 
 def detect_data_yaml(tree: FileTree) -> str | None:
     """Return the name of a YAML file that has classes and leads to images of the folder, if any."""
-    unused_log = ReadingLog()  # the problems are reported when the set is read
+    unused_log = ReadingLog()  # the problems are reported when the dataset is read
     for data_yaml in _read_all(tree, unused_log):
         has_classes = data_yaml.class_names or data_yaml.class_count
         has_images = any(data_yaml.splits.images_by_split.values())
@@ -89,7 +89,7 @@ def _check_agreement(first: DataYaml, second: DataYaml, log: ReadingLog) -> None
 
 
 def _read_all(tree: FileTree, log: ReadingLog) -> list[DataYaml]:
-    """Read each YAML file that describes a set, or only the one that the user has named."""
+    """Read each YAML file that describes a dataset, or only the one that the user has named."""
     files = tree.find_files(ANY_STEM, *YAML_SUFFIXES)[:_MAX_YAML_FILES]
     if tree.has_chosen_yaml:
         files = files[:1]

@@ -11,12 +11,12 @@ from vistx.data.formats.yolo.lines import Row, looks_like_labels, parse_row
 from vistx.data.sampling import pick_evenly
 from vistx.errors import VistxError
 
-# So many files with text in them are enough to tell labels from captions and transcripts.
+# This many non-empty files are enough to distinguish labels from captions and transcripts.
 _SNIFFED_FILES = 32
 
 
 class ParsedLabelFile(NamedTuple):
-    """The lines of a label file, before it is known whether its long rows are poses or polygons.
+    """The lines of a label file, before it is known whether long lines are poses or polygons.
 
     Attributes:
         file: The label file.
@@ -34,10 +34,10 @@ class ParsedLabelFile(NamedTuple):
 def detect_label_file(tree: FileTree, files: list[File]) -> str | None:
     """Return the name of a label file, if a sample of these text files shows them to be labels.
 
-    It does if at least half of the sample has rows, or if a file in a folder `labels` has.
+    At least half of the sample must look like labels, or else one file in a folder `labels` must.
     """
     texts = {}
-    # Where objects are rare, an evenly spaced sample may hold only empty files, so the rest follow.
+    # If objects are rare, the sample may have only empty files, so all the files are tried next.
     for file in pick_evenly(files, _SNIFFED_FILES) + files:
         text = _read_text_or_nothing(tree, file)
         if text.strip():
@@ -96,7 +96,7 @@ def parse_label_file(tree: FileTree, file: File, image: File) -> ParsedLabelFile
 
 
 def _drop_copied_folders(pairs: dict[File, File], log: ReadingLog) -> dict[File, File]:
-    """Drop the files in a folder such as `labels_old`, if their images have a `labels` too."""
+    """Drop the files in a folder such as `labels_old`, if `labels` covers the same image folder."""
     folder_pairs = {(folder_of(file.name), folder_of(image.name)) for file, image in pairs.items()}
     standard_folders = {}
     for label_folder, image_folder in folder_pairs:
@@ -116,7 +116,7 @@ def _drop_copied_folders(pairs: dict[File, File], log: ReadingLog) -> dict[File,
 
 
 def _is_standard_label_folder(label_folder: str, image_folder: str) -> bool:
-    """Return whether labels are where Ultralytics looks: with `labels` for the last `images`."""
+    """Return whether labels are where Ultralytics looks: `a/labels/val` for `a/images/val`."""
     above, images, below = f"/{fold_case(image_folder)}/".rpartition("/images/")
     if not images:
         return False

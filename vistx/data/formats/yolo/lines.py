@@ -1,6 +1,6 @@
 """Parse one line of a YOLO label file, and say what is wrong with a bad one.
 
-A line is a class id and then numbers that are shares of the image's width and height::
+A line is a class id and then numbers that are fractions of the image's width and height::
 
     0  0.5 0.5 0.2 0.4                        a box: centre x, centre y, width, height
     0  0.1 0.1  0.9 0.1  0.5 0.8              a polygon: x and y of each corner
@@ -26,9 +26,9 @@ BOX_LENGTH = 5
 SCORED_BOX_LENGTH = BOX_LENGTH + 1
 MIN_POLYGON_LENGTH = 7  # three corners
 
-# A text is taken for labels if one of its first lines is a row. The limit keeps long texts cheap.
+# A text counts as labels if one of this many first lines is a row. This keeps long texts cheap.
 _SNIFFED_LINES = 40
-# A message quotes at most so much of a bad line.
+# A message quotes at most this many characters of a bad line.
 _QUOTED_LETTERS = 60
 # A number with a decimal point or a decimal comma.
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)(e[-+]?\d+)?")
@@ -80,9 +80,9 @@ def strip_confidence(row: Row, pose_shape: PoseShape | None, *, is_file_scored: 
 
     Args:
         row: The numbers of a line.
-        pose_shape: The layout of the set's keypoints, or None if its long rows are polygons.
-        is_file_scored: Whether every line of the file has a number to spare. If only one polygon
-            has, it is more likely to have lost a number than to end in a confidence.
+        pose_shape: The layout of the dataset's keypoints, or None if its long rows are polygons.
+        is_file_scored: Whether every line of the file has one extra number. If only one polygon
+            does, it is more likely to have lost a number than to end in a confidence.
 
     Raises:
         VistxError: If the row is none of the three.
@@ -108,7 +108,7 @@ def strip_confidence(row: Row, pose_shape: PoseShape | None, *, is_file_scored: 
             "a box has 5 numbers, the class first, and at most a confidence from 0 to 1 after "
             f"them, got {length}"
         )
-    # A tracker appends a whole number, which stands out among shares of the image.
+    # An object tracker appends a whole-number id, which stands out among coordinates in 0..1.
     ends_in_track_id = row[-1] > 1 and row[-1].is_integer() and max(row[1:-1]) <= 1
     if ends_in_track_id:
         raise VistxError(f"it ends in a track id, which a label does not have, got {row[-1]:g}")

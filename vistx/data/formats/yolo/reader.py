@@ -1,7 +1,8 @@
-"""Read YOLO sets as Ultralytics and Darknet have them: a text file of rows for each image.
+"""Read YOLO datasets as Ultralytics and Darknet write them: a text file for each image.
 
-The files are read in two passes. The first only parses the numbers. All rows together then tell
-whether the long ones are polygons or poses, and the second pass checks each row against that.
+A *row* is the numbers on one line: a class id, and then a box, a polygon or a *pose* (a box with
+keypoints). The files are read in two passes. The first only parses the numbers. All rows together
+then show whether the long rows are polygons or poses, and the second pass checks each row.
 """
 
 from collections.abc import Container, Sequence
@@ -48,7 +49,7 @@ class YoloReader(FormatReader[list[Row]]):
 
     def __init__(self, split: str | None = None, *, keeps_crowds: bool = True) -> None:
         super().__init__(split, keeps_crowds=keeps_crowds)
-        # These describe the whole set, so that all of its targets have the same keys.
+        # These describe the whole dataset, so that all of its targets have the same keys.
         self._pose_shape: PoseShape | None = None
         self._has_masks = False
 
@@ -61,9 +62,9 @@ class YoloReader(FormatReader[list[Row]]):
             return label_file
 
         # With no good label file, a data.yaml may still show the format.
-        if tree.has_chosen_labels and not tree.has_chosen_yaml:
+        if tree.has_chosen_labels and not tree.has_chosen_yaml:  # `annotations=` points elsewhere
             return None
-        # A classification set may have a data.yaml too, but it has no folder named `images`.
+        # A classification dataset may have a data.yaml too, but it has no folder named `images`.
         if files_with_images or any("images" in parts_of(image.name) for image in tree.images):
             return detect_data_yaml(tree)
         return None
@@ -80,9 +81,9 @@ class YoloReader(FormatReader[list[Row]]):
         self._pose_shape = self._find_pose_shape(data_yaml, label_files)
         class_ids = class_names or range(data_yaml.class_count or MAX_CLASSES)
         images = self._check_files(label_files, class_ids)
-        self._describe_set(images, class_names, data_yaml)
+        self._build_schema(images, class_names, data_yaml)
 
-        # An image whose file could not be read must not pass for background.
+        # An image whose file could not be read must not count as background (having no objects).
         labelled = {annotated.image for annotated in images}
         self.log.left_out |= set(pairs.values()) - labelled
         images += self._find_backgrounds(tree, pairs, splits)
@@ -119,7 +120,7 @@ class YoloReader(FormatReader[list[Row]]):
     def _find_pose_shape(
         self, data_yaml: DataYaml, label_files: Sequence[ParsedLabelFile]
     ) -> PoseShape | None:
-        """Return the layout of the set's keypoints, or None if its long rows are polygons."""
+        """Return the layout of the dataset's keypoints, or None if its long rows are polygons."""
         rows: list[Row] = []
         for label_file in label_files:
             rows.extend(label_file.rows.values())
@@ -127,7 +128,7 @@ class YoloReader(FormatReader[list[Row]]):
         return data_yaml.pose_shape or self._infer_pose_shape(rows)
 
     def _infer_pose_shape(self, rows: Sequence[Row]) -> PoseShape | None:
-        """Tell poses from polygons where no data.yaml does. The two variants override this."""
+        """Distinguish poses from polygons without a data.yaml. The subclasses override this."""
         return infer_pose_shape(rows, are_known_poses=False)
 
     def _check_files(
@@ -161,10 +162,10 @@ class YoloReader(FormatReader[list[Row]]):
         self.log.report_bad_objects(label_file.file, reasons, good_objects=len(good_rows))
         return good_rows
 
-    def _describe_set(
+    def _build_schema(
         self, images: Sequence[YoloImage], class_names: dict[int, str], data_yaml: DataYaml
     ) -> None:
-        """Set the schema, and note whether the set has polygons."""
+        """Set the schema, and note whether the dataset has polygons."""
         rows: list[Row] = []
         for annotated in images:
             rows.extend(annotated.labels)
@@ -184,7 +185,7 @@ class YoloReader(FormatReader[list[Row]]):
     def _find_backgrounds(
         self, tree: FileTree, pairs: dict[File, File], splits: SplitMembership
     ) -> list[YoloImage]:
-        """Return the images that have no label file, and lie among the others or are listed."""
+        """Return the images without a label file that are among the others or in a split's list."""
         candidates = set(find_background_images(tree, pairs)) | splits.listed_images()
         backgrounds = candidates - set(pairs.values()) - self.log.left_out
         return [AnnotatedImage(image, source="", labels=[]) for image in sorted(backgrounds)]
@@ -204,7 +205,7 @@ class YoloReader(FormatReader[list[Row]]):
 
 
 class YoloPoseReader(YoloReader):
-    """The reader of a YOLO set whose long rows the user has declared to be poses."""
+    """The reader of a YOLO dataset whose long rows the user has declared to be poses."""
 
     name = "yolo-poses"
     is_detected = False
@@ -214,7 +215,7 @@ class YoloPoseReader(YoloReader):
 
 
 class YoloPolygonReader(YoloReader):
-    """The reader of a YOLO set whose long rows the user has declared to be polygons."""
+    """The reader of a YOLO dataset whose long rows the user has declared to be polygons."""
 
     name = "yolo-polygons"
     is_detected = False

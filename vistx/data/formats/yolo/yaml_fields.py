@@ -13,7 +13,7 @@ from vistx.records.schema import Skeleton
 YamlMapping = dict[str, object]
 """A mapping from a YAML file. Its values are strings, lists and mappings, and never numbers."""
 
-# These limits keep a file from making vistx take much time or memory.
+# These limits keep a malicious file from using much time or memory.
 MAX_CLASSES = 100_000
 _MAX_FILE_BYTES = 2**20
 _MAX_PATHS_PER_SPLIT = 64
@@ -29,7 +29,7 @@ _MERGE_KEY = "<<"
 
 
 class SplitPath(NamedTuple):
-    """A folder or a list of images that a data.yaml gives for a split, with forward slashes."""
+    """The path of a folder or a list file that a data.yaml gives for a split, with "/" in it."""
 
     split: str
     path: str
@@ -37,14 +37,14 @@ class SplitPath(NamedTuple):
 
 def parse_yaml(file: File) -> YamlMapping:
     """Return the mapping at the top of a YAML file. It is empty if the file holds anything else."""
-    # It is imported late, so that the rest of vistx runs on a machine that has only torch.
+    # Imported late, so that the rest of vistx runs on a machine that has only torch.
     import yaml
 
     text = read_text(file, _MAX_FILE_BYTES)
     if not text.strip() and "data" in stem_of(file.name):
         raise VistxError("the file is empty")
     try:
-        # This loader makes only strings, lists and dicts: it runs no tag, and `no` stays a name.
+        # BaseLoader makes only strings, lists and dicts. It runs no code, and `no` is not False.
         # YAML forbids tabs as indentation, but people type them.
         document = yaml.load(text.expandtabs(2), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
@@ -105,7 +105,7 @@ def read_class_names(document: YamlMapping) -> dict[int, str]:
 
 
 def read_class_count(document: YamlMapping) -> int:
-    """Return the field `nc`. That is 0 if it is missing, or is bad while `names` can stand in."""
+    """Return the field `nc`, or 0 if it is missing. A bad value gives 0 too if `names` exists."""
     written = _as_text(document.get("nc")) or "0"
     with suppress(ValueError):
         count = float(written)
@@ -144,7 +144,7 @@ def read_skeleton(document: YamlMapping) -> Skeleton | None:
 
 
 def _apply_merge_keys(mapping: YamlMapping) -> YamlMapping:
-    """Return a mapping with the fields that `<<: *base` brings in, which the loader does not do.
+    """Return a mapping with the fields that `<<: *base` merges in, which BaseLoader ignores.
 
     A mapping's own fields win over merged ones, and in `<<: [*a, *b]`, those of `a` win.
     """

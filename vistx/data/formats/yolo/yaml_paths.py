@@ -1,4 +1,4 @@
-"""Find the folders and lists that the paths in a data.yaml lead to."""
+"""Find the folders and list files, such as train.txt, that the paths in a data.yaml refer to."""
 
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -20,21 +20,20 @@ from vistx.errors import VistxError
 
 
 class SplitPathResolver:
-    """A look-up of the folder or the list that a path such as `train: images/train` means.
+    """A look-up of the folder or the list file that a path such as `train: images/train` means.
 
-    A path that leads into the set means just that, as it does to Ultralytics. A path from another
-    machine is followed by as much of its end as the set has. For `/content/pets/images/train`,
-    that is the first of `content/pets/images/train`, `pets/images/train`, `images/train` and
-    `train` to exist.
+    A path that exists in the dataset is used as it is, as Ultralytics does. For a path from another
+    machine, the longest ending that exists is used. For `/content/pets/images/train`, these are
+    tried in turn: `content/pets/images/train`, `pets/images/train`, `images/train` and `train`.
 
     Args:
-        tree: The files of the set.
+        tree: The files of the dataset.
         yaml_file: The data.yaml.
         base_path: Its field `path`, or "".
         paths: The paths of all its splits.
 
     Attributes:
-        lists: Each text file of the set, by its case-folded name.
+        lists: Each text file of the dataset, by its case-folded name.
         images_below: The images in and below each folder, by the folder's case-folded name.
     """
 
@@ -59,7 +58,7 @@ class SplitPathResolver:
             if name in names:
                 return name
 
-        # The set may lie in a sub-folder, or "valid" may have become "val".
+        # The dataset may be in a sub-folder, or "valid" may have become "val".
         ending = _in_usual_spelling(parts_of(path))
         matches = [name for name in names if _in_usual_spelling(name.split("/")).endswith(ending)]
         return matches[0] if len(matches) == 1 else None
@@ -74,12 +73,12 @@ class SplitPathResolver:
                 self.images_below.setdefault(folder, []).append(image)
 
     def _candidate_names(self, path: str) -> Iterator[str]:
-        """Yield the names in the set that a path may stand for, the surest first."""
+        """Yield the names below the root that a path may mean, the likeliest first."""
         yield from self._literal_names(path)
         yield from self._names_by_ending(path)
 
     def _literal_names(self, path: str) -> Iterator[str]:
-        """Yield where the path leads on this machine, if that is inside the set."""
+        """Yield where the path leads on this machine, if that is inside the dataset."""
         base = os.path.join(os.path.dirname(self._yaml_file.path), self._base_path)
         # Roboflow starts its paths with a "../" that Ultralytics ignores.
         for spelling in (path, path.removeprefix("../")):
@@ -105,7 +104,7 @@ class SplitPathResolver:
             yield "/".join(ending)
 
     def _loses_meaning(self, parts: list[str], ending: list[str]) -> bool:
-        """Return whether cutting a path down to an ending drops what tells it from other paths.
+        """Return whether cutting a path down to an ending would confuse it with another path.
 
         `train/images` must not become `images`. And if the file also has `fold2/train`, then
         `fold1/train` must not become `train`.
@@ -120,12 +119,12 @@ class SplitPathResolver:
         return False
 
 
-def find_set_root(yaml_path: Path) -> Path:
+def find_dataset_root(yaml_path: Path) -> Path:
     """Return the folder that holds the images and labels of a data.yaml that the user has named."""
     try:
         document = parse_yaml(File(yaml_path.name, str(yaml_path)))
     except VistxError:
-        return yaml_path.parent  # the error is reported when the set is read
+        return yaml_path.parent  # the error is reported when the dataset is read
 
     base = _find_base_folder(yaml_path, read_base_path(document))
     folders = [base]
@@ -153,7 +152,7 @@ def _find_base_folder(yaml_path: Path, base_path: str) -> str:
 
 
 def _above_images_folder(path: str) -> str:
-    """Return `set` for `set/images/train`, where `labels` lies too, and other paths as they are."""
+    """Return `pets` for `pets/images/train`, since `labels` is there. Other paths are unchanged."""
     above, images, _ = f"{path}{os.sep}".rpartition(f"{os.sep}images{os.sep}")
     return above if images else path
 
