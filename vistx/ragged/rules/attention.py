@@ -1,11 +1,8 @@
 """The rules of `vistx.exact` for attention, over sequences of different lengths.
 
-A rule runs the torch operation `func` once for images of different sizes, or declines the call with
-`require`. It gets the images as a `Packed`, whose `data` is a table with a row for each position
-along the *varying* sides, the dimensions whose lengths differ between the images. The other,
-*uniform* sides are within a row. So (1, C, H, W) images with P pixels in all are stored as
-(P, 1, C, 1, 1). A composite rewrites an operation in simpler ones, as ordinary torch code for one
-image.
+A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
+position along the *varying* sides, which differ between the images. The other sides are *uniform*.
+This package's docstring shows a rule and a composite.
 
 Sequences of different lengths are copied into *blocks*, which are ordinary padded batches of images
 of similar size. A mask hides the padded keys. With 2 and 3 tokens, the masks of the keys are [True,

@@ -1,10 +1,8 @@
 """The rules of `vistx.exact` for the losses that a model computes in its own `forward`.
 
-A rule runs the torch operation `func` once for images of different sizes, or declines the call with
-`require`. It gets the images as a `Packed`, whose `data` is a table with a row for each position
-along the *varying* sides, the dimensions whose lengths differ between the images. The other,
-*uniform* sides are within a row. So (1, C, H, W) images with P pixels in all are stored as
-(P, 1, C, 1, 1).
+A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
+position along the *varying* sides, which differ between the images. The other sides are *uniform*.
+This package's docstring shows a rule and a composite.
 
 Each image gets a loss of its own: the loss of every position is computed in one call, and is then
 summed or averaged within each image. With squared errors of 1, 3 in one image and 2, 2, 8 in

@@ -1,11 +1,8 @@
 """The rules of `vistx.exact` for BatchNorm, GroupNorm, InstanceNorm and LayerNorm.
 
-A rule runs the torch operation `func` once for images of different sizes, or declines the call with
-`require`. It gets the images as a `Packed`, whose `data` is a table with a row for each position
-along the *varying* sides, the dimensions whose lengths differ between the images. The other,
-*uniform* sides are within a row. So (1, C, H, W) images with P pixels in all are stored as
-(P, 1, C, 1, 1). A composite rewrites an operation in simpler ones, as ordinary torch code for one
-image.
+A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
+position along the *varying* sides, which differ between the images. The other sides are *uniform*.
+This package's docstring shows a rule and a composite.
 
 Only BatchNorm in training mode takes statistics across the images. Each norm has a rule, which uses
 torch's own kernel where the layout allows it, and a composite, which spells out the mean and the

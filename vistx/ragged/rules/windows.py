@@ -1,10 +1,8 @@
 """The rules of `vistx.exact` for convolutions, and the `SlidingWindow` that pooling shares.
 
-A rule runs the torch operation `func` once for images of different sizes, or declines the call with
-`require`. It gets the images as a `Packed`, whose `data` is a table with a row for each position
-along the *varying* sides, the dimensions whose lengths differ between the images. The other,
-*uniform* sides are within a row. So (1, C, H, W) images with P pixels in all are stored as
-(P, 1, C, 1, 1).
+A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
+position along the *varying* sides, which differ between the images. The other sides are *uniform*.
+This package's docstring shows a rule and a composite.
 
 If all images have one size, torch's own kernel runs on them as an ordinary batch. Otherwise it runs
 on *tiles*: overlapping patches of one size, which are cut from all images and stacked into a batch.
