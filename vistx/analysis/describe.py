@@ -57,7 +57,7 @@ def describe(
         images: A folder, a list of paths, PIL images or tensors, a Dataset or a DataLoader.
         transform: Takes the place of the dataset's own, or else follows it.
         seed: Fixes the one draw that each image gets.
-        limit: Takes a seeded sample of so many.
+        limit: Takes a seeded sample of this many images.
         progress: Is called with how many images are done, and how many there are.
         roles: What some outputs are, such as {"flow": "other", 1: "boxes:cxcywh"}.
     """

@@ -32,8 +32,8 @@ from vistx.wording import escape_controls
 
 # No limits apply, since the user's own loader will run these steps whatever they cost.
 _UNBOUNDED = Limits(step_pixels=math.inf, blur_work=math.inf, trace_bytes=math.inf)
-# To notice random sizes, about so many of the decoded images are measured again under so many other
-# seeds. More would catch rarer changes, and take longer.
+# To notice random sizes, about this many of the decoded images are measured again under this many
+# other seeds. More would catch rarer changes, and take longer.
 _RECHECKED_IMAGES = 8
 _RECHECK_SEEDS = 3
 

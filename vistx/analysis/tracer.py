@@ -42,7 +42,7 @@ class Tracer:
         seed: The seed from which each item's own seed is derived.
         value_range: How the values of deep images are scaled when vistx reads their files.
         limits: How much work and memory an item may take.
-        stride: One item in so many is traced in full.
+        stride: With n, only every nth item is traced in full.
     """
 
     items: Items

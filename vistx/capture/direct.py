@@ -65,7 +65,7 @@ class Checkpoint:
 
 
 class Captured(NamedTuple):
-    """This is a recorded call, with the state in which it leaves the pipeline.
+    """A recorded call, with the state in which it leaves the pipeline.
 
     Attributes:
         call: The record of the call.
@@ -81,7 +81,7 @@ class Captured(NamedTuple):
 
 
 class _StepResult(NamedTuple):
-    """This is what a step returned, split into the image and the target.
+    """What a step returned, split into the image and the target.
 
     Attributes:
         output: The transformed image.

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class StepCall:
-    """This is one call of a step, whether vistx ran the step or watched a dataset run it.
+    """One call of a step, whether vistx ran the step or watched a dataset run it.
 
     Attributes:
         name: The name of the step's class or function.

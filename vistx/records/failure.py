@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 
 class FailureKind(Enum):
-    """These are the ways in which an image can fail to get through."""
+    """The ways in which an image can fail to get through."""
 
     RAISED = auto()  # a step or the dataset raised an exception
     RETURNED_NONE = auto()  # a step returned None in place of the image
@@ -15,7 +15,7 @@ class FailureKind(Enum):
 
 @dataclass(frozen=True)
 class Failure:
-    """This is an error as plain data, so that no rule has to read the error's message.
+    """An error as plain data, so that no rule has to read the error's message.
 
     Attributes:
         text: The message for the user.

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Level(StrEnum):
-    """These are the severities of a finding, from the highest to the lowest."""
+    """The severities of a finding, from the highest to the lowest."""
 
     ERROR = "error"  # it stops training
     WARNING = "warning"  # it is almost surely unintended
@@ -30,7 +30,7 @@ Edit = Callable[[list["AnyStep"], int], bool]
 
 
 class PlacedEdit(NamedTuple):
-    """This is an edit, with the index in `Pipeline.steps` at which to make it."""
+    """An edit, with the index in `Pipeline.steps` at which to make it."""
 
     edit: Edit
     place: int
@@ -38,7 +38,7 @@ class PlacedEdit(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
-    """This is one mistake, together with all the images that have it.
+    """One mistake, together with all the images that have it.
 
     Attributes:
         code: The kind of mistake, such as "silent-pad". docs/checks.md lists the codes.
@@ -89,7 +89,7 @@ class Finding:
 
 
 class Findings(list[Finding]):
-    """This is the list of findings that a check returns. In a notebook it draws itself.
+    """The list of findings that a check returns. In a notebook it draws itself.
 
     Attributes:
         coverage: How much the check has looked at.

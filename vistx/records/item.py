@@ -10,7 +10,7 @@ from vistx.records.stage import Ancestry, Stage
 
 
 class Role(StrEnum):
-    """These are the things that an output can be to the model."""
+    """The things that an output can be to the model."""
 
     IMAGE = "image"
     LABEL_MASK = "label mask"
@@ -21,7 +21,7 @@ class Role(StrEnum):
 
 
 class Certainty(StrEnum):
-    """These are the ways in which an output's role can be known."""
+    """The ways in which an output's role can be known."""
 
     DECLARED = "declared"  # the user has given it in `roles=`
     SURE = "sure"  # it follows from the output's type or name
@@ -29,7 +29,7 @@ class Certainty(StrEnum):
 
 
 class Pairing(StrEnum):
-    """These are the ways in which a further image of an item can relate to the main image."""
+    """The ways in which a further image of an item can relate to the main image."""
 
     TARGET = "target"  # it must show the same places, as in restoration
     VIEW = "view"  # it may show other places, as in contrastive learning
@@ -37,7 +37,7 @@ class Pairing(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    """This is one value of an item, such as an image, its boxes or its class.
+    """One value of an item, such as an image, its boxes or its class.
 
     Attributes:
         path: How to index the item to reach the value, such as `[0]` or `[1]["boxes"]`. It is
@@ -72,7 +72,7 @@ class Output:
 
 @dataclass(frozen=True, eq=False)
 class ItemRecord:
-    """This is the graph of one item: its outputs, and the stages that lead to each of them.
+    """The graph of one item: its outputs, and the stages that lead to each of them.
 
     Outputs that went through the same steps share those `Stage` objects. If their labels differ,
     each has its own stages, which still share their `output`. A stage that was made from several

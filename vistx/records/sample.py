@@ -18,19 +18,19 @@ Normalization = tuple[tuple[float, ...], tuple[float, ...]]
 
 
 class Pathways(NamedTuple):
-    """These are two views of one clip, at SlowFast's two frame rates."""
+    """Two views of one clip, at SlowFast's two frame rates."""
 
     slow: "Sample"
     fast: "Sample"
 
 
 class Crops(tuple["Sample", ...]):
-    """These are several views of one image, such as FiveCrop makes."""
+    """Several views of one image, such as FiveCrop makes."""
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """This is an image or a clip, with all that is known about it.
+    """An image or a clip, with all that is known about it.
 
     Attributes:
         image: The PIL image, tensor or array itself.

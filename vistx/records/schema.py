@@ -89,7 +89,7 @@ class TableLayout(NamedTuple):
 
 
 class TargetRole(NamedTuple):
-    """This is what is known about the meaning of one target.
+    """What is known about the meaning of one target.
 
     Attributes:
         role: What the target is, such as boxes or a label mask.

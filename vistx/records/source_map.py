@@ -51,7 +51,7 @@ _POINTS_PER_SIDE = 9
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """This is one appearance of one input in a result.
+    """One appearance of one input in a result.
 
     Attributes:
         warps: The moves that the input went through, in order. There is at least one.

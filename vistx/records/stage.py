@@ -28,7 +28,7 @@ _PIL_BYTES_PER_PIXEL = 4
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """This is the result of one step on one image.
+    """The result of one step on one image.
 
     Attributes:
         name: The name of the step.

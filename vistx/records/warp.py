@@ -114,7 +114,7 @@ def sample_bilinear(planes: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Warp:
-    """This is one step's move: a matrix, and two coarse grids for what a matrix cannot express.
+    """One step's move: a matrix, and two coarse grids for what a matrix cannot express.
 
     The grids cover the result, with a node at every `node_spacing(size)`-th pixel.
 

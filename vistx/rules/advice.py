@@ -21,7 +21,7 @@ _SEPARATE_MASK_ADVICE = (
 
 
 class FittingStep(Enum):
-    """These are the steps of vistx that change an image's size. Each value is the class's name."""
+    """The steps of vistx that change an image's size. Each value is the class's name."""
 
     LETTERBOX = "Letterbox"  # resizes to fit a size, and pads the rest
     RESIZE_TO_FIT = "ResizeToFit"  # resizes to fit a size, without padding

@@ -85,7 +85,7 @@ class OutputShapes:
 
 @dataclass(frozen=True)
 class CheckedSet:
-    """This is what is kept of the checked items: their violations, states and shapes.
+    """What is kept of the checked items: their violations, states and shapes.
 
     Attributes:
         tracer: Can trace any item again.

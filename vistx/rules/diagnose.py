@@ -37,7 +37,7 @@ _MIN_CHUNKS_PER_WORKER = 8
 
 
 class CheckOptions(NamedTuple):
-    """These are the arguments of `diagnose` that say how a check is run."""
+    """The arguments of `diagnose` that say how a check is run."""
 
     workers: int = 0
     limit: int | None = None

@@ -58,7 +58,7 @@ class Scope(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Docs:
-    """These are the texts that `vistx explain` prints for a rule. Their indentation is removed.
+    """The texts that `vistx explain` prints for a rule. Their indentation is removed.
 
     Attributes:
         summary: One short sentence, for the table of codes.

@@ -22,7 +22,7 @@ from typing import Self, TypeVar, cast
 
 @dataclass
 class State:
-    """This is the base class of states. A subclass is a dataclass whose fields all have defaults.
+    """The base class of states. A subclass is a dataclass whose fields all have defaults.
 
     Each item starts with an empty state, which all its images share. A state must be picklable,
     must hold no pixels, and may grow by at most a few numbers for each item. Override `add` if a

@@ -42,7 +42,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class StepRun:
-    """This is one call of a step, which may be inside a container.
+    """One call of a step, which may be inside a container.
 
     Attributes:
         position: The index in `Trace.stages` of the step, or of its outermost container.
@@ -66,7 +66,7 @@ class StepRun:
 
 @dataclass(frozen=True)
 class ImageRun(StepRun):
-    """This is a call of a step that both took and returned an image."""
+    """A call of a step that both took and returned an image."""
 
     before: Sample
     after: Sample
@@ -111,7 +111,7 @@ class ItemNotes:
 
 @dataclass(frozen=True, eq=False)
 class TracedImage:
-    """This is one image of an item, with all that a rule may ask about it.
+    """One image of an item, with all that a rule may ask about it.
 
     Attributes:
         tracer: The tracer that ran the item. It holds the dataset, the pipeline and the seed.

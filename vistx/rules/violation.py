@@ -101,7 +101,7 @@ class Violation:
 
 @dataclass(frozen=True)
 class Occurrences:
-    """This is one mistake, with all the items that have it.
+    """One mistake, with all the items that have it.
 
     Attributes:
         violation: The mistake as it shows in the worst item.

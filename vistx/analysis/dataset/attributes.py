@@ -20,7 +20,7 @@ _MAX_DICT_ENTRIES = 16
 
 
 class HeldCallable(NamedTuple):
-    """This is a callable in an attribute of a dataset, or of an object that the dataset holds.
+    """A callable in an attribute of a dataset, or of an object that the dataset holds.
 
     Attributes:
         name: The attribute's name, with the key if it is a dict, as in `transforms['train']`.

@@ -47,7 +47,7 @@ _MAX_TRIED_ITEMS = 8
 
 @dataclass(frozen=True)
 class TransformAttribute:
-    """This is the attribute of a dataset that holds the pipeline of its main image.
+    """The attribute of a dataset that holds the pipeline of its main image.
 
     Attributes:
         name: The attribute's name.
@@ -111,7 +111,7 @@ def _number_steps(steps: Sequence[Transform]) -> StepNumbers:
 
 
 class _TransformSearch(NamedTuple):
-    """This is the result of looking for a dataset's pipeline.
+    """The result of looking for a dataset's pipeline.
 
     Attributes:
         attribute: The attribute that holds the pipeline, or None if there is none.

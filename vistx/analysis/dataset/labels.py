@@ -36,7 +36,7 @@ _CLASS_COLUMN = "bboxes labels"
 
 
 class _Coordinates(NamedTuple):
-    """These are the targets that a call took or returned, if they include boxes or keypoints.
+    """The targets that a call took or returned, if they include boxes or keypoints.
 
     Attributes:
         targets: All those targets, or none if there are no coordinates among them.

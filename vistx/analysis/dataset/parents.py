@@ -27,7 +27,7 @@ from vistx.records.sample import Sample
 
 @dataclass(frozen=True)
 class Parents:
-    """These are the images that an image was made from.
+    """The images that an image was made from.
 
     Attributes:
         main: The parent through which the image's trace goes on.
@@ -140,7 +140,7 @@ def _is_data(root: ImageSnapshot) -> bool:
 
 
 class _Resemblance(NamedTuple):
-    """This is a sort key for how likely a source is to be the parent. Earlier fields count more."""
+    """A sort key for how likely a source is to be the parent. Earlier fields count more."""
 
     has_same_values: bool
     is_matched: bool  # whether a crop, a flip, a change of colour or the like explains the result

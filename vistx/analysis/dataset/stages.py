@@ -47,7 +47,7 @@ _QUICK_STRIDE = 16
 
 
 class WatchedStep(NamedTuple):
-    """This is a stage, with the point in the recording at which its step ran.
+    """A stage, with the point in the recording at which its step ran.
 
     Attributes:
         stage: What the step made.
@@ -61,7 +61,7 @@ class WatchedStep(NamedTuple):
 
 
 class _StepSnapshots(NamedTuple):
-    """These are the consecutive snapshots of an ancestry that one step has made.
+    """The consecutive snapshots of an ancestry that one step has made.
 
     Attributes:
         opened_call: The step's call, if the watcher has looked inside it. Otherwise it is None,

@@ -16,10 +16,10 @@ from vistx.records.source_map import Layer
 from vistx.records.stage import Ancestry, Stage
 from vistx.records.warp import pixel_centres, scaling
 
-# Two results are compared at so many places along each side.
+# Two results are compared at this many places along each side.
 _GRID = 12
 MAX_GAP = 1.5
-"""Images within so many pixels of the coarser one are aligned, since a crop's corner is rounded."""
+"""Images within this many pixels of the coarser one are aligned: a crop's corner is rounded."""
 
 
 class Trajectory(NamedTuple):

@@ -17,7 +17,7 @@ from vistx.records.sample import Sample
 from vistx.records.source_map import Layer
 from vistx.records.stage import Ancestry, Stage
 
-# Sizes may be off by so many pixels: the sides of a smaller copy are rounded, and those of its
+# Sizes may be off by this many pixels: the sides of a smaller copy are rounded, and those of its
 # original are often cut to a multiple of the scale.
 _ROUNDING = 1.5
 # A smaller copy often has its scale in its name, as in 0001x4.png.

@@ -17,7 +17,7 @@ from vistx.transforms._sizes import Size
 
 # In a smaller image, a resize by the nearest pixel cannot be told from a repeated edge.
 _MIN_SIDE = 12
-# A warp may round a pixel in from just outside, but no padding is thinner than so many pixels.
+# A warp may round a pixel in from just outside, but no padding is thinner than this many pixels.
 _MIN_PADDING = 0.3
 # Within this share of a side from the edges, a blur may seem to move pixels.
 _BLUR_REACH = 0.06

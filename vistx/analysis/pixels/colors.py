@@ -28,13 +28,16 @@ _MAX_UNIT_VALUE = 8
 _SAME_GAIN = 0.02
 # An image whose extremes lie this near to 0 and 1 was stretched to that range, not normalised.
 _STRETCH_TOLERANCE = 0.02
-# For speed, a median takes at most so many pixels, and a fit about so many along the shorter side.
+# For speed, a median takes at most this many pixels, and a fit about this many along the shorter
+# side.
 _SAMPLE_SIZE = 999
 _FIT_POINTS = 32
 # A fit may miss floats by this share of their largest value, and integers by one level.
 _FLOAT_ROUNDING = 2e-3
 _INTEGER_ROUNDING = 1.01
-# Anything fits a nearly flat result, so its range must be so many times the rounding.
+# This avoids a division by zero for a flat channel.
+_MIN_VARIATION = 1e-12
+# Anything fits a nearly flat result, so its range must be this many times the rounding.
 _MIN_RANGE_IN_ROUNDINGS = 8
 # The details of an image correlate better than this with those of any recoloured copy.
 _MIN_CORRELATION = 0.25
@@ -210,7 +213,7 @@ def _fit_curve(
 
 def _least_squares(old: np.ndarray, new: np.ndarray) -> GainOffset:
     centred = old - old.mean(1, keepdims=True)
-    gain = (centred * new).sum(1) / np.maximum((centred**2).sum(1), 1e-12)
+    gain = (centred * new).sum(1) / np.maximum((centred**2).sum(1), _MIN_VARIATION)
     return GainOffset(gain, new.mean(1) - gain * old.mean(1))
 
 

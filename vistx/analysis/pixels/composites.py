@@ -25,21 +25,21 @@ from vistx.records.sample import Sample
 from vistx.records.source_map import Layer, SourceMap
 from vistx.records.warp import Warp, shift
 
-# A blend is fitted to about so many pixels along the shorter side, for speed.
+# A blend is fitted to about this many pixels along the shorter side, for speed.
 _BLEND_POINTS = 40
 # A smaller share of a blend does not show in 8 bits.
 _MIN_WEIGHT = 0.002
 # A piece is searched for by a square patch of this side.
 _PATCH_SIDE = 6
-# So many patches are drawn at random, and the one with the most detail is searched for.
+# This many patches are drawn at random, and the one with the most detail is searched for.
 _PATCH_CANDIDATES = 24
-# A patch is tried at so many positions in each input, at most.
+# A patch is tried at this many positions in each input, at most.
 _MAX_POSITIONS = 16
-# A patch may lie across two pieces, so the search only gives up after so many misses in a row.
+# A patch may lie across two pieces, so the search only gives up after this many misses in a row.
 _MAX_MISSES = 6
-# The search also gives up at so many pieces, which bounds its time.
+# The search also gives up at this many pieces, which bounds its time.
 _MAX_PIECES = 32
-# The background is the commonest colour among at most so many pixels without an owner.
+# The background is the commonest colour among at most this many pixels without an owner.
 _BACKGROUND_SAMPLES = 200
 _NO_OWNER = -1
 

@@ -22,7 +22,7 @@ from vistx.analysis.pixels.prober import Prober
 
 # The shortest period of the waves, in pixels of the input.
 _MIN_PERIOD = 32
-# A period covers at least so many pixels of the result, or a resize would smooth the waves away.
+# A period covers at least this many pixels of the result, or a resize would smooth the waves away.
 _PIXELS_PER_WAVE = 12
 # With more waves along a side, an 8-bit ramp could not tell which wave a pixel is in.
 _MAX_WAVES = 24
@@ -34,7 +34,7 @@ _RAMP_ERROR = 0.012
 _TEST_COLOR = np.array([0.8, 0.2, 0.6])
 
 
-class _ProbeResult(NamedTuple):
+class _ProbePlane(NamedTuple):
     """The (H, W) values in which one probe came out, and their channel in the step's result."""
 
     channel: int
@@ -100,7 +100,7 @@ class ProbeResponse:
         return np.maximum(lengths / _MAX_WAVES, min_period)
 
     @cached_property
-    def _probe_results(self) -> list[list[_ProbeResult]]:
+    def _probe_results(self) -> list[list[_ProbePlane]]:
         """The results for the ramp, the cosine and the sine: first in x, and then in y."""
         height, width = self.prober.before.size
         coordinates = (np.arange(width)[None] + 0.5, np.arange(height)[:, None] + 0.5)
@@ -118,11 +118,11 @@ class ProbeResponse:
             for first in range(0, len(probes), channels):
                 packed = np.stack(np.broadcast_arrays(*probes[first : first + channels]))
                 for channel, plane in enumerate(self.prober.run_unit(packed)):
-                    results.append(_ProbeResult(channel, plane))
+                    results.append(_ProbePlane(channel, plane))
         else:
             for probe in probes:
                 plane = self.prober.run_unit(probe)[self._channel]
-                results.append(_ProbeResult(self._channel, plane))
+                results.append(_ProbePlane(self._channel, plane))
         return [results[:3], results[3:]]
 
     def _keeps_channels_apart(self) -> bool:
@@ -139,7 +139,7 @@ class ProbeResponse:
         return bool((errors < _RAMP_ERROR * np.abs(gain)).all())
 
     def _unit_values(
-        self, result: _ProbeResult, rows: np.ndarray, columns: np.ndarray
+        self, result: _ProbePlane, rows: np.ndarray, columns: np.ndarray
     ) -> np.ndarray:
         """Return the probe's values at these pixels, scaled so that black is 0 and white is 1."""
         gain = self.white_gain[result.channel, rows, columns]

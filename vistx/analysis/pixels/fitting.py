@@ -29,18 +29,18 @@ from vistx.transforms._sizes import Size
 Locate = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """A function from rows and columns of a result to the (..., 2) places that those pixels show."""
 
-# About so many pixels are located inside a region, and so many on each of its sides. More would
+# About this many pixels are located inside a region, and this many on each of its sides. More would
 # show smaller bends, but slow down each fit.
 _POINTS = 1000
 _POINTS_PER_EDGE = 32
-# A matrix explains a place if it misses by at most so many pixels. The nearest neighbour is off by
-# half a pixel, and a kernel that is cut off at the border by less.
+# A matrix explains a place if it misses by at most this many pixels. The nearest neighbour is off
+# by half a pixel, and a kernel that is cut off at the border by less.
 _MAX_ERROR = 0.8
-# A fit that is within so many pixels of a plain crop, pad or flip is taken to be exactly that.
+# A fit that is within this many pixels of a plain crop, pad or flip is taken to be exactly that.
 _SNAP = 0.3
 # A resize by the nearest pixel rounds down, and so shifts a fit further.
 _SNAP_RESIZE = 0.75
-# RANSAC fits so many random subsets, and then refits the best matrix so often to its inliers.
+# RANSAC fits this many random subsets, and then refits the best matrix this often to its inliers.
 _RANSAC_TRIALS = 48
 _RANSAC_REFITS = 3
 MIN_AFFINE_POINTS = 3

@@ -23,7 +23,9 @@ _MIN_LEAD = 0.05
 _MIN_LEAD_IF_RECOLORED = 0.2
 # A candidate is a rival of the best one if its scale or direction differs by more than this share.
 _RIVAL_DIFFERENCE = 0.1
-# Images are compared with at most so many pixels along the longer side, for speed.
+# This avoids a division by zero for a flat image.
+_MIN_NORM = 1e-12
+# Images are compared with at most this many pixels along the longer side, for speed.
 _SIDE = 128
 # Pixels are averaged in squares of this side, so that kernels and noise do not matter, provided
 # that enough squares remain along each side.
@@ -31,7 +33,7 @@ _BLOCK = 4
 _MIN_BLOCKS = 4
 # So few differences between neighbours could correlate by chance.
 _TOO_FEW_DETAILS = 8
-# Bars of up to so many pixels may be the rounding of a plain resize, and not a letterbox.
+# Bars of up to this many pixels may be the rounding of a plain resize, and not a letterbox.
 _MAX_ROUNDING = 2
 _TRANSPOSE = np.array([[0.0, 1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 0.0, 1.0]])
 
@@ -58,7 +60,7 @@ class Thumbnails:
         if len(one) <= _TOO_FEW_DETAILS:
             return 0.0
         norms = np.sqrt((one @ one) * (other @ other))
-        return float(abs(one @ other) / (norms + 1e-12))
+        return float(abs(one @ other) / (norms + _MIN_NORM))
 
 
 def likeliest_map(before: Sample, after: Sample) -> SourceMap | None:

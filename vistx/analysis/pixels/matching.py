@@ -23,8 +23,8 @@ from vistx.records.source_map import SourceMap
 from vistx.records.warp import shift
 from vistx.transforms._sizes import Size
 
-# So many pixels are compared along the shorter side. A few rule out most orientations quickly, and
-# a full trace then confirms the match on many.
+# This many pixels are compared along the shorter side. A few rule out most orientations quickly,
+# and a full trace then confirms the match on many.
 _FEW_PIXELS = 14
 _MANY_PIXELS = 100
 

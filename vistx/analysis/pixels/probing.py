@@ -35,7 +35,7 @@ from vistx.records.source_map import Layer, SourceMap
 Replay = Callable[[Image], Image]
 """A function that runs a step again on another image, with the same random draws."""
 
-# About so many rows are compared to guess whether the pixels have moved.
+# About this many rows are compared to guess whether the pixels have moved.
 _COMPARED_ROWS = 8
 # A shuffle must change this share of the values, or the image is too plain to show what is done.
 _MIN_SHUFFLED = 0.9

@@ -7,7 +7,7 @@ from vistx.transforms._sizes import Size
 Window = tuple[slice, slice]
 """A rectangle, as a slice of rows and a slice of columns."""
 
-# So many random pixels are compared to narrow down the positions, before any full comparison.
+# This many random pixels are compared to narrow down the positions, before any full comparison.
 _MAX_SAMPLED_PIXELS = 48
 # Each failed full comparison costs a pass over the image, and rules out at least one position.
 _MAX_MISSES = 64

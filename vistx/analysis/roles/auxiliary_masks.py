@@ -10,7 +10,7 @@ from vistx.analysis.roles.item_picture import ItemPicture
 from vistx.analysis.roles.label_masks import is_binary
 from vistx.data.outputs import names
 
-# A vision transformer's patch has a side of at least so many pixels.
+# A vision transformer's patch has a side of at least this many pixels.
 _MIN_PATCH_SIDE = 4
 # Holes cover at least this share of the image. Fewer pixels may be black by chance.
 _MIN_HOLE_SHARE = 0.005

@@ -13,7 +13,7 @@ AsRead = Callable[[Image], Sample | None]
 """A function that returns a picture as it was read, with its files, or None if that is unknown."""
 
 SAMPLED_LINES = 64
-"""At most so many rows and columns are looked at, where a sample of the pixels is enough."""
+"""At most this many rows and columns are looked at, where a sample of the pixels is enough."""
 
 _ARRAY_FILES = (".npy", ".npz", ".pt", ".pth", ".pkl", ".h5", ".hdf5", ".safetensors")
 

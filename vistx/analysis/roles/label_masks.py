@@ -13,13 +13,13 @@ JPEG_NOISE = 48
 MIN_FLAT_SHARE = 0.5
 """At least this share of a label mask's pixels equal their neighbour. In a photo, fewer do."""
 
-# A picture under a key such as "mask" may have so many classes. A grey photo has more values.
+# A picture under a key such as "mask" may have this many classes. A grey photo has more values.
 _MAX_NAMED_CLASSES = 199
 # Fewer values than this are classes, wherever in the picture they lie.
 _MIN_SOFT_VALUES = 12
 
 # In a label mask that was saved as a JPEG, each class is a peak of the histogram. There are at most
-# so many peaks, each holds more than this share of the pixels, and together they hold this share.
+# this many peaks, each holds more than this share of the pixels, and together they hold this share.
 _MAX_JPEG_PEAKS = 24
 _MIN_JPEG_PEAK = 0.004
 _FLAT_JPEG_SHARE = 0.7
@@ -31,8 +31,8 @@ _PAPER = 230
 # Pixels darker than this are ink, and a drawing has less than this share of them.
 _INK = 128
 _MAX_INK_SHARE = 0.3
-# Ink that reaches so many pixels to each side is an area, and not a line. Less than this share of a
-# drawing's ink lies in areas.
+# Ink that reaches this many pixels to each side is an area, and not a line. Less than this share of
+# a drawing's ink lies in areas.
 _STROKE = 3
 _MAX_THICK_SHARE = 0.2
 

@@ -28,7 +28,8 @@ from vistx.records.layout import is_image, shape_of
 from vistx.records.sample import are_pathways
 from vistx.records.schema import Schema, TargetRole
 
-# Under a key such as "boxes", an array with at most so many columns is a table, and not a picture.
+# Under a key such as "boxes", an array with at most this many columns is a table, and not a
+# picture.
 _MAX_TABLE_COLUMNS = 7
 
 

@@ -50,7 +50,7 @@ _MIN_SIDE = 16
 _ASPECT_TOLERANCE = 0.1
 # In standard deviations, neighbours in noise differ by about 1, and in a photo by under 0.2.
 _NOISY_STEP = 0.7
-# An image has at most so many channels, as RGBA.
+# An image has at most this many channels, as RGBA.
 _MAX_IMAGE_CHANNELS = 4
 # In a matte, more than this share of the pixels are fully transparent or fully opaque.
 _MIN_MATTE_EXTREMES = 0.5

@@ -25,7 +25,7 @@ from vistx.records.sample import Sample
 from vistx.records.schema import TableLayout
 from vistx.transforms._sizes import Size
 
-# If so many items cannot tell two layouts apart, the commoner one is taken.
+# If this many items cannot tell two layouts apart, the commoner one is taken.
 _MAX_ITEMS = 64
 # A layout that fits this many more tables than any other needs no further items.
 _CLEAR_LEAD = 4

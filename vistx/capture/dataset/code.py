@@ -32,7 +32,7 @@ _MAX_CACHED_CODES = 50_000
 
 
 class CodeKind(Enum):
-    """These are the kinds of function that the watcher looks at."""
+    """The kinds of function that the watcher looks at."""
 
     USERS = auto()  # the user's own code, which is followed statement by statement
     GETITEM = auto()  # a library's `__getitem__`, which is followed too if it is a dataset's
@@ -43,7 +43,7 @@ class CodeKind(Enum):
 
 
 class CallArguments(NamedTuple):
-    """These are the arguments of a running call, by their parameters' names.
+    """The arguments of a running call, by their parameters' names.
 
     The members of `*args` are among the positional arguments, as "*0", "*1" and so on.
     """
@@ -53,7 +53,7 @@ class CallArguments(NamedTuple):
 
 
 class Code:
-    """This is a function's code object, with what the watcher has found out about it.
+    """A function's code object, with what the watcher has found out about it.
 
     Attributes:
         code_object: Python's own code object.

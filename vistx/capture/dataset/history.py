@@ -28,7 +28,7 @@ _RECENT_SNAPSHOTS = 12
 
 @dataclass(eq=False)
 class RecordedCall:
-    """This is a call that was given an image.
+    """A call that was given an image.
 
     Attributes:
         name: The name of the class or function.
@@ -70,7 +70,7 @@ class RecordedCall:
 
 @dataclass(eq=False)
 class ImageSnapshot:
-    """This is an image or a label mask at one moment.
+    """An image or a label mask at one moment.
 
     Attributes:
         value: The user's object itself, which may be overwritten later.

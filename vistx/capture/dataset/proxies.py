@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 
 class _ReplacedGlobal(NamedTuple):
-    """This is a global variable that holds a proxy.
+    """A global variable that holds a proxy.
 
     Attributes:
         scope: The globals of the user's module.

@@ -43,7 +43,7 @@ class LimitExceeded(BaseException):
 
 
 class FailedCall(NamedTuple):
-    """This is a call that has raised, or has returned None.
+    """A call that has raised, or has returned None.
 
     Attributes:
         error: The exception, or None if the call returned None.
@@ -59,7 +59,7 @@ class FailedCall(NamedTuple):
 
 
 class FollowedFrame:
-    """This is a frame of the dataset's own code, which is followed statement by statement.
+    """A frame of the dataset's own code, which is followed statement by statement.
 
     Attributes:
         code: The function that runs in the frame.

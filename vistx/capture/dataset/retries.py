@@ -17,7 +17,7 @@ from vistx.images.files import SUFFIXES
 
 @dataclass
 class CaughtError:
-    """This is an error that has reached the dataset's own code, which may have caught it.
+    """An error that has reached the dataset's own code, which may have caught it.
 
     Attributes:
         error: The exception.

@@ -23,7 +23,7 @@ from vistx.rules.violation import Occurrences, Violation
 
 
 class BatchMember(NamedTuple):
-    """This is an item that goes into a batch, without the stages that made it.
+    """An item that goes into a batch, without the stages that made it.
 
     Attributes:
         index: The item's index in the dataset.

@@ -26,7 +26,7 @@ from vistx.records.trace import Trace
 
 
 class Collated(NamedTuple):
-    """This is the outcome of calling a collate function: a batch or an error.
+    """The outcome of calling a collate function: a batch or an error.
 
     Attributes:
         batch: What the function returned.

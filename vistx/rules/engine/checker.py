@@ -29,7 +29,7 @@ _RULES_OF_IMAGES = [
 
 @dataclass
 class CheckedItem:
-    """This is all that is kept of one item. It holds no pixels, and can be pickled.
+    """All that is kept of one item. It holds no pixels, and can be pickled.
 
     Attributes:
         index: The item's index in the dataset.

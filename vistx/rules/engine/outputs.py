@@ -31,7 +31,7 @@ _FURTHER_PATHS = "[...]"
 
 
 class Omission(Enum):
-    """These are the reasons why an output is not checked. `Coverage` prints their values."""
+    """The reasons why an output is not checked. `Coverage` prints their values."""
 
     # It is neither an image nor a label.
     NO_RULE = "no rule judges it"

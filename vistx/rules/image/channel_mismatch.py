@@ -19,7 +19,7 @@ from vistx.wording import counted
 
 
 class _ChannelMismatchCase(Enum):
-    """These are the mismatches that show in the whole set. One with Normalize has no case."""
+    """The mismatches that show in the whole set. One with Normalize has no case."""
 
     OTHER_IMAGES = auto()  # most items have another number of channels
     MODEL = auto()  # the model takes another number

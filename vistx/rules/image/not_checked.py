@@ -16,7 +16,7 @@ from vistx.rules.violation import Occurrences, Violation
 
 
 class _NotCheckedCase(Enum):
-    """These are the gaps that a check can have."""
+    """The gaps that a check can have."""
 
     STEPS_UNSEEN = auto()  # the steps inside the dataset could not be traced
     NO_IMAGE = auto()  # the result holds nothing that looks like an image

@@ -24,7 +24,7 @@ _ERRORS_OF_CODE = ("KeyError", "IndexError", "NameError", "TypeError", "Attribut
 
 
 class FailureCase(Enum):
-    """These are the kinds of failure that get a finding of their own, or that other rules use."""
+    """The kinds of failure that get a finding of their own, or that other rules use."""
 
     BOXES = auto()  # a step refuses the boxes, so a box rule may name the cause
     CAUGHT = auto()  # the dataset catches the error, and returns another item

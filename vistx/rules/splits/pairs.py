@@ -32,7 +32,7 @@ _LINE = re.compile(r" \(line.*")
 
 
 class SplitPair(NamedTuple):
-    """This is the argument of `Rule.check_splits`: a pair of twins, and the items to try them on.
+    """The argument of `Rule.check_splits`: a pair of twins, and the items to try them on.
 
     Attributes:
         tracer: Gives the items, the seed and the limits.

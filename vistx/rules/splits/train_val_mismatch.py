@@ -51,7 +51,7 @@ _MIN_MOVED_PADDING = 0.15
 
 
 class _SplitMismatch(NamedTuple):
-    """This is a difference between two pipelines. `indices` is empty if it shows in every item."""
+    """A difference between two pipelines. `indices` is empty if it shows in every item."""
 
     message: str
     fix: str

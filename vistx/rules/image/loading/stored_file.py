@@ -34,7 +34,7 @@ _NOT_UPRIGHT = range(2, 9)
 
 @dataclass(frozen=True)
 class StoredFile:
-    """This is an image file with something that a loader may get wrong.
+    """An image file with something that a loader may get wrong.
 
     Attributes:
         path: The file's path.

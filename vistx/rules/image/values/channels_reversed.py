@@ -13,7 +13,7 @@ _LEAD = "The channels are in OpenCV's order, blue first, and"
 
 
 class _ChannelsReversedCase(Enum):
-    """This is the milder case of the rule. Blue first with the statistics of RGB has no case."""
+    """The milder case of the rule. Blue first with the statistics of RGB has no case."""
 
     STATISTICS_TOO = auto()  # the mean and std are blue first as well
 

@@ -33,7 +33,7 @@ _MAX_SHARE_WITHOUT_KEYPOINTS = 0.5
 
 
 class _NotFiniteCase(Enum):
-    """These are the places for NaN or infinity that each get a finding of their own."""
+    """The places for NaN or infinity that each get a finding of their own."""
 
     STORED = auto()  # the image's file
     MEASUREMENTS = auto()  # some values of a depth map or the like

@@ -30,7 +30,7 @@ _ENOUGH_LEVELS = 64
 
 
 class StepScaling(NamedTuple):
-    """This is a step that changes only the values, with the factor that divides their contrast."""
+    """A step that changes only the values, with the factor that divides their contrast."""
 
     run: ImageRun
     divisor: float

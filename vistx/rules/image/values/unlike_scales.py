@@ -12,7 +12,7 @@ from vistx.rules.image.values.measures import is_centred
 from vistx.rules.scales import FAR_ABOVE_ONE
 from vistx.rules.traced import TracedImage
 
-# Images are compared on a grid of so many pixels a side, whatever their sizes.
+# Images are compared on a grid of this many pixels a side, whatever their sizes.
 _GRID = 16
 # Noise and sharp kernels overshoot a scale by less than this share of it.
 _OVERSHOOT = 0.5
@@ -22,7 +22,7 @@ _MIN_CORRELATION = 0.8
 
 
 class _ValueScale(Enum):
-    """These are the two scales that an 8-bit image is usually on."""
+    """The two scales that an 8-bit image is usually on."""
 
     UNIT = auto()  # 0..1
     BYTES = auto()  # 0..255

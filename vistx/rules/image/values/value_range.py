@@ -67,7 +67,7 @@ _SCALE_ALIKE = "Divide both by 255, or neither."
 
 
 class _ValueRangeCase(Enum):
-    """These are the violations that one image may show by chance, so the set must confirm them."""
+    """The violations that one image may show by chance, so the set must confirm them."""
 
     FAINT = auto()  # the result is at most one grey level of 255
     UNLIKE_PAIR = auto()  # an input and its target image are on different scales
