@@ -74,7 +74,7 @@ class _Table(UserDict[str, Any]):
 class ModuleProxy(nn.Module):
     """A module that has a model's layers, parameters, buffers and attributes as its own.
 
-    If the model were a submodule, its name would stand before every key of the `state_dict`.
+    If the model were a submodule, its name would prefix every key of the `state_dict`.
     """
 
     _model: nn.Module
@@ -117,14 +117,17 @@ class ModuleProxy(nn.Module):
         return sorted({*object.__dir__(self), *dir(self._model)})
 
     def _is_own(self, name: str) -> bool:
-        """Return whether an attribute is the proxy's own, as those are that accelerate sets."""
+        """Return whether an attribute is set on the proxy, and not passed on to the model.
+
+        That includes private names that the model lacks, such as those that accelerate sets.
+        """
         if "_model" not in vars(self) or hasattr(type(self), name):
             return True
         return name.startswith("_") and (name in vars(self) or not hasattr(self._model, name))
 
 
 def own_buffers(layer: nn.Module) -> dict[str, torch.Tensor]:
-    """Return a layer's own buffers by name, also one that it holds under two names."""
+    """Return a layer's own buffers by name, listing a shared buffer under each of its names."""
     return {name: buffer for name, buffer in layer._buffers.items() if buffer is not None}
 
 
@@ -140,7 +143,7 @@ def forward_hooks(layers: Iterable[nn.Module]) -> list[object]:
 
 
 def is_torchscript(path: "str | os.PathLike[str]") -> bool:
-    """Return whether torch.load would take a file for TorchScript, by torch's own test."""
+    """Return whether torch.load would treat a file as TorchScript, by torch's own test."""
     with open(path, "rb") as file:
         if not serialization._is_zipfile(file):
             return False
@@ -159,7 +162,7 @@ def is_compiled(layers: Iterable[nn.Module]) -> bool:
 
 
 def unless_compiled(mode: AbstractContextManager[Any], layers: Iterable[nn.Module]) -> Any:
-    """Return the mode, or a context that does nothing if a layer is compiled.
+    """Return a torch `mode`, or a context that does nothing if a layer is compiled.
 
     torch.compile would trace the mode along with the model, anew for each call.
     """
@@ -167,7 +170,7 @@ def unless_compiled(mode: AbstractContextManager[Any], layers: Iterable[nn.Modul
 
 
 def reshaped(tensor: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-    """Split or add dimensions of a new result that nothing else holds, without making a view.
+    """Split or add dimensions of a tensor that nothing else refers to, without making a view.
 
     If autograd knew it as a view, an activation in place on it would copy the whole gradient.
     """
@@ -202,7 +205,7 @@ def transforms_only(*types: object) -> Callable[[type[_Value]], type[_Value]]:
 
 
 def set_v2_fill(transform: v2.Transform, fill: int) -> None:
-    """Set a v2 transform's fill, and the table by type that it has made of it."""
+    """Set a v2 transform's fill, and the `_fill` dict that it derives from that value."""
     vars(transform).update(fill=fill, _fill={"others": fill})
 
 
@@ -219,7 +222,7 @@ def set_v2_operation(policy: v2.Transform, apply: Callable[..., object]) -> None
 def set_v1_operation(policy: nn.Module, apply: Callable[..., object]) -> None:
     """Make a v1 policy call `apply` for each operation that it draws.
 
-    The policy calls a global function, which other threads must find as it is. So this one policy
+    The policy calls a global function, which must not change for other threads. So this one policy
     gets a copy of `forward` with globals of its own.
     """
     own_globals = vars(autoaugment) | {"_apply_op": apply}
@@ -238,7 +241,7 @@ def forget_uploads(gradio_blocks: Any) -> None:
 
 
 def frames() -> Iterator[FrameType]:
-    """Yield the frames of the call stack, from that of the function that iterates outwards."""
+    """Yield the frames of the call stack, from the calling function outwards."""
     frame = inspect.currentframe()
     while frame and frame.f_back:
         frame = frame.f_back
@@ -270,7 +273,7 @@ _CALLERS: dict[str, tuple[str | tuple[str, ...], str]] = {
     "lightning predict": (_LIGHTNING, "_PredictionLoop."),
     "lightning pass": (_LIGHTNING, "_DataFetcher.__iter__"),
 }
-"""The callers that vistx knows: how the module's name starts, and how the method's does."""
+"""For each caller that vistx detects, the prefixes of its module's name and its method's name."""
 
 
 def callers() -> dict[str, Any]:
@@ -315,7 +318,7 @@ class LoaderProgress:
     """How far a loop is through a DataLoader.
 
     It keeps only the attributes of the loader's iterator, since the iterator itself would keep its
-    workers alive. Pickles of the sampler hold this class.
+    workers alive. Pickles of the sampler contain this class.
 
     Args:
         iterator: The `__dict__` of torch's iterator.
@@ -329,7 +332,7 @@ class LoaderProgress:
 
     @classmethod
     def of(cls, iterator: Any, prepared: Any, samplers: Iterable[object]) -> Self | None:
-        """Follow an iterator. Return None if it uses none of the samplers, and so counts others."""
+        """Track a DataLoader's iterator, or return None if it draws from none of `samplers`."""
         if not any(iterator._index_sampler is sampler for sampler in samplers):
             return None
         return cls(vars(iterator), {} if prepared is None else vars(prepared))
@@ -343,7 +346,11 @@ class LoaderProgress:
 
     @property
     def is_open(self) -> bool:
-        """Whether the loop is known to go on: by accelerate, or by workers that end with it."""
+        """Whether the loop is known to be still running.
+
+        accelerate's loader raises its `iteration` when a loop ends. Without accelerate, the sign is
+        that workers which are not persistent have not shut down.
+        """
         if self._iteration is not None:
             return bool(self._prepared["iteration"] == self._iteration)
         fields = self._iterator
@@ -361,6 +368,7 @@ def batches_restored(stateful_iterator: Any) -> int:
 
 def lightning_place(fit_loop: Any) -> tuple[int, int]:
     """Return the epoch that Lightning is starting, and how many of its batches are done."""
+    # Lightning counts each epoch and batch as "ready", "started" and then "processed".
     epochs = fit_loop.epoch_progress.state_dict()
     batches = fit_loop.epoch_loop.batch_progress.state_dict()
     trainer = fit_loop.trainer
@@ -378,8 +386,8 @@ def lightning_place(fit_loop: Any) -> tuple[int, int]:
     if not (done and is_restarting):
         return epochs["current"]["processed"], 0
     if batches["is_last_batch"] and done == batches["current"]["ready"]:
-        return epochs_started, 0
-    return epochs_started - 1, done
+        return epochs_started, 0  # the checkpoint was saved after an epoch's last batch
+    return epochs_started - 1, done  # it was saved in the middle of an epoch
 
 
 class RebuiltByLightning:

@@ -21,7 +21,7 @@ _INTERRUPTED = 130  # the shell's status for a program that Ctrl+C has ended
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command in `arguments`, or else in `sys.argv`, and return its exit status."""
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may be beyond its encoding
+    if isinstance(sys.stdout, io.TextIOWrapper):  # stdout may be unable to encode a file's name
         sys.stdout.reconfigure(errors="backslashreplace")
     options = _parser().parse_args(arguments)
     try:
@@ -29,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (VistxError, OSError) as error:
         remark(str(error))
         return _COULD_NOT_RUN
-    except SystemExit as error:  # its status may be 0, which would say that all is well
+    except SystemExit as error:  # the user's code may exit with 0, which would mean success
         place = users_line(error) or "your code"
         remark(f"{place} calls sys.exit({error.code!r}), so the command did not finish")
         return _COULD_NOT_RUN
@@ -39,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 class _StoreOnce(argparse.Action):
-    """An action that refuses a flag's second value, for which argparse would drop the first."""
+    """An action that refuses a flag given twice with different values. argparse keeps the last."""
 
     def __call__(
         self,
@@ -184,7 +184,7 @@ def _add_input_flags(command: argparse.ArgumentParser) -> None:
 
 
 def _add_checking_flags(command: argparse.ArgumentParser) -> None:
-    """Add the flags of the commands that check a whole set."""
+    """Add the flags of the commands that check a whole dataset."""
     command.add_argument("folder", nargs="?")
     _add_model_and_role_flags(command)
     command.add_argument("--seed", type=int, help="default: that of a saved pipeline, or 0")

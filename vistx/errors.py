@@ -13,14 +13,14 @@ T = TypeVar("T")
 
 # Two threads inside `catch_warnings` at once would leave one's filter in place for good.
 _WARNING_FILTERS_LOCK = threading.RLock()
-# Only CUDA has an error type for it. The CPU and MPS say so in a RuntimeError.
+# Only CUDA has an out-of-memory error type. The CPU and MPS raise a RuntimeError with such text.
 _OUT_OF_MEMORY_PHRASES = ("out of memory", "can't allocate memory", "not enough memory")
 
 
 class VistxError(ValueError):
     """The input was bad. The message says what was wrong, where, and what to do."""
 
-    __module__ = "vistx"
+    __module__ = "vistx"  # so that a traceback shows the public name, vistx.VistxError
 
     def __str__(self) -> str:
         lines = super().__str__().split("\n")
@@ -28,7 +28,7 @@ class VistxError(ValueError):
 
 
 def check_int(name: str, value: object, minimum: int = 1) -> int:
-    """Return the argument called `name` as an int, or raise. NumPy's integers count."""
+    """Return the argument called `name` as an int, or raise. NumPy's integers are accepted."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise VistxError(f"{name} must be a whole number of at least {minimum}, got {value!r}")
     return int(value)

@@ -9,11 +9,11 @@ _K = 10**3
 _M = 10**6
 _G = 10**9
 
-# These are the same in both modes.
-PASTE_DEPTH = 100
-PASTE_ITEMS = 10 * _K
-BATCH_MULTIPLE = 4096
-SIZE_LIST_LINE = 1 * _M
+# These limits are the same in local mode and in public mode.
+PASTE_DEPTH = 100  # how deeply the syntax of pasted Python is nested
+PASTE_ITEMS = 10 * _K  # the length of a list or a string that pasted Python makes
+BATCH_MULTIPLE = 4096  # the multiple that the web UI rounds batch shapes up to
+SIZE_LIST_LINE = 1 * _M  # the characters in one line of a CSV file of sizes
 
 
 def _local(value: T, *, public: T) -> T:
@@ -23,7 +23,7 @@ def _local(value: T, *, public: T) -> T:
 
 @dataclass(frozen=True)
 class Limits:
-    """All that differs between local mode and public mode, which is safe for strangers."""
+    """The limits that differ between local mode and public mode, which serves untrusted users."""
 
     image_pixels: int = _local(150 * _M, public=26 * _M)
     step_pixels: float = _local(50 * _M, public=8 * _M)

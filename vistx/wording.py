@@ -18,13 +18,13 @@ def on_one_line(text: str) -> str:
 
 
 def escape_controls(text: str) -> str:
-    """Spell out control characters, since a file's name could otherwise drive the terminal."""
+    """Escape control characters, by which a file's name could send commands to the terminal."""
     shown = []
     for character in text:
         if character.isprintable() or unicodedata.category(character) == _SPACE_CATEGORY:
             shown.append(character)
         else:
-            shown.append(ascii(character)[1:-1])
+            shown.append(ascii(character)[1:-1])  # without the quotes
     return "".join(shown)
 
 

@@ -172,7 +172,7 @@ def test_tiles_are_not_kept(crops):
     chosen = settings("data", stage="after")
     assert len(ask({"part": "tiles", "settings": chosen, "first": 20, "count": 16})["value"]) == 10
     assert len(cells._CELLS) <= before
-    assert not resources.stages._sets
+    assert not resources.stages._datasets
 
 
 @pytest.fixture

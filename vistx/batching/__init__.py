@@ -1,4 +1,4 @@
-"""This package pads images into batches, and plans batches that need little padding.
+"""Pad images into batches, and plan batches that need little padding.
 
 - Padding: `collate` builds the batches that `padded` defines, with the parts in `collating`.
 - Planning: `plan` checks the arguments and hands a `problem` to one of the `strategies`.

@@ -1,4 +1,8 @@
-"""This module works out how much a plan pads, and which batches and images are to blame."""
+"""Work out how much a plan pads, and which batches and images cause it.
+
+The batches are kept as `Groups`. The batches [0, 2] and [1, 3, 4] are the image indices `members`
+[0, 2, 1, 3, 4], with `counts` [2, 3], `starts` [0, 2] and `group_ids` [0, 0, 1, 1, 1].
+"""
 
 from collections.abc import Hashable, Sequence
 from itertools import chain
@@ -11,7 +15,7 @@ from vistx.batching.problem import Floats, Groups, Ints, round_up_sizes
 
 
 class PlanAnalysis:
-    """This class breaks the padding of a plan down by batch and by image.
+    """The padding of a plan, broken down by batch and by image.
 
     In the shapes below, B is the number of batches and N the number of images.
 
@@ -71,7 +75,7 @@ class PlanAnalysis:
         """
         batches = self._batches
         batch_ids = batches.group_ids
-        # From here on, each array has a value for each member of each batch.
+        # From here on, each array is indexed by position in `batches.members`.
         heights, widths = round_up_sizes(self._sizes[:, batches.members], self._multiple)
         padded_areas = (self.pixels // batches.counts)[batch_ids]
         areas_without = _max_of_others(heights, batches) * _max_of_others(widths, batches)
@@ -101,7 +105,8 @@ class PlanAnalysis:
 def _max_of_others(lengths: Ints, batches: Groups) -> Ints:
     """Return for each member the greatest of `lengths` among the other members of its batch.
 
-    For a member that is alone in its batch, the value means nothing.
+    `lengths[i]` belongs to `batches.members[i]`. In one batch, [100, 100, 300] gives
+    [300, 300, 100]. For a member that is alone in its batch, the value means nothing.
     """
     batch_ids = batches.group_ids
     ascending = lengths[np.lexsort((lengths, batch_ids))]  # sorted within each batch

@@ -1,6 +1,6 @@
-"""This module tests whether an image's size gives its class away.
+"""Test whether an image's size predicts its class.
 
-If it does, batches of similar size hold few classes, and training on them costs accuracy. The test
+If it does, batches of similar size have few classes, and training on them costs accuracy. The test
 puts the images in order of size, and counts how often neighbours in that order share a class. With
 two equally large classes, about 50% of all pairs of images do. If one class has all the small
 images and the other all the large ones, nearly 100% of neighbours do.
@@ -16,7 +16,7 @@ from vistx.batching.problem import Ints
 # Each image is compared with several that follow it, since the very next image may be a copy or the
 # next frame of a video.
 MAX_NEIGHBOURS = 8
-# The order runs through bands of similar height. Each doubling of the height has so many bands.
+# The order runs through bands of similar height. Each doubling of the height has this many bands.
 BANDS_PER_OCTAVE = 4
 # The effect must be large enough to matter: of the pairs that would differ in class by chance,
 # more than this share has the same class.
@@ -26,7 +26,7 @@ MIN_STANDARD_ERRORS = 4
 
 
 class SameClassRates(NamedTuple):
-    """This tuple says how often the two images of a pair have the same class.
+    """How often the two images of a pair have the same class.
 
     Attributes:
         of_like_size: The share among pairs of similar size.

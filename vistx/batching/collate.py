@@ -1,12 +1,18 @@
-"""This module holds `pad_collate`, which turns samples of different sizes into one batch.
+"""`pad_collate`, which turns samples of different sizes into one batch.
 
-A batch has the form of its samples, and each field is collated according to its role:
+A *field* is one element of a sample's tuple, dict or dataclass, and a *column* is the list of that
+field's values in all samples. A batch has the form of its samples, and each field is collated
+according to its role:
 
     field           in two samples                in the batch
     an image        (3, 4, 6) and (3, 5, 2)       a PaddedBatch whose data is (2, 3, 5, 6)
     a label mask    (4, 6) and (5, 2)             a (2, 5, 6) tensor
     a class         3 and 7                       a (2,) tensor
     boxes           (1, 4) and (2, 4)             a list of the two
+
+One field is the *main image*, and the others are classified by comparing them with it. A field may
+also be a tuple of *views*, such as two crops of one image. A *picture* is an image of brightness
+values, as opposed to a label mask of class ids.
 """
 
 from collections.abc import Collection, Hashable, Sequence
@@ -42,7 +48,7 @@ from vistx.records.schema import IGNORE
 
 
 class _DefaultInt(int):
-    """This is a default value that `is` can tell from the same number given by the caller."""
+    """A default value that `is` can distinguish from the same number given by the caller."""
 
 
 _DEFAULT_MASK_FILL = _DefaultInt(IGNORE)
@@ -203,7 +209,7 @@ class _FieldCollator:
         if is_main or not self._is_tuple:
             return batch
 
-        # In a tuple, a further image is also a list: of the samples' own tensors, if they are any.
+        # In a tuple, a further image is also a list. If the samples are tensors, it lists those.
         listed_images = column if torch.is_tensor(column[0]) else None
         return ListedBatch(batch.data, batch.sizes, listed_images)
 
@@ -234,7 +240,7 @@ class _FieldCollator:
         return list(column)
 
     def _find_images_of_masks(self, column: Column) -> PaddedBatch | None:
-        """Return the images that a column of label masks belongs to, or None if it holds none."""
+        """Return the images that a column of label masks belongs to, or None for other data."""
         if not all(map(may_be_label_mask, column)):
             return None
         sizes = [size_of(value) for value in column]
@@ -268,10 +274,10 @@ class _FieldCollator:
             return 0
         if self._mask_fill is not None:
             if masks[0].dtype == torch.bool and self._mask_fill not in (0, 1):
-                return 0  # a bool mask cannot hold an ignore index
+                return 0  # a bool mask cannot store an ignore index
             return self._mask_fill
         if all(mask.shape[-2:] == padded_size for mask in masks):
-            return 0  # nothing is padded, so nothing needs to be decided
+            return 0  # nothing is padded, so the value does not matter
         if isinstance(column[0], PIL.Image.Image) and masks[0].ndim == 3:
             return 0  # its classes are colours, and white may be one of them
         return choose_mask_fill(masks, name, may_be_picture=not is_declared_mask(name, column[0]))
@@ -306,5 +312,5 @@ def _to_plain_tensor(value: PIL.Image.Image | np.ndarray | Tensor) -> Tensor:
     if isinstance(value, PIL.Image.Image):
         return F.pil_to_tensor(value).squeeze(0)
     if isinstance(value, np.ndarray):
-        return torch.from_numpy(value.copy())  # torch takes no array with a negative stride
+        return torch.from_numpy(value.copy())  # torch refuses negative strides
     return value.as_subclass(Tensor)

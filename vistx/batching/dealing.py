@@ -1,4 +1,4 @@
-"""This module makes the batches of one epoch, and deals them out to the ranks.
+"""Make the batches of one epoch, and deal them out to the ranks, or training processes.
 
 A *deal* is the list of all ranks' batches for an epoch, in the order in which they are used. Every
 rank computes the same deal from the seed and the epoch, so the ranks need not communicate. They
@@ -9,7 +9,10 @@ then take batches in turn, as players take cards. With two ranks:
     rank                0  1  0  1  0  1
 
 Every rank needs a batch at every step. If the planner makes five batches for two ranks, the
-costliest is halved to give six.
+costliest is halved to give six. A batch's *cost* is its number of pixels, padding included.
+
+Batches are `Groups`, which store image indices end to end: the batches [0, 2] and [1, 3, 5] are
+`members` [0, 2, 1, 3, 5] with `counts` [2, 3].
 """
 
 import heapq
@@ -20,7 +23,7 @@ import numpy as np
 from vistx.batching.plan import Planner
 from vistx.batching.problem import Groups, Ints
 
-# To match the length of another epoch, so many plans are tried. Each try costs a whole plan.
+# To match the length of another epoch, at most this many plans are made. Each takes time.
 MAX_TRIES = 4
 # The seed of each shuffled plan is drawn below this bound, which fits an int64.
 SEED_BOUND = 2**62
@@ -29,8 +32,8 @@ SEED_BOUND = 2**62
 class Dealer(NamedTuple):
     """A Dealer makes the deal of any epoch, from the options of a BucketBatchSampler.
 
-    It is a tuple so that it can be part of a cache key. Pickled samplers hold it, so its name and
-    the order of its fields must stay.
+    It is a tuple so that it can be part of a cache key. Pickled samplers contain it, so its name
+    and the order of its fields must not change.
     """
 
     planner: Planner
@@ -129,7 +132,7 @@ class Dealer(NamedTuple):
 
 
 class DealKey(NamedTuple):
-    """A DealKey holds all that a deal depends on, so that a sampler can cache its deals.
+    """Everything that a deal depends on, so that a sampler can cache its deals.
 
     Attributes:
         dealer: The sampler's options.
@@ -143,7 +146,7 @@ class DealKey(NamedTuple):
 
 
 class _SplitCandidate(NamedTuple):
-    """This heap entry sorts the costliest batch first, and batches that cannot be split last."""
+    """A heap entry that sorts the costliest batch first, and batches that cannot be split last."""
 
     is_single_image: bool
     negated_cost: int

@@ -1,4 +1,4 @@
-"""This module holds PaddedBatch, a batch of images of different sizes, and its pytree support.
+"""PaddedBatch, a batch of images of different sizes, and its pytree support.
 
 A *pytree* is torch's name for nested containers of tensors. Trainers flatten a batch into its
 tensors to move or cast it, and torchvision's v2 transforms flatten their input to find the images.
@@ -54,7 +54,7 @@ PIXELS_IN_PLACE_TRANSFORMS = (
 # So this dataclass is not frozen, and `sizes` is not one of its fields.
 @dataclass(init=False, eq=False, repr=False)
 class PaddedBatch:
-    """A PaddedBatch holds images that are padded on the right and at the bottom to one size.
+    """A batch of images that are padded on the right and at the bottom to one size.
 
     A v2 transform that moves no pixel, such as Normalize, acts on the real pixels only. Other
     transforms raise an error.
@@ -110,14 +110,14 @@ class PaddedBatch:
 
 
 class ListedBatch(PaddedBatch, list[Tensor]):
-    """A ListedBatch is a PaddedBatch that is also the list of its unpadded images.
+    """A PaddedBatch that is also the list of its unpadded images.
 
     `pad_collate` makes one for each further image in a tuple. A tuple's other targets are lists, so
     this lets code treat the field in either way.
 
     Args:
         data, sizes: As for PaddedBatch.
-        images: The members of the list. By default they are cut out of `data`.
+        images: The elements of the list. By default they are cut out of `data`.
     """
 
     def __init__(
@@ -142,11 +142,11 @@ class ListedBatch(PaddedBatch, list[Tensor]):
 
 
 class _OpaqueBatch(PaddedBatch):
-    """This subclass is not registered as a pytree node, so it reaches v2.Lambda in one piece."""
+    """A subclass that is not registered as a pytree node, so it reaches v2.Lambda in one piece."""
 
 
 class _FlattenedAs(Enum):
-    """This enum names the two ways of flattening that need no data to be undone."""
+    """The two ways of flattening that `_unflatten` can undo from the leaves alone."""
 
     LIST_OF_IMAGES = auto()
     OPAQUE_BATCH = auto()
@@ -154,10 +154,10 @@ class _FlattenedAs(Enum):
 
 _TypeAndSizes = tuple[type[PaddedBatch], list[tuple[int, int]]]
 _FlattenContext = _TypeAndSizes | PaddedBatch | _FlattenedAs
-"""What `_unflatten` needs beside the leaves.
+"""What `_unflatten` needs besides the leaves, which are the values that `_flatten` returned.
 
-If the one leaf is the padded data, that is the type and the sizes of the batch. If the leaves are
-the unpadded images, it is the batch itself, whose padding is put back around them.
+If the one leaf is the padded data, the context is the type and the sizes of the batch. If the
+leaves are the unpadded images, it is the batch itself, whose padding is put back around them.
 """
 
 

@@ -1,4 +1,8 @@
-"""This module plans which images share a batch, from their sizes alone."""
+"""Plan which images share a batch, from their sizes alone.
+
+Inside the package, batches are `Groups`, which store image indices end to end: the batches [0, 2]
+and [1, 3, 5] are `members` [0, 2, 1, 3, 5] with `counts` [2, 3]. Users get a `BatchPlan`.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,13 +19,13 @@ MAX_SIDE = 2**24
 # Shuffling puts this much relative noise on the sizes by which images are sorted. More noise mixes
 # better and pads more; docs/batching.md has the figures.
 SHUFFLE_NOISE = 0.018
-# Appended to the seed, this gives shuffling other random numbers than the strategy draws.
+# Appended to the seed, this gives shuffling different random numbers from the strategy's.
 SHUFFLE_STREAM = 1
 
 
 @dataclass(frozen=True, repr=False)
 class BatchPlan:
-    """A BatchPlan says which images go together, and what that costs.
+    """The images of each batch, and the padding that they need.
 
     In a notebook it is shown as a chart.
 
@@ -81,7 +85,7 @@ def plan_batches(
 
 
 class Planner:
-    """A Planner holds the checked arguments of `plan_batches`, and makes a plan for any seed.
+    """The checked arguments of `plan_batches`, from which a plan can be made for any seed.
 
     Attributes:
         sizes: (2, N) the heights and the widths as they were given, not rounded up.
@@ -128,7 +132,7 @@ class Planner:
         Args:
             seed: The seed of all random draws.
             members: The indices of the images to put in batches. The default is all images.
-            shuffle: Whether to add noise, so that each seed puts other images together.
+            shuffle: Whether to add noise, so that each seed puts different images together.
         """
         if members is None:
             members = np.arange(len(self.problem))

@@ -1,4 +1,4 @@
-"""This module holds the input of a batching strategy, its output, and the cost of that output.
+"""The input of a batching strategy, its output, and the cost of that output.
 
 A strategy takes a `Problem`, which is the image sizes and the limits on a batch, and returns
 `Groups`, which say which images go together. Take these six images:
@@ -35,7 +35,7 @@ Bools = NDArray[np.bool_]
 
 
 class Groups(NamedTuple):
-    """Groups are lists of image indices, stored end to end in one array.
+    """Lists of image indices, stored end to end in one array.
 
     A group is usually a batch. The `tight` strategy also uses larger groups, which it cuts up.
 
@@ -49,7 +49,7 @@ class Groups(NamedTuple):
 
     @classmethod
     def single(cls, members: Ints) -> "Groups":
-        """Return one group that holds all `members`, or no group if there are none."""
+        """Return one group of all `members`, or no group if there are none."""
         counts = [len(members)] if len(members) else []
         return cls(members, np.array(counts, dtype=np.int64))
 
@@ -97,10 +97,11 @@ def round_up_sizes(sizes: Ints, multiple: int) -> Ints:
 
 @dataclass(frozen=True)
 class Problem:
-    """A Problem is a list of image sizes, and the limits that each batch must keep.
+    """The sizes of N images, and the limits on each batch.
 
     Attributes:
-        sizes: (2, N) the heights and the widths, already rounded up to the batches' multiple.
+        sizes: (2, N) the heights and the widths, by image index. They are already rounded up to
+            the `multiple` of `plan_batches`.
         keys: (2, N) the logarithms of the heights and the widths. Strategies sort images by `keys`
             and compute costs from `sizes`. Noise on the keys therefore shuffles similar images
             without making any cost wrong.

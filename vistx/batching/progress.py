@@ -1,9 +1,10 @@
-"""This module tracks where a sampler is in its run: which epoch comes next, and from which step.
+"""Track where a sampler is in its run: which epoch comes next, and from which step.
 
 A *pass* is one iteration over the sampler. It is usually a whole epoch, but a resumed pass starts
-in the middle of one, and a *peek*, such as `next(iter(loader))`, is no epoch at all. The sampler
-*draws* batches, and the training loop *takes* them. A DataLoader with workers draws ahead of the
-loop, so only the batches that were taken count as done.
+in the middle of one, and a *peek*, such as `next(iter(loader))`, does not count as an epoch. The
+sampler *draws* batches, and the training loop *takes* them. A DataLoader with workers draws ahead
+of the loop, so only the batches that were taken count as done. A `Reader` describes the loaders and
+trainers that are iterating; `readers.py` lists its fields.
 
 Here is a run with 10 steps in an epoch, and one worker that draws two batches ahead:
 
@@ -17,7 +18,7 @@ Here is a run with 10 steps in an epoch, and one worker that draws two batches a
 The epoch has three possible sources. `set_epoch` overrides the other two. Next comes a trainer's
 own count, unless that is known to lag behind. Without either, each pass is the next epoch.
 
-Pickled samplers hold both classes here, so their names and their fields must stay.
+Pickled samplers contain both classes, so their names and their fields must not change.
 """
 
 import warnings
@@ -34,7 +35,7 @@ ITERATING_CODE_STACKLEVEL = 4
 
 @dataclass
 class Pass:
-    """A Pass is one iteration over an epoch, or over the rest of one.
+    """One iteration over an epoch, or over the rest of one.
 
     Attributes:
         first: The step at which the pass starts. It is 0 unless the pass resumes an epoch.
@@ -79,7 +80,7 @@ class Pass:
     @property
     def steps_done(self) -> int:
         """Return the number of the epoch's steps that a resumed run must not repeat."""
-        if self.reader.keeps_state:  # torchdata allows for its workers by itself
+        if self.reader.keeps_state:  # torchdata corrects for its workers by itself
             return self.first + self.drawn
         return self.first + min(self.taken, self.drawn)
 
@@ -107,7 +108,7 @@ class Pass:
 
 @dataclass
 class Progress:
-    """Progress is a sampler's position in its run, and decides where each new pass starts.
+    """A sampler's position in its run, which decides where each new pass starts.
 
     Attributes:
         epoch: The epoch of `now`.
@@ -180,7 +181,7 @@ class Progress:
         return self.now
 
     def _check_epoch_is_known(self, reader: Reader) -> None:
-        """Raise if the reader resumes in the middle of an epoch, and nobody can say which."""
+        """Raise if the reader resumes in the middle of an epoch, and the epoch is unknown."""
         trainer_has_epoch = reader.place is not None and reader.place.epoch != 0
         is_epoch_known = self.is_set_by_hand or self.may_lead or trainer_has_epoch
         if reader.has_lost_epoch and not is_epoch_known:
@@ -199,8 +200,8 @@ class Progress:
     def _count_last_pass(self, num_ranks: int) -> int:
         """Advance the epoch unless the last pass was a peek, and return the step to start from.
 
-        One rank alone may peek. If it counted that as an epoch, it would make other batches than
-        the other ranks from then on.
+        One rank alone may peek. If it counted that as an epoch, its batches would differ from
+        those of the other ranks from then on.
         """
         last_pass = self.now
         has_peeked = last_pass.is_peek and last_pass.taken > 0

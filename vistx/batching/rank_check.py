@@ -1,4 +1,4 @@
-"""This module checks that every rank of a process group takes its share of a pass.
+"""Check that every rank of a process group takes its share of a *pass*, or loop over a sampler.
 
 A sampler that has found its rank by itself cannot know whether the other ranks run it too. If one
 rank evaluates alone, its share would be mistaken for the whole dataset. So the ranks count their
@@ -24,7 +24,7 @@ from vistx.batching.progress import Pass
 from vistx.batching.readers import World
 from vistx.errors import VistxError
 
-# At the end of its pass, rank 0 waits so long for the others to begin theirs.
+# At the end of its pass, rank 0 waits this long for the others to begin theirs.
 WAIT_SECONDS = 20.0
 # The others wait longer, since rank 0 may first validate or save alone. This is NCCL's own timeout.
 WAIT_FOR_RANK_0_SECONDS = 600.0
@@ -51,7 +51,13 @@ class RankCheck:
         self._is_recorded = False
 
     def guard(self, batches: Iterator[list[int]], current_pass: Pass) -> Iterator[list[int]]:
-        """Yield the batches of a pass, but raise near its end if another rank has not begun it."""
+        """Yield the batches of a pass, but raise near its end if another rank has not begun it.
+
+        Args:
+            batches: This rank's batches.
+            current_pass: The live counts of the pass. Of the epoch's `steps`, it starts at `first`.
+                Since then the sampler has yielded `drawn` batches, and the loop has `taken` some.
+        """
         is_checked = False
         for batch in batches:
             # One rank alone may peek at the first batch, so the pass counts from the second on.

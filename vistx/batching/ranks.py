@@ -1,4 +1,4 @@
-"""This module works out how many processes share a sampler's batches, and which one this is."""
+"""Work out a sampler's `World`: how many processes share its batches, and which one this is."""
 
 import torch.distributed as dist
 from torch.utils.data import DistributedSampler, SequentialSampler
@@ -19,8 +19,8 @@ def process_group_world() -> World | None:
 def resolve_world(num_replicas: int | None, rank: int | None, sampler: object) -> World | None:
     """Return the World that the arguments of BucketBatchSampler ask for.
 
-    Whatever `num_replicas` and `rank` leave open is taken from `sampler`, or else from the process
-    group. The result is None if none of them says anything, since a group may still be made later.
+    A missing `num_replicas` or `rank` is taken from `sampler`, or else from the process group. The
+    result is None if nothing gives either value, since a group may still be made later.
     """
     default = _default_world(sampler)
     if num_replicas is None and rank is None:

@@ -1,11 +1,12 @@
-"""This module finds out what is reading batches from a sampler, and what it knows of the run.
+"""Find out what is reading batches from a sampler, and what it knows of the run.
 
 The *reader* of a sampler is whatever calls it: a plain loop or a DataLoader, perhaps inside
 torchdata, accelerate, Lightning or the Hugging Face Trainer. These trainers do not tell a batch
 sampler their epoch or how they share batches among processes. But they are on the call stack
 whenever they call the sampler, so `find_reader` reads those facts from there.
 
-Pickled samplers hold the three classes here, so their names and their fields must stay.
+A *pass* is one iteration over the sampler, and a *rank* is one process of distributed training.
+Pickled samplers contain the three classes here, so their names and their fields must not change.
 """
 
 from collections.abc import Mapping
@@ -25,14 +26,14 @@ CALLERS_THAT_ASK_LENGTH_ONCE = (
 
 
 class Place(NamedTuple):
-    """A Place is a position in a training run: an epoch, and the batches done within it."""
+    """A position in a training run: an epoch, and the batches done within it."""
 
     epoch: int
     batches_done: int = 0
 
 
 class World(NamedTuple):
-    """A World is the number of processes that share the batches, and the rank of this one."""
+    """The number of processes that share the batches, and the rank of this one."""
 
     num_ranks: int
     rank: int
@@ -40,7 +41,7 @@ class World(NamedTuple):
 
 @dataclass
 class Reader:
-    """A Reader describes the loaders and trainers that are calling a sampler.
+    """A description of the loaders and trainers that are calling a sampler.
 
     The defaults describe a plain loop over the sampler itself.
 
@@ -54,8 +55,8 @@ class Reader:
             does. The sampler must then yield the epoch from its start.
         asks_length_once: Whether the trainer expects every epoch to be as long as the first.
         keeps_state: Whether torchdata saves the sampler's state with each batch that it draws. It
-            then allows for the batches that workers have fetched ahead.
-        has_lost_epoch: Whether the reader resumes from a state that holds the step, but no epoch.
+            then corrects for the batches that workers have fetched ahead.
+        has_lost_epoch: Whether the reader resumes from a state that has the step, but no epoch.
         gathers_tensors: Whether the batches of all ranks must have the same length at each step.
         loader: How many batches the loop has taken from the DataLoader, if that is known.
         overfits: Whether Lightning's `overfit_batches` wants the same batches in each epoch.
@@ -83,7 +84,7 @@ def find_reader(sampler: object) -> Reader:
         gathers_tensors="transformers eval" in on_stack,
         is_inspecting="vistx check" in on_stack,
     )
-    # Where two of these set the same field, the later one knows better.
+    # Where two of these set the same field, the later one takes precedence.
     _read_accelerate(reader, on_stack)
     _read_lightning(reader, on_stack)
     _read_torchdata(reader, on_stack)

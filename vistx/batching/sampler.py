@@ -1,11 +1,15 @@
-"""This module holds the batch sampler that feeds planned batches to a DataLoader.
+"""The batch sampler that feeds planned batches to a DataLoader.
 
 The sampler joins four parts, each in a module of its own:
 
 - `dealing` makes an epoch's *deal*: the batches of all ranks, in the order in which they are used.
-- `progress` decides which epoch each *pass* over the sampler takes, and from which step.
+- `progress` decides the epoch and the first step of each *pass*, or iteration over the sampler.
 - `readers` detects the *reader*: the loaders and trainers that are calling the sampler.
 - `rank_check` makes sure that no rank takes its share of a pass while the others do not.
+
+A *rank* is one process of distributed training, and a `World` is the number of ranks and this rank.
+In one *step*, each rank takes one batch. A deal is stored as `Groups`: the image indices of all its
+batches end to end, and the `counts` of images in each.
 """
 
 import zlib
@@ -32,9 +36,10 @@ MAX_CACHED_DEALS = 3
 
 
 class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
-    """This `batch_sampler` for DataLoader batches images of similar size, and still shuffles.
+    """A DataLoader's `batch_sampler` that batches images of similar size, and still shuffles.
 
-    It follows Lightning, accelerate, the Hugging Face Trainer and StatefulDataLoader by itself.
+    It detects Lightning, accelerate, the Hugging Face Trainer and StatefulDataLoader, and adapts to
+    their epochs and ranks.
 
     Args:
         sizes, batch_size, max_pixels, strategy, multiple: As for `plan_batches`.
@@ -75,7 +80,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         self._is_world_given = num_replicas is not None or rank is not None
         # The number of ranks and this rank, or None until either is known. Read it as `_world`.
         self._found_world = resolve_world(num_replicas, rank, sampler)
-        # Whether the rank is the process group's only because nobody has named one.
+        # Whether the rank is the process group's because the caller has not given one.
         self._follows_group = not (self._is_world_given or isinstance(sampler, DistributedSampler))
 
         self._deals: dict[DealKey, Groups] = {}  # the latest few, the oldest first
@@ -134,7 +139,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
             progress.may_lead = False
         elif progress.now.has_begun:
             # accelerate's loader passes its own count as each pass starts. That is 0 in a resumed
-            # run, so it is only a hint, which `Progress.start_pass` weighs.
+            # run, so it is only a hint, which `Progress.start_pass` may ignore.
             progress.is_set_by_hand = False
 
     def __len__(self) -> int:
@@ -205,7 +210,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
             "batches_done": steps_done,
             "setup": self._fingerprint(),
         }
-        if self._progress.is_steady:
+        if self._progress.is_steady:  # every epoch must have as many steps as the first
             state["steady"] = 1
         return state
 
@@ -282,7 +287,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         return self._found_world or SINGLE_PROCESS
 
     def _deal_key(self, epoch: int) -> DealKey:
-        """Return all that the batches of an epoch depend on. Users may change options any time."""
+        """Return the cache key of an epoch's deal. It has the options, since users may set them."""
         dealer = Dealer(self._planner, self.num_replicas, self.seed, self.shuffle, self.drop_last)
         if not self.shuffle and not self.drop_last:
             epoch = 0  # all epochs have the same batches
@@ -304,7 +309,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         return self._deals[key]
 
     def _fingerprint(self) -> int:
-        """Return a checksum of the sizes and the options. Saved states hold it, so it must stay."""
+        """Return a checksum of the sizes and the options. Saved states rely on this formula."""
         planner = self._planner
         planning = (planner.batch_size, planner.max_pixels, planner.strategy, planner.multiple)
         dealing = (bool(self.shuffle), bool(self.drop_last), self.num_replicas)

@@ -1,6 +1,6 @@
-"""This module reads image sizes from a CSV file with `height` and `width` columns.
+"""Read image sizes from a CSV file with `height` and `width` columns.
 
-The columns are found by name, since sizes in the wrong order would plan other batches. Other
+The columns are found by name, since sizes in the wrong order would give wrong batches. Other
 columns, and any lines above the header, are ignored:
 
     # exported from a spreadsheet
@@ -22,10 +22,10 @@ from vistx.limits import SIZE_LIST_LINE
 DELIMITERS = (",", ";", "\t")
 # A row with one of these cells is a spreadsheet's summary of the rows above it.
 SUMMARY_WORDS = frozenset({"total", "sum", "mean", "average"})
-# This is a positive number of up to eight digits, to which spreadsheets and pandas may add ".0".
+# A positive number of up to eight digits, to which spreadsheets and pandas may add ".0".
 # "1.000" does not match, since it means a thousand in half the world.
 WHOLE_NUMBER = re.compile(r"0*(?P<digits>[1-9][0-9]{0,7})(?:[.,]0{1,2})?")
-# This is the same range as numpy.savetxt writes it, such as "4.800000000000000000e+02".
+# A number in the same range, as numpy.savetxt writes it, such as "4.800000000000000000e+02".
 SCIENTIFIC_NUMBER = re.compile(r"[1-9](?:\.[0-9]+)?e\+?0?[0-7]", re.IGNORECASE)
 
 
@@ -101,7 +101,7 @@ def _has_text(cells: list[str]) -> bool:
 
 
 def _parse_whole_number(cell: str) -> int | None:
-    """Return the positive whole number in a cell, or None if the cell holds anything else."""
+    """Return the positive whole number in a cell, or None if the cell has anything else."""
     if SCIENTIFIC_NUMBER.fullmatch(cell) and float(cell).is_integer():
         return int(float(cell))
     match = WHOLE_NUMBER.fullmatch(cell)

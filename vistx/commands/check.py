@@ -1,4 +1,4 @@
-"""`vistx check`, which prints the findings for a dataset or a folder."""
+"""`vistx check`, which prints the findings (the mistakes found) for a dataset or a folder."""
 
 import json
 from argparse import Namespace
@@ -39,7 +39,7 @@ def run(options: Namespace) -> int:
         DEFAULT_STREAM_LIMIT if options.limit is None else check_int("--limit", options.limit)
     )
     source, pipelines = open_source(options, stream_items)
-    if not source.items.is_files:  # files that cannot be read are findings, and no reason to stop
+    if not source.items.is_files:  # unreadable files are reported as findings instead
         source.require_images()
     resources = Resources(model=load_model(options))
     seed = choose_seed(options, *pipelines.values())

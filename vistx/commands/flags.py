@@ -30,7 +30,7 @@ def open_source(
 ) -> tuple[Source, dict[str, Pipeline]]:
     """Return the images, and the pipelines of --transform or else the dataset's own.
 
-    Of an IterableDataset, the first `stream_items` are taken.
+    Only the first `stream_items` items of an IterableDataset are used.
     """
     transform = load_transform(options)
     images = choose_images(options, options.folder)
@@ -39,7 +39,7 @@ def open_source(
 
 
 def choose_images(options: Namespace, folder: str | None, *, is_required: bool = True) -> object:
-    """Return the Dataset of --dataset, the annotated set that the flags describe, or the folder."""
+    """Return the Dataset of --dataset, a dataset read from annotation files, or the folder."""
     describes_labels = options.annotations or options.format or options.split
     if options.dataset is not None:
         if describes_labels:
@@ -51,11 +51,11 @@ def choose_images(options: Namespace, folder: str | None, *, is_required: bool =
         raise VistxError("give a folder, or --dataset package.module:name")
     if describes_labels:
         return _load_labelled(options, folder)
-    return folder  # which opens with whatever labels it has
+    return folder  # any annotation files in it are detected when it is opened
 
 
 def _import_dataset(flag: str) -> object:
-    # A shell completes it to a path, so ./my/data.py:train stands for my.data:train.
+    # Tab completion gives a path, so ./my/data.py:train is accepted for my.data:train.
     name = re.sub(r"\.py(?=:)", "", flag).removeprefix("./").replace("/", ".")
     if not _DATASET_NAME.fullmatch(name):
         raise VistxError(f"--dataset takes package.module:name, got {flag}")
@@ -114,7 +114,7 @@ def _read_transform(flag: str, set_flags: list[str]) -> object:
         return read_script(script["path"], script["name"], set_flags)
     if _TRANSFORM_NAME.fullmatch(flag) and not clean_path(flag).exists():
         transform = import_object(flag, may_take_images=True)
-        as_pipelines(transform)  # if it is no transform, the error is raised here, with its name
+        as_pipelines(transform)  # if it is not a transform, raise here, so the error names it
         return transform
     with clean_path(flag).open("rb") as file:
         text = file.read(LOCAL.pipeline_bytes + 1)  # one more byte shows that it is too long

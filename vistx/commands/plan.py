@@ -1,4 +1,4 @@
-"""`vistx plan`, which compares the batching strategies on a set or on a list of sizes."""
+"""`vistx plan`, which compares the batching strategies on a dataset or on a list of sizes."""
 
 import json
 from argparse import Namespace
@@ -22,9 +22,9 @@ from vistx.wording import counted
 
 DEFAULT_BATCH_SIZE = 32
 
-# A file with one of these suffixes is an image or opens an annotated set. Any other lists sizes.
-_SUFFIXES_OF_SETS = SUFFIXES | {".json", ".yaml", ".yml"}
-# A list of sizes does not tell the channels, so memory is always given for RGB.
+# A file with one of these suffixes is an image or an annotation file. Any other lists sizes.
+_DATASET_SUFFIXES = SUFFIXES | {".json", ".yaml", ".yml"}
+# A list of sizes does not give the channels, so memory is always given for RGB.
 _BYTES_OF_A_PIXEL = 3 * FLOAT32_BYTES
 _BYTES_IN_A_MEGABYTE = 1e6
 
@@ -51,7 +51,7 @@ def run(options: Namespace) -> None:
 
 
 def _is_size_list(path: Path) -> bool:
-    return path.is_file() and path.suffix.lower() not in _SUFFIXES_OF_SETS
+    return path.is_file() and path.suffix.lower() not in _DATASET_SUFFIXES
 
 
 def _settings(options: Namespace, pipelines: dict[str, Pipeline]) -> Settings:

@@ -1,4 +1,4 @@
-"""`vistx report`, which writes one HTML file about a set and its pipelines."""
+"""`vistx report`, which writes one HTML file about a dataset and its pipelines."""
 
 from argparse import Namespace
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from vistx.wording import escape_controls
 
 
 def run(options: Namespace) -> None:
-    """Check the set through all its pipelines, and write a report that pictures the first."""
+    """Check the dataset through all its pipelines, and write a report that shows the first."""
     from vistx.views.workbench.report import report_html  # only this command needs matplotlib
 
     output = clean_path(options.output)
@@ -54,7 +54,7 @@ def _check_writable(output: Path) -> None:
 
 
 def _images_to_show(findings: Sequence[Finding], total: int) -> list[int]:
-    """Return a page of indices: one image for each finding, and others from all through the set."""
+    """Return a page of indices: one image for each finding, and then evenly spaced others."""
     examples = [finding.indices[0] for finding in findings if finding.indices]
     evenly_spaced = [place * total // PAGE_SIZE for place in range(PAGE_SIZE)]
     distinct = list(dict.fromkeys(examples + evenly_spaced))

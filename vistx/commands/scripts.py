@@ -19,9 +19,9 @@ def read_script(path: str, name: str | None, set_flags: list[str]) -> dict[str, 
 
     Args:
         path: The script.
-        name: The name, or a part of the names, of those to take. None takes all that are for the
-            model's input.
-        set_flags: Each NAME=VALUE of --set, for values that the script leaves open.
+        name: The name of the pipeline to return, or a substring of several names. None returns all
+            pipelines that are for the model's input.
+        set_flags: Each NAME=VALUE of --set, for values such as `args.size` that the text lacks.
     """
     text = _read_text(path)
     values = _parse_set_flags(set_flags)
@@ -61,7 +61,7 @@ def _parse_set_flags(flags: list[str]) -> dict[str, object]:
 
 
 def _choose(pipelines: dict[str, Pipeline], name: str | None) -> dict[str, Pipeline]:
-    """Return the pipeline with exactly this name, or else all whose names hold it."""
+    """Return the pipeline with exactly this name, or else all whose names contain it."""
     if name is not None and name in pipelines:
         return {name: pipelines[name]}
     part = name or ""
@@ -81,7 +81,7 @@ def _check_names_occur(names: Iterable[str], text: str) -> None:
 
 def _check_no_value_is_open(pipelines: Iterable[Pipeline], text: str) -> None:
     """Raise if a pipeline needs a value that was not given, and spell out the flags to add."""
-    fields: list[str] = []
+    fields: list[str] = []  # the names of the missing values, such as "args.size"
     for pipeline in pipelines:
         fields += pipeline.fields
     if not fields:

@@ -17,7 +17,7 @@ _MIN_WIDTH = 20  # of the text beside a lead, however narrow the terminal is
 
 
 def wrapped(text: str, lead: str = "  ") -> str:
-    """Return a paragraph that fits the terminal, after `lead` and indented as far as that."""
+    """Wrap text to the terminal. The first line starts with `lead`, and the rest align with it."""
     columns = min(shutil.get_terminal_size().columns, _MAX_WIDTH)
     width = max(columns - len(lead), _MIN_WIDTH)
     # A path or a flag must stay in one piece, so that it can be copied.

@@ -1,4 +1,9 @@
-"""Put the whole set into batches, compare the strategies, and find an image's batch."""
+"""Put the whole dataset into batches, compare the strategies, and find an image's batch.
+
+A *strategy* decides which images share a batch, and a *plan* is its result. A plan leaves out the
+images that fail or are not selected, so it refers to an image by its *place* in `Batches.planned`,
+and not by its index in the dataset. A *result* is an image after the pipeline.
+"""
 
 import math
 from bisect import bisect_left
@@ -35,10 +40,10 @@ _CHARTED_BATCH_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
 
 
 class PixelFormat(NamedTuple):
-    """What an image has besides its size, and must share with the others of its batch.
+    """The channels and the value size that all images of a batch must share.
 
     Attributes:
-        leading: The lengths of its other axes: (3,) for RGB, and (3, 16) for a clip of 16 frames.
+        leading: The axes besides H and W: (3,) for RGB, and (3, 16) for a clip of 16 frames.
         itemsize: The bytes of one value.
     """
 
@@ -66,7 +71,8 @@ class StrategyCost(NamedTuple):
         batches: The number of batches.
         largest_pixels: The pixels of the largest batch, with its padding.
         oversized: The number of images that are over the budget of pixels even alone.
-        label_mix: How well the batches mix the classes, or None if there are fewer than two.
+        label_mix: The mean number of classes in a batch and the share of one-class batches, or None
+            if there are fewer than two classes.
     """
 
     strategy: str
@@ -78,7 +84,7 @@ class StrategyCost(NamedTuple):
 
 
 def strategies_for(items: Items) -> dict[str, str]:
-    """Return the strategies that a set can be batched by, each with a few words on it."""
+    """Return the strategies that a dataset can be batched by, each with its description."""
     if items.loader is None:
         return dict(STRATEGIES)
     return {OWN_LOADER: "as your DataLoader makes them"} | STRATEGIES
@@ -90,7 +96,7 @@ class Batches:
     Where a method takes a strategy, None means the chosen one.
 
     Attributes:
-        strategies: The strategies on offer, each with a few words on it.
+        strategies: The strategies on offer, each with its description.
         drawn: The strategies whose batches are drawn.
     """
 
@@ -126,11 +132,12 @@ class Batches:
 
     @cached_property
     def plans(self) -> Plans:
-        """The plans of the selected images. A small set is measured at once."""
+        """The plans of the selected images. A small dataset is measured at once."""
         tracer = self._page.tracer.uncached()
         needs_decoding = self.sizer.decodes(tracer.item(0))
         if not needs_decoding:
-            # The tracer is the cache's key. Without all that decides no size, most edits keep it.
+            # The tracer is the cache's key. Dropping whatever does not affect sizes lets most edits
+            # reuse the cached plans.
             tracer = replace(tracer, pipeline=self._resizing_steps(), seed=0, value_range=None)
         plans = self._plans_of(tracer)
 
@@ -156,14 +163,14 @@ class Batches:
 
     @cached_property
     def planned(self) -> list[int]:
-        """The indices of the images that the plans hold, in ascending order."""
+        """The indices of the images in the plans, in ascending order."""
         return self.plans.indices
 
     @cached_property
     def formats(self) -> list[PixelFormat]:
-        """The distinct pixel formats of the set's first result and of this page's results.
+        """The distinct pixel formats of the dataset's first result and of this page's results.
 
-        The first of them stands for the whole set.
+        The first format represents the whole dataset.
         """
         samples = []
         for index in range(min(len(self._items), PAGE_SIZE)):
@@ -188,7 +195,7 @@ class Batches:
         return pixels <= _QUICK_PIXELS
 
     def is_planned(self, strategies: Iterable[str] = ()) -> bool:
-        """Return whether the plans of the chosen strategy and of these can be had at once."""
+        """Return whether the plans of the chosen strategy and `strategies` need no wait."""
         if not self.output_sizes.is_done:
             return False
         if len(self._items) <= _QUICK_IMAGES:
@@ -243,7 +250,7 @@ class Batches:
 
     def waste_curves(self) -> tuple[list[int], dict[str, list[float]]]:
         """Return some batch sizes, and for each strategy its share of padding at each of them."""
-        # They go up to the first that holds the whole set.
+        # The batch sizes double, and end with the first that fits all images in one batch.
         batch_sizes = [size for size in _CHARTED_BATCH_SIZES if size < 2 * len(self.planned)]
         curves: dict[str, list[float]] = {}
         for strategy in STRATEGIES:
@@ -256,7 +263,7 @@ class Batches:
 
     @cached_property
     def found(self) -> list[int]:
-        """The indices of the images whose name holds the text in Find, the best match first."""
+        """The indices of the images whose name contains `settings.find`, the best match first."""
         text = self._settings.find.strip().casefold()
         if not text:
             return []

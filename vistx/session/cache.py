@@ -1,5 +1,9 @@
 """Cache the stages of traced files, so that an edit reruns only the steps from there on.
 
+A *stage* is an image after one step, a `Trace` lists all stages of an image, and a `Checkpoint` is
+a stage with the random state that the next step starts from. `Items` is a dataset, which is
+*watched* if vistx must run its own `__getitem__` and cannot run the steps one by one.
+
 A stage is stored under its `_Position` and its *version*: the seed and all the steps up to it,
 which together decide its pixels. After a trace through [Resize, Pad(2), ToTensor], an edit to
 Pad(4) finds the decoded file and the stage of Resize, and runs the last two steps. The stages of
@@ -23,7 +27,7 @@ from vistx.data.randomness.global_state import RandomState, item_seed
 from vistx.records.stage import Stage, every_stage
 from vistx.records.trace import Trace
 
-# This counts for a stage's random state, and for the thumbnails that live as long as it does.
+# An allowance for a stage's random state, and for the thumbnails that live as long as it does.
 _OVERHEAD_BYTES = 100_000
 # More would let a dragged slider fill the memory with pictures that are no longer wanted.
 _VERSIONS_OF_A_STAGE = 3
@@ -41,7 +45,7 @@ class _Position(NamedTuple):
 
 
 class _StageKey(NamedTuple):
-    """All that decides a cached stage."""
+    """Everything that a cached stage depends on."""
 
     items: Items
     position: _Position
@@ -51,47 +55,49 @@ class _StageKey(NamedTuple):
 # A watched dataset runs as a whole, so its whole Trace is cached in place of a Checkpoint.
 _Cached = Checkpoint | Trace
 _Versions = LRUCache[Hashable, _Cached]
-_StagesOfASet = LRUCache[_Position, _Versions]
+_StagesOfADataset = LRUCache[_Position, _Versions]
 
 
 class StageCache:
     """A thread-safe cache of stages, bounded in bytes, which drops the least recently used.
 
     Args:
-        capacity: The bytes that all sets may take together.
-        set_capacity: The bytes that one set may take. A set that needs more drops its own stages,
-            so that one visitor's large photos leave those of the others in place.
+        capacity: The bytes that all datasets may take together.
+        set_capacity: The bytes that one dataset may take. A dataset that needs more drops its own
+            stages, so that one visitor's large photos do not evict those of other visitors.
     """
 
     def __init__(self, capacity: int, set_capacity: float = math.inf) -> None:
         self._set_capacity = min(set_capacity, capacity)
-        self._sets: LRUCache[Items, _StagesOfASet] = LRUCache(capacity, lambda x: x.currsize)
+        self._datasets: LRUCache[Items, _StagesOfADataset] = LRUCache(
+            capacity, lambda x: x.currsize
+        )
         self._lock = threading.Lock()
 
     def get(self, key: _StageKey) -> _Cached | None:
         """Return the stage, or None if it is not cached."""
         with self._lock:
             try:
-                return self._sets[key.items][key.position][key.version]
+                return self._datasets[key.items][key.position][key.version]
             except KeyError:
                 return None
 
     def put(self, key: _StageKey, stage: _Cached) -> None:
-        """Cache a stage, unless its versions together are more than one set may take."""
+        """Cache a stage, unless its versions together are more than one dataset may take."""
         with self._lock:
             # An LRUCache measures a value when it is put in, so each is taken out to be changed.
-            stages = self._sets.pop(key.items, None) or LRUCache(self._set_capacity, _bytes_of)
+            stages = self._datasets.pop(key.items, None) or LRUCache(self._set_capacity, _bytes_of)
             versions = stages.pop(key.position, None) or LRUCache(_VERSIONS_OF_A_STAGE)
             versions[key.version] = stage
-            with suppress(ValueError):  # they are too large
+            with suppress(ValueError):  # LRUCache refuses a value over its capacity
                 stages[key.position] = versions
             if stages:
-                self._sets[key.items] = stages
+                self._datasets[key.items] = stages
 
     def forget(self, items: Items) -> None:
-        """Drop the stages of this set."""
+        """Drop the stages of this dataset."""
         with self._lock:
-            self._sets.pop(items, None)
+            self._datasets.pop(items, None)
 
 
 def _bytes_of(versions: _Versions) -> int:
@@ -105,7 +111,7 @@ def _bytes_of(versions: _Versions) -> int:
         stages += cached.stages
         for output in cached.record.outputs.values():
             stages += output.stages
-    # Stages that hold the same image hold one copy of it.
+    # An image that several stages share is counted once.
     bytes_by_image = {id(stage.output): stage.nbytes for stage in every_stage(stages)}
     return _OVERHEAD_BYTES * len(versions) + sum(bytes_by_image.values())
 
@@ -117,8 +123,8 @@ class CachedTracer(Tracer):
     cache: StageCache = field(kw_only=True)
 
     def trace(self, index: int, *, full_trace: bool = True, needs_maps: bool = False) -> Trace:
-        """Return the item's trace. It is a full one in any case, so that it can serve any call."""
-        if needs_maps:  # cached stages may lack their source maps
+        """Return the item's trace. `full_trace` is ignored, so that the cache suits any call."""
+        if needs_maps:  # cached stages may lack the maps from output to input pixels
             return self.uncached().trace(index, needs_maps=True)
         if self.items.is_watched:
             return self._trace_watched(index)
@@ -152,7 +158,7 @@ class CachedTracer(Tracer):
         return True
 
     def uncached(self) -> Tracer:
-        """Return a plain Tracer, for a pass over a whole set that would push out all else."""
+        """Return a plain Tracer, for a pass over a whole dataset, which would flush the cache."""
         return Tracer(self.items, self.pipeline, self.seed, self.value_range, self.limits)
 
     def _trace_watched(self, index: int) -> Trace:

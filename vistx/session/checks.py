@@ -1,4 +1,9 @@
-"""Find the mistakes that the images in view show, or those of the whole set."""
+"""Find the mistakes that the images in view show, or those of the whole dataset.
+
+A *finding* is one rule's complaint, with the images that show it. An `Aggregator` collects what the
+rules see in each item, and makes the findings. A `Trial` runs a proposed fix on some items before
+it is offered. A `Tracer` runs the dataset's items through one pipeline.
+"""
 
 import threading
 import time
@@ -31,9 +36,9 @@ from vistx.session.page import Page
 from vistx.session.settings import Settings
 from vistx.session.shared import ResultKey, SharedResults
 
-# So many items are handed to the threads before the clock is read again.
+# This many items are handed to the threads before the clock is read again.
 _ITEMS_AT_ONCE = 4
-# A warning weighs this much of an error, and a note of a warning, so that an error comes first.
+# When images are sorted by their findings, an error counts 1, a warning 0.01 and a note 0.0001.
 _WEIGHT_OF_NEXT_SEVERITY = 0.01
 
 
@@ -44,7 +49,7 @@ def finding_id(finding: Finding) -> str:
 
 
 class WholeSetCheck:
-    """A check of every item, behind the button Check all.
+    """A check of every item, which the button "Check all" starts.
 
     It runs in slices of time, so that it can be cancelled, and it outlives the edits that follow.
 
@@ -102,12 +107,12 @@ class WholeSetCheck:
 
 
 class Checks:
-    """The findings that the page shows: the whole set's once that is checked, or else the page's.
+    """The findings that the page shows: the dataset's once it is checked, or else the page's.
 
     Attributes:
-        finished: The last finished check of the whole set, though it may be of earlier settings.
-        running: The unfinished check of the whole set under the present settings.
-        is_whole: Whether `findings` are those of the whole set.
+        finished: The last finished check of the whole dataset, perhaps under earlier settings.
+        running: The unfinished check of the whole dataset under the present settings.
+        is_whole: Whether `findings` are those of the whole dataset.
     """
 
     def __init__(
@@ -162,7 +167,7 @@ class Checks:
         check = self.finished
         if not check or not self.is_whole or check.aggregator.count < check.total:
             return None
-        has_no_result = check.aggregator.shapes[:, 0] == 0
+        has_no_result = check.aggregator.shapes[:, 0] == 0  # each row is (C, H, W), or zeros
         return np.flatnonzero(has_no_result).tolist()
 
     def _check_page(self) -> Findings:
@@ -190,7 +195,7 @@ class Checks:
             return []
 
     def trial(self, examples: Iterable[int] = ()) -> Trial:
-        """Prepare to run edits on these items, and on some from all through the set."""
+        """Prepare to run edits on the items `examples`, and on some evenly spaced others."""
         tracer = self._page.tracer.uncached()
         name = self._settings.name
         family = self._settings.family
@@ -200,13 +205,13 @@ class Checks:
 
     @property
     def trial_key(self) -> ResultKey:
-        """All that a trial depends on, apart from its examples."""
+        """Everything that a trial depends on, apart from its examples."""
         tracer = self._page.tracer.uncached()
         family = tuple(self._settings.family.items())
         return tracer.items, tracer, family, self._settings.model
 
     def advance(self, seconds: float) -> None:
-        """Go on with the check of the whole set, if one is running."""
+        """Go on with the check of the whole dataset, if one is running."""
         if self.running:
             self.running.advance(seconds, self._model.for_checks)
 

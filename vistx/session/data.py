@@ -1,4 +1,10 @@
-"""Scan the whole set for the Data tab, and select and sort its images."""
+"""Scan the whole dataset for the Data tab of the web UI, and select and sort its images.
+
+A *scan* visits a few more images at each request. There are three: `stats` runs the pipeline,
+`headers` reads the files' headers, and `name_scan` finds the file names of a *watched* dataset,
+which is one whose own `__getitem__` vistx must run. `Columns` joins what they have found into one
+table. A `Tracer` runs the dataset's items through one pipeline.
+"""
 
 import math
 import zlib
@@ -22,11 +28,12 @@ from vistx.session.selection import Columns, FileMetadata
 from vistx.session.settings import Settings
 from vistx.session.shared import SharedResults
 
-# The Data tab first runs a sample of so many images through the pipeline, or as many as it can in
-# so many seconds. The rest wait until the user asks for them.
+# The Data tab first runs a sample of this many images through the pipeline. The rest wait until the
+# user asks for them.
 SAMPLE_SIZE = 256
+# The sample ends early after this long.
 _SAMPLE_SECONDS = 4
-# Another tab waits this long for each scan of a small set that its filter needs.
+# Another tab waits this long for each scan of a small dataset that its filter needs.
 _CATCH_UP_SECONDS = 0.5
 
 # These change only how values are stored, and the statistics are measured from 0 to 1 anyway.
@@ -42,16 +49,16 @@ class PendingScan(NamedTuple):
 
 
 class DatasetBrowser:
-    """What is known of the whole set so far, what is selected, and what is left to read.
+    """The scans of a dataset, and the images that the user's filter selects from it.
 
-    Nothing here reads the whole set in one go. The page calls `advance` again and again while there
+    Nothing here reads the whole dataset in one go. The page calls `advance` repeatedly while there
     is a `pending_scan`, and each answer uses what is known by then.
 
     Args:
         tracer: The images and the chosen pipeline.
         settings: The filter and the order.
-        shared: The caches in which the scans live on between requests.
-        check: The last finished check of the whole set, by whose findings images can be selected.
+        shared: The caches in which the scans are kept between requests.
+        check: The last finished check of the whole dataset, whose findings can select images.
     """
 
     def __init__(
@@ -100,10 +107,10 @@ class DatasetBrowser:
 
     @cached_property
     def _earlier_stats(self) -> DatasetStats | None:
-        """The statistics that the selection was made by, while it should still go by them.
+        """The statistics from before an edit, if the selection should still be based on them.
 
         A user who selects the most padded images and then edits the pipeline wants to see those
-        same images. The Data tab moves on once the new scan has got as far as the old one.
+        same images. The Data tab switches to the new scan once it has caught up with the old one.
         """
         current = self.current.stats
         earlier = self._shared.stats.get((self._items, self._settings.survey))
@@ -115,7 +122,7 @@ class DatasetBrowser:
 
     @property
     def selection_key(self) -> str:
-        """The `stats_key` of the statistics that the selection goes by."""
+        """The `stats_key` of the statistics that the selection is based on."""
         return self._settings.survey if self._earlier_stats else self.stats_key
 
     @cached_property
@@ -152,7 +159,7 @@ class DatasetBrowser:
 
     @cached_property
     def selected(self) -> bytes | None:
-        """A byte for each image, which is 1 if it is selected. None means all images, or none."""
+        """A byte for each image, which is 1 if it is selected. None if all or no images are."""
         if not 0 < len(self.order) < len(self._items):
             return None
         is_selected = np.zeros(len(self._items), bool)
@@ -171,11 +178,11 @@ class DatasetBrowser:
 
     @property
     def unscanned(self) -> int:
-        """The number of images of which the filter or the order does not know enough yet."""
+        """The number of images that must still be scanned before the selection is final."""
         return self._selection_columns.count_unscanned(self._settings.filter, self._settings.sort)
 
     def find_selected_names(self, seconds: float = math.inf) -> PendingScan | None:
-        """Learn the file names that the selection lacks. Return the scan, or None if it has all."""
+        """Scan for the selected images' file names. Return the scan, or None if all are known."""
         name_scan = self.current.files.name_scan
         if not np.isin(name_scan.unknown(), self.order).any():
             return None
@@ -222,13 +229,16 @@ class DatasetBrowser:
 
     @cached_property
     def sheet_tracer(self) -> Tracer:
-        """The tracer of the contact sheet. For the inputs, it runs no step that can be left out."""
+        """The tracer for the grid of thumbnails. If that shows the inputs, it has no steps.
+
+        The exception is a pipeline in an attribute of the user's dataset, whose steps are kept.
+        """
         if self._settings.filter.stage == "after" or self._tracer.attribute:
             return self._tracer
         return replace(self._tracer, pipeline=Pipeline(input=self._tracer.pipeline.input))
 
     def sheet_trace(self, index: int) -> Trace:
-        """Trace one image for its tile on the contact sheet."""
+        """Trace one image for the grid of thumbnails."""
         shows_results = self._settings.filter.stage == "after"
         return self.sheet_tracer.trace(index, full_trace=shows_results)
 
@@ -236,4 +246,4 @@ class DatasetBrowser:
 def _only_rescales(step: AnyStep) -> bool:
     if not isinstance(step, Step) or step.title not in _RESCALING_STEPS:
         return False
-    return bool(dict(step.args).get("scale", True))  # ToDtype(scale=False) changes the meaning
+    return bool(dict(step.args).get("scale", True))  # ToDtype(scale=False) keeps 0..255

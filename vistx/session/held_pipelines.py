@@ -1,7 +1,10 @@
-"""Find the pipelines that a dataset holds beside the one that it runs.
+"""Find the pipelines that a dataset *holds* in attributes, besides the one that it runs.
 
 A dataset may have both `self.train_transform` and `self.val_transform`, and call only one of them.
-The workbench offers the other as its twin, and says when an edit has reached only one of the two.
+The web UI offers the other as its *twin*, and says when an edit has changed only one of the two.
+
+A `TransformAttribute` has the `name` and the `pipeline` of the attribute that runs, and the
+`unused` pipelines by attribute name.
 """
 
 from dataclasses import replace
@@ -71,7 +74,7 @@ def other_pipelines(attribute: TransformAttribute | None, settings: Settings) ->
 
 
 def left_unedited(attribute: TransformAttribute | None, settings: Settings) -> list[str]:
-    """Return the held pipelines that are as they were, though the one in view has been edited."""
+    """Return the held pipelines that are unchanged, though the one in view has been edited."""
     if not attribute:
         return []
     original = attribute.unused.get(settings.name, attribute.pipeline)

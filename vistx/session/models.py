@@ -1,4 +1,8 @@
-"""Offer the models that can be chosen, and run the chosen one on the images in view."""
+"""Offer the models that can be chosen, and run the chosen one on the images in view.
+
+The `Page` has those images, and its *results* are the images after the pipeline. A `ModelRunner`
+wraps a model to run it, or to work out its shapes without running it on pixels.
+"""
 
 import threading
 from contextlib import suppress
@@ -22,12 +26,12 @@ from vistx.session.page import Page
 from vistx.session.settings import Settings
 
 EXAMPLE_MODEL = "FCN"
-"""The model that is pictured for a user who has chosen none."""
-_EXAMPLE_CHANNELS = 3
+"""The model that is shown to a user who has chosen none."""
+_EXAMPLE_CHANNELS = 3  # it takes RGB
 
 # A comparison holds the outputs of a whole page, and only the latest pages are asked for again.
 _CACHED_COMPARISONS = 4
-# Every row of a page asks for the weights, and one failed download answers for them all.
+# A failed download is remembered this long, so that each image of a page does not retry it.
 _FAILURE_SECONDS = 15
 _CACHED_FAILURES = 16
 
@@ -36,12 +40,12 @@ class ModelLibrary:
     """The models on offer, each of which is built when it is first used.
 
     Args:
-        given: The model to open on: the user's own, or the name of one that vistx offers.
+        given: The model that is selected at first: the user's own, or a name that vistx offers.
         limits: These say how large a model may be, and whether weights may be downloaded.
 
     Attributes:
         own: The user's own model, if there is one, under the name that the page shows.
-        first: The name of the model to open on.
+        first: The name of the model that is selected at first.
         names: The names of all models on offer.
         comparison: A cached constructor of PaddingComparison.
     """
@@ -102,11 +106,11 @@ class PaddedShapes(NamedTuple):
 
 
 class ModelRuns:
-    """What the chosen model makes of the images in view.
+    """The chosen model's shapes and outputs for the images in view.
 
     Attributes:
         name: The model's name.
-        weights: What its weights are, in the page's words.
+        weights: "your weights", "pretrained" or "untrained".
         classes: The names of its classes, if its weights are pretrained.
     """
 
@@ -136,9 +140,10 @@ class ModelRuns:
 
     @property
     def for_checks(self) -> ModelRunner | None:
-        """The model that the rules hold the results against, or None if the user has chosen none.
+        """The model that the results are checked against, or None if the user has chosen none.
 
-        The example model says nothing about the user's data, unless they have asked for it by name.
+        The example model says nothing about the user's data, so it counts only if they named it at
+        launch and the page's results have its three channels.
         """
         if not self._settings.model:
             return None
@@ -186,7 +191,10 @@ class ModelRuns:
 
     @property
     def refusal(self) -> str:
-        """The reason why the page cannot be run as one batch, or "" if its rows say all."""
+        """The reason why the page cannot be run as one batch, or "" if there is none to add.
+
+        Errors of single images are shown in their own rows.
+        """
         runner = self.untrained
         if not self.inputs:
             return self._why_no_image_fits(runner)
@@ -199,7 +207,7 @@ class ModelRuns:
         return ""
 
     def _why_no_image_fits(self, runner: ModelRunner) -> str:
-        """Return the first lack of memory among the images whose shapes the model takes."""
+        """Return the first memory error among the images whose shapes the model accepts."""
         for index in self._page.indices:
             try:
                 shapes = self.shapes(index)
@@ -213,7 +221,7 @@ class ModelRuns:
 
     @property
     def comparison(self) -> PaddingComparison:
-        """The comparison of the inputs run alone, in a padded batch, and through `exact`."""
+        """The comparison of the inputs run alone, in a padded batch, and through `vistx.exact`."""
         if not self.inputs:
             raise VistxError("the model takes no image of this page")
         samples = tuple(self.inputs.values())

@@ -1,4 +1,8 @@
-"""Decide whether the Data tab may offer to put the set's mean and deviation into Normalize."""
+"""Decide whether the Data tab may offer to put the dataset's mean and std into Normalize.
+
+`Moments` are the measured mean and variance of each channel, and `high` is the largest value. An
+`Offer` has the edited `pipelines`, or a `refusal` in words, or a finding to `fix_first`.
+"""
 
 from functools import partial
 
@@ -11,7 +15,7 @@ from vistx.session.data import DatasetBrowser
 from vistx.session.settings import Settings
 from vistx.session.shared import ResultKey, SharedResults
 
-# A set that is nowhere brighter was divided by 255 twice. Figures that fit it would only hide that.
+# A dataset with no brighter value was divided by 255 twice. Normalizing it would only hide that.
 _TOO_FAINT = 2 / 255
 
 
@@ -32,7 +36,7 @@ class NormalizeEdit:
 
     @property
     def moments(self) -> Moments | None:
-        """The set's mean and variance, unless they are still changing or fit no image's scale."""
+        """The mean and variance, or None if they are still changing or are out of range."""
         moments = self._data.current.stats.moments
         if self._data.are_stats_changing or not moments or not moments.is_in_range:
             return None
@@ -42,7 +46,7 @@ class NormalizeEdit:
     def offer(self) -> Offer | None:
         """The edit or the reason against it, or None until the trial has run.
 
-        An offer with neither means that Normalize has these figures already.
+        An empty Offer means that Normalize already has the measured values.
         """
         moments = self.moments
         if not moments:
@@ -70,11 +74,11 @@ class NormalizeEdit:
         if not offer.refusal:
             offer = trial.offer(name, Normalizing(moments))
 
-        # Some mistakes, such as a second division by 255, make the measured figures wrong.
+        # Some mistakes, such as a second division by 255, make the measured values wrong.
         finding = spoiling_finding(trial.outcome(self._settings.pipeline))
         if not finding:
             return offer
-        # The right figures mend a Normalize whose own are on another scale than its images.
+        # The edit itself may fix the mistake, as when Normalize's values were on the wrong scale.
         edited = offer.pipelines.get(name)
         if edited and moments.high > _TOO_FAINT and not spoiling_finding(trial.outcome(edited)):
             return offer
@@ -94,5 +98,5 @@ class NormalizeEdit:
         return ""
 
     def _key(self, moments: Moments) -> ResultKey:
-        """Return a key of the figures themselves, since another thread may add to the scan."""
+        """Return a cache key with the measured values, since another thread may update them."""
         return *self._checks.trial_key, moments.mean.tobytes(), moments.variance.tobytes()

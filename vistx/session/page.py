@@ -1,4 +1,9 @@
-"""Trace the few images that are in view."""
+"""Trace the few images that are in view.
+
+A `Trace` lists an image's *stages*: the input, and then the image after each step of the pipeline.
+A stage's `sample` is its image with its padding mask and targets, or None if it has no image. An
+image's *result* is the sample of its last stage.
+"""
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -27,7 +32,7 @@ class Page:
 
     Args:
         tracer: The tracer of the chosen pipeline.
-        indices: The indices of the images in their set.
+        indices: The indices of the images in their dataset.
         threads: The pool in which they are traced, which all visitors share.
     """
 
@@ -53,7 +58,7 @@ class Page:
         return [future.result() for future in futures]
 
     def trace(self, index: int, pipeline: Pipeline | None = None) -> Trace:
-        """Trace any image of the set, through the chosen pipeline or through `pipeline`."""
+        """Trace any image of the dataset, through the chosen pipeline or through `pipeline`."""
         count = len(self.tracer.items)
         if check_int("image", index, minimum=0) >= count:
             raise VistxError(f"image must be below {count}, got {index}")
@@ -62,7 +67,7 @@ class Page:
         return replace(self.tracer, pipeline=pipeline).trace(index)
 
     def result(self, index: int) -> Sample:
-        """Return what the pipeline makes of an image, or raise a VistxError if that is no image."""
+        """Return an image's result, or raise a VistxError if the pipeline gives no image."""
         trace = self.traces[index] if index in self.indices else self.trace(index)
         last = trace.stages[-1]
         if not last.sample:
@@ -89,7 +94,7 @@ class Page:
 
     @cached_property
     def noun(self) -> str:
-        """The word to count the set in: "item" if each holds several images, or else "image"."""
+        """The word for one entry: "item" if the first in view has several images, else "image"."""
         if not self.tracer.items.is_watched or not self.indices:
             return "image"
         trace = self.trace(self.indices[0])
@@ -111,8 +116,8 @@ class Page:
     def titles(self, stages: Sequence[Stage]) -> list[str]:
         """Return a title for each stage of a trace.
 
-        A step of the editor has its number, as in "2 Resize". A step of the dataset's own code has
-        its line, as in "flip · data.py:31".
+        A step in the pipeline editor has its number, as in "2 Resize". A step in the dataset's own
+        code has its line, as in "flip · data.py:31".
         """
         numbers = [stage.number for stage in stages]
         titles = ["Input"]

@@ -1,4 +1,8 @@
-"""Measure a whole set's output sizes, and plan the batches of training's first epoch."""
+"""Measure a whole dataset's output sizes, and plan the batches of training's first epoch.
+
+A `Tracer` runs the dataset's items through one pipeline. A *plan* says which images share a batch,
+and a `PlanAnalysis` adds how much padding each batch needs.
+"""
 
 import math
 import threading
@@ -19,13 +23,13 @@ from vistx.errors import VistxError
 from vistx.transforms._sizes import Size
 
 OWN_LOADER = "your loader"
-"""This stands in place of a strategy, for the batches that the user's DataLoader makes."""
+"""The strategy name for the batches that the user's own DataLoader makes."""
 
-# An analysis is as long as the set. This many hold every strategy under the last few settings.
+# An analysis grows with the dataset. This many cover every strategy under the last few settings.
 _CACHED_ANALYSES = 24
 # Each selection has analyses of its own.
 _CACHED_SELECTIONS = 4
-# The share of padding is one number, so those of many charts can stay.
+# The share of padding is one number, so the points of many charts can be cached.
 _CACHED_WASTES = 1024
 
 
@@ -46,9 +50,9 @@ class OutputSizes:
 
     Attributes:
         total: The number of images.
-        needs_decoding: Whether the images must be decoded and transformed to tell their sizes.
+        needs_decoding: Whether the images must be decoded and transformed to find their sizes.
             Otherwise their headers and the steps' size rules are enough, which is much quicker.
-        sizes: The sizes of the first images, as far as they are measured. None stands for an image
+        sizes: The sizes of the first images, as far as they are measured. None marks an image
             on which the pipeline fails.
         failures: The error of each such image, by its index.
     """
@@ -81,7 +85,7 @@ class OutputSizes:
 
     def _size_of(self, index: int) -> Size:
         tracer = self.tracer
-        if not tracer.items.is_watched:
+        if not tracer.items.is_watched:  # otherwise the dataset's own __getitem__ must run
             return self._sizer.measure(tracer.item(index), tracer.seed_of(index), tracer.limits)
         last = tracer.trace(index, full_trace=False).stages[-1]
         if not last.sample:
@@ -90,17 +94,17 @@ class OutputSizes:
 
 
 class Plans:
-    """The batch plans of a set, or of a selection from it. Each is made once.
+    """The batch plans of a dataset, or of a selection from it. Each is made once.
 
-    A plan numbers only the images that it holds. `indices` turns such a place into an index of the
-    set: if image 1 of four fails, then `indices` is [0, 2, 3], and place 1 means image 2.
+    A plan numbers only the images that it contains. `indices` maps such a *place* to an index in
+    the dataset: if image 1 of four fails, then `indices` is [0, 2, 3], and place 1 means image 2.
 
     Args:
-        output_sizes: The sizes of the whole set.
+        output_sizes: The sizes of the whole dataset.
         selected: A byte for each image, which is 0 if the image is left out. None selects all.
 
     Attributes:
-        within: A function from such bytes to the Plans of that selection.
+        within: A cached function from a `selected` value to the Plans of that selection.
         waste: A function from SamplerArguments to the share of padding in their plan.
     """
 
@@ -130,7 +134,7 @@ class Plans:
         return arguments in self._analyses
 
     def analysis(self, arguments: SamplerArguments) -> PlanAnalysis:
-        """Return the plan for these arguments with its costs. Measure the set first if need be."""
+        """Return the plan for these arguments with its costs. Measure any missing sizes first."""
         with self._lock:
             analysis = self._analyses.get(arguments)
         if analysis is None:
@@ -167,6 +171,6 @@ class Plans:
                 members += kept
                 counts.append(len(kept))
         groups = Groups(np.array(members, np.int64), np.array(counts, np.int64))
-        # Only its sizes matter here, since the batches are given.
+        # The batches are given, so the planner only describes them, and its options are unused.
         planner = Planner(self.planned_sizes, 1, None, "sequential", 1)
         return planner.describe(groups)

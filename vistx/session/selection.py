@@ -1,4 +1,9 @@
-"""Filter and sort a set's images, by what the scans have found of them so far."""
+"""Filter and sort a dataset's images, by what the scans have found so far.
+
+A *scan* visits a few more images at each request, so most values are unknown at first. One scan
+reads the files' headers, and `DatasetStats` is a scan that runs the pipeline. A dataset is
+*watched* if vistx must run its own `__getitem__` to see what it does.
+"""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -22,7 +27,7 @@ _NO_CLASS = -1
 
 
 class FileNameScan(IncrementalScan):
-    """A scan for the names of a watched dataset's files, which only running each item shows."""
+    """A scan for the names of a watched dataset's files, found by running each item."""
 
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
@@ -35,7 +40,7 @@ class FileNameScan(IncrementalScan):
 
     def _visit(self, index: int) -> None:
         if self._is_unnamed(index):
-            self._tracer.trace(index, full_trace=False)  # the items take note of the file
+            self._tracer.trace(index, full_trace=False)  # this records the file's name
 
     def _is_unnamed(self, index: int) -> bool:
         items = self._tracer.items
@@ -47,7 +52,7 @@ class ImageClasses(NamedTuple):
 
     Attributes:
         counts: The number of images of each class, by its name, the largest class first.
-        numbers: For each image, the place of its class in `counts`, or -1 if it has none.
+        numbers: For each image, the position of its class in `counts`, or -1 if it has none.
     """
 
     counts: dict[str, int]
@@ -55,7 +60,7 @@ class ImageClasses(NamedTuple):
 
 
 class FileMetadata:
-    """What is known of a set whatever its pipeline: its headers, file names and classes."""
+    """A dataset's file headers, file names and classes, which do not depend on the pipeline."""
 
     def __init__(self, tracer: Tracer) -> None:
         self._items = tracer.items
@@ -64,8 +69,8 @@ class FileMetadata:
         self._folded_names: list[str] | None = None
 
     def name_contains(self, text: str) -> np.ndarray:
-        """Return for each image whether its name holds the text, in upper or lower case."""
-        # A watched dataset learns its names as it runs.
+        """Return for each image whether its name contains the text, in upper or lower case."""
+        # The names of a watched dataset change as its items are run, so they cannot be cached.
         if self._folded_names is None or self._items.is_watched:
             self._folded_names = [name.casefold() for name in self._items.names]
         names = self._folded_names
@@ -93,7 +98,7 @@ class Columns(NamedTuple):
     Attributes:
         files: The files' headers, names and classes.
         stats: The statistics of the images that have been run through the pipeline.
-        check: A finished check of the whole set, which knows every result's size and padding.
+        check: A finished check of the whole dataset, which knows every result's size and padding.
     """
 
     files: FileMetadata
@@ -111,7 +116,7 @@ class Columns(NamedTuple):
             return _fill_unknown(self.stats.before.sizes, self.files.headers.sizes)
         if not self.check:
             return self.stats.after.sizes
-        checked = self.check.aggregator.shapes[:, 1:]  # 0 where the pipeline has failed
+        checked = self.check.aggregator.shapes[:, 1:]  # (N, 2), 0 where the pipeline has failed
         checked = np.where(checked > 0, checked, np.nan).astype(np.float32)
         return _fill_unknown(self.stats.after.sizes, checked)
 
@@ -146,6 +151,7 @@ class Columns(NamedTuple):
     def modes(self) -> FileModes:
         """The Pillow mode of each file."""
         headers = self.files.headers
+        # If no headers are scanned, the modes come from running the images.
         return headers.modes if headers.total else self.stats.modes
 
     @property
@@ -203,6 +209,7 @@ class Columns(NamedTuple):
     def count_unscanned(self, wanted: Filter, sort: Sort) -> int:
         """Return how many images must still be scanned before the selection is final."""
         needed = self._columns_to_scan(wanted, sort)
+        # Some columns can be read from the files' headers, without running the pipeline.
         headers = self.files.headers
         in_headers: set[str] = set()
         if headers.total:
@@ -226,10 +233,10 @@ class Columns(NamedTuple):
         if wanted.of_class:
             names.add("class")
 
-        names -= {"", "findings"}
-        if self.files.classes.counts:
+        names -= {"", "findings"}  # these two orders read no column
+        if self.files.classes.counts:  # the dataset lists each image's class
             names.discard("class")
-        if self.check:
+        if self.check:  # it has the size and the padding of every result
             names -= {"padding", "largest", "smallest"}
             if wanted.stage == "after":
                 names -= _SIZE_COLUMNS
@@ -260,7 +267,7 @@ class Columns(NamedTuple):
         """Return each image's rank by the name of its class, or of the first of its classes."""
         counts, numbers = self.files.classes
         if counts:
-            # One more rank at the end is the one that _NO_CLASS indexes.
+            # _NO_CLASS is -1, so it indexes the appended rank, and such images come last.
             return np.append(_alphabetical_ranks(list(counts)), len(counts))[numbers]
         ranks = np.full(self.stats.total, np.nan)
         names = sorted(self.stats.images_by_class)
@@ -274,5 +281,5 @@ def _fill_unknown(values: np.ndarray, fallback: np.ndarray) -> np.ndarray:
 
 
 def _alphabetical_ranks(names: list[str]) -> np.ndarray:
-    """Return the place that each name would have if they were sorted."""
+    """Return the position that each name would have if they were sorted."""
     return np.argsort(np.argsort(names))

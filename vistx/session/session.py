@@ -1,4 +1,8 @@
-"""The one path from settings to results, for the workbench and the commands alike."""
+"""Compute results from settings, for the workbench (the web UI) and the commands alike.
+
+`Items` is the user's dataset. A `Tracer` runs its items through one pipeline, and a *stage* is an
+image after one step. In *public mode*, many visitors share one server under tighter `Limits`.
+"""
 
 import math
 import threading
@@ -30,26 +34,26 @@ from vistx.session.settings import Settings
 from vistx.session.shared import SharedResults
 from vistx.session.source import Source
 
-# These are enough for all the images that public mode traces at once.
+# Enough for all the images that public mode traces at once.
 _PAGE_THREADS = 12
-# Checks of whole sets have threads of their own, so that an edit never waits behind one.
+# Checks of whole datasets have threads of their own, so that an edit never waits behind one.
 _BACKGROUND_THREADS = 2
 
-# Each of these holds a few numbers for every image of a set.
+# Each cached plan or check has a few numbers for every image of a dataset.
 _CACHED_PLANS = 64
 _CACHED_CHECKS = 32
-# This is one pair of numbers for each file, and covers many pages.
+# Each range is one pair of numbers, and this many cover many pages.
 _CACHED_FILE_RANGES = 256
 
 
 class Resources:
     """The limits, threads, models and caches that all sessions share.
 
-    What a cache holds follows from its key alone, so one visitor may be given another's result.
+    A cached value depends only on its key, so one visitor may be given another's result.
 
     Args:
         limits: The limits of local or of public mode.
-        model: The model to open on: the user's own, or the name of one that vistx offers.
+        model: The model that is selected at first: the user's own, or a name that vistx offers.
     """
 
     def __init__(self, limits: Limits = LOCAL, model: nn.Module | str | None = None) -> None:
@@ -66,12 +70,12 @@ class Resources:
         self._checks_lock = threading.Lock()
 
     def forget(self, items: Items) -> None:
-        """Free the stages and results of a set that has been closed."""
+        """Free the stages and results of a dataset that has been closed."""
         self.stages.forget(items)
         self.results.forget(items)
 
     def whole_set_check(self, tracer: Tracer, settings: Settings) -> WholeSetCheck | None:
-        """Return the check that the settings name. Start it, if it is new and they ask for that."""
+        """Return the check whose key is `settings.check`, or a new one if `is_checking` is set."""
         with self._checks_lock:
             check = self.checks.get(settings.check)
             if check and check.tracer.items is tracer.items:
@@ -93,7 +97,7 @@ def _misfit_range(opened_at: float, path: str, value_range: DepthScaling | None)
 
 
 class Session:
-    """The results for one set of images under one choice of settings.
+    """The results for one dataset under one choice of settings.
 
     Making a session costs nothing, since each result is computed when it is first read.
 
@@ -101,7 +105,7 @@ class Session:
         source: The images.
         settings: What the user has chosen.
         resources: The caches and threads, which outlive the session.
-        shown: The indices of the images to have in view. By default, those of `settings.page`.
+        shown: The indices of the images to show. The default is page number `settings.page`.
 
     Attributes:
         problems: The error of each step that could not be read, by the step's index.

@@ -1,6 +1,7 @@
 """Everything that a user has chosen, validated.
 
-The field names are also the keys of the page's store and of saved links, so they cannot change.
+The field names are also the keys of the state that the web page stores, and of saved links, so they
+cannot change.
 """
 
 import math
@@ -19,7 +20,7 @@ Sort = Literal[
     "", "findings", "padding", "largest", "smallest",
     "class", "mode", "area", "-area", "aspect", "-aspect", "objects", "-objects",
 ]  # fmt: skip
-"""The orders of the images. "" keeps the set's own, and a minus sign puts the largest first."""
+"""The orders of the images. "" keeps the dataset's, and a minus sign puts the largest first."""
 
 RANGE_TITLES = {
     "side": "longer side",
@@ -28,12 +29,12 @@ RANGE_TITLES = {
     "objects": "objects",
     "object_side": "object size",
 }
-"""The numbers that a Filter can bound, each with its words on the page."""
+"""The numbers that a Filter can bound, each with its label on the page."""
 
 # These keep the planner's arithmetic within int64.
 _MAX_PIXEL_BUDGET = 2**62
 _MAX_MULTIPLE = 2**24
-# The page's keys are much shorter. They become keys of caches, so a stranger's must be bounded.
+# `check` and `survey` come from the browser and become cache keys, so their length is bounded.
 _MAX_KEY_LENGTH = 64
 # An error quotes this much of a bad value.
 _QUOTED_CHARACTERS = 80
@@ -58,7 +59,7 @@ class NamedPipeline(NamedTuple):
 
 
 class Filter(BaseModel, frozen=True):
-    """The conditions by which the Data tab selects images. An empty text or None sets none.
+    """The conditions by which the Data tab selects images. "" or None means no condition.
 
     Each of `RANGE_TITLES` has a `_min` and a `_max`, and both ends belong to the range. Sizes and
     objects are those before or after the pipeline, as `stage` says.
@@ -67,7 +68,7 @@ class Filter(BaseModel, frozen=True):
     stage: Literal["before", "after"] = "before"
     name_part: str = ""
     of_class: str = ""
-    mode: str = ""
+    mode: str = ""  # the file's Pillow mode, such as "RGB"
     side_min: float | None = None
     side_max: float | None = None
     aspect_min: float | None = None
@@ -144,7 +145,7 @@ class Settings(BaseModel, frozen=True):
     """A part of the name of an image whose batch is to be shown."""
 
     model: str | None = None
-    """The model's name. Without one the example model is pictured, and no rule looks at it."""
+    """The model's name. If None, an example model is shown, and the checks ignore it."""
     pretrained: bool = False
     device: Annotated[str, AfterValidator(_check_device)] = "auto"
 
@@ -152,17 +153,17 @@ class Settings(BaseModel, frozen=True):
     page: int = Field(0, ge=0, title="The page")
     batch_page: int = Field(0, ge=0, title="The page")
     is_measuring: bool = True
-    """Whether the set's images may be decoded to measure their sizes. Cancel turns it off."""
+    """Whether the dataset's images may be decoded to measure their sizes. Cancel turns it off."""
     check: str = Field("", max_length=_MAX_KEY_LENGTH)
-    """The key of a check of the whole set, by whose findings to `show` and `sort`."""
+    """The cache key of a check of the whole dataset, whose findings `show` and `sort` use."""
     is_checking: bool = False
-    """Whether that check is of these very settings, and so may start or go on."""
+    """Whether that check belongs to the current settings, and so may start or continue."""
     show: str = ""
     """The id of a finding, to select only the images that have it."""
     sort: Sort = ""
     filter: Filter = Filter()
     survey: str = Field("", max_length=_MAX_KEY_LENGTH)
-    """The key of the statistics by which the images were selected."""
+    """The cache key of the dataset statistics by which the images were selected."""
     is_scanning: bool = False
     """Whether the statistics are to cover every image, and not only a sample."""
 
@@ -193,7 +194,7 @@ class Settings(BaseModel, frozen=True):
 
     @property
     def family(self) -> dict[str, Pipeline]:
-        """The pipeline and all that an edit must keep in step with it, by name."""
+        """The pipeline, its `partner` and its `twins` by name. An edit must keep them matched."""
         family = {}
         for relative in (self.partner, *self.twins):
             if relative:

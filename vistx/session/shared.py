@@ -1,4 +1,4 @@
-"""Cache the slow results that all visitors of a set can share."""
+"""Cache the slow results that all visitors of the web UI can share, by dataset (`Items`)."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from vistx.session.selection import FileMetadata
 
 ResultKey = tuple[Items, *tuple[Hashable, ...]]
-"""The set that a result is about, and then everything else that the result depends on."""
+"""The dataset that a result is about, and then everything else that the result depends on."""
 
 _Result = TypeVar("_Result")
 
-# Each order is as long as its set, and is quick to make again.
+# Each order is as long as its dataset, and is quick to make again.
 _CACHED_ORDERS = 16
 
 
@@ -40,7 +40,7 @@ class ResultCache(Generic[_Result]):
             return self._results.get(key)
 
     def get_or_compute(self, key: ResultKey, compute: Callable[[], _Result]) -> _Result:
-        """Return the result. Two threads may both compute it, and then both get the first."""
+        """Return the result. If two threads compute it at once, both get the first one stored."""
         cached = self.get(key)
         if cached is not None:
             return cached
@@ -49,7 +49,7 @@ class ResultCache(Generic[_Result]):
             return self._results.setdefault(key, result)
 
     def forget(self, items: Items) -> None:
-        """Drop the results that are about this set."""
+        """Drop the results that are about this dataset."""
         with self._lock:
             for key in list(self._results):
                 if key[0] is items:
@@ -57,16 +57,16 @@ class ResultCache(Generic[_Result]):
 
 
 class SharedResults:
-    """One cache for each kind of slow result, with room for `open_sets` sets.
+    """One cache for each kind of slow result, with room for `open_sets` datasets.
 
     Attributes:
-        file_metadata: What is known of a set's files, whatever the pipeline.
-        stats: The statistics of a set under one pipeline.
+        file_metadata: The headers, names and classes of a dataset's files.
+        stats: The statistics of a dataset under one pipeline.
         orders: The indices that a filter selects, sorted.
-        summaries: What the Data tab draws of the statistics. Its type is the view's business.
-        split_findings: The findings between a training pipeline and its validation twin.
-        findings_with_fixes: The findings of a page or a set, after their fixes were tried.
-        normalize_offers: The outcome of trying the set's mean and deviation in Normalize.
+        summaries: What the Data tab draws of the statistics. `vistx.views` defines its type.
+        split_findings: The mismatches between a training pipeline and its validation pipeline.
+        findings_with_fixes: The findings of a page or a dataset, after their fixes were tried.
+        normalize_offers: The outcome of trying the dataset's mean and deviation in Normalize.
     """
 
     def __init__(self, open_sets: int) -> None:
@@ -79,6 +79,6 @@ class SharedResults:
         self.normalize_offers: ResultCache[Offer] = ResultCache(open_sets)
 
     def forget(self, items: Items) -> None:
-        """Drop every result that is about this set."""
+        """Drop every result that is about this dataset."""
         for cache in vars(self).values():
             cache.forget(items)

@@ -1,4 +1,8 @@
-"""The images that a session is about, and where they came from."""
+"""The images that a session is about, and where they came from.
+
+`Items` wraps any folder, list, Dataset or DataLoader as one sequence. Its `original` is what the
+user gave, and `skipped` lists the (name, reason) of each file that cannot be read.
+"""
 
 import os
 import time
@@ -19,15 +23,15 @@ from vistx.errors import VistxError
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """An opened set of images.
+    """An opened dataset.
 
     Attributes:
         title: The name that the page shows for it.
         items: The images.
-        folder: The folder that holds them, or None if they were given as objects.
+        folder: The folder that contains them, or None if they were given as objects.
         upload: The server's copy of an upload, which is deleted when the source is closed.
         upload_bytes: The size of that copy.
-        opened_at: The time of opening, by which a file is known to have changed since.
+        opened_at: The time of opening, to detect the files that have changed since.
     """
 
     title: str
@@ -51,10 +55,10 @@ class Source:
 
         Args:
             images: What the user gave.
-            title: The name of a folder's source. By default, the folder's own.
+            title: The name to show for a folder. The default is the folder's name.
             first: How many items to take of an IterableDataset.
             lazy_headers: Whether to open a large folder before its files' headers are read.
-            roles: The user's `roles=`.
+            roles: What each output of the dataset is, as `vistx.launch` takes it.
         """
         items = Items(images, first=first, lazy_headers=lazy_headers, roles=roles)
         if isinstance(images, AnnotatedSet):
@@ -100,9 +104,9 @@ class Source:
         raise VistxError("there must be at least one image, got none")
 
     def refreshed(self) -> Self:
-        """Return the source opened again, or itself if no file has come, gone or changed."""
+        """Return the source opened again, or itself if its files are known to be unchanged."""
         items = self.items
-        if items.is_watched:  # only running it tells which files it reads
+        if items.is_watched:  # the user's own __getitem__ runs, and may read any file
             return self._with_items(copy_without_caches(items))
         if self.annotated and items.loader is None:
             images = items.original if items.is_files else reopen(self.annotated)
@@ -120,7 +124,7 @@ class Source:
         paths = self._present_paths()
         if self.folder and len(paths) != len(items) + len(items.skipped):
             return False
-        if items.bad_records:  # the user may have mended an annotation file
+        if items.bad_records:  # the user may have fixed an annotation file
             return False
         return not any(map(self._has_changed, paths))
 

@@ -1,6 +1,6 @@
-"""This module takes samples apart into columns, and puts a batch together in the samples' form.
+"""Take samples apart into columns, and put a batch together in the samples' form.
 
-A sample may be a tuple, a list, a named tuple, a dict or a dataclass. Each of its members is a
+A sample may be a tuple, a list, a named tuple, a dict or a dataclass. Each of its elements is a
 *field*, whose key is a position or a name. A *column* is one field of all samples:
 
     samples   [(image_a, 3), (image_b, 7)]
@@ -49,7 +49,7 @@ def assemble_like(sample: object, fields: dict[Hashable, object]) -> object:
         if hasattr(sample, "_make"):  # a named tuple
             return sample._make(fields.values())
         return tuple(fields.values())
-    # A dataclass is copied, since its __post_init__ may check what holds only for one sample.
+    # A dataclass is copied, since its __post_init__ may have checks that a batch would fail.
     batch = copy.copy(sample)
     for name, value in fields.items():
         object.__setattr__(batch, str(name), value)  # this also works if it is frozen
@@ -57,7 +57,7 @@ def assemble_like(sample: object, fields: dict[Hashable, object]) -> object:
 
 
 def _fields_of_sample(sample: object) -> dict[Hashable, object] | None:
-    """Return a sample's fields by key, or None if the sample is no container."""
+    """Return a sample's fields by key, or None if the sample is not a container."""
     if isinstance(sample, Mapping):
         return dict(sample)
     if isinstance(sample, tuple | list):

@@ -1,8 +1,8 @@
-"""This module chooses what label masks are padded with, so that padding is never foreground.
+"""Choose what label masks are padded with, so that padding is never foreground.
 
 In a mask of class ids, 255 is the ignore index. In a binary mask it is the foreground, or a loss
-reads it as a probability. The values of the whole batch tell the two apart. Where they leave it
-open, the padding is 0, which is foreground in neither.
+reads it as a probability. The values of the whole batch distinguish the two. If they are
+ambiguous, the padding is 0, which is foreground in neither.
 
     values in the batch      read as              padded with
     0, 3, 7                  class ids            255
@@ -24,11 +24,11 @@ from vistx.records.schema import IGNORE
 WHITE = 255
 WHITE_16_BIT = 65_535
 MID_GREY = WHITE // 2
-# JPEG compression moves black and white by about so many grey levels.
+# JPEG compression moves black and white by about this many grey levels.
 JPEG_NOISE = 16
 # A grey picture has more levels than this, and one image has fewer classes.
 MAX_CLASSES_IN_IMAGE = 64
-# Rounding makes the gaps between evenly spaced levels differ by so much, as in 0, 128 and 255.
+# Rounding makes the gaps between evenly spaced levels differ by this much, as in 0, 128 and 255.
 MAX_GAP_DIFFERENCE = 1
 
 
@@ -36,9 +36,9 @@ def choose_mask_fill(masks: Sequence[Tensor], name: str, *, may_be_picture: bool
     """Return the ignore index for masks that show class ids, and 0 for all others.
 
     Args:
-        masks: One field of a batch, each (..., H, W).
-        name: The field's key or position, for the error message.
-        may_be_picture: Whether neither the field's type nor its key says that it is a label mask.
+        masks: The mask of each sample, each (..., H, W).
+        name: Their key or position in a sample, for the error message.
+        may_be_picture: Whether they may be grey images, since neither type nor key says "mask".
     """
     if masks[0].is_floating_point():
         return 0
@@ -79,7 +79,7 @@ def _has_only_zero_and(foreground: int, mask: Tensor) -> bool:
 
 
 def _are_two_classes(binary_masks: Sequence[Tensor]) -> bool:
-    """Return whether the masks hold 0 and 1 as int64, the dtype that only a class loss takes."""
+    """Return whether the masks are int64, as `cross_entropy` takes classes, and contain a 1."""
     is_for_cross_entropy = binary_masks[0].dtype == torch.int64
     return is_for_cross_entropy and any((mask == 1).any() for mask in binary_masks)
 
@@ -98,7 +98,10 @@ def _check_ignore_index_fits(id_masks: Sequence[Tensor], dtype: torch.dtype, nam
 
 
 def _has_evenly_spaced_levels(histogram: Tensor) -> bool:
-    """Return whether the levels run evenly from black to white, as a trimap's 0, 128 and 255 do."""
+    """Return whether the levels run evenly from black to white, as a trimap's 0, 128 and 255 do.
+
+    `histogram` has the (256,) number of pixels of each value.
+    """
     levels = histogram.nonzero().flatten().tolist()
     if levels[0] != 0 or levels[-1] != WHITE:
         return False
@@ -107,10 +110,11 @@ def _has_evenly_spaced_levels(histogram: Tensor) -> bool:
 
 
 def _have_soft_edges(masks: Sequence[Tensor], histogram: Tensor) -> bool:
-    """Return whether these are black and white masks that were resized or saved as JPEG.
+    """Return whether these look like black and white masks that were resized or saved as JPEG.
 
     Their grey pixels lie in thin bands, whereas a class fills an area. So most of their grey pixels
-    differ from the pixel below or the pixel to the right.
+    differ from the pixel below or the pixel to the right. `histogram` has the (256,) number of
+    pixels of each value in all masks.
     """
     is_mostly_black_or_white = histogram[JPEG_NOISE:-JPEG_NOISE].sum() < histogram.sum() / 2
     has_light_grey = histogram[MID_GREY:WHITE].any()

@@ -1,4 +1,8 @@
-"""This module tells what each field of a sample is: an image, a label mask, or data per object.
+"""Detect what each field of a sample is: an image, a label mask, or data per object.
+
+A *field* is one element of a sample's tuple or dict, and a `Column` lists its values in all samples
+of a batch. A *picture* has brightness values, and a *label mask* has class ids. *Views* are a tuple
+of images in one field, such as two crops.
 
 One field is the *main image*, and the others are judged by comparing them with it:
 
@@ -32,12 +36,13 @@ from vistx.records.layout import shape_of
 TYPED_IMAGES = (tv_tensors.Image, tv_tensors.Video)
 # Unlike "target" and "gt", these words never name a picture.
 LABEL_MASK_KEYS = re.compile("mask|seg|label|annot", re.IGNORECASE)
+# Keys of a stack with one mask for each object, such as torchvision's "masks".
 INSTANCE_MASK_KEYS = re.compile("masks$|mask_labels|instance")
 # This matches the names of the integer and bool dtypes of both torch and NumPy.
 WHOLE_NUMBER_DTYPES = re.compile("int|bool")
 # These PIL modes have one whole number for each pixel, so a label mask may have any of them.
 PLANE_MODES = ("1", "P", "L", "I", "I;16")
-# These are the axes before (H, W) in a grey, an RGB and an RGBA picture.
+# The axes before (H, W) in a grey, an RGB and an RGBA picture.
 PICTURE_CHANNELS = ((1,), (3,), (4,))
 # The last axis of a table of keypoints holds x, y and perhaps a visibility.
 MAX_KEYPOINT_COLUMNS = 3
@@ -45,7 +50,7 @@ BOX_COLUMNS = 4
 
 
 class ChannelsAndDtype(NamedTuple):
-    """This tuple holds what all images of one batch have in common.
+    """What all images of one batch have in common.
 
     Attributes:
         channels: The lengths of the axes before (H, W).
@@ -77,7 +82,7 @@ def _may_be_image_or_views(value: object) -> bool:
 
 
 def _reasons_against_main_image(name: str, value: object) -> tuple[bool, ...]:
-    """Return a sort key by which the likeliest main image comes first. Weighty reasons lead."""
+    """Return a sort key by which the likeliest main image comes first. Strong reasons go first."""
     is_target = is_coordinates(name, value) or isinstance(value, tv_tensors.Mask)
     lacks_image_key = name not in IMAGE_KEYS
     has_label_key = bool(LABEL_KEYS.search(name))
@@ -87,7 +92,7 @@ def _reasons_against_main_image(name: str, value: object) -> tuple[bool, ...]:
 
 
 class FieldClassifier:
-    """A FieldClassifier tells the roles of a batch's fields by comparing them with the main image.
+    """A classifier of a batch's fields, which compares them with the main image.
 
     Its methods take a field's `name`, which is its key as a string, and its `column` of values.
 
@@ -120,7 +125,7 @@ class FieldClassifier:
 
         if self.is_image(name, column) and not MASKS.search(name):
             return False
-        if _ndim(column[0]) == 1:
+        if _ndim(column[0]) == 1:  # a vector beside the objects, such as their classes
             return True
         # With one object in each image, a (1, H, W) label mask has a row for each object too.
         has_single_objects = all(len(objects) == 1 for objects in self._objects)
@@ -143,7 +148,7 @@ class FieldClassifier:
         """Return whether a field could be a label mask, but is stored just as the main image is.
 
         In a pair of grey PIL images, for example, the second may be a label mask or a clean copy of
-        the first. Types and shapes cannot tell which.
+        the first. Types and shapes cannot distinguish the two.
         """
         first = column[0]
         if is_declared_mask(name, first) or NOT_MASKS.search(name):
@@ -250,7 +255,7 @@ def may_be_label_mask(value: object) -> bool:
     """Return whether a value is a Mask, a PIL image, or a plain array with a plane of integers."""
     if isinstance(value, tv_tensors.Mask | PIL.Image.Image):
         return True
-    # A subclass, such as BoundingBoxes, has said what it is.
+    # A subclass, such as BoundingBoxes, declares a different role.
     if not isinstance(value, Tensor | np.ndarray) or type(value) not in (Tensor, np.ndarray):
         return False
     if value.ndim < 2 or not is_single_plane(value):
@@ -271,7 +276,7 @@ def size_of(image: object) -> tuple[int, ...]:
 def channels_and_dtype(image: object) -> ChannelsAndDtype | None:
     """Return what a PIL image or a tensor must share with others to be stacked, or else None."""
     if isinstance(image, PIL.Image.Image):
-        image = F.pil_to_tensor(image.crop((0, 0, 1, 1)))  # one pixel is enough to tell
+        image = F.pil_to_tensor(image.crop((0, 0, 1, 1)))  # one pixel shows both
     if not isinstance(image, Tensor) or image.ndim < 2:
         return None
     return ChannelsAndDtype(tuple(image.shape[:-2]), image.dtype)
@@ -295,7 +300,7 @@ def _are_boxes(name: str, column: Column, image_size: tuple[int, ...]) -> bool:
 def _find_masks_beside_vector(columns: Mapping[Hashable, Column]) -> Column | None:
     """Return a field of (K, H, W) Masks beside which there is a (K,) vector, such as of classes.
 
-    Only such a vector tells the instance mask of a single object from a label mask.
+    Only such a vector distinguishes the instance mask of a single object from a label mask.
     """
     vectors = [column for column in columns.values() if _ndim(column[0]) == 1]
     for column in columns.values():

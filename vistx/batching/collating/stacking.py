@@ -1,4 +1,7 @@
-"""This module pads tensors of different sizes, and stacks them into one."""
+"""Pad tensors of different sizes, and stack them into one.
+
+A `Column` is a list with one value from each sample of a batch, such as all their images.
+"""
 
 import math
 from collections.abc import Sequence
@@ -20,14 +23,14 @@ from vistx.wording import format_shape
 FillValue = float | Sequence[float]
 """The value of padding: one number, or a number for each channel."""
 
-# A batch of up to so many bytes is assumed to fit, which saves asking the system each time.
+# A batch of up to this many bytes is assumed to fit, which saves asking the system each time.
 MAX_UNCHECKED_BYTES = 100_000_000
-# The error for a batch that does not fit lists at most so many sizes, to stay readable.
+# The error for a batch that does not fit lists at most this many sizes, to stay readable.
 MAX_SIZES_IN_MESSAGE = 6
 
 
 class Sequences(NamedTuple):
-    """Sequences are a batch of targets that vary in length, as `ctc_loss` takes them.
+    """A batch of targets that vary in length, as `ctc_loss` takes them.
 
     Attributes:
         data: (N, S) the targets, padded with 0.
@@ -154,7 +157,7 @@ def _allocate_batch(items: Sequence[Tensor], size: Sequence[int]) -> Tensor:
 
 
 def _format_sizes(items: Sequence[Tensor]) -> str:
-    """List a few distinct sizes. The tallest and the widest lead, since they set the shape."""
+    """List a few distinct sizes. The tallest and widest go first, since they set the shape."""
     sizes = [tuple(item.shape[-2:]) for item in items]
     tallest = max(sizes)
     widest = max(sizes, key=lambda size: size[::-1])

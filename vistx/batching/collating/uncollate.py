@@ -1,4 +1,4 @@
-"""This module takes one item out of a batch again, whichever collate function made the batch."""
+"""Take one item out of a batch again, whichever collate function made the batch."""
 
 from collections.abc import Mapping
 
@@ -23,7 +23,8 @@ def extract_item(batch: object, index: int, batch_size: int) -> object:
         index: The position of the item in the batch.
         batch_size: The number of items in the batch.
     """
-    # At the top, a tuple or a list holds fields. Further in, it usually holds a value per item.
+    # At the top, a tuple or a list has fields, as in (images, labels). Further in, it usually has
+    # one value for each item.
     if isinstance(batch, tuple | list):
         return tuple(_item_of_field(field, index, batch_size) for field in batch)
     return _item_of_field(batch, index, batch_size)
@@ -37,6 +38,7 @@ def _item_of_field(field: object, index: int, batch_size: int) -> object:
         return {key: _item_of_field(value, index, batch_size) for key, value in field.items()}
 
     if isinstance(field, tuple | list):
+        # Views are several batches of the same items, such as two crops of each image.
         are_views = field and all(_is_batch_of_images(view, batch_size) for view in field)
         if are_views:
             return [_item_of_field(view, index, batch_size) for view in field]
@@ -58,7 +60,7 @@ def _is_batch_of_images(value: object, batch_size: int) -> bool:
 
 
 def _is_joined_box_table(array: torch.Tensor | np.ndarray, batch_size: int) -> bool:
-    """Return whether an array has an (image, class, box) row for each object of the whole batch."""
+    """Return whether an array has YOLO's (image, class, box) rows for the whole batch."""
     if array.ndim != 2:
         return False
     table = as_numbers(array)

@@ -1,7 +1,8 @@
 """A strategy decides which images share a batch.
 
 The five in `simple` put the images in some order and fill one batch after another. `tight` searches
-for the batches with the least padding.
+for the batches with the least padding. Each takes a `Problem`, which is the image sizes and the
+limits on a batch, and returns `Groups`, which are the image indices of each batch.
 """
 
 import numpy as np
@@ -28,8 +29,8 @@ def run_strategy(problem: Problem, strategy: str, seed: int, *, shuffle: bool = 
         problem: The sizes, and the limits on a batch.
         strategy: A key of `STRATEGIES`.
         seed: The seed of the strategy's random draws.
-        shuffle: Whether each seed should give other batches. `tight` then never falls back on a
-            simple strategy, since arrival order is the same for every seed.
+        shuffle: Whether each seed should give different batches. `tight` then never falls back on a
+            simple strategy, since "sequential" is the same for every seed.
     """
     rng = np.random.default_rng(seed)
     if strategy in SIMPLE_ORDERS:

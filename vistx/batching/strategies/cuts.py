@@ -1,21 +1,29 @@
-"""This module finds where to cut groups of images in two, so that the parts need least padding.
+"""Find where to cut groups of images in two, so that the parts need the least padding.
 
 Put the images of a group in some order. A cut after an image leaves a first part and a second part,
 and each part is padded to its own tallest and widest image. A running maximum from the left gives
 the padded size of every possible first part, and one from the right gives that of every second
-part. So two sweeps price all cuts. Here are six images in order of height, with costs in thousands
-of pixels:
+part. So two sweeps give the cost of every cut. Here are six images in order of height, with H for
+height, W for width and n for the number of images in a part:
 
-    cut after image    100×400   200×400   200×300   300×200   400×200   400×100
-    first part       1×100×400 2×200×400 3×200×400 4×300×400 5×400×400
-    second part      5×400×400 4×400×300 3×400×200 2×400×200 1×400×100
-    cost                   840       640       480       640       840
+    image (H×W)                100×400    200×400    200×300    300×200    400×200  400×100
+    if the cut follows it:
+      first part (n×H×W)     1×100×400  2×200×400  3×200×400  4×300×400  5×400×400
+      second part (n×H×W)    5×400×400  4×400×300  3×400×200  2×400×200  1×400×100
+      pixels in both           840,000    640,000    480,000    640,000    840,000
 
-The cut in the middle wins: it halves the 960 that the six cost together.
+The cut in the middle wins. Uncut, the six images would take 6×400×400 = 960,000 pixels.
 
-There may be thousands of groups, so they are all cut at once, on the flat arrays of `Groups`. In
-the shapes below, G is the number of groups and N the number of images in all of them. Position i
-of an (N,) array stands for the cut after the i-th member.
+There may be thousands of groups, so they are all cut at once. `Groups` stores their image indices,
+called *members*, end to end. For the G = 2 groups [7, 2] and [4, 0, 9], with N = 5 members:
+
+    members    (N,)  [7, 2, 4, 0, 9]
+    group_ids  (N,)  [0, 0, 1, 1, 1]
+    counts     (G,)  [2, 3]
+    starts     (G,)  [0, 2]
+
+Every (N,) array here is indexed by position in `members`, and not by image index. In an array about
+cuts, entry i describes the cut after `members[i]`.
 """
 
 from collections.abc import Callable, Iterable
@@ -25,12 +33,12 @@ import numpy as np
 
 from vistx.batching.problem import Bools, Floats, Groups, Ints, Problem
 
-# This is more than any height or width. `_running_areas` says what it is for.
+# Larger than any height or width, so that it restarts the running maximum in `_running_areas`.
 GROUP_OFFSET = 2**32
 
 
 class CandidateCuts(NamedTuple):
-    """CandidateCuts describe the cut after each member, for one order of the members.
+    """The cut after each member, for one order of the members.
 
     Attributes:
         group_ids: (N,) the group that is cut.
@@ -48,10 +56,10 @@ class CandidateCuts(NamedTuple):
 
 
 class BestCuts(NamedTuple):
-    """BestCuts hold the cheapest allowed cut of each group.
+    """The cheapest allowed cut of each group.
 
     Attributes:
-        members: (N,) the members, with each group in the order in which its cut was found.
+        members: (N,) the image indices, with each group in the order that gave its best cut.
         first_counts: (G,) the number of images before the cut.
         costs: (G,) the pixels of both padded parts, or infinity if no cut is allowed.
     """
@@ -62,14 +70,14 @@ class BestCuts(NamedTuple):
 
 
 def sort_within_groups(groups: Groups, keys: Floats) -> Ints:
-    """Return the members with each group sorted by `keys`, which has a value for each member."""
+    """Return the (N,) members, sorted within each group. `keys[i]` is the key of `members[i]`."""
     # One sort serves all groups once each group's keys are raised above those of the group before.
     group_offsets = groups.group_ids * (np.ptp(keys) + 1)
     return groups.members[np.argsort(keys + group_offsets)]
 
 
 def cut_groups(members: Ints, counts: Ints, first_counts: Ints) -> Groups:
-    """Return 2G groups: the first and the second part of each of the G groups in `counts`."""
+    """Cut each of G groups of `counts` members after its `first_counts`, and return 2G groups."""
     part_counts = np.column_stack([first_counts, counts - first_counts])  # (G, 2)
     return Groups(members, part_counts.ravel())
 
@@ -82,18 +90,22 @@ def find_best_cuts(
 ) -> BestCuts:
     """Return the cheapest allowed cut of each group, over several orders of its members.
 
+    Of equally cheap cuts in one order, the most even wins, so that repeated cutting ends sooner.
+    Between orders, the earlier order wins a tie.
+
     Args:
-        problem: The sizes of the images.
+        problem: Its `sizes` are a (2, images) array of heights and widths, by image index.
         groups: The groups to cut.
         orders: The orders to try. Each is `groups.members`, permuted within each group.
-        is_allowed: A function that returns the (N,) mask of the cuts that may be made.
+        is_allowed: A function that returns the (N,) mask of the cuts that may be made. It should
+            exclude the cut after a group's last member. That cut leaves an empty second part, and
+            would win if no other cut were allowed.
     """
     starts = groups.starts  # (G,)
     group_ids = groups.group_ids  # (N,)
     first_counts = np.arange(1, len(group_ids) + 1) - starts[group_ids]  # (N,)
     second_counts = groups.counts[group_ids] - first_counts  # (N,)
-    # Of equally cheap cuts the most even wins, so that repeated cutting ends sooner. This penalty
-    # is at most half a pixel, so it only breaks ties.
+    # This penalty is at most half a pixel, so it only breaks ties.
     unevenness = np.abs(first_counts - second_counts) / (2 * groups.counts[group_ids])  # (N,)
     offsets = group_ids * GROUP_OFFSET  # (N,)
 
@@ -101,8 +113,7 @@ def find_best_cuts(
     for members in orders:
         heights, widths = problem.sizes.take(members, axis=1)  # (N,) each
         first_costs = _running_areas(heights, widths, offsets) * first_counts  # (N,)
-        # Backwards, the same sweep gives the padded area from each member to the end of its group.
-        areas_to_end = _running_areas(heights[::-1], widths[::-1], -offsets[::-1])[::-1]  # (N,)
+        areas_to_end = _running_areas_backwards(heights, widths, offsets)  # (N,)
         # The second part begins at the next member. At the end of a group that member belongs to
         # another group, which does no harm: the part is empty there, so its cost is 0.
         second_costs = np.roll(areas_to_end, -1) * second_counts  # (N,)
@@ -121,7 +132,7 @@ def find_best_cuts(
 
 
 def _running_areas(heights: Ints, widths: Ints, offsets: Ints) -> Floats:
-    """Return the (N,) padded area of the images from the start of each group up to each member.
+    """Return the (N,) max height × max width from the start of each member's group up to it.
 
     A running maximum must start afresh in each group. Adding an offset that grows from group to
     group does that, since a group's first value then exceeds all values before it.
@@ -137,6 +148,14 @@ def _running_areas(heights: Ints, widths: Ints, offsets: Ints) -> Floats:
     max_widths = np.maximum.accumulate(widths + offsets)
     max_widths -= offsets
     return np.multiply(max_heights, max_widths, dtype=float)
+
+
+def _running_areas_backwards(heights: Ints, widths: Ints, offsets: Ints) -> Floats:
+    """Return the (N,) max height × max width from each member to the end of its group."""
+    # Reversed offsets would fall from group to group. Negating them makes them grow again.
+    growing_offsets = -offsets[::-1]
+    reversed_areas = _running_areas(heights[::-1], widths[::-1], growing_offsets)
+    return reversed_areas[::-1]
 
 
 def _argmin_of_each_group(values: Floats, starts: Ints, group_ids: Ints) -> Ints:

@@ -1,4 +1,8 @@
-"""Each simple strategy is an order of the images, in which batches are then filled."""
+"""Each simple strategy is an order of the images, in which batches are then filled.
+
+`problem.keys` is a (2, N) array of the logarithms of the N images' heights and widths. All
+functions take `rng`, so that they can be called alike.
+"""
 
 from collections.abc import Callable
 

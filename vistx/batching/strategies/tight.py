@@ -8,7 +8,7 @@ images and a batch size of 3:
     height   100  200  200  300  400  400  400  500
     width    400  400  300  200  200  100  500  500
 
-1. Make a first plan. The two largest images, 6 and 7, get the short batch. The other six are cut
+1. Make a first plan. The two largest images, 6 and 7, form the short batch. The other six are cut
    in two, by height or by width, where the parts cost least (see `cuts`). That gives the wide
    images [0, 1, 2] and the tall ones [3, 4, 5]. Longer lists are cut again and again, until every
    part is one batch. With a pixel budget the batches have no fixed length to cut at, so they are
@@ -19,8 +19,12 @@ images and a batch size of 3:
    plan been [0, 1, 3] and [2, 4, 5], at 3×300×400 + 3×400×300 = 720,000 pixels, images 2 and 3
    would trade places, for 3×200×400 + 3×400×200 = 480,000.
 
+`problem.sizes` is a (2, N) array of heights and widths, and `problem.keys` contains their
+logarithms, perhaps with noise for shuffling. `Groups` stores G lists of image indices end to end:
+[0, 2] and [1, 3, 5] are `members` [0, 2, 1, 3, 5] with `counts` [2, 3].
+
 A resumed sampler makes its plan again from the seed. A change to a constant, to the order of the
-random draws or to the order of floating-point operations here would give it other batches.
+random draws or to the order of floating-point operations here would give it different batches.
 """
 
 import math
@@ -37,8 +41,8 @@ from vistx.batching.strategies.cuts import (
 
 # Longer lists are planned in blocks, which keeps the time linear and the arrays in cache.
 MAX_BLOCK_IMAGES = 32_768
-# A block of up to so many batches is never split. With very large batches it would otherwise have
-# too few of them to choose cuts and trades among.
+# A block of at most this many batches is never split. With a very large batch size, a block would
+# otherwise have too few batches to trade images among.
 UNSPLIT_BLOCK_BATCHES = 16
 
 # In the first plan, a cut leaves at least 1/16 of a group on each side. That bounds the number of
@@ -54,9 +58,9 @@ BATCH_PENALTY = 0.25
 
 # More rounds of trading pad less and take longer.
 TRADING_ROUNDS = 64
-# In a list of several blocks the sizes lie densely. Neighbours differ little, and trades end soon.
+# In a list of several blocks, neighbouring sizes differ little, so trading stops paying sooner.
 TRADING_ROUNDS_IN_LONG_LISTS = 32
-# A few batches can be paired in only a few ways. They get so many rounds for each possible partner.
+# A few batches can be paired in only a few ways, so the rounds are capped at this many per partner.
 ROUNDS_PER_PARTNER = 8
 # To vary the pairs, each round has from 2**-2 to 2**1 times the strips of a square grid.
 STRIP_EXPONENT_RANGE = (-2, 1)
@@ -65,12 +69,12 @@ STRIP_EXPONENT_RANGE = (-2, 1)
 STRIP_EDGE_TOLERANCE = 1e-9
 # This avoids a division by zero in a group whose images all have one height, or one width.
 MIN_EXTENT = 1e-9
-# Images whose longer scaled side is the same are ordered by their other side, at this low weight.
+# In `_draw_cutting_orders`, the shorter side breaks ties in the longer side, with this weight.
 TIE_BREAK_WEIGHT = 1e-4
 
 
 def plan_tight(problem: Problem, rng: np.random.Generator) -> Groups:
-    """Return batches with little padding, for at least one image and none over the pixel budget."""
+    """Return batches with little padding, given at least one image and none over the budget."""
     is_long_list = len(problem) > MAX_BLOCK_IMAGES
     max_rounds = TRADING_ROUNDS_IN_LONG_LISTS if is_long_list else TRADING_ROUNDS
 
@@ -148,7 +152,7 @@ def _fill_along_strips(problem: Problem, max_pixels: int) -> Groups:
     strips_in_square_grid = math.sqrt(loads.sum())
 
     plans = []
-    for points in (problem.keys, problem.keys[::-1]):  # strips of like height, then of like width
+    for points in (problem.keys, problem.keys[::-1]):  # strips by height, then by width
         for factor in STRIP_COUNT_FACTORS:
             order = _snake_order(points, loads, strips_in_square_grid * factor)
             plans.append(problem.fill_batches(order))
@@ -162,7 +166,7 @@ def _fill_along_strips(problem: Problem, max_pixels: int) -> Groups:
 def _snake_order(points: Floats, loads: Floats, num_strips: float, shift: float = 0) -> Ints:
     """Return an order of the points that runs up one strip of the plane and down the next.
 
-    Such a path never jumps, so points that follow one another lie close together:
+    Such a path never jumps, so consecutive points are close. These nine are numbered in its order:
 
         y   2   3   8
         ^   1   4   7
@@ -247,7 +251,7 @@ def _trade_within_pairs(problem: Problem, batches: Groups, rng: np.random.Genera
 def _draw_cutting_orders(problem: Problem, groups: Groups, rng: np.random.Generator) -> list[Ints]:
     """Return two orders of each group's members: from small to large, and from wide to tall.
 
-    Height and width are weighed at random in each group, so that each round tries other cuts.
+    Height and width get random weights in each group, so that each round tries other cuts.
     """
     starts = groups.starts
     group_ids = groups.group_ids
@@ -258,7 +262,7 @@ def _draw_cutting_orders(problem: Problem, groups: Groups, rng: np.random.Genera
     height_weights = rng.random(groups.num_groups)
     weights = np.array([height_weights, 1 - height_weights])  # (2, G)
     scales = weights / (highest - lowest + MIN_EXTENT)  # (2, G)
-    # (N,) each: 0 for the greatest in its group, down to minus that side's weight for the least.
+    # (N,) each: from -weight for the shortest such side in its group up to 0 for the longest.
     heights, widths = (keys - highest.take(group_ids, axis=1)) * scales.take(group_ids, axis=1)
 
     # In order of the longer side, the images before any cut are those that fit in some rectangle,
