@@ -1,8 +1,11 @@
 """Draw the README's screenshot and the picture of each transform, with the workbench's views.
 
-python -m assets.make_pictures
+python -m assets.make_pictures [TRANSFORM ...]
+
+With the names of some transforms, only their pictures are drawn.
 """
 
+import sys
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
@@ -61,14 +64,18 @@ def grid(step, image, axes):
     return steps_grid([row], ["Input", after.name])
 
 
-def main():
+def main(names):
     with sync_playwright() as playwright:
         page = launch_chromium(playwright).new_page(viewport={"width": 840, "height": 600})
         for step, images, axes in cases():
+            if names and type(step).__name__ not in names:
+                continue
             grids = "".join(grid(step, image, axes) for image in images)
             page.set_content(PAGE.format(styles=styles(), grids=grids))
             path = ROOT / "docs" / "pictures" / f"{type(step).__name__}.jpg"
             page.locator("main").screenshot(path=path, quality=88)
+        if names:
+            return
 
         page.set_viewport_size({"width": 1440, "height": 900})
         page.goto(serve(build_app()))
@@ -78,4 +85,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

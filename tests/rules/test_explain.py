@@ -39,6 +39,12 @@ def test_explain_says_how_much_a_rule_must_see(capsys):
     assert "What it looks at\nAll the items together." in capsys.readouterr().out
 
 
+def test_only_the_titles_of_an_explanation_begin_at_the_margin(capsys):
+    main(["explain", "fill-seam"])
+    lines = capsys.readouterr().out.splitlines()
+    assert [line for line in lines[1:] if line[:1].strip() and line.endswith(".")] == []
+
+
 def test_explain_alone_lists_every_code(capsys):
     assert main(["explain"]) == 0
     lines = capsys.readouterr().out.splitlines()

@@ -29,7 +29,7 @@ def _explanation(rule: Rule) -> str:
     docs = rule.docs
     sections = {
         "What it finds": _prose(docs.finds),
-        "What it looks at": _LOOKS_AT[rule.scope],
+        "What it looks at": _prose(_LOOKS_AT[rule.scope]),
         "Why it hurts": _prose(docs.why),
         "Example": textwrap.indent(docs.example, "    "),
         "Fix": textwrap.indent(docs.fix, "    "),

@@ -121,7 +121,7 @@ class FormatReader(ABC, Generic[RawLabels]):
     """What messages call the annotation files, such as "VOC XML", or "" if they are pictures."""
 
     box_format: ClassVar[str] = ""
-    """How the files write a box, as a key of `BOX_FORMATS`. The rules use it to explain faults."""
+    """How the files write a box, as a key of `vistx.records.schema.BOX_FORMATS`, for messages."""
 
     is_detected: ClassVar[bool] = True
     """Whether the format is tried when the user names none. False suits a variant of a format."""
