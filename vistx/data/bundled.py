@@ -9,14 +9,15 @@ _ROOT = _IN_WHEEL if _IN_WHEEL.is_dir() else _IN_CHECKOUT
 
 # The titles of the sample datasets in the menu of the web app.
 STILLS = "Mixed sizes"
+SMALL_OBJECTS = "Small objects (generated)"
 BOXES = "Boxes and keypoints (generated)"
 MASKS = "Label masks (generated)"
-SQUARES = "Four squares (255, 320, 320, 120)"
+SQUARES = "Four squares (255, 320, 320, 120)"  # their sides, in pixels
 CLIPS = "Clip (generated)"
 
 SAMPLE_SETS = {
     STILLS: _ROOT / "mixed",
-    "Small objects (generated)": _ROOT / "objects",
+    SMALL_OBJECTS: _ROOT / "objects",
     BOXES: _ROOT / "detection",
     MASKS: _ROOT / "segmentation",
     SQUARES: _ROOT / "squares",
@@ -27,7 +28,7 @@ SAMPLE_SETS = {
 SUITED_PRESETS = {
     BOXES: "Detection",
     MASKS: "Segmentation",
-    SQUARES: "None",
+    SQUARES: "None",  # the name of the preset with no steps
     CLIPS: "SlowFast clip",
 }
 """The name of the preset pipeline for each sample dataset that needs its own."""

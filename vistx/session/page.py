@@ -1,4 +1,4 @@
-"""Trace the few images that are in view.
+"""Trace the few images that are in view in the workbench, which is vistx's web app.
 
 A `Trace` lists an image's *stages*: the input, and then the image after each step of the pipeline.
 A stage's `sample` is its image with its padding mask and targets, or None if it has no image. An
@@ -95,10 +95,12 @@ class Page:
     @cached_property
     def noun(self) -> str:
         """The word for one entry: "item" if the first in view has several images, else "image"."""
+        # Only the user's own Dataset, which vistx watches as it runs, can return several images.
         if not self.tracer.items.is_watched or not self.indices:
             return "image"
-        trace = self.trace(self.indices[0])
+        trace = self.trace(self.indices[0])  # `self.traces` would wait for the whole page
         result = trace.stages[-1].sample
+        # A pair of images is two outputs, or one that is stacked along its channels.
         if len(trace.outputs) > 1 or (result and result.stacked):
             return "item"
         return "image"
@@ -118,6 +120,9 @@ class Page:
 
         A step in the pipeline editor has its number, as in "2 Resize". A step in the dataset's own
         code has its line, as in "flip · data.py:31".
+
+        `stage.number` counts only the enabled steps, and is None for the dataset's own code. The
+        editor's numbers count the disabled steps too.
         """
         numbers = [stage.number for stage in stages]
         titles = ["Input"]
@@ -138,6 +143,6 @@ def stage_titles(pipeline: Pipeline) -> list[str]:
     for number, step in zip(step_numbers(pipeline), pipeline.enabled_steps, strict=True):
         title = f"{number} {step.title}"
         if step in pipeline.not_run:
-            title += " (not run)"
+            title += " (not run)"  # such as a pasted lambda, which vistx never executes
         titles.append(title)
     return titles

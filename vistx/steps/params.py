@@ -162,8 +162,8 @@ class NumberParam(Param):
     """The range of each of its sliders."""
     bounds: Bounds = UNBOUNDED
     """The range outside which a number is refused."""
-    rest_when_off: ParamValue = None
-    """Where the sliders rest while the argument is None ("off"). Giving this allows None."""
+    shown_when_none: ParamValue = None
+    """What the sliders show while the argument is None ("off"). Giving this allows None."""
     always_float: bool = False
     """Whether the constructor refuses 1 in place of 1.0, which JSON does not tell apart."""
 
@@ -173,7 +173,7 @@ class NumberParam(Param):
         return " or ".join(map(_describe_form, self.forms))
 
     def check(self, name: str, value: object) -> ParamValue:
-        if value is None and self.rest_when_off is not None:
+        if value is None and self.shown_when_none is not None:
             return None
 
         parts = _as_tuple(value)

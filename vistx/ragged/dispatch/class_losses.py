@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 _Argument = TypeVar("_Argument")
 
 
-def is_class_mean(func: Operation, args: Positionals, kwargs: Keywords) -> bool:
+def is_mean_cross_entropy(func: Operation, args: Positionals, kwargs: Keywords) -> bool:
     """Return whether a call is a mean of cross-entropy over labels that are class ids."""
     if func is not F.cross_entropy and func is not F.nll_loss:
         return False
@@ -77,7 +77,7 @@ class ClassLosses(TorchFunctionMode):
 
     def claim(self, func: Operation, args: Positionals, kwargs: Keywords) -> bool:
         """Return whether a call is a cross-entropy of the whole batch, and if so note its site."""
-        if not is_class_mean(func, args, kwargs):
+        if not is_mean_cross_entropy(func, args, kwargs):
             return False
         site = calling_site(func)
         if site in self._per_image_sites:

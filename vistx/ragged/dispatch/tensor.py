@@ -129,7 +129,7 @@ class Ragged(Tensor):
         """Return the content as a Packed, or raise NotBatched if it cannot be packed."""
         if isinstance(self.content, Packed):
             return self.content
-        require(Packed.can_pack(self.content), "its input is empty")
+        require(Packed.can_pack(self.content), otherwise="its input is empty")
         # The copy is not cached: the pieces may be views, which a later write would change.
         return Packed.pack(self.content, self.run.indices)
 

@@ -1,9 +1,10 @@
 """Define the torch modes under which the trials of `vistx.exact` run.
 
-In training, `vistx.exact` must detect a *join*: an operation such as `x - x.mean(0)` that makes one
-image's result depend on the other images. A *trial* is a run of the model on noise images, with its
-side effects undone. A *stack* is an ordinary (N, C, H, W) batch, and a *row* is one image of a
-stack. A *site* is an operation's name with the line of the model that calls it.
+`vistx.exact` runs a model on images of different sizes as if each were alone. That is wrong for a
+model with a *join*: an operation such as `x - x.mean(0)`, by which one image's result depends on
+the others. So before training, `exact` runs a few *trials* on noise: a *stack*, which is an
+ordinary (N, C, H, W) batch, and then single images (*rows*) of it. If a row gets other values alone
+than in the stack, the model has a join.
 
 `TrialMode` removes the two joins that `exact` computes correctly, BatchNorm and cross-entropy, so
 that only other joins show. `CheckedIndices` keeps an index that is out of range from reaching a
@@ -19,7 +20,7 @@ from torch.overrides import TorchFunctionMode
 
 from vistx._compat import BatchNorm, TorchDispatchMode, argument_names
 from vistx.ragged.dispatch.callers import CallSite, calling_layer, calling_site
-from vistx.ragged.dispatch.class_losses import is_class_mean
+from vistx.ragged.dispatch.class_losses import is_mean_cross_entropy
 from vistx.ragged.dispatch.operations import Keywords, Operation, Positionals
 from vistx.ragged.trees import leaves, map_leaves
 
@@ -28,7 +29,7 @@ _UNINITIALIZED = ("empty", "empty_like", "new_empty")
 
 
 class LayerSite(NamedTuple):
-    """The site of an operation, with the name of the layer that has reached it."""
+    """An operation's name and line in the model, with the name of the layer that runs it."""
 
     site: CallSite
     layer: str
@@ -37,7 +38,7 @@ class LayerSite(NamedTuple):
 class TrialObserver(Protocol):
     """An object that is shown each operation of a trial."""
 
-    def observe(self, place: LayerSite, inputs: list[Tensor], results: list[Tensor]) -> None:
+    def observe(self, layer_site: LayerSite, inputs: list[Tensor], results: list[Tensor]) -> None:
         """Record an operation that has just run."""
 
 
@@ -65,7 +66,7 @@ class TrialMode(TorchFunctionMode):
     Args:
         model: The model that runs.
         norm_inputs: What each BatchNorm was given in the first trial. The mode adds an entry for
-            each new BatchNorm, and all trials of a call share the dict.
+            each new BatchNorm, and the trials that are compared share the dict.
         observer: If given, it is shown each operation.
     """
 
@@ -86,34 +87,38 @@ class TrialMode(TorchFunctionMode):
         if func in (Tensor.register_hook, Tensor.retain_grad):  # a trial has no gradients
             return None
         kwargs = kwargs or {}
-        place = LayerSite(calling_site(func), self._layer_names.get(calling_layer(), ""))
+        layer_site = LayerSite(calling_site(func), self._layer_names.get(calling_layer(), ""))
 
+        # The functions of torch.nn.functional pass their options on by keyword.
         if func is F.batch_norm and kwargs["training"]:
-            result = self._batch_norm(place, args[0], kwargs)
-        elif is_class_mean(func, args, kwargs):
-            # A plain mean weighs the rows equally, whatever their labels.
+            result = self._batch_norm(layer_site, args[0], kwargs)
+        elif is_mean_cross_entropy(func, args, kwargs):
+            # torch divides by the weight of all labels in the stack, so one row's labels would
+            # scale the others' losses. A plain mean over the rows is allowed for a loss.
             result = func(*args, **(kwargs | {"reduction": "none"})).mean()
         else:
             result = func(*args, **kwargs)
 
-        base_name = place.site.operation.partition(".")[0]  # without an ATen overload's name
+        base_name = layer_site.site.operation.partition(".")[0]  # without an ATen overload's name
         if base_name in _UNINITIALIZED:
             result.data.zero_()
         if self._observer is not None:
             changed = args[0] if func is Tensor.__setitem__ else result
-            self._observer.observe(place, tensors_in(args, kwargs), tensors_in(changed))
+            self._observer.observe(layer_site, tensors_in(args, kwargs), tensors_in(changed))
         return result
 
-    def _batch_norm(self, place: LayerSite, x: Tensor, options: Keywords) -> Tensor:
+    def _batch_norm(self, layer_site: LayerSite, x: Tensor, options: Keywords) -> Tensor:
         """Normalise by the scale that the first trial met here, in place of the batch's statistics.
 
         Some scale is needed, or the signal would die out or blow up in a deep model.
         """
         this_input = NormInput(x.shape, x.detach().float().square().mean())
-        first_input = self._norm_inputs.setdefault(place, this_input)
+        first_input = self._norm_inputs.setdefault(layer_site, this_input)
 
-        # The model may have folded its rows into one, as (1, C, ...), with its channels unchanged.
-        # `exact` treats such a call as an instance norm, so this join must show.
+        # A model may reshape (N, C, H, W) to (1, C, N * H, W) and call F.batch_norm itself. The
+        # input then has one row, and grows with the stack. `exact` would normalise each image by
+        # itself there, so the true statistics are used and the join shows. A BatchNorm layer is
+        # exempt, since `exact` always gives it the statistics of all images.
         is_folded = (
             len(x) == 1 and x.shape[1] == first_input.shape[1] and x.shape != first_input.shape
         )

@@ -18,9 +18,9 @@ A **composite** is ordinary torch code for one image. Each operation in it is di
     def view_as(func, x: Tensor, other):
         return x.view(other.shape)
 
-Both kinds decline a call with `require`, whose second argument is the reason that the user is shown
-if the condition does **not** hold. The rule is tried first and the composite next. After that come
-`torch.vmap` and a loop over the images, as `vistx.ragged.dispatch` describes.
+Both kinds decline a call with `require(condition, otherwise="the reason to show the user")`.
+The rule is tried first and the composite next. After that come `torch.vmap` and a loop over the
+images, as `vistx.ragged.dispatch` describes.
 
 In the rules' docstrings, a shape such as (N, C, ...) is that of one image's own tensor. So N is
 usually 1, and is not the number of images. It is larger if the model has moved windows or frames

@@ -2,7 +2,8 @@
 
 A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
 position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-This package's docstring shows a rule and a composite.
+Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
+fails, `exact` runs the call in a slower way. This package's docstring has examples.
 
 Sequences of different lengths are copied into *blocks*, which are ordinary padded batches of images
 of similar size. A mask hides the padded keys. With 2 and 3 tokens, the masks of the keys are [True,
@@ -43,11 +44,11 @@ def scaled_dot_product_attention(
     if attn_mask is not None:
         tensors.append(attn_mask)
     indices = indices_of(tensors)
-    require(not any(map(is_varying, kwargs.values())), "its scale varies")
+    require(not any(map(is_varying, kwargs.values())), otherwise="its scale varies")
     operands = [as_packed(tensor, indices) for tensor in tensors]
     _require_attention_shapes(query.shape, key.shape, value.shape)
     is_square = is_same(query.shape[-2], key.shape[-2])
-    require(not is_causal or is_square, "its keys are not its queries")
+    require(not is_causal or is_square, otherwise="its keys are not its queries")
 
     shape = [*query.shape[:-1], value.shape[-1]]
     operands = [with_ndim(operand, len(shape)) for operand in operands]
@@ -82,11 +83,11 @@ def _require_attention_shapes(
 ) -> None:
     """Decline the call unless these shapes fit together, with the same heads in all images."""
     reason = "its operands' sizes differ"
-    require(len(query) == len(key) == len(value) > 2, reason)
-    require(is_same(key[0], query[0]) and is_same(value[0], query[0]), reason)
-    require(not is_varying(query[-1]) and is_same(key[-2], value[-2]), reason)
+    require(len(query) == len(key) == len(value) > 2, otherwise=reason)
+    require(is_same(key[0], query[0]) and is_same(value[0], query[0]), otherwise=reason)
+    require(not is_varying(query[-1]) and is_same(key[-2], value[-2]), otherwise=reason)
     head_sides = (*query[1:-2], *key[1:-2])
-    require(not any(map(is_varying, head_sides)), "its heads vary")
+    require(not any(map(is_varying, head_sides)), otherwise="its heads vary")
 
 
 def _has_varying_matrix(x: Packed) -> bool:
@@ -134,7 +135,10 @@ def multi_head_attention(
 ) -> tuple[Tensor, Tensor | None]:
     """Spell out `nn.MultiheadAttention` for (L, N, E) inputs. Return its output and weights."""
     has_own_keys = bias_k is not None or static_k is not None or static_v is not None
-    require(not has_own_keys and not add_zero_attn and query.ndim == 3, "it adds keys of its own")
+    require(
+        not has_own_keys and not add_zero_attn and query.ndim == 3,
+        otherwise="it adds keys of its own",
+    )
 
     if not use_separate_proj_weight:
         q_proj_weight, k_proj_weight, v_proj_weight = in_weight.chunk(3)
@@ -180,7 +184,7 @@ def _merge_masks(
         masks.append(attn_mask)
     if key_padding_mask is not None:  # (N, S)
         masks.append(key_padding_mask[:, None, None])
-    require(all(mask.is_floating_point() for mask in masks), "its mask is not a bias")
+    require(all(mask.is_floating_point() for mask in masks), otherwise="its mask is not a bias")
     if not masks:
         return None
     return reduce(torch.add, masks)

@@ -2,7 +2,8 @@
 
 A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
 position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-This package's docstring shows a rule and a composite.
+Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
+fails, `exact` runs the call in a slower way. This package's docstring has examples.
 
 A slice of a uniform side, such as the channels, is a view of the packed data. A slice of a varying
 side gathers rows, and so is a copy. Each image counts from its own end:
@@ -111,15 +112,15 @@ def _require_basic(items: Sequence[_Index]) -> list[_BasicIndex]:
         if isinstance(item, bool) or not isinstance(item, _BasicIndex):
             raise NotBatched("it indexes with a tensor or a list")
         basic_items.append(item)
-    require(not any(map(torch.is_tensor, leaves(items))), "it slices by a tensor")
+    require(not any(map(torch.is_tensor, leaves(items))), otherwise="it slices by a tensor")
     return basic_items
 
 
 def _expand_ellipsis(items: Sequence[_BasicIndex], ndim: int) -> list[int | slice | None]:
     """Return a key with a full slice for each dimension that `...`, or the key's end, skips."""
-    require(sum(item is ... for item in items) <= 1, "it has several ellipses")
+    require(sum(item is ... for item in items) <= 1, otherwise="it has several ellipses")
     indexed_count = sum(item is not None and item is not ... for item in items)
-    require(indexed_count <= ndim, "it has too many indices")
+    require(indexed_count <= ndim, otherwise="it has too many indices")
     skipped = [_ALL] * (ndim - indexed_count)
 
     expanded: list[int | slice | None] = []
@@ -135,7 +136,7 @@ def _expand_ellipsis(items: Sequence[_BasicIndex], ndim: int) -> list[int | slic
 def _slice_of_one(position: Side, side: Side) -> slice:
     """Return the slice that holds just this position, which may count from the end."""
     is_inside = apply_per_image(lambda at, length: -length <= at < length, position, side)
-    require(all(values_of(is_inside)), "an index is too large")
+    require(all(values_of(is_inside)), otherwise="an index is too large")
     start = position % side
     return slice(start, start + 1)
 
@@ -148,7 +149,7 @@ def _slice(x: Packed, slices: Sequence[slice]) -> Packed:
     steps = {}
     for dim, (part, side) in enumerate(zip(slices, x.shape, strict=True)):
         has_plain_step = not is_varying(part.step) and (part.step is None or part.step > 0)
-        require(has_plain_step, "its step is odd")
+        require(has_plain_step, otherwise="its step is odd")
         bounds = (part.start, part.stop, part.step)
         length = apply_per_image(_length_of_slice, side, *bounds)
         shape.append(length)
@@ -179,12 +180,12 @@ def _start_of_slice(side: int, start: int | None) -> int:
 def set_item(func: Operation, x: Packed, key: _Key, value: object) -> None:
     """Write to a part of `x` that is a view of the packed data, such as some channels."""
     part = get_item(func, x, key)
-    require(shares_storage(part.data, x.data), "it writes to a part of height or width")
+    require(shares_storage(part.data, x.data), otherwise="it writes to a part of height or width")
     if isinstance(value, Packed | Tensor):
-        require(len(value.shape) <= len(part.shape), "the value has more dimensions")
+        require(len(value.shape) <= len(part.shape), otherwise="the value has more dimensions")
         elementwise(Tensor.copy_, part, value)
     else:
-        require(isinstance(value, int | float), "the value is no tensor or number")
+        require(isinstance(value, int | float), otherwise="the value is no tensor or number")
         elementwise(Tensor.fill_, part, value)
 
 
@@ -193,7 +194,7 @@ def narrow(func: Operation, x: Tensor, dim: int, start: Side, length: Side) -> T
     """Rewrite `narrow` as a slice."""
     start = start % x.shape[dim]
     fits = start + length <= x.shape[dim]
-    require(all(values_of(fits)), "an image is too small for it")
+    require(all(values_of(fits)), otherwise="an image is too small for it")
     return _index_along(x, dim, slice(start, start + length))
 
 
@@ -220,7 +221,7 @@ def index_select(func: Operation, x: Packed, dim: int, index: Tensor) -> Packed:
 def flip(func: Operation, x: Packed, *positional_dims: Ints, dims: Ints = ()) -> Packed:
     """Read each flipped dimension from its last position, with a step of -1."""
     given_dims = leaves(positional_dims, dims)
-    require(given_dims, "it flips nothing")
+    require(given_dims, otherwise="it flips nothing")
     flipped_dims = resolve_dims(given_dims, len(x.shape))
     starts = {dim: x.shape[dim] - 1 for dim in flipped_dims}
     steps = dict.fromkeys(flipped_dims, -1)
@@ -230,7 +231,7 @@ def flip(func: Operation, x: Packed, *positional_dims: Ints, dims: Ints = ()) ->
 @rule(*operations_named("roll"), may_vary=MayVary.INPUT_AND_NUMBERS)
 def roll(func: Operation, x: Packed, shifts: Ints, dims: Ints | None = None) -> Packed:
     """Shift one dimension after another, wrapping round at each image's own edge."""
-    require(dims is not None, "it rolls a flattened tensor")
+    require(dims is not None, otherwise="it rolls a flattened tensor")
     for dim, shift in zip(resolve_dims(dims, len(x.shape)), leaves(shifts), strict=True):
         resampled = ResampledDim(x, dim, x.shape[dim])
         old_positions = resampled.positions - resampled.as_column(shift)

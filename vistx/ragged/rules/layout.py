@@ -2,7 +2,8 @@
 
 A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
 position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-This package's docstring shows a rule and a composite.
+Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
+fails, `exact` runs the call in a slower way. This package's docstring has examples.
 
 Most of these rules move no values. A transpose only changes which dimensions the rows run through.
 Here a 2x2 and a 1x3 image are transposed, and their data stays in its order:
@@ -75,7 +76,7 @@ def squeeze(func: Operation, x: Packed, dim: Ints | None = None) -> Packed:
     """Drop each of the given dimensions whose side is 1."""
     ndim = len(x.shape)
     dropped = [d for d in resolve_dims(dim, ndim) if 1 in values_of(x.shape[d])]
-    require(set(dropped).isdisjoint(x.varying), "a side is 1 in only some of the images")
+    require(set(dropped).isdisjoint(x.varying), otherwise="a side is 1 in only some of the images")
     kept = [d for d in range(ndim) if d not in dropped]
     return x.with_dims(x.data.squeeze([d + 1 for d in dropped]), kept)
 
@@ -115,14 +116,14 @@ def reshape(func: Operation, x: Packed, *sides: Ints, shape: Ints = ()) -> Packe
 
 def _resolve_shape(sides: list[Side], numel: Side) -> list[Side]:
     """Return the shape with its -1 filled in, or decline the call if its size is not `numel`."""
-    require(all(isinstance(side, int) for side in sides), "it takes no shape")
+    require(all(isinstance(side, int) for side in sides), otherwise="it takes no shape")
     known = [side for side in sides if not is_same(side, -1)]
     require_nonempty(known)
     shape = list(sides)
     for dim, side in enumerate(sides):
         if is_same(side, -1):
             shape[dim] = numel // math.prod(known)
-    require(is_same(math.prod(shape), numel), "the shape does not fit every image")
+    require(is_same(math.prod(shape), numel), otherwise="the shape does not fit every image")
     return shape
 
 
@@ -169,14 +170,16 @@ def unflatten(func: Operation, x: Packed, dim: int, sizes: Sequence[Side]) -> Pa
 def expand(func: Operation, x: Packed, *sides: Ints) -> Packed:
     """Expand sides of 1: to a varying side by repeating rows, and to any other as a view."""
     requested = leaves(sides)
-    require(len(requested) >= len(x.shape), "the shape does not fit")
+    require(len(requested) >= len(x.shape), otherwise="the shape does not fit")
     x = with_ndim(x, len(requested))
 
     new_shape = []
     shape_with_new_rows = []
     for old, side in zip(x.shape, requested, strict=True):
         new = old if is_same(side, -1) else side
-        require(is_same(old, 1) or is_same(old, new), "the shape does not fit every image")
+        require(
+            is_same(old, 1) or is_same(old, new), otherwise="the shape does not fit every image"
+        )
         new_shape.append(new)
         shape_with_new_rows.append(new if is_varying(new) else old)
     require_nonempty(new_shape)

@@ -2,7 +2,8 @@
 
 A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
 position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-This package's docstring shows a rule and a composite.
+Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
+fails, `exact` runs the call in a slower way. This package's docstring has examples.
 
 Each image gets a loss of its own: the loss of every position is computed in one call, and is then
 summed or averaged within each image. With squared errors of 1, 3 in one image and 2, 2, 8 in
@@ -39,10 +40,13 @@ def elementwise_loss(
 ) -> Packed:
     """Compute a loss that compares each value with the target's value at the same position."""
     _require_no_old_arguments(options)
-    require(isinstance(x, Packed) and isinstance(target, Packed), "all images share an operand")
+    require(
+        isinstance(x, Packed) and isinstance(target, Packed),
+        otherwise="all images share an operand",
+    )
     # Weights only scale a binary cross-entropy. In other losses they may change a mean's divisor.
     is_cross_entropy = func in (F.binary_cross_entropy, F.binary_cross_entropy_with_logits)
-    require(is_cross_entropy or options.get("weight") is None, "it has weights")
+    require(is_cross_entropy or options.get("weight") is None, otherwise="it has weights")
     losses = elementwise(func, x, target, reduction="none", **options)
     return _reduce(losses, reduction)
 
@@ -67,10 +71,10 @@ def class_loss(
     require_maps(x)
     has_one_value_per_pixel = len(target.shape) < len(x.shape)
     has_class_dtype = target.data.dtype in (torch.int64, torch.uint8)
-    require(has_one_value_per_pixel and has_class_dtype, "its target is soft")
+    require(has_one_value_per_pixel and has_class_dtype, otherwise="its target is soft")
     labels = unsqueeze(func, target, 1)  # (N, 1, ...), so that the scores' grid fits it
     for dim, side in enumerate(labels.shape):
-        require(dim == 1 or is_same(x.shape[dim], side), "sizes differ")
+        require(dim == 1 or is_same(x.shape[dim], side), otherwise="sizes differ")
 
     grid = x.pixel_grid()
     indices = x.indices
@@ -104,7 +108,7 @@ def label_weights(class_ids: Tensor, class_weights: Tensor | None, ignore_index:
 def _require_no_old_arguments(options: Mapping[str, object]) -> None:
     """Decline a call that uses `size_average` or `reduce`, which override `reduction`."""
     uses_neither = options.get("size_average") is None and options.get("reduce") is None
-    require(uses_neither, "it uses old arguments")
+    require(uses_neither, otherwise="it uses old arguments")
 
 
 def _reduce(losses: Packed, reduction: str) -> Packed:
@@ -113,5 +117,5 @@ def _reduce(losses: Packed, reduction: str) -> Packed:
         return losses
     if reduction == "sum":
         return reduce_sum(torch.sum, losses)
-    require(reduction == "mean", f"it reduces by {reduction}")
+    require(reduction == "mean", otherwise=f"it reduces by {reduction}")
     return reduce_mean(torch.mean, losses)

@@ -2,7 +2,8 @@
 
 A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
 position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-This package's docstring shows a rule and a composite.
+Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
+fails, `exact` runs the call in a slower way. This package's docstring has examples.
 
 Only BatchNorm in training mode takes statistics across the images. Each norm has a rule, which uses
 torch's own kernel where the layout allows it, and a composite, which spells out the mean and the
@@ -70,8 +71,8 @@ def batch_norm_per_image(
     eps: float,
 ) -> Tensor:
     """Normalise each image with its own statistics."""
-    require(training, "its arguments differ between the images")
-    require(running_mean is None, "it updates running statistics from each image")
+    require(training, otherwise="its arguments differ between the images")
+    require(running_mean is None, otherwise="it updates running statistics from each image")
     values = _standardize(x, [0, *range(2, x.ndim)], eps).values
     return _affine_by_channel(values, weight, bias).to(x.dtype)
 
@@ -81,7 +82,7 @@ def norm_of_one_size(func: Operation, x: Packed, *args: object, **kwargs: object
     """Run torch's own kernel, if the maps have one size or the statistics are running ones."""
     require_maps(x)
     uses_running_statistics = kwargs.get("use_input_stats") is False
-    require(has_one_size(x) or uses_running_statistics, "its maps differ in size")
+    require(has_one_size(x) or uses_running_statistics, otherwise="its maps differ in size")
     return apply_to_batch(x, lambda maps: func(maps, *args, **kwargs))
 
 
@@ -115,7 +116,7 @@ def instance_norm(
     eps: float,
 ) -> Tensor:
     """Normalise each channel over the image's pixels, and update any running statistics."""
-    require(use_input_stats, "its arguments differ between the images")
+    require(use_input_stats, otherwise="its arguments differ between the images")
     values, mean, variance = _standardize(x, range(2, x.ndim), eps)
     if running_mean is not None and running_var is not None:
         pixel_count = math.prod(x.shape[2:])
@@ -153,7 +154,7 @@ def layer_norm(
     eps: float,
 ) -> Tensor:
     """Normalise over the last dimensions, whose sides may differ between the images."""
-    require(x.shape[-len(shape) :] == tuple(shape), "its shape is not that of its input")
+    require(x.shape[-len(shape) :] == tuple(shape), otherwise="its shape is not that of its input")
     values = _standardize(x, range(-len(shape), 0), eps).values
     return _affine(values, weight, bias).to(_output_dtype(x))
 
@@ -161,7 +162,7 @@ def layer_norm(
 def _standardize(x: Tensor, dims: Sequence[int], eps: float) -> _Standardized:
     """Bring `x` to mean 0 and variance 1 along these dimensions, in at least single precision."""
     count = math.prod(x.shape[dim] for dim in dims)
-    require(min(values_of(count)) > 1, "an image has a single value to normalise")
+    require(min(values_of(count)) > 1, otherwise="an image has a single value to normalise")
     x = x.to(torch.promote_types(x.dtype, torch.float32))
     mean = x.mean(list(dims), keepdim=True)
     centred = x - mean

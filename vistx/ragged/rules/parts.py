@@ -2,7 +2,8 @@
 
 A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
 position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-This package's docstring shows a rule and a composite.
+Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
+fails, `exact` runs the call in a slower way. This package's docstring has examples.
 
 Along a uniform side, such as the channels, each operation is one call on the packed data. Along a
 varying side, the parts are copied into a new table, so that each image gets a border at its own
@@ -80,14 +81,14 @@ def concatenate(func: Operation, tensors: Sequence[Packed | Tensor], dim: int = 
     first = parts[0]
     [dim] = resolve_dims(dim, len(first.shape))
     for part in parts[1:]:
-        require(_match_apart_from(first, part, dim), "its operands' sizes differ")
+        require(_match_apart_from(first, part, dim), otherwise="its operands' sizes differ")
 
     if not any(dim in part.varying for part in parts):
         aligned = [aligned_data(part, part.shape, first.varying) for part in parts]
         return first.with_data(torch.cat(aligned, dim + 1))
 
     dtypes = {part.data.dtype for part in parts}
-    require(len(dtypes) == 1, "it joins tensors of several dtypes")
+    require(len(dtypes) == 1, otherwise="it joins tensors of several dtypes")
     lengths = [part.shape[dim] for part in parts]
     *starts, total_length = accumulate(lengths, initial=0)
     shape = [*first.shape[:dim], total_length, *first.shape[dim + 1 :]]
@@ -106,7 +107,7 @@ def stack(func: Operation, tensors: Sequence[Packed | Tensor], dim: int = 0) -> 
 
 def _pack_all(tensors: Sequence[Packed | Tensor]) -> list[Packed]:
     """Return each tensor as a Packed, the shared ones too."""
-    require(isinstance(tensors, Sequence), "it takes no list")
+    require(isinstance(tensors, Sequence), otherwise="it takes no list")
     for tensor in tensors:
         require_nonempty(tensor.shape)
     indices = indices_of(tensors)
@@ -133,15 +134,15 @@ def pad(
 ) -> Packed:
     """Add a border around each image. Its widths may differ between the images."""
     ndim = len(x.shape)
-    require(0 < len(pad) <= 2 * ndim and not is_varying(value), "it pads too many sides")
-    require(all(isinstance(width, int) for width in pad), "it pads by a tensor")
-    require(all(min(values_of(width)) >= 0 for width in pad), "it crops")
+    require(0 < len(pad) <= 2 * ndim and not is_varying(value), otherwise="it pads too many sides")
+    require(all(isinstance(width, int) for width in pad), otherwise="it pads by a tensor")
+    require(all(min(values_of(width)) >= 0 for width in pad), otherwise="it crops")
 
     # `pad` holds the widths before and after the last dimension, then the one before it, and so on.
     width_pairs = zip(pad[::2], pad[1::2], strict=True)
     borders = dict(zip(reversed(range(ndim)), width_pairs, strict=False))
     if mode != "constant":
-        require(ndim - len(borders) in (1, 2), "its input is not laid out as (N, C, ...)")
+        require(ndim - len(borders) in (1, 2), otherwise="its input is not laid out as (N, C, ...)")
         for dim, (before, after) in borders.items():
             x = _pad_from_image(x, dim, before, after, mode)
         return x
@@ -165,13 +166,16 @@ def _pad_from_image(x: Packed, dim: int, before: Side, after: Side, mode: str) -
     if mode == "replicate":
         return resampled.pick(positions.clip(0, last))
 
-    require(mode in ("reflect", "circular"), f"it pads in {mode} mode")
+    require(mode in ("reflect", "circular"), otherwise=f"it pads in {mode} mode")
     # Torch reflects or wraps an image only once.
     distances_outside = np.maximum(-positions, positions - last)
     if mode == "circular":
-        require((distances_outside <= resampled.old_lengths).all(), "an image is too small for it")
+        require(
+            (distances_outside <= resampled.old_lengths).all(),
+            otherwise="an image is too small for it",
+        )
         return resampled.pick(positions % resampled.old_lengths)
-    require((distances_outside <= last).all(), "an image is too small for it")
+    require((distances_outside <= last).all(), otherwise="an image is too small for it")
     # With `last` at 2, the positions -1 0 1 2 3 become 1 0 1 2 3, and then 1 0 1 2 1.
     reflected_at_start = abs(positions)
     return resampled.pick(last - abs(last - reflected_at_start))

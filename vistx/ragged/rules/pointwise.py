@@ -2,7 +2,8 @@
 
 A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
 position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-This package's docstring shows a rule and a composite.
+Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
+fails, `exact` runs the call in a slower way. This package's docstring has examples.
 
 With one operand, an elementwise operation is a single call on the packed data. With several, the
 operands are first aligned, so that row `i` of each belongs to the same pixel. For images of 4 and 3
@@ -87,9 +88,9 @@ def elementwise(func: Operation, *args: object, **kwargs: object) -> Packed:
     kwargs.pop("memory_format", None)  # the packed data has a layout of its own
     arguments = leaves(args, kwargs)
     # With one argument, `torch.where` is not elementwise, but returns the positions that are true.
-    require(len(arguments) > 1 or func is not torch.where, "it lists positions")
+    require(len(arguments) > 1 or func is not torch.where, otherwise="it lists positions")
     has_varying_number = any(map(is_varying, arguments))
-    require(not has_varying_number, "it takes a number that differs between the images")
+    require(not has_varying_number, otherwise="it takes a number that differs between the images")
 
     operands = [leaf for leaf in arguments if isinstance(leaf, Packed | Tensor)]
     if len(operands) == 1 and args and type(args[0]) is Packed:
@@ -100,7 +101,7 @@ def elementwise(func: Operation, *args: object, **kwargs: object) -> Packed:
     if writes_in_place(func, kwargs):
         written = args[0]
         fits = isinstance(written, Packed) and all(map(is_same, written.shape, shape))
-        require(fits, "it writes to a tensor that is too small")
+        require(fits, otherwise="it writes to a tensor that is too small")
     order = common_row_order(operands, shape)
 
     def align(leaf: object) -> object:
@@ -122,7 +123,7 @@ def arithmetic(func: Operation, *args: object, **kwargs: object) -> Packed:
         is_wide_float = x.data.dtype in (torch.float32, torch.float64)
         are_both_integers = x.data.dtype == torch.int64 and numbers.dtype.kind == "i"
         holds_numbers = is_wide_float or are_both_integers
-        require(holds_numbers, "it takes a number that differs between the images")
+        require(holds_numbers, otherwise="it takes a number that differs between the images")
         args = (x, x.new_operand(numbers))
     return elementwise(func, *args, **kwargs)
 
@@ -138,7 +139,7 @@ def _require_same_promotion(operands: Sequence[Packed | Tensor]) -> None:
     dtypes = {operand.data.dtype for operand in operands} - {torch.bool}
     # The difference shows only between two floating dtypes, or between two integer ones.
     kinds = {dtype.is_floating_point for dtype in dtypes}
-    require(len(kinds) == len(dtypes), "it mixes dtypes with a scalar of each image")
+    require(len(kinds) == len(dtypes), otherwise="it mixes dtypes with a scalar of each image")
 
 
 def broadcast_side(sides: Sequence[Side]) -> Side:
@@ -147,7 +148,7 @@ def broadcast_side(sides: Sequence[Side]) -> Side:
     for side in sides:
         if is_same(side, 1):
             continue
-        require(is_same(result, 1) or is_same(result, side), "its operands' sizes differ")
+        require(is_same(result, 1) or is_same(result, side), otherwise="its operands' sizes differ")
         result = side
     return result
 
@@ -229,7 +230,7 @@ def along_channels(func: Operation, x: Packed, *args: object, **kwargs: object) 
 def drop_channels(func: Operation, x: Tensor, *, p: float, training: bool, inplace: bool) -> Tensor:
     """Drop whole channels, by ordinary dropout of one factor for each channel."""
     spatial_count = spatial_count_of(func)
-    require(x.ndim == spatial_count + 2, "its input is not laid out as (N, C, ...)")
+    require(x.ndim == spatial_count + 2, otherwise="its input is not laid out as (N, C, ...)")
     if not training:
         return x
     spatial_ones = [1] * spatial_count

@@ -2,7 +2,8 @@
 
 A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
 position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-This package's docstring shows a rule and a composite.
+Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
+fails, `exact` runs the call in a slower way. This package's docstring has examples.
 
 Each pooling rule has three cases:
 
@@ -53,7 +54,7 @@ def max_pool(
     return_indices: bool = False,
 ) -> Packed:
     """Take the maximum of each window of (N, C, ...) maps."""
-    require(not return_indices, "it gives indices")
+    require(not return_indices, otherwise="it gives indices")
     window = _pooling_window(func, x, kernel_size, stride, padding, dilation)
     if _is_varying_window(window):
         _require_whole_image(x, window)
@@ -63,10 +64,12 @@ def max_pool(
         return apply_to_batch(x, lambda maps: func(maps, *window, ceil_mode))
 
     def pool(maps: Tensor, tiles: Tiles) -> Tensor:
+        # A tile of one window holds only the inputs that it touches, and then has no dilation.
         return func(maps, window.kernel, window.stride, padding=0, dilation=tiles.dilation)
 
-    sliding = SlidingWindow(x, window, x.shape[1], output_sides(x, window, ceil_mode=ceil_mode))
-    return sliding.apply(pool, multiplications=0, fill=-math.inf)
+    sides = output_sides(x, window, ceil_mode=ceil_mode)
+    sliding = SlidingWindow(x, window, channels=x.shape[1], sides=sides)
+    return sliding.apply(pool, fill=-math.inf)
 
 
 @rule(F.avg_pool1d, F.avg_pool2d, F.avg_pool3d, may_vary=MayVary.INPUT_AND_NUMBERS)
@@ -84,7 +87,7 @@ def average_pool(
     window = _pooling_window(func, x, kernel_size, stride, padding, dilation=1)
     if _is_varying_window(window):
         _require_whole_image(x, window)
-        require(not divisor_override, "it has a divisor of its own")
+        require(not divisor_override, otherwise="it has a divisor of its own")
         return reduce_mean(torch.mean, x, range(2, len(x.shape)), keepdim=True)
 
     divisor_option = {}  # `avg_pool1d` does not take this argument
@@ -97,8 +100,9 @@ def average_pool(
     def pool(maps: Tensor, tiles: Tiles) -> Tensor:
         return func(maps, window.kernel, window.stride, **divisor_option)
 
-    sliding = SlidingWindow(x, window, x.shape[1], output_sides(x, window, ceil_mode=ceil_mode))
-    result = sliding.apply(pool, multiplications=0)
+    sides = output_sides(x, window, ceil_mode=ceil_mode)
+    sliding = SlidingWindow(x, window, channels=x.shape[1], sides=sides)
+    result = sliding.apply(pool)
     if divisor_override:
         return result
     for dim in range(2, len(x.shape)):
@@ -120,10 +124,11 @@ def _rescale_edges(
     padding = window.padding[dim - 2]
     counted_padding = padding if count_include_pad else 0
 
-    resampled = ResampledDim(x, dim, result.shape[dim])
-    starts = resampled.positions * stride - padding
+    # Each array has a row for every output position of every image, along this dimension.
+    outputs = ResampledDim(x, dim, new_side=result.shape[dim])
+    starts = outputs.positions * stride - padding
     counted_starts = starts.clip(min=-counted_padding)
-    counted_ends = np.minimum(starts + kernel, resampled.old_lengths + counted_padding)
+    counted_ends = np.minimum(starts + kernel, outputs.old_lengths + counted_padding)
     counts = counted_ends - counted_starts
     if not (counts < kernel).any():
         return result
@@ -135,10 +140,11 @@ def _pooling_window(
 ) -> Window:
     """Check a call of pooling, and return its window. The stride defaults to the kernel."""
     require_maps(x, spatial_count_of(func))
-    require(x.data.is_floating_point(), "it pools integers")
+    require(x.data.is_floating_point(), otherwise="it pools integers")
     window = make_window(x, kernel, stride or kernel, padding, dilation)
     for pad_width, kernel_side in zip(window.padding, window.kernel, strict=True):
-        require(all(values_of(2 * pad_width <= kernel_side)), "it pads by over half its window")
+        fits_in_each_image = values_of(2 * pad_width <= kernel_side)  # these may be PerImage
+        require(all(fits_in_each_image), otherwise="it pads by over half its window")
     return window
 
 
@@ -151,4 +157,6 @@ def _require_whole_image(x: Packed, window: Window) -> None:
     """Decline the call unless the window is each image's own size, as in global pooling."""
     is_unpadded = all(is_same(padding, 0) for padding in window.padding)
     is_plain = is_unpadded and set(window.dilation) == {1}
-    require(is_plain and all(map(is_same, window.kernel, x.shape[2:])), "its window varies")
+    require(
+        is_plain and all(map(is_same, window.kernel, x.shape[2:])), otherwise="its window varies"
+    )

@@ -2,7 +2,8 @@
 
 A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
 position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-This package's docstring shows a rule and a composite.
+Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
+fails, `exact` runs the call in a slower way. This package's docstring has examples.
 
 A product is one call on the packed data if it can be taken row by row. If it needs a whole varying
 side at once, as the product of all tokens with all tokens does, it runs on *blocks*, which are
@@ -39,7 +40,7 @@ _BLOCK_LETTERS = "ZYXWVUzyxwvu"
 def linear(func: Operation, x: Packed, weight: Tensor, bias: Tensor | None = None) -> Packed:
     """Apply a shared weight to the features of all images, as one matrix product."""
     uniform_dims(x, -1)  # this declines the call if the number of features varies
-    require(weight.ndim == 2, "its weight is no matrix")
+    require(weight.ndim == 2, otherwise="its weight is no matrix")
     rows = func(x.data.flatten(0, -2), weight, bias)
     return x.with_data(reshaped(rows, (*x.data.shape[:-1], len(weight))))
 
@@ -49,7 +50,7 @@ def linear_per_image(
     func: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None
 ) -> Tensor:
     """Rewrite `linear` as a product and a sum, so that the weight or the bias may vary too."""
-    require(weight.ndim == 2, "its weight is no matrix")
+    require(weight.ndim == 2, otherwise="its weight is no matrix")
     product = x @ weight.mT
     if bias is None:
         return product
@@ -59,8 +60,8 @@ def linear_per_image(
 @rule(*operations_named("matmul __matmul__ bmm mm"), may_vary=MayVary.ANYTHING)
 def matmul(func: Operation, a: Packed | Tensor, b: Packed | Tensor) -> Packed:
     """Multiply (..., n, k) by (..., k, m)."""
-    require(min(len(a.shape), len(b.shape)) > 1, "it multiplies a vector")
-    require(is_same(a.shape[-1], b.shape[-2]), "its operands' sizes differ")
+    require(min(len(a.shape), len(b.shape)) > 1, otherwise="it multiplies a vector")
+    require(is_same(a.shape[-1], b.shape[-2]), otherwise="its operands' sizes differ")
     batch_shape = broadcast_shape([a.shape[:-2], b.shape[:-2]])
     shape = [*batch_shape, a.shape[-2], b.shape[-1]]
 
@@ -98,7 +99,7 @@ def einsum(
     If only the first operand differs between the images, "ij,jk->ik" becomes "Zij,jk->Zik".
     """
     is_explicit = isinstance(equation, str) and "->" in equation and "." not in equation
-    require(is_explicit, "its equation does not name every dimension")
+    require(is_explicit, otherwise="its equation does not name every dimension")
     operands: list[Packed | Tensor] = leaves(tensors)  # they may be given as one list
     inputs, output_term = equation.replace(" ", "").split("->")
     input_terms = inputs.split(",")

@@ -59,13 +59,16 @@ def recurrent(
 ) -> tuple[Packed, ...]:
     """Run the layer on all images as one PackedSequence. Return its output and last states."""
     # The first setting is `has_biases`, unless the model has passed a PackedSequence of its own.
-    require(isinstance(x, Packed) and isinstance(settings[0], bool), "it takes no plain sequence")
+    require(
+        isinstance(x, Packed) and isinstance(settings[0], bool),
+        otherwise="it takes no plain sequence",
+    )
     has_own_weights = any(isinstance(weight, Packed) for weight in weights)
-    require(not has_own_weights, "its weights differ between images")
+    require(not has_own_weights, otherwise="its weights differ between images")
     *options, batch_first = settings
     time_dim = 1 if batch_first else 0
     batch_dim = 1 - time_dim
-    require(is_same(x.shape[batch_dim], 1), "each image is a batch of several")
+    require(is_same(x.shape[batch_dim], 1), otherwise="each image is a batch of several")
     uniform_dims(x, 2)  # this declines the call if the number of features varies
 
     grid = x.grid(time_dim, batch_dim)

@@ -2,7 +2,8 @@
 
 A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
 position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-This package's docstring shows a rule and a composite.
+Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
+fails, `exact` runs the call in a slower way. This package's docstring has examples.
 
 Along uniform sides, each operation is one call on the packed data. Along a varying side, a sum adds
 up rows with `index_add_`: for images of 4 and 3 pixels, the index is 0 0 0 0 1 1 1. The other
@@ -71,7 +72,7 @@ def _apply_along(
         return map_leaves(x.with_data, function(x.data))
     if fill is None:
         raise NotBatched("it works along a side that differs between images")
-    require(x.data.is_floating_point() or math.isfinite(fill), "it works on integers")
+    require(x.data.is_floating_point() or math.isfinite(fill), otherwise="it works on integers")
     shape = _reduced_shape(x, dims) if reduces else x.shape
     return run_in_blocks(function, [(x, fill)], shape)
 
@@ -98,7 +99,7 @@ def _data_dims(dims: Sequence[int]) -> list[int]:
 @rule(*operations_named("softmax log_softmax softmin cumsum glu"))
 def along_one_dim(func: Operation, x: Packed, dim: int | None = None, **kwargs: object) -> Packed:
     """Run an operation that needs one whole dimension, and keeps it."""
-    require(dim is not None, "it is given no dimension")
+    require(dim is not None, otherwise="it is given no dimension")
     [dim] = resolve_dims(dim, len(x.shape))
     fill = _NEUTRAL_FILLS.get(func.__name__)
     return _apply_along(x, [dim], lambda data: func(data, dim + 1, **kwargs), fill, reduces=False)
@@ -117,7 +118,7 @@ def extreme(
     if name in ("max", "min") and dim is None:
         func = torch.amax if name == "max" else torch.amin
     elif name in _RETURN_POSITIONS:
-        require(len(dims) == 1, "it counts positions through several dimensions")
+        require(len(dims) == 1, otherwise="it counts positions through several dimensions")
         dim_argument = dims[0] + 1
 
     def reduce(data: Tensor) -> object:
@@ -131,7 +132,7 @@ def extreme(
 def extreme_of_two(func: Operation, x: Tensor, other: Tensor) -> Tensor:
     """Rewrite `max(x, other)` as `maximum(x, other)`, and `min` likewise."""
     # With a dimension for `other`, the call gets here because the rule has declined integers.
-    require(isinstance(other, Tensor), "it works on integers")
+    require(isinstance(other, Tensor), otherwise="it works on integers")
     if func.__name__ == "max":
         return torch.maximum(x, other)
     return torch.minimum(x, other)
@@ -167,7 +168,7 @@ def norm(
     **kwargs: object,
 ) -> Tensor:
     """Rewrite `norm` as `vector_norm`."""
-    require(p != "nuc", "it takes the norm of a matrix")
+    require(p != "nuc", otherwise="it takes the norm of a matrix")
     order = 2 if p in ("fro", None) else p
     return torch.linalg.vector_norm(x, order, dim, keepdim, dtype=kwargs.get("dtype"))
 
@@ -181,7 +182,10 @@ def linalg_norm(
     keepdim: bool = False,
 ) -> Tensor:
     """Rewrite `linalg.norm` as `vector_norm`, unless it is given an order for a matrix."""
-    require(ord is None or len(resolve_dims(dim, x.ndim)) == 1, "it takes the norm of a matrix")
+    require(
+        ord is None or len(resolve_dims(dim, x.ndim)) == 1,
+        otherwise="it takes the norm of a matrix",
+    )
     return norm(func, x, ord, dim, keepdim)
 
 
@@ -226,7 +230,7 @@ def reduce_mean(
         return _apply_keepdim(x.with_data(data), dims, keepdim)
 
     dtype = dtype or x.data.dtype
-    require(dtype.is_floating_point, "it works on integers")
+    require(dtype.is_floating_point, otherwise="it works on integers")
     sums = _sum_varying(x, dims, dtype)
     # Each image is divided by its own count. The divisors are cached, since many layers need the
     # same ones, and each copy to a GPU has a cost.
@@ -307,7 +311,7 @@ def variance(
     dims = resolve_dims(dim, x.ndim)
     degrees_of_freedom = math.prod(x.shape[d] for d in dims) - correction
     has_enough_values = min(values_of(degrees_of_freedom)) > 0
-    require(has_enough_values and x.is_floating_point(), "it has too few values")
+    require(has_enough_values and x.is_floating_point(), otherwise="it has too few values")
 
     precise = x.to(torch.promote_types(x.dtype, torch.float32))
     mean = precise.mean(dims, keepdim=True)

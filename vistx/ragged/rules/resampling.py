@@ -2,7 +2,8 @@
 
 A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
 position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-This package's docstring shows a rule and a composite.
+Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
+fails, `exact` runs the call in a slower way. This package's docstring has examples.
 
 These rules resample one dimension after another. Along a dimension, each new position reads a few
 old positions, its taps, and picks one of them, blends them or takes their maximum. Here two images
@@ -132,13 +133,13 @@ def interpolate(
     if scale_factor is not None:
         factors = expand_setting(scale_factor, spatial_count)
     numbers = (*sides, *factors)
-    require(not any(map(torch.is_tensor, numbers)), "it takes its size from a tensor")
+    require(not any(map(torch.is_tensor, numbers)), otherwise="it takes its size from a tensor")
     options = (mode, align_corners, recompute_scale_factor, antialias)
     if has_one_size(x) and not any(map(is_varying, numbers)):
         return apply_to_batch(x, lambda maps: func(maps, size, scale_factor, *options))
 
-    require(not any(map(is_varying, factors)), "its factor differs between the images")
-    require(x.data.is_floating_point() or "nearest" in mode, "it blends integers")
+    require(not any(map(is_varying, factors)), otherwise="its factor differs between the images")
+    require(x.data.is_floating_point() or "nearest" in mode, otherwise="it blends integers")
     # A call on one pixel lets torch check the other arguments, and shows what autocast does.
     pixel = x.data.new_zeros([1] * len(x.shape))
     pixel_size = 1 if size else size
@@ -151,7 +152,7 @@ def interpolate(
     x = x.with_data(x.data.to(dtype))
     if mode == "area":
         return adaptive_average_pool(func, x, sides)
-    require(mode in filters.MODES, f"it resizes in {mode} mode")
+    require(mode in filters.MODES, otherwise=f"it resizes in {mode} mode")
 
     uses_factors = scale_factor is not None and not recompute_scale_factor
     for dim in reversed(range(2, len(x.shape))):
@@ -163,11 +164,14 @@ def interpolate(
             factor=factors[dim - 2] if uses_factors else None,
             is_double=dtype == torch.float64,
         )
-        require(resize.kernels_agree(mode), "torch's kernels round this scale in different ways")
+        require(
+            resize.kernels_agree(mode),
+            otherwise="torch's kernels round this scale in different ways",
+        )
         if "nearest" in mode:
             x = resampled.pick(resize.nearest(mode))
         elif antialias:
-            require(not align_corners, "it aligns corners with antialias")
+            require(not align_corners, otherwise="it aligns corners with antialias")
             x = resampled.blend(*resize.antialiased(mode))
         else:
             x = resampled.blend(*resize.interpolated(mode, align_corners=bool(align_corners)))
@@ -231,12 +235,14 @@ def _bins_of(resampled: ResampledDim) -> tuple[IntArray, FloatArray]:
 def _bin_counts(func: Operation, x: Packed, output_size: _OutputSize) -> list[Side]:
     """Check a call of adaptive pooling, and return its number of bins along each spatial side."""
     require_maps(x, None if func is F.interpolate else spatial_count_of(func))
-    require(x.data.is_floating_point(), "it pools integers")
+    require(x.data.is_floating_point(), otherwise="it pools integers")
     per_dim = output_size if isinstance(output_size, Sequence) else [output_size]
     requested: Sequence[int | None] = expand_setting(per_dim, len(x.shape) - 2)
     counts = []
     for count, old_side in zip(requested, x.shape[2:], strict=True):
         counts.append(old_side if count is None else count)
-    require(all(isinstance(count, int) for count in counts), "it takes its size from a tensor")
+    require(
+        all(isinstance(count, int) for count in counts), otherwise="it takes its size from a tensor"
+    )
     require_nonempty(counts)
     return counts

@@ -108,7 +108,7 @@ def composite(*funcs: Operation) -> Callable[[_Function], _Function]:
     return register
 
 
-def require(condition: object, otherwise: str) -> None:
+def require(condition: object, *, otherwise: str) -> None:
     """Decline the call if the condition is false: raise NotBatched with the reason `otherwise`."""
     if not condition:
         raise NotBatched(otherwise)
@@ -136,7 +136,7 @@ def resolve_dims(dims: Dims, ndim: int) -> list[int]:
     """Return the dimensions counted from the front. None or an empty list gives all of them."""
     given = [dims] if isinstance(dims, int) else list(dims or range(ndim))
     is_valid = all(type(dim) is int and -ndim <= dim < ndim for dim in given)
-    require(given and is_valid, "it names a dimension that its input lacks")
+    require(given and is_valid, otherwise="it names a dimension that its input lacks")
     return [dim % ndim for dim in given]
 
 
@@ -144,7 +144,7 @@ def uniform_dims(x: Packed, dims: Dims) -> list[int]:
     """Return the dimensions counted from the front, and decline the call if any of them varies."""
     resolved = resolve_dims(dims, len(x.shape))
     is_uniform = set(resolved).isdisjoint(x.varying)
-    require(is_uniform, "it works along a side that differs between images")
+    require(is_uniform, otherwise="it works along a side that differs between images")
     return resolved
 
 

@@ -2,7 +2,8 @@
 
 A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
 position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-This package's docstring shows a rule and a composite.
+Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
+fails, `exact` runs the call in a slower way. This package's docstring has examples.
 
 If all images have one size, torch's own kernel runs on them as an ordinary batch. Otherwise it runs
 on *tiles*: overlapping patches of one size, which are cut from all images and stacked into a batch.
@@ -58,12 +59,15 @@ class SlidingWindow:
         self._source = x.pixel_grid()
         self._target = self._source.with_shape([x.shape[0], channels, *sides])
 
-    def apply(self, operation: TileOperation, *, multiplications: int, fill: float = 0) -> Packed:
+    def apply(
+        self, operation: TileOperation, *, multiplications: int = 0, fill: float = 0
+    ) -> Packed:
         """Run a convolution or a pooling.
 
         Args:
             operation: Computes the tiles' outputs from their inputs.
-            multiplications: How many multiplications one position of the window needs.
+            multiplications: How many multiplications one position of the window needs. This only
+                estimates the cost, by which the size of the tiles is chosen.
             fill: The value of the padding.
         """
         tiles = self._tiles(self._source, self._target, multiplications)

@@ -26,7 +26,7 @@ _JITTER = NumberParam(
     forms=[PLUS_MINUS, MIN_MAX],
     slider=Slider(low=0, high=2, step=0.05),
     bounds=NOT_NEGATIVE,
-    rest_when_off=0,
+    shown_when_none=0,
 )
 # A hue is shifted by a fraction of the colour wheel, so 0.5 each way reaches every hue.
 _HUE_SLIDER = Slider(low=-0.5, high=0.5, step=0.01)
@@ -63,7 +63,7 @@ ENTRIES = [
                 forms=[PLUS_MINUS, MIN_MAX],
                 slider=_HUE_SLIDER,
                 bounds=_HUE_BOUNDS,
-                rest_when_off=0,
+                shown_when_none=0,
             ),
         },
     ),

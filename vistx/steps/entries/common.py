@@ -59,7 +59,7 @@ def chance(*, default: float = 0.5) -> NumberParam:
 
 
 def positive_int(
-    label: str, *, default: int | None, slider_high: int, rest_when_off: int | None = None
+    label: str, *, default: int | None, slider_high: int, shown_when_none: int | None = None
 ) -> NumberParam:
     """Return the param of one whole number of at least 1, such as a length.
 
@@ -67,14 +67,14 @@ def positive_int(
         label: What the number is, such as "pixels", for its slider and for error messages.
         default: The value in a new step.
         slider_high: Where the slider ends. A typed number may be larger.
-        rest_when_off: Where the slider rests while the argument is None. Giving this allows None.
+        shown_when_none: Where the slider rests while the argument is None. Giving this allows None.
     """
     return NumberParam(
         default=default,
         forms=[(label,)],
         slider=Slider(low=1, high=slider_high, step=1),
         bounds=Bounds(low=1),
-        rest_when_off=rest_when_off,
+        shown_when_none=shown_when_none,
     )
 
 

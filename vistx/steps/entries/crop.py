@@ -71,7 +71,7 @@ ENTRIES = [
         params={
             "size": _SIZE,
             "padding": NumberParam(
-                default=None, forms=PADDING_FORMS, slider=PADDING_SLIDER, rest_when_off=0
+                default=None, forms=PADDING_FORMS, slider=PADDING_SLIDER, shown_when_none=0
             ),
             "pad_if_needed": BoolParam(default=False),
             "fill": FILL,

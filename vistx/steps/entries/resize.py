@@ -65,7 +65,7 @@ def _largest_scale_jitter(step: v2.ScaleJitter, size: Size) -> Size:
     return scale_size(size, step.scale_range[1] * fitting_factor)
 
 
-_MAX_SIZE = positive_int("longer side", default=None, slider_high=2048, rest_when_off=1024)
+_MAX_SIZE = positive_int("longer side", default=None, slider_high=2048, shown_when_none=1024)
 
 ENTRIES = [
     Entry(

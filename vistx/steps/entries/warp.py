@@ -1,12 +1,16 @@
 """Entries for the steps that rotate, shear, bend or flip an image.
 
 Each `Entry` describes one transform: its `params` are the constructor's arguments as the pipeline
-editor shows them, and its `effect` says what it does to an image's size and padding.
+editor shows them, and its `effect` says what it does to an image's size and padding. A bare
+`SpatialEffect()` means that the step moves pixels, keeps the size and may add padding.
+
+The `forms` of a number are the ways to write it, as the labels of its sliders: with
+`[("both",), ("x", "y")]` the user may give one number for both axes, or two.
 """
 
 from torchvision.transforms import v2
 
-from vistx import transforms
+from vistx import transforms as vistx_transforms
 from vistx.steps.effects import RotateEffect, SpatialEffect
 from vistx.steps.entries.common import (
     FILL,
@@ -24,6 +28,7 @@ from vistx.steps.entry import Entry
 from vistx.steps.params import BoolParam, NumberParam, Param, Slider
 
 # ElasticTransform smooths its random displacements with a kernel of this many sigmas, plus a pixel.
+# vistx refuses to trace a kernel so large that it would take minutes.
 _SIGMAS_IN_ELASTIC_KERNEL = 8
 
 
@@ -36,7 +41,7 @@ _DEGREES = NumberParam(
     default=10, forms=[PLUS_MINUS, MIN_MAX], slider=Slider(low=-180, high=180, step=0.5)
 )
 _CENTER = NumberParam(
-    default=None, forms=[X_Y], slider=Slider(low=0, high=1024, step=0.5), rest_when_off=(0, 0)
+    default=None, forms=[X_Y], slider=Slider(low=0, high=1024, step=0.5), shown_when_none=(0, 0)
 )
 _ROTATION_PARAMS: dict[str, Param] = {
     "degrees": _DEGREES,
@@ -50,33 +55,33 @@ _AFFINE_PARAMS: dict[str, Param] = {
         forms=[X_Y],
         slider=Slider(low=0, high=1, step=0.01),
         bounds=ZERO_TO_ONE,
-        rest_when_off=(0, 0),
+        shown_when_none=(0, 0),
     ),
     "scale": NumberParam(
         default=None,
         forms=[MIN_MAX],
         slider=Slider(low=0.1, high=3, step=0.01),
         bounds=POSITIVE_FACTOR,
-        rest_when_off=(1, 1),
+        shown_when_none=(1, 1),
     ),
     "shear": NumberParam(
         default=None,
         forms=[PLUS_MINUS, MIN_MAX, ("x min", "x max", "y min", "y max")],
         slider=Slider(low=-45, high=45, step=0.5),
-        rest_when_off=0,
+        shown_when_none=0,
     ),
     "interpolation": warp_interpolation(default="nearest"),
 }
 
 ENTRIES = [
     Entry(
-        transforms.RandomAffine,
+        vistx_transforms.RandomAffine,
         summary="torchvision's, with border fill",
         effect=SpatialEffect(),
         params={**_AFFINE_PARAMS, "fill": FILL_OR_BORDER, "center": _CENTER},
     ),
     Entry(
-        transforms.RandomRotation,
+        vistx_transforms.RandomRotation,
         summary="torchvision's, with border fill",
         effect=RotateEffect(),
         params={**_ROTATION_PARAMS, "fill": FILL_OR_BORDER, "center": _CENTER},

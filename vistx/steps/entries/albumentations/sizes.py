@@ -80,8 +80,8 @@ def _pad_if_needed_size(step: Transform, size: Size) -> Size:
 
 
 _SIDE = positive_int("pixels", default=224, slider_high=1024)
-_OPTIONAL_SIDE = positive_int("pixels", default=256, slider_high=1024, rest_when_off=32)
-_OPTIONAL_DIVISOR = positive_int("pixels", default=None, slider_high=128, rest_when_off=32)
+_OPTIONAL_SIDE = positive_int("pixels", default=256, slider_high=1024, shown_when_none=32)
+_OPTIONAL_DIVISOR = positive_int("pixels", default=None, slider_high=128, shown_when_none=32)
 _EROSION_RATE = amount(default=0.0, slider_high=1, bounds=ZERO_TO_ONE)
 _CROP_PARAMS: dict[str, Param] = {
     "height": _SIDE,

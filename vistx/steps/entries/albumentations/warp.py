@@ -77,7 +77,7 @@ ENTRIES = [
                 default=None,
                 forms=[FIXED, MIN_MAX],
                 slider=Slider(low=-1, high=1, step=0.01),
-                rest_when_off=(0, 0),
+                shown_when_none=(0, 0),
             ),
             "rotate": NumberParam(
                 default=(-15, 15),
