@@ -44,11 +44,14 @@ def test_it_forgets_what_does_not_fit(tracer, capacity):
     assert tracer.trace(0).input is not tracer.trace(0).input
 
 
-def test_a_full_cache_drops_the_set_that_was_used_longest_ago():
-    cache = StageCache(capacity=250_000)  # two small stages
+def test_a_full_cache_drops_only_the_oldest_stages_of_the_set_that_was_used_longest_ago():
+    cache = StageCache(capacity=650_000)  # six small stages
     first, second, third = (
-        CachedTracer(Items([picture(4, 4)]), Pipeline(), cache=cache) for _ in range(3)
+        CachedTracer(Items([picture(4, 4)] * 3), Pipeline(), cache=cache) for _ in range(3)
     )
-    for tracer in first, second, first, third:
-        tracer.trace(0)
-    assert [tracer.is_cached(0) for tracer in (first, second, third)] == [True, False, True]
+    for tracer, indices in (first, [0, 1, 2]), (second, [0, 1, 2]), (first, [0]), (third, [0]):
+        for index in indices:
+            tracer.trace(index)
+    assert [first.is_cached(index) for index in range(3)] == [True, True, True]
+    assert [second.is_cached(index) for index in range(3)] == [False, True, True]
+    assert third.is_cached(0)

@@ -68,36 +68,51 @@ class StageCache:
     """
 
     def __init__(self, capacity: int, set_capacity: float = math.inf) -> None:
+        self._capacity = capacity
         self._set_capacity = min(set_capacity, capacity)
-        self._datasets: LRUCache[Items, _StagesOfADataset] = LRUCache(
-            capacity, lambda x: x.currsize
-        )
+        self._datasets: dict[Items, _StagesOfADataset] = {}  # the least recently used is first
         self._lock = threading.Lock()
 
     def get(self, key: _StageKey) -> _Cached | None:
         """Return the stage, or None if it is not cached."""
         with self._lock:
-            try:
-                return self._datasets[key.items][key.position][key.version]
-            except KeyError:
+            if key.items not in self._datasets:
                 return None
+            versions = self._use(key.items).get(key.position)
+            return versions.get(key.version) if versions else None
 
     def put(self, key: _StageKey, stage: _Cached) -> None:
         """Cache a stage, unless its versions together are more than one dataset may take."""
         with self._lock:
-            # An LRUCache measures a value when it is put in, so each is taken out to be changed.
-            stages = self._datasets.pop(key.items, None) or LRUCache(self._set_capacity, _bytes_of)
+            stages = self._use(key.items)
+            # An LRUCache measures a value when it is put in, so it is taken out to be changed.
             versions = stages.pop(key.position, None) or LRUCache(_VERSIONS_OF_A_STAGE)
             versions[key.version] = stage
             with suppress(ValueError):  # LRUCache refuses a value over its capacity
                 stages[key.position] = versions
-            if stages:
-                self._datasets[key.items] = stages
+            self._shrink_to_capacity()
 
     def forget(self, items: Items) -> None:
         """Drop the stages of this dataset."""
         with self._lock:
             self._datasets.pop(items, None)
+
+    def _use(self, items: Items) -> _StagesOfADataset:
+        """Return a dataset's stages, and mark the dataset as the most recently used."""
+        stages = self._datasets.pop(items, None) or LRUCache(self._set_capacity, _bytes_of)
+        self._datasets[items] = stages
+        return stages
+
+    def _shrink_to_capacity(self) -> None:
+        """Drop stages until all fit, beginning with the least recently used dataset."""
+        excess = sum(stages.currsize for stages in self._datasets.values()) - self._capacity
+        for items, stages in list(self._datasets.items()):
+            while stages and excess > 0:
+                size_before = stages.currsize
+                stages.popitem()
+                excess -= size_before - stages.currsize
+            if not stages:
+                del self._datasets[items]
 
 
 def _bytes_of(versions: _Versions) -> int:

@@ -94,7 +94,7 @@ class OutputSizes:
 
 
 class Plans:
-    """The batch plans of a dataset, or of a selection from it. Each is made once.
+    """The batch plans of a dataset, or of a selection from it.
 
     A plan numbers only the images that it contains. `indices` maps such a *place* to an index in
     the dataset: if image 1 of four fails, then `indices` is [0, 2, 3], and place 1 means image 2.
