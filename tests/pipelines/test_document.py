@@ -1,10 +1,8 @@
 import json
-from typing import get_args
 
 import pytest
 
 from vistx import Pipeline, VistxError
-from vistx.pipelines.document import PipelineDocument
 from vistx.pipelines.pipeline import INPUTS, LOADER_CONCERNS
 from vistx.pipelines.step import CustomStep
 
@@ -14,10 +12,9 @@ def read(*steps, **keys):
 
 
 def test_the_format_has_the_words_that_a_pipeline_takes():
-    fields = PipelineDocument.model_fields
-    (concern,) = get_args(fields["loader_handles"].annotation)
-    assert get_args(fields["input"].annotation) == tuple(INPUTS)
-    assert get_args(concern) == LOADER_CONCERNS
+    for name in INPUTS:
+        pipeline = read(input=name, loader_handles=LOADER_CONCERNS)
+        assert (pipeline.input, pipeline.loader_handles) == (name, LOADER_CONCERNS)
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def run(transform, *inputs):
 
 def test_a_version_1_file_opens_whole():
     pipeline = Pipeline.from_json(VERSION_1)
-    assert pipeline.to_json() == VERSION_1.replace('"version": 1', '"version": 2')
+    assert json.loads(pipeline.to_json()) == json.loads(VERSION_1) | {"version": 2}
     assert_same(pipeline.build()(picture(5, 8)), v2.Pad([0, 0, 0, 3], (1, 2, 3))(picture(5, 8)))
 
 

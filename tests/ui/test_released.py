@@ -82,7 +82,7 @@ def test_the_stored_state_of_the_second_release(page):
 
 def test_a_pipeline_file_of_the_second_release():
     text = (RELEASED / "pipeline_2.json").read_text()
-    assert vistx.Pipeline.from_json(text).to_json() == text
+    assert json.loads(vistx.Pipeline.from_json(text).to_json()) == json.loads(text)
 
 
 @pytest.mark.parametrize("stored", [STORED, STORED_2], ids=["first", "second"])

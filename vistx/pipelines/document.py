@@ -18,16 +18,27 @@ function that reads a document.
 """
 
 import reprlib
-from typing import ClassVar, Literal, Self
+from collections.abc import Iterable
+from typing import Annotated, ClassVar, Self
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
-from vistx.errors import VistxError
+from vistx.errors import VistxError, check_choice
 from vistx.pipelines.json_text import FORMAT_VERSION
+from vistx.pipelines.pipeline import INPUTS, LOADER_CONCERNS
 
 # An error quotes a bad value through this, which shortens a long or deeply nested value.
 _QUOTER = reprlib.Repr()
 _QUOTER.maxstring = 80
+
+_Input = Annotated[str, AfterValidator(lambda name: check_choice("input", name, INPUTS))]
+_LoaderConcern = Annotated[
+    str, AfterValidator(lambda name: check_choice("loader_handles", name, LOADER_CONCERNS))
+]
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names))
 
 
 class _StrictObject(BaseModel, strict=True, extra="forbid"):
@@ -68,13 +79,11 @@ class PipelineDocument(_StrictObject):
 
     subject = "a pipeline"
 
-    version: int = Field(ge=1, le=FORMAT_VERSION, description=f"from 1 to {FORMAT_VERSION}")
-    input: Literal["pil", "array", "rgb tensor", "tensor", "clip"] = Field(
-        default="pil", description="one of 'pil', 'array', 'rgb tensor', 'tensor', 'clip'"
-    )
+    version: int = Field(description="a whole number")
+    input: _Input = Field(default="pil", description=f"one of {_quoted(INPUTS)}")
     seed: int | None = Field(default=None, ge=0, description="a whole number of at least 0")
-    loader_handles: list[Literal["orientation", "transparency", "depth"]] = Field(
-        default=[], fail_fast=True, description="a list of 'orientation', 'transparency', 'depth'"
+    loader_handles: list[_LoaderConcern] = Field(
+        default=[], fail_fast=True, description=f"a list of {_quoted(LOADER_CONCERNS)}"
     )
     steps: list[object] = Field(description="a list")
     """Each is a `StepDocument`. They are read one by one, so one bad step spoils no other."""

@@ -1,11 +1,10 @@
-"""Convert between the text of a pipeline file and plain dicts and lists.
+"""Parse the text of a pipeline file into plain dicts and lists.
 
 The module `document` says what the dicts and lists must contain.
 """
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Sequence
 
 from vistx.errors import VistxError
 from vistx.limits import Limits
@@ -36,16 +35,3 @@ def _dict_with_unique_keys(pairs: list[tuple[str, object]]) -> dict[str, object]
         if count > 1:
             raise ValueError(f"{key!r} is given {count} times in one object")
     return dict(pairs)
-
-
-def dump_json(header: Mapping[str, object], steps: Sequence[object]) -> str:
-    """Return a JSON object with the keys of `header` and then "steps", with one step to a line.
-
-    That reads and diffs better than one number to a line, and keeps the text short. `json.dumps`
-    indents either every level or none. So this function dumps an indented outline with "%s" in
-    place of each value, and fills in the values without indentation.
-    """
-    outline = dict.fromkeys(header, "%s") | {"steps": ["%s"] * len(steps)}
-    template = json.dumps(outline, indent=2).replace('"%s"', "%s")
-    values = [*header.values(), *steps]
-    return template % tuple(map(json.dumps, values)) + "\n"

@@ -10,7 +10,7 @@ from torchvision.transforms import v2
 
 from vistx.errors import VistxError, check_choice, check_int
 from vistx.limits import LOCAL, Limits
-from vistx.pipelines.json_text import FORMAT_VERSION, dump_json, load_json
+from vistx.pipelines.json_text import FORMAT_VERSION, load_json
 from vistx.pipelines.python import write_python
 from vistx.pipelines.step import (
     AnyStep,
@@ -143,12 +143,13 @@ class Pipeline:
 
     def to_json(self) -> str:
         """Return the pipeline as text, in the current version of the format."""
-        header: dict[str, object] = {"version": FORMAT_VERSION, "input": self.input}
+        document: dict[str, object] = {"version": FORMAT_VERSION, "input": self.input}
         if self.seed is not None:
-            header["seed"] = self.seed
+            document["seed"] = self.seed
         if self.loader_handles:
-            header["loader_handles"] = self.loader_handles
-        return dump_json(header, [step.to_dict() for step in self.steps])
+            document["loader_handles"] = self.loader_handles
+        document["steps"] = [step.to_dict() for step in self.steps]
+        return json.dumps(document, indent=2) + "\n"
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Pipeline":
