@@ -19,10 +19,8 @@ SOURCE = Path(_compat.__file__).parent
 def test_no_other_module_uses_a_private_name_of_another_library():
     trees = {path: ast.parse(path.read_text("utf-8")) for path in SOURCE.rglob("*.py")}
     del trees[SOURCE / "_compat.py"]
-    ours, used = (
-        {"_model", "_replace", "_asdict"},
-        [],
-    )  # ModuleProxy's, and a named tuple's public method
+    ours = {"_model", "_replace", "_asdict", "_make"}  # ModuleProxy's, and a named tuple's
+    used = []
     for path, tree in trees.items():
         for node in ast.walk(tree):
             match node:

@@ -13,6 +13,7 @@ from vistx.data.items import Items
 from vistx.limits import PUBLIC
 from vistx.pipelines.live import as_pipelines
 from vistx.rules.diagnose import CheckOptions, check_all
+from vistx.rules.fixes.trial import CHANGES_LABELS
 
 
 def on_white(height, width):
@@ -56,7 +57,7 @@ def test_a_fix_that_would_part_the_twins_is_refused():
     }
     squashed = found("aspect-distorted", pipelines, [picture(40, 72)], "train")
     assert squashed.fixed is None
-    assert "train-val-mismatch" in squashed.why_not_fixed
+    assert "bring train-val-mismatch" in squashed.why_not_fixed
     assert found("aspect-distorted", pipelines["train"], [picture(40, 72)]).fixed
 
 
@@ -67,14 +68,14 @@ def test_a_fix_that_brings_a_finding_in_another_image_is_refused():
 
     strip = found("aspect-distorted", v2.Resize((32, 32)), [picture(40, 72), picture(10, 90)])
     assert strip.fixed is None
-    assert "mostly-padding" in strip.why_not_fixed
+    assert "get mostly-padding" in strip.why_not_fixed
 
 
 def test_a_fix_that_mends_only_some_of_its_images_is_refused():
     grey = PIL.Image.new("RGB", (60, 40), (120, 120, 120))
     seam = found("fill-seam", v2.RandomZoomOut(side_range=(1.3, 1.3), p=1), [OBJECTS[0], grey])
     assert seam.fixed is None
-    assert "fill-seam" in seam.why_not_fixed
+    assert "still have fill-seam" in seam.why_not_fixed
 
 
 class Apart(torch.utils.data.Dataset):
@@ -95,7 +96,7 @@ def test_a_fix_that_spoils_the_labels_is_refused():
     loader = torch.utils.data.DataLoader(Apart(v2.Compose([v2.CenterCrop(20)])), 2)
     failed = found("step-failed", None, loader)
     assert failed.fixed is None
-    assert "labels" in failed.why_not_fixed
+    assert CHANGES_LABELS in failed.why_not_fixed
 
 
 def test_an_edit_is_not_tried_on_more_twins_than_the_limit():

@@ -143,7 +143,7 @@ def retinanet():
 def test_ids_beyond_a_detectors_classes(make):
     found = findings([with_box(2), with_box(3)], make())
     assert len(found["class-range"].images) == 1
-    assert {2, 3} <= set(numbers_in(found["class-range"].message))
+    assert numbers_in(found["class-range"].message.partition("classes")[2])[:3] == [0, 2, 3]
     assert "not-checked" not in found
 
 

@@ -1,5 +1,7 @@
 """A fix that moves the image is refused if something spatial beside it would stay where it was."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -67,7 +69,7 @@ def found(code, dataset):
 def test_a_spatial_target_that_would_stay_behind_blocks_the_fix(targets):
     squashed = found("aspect-distorted", Beside(*targets))
     assert squashed.fixed is None
-    assert "move" in squashed.why_not_fixed
+    assert re.search("move.*“.+”", squashed.why_not_fixed)  # it names the target
 
 
 @pytest.mark.parametrize("name", NOT_SPATIAL)
@@ -82,7 +84,7 @@ def test_targets_that_move_with_the_image_do_not_block_it():
 def test_a_step_that_is_no_affine_map_does_not_hide_the_move():
     steps = [v2.RandomPerspective(0.3, p=1), *SQUASH]
     squashed = found("aspect-distorted", Beside(SPATIAL["a point"], steps=steps))
-    assert "move" in squashed.why_not_fixed
+    assert re.search("move.*“.+”", squashed.why_not_fixed)  # it names the target
 
 
 class OnWhite(Beside):

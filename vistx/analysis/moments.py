@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vistx.records.layout import MAX_UNIT_VALUE
 from vistx.records.sample import Sample
 
 # Noise and sharp kernels take values past black and white, by up to this share of the range.
 _OVERSHOOT = 0.5
-# A set on the scale of 0..1 stays below this even when normalised. One on 0..255 passes it.
-_MAX_UNIT_VALUE = 8
 
 
 class Moments(NamedTuple):
@@ -76,7 +75,7 @@ class Moments(NamedTuple):
     @property
     def white(self) -> int:
         """The value of white, 1 or 255. Floats carry no range, so only their values tell it."""
-        return 255 if _MAX_UNIT_VALUE < self.high <= 255 * (1 + _OVERSHOOT) else 1
+        return 255 if MAX_UNIT_VALUE < self.high <= 255 * (1 + _OVERSHOOT) else 1
 
     @property
     def is_in_range(self) -> bool:

@@ -1,4 +1,4 @@
-"""Access the outputs of a model and its layers. If there are several, the first tensor is used."""
+"""Get at the outputs of a model and of its layers: where to hook, and which tensor to take."""
 
 import torch
 from torch import Tensor, nn

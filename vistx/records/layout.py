@@ -14,8 +14,11 @@ import torch
 Image = PIL.Image.Image | torch.Tensor | np.ndarray
 """A still image or a clip."""
 
-# An axis no longer than RGBA's is more likely to hold channels than pixels.
-_MAX_CHANNELS = 4
+MAX_CHANNELS = 4
+"""An axis no longer than RGBA's is more likely to hold channels than pixels or frames."""
+
+MAX_UNIT_VALUE = 8
+"""Floats on the scale of 0..1 stay below this even when normalised. Those on 0..255 pass it."""
 
 # A longer axis still holds channels, as of heat maps, if both sides are over this many times as
 # long as it is.
@@ -61,11 +64,11 @@ def guess_axes(image: Image) -> str:
         return torchvision_axes(image)
 
     starts_with_colors = len(shape) == 4 and shape[0] in (1, 3)
-    if starts_with_colors and shape[1] > _MAX_CHANNELS and shape[3] > _MAX_CHANNELS:
+    if starts_with_colors and shape[1] > MAX_CHANNELS and shape[3] > MAX_CHANNELS:
         return "CTHW"
 
-    first_may_be_channels = shape[-3] <= _MAX_CHANNELS
-    last_may_be_channels = shape[-1] <= _MAX_CHANNELS
+    first_may_be_channels = shape[-3] <= MAX_CHANNELS
+    last_may_be_channels = shape[-1] <= MAX_CHANNELS
     if isinstance(image, np.ndarray):
         is_stack_of_planes = _MIN_SIDE_TO_CHANNELS * shape[-3] < min(shape[-2:])
         has_channels_last = last_may_be_channels or not (

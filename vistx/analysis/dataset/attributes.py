@@ -1,4 +1,8 @@
-"""Find the callables that a dataset holds in its attributes, and swap them in a copy of it."""
+"""Find the callables that a dataset holds in its attributes, and swap them in a copy of it.
+
+Unlike `vistx.data.reachable`, this keeps the name of each attribute on the way, and follows only
+those that a copy can replace.
+"""
 
 import copy
 from collections.abc import Iterator, Sequence

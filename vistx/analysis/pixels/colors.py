@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vistx.analysis.pixels.prober import are_same, as_unit
+from vistx.records.layout import MAX_UNIT_VALUE
 from vistx.records.sample import Normalization, Sample
 
 Normalizations = tuple[Normalization, ...]
@@ -22,8 +23,6 @@ _MIN_SHIFT = 0.05
 _MIN_SHIFT_UNSCALED = 0.2
 # No set of images has a larger std.
 _MAX_STD = 0.7
-# Floats that reach further are on the scale of 255.
-_MAX_UNIT_VALUE = 8
 # A gain this near to 1 counts as no change.
 _SAME_GAIN = 0.02
 # An image whose extremes lie this near to 0 and 1 was stretched to that range, not normalised.
@@ -186,7 +185,7 @@ def _fit_line(
     unit = 1 if before.is_float else 255
     mean = -offset / gain / unit
     std = 1 / gain / unit
-    is_of_255 = before.is_float and old.max() > _MAX_UNIT_VALUE and not before.normalizations
+    is_of_255 = before.is_float and old.max() > MAX_UNIT_VALUE and not before.normalizations
     white = 255 if is_of_255 else 1
     is_unscaled = is_of_255 or (std > _MAX_STD).any()
     min_shift = _MIN_SHIFT_UNSCALED if is_unscaled else _MIN_SHIFT

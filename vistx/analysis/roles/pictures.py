@@ -31,7 +31,7 @@ from vistx.analysis.roles.verdict import (
 from vistx.data.outputs import names
 from vistx.data.outputs.arrays import are_whole_numbers, as_label_mask, as_numbers
 from vistx.records.item import Certainty, Role
-from vistx.records.layout import shape_of
+from vistx.records.layout import MAX_CHANNELS, shape_of
 from vistx.records.sample import Sample
 from vistx.records.schema import IGNORE
 
@@ -50,8 +50,6 @@ _MIN_SIDE = 16
 _ASPECT_TOLERANCE = 0.1
 # In standard deviations, neighbours in noise differ by about 1, and in a photo by under 0.2.
 _NOISY_STEP = 0.7
-# An image has at most this many channels, as RGBA.
-_MAX_IMAGE_CHANNELS = 4
 # In a matte, more than this share of the pixels are fully transparent or fully opaque.
 _MIN_MATTE_EXTREMES = 0.5
 # A float32 that was divided by 255 comes back to within this distance of its integer.
@@ -165,7 +163,7 @@ def _is_blank_measurement(picture: ItemPicture, main: ItemPicture) -> bool:
     if names.MAYBE_MASKS.search(picture.key) or isinstance(picture.value, tv_tensors.Mask):
         return False
     channels = picture.sample.channels
-    is_smaller_stack = channels > _MAX_IMAGE_CHANNELS and picture.sample.size != main.sample.size
+    is_smaller_stack = channels > MAX_CHANNELS and picture.sample.size != main.sample.size
     if not picture.sample.is_float or not (channels == 2 or is_smaller_stack):
         return False
     return not picture.sample.values().any()
@@ -204,7 +202,7 @@ def _is_laid_out_as_picture(picture: ItemPicture, main: ItemPicture) -> bool:
     if picture.sample.channels not in (3, main.sample.channels) and _is_noise(picture):
         return False
     has_same_aspect = abs(height * size[1] / (width * size[0]) - 1) < _ASPECT_TOLERANCE
-    has_channels = len(shape) > 2 and picture.sample.channels <= _MAX_IMAGE_CHANNELS
+    has_channels = len(shape) > 2 and picture.sample.channels <= MAX_CHANNELS
     return has_same_aspect or has_channels or are_whole_numbers(picture.pixels)
 
 

@@ -16,10 +16,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
-from vistx.records.layout import shape_of
+from vistx.records.layout import MAX_CHANNELS, shape_of
 
-# An axis no longer than RGBA's is taken for channels.
-_MAX_CHANNELS = 4
 # Up to this many values, a copy for each item takes about a millisecond.
 _MAX_COPIED_VALUES = 1_000_000
 # A single image may be larger, so that the crop of an ordinary photo is seen as a step.
@@ -44,7 +42,7 @@ def may_be_store(value: object) -> bool:
 def is_entry_of(value: object, array: object) -> bool:
     """Return whether `value` has the shape of `array[i]`, or is such an entry reshaped."""
     entry_count, *entry_shape = shape_of(array)
-    if entry_count <= _MAX_CHANNELS:  # `array[i]` is then a channel of an image
+    if entry_count <= MAX_CHANNELS:  # `array[i]` is then a channel of an image
         return False
     shape = shape_of(value)
     has_same_sides = _without_channels(shape) == _without_channels(entry_shape)
@@ -53,7 +51,7 @@ def is_entry_of(value: object, array: object) -> bool:
 
 def _without_channels(shape: Sequence[int]) -> list[int]:
     """Leave channels out, so that images and their masks are judged alike."""
-    return [side for side in shape if side > _MAX_CHANNELS]
+    return [side for side in shape if side > MAX_CHANNELS]
 
 
 def is_part_of(value: object, store: object) -> bool:

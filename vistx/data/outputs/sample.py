@@ -19,7 +19,7 @@ from vistx.data.outputs.fields import (
     is_record,
     members_of,
 )
-from vistx.records.layout import Image, guess_axes, is_image, shape_of
+from vistx.records.layout import MAX_CHANNELS, Image, guess_axes, is_image, shape_of
 from vistx.records.sample import Sample, are_pathways, group_views
 
 # A target without a key is named after its type.
@@ -31,8 +31,6 @@ _NAMES_BY_TYPE: dict[type, str] = {
 }
 # `pictures_in` runs for each recorded function call, so by default it looks no deeper than this.
 _SEARCH_DEPTH = 4
-# RGBA has this many channels. A longer axis in that place is assumed to be the frames of a clip.
-_MAX_CHANNELS = 4
 
 
 def split_item(item: object) -> tuple[object, dict[str, object]]:
@@ -198,6 +196,6 @@ def pictures_in(
 def without_batch(image: Any) -> Any:
     """Return a batch of one image, (1, C, H, W), as (C, H, W). Any other value is unchanged."""
     shape = shape_of(image)
-    if len(shape) == 4 and shape[0] == 1 and shape[1] <= _MAX_CHANNELS:
+    if len(shape) == 4 and shape[0] == 1 and shape[1] <= MAX_CHANNELS:
         return image[0]
     return image

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from vistx.records.finding import Level
+from vistx.records.layout import MAX_CHANNELS
 from vistx.records.sample import Sample
 from vistx.rules import edits
 from vistx.rules.rule import Docs, Rule, Scope
@@ -15,8 +16,6 @@ from vistx.steps.effects import NormalizeEffect, SpatialEffect
 from vistx.wording import format_shape
 
 _STEPS_FOR_HWC_ARRAYS = ("ToTensor", "ToImage")
-# RGBA has this many channels, so a longer axis is a side of the image.
-_MAX_CHANNELS = 4
 
 
 class WrongLayout(Rule):
@@ -88,4 +87,4 @@ def _wants_channels_first(run: StepRun) -> bool:
     # A custom step shows it by changing the last two axes, and making a side of the channels.
     old = run.before.shape
     new = run.after.shape
-    return len(old) == len(new) and old[:-2] == new[:-2] and new[-1] > _MAX_CHANNELS
+    return len(old) == len(new) and old[:-2] == new[:-2] and new[-1] > MAX_CHANNELS
