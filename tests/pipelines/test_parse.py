@@ -394,3 +394,15 @@ def test_any_code_gives_pipelines_that_save_or_a_clear_error(parts):
         assert "line " in str(error) or "found no" in str(error)  # noqa: PT017
     for pipeline in pipelines.values():
         assert Pipeline.from_json(pipeline.to_json()) == pipeline
+
+
+def test_a_case_is_taken_only_if_its_guard_holds():
+    text = """
+match size:
+    case _ if size > 64:
+        t = T.Compose([T.Resize(64)])
+    case _:
+        t = T.Compose([T.Pad(4)])
+"""
+    assert titles(text, size=32) == {"t": ["Pad"]}
+    assert titles(text, size=128) == {"t": ["Resize"]}

@@ -311,6 +311,8 @@ def _match_as_if(node: ast.Match) -> ast.stmt:
     else_body: list[ast.stmt] = []
     for case in reversed(node.cases):
         test = ast.copy_location(_pattern_as_test(node.subject, case.pattern), node.subject)
+        if case.guard:
+            test = ast.copy_location(ast.BoolOp(ast.And(), [test, case.guard]), node.subject)
         branch = ast.If(test, case.body, else_body)
         else_body = [ast.copy_location(branch, node.subject)]
     return else_body[0]
