@@ -406,3 +406,18 @@ match size:
 """
     assert titles(text, size=32) == {"t": ["Pad"]}
     assert titles(text, size=128) == {"t": ["Resize"]}
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "while len(steps) < 4:",
+        "for size in [1, 2, 3]:\n    if size == 2: continue",
+        "for size in [1, 2, 3]:\n    if size == 2: break",
+    ],
+)
+def test_the_steps_of_a_loop_whose_rounds_are_not_counted_stay_text(loop):
+    text = f"steps = [T.Resize(8)]\n{loop}\n    steps.append(T.Pad(1))\nt = T.Compose(steps)"
+    pipeline = parse_python(text)["t"]
+    assert len(pipeline.steps) == 2
+    assert [step.code for step in pipeline.not_run] == [loop.splitlines()[0] + " ..."]

@@ -180,24 +180,28 @@ class Interpreter(CallEvaluator):
         if not may_affect_steps(self.script, node, scope):
             self._skip(node, scope)
             return
-        if isinstance(node, ast.While):
-            self.follow_block(node.body, scope)
-            return
 
         lists = [value for value in scope.values() if isinstance(value, list)]
         lengths_before = [len(items) for items in lists]
-        rounds = self.loop_rounds(node.target, self.evaluate(node.iter, scope))
-        for item in rounds.items:
-            self.assign(node.target, item, scope)
+        if isinstance(node, ast.While):
             self.follow_block(node.body, scope)
-        if rounds.is_complete:
-            return
+            loop_code = f"while {self.script.code(node.test)}: ..."
+        else:
+            rounds = self.loop_rounds(node.target, self.evaluate(node.iter, scope))
+            for item in rounds.items:
+                self.assign(node.target, item, scope)
+                self.follow_block(node.body, scope)
+            if rounds.is_complete and not self._has_break_or_continue(node):
+                return
+            loop_code = f"for {self.script.code(node.target)} in {self.script.code(node.iter)}: ..."
 
         # How many steps the loop adds is not known, so one Unknown replaces them all.
-        loop_code = f"for {self.script.code(node.target)} in {self.script.code(node.iter)}: ..."
         for items, length_before in zip(lists, lengths_before, strict=True):
             if holds_steps(items[length_before:]):
                 items[length_before:] = [Unknown(loop_code)]
+
+    def _has_break_or_continue(self, loop: ast.stmt) -> bool:
+        return any(isinstance(node, ast.Break | ast.Continue) for node in self.script.nodes(loop))
 
     def _skip(self, code: ast.AST, scope: Scope) -> None:
         """Pass over code that may or may not run, and turn whatever it sets into a field."""
