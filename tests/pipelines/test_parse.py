@@ -421,3 +421,8 @@ def test_the_steps_of_a_loop_whose_rounds_are_not_counted_stay_text(loop):
     pipeline = parse_python(text)["t"]
     assert len(pipeline.steps) == 2
     assert [step.code for step in pipeline.not_run] == [loop.splitlines()[0] + " ..."]
+
+
+@pytest.mark.parametrize("call", ["round(1.26, ndigits=1)", "sum([1, 2], start=5)"])
+def test_a_call_is_not_computed_without_its_keywords(call):
+    assert parse_python(f"t = T.Compose([T.RandomRotation({call})])")["t"].fields == [call]

@@ -150,9 +150,15 @@ def compare(op: ast.cmpop, left: Value, right: Value) -> bool:
     return comparison(left, right)
 
 
-def is_known_function(path: str) -> bool:
-    """Return whether `call_function` knows a dotted name, such as "math.floor"."""
-    return path in _CONTAINER_FUNCTIONS or path in _NUMBER_FUNCTIONS or path in _ARRAY_FUNCTIONS
+def is_known_function(path: str, *, has_keywords: bool) -> bool:
+    """Return whether `call_function` can compute a call of a dotted name, such as "math.floor".
+
+    It takes no keywords. Those of a container or an array, such as `strict` and `dtype`, are
+    ignored. Those of a number function, such as `ndigits`, would change the result.
+    """
+    if path in _NUMBER_FUNCTIONS:
+        return not has_keywords
+    return path in _CONTAINER_FUNCTIONS or path in _ARRAY_FUNCTIONS
 
 
 def call_function(path: str, *arguments: Value) -> Value:

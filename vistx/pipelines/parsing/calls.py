@@ -82,7 +82,8 @@ class CallEvaluator(ExpressionEvaluator):
         if isinstance(owner, dict) and name == "update":
             self._update_dict(owner, arguments, node)
             return None
-        if isinstance(owner, list | tuple | dict) or (name == "split" and self._is_text(owner)):
+        is_split = name == "split" and not arguments.keywords and self._is_text(owner)
+        if isinstance(owner, list | tuple | dict) or is_split:
             return self.script.compute(node, arithmetic.call_method, owner, name, positional)
 
         transform = self._as_catalog_call(callee, name, arguments, node)
@@ -190,7 +191,7 @@ class CallEvaluator(ExpressionEvaluator):
             mapped_function, iterable = positional
             apply = partial(arithmetic.call_function, _path_of(mapped_function))
             return self.script.compute(node, lambda items: list(map(apply, items)), iterable)
-        if arithmetic.is_known_function(path):
+        if arithmetic.is_known_function(path, has_keywords=bool(arguments.keywords)):
             return self.script.compute(node, partial(arithmetic.call_function, path), *positional)
         return field
 
