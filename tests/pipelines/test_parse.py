@@ -426,3 +426,10 @@ def test_the_steps_of_a_loop_whose_rounds_are_not_counted_stay_text(loop):
 @pytest.mark.parametrize("call", ["round(1.26, ndigits=1)", "sum([1, 2], start=5)"])
 def test_a_call_is_not_computed_without_its_keywords(call):
     assert parse_python(f"t = T.Compose([T.RandomRotation({call})])")["t"].fields == [call]
+
+
+@pytest.mark.parametrize("half", ["torch.tensor(0.5)", "np.array([0.5])"])
+def test_an_array_of_one_number_is_broadcast(half):
+    text = f"{HEAD}t = T.Compose([T.Normalize({half} * np.array([1, 2, 3]), [1, 1, 1])])"
+    (step,) = parse_python(text)["t"].steps
+    assert dict(step.args)["mean"] == (0.5, 1.0, 1.5)

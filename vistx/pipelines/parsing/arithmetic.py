@@ -104,9 +104,8 @@ def apply_operator(op: ast.operator | ast.unaryop, *operands: Value) -> Value:
             raise OverflowError("the power is too large")
         return _check_number(function(*operands))
 
-    for operand in operands:
-        if isinstance(operand, Array):
-            return _apply_elementwise(op, operands, length=len(operand))
+    if any(isinstance(operand, Array) for operand in operands):
+        return _apply_elementwise(op, operands)
 
     match op, operands:
         case ast.Add(), (list() | tuple() | str() as left, right) if type(left) is type(right):
@@ -120,16 +119,15 @@ def apply_operator(op: ast.operator | ast.unaryop, *operands: Value) -> Value:
     raise CannotCompute
 
 
-def _apply_elementwise(
-    op: ast.operator | ast.unaryop, operands: tuple[Value, ...], length: int
-) -> Array:
-    """Apply an operator to arrays of this length. A single number is broadcast."""
+def _apply_elementwise(op: ast.operator | ast.unaryop, operands: tuple[Value, ...]) -> Array:
+    """Apply an operator to arrays. A single number is broadcast, also from an array of one."""
+    length = max(len(as_sequence(operand)) for operand in operands)
     rows = []
     for operand in operands:
-        if isinstance(operand, list | tuple):
-            rows.append(operand)
-        else:
-            rows.append([operand] * length)
+        row = as_sequence(operand)
+        if len(row) == 1:
+            row = row * length
+        rows.append(row)
     return Array(apply_operator(op, *column) for column in zip(*rows, strict=True))
 
 
