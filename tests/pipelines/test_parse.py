@@ -433,3 +433,8 @@ def test_an_array_of_one_number_is_broadcast(half):
     text = f"{HEAD}t = T.Compose([T.Normalize({half} * np.array([1, 2, 3]), [1, 1, 1])])"
     (step,) = parse_python(text)["t"].steps
     assert dict(step.args)["mean"] == (0.5, 1.0, 1.5)
+
+
+def test_the_branch_for_real_data_is_not_taken_for_fake_data():
+    text = "is_real = not args.dummy\nif is_real:\n    t = T.Compose([T.Resize(8)])"
+    assert parse_python(text)["t"].purpose == "images"

@@ -72,5 +72,5 @@ def is_true_by_default(condition: str, defaults: dict[str, ast.expr]) -> bool:
 
 def asks_for_fake_data(condition: str) -> bool:
     """Return whether a condition is one such as `args.dummy` or `args.dataset == 'fake'`."""
-    is_negated = "!=" in condition or " not " in condition
+    is_negated = "!=" in condition or "not" in condition.split()
     return bool(_FAKE_DATA_WORD.search(condition)) and not is_negated
