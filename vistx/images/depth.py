@@ -3,6 +3,9 @@
 Such an image is called *deep*. A range of its values is mapped to 0..255, by default the whole
 range of its type. That can go wrong: 12-bit data in a 16-bit file reaches only 4,095 of 65,535, so
 its white becomes 16, which is nearly black. It needs the range (0, 4095).
+
+Only images of one channel are scaled here. Pillow itself cuts 16-bit colour to 8 bits, which
+`is_deep_color` only detects.
 """
 
 import math
@@ -28,7 +31,8 @@ UINT16_RANGE = (0, 2**16 - 1)
 MODE_I_BITS = 32
 # Pillow's names for pixels that are stored as 16-bit RGB, RGBA or RGBX.
 RAW_MODES_OF_16_BIT_COLOR = re.compile("RGB[AX]?;16")
-# Values that span no more than this fraction of the range keep about 32 grey levels or fewer.
+# A range is reported as too wide for an image whose values span no more than this fraction of it,
+# and so keep about 32 grey levels or fewer.
 COLLAPSED_SHARE = 1 / 8
 
 
@@ -67,9 +71,11 @@ def default_range(image: PIL.Image.Image) -> Range:
     """Return the range of the type that a deep file stores, which for floats is 0 to 1."""
     if image.mode == "F":
         return FLOAT_RANGE
-    # Pillow widens 16-bit PGM and signed 16-bit TIFF to "I", which is its signed 32-bit mode.
-    if image.mode != "I" or image.format == "PPM":
+    if image.mode != "I":  # one of the "I;16" modes
         return UINT16_RANGE
+    if image.format == "PPM":  # a 16-bit PGM, which Pillow widens to "I"
+        return UINT16_RANGE
+    # "I" is signed. Pillow opens signed 16-bit TIFFs in it, and all 32-bit ones, even if unsigned.
     tiff_tags = getattr(image, "tag_v2", {})
     bits = tiff_tags.get(Tag.BitsPerSample, (MODE_I_BITS,))[0]
     return -(2 ** (bits - 1)), 2 ** (bits - 1) - 1

@@ -3,6 +3,7 @@
 A camera stores pixels as its sensor saw them, and notes in the EXIF *orientation*, from 1 to 8, how
 to flip and rotate them for display. So a file has a *stored* size and an *upright* size. A photo
 that is stored as 480×640 with orientation 6 is 640×480 when upright. Sizes are (height, width).
+Pillow turns a TIFF upright as it opens it, so there the two sizes are the same.
 """
 
 import os
@@ -38,7 +39,7 @@ FORMATS = {
     "PPM": (".ppm", ".pgm", ".pbm", ".pnm", ".pfm"),
     "TGA": (".tga",),
 }
-# These files are pictures too, so a folder reports them as skipped and does not ignore them.
+# These files are pictures too, so a scan of a folder lists them as skipped files.
 UNREADABLE_SUFFIXES = (".arw", ".cr2", ".cr3", ".dcm", ".exr", ".jxl", ".nef", ".psd", ".svg")
 SUFFIXES = frozenset(UNREADABLE_SUFFIXES).union(*FORMATS.values())
 """The lower-case suffixes of all files that count as images."""
@@ -61,8 +62,8 @@ PNG_FIELD_BYTES = 4
 # EXIF data is at most 64 KiB. A further KiB allows for small chunks after it.
 PNG_TAIL_BYTES = 2**16 + 1024
 
-# The limits are a context variable rather than an argument, since they must also reach the loader
-# that a user's dataset calls.
+# The limits cap a file's pixels. LOCAL has those for one's own machine, and a public server sets
+# lower ones. They are not an argument, since they must also reach a user's dataset's loader.
 _LIMITS = ContextVar("limits", default=LOCAL)
 
 
@@ -163,9 +164,10 @@ def orientation(image: PIL.Image.Image) -> int:
 
 
 def is_bare_jpeg(path: StrPath) -> bool:
-    """Return whether a file is surely a JPEG with no segment that could contain an orientation.
+    """Return whether a file is a JPEG in which a quick search finds no segment for an orientation.
 
-    Opening the file with Pillow takes ten times as long.
+    Opening the file with Pillow takes ten times as long. The search ends at the first start-of-scan
+    bytes, so it misses a segment that comes after another with those bytes in its data.
     """
     with open(path, "rb") as file:
         first_bytes = file.read(JPEG_HEADER_BYTES)

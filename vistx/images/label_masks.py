@@ -30,7 +30,7 @@ class MaskKind(Enum):
     ONE_BIT = auto()
     GREY = auto()  # 8-bit numbers
     PALETTE = auto()  # indices into a table of colours
-    DEEP = auto()  # 16-bit, 32-bit or float numbers
+    DEEP = auto()  # 16-bit, 32-bit or float numbers, all read as int32
     COLOR = auto()
 
 
@@ -68,7 +68,7 @@ class StoredMask(NamedTuple):
     palette: tuple[int, ...] = ()
 
     def colors(self) -> np.ndarray:
-        """Return the (H, W) colours, as 0xRRGGBB. A DEEP mask has none."""
+        """Return the (H, W) colours, as 0xRRGGBB. The kind must not be DEEP."""
         if self.kind is MaskKind.COLOR:
             return self.values
         return np.array(self.palette, np.int32)[self.values]
@@ -78,7 +78,7 @@ class StoredMask(NamedTuple):
         return distinct_values(self.values).tolist()
 
     def distinct_colors(self) -> set[int]:
-        """Return the colours that occur in the mask, as 0xRRGGBB. A DEEP mask has none."""
+        """Return the colours that occur in the mask, as 0xRRGGBB. The kind must not be DEEP."""
         if self.kind is MaskKind.COLOR:
             return set(self.distinct_values())
         return {self.palette[value] for value in self.distinct_values()}
@@ -108,7 +108,11 @@ def mask_header(path: StrPath) -> MaskHeader:
 
 
 def read_mask(path: StrPath) -> StoredMask:
-    """Decode a label mask and turn it upright. In a file with alpha, transparent pixels are 0."""
+    """Decode a label mask and turn it upright.
+
+    In an LA or RGBA file, transparent pixels are 0. If all its colours are black, its opacities
+    are the values. A palette's transparency is ignored.
+    """
     with open_image(path) as image:
         kind = _kind_of(image)
         exif_orientation = orientation(image)

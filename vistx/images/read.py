@@ -166,5 +166,5 @@ def _rescale_transparent_color(png: PIL.Image.Image) -> None:
         png.info["transparency"] = tuple(value >> 8 for value in color)  # the high bytes
     elif raw_mode in WHITE_OF_LOW_DEPTH_PNG:
         stored_white = WHITE_OF_LOW_DEPTH_PNG[raw_mode]
-        if color <= stored_white:
+        if color <= stored_white:  # a larger one is on the 8-bit scale already
             png.info["transparency"] = color * (depth.WHITE // stored_white)

@@ -85,6 +85,7 @@ class PipelineDocument(_StrictObject):
     loader_handles: list[_LoaderConcern] = Field(
         default=[], fail_fast=True, description=f"a list of {_quoted(LOADER_CONCERNS)}"
     )
+    """What the user's own loader gets right about a file, such as ["orientation"]."""
     steps: list[object] = Field(description="a list")
     """Each is a `StepDocument`. They are read one by one, so one bad step spoils no other."""
 
@@ -115,7 +116,7 @@ class PipelineDocument(_StrictObject):
 
 
 class StepDocument(_StrictObject):
-    """One step, in a pipeline's "steps" or in the "transforms" of a container's args."""
+    """One step, in a pipeline's "steps" or inside a container such as RandomApply."""
 
     subject = "a step"
 
@@ -127,11 +128,15 @@ class StepDocument(_StrictObject):
 
 
 class CustomStepArgs(_StrictObject):
-    """The "args" of a custom step. `CustomStep` says what each value means."""
+    """The "args" of a custom step."""
 
     subject = "args"
 
     code: str = Field(description="a text")
+    """One line that shows the step, such as "MyBlur(args.size)"."""
     needs: list[str] = Field(default=[], fail_fast=True, description="a list of texts")
+    """The names in the code whose values are missing, such as ["args.size"]."""
     note: str = Field(default="", description="a text")
+    """Why it is a custom step, such as "its library is not installed"."""
     token: str = Field(default="", description="a text")
+    """A random id by which the process that saved the step finds the user's object again."""

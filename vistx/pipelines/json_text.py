@@ -10,11 +10,15 @@ from vistx.errors import VistxError
 from vistx.limits import Limits
 
 FORMAT_VERSION = 2
-"""The version that is written. Every earlier version is still read."""
+"""The version that is written. Every earlier version is still read.
+
+It is here and not in `document`, so that writing a pipeline does not import pydantic.
+"""
 
 
 def load_json(text: str | bytes, limits: Limits) -> object:
     """Parse JSON, or raise a VistxError if it is too long, is invalid or repeats a key."""
+    # A str is measured in characters, so that a huge one is refused before it is encoded.
     if len(text) > limits.pipeline_bytes:
         raise VistxError(f"a pipeline has at most {limits.pipeline_bytes:,} bytes, got more")
     try:

@@ -3,6 +3,7 @@
 The *catalog* (`vistx.steps.catalog`) is the table of the transforms that vistx can construct. If it
 can rebuild a transform exactly, the transform becomes a `Step`, whose arguments can be edited. Any
 other transform becomes a *live* `CustomStep`, which keeps the user's object and runs it unchanged.
+A transform that cannot run here becomes a *placeholder*: a `CustomStep` with no object.
 """
 
 import secrets
@@ -20,7 +21,8 @@ from vistx.steps.effects import Transform
 from vistx.steps.entry import Entry
 from vistx.steps.params import to_json_value
 
-# A token of this many random bytes matches no token in a file that another process has saved.
+# JSON cannot hold a user's object, so it holds a random token by which the object is found again.
+# With this many bytes, no token matches one that another process has saved.
 _TOKEN_BYTES = 8
 
 
@@ -128,7 +130,7 @@ def _describe(transform: Transform) -> str:
 
 
 def live_objects(pipelines: Iterable[Pipeline]) -> dict[str, object]:
-    """Return the objects of all live steps by their tokens, as `parse_lenient` expects."""
+    """Return the objects of all live steps by their tokens, to read their JSON back."""
     objects = {}
     for pipeline in pipelines:
         for step in walk_steps(pipeline.steps, disabled=True):
@@ -140,13 +142,13 @@ def live_objects(pipelines: Iterable[Pipeline]) -> dict[str, object]:
 def without_target_steps(pipeline: Pipeline) -> Pipeline:
     """Return the pipeline with a placeholder for each `Step` that needs boxes or masks."""
 
-    def to_text_if_needs_targets(step: AnyStep) -> AnyStep:
+    def placeholder_if_needed(step: AnyStep) -> AnyStep:
         if isinstance(step, Step) and step.entry.needs_targets:
             note = step.entry.adapter.explain_missing_targets(step.build())
             return CustomStep(f"{step.title}()", note=note, enabled=step.enabled)
         return step
 
-    return replace(pipeline, steps=_map_steps(to_text_if_needs_targets, pipeline.steps))
+    return replace(pipeline, steps=_map_steps(placeholder_if_needed, pipeline.steps))
 
 
 def without_paths(pipeline: Pipeline) -> Pipeline:

@@ -13,6 +13,7 @@ from vistx.limits import LOCAL, Limits
 from vistx.pipelines.json_text import FORMAT_VERSION, load_json
 from vistx.pipelines.python import write_python
 from vistx.pipelines.step import (
+    ALBUMENTATIONS,
     AnyStep,
     BadStep,
     CustomStep,
@@ -57,16 +58,17 @@ class Pipeline:
 
     Attributes:
         steps: The steps in their order, the disabled ones included.
-        input: How a file is read for the first step: "pil", "array", "rgb tensor", "tensor" or
-            "clip".
+        input: How a file is read for the first step: as an RGB "pil" image, as that image in an
+            (H, W, 3) "array" or a (3, H, W) "rgb tensor", as a "tensor" with the file's own
+            channels and bit depth, or as a (T, H, W, 3) "clip".
         seed: The seed that the pipeline was saved with. The workbench and the commands start at it.
         purpose: What a parsed script uses the pipeline for: "images", "labels", "display", "floats"
             (its input is a float tensor that other code makes), "fake data", "part" (it is nested
-            in another pipeline) or "unused". By default only pipelines for images are checked. The
-            purpose is not saved.
-        is_used: False if the script does not give the pipeline to a dataset. This is not saved.
-        loader_handles: Which of "orientation", "transparency" and "depth" the script handles as it
-            reads files. When a folder is checked without its dataset, these are not reported.
+            in another pipeline) or "unused" (the script never gets there). By default
+            `vistx check` looks only at pipelines for images. The purpose is not saved.
+        is_used: False if the script makes the pipeline but gives it to no dataset. It is not saved.
+        loader_handles: What the script's own loader gets right, of a file's EXIF "orientation",
+            its "transparency" and its bit "depth". A check of a bare folder does not warn of those.
     """
 
     steps: tuple[AnyStep, ...] = ()
@@ -77,7 +79,7 @@ class Pipeline:
     loader_handles: tuple[str, ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
-        """Check the arguments of a call from Python. `document` has the checks for JSON."""
+        """Check the arguments of a call from Python. JSON is checked as it is read."""
         check_choice("input", self.input, INPUTS)
         if self.seed is not None:
             object.__setattr__(self, "seed", check_int("seed", self.seed, minimum=0))
@@ -128,7 +130,7 @@ class Pipeline:
 
         library = library_of(self.steps)
         transforms = [step.build() for step in self.enabled_steps]
-        if library == "A":
+        if library == ALBUMENTATIONS:
             return AlbumentationsAdapter().compose(transforms)
 
         callables = []
@@ -173,7 +175,7 @@ def parse_lenient(text: str | bytes, live: LiveObjects, limits: Limits) -> Pipel
 
     Args:
         text: The JSON.
-        live: The user's transform objects, by the `token` of their custom steps.
+        live: The user's transform objects, by the ids that the JSON holds in their place.
         limits: The limits on the text's length and on the number of steps.
     """
     from vistx.pipelines.document import PipelineDocument  # it loads pydantic

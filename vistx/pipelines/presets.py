@@ -2,14 +2,17 @@
 
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import Step
+from vistx.steps.entries.common import IMAGENET_MEAN, IMAGENET_STD
+from vistx.steps.params import join_fill
 
 _TO_FLOAT = Step.of("v2.ToDtype", dtype="float32", scale=True)
-# The editor's defaults for Normalize are ImageNet's mean and standard deviation.
-_TO_IMAGENET = (Step.of("v2.ToImage"), _TO_FLOAT, Step.of("v2.Normalize"))
+_NORMALIZE = Step.of("v2.Normalize", mean=IMAGENET_MEAN, std=IMAGENET_STD)
+_TO_IMAGENET = (Step.of("v2.ToImage"), _TO_FLOAT, _NORMALIZE)
 # This pads an image with the colour of its border, and a label mask with the class to ignore.
-_IGNORED_FILL = ("border", "mask", 255)
-# These steps show a common mistake on purpose: on a light background, the black padding is
-# inverted into a white frame.
+_IGNORED_FILL = join_fill(color="border", label=255)
+# A common recipe for small objects on a light background, with its flaws kept for the checks to
+# show. RandomInvert turns the black padding of the first two steps into a white frame. Its
+# validation pipeline also keeps the random warp.
 _SMALL_OBJECTS = (
     Step.of("v2.RandomAffine", degrees=(-5, 5), translate=(0, 0.1), scale=(1, 1.1), shear=(0, 5)),
     Step.of("vistx.SmartResizePad", size=256),
@@ -61,7 +64,7 @@ PRESETS = {
             _TO_FLOAT,
             Step.of("v2.Normalize", mean=(0.45, 0.45, 0.45), std=(0.225, 0.225, 0.225)),
             Step.of("vistx.ConvertTCHWtoCTHW"),
-            Step.of("vistx.PadDimensions", dimension_sizes=(None, 16, None, None)),
+            Step.of("vistx.PadDimensions", dimension_sizes=(None, 16, None, None)),  # to 16 frames
             Step.of("vistx.PackSlowFastPathways", alpha=4),
         ),
         input="clip",

@@ -1,6 +1,11 @@
-"""Write steps as the Python code that builds them.
+"""Write a pipeline's steps, which are its transforms, as the Python code that builds them.
 
-Throughout, `alias` is what the code calls the library of the outermost Compose: "transforms" for
+    transform = v2.Compose([
+        v2.Pad(padding=4),
+        torch.nn.Identity(),  # put your step here: MyBlur(2)
+    ])
+
+`compose_alias` is what the code calls the library of the enclosing Compose: "transforms" for
 torchvision's v1, "v2", or "A" for albumentations.
 """
 
@@ -13,7 +18,7 @@ from enum import Enum
 import torch
 from torchvision.tv_tensors import Mask
 
-from vistx.pipelines.step import AnyStep, CustomStep, Step, library_of
+from vistx.pipelines.step import ALBUMENTATIONS, AnyStep, CustomStep, Step, library_of
 from vistx.steps.adapters import ADAPTERS
 from vistx.steps.params import to_json_value
 from vistx.wording import on_one_line
@@ -31,7 +36,8 @@ def _collect_import_lines() -> dict[str, str]:
     }
     for adapter in ADAPTERS:
         if adapter.alias:
-            lines[adapter.alias.partition(".")[0]] = adapter.import_line
+            imported_name = adapter.alias.partition(".")[0]  # "vistx" for "vistx.transforms"
+            lines[imported_name] = adapter.import_line
     return lines
 
 
@@ -50,8 +56,8 @@ def write_transform(steps: Sequence[AnyStep]) -> str:
     if not steps:
         return "transform = v2.Identity()\n"
     library = library_of(steps)
-    alias = next(adapter.alias for adapter in ADAPTERS if adapter.name == library)
-    return f"transform = {alias}.Compose({_write_list(steps, alias)})\n"
+    compose_alias = next(adapter.alias for adapter in ADAPTERS if adapter.name == library)
+    return f"transform = {compose_alias}.Compose({_write_list(steps, compose_alias)})\n"
 
 
 def imports_for(code: str) -> list[str]:
@@ -60,35 +66,36 @@ def imports_for(code: str) -> list[str]:
     return [line for name, line in _IMPORT_LINES.items() if name in used_names]
 
 
-def _write_list(steps: Sequence[AnyStep], alias: str) -> str:
+def _write_list(steps: Sequence[AnyStep], compose_alias: str) -> str:
     """Return a list literal of the enabled steps, each on a line of its own."""
     lines = []
     for step in steps:
-        if not step.enabled:
+        if not step.enabled:  # a BadStep never is
             continue
         if isinstance(step, Step):
-            lines.append(f"{_write_call(step, alias)},")
+            lines.append(f"{_write_call(step, compose_alias)},")
         elif isinstance(step, CustomStep):
-            lines.append(_write_placeholder(step, alias))
+            lines.append(_write_placeholder(step, compose_alias))
     return f"[\n{_indent(lines)}]"
 
 
-def _write_call(step: Step, alias: str) -> str:
+def _write_call(step: Step, compose_alias: str) -> str:
     """Return the call of a step's constructor."""
-    if step.library == "A" and alias != "A":
+    if step.library == ALBUMENTATIONS and compose_alias != "A":
         # Inside torchvision's Compose, a step of albumentations needs an array, by keyword.
-        call = _write_call(step, "A")
-        return f'{alias}.Lambda(lambda x: {call}(image=np.array(x))["image"])'
+        call = _write_call(step, compose_alias="A")
+        return f'{compose_alias}.Lambda(lambda x: {call}(image=np.array(x))["image"])'
 
     constructor = f"{step.entry.adapter.alias}.{step.title}"
+    # The only other argument of a Compose is albumentations' `p`.
     always_runs = dict(step.args).get("p", 1) == 1
     if step.title == "Compose" and always_runs:
-        return f"{constructor}({_write_list(step.inner, alias)})"
+        return f"{constructor}({_write_list(step.inner, compose_alias)})"
 
     arguments = []
     if step.inner:
-        arguments.append(_write_list(step.inner, alias))
-    arguments += _write_keywords(step, alias)
+        arguments.append(_write_list(step.inner, compose_alias))
+    arguments += _write_keywords(step, compose_alias)
     call = f"{constructor}({', '.join(arguments)})"
     if len(call) <= _MAX_CALL_LENGTH or step.inner:  # a container has several lines already
         return call
@@ -96,7 +103,7 @@ def _write_call(step: Step, alias: str) -> str:
     return f"{constructor}(\n{_indent(lines)})"
 
 
-def _write_keywords(step: Step, alias: str) -> list[str]:
+def _write_keywords(step: Step, compose_alias: str) -> list[str]:
     """Return "name=value" for each argument that differs from the constructor's default."""
     keywords = []
     for name, value in step.arguments().items():
@@ -104,15 +111,15 @@ def _write_keywords(step: Step, alias: str) -> list[str]:
             continue
         default = step.entry.signature.parameters[name].default
         if to_json_value(value) != to_json_value(default):
-            keywords.append(f"{name}={_write_value(value, alias)}")
+            keywords.append(f"{name}={_write_value(value, compose_alias)}")
     return keywords
 
 
-def _write_value(value: object, alias: str) -> str:
+def _write_value(value: object, compose_alias: str) -> str:
     if isinstance(value, Enum):
-        return f"{alias}.{type(value).__name__}.{value.name}"
-    if isinstance(value, dict):  # a fill such as {Mask: 255, "others": 0}
-        color = _write_value(value["others"], alias)
+        return f"{compose_alias}.{type(value).__name__}.{value.name}"
+    if isinstance(value, dict):  # only a fill is one, and always {Mask: ..., "others": ...}
+        color = _write_value(value["others"], compose_alias)
         return f'{{tv_tensors.Mask: {value[Mask]}, "others": {color}}}'
     if isinstance(value, str):
         return json.dumps(value)  # repr would give single quotes
@@ -121,12 +128,12 @@ def _write_value(value: object, alias: str) -> str:
     return repr(value)
 
 
-def _write_placeholder(step: CustomStep, alias: str) -> str:
+def _write_placeholder(step: CustomStep, compose_alias: str) -> str:
     """Return a step that does nothing, with the custom step's code in a comment.
 
     The code may be untrusted. It is put on one line, so that it cannot end the comment.
     """
-    identity = "A.NoOp" if alias == "A" else "torch.nn.Identity"
+    identity = "A.NoOp" if compose_alias == "A" else "torch.nn.Identity"
     return f"{identity}(),  # put your step here: {on_one_line(step.code)}"
 
 

@@ -19,6 +19,7 @@ from typing import Self
 
 from vistx.errors import VistxError
 from vistx.steps.adapters import adapter_of
+from vistx.steps.adapters.albumentations import AlbumentationsAdapter
 from vistx.steps.adapters.base import NotRun
 from vistx.steps.catalog import CATALOG
 from vistx.steps.effects import Transform
@@ -27,6 +28,9 @@ from vistx.steps.params import NumberParam, ParamValue, StepsParam
 
 MAX_CODE_LENGTH = 200
 """The `code` of a custom step is only for display, so callers cut it to this length."""
+
+ALBUMENTATIONS = AlbumentationsAdapter.name
+"""The `library` of albumentations' steps: "A", as in "A.Blur"."""
 
 LiveObjects = Mapping[str, Transform]
 """The user's transform objects in this process, by the tokens that identify them in JSON."""
@@ -62,7 +66,7 @@ class Step:
 
     @classmethod
     def of(cls, transform: str, **args: object) -> Self:
-        """Make a step as the editor adds it: an omitted argument takes the editor's default."""
+        """Make a step as the web app's editor adds it, with the editor's defaults."""
         defaults = {key: param.default for key, param in CATALOG[transform].params.items()}
         return cls.from_args(transform, defaults | args)
 
@@ -139,9 +143,10 @@ class Step:
         params = self.entry.params
         arguments = {}
         for key, value in self.args:
-            # A number that is switched off is omitted, since v1 spells "off" as 0 and not None.
+            # A number that is switched off is omitted: v1's ColorJitter refuses `hue=None`. In
+            # albumentations the default may be a number, as for `min_height`, so None is passed.
             is_switched_off = value is None and isinstance(params[key], NumberParam)
-            if is_switched_off and self.library != "A":
+            if is_switched_off and self.library != ALBUMENTATIONS:
                 continue
             arguments[key] = params[key].to_argument(value)
         return arguments
@@ -158,14 +163,15 @@ class Step:
     def _build_inner(self, step: "AnyStep") -> Transform:
         """Construct one step of this container, in the form that the container can call."""
         transform = step.build()
-        adapter = adapter_of(type(transform))
-        if self.library != "A":
-            return adapter.as_image_callable(transform)
+        inner_adapter = adapter_of(type(transform))  # it knows the inner step's library
+        if self.library != ALBUMENTATIONS:
+            return inner_adapter.as_image_callable(transform)
 
+        # A container of albumentations can call only that library's steps.
         if isinstance(transform, NotRun):
             no_op_class = self.entry.adapter.find_class("NoOp")
             return no_op_class()
-        if adapter.name != "A":
+        if inner_adapter.name != ALBUMENTATIONS:
             raise VistxError(f"{self.transform} holds only albumentations' steps, got {step.title}")
         if isinstance(step, CustomStep):
             return copy.deepcopy(transform)  # the container would reseed the user's own object
@@ -174,7 +180,7 @@ class Step:
 
 @dataclass(frozen=True)
 class CustomStep:
-    """A transform that vistx cannot construct itself. It runs only if `live` is its object.
+    """A transform that vistx cannot construct itself. It runs only if it holds the user's object.
 
     Attributes:
         code: One line that shows the step, such as "MyBlur(2)".
@@ -309,8 +315,8 @@ def library_of(steps: Iterable[AnyStep]) -> str:
         elif isinstance(step, CustomStep) and step.is_live:
             live_libraries.add(adapter_of(type(step.live)).name)
 
-    if catalog_libraries == {"A"} and live_libraries <= {"A"}:
-        return "A"
+    if catalog_libraries == {ALBUMENTATIONS} and live_libraries <= {ALBUMENTATIONS}:
+        return ALBUMENTATIONS
     if "v1" in catalog_libraries and "v2" not in catalog_libraries:
         return "v1"
     return "v2"

@@ -2,7 +2,7 @@
 
 Each is described by an `Entry`, which has its class, its arguments and its `Effect` on an image's
 size, axes and padding. A transform is looked up by its exact type, since a subclass may do more
-than its base.
+than its base. What is particular to its library, such as the prefix "v2", comes from an *adapter*.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from torchvision import transforms as v1
 
-from vistx.steps.adapters import CACHED_CLASSES, adapter_of
+from vistx.steps.adapters import MAX_CACHED_CLASSES, adapter_of
 from vistx.steps.effects import Effect, Transform
 from vistx.steps.entries import (
     albumentations,
@@ -51,7 +51,8 @@ def _build_catalog() -> dict[str, Entry]:
     v1_entries = []
     for entry in entries:
         if entry.adapter.name == "v2" and hasattr(v1, entry.title):
-            v1_entries.append(replace(entry, class_or_name=getattr(v1, entry.title)))
+            v1_class = getattr(v1, entry.title)
+            v1_entries.append(replace(entry, class_or_name=v1_class))  # "v2.Pad" gives "v1.Pad"
     return {entry.name: entry for entry in entries + v1_entries}
 
 
@@ -66,7 +67,8 @@ def _find_entry(cls: type) -> Entry | None:
     return None
 
 
-entry_of: Callable[[type], Entry | None] = lru_cache(CACHED_CLASSES)(_find_entry)
+# As a decorator, `lru_cache` would hide the signature from the type checker.
+entry_of: Callable[[type], Entry | None] = lru_cache(maxsize=MAX_CACHED_CLASSES)(_find_entry)
 """Return the entry of exactly this class, or None if it has none."""
 
 

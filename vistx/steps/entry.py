@@ -16,9 +16,12 @@ from vistx.steps.params import Param, to_json_value
 class Entry:
     """A description of one transform class: the arguments that it takes, and what it does.
 
-    The editor's controls, the step's JSON and Python, its output sizes and its padding masks all
-    follow from the entry. To add one, append it to `ENTRIES` in a module of `vistx.steps.entries`.
-    The tests in tests/steps then compare its effect with the real transform.
+    With an entry, a transform can be edited in the web app's pipeline editor, saved as JSON and
+    exported as Python code. To add one, append it to `ENTRIES` in a module of
+    `vistx.steps.entries`. The tests in tests/steps then compare its effect with the real transform.
+
+    The transform must keep each argument in an attribute of the same name, since the editor reads
+    the arguments back from the user's own object.
 
     Attributes:
         class_or_name: The transform's class. For albumentations, which may not be installed, it is
@@ -28,8 +31,7 @@ class Entry:
             to choose from.
         params: A `Param` for each argument of the constructor, by that argument's name, in the
             order of the editor's controls. `vistx.steps.params` has a table of the kinds, and
-            `vistx.steps.entries.common` the usual params. The transform must keep each argument in
-            an attribute of the same name, from which a user's own object is read into the editor.
+            `vistx.steps.entries.common` the usual params.
         needs_targets: Whether the transform fails on an image without its boxes or label mask.
 
     Example:
@@ -55,7 +57,7 @@ class Entry:
 
     @property
     def adapter(self) -> Adapter:
-        """The adapter of the transform's library."""
+        """What is particular to the transform's library, such as how to build and call it."""
         if isinstance(self.class_or_name, str):
             return AlbumentationsAdapter()
         return adapter_of(self.class_or_name)

@@ -11,8 +11,8 @@ The control is the widget for the argument in the web app's pipeline editor.
     a colour to pad with                            FillParam
     the steps inside a container                    StepsParam
 
-A pipeline stores an argument as a *value*, which is plain JSON, such as "bilinear". The constructor
-takes an *argument*, such as `InterpolationMode.BILINEAR`. A param converts in both directions.
+A param converts between the *argument* that a constructor takes, such as
+`InterpolationMode.BILINEAR`, and the JSON *value* that a pipeline stores, such as "bilinear".
 
 The checks do not use pydantic. Its strict numbers still accept tensors, NumPy scalars and enums,
 and turn `np.int64(3)` into 3.0, while a value here must come back from JSON exactly as it went in.
@@ -116,14 +116,16 @@ class InterpolationParam(ChoiceParam):
 
 
 class Slider(NamedTuple):
-    """A slider offers the numbers from `low` to `high`. A typed number may be outside this range.
-
-    If `step` is an int, the argument takes whole numbers only.
-    """
+    """A slider offers the numbers from `low` to `high`. A typed number may be outside them."""
 
     low: float
     high: float
     step: float
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether the argument takes only whole numbers: true of `step=1`, not of `step=1.0`."""
+        return isinstance(self.step, int)
 
 
 class Bounds(NamedTuple):
@@ -168,12 +170,17 @@ class NumberParam(Param):
     """Whether the constructor refuses 1 in place of 1.0, which JSON does not tell apart."""
 
     @property
+    def allows_none(self) -> bool:
+        """Whether the argument may be None, which it may if the sliders have a place for that."""
+        return self.shown_when_none is not None
+
+    @property
     def usage(self) -> str:
         """The forms as the editor and the error messages show them."""
         return " or ".join(map(_describe_form, self.forms))
 
     def check(self, name: str, value: object) -> ParamValue:
-        if value is None and self.shown_when_none is not None:
+        if value is None and self.allows_none:
             return None
 
         parts = _as_tuple(value)
@@ -183,7 +190,7 @@ class NumberParam(Param):
             raise VistxError(f"{name} takes {self.usage} in numbers, got {received}")
 
         numbers = parts
-        if isinstance(self.slider.step, int):
+        if self.slider.is_integer:
             numbers = tuple(map(int, parts))
             if numbers != parts:
                 raise VistxError(f"{name} takes whole numbers, got {value!r}")
@@ -259,7 +266,8 @@ class LengthsParam(Param):
 class StepsParam(Param):
     """The argument is the list of steps inside a container, and must be named "transforms".
 
-    `vistx.pipelines.step.Step` checks, builds and writes those steps itself.
+    `vistx.pipelines.step.Step` checks, builds and writes those steps itself, and never calls this
+    param's `check`.
     """
 
     control = "steps"
@@ -269,8 +277,8 @@ class StepsParam(Param):
 class FillParam(Param):
     """The argument is a colour to pad with: None, a number, or a number for each channel.
 
-    JSON cannot hold torchvision's dict of fills by type. So the class that a label mask is padded
-    with follows the colour, after the word "mask": the value `(114, "mask", 255)` represents the
+    JSON cannot hold torchvision's dict of fills by type. So a label mask's own fill is written
+    after the colour and the word "mask": the value `(114, "mask", 255)` represents the
     argument `{tv_tensors.Mask: 255, "others": 114}`.
 
     Attributes:
@@ -284,7 +292,8 @@ class FillParam(Param):
     def check(self, name: str, value: object) -> ParamValue:
         color, label = split_fill(value)
         if label is not None:
-            color, _ = split_fill(color)  # a class that is given later replaces an earlier one
+            # Of two labels the later counts: (114, "mask", 1, "mask", 255) is (114, "mask", 255).
+            color, _ = split_fill(color)
             return join_fill(self.check(name, color), label)
 
         if value is None or _is_number(value) or value == self.word:
@@ -316,7 +325,7 @@ class FillParam(Param):
 
 
 def split_fill(value: object) -> tuple[object, int | None]:
-    """Split the value of a fill into the image's colour and the label mask's class, or None."""
+    """Split the value of a fill into the image's colour and the label mask's fill, or None."""
     match value:
         case [first, *rest, "mask", int(label)] if abs(label) <= _LARGEST_NUMBER:
             color = (first, *rest) if rest else first
@@ -325,7 +334,7 @@ def split_fill(value: object) -> tuple[object, int | None]:
 
 
 def join_fill(color: T, label: int | None) -> T | tuple[object, ...]:
-    """Return the value of a fill with this colour and this class. It undoes `split_fill`."""
+    """Return the value of a fill with this colour and this label. It undoes `split_fill`."""
     if label is None:
         return color
     return (*_as_tuple(color), "mask", label)

@@ -1,5 +1,7 @@
 """The transforms that torchvision lacks. docs/transforms.md shows each one.
 
+RandomAffine and RandomRotation extend torchvision's classes with `fill="border"`.
+
 The image transforms are `v2.Transform` subclasses. They take PIL images, (..., H, W) tensors and
 `tv_tensors` in any nesting. The tensor and video transforms are `nn.Module`s that take one tensor.
 

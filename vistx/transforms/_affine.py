@@ -25,7 +25,7 @@ from vistx.transforms._fill import (
 from vistx.transforms._functional import ImageOrTarget, wrap_like
 
 _Kernel = partial[Any]
-"""torchvision's untyped `affine` or `rotate`, with all but the input and the fill bound."""
+"""A call of torchvision's `affine` or `rotate`, with all but the input and the fill bound."""
 
 # float32 represents every value of an integer type of at most this many bytes.
 _MOST_BYTES_FOR_FLOAT32 = 2
@@ -45,7 +45,8 @@ class RandomAffine(v2.RandomAffine):
             (x min, x max, y min, y max).
         interpolation: How images are resampled. Label masks take the nearest pixel.
         fill: What goes outside the image: a number, one for each channel, "border" for the median
-            of each image's outermost pixels, or a dict of these by type.
+            of each image's outermost pixels, or a dict of these by type. A label mask gets 0 unless
+            a dict says otherwise, as `{tv_tensors.Mask: 255, "others": 0}` does. None is black.
         center: The (x, y) of the centre of rotation. By default it is the centre of the image.
 
     Example:
@@ -92,7 +93,8 @@ class RandomRotation(v2.RandomRotation):
         expand: Whether the output grows to hold the whole rotated image.
         center: The (x, y) of the centre of rotation. By default it is the centre of the image.
         fill: What goes outside the image: a number, one for each channel, "border" for the median
-            of each image's outermost pixels, or a dict of these by type.
+            of each image's outermost pixels, or a dict of these by type. A label mask gets 0 unless
+            a dict says otherwise, as `{tv_tensors.Mask: 255, "others": 0}` does. None is black.
 
     Example:
         >>> grey = torch.full((3, 48, 64), 200, dtype=torch.uint8)
@@ -158,7 +160,8 @@ def _warp_tensor(kernel: _Kernel, image: torch.Tensor, color: FillColor | None) 
 def _warp_with_gradient(kernel: _Kernel, pixels: torch.Tensor, color: FillColor) -> torch.Tensor:
     """Warp, and blend in the fill as torchvision does.
 
-    torchvision does that blend in place, and so cannot differentiate it.
+    torchvision does that blend in place, and so cannot differentiate it. The result is the same as
+    its own, including the dark seam that `_warp_on_border` avoids.
     """
     background = pixels.new_tensor(color).view(-1, 1, 1)
     image_share = kernel(pixels.new_ones(1, *pixels.shape[-2:]), fill=None)
@@ -170,6 +173,7 @@ def _warp_on_border(kernel: _Kernel, pixels: torch.Tensor) -> torch.Tensor:
     """Warp (..., C, H, W) pixels, filling each plane with the colour of its own border."""
     is_nearest = kernel.keywords["interpolation"] in (InterpolationMode.NEAREST, "nearest")
     if is_nearest and not pixels.requires_grad:
+        # Nothing is blended, so there is no seam to avoid.
         # The kernel takes one fill for each channel, so every plane of a batch becomes a channel.
         planes = pixels.flatten(end_dim=-3)
         warped = kernel(planes, fill=border_color(planes).tolist())

@@ -16,7 +16,7 @@ FillColor = float | Sequence[float] | Literal["border"]
 Fill = FillColor | Mapping[type | str, FillColor]
 """One colour, or a colour for each type of input, as in `{tv_tensors.Mask: 255, "others": 0}`."""
 CheckedFill = FillColor | dict[type | str, FillColor]
-"""A fill that `check_fill` has returned."""
+"""A `Fill` that `check_fill` has returned: its numbers are plain, and any mapping is a dict."""
 
 # An image with a side this short has no inside: all of its pixels are on the border.
 _ALL_BORDER_SIDE = 2
@@ -44,7 +44,7 @@ def check_fill(fill: object) -> CheckedFill:
 
 def _check_color(color: object) -> FillColor:
     if isinstance(color, Real):
-        return np.asarray(color).item()
+        return np.asarray(color).item()  # a NumPy scalar becomes Python's
     if isinstance(color, str) and color == "border":
         return "border"
     if isinstance(color, tuple | list) and color and all(isinstance(part, Real) for part in color):
@@ -68,12 +68,13 @@ def image_fill(image: object, fill: CheckedFill) -> FillColor:
 def label_fill(fill: CheckedFill | None) -> float:
     """Return the class that `fill` gives to a label mask, which is 0 unless a dict names one.
 
-    A fill that is not a dict is a colour for the image, and would mean nothing as a class.
+    A fill that is not a dict is a colour for the image, and would mean nothing as a class. In a
+    dict, "others" covers masks too, as in torchvision, but only if it is one number.
     """
     if not isinstance(fill, dict):
         return 0
     label = fill.get(tv_tensors.Mask, fill.get("others"))
-    if isinstance(label, int | float) and label:
+    if isinstance(label, int | float) and label:  # 0.0 becomes 0
         return label
     return 0
 

@@ -46,12 +46,13 @@ class SizePlan(NamedTuple):
     canvas: Size
 
 
+# Inputs of any other type are passed through.
 @transforms_only(*IMAGE_TYPES, tv_tensors.Mask, *COORDINATE_TYPES)
 class ResizeAndPad(v2.Transform):
     """The base of the transforms that resize an image and then pad it.
 
     A subclass implements `_plan`. It keeps each of its own arguments in an attribute of the same
-    name, from which `repr` and the editor read it.
+    name, from which `repr` and the web app's pipeline editor read it.
 
     Args:
         fill, padding_mode, position, interpolation: See `Letterbox`.
@@ -153,8 +154,8 @@ class ResizeAndPad(v2.Transform):
         shared_defaults = ResizeAndPad.__init__.__kwdefaults__ or {}
         arguments = {}
         for name, value in vars(self).items():
-            is_from_module = name == "training" or name.startswith("_")
-            if not is_from_module and name not in shared_defaults:
+            is_nn_module_state = name == "training" or name.startswith("_")
+            if not is_nn_module_state and name not in shared_defaults:
                 arguments[name] = value
         for name, default in shared_defaults.items():
             if getattr(self, name) != default:

@@ -44,7 +44,10 @@ def wrap_like(original: torch.Tensor, pixels: torch.Tensor) -> torch.Tensor:
 
 
 def resize(inpt: ImageOrTarget, size: Size, interpolation: InterpolationMode) -> ImageOrTarget:
-    """Resize an image or a target to `size`, with antialiasing."""
+    """Resize an image or a target to `size`, with antialiasing.
+
+    A Mask is resized exactly as torchvision resizes it. `resize_labels` is for mapping one back.
+    """
     if isinstance(inpt, torch.Tensor) and _torchvision_fails_to_resize(inpt, size):
         return _resize_through_floats(inpt, size, interpolation)
     return F.resize(inpt, list(size), interpolation, antialias=True)
@@ -72,6 +75,7 @@ def _resize_through_floats(
     else:
         planes = F.resize(planes, [height, width], interpolation, antialias=True)
 
+    # A bool is not rounded: as in torchvision, any blend with True is True.
     if not pixels.is_floating_point() and pixels.dtype != torch.bool:
         limits = torch.iinfo(pixels.dtype)
         planes = planes.round().clamp(limits.min, limits.max)
@@ -101,7 +105,8 @@ def pad(
 ) -> ImageOrTarget:
     """Pad an image or a label mask, or shift boxes or key points to match.
 
-    Unlike torchvision's, it takes `fill="border"`, and may mirror further than the image is wide.
+    Unlike torchvision's, it may mirror further than the image is wide, and takes `fill="border"`
+    for one constant colour: the median of the outermost pixels.
     """
     if isinstance(inpt, PIL.Image.Image):
         if mode == "constant":
@@ -200,6 +205,8 @@ def _pad_with_own_pixels(pixels: torch.Tensor, padding: Padding, mode: PaddingMo
     survives_float32 = pixels.is_floating_point() or pixels.dtype == torch.uint8
     if is_mirrored_once and survives_float32:
         if mode == "symmetric" or pixels.ndim != 3:
+            # torch's own pad has no "symmetric", and limits the number of dimensions. The added
+            # dimension lets torchvision take an (H, W) image.
             return F.pad_image(pixels[None], list(padding), padding_mode=mode)[0]
         torch_mode = "replicate" if mode == "edge" else mode
         return torch.nn.functional.pad(pixels, (left, right, top, bottom), torch_mode)
@@ -228,7 +235,7 @@ def _check_channels(color: Sequence[float], channels: int) -> None:
 
 
 def _check_range(value: float, dtype: torch.dtype) -> None:
-    """Raise if pixels of an integer `dtype` cannot hold this fill."""
+    """Raise if pixels of an integer `dtype` cannot hold this fill. One like 127.5 is truncated."""
     if not value or dtype.is_floating_point or dtype == torch.bool:
         return
     limits = torch.iinfo(dtype)

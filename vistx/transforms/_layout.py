@@ -48,7 +48,7 @@ class ConvertLayout(nn.Module):
         self._order = tuple(self.source.index(axis) for axis in self.target)
 
     def forward(self, tensor: torch.Tensor, target: Any = None) -> Any:
-        """Return a permuted view of `tensor`, and after it any `target`, unchanged."""
+        """Return a permuted view of `tensor`, and after it any labels in `target`, unchanged."""
         if not isinstance(tensor, torch.Tensor) or tensor.ndim != len(self._order):
             raise layout_error(self, tensor, self.source)
         return with_target(tensor.permute(*self._order), target)

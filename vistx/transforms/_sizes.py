@@ -60,7 +60,10 @@ def split_padding(length: int, padded: int) -> tuple[int, int]:
 
 
 def padding_between(size: Size, canvas: Size, position: str) -> Padding:
-    """Return the padding that puts an image at the "center" or the "top-left" of a canvas."""
+    """Return the padding that puts an image at the "center" or the "top-left" of a canvas.
+
+    The image must fit on the canvas.
+    """
     if position == "top-left":
         return Padding(left=0, top=0, right=canvas[1] - size[1], bottom=canvas[0] - size[0])
     top, bottom = split_padding(size[0], canvas[0])

@@ -18,8 +18,8 @@ from vistx.transforms._sizes import Padding, split_padding
 class PadDimensions(nn.Module):
     """Pad each dimension of a tensor with zeros, on both sides, to at least a given length.
 
-    It never crops. Label masks, boxes and key points in a target follow the padding of the last
-    two dimensions.
+    It never crops. A target's `tv_tensors` masks, boxes and key points follow the padding of the
+    last two dimensions, and of no other. A plain tensor in a target is left as it is.
 
     Args:
         dimension_sizes: The least length of each dimension. None leaves a dimension as it is.
@@ -43,7 +43,10 @@ class PadDimensions(nn.Module):
 
     @staticmethod
     def compute_left_and_right_pad(original_size: int, padded_size: int) -> tuple[int, int]:
-        """Return the padding (left, right) of one dimension, with an odd element on the right."""
+        """Return the padding (left, right) of one dimension, with an odd element on the right.
+
+        It is a helper for callers, and takes no account of `odd`.
+        """
         return split_padding(original_size, padded_size)
 
     def forward(self, tensor: torch.Tensor, target: Any = None) -> Any:

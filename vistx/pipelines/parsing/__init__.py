@@ -1,9 +1,9 @@
 """Find the transform pipelines in Python source code, without executing it.
 
 The entry point is `vistx.parse_python`, a small *abstract interpreter*. It follows the syntax tree
-statement by statement as Python would, but imports nothing and calls none of the script's
-functions, so the script may be untrusted. Numbers, strings, lists and dicts are evaluated as usual.
-Other values are represented by objects from the module `values`, chiefly these two:
+statement by statement as Python would, but imports nothing, and follows the script's functions
+without executing them, so the script may be untrusted. Numbers, strings, lists and dicts are
+evaluated as usual. Other values are objects from the module `values`, chiefly these two:
 
 - A `CatalogCall` is a call such as `T.Resize(256)`. The *catalog*, in `vistx.steps.catalog`, is the
   table of the transform classes that vistx can construct, with names such as "v1.Resize".
@@ -16,6 +16,8 @@ For example, let `source` be this script:
     3  if args.flip:
     4      steps.append(T.RandomHorizontalFlip())
     5  train = T.Compose(steps)
+
+Line by line:
 
 1. The import binds `T` to an Unknown that remembers the path "torchvision.transforms".
 2. `T.Resize` extends that path, which leads to the catalog's "v1.Resize", and `2 * 128` is 256.

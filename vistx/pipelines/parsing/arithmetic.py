@@ -7,7 +7,7 @@ take all time and memory. A function here ends in one of three ways:
 - It raises `CannotCompute`. The expression then becomes an `Unknown`, a value that the script
   does not determine.
 - It raises the error that Python would, or an OverflowError at a limit. That error is reported
-  only if a step uses the value.
+  only if a transform gets the value as an argument.
 """
 
 import ast
@@ -137,7 +137,10 @@ def _repeat(items: list[Value] | tuple[Value, ...], times: int) -> Value:
 
 
 def compare(op: ast.cmpop, left: Value, right: Value) -> bool:
-    """Compare a scalar with a scalar or with a container of scalars, or any value with None."""
+    """Compare a scalar with a scalar or with a container of scalars, or any value with None.
+
+    Neither side is an Unknown, since `Script.compute` does not call this with one.
+    """
     comparison = _COMPARISONS[type(op)]
     if isinstance(op, ast.Is | ast.IsNot) and right is None:
         return comparison(left, right)
@@ -167,7 +170,7 @@ def call_function(path: str, *arguments: Value) -> Value:
 
     items: list[Value] = []
     for argument in arguments:
-        items += as_sequence(argument)
+        items += as_sequence(argument)  # a number counts as a list of one
     are_numbers = all(map(_is_number, items))
     if path in _NUMBER_FUNCTIONS and are_numbers:
         return _NUMBER_FUNCTIONS[path](*arguments)
@@ -204,7 +207,8 @@ def _call_list_method(items: list[Value], name: str, arguments: list[Value]) -> 
         result = getattr(items, name)(*arguments)
         check_item_count(items)
         return result
-    # A transform is found by identity. To find a list, Python would compare all that is inside.
+    # A CatalogCall compares by identity. Removing anything else is refused, since comparing nested
+    # lists takes unbounded time.
     if name == "remove" and isinstance(arguments[0], CatalogCall):
         items.remove(arguments[0])
         return None
@@ -245,6 +249,7 @@ def _are_numbers(values: tuple[Value, ...]) -> TypeGuard[tuple[float, ...]]:
 
 
 def _check_number(result: Value) -> Value:
+    """Return the result, or raise if it is huge, infinite, NaN or complex."""
     if not _is_number(result):
         raise OverflowError("the number is too large")
     return result

@@ -9,9 +9,9 @@ The interpreter finds a script's transforms without executing the script.
     a pure function, such as `int` or `zip`     is computed
     anything else                               is an Unknown
 
-An Unknown may be a *field*: a name or an expression, such as "get_size()", whose value the caller
-of `parse_python` can supply. An unknown call may construct a dataset, so the transforms among its
-arguments are noted.
+An unknown call is a *field*, whose value the caller can supply: `T.Resize(get_size())` is resolved
+by `parse_python(text, values={"get_size()": 224})`. It may also construct a dataset, so the
+transforms among its arguments are noted.
 """
 
 import ast
@@ -54,7 +54,7 @@ class CallEvaluator(ExpressionEvaluator):
 
     Attributes:
         frames: The call stack. The first frame is the module's, and the last the current one.
-        transforms: The transforms that this pass has seen.
+        transforms: The transforms that have been seen so far.
         called_functions: The definition of each function whose body has been followed.
     """
 
@@ -112,14 +112,17 @@ class CallEvaluator(ExpressionEvaluator):
     def _update_dict(
         self, entries: dict[Value, Value], arguments: ArgumentValues, node: ast.Call
     ) -> None:
-        """Follow `entries.update(...)`. An unknown update turns every entry into a field."""
+        """Follow `entries.update(...)`. An unknown update turns every entry into a field.
+
+        After `config.update(load())` or `config.update(**unknown)`, any entry may have changed.
+        """
         dict_code = self.script.code(node.func).removesuffix(".update")
         for update in (*arguments.positional, arguments.keywords):
             if isinstance(update, dict) and SPREAD_KEY not in update:
                 entries.update(update)
             else:
                 for key in entries:
-                    entries[key] = self.script.field(f"{dict_code}[{key!r}]")
+                    entries[key] = self.script.value_of_field(f"{dict_code}[{key!r}]")
         arithmetic.check_item_count(entries)
 
     def _is_text(self, value: Value) -> bool:
@@ -169,18 +172,19 @@ class CallEvaluator(ExpressionEvaluator):
 
     def _call_other(self, callee: Value, arguments: ArgumentValues, node: ast.Call) -> Value:
         """Return the value of a call other than a plain value's method or a transform's class."""
-        field = self.script.field_for(node)
+        # This is the caller's value for the whole call if there is one, and else an Unknown.
+        opaque_result = self.script.value_as_field(node)
         if isinstance(callee, CatalogCall):
-            callee.is_called = True
-            return field
-        if isinstance(callee, ScriptClass) and isinstance(field, Unknown):
-            self.construct(callee, field, arguments)
-            return field
+            callee.is_called = True  # so it is more than a part of another pipeline
+            return opaque_result
+        if isinstance(callee, ScriptClass) and isinstance(opaque_result, Unknown):
+            self.construct(callee, opaque_result, arguments)
+            return opaque_result
         if isinstance(callee, ScriptFunction):
             result = self.follow_function(callee, arguments)
-            # A returned function may be a custom step, so show the call that made it.
+            # A returned function may be used as a transform, which is then named by this call.
             if result is None or isinstance(result, ScriptFunction):
-                return field
+                return opaque_result
             return result
 
         path = _path_of(callee)
@@ -193,14 +197,14 @@ class CallEvaluator(ExpressionEvaluator):
             return self.script.compute(node, lambda items: list(map(apply, items)), iterable)
         if arithmetic.is_known_function(path, has_keywords=bool(arguments.keywords)):
             return self.script.compute(node, partial(arithmetic.call_function, path), *positional)
-        return field
+        return opaque_result
 
     def construct(
         self, script_class: ScriptClass, instance: Unknown, arguments: ArgumentValues | None
     ) -> None:
         """Give a new instance its attributes. `arguments` is None if nothing is known of them."""
         if script_class.instance is None:
-            script_class.instance = instance
+            script_class.instance = instance  # the `self` for methods that nothing calls
 
         initializer = script_class.attributes.get("__init__")
         if isinstance(initializer, ScriptFunction):
@@ -255,7 +259,7 @@ class CallEvaluator(ExpressionEvaluator):
             if name in given:
                 parameters[name] = given[name]
             elif name not in defaults:
-                parameters[name] = self.script.field(name)
+                parameters[name] = self.script.value_of_field(name)
             elif may_have_more_arguments:
                 parameters[name] = self._default_or_field(function, name, defaults[name])
             else:
@@ -275,7 +279,7 @@ class CallEvaluator(ExpressionEvaluator):
         default = self.evaluate(default_node, function.scope)
         is_switch = isinstance(default, bool | str) and self._is_tested(name, function)
         if default is None or is_switch:
-            return self.script.field(name)
+            return self.script.value_of_field(name)
         return default
 
     def _is_tested(self, name: str, function: ScriptFunction) -> bool:

@@ -1,8 +1,9 @@
 """Choose the outcome to assume for an `if` whose condition a parsed script does not determine.
 
-The interpreter follows a script several times. To *decide* a condition is to assume one outcome
-for the whole of one such pass. The module `parse` makes a later pass with the opposite outcome, so
-that both branches are explored.
+vistx's interpreter finds a training script's transforms, or *steps*, without executing it. It
+follows the script several times. To *decide* a condition is to assume one outcome for the whole of
+one such pass. The module `parse` makes a later pass with the opposite outcome, so that both
+branches are explored.
 
 Only a condition whose branches may affect a transform is decided. Most, as in
 `if args.verbose: print(...)`, stay undecided, and their branches are skipped.
@@ -42,7 +43,7 @@ class Decisions:
         if not may_affect_steps(self._script, branches, scope):
             return None
         if self._is_ruled_out(condition):
-            return False
+            return False  # it follows from another decision, so it is not stored to be flipped
         self.truths[condition] = is_true_by_default(condition, self._script.option_defaults)
         return self.truths[condition]
 
@@ -90,7 +91,8 @@ def _variable_affects_steps(script: Script, name: str, code: ast.AST, scope: Sco
         # Only one level is followed, since functions may call each other in a circle.
         return may_affect_steps(script, value.node, scope, follow_variables=False)
     if isinstance(value, Unknown):
+        # This holds for `Resize` after `from torchvision.transforms import Resize`.
         return value.is_imported and script.resolver.find_entry(value) is not None
     if isinstance(value, list | tuple | dict):
-        script.spend(code, len(value))
+        script.count_work(code, len(value))  # `holds_steps` will look through all of it
     return holds_steps(value)

@@ -1,9 +1,12 @@
 """The first of the interpreter's three parts, before `calls` and `statements`: expressions.
 
-The interpreter finds a script's transforms without executing the script. A value that the source
-does not determine is an `Unknown`. Its `needs` lists the *fields* that would determine it: names
-such as "args.size", whose values the caller of `parse_python` can supply. For an unknown condition
-that affects transforms, each *pass* over the script assumes one outcome (see `conditions`).
+The interpreter finds a script's transforms, or *steps*, without executing the script. A value that
+the source does not determine is an `Unknown`. Its `needs` lists the *fields* that would determine
+it: names such as "args.size", whose values the caller of `parse_python` can supply. Its `path` is
+the dotted name with import aliases undone: "torch.float32" for `t.float32`.
+
+`script.compute` applies a function if all operands are known, and else gives an Unknown. For an
+unknown condition that affects steps, each *pass* over the script assumes one outcome.
 """
 
 import ast
@@ -12,11 +15,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from vistx.errors import VistxError
 from vistx.pipelines.parsing import arithmetic
-from vistx.pipelines.parsing.arithmetic import CannotCompute, check_item_count, check_key
+from vistx.pipelines.parsing.arithmetic import check_item_count, check_key
 from vistx.pipelines.parsing.conditions import Decisions
 from vistx.pipelines.parsing.names import find_constant
 from vistx.pipelines.parsing.script import Script
@@ -80,7 +83,7 @@ class ExpressionEvaluator(ABC):
         An error such as a division by zero is returned inside an Unknown, since it matters only
         if a step uses the value.
         """
-        self.script.spend(node)
+        self.script.count_work(node)
         try:
             value = self._evaluate_by_kind(node, scope)
         except VistxError:  # the budget of work is spent
@@ -88,7 +91,7 @@ class ExpressionEvaluator(ABC):
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             return Unknown(self.script.code(node), problem=f"line {node.lineno}: {error}")
         if isinstance(value, list | tuple | dict):
-            self.script.spend(node, len(value))
+            self.script.count_work(node, len(value))
         return value
 
     def _evaluate_by_kind(self, node: ast.expr, scope: Scope) -> Value:
@@ -128,7 +131,7 @@ class ExpressionEvaluator(ABC):
             case ast.IfExp(test, if_true, if_false):
                 holds = self.evaluate_condition(test, scope, branches=node)
                 if holds is None:
-                    return self.script.field_for(node)
+                    return self.script.value_as_field(node)
                 return self.evaluate(if_true if holds else if_false, scope)
             case ast.ListComp(item, [loop]) | ast.GeneratorExp(item, [loop]):
                 make_item = partial(self.evaluate, item)
@@ -148,11 +151,11 @@ class ExpressionEvaluator(ABC):
             case ast.Call():
                 return self.evaluate_call(node, scope)
 
-        # Any other expression is unknown. Its parts are still evaluated, as they may make steps.
+        # Any other expression is unknown. Its parts are evaluated, to log the steps among them.
         for child in ast.iter_child_nodes(node):
             if isinstance(child, ast.expr):
                 self.evaluate(child, scope)
-        return self.script.field_for(node)
+        return self.script.value_as_field(node)
 
     # Names, attributes and items
 
@@ -167,7 +170,7 @@ class ExpressionEvaluator(ABC):
     def get_attribute(self, owner: Value, name: str, node: ast.AST) -> Value:
         """Return the value of `owner.name`, where `node` is that expression."""
         if isinstance(owner, CatalogCall) and name == "transforms":
-            return owner.inner
+            return owner.inner  # the list inside a Compose
 
         if isinstance(owner, Unknown | ScriptClass) and name in owner.attributes:
             attribute = owner.attributes[name]
@@ -177,11 +180,11 @@ class ExpressionEvaluator(ABC):
 
         if isinstance(owner, Unknown) and len(owner.needs) == 1:
             return self._get_attribute_of_field(owner, name)
-        return self.script.field_for(node)
+        return self.script.value_as_field(node)
 
     def _get_attribute_of_field(self, owner: Unknown, name: str) -> Value:
         """Return a constant such as `torch.float32`, or a longer field such as "args.size"."""
-        attribute = self.script.field(f"{owner.needs[0]}.{name}")
+        attribute = self.script.value_of_field(f"{owner.needs[0]}.{name}")
         if not owner.path:
             return attribute
 
@@ -199,9 +202,10 @@ class ExpressionEvaluator(ABC):
         if isinstance(owner, Unknown) and len(owner.needs) == 1 and is_scalar(key):
             # `size[0]` needs all of "size", while `config["size"]` is a field of its own.
             field_name = owner.needs[0]
-            if owner.code == field_name and not isinstance(key, str):
+            is_the_field_itself = owner.code == field_name  # not so for `size * 2`
+            if is_the_field_itself and not isinstance(key, str):
                 return Unknown(self.script.code(node), owner.needs)
-            return self.script.field(f"{field_name}[{key!r}]")
+            return self.script.value_of_field(f"{field_name}[{key!r}]")
         return self.script.compute(node, lambda items, index: items[check_key(index)], owner, key)
 
     def _evaluate_slice(
@@ -252,7 +256,7 @@ class ExpressionEvaluator(ABC):
         """Return the rounds of the loop `for target in iterable`."""
         if isinstance(iterable, list | tuple | dict) and len(iterable) <= _MAX_LOOP_ROUNDS:
             return LoopRounds(list(iterable), is_complete=True)
-        return LoopRounds([self.script.field_for(target)], is_complete=False)
+        return LoopRounds([self.script.value_as_field(target)], is_complete=False)
 
     def _evaluate_comprehension(
         self,
@@ -274,7 +278,7 @@ class ExpressionEvaluator(ABC):
             if False not in filters:
                 items.append(make_item(loop_scope))
             if not rounds.is_complete or None in filters:
-                return self.script.compute(node, _refuse_to_compute, iterable)
+                return self.script.unknown_from(node, [iterable])
         return items
 
     # Operators and conditions
@@ -337,8 +341,3 @@ def _merge_dicts(dicts: Iterable[dict[Value, Value]]) -> dict[Value, Value]:
     for entries in dicts:
         merged.update(entries.items())
     return merged
-
-
-def _refuse_to_compute(operand: Value) -> NoReturn:
-    """Make `Script.compute` return an Unknown with the needs of this operand."""
-    raise CannotCompute

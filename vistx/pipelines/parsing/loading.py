@@ -2,7 +2,8 @@
 
 `ImageFolder`'s default loader ignores a file's EXIF orientation, drops its transparency and clips
 a depth of more than 8 bits. These are the three *concerns* in `LOADER_CONCERNS`. vistx reports
-them, except those that the script's own loading handles.
+them, except those that the script's own loading *handles*, by not making that mistake. The names
+also show what kind of image a pipeline gets.
 """
 
 import ast
@@ -36,7 +37,7 @@ class ImageLoading:
 
     @cached_property
     def makes_tensors(self) -> bool:
-        """Whether the script names a function that makes a tensor, and so may produce floats."""
+        """Whether the script names a function that makes a tensor, which it may then scale."""
         return self._mentions(_TENSOR_MAKERS | _DECODERS)
 
     @cached_property
@@ -53,10 +54,10 @@ class ImageLoading:
 
         Args:
             has_default_loader: Whether the images come from a dataset that opens them as
-                ImageFolder does, so that only a step can still turn them upright.
+                ImageFolder does, so that only an `exif_transpose` afterwards can help.
         """
         if not has_default_loader:
-            return self._handled_anywhere
+            return self._handled_anywhere_in_script
         if self._turns_upright:
             return ("orientation",)
         return ()
@@ -69,7 +70,7 @@ class ImageLoading:
         return self._mentions({"exif_transpose"})
 
     @cached_property
-    def _handled_anywhere(self) -> tuple[str, ...]:
+    def _handled_anywhere_in_script(self) -> tuple[str, ...]:
         handled = set()
         if self._turns_upright:
             handled.add("orientation")
@@ -92,7 +93,8 @@ class ImageLoading:
         if keywords.get("apply_exif_orientation") == "True":
             return ("orientation",)
 
-        # Nothing is known of a loader from another file, so assume that it handles everything.
+        # Nothing is known of a loader from another of the user's files, so assume that it handles
+        # everything. One that this script defines is judged by its own calls.
         loader_name = keywords.get("loader", "").partition(".")[0]
         loader_origin = self._imports.get(loader_name, "")
         if loader_origin and not loader_origin.startswith(_KNOWN_LIBRARIES):
@@ -104,6 +106,9 @@ class ImageLoading:
         arguments = [self._script.code(argument) for argument in call.args]
         if arguments and is_named_for_labels(arguments[0]):
             return ()
+
+        # OpenCV never clips a deep file: it keeps the values or scales them. UNCHANGED also keeps
+        # the alpha, but ignores the orientation.
         flags = "".join(arguments[1:]) + flags_keyword
         if "UNCHANGED" in flags or flags == "-1":  # -1 is the value of cv2.IMREAD_UNCHANGED
             return ("transparency", "depth")

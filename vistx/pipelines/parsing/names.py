@@ -1,7 +1,7 @@
 """Resolve a name in a parsed script to a transform class or a constant.
 
 The known transform classes are in `CATALOG`, which maps a name such as "v1.Resize" to an `Entry`,
-the description of the class.
+the description of the class. Some functions here go by a name's words alone, such as "mask".
 """
 
 import ast
@@ -20,7 +20,8 @@ from vistx.steps.entry import Entry
 _CATALOG_CLASS_NAMES = frozenset(entry.title for entry in CATALOG.values())
 # A function with such a name builds a whole pipeline, as timm's create_transform does.
 _FACTORY_NAME = re.compile(r"(create|build|make|get)_\w*(transform|augmentation)s?(_\w+)?")
-# This matches names such as "target_transform", "mask_path" or "gt", but not "labeled_transform".
+# The names of what a model is to predict, a depth or an edge map included. This matches
+# "target_transform", "mask_path" or "gt", but not "labeled_transform".
 _LABEL_NAME = re.compile(
     r"target|label(?!l?ed)|mask_|_mask|^mask"
     # These short words count only with no letter next to them, so "gt" is not found in "length".
@@ -125,7 +126,11 @@ class NameResolver:
                     self._v2_prefixes.add(prefix)
 
     def find_entry(self, name: Unknown) -> Entry | None:
-        """Return the entry of the class that a name refers to, or None if it has none."""
+        """Return the entry of the class that a name refers to, or None if it has none.
+
+        Nothing is ever imported, so a class is an Unknown. After an import of `transforms as T`,
+        `T.Resize` has the `path` "torchvision.transforms.Resize".
+        """
         prefix, _, class_name = name.path.rpartition(".")
         if name.is_imported:
             return _entry_in_module(prefix, class_name)
@@ -149,9 +154,12 @@ class NameResolver:
         if first_part in _OTHER_LIBRARY_ALIASES:
             return None
 
-        # Beside `transforms.Compose`, `utils.GaussianBlur` is somebody's own class.
+        # If the script calls `transforms.Compose`, then `utils.GaussianBlur` is the user's own.
         is_usual_prefix = not last_part or last_part in _TORCHVISION_ALIASES
-        if self._compose_prefixes and prefix not in self._compose_prefixes and not is_usual_prefix:
+        has_compose_elsewhere = (
+            bool(self._compose_prefixes) and prefix not in self._compose_prefixes
+        )
+        if has_compose_elsewhere and not is_usual_prefix:
             return None
 
         is_v2 = prefix.lower().endswith("v2") or prefix in self._v2_prefixes
@@ -160,7 +168,7 @@ class NameResolver:
 
 
 def _entry_in_module(module: str, class_name: str) -> Entry | None:
-    for adapter in ADAPTERS:
+    for adapter in ADAPTERS:  # one for each library
         if module in adapter.modules:
             return CATALOG.get(f"{adapter.name}.{class_name}")
     return None

@@ -1,8 +1,9 @@
 """Find the defaults of a parsed script's argparse options.
 
-The defaults are only suggested to the user as values for names such as "args.size", and choose
-which branch of an `if` is explored first. They are never taken as a step's arguments, since the
-user may well run the script with other values.
+vistx reads a script's transforms without running it, and follows both branches of an `if` that it
+cannot decide. The defaults choose which branch comes first, and are suggested to the user as values
+for names such as "args.size". They are never taken as a transform's arguments, since the user may
+well run the script with other values.
 """
 
 import ast
@@ -27,7 +28,7 @@ def option_defaults(tree: ast.Module) -> dict[str, ast.expr]:
                 settings = {keyword.arg: keyword.value for keyword in keywords}
                 flags = [str(flag.value) for flag in flag_nodes if isinstance(flag, ast.Constant)]
                 default = _default_of(settings)
-                if flags and default:
+                if flags and default is not None:
                     name_from_flag = max(flags, key=len).lstrip("-").replace("-", "_")
                     name = getattr(settings.get("dest"), "value", name_from_flag)
                     defaults[name] = default
@@ -55,7 +56,9 @@ def _default_of(settings: dict[str | None, ast.expr]) -> ast.expr | None:
 def is_true_by_default(condition: str, defaults: dict[str, ast.expr]) -> bool:
     """Return whether a condition such as `args.flip` or `args.mode == 'a'` holds by default.
 
-    Without a constant default, the condition is assumed to be true, unless it asks for fake data.
+    Without a constant default, the condition is assumed to be true, unless it asks for fake data,
+    whose branch does not have the real pipeline. For any other form of condition the answer is a
+    guess, which is enough to order the branches.
     """
     subject, equals, compared_code = condition.partition(" == ")
     default = None

@@ -2,7 +2,7 @@
 
 A script may choose its steps with a condition whose value is unknown, such as `if args.flip:`. So
 `Interpreter` follows the script several times, and each *pass* assumes one outcome for each such
-condition. The first pass assumes the outcomes that `conditions` chooses by default. Each later pass
+condition. The first pass assumes the outcomes of argparse's defaults, or else true. Each later pass
 *flips* one more condition than the pass that came across it. No condition is flipped twice, so
 three independent conditions take four passes and not eight.
 """
@@ -32,7 +32,8 @@ from vistx.pipelines.step import MAX_CODE_LENGTH, CustomStep
 _MAX_PASSES = 32
 # A text with more pipelines is refused. Naming compares each pipeline with every other.
 _MAX_PIPELINES = 200
-# Building a pipeline constructs each of its transforms, so it counts as this many operations.
+# A script may ask for only so much work (see `Script`). Building a pipeline constructs each of its
+# transforms, so it counts as this many operations.
 _OPERATIONS_PER_PIPELINE = 200
 # Only this much of a typed value is parsed as a literal, which bounds the parser's work.
 _MAX_LITERAL_LENGTH = 1000
@@ -74,21 +75,23 @@ def parse_python(text: str, values: Mapping[str, object] | None = None) -> dict[
         values: The values of names that the text leaves open, such as {"args.size": 224}.
 
     Returns:
-        The pipelines by name. Each lists the names that it still needs in `.fields`.
+        The pipelines by name. Each lists the names that it still needs in `.fields`. One that the
+        script never reaches, or whose steps only running would show, is left out with a warning,
+        unless there is no other.
     """
     pipelines = read_pipelines(text, values or {}, LOCAL)
-    readable = {name: pipeline for name, pipeline in pipelines.items() if _is_readable(pipeline)}
-    if not readable:
+    usable = {name: pipeline for name, pipeline in pipelines.items() if _is_usable(pipeline)}
+    if not usable:  # then placeholders say more than an empty result
         return pipelines
 
     for name in pipelines:
-        if name not in readable:
+        if name not in usable:
             message = f"{name} is left out: it is unused, or only running shows it"
             warnings.warn(message, stacklevel=2)
-    return readable
+    return usable
 
 
-def _is_readable(pipeline: Pipeline) -> bool:
+def _is_usable(pipeline: Pipeline) -> bool:
     """Return False for a pipeline that the script never reaches, or whose steps are hidden."""
     match pipeline.steps:
         case [CustomStep(note=note)] if note == OPAQUE_NOTE:
@@ -141,6 +144,7 @@ class _PipelineCollector:
         """Add the pipelines of one pass."""
         transforms, decisions, flipped_condition = finished_pass
         self._reached_calls.update(call.node for call in transforms.calls)
+        # A pass that assumes `if args.dummy:` shows the script as it runs on made-up data.
         true_conditions = [condition for condition, holds in decisions.items() if holds]
         is_for_fake_data = any(map(asks_for_fake_data, true_conditions))
 
@@ -155,7 +159,7 @@ class _PipelineCollector:
 
     def _build(self, candidate: PipelineCandidate) -> Pipeline:
         """Build a pipeline. If a step is bad, keep the error, and use a placeholder for it."""
-        self._script.spend(self._script.tree, _OPERATIONS_PER_PIPELINE)
+        self._script.count_work(self._script.tree, _OPERATIONS_PER_PIPELINE)
         try:
             pipeline = PipelineBuilder(self._script, candidate.line).build(candidate.value)
         except VistxError as error:
@@ -231,6 +235,7 @@ def _name_with_conditions(found: _FoundPipeline, all_found: list[_FoundPipeline]
 
 
 def _negate(condition: str) -> str:
+    """Return the opposite of a condition, for a name. It is never evaluated."""
     if condition.count(" == ") == 1:
         return condition.replace(" == ", " != ")
     return f"not {condition}"

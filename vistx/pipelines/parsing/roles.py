@@ -2,7 +2,11 @@
 
 A script also has pipelines for label masks, for display and for use inside other pipelines. They
 would give false findings if they were checked as pipelines that turn a photo into the model's
-input.
+input. `Pipeline` lists the values of `input` and `purpose`, which default to "pil" and "images".
+
+    ImageFolder(root, transform=a)                     "images"
+    ImageFolder(root, target_transform=b)              "labels"
+    c = T.Compose([T.Normalize(mean, std)])            "floats": other code must make its input
 """
 
 import re
@@ -13,7 +17,7 @@ from vistx.pipelines.parsing.names import is_named_for_labels
 from vistx.pipelines.parsing.transforms import PipelineCandidate
 from vistx.pipelines.parsing.values import CatalogCall
 from vistx.pipelines.pipeline import Pipeline
-from vistx.pipelines.step import Step, library_of, walk_steps
+from vistx.pipelines.step import ALBUMENTATIONS, Step, library_of, walk_steps
 
 # This matches names such as "inv_normalize", "unnormalize", "unloader" or "to_pil".
 _DISPLAY_NAME = re.compile(
@@ -32,7 +36,7 @@ _NEAREST_MODES = ("nearest", "nearest-exact")
 
 
 def with_role(pipeline: Pipeline, candidate: PipelineCandidate, loading: ImageLoading) -> Pipeline:
-    """Return the pipeline with its `input`, `purpose`, `is_used` and `loader_handles` filled in.
+    """Return the pipeline with its role: `input`, `purpose`, `is_used` and `loader_handles`.
 
     Args:
         pipeline: The steps that were built from the candidate.
@@ -41,9 +45,9 @@ def with_role(pipeline: Pipeline, candidate: PipelineCandidate, loading: ImageLo
     """
     call = candidate.value
     if isinstance(call, CatalogCall):
-        gets_pil = call.gets_pil
-        is_used = call.is_passed or call.gets_pil
-        keyword = call.keyword
+        gets_pil = call.gets_pil  # from a torchvision dataset with the default loader
+        is_used = call.is_given_as_transform or call.gets_pil
+        keyword = call.given_as
         is_only_a_part = candidate.is_nested and not is_used and not call.is_called
     else:  # a bare list of steps
         gets_pil = is_used = is_only_a_part = False
@@ -54,7 +58,7 @@ def with_role(pipeline: Pipeline, candidate: PipelineCandidate, loading: ImageLo
     # What one of torchvision's datasets does with a transform is known, whatever its steps are.
     if gets_pil and keyword == "transform":
         return pipeline
-    if gets_pil and not keyword:
+    if gets_pil and not keyword:  # given by position, so it may be the target's transform
         return replace(pipeline, purpose=purpose_by_name(candidate.name))
 
     input_kind = _infer_input(pipeline, loading)
@@ -70,6 +74,7 @@ def with_role(pipeline: Pipeline, candidate: PipelineCandidate, loading: ImageLo
         purpose = "labels"
     else:
         purpose = "images"
+    # No way of reading a file gives floats, so a pipeline that needs them keeps the default.
     return replace(pipeline, input=input_kind or "pil", purpose=purpose)
 
 
@@ -108,8 +113,8 @@ def _infer_input(pipeline: Pipeline, loading: ImageLoading) -> str | None:
     Returns:
         A value such as "pil" or "tensor", or None if that step needs a float tensor.
     """
-    if library_of(pipeline.steps) == "A":
-        return "pil"
+    if library_of(pipeline.steps) == ALBUMENTATIONS:
+        return "pil"  # vistx converts it to an array as it calls each step
 
     steps = list(walk_steps(pipeline.steps))
     converts_from_pil = any(step.title in _PIL_TO_TENSOR_STEPS for step in steps)

@@ -1,12 +1,15 @@
-"""`Script`, the state that all of the interpreter's passes over one parsed script share.
+"""`Script`, the state that all passes over one parsed script share.
 
-A *field* is a name that the script leaves undetermined, such as "args.size". The caller can supply
-its value, as in `parse_python(text, values={"args.size": 224})`. Otherwise it is an `Unknown`, and
-each Unknown lists in `needs` the fields that would determine it.
+vistx finds the transforms of a pasted script by following its syntax tree, without executing it.
+It makes several passes, so as to see both branches of an `if` that it cannot decide.
+
+A *field* is a blank for the caller to fill in: a name or an expression that the script leaves
+undetermined, as in `parse_python(text, values={"args.size": 224})`. Without a value it is an
+`Unknown`, and each Unknown lists in `needs` the fields that would determine it.
 """
 
 import ast
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
 from vistx.errors import VistxError
@@ -24,7 +27,7 @@ class Script:
     """A syntax tree, the caller's values for its fields, and a budget of work.
 
     Loops and calls multiply the work that a short text asks for. So all work is counted through
-    `spend`, over all passes together, and parsing stops at `limits.paste_operations`.
+    `count_work`, over all passes together, and parsing stops at `limits.paste_operations`.
 
     Attributes:
         tree: The syntax tree.
@@ -46,7 +49,7 @@ class Script:
         self.nodes: Callable[[ast.AST], list[ast.AST]] = cache(lambda node: list(ast.walk(node)))
         self._operations = 0
 
-    def spend(self, node: ast.AST, operations: int = 1) -> None:
+    def count_work(self, node: ast.AST, operations: int = 1) -> None:
         """Count some work. Past the limit, raise a VistxError that names the node's line."""
         self._operations += operations
         if self._operations > self.limits.paste_operations:
@@ -58,29 +61,32 @@ class Script:
     def scan(self, node: ast.AST) -> list[ast.AST]:
         """Return a node and all nodes below it, and count the work of looking through them."""
         nodes = self.nodes(node)
-        self.spend(node, len(nodes) // _SCANNED_NODES_PER_OPERATION)
+        self.count_work(node, len(nodes) // _SCANNED_NODES_PER_OPERATION)
         return nodes
 
-    def field(self, name: str) -> Value:
+    def value_of_field(self, name: str) -> Value:
         """Return the caller's value for a name, or else an Unknown that needs this name."""
         return self.values.get(name, Unknown.for_field(name))
 
-    def field_for(self, node: ast.AST) -> Value:
-        """Return the field whose name is a whole expression, such as "get_size()"."""
-        return self.field(self.code(node))
+    def value_as_field(self, node: ast.AST) -> Value:
+        """Treat a whole expression, such as `get_size()`, as a field, and return its value."""
+        return self.value_of_field(self.code(node))
 
     def compute(self, node: ast.AST, function: Callable[..., Value], *operands: Value) -> Value:
-        """Return `function(*operands)`, or an Unknown for `node` if that cannot be computed.
-
-        The Unknown inherits its operands' error, or else their needs. So `args.size * 2` needs
-        "args.size". If the operands have neither, the whole expression becomes a field.
-        """
+        """Return `function(*operands)`, or an Unknown for `node` if that cannot be computed."""
         if not any(isinstance(operand, Unknown) for operand in operands):
             try:
                 return function(*operands)
             except CannotCompute:
                 pass
+        return self.unknown_from(node, operands)
 
+    def unknown_from(self, node: ast.AST, operands: Sequence[Value]) -> Value:
+        """Return the value of an expression that cannot be computed from its operands.
+
+        It inherits their `problem`, such as a division by zero, or else their needs. So
+        `args.size * 2` needs "args.size". If they have neither, the whole expression is a field.
+        """
         code = self.code(node)
         problem = first_problem(operands)
         if problem:
@@ -88,4 +94,4 @@ class Script:
         needs = needs_of(operands)
         if needs:
             return Unknown(code, needs)
-        return self.field(code)
+        return self.value_of_field(code)

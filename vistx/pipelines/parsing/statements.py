@@ -10,7 +10,10 @@ So after
     if args.large:
         size = 64
 
-`size` is neither 32 nor 64, and a step that uses it asks for its value. A value is never guessed.
+`size` is neither 32 nor 64, and a step that uses it asks for its value.
+
+There are limits: `break` and `continue` are not followed, and a `pop` or a `remove` in skipped
+code is not noticed.
 """
 
 import ast
@@ -61,14 +64,14 @@ class Interpreter(CallEvaluator):
         self.follow_block(self.script.tree.body, module_scope)
 
         for function in self.functions:  # the list grows as functions define others
-            instance = self._instance_for(function)
+            instance = self._instance_for(function)  # first, since `__init__` may call the function
             if function.node in self.called_functions:
                 continue
             if may_affect_steps(self.script, function.node, function.scope):
                 self.follow_function(replace(function, owner=instance), arguments=None)
 
     def _instance_for(self, function: ScriptFunction) -> Unknown | None:
-        """Return the `self` for a method, which is constructed if the script has made none."""
+        """Return the `self` for a method. If the script has made no instance, construct one."""
         script_class = self._class_by_method.get(function)
         if script_class is None:
             return None
@@ -81,8 +84,9 @@ class Interpreter(CallEvaluator):
         for statement in statements:
             if frame.has_returned:
                 break
-            self.script.spend(statement)
-            frame.target_name = frame.function.name if frame.function else DEFAULT_NAME
+            self.script.count_work(statement)
+            # A transform that the statement makes gets this name, unless it is assigned.
+            frame.name_for_result = frame.function.name if frame.function else DEFAULT_NAME
             self._follow_statement(statement, scope, frame)
 
     def _follow_statement(self, node: ast.stmt, scope: Scope, frame: CallFrame) -> None:
@@ -104,7 +108,7 @@ class Interpreter(CallEvaluator):
                 frame.result = self.evaluate(source, scope) if source else None
                 # A snippet may have a `return` outside any function, which ends nothing.
                 frame.has_returned = frame.function is not None
-                self.transforms.note_return(frame.result, frame.target_name, node)
+                self.transforms.note_return(frame.result, frame.name_for_result, node)
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 self._define_function(node, scope)
             case ast.ClassDef():
@@ -214,16 +218,16 @@ class Interpreter(CallEvaluator):
                 case ast.FunctionDef(name) | ast.ClassDef(name):
                     scope[name] = Unknown.for_field(name)
                 case ast.Subscript(ast.Name(name), ast.Constant(key), ast.Store()):
-                    self.assign(node, self.script.field(f"{name}[{key!r}]"), scope)
+                    self.assign(node, self.script.value_of_field(f"{name}[{key!r}]"), scope)
                 case ast.Name(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
-                    self.assign(node, self.script.field_for(node), scope)
+                    self.assign(node, self.script.value_as_field(node), scope)
                 case ast.Call(ast.Attribute(ast.Name(name), "append" | "extend" | "insert")):
-                    scope[name] = self.script.field(name)
+                    scope[name] = self.script.value_of_field(name)
 
     # Assignments
 
     def _follow_assignment(self, targets: list[ast.expr], source: ast.expr, scope: Scope) -> None:
-        self.frames[-1].target_name = self._name_of_target(targets[0], scope)
+        self.frames[-1].name_for_result = self._name_of_target(targets[0], scope)
         value = self.evaluate(source, scope)
         for target in targets:
             self.assign(target, value, scope)
@@ -262,7 +266,7 @@ class Interpreter(CallEvaluator):
                 self.assign(target, item, scope)
         else:
             for target in targets:
-                self.assign(target, self.script.field_for(target), scope)
+                self.assign(target, self.script.value_as_field(target), scope)
 
     def _set_attribute(self, owner: Value, name: str, value: Value) -> None:
         if isinstance(owner, Unknown | ScriptClass):
@@ -303,7 +307,8 @@ class Interpreter(CallEvaluator):
 
 def _is_result_of_call(value: Unknown) -> bool:
     """Return whether an Unknown is a field whose name is a call, such as "load()"."""
-    return value.needs == (value.code,) and value.code.endswith(")")
+    is_field = value.needs == (value.code,)  # it needs no value but its own
+    return is_field and value.code.endswith(")")
 
 
 def _is_index_of(key: Value, items: list[Value]) -> TypeGuard[int]:

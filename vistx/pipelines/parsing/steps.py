@@ -2,9 +2,11 @@
 
 A `CatalogCall`, which is a parsed call such as `T.Resize(256)`, becomes a checked `Step` where
 possible. Valid code that a `Step` cannot represent becomes a *placeholder*: a `CustomStep` that
-shows the code and does not run. That happens if an argument is unknown, for example, or if the
-pipeline editor has no control for it. A call that the library itself would refuse raises a
-VistxError that names the line.
+shows the code and does not run. A bad call raises a VistxError that names the line.
+
+    T.Resize(args.size)     a placeholder that *needs* "args.size"
+    T.Resize(256 / 0)       an error, since evaluating the argument gave a *problem*
+    A.Blur(unknown=1)       a placeholder with a *note*: albumentations' versions differ
 """
 
 from contextlib import suppress
@@ -36,7 +38,7 @@ _MAX_QUOTED_LENGTH = 40
 # A step with a longer list as an argument becomes a placeholder, to keep the JSON small.
 _MAX_ARGUMENT_ITEMS = 64
 # An argument must be a number, a string or a flat list of them, so these item types are refused.
-_NOT_NUMBER_OR_WORD = (
+_REFUSED_ITEM_TYPES = (
     list,
     tuple,
     dict,
@@ -52,7 +54,9 @@ _TARGET_KEYWORDS = ("bbox_params", "keypoint_params", "additional_targets")
 
 
 class PipelineBuilder:
-    """A builder of one pipeline. It counts the steps, since a list may contain itself.
+    """A builder of one pipeline.
+
+    It counts the steps against the limit, which ends the recursion after `x.append(Compose(x))`.
 
     Args:
         script: The script that the values come from.
@@ -75,7 +79,7 @@ class PipelineBuilder:
         """Return the steps of a value, with each Compose replaced by the steps inside it."""
         steps = []
         for item in as_sequence(value):
-            if isinstance(item, CatalogCall) and item.is_sequence:
+            if isinstance(item, CatalogCall) and item.is_plain_compose:
                 # A Compose that contains only itself has no step to count, so it is counted too.
                 self._compose_count += 1
                 self._check_count(self._compose_count)
@@ -88,7 +92,7 @@ class PipelineBuilder:
         try:
             check_length(count, self._script.limits)
         except VistxError as error:
-            raise VistxError(f"line {self._line}: {error} or more") from error
+            raise VistxError(f"line {self._line}: {error} or more") from error  # "got 65 or more"
 
     def _make_step(self, item: Value) -> AnyStep:
         self._step_count += 1
@@ -118,6 +122,7 @@ class PipelineBuilder:
         return CustomStep(item.code[:MAX_CODE_LENGTH], note=item.note)
 
     def _convert_call(self, call: CatalogCall) -> AnyStep:
+        """Return a `Step`, or a placeholder if the call may be valid but a Step cannot hold it."""
         entry = call.entry
         code = call.code[:MAX_CODE_LENGTH]
         if not entry.adapter.is_installed:
@@ -135,7 +140,8 @@ class PipelineBuilder:
         try:
             arguments = _bind_arguments(entry, call.positional, keywords)
         except TypeError as error:
-            if not entry.adapter.offers_all_arguments:  # its versions differ in their arguments
+            # For albumentations the call may be valid in another version than the installed one.
+            if not entry.adapter.offers_all_arguments:
                 return CustomStep(code, note=f"the version that is installed says: {error}")
             raise _error_in_call(call, error) from error
 
@@ -184,11 +190,12 @@ def _effective_keywords(call: CatalogCall) -> dict[Value, Value]:
 
 
 def _without_inner_steps(call: CatalogCall, keywords: dict[Value, Value]) -> list[Value]:
-    """Return a call's arguments, except a container's steps, which are converted separately."""
+    """Return a call's arguments in one flat list, except a container's steps."""
     positional = call.positional
     if call.inner:
         positional = positional[1:]
-    return [positional, keywords | {"transforms": None}]
+    other_keywords = [value for name, value in keywords.items() if name != "transforms"]
+    return [*positional, *other_keywords]
 
 
 def _bind_arguments(
@@ -223,7 +230,7 @@ def _fits_json(argument: Value) -> bool:
     items = as_sequence(argument)
     if len(items) > _MAX_ARGUMENT_ITEMS:
         return False
-    return not any(isinstance(item, _NOT_NUMBER_OR_WORD) for item in items)
+    return not any(isinstance(item, _REFUSED_ITEM_TYPES) for item in items)
 
 
 def _error_in_call(call: CatalogCall, error: Exception) -> VistxError:

@@ -27,7 +27,7 @@ _PLAIN_CHARACTERS = str.maketrans(
 )
 _BYTE_ORDER_MARK = "\ufeff"
 # This matches a Markdown fence, or a notebook's line such as "%matplotlib inline" or "!pip list".
-_NOT_PYTHON_LINE = re.compile(r"^([ \t]*)(?:```|[%!][a-zA-Z%]).*$", re.MULTILINE)
+_NOT_PYTHON_LINE = re.compile(r"^[ \t]*(?:```|[%!][a-zA-Z%]).*$", re.MULTILINE)
 # This matches the prompt at the start of a line that was copied from a Python console.
 _PROMPT = re.compile(r"^[ \t]*(?:>>>|\.\.\.) ", re.MULTILINE)
 # This matches a quoted key with its colon, such as `"train":`.
@@ -43,7 +43,7 @@ class _TextVariant(NamedTuple):
 
 def syntax_tree(text: str, limits: Limits) -> ast.Module:
     """Parse pasted code, or raise a VistxError that names the bad line or the limit."""
-    if not isinstance(text, str):
+    if not isinstance(text, str):  # the message names the public function
         raise VistxError(f"parse_python takes the code as a str, got {type(text).__name__}")
     if len(text) > limits.paste_characters:
         raise VistxError(
@@ -84,7 +84,7 @@ def _variants(text: str) -> Iterator[_TextVariant]:
 
     # The copy may have started in the middle of a line, so that only the rest is indented.
     stripped = text.lstrip()
-    blank_lines = "\n" * (text.count("\n") - stripped.count("\n"))
+    blank_lines = "\n" * (text.count("\n") - stripped.count("\n"))  # to keep the line numbers
     first_line, _, rest = stripped.partition("\n")
     yield _TextVariant(f"{blank_lines}{first_line}\n{textwrap.dedent(rest)}")
 
@@ -102,7 +102,7 @@ def _parse(variant: _TextVariant) -> ast.Module:
 
 
 def _check_depth(tree: ast.Module) -> None:
-    """Refuse a tree that is too deep for the interpreter, which is recursive."""
+    """Refuse a tree that is too deep for vistx's own interpreter, which is recursive."""
     # Each node of a level comes with its line. Some nodes have none, and take their parent's.
     level: list[tuple[ast.AST, int]] = [(tree, 1)]
     depth = 0

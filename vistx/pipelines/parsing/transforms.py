@@ -1,7 +1,8 @@
 """Record the transforms that one pass over a script constructs, and select the whole pipelines.
 
-Each transform is a `CatalogCall`: a parsed call such as `T.Resize(256)`, with its arguments. A
-pipeline is shown under the name that the script has for it:
+vistx's own interpreter follows the script without executing it, and reports here what it sees. Each
+transform is a `CatalogCall`: a parsed call such as `T.Resize(256)`, with its arguments. A pipeline
+is shown under the name that the script has for it:
 
     The script                                  The pipeline's name
     train = T.Compose(...)                      "train"
@@ -74,9 +75,9 @@ class TransformLog:
         self, value: Value, name: str, node: ast.expr | ast.stmt, nesting: int = 0
     ) -> None:
         """Name a transform that is assigned, or the transforms inside an assigned list or dict."""
-        self._script.spend(node)
+        self._script.count_work(node)
         if isinstance(value, CatalogCall):
-            # The first name stays, except that a caller's name is better than one inside the call.
+            # The first name stays, but `train = make()` beats the name of a variable inside `make`.
             if not value.name or len(self._frames) < value.naming_depth:
                 self._set_name(value, name)
             return
@@ -91,7 +92,7 @@ class TransformLog:
             self._lists[name] = _StepList(value, node.lineno)
         if isinstance(value, list | tuple):
             for index, item in enumerate(value):
-                if _is_sequence(item) and not item.name:
+                if _is_plain_compose(item) and not item.name:
                     self.note_assignment(item, f"{name}[{index}]", node)
 
     def note_return(self, value: Value, name: str, node: ast.stmt) -> None:
@@ -104,8 +105,8 @@ class TransformLog:
         """Note a value that is a whole statement, as in a pasted snippet."""
         items = value if isinstance(value, tuple) else [value]
         is_at_module_level = len(self._frames) == 1
-        if isinstance(value, list | dict) or any(map(_is_sequence, items)):
-            self.note_assignment(value, self._frames[-1].target_name, node)
+        if isinstance(value, list | dict) or any(map(_is_plain_compose, items)):
+            self.note_assignment(value, self._frames[-1].name_for_result, node)
         elif isinstance(value, tuple | CatalogCall) and is_at_module_level:
             # Lines that were copied from the inside of a Compose make one list together.
             step_list = self._lists.setdefault(DEFAULT_NAME, _StepList([], node.lineno))
@@ -124,13 +125,13 @@ class TransformLog:
 
     def _note_argument(self, value: Value, *, keyword: str, gives_pil: bool) -> None:
         if isinstance(value, CatalogCall) and keyword in ("transform", "transforms"):
-            value.is_passed = True
+            value.is_given_as_transform = True
         items = value if isinstance(value, list) else [value]
         for item in items:
             if isinstance(item, CatalogCall):
-                item.keyword = item.keyword or keyword
+                item.given_as = item.given_as or keyword
                 item.gets_pil = item.gets_pil or gives_pil
-                self.note_assignment(item, self._frames[-1].target_name, item.node)
+                self.note_assignment(item, self._frames[-1].name_for_result, item.node)
 
     def _set_name(self, call: CatalogCall, name: str) -> None:
         call.name = name
@@ -153,7 +154,7 @@ class TransformLog:
         for call in self.calls:
             is_nested = call in nested_calls
             is_whole_compose = call.is_compose and (call.name or not is_nested)
-            if call.is_passed or is_whole_compose:
+            if call.is_given_as_transform or is_whole_compose:
                 candidates.append(_as_candidate(call, is_nested=is_nested))
         if candidates:
             return candidates
@@ -168,8 +169,8 @@ class TransformLog:
         return candidates
 
 
-def _is_sequence(value: Value) -> bool:
-    return isinstance(value, CatalogCall) and value.is_sequence
+def _is_plain_compose(value: Value) -> bool:
+    return isinstance(value, CatalogCall) and value.is_plain_compose
 
 
 def _calls_inside(value: Value) -> list[CatalogCall]:

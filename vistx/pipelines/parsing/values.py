@@ -25,11 +25,11 @@ Value: TypeAlias = object
 Scope = ChainMap[str, Value]
 """The visible variables. The first map has the local variables, and the last the module's."""
 
-SPREAD_KEY = ...
-"""The key under which a dict or a call's keywords store `x` for `**x`, if `x` is not a dict."""
+SPREAD_KEY = Ellipsis
+"""The key under which a dict or a call's keywords store the last `**x` whose `x` is unknown."""
 
 OPAQUE_NOTE = "only running it shows its steps"
-"""The note of a step that represents a whole pipeline, such as timm's `create_transform(...)`."""
+"""What the user is told of a call that hides a whole pipeline, like timm's `create_transform`."""
 
 DEFAULT_NAME = "transform"
 """The name of a pipeline that the script does not name."""
@@ -39,7 +39,12 @@ DEFAULT_NAME = "transform"
 class Unknown:
     """A value that the script's source does not determine.
 
-    Modules and the classes in them are Unknowns too, since nothing is ever imported.
+    That is one of:
+
+    - a value that the caller could supply, which has `needs`
+    - a module or a class in it, which has a `path`, since nothing is ever imported
+    - an expression that has failed, which has a `problem`
+    - an instance of one of the script's classes, which has `attributes`
 
     Attributes:
         code: The expression, such as "args.size * 2".
@@ -49,7 +54,7 @@ class Unknown:
         is_imported: Whether `path` comes from an import, and is not just a name left undefined.
         problem: The error that evaluating it gave. That is raised only if a step uses the value.
         attributes: What the script has assigned to its attributes, as in `self.size = 224`.
-        note: Why it cannot be converted to a step.
+        note: What to tell the user if it is used as a transform. Unlike `problem`, it is no error.
     """
 
     code: str
@@ -77,7 +82,8 @@ class ArgumentValues(NamedTuple):
 class CatalogCall:
     """A call such as `T.Resize(256)`, which constructs a transform that is in the catalog.
 
-    The attributes from `name` on are filled in as the script goes on to use the transform.
+    The attributes from `name` on are filled in as the script goes on to use the transform. They
+    decide which transforms are shown as pipelines, under what name and for what purpose.
 
     Attributes:
         entry: The catalog's description of the transform's class.
@@ -85,9 +91,9 @@ class CatalogCall:
         positional: The positional arguments, still unchecked.
         keywords: The keyword arguments, still unchecked.
         name: What the script calls the transform, such as the variable that it is assigned to.
-        naming_depth: The depth of the call stack at which it got that name.
-        is_passed: Whether it was given to some call as `transform=` or `transforms=`.
-        keyword: The first keyword under which it was given to some call.
+        naming_depth: How deep in the script's calls it got that name. A shallower name wins.
+        is_given_as_transform: Whether it was given to some call as `transform=` or `transforms=`.
+        given_as: The first keyword under which it was given to a call, such as "target_transform".
         gets_pil: Whether it was given to one of torchvision's datasets with the default loader.
         is_called: Whether the script itself calls the transform, as in `resize(image)`.
     """
@@ -98,8 +104,8 @@ class CatalogCall:
     keywords: dict[Value, Value]
     name: str = ""
     naming_depth: int = 0
-    is_passed: bool = False
-    keyword: str = ""
+    is_given_as_transform: bool = False
+    given_as: str = ""
     gets_pil: bool = False
     is_called: bool = False
 
@@ -114,8 +120,8 @@ class CatalogCall:
         return self.entry.title == "Compose"
 
     @property
-    def is_sequence(self) -> bool:
-        """Whether it is a Compose that always runs, which albumentations' does only if p is 1."""
+    def is_plain_compose(self) -> bool:
+        """Whether it is a Compose that always runs, unlike `A.Compose(..., p=0.5)`."""
         return self.is_compose and self.keywords.get("p", 1) == 1
 
     @property
@@ -178,15 +184,15 @@ class CallFrame:
 
     Attributes:
         function: The function that is running, or None for the module.
-        target_name: The name for a transform that the current statement makes. That is what the
-            statement assigns to, or else the function's name.
+        name_for_result: The name for a transform that the current statement makes. That is what
+            the statement assigns to, or else the function's name.
         has_returned: Whether a return statement has ended the call.
         result: What that statement returned.
         may_have_returned: Whether a return statement was in code that may or may not have run.
     """
 
     function: ScriptFunction | None = None
-    target_name: str = DEFAULT_NAME
+    name_for_result: str = DEFAULT_NAME
     has_returned: bool = False
     result: Value = None
     may_have_returned: bool = False

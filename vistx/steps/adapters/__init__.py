@@ -16,14 +16,14 @@ from vistx.steps.adapters.transformers import TransformersAdapter
 from vistx.steps.effects import Transform
 
 # A cache by class keeps its classes alive, so it is bounded: a notebook may keep defining more.
-CACHED_CLASSES = 1024
+MAX_CACHED_CLASSES = 1024
 
 ADAPTERS = (
     FunctionAdapter(),
     TransformersAdapter(),
     AlbumentationsAdapter(),
     TimmAdapter(),
-    VistxAdapter(),
+    VistxAdapter(),  # before V2Adapter, since vistx's transforms subclass v2's
     V1Adapter(),
     V2Adapter(),
     Adapter(),
@@ -35,13 +35,17 @@ def _find_adapter(cls: type) -> Adapter:
     return next(adapter for adapter in ADAPTERS if adapter.owns(cls))
 
 
-adapter_of: Callable[[type], Adapter] = lru_cache(CACHED_CLASSES)(_find_adapter)
+adapter_of: Callable[[type], Adapter] = lru_cache(maxsize=MAX_CACHED_CLASSES)(_find_adapter)
 """Return the adapter of the library that a transform class belongs to."""
 
 
 def compose_like(steps: Sequence[Transform], like: Transform) -> Transform:
-    """Return one transform that runs steps of any libraries, and is called in the way `like` is."""
+    """Return one transform that runs steps of any libraries, and is called in the way `like` is.
+
+    That is `transform(image=image)["image"]` for albumentations, and else `transform(image)`.
+    """
     adapter = adapter_of(type(like))
+    # The `compose` of albumentations' adapter calls each step in its own way, and needs no wrapper.
     if not isinstance(adapter, AlbumentationsAdapter):
         steps = [adapter_of(type(step)).as_image_callable(step) for step in steps]
     return adapter.compose(steps, like)

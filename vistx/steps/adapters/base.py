@@ -1,8 +1,9 @@
 """`Adapter`, the interface through which vistx handles the transforms of any library.
 
 A *step* is one transform, and its *draws* are the random parameters of one call, such as
-`{"angle": 12.5}`. To *replay* a step is to run it with the same draws on a synthetic image. An
-*entry* (`vistx.steps.entry`) describes a transform class that vistx can construct and edit.
+`{"angle": 12.5}`. To *replay* a step is to run it with the same draws on a made-up image, which
+shows where it moves pixels and where it pads. An `Effect` says what a class is known to do to sizes
+and padding, and an *entry* (`vistx.steps.entry`) lets the web app's editor construct and edit it.
 """
 
 import copy
@@ -60,13 +61,13 @@ class Adapter:
     Attributes:
         name: The prefix of its entries' names, as "v2" is in "v2.Pad".
         modules: The modules from which a script may import the library's classes.
-        alias: What exported code calls the library.
-        import_line: The line of exported code that defines `alias`.
+        alias: What the code from `Pipeline.to_python` calls the library.
+        import_line: The line of that code that defines `alias`.
         draws_from_torch_alone: Whether its steps draw from no global generator but torch's.
         remembers_draws: Whether a step keeps its draws, so that `last_draws` can replay it.
         has_channels_last: Whether its steps treat every image as (H, W, C).
-        offers_all_arguments: Whether its entries have a param for every argument. If not, a parsed
-            call with arguments that the entry refuses becomes a placeholder rather than an error.
+        offers_all_arguments: Whether its entries accept all that its constructors do. If not, a
+            call that an entry refuses may still be valid, so `parse_python` keeps it as text.
     """
 
     name = ""
@@ -124,18 +125,22 @@ class Adapter:
         return transform if type(transform) is nn.Sequential else None
 
     def compose(self, steps: Sequence[Transform], like: Transform = None) -> Transform:
-        """Return a container that runs the steps in order, and is called in the way `like` is."""
+        """Return a container that runs the steps in order.
+
+        `like` is a container whose settings, such as a box format, an override may copy.
+        """
         return v2.Compose(list(steps) or [v2.Identity()])
 
     def run_container(self, container: Transform, run: Callable[[Transform], object]) -> None:
-        """Let a container make its random choices, and call `run` with each step that it picks."""
+        """Let a container such as RandomChoice choose, and call `run` with each step it picks."""
 
-        def report(step: Transform, image: object) -> object:
+        def run_picked(step: Transform, image: object) -> object:
             return run(step)
 
         # A copy of the container runs with a callback in place of each step, and needs no image.
         chooser = copy.copy(container)
-        vars(chooser)["transforms"] = [partial(report, step) for step in container.transforms]
+        callbacks = [partial(run_picked, step) for step in container.transforms]
+        vars(chooser)["transforms"] = callbacks  # nn.Module may refuse a list as an attribute
         chooser(None)
 
     # Calling a step
@@ -171,10 +176,12 @@ class Adapter:
         return ""
 
     def with_call_keywords(self, step: Transform, keywords: Mapping[str, object]) -> Transform:
-        """Return the step with the settings that the keywords of one call have overridden."""
+        """Return the step with the settings of one call, as in `step(image, do_resize=False)`."""
         return step
 
-    # Random draws and replays
+    # Random draws and replays. When vistx calls a step itself, it tries `draw_ahead`, and then
+    # `with_recording`. When a dataset has called it, `last_draws` is asked. The defaults record
+    # nothing.
 
     def generators(self, step: Transform) -> Sequence[Generator]:
         """Return the step's own random generators, which a seed should fix too."""
@@ -192,7 +199,7 @@ class Adapter:
         return None
 
     def with_recording(self, step: Transform, draws: Draws) -> Transform:
-        """Return a copy of the step that writes what it draws into `draws` when it is called."""
+        """Return a copy of the step that writes its draws into `draws`, or else the step itself."""
         return step
 
     def last_draws(self, step: Transform) -> Draws:
@@ -200,7 +207,10 @@ class Adapter:
         return {}
 
     def replay_moves(self, step: Transform, draws: Draws) -> Moves:
-        """Return the moves of a spatial step, with black in place of whatever it pads with."""
+        """Return functions that repeat a spatial step, with black as its fill if that can be set.
+
+        They may draw again, since the caller first restores the global generators' state.
+        """
         return [step]
 
     # Explaining a step that cannot work

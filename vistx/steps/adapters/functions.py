@@ -1,7 +1,8 @@
 """The adapter that represents a dataset's function calls, such as `cv2.resize(...)`, as steps.
 
 It covers torchvision's functional API, PIL's methods, and functions of OpenCV, torch and skimage.
-An `Effect` says what a function is known to do to an image's size and padding. To teach vistx
+`vistx.watch` sees such calls while a dataset loads an item. It looks each up in the tables here,
+and wraps it in a `FunctionStep`, so that it is shown and repeated as a transform is. To teach vistx
 another function, add its name to `_FUNCTIONS_BY_EFFECT`.
 """
 
@@ -28,6 +29,7 @@ from vistx.steps.effects import (
 
 # For each effect and each library, the names of the functions, separated by spaces.
 _FUNCTIONS_BY_EFFECT: dict[Effect, dict[str, str]] = {
+    # These move no pixel, and fit none of the next three groups.
     PointwiseEffect(may_draw=False): {
         "torchvision": (
             "to_tensor pil_to_tensor to_pil_image to_image to_dtype convert_image_dtype "
@@ -36,9 +38,11 @@ _FUNCTIONS_BY_EFFECT: dict[Effect, dict[str, str]] = {
         "PIL": "fromarray copy convert filter point grayscale autocontrast equalize invert",
         "cv2": "GaussianBlur blur medianBlur bilateralFilter equalizeHist erode dilate",
     },
+    # These may reorder or rescale the channels, and only the result shows which they did.
     RecolorEffect(may_draw=False): {
         "cv2": "cvtColor LUT normalize convertScaleAbs threshold",
     },
+    # These need any floats to be in 0..1, so they belong before Normalize. PIL's take no floats.
     ColorEffect(may_draw=False): {
         "torchvision": (
             "adjust_brightness adjust_contrast adjust_saturation adjust_hue adjust_gamma "
@@ -154,7 +158,10 @@ class FunctionStep:
         return arguments[name]
 
     def __call__(self, image: Image, **overrides: object) -> Image:
-        """Repeat the call on `image`. An override replaces only a given, non-None argument."""
+        """Repeat the call on `image`. An override replaces only a given, non-None argument.
+
+        So one set of overrides, such as `_BLACK_FILL`, serves functions with different parameters.
+        """
         had_batch_axis = len(shape_of(self._image)) == 4
         if had_batch_axis and not isinstance(image, PIL.Image.Image):
             image = image[None]
@@ -174,12 +181,14 @@ class FunctionStep:
 
 
 class FunctionAdapter(Adapter):
-    """The adapter for each `FunctionStep`."""
+    """The adapter for each `FunctionStep`. Its effect comes from `FUNCTION_EFFECTS`, by name."""
 
     def owns(self, cls: type) -> bool:
         return cls is FunctionStep
 
     def replay_moves(self, step: Transform, draws: Draws) -> Moves:
+        """Return a function that repeats the call with a black fill, to show where it pads."""
+
         def move(image: Image) -> object:
             return step(image, **_BLACK_FILL)
 

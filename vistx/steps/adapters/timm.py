@@ -24,10 +24,11 @@ _EFFECTS: dict[str, Effect] = {
 class TimmAdapter(Adapter):
     """An adapter that recognises timm's transforms by name, and so never imports timm."""
 
-    draws_from_torch_alone = False
+    draws_from_torch_alone = False  # timm also takes random numbers from Python's `random`
 
     def owns(self, cls: type) -> bool:
         return cls.__module__.startswith("timm.")
 
     def effect_of(self, cls: type) -> Effect | None:
+        """Return None for any other class, such as RandAugment: only running shows what it does."""
         return _EFFECTS.get(cls.__name__)

@@ -5,6 +5,10 @@ them, an adapter runs a shallow copy of the step in which the method that draws 
 `get_params` in v1 and `make_params` in v2. A policy, such as RandAugment, has no such method. There
 the function that applies one operation is wrapped, and the draws are a list such as
 `{"operations": [("Rotate", 9.0), ("Equalize", 0.0)]}`.
+
+To find where a step pads, vistx repeats it on a made-up image, with black as its fill.
+`replay_moves` returns the functions for that. They may draw again, since the caller restores the
+random state first.
 """
 
 import copy
@@ -26,7 +30,8 @@ from vistx.steps.effects import Draws, Transform
 _POLICIES = ("AutoAugment", "RandAugment", "TrivialAugmentWide")
 _MOVING_OPERATIONS = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
 _NEEDING_BOXES = (v2.RandomIoUCrop, v2.SanitizeBoundingBoxes)
-# What v1's `get_params` returns, by the names that v2 gives it. "_" is a value that nothing reads.
+# What v1's `get_params` returns, by the names under which it is recorded. "_" is a value that
+# nothing reads. Values after the last name are dropped.
 _V1_DRAW_NAMES = {
     "RandomAffine": ("angle", "translate", "scale", "shear"),
     "RandomRotation": ("angle",),
@@ -70,10 +75,10 @@ class V1Adapter(Adapter):
     def replay_moves(self, step: Transform, draws: Draws) -> Moves:
         if "operations" in draws:
             return _policy_moves(_compat.apply_v1_operation, step, draws, _black_policy_fill(step))
-        black = copy.copy(step)
-        black.fill = 0
-        black.padding_mode = "constant"
-        return [black.forward]
+        black_filling_step = copy.copy(step)
+        black_filling_step.fill = 0
+        black_filling_step.padding_mode = "constant"
+        return [black_filling_step.forward]
 
 
 class V2Adapter(Adapter):
@@ -113,8 +118,9 @@ class V2Adapter(Adapter):
     def draw_ahead(
         self, step: Transform, image: Image, target: object, draws: Draws
     ) -> Transform | None:
-        # By v2's contract, a step with the standard `forward` draws in `make_params` alone.
-        if not _inherits(step, "forward") or _inherits(step, "make_params"):
+        """Draw now, and return a copy that uses those draws, or None to use `with_recording`."""
+        # By v2's contract, a step with the standard `forward` draws in its own `make_params` alone.
+        if _overrides(step, "forward") or not _overrides(step, "make_params"):
             return None
         spatial_targets = [leaf for leaf in tree_leaves(target) if isinstance(leaf, SPATIAL)]
         draws.update(step.make_params([image, *spatial_targets]))
@@ -134,17 +140,17 @@ class V2Adapter(Adapter):
         if "operations" in draws:
             fill = {"others": _black_policy_fill(step)}
             return _policy_moves(_compat.v2_operation_of(step), step, draws, fill)
-        black = self._with_black_fill(step)
+        black_filling_step = self._with_black_fill(step)
         if type(step) in _NEEDING_BOXES:  # its `forward` refuses an image that comes alone
-            return [partial(black.transform, params=draws)]
-        return [black.forward]
+            return [partial(black_filling_step.transform, params=draws)]
+        return [black_filling_step.forward]
 
     def _with_black_fill(self, step: Transform) -> Transform:
         """Return a copy of the step that pads with black."""
-        black = copy.copy(step)
-        black.padding_mode = "constant"
-        _compat.set_v2_fill(black, 0)
-        return black
+        black_filling_step = copy.copy(step)
+        black_filling_step.padding_mode = "constant"
+        _compat.set_v2_fill(black_filling_step, 0)
+        return black_filling_step
 
     def explain_missing_targets(self, transform: Transform) -> str:
         if type(transform) in _NEEDING_BOXES:
@@ -152,12 +158,12 @@ class V2Adapter(Adapter):
         return ""
 
     def find_mistake(self, step: Transform) -> DefinitionMistake | None:
-        if not _inherits(step, "forward"):  # its own `forward` needs no `transform` method
+        if _overrides(step, "forward"):  # its own `forward` needs no `transform` method
             return None
         name = type(step).__name__
         fix = "Define transform(self, inpt, params)."
 
-        if _inherits(step, "transform"):
+        if not _overrides(step, "transform"):
             problem = f"{name} has no transform method"
             if hasattr(step, "_transform"):
                 problem += ", only _transform, as it was once called"
@@ -169,8 +175,9 @@ class V2Adapter(Adapter):
         return None
 
     def ignores_arrays(self, step: Transform) -> bool:
+        """Return whether the step passes a NumPy array on unchanged, as v2's `forward` does."""
         is_from_torchvision = type(step).__module__.startswith("torchvision.")
-        return is_from_torchvision or _inherits(step, "forward")
+        return is_from_torchvision or not _overrides(step, "forward")
 
 
 class VistxAdapter(V2Adapter):
@@ -185,16 +192,17 @@ class VistxAdapter(V2Adapter):
         return cls.__module__.startswith("vistx.transforms.")
 
     def _with_black_fill(self, step: Transform) -> Transform:
-        black = super()._with_black_fill(step)
+        black_filling_step = super()._with_black_fill(step)
         if isinstance(step, v2.RandomAffine | v2.RandomRotation) and step.fill == "border":
-            # "border" blends an edge pixel once, and so does None. A constant is blended twice.
-            black.fill = None
-        return black
+            # vistx's subclasses add "border". Like None, it blends the fill into an edge once.
+            # A number would blend it twice, and the replay's edge would differ from the real one.
+            black_filling_step.fill = None
+        return black_filling_step
 
 
-def _inherits(step: Transform, method: str) -> bool:
-    """Return whether the step's class has this method unchanged from `v2.Transform`."""
-    return getattr(type(step), method, None) is getattr(v2.Transform, method)
+def _overrides(step: Transform, method: str) -> bool:
+    """Return whether the step's class differs from `v2.Transform` in this method."""
+    return getattr(type(step), method, None) is not getattr(v2.Transform, method)
 
 
 def _report_results(function: Callable[..., T], report: Callable[[T], None]) -> Callable[..., T]:
@@ -230,7 +238,7 @@ def _record_operations(apply: Callable[..., object], draws: Draws) -> Callable[.
 def _black_policy_fill(policy: Transform) -> int | None:
     """Return a black fill that treats edges as the policy's own fill does.
 
-    torchvision blends an edge pixel once if the fill is None, and twice if it is a number.
+    torchvision blends an edge pixel with the fill once if that is None, and twice if a number.
     """
     return None if policy.fill is None else 0
 

@@ -10,19 +10,28 @@ from collections.abc import Mapping
 from vistx.records.layout import Image, guess_axes
 from vistx.records.sample import Normalization, Sample
 from vistx.steps.adapters.base import Adapter
-from vistx.steps.effects import AppliedStep, Effect, NormalizeEffect, PaddingMasks, Transform
+from vistx.steps.effects import (
+    UNKNOWN_MASKS,
+    UNKNOWN_SIZE,
+    AppliedStep,
+    Effect,
+    NormalizeEffect,
+    PaddingMasks,
+    Transform,
+)
 
 # A call's keyword with one of these prefixes, such as `do_resize`, overrides an attribute.
 _SETTING_PREFIXES = ("do_", "image_")
 
 
 class _ProcessorEffect(NormalizeEffect):
-    """The step is an image processor, whose `do_...` attributes say which of its parts run."""
+    """What an image processor does. Its `do_...` attributes say which of its parts run."""
 
     def output_axes(self, step: Transform, before: Sample, image: Image) -> str:
         return guess_axes(image)
 
     def normalizations(self, step: Transform) -> tuple[Normalization, ...]:
+        """Return the step's (mean, std) in a tuple, which is empty if it does not normalise."""
         if getattr(step, "do_normalize", False):
             return super().normalizations(step)
         return ()
@@ -31,12 +40,13 @@ class _ProcessorEffect(NormalizeEffect):
         return step.image_mean, step.image_std
 
     def divisor(self, step: Transform) -> float:
+        """Return what the step divides by before it subtracts the mean, usually 255."""
         if getattr(step, "do_rescale", False):
             return 1 / step.rescale_factor
         return 1
 
     def padding_masks(self, applied: AppliedStep) -> PaddingMasks:
-        """Return all-True masks if the input had no padding and the step adds none, or else []."""
+        """Return an all-True mask for each image made, if neither input nor step has padding."""
         step = applied.step
         # A centre crop pads an image that is smaller than the crop.
         crops_unresized = getattr(step, "do_center_crop", False) and not step.do_resize
@@ -44,8 +54,9 @@ class _ProcessorEffect(NormalizeEffect):
 
         mask = applied.before.padding_mask
         if mask is None or not mask.numpy().all() or may_pad:
-            return []
-        return [part.padding_mask for part in applied.after.all_real().parts]
+            return UNKNOWN_MASKS
+        unpadded_result = applied.after.all_real()
+        return [image.padding_mask for image in unpadded_result.parts]
 
 
 class TransformersAdapter(Adapter):
@@ -55,9 +66,10 @@ class TransformersAdapter(Adapter):
         return any(base.__name__ == "BaseImageProcessor" for base in cls.__mro__)
 
     def effect_of(self, cls: type) -> Effect | None:
-        return _ProcessorEffect(may_draw=False, output_size=None)
+        return _ProcessorEffect(may_draw=False, output_size=UNKNOWN_SIZE)
 
     def with_call_keywords(self, step: Transform, keywords: Mapping[str, object]) -> Transform:
+        """Return a copy to inspect, with one call's `do_...` and `image_...` settings."""
         step = copy.copy(step)
         for name, value in keywords.items():
             if name.startswith(_SETTING_PREFIXES):

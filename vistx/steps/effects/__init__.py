@@ -6,29 +6,35 @@ transform has an `Entry` (`vistx.steps.entry`), which names its effect.
 Give an entry the first effect in this table that fits its transform:
 
     The transform                                         Its effect
+    runs other steps                                      ContainerEffect
+    permutes the axes                                     ReorderEffect
+    adds, drops or picks frames                           TemporalEffect
     passes the image on untouched                         IdentityEffect
     subtracts a mean and divides by a std                 NormalizeEffect
-    changes colours, and expects floats in 0..1           ColorEffect
+    changes colours, and needs any floats to be in 0..1   ColorEffect
     leaves each pixel in its place in any other way       PointwiseEffect
     scales the whole image, and no more                   ResizeEffect
     rotates, with `degrees` and `expand`                  RotateEffect
     moves pixels in any other way: pads, crops, warps     SpatialEffect
-    permutes the axes                                     ReorderEffect
-    adds, drops or picks frames                           TemporalEffect
-    runs other steps                                      ContainerEffect
 
-The remaining effects each serve a few steps of one library. `Effect` documents the arguments that
-all of them take. By default an effect says that the step may be random and keeps the image's size.
+The checks tell apart the effects that move no pixel: a ColorEffect after a NormalizeEffect is a
+mistake, for example. Four more effects are for special cases: EraseEffect (RandomErasing),
+ManyCropsEffect (FiveCrop), PolicyEffect (RandAugment) and RecolorEffect (`cv2.cvtColor`).
+
+`Effect` documents the arguments that all of them take. By default an effect says that the step may
+be random (`may_draw`) and keeps the image's size.
 
 Example:
-    The effect of a step that always halves an image:
+    The effect of a step that halves an image:
 
     >>> def half_size(step, size):
     ...     return size[0] // 2, size[1] // 2
-    >>> effect = ResizeEffect(may_draw=False, output_size=half_size)
+    >>> effect = ResizeEffect(output_size=half_size)
 """
 
 from vistx.steps.effects.base import (
+    UNKNOWN_MASKS,
+    UNKNOWN_SIZE,
     AppliedStep,
     ContainerEffect,
     Draws,
@@ -57,6 +63,8 @@ from vistx.steps.effects.values import (
 )
 
 __all__ = [
+    "UNKNOWN_MASKS",
+    "UNKNOWN_SIZE",
     "AppliedStep",
     "ColorEffect",
     "ContainerEffect",

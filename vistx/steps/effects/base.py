@@ -1,4 +1,7 @@
-"""`Effect`, the base of all effects, and the types that they share.
+"""`Effect`: what vistx knows about a transform class without looking at any pixels.
+
+The effect of CenterCrop, for example, says that it is not random, and that every image comes out
+in the size `step.size`.
 
 A *step* is one transform. A `Sample` is an image with its axes, such as "CHW", and its padding
 mask. If a step returns several images, as FiveCrop does, they are the sample's `views`.
@@ -6,7 +9,7 @@ mask. If a step returns several images, as FiveCrop does, they are the sample's 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 import torch
@@ -22,13 +25,18 @@ Draws = dict[str, Any]
 SizeRule = Callable[[Transform, Size], Size]
 """A function from a step and the (height, width) of its input to a (height, width)."""
 PaddingMasks = Sequence[torch.Tensor | None]
-"""One padding mask for each image that a step returns. It is empty if the masks are unknown.
+"""One padding mask for each image that a step returns, or None for one whose mask is unknown.
 
 A padding mask is a bool tensor in which True is a real pixel. It has the image's axes without C:
 (H, W) for an image, and (T, H, W) for a clip.
 """
 Shape = tuple[int, ...]
 """The lengths of an image's dimensions, of which the last two are the height and the width."""
+
+UNKNOWN_SIZE: Final = None
+"""The size rule of a step whose result's size is random, or is shown only by running it."""
+UNKNOWN_MASKS: PaddingMasks = ()
+"""The answer of an effect that cannot tell where the padding of a result is."""
 
 
 class AppliedStep(NamedTuple):
@@ -51,44 +59,42 @@ class Effect:
 
     One effect serves every object of a transform class. Whatever depends on the constructor's
     arguments is therefore a function that is given the object, as `step`.
-
-    Attributes:
-        may_draw: Whether the step may draw random numbers.
-        output_size: The rule for the size of the result, which raises where the step would.
-            It is None if the size is random, or depends on the pixels.
-        fixes_size: Whether all images come out in one size, whatever size they had.
-        largest_size: The rule for the largest size that the step can make, also on the way to its
-            result. Give it if that may exceed `output_size`, so that a step that would take too
-            much memory is refused before it runs.
-        kernel_size: A function that returns the two sides of the kernel that the step convolves
-            with, so that a blur that would take too long is refused.
     """
 
     may_draw: bool = True
+    """Whether the step may draw random numbers."""
     output_size: SizeRule | None = same_size
+    """The rule for the size of the result, which raises where the step would, or `UNKNOWN_SIZE`.
+    An entry sets this, and other code asks `size_rule`, which a subclass may refine."""
     fixes_size: bool = False
-    largest_size: SizeRule | None = None
+    """Whether all images come out in one size, whatever size they had."""
+    peak_size: SizeRule | None = None
+    """The rule for the largest size that the step can make, also on the way to its result. Give it
+    if that may exceed `output_size`, so that a step that would take too much memory is refused."""
     kernel_size: Callable[[Transform], Sequence[float]] | None = None
+    """A function that returns the two sides of the kernel that the step convolves with, so that a
+    blur that would take too long is refused."""
 
     @property
     def only_scales_and_shifts(self) -> bool:
-        """Whether the step moves pixels only by scaling, padding and cropping the image."""
+        """Whether the step is known to move pixels only by resizing, padding or cropping."""
         return False
 
     def size_rule(self, step: Transform) -> SizeRule | None:
-        """Return the rule for this step's output size, or None if only running shows the size."""
+        """Return the rule for this step's output size, or `UNKNOWN_SIZE`."""
         return self.output_size
 
     def has_random_size(self, step: Transform) -> bool:
-        """Return whether one image may come out of this step in different sizes."""
+        """Return whether the step is known to give one image different sizes from call to call."""
         return False
 
     def peak_shape(self, step: Transform, shape: Shape) -> Shape:
         """Return the largest shape that the step may allocate for an input of this shape."""
         *leading, height, width = shape
-        rule = self.largest_size or self.output_size or same_size
+        # Where `size_rule` gives up, as for a step that may be skipped, `output_size` is a bound.
+        rule = self.peak_size or self.output_size or same_size
         new_height, new_width = rule(step, (height, width))
-        # Kernels work on one side at a time, so an intermediate may have both of the longer sides.
+        # A resize does one side at a time, so (10, 90) -> (90, 10) may go through (90, 90).
         return *leading, max(height, new_height), max(width, new_width)
 
     def output_axes(self, step: Transform, before: Sample, image: Image) -> str:
@@ -98,7 +104,8 @@ class Effect:
         """
         is_array = isinstance(image, np.ndarray)
         is_same_type = isinstance(before.image, np.ndarray if is_array else torch.Tensor)
-        if is_same_type and len(shape_of(image)) == len(before.axes) and hasattr(image, "shape"):
+        is_pil = not hasattr(image, "shape")
+        if is_same_type and len(shape_of(image)) == len(before.axes) and not is_pil:
             return before.axes
         if is_array:
             return guess_axes(image)
@@ -109,22 +116,22 @@ class Effect:
         return ()
 
     def padding_masks(self, applied: AppliedStep) -> PaddingMasks:
-        """Return the padding mask of each image in the step's result, or [] if unknown."""
+        """Return the padding mask of each image in the step's result."""
         before = applied.before
         is_skipped = applied.after.image is before.image and not applied.after.views
         if is_skipped:
             return [before.padding_mask]
         if before.padding_mask is None or before.views:
-            return []
+            return UNKNOWN_MASKS
         return self.move_mask(applied, before.padding_mask)
 
     def move_mask(self, applied: AppliedStep, mask: torch.Tensor) -> PaddingMasks:
-        """Return the padding masks of the result, given the mask of the step's one input."""
-        return []
+        """Return the padding masks of the result, given that of the one input. Override this."""
+        return UNKNOWN_MASKS
 
 
 @dataclass(frozen=True, kw_only=True)
 class ContainerEffect(Effect):
     """The step runs some of its `transforms`, each of which has an effect of its own."""
 
-    output_size: SizeRule | None = None
+    output_size: SizeRule | None = UNKNOWN_SIZE

@@ -9,18 +9,27 @@ from dataclasses import dataclass
 import numpy as np
 
 from vistx.records.sample import Normalization
-from vistx.steps.effects.base import AppliedStep, Effect, PaddingMasks, Transform, same_size
+from vistx.steps.effects.base import (
+    UNKNOWN_MASKS,
+    AppliedStep,
+    Effect,
+    PaddingMasks,
+    Transform,
+    same_size,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class PointwiseEffect(Effect):
-    """Every pixel stays in its place, so the padding mask stays too. This includes a blur."""
+    """The step moves no pixel, so the padding mask stays. It may blur, or convert the type."""
 
     @property
     def only_scales_and_shifts(self) -> bool:
+        """True unless the size changes, as in Hugging Face's processors, which also resize."""
         return self.output_size is same_size
 
     def padding_masks(self, applied: AppliedStep) -> PaddingMasks:
+        """Return the mask of each input image: there are several after a step like FiveCrop."""
         return [part.padding_mask for part in applied.before.parts]
 
 
@@ -29,7 +38,7 @@ class IdentityEffect(PointwiseEffect):
 
 
 class ColorEffect(PointwiseEffect):
-    """The step changes colours and expects floats in 0..1, so it belongs before Normalize."""
+    """The step changes colours and needs any floats in 0..1, so it goes before Normalize."""
 
 
 class RecolorEffect(PointwiseEffect):
@@ -43,6 +52,7 @@ class NormalizeEffect(PointwiseEffect):
     """The step computes `(image / divisor - mean) / std` for each channel."""
 
     def normalizations(self, step: Transform) -> tuple[Normalization, ...]:
+        """Return the one (mean, std) of this step. They apply after `divisor`."""
         mean, std = self.mean_and_std(step)
         normalization = (_as_floats(mean), _as_floats(std))
         return (normalization,)
@@ -61,13 +71,17 @@ def _as_floats(numbers: object) -> tuple[float, ...]:
 
 
 class EraseEffect(Effect):
-    """The step overwrites a box, as torchvision's RandomErasing does. It counts as padding."""
+    """The step overwrites a box, as torchvision's RandomErasing does.
+
+    The box shows nothing of the image, so the padding mask counts it as padding.
+    """
 
     def padding_masks(self, applied: AppliedStep) -> PaddingMasks:
         before = applied.before
         mask = before.padding_mask
-        if mask is None or before.views or not before.axes.endswith("HW"):
-            return []
+        has_several_images = bool(before.views)
+        if mask is None or has_several_images or not before.axes.endswith("HW"):
+            return UNKNOWN_MASKS
 
         # torchvision calls the box's top, left, height and width i, j, h and w, and its value v.
         # If it finds no box that fits, v2 draws no value, and v1 names the whole image as the box.

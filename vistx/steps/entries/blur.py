@@ -10,6 +10,7 @@ from torchvision.transforms import v2
 
 from vistx.steps.effects import ColorEffect, EraseEffect, PointwiseEffect
 from vistx.steps.entries.common import (
+    FILL_OR_RANDOM,
     FIXED,
     MIN_MAX,
     NOT_NEGATIVE,
@@ -19,12 +20,14 @@ from vistx.steps.entries.common import (
     min_max,
 )
 from vistx.steps.entry import Entry
-from vistx.steps.params import BoolParam, Bounds, FillParam, NumberParam, Slider
+from vistx.steps.params import BoolParam, Bounds, NumberParam, Slider
 
+# Each of the `forms` is one way to write the argument, as the labels of its numbers.
 ENTRIES = [
     Entry(
         v2.GaussianBlur,
         summary="Blur",
+        # The size of the kernel is given so that a blur that would take too long is refused.
         effect=PointwiseEffect(kernel_size=attrgetter("kernel_size")),
         params={
             "kernel_size": NumberParam(
@@ -44,7 +47,7 @@ ENTRIES = [
     Entry(
         v2.RandomAdjustSharpness,
         summary="Sharpen or soften by chance",
-        effect=ColorEffect(),
+        effect=ColorEffect(),  # unlike a blur, it clamps floats to 0..1
         params={"sharpness_factor": amount(default=2, slider_high=8), "p": chance()},
     ),
     Entry(
@@ -80,7 +83,7 @@ ENTRIES = [
             "p": chance(),
             "scale": min_max(default=(0.02, 0.33), slider_high=1),
             "ratio": min_max(default=(0.3, 3.3), slider_high=4),
-            "value": FillParam(default=0, word="random"),
+            "value": FILL_OR_RANDOM,
             "inplace": BoolParam(default=False),
         },
     ),

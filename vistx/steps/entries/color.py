@@ -1,7 +1,8 @@
 """Entries for the steps that change the colours of an image.
 
 Each `Entry` describes one transform: its `params` are the constructor's arguments as the pipeline
-editor shows them, and its `effect` says what it does to an image's size and padding.
+editor shows them, and its `effect` says what it does to an image's size and padding. Here that is
+`ColorEffect` if the step needs any floats to be in 0..1, and so belongs before Normalize.
 """
 
 from torchvision.transforms import v2
@@ -21,6 +22,7 @@ from vistx.steps.entries.common import (
 from vistx.steps.entry import Entry
 from vistx.steps.params import Bounds, NumberParam, Slider
 
+# One number x means (1 - x, 1 + x). None switches the jitter off, and the slider then shows 0.
 _JITTER = NumberParam(
     default=0.2,
     forms=[PLUS_MINUS, MIN_MAX],
@@ -119,6 +121,7 @@ ENTRIES = [
         v2.RandomSolarize,
         summary="Invert the light values by chance",
         effect=ColorEffect(),
+        # The threshold is in the image's own units: up to 255 for uint8, and up to 1 for floats.
         params={"threshold": amount(default=128, slider_high=255, step=0.5), "p": chance()},
     ),
 ]

@@ -2,7 +2,7 @@
 
 A *param* (`vistx.steps.params`) describes one constructor argument: its valid values and its widget
 in the pipeline editor. A *form* is one way to write a numeric argument, as the names of its
-numbers.
+numbers: `size=224` has the form ("side",), and `size=(48, 64)` the form ("height", "width").
 """
 
 from torchvision.transforms import InterpolationMode
@@ -31,9 +31,8 @@ X_Y = ("x", "y")
 
 NOT_NEGATIVE = Bounds(low=0)
 ZERO_TO_ONE = Bounds(low=0, high=1)
-# A step takes the logarithm of a ratio or divides by a scale, so neither may be zero.
-POSITIVE_FACTOR = Bounds(low=0.001)
-POSITIVE_DIVISOR = Bounds(low=1e-6)
+POSITIVE_FACTOR = Bounds(low=0.001)  # for an aspect ratio or a zoom, which must not be zero
+POSITIVE_DIVISOR = Bounds(low=1e-6)  # for what pixel values are divided by, such as a std
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -144,7 +143,8 @@ RESIZE_INTERPOLATION = _interpolation(
     default="bilinear",
 )
 FILL = FillParam(default=0)
-FILL_OR_BORDER = FillParam(default=0, word="border")
+FILL_OR_BORDER = FillParam(default=0, word="border")  # or the colour of each image's own border
+FILL_OR_RANDOM = FillParam(default=0, word="random")  # or noise
 PADDING_MODE = one_of("constant", "edge", "reflect", "symmetric")
 
 RESAMPLING_PARAMS: dict[str, Param] = {
@@ -162,7 +162,7 @@ PADDING_PARAMS: dict[str, Param] = {
 
 
 def resize_and_pad_effect(*, fixes_size: bool) -> SpatialEffect:
-    """Return the effect of a subclass of `ResizeAndPad`, which computes its own sizes."""
+    """Return what a subclass of `ResizeAndPad` does to sizes and padding, as it computes itself."""
     return SpatialEffect(
         may_draw=False,
         output_size=ResizeAndPad.output_size,

@@ -7,7 +7,7 @@ editor shows them, and its `effect` says what it does to an image's size and pad
 from torchvision.transforms import v2
 
 from vistx.errors import VistxError
-from vistx.steps.effects import ManyCropsEffect, SpatialEffect
+from vistx.steps.effects import UNKNOWN_SIZE, ManyCropsEffect, SpatialEffect
 from vistx.steps.entries.common import (
     FILL,
     MIN_MAX,
@@ -50,6 +50,7 @@ def _random_crop_size(step: v2.RandomCrop, size: Size) -> Size:
 _SIZE = image_size(default=224)
 _SHARE_OF_SIDE = Bounds(low=0.01, high=1)
 
+# Each of the `forms` is one way to write the argument, as the labels of its numbers.
 ENTRIES = [
     Entry(
         v2.CenterCrop,
@@ -65,7 +66,7 @@ ENTRIES = [
         effect=SpatialEffect(
             output_size=_random_crop_size,
             fixes_size=True,
-            largest_size=_random_crop_canvas,
+            peak_size=_random_crop_canvas,
             only_pads_and_crops=True,
         ),
         params={
@@ -102,7 +103,8 @@ ENTRIES = [
     Entry(
         v2.RandomIoUCrop,
         summary="Crop around some boxes, as SSD does",
-        effect=SpatialEffect(output_size=None, may_pad=False, only_pads_and_crops=True),
+        # It only crops: all pixels move by one offset, and none is added.
+        effect=SpatialEffect(output_size=UNKNOWN_SIZE, may_pad=False, only_pads_and_crops=True),
         params={
             "min_scale": amount(default=0.3, slider_high=1, bounds=_SHARE_OF_SIDE),
             "max_scale": amount(default=1.0, slider_high=1, bounds=_SHARE_OF_SIDE),
@@ -112,16 +114,17 @@ ENTRIES = [
         },
         needs_targets=True,
     ),
+    # These two return several images, which a rule for one size does not describe.
     Entry(
         v2.FiveCrop,
         summary="The corners and the centre",
-        effect=ManyCropsEffect(may_draw=False, output_size=None),
+        effect=ManyCropsEffect(may_draw=False, output_size=UNKNOWN_SIZE),
         params={"size": _SIZE},
     ),
     Entry(
         v2.TenCrop,
         summary="Those five, and their flips",
-        effect=ManyCropsEffect(may_draw=False, output_size=None),
+        effect=ManyCropsEffect(may_draw=False, output_size=UNKNOWN_SIZE),
         params={"size": _SIZE, "vertical_flip": BoolParam(default=False)},
     ),
 ]

@@ -9,7 +9,7 @@ from torchvision.transforms import v2
 
 from vistx import transforms
 from vistx.steps.adapters import adapter_of
-from vistx.steps.effects import SpatialEffect
+from vistx.steps.effects import UNKNOWN_SIZE, SpatialEffect
 from vistx.steps.entries.common import (
     FILL,
     PADDING_MODE,
@@ -26,6 +26,7 @@ from vistx.steps.entry import Entry
 from vistx.steps.params import NumberParam, Slider
 from vistx.transforms._sizes import Size
 
+# A padding is one, two or four numbers, with these labels.
 PADDING_FORMS = [("all",), X_Y, ("left", "top", "right", "bottom")]
 PADDING_SLIDER = Slider(low=0, high=128, step=1)
 
@@ -43,6 +44,7 @@ def _largest_zoom_out(step: v2.RandomZoomOut, size: Size) -> Size:
     return scale_size(size, step.side_range[1])
 
 
+# vistx's padding transforms are `ResizeAndPad`s that never resize.
 ENTRIES = [
     Entry(
         transforms.PadToSize,
@@ -60,7 +62,10 @@ ENTRIES = [
         transforms.PadToMultiple,
         summary="Pad each side to a multiple",
         effect=resize_and_pad_effect(fixes_size=False),
-        params={"multiple": positive_int("pixels", default=32, slider_high=128), **PADDING_PARAMS},
+        params={
+            "multiple": positive_int(label="pixels", default=32, slider_high=128),
+            **PADDING_PARAMS,
+        },
     ),
     Entry(
         v2.Pad,
@@ -75,7 +80,7 @@ ENTRIES = [
     Entry(
         v2.RandomZoomOut,
         summary="Put on a larger canvas by chance",
-        effect=SpatialEffect(output_size=None, largest_size=_largest_zoom_out),
+        effect=SpatialEffect(output_size=UNKNOWN_SIZE, peak_size=_largest_zoom_out),
         params={
             "side_range": min_max(default=(1.0, 4.0), slider_high=4),
             "fill": FILL,

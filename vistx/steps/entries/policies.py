@@ -44,6 +44,7 @@ ENTRIES = [
         effect=PolicyEffect(),
         params={
             "num_ops": int_in_range(default=2, low=0, high=32),
+            # It must also be below `num_magnitude_bins`, or the step fails when it runs.
             "magnitude": int_in_range(default=9, low=0, high=999),
             "num_magnitude_bins": _MAGNITUDE_BINS,
             **_POLICY_PARAMS,
@@ -58,7 +59,7 @@ ENTRIES = [
     Entry(
         v2.AugMix,
         summary="Blend chains of operations",
-        # It warps too, but always blends the original back in, so no pixel becomes padding.
+        # Unlike a PolicyEffect it makes no padding: it warps, but blends the original back in.
         effect=ColorEffect(),
         params={
             "severity": int_in_range(default=3, low=1, high=10),

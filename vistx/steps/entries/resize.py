@@ -9,7 +9,7 @@ import math
 from torchvision.transforms import v2
 
 from vistx import transforms
-from vistx.steps.effects import ResizeEffect
+from vistx.steps.effects import UNKNOWN_SIZE, ResizeEffect
 from vistx.steps.entries.common import (
     PADDING_PARAMS,
     RESAMPLING_PARAMS,
@@ -49,23 +49,26 @@ def _resize_size(step: v2.Resize, size: Size) -> Size:
     return short, long
 
 
-def _largest_random_resize(step: v2.RandomResize, size: Size) -> Size:
+# A step's peak is the largest size that it can give. It is checked against the memory limit.
+
+
+def _peak_of_random_resize(step: v2.RandomResize, size: Size) -> Size:
     return scale_size(size, step.max_size / min(size))
 
 
-def _largest_shortest_size(step: v2.RandomShortestSize, size: Size) -> Size:
+def _peak_of_random_shortest_size(step: v2.RandomShortestSize, size: Size) -> Size:
     by_shorter_side = max(step.min_size) / min(size)
     by_longer_side = (step.max_size or math.inf) / max(size)
     return scale_size(size, min(by_shorter_side, by_longer_side))
 
 
-def _largest_scale_jitter(step: v2.ScaleJitter, size: Size) -> Size:
-    target_width, target_height = step.target_size
+def _peak_of_scale_jitter(step: v2.ScaleJitter, size: Size) -> Size:
+    target_width, target_height = step.target_size  # ScaleJitter alone reads the width first
     fitting_factor = min(target_height / size[0], target_width / size[1])
     return scale_size(size, step.scale_range[1] * fitting_factor)
 
 
-_MAX_SIZE = positive_int("longer side", default=None, slider_high=2048, shown_when_none=1024)
+_MAX_SIZE = positive_int(label="longer side", default=None, slider_high=2048, shown_when_none=1024)
 
 ENTRIES = [
     Entry(
@@ -109,17 +112,17 @@ ENTRIES = [
     Entry(
         v2.RandomResize,
         summary="Resize the shorter side by chance",
-        effect=ResizeEffect(output_size=None, largest_size=_largest_random_resize),
+        effect=ResizeEffect(output_size=UNKNOWN_SIZE, peak_size=_peak_of_random_resize),
         params={
-            "min_size": positive_int("shorter side", default=192, slider_high=1024),
-            "max_size": positive_int("shorter side", default=320, slider_high=1024),
+            "min_size": positive_int(label="shorter side", default=192, slider_high=1024),
+            "max_size": positive_int(label="shorter side", default=320, slider_high=1024),
             **RESAMPLING_PARAMS,
         },
     ),
     Entry(
         v2.RandomShortestSize,
         summary="Resize the shorter side to one of a list",
-        effect=ResizeEffect(output_size=None, largest_size=_largest_shortest_size),
+        effect=ResizeEffect(output_size=UNKNOWN_SIZE, peak_size=_peak_of_random_shortest_size),
         params={
             "min_size": NumberListParam(default=(192, 256, 320)),
             "max_size": _MAX_SIZE,
@@ -129,7 +132,7 @@ ENTRIES = [
     Entry(
         v2.ScaleJitter,
         summary="Scale by chance around a size",
-        effect=ResizeEffect(output_size=None, largest_size=_largest_scale_jitter),
+        effect=ResizeEffect(output_size=UNKNOWN_SIZE, peak_size=_peak_of_scale_jitter),
         params={
             "target_size": NumberParam(
                 default=(256, 256), forms=[WIDTH_HEIGHT], slider=SIZE_SLIDER, bounds=Bounds(low=1)

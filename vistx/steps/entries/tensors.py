@@ -1,7 +1,8 @@
 """Entries for the steps that convert types, normalise values or tidy boxes.
 
 Each `Entry` describes one transform: its `params` are the constructor's arguments as the pipeline
-editor shows them, and its `effect` says what it does to an image's size and padding.
+editor shows them, and its `effect` says what it does to an image's size and padding. A `default`
+is what the editor starts a new step with, and need not be the library's.
 """
 
 import torch
@@ -19,6 +20,7 @@ _DTYPE = ChoiceParam(
     options={name: getattr(torch, name) for name in _FLOAT_DTYPES + _INTEGER_DTYPES},
 )
 _PIL_MODE = one_of(None, "L", "RGB", "RGBA", "LA", "CMYK", "YCbCr", "HSV", "I", "I;16", "F")
+# The labels of the sliders for a mean or a std of one to four channels.
 _CHANNEL_FORMS = [("all",), ("grey", "alpha"), ("R", "G", "B"), ("R", "G", "B", "A")]
 _CHANNEL_SLIDER = Slider(low=0, high=1, step=0.001)
 
@@ -78,6 +80,7 @@ ENTRIES = [
         summary="Drop the tv_tensors class",
         effect=PointwiseEffect(may_draw=False),
     ),
+    # These two pass on the very same image object, and change only the boxes.
     Entry(
         v2.ClampBoundingBoxes,
         summary="Keep boxes inside the image",

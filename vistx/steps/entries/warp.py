@@ -2,7 +2,8 @@
 
 Each `Entry` describes one transform: its `params` are the constructor's arguments as the pipeline
 editor shows them, and its `effect` says what it does to an image's size and padding. A bare
-`SpatialEffect()` means that the step moves pixels, keeps the size and may add padding.
+`SpatialEffect()` means that the step moves pixels, keeps the size and may add padding. A
+`RotateEffect()` also allows for `expand`, which changes the size.
 
 The `forms` of a number are the ways to write it, as the labels of its sliders: with
 `[("both",), ("x", "y")]` the user may give one number for both axes, or two.
@@ -28,7 +29,7 @@ from vistx.steps.entry import Entry
 from vistx.steps.params import BoolParam, NumberParam, Param, Slider
 
 # ElasticTransform smooths its random displacements with a kernel of this many sigmas, plus a pixel.
-# vistx refuses to trace a kernel so large that it would take minutes.
+# The effect reports that size, so that a step that would take minutes is refused before it runs.
 _SIGMAS_IN_ELASTIC_KERNEL = 8
 
 
@@ -40,6 +41,7 @@ def _elastic_kernel_size(step: v2.ElasticTransform) -> list[float]:
 _DEGREES = NumberParam(
     default=10, forms=[PLUS_MINUS, MIN_MAX], slider=Slider(low=-180, high=180, step=0.5)
 )
+# None is the image's centre. `shown_when_none` is only where the sliders rest meanwhile.
 _CENTER = NumberParam(
     default=None, forms=[X_Y], slider=Slider(low=0, high=1024, step=0.5), shown_when_none=(0, 0)
 )

@@ -1,6 +1,7 @@
-"""The adapter for albumentations. `Adapter` documents each method.
+"""How vistx recognises, builds, calls and repeats the transforms of albumentations.
 
-A *step* is one transform, and its *draws* are the random parameters of one call.
+A *step* is one transform, and its *draws* are the random parameters of one call. Its `Effect` says
+what it is known to do to an image's size and padding. `Adapter` documents each method.
 """
 
 import copy
@@ -24,7 +25,14 @@ from vistx.steps.adapters.albumentations.calling import (
     remembered_draws,
 )
 from vistx.steps.adapters.base import Adapter, Moves
-from vistx.steps.effects import Draws, Effect, PointwiseEffect, SpatialEffect, Transform
+from vistx.steps.effects import (
+    UNKNOWN_SIZE,
+    Draws,
+    Effect,
+    PointwiseEffect,
+    SpatialEffect,
+    Transform,
+)
 
 # The settings that make a step pad with black. Mode 0 is OpenCV's BORDER_CONSTANT.
 _BLACK_FILL = {"fill": 0, "border_mode": 0, "pad_mode": 0}
@@ -36,14 +44,14 @@ _PROBED = ("Mosaic", "OverlayElements", "Morphological", "ChannelDropout")
 class AlbumentationsAdapter(Adapter):
     """The adapter for every class that is called as `transform(image=array)`."""
 
-    name = "A"
+    name = "A"  # as in the catalog's "A.Blur"
     modules = ("albumentations", "albumentations.pytorch", "albumentations.pytorch.transforms")
-    alias = "A"
+    alias = "A"  # as in exported code
     import_line = "import albumentations as A"
-    draws_from_torch_alone = False
+    draws_from_torch_alone = False  # its random numbers come from NumPy and `random`
     remembers_draws = True
     has_channels_last = True
-    offers_all_arguments = False
+    offers_all_arguments = False  # the editor has controls only for the common ones
 
     @property
     def is_installed(self) -> bool:
@@ -66,7 +74,7 @@ class AlbumentationsAdapter(Adapter):
         if "ImageOnlyTransform" in base_names:
             return PointwiseEffect()
         if "DualTransform" in base_names:
-            return SpatialEffect(output_size=None)
+            return SpatialEffect(output_size=UNKNOWN_SIZE)
         return None
 
     def build(self, cls: type, arguments: Mapping[str, object]) -> Transform:
@@ -76,6 +84,7 @@ class AlbumentationsAdapter(Adapter):
     def argument_of(self, transform: Transform, name: str) -> object:
         state = self.state(transform)
         # Some steps store one argument for each axis, as `name_x` and `name_y` or in a dict.
+        # If the axes differ, the step that is rebuilt from this is unequal, and is discarded.
         stored = state.get(f"{name}_x") or state.get(name, getattr(transform, name, None))
         match stored:
             case {"x": along_x, "y": along_y} if along_x == along_y:
@@ -117,6 +126,7 @@ class AlbumentationsAdapter(Adapter):
         return PositionalStep(step, draws={})
 
     def target_for(self, step: Transform, target: object, named: Mapping[str, object]) -> object:
+        """Return the targets by name for a step that may move them, or None for any other."""
         if target is None:
             return None
         is_image_only = isinstance(self.effect_of(type(step)), PointwiseEffect)
@@ -143,14 +153,15 @@ class AlbumentationsAdapter(Adapter):
         return remembered_draws(step)
 
     def replay_moves(self, step: Transform, draws: Draws) -> Moves:
-        black = copy.copy(step)
-        vars(black).update(_BLACK_FILL)
+        """Return a function that repeats the step with a black fill, to show where it pads."""
+        black_filling_step = copy.copy(step)
+        vars(black_filling_step).update(_BLACK_FILL)
         params = {name: _BLACK_FILL.get(name, value) for name, value in draws["params"].items()}
         if not params:  # the step was skipped
             return []
 
         def move(image: Image) -> object:
-            return black.apply(np.asarray(image), **params)
+            return black_filling_step.apply(np.asarray(image), **params)
 
         return [move]
 
@@ -163,7 +174,8 @@ class AlbumentationsAdapter(Adapter):
             needed.add("a label mask")
         if not needed:
             return ""
-        return f"it needs {min(needed)}, and here vistx has the image alone"
+        first_need = min(needed)  # one is reason enough
+        return f"it needs {first_need}, and here vistx has the image alone"
 
 
 def _compose_options(like: Transform) -> dict[str, object]:

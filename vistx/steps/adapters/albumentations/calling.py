@@ -24,7 +24,7 @@ def is_called_by_keyword(cls: type) -> bool:
     if not inspect.isfunction(cls.__call__):
         return False
     parameters = inspect.signature(cls.__call__).parameters
-    if "force_apply" in parameters:
+    if "force_apply" in parameters:  # the library's own steps and containers all take it
         return True
     image = parameters.get("image")
     if image and image.kind is image.KEYWORD_ONLY:
@@ -35,7 +35,7 @@ def is_called_by_keyword(cls: type) -> bool:
 
 
 def remembered_draws(step: Transform) -> Draws:
-    """Return the "params" of a step's last call and, if it runs by chance, whether it "applied"."""
+    """Return the random "params" of a step's last call and, if p < 1, whether it "applied"."""
     params = getattr(step, "params", {})
     draws: Draws = {"params": params}
     if getattr(step, "p", 1) < 1:
@@ -46,6 +46,9 @@ def remembered_draws(step: Transform) -> Draws:
 class PositionalStep:
     """A wrapper that lets a step of albumentations be called as torchvision's steps are.
 
+    Call it as `step(image)` or `step(image, target)`, where `target` may be a dict of several.
+    Only these forms move targets: with more arguments, all after the image come back unchanged.
+
     The step's own generators are seeded from the global `random` for each call, and then restored.
 
     Args:
@@ -54,7 +57,7 @@ class PositionalStep:
 
     Attributes:
         transforms: A list of the one step, so that `vistx.watch` sees the wrapper as a container.
-        kept: The indices of the boxes that the last call kept, or None if it had no boxes.
+        kept: The indices of the boxes that the last call with targets kept, or None.
     """
 
     def __init__(self, step: Transform, draws: Draws) -> None:
@@ -74,15 +77,17 @@ class PositionalStep:
             with_targets = StepWithTargets(step, named)
             step = with_targets.step
 
-        with OwnStates(generators_within(step)) as own:
+        with OwnStates(generators_within(step)) as original_states:  # restored on exit
             seed_step(step, random.getrandbits(SEED_BITS))
-            seeded = OwnStates(own.generators)
+            states_after_seeding = OwnStates(original_states.generators)
             if with_targets:
-                output, moved, self.kept = with_targets(pixels)
-                targets = (_in_form_of(targets[0], moved),)
+                output, new_targets, self.kept = with_targets(pixels)
+                targets = (_in_form_of(targets[0], new_targets),)
             else:
                 output = step(image=pixels)["image"]
-            if not seeded.has_moved():  # the step drew nothing, so it must not look random
+            # vistx takes a step for random if it advances `random`, which seeding it has done.
+            has_drawn = states_after_seeding.has_moved()
+            if not has_drawn:
                 random.setstate(state_before)
 
         self._draws.update(remembered_draws(step))

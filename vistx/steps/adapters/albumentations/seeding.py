@@ -5,6 +5,9 @@ Both must draw the same random numbers for the same seed. So a step's generators
 from the dataset item's seed and the step's number. A *member*, which is a step inside a container
 such as OneOf, is seeded from the container's seed and its index there. What a step draws then does
 not depend on what earlier steps have drawn.
+
+    step_seed(item's seed, step's number)    seeds `random`, as `analysis.direct` does for each step
+    the first 32 bits from `random`          seed the step's own generators, in `seed_step`
 """
 
 import copy
@@ -40,30 +43,33 @@ def generators_within(step: Transform) -> list[Generator]:
 
 def seed_by_place(pipeline: Transform, seed: int) -> None:
     """Seed each step of a pipeline to draw as it would if vistx ran the steps one at a time."""
-    for step, own_seed in _steps_with_seeds(pipeline, seed):
-        # When vistx runs the step, it seeds `random` and takes the first draw as the step's seed.
-        seed_step(step, random.Random(own_seed).getrandbits(SEED_BITS))
+    for step, seed_of_random in _steps_with_seeds(pipeline, seed):
+        seed_step(step, random.Random(seed_of_random).getrandbits(SEED_BITS))
 
 
 def seed_step(step: Transform, seed: int) -> None:
     """Seed the generators of one step and, if it is a container, of the steps inside it."""
-    for number, generator in enumerate(own_generators(step)):
-        seed_generator(generator, seed, number)
+    for generator_index, generator in enumerate(own_generators(step)):
+        seed_generator(generator, seed, generator_index)
     for place, member in enumerate(_members(step)):
         seed_by_place(member, step_seed(seed, place))
 
 
 def run_container(container: Transform, run: Callable[[Transform], object]) -> None:
-    """Make a container's choices as it would itself, and call `run` with each picked step."""
+    """Make a container's choices as it would itself, and call `run` with each picked step.
+
+    The container is one of those with an entry: OneOf, Sequential or Compose. This reseeds the
+    global `random`, whose state the caller restores.
+    """
     seed = random.getrandbits(SEED_BITS)
     members = _members(container)
-    with OwnStates(generators_within(container)):
+    with OwnStates(generators_within(container)):  # which restores their states on exit
         seed_step(container, seed)
         places = _choose_places(container, len(members))
 
     for place in places:
-        for step, own_seed in _steps_with_seeds(members[place], step_seed(seed, place)):
-            random.seed(own_seed)
+        for step, seed_of_random in _steps_with_seeds(members[place], step_seed(seed, place)):
+            random.seed(seed_of_random)
             run(step)
 
 
@@ -78,12 +84,16 @@ def _choose_places(container: Transform, member_count: int) -> Sequence[int]:
 
 
 def _steps_with_seeds(pipeline: Transform, seed: int) -> list[tuple[Transform, int]]:
+    """Pair each step with its seed for `random`. Steps count from 1, as in `analysis.direct`."""
     steps = unpack_fully(pipeline, unpack_sequence)
     return [(step, step_seed(seed, number)) for number, step in enumerate(steps, start=1)]
 
 
 def _members(container: Transform) -> list[Transform]:
-    """Return a container's steps. For a OneOf they are copies that always run."""
+    """Return a container's steps. For a OneOf they are copies that always run.
+
+    The copies are shallow, so seeding a copy's generators seeds those of the original.
+    """
     members = list(getattr(container, "transforms", None) or ())
     if _is_one_of(container):
         members = [copy.copy(member) for member in members]

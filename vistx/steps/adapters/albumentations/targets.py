@@ -3,7 +3,8 @@
 albumentations takes targets as arrays, by keyword, and only through a Compose. It may drop boxes,
 and drop or repeat key points. So each box and each point is sent with its index as its label. If
 the indices [0, 2] come back for three boxes, rows 0 and 2 are kept of every other target that has
-three rows, such as the classes and the instance masks.
+three rows, such as the classes and the instance masks. This goes by length alone, so a (1, H, W)
+mask beside one box is taken for that box's instance mask.
 """
 
 import copy
@@ -24,8 +25,8 @@ from vistx.steps.effects import Transform
 from vistx.transforms._sizes import Size
 
 # The keywords under which the indices are passed, as albumentations' `label_fields`.
-_BOX_INDICES = "box_numbers"
-_POINT_INDICES = "point_numbers"
+_BOX_INDICES = "box_indices"
+_POINT_INDICES = "point_indices"
 
 
 class MovedItem(NamedTuple):
@@ -33,7 +34,7 @@ class MovedItem(NamedTuple):
 
     Attributes:
         image: The step's result.
-        targets: The moved targets, under the names and in the types in which they came.
+        targets: The targets, under the names in which they came. Moved boxes are always XYXY.
         kept: The indices of the boxes that are left, or None if there were no boxes.
     """
 
@@ -62,7 +63,7 @@ class StepWithTargets:
     Args:
         step: The step, which is copied.
         targets: The user's targets by name. All label masks, the first BoundingBoxes and the first
-            KeyPoints among them are moved.
+            KeyPoints among them are moved. Any further boxes or key points keep their coordinates.
     """
 
     def __init__(self, step: Transform, targets: Mapping[str, Any]) -> None:
@@ -112,11 +113,19 @@ class StepWithTargets:
 
         point_params = None
         if self._points is not None:
-            point_params = library.KeypointParams("xy", [_POINT_INDICES], remove_invisible=False)
+            point_params = library.KeypointParams(
+                format="xy", label_fields=[_POINT_INDICES], remove_invisible=False
+            )
 
+        # The first mask of each kind has the kind as its keyword. The others must be declared.
         additional = {mask.keyword: mask.kind for mask in self._masks if mask.keyword != mask.kind}
         with warnings_ignored():
-            return library.Compose([copy.deepcopy(step)], box_params, point_params, additional)
+            return library.Compose(
+                [copy.deepcopy(step)],
+                bbox_params=box_params,
+                keypoint_params=point_params,
+                additional_targets=additional,
+            )
 
     def _target_arrays(self) -> dict[str, object]:
         """Return the targets as the keyword arguments of the Compose."""
@@ -142,7 +151,8 @@ class StepWithTargets:
         for name, original in self._targets.items():
             if original is self._points:
                 moved[name] = _moved_points(result, original, size)
-            elif isinstance(original, Mask) and len(original) == 0:  # which was not passed
+            elif isinstance(original, Mask) and len(original) == 0:
+                # An empty stack bypasses the Compose, so only its size is updated.
                 moved[name] = Mask(original.new_zeros(0, *size))
         return moved
 
@@ -151,7 +161,7 @@ def _mask_inputs(targets: Mapping[str, object]) -> list[_MaskInput]:
     """Choose a keyword for each label mask that is not empty.
 
     The first of each kind gets the keyword "mask" or "masks", which a step that crops around a mask
-    needs. A later mask gets a keyword such as "mask depth".
+    needs. A later mask also gets its name, as in "mask instances".
     """
     inputs: list[_MaskInput] = []
     for name, target in targets.items():

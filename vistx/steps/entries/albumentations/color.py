@@ -1,13 +1,16 @@
 """Entries for the steps of albumentations that change values, and its containers.
 
 Each `Entry` describes one transform: its `params` are the constructor's arguments as the pipeline
-editor shows them, and its `effect` says what it does to an image's size and padding.
+editor shows them, and its `effect` says what it does to an image's size and padding. A `default`
+is what the editor starts a new step with, and need not be the library's.
 """
+
+from dataclasses import replace
 
 from vistx.records.sample import Normalization
 from vistx.steps.effects import ContainerEffect, NormalizeEffect, PointwiseEffect, Transform
 from vistx.steps.entries.albumentations.shared import (
-    ALWAYS,
+    CHANCE_DEFAULT_1,
     symmetric_range,
 )
 from vistx.steps.entries.common import (
@@ -20,12 +23,12 @@ from vistx.steps.entries.common import (
     amount,
     chance,
     min_max,
+    one_of,
 )
 from vistx.steps.entry import Entry
 from vistx.steps.params import (
     BoolParam,
     Bounds,
-    ChoiceParam,
     NumberParam,
     PerChannelParam,
     Slider,
@@ -34,7 +37,10 @@ from vistx.steps.params import (
 
 
 class _ScaleAndNormalizeEffect(NormalizeEffect):
-    """The step divides by `max_pixel_value` first. Only its "standard" mode uses a given mean."""
+    """The step divides by `max_pixel_value` first. Only its "standard" mode uses a given mean.
+
+    The editor has no control for the mode, but a user's own object may have any.
+    """
 
     def normalizations(self, step: Transform) -> tuple[Normalization, ...]:
         if step.normalization == "standard":
@@ -47,6 +53,7 @@ class _ScaleAndNormalizeEffect(NormalizeEffect):
 
 _HSV_SHIFT = symmetric_range(limit=20, slider_high=180, step=0.5)
 _RGB_SHIFT = symmetric_range(limit=20, slider_high=255, step=0.5)
+# Each of the `forms` is one way to write the argument, as the labels of its numbers.
 _JITTER = NumberParam(
     default=(0.8, 1.2),
     forms=[PLUS_MINUS, MIN_MAX],
@@ -118,7 +125,7 @@ ENTRIES = [
         "ToGray",
         summary="Remove colour",
         effect=PointwiseEffect(),
-        params={"num_output_channels": ChoiceParam(default=3, options={1: 1, 3: 3}), "p": chance()},
+        params={"num_output_channels": replace(one_of(1, 3), default=3), "p": chance()},
     ),
     Entry(
         "CLAHE",
@@ -181,14 +188,14 @@ ENTRIES = [
             "max_pixel_value": amount(
                 default=255.0, slider_high=255, step=0.5, bounds=POSITIVE_DIVISOR
             ),
-            "p": ALWAYS,
+            "p": CHANCE_DEFAULT_1,
         },
     ),
     Entry(
         "ToTensorV2",
         summary="To a (C, H, W) tensor",
         effect=PointwiseEffect(),
-        params={"transpose_mask": BoolParam(default=False), "p": ALWAYS},
+        params={"transpose_mask": BoolParam(default=False), "p": CHANCE_DEFAULT_1},
     ),
     Entry(
         "OneOf",

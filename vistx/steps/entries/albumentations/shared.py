@@ -9,7 +9,7 @@ from vistx.steps.params import ChoiceParam, NumberParam, Param, Slider
 
 
 def symmetric_range(*, limit: float, slider_high: float, step: float = 0.01) -> NumberParam:
-    """Return the param of a range around zero, whose default is (-limit, limit)."""
+    """Return the param of a range around zero, written as x for (-x, x), or as (min, max)."""
     return NumberParam(
         default=(-limit, limit),
         forms=[PLUS_MINUS, MIN_MAX],
@@ -18,9 +18,12 @@ def symmetric_range(*, limit: float, slider_high: float, step: float = 0.01) -> 
 
 
 # albumentations takes OpenCV's codes: INTER_NEAREST to INTER_NEAREST_EXACT, and BORDER_CONSTANT to
-# BORDER_REFLECT_101.
+# BORDER_REFLECT_101. The legend of the first names only the common ones.
 _INTERPOLATION_CODES = range(7)
 _BORDER_CODES = range(5)
+_INTER_NEAREST = 0
+_INTER_LINEAR = 1
+_BORDER_CONSTANT = 0
 
 
 def _interpolation(*, default: int) -> ChoiceParam:
@@ -32,14 +35,14 @@ def _interpolation(*, default: int) -> ChoiceParam:
 
 
 INTERPOLATION_PARAMS: dict[str, Param] = {
-    "interpolation": _interpolation(default=1),
-    "mask_interpolation": _interpolation(default=0),
+    "interpolation": _interpolation(default=_INTER_LINEAR),
+    "mask_interpolation": _interpolation(default=_INTER_NEAREST),
 }
 """The params of a step that resamples."""
 
 BORDER_PARAMS: dict[str, Param] = {
     "border_mode": ChoiceParam(
-        default=0,
+        default=_BORDER_CONSTANT,
         options={code: code for code in _BORDER_CODES},
         legend="0 constant, 1 edge, 2 and 4 reflect, 3 wrap",
     ),
@@ -48,5 +51,5 @@ BORDER_PARAMS: dict[str, Param] = {
 }
 """The params of a step that may pad."""
 
-ALWAYS = chance(default=1)
-"""The `p` of a step that usually runs on every image."""
+CHANCE_DEFAULT_1 = chance(default=1)
+"""The param of a `p` that defaults to 1."""

@@ -1,19 +1,20 @@
 """Entries for the steps of albumentations that flip, turn, warp or cut holes.
 
 Each `Entry` describes one transform: its `params` are the constructor's arguments as the pipeline
-editor shows them, and its `effect` says what it does to an image's size and padding.
+editor shows them, and its `effect` says what it does to an image's size and padding. A `default`
+is what the editor starts a new step with, and need not be the library's.
 """
 
-from vistx.steps.effects import SizeRule, SpatialEffect, Transform, same_size
+from vistx.steps.effects import UNKNOWN_SIZE, SizeRule, SpatialEffect, Transform, same_size
 from vistx.steps.entries.albumentations.shared import (
-    ALWAYS,
     BORDER_PARAMS,
+    CHANCE_DEFAULT_1,
     INTERPOLATION_PARAMS,
     symmetric_range,
 )
-from vistx.steps.entries.common import FIXED, MIN_MAX, chance, min_max
+from vistx.steps.entries.common import FILL_OR_RANDOM, FIXED, MIN_MAX, chance, min_max
 from vistx.steps.entry import Entry
-from vistx.steps.params import BoolParam, Bounds, FillParam, NumberParam, Slider
+from vistx.steps.params import BoolParam, Bounds, NumberParam, Slider
 
 
 class _WarpEffect(SpatialEffect):
@@ -22,7 +23,7 @@ class _WarpEffect(SpatialEffect):
     def size_rule(self, step: Transform) -> SizeRule | None:
         fits_canvas = getattr(step, "crop_border", False) or getattr(step, "fit_output", False)
         if fits_canvas or not getattr(step, "keep_size", True):
-            return None
+            return UNKNOWN_SIZE
         return same_size
 
 
@@ -42,14 +43,15 @@ ENTRIES = [
     Entry(
         "Transpose",
         summary="Swap rows and columns",
-        effect=SpatialEffect(output_size=None, may_pad=False),
+        # It runs by chance, so the result may be (H, W) or (W, H).
+        effect=SpatialEffect(output_size=UNKNOWN_SIZE, may_pad=False),
         params={"p": chance()},
     ),
     Entry(
         "RandomRotate90",
         summary="Turn by quarters",
-        effect=SpatialEffect(output_size=None, may_pad=False),
-        params={"p": ALWAYS},
+        effect=SpatialEffect(output_size=UNKNOWN_SIZE, may_pad=False),
+        params={"p": CHANCE_DEFAULT_1},
     ),
     Entry(
         "Rotate",
@@ -119,7 +121,8 @@ ENTRIES = [
     Entry(
         "CoarseDropout",
         summary="Blank some boxes",
-        # It moves no pixel, but vistx reruns it with a black fill to find the holes as padding.
+        # It moves no pixel, but its holes show nothing of the image, and so count as padding.
+        # vistx looks for new padding only after a SpatialEffect.
         effect=SpatialEffect(),
         params={
             "num_holes_range": NumberParam(
@@ -130,7 +133,7 @@ ENTRIES = [
             ),
             "hole_height_range": min_max(default=(0.1, 0.2), slider_high=1),
             "hole_width_range": min_max(default=(0.1, 0.2), slider_high=1),
-            "fill": FillParam(default=0, word="random"),
+            "fill": FILL_OR_RANDOM,
             "p": chance(),
         },
     ),
