@@ -69,6 +69,8 @@ def test_a_model_is_imported_from_the_working_directory(tmp_path, monkeypatch):
         lambda state: state,
         lambda state: {"model": {f"module.{k}": v for k, v in state.items()}, "epoch": 3},
         lambda state: {"state_dict": {f"model.{k}": v for k, v in state.items()}},
+        lambda state: {f"_orig_mod.module.{k}": v for k, v in state.items()},
+        lambda state: {"state_dict": {f"model._orig_mod.{k}": v for k, v in state.items()}},
     ],
 )
 def test_weights_load_as_training_scripts_save_them(tmp_path, wrap):

@@ -146,13 +146,23 @@ def _summarize_with_line(error: Exception) -> str:
 def load_weights(model: nn.Module, path: StrPath) -> None:
     """Load a state_dict, or a training checkpoint that holds one, into the model."""
     state_dict = read_state_dict(path)
-    for prefix in _WRAPPER_PREFIXES:
-        is_models_own = any(key.startswith(prefix) for key in model.state_dict())
-        if not is_models_own:
-            consume_prefix_in_state_dict_if_present(state_dict, prefix)
+    _strip_wrapper_prefixes(state_dict, model)
     try:
         model.load_state_dict(state_dict)
     except RuntimeError as error:
         one_line = " ".join(str(error).split())
         detail = one_line[:_MAX_DETAIL_CHARACTERS]
         raise VistxError(f"the weights in {path} do not fit the model: {detail}") from error
+
+
+def _strip_wrapper_prefixes(state_dict: dict[str, object], model: nn.Module) -> None:
+    """Turn keys such as "_orig_mod.module.conv.weight" into "conv.weight", in place."""
+    own_keys = list(model.state_dict())
+    foreign_prefixes = []
+    for prefix in _WRAPPER_PREFIXES:
+        if not any(key.startswith(prefix) for key in own_keys):
+            foreign_prefixes.append(prefix)
+    # Wrappers nest in any order, so removing one prefix may uncover another.
+    while any(key.startswith(tuple(foreign_prefixes)) for key in state_dict):
+        for prefix in foreign_prefixes:
+            consume_prefix_in_state_dict_if_present(state_dict, prefix)
