@@ -1,4 +1,5 @@
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -223,3 +224,16 @@ def test_a_device_that_lacks_an_operation_gives_way_to_the_cpu(monkeypatch):
     assert (tried, runner.unsupported_devices) == (["meta", "cpu", "cpu"], {"meta"})
     with pytest.raises(VistxError, match=r"^Identity .*\[3\]"):
         ModelRunner(nn.Identity()).call(lambda _, on: torch.ones(2, device=on).view(3), "meta")
+
+
+def test_a_copy_that_fails_after_an_earlier_run_is_not_called_a_timeout(monkeypatch):
+    def run_out_of_memory(model):
+        raise MemoryError
+
+    # A lazy model is copied for each run. The first run's deadline has passed by the second.
+    runner = ModelRunner(nn.LazyConv2d(1, 1), limits=replace(LOCAL, model_seconds=-1))
+    with runner.on_device("cpu"):
+        pass
+    monkeypatch.setattr("vistx.models.runner.copy_model", run_out_of_memory)
+    with pytest.raises(VistxError, match="out of memory"), runner.on_device("cpu"):
+        pass

@@ -169,16 +169,18 @@ class ModelRunner:
             VistxError: The block has run out of time or memory, or torch has raised an error in it.
         """
         device = pick_device(device)
+        deadline = math.inf  # this block's own, since `self._deadline` may be another run's
         try:
             with self._random_guard.guarding(), self._lock:
                 # A lazy layer would stay initialised for the previous image.
                 if device not in self._copies or self.probe.is_lazy:
                     self._copies[device] = self._copy_to(device)
-                self._deadline = time.monotonic() + self._limits.model_seconds
+                deadline = time.monotonic() + self._limits.model_seconds
+                self._deadline = deadline
                 yield self._copies[device]
         except (RuntimeError, MemoryError, TimeoutError, VistxError) as error:
             # The clock decides, since the TimeoutError may have been wrapped in another error.
-            if time.monotonic() > self._deadline:
+            if time.monotonic() > deadline:
                 raise VistxError(
                     f"{self.probe.name} ran for over the limit of {self._limits.model_seconds} "
                     "seconds; shrink the images or choose a smaller model"
