@@ -1,5 +1,7 @@
 """Work out how much a plan pads, and which batches and images cause it.
 
+A *plan* has the image indices of each batch, and the (height, width) to which it is padded.
+
 The batches are kept as `Groups`. The batches [0, 2] and [1, 3, 4] are the image indices `members`
 [0, 2, 1, 3, 4], with `counts` [2, 3], `starts` [0, 2] and `group_ids` [0, 0, 1, 1, 1].
 """
@@ -15,7 +17,7 @@ from vistx.batching.problem import Floats, Groups, Ints, round_up_sizes
 
 
 class PlanAnalysis:
-    """The padding of a plan, broken down by batch and by image.
+    """The padding of a plan, broken down by batch and by image, and how well it mixes classes.
 
     In the shapes below, B is the number of batches and N the number of images.
 
@@ -54,13 +56,13 @@ class PlanAnalysis:
 
     @cached_property
     def batch_of(self) -> Ints:
-        """Return the (N,) number of each image's batch, or -1 if a user's sampler leaves it out."""
-        batch_numbers = np.full(self._sizes.shape[1], -1)
-        batch_numbers[self._batches.members] = self._batches.group_ids
-        return batch_numbers
+        """Return the (N,) index of each image's batch, or -1 if the image is in no batch."""
+        batch_ids = np.full(self._sizes.shape[1], -1)
+        batch_ids[self._batches.members] = self._batches.group_ids
+        return batch_ids
 
     def worst_batches(self, count: int) -> list[int]:
-        """Return the numbers of up to `count` padded batches, those with the most padding first."""
+        """Return the indices of up to `count` padded batches, those with the most padding first."""
         worst = np.argsort(-self.padding, kind="stable")[:count]
         return worst[self.padding[worst] > 0].tolist()
 
@@ -68,7 +70,8 @@ class PlanAnalysis:
         """Return up to `count` images that force the most padding on the rest of their batch.
 
         In a batch of 100×100, 100×100 and 100×300, the wide image forces 100×200 pixels of padding
-        on each of the other two. That is all of the padding, so the result is [(2, 1.0)].
+        on each of the other two. That is all of the padding, so the result is [(2, 1.0)]. An
+        image forces what removing it alone would save, so two equally wide images force nothing.
 
         Returns:
             For each image, its index and the share of the plan's padding that it forces.
@@ -93,7 +96,7 @@ class PlanAnalysis:
     def label_mix(self, labels: Sequence[Hashable]) -> tuple[float, float]:
         """Return the mean number of classes in a batch, and the share of batches with only one.
 
-        A batch of one image could not be mixed, so it does not count as a one-class batch.
+        A batch of one image could not be mixed, so the share counts it among the mixed batches.
         """
         class_counts = np.zeros(len(self.plan), np.int64)
         for number, batch in enumerate(self.plan.batches):

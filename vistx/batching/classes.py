@@ -18,8 +18,8 @@ from vistx.batching.problem import Ints
 MAX_NEIGHBOURS = 8
 # The order runs through bands of similar height. Each doubling of the height has this many bands.
 BANDS_PER_OCTAVE = 4
-# The effect must be large enough to matter: of the pairs that would differ in class by chance,
-# more than this share has the same class.
+# The effect must be large enough to matter: (of_like_size - by_chance) / (1 - by_chance), which is
+# 0 for no effect and 1 if all neighbours share a class, must be more than this.
 MIN_EXCESS_SHARE = 0.03
 # The effect must also be too large for luck, which is what counts in a small dataset.
 MIN_STANDARD_ERRORS = 4
@@ -40,7 +40,7 @@ class SameClassRates(NamedTuple):
 def detect_size_class_correlation(
     sizes: Sequence[tuple[int, int]], labels: Sequence[Hashable]
 ) -> SameClassRates | None:
-    """Return both shares if images of similar size clearly tend to share a class, or else None.
+    """Return the SameClassRates if images of similar size clearly tend to share a class, or None.
 
     Args:
         sizes: The (height, width) of each image.
@@ -51,7 +51,8 @@ def detect_size_class_correlation(
     num_classes = len(id_of_label)
     if num_classes < 2:
         return None
-    # Neighbours that are more than half a class apart would mostly differ, whatever their sizes.
+    # If a class has 10 images, two that are over 5 places apart in the order mostly differ in
+    # class, even if the order is by class.
     num_neighbours = min(MAX_NEIGHBOURS, num_images // (2 * num_classes))
     if num_neighbours == 0:
         return None

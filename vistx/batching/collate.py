@@ -71,14 +71,16 @@ def pad_collate(
         multiple: The padded height and width are rounded up to a multiple of this.
         mask_fill: The value that label masks are padded with, such as the loss's `ignore_index`.
             Unless you give it, it is 255 where the batch shows class ids, and 0 for binary, soft
-            and float masks.
+            and float masks. If you give it, a field that could be a grey image or a label mask
+            counts as a label mask.
         sequences: The keys or positions of targets that vary in length, such as a text line's
             characters. Each becomes a pair of `.data` (N, S) and `.lengths` (N,).
 
     Returns:
         A batch in the form of a sample, with a PaddedBatch for each image. Labels are stacked,
         label masks are padded to (N, H, W), and other targets, such as boxes and strings, are
-        listed.
+        listed. Under a Hugging Face Trainer whose model takes `labels`, the key "label" becomes
+        "labels", as it does with the Trainer's own collator.
     """
     multiple = check_int("multiple", multiple)
     if len(samples) == 0:
@@ -172,10 +174,11 @@ class _FieldCollator:
             if classifier.is_per_object(name, column):
                 fields[key] = list(column)
             elif classifier.is_stored_like_grey_image(name, column):
-                # A caller who gives a mask_fill has said that this field is a label mask.
-                if self._mask_fill is None:
-                    self._check_is_picture(name, column)
-                    fields[key] = self._collate_images(name, column)
+                # It is a plane of whole numbers, with the type and dtype of the main image.
+                if self._mask_fill is not None:
+                    continue  # the caller has said that it is a label mask, so it is collated below
+                self._check_is_picture(name, column)
+                fields[key] = self._collate_images(name, column)
             elif classifier.is_image(name, column):
                 fields[key] = self._collate_images(name, column)
 
@@ -209,16 +212,18 @@ class _FieldCollator:
         if is_main or not self._is_tuple:
             return batch
 
-        # In a tuple, a further image is also a list. If the samples are tensors, it lists those.
+        # In (image, depth), `depth` may as well be meant as a target, and a tuple's targets are
+        # lists. A ListedBatch is both: it has `.data`, and `depths[0]` is an unpadded tensor.
         listed_images = column if torch.is_tensor(column[0]) else None
         return ListedBatch(batch.data, batch.sizes, listed_images)
 
     def _fill_for_further_image(self, name: str, column: Column) -> FillValue:
         """Return the main image's fill for a picture of the same kind, and usually 0 for others."""
         first = column[0]
-        if NOT_MASKS.search(name):  # such as "pixel_mask" or "depth"
+        if _holds_no_classes(name):
             return 0
-        # A label mask that ToTensor has made a float map counts as an image, but takes no `fill`.
+        # ToTensor makes a label mask a float map, which is batched as an image. Its key or its
+        # binary values give it away, and then it is padded as a mask and not with `fill`.
         if is_single_plane(first) and not isinstance(first, TYPED_IMAGES):
             if is_declared_mask(name, first):
                 return self._mask_fill or 0
@@ -270,7 +275,7 @@ class _FieldCollator:
         self, name: str, column: Column, masks: list[Tensor], padded_size: torch.Size
     ) -> int:
         """Return the value to pad label masks with. `masks` are the column's values as tensors."""
-        if NOT_MASKS.search(name):  # such as "pixel_mask" or "depth"
+        if _holds_no_classes(name):  # then an ignore index means nothing, even a given one
             return 0
         if self._mask_fill is not None:
             if masks[0].dtype == torch.bool and self._mask_fill not in (0, 1):
@@ -281,6 +286,11 @@ class _FieldCollator:
         if isinstance(column[0], PIL.Image.Image) and masks[0].ndim == 3:
             return 0  # its classes are colours, and white may be one of them
         return choose_mask_fill(masks, name, may_be_picture=not is_declared_mask(name, column[0]))
+
+
+def _holds_no_classes(name: str) -> bool:
+    """Return whether a key names a map of something else, as "depth" and "pixel_mask" do."""
+    return NOT_MASKS.search(name) is not None
 
 
 def _first_view(column: Column) -> Column:

@@ -50,9 +50,9 @@ class Dealer(NamedTuple):
     def deal_to_match(self, epoch: int, reference: Groups) -> Groups:
         """Return a deal for `epoch` that has as many batches as the deal `reference`.
 
-        Under a pixel budget the number of batches varies from plan to plan. A plan with too few is
-        split further, and one with too many is discarded. As a last resort, the batches of
-        `reference` are used again.
+        Some trainers ask for `len(loader)` only once, but with `max_pixels` the number of batches
+        varies from plan to plan. A plan with too few is split further, and one with too many is
+        discarded. As a last resort, the batches of `reference` are used again.
         """
         rng = np.random.default_rng([self.seed, epoch])
         for _ in range(MAX_TRIES):
@@ -62,12 +62,17 @@ class Dealer(NamedTuple):
         return self._arrange_in_steps(reference, rng)
 
     def _plan_batches(self, rng: np.random.Generator) -> Groups:
-        """Put the images in batches. With `drop_last`, first drop a random remainder."""
+        """Put the images in batches.
+
+        With `drop_last`, each epoch first drops another random remainder, even without `shuffle`.
+        With `max_pixels` there is no remainder, since the batches vary in length.
+        """
         planner = self.planner
-        members = np.arange(len(planner.problem))
+        num_images = len(planner.problem)
+        members = np.arange(num_images)
         if self.drop_last and planner.batch_size and not planner.max_pixels:
             images_per_step = planner.batch_size * self.num_ranks
-            num_kept = len(members) // images_per_step * images_per_step
+            num_kept = num_images // images_per_step * images_per_step
             members = np.sort(rng.permutation(members)[:num_kept])
         seed = int(rng.integers(SEED_BOUND)) if self.shuffle else self.seed
         return planner.make_batches(seed, members=members, shuffle=self.shuffle)
@@ -94,7 +99,7 @@ class Dealer(NamedTuple):
     def _drop_or_repeat(self, order: Ints, rng: np.random.Generator) -> Ints:
         """Make whole steps by dropping random batches, or by repeating the cheapest.
 
-        This changes the order only if there were too few images to make whole steps by splitting.
+        That is needed only if there were too few images to make whole steps by splitting.
 
         Args:
             order: The numbers of the batches, the costliest first.

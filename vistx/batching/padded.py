@@ -3,7 +3,7 @@
 A *pytree* is torch's name for nested containers of tensors. Trainers flatten a batch into its
 tensors to move or cast it, and torchvision's v2 transforms flatten their input to find the images.
 A v2 transform would silently skip a class that it cannot flatten. So PaddedBatch is registered as a
-pytree node, and what it is flattened into depends on who asks:
+pytree node, and looks at the call stack to see who is flattening it:
 
     who flattens it                              what they get
     any code but a v2 transform                  the padded `data`
@@ -56,8 +56,9 @@ PIXELS_IN_PLACE_TRANSFORMS = (
 class PaddedBatch:
     """A batch of images that are padded on the right and at the bottom to one size.
 
-    A v2 transform that moves no pixel, such as Normalize, acts on the real pixels only. Other
-    transforms raise an error.
+    A v2 transform that moves no pixel, such as Normalize, acts on the real pixels only. The
+    padding keeps its value: 255 stays 255.0 after ToDtype(scale=True). Other transforms raise an
+    error.
 
     Attributes:
         data: (N, C, H, W); for clips, (N, C, T, H, W) or (N, T, C, H, W).
@@ -65,7 +66,7 @@ class PaddedBatch:
     """
 
     data: Tensor
-    if not TYPE_CHECKING:
+    if not TYPE_CHECKING:  # to a type checker, an InitVar is not an attribute
         # `dataclasses.replace` carries an InitVar over to the copy only if it has a default.
         sizes: InitVar[list[tuple[int, int]]] = None
 
@@ -112,8 +113,8 @@ class PaddedBatch:
 class ListedBatch(PaddedBatch, list[Tensor]):
     """A PaddedBatch that is also the list of its unpadded images.
 
-    `pad_collate` makes one for each further image in a tuple. A tuple's other targets are lists, so
-    this lets code treat the field in either way.
+    For samples such as (image, depth, boxes), `pad_collate` gives (PaddedBatch, ListedBatch, list).
+    So a loop can use the depths as an image, by `.data`, or as a target, one by one like the boxes.
 
     Args:
         data, sizes: As for PaddedBatch.
@@ -156,19 +157,23 @@ _TypeAndSizes = tuple[type[PaddedBatch], list[tuple[int, int]]]
 _FlattenContext = _TypeAndSizes | PaddedBatch | _FlattenedAs
 """What `_unflatten` needs besides the leaves, which are the values that `_flatten` returned.
 
-If the one leaf is the padded data, the context is the type and the sizes of the batch. If the
-leaves are the unpadded images, it is the batch itself, whose padding is put back around them.
+    the leaves                       the context
+    the padded data                  the type and the sizes of the batch
+    each image without its padding   the batch, whose padding is put back around them
+    a ListedBatch's images           LIST_OF_IMAGES
+    the batch, for v2.Lambda         OPAQUE_BATCH
 """
 
 
 def _flatten(batch: PaddedBatch) -> tuple[list[Any], _FlattenContext]:
     """Return the leaves of a batch and their context, in the form that suits the calling code."""
     caller = _find_flattening_frame()
-    transform = owner_of(caller)
+    transform = owner_of(caller)  # the `self` of the calling method
     if not isinstance(transform, v2.Transform):
         return [batch.data], (type(batch), batch.sizes)
 
     if isinstance(transform, PIXELS_IN_PLACE_TRANSFORMS):
+        # torchvision flattens in `forward(self, *inputs)`. Under another name, nothing is checked.
         _check_is_only_batch(transform, caller.f_locals.get("inputs"))
         return [image.as_subclass(tv_tensors.Image) for image in batch.unpad()], batch
     if isinstance(batch, list):  # a ListedBatch

@@ -66,13 +66,15 @@ def plan_batches(
     multiple: int = 1,
     seed: int = 0,
 ) -> BatchPlan:
-    """Put every image in one batch.
+    """Split the images into batches that need little padding.
 
     Args:
         sizes: The (height, width) of each image, as a list or an (N, 2) array.
         batch_size: The most images in a batch. Give this, `max_pixels` or both.
         max_pixels: The most pixels, N × H × W, in a padded batch.
-        strategy: "tight", "sorted", "area", "aspect", "random" or "sequential".
+        strategy: "tight" searches for the least padding. The others fill batches in some order:
+            "sorted" by height and then width, "area" by area, "aspect" by groups of aspect ratio,
+            "random" at random, and "sequential" as given.
         multiple: The padded height and width are rounded up to a multiple of this.
         seed: The same seed gives the same plan.
 
@@ -119,7 +121,7 @@ class Planner:
         longest_batch = max(1, self.sizes.shape[1])  # all images
         return Problem(
             sizes=round_up_sizes(self.sizes, self.multiple),
-            keys=np.log(self.sizes),
+            keys=np.log(self.sizes),  # to sort by; noise on a logarithm is relative to the size
             batch_size=min(self.batch_size or longest_batch, longest_batch),
             max_pixels=self.max_pixels,
         )
@@ -140,15 +142,15 @@ class Planner:
         if shuffle:
             members = rng.permutation(members)
 
-        # A simple strategy ends a batch when it meets an image that is over the budget. For tight,
-        # such images are set aside first, in batches of one.
+        # "tight" requires that every image fits the budget, so larger ones are set aside first, in
+        # batches of one. The other strategies give such an image a batch when they come to it.
         is_set_aside = self._is_over[members] & (self.strategy == "tight")
         set_aside = members[is_set_aside]
         members = members[~is_set_aside]
         parts = [Groups(set_aside, counts=np.ones_like(set_aside))]
 
         if len(members):
-            problem = self.problem.subset(members)
+            problem = self.problem.subset(members)  # a copy
             if shuffle:
                 problem.keys[:] += rng.normal(0, SHUFFLE_NOISE, problem.keys.shape)
             batches = run_strategy(problem, self.strategy, seed, shuffle=shuffle)

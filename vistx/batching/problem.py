@@ -67,12 +67,12 @@ class Groups(NamedTuple):
         """Return the (N,) number of the group that each member belongs to."""
         return np.repeat(np.arange(self.num_groups), self.counts)
 
-    def select(self, group_ids: Ints) -> "Groups":
+    def select(self, chosen: Ints) -> "Groups":
         """Return the groups with the given numbers, in the given order."""
-        counts = self.counts[group_ids]
+        counts = self.counts[chosen]
         new_starts = np.cumsum(counts) - counts
         # All members of a group move by the same distance.
-        shifts = self.starts[group_ids] - new_starts
+        shifts = self.starts[chosen] - new_starts
         old_positions = np.repeat(shifts, counts) + np.arange(counts.sum())
         return Groups(self.members[old_positions], counts)
 
@@ -102,9 +102,9 @@ class Problem:
     Attributes:
         sizes: (2, N) the heights and the widths, by image index. They are already rounded up to
             the `multiple` of `plan_batches`.
-        keys: (2, N) the logarithms of the heights and the widths. Strategies sort images by `keys`
-            and compute costs from `sizes`. Noise on the keys therefore shuffles similar images
-            without making any cost wrong.
+        keys: (2, N) the logarithms of the heights and the widths, to which a Planner adds noise
+            if it shuffles. The noise is thus relative to the size. Strategies sort by `keys` and
+            compute costs from `sizes`, so it mixes similar images without making any cost wrong.
         batch_size: The most images in a batch.
         max_pixels: The most pixels in a padded batch, or None for no pixel budget.
     """
@@ -132,7 +132,7 @@ class Problem:
         return padded_areas * groups.counts
 
     def fill_batches(self, order: Ints) -> Groups:
-        """Take the images in `order`, and start a new batch whenever the next one does not fit."""
+        """Take one or more images in `order`, and start a batch whenever the next does not fit."""
         if self.max_pixels is not None:
             return Groups(order, self._counts_within_budget(order, self.max_pixels))
         num_full, remainder = divmod(len(order), self.batch_size)

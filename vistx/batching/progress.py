@@ -1,10 +1,10 @@
 """Track where a sampler is in its run: which epoch comes next, and from which step.
 
 A *pass* is one iteration over the sampler. It is usually a whole epoch, but a resumed pass starts
-in the middle of one, and a *peek*, such as `next(iter(loader))`, does not count as an epoch. The
-sampler *draws* batches, and the training loop *takes* them. A DataLoader with workers draws ahead
-of the loop, so only the batches that were taken count as done. A `Reader` describes the loaders and
-trainers that are iterating; `readers.py` lists its fields.
+in the middle of one, and a single *peek*, such as `next(iter(loader))`, does not count as an epoch.
+The sampler *draws* batches, and the training loop *takes* them. A DataLoader with workers draws
+ahead of the loop, so only the batches that were taken count as done. A `Reader` describes the
+loaders and trainers that are iterating.
 
 Here is a run with 10 steps in an epoch, and one worker that draws two batches ahead:
 
@@ -15,8 +15,11 @@ Here is a run with 10 steps in an epoch, and one worker that draws two batches a
     loops to the end                     0      4      6      6  epoch 1, 0 done
     takes 2 batches in a new loop        1      0      4      2  epoch 1, 2 done
 
+A peek looks like a loop's first step until the next pass begins, so a state saved then counts it.
+
 The epoch has three possible sources. `set_epoch` overrides the other two. Next comes a trainer's
-own count, unless that is known to lag behind. Without either, each pass is the next epoch.
+own count, unless that is known to lag behind: accelerate's loader counts only the passes that it
+makes from start to end. Without either, each pass is the next epoch.
 
 Pickled samplers contain both classes, so their names and their fields must not change.
 """
@@ -63,13 +66,24 @@ class Pass:
         # A generator runs this line only when its first batch is asked for. That matters, because a
         # DataLoader with workers calls iter() twice and discards the first result.
         self.has_begun = True
-        # A reader that skips the finished batches by itself must be given them too.
-        first_step = self.first if self.reader.skips is None else 0
+        # accelerate's skip_first_batches discards the finished batches, so it must be given them.
+        reader_skips_by_itself = self.reader.skips is not None
+        first_step = 0 if reader_skips_by_itself else self.first
         for index in range(first_step * batches_per_step, len(batches)):
             step = index // batches_per_step
             self.drawn = max(step + 1 - self.first, 0)
             yield list(batches[index])
         self.has_run_out = True
+
+    @property
+    def is_under_torchdata(self) -> bool:
+        """Return whether a StatefulDataLoader saves the sampler's state with each drawn batch."""
+        return self.reader.keeps_state
+
+    @property
+    def is_counted_by_accelerate(self) -> bool:
+        """Return whether the trainer's epoch is the count of accelerate's loader, which may lag."""
+        return self.reader.may_lag
 
     @property
     def taken(self) -> int:
@@ -80,7 +94,7 @@ class Pass:
     @property
     def steps_done(self) -> int:
         """Return the number of the epoch's steps that a resumed run must not repeat."""
-        if self.reader.keeps_state:  # torchdata corrects for its workers by itself
+        if self.is_under_torchdata:  # it corrects for its workers by itself
             return self.first + self.drawn
         return self.first + min(self.taken, self.drawn)
 
@@ -90,7 +104,7 @@ class Pass:
         if not self.has_run_out:
             return False
         loader = self.reader.loader
-        if loader is None or self.reader.keeps_state:
+        if loader is None or self.is_under_torchdata:
             return True
         return loader.taken >= self.drawn and not loader.is_open
 
@@ -100,8 +114,8 @@ class Pass:
 
         `next(iter(loader))` takes one. Workers that were started for nothing take none.
         """
-        if self.has_run_out and self.reader.may_lag:
-            # `taken` is of no use: accelerate has reset its counts by the time the next pass asks.
+        if self.has_run_out and self.is_counted_by_accelerate:
+            # `taken` is of no use: accelerate resets it before the next pass asks about this one.
             return False
         return self.taken <= 1 and self.first + self.taken < self.steps
 
@@ -114,12 +128,13 @@ class Progress:
         epoch: The epoch of `now`.
         now: The pass that is running or has just ended. After the epoch is set or a state is
             loaded, it is a pass that has not begun, and holds the step to start from.
-        is_set_by_hand: Whether the user has set the epoch, so that passes do not advance it.
+        is_set_by_hand: Whether the user has set the epoch, so that passes do not advance it. The
+            sampler sets it.
         may_lead: Whether `epoch` may rightly be ahead of the trainer's count. That is so once a
             state is loaded, or after a pass that accelerate has not counted.
-        was_peeked_at: Whether the pass before `now` was a peek that took a batch.
+        was_peeked_at: Whether the previous pass was a peek that took a batch.
         is_steady: Whether every epoch must have as many steps as the first, because the trainer
-            asks for the length only once.
+            asks for the length only once. The sampler sets it, and deals its batches by it.
     """
 
     epoch: int = 0
@@ -141,6 +156,18 @@ class Progress:
             self.epoch = epoch
             self.now = Pass()
 
+    def take_trainers_epoch(self, epoch: int) -> None:
+        """Go to an epoch that a trainer knows to be true. Later passes still advance it."""
+        self.go_to_epoch(epoch)
+        self.is_set_by_hand = False
+        self.may_lead = False
+
+    def resume(self, epoch: int, steps_done: int) -> None:
+        """Make the next pass go on from a saved position, even if a trainer counts from 0 again."""
+        self.epoch = epoch
+        self.now = Pass(first=steps_done)
+        self.may_lead = True
+
     def start_pass(
         self, reader: Reader, count_steps: Callable[[], int], *, num_ranks: int, shuffle: bool
     ) -> Pass:
@@ -155,11 +182,14 @@ class Progress:
         """
         self._check_epoch_is_known(reader)
         if reader.overfits:
+            # Lightning's overfit_batches wants the same batches each time, whatever epoch was set.
             self.epoch = 0
             first_step = _step_within_epoch(reader.place, count_steps()) if reader.place else 0
             self.now = Pass(first_step, reader, count_steps())
             return self.now
 
+        # The first step has three sources, of which the later ones take precedence.
+        # 1. The sampler's own position: a loaded state, or the pass before.
         if not self.now.has_begun:
             first_step = self.now.first
         elif shuffle and not self.is_set_by_hand:
@@ -167,6 +197,7 @@ class Progress:
         else:
             first_step = 0
 
+        # 2. The trainer's position, unless the sampler is itself resuming the trainer's epoch.
         place = reader.place
         if place is not None:
             if self._should_take_trainers_epoch(place.epoch):
@@ -175,6 +206,7 @@ class Progress:
             if place.epoch == self.epoch and first_step == 0:
                 first_step = _step_within_epoch(place, count_steps())
 
+        # 3. The number of batches that accelerate or torchdata will skip in any case.
         if reader.skips is not None:
             first_step = reader.skips
         self.now = Pass(first_step, reader, count_steps())
@@ -198,10 +230,10 @@ class Progress:
         return not is_trainer_lagging
 
     def _count_last_pass(self, num_ranks: int) -> int:
-        """Advance the epoch unless the last pass was a peek, and return the step to start from.
+        """Advance the epoch if the last pass counts as one, and return the step to start from.
 
-        One rank alone may peek. If it counted that as an epoch, its batches would differ from
-        those of the other ranks from then on.
+        A peek does not count, since one rank alone may peek, and its batches would then differ
+        from those of the other ranks. Without other ranks, a second peek in a row does count.
         """
         last_pass = self.now
         has_peeked = last_pass.is_peek and last_pass.taken > 0
@@ -218,7 +250,7 @@ class Progress:
 
         self.epoch += 1
         was_partial = last_pass.first > 0 or not last_pass.has_run_out
-        if last_pass.reader.may_lag and was_partial:  # accelerate has not counted this pass
+        if last_pass.is_counted_by_accelerate and was_partial:  # it counts only whole passes
             self.may_lead = True
         return 0
 

@@ -9,8 +9,8 @@ at the same point. The store has three kinds of counter:
     "ended by 0"       the number of passes in which rank 0 has completed the check
     "ranks in pass 1"  the number of ranks that have begun their first pass
 
-Before the last batch of its first pass, a rank waits until "ranks in pass 1" has reached the number
-of ranks, and raises an error if that takes too long.
+Before the last batch of its n-th checked pass, a rank waits until "ranks in pass n" has reached the
+number of ranks, and raises an error if that takes too long.
 """
 
 import time
@@ -35,8 +35,8 @@ POLL_SECONDS = 0.05
 class RankCheck:
     """A RankCheck records that this rank makes a pass, and checks that all other ranks do.
 
-    Only ranks that agree on `fingerprint`, `seed` and `epoch` see one another's counters. Ranks
-    that differ in them would miss images too.
+    Only ranks that agree on `fingerprint`, `seed` and `epoch` see one another's counters. A rank
+    that differs in them counts as missing, since its share would not complete those of the others.
 
     Args:
         world: The number of ranks, and this rank.
@@ -55,12 +55,12 @@ class RankCheck:
 
         Args:
             batches: This rank's batches.
-            current_pass: The live counts of the pass. Of the epoch's `steps`, it starts at `first`.
-                Since then the sampler has yielded `drawn` batches, and the loop has `taken` some.
+            current_pass: The live counts of the pass. Its `drawn` includes the batch in hand.
         """
         is_checked = False
         for batch in batches:
             # One rank alone may peek at the first batch, so the pass counts from the second on.
+            # Workers draw ahead, even for a loop that has taken nothing.
             is_past_first_batch = current_pass.drawn > 1
             if is_past_first_batch and current_pass.taken > 0:
                 self._record_start()

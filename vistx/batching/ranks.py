@@ -20,7 +20,8 @@ def resolve_world(num_replicas: int | None, rank: int | None, sampler: object) -
     """Return the World that the arguments of BucketBatchSampler ask for.
 
     A missing `num_replicas` or `rank` is taken from `sampler`, or else from the process group. The
-    result is None if nothing gives either value, since a group may still be made later.
+    result is None if nothing gives either value: ask again when iterating, since a group may be
+    made by then. A `sampler` that would choose the images itself is refused.
     """
     default = _default_world(sampler)
     if num_replicas is None and rank is None:
@@ -30,8 +31,9 @@ def resolve_world(num_replicas: int | None, rank: int | None, sampler: object) -
         num_replicas = 1 if default is None else default.num_ranks
     num_replicas = check_int("num_replicas", num_replicas)
 
-    # With num_replicas=1 a process gets all images, and is rank 0 whatever its rank in the group.
-    if rank is None and num_replicas > 1:
+    if rank is None and num_replicas == 1:
+        rank = 0  # the process gets all images, whatever its rank in the group
+    elif rank is None:
         if default is None:
             raise VistxError(
                 f"outside a process group, num_replicas={num_replicas} needs a rank, got none"
@@ -47,6 +49,7 @@ def _default_world(sampler: object) -> World | None:
     """Return the World of a DistributedSampler, or else that of the process group."""
     if isinstance(sampler, DistributedSampler):
         return World(sampler.num_replicas, sampler.rank)
+    # A SequentialSampler is a DataLoader's default, and so asks for nothing.
     if sampler is None or isinstance(sampler, SequentialSampler):
         return process_group_world()
     raise VistxError(

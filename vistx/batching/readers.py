@@ -1,12 +1,13 @@
 """Find out what is reading batches from a sampler, and what it knows of the run.
 
-The *reader* of a sampler is whatever calls it: a plain loop or a DataLoader, perhaps inside
+A `Reader` describes whatever calls a sampler: a plain loop or a DataLoader, perhaps inside
 torchdata, accelerate, Lightning or the Hugging Face Trainer. These trainers do not tell a batch
 sampler their epoch or how they share batches among processes. But they are on the call stack
 whenever they call the sampler, so `find_reader` reads those facts from there.
 
 A *pass* is one iteration over the sampler, and a *rank* is one process of distributed training.
-Pickled samplers contain the three classes here, so their names and their fields must not change.
+A sampler keeps the Reader of its last pass, and is pickled with it. So the names and the fields of
+the three classes here must not change.
 """
 
 from collections.abc import Mapping
@@ -51,14 +52,16 @@ class Reader:
             the passes that its own loader makes from start to end.
         shard: The processes of accelerate, if it shares the batches out itself. It asks the
             sampler for the batches of all ranks, and keeps every n-th.
-        skips: The number of batches that the reader skips by itself in order to resume, if it
-            does. The sampler must then yield the epoch from its start.
+        skips: The number of batches that the reader discards in order to resume. Even if it is 0,
+            the sampler must yield the epoch from its start. None leaves resuming to the sampler.
         asks_length_once: Whether the trainer expects every epoch to be as long as the first.
-        keeps_state: Whether torchdata saves the sampler's state with each batch that it draws. It
-            then corrects for the batches that workers have fetched ahead.
-        has_lost_epoch: Whether the reader resumes from a state that has the step, but no epoch.
-        gathers_tensors: Whether the batches of all ranks must have the same length at each step.
-        loader: How many batches the loop has taken from the DataLoader, if that is known.
+        keeps_state: Whether torchdata saves the sampler's state with each batch that it draws.
+            The sampler then need not correct for the batches that workers have fetched ahead.
+        has_lost_epoch: Whether the reader resumes from a state that says how many batches are
+            done, but not of which epoch.
+        gathers_tensors: Whether the Trainer evaluates, and so joins the outputs of all ranks. Their
+            batches must then have equally many images.
+        loader: The DataLoader's live count of the batches that the loop has taken, if it is known.
         overfits: Whether Lightning's `overfit_batches` wants the same batches in each epoch.
         is_inspecting: Whether vistx itself is listing this rank's batches, to check them.
     """
@@ -78,7 +81,9 @@ class Reader:
 
 def find_reader(sampler: object) -> Reader:
     """Return a description of the loaders and trainers that are on the call stack."""
-    on_stack = callers()  # the trainers' own objects, by the names that `_compat` gives them
+    # The trainers' own objects, such as Lightning's _FitLoop under "lightning fit". The table
+    # `_CALLERS` in `vistx._compat` has the class of each key.
+    on_stack = callers()
     reader = Reader(
         asks_length_once=any(name in on_stack for name in CALLERS_THAT_ASK_LENGTH_ONCE),
         gathers_tensors="transformers eval" in on_stack,
@@ -126,8 +131,9 @@ def _read_lightning(reader: Reader, on_stack: Mapping[str, Any]) -> None:
     if "lightning fit" not in on_stack:
         return
     fit_loop = on_stack["lightning fit"]
-    is_training_pass = "lightning pass" in on_stack and "lightning eval" not in on_stack
-    if is_training_pass:
+    is_starting_pass = "lightning pass" in on_stack  # its data fetcher calls iter() on the loader
+    is_validating = "lightning eval" in on_stack
+    if is_starting_pass and not is_validating:
         reader.place = Place(*lightning_place(fit_loop))
     reader.overfits = fit_loop.trainer.overfit_batches > 0
 
@@ -141,6 +147,6 @@ def _read_torchdata(reader: Reader, on_stack: Mapping[str, Any]) -> None:
         return
     # accelerate's wrapper hides the sampler's state, so torchdata resumes by skipping batches.
     num_restored = batches_restored(on_stack["torchdata"])
-    if num_restored:
+    if num_restored:  # otherwise nothing is resumed
         reader.has_lost_epoch = True
         reader.skips = num_restored

@@ -126,20 +126,21 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         return self._plans[key]
 
     def set_epoch(self, epoch: int) -> None:
-        """Set the epoch of the next pass. From then on, passes do not advance the epoch."""
+        """Set the epoch of the next pass. Once you call this, passes do not advance the epoch."""
         epoch = check_int("epoch", epoch, minimum=0)
         progress = self._progress
         if not is_called_by_trainer():
             progress.go_to_epoch(epoch)
             progress.is_set_by_hand = True
-        elif "accelerate pass" not in callers():
-            # A trainer passes on the true epoch. It may not do so again, so passes still count.
-            progress.go_to_epoch(epoch)
-            progress.is_set_by_hand = False
-            progress.may_lead = False
+            return
+
+        is_accelerate_starting_pass = "accelerate pass" in callers()
+        if not is_accelerate_starting_pass:
+            progress.take_trainers_epoch(epoch)
         elif progress.now.has_begun:
-            # accelerate's loader passes its own count as each pass starts. That is 0 in a resumed
-            # run, so it is only a hint, which `Progress.start_pass` may ignore.
+            # `epoch` is the count of accelerate's loader, which is 0 in a resumed run. So it is not
+            # stored: `Progress.start_pass` gets it from the reader, and decides whether to take it.
+            # An epoch that the user has set holds until its pass has begun.
             progress.is_set_by_hand = False
 
     def __len__(self) -> int:
@@ -149,7 +150,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         if self._planner.max_pixels and self._progress.is_between_epochs:
             epoch += 1
         num_batches = self._deal(epoch).num_groups
-        if reader.shard:  # accelerate divides by the number of ranks itself
+        if reader.shard is not None:  # accelerate divides by the number of ranks itself
             return num_batches
         return num_batches // self.num_replicas
 
@@ -159,12 +160,14 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         new_pass = self._progress.start_pass(
             reader, count_steps=lambda: len(self.plan), num_ranks=num_ranks, shuffle=self.shuffle
         )
-        if reader.shard:
+        if reader.shard is not None:  # accelerate shares the batches out itself
             return self._draw_for_all_ranks(new_pass)
 
-        if reader.keeps_state and new_pass.first >= new_pass.steps:
+        if new_pass.is_under_torchdata and new_pass.first >= new_pass.steps:
             # torchdata resumes at the very end of an epoch. If its loop had ended, it discards this
-            # pass for another, whether or not it has drawn from it. So the pass counts as begun.
+            # pass for another, whether or not it has drawn from it. So the pass counts as begun,
+            # and the next one advances the epoch. An epoch that the user has set never advances,
+            # and a begun pass would make the next one repeat it from its start.
             new_pass.has_begun = not self._progress.is_set_by_hand
             return iter(())
 
@@ -229,9 +232,7 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         progress = self._progress
         epoch_before_loading = self.epoch
         self.seed = seed
-        progress.epoch = saved_epoch
-        progress.now = Pass(first=steps_done)
-        progress.may_lead = True
+        progress.resume(saved_epoch, steps_done)
         if "steady" in state:
             progress.is_steady = True
 
@@ -257,17 +258,20 @@ class BucketBatchSampler(RebuiltByLightning, Sampler[list[int]]):
         if reader.asks_length_once:
             self._progress.is_steady = True
 
-        if reader.shard and not self._is_world_given:
-            self._found_world = reader.shard
+        accelerate_world = reader.shard
+        if accelerate_world and not self._is_world_given:
+            self._found_world = accelerate_world
             if process_group_world() is None:  # accelerate may run without a group
                 self._follows_group = False
-        elif reader.shard and self.num_replicas == 1:
-            # Each step of the loop takes several of this sampler's steps, so its count is useless.
+        elif accelerate_world and self.num_replicas == 1:
+            # For each batch that the loop takes, accelerate draws one for every rank. So the pass
+            # must not read its position from the loader, and counts the drawn batches instead.
             reader.loader = None
-        elif reader.shard and self.num_replicas != reader.shard.num_ranks:
+        elif accelerate_world and self.num_replicas != accelerate_world.num_ranks:
             raise VistxError(
-                f"accelerate shares this loader among {reader.shard.num_ranks} processes; write "
-                f"BucketBatchSampler(...) without num_replicas and rank, got {self.num_replicas}"
+                f"accelerate shares this loader among {accelerate_world.num_ranks} processes; "
+                "write BucketBatchSampler(...) without num_replicas and rank, "
+                f"got {self.num_replicas}"
             )
         elif self._follows_group:
             # The group may have been made or destroyed since the last call.

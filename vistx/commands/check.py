@@ -34,7 +34,11 @@ _JSON_FIELDS = (
 
 
 def run(options: Namespace) -> int:
-    """Print the findings. Return the exit status: 1 for an error, or a warning with --strict."""
+    """Print the findings. Return the exit status: 1 for an error, or a warning with --strict.
+
+    --limit checks a sample of so many items, which for an IterableDataset are its first. With
+    --model, the items are also checked against what the model takes.
+    """
     stream_items = (
         DEFAULT_STREAM_LIMIT if options.limit is None else check_int("--limit", options.limit)
     )
@@ -43,11 +47,14 @@ def run(options: Namespace) -> int:
         source.require_images()
     resources = Resources(model=load_model(options))
     seed = choose_seed(options, *pipelines.values())
-    session = Session(source, Settings.of(seed=seed, model=resources.models.first), resources)
+    model_name = resources.models.first  # None without --model
+    session = Session(source, Settings.of(seed=seed, model=model_name), resources)
     with progress_bar() as progress:
-        effort = CheckOptions(options.workers, options.limit, progress)
-        findings = session.checks.run_all(pipelines, effort)
-    assert findings.coverage
+        check_options = CheckOptions(
+            workers=options.workers, limit=options.limit, progress=progress
+        )
+        findings = session.checks.run_all(pipelines, check_options)
+    assert findings.coverage  # it says how much of the dataset was checked
 
     reported = [finding for finding in findings if finding.code not in options.ignore]
     if options.json:
@@ -65,7 +72,7 @@ def _print_json(
     listed = []
     for finding in findings:
         listed.append({name: getattr(finding, name) for name in _JSON_FIELDS})
-    not_run = []
+    not_run = []  # the source text of each step that vistx has read but cannot run
     for pipeline in pipelines.values():
         not_run += [step.code for step in pipeline.not_run]
     covered = coverage._asdict()

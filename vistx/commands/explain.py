@@ -1,4 +1,4 @@
-"""`vistx explain`, which prints what a finding's code means, or lists all the codes."""
+"""`vistx explain`, which prints what a rule such as `depth-clipped` finds, or lists all rules."""
 
 import textwrap
 from argparse import Namespace

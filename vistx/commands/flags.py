@@ -69,7 +69,7 @@ def _import_dataset(flag: str) -> object:
 
 
 def _load_labelled(options: Namespace, folder: str | None) -> object:
-    path = folder or options.annotations
+    path = folder or options.annotations  # an annotation file can stand in for its folder
     if not path:
         raise VistxError("--format and --split need a folder")
     if options.format == "none":
@@ -79,7 +79,10 @@ def _load_labelled(options: Namespace, folder: str | None) -> object:
 
 
 def parse_roles(options: Namespace) -> dict[str, str]:
-    """Return the role of each key that a --role KEY=ROLE names."""
+    """Return what each --role says of an output of the dataset, by its position or key.
+
+    `--role 1=boxes:xywh` says that `item[1]` holds boxes, and gives {"1": "boxes:xywh"}.
+    """
     roles = {}
     for flag in options.role:
         key, _, role = flag.rpartition("=")
@@ -90,7 +93,11 @@ def parse_roles(options: Namespace) -> dict[str, str]:
 
 
 def load_transform(options: Namespace) -> object:
-    """Return what --transform names: a transform, a dict of them or of pipelines, or None."""
+    """Return what --transform names: a transform, a dict of them or of pipelines, or None.
+
+    A `Pipeline` is a transform as plain data. --input, such as "pil", says in which form the files
+    reach its first step.
+    """
     if options.input and (options.dataset or not options.transform):
         raise VistxError("--input says how a folder's files reach --transform, and needs both")
     if options.set and not _SCRIPT.fullmatch(options.transform or ""):
@@ -103,6 +110,7 @@ def load_transform(options: Namespace) -> object:
         raise VistxError(f"{options.transform}: {error}") from error
     if not options.input:
         return transform
+    # The images are not open yet, and may have boxes or masks, so steps that need those are kept.
     pipelines = as_pipelines(transform, has_targets=True)
     return {name: replace(pipeline, input=options.input) for name, pipeline in pipelines.items()}
 
@@ -113,12 +121,12 @@ def _read_transform(flag: str, set_flags: list[str]) -> object:
     if script:
         return read_script(script["path"], script["name"], set_flags)
     if _TRANSFORM_NAME.fullmatch(flag) and not clean_path(flag).exists():
-        transform = import_object(flag, may_take_images=True)
+        transform = import_object(flag, keep_if_needs_arguments=True)
         as_pipelines(transform)  # if it is not a transform, raise here, so the error names it
         return transform
     with clean_path(flag).open("rb") as file:
         text = file.read(LOCAL.pipeline_bytes + 1)  # one more byte shows that it is too long
-    return {"": Pipeline.from_json(text)}
+    return {"": Pipeline.from_json(text)}  # the file has one pipeline, which needs no name
 
 
 def choose_seed(options: Namespace, *pipelines: Pipeline) -> int:

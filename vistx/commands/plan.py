@@ -33,11 +33,15 @@ def run(options: Namespace) -> None:
     """Print what each strategy's batches cost."""
     transform = load_transform(options)
     images = choose_images(options, options.source)
-    path = clean_path(options.source or ".")
+    path = clean_path(options.source or ".")  # with --dataset there is no path
     is_size_list = _is_size_list(path)
-    source = Source("", ListedSizes(read_size_list(path))) if is_size_list else Source.of(images)
+    if is_size_list:
+        source = Source(title="", items=ListedSizes(read_size_list(path)))
+    else:
+        source = Source.of(images)
     settings = _settings(options, pipelines_for(source.items, transform))
     session = Session(source.require_images(), settings, Resources())
+    # `has_rule` says whether each step's output size follows from its input size alone.
     if is_size_list and not session.batches.sizer.has_rule:
         raise VistxError("this pipeline's sizes need the pixels; give the folder, not a list")
 
@@ -82,7 +86,7 @@ def _measure(session: Session) -> int:
         remark(f"skipped {items.name(index)}: {reason}")
     if session.batches.sizer.is_random:
         remark("a step's output size is random, so this is an estimate")
-    for step in session.settings.pipeline.not_run:
+    for step in session.settings.pipeline.not_run:  # such as a lambda in a script
         remark(f"{step.code} is only text, and is left out")
     return len(items) - len(output_sizes.failures)
 
@@ -125,6 +129,7 @@ def _print_table(count: int, settings: Settings, costs: Sequence[StrategyCost]) 
         print(f"{cost.strategy:12}{cost.waste:8.1%}{cost.batches:10,}{megabytes:13,.1f} MB")
     print("\nMB are for three float32 channels, and one frame of a clip.")
 
+    # Any of vistx's strategies would do, since they all give the same count.
     oversized = next(cost.oversized for cost in costs if cost.strategy == "tight")
     if oversized:
         print(f"Images over the budget even alone, each in a batch of its own: {oversized:,}")

@@ -29,14 +29,16 @@ def run(options: Namespace) -> None:
     settings = Settings.of(
         pipeline=pipeline,
         name=name,
-        model=resources.models.first,
+        model=resources.models.first,  # the name of --model, or None
         seed=choose_seed(options, pipeline),
         batch_size=options.batch_size,
     )
     with progress_bar() as progress:
         checks = Session(source, settings, resources).checks
-        findings = checks.run_all(pipelines, CheckOptions(options.workers, None, progress))
+        check_options = CheckOptions(workers=options.workers, progress=progress)
+        findings = checks.run_all(pipelines, check_options)
 
+    # A session's images are fixed when it is made, and the findings decide which ones to show.
     shown = _images_to_show(findings, len(source.items))
     session = Session(source, settings, resources, shown)
     output.write_text(report_html(session, findings), encoding="utf-8")
@@ -54,7 +56,7 @@ def _check_writable(output: Path) -> None:
 
 
 def _images_to_show(findings: Sequence[Finding], total: int) -> list[int]:
-    """Return a page of indices: one image for each finding, and then evenly spaced others."""
+    """Return up to PAGE_SIZE sorted indices: one for each finding, and evenly spaced others."""
     examples = [finding.indices[0] for finding in findings if finding.indices]
     evenly_spaced = [place * total // PAGE_SIZE for place in range(PAGE_SIZE)]
     distinct = list(dict.fromkeys(examples + evenly_spaced))

@@ -11,6 +11,7 @@ from vistx.limits import LOCAL
 from vistx.pipelines.parsing.parse import parse_field_value, read_pipelines, suggested_values
 from vistx.pipelines.pipeline import Pipeline, select_image_pipelines
 
+_MAX_CHARACTERS = LOCAL.paste_characters  # as for a script that is pasted into the web app
 _MAX_BYTES_OF_A_CHARACTER = 4  # in UTF-8
 
 
@@ -20,7 +21,7 @@ def read_script(path: str, name: str | None, set_flags: list[str]) -> dict[str, 
     Args:
         path: The script.
         name: The name of the pipeline to return, or a substring of several names. None returns all
-            pipelines that are for the model's input.
+            pipelines that are for the model's input, and not for its targets.
         set_flags: Each NAME=VALUE of --set, for values such as `args.size` that the text lacks.
     """
     text = _read_text(path)
@@ -31,18 +32,18 @@ def read_script(path: str, name: str | None, set_flags: list[str]) -> dict[str, 
         for other, reason in passed_over.items():
             remark(f"{other} is passed over: {reason}; {shlex.quote(f'{path}:{other}')} takes it")
     _check_names_occur(values, text)
-    _check_no_value_is_open(pipelines.values(), text)
+    _check_no_value_is_missing(pipelines.values(), text)
     return pipelines
 
 
 def _read_text(path: str) -> str:
     file_path = clean_path(path)
     # tokenize reads whole lines to find the encoding, so a huge file must be refused before that.
-    if file_path.stat().st_size > _MAX_BYTES_OF_A_CHARACTER * LOCAL.paste_characters:
-        raise VistxError(f"a script has at most {LOCAL.paste_characters:,} characters, got more")
+    if file_path.stat().st_size > _MAX_BYTES_OF_A_CHARACTER * _MAX_CHARACTERS:
+        raise VistxError(f"a script has at most {_MAX_CHARACTERS:,} characters, got more")
     try:
         with tokenize.open(file_path) as file:
-            return file.read(LOCAL.paste_characters + 1)
+            return file.read(_MAX_CHARACTERS + 1)  # one more makes `read_pipelines` refuse it
     except (SyntaxError, UnicodeError) as error:
         raise VistxError(f"Python cannot read this text; save it as UTF-8 ({error})") from error
 
@@ -79,16 +80,16 @@ def _check_names_occur(names: Iterable[str], text: str) -> None:
             raise VistxError(f"--set names {name}, which the script does not have")
 
 
-def _check_no_value_is_open(pipelines: Iterable[Pipeline], text: str) -> None:
+def _check_no_value_is_missing(pipelines: Iterable[Pipeline], text: str) -> None:
     """Raise if a pipeline needs a value that was not given, and spell out the flags to add."""
-    fields: list[str] = []  # the names of the missing values, such as "args.size"
+    missing: list[str] = []  # the names of the values, such as "args.size"
     for pipeline in pipelines:
-        fields += pipeline.fields
-    if not fields:
+        missing += pipeline.fields
+    if not missing:
         return
     defaults = suggested_values(text)
     flags = []
-    for field in dict.fromkeys(fields):
-        default = defaults.get(field.rpartition(".")[2], "VALUE")
-        flags.append("--set " + shlex.quote(f"{field}={default}"))
+    for name in dict.fromkeys(missing):
+        default = defaults.get(name.rpartition(".")[2], "VALUE")
+        flags.append("--set " + shlex.quote(f"{name}={default}"))
     raise VistxError(f"the script is read, not run, so give it {' '.join(flags)}, or use --dataset")

@@ -1,4 +1,4 @@
-"""`vistx ui`, which serves the workbench."""
+"""`vistx ui`, which serves the workbench, vistx's web app."""
 
 import signal
 from argparse import Namespace
@@ -16,8 +16,8 @@ def run(options: Namespace) -> None:
     auth = None
     if options.auth is not None:
         user, _, password = options.auth.partition(":")
-        auth = (user, password)
-    # Docker and systemd stop a process with SIGTERM, and the uploads must go then as on Ctrl+C.
+        auth = (user, password)  # `launch` refuses an empty one
+    # Docker and systemd stop a process with SIGTERM. It must delete uploaded files, as Ctrl+C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     images = choose_images(options, options.folder, is_required=False)
     launch(
@@ -31,12 +31,13 @@ def run(options: Namespace) -> None:
         auth=auth,
         allowed_hosts=options.allow_host,
         block=True,
-        roles=parse_roles(options),
+        roles=parse_roles(options),  # what each output of the dataset is, such as boxes
     )
 
 
 def _model_or_its_name(options: Namespace) -> nn.Module | str | None:
     """Keep a name such as resnet18, so that the workbench can offer its pretrained weights."""
-    if options.model and ":" not in options.model and options.weights is None:
+    is_name = options.model and ":" not in options.model  # and not package.module:name
+    if is_name and options.weights is None:
         return options.model
     return load_model(options)

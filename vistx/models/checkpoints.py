@@ -56,7 +56,9 @@ def _read_checkpoint(path: StrPath) -> object:
 
 
 def _load_only_tensors(path: StrPath) -> object:
-    # torch takes an unpickler only as part of an object that looks like the pickle module.
+    # torch takes an unpickler only as part of an object that looks like the pickle module. It
+    # uses `load` for the headers of its older format. It refuses a pickle_module together with
+    # weights_only=True, so what keeps this call safe is `_TensorUnpickler.find_class`.
     pickle_module = SimpleNamespace(__name__="pickle", Unpickler=_TensorUnpickler, load=_unpickle)
     return torch.load(path, map_location="cpu", pickle_module=pickle_module, weights_only=False)
 
@@ -97,7 +99,7 @@ class _SkippedObject(dict[object, object]):
     """A placeholder for any object other than the weights, such as a NumPy scalar.
 
     It accepts all that a pickle may do to build an object: call it, set its state or its items, add
-    to it, and use it as a key.
+    to it, and use it as a key. It is a dict so that its items can be set.
     """
 
     def __new__(cls, *args: object, **kwargs: object) -> Self:
@@ -111,14 +113,18 @@ class _SkippedObject(dict[object, object]):
 
 
 class _TensorUnpickler(pickle.Unpickler):
-    """An unpickler that builds tensors and plain containers, and imports nothing else."""
+    """An unpickler that builds tensors and plain containers, and imports nothing else.
+
+    torch.load subclasses it, and resolves storage classes such as `torch.FloatStorage` itself.
+    """
 
     def find_class(self, module: str, name: str) -> object:
         if module == "collections" and name == "OrderedDict":
             return OrderedDict
         if module == "torch._utils" and name in _TENSOR_BUILDERS:
             builder = super().find_class(module, name)
-            return lambda *args: builder(*args)  # so that the file cannot set its attributes
+            # A pickle can set attributes on what it gets, so it gets a wrapper of torch's function.
+            return lambda *args: builder(*args)
         if module == "torch" and isinstance(vars(torch).get(name), torch.dtype):
             return vars(torch)[name]
         return _SkippedObject

@@ -8,6 +8,7 @@
 import math
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +29,10 @@ from vistx.records.sample import Sample
 from vistx.transforms._sizes import Size, round_up
 
 _Way = Callable[[], list[Tensor]]
-"""A function that runs the batch in one way, and returns each image's first output."""
+"""A function that runs the batch in one way, and returns the main output of each image."""
+
+_Layouts = dict[int, TokenLayout | None]
+"""Where each image's tokens are in a padded output. Without one, its corner is cropped."""
 
 # The quickest round counts, since the first run at a new size also sets up its kernels.
 _TIMED_ROUNDS = 2
@@ -47,7 +51,7 @@ class PaddingComparison:
     refused with a VistxError before anything runs.
 
     Args:
-        runner: Runs the model.
+        runner: Runs the model. Its `probe` finds the model's shapes without running it on pixels.
         samples: The images of the batch.
         multiple: The padded batch's height and width are rounded up to a multiple of this.
         device: The name of a device, or "auto".
@@ -80,7 +84,7 @@ class PaddingComparison:
         return ""
 
     def leak(self, index: int) -> Leak:
-        """Return one image's output alone and padded."""
+        """Return one image's output alone and padded. Padding *leaks* if the two differ."""
 
         def find(model: nn.Module, device: str) -> Leak:
             return find_leak(model, self._batch.to(device), index)
@@ -91,13 +95,14 @@ class PaddingComparison:
 
     @cached_property
     def exact_outputs(self) -> list[Tensor]:
-        """Return each image's first output through `exact`, on the CPU."""
+        """Return each image's main output through `exact`, on the CPU."""
 
         def run_exact(model: nn.Module, device: str) -> list[Tensor]:
-            ways = self._make_ways(model, device)
+            ways = self._make_ways(model, device, layouts={})
             return ways["exact"]()
 
-        # The outputs are compared with those of `leak`, whose random values are constants too.
+        # SteadyDraws replaces torch's random values with constants. `leak` does the same, so its
+        # outputs can be compared with these.
         with torch.no_grad(), SteadyDraws():
             outputs = self._runner.call(run_exact, self._device)
         return [output.cpu() for output in outputs]
@@ -116,10 +121,10 @@ class PaddingComparison:
         It is the distance from the gradient of the images alone, divided by that gradient's norm.
         """
         self._runner.check_memory(self._padded_shapes, self._image_count)
-        for index in range(self._image_count):
-            self.leak(index)  # this finds how to crop the image's padded output
+        layouts = {index: self.leak(index).token_layout for index in range(self._image_count)}
+        compute = partial(self._compute_gradients, layouts)
         with torch.enable_grad(), SteadyDraws():
-            gradients = self._runner.call(self._compute_gradients, self._device)
+            gradients = self._runner.call(compute, self._device)
 
         reference = gradients.pop("alone")
         reference_norm = reference.norm().item() or 1
@@ -129,19 +134,23 @@ class PaddingComparison:
         return errors
 
     def _time_ways(self, model: nn.Module, device: str) -> dict[str, float]:
-        ways = self._make_ways(model, device)
+        # Layouts are not searched for here: a wrong crop does not matter to the time.
+        known_layouts = {index: leak.token_layout for index, leak in self._leaks.items()}
+        ways = self._make_ways(model, device, known_layouts)
         quickest = dict.fromkeys(ways, math.inf)
         for _ in range(_TIMED_ROUNDS):
             for name, way in ways.items():
                 quickest[name] = min(quickest[name], _measure_seconds(way, device))
         return quickest
 
-    def _compute_gradients(self, model: nn.Module, device: str) -> dict[str, Tensor]:
+    def _compute_gradients(
+        self, layouts: _Layouts, model: nn.Module, device: str
+    ) -> dict[str, Tensor]:
         """Return for each way the gradient of all parameters, as one vector on the CPU.
 
         The loss is the sum over the images of each output's mean square.
         """
-        ways = self._make_ways(model, device)
+        ways = self._make_ways(model, device, layouts)
         if self._runner.probe.is_lazy:
             ways["alone"]()  # this makes the model's parameters
         model.requires_grad_()
@@ -160,11 +169,10 @@ class PaddingComparison:
             gradients[name] = vector.cpu().double()
         return gradients
 
-    def _make_ways(self, model: nn.Module, device: str) -> dict[str, _Way]:
+    def _make_ways(self, model: nn.Module, device: str, layouts: _Layouts) -> dict[str, _Way]:
         """Return the three ways by name. The model gets copies, since it may write to its input."""
         batch = self._batch.to(device)
         wrapper = exact(model)
-        layouts = {index: leak.token_layout for index, leak in self._leaks.items()}
 
         def run_alone() -> list[Tensor]:
             outputs = []
@@ -191,14 +199,11 @@ class PaddingComparison:
 def _own_output(
     batch_output: Tensor, index: int, shape: Shape, layout: TokenLayout | None
 ) -> Tensor:
-    """Return one image's part of a padded batch's output, cropped to the shape that it has alone.
-
-    That shape still has the batch dimension if it does not come first, as in (T, 1, classes).
-    """
-    output = batch_output
-    if batch_output.ndim > len(shape):
+    """Return one image's part of a padded batch's output, cropped to its shape alone."""
+    output = batch_output  # as it is, if no batch dimension can be found
+    if batch_output.ndim > len(shape):  # (N, C, H, W), where `shape` is (C, H, W)
         output = batch_output[index]
-    elif 1 in shape:
+    elif 1 in shape:  # (T, N, classes), where `shape` is (T, 1, classes)
         batch_dim = shape.index(1)
         output = batch_output.narrow(batch_dim, index, 1)
     return crop_output(output, shape, layout)

@@ -35,8 +35,8 @@ class TokenLayout(NamedTuple):
     Attributes:
         own_size: The map's (height, width) for the image alone.
         padded_size: Its (height, width) for the padded image.
-        has_channels_first: If channels were flattened into the dimension too, whether the order
-            was (C, H, W) and not (H, W, C).
+        has_channels_first: True for the order (C, H, W), and False for (H, W, C). It is ignored if
+            there is one token for each position.
     """
 
     own_size: Size
@@ -102,7 +102,7 @@ class MapSizes(TorchFunctionMode):
         return result
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
+    def ignoring(self) -> Iterator[None]:
         """Leave out the tensors that are made in this block, for work that is not the model's."""
         count = len(self._sizes)
         yield
@@ -111,7 +111,9 @@ class MapSizes(TorchFunctionMode):
     def possible_layouts(self, padded: "MapSizes") -> list[TokenLayout]:
         """Return each way in which maps may have been flattened so far.
 
-        This object must have seen the image alone, and `padded` the padded image.
+        This object must have seen the image alone, and `padded` the padded image. Sizes are paired
+        in the order of recording, as both runs should make the same tensors. The padded run may
+        still be under way, and then has fewer.
         """
         size_pairs = dict.fromkeys(zip(self._sizes, padded._sizes, strict=False))  # each pair once
         layouts = []
@@ -128,7 +130,8 @@ class MapSizes(TorchFunctionMode):
 def crop_output(padded: Tensor, shape: Sequence[int], layout: TokenLayout | None = None) -> Tensor:
     """Return the image's own part of a padded output.
 
-    The result is all NaN if padding has made the output smaller, as it may if a model branches.
+    The result is all NaN if padding has made the output smaller, as it may if a model's code
+    depends on the size, or has changed its number of dimensions. NaN then shows as a difference.
 
     Args:
         padded: The output for the padded image.

@@ -19,8 +19,8 @@ _HUGGING_FACE_TASKS = (
 )
 
 
-class DetectedClasses(NamedTuple):
-    """The classes that a detector predicts.
+class DetectorClassCount(NamedTuple):
+    """How many classes a detector predicts.
 
     Attributes:
         class_count: How many classes there are.
@@ -31,19 +31,19 @@ class DetectedClasses(NamedTuple):
     has_background: bool
 
 
-def find_detected_classes(model: nn.Module) -> DetectedClasses | None:
-    """Return the classes of a torchvision or Hugging Face detector, which may be a submodule.
+def count_detector_classes(model: nn.Module) -> DetectorClassCount | None:
+    """Count the classes of a torchvision or Hugging Face detector, which may be a submodule.
 
     Return None for any other model.
     """
     for name, layer in model.named_modules():
         if _is_hugging_face_detector(layer):
-            return DetectedClasses(layer.config.num_labels, has_background=False)
+            return DetectorClassCount(layer.config.num_labels, has_background=False)
         if not type(layer).__module__.startswith(("torchvision.", "torch.")):
             continue
         for ending, attribute in _TORCHVISION_HEADS:
             if name.endswith(ending) and hasattr(layer, attribute):
-                return DetectedClasses(getattr(layer, attribute), has_background=True)
+                return DetectorClassCount(getattr(layer, attribute), has_background=True)
     return None
 
 

@@ -7,7 +7,8 @@ from torch import nn
 class FCN(nn.Module):
     """A small fully convolutional network for images of at least 11x11 pixels.
 
-    It maps (N, 3, H, W) images to (N, 1, H - 7, W - 7) values between 0 and 1.
+    It maps (N, 3, H, W) images to (N, 1, H - 7, W - 7) values between 0 and 1. It is an example of
+    how sizes change, and has no activation between its convolutions.
     """
 
     def __init__(self) -> None:

@@ -48,11 +48,12 @@ _MAP_DIMS = 4
 
 @dataclass(frozen=True)
 class LeakReport:
-    """What padding does to a model's output, or to the first of several.
+    """What padding does to a model's output, or to its first output if it has several.
 
     Attributes:
         errors: For each image, the largest absolute change of an output value.
-        first_layer: The name of the first layer whose real outputs change, or None if none does.
+        first_layer: The name of the first layer whose cropped output changes, or None if none does.
+            A layer is passed over if the image's own part of its output cannot be located.
         changed_classes: For a classifier, the (class alone, class padded) of each image for which
             they differ, by the image's index.
         differences: For each image, the absolute change of each value. For a (C, H, W) output it is
@@ -157,12 +158,13 @@ def find_leak(model: nn.Module, batch: PaddedBatch, index: int) -> Leak:
 
     Random values would differ between the two runs, and look like a leak. Torch's random values are
     always replaced by constants. If the model draws from `random` or NumPy, the comparison is
-    repeated with a seed, and if need be with constant arrays.
+    repeated with a seed, and if need be with constants in place of the arrays that it draws.
     """
-    # Seeding blocks other threads that need the random state, so the first try is unseeded.
-    generators = generators_of(model)
-    with OwnStates(generators):
-        before = non_torch_states(generators)
+    # Seeding takes a lock on the global random state, which blocks other threads. So the first try
+    # sets no seed of its own, and stands if the model has drawn nothing.
+    generators = generators_of(model)  # those in its attributes, such as `self.rng`
+    with OwnStates(generators):  # this restores their states on exit
+        before = non_torch_states(generators)  # a snapshot
         leak = _compare_runs(model, batch, index, around_run=nullcontext)
         if not before.has_moved():
             return leak
@@ -218,7 +220,8 @@ def _compare_runs(
     layout = _best_layout(alone, padded, own_sizes.possible_layouts(padded_sizes))
     cropped = crop_output(padded, alone.shape, layout)
     # This catches a leak that no hook has seen, as in a scripted model.
-    layers.record(type(model).__name__, differs=_differs(alone, cropped, layouts=[]))
+    output_differs = _differs(alone, cropped, layouts=[])  # it is cropped already
+    layers.record(type(model).__name__, differs=output_differs)
     return Leak(
         alone=drop_batch_dim(alone).cpu(),
         padded=drop_batch_dim(cropped).cpu(),
@@ -311,12 +314,14 @@ def _hooking_layers(
     def hook(name: str, layer: nn.Module, inputs: object, output: object) -> None:
         tensor = first_tensor(output)
         if tensor is not None:
-            with map_sizes.paused():
+            with map_sizes.ignoring():
                 on_output(name, tensor)
 
     with ExitStack() as hooks:
         for name, layer in hookable_layers(model):
             hooks.enter_context(layer.register_forward_hook(partial(hook, name)))
+        # Entering `map_sizes` starts the recording. A compiled model goes without it, so only its
+        # input's size can give a token layout.
         with unless_compiled(map_sizes, model.modules()):
             yield
 

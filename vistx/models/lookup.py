@@ -40,8 +40,8 @@ def build_model(name: str, *, pretrained: bool = False) -> nn.Module:
 
     Args:
         name: A name in `BUILT_IN` or `TORCHVISION`.
-        pretrained: Give a torchvision model its default weights, which may be downloaded. Any other
-            model gets random weights from a fixed seed.
+        pretrained: Give a torchvision model its default weights, which may be downloaded. Without
+            it, and always for a built-in model, the weights are random, from a fixed seed.
     """
     if name in BUILT_IN:
         with random_state(0):
@@ -54,8 +54,8 @@ def build_model(name: str, *, pretrained: bool = False) -> nn.Module:
 
     options: dict[str, object] = {}
     if pretrained:
-        # Download first. Building the model holds the lock on the global random state, and the
-        # app would be blocked for the whole download.
+        # Download first. `random_state` below holds a lock, which would block the other threads of
+        # vistx's web app for the whole download.
         _download_weights(name)
         options["weights"] = "DEFAULT"
     elif name in _SEGMENTATION_MODELS:
@@ -99,13 +99,13 @@ def import_model(path: str) -> nn.Module:
     return model
 
 
-def import_object(path: str, *, may_take_images: bool = False) -> object:
+def import_object(path: str, *, keep_if_needs_arguments: bool = False) -> object:
     """Import the object at "package.module:name". If it is a function or a class, call it.
 
     Args:
         path: Where the object is. The module may be in the working directory.
-        may_take_images: If the object needs arguments, return it without calling it. It is then a
-            transform itself, and not a function that creates a transform.
+        keep_if_needs_arguments: Return a function that needs arguments without calling it. That
+            suits `--transform`, which may name `flip(image)` as well as `make_transform()`.
     """
     # `python -m` searches the working directory, but a console script does not.
     if "" not in sys.path:
@@ -116,7 +116,7 @@ def import_object(path: str, *, may_take_images: bool = False) -> object:
         raise VistxError(f"cannot import {path}: {_summarize_with_line(error)}") from error
 
     is_factory = inspect.isroutine(imported) or isinstance(imported, type | partial)
-    if not is_factory or (may_take_images and _needs_arguments(imported)):
+    if not is_factory or (keep_if_needs_arguments and _needs_arguments(imported)):
         return imported
     try:
         with random_state(0):

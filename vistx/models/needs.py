@@ -10,8 +10,9 @@ at that height. Each side is described by a least length, a greatest one and a m
     a height of at least 24, in multiples of 8 and a width of 100 to 300
 
 For the height, the multiples 1, 2 and 4 are ruled out because 257, 258 and 260 fail, and 8 is the
-first divisor of 256 that works. Bisection among 8, 16, ..., 256 then finds 24. For the width, 257,
-264 and then 320 are tried, and bisection between the last two finds 300.
+first divisor of 256 that works. Bisection among 8, 16, ..., 256 then finds 24. For the width, the
+search reaches ever further, to 256 + 1, 256 + 8 and 256 + 64, and bisection between the last two
+finds 300.
 
 So the lengths just inside and just outside each bound have been tried. The lengths between the
 bounds are only sampled.
@@ -34,10 +35,10 @@ _LONGEST_SIDE = 4096
 # `m` is accepted as the multiple if the model takes `example + n * m` for each of these `n`.
 _STEPS_TRIED = (1, 2, 3, 5)
 
-# The search for a greatest side goes this many times further from the example in each round.
+# The search for a greatest length goes this many times further from the example in each round.
 _REACH_GROWTH = 8
 
-# This many sides between the bounds are tried. A stride that is a large prime scatters them, and
+# This many lengths between the bounds are tried. A stride that is a large prime scatters them, and
 # picks the same ones each time.
 _SPOT_CHECKS = 4
 _SPOT_CHECK_STRIDE = 7919
@@ -117,6 +118,11 @@ class SizeNeeds(NamedTuple):
         """Return whether the model was seen to take no size besides these."""
         return self.height.is_complete and self.width.is_complete
 
+    @property
+    def is_simple(self) -> bool:
+        """Return whether a least size and a multiple say all that the model needs."""
+        return self.is_complete and not self.is_bounded and not self.measured_at
+
     def __str__(self) -> str:
         if self.is_complete:
             return self._describe_sizes()
@@ -169,6 +175,7 @@ def find_needs(takes: Callable[[Size], bool], example: Size) -> SizeNeeds | None
     corners = product(_extreme_lengths(height), _extreme_lengths(width))
     are_independent = all(map(takes, corners))
     if height.most and width.most and _takes_other_proportions(takes, example):
+        # This is about both sides. Marking one is enough for `SizeNeeds.is_complete`.
         height = height._replace(is_complete=False)
     if are_independent:
         return SizeNeeds(height, width)
@@ -212,7 +219,11 @@ def _find_side_needs(takes: Callable[[int], bool], example: int) -> SideNeeds | 
 
 
 def _find_multiple(takes: Callable[[int], bool], example: int) -> int:
-    """Return the least divisor of the example by which the side may grow, or 1 if there is none."""
+    """Return the least divisor of the example by which the side may grow.
+
+    If it may not grow at all, as in a model of fixed size, return 1. The bounds then rule out the
+    other lengths.
+    """
     for step in range(1, example + 1):
         if example % step != 0:
             continue

@@ -5,12 +5,15 @@ from contextlib import contextmanager
 
 from vistx.data.randomness.global_state import random_state
 
+_SEED = 0
+
 
 class RandomGuard:
     """A guard that seeds each run of one model, and restores the random state afterwards.
 
     Seeding holds a lock on the global random state, which blocks the other threads of vistx's app.
-    So once a whole run has drawn nothing, as with most models, later runs go unguarded.
+    So once a whole run has drawn nothing, as with most models, later runs go unguarded. A model
+    that draws only for some inputs may therefore be missed.
     """
 
     def __init__(self) -> None:
@@ -23,7 +26,7 @@ class RandomGuard:
         if self._has_completed_run and not self._has_drawn:
             yield
             return
-        with random_state(0) as capture_state:
+        with random_state(start=_SEED) as capture_state:  # a function that takes a snapshot
             start = capture_state()
             try:
                 yield
@@ -32,5 +35,8 @@ class RandomGuard:
                     self._has_drawn = True
 
     def note_completed_run(self) -> None:
-        """Record that the model has run to its end. A failed run may stop before a draw."""
+        """Call this after a `guarding` block in which the model has run to its end.
+
+        `guarding` cannot tell: a block may catch the model's error, or not run the model at all.
+        """
         self._has_completed_run = True

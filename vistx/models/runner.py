@@ -18,7 +18,7 @@ from torchvision.transforms.v2 import functional as F
 
 from vistx.errors import VistxError, check_choice, is_out_of_memory
 from vistx.limits import LOCAL, Limits
-from vistx.models.detectors import find_detected_classes
+from vistx.models.detectors import count_detector_classes
 from vistx.models.outputs import drop_batch_dim, hookable_layers, main_output
 from vistx.models.random_guard import RandomGuard
 from vistx.models.shapes import ModelShapes, Shape, ShapeProbe
@@ -57,18 +57,19 @@ class ModelRunner:
     """A runner of copies of a model in eval mode. The model itself is not changed.
 
     Args:
-        model: The model, which may be wrapped in `exact`.
+        model: The model, which may be wrapped in `vistx.exact`.
         name: What messages call the model. By default it is the name of its class.
         limits: How much memory and time one run may take.
 
     Attributes:
-        is_exact: Whether the model was wrapped in `exact`. The plain model inside is what runs.
+        is_exact: Whether the model was so wrapped, and thus needs no check for leaks of padding.
+            The plain model inside is what runs.
         probe: Finds the model's shapes, and the sizes that it takes.
         parameters: The number of values in the model's parameters.
         pretrained_cfg: What a timm model says about its input, such as its mean. Else it is empty.
         detected_classes: The model's classes, if it is a detector.
-        is_example: Whether the model is only an example in place of the user's, so that images of
-            any dtype are accepted.
+        is_example: Whether the model is only an example in place of the user's. `ModelLibrary` sets
+            it, and the rules that are about the user's own model then stay silent.
         unsupported_devices: The devices that have turned out to lack one of the model's operations.
     """
 
@@ -79,14 +80,14 @@ class ModelRunner:
         self.probe = ShapeProbe(model, name=name)
         self.parameters = count_parameters(model)
         self.pretrained_cfg: Mapping[str, Any] = getattr(model, "pretrained_cfg", None) or {}
-        self.detected_classes = find_detected_classes(model)
+        self.detected_classes = count_detector_classes(model)
         self.is_example = False
         self.unsupported_devices: set[str] = set()
         self._model = model
         self._limits = limits
         self._copies: dict[str, nn.Module] = {}
         self._lock = threading.Lock()
-        self._random_guard = RandomGuard()
+        self._random_guard = RandomGuard()  # keeps the model's draws from the caller's random state
         self._deadline = math.inf
 
     def run(self, sample: Sample, device: str = "auto") -> torch.Tensor:
@@ -95,7 +96,8 @@ class ModelRunner:
         image = self.as_input(sample)
 
         def run_image(model: nn.Module, device: str) -> object:
-            return run_alone(model, image.to(device), 0)
+            index_for_errors = 0
+            return run_alone(model, image.to(device), index_for_errors)  # as a batch of one
 
         with torch.no_grad():
             output = self.call(run_image, device)

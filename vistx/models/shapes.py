@@ -77,8 +77,9 @@ class ModelShapes(NamedTuple):
     Attributes:
         layers: The name and output shape of each innermost layer, in the order of running.
         output: The shape of the model's first output.
-        rows: The number of rows, if that output is a matrix, as a classifier's is. It is None for
-            any other output, and for a model that reads values, whose rows may be things found.
+        rows: The batch dimension of that output, if it is a matrix as a classifier's is. More than
+            1 shows that `x.view(-1, 400)` has folded a wrong size into the batch. It is None for
+            other outputs, and for a model that reads values, whose rows may be detections.
     """
 
     layers: LayerShapes
@@ -140,7 +141,7 @@ class ShapeProbe:
         self._model = model
         self._given_channels = channels
         self._dry_runner = _DryRunner(model, self.dtype, is_lazy=self.is_lazy)
-        self._last_taken_size: Size | None = None
+        self._last_working_size: Size | None = None
         self._needs_around = cache(self._find_needs)
 
     @property
@@ -161,18 +162,22 @@ class ShapeProbe:
     @property
     def has_run(self) -> bool:
         """Return whether the model has run on any input. If not, nothing is known about it."""
-        return self._working_input is not None or self._last_taken_size is not None
+        return self._working_input is not None or self._last_working_size is not None
 
     @property
     def needs(self) -> SizeNeeds | None:
         """Return the sizes that the model takes, or None if that is not known.
 
-        It is not known if the model has taken no size, if no simple description fits, or if each
-        try would be a real run.
+        It is not known if no size has worked, if no simple description fits, if each try would be
+        a real run, or if the model has TorchScript layers.
+
+        A Linear after a flatten accepts scattered sizes, such as 64×64 and 32×128. The answer then
+        describes those around the last new size that has worked in `shapes`.
         """
-        working_input = self._working_input
-        size_in_use = self._last_taken_size
-        # TorchScript takes no hooks, so a layer's empty result would pass on the meta device.
+        working_input = self._working_input  # finding it also sets `reads_values`
+        last_working_size = self._last_working_size
+        # The meta device lets a layer give an empty result. Only a hook sees that, and TorchScript
+        # layers cannot have hooks.
         layers = self._model.modules()
         is_scripted = any(isinstance(layer, torch.jit.ScriptModule) for layer in layers)
         if self._dry_runner.reads_values or is_scripted:
@@ -181,11 +186,10 @@ class ShapeProbe:
         needs = None
         if working_input is not None:
             needs = self._needs_around(working_input.size)
-        if size_in_use is None:
+        if last_working_size is None:
             return needs
-        # A Linear after a flatten takes scattered sizes, so describe those near the user's size.
-        if needs is None or (needs.is_bounded and not needs.takes(np.array(size_in_use))):
-            return self._needs_around(size_in_use)
+        if needs is None or (needs.is_bounded and not needs.takes(np.array(last_working_size))):
+            return self._needs_around(last_working_size)
         return needs
 
     def _find_shapes(self, size: Size) -> ModelShapes:
@@ -199,7 +203,7 @@ class ShapeProbe:
         except Exception as error:  # a model may raise anything
             problem = self._describe_unmet_need(size) or f"fails ({_main_line(error)})"
             raise VistxError(f"{self.name} {problem}, got {size[0]}×{size[1]}") from error
-        self._last_taken_size = size
+        self._last_working_size = size
         return shapes
 
     def _describe_unmet_need(self, size: Size) -> str | None:
@@ -207,7 +211,7 @@ class ShapeProbe:
         needs = self.needs
         if needs is None or needs.takes(np.array(size)):
             return None
-        if needs.is_bounded or needs.measured_at or not needs.is_complete:
+        if not needs.is_simple:
             return f"takes {needs} (height × width)"
         if (np.array(size) < needs.least).any():
             return f"needs images of at least {format_shape(needs.least)} (height × width)"
@@ -289,6 +293,8 @@ class _DryRunner:
         self._dtype = dtype
         self._is_lazy = is_lazy
         self._copies: dict[str, nn.Module] = {}
+        # These keep the model's draws from the caller's random state. Each learns whether the model
+        # draws at all, which a run on the meta device cannot show for the CPU.
         self._random_guards = {"meta": RandomGuard(), "cpu": RandomGuard()}
         self._layer_shapes: list[tuple[str, Shape]] = []
         self._lock = threading.RLock()

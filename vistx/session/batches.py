@@ -29,7 +29,8 @@ from vistx.steps.effects import same_size
 
 FLOAT32_BYTES = 4
 
-# Work up to this size is done before the page is drawn. More would hold up an edit.
+# The web app does work up to this size while it answers an edit of the pipeline or the settings.
+# More would hold up the answer.
 _QUICK_IMAGES = 300
 _QUICK_PIXELS = 4_000_000
 _QUICK_SECONDS = 0.25
@@ -97,7 +98,7 @@ class Batches:
 
     Attributes:
         strategies: The strategies on offer, each with its description.
-        drawn: The strategies whose batches are drawn.
+        drawn: The strategies whose batches are shown side by side.
     """
 
     def __init__(
@@ -132,18 +133,22 @@ class Batches:
 
     @cached_property
     def plans(self) -> Plans:
-        """The plans of the selected images. A small dataset is measured at once."""
-        tracer = self._page.tracer.uncached()
-        needs_decoding = self.sizer.decodes(tracer.item(0))
+        """The plans of the selected images. A small dataset is measured for a moment at once.
+
+        If every step has a rule for its output size, the sizes follow from the files' headers.
+        Otherwise each image must be decoded and run through the pipeline.
+        """
+        tracer = self._page.tracer.uncached()  # a whole dataset would flush the cache of stages
+        needs_decoding = self.sizer.decodes(tracer.item(0))  # the first item stands for all
         if not needs_decoding:
-            # The tracer is the cache's key. Dropping whatever does not affect sizes lets most edits
-            # reuse the cached plans.
+            # `_plans_of` caches by the tracer, which is a dataset with its pipeline and seed.
+            # Dropping whatever does not affect sizes lets most edits reuse the cached plans.
             tracer = replace(tracer, pipeline=self._resizing_steps(), seed=0, value_range=None)
         plans = self._plans_of(tracer)
 
         count = len(self._items)
         if count <= _QUICK_IMAGES and (not needs_decoding or self.is_quick(range(count))):
-            plans.output_sizes.measure(_QUICK_SECONDS)
+            plans.output_sizes.measure(seconds=_QUICK_SECONDS)  # it may not finish
         if self._data.selected is None:
             return plans
         return plans.within(self._data.selected)
@@ -163,23 +168,27 @@ class Batches:
 
     @cached_property
     def planned(self) -> list[int]:
-        """The indices of the images in the plans, in ascending order."""
+        """The indices of the images in the plans, in ascending order. Measure them all first."""
         return self.plans.indices
 
     @cached_property
     def formats(self) -> list[PixelFormat]:
         """The distinct pixel formats of the dataset's first result and of this page's results.
 
-        The first format represents the whole dataset.
+        The first format stands for the whole dataset, so it does not depend on the images in view.
         """
-        samples = []
-        for index in range(min(len(self._items), PAGE_SIZE)):
-            sample = self._page.trace(index).stages[-1].sample
-            if sample:
-                samples.append(sample)
-                break
+        first = self._first_result()
+        samples = [first] if first else []
         samples += self._page.results
         return list(dict.fromkeys(map(PixelFormat.of, samples)))
+
+    def _first_result(self) -> Sample | None:
+        """Return the result of the first image that does not fail. Only a few are tried."""
+        for index in range(min(len(self._items), PAGE_SIZE)):
+            result = self._page.trace(index).stages[-1].sample
+            if result:
+                return result
+        return None
 
     def is_quick(self, indices: Iterable[int]) -> bool:
         """Return whether these images are small enough to decode while an edit waits."""
@@ -195,12 +204,12 @@ class Batches:
         return pixels <= _QUICK_PIXELS
 
     def is_planned(self, strategies: Iterable[str] = ()) -> bool:
-        """Return whether the plans of the chosen strategy and `strategies` need no wait."""
+        """Return whether the plans of the chosen strategy and `strategies` are made or quick."""
         if not self.output_sizes.is_done:
             return False
         if len(self._items) <= _QUICK_IMAGES:
             return True
-        arguments = map(self._settings.sampler_arguments, [None, *strategies])
+        arguments = map(self._settings.sampler_arguments, [self._settings.strategy, *strategies])
         return all(map(self.plans.is_cached, arguments))
 
     def analysis(self, strategy: str | None = None) -> PlanAnalysis:
@@ -253,7 +262,7 @@ class Batches:
         # The batch sizes double, and end with the first that fits all images in one batch.
         batch_sizes = [size for size in _CHARTED_BATCH_SIZES if size < 2 * len(self.planned)]
         curves: dict[str, list[float]] = {}
-        for strategy in STRATEGIES:
+        for strategy in STRATEGIES:  # not the user's own loader, whose batch size is fixed
             chosen = self._settings.sampler_arguments(strategy)
             curves[strategy] = []
             for batch_size in batch_sizes:

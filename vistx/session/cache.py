@@ -1,13 +1,11 @@
-"""Cache the stages of traced files, so that an edit reruns only the steps from there on.
+"""Cache the stages of traced files, so that an edit in the web app reruns only the later steps.
 
-A *stage* is an image after one step, a `Trace` lists all stages of an image, and a `Checkpoint` is
-a stage with the random state that the next step starts from. `Items` is a dataset, which is
-*watched* if vistx must run its own `__getitem__` and cannot run the steps one by one.
+A *stage* is an image after one step. After a trace through [Resize, Pad(2), ToTensor], an edit to
+Pad(4) finds the decoded file and the stage of Resize, and runs the last two steps.
 
 A stage is stored under its `_Position` and its *version*: the seed and all the steps up to it,
-which together decide its pixels. After a trace through [Resize, Pad(2), ToTensor], an edit to
-Pad(4) finds the decoded file and the stage of Resize, and runs the last two steps. The stages of
-Pad(2) stay as older versions of the same positions, so that Undo runs nothing.
+which together decide its pixels. So the stages of Pad(2) stay as older versions of the same
+positions, and Undo runs nothing.
 """
 
 import math
@@ -52,9 +50,10 @@ class _StageKey(NamedTuple):
     version: Hashable
 
 
-# A watched dataset runs as a whole, so its whole Trace is cached in place of a Checkpoint.
-_Cached = Checkpoint | Trace
-_Versions = LRUCache[Hashable, _Cached]
+# An entry is a Checkpoint: a stage with the random state that the next step starts from. But if a
+# dataset is *watched*, its own `__getitem__` runs all steps at once, so the entry is a whole Trace.
+_Entry = Checkpoint | Trace
+_Versions = LRUCache[Hashable, _Entry]
 _StagesOfADataset = LRUCache[_Position, _Versions]
 
 
@@ -63,31 +62,31 @@ class StageCache:
 
     Args:
         capacity: The bytes that all datasets may take together.
-        set_capacity: The bytes that one dataset may take. A dataset that needs more drops its own
+        dataset_capacity: The bytes that one dataset may take. One that needs more drops its own
             stages, so that one visitor's large photos do not evict those of other visitors.
     """
 
-    def __init__(self, capacity: int, set_capacity: float = math.inf) -> None:
+    def __init__(self, capacity: int, dataset_capacity: float = math.inf) -> None:
         self._capacity = capacity
-        self._set_capacity = min(set_capacity, capacity)
+        self._dataset_capacity = min(dataset_capacity, capacity)
         self._datasets: dict[Items, _StagesOfADataset] = {}  # the least recently used is first
         self._lock = threading.Lock()
 
-    def get(self, key: _StageKey) -> _Cached | None:
-        """Return the stage, or None if it is not cached."""
+    def get(self, key: _StageKey) -> _Entry | None:
+        """Return the entry, or None if it is not cached."""
         with self._lock:
             if key.items not in self._datasets:
                 return None
             versions = self._use(key.items).get(key.position)
             return versions.get(key.version) if versions else None
 
-    def put(self, key: _StageKey, stage: _Cached) -> None:
-        """Cache a stage, unless its versions together are more than one dataset may take."""
+    def put(self, key: _StageKey, entry: _Entry) -> None:
+        """Cache an entry, unless its versions together are more than one dataset may take."""
         with self._lock:
             stages = self._use(key.items)
             # An LRUCache measures a value when it is put in, so it is taken out to be changed.
             versions = stages.pop(key.position, None) or LRUCache(_VERSIONS_OF_A_STAGE)
-            versions[key.version] = stage
+            versions[key.version] = entry
             with suppress(ValueError):  # LRUCache refuses a value over its capacity
                 stages[key.position] = versions
             self._shrink_to_capacity()
@@ -99,7 +98,7 @@ class StageCache:
 
     def _use(self, items: Items) -> _StagesOfADataset:
         """Return a dataset's stages, and mark the dataset as the most recently used."""
-        stages = self._datasets.pop(items, None) or LRUCache(self._set_capacity, _bytes_of)
+        stages = self._datasets.pop(items, None) or LRUCache(self._dataset_capacity, _bytes_of)
         self._datasets[items] = stages
         return stages
 
@@ -124,9 +123,9 @@ def _bytes_of(versions: _Versions) -> int:
             stages.append(cached.stage)
             continue
         stages += cached.stages
-        for output in cached.record.outputs.values():
+        for output in cached.record.outputs.values():  # the item's other images and masks
             stages += output.stages
-    # An image that several stages share is counted once.
+    # A stage may hold further stages. An image that several of them share is counted once.
     bytes_by_image = {id(stage.output): stage.nbytes for stage in every_stage(stages)}
     return _OVERHEAD_BYTES * len(versions) + sum(bytes_by_image.values())
 
@@ -138,14 +137,17 @@ class CachedTracer(Tracer):
     cache: StageCache = field(kw_only=True)
 
     def trace(self, index: int, *, full_trace: bool = True, needs_maps: bool = False) -> Trace:
-        """Return the item's trace. `full_trace` is ignored, so that the cache suits any call."""
+        """Return the item's trace. Custom steps are probed even without `full_trace`.
+
+        That way one cached trace suits any call.
+        """
         if needs_maps:  # cached stages may lack the maps from output to input pixels
             return self.uncached().trace(index, needs_maps=True)
         if self.items.is_watched:
             return self._trace_watched(index)
 
         checkpoints = [self._start(index, self.seed)]
-        for number, step in enumerate(self.steps, 1):
+        for number, step in enumerate(self.steps, 1):  # `pipeline.enabled_steps`, built
             if checkpoints[-1].stage.failure:
                 break
             key = self._key(index, steps_done=number)
@@ -185,7 +187,10 @@ class CachedTracer(Tracer):
         return trace
 
     def _start(self, index: int, seed: int) -> Checkpoint:
-        """Return the checkpoint before the first step, with the random state of `seed`."""
+        """Return the checkpoint before the first step, with the random state of `seed`.
+
+        The image itself is loaded under `self.seed`, so only the steps draw from `seed`.
+        """
         key = self._key(index, steps_done=0)
         start = self.cache.get(key)
         if not isinstance(start, Checkpoint):

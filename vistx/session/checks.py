@@ -1,4 +1,4 @@
-"""Find the mistakes that the images in view show, or those of the whole dataset.
+"""Find the mistakes that the images in view in the web app show, or those of the whole dataset.
 
 A *finding* is one rule's complaint, with the images that show it. An `Aggregator` collects what the
 rules see in each item, and makes the findings. A `Trial` runs a proposed fix on some items before
@@ -36,7 +36,8 @@ from vistx.session.page import Page
 from vistx.session.settings import Settings
 from vistx.session.shared import ResultKey, SharedResults
 
-# This many items are handed to the threads before the clock is read again.
+# A *chunk* is one batch of a DataLoader, or else a single item here. This many single items are
+# handed to the threads before the clock is read again.
 _ITEMS_AT_ONCE = 4
 # When images are sorted by their findings, an error counts 1, a warning 0.01 and a note 0.0001.
 _WEIGHT_OF_NEXT_SEVERITY = 0.01
@@ -68,7 +69,7 @@ class WholeSetCheck:
         self.is_done = False
         self.findings = Findings()
         self._threads = threads
-        self._waiting = deque(plan_chunks(tracer.items, tracer.seed, 1))
+        self._waiting = deque(plan_chunks(tracer.items, tracer.seed, size=1))
         self._lock = threading.Lock()
 
     def advance(self, seconds: float, runner: ModelRunner | None) -> None:
@@ -107,7 +108,15 @@ class WholeSetCheck:
 
 
 class Checks:
-    """The findings that the page shows: the dataset's once it is checked, or else the page's.
+    """The findings to show: those of the whole dataset once it is checked, or else of a few images.
+
+    Args:
+        page: The images in view. Its tracer caches their stages. Other items, and keys, use that
+            tracer `uncached()`, so that they neither flush that cache nor depend on it.
+        settings: The pipelines and the name of the model.
+        model_runs: The chosen model.
+        check: The check of the whole dataset, if the user has started one.
+        shared: The caches in which findings are kept between requests.
 
     Attributes:
         finished: The last finished check of the whole dataset, perhaps under earlier settings.
@@ -119,13 +128,13 @@ class Checks:
         self,
         page: Page,
         settings: Settings,
-        model: ModelRuns,
+        model_runs: ModelRuns,
         check: WholeSetCheck | None,
         shared: SharedResults,
     ) -> None:
         self._page = page
         self._settings = settings
-        self._model = model
+        self._model_runs = model_runs
         self._shared = shared
 
         self.finished: WholeSetCheck | None = None
@@ -144,7 +153,7 @@ class Checks:
     def without_fixes(self) -> Findings:
         """The findings before their fixes are tried, which takes much longer."""
         found = self.finished.findings if self.finished and self.is_whole else self._check_page()
-        return sort_findings([*found, *self.mismatch], found.coverage)
+        return sort_findings([*found, *self.partner_findings], found.coverage)
 
     @cached_property
     def findings(self) -> Findings:
@@ -178,10 +187,10 @@ class Checks:
         if batches:
             aggregator.add(check_chunk(tracer, Chunk(batches[0], is_batch=True)))
         aggregator.add(check_item(tracer, index) for index in self._page.traces)
-        return aggregator.findings(self._model.for_checks)
+        return aggregator.findings(self._model_runs.for_checks)
 
     @property
-    def mismatch(self) -> list[Finding]:
+    def partner_findings(self) -> list[Finding]:
         """The findings between the pipeline and its training or validation partner."""
         settings = self._settings
         partner = settings.partner
@@ -191,30 +200,33 @@ class Checks:
         compare = partial(findings_between, SplitPair(self._page.tracer.uncached(), pipelines))
         try:
             return self._shared.split_findings.get_or_compute(self.trial_key, compare)
-        except VistxError:
+        except VistxError:  # the two pipelines cannot be compared
             return []
 
     def trial(self, examples: Iterable[int] = ()) -> Trial:
         """Prepare to run edits on the items `examples`, and on some evenly spaced others."""
         tracer = self._page.tracer.uncached()
         name = self._settings.name
-        family = self._settings.family
-        pairs = [(twin, name) for twin in family if twin != name]
+        family = self._settings.family  # by name, such as "train", "val" and "test"
+        pairs = [(other_name, name) for other_name in family if other_name != name]
         indices = [*examples, *pick_evenly(range(len(tracer.items)), TRIED_ITEMS)]
-        return Trial(tracer, family, pairs, self._model.for_checks, indices)
+        return Trial(tracer, family, pairs, self._model_runs.for_checks, indices)
 
     @property
     def trial_key(self) -> ResultKey:
         """Everything that a trial depends on, apart from its examples."""
         tracer = self._page.tracer.uncached()
         family = tuple(self._settings.family.items())
+        # Every ResultKey starts with its dataset, so that it can be dropped with the dataset.
         return tracer.items, tracer, family, self._settings.model
 
     def advance(self, seconds: float) -> None:
         """Go on with the check of the whole dataset, if one is running."""
         if self.running:
-            self.running.advance(seconds, self._model.for_checks)
+            self.running.advance(seconds, self._model_runs.for_checks)
 
-    def run_all(self, pipelines: Mapping[str, Pipeline], effort: CheckOptions) -> Findings:
+    def run_all(self, pipelines: Mapping[str, Pipeline], options: CheckOptions) -> Findings:
         """Check every item through each of these pipelines, in one go."""
-        return check_all(self._page.tracer.uncached(), pipelines, self._model.for_checks, effort)
+        return check_all(
+            self._page.tracer.uncached(), pipelines, self._model_runs.for_checks, options
+        )

@@ -2,15 +2,15 @@
 
 A *scan* visits a few more images at each request. There are three: `stats` runs the pipeline,
 `headers` reads the files' headers, and `name_scan` finds the file names of a *watched* dataset,
-which is one whose own `__getitem__` vistx must run. `Columns` joins what they have found into one
-table. A `Tracer` runs the dataset's items through one pipeline.
+a Dataset of the user's whose files show only as its `__getitem__` runs. `Columns` joins what they
+have found into one table. A `Tracer` runs the dataset's items through one pipeline.
 """
 
 import math
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from vistx._compat import cached_property
 from vistx.analysis.dataset_stats import DatasetStats
 from vistx.analysis.tracer import Tracer
 from vistx.data.scans import IncrementalScan
-from vistx.errors import T
 from vistx.images.files import use_limits
 from vistx.pipelines.pipeline import Pipeline
 from vistx.pipelines.step import AnyStep, Step
@@ -28,12 +27,15 @@ from vistx.session.selection import Columns, FileMetadata
 from vistx.session.settings import Settings
 from vistx.session.shared import SharedResults
 
+_Summary = TypeVar("_Summary")
+
 # The Data tab first runs a sample of this many images through the pipeline. The rest wait until the
 # user asks for them.
 SAMPLE_SIZE = 256
 # The sample ends early after this long.
 _SAMPLE_SECONDS = 4
-# Another tab waits this long for each scan of a small dataset that its filter needs.
+# Outside the Data tab no scan is running. If the filter needs one there and the dataset is small,
+# each scan gets this long.
 _CATCH_UP_SECONDS = 0.5
 
 # These change only how values are stored, and the statistics are measured from 0 to 1 anyway.
@@ -56,7 +58,7 @@ class DatasetBrowser:
 
     Args:
         tracer: The images and the chosen pipeline.
-        settings: The filter and the order.
+        settings: The filter, the order, and how far to scan.
         shared: The caches in which the scans are kept between requests.
         check: The last finished check of the whole dataset, whose findings can select images.
     """
@@ -73,12 +75,14 @@ class DatasetBrowser:
         self._settings = settings
         self._shared = shared
         self._check = check
-        self.is_filtered = settings.filter.is_set or bool(check and settings.show)
+        self._wanted_finding_id = settings.show
+        self._earlier_stats_key = settings.survey  # the `selection_key` of the previous request
+        self.is_filtered = settings.filter.is_set or bool(check and self._wanted_finding_id)
 
     @cached_property
     def _stats_tracer(self) -> Tracer:
         """The tracer without its last rescaling steps, so that editing Normalize keeps the scan."""
-        if self._items.is_watched:
+        if self._items.is_watched:  # its own code may go on with what the pipeline returns
             return self._tracer
         steps = list(self._tracer.pipeline.enabled_steps)
         while steps and _only_rescales(steps[-1]):
@@ -113,7 +117,7 @@ class DatasetBrowser:
         same images. The Data tab switches to the new scan once it has caught up with the old one.
         """
         current = self.current.stats
-        earlier = self._shared.stats.get((self._items, self._settings.survey))
+        earlier = self._shared.stats.get((self._items, self._earlier_stats_key))
         if not earlier or not (self.is_filtered or self._settings.sort):
             return None
         if self._settings.tab == "data" and earlier.count <= current.count:
@@ -123,10 +127,11 @@ class DatasetBrowser:
     @property
     def selection_key(self) -> str:
         """The `stats_key` of the statistics that the selection is based on."""
-        return self._settings.survey if self._earlier_stats else self.stats_key
+        return self._earlier_stats_key if self._earlier_stats else self.stats_key
 
     @cached_property
     def _selection_columns(self) -> Columns:
+        """The table to select from. Unlike `current`, it keeps a check from before an edit too."""
         stats = self._earlier_stats or self.current.stats
         return Columns(self.current.files, stats, self._check)
 
@@ -142,7 +147,7 @@ class DatasetBrowser:
             self._catch_up(columns)
 
         def select() -> Sequence[int]:
-            indices = columns.select(settings.filter, settings.show, settings.sort)
+            indices = columns.select(settings.filter, self._wanted_finding_id, settings.sort)
             return indices.data  # a memoryview gives Python ints, with no long list to build
 
         if self._items.is_watched:  # more of its file names may have become known
@@ -159,7 +164,10 @@ class DatasetBrowser:
 
     @cached_property
     def selected(self) -> bytes | None:
-        """A byte for each image, which is 1 if it is selected. None if all or no images are."""
+        """A byte for each image, which is 1 if it is selected. None stands for all images.
+
+        A filter that matches nothing gives None too, so that the other tabs are not left empty.
+        """
         if not 0 < len(self.order) < len(self._items):
             return None
         is_selected = np.zeros(len(self._items), bool)
@@ -169,10 +177,10 @@ class DatasetBrowser:
     @property
     def conditions(self) -> list[str]:
         """The conditions that select the images, in words."""
-        conditions = self._settings.filter.conditions
+        conditions = list(self._settings.filter.conditions)
         if self._check:
             for finding in self._check.findings:
-                if finding_id(finding) == self._settings.show:
+                if finding_id(finding) == self._wanted_finding_id:
                     conditions.append(finding.code)
         return conditions
 
@@ -189,7 +197,7 @@ class DatasetBrowser:
         name_scan.advance(seconds)
         return PendingScan("finding file names", name_scan, name_scan.total)
 
-    def cached_summary(self, summarize: Callable[[], T]) -> T:
+    def cached_summary(self, summarize: Callable[[], _Summary]) -> _Summary:
         """Return the result of `summarize`, which is called again only when more is known."""
         key = (self._items, self.current.version)
         return self._shared.summaries.get_or_compute(key, summarize)
@@ -229,16 +237,17 @@ class DatasetBrowser:
 
     @cached_property
     def sheet_tracer(self) -> Tracer:
-        """The tracer for the grid of thumbnails. If that shows the inputs, it has no steps.
+        """The tracer for the sheet of thumbnails. If that shows the inputs, it has no steps.
 
-        The exception is a pipeline in an attribute of the user's dataset, whose steps are kept.
+        If the user's dataset calls the pipeline itself, from an `attribute`, the steps are kept:
+        the rest of its `__getitem__` may need their result.
         """
         if self._settings.filter.stage == "after" or self._tracer.attribute:
             return self._tracer
         return replace(self._tracer, pipeline=Pipeline(input=self._tracer.pipeline.input))
 
     def sheet_trace(self, index: int) -> Trace:
-        """Trace one image for the grid of thumbnails."""
+        """Trace one image for the sheet. Only results need a full trace, which probes the steps."""
         shows_results = self._settings.filter.stage == "after"
         return self.sheet_tracer.trace(index, full_trace=shows_results)
 

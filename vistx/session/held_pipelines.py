@@ -1,4 +1,4 @@
-"""Find the pipelines that a dataset *holds* in attributes, besides the one that it runs.
+"""Find the pipelines that a dataset *holds* in attributes, whether it runs them or not.
 
 A dataset may have both `self.train_transform` and `self.val_transform`, and call only one of them.
 The web UI offers the other as its *twin*, and says when an edit has changed only one of the two.
@@ -21,8 +21,8 @@ from vistx.session.settings import Settings
 def held_twins(items: Items, limits: Limits) -> dict[str, Pipeline]:
     """Return the dataset's pipeline and then its twins, by name, or nothing if it has no twin.
 
-    A twin must give the same kind of image in the pipeline's place. Otherwise it is only a part of
-    the other split's steps, as `train_augment` is before a shared `to_tensor`.
+    A twin must be able to take the pipeline's place. So `train_augment` is no twin if it returns a
+    PIL image, for a shared `to_tensor` to finish, while the pipeline returns a float tensor.
     """
     attribute = transform_attribute(items)
     if not attribute or not attribute.unused:
@@ -43,6 +43,8 @@ def held_twins(items: Items, limits: Limits) -> dict[str, Pipeline]:
 
 def _paired_names(attribute: TransformAttribute) -> set[str]:
     """Return the names of the held pipelines that are part of a training and validation pair."""
+    # `twins` also pairs two pipelines of any names if both are used. Marking these as unused leaves
+    # only the pairs whose names say so, such as "train_transform" and "val_transform".
     pipelines = {attribute.name: attribute.pipeline}
     for name, pipeline in attribute.unused.items():
         pipelines[name] = replace(pipeline, is_used=False)
@@ -53,32 +55,32 @@ def _paired_names(attribute: TransformAttribute) -> set[str]:
 
 
 def _kind_of_result(items: Items, pipeline: Pipeline, limits: Limits) -> tuple[str, bool] | None:
-    """Return the axes of the first item as the pipeline leaves it, and whether it has floats."""
+    """Return the axes, such as "CHW", of the first item's result, and whether it has floats."""
     trace = Tracer(items, pipeline, limits=limits).trace(0, full_trace=False)
     result = pipeline_result(trace)
     return (result.axes, result.is_float) if result else None
 
 
-def other_pipelines(attribute: TransformAttribute | None, settings: Settings) -> dict[str, bool]:
-    """Return whether each held pipeline that is not in view has been edited, by name."""
+def are_others_edited(attribute: TransformAttribute | None, settings: Settings) -> dict[str, bool]:
+    """Return whether each held pipeline but the one in the editor has been edited, by name."""
     if not attribute:
         return {}
     held = {attribute.name: attribute.pipeline, **attribute.unused}
-    in_view = settings.name if settings.name in held else attribute.name
+    in_editor = settings.name if settings.name in held else attribute.name
     is_edited = {}
     for name, original in held.items():
-        if name != in_view:
-            present = settings.family.get(name, original)
-            is_edited[name] = present.steps != original.steps
+        if name != in_editor:
+            current = settings.family.get(name, original)  # the web app's copy, if it has one
+            is_edited[name] = current.steps != original.steps
     return is_edited
 
 
 def left_unedited(attribute: TransformAttribute | None, settings: Settings) -> list[str]:
-    """Return the held pipelines that are unchanged, though the one in view has been edited."""
+    """Return the held pipelines that are unchanged, though the one in the editor is edited."""
     if not attribute:
         return []
     original = attribute.unused.get(settings.name, attribute.pipeline)
     if settings.pipeline.steps == original.steps:
         return []
-    others = other_pipelines(attribute, settings)
-    return [name for name, is_edited in others.items() if not is_edited]
+    is_edited = are_others_edited(attribute, settings)
+    return [name for name in is_edited if not is_edited[name]]

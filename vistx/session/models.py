@@ -1,7 +1,7 @@
 """Offer the models that can be chosen, and run the chosen one on the images in view.
 
 The `Page` has those images, and its *results* are the images after the pipeline. A `ModelRunner`
-wraps a model to run it, or to work out its shapes without running it on pixels.
+wraps a model to run it. Its `probe` works out the model's shapes without running it on pixels.
 """
 
 import threading
@@ -83,7 +83,7 @@ class ModelLibrary:
         """Return the model's runner. Build the model, and download its weights, if need be."""
         with self._failures_lock:
             failure = self._failures.get(name)
-        if pretrained and failure:
+        if pretrained and failure:  # only a download is too slow to try again
             raise VistxError(failure)
         try:
             return self.own.get(name) or self._cached_runner(name, pretrained)
@@ -130,8 +130,8 @@ class ModelRuns:
             self.weights = "untrained"
 
     @property
-    def untrained(self) -> ModelRunner:
-        """The model without pretrained weights, for shapes, which must not wait for a download."""
+    def for_shapes(self) -> ModelRunner:
+        """The model without downloaded weights, since its shapes must not wait for a download."""
         return self._models.runner(self.name, pretrained=False)
 
     @property
@@ -140,7 +140,7 @@ class ModelRuns:
 
     @property
     def for_checks(self) -> ModelRunner | None:
-        """The model that the results are checked against, or None if the user has chosen none.
+        """The model that the rules check the results against, or None if there is none.
 
         The example model says nothing about the user's data, so it counts only if they named it at
         launch and the page's results have its three channels.
@@ -152,11 +152,11 @@ class ModelRuns:
                 return None
             if any(result.channels != _EXAMPLE_CHANNELS for result in self._page.results):
                 return None
-        return self.untrained
+        return self.for_shapes
 
     def shapes(self, index: int) -> ModelShapes:
         """Return the shapes that one image has on its way through the model."""
-        return self.untrained.shapes(self._page.result(index))
+        return self.for_shapes.shapes(self._page.result(index))
 
     def output(self, index: int) -> torch.Tensor:
         """Run the model on one image alone."""
@@ -166,9 +166,9 @@ class ModelRuns:
     def inputs(self) -> dict[int, Sample]:
         """The results on the page that the model takes and has the memory for, by their index."""
         inputs = {}
-        for index in self._page.traces:
+        for index in self._page.traces:  # this traces all of `indices` at once, in threads
             with suppress(VistxError):  # the image's own row shows the error
-                self.untrained.check_memory(self.shapes(index))
+                self.for_shapes.check_memory(self.shapes(index))
                 inputs[index] = self._page.result(index)
         return inputs
 
@@ -184,7 +184,7 @@ class ModelRuns:
             return None
         try:
             size = self._padded_size
-            probe = self.untrained.probe
+            probe = self.for_shapes.probe
             return PaddedShapes((probe.channels, *size), probe.shapes(size).output)
         except VistxError:
             return None
@@ -195,13 +195,14 @@ class ModelRuns:
 
         Errors of single images are shown in their own rows.
         """
-        runner = self.untrained
+        runner = self.for_shapes
         if not self.inputs:
             return self._why_no_image_fits(runner)
         try:
             runner.check_memory(runner.probe.shapes(self._padded_size))
         except VistxError as error:
             multiple = self._settings.multiple
+            # "Multiple of" is the label of the setting in the web app.
             cause = f" with Multiple of set to {multiple}" if multiple > 1 else ""
             return f"These images cannot be padded to one batch{cause}: {error}"
         return ""
@@ -231,7 +232,7 @@ class ModelRuns:
 
     def leak_and_exact_output(self, index: int) -> tuple[Leak, torch.Tensor]:
         """Return how padding changes one image's output, and its output through `exact`."""
-        self.untrained.check_memory(self.shapes(index))
+        self.for_shapes.check_memory(self.shapes(index))
         if index not in self.inputs:
             raise VistxError("this image is not on the page")
         place = list(self.inputs).index(index)

@@ -1,7 +1,8 @@
 """Decide whether the Data tab may offer to put the dataset's mean and std into Normalize.
 
 `Moments` are the measured mean and variance of each channel, and `high` is the largest value. An
-`Offer` has the edited `pipelines`, or a `refusal` in words, or a finding to `fix_first`.
+`Offer` has the edited `pipelines`, or a `refusal` in words, or a mistake in the pipeline to
+`fix_first`.
 """
 
 from functools import partial
@@ -15,12 +16,13 @@ from vistx.session.data import DatasetBrowser
 from vistx.session.settings import Settings
 from vistx.session.shared import ResultKey, SharedResults
 
-# A dataset with no brighter value was divided by 255 twice. Normalizing it would only hide that.
+# Dividing by 255 twice leaves values of at most 1 / 255, and this bound has room to spare.
+# Normalizing such a dataset would only hide the mistake.
 _TOO_FAINT = 2 / 255
 
 
 class NormalizeEdit:
-    """The edit behind the button Put into Normalize.
+    """The edit behind the button "Put into Normalize".
 
     Like every edit, it is run on some images before it is offered. That trial is slow, so the page
     first draws the tab, and then calls `run_trial` if `needs_trial` is true.
@@ -36,7 +38,7 @@ class NormalizeEdit:
 
     @property
     def moments(self) -> Moments | None:
-        """The mean and variance, or None if they are still changing or are out of range."""
+        """The mean and variance. None while they change, or if far beyond black or white."""
         moments = self._data.current.stats.moments
         if self._data.are_stats_changing or not moments or not moments.is_in_range:
             return None
@@ -44,18 +46,22 @@ class NormalizeEdit:
 
     @property
     def offer(self) -> Offer | None:
-        """The edit or the reason against it, or None until the trial has run.
+        """The edit or the reason against it, or None without `moments` or until the trial has run.
 
         An empty Offer means that Normalize already has the measured values.
         """
         moments = self.moments
         if not moments:
             return None
-        family = self._settings.family.values()
-        is_applied = all(with_statistics(pipeline, moments) == pipeline for pipeline in family)
-        if is_applied and not self._refusal(moments) and moments.high > _TOO_FAINT:
+        # A faint dataset needs the trial even so, which finds the mistake to fix first.
+        if self._is_applied(moments) and not self._refusal(moments) and moments.high > _TOO_FAINT:
             return Offer()
         return self._offers.get(self._key(moments))
+
+    def _is_applied(self, moments: Moments) -> bool:
+        """Return whether the training and validation pipelines all have these values already."""
+        pipelines = self._settings.family.values()
+        return all(with_statistics(pipeline, moments) == pipeline for pipeline in pipelines)
 
     @property
     def needs_trial(self) -> bool:
@@ -68,18 +74,19 @@ class NormalizeEdit:
             self._offers.get_or_compute(self._key(moments), partial(self._try_edit, moments))
 
     def _try_edit(self, moments: Moments) -> Offer:
-        trial = self._checks.trial()
-        name = self._settings.name
+        trial = self._checks.trial()  # it runs any edit on a few images
+        pipeline_name = self._settings.name
         offer = Offer(refusal=self._refusal(moments))
         if not offer.refusal:
-            offer = trial.offer(name, Normalizing(moments))
+            offer = trial.offer(pipeline_name, Normalizing(moments))
 
-        # Some mistakes, such as a second division by 255, make the measured values wrong.
+        # Some mistakes, such as a second division by 255, make the measured values wrong. Such a
+        # mistake is reported even in place of a refusal.
         finding = spoiling_finding(trial.outcome(self._settings.pipeline))
         if not finding:
             return offer
         # The edit itself may fix the mistake, as when Normalize's values were on the wrong scale.
-        edited = offer.pipelines.get(name)
+        edited = offer.pipelines.get(pipeline_name)
         if edited and moments.high > _TOO_FAINT and not spoiling_finding(trial.outcome(edited)):
             return offer
         return Offer(fix_first=finding)
@@ -88,7 +95,7 @@ class NormalizeEdit:
         """Return why the edit cannot be made at all, or "" if it can."""
         stats = self._data.current.stats
         pipeline = self._settings.pipeline
-        if stats.tracer.follows_dataset:
+        if stats.tracer.follows_dataset:  # the steps run after the dataset, and not inside it
             return "Your dataset holds no pipeline that could be edited."
         has_normalize = any(step.title == "Normalize" for step in walk_steps(pipeline.steps))
         if stats.is_normalized and not has_normalize:

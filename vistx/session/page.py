@@ -46,7 +46,7 @@ class Page:
     ) -> list[_Result]:
         """Call a function on each argument in the thread pool, and return the results in order.
 
-        Only a few run at a time, so that one visitor's large images leave threads for the others.
+        Each call uses only a few threads, so that its large images leave some for other requests.
         """
         free_threads = threading.Semaphore(self.tracer.limits.images_at_once)
         futures = []
@@ -68,6 +68,7 @@ class Page:
 
     def result(self, index: int) -> Sample:
         """Return an image's result, or raise a VistxError if the pipeline gives no image."""
+        # The images in view are traced together, in threads, and kept.
         trace = self.traces[index] if index in self.indices else self.trace(index)
         last = trace.stages[-1]
         if not last.sample:
@@ -94,13 +95,13 @@ class Page:
 
     @cached_property
     def noun(self) -> str:
-        """The word for one entry: "item" if the first in view has several images, else "image"."""
-        # Only the user's own Dataset, which vistx watches as it runs, can return several images.
+        """What the web app counts in: "8 images", or "8 items" if the first has several images."""
+        # Only a watched dataset, one whose own __getitem__ runs, can return several images.
         if not self.tracer.items.is_watched or not self.indices:
             return "image"
         trace = self.trace(self.indices[0])  # `self.traces` would wait for the whole page
         result = trace.stages[-1].sample
-        # A pair of images is two outputs, or one that is stacked along its channels.
+        # A pair of images is two values of the item, or one that is stacked along its channels.
         if len(trace.outputs) > 1 or (result and result.stacked):
             return "item"
         return "image"
@@ -112,7 +113,7 @@ class Page:
 
     @cached_property
     def editor_titles(self) -> list[str]:
-        """The titles of the input and of each step in the editor."""
+        """The titles of the input and of each enabled step, as the editor numbers them."""
         return stage_titles(self.tracer.pipeline)
 
     def titles(self, stages: Sequence[Stage]) -> list[str]:
@@ -121,8 +122,8 @@ class Page:
         A step in the pipeline editor has its number, as in "2 Resize". A step in the dataset's own
         code has its line, as in "flip · data.py:31".
 
-        `stage.number` counts only the enabled steps, and is None for the dataset's own code. The
-        editor's numbers count the disabled steps too.
+        `stage.number` counts only the enabled steps, and is None for the dataset's own code. So if
+        the editor's first step is disabled, "2 Resize" has the `stage.number` 1.
         """
         numbers = [stage.number for stage in stages]
         titles = ["Input"]
@@ -132,7 +133,7 @@ class Page:
             elif numbers.count(stage.number) == 1:
                 titles.append(self.editor_titles[stage.number])
             else:  # a function that is one step of the editor, and was seen to make several calls
-                editor_number = self.editor_titles[stage.number].split()[0]
+                editor_number = step_numbers(self.tracer.pipeline)[stage.number - 1]
                 titles.append(f"{editor_number} {stage.name}")
         return titles
 

@@ -1,7 +1,8 @@
 """Measure a whole dataset's output sizes, and plan the batches of training's first epoch.
 
 A `Tracer` runs the dataset's items through one pipeline. A *plan* says which images share a batch,
-and a `PlanAnalysis` adds how much padding each batch needs.
+and a `PlanAnalysis` adds how much padding each batch needs. The web app's threads share these
+objects, and each request measures a few more images.
 """
 
 import math
@@ -27,7 +28,7 @@ OWN_LOADER = "your loader"
 
 # An analysis grows with the dataset. This many cover every strategy under the last few settings.
 _CACHED_ANALYSES = 24
-# Each selection has analyses of its own.
+# Each selection of images by a filter has analyses of its own.
 _CACHED_SELECTIONS = 4
 # The share of padding is one number, so the points of many charts can be cached.
 _CACHED_WASTES = 1024
@@ -85,9 +86,13 @@ class OutputSizes:
 
     def _size_of(self, index: int) -> Size:
         tracer = self.tracer
-        if not tracer.items.is_watched:  # otherwise the dataset's own __getitem__ must run
-            return self._sizer.measure(tracer.item(index), tracer.seed_of(index), tracer.limits)
-        last = tracer.trace(index, full_trace=False).stages[-1]
+        if tracer.items.is_watched:
+            return self._size_from_getitem(index)
+        return self._sizer.measure(tracer.item(index), tracer.seed_of(index), tracer.limits)
+
+    def _size_from_getitem(self, index: int) -> Size:
+        """Run the dataset's own __getitem__, and return the size of the image after all steps."""
+        last = self.tracer.trace(index, full_trace=False).stages[-1]
         if not last.sample:
             raise VistxError(last.error or f"it holds no image, got {type(last.output).__name__}")
         return last.sample.size
@@ -146,12 +151,13 @@ class Plans:
         return Plans(self.output_sizes, selected)
 
     def _waste(self, arguments: SamplerArguments) -> float:
+        # A chart has dozens of points, whose analyses would evict the others from `analysis`.
         return self._analyse(arguments).plan.waste
 
     def _analyse(self, arguments: SamplerArguments) -> PlanAnalysis:
         self.output_sizes.measure()
         sizes = self.planned_sizes
-        if arguments.strategy == OWN_LOADER:
+        if arguments.strategy == OWN_LOADER:  # its shapes are not rounded up to a multiple
             return PlanAnalysis(self._plan_of_own_loader(arguments.seed), sizes)
         sampler = BucketBatchSampler(sizes, **asdict(arguments), num_replicas=1)
         return PlanAnalysis(sampler.plan, sizes, arguments.multiple)
@@ -171,6 +177,8 @@ class Plans:
                 members += kept
                 counts.append(len(kept))
         groups = Groups(np.array(members, np.int64), np.array(counts, np.int64))
-        # The batches are given, so the planner only describes them, and its options are unused.
-        planner = Planner(self.planned_sizes, 1, None, "sequential", 1)
+        # The batches are given, so the planner only describes them, with no rounding.
+        planner = Planner(
+            self.planned_sizes, batch_size=1, max_pixels=None, strategy="sequential", multiple=1
+        )
         return planner.describe(groups)

@@ -3,6 +3,9 @@
 A *scan* visits a few more images at each request, so most values are unknown at first. One scan
 reads the files' headers, and `DatasetStats` is a scan that runs the pipeline. A dataset is
 *watched* if vistx must run its own `__getitem__` to see what it does.
+
+A `Filter` bounds the columns "side", "aspect", "padding", "objects" and "object_side", and matches
+a name, a "class" or a "mode". A `Sort` names a column, or one of the orders in `_sort_keys`.
 """
 
 from collections import Counter
@@ -34,7 +37,7 @@ class FileNameScan(IncrementalScan):
         super().__init__(len(tracer.items) if tracer.items.is_watched else 0)
 
     def unknown(self) -> np.ndarray:
-        """Return the indices of the items that have not been run, here or elsewhere."""
+        """Return the indices of the items that are still to be visited, and have no name."""
         waiting = self._order[self.count :].tolist()
         return np.array([index for index in waiting if self._is_unnamed(index)], int)
 
@@ -44,7 +47,9 @@ class FileNameScan(IncrementalScan):
 
     def _is_unnamed(self, index: int) -> bool:
         items = self._tracer.items
-        return not items[index].path and items.name(index) == items[index].name
+        item = items[index]
+        # `item.name` is a placeholder such as "item 7". `items.name` has the file'sif it is known.
+        return not item.path and items.name(index) == item.name
 
 
 class ImageClasses(NamedTuple):
@@ -98,7 +103,8 @@ class Columns(NamedTuple):
     Attributes:
         files: The files' headers, names and classes.
         stats: The statistics of the images that have been run through the pipeline.
-        check: A finished check of the whole dataset, which knows every result's size and padding.
+        check: A finished search of the whole dataset for mistakes, or *findings*. It also knows
+            every result's size and padding.
     """
 
     files: FileMetadata
@@ -116,7 +122,8 @@ class Columns(NamedTuple):
             return _fill_unknown(self.stats.before.sizes, self.files.headers.sizes)
         if not self.check:
             return self.stats.after.sizes
-        checked = self.check.aggregator.shapes[:, 1:]  # (N, 2), 0 where the pipeline has failed
+        shapes = self.check.aggregator.shapes  # each row is (C, H, W), or zeros for a failure
+        checked = shapes[:, 1:]
         checked = np.where(checked > 0, checked, np.nan).astype(np.float32)
         return _fill_unknown(self.stats.after.sizes, checked)
 
@@ -137,7 +144,10 @@ class Columns(NamedTuple):
         return heights * widths
 
     def objects(self, stage: str) -> tuple[np.ndarray, np.ndarray]:
-        """Return the side of each object in whole pixels, and the index of its image."""
+        """Return the side of each object in whole pixels, and the index of its image.
+
+        The side is that of a square as large as the object's box.
+        """
         stats = self._stats_at(stage)
         # The slices are copies: the scan could not append to an array that NumPy is viewing.
         sides = np.array(stats.object_sides[:]).round()
@@ -159,14 +169,15 @@ class Columns(NamedTuple):
         """The number of images or objects of each class, the largest class first."""
         return self.files.classes.counts or dict(self.stats.class_counts.most_common())
 
-    def select(self, wanted: Filter, finding: str, sort: Sort) -> np.ndarray:
+    def select(self, wanted: Filter, finding_id: str, sort: Sort) -> np.ndarray:
         """Return the indices of the images that pass the filter, in the order of `sort`.
 
-        If the check has a finding whose id is `finding`, only the images with it are returned.
+        If the check has a finding with this id, only its images are returned. An unknown id, or a
+        finding that names no images, selects all.
         """
         passes = self._passes(wanted)
         if self.check:
-            with_finding = self.check.images_with(finding)
+            with_finding = self.check.images_with(finding_id)
             if with_finding:
                 passes &= self._as_mask(with_finding)
         indices = np.flatnonzero(passes)
@@ -249,7 +260,7 @@ class Columns(NamedTuple):
                 return None
             case "findings":
                 return -self.check.severity_scores() if self.check else None
-            case "padding":
+            case "padding":  # the most first; `Sort` has no "-padding"
                 return -self.column("padding", stage)
             case "largest":
                 return -self.column("area", "after")

@@ -39,7 +39,7 @@ _PAGE_THREADS = 12
 # Checks of whole datasets have threads of their own, so that an edit never waits behind one.
 _BACKGROUND_THREADS = 2
 
-# Each cached plan or check has a few numbers for every image of a dataset.
+# Each cached plan of batches, or check, has a few numbers for every image of a dataset.
 _CACHED_PLANS = 64
 _CACHED_CHECKS = 32
 # Each range is one pair of numbers, and this many cover many pages.
@@ -65,7 +65,7 @@ class Resources:
         self.stages = StageCache(limits.cache_bytes, limits.set_cache_bytes)
         self.results = SharedResults(limits.open_sources)
         self.plans_of = lru_cache(_CACHED_PLANS)(_plans_of)
-        self.misfit_range = lru_cache(_CACHED_FILE_RANGES)(_misfit_range)
+        self.find_misfit_range = lru_cache(_CACHED_FILE_RANGES)(_misfit_range)
         self.checks: LRUCache[str, WholeSetCheck] = LRUCache(_CACHED_CHECKS)
         self._checks_lock = threading.Lock()
 
@@ -75,7 +75,11 @@ class Resources:
         self.results.forget(items)
 
     def whole_set_check(self, tracer: Tracer, settings: Settings) -> WholeSetCheck | None:
-        """Return the check whose key is `settings.check`, or a new one if `is_checking` is set."""
+        """Return the search of this whole dataset for mistakes, or None if there is none.
+
+        The browser names it by the key `settings.check`. If no check of this dataset has that key,
+        one is made, provided that `settings.is_checking` is set.
+        """
         with self._checks_lock:
             check = self.checks.get(settings.check)
             if check and check.tracer.items is tracer.items:
@@ -99,7 +103,8 @@ def _misfit_range(opened_at: float, path: str, value_range: DepthScaling | None)
 class Session:
     """The results for one dataset under one choice of settings.
 
-    Making a session costs nothing, since each result is computed when it is first read.
+    Making a session only selects and sorts the images. Every other result is computed when it is
+    first read.
 
     Args:
         source: The images.
@@ -108,6 +113,12 @@ class Session:
         shown: The indices of the images to show. The default is page number `settings.page`.
 
     Attributes:
+        page: The few images in view, and their traces.
+        data: The scans of the whole dataset, and the images that the filter selects.
+        batches: The batches that each strategy would make.
+        model: The chosen model's shapes and outputs for the images in view.
+        checks: The mistakes that are found in the images in view, or in the whole dataset.
+        normalizing: The offer to put the dataset's mean and std into Normalize.
         problems: The error of each step that could not be read, by the step's index.
         order: The indices of the selected images, in the chosen order.
         pages: The number of pages that they fill.
@@ -150,7 +161,10 @@ class Session:
 
     @property
     def left_unedited(self) -> list[str]:
-        """The names of the dataset's other pipelines that an edit of this one has not reached."""
+        """The names of the dataset's other pipelines that an edit of this one has not reached.
+
+        After an edit of a dataset's `self.train_transform` alone, that is ["val_transform"].
+        """
         return left_unedited(self.page.tracer.attribute, self.settings)
 
     def misfit_ranges(self) -> dict[int, Range]:
@@ -161,11 +175,12 @@ class Session:
         ranges = {}
         for index, trace in self.page.traces.items():
             item = self.page.tracer.item(index)
-            if not trace.input.sample or item.reader not in (read_image, read_clip):
+            was_read = trace.input.sample is not None
+            if not was_read or item.reader not in (read_image, read_clip):
                 continue
             with suppress(VistxError):  # the image's own row shows the error
                 opened_at = self.source.opened_at
-                value_range = self._resources.misfit_range(opened_at, item.path, item.value_range)
-                if value_range:
-                    ranges[index] = value_range
+                misfit = self._resources.find_misfit_range(opened_at, item.path, item.value_range)
+                if misfit:
+                    ranges[index] = misfit
         return ranges

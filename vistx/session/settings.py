@@ -20,7 +20,11 @@ Sort = Literal[
     "", "findings", "padding", "largest", "smallest",
     "class", "mode", "area", "-area", "aspect", "-aspect", "objects", "-objects",
 ]  # fmt: skip
-"""The orders of the images. "" keeps the dataset's, and a minus sign puts the largest first."""
+"""The orders of the images. "" keeps the dataset's, and a minus sign puts the largest first.
+
+"findings" and "padding" put the worst first, and "mode" is the file's Pillow mode. "largest" and
+"smallest" go by the area after the pipeline, and "area" by that at the filter's `stage`.
+"""
 
 RANGE_TITLES = {
     "side": "longer side",
@@ -34,7 +38,7 @@ RANGE_TITLES = {
 # These keep the planner's arithmetic within int64.
 _MAX_PIXEL_BUDGET = 2**62
 _MAX_MULTIPLE = 2**24
-# `check` and `survey` come from the browser and become cache keys, so their length is bounded.
+# Some settings are cache keys that come from the browser, so their length is bounded.
 _MAX_KEY_LENGTH = 64
 # An error quotes this much of a bad value.
 _QUOTED_CHARACTERS = 80
@@ -119,7 +123,15 @@ class Filter(BaseModel, frozen=True):
 
 
 class Settings(BaseModel, frozen=True):
-    """All the choices that decide what a Session computes. Make one with `Settings.of`."""
+    """All the choices that decide what a Session computes. Make one with `Settings.of`.
+
+    The last fields steer three jobs that go through the whole dataset in the background:
+
+        job                          may run if      its result is cached under
+        measure the output sizes     is_measuring
+        look for mistakes            is_checking     check
+        gather the statistics        is_scanning     survey
+    """
 
     pipeline: InstanceOf[Pipeline] = Field(default_factory=Pipeline)
     name: str = ""
@@ -136,11 +148,14 @@ class Settings(BaseModel, frozen=True):
 
     batch_size: int | None = Field(4, ge=1, title="The batch size")
     max_pixels: int | None = Field(None, ge=1, le=_MAX_PIXEL_BUDGET, title="The budget of pixels")
+    """The most pixels in a padded batch. The web page shows it in megapixels."""
     multiple: int = Field(1, ge=1, le=_MAX_MULTIPLE, title="The multiple")
+    """A batch's padded height and width are rounded up to a multiple of this."""
     strategy: Strategy = "tight"
+    """How images are put into batches: as in `plan_batches`, or as the user's own loader does."""
     shuffle: bool = False
     drawn: tuple[Strategy, ...] = ("sequential", "random", "sorted", "tight")
-    """The strategies whose batches are drawn side by side."""
+    """The strategies whose batches are shown side by side."""
     find: str = ""
     """A part of the name of an image whose batch is to be shown."""
 
@@ -151,6 +166,7 @@ class Settings(BaseModel, frozen=True):
 
     tab: str = "overview"
     page: int = Field(0, ge=0, title="The page")
+    """Which few images are in view. `batch_page` is the same for batches."""
     batch_page: int = Field(0, ge=0, title="The page")
     is_measuring: bool = True
     """Whether the dataset's images may be decoded to measure their sizes. Cancel turns it off."""
@@ -194,7 +210,10 @@ class Settings(BaseModel, frozen=True):
 
     @property
     def family(self) -> dict[str, Pipeline]:
-        """The pipeline, its `partner` and its `twins` by name. An edit must keep them matched."""
+        """The pipeline, its `partner` and its `twins` by name, such as "train", "val" and "test".
+
+        A fix is tried on all of them, so that it does not make training and validation disagree.
+        """
         family = {}
         for relative in (self.partner, *self.twins):
             if relative:

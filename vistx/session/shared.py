@@ -23,7 +23,7 @@ ResultKey = tuple[Items, *tuple[Hashable, ...]]
 
 _Result = TypeVar("_Result")
 
-# Each order is as long as its dataset, and is quick to make again.
+# An order lists the sorted indices of up to a whole dataset, and is quick to make again.
 _CACHED_ORDERS = 16
 
 
@@ -57,7 +57,7 @@ class ResultCache(Generic[_Result]):
 
 
 class SharedResults:
-    """One cache for each kind of slow result, with room for `open_sets` datasets.
+    """One cache for each kind of slow result, each with room for `capacity` results but `orders`.
 
     Attributes:
         file_metadata: The headers, names and classes of a dataset's files.
@@ -65,18 +65,19 @@ class SharedResults:
         orders: The indices that a filter selects, sorted.
         summaries: What the Data tab draws of the statistics. `vistx.views` defines its type.
         split_findings: The mismatches between a training pipeline and its validation pipeline.
-        findings_with_fixes: The findings of a page or a dataset, after their fixes were tried.
+        findings_with_fixes: The mistakes found in the images in view or in a whole dataset, each
+            with the edit that fixes it.
         normalize_offers: The outcome of trying the dataset's mean and deviation in Normalize.
     """
 
-    def __init__(self, open_sets: int) -> None:
-        self.file_metadata: ResultCache[FileMetadata] = ResultCache(open_sets)
-        self.stats: ResultCache[DatasetStats] = ResultCache(open_sets)
+    def __init__(self, capacity: int) -> None:
+        self.file_metadata: ResultCache[FileMetadata] = ResultCache(capacity)
+        self.stats: ResultCache[DatasetStats] = ResultCache(capacity)
         self.orders: ResultCache[Sequence[int]] = ResultCache(_CACHED_ORDERS)
-        self.summaries: ResultCache[Any] = ResultCache(open_sets)
-        self.split_findings: ResultCache[list[Finding]] = ResultCache(open_sets)
-        self.findings_with_fixes: ResultCache[Findings] = ResultCache(open_sets)
-        self.normalize_offers: ResultCache[Offer] = ResultCache(open_sets)
+        self.summaries: ResultCache[Any] = ResultCache(capacity)
+        self.split_findings: ResultCache[list[Finding]] = ResultCache(capacity)
+        self.findings_with_fixes: ResultCache[Findings] = ResultCache(capacity)
+        self.normalize_offers: ResultCache[Offer] = ResultCache(capacity)
 
     def forget(self, items: Items) -> None:
         """Drop every result that is about this dataset."""

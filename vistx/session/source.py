@@ -29,7 +29,7 @@ class Source:
         title: The name that the page shows for it.
         items: The images.
         folder: The folder that contains them, or None if they were given as objects.
-        upload: The server's copy of an upload, which is deleted when the source is closed.
+        upload: The server's copy of an upload, which the web app deletes when it drops the source.
         upload_bytes: The size of that copy.
         opened_at: The time of opening, to detect the files that have changed since.
     """
@@ -62,11 +62,11 @@ class Source:
         """
         items = Items(images, first=first, lazy_headers=lazy_headers, roles=roles)
         if isinstance(images, AnnotatedSet):
-            images = images.root
+            images = images.root  # from here on it is treated like the folder that it was read from
         if not isinstance(images, str | os.PathLike):
             kind = "files" if items.is_files else type(images).__name__
             return cls(f"Your {kind}", items)
-        if items.is_annotated:
+        if items.is_annotated:  # also if the user gave only a path, at which labels were detected
             folder = items.dataset.root
         else:
             folder = Path(os.path.abspath(clean_path(images)))  # so that ".." has a name
@@ -80,7 +80,7 @@ class Source:
 
     @cached_property
     def label_count(self) -> int:
-        """The number of classes that whole images have, as in an ImageFolder."""
+        """The number of distinct image-level labels, as in an ImageFolder."""
         return len(set(self.items.labels) - {None})
 
     @cached_property
@@ -106,13 +106,15 @@ class Source:
     def refreshed(self) -> Self:
         """Return the source opened again, or itself if its files are known to be unchanged."""
         items = self.items
-        if items.is_watched:  # the user's own __getitem__ runs, and may read any file
+        if items.is_watched:  # a Dataset whose own __getitem__ runs, and may read any file
             return self._with_items(copy_without_caches(items))
         if self.annotated and items.loader is None:
+            # A path is simply opened again. An AnnotatedSet has already read its annotations.
             images = items.original if items.is_files else reopen(self.annotated)
             return self._with_items(Items(images, roles=items.roles))
         if self._is_up_to_date():
             return self
+        # A folder, a list or a plain Dataset such as ImageFolder, whose files have changed.
         fresh = Items(self.folder or items.original, lazy_headers=True, roles=items.roles)
         return self._with_items(fresh).require_images()
 

@@ -15,7 +15,7 @@ from vistx.data.loading import TORCHVISION_LOADERS, VISTX_LOADERS
 from vistx.pipelines.python import imports_for, write_transform
 from vistx.pipelines.step import CustomStep, Step, library_of, walk_steps
 from vistx.records.sample import Sample
-from vistx.session.held_pipelines import other_pipelines
+from vistx.session.held_pipelines import are_others_edited
 from vistx.session.session import Session
 from vistx.views.html import render
 from vistx.wording import counted, on_one_line
@@ -159,7 +159,7 @@ def _gaps_of_dataset(session: Session) -> Iterator[str]:
     compose = slot.transforms[0]
     if getattr(compose, "processors", None) or getattr(compose, "additional_targets", None):
         yield "The bbox_params, keypoint_params and additional_targets of its A.Compose."
-    for name, is_edited in other_pipelines(slot, session.settings).items():
+    for name, is_edited in are_others_edited(slot, session.settings).items():
         if is_edited:
             yield f"Its .{name}, which was edited too. Choose it under Preset, and export it."
         elif name in session.left_unedited:

@@ -10,6 +10,9 @@ ambiguous, the padding is 0, which is foreground in neither.
     0, 1 as uint8            a binary mask        0
     0, 255                   a binary mask        0
     0, 128, 255              a trimap             0
+
+So a batch of class masks that happens to look binary is padded with 0, unlike the other batches of
+its dataset. Only the user's `mask_fill` rules that out.
 """
 
 from collections.abc import Sequence
@@ -26,8 +29,10 @@ WHITE_16_BIT = 65_535
 MID_GREY = WHITE // 2
 # JPEG compression moves black and white by about this many grey levels.
 JPEG_NOISE = 16
-# A grey picture has more levels than this, and one image has fewer classes.
+# A label mask has at most this many distinct values, and a grey picture has more.
 MAX_CLASSES_IN_IMAGE = 64
+# Seen as a picture, class ids below this are nearly black.
+SMALL_ID_BOUND = 64
 # Rounding makes the gaps between evenly spaced levels differ by this much, as in 0, 128 and 255.
 MAX_GAP_DIFFERENCE = 1
 
@@ -38,7 +43,11 @@ def choose_mask_fill(masks: Sequence[Tensor], name: str, *, may_be_picture: bool
     Args:
         masks: The mask of each sample, each (..., H, W).
         name: Their key or position in a sample, for the error message.
-        may_be_picture: Whether they may be grey images, since neither type nor key says "mask".
+        may_be_picture: Whether they may be grey images. A tv_tensors.Mask is not, nor is a field
+            with a key such as "mask".
+
+    Raises:
+        VistxError: The values are not binary, and do not fit 0..255, as in a 16-bit picture.
     """
     if masks[0].is_floating_point():
         return 0
@@ -48,7 +57,8 @@ def choose_mask_fill(masks: Sequence[Tensor], name: str, *, may_be_picture: bool
     id_masks = [mask.long() for mask in masks]
     _check_ignore_index_fits(id_masks, masks[0].dtype, name)
 
-    # (N, 256): the number of pixels that each mask has of each value.
+    # (N, 256): the number of pixels that each mask has of each value. The check above has
+    # made sure that none is over 255.
     histograms = torch.stack([mask.flatten().bincount(minlength=WHITE + 1) for mask in id_masks])
     if may_be_picture and histograms.count_nonzero(dim=1).max() > MAX_CLASSES_IN_IMAGE:
         return 0
@@ -67,9 +77,12 @@ def are_binary(masks: Sequence[Tensor]) -> bool:
 
 
 def have_only_small_ids(masks: Sequence[Tensor]) -> bool:
-    """Return whether the values look like class ids, which would make a nearly black picture."""
+    """Return whether planes that are stored like grey pictures look more like class ids.
+
+    Binary planes do not count: as label masks they would be padded with 0, as pictures usually are.
+    """
     values = torch.cat([mask.flatten() for mask in masks]).long()
-    is_id = (values < MAX_CLASSES_IN_IMAGE) | (values == IGNORE)
+    is_id = (values < SMALL_ID_BOUND) | (values == IGNORE)
     return bool(is_id.all()) and not are_binary(masks)
 
 

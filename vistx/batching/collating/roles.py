@@ -12,8 +12,9 @@ One field is the *main image*, and the others are judged by comparing them with 
     "boxes"    (5, 4) float32           the objects, one in each row
     "labels"   (5,) int64               data per object: a vector beside the boxes
 
-A role follows from types, keys and shapes and never from values, so that a field keeps its role
-from batch to batch. In a plain tuple the keys are positions, which say nothing.
+A role follows from types, keys and shapes and never from values, so that a field usually keeps its
+role from batch to batch. The exception is a (1, H, W) mask under a key that says nothing, which may
+be a label mask or the instance mask of one object. In a plain tuple the keys are only positions.
 """
 
 import re
@@ -34,7 +35,11 @@ from vistx.errors import VistxError
 from vistx.records.layout import shape_of
 
 TYPED_IMAGES = (tv_tensors.Image, tv_tensors.Video)
-# Unlike "target" and "gt", these words never name a picture.
+# Three patterns of keys speak for a label mask, from the surest to the least sure:
+#   MASKS            "mask" and "seg" outweigh even the channels of an RGB picture.
+#   LABEL_MASK_KEYS  These, "label" and "annot" decide for a single plane.
+#   LABEL_KEYS       "target", "gt" and the like mark a target, which may be a clean picture too.
+# NOT_MASKS speaks against one, as "depth" and "pixel_mask" do.
 LABEL_MASK_KEYS = re.compile("mask|seg|label|annot", re.IGNORECASE)
 # Keys of a stack with one mask for each object, such as torchvision's "masks".
 INSTANCE_MASK_KEYS = re.compile("masks$|mask_labels|instance")
@@ -120,12 +125,13 @@ class FieldClassifier:
         if self._objects is None:
             return False
         has_row_per_object = _has_row_per_object(column, self._objects)
-        if self._is_tuple:
+        if self._is_tuple:  # with no keys to go by, the lengths decide
             return has_row_per_object and not isinstance(column[0], TYPED_IMAGES)
 
         if self.is_image(name, column) and not MASKS.search(name):
             return False
-        if _ndim(column[0]) == 1:  # a vector beside the objects, such as their classes
+        # Any vector beside the objects is listed, whatever its length: "labels", but also "size".
+        if _ndim(column[0]) == 1:
             return True
         # With one object in each image, a (1, H, W) label mask has a row for each object too.
         has_single_objects = all(len(objects) == 1 for objects in self._objects)
@@ -148,7 +154,7 @@ class FieldClassifier:
         """Return whether a field could be a label mask, but is stored just as the main image is.
 
         In a pair of grey PIL images, for example, the second may be a label mask or a clean copy of
-        the first. Types and shapes cannot distinguish the two.
+        the first. Types and shapes cannot distinguish the two. `is_image` counts it as an image.
         """
         first = column[0]
         if is_declared_mask(name, first) or NOT_MASKS.search(name):
@@ -174,17 +180,21 @@ class FieldClassifier:
         return all(self.is_image(name, view_column) for view_column in view_columns)
 
     def _is_pil_picture(self, name: str, image: PIL.Image.Image) -> bool:
-        """Return whether a PIL image is a picture, and not a label mask."""
+        """Return whether a PIL image is a picture, and not a label mask.
+
+        `is_image` has already accepted a plane that `is_stored_like_grey_image`.
+        """
         if MASKS.search(name):
             return False
-        if image.mode not in PLANE_MODES:
+        if image.mode not in PLANE_MODES:  # such as RGB
             return True
-        if self._is_tuple:
+        if self._is_tuple:  # a plane unlike the main image, as in (RGB photo, "L" mask)
             return False
         if image.mode == "I;16":  # usually a depth map
             return True
         if LABEL_KEYS.search(name) or is_declared_mask(name, image):
             return False
+        # Under a key such as "right", it is a picture if it is like the main image.
         are_both_grey = image.mode == "L" and is_single_plane(self._main_image)
         return self._has_main_mode(image) or are_both_grey
 

@@ -128,10 +128,11 @@ def _fill_batch(batch: Tensor, fill: FillValue) -> None:
         round_trip = values.to(batch.dtype).double()
         if not torch.equal(round_trip, values):
             raise ValueError("the dtype cannot hold it")
-    # Expanding to one image first refuses a wrong number of values. In a batch without a channel
-    # axis, they could otherwise be broadcast over the samples.
+    # `expand` raises for a wrong number of values. Plain broadcasting would accept fill=(1, 2, 3)
+    # for three (H, W) masks, and give each mask another value.
     num_channels = batch.shape[-3] if batch.ndim > 3 else 1
-    batch[:] = values.to(batch).expand(num_channels, *batch.shape[-2:])
+    one_image = values.to(batch).expand(num_channels, *batch.shape[-2:])
+    batch[:] = one_image
 
 
 def _allocate_batch(items: Sequence[Tensor], size: Sequence[int]) -> Tensor:
@@ -140,7 +141,7 @@ def _allocate_batch(items: Sequence[Tensor], size: Sequence[int]) -> Tensor:
     shape = (len(items), *first.shape[:-2], *size)
     num_bytes = math.prod(shape) * first.element_size()
     try:
-        # The system grants more memory than it has, and kills the process that writes to it.
+        # Linux overcommits: `new_empty` would succeed, and the process be killed as it fills it.
         must_check = first.is_cpu and num_bytes > MAX_UNCHECKED_BYTES
         if must_check and num_bytes > psutil.virtual_memory().available:
             raise MemoryError

@@ -1,4 +1,8 @@
-"""Take one item out of a batch again, whichever collate function made the batch."""
+"""Take one item out of a batch again, guessing the batch's layout from types and lengths.
+
+The guess covers stacked arrays, lists with a value for each item, PaddedBatch and YOLO's table of
+boxes, inside tuples, lists and dicts. Any other object gives None.
+"""
 
 from collections.abc import Mapping
 
@@ -38,16 +42,19 @@ def _item_of_field(field: object, index: int, batch_size: int) -> object:
         return {key: _item_of_field(value, index, batch_size) for key, value in field.items()}
 
     if isinstance(field, tuple | list):
-        # Views are several batches of the same items, such as two crops of each image.
+        # Augmented views, such as two crops of each image, are several batches of the same items.
         are_views = field and all(_is_batch_of_images(view, batch_size) for view in field)
         if are_views:
             return [_item_of_field(view, index, batch_size) for view in field]
-    elif not isinstance(field, torch.Tensor | np.ndarray) or field.ndim == 0:
+        # A list with as many entries as the batch has items is taken to have one for each. That is
+        # wrong for default_collate's [heights, widths] in a batch of two.
+        return field[index] if len(field) == batch_size else None
+
+    if not isinstance(field, torch.Tensor | np.ndarray) or field.ndim == 0:
         return None
-    elif _is_joined_box_table(field, batch_size):
+    if _is_joined_box_table(field, batch_size):
         image_numbers = field[:, 0]
         return field[image_numbers == index]
-
     return field[index] if len(field) == batch_size else None
 
 
@@ -63,5 +70,5 @@ def _is_joined_box_table(array: torch.Tensor | np.ndarray, batch_size: int) -> b
     """Return whether an array has YOLO's (image, class, box) rows for the whole batch."""
     if array.ndim != 2:
         return False
-    table = as_numbers(array)
+    table = as_numbers(array)  # a NumPy array, or None for a sparse tensor and the like
     return table is not None and is_table_of_a_batch(table, batch_size)

@@ -29,8 +29,8 @@ def run_strategy(problem: Problem, strategy: str, seed: int, *, shuffle: bool = 
         problem: The sizes, and the limits on a batch.
         strategy: A key of `STRATEGIES`.
         seed: The seed of the strategy's random draws.
-        shuffle: Whether each seed should give different batches. `tight` then never falls back on a
-            simple strategy, since "sequential" is the same for every seed.
+        shuffle: Whether the caller shuffles. This affects only `tight`, which then never falls back
+            on a simple strategy, since "sequential" is the same for every seed.
     """
     rng = np.random.default_rng(seed)
     if strategy in SIMPLE_ORDERS:
@@ -38,18 +38,21 @@ def run_strategy(problem: Problem, strategy: str, seed: int, *, shuffle: bool = 
         return problem.fill_batches(order)
 
     batches = plan_tight(problem, rng)
+    # Under a pixel budget, plans differ in their number of batches, so padding cannot rank them.
     if problem.max_pixels is None and not shuffle:
         batches = _prefer_cheaper_simple_plan(problem, batches, seed)
 
     # The largest batch comes first, so that a plan that does not fit in memory fails at once.
-    padded_areas = problem.padded_sizes(batches).prod(axis=0)
+    padded_heights, padded_widths = problem.padded_sizes(batches)
+    padded_areas = padded_heights * padded_widths
     return batches.select(np.argsort(-padded_areas, kind="stable"))
 
 
 def _prefer_cheaper_simple_plan(problem: Problem, batches: Groups, seed: int) -> Groups:
     """Return `batches`, unless a simple strategy pads less.
 
-    A list of sizes may happen to suit a simple order, and `tight` promises never to be worse.
+    A list of sizes may happen to suit a simple order, and with `batch_size` alone, `tight` promises
+    never to be worse.
     """
     lowest_cost = problem.costs(batches).sum()
     for strategy in SIMPLE_ORDERS:

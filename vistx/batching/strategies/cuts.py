@@ -72,8 +72,8 @@ class BestCuts(NamedTuple):
 def sort_within_groups(groups: Groups, keys: Floats) -> Ints:
     """Return the (N,) members, sorted within each group. `keys[i]` is the key of `members[i]`."""
     # One sort serves all groups once each group's keys are raised above those of the group before.
-    group_offsets = groups.group_ids * (np.ptp(keys) + 1)
-    return groups.members[np.argsort(keys + group_offsets)]
+    key_shifts = groups.group_ids * (np.ptp(keys) + 1)
+    return groups.members[np.argsort(keys + key_shifts)]
 
 
 def cut_groups(members: Ints, counts: Ints, first_counts: Ints) -> Groups:

@@ -1,4 +1,4 @@
-"""Each simple strategy is an order of the images, in which batches are then filled.
+"""The strategies that batch images without a search: they sort them, and fill batch after batch.
 
 `problem.keys` is a (2, N) array of the logarithms of the N images' heights and widths. All
 functions take `rng`, so that they can be called alike.

@@ -8,11 +8,12 @@ images and a batch size of 3:
     height   100  200  200  300  400  400  400  500
     width    400  400  300  200  200  100  500  500
 
-1. Make a first plan. The two largest images, 6 and 7, form the short batch. The other six are cut
-   in two, by height or by width, where the parts cost least (see `cuts`). That gives the wide
-   images [0, 1, 2] and the tall ones [3, 4, 5]. Longer lists are cut again and again, until every
-   part is one batch. With a pixel budget the batches have no fixed length to cut at, so they are
-   filled along a path that snakes through the plane.
+1. Make a first plan. The two largest images, 6 and 7, form the partial batch. The other six are
+   cut in two, by height or by width, where the parts *cost* the fewest pixels once padded (see
+   `cuts.py`). That gives the wide images [0, 1, 2] and the tall ones [3, 4, 5]. Longer lists are
+   cut again and again, until every part is one batch. With a pixel budget the batches have no fixed
+   length to cut at. The plane is then divided into *strips*, and the batches are filled along a
+   path that snakes up one strip and down the next.
 
 2. Improve it. An early cut can separate images that belong together. So for some rounds, each batch
    is paired with a neighbour, and the pair's images are pooled and cut in two afresh. Had the first
@@ -69,7 +70,7 @@ STRIP_EXPONENT_RANGE = (-2, 1)
 STRIP_EDGE_TOLERANCE = 1e-9
 # This avoids a division by zero in a group whose images all have one height, or one width.
 MIN_EXTENT = 1e-9
-# In `_draw_cutting_orders`, the shorter side breaks ties in the longer side, with this weight.
+# In `_draw_cutting_orders`, the lower score breaks ties in the higher one, with this weight.
 TIE_BREAK_WEIGHT = 1e-4
 
 
@@ -93,7 +94,7 @@ def plan_tight(problem: Problem, rng: np.random.Generator) -> Groups:
 
 def _split_into_blocks(problem: Problem) -> list[Ints]:
     """Halve a long list until each block is short enough, and return the images of each block."""
-    # Halving at a multiple of the batch size leaves only one block with a short batch.
+    # Halving at a multiple of the batch size leaves only one block with a partial batch.
     unit = problem.batch_size if problem.max_pixels is None else 1
     max_images = max(MAX_BLOCK_IMAGES, UNSPLIT_BLOCK_BATCHES * unit)
 
@@ -128,7 +129,7 @@ def _cut_into_batches(problem: Problem) -> Groups:
         group_counts = cuts.first_counts + cuts.second_counts
         return leaves_whole_batches & (smaller_counts * MAX_GROUP_TO_PART_RATIO >= group_counts)
 
-    # The short batch goes to the largest images, where each place in a batch costs the most.
+    # The partial batch goes to the largest images, where each place in a batch costs the most.
     by_area = np.argsort(log_heights + log_widths, kind="stable")
     num_in_full_batches = len(problem) // batch_size * batch_size
     finished = [Groups.single(by_area[num_in_full_batches:])]
@@ -237,7 +238,8 @@ def _trade_within_pairs(problem: Problem, batches: Groups, rng: np.random.Genera
             return (cuts.first_counts == kept_counts) | (cuts.second_counts == kept_counts)
         fits_budget = np.maximum(cuts.first_costs, cuts.second_costs) <= problem.max_pixels
         fits_batch_size = np.maximum(cuts.first_counts, cuts.second_counts) <= problem.batch_size
-        return fits_budget & fits_batch_size & (cuts.second_counts > 0)
+        has_second_part = cuts.second_counts > 0  # the first part is never empty
+        return fits_budget & fits_batch_size & has_second_part
 
     best = find_best_cuts(problem, pairs, _draw_cutting_orders(problem, pairs, rng), is_allowed)
     old_costs = problem.costs(batches).reshape(-1, 2).sum(axis=1)  # (P,)
@@ -263,11 +265,13 @@ def _draw_cutting_orders(problem: Problem, groups: Groups, rng: np.random.Genera
     weights = np.array([height_weights, 1 - height_weights])  # (2, G)
     scales = weights / (highest - lowest + MIN_EXTENT)  # (2, G)
     # (N,) each: from -weight for the shortest such side in its group up to 0 for the longest.
-    heights, widths = (keys - highest.take(group_ids, axis=1)) * scales.take(group_ids, axis=1)
+    scores = (keys - highest.take(group_ids, axis=1)) * scales.take(group_ids, axis=1)
+    height_scores, width_scores = scores
 
-    # In order of the longer side, the images before any cut are those that fit in some rectangle,
-    # and a rectangle is what a batch is padded to.
-    longer_sides = np.maximum(heights, widths) + TIE_BREAK_WEIGHT * (heights + widths)
-    small_to_large = sort_within_groups(groups, longer_sides)
-    wide_to_tall = sort_within_groups(groups, heights - widths)
+    # A bound on the higher of the two scores bounds both the height and the width. So in this
+    # order the images before any cut fit in a rectangle, which is what a batch is padded to.
+    tie_breakers = TIE_BREAK_WEIGHT * (height_scores + width_scores)
+    higher_scores = np.maximum(height_scores, width_scores) + tie_breakers
+    small_to_large = sort_within_groups(groups, higher_scores)
+    wide_to_tall = sort_within_groups(groups, height_scores - width_scores)
     return [small_to_large, wide_to_tall]

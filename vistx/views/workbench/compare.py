@@ -16,6 +16,6 @@ def draw(session: Session) -> str:
     lines = [(line[0], line[2:]) for line in difflib.ndiff(old, new)]
     columns: list[Column] = [("Input", 0, None), (this, -1, None), (name, -1, other)]
     sides = [[line for line in lines if line[0] in marks] for marks in (" +", " -")]
-    found = session.checks.mismatch if settings.other == settings.partner else []
+    found = session.checks.partner_findings if settings.other == settings.partner else []
     grid = side_by_side(session, session.page.indices, columns)
     return render("compare_tab.html", name=name, this=this, sides=sides, mismatch=found, grid=grid)
