@@ -2,7 +2,7 @@
 
 Entry points:
     items       `Items`, through which every kind of input enters vistx
-    loading     `Item`, which says how one item is loaded
+    loading     `Item`, the recipe for loading one item; `Items` is a sequence of these
     inspection  what a dataset's attributes reveal before it is run
     streams     an IterableDataset with indices
     loaders     the batches that a DataLoader would ask its dataset for
@@ -19,11 +19,11 @@ What a dataset returns:
     statistics  the usual means and standard deviations of `Normalize`
 
 Going through a large dataset:
-    scans       passes that can be paused and resumed
+    scans       passes over its images, such as for their sizes, that can be paused and resumed
     sampling    a few evenly spaced items
 
 The user's code:
     user_code    distinguishing it from the code of libraries
-    reachable    searching the objects that it refers to
+    reachable    searching the objects that it refers to, for state to seed or restore
     randomness/  seeding its random generators, and restoring them
 """

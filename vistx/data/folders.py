@@ -38,8 +38,8 @@ class Skipped(NamedTuple):
 
     @property
     def pattern(self) -> str:
-        """The reason without its numbers and values, by which similar reasons are grouped."""
-        # This removes digits, quoted text and a final ", got ...".
+        """A key that similar reasons share: "line : bad box" for "line 7: bad box, got 3"."""
+        # This removes digits, all from the first quote to the last, and a final ", got ...".
         return re.sub(r"\d+|'.*'|, got .*", "", self.reason)
 
 
@@ -89,13 +89,15 @@ def list_files(
     suffixes: Container[str] = SUFFIXES,
     should_enter: Callable[[str], bool] | None = None,
 ) -> tuple[list[File], list[Skipped]]:
-    """List the files below a folder. Links are followed, but no folder is listed twice.
+    """List the files below a folder. No folder is listed twice.
+
+    Links are followed, except to a folder above `root`, which would bring in all that is beside it.
 
     Args:
         root: The folder.
         suffixes: The lower-case suffixes of the files to return. By default, those of images.
-        should_enter: Called with the name of each folder directly in `root`. It returns whether to
-            list that folder. By default, all are listed.
+        should_enter: Called with each name directly in `root`. If that is a folder's, it is listed
+            only if this returns True. By default, all are listed.
 
     Returns:
         The files, unsorted, and the folders that could not be listed.
@@ -122,13 +124,15 @@ def list_files(
         for entry in entries:
             if is_clutter(entry.name):
                 continue
-            if is_root and should_enter and not should_enter(entry.name) and os.path.isdir(entry):
+            is_unwanted = is_root and should_enter is not None and not should_enter(entry.name)
+            if is_unwanted and os.path.isdir(entry):
                 continue
             name = prefix + to_valid_utf8(entry.name)
             if entry.is_symlink() and os.path.isdir(entry):
-                is_loop = root.resolve().is_relative_to(os.path.realpath(entry))
-                if not is_loop:
-                    # Links wait until last, so that a folder is listed under its own name.
+                leads_above_root = root.resolve().is_relative_to(os.path.realpath(entry))
+                if not leads_above_root:
+                    # A link goes to the back of the queue and a real folder to the front, so that
+                    # a folder with both is listed under its real path.
                     waiting.append((name + "/", entry.path))
             elif entry.is_dir(follow_symlinks=False):
                 waiting.appendleft((name + "/", entry.path))

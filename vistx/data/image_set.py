@@ -22,7 +22,10 @@ from vistx.images.read import read_image
 from vistx.transforms._sizes import Size
 
 MAX_EAGER_HEADERS = 5000
-"""The most file headers to read up front in lazy mode. More take over half a second."""
+"""With more files than this, `load_folder(lazy_headers=True)` returns a `LazyHeaderImageSet`.
+
+Reading their headers would take over half a second.
+"""
 
 
 class ImageSet(Dataset[Any]):
@@ -33,8 +36,9 @@ class ImageSet(Dataset[Any]):
     Attributes:
         names: Each file's path below the folder.
         paths: Each file's full path.
-        sizes: Each image's upright (height, width), before `transform`.
-        labels: The top sub-folder of each file, as in `ImageFolder`, or None if it is in none.
+        sizes: Each image's (height, width) after EXIF rotation, and before `transform`.
+        labels: The name of each file's top sub-folder, such as "cats", or None if it is in none.
+            Indexing returns only the image, and not this.
         skipped: A (name, reason) for each file whose header could not be read.
         root: The folder or file that `load_images` was given, or None for a list of files.
     """
@@ -106,7 +110,7 @@ class _LazySizes(Sequence[Size]):
     def __len__(self) -> int:
         return len(self._paths)
 
-    def __getitem__(self, index: Any) -> Any:  # Sequence's signature also covers slices
+    def __getitem__(self, index: Any) -> Any:  # only an int works; `Any` satisfies Sequence
         if index not in self._cache:
             self._cache[index] = upright_size(self._paths[index])
         return self._cache[index]

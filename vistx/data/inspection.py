@@ -31,9 +31,9 @@ _FOLDER_DATASETS = (ImageSet, AnnotatedSet, DatasetFolder)
 # Prefixes of module names, so "torch" also covers torchvision. In these libraries, a container such
 # as Compose keeps its steps in `.transforms`.
 _TRANSFORM_MODULE_PREFIXES = ("torch", "timm", "vistx", "albumentations")
-# `named_folders` searches at most this many levels of datasets that wrap each other.
+# `candidate_roots` searches at most this many levels of datasets that wrap each other.
 _MAX_NESTING = 4
-# It checks only this many entries of a list for inner datasets, as a list may have millions.
+# Only this many entries of a list are checked for inner datasets, as a list may have millions.
 _MAX_LIST_ENTRIES = 8
 
 
@@ -85,9 +85,10 @@ def _transform_of(dataset: object) -> object:
 def _may_hide_steps(transform: object) -> bool:
     """Return whether a transform may call other transforms that vistx cannot run one at a time.
 
-    A known library's container is searched step by step. Any other transform is suspected if one
-    of its attributes is or contains a callable object that is not a function or a method. An
-    example is a `TwoCrops` class that stores a Compose in `self.base` and calls it twice.
+    In a known library's transform, only the steps in `.transforms` are searched, so a `Lambda` is
+    one step whatever it calls. Any other transform is suspected if one of its attributes is or
+    contains a callable object that is not a function or a method. An example is
+    a `TwoCrops` class that stores a Compose in `self.base` and calls it twice.
     """
     if type(transform).__module__.startswith(_TRANSFORM_MODULE_PREFIXES):
         steps = getattr(transform, "transforms", ())
@@ -101,7 +102,7 @@ def _is_callable_object(value: object) -> bool:
     return callable(value) and not inspect.isroutine(value)
 
 
-def named_folders(dataset: object, depth: int = _MAX_NESTING) -> Iterator[str]:
+def candidate_roots(dataset: object, depth: int = _MAX_NESTING) -> Iterator[str]:
     """Yield each string or path among the attributes of a dataset and of the datasets it wraps.
 
     Each is returned as an absolute path that ends in a separator. It is not checked to be a folder,
@@ -115,7 +116,7 @@ def named_folders(dataset: object, depth: int = _MAX_NESTING) -> Iterator[str]:
         members = value[:_MAX_LIST_ENTRIES] if isinstance(value, list) else [value]
         for member in members:
             if isinstance(member, Dataset | KeyedDataset):
-                yield from named_folders(member, depth - 1)
+                yield from candidate_roots(member, depth - 1)
 
 
 def _has_a_name(path: Path) -> bool:

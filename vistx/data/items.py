@@ -14,7 +14,7 @@ from vistx.data.annotated.load import load_folder
 from vistx.data.folders import Skipped, to_valid_utf8
 from vistx.data.formats.common.reading import BadRecord
 from vistx.data.image_set import ImageSet, load_images
-from vistx.data.inspection import is_path, leaf_datasets, named_folders, needs_watching
+from vistx.data.inspection import candidate_roots, is_path, leaf_datasets, needs_watching
 from vistx.data.loaders import KeyedDataset, epoch_of, has_integer_keys, has_own_getitems
 from vistx.data.loading import TORCHVISION_LOADERS, VISTX_LOADERS, Item, item_at, with_reader
 from vistx.data.outputs.fields import Field, fields_of
@@ -33,12 +33,15 @@ DEFAULT_STREAM_LIMIT = 200
 
 # The keys of `roles=` are checked against at most this many items, since an item may lack a key.
 _ITEMS_TO_CHECK_ROLES = 16
-# These draw no random numbers, so loading a file with them needs no seed.
-_DETERMINISTIC_LOADERS = (*VISTX_LOADERS, *TORCHVISION_LOADERS)
+# These draw no random numbers, so reading a file with them needs no seed.
+_DETERMINISTIC_READERS = (*VISTX_LOADERS, *TORCHVISION_LOADERS)
 
 
 class Items:
-    """Any collection of images, as a sequence that has an `Item` for each index.
+    """Any collection of images, as a sequence of `Item`s.
+
+    `items[7]` loads nothing. It is a recipe with a name and a function `load`, and its `read`
+    returns the image.
 
     vistx has two ways to see what happens to an image. If it knows all that a dataset does, it
     *reads* the item itself and runs the transform one step at a time, so that an edit reruns only
@@ -63,7 +66,8 @@ class Items:
         images: Any of these inputs.
         first: How many items of an IterableDataset to take.
         lazy_headers: Whether to open a large folder without reading its files' headers first.
-        roles: The user's `roles=`, such as {1: "boxes:xywh"}. It is checked against a few items.
+        roles: What the user says that an item's values are. {1: "boxes:xywh"} says that `item[1]`
+            is boxes in the format XYWH. It is checked against a few items.
 
     Attributes:
         original: `images`, as it was passed.
@@ -72,14 +76,15 @@ class Items:
         is_files: Whether `images` is only paths, so that nothing says how the user loads them.
         is_stream: Whether the items come from an IterableDataset.
         is_watched: Whether the dataset is watched, and not read.
-        is_annotated: Whether all the items come with annotation files that vistx has read.
+        is_annotated: Whether all the items come from AnnotatedSets.
         has_targets: Whether the transforms receive boxes, keypoints or label masks. This says
             nothing about a watched dataset.
-        skipped: The files and folders that could not be read.
-        bad_records: The lines and records of annotation files that could not be read.
+        skipped: The files and folders that could not be opened.
+        bad_records: The faulty lines and records of annotation files.
         roles: The parsed `roles=`, which says what each value of an item is.
-        roles_with_layouts: For each pipeline, `roles` plus the inferred columns and format of the
-            boxes that items have as plain arrays. The tracer fills this in.
+        roles_with_layouts: A cache that `vistx.analysis.tracer` fills. Its key is a pipeline's
+            enabled steps. Its value is `roles` plus what was inferred about plain arrays of boxes,
+            such as that `item[1]` has the columns (class, box) in YOLO's format.
     """
 
     def __init__(
@@ -131,18 +136,25 @@ class Items:
 
     def __getitem__(self, index: int) -> Item:
         item = item_at(self.dataset, index)
-        if item.reader in _DETERMINISTIC_LOADERS:
+        if item.reader in _DETERMINISTIC_READERS:
             return item
         return item._replace(generators=self._generators)
 
     def item_as(
         self, index: int, kind: str = "pil", value_range: DepthScaling | None = None
     ) -> Item:
-        """Return an item that is read as a pipeline expects. `with_reader` has the details."""
+        """Return an item whose file is loaded as the kind of input that a pipeline expects.
+
+        Args:
+            index: The item's index.
+            kind: "pil", "array", "rgb tensor", "tensor" or "clip" (see `with_reader`).
+            value_range: The values of a file of over 8 bits that become black and white.
+        """
         return with_reader(self[index], kind, value_range)
 
     @cached_property
     def _generators(self) -> list[Generator]:
+        """The random generators that the dataset holds or uses, such as `self.rng`."""
         return generators_near(self.dataset)
 
     @property
@@ -171,7 +183,11 @@ class Items:
             self.names[index] = name
 
     def name_of(self, file: str) -> str:
-        """Return a file's path below the nearest of `named_folders`, or else its base name."""
+        """Return the name to show for a file that a watched dataset has opened.
+
+        That is "cats/1.jpg" for /data/cats/1.jpg if an attribute of the dataset is "/data", and
+        otherwise "1.jpg".
+        """
         path = os.path.abspath(file)
         folders_above = [folder for folder in self._folders if path.startswith(folder)]
         if folders_above:
@@ -184,7 +200,7 @@ class Items:
     @cached_property
     def _folders(self) -> set[str]:
         dataset = self.dataset.dataset if self.is_stream else self.dataset
-        return set(named_folders(dataset))
+        return set(candidate_roots(dataset))
 
     @cached_property
     def labels(self) -> Sequence[Hashable]:

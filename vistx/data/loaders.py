@@ -30,8 +30,8 @@ _TRUSTED_MODULES = ("torch.", "datasets.")
 def epoch_of(loader: DataLoader[Any], seed: int, max_batches: int | None = None) -> list[list[Any]]:
     """Return the keys of each batch of one epoch. The loader's sampler is left as it was.
 
-    vistx's own sampler recognises this function on the call stack (see `_compat.callers`), so the
-    sampler must be iterated here.
+    vistx's own sampler tells who is drawing from it by the call stack. `_compat._CALLERS` lists
+    this function by its name, so the sampler must be iterated while this function runs.
     """
     batch_sampler = _copy_batch_sampler(loader)
     item_count = len(loader.dataset)  # type: ignore[arg-type]
@@ -42,6 +42,7 @@ def epoch_of(loader: DataLoader[Any], seed: int, max_batches: int | None = None)
 
     epoch = []
     key_count = 0
+    # Seed the global generators. Restore them afterwards, and also any that the sampler holds.
     with random_state(seed), OwnStates(generators_near(batch_sampler)):
         for batch in islice(batch_sampler, max_batches or item_count):
             keys = list(batch)
@@ -53,7 +54,10 @@ def epoch_of(loader: DataLoader[Any], seed: int, max_batches: int | None = None)
 
 
 def _copy_batch_sampler(loader: DataLoader[Any]) -> Iterable[Iterable[object]]:
-    """Return a shallow copy of a loader's batch sampler, since a sampler may count its epochs."""
+    """Return a shallow copy of a loader's batch sampler, since a sampler may count its epochs.
+
+    The sampler inside it is copied too, but only in torch's own BatchSampler.
+    """
     batch_sampler = loader.batch_sampler
     if batch_sampler is None:  # as with batch_size=None
         batch_sampler = BatchSampler(loader.sampler, batch_size=1, drop_last=False)
@@ -66,7 +70,7 @@ def _copy_batch_sampler(loader: DataLoader[Any]) -> Iterable[Iterable[object]]:
 def has_integer_keys(loader: DataLoader[Any]) -> bool:
     """Return whether the loader's keys are plain indices, judging by its first batch."""
     if not isinstance(loader.dataset, Sized):
-        return True
+        return True  # no epoch can be drawn without a length, so no key says otherwise
     for batch in epoch_of(loader, seed=0, max_batches=1):
         for key in batch:
             # A tensor or an array of several indices has `__index__` too.

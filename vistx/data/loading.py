@@ -45,25 +45,26 @@ _CONVERTERS: dict[str, Callable[[object], object]] = {"array": np.array, "rgb te
 class Item(NamedTuple):
     """A description of one item of a dataset: how to load it, and what is known of it beforehand.
 
-    An item that vistx does not read from a file, such as a tensor in a list, has no `path`. Its
-    `load` just indexes the dataset.
+    The fields from `transform` to `returns_label` describe an image file, and those from `target`
+    to `label_files` its annotations. An item that vistx does not read from a file, such as a tensor
+    in a list, has none of them. Its `load` just indexes the dataset.
 
     Attributes:
         name: What the user is shown, such as "cats/1.jpg" or "item 7".
         load: Returns the untransformed image. If there is no `path`, it returns the whole item.
         transform: The dataset's own transform, which `load` does not apply.
         path: The image's file.
-        reader: The function that reads `path`, without any `partial` around it.
+        reader: The function that reads `path`: the dataset's `loader`, without any `partial`.
         size: Returns the (height, width) of the loaded image. None if that requires decoding.
         label: The class according to the file's folder.
-        value_range: The `value_range` that `reader` is called with.
+        value_range: The values of a file of over 8 bits that become black and white, if chosen.
         returns_label: Whether the dataset returns (image, label), as an ImageFolder does.
         target: Returns the target of an annotated image, given the image's (height, width).
         label_problems: Returns the faults in the image's annotations.
         schema: The names of the classes and keypoints.
         label_files: The file of the image's label mask, if it has one.
-        generators: The random generators that `load` may draw from besides the global ones. None
-            if `load` draws nothing at all, and so needs no seed.
+        generators: The random generators that `load` may draw from besides the global ones. With
+            None, `read` seeds nothing. `Items` fills this in wherever `load` may draw.
     """
 
     name: str
@@ -76,7 +77,7 @@ class Item(NamedTuple):
     value_range: DepthScaling | None = None
     returns_label: bool = False
     target: Callable[[Size], Target] | None = None
-    label_problems: Callable[[], Iterable[Skipped]] = tuple
+    label_problems: Callable[[], Iterable[Skipped]] = tuple  # tuple() is no problems
     schema: Schema = Schema()
     label_files: tuple[str, ...] = ()
     generators: Sequence[Generator] | None = None
@@ -94,6 +95,7 @@ class Item(NamedTuple):
             with all_seeded(seed, self.generators):
                 image, targets = split_item(self.load())
 
+        # The targets are already split off, so a tuple here is several views of one image.
         sample = sample_from_item(image, self._axes_of, is_bare=True)
         if sample is None:
             return image, None
@@ -123,7 +125,7 @@ class Item(NamedTuple):
 
     def _is_bgr(self, image: object) -> bool | None:
         """Return whether the loaded image has OpenCV's channel order, or None if it is unknown."""
-        if isinstance(self.reader, BuiltinFunctionType):  # as cv2.imread is
+        if isinstance(self.reader, BuiltinFunctionType):  # any reader in C is taken for cv2.imread
             return True
         if isinstance(image, PIL.Image.Image) or self.reader is read_image:
             return False
@@ -232,8 +234,9 @@ def with_reader(item: Item, kind: str, value_range: DepthScaling | None) -> Item
 
     Args:
         item: The item as its dataset would read it.
-        kind: "pil", "array", "rgb tensor", "tensor" or "clip", as in `Pipeline.input`.
-        value_range: Passed to `read_image` or `read_clip`.
+        kind: As in `Pipeline.input`. "array" and "rgb tensor" are the RGB "pil" image, converted.
+            "tensor" keeps the file's own channels and bit depth, and "clip" has all its frames.
+        value_range: Passed to `read_image` or `read_clip`. A "tensor" is not scaled.
     """
     path = item.path
     if not path or item.reader is not read_image:

@@ -21,7 +21,8 @@ from types import CodeType, FunctionType, ModuleType
 from vistx.data.randomness.global_state import Generator
 from vistx.data.user_code import is_users_definition
 
-# Only this many entries of a list or a dict are searched. A longer one has similar records.
+# Only this many entries of a list or a dict are searched. A longer one is probably a list of
+# samples, whose entries are all alike.
 _MAX_ENTRIES = 64
 
 
@@ -55,7 +56,10 @@ def reachable(
 
 
 def _held_by(value: object) -> Iterable[object]:
-    """Return the entries, attributes, closure or named globals that an object holds itself."""
+    """Return the entries, attributes, closure or named globals that an object holds itself.
+
+    Sets, deques, `__slots__` and the attributes of a subclass of dict or list are not looked into.
+    """
     if isinstance(value, dict):
         return islice(value.values(), _MAX_ENTRIES)
     if isinstance(value, list | tuple):

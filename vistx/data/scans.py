@@ -47,7 +47,7 @@ class IncrementalScan:
 
         Args:
             seconds: The time budget. No further image is started once it is used up.
-            until: The scan pauses when `count` reaches this.
+            until: A number of images. The scan pauses when `count` reaches it.
             progress: Called after each image, with `count` and the count at which to stop.
         """
         with self._lock:
@@ -96,6 +96,7 @@ class HeaderScan(IncrementalScan):
 
     def __init__(self, items: Items) -> None:
         item_count = len(items)
+        # A custom Dataset is watched, and shows its files only as it runs.
         has_files = item_count > 0 and not items.is_watched and bool(items[0].path)
         super().__init__(item_count if has_files else 0)
         self._items = items
@@ -107,7 +108,8 @@ class HeaderScan(IncrementalScan):
         # An unreadable file is skipped here. The web app shows its error in place of the image.
         with suppress(VistxError), open_image(item.path or "") as image:
             self.modes.set_mode(index, image.mode)
-            if item.size is None:  # the user's own loader may return any size
+            is_read_at_header_size = item.size is not None  # the user's own reader may resize
+            if not is_read_at_header_size:
                 return
             width, height = image.size
             # vistx's readers apply the EXIF orientation, and torchvision's do not.

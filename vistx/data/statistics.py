@@ -6,6 +6,7 @@ import numpy as np
 
 from vistx.records.sample import Normalization, Sample
 
+# Where several fit, the first is taken.
 _USUAL_NORMALIZATIONS: dict[str, Normalization] = {
     "0.5": ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
     "ImageNet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
@@ -18,10 +19,11 @@ _USUAL_NORMALIZATIONS: dict[str, Normalization] = {
 _MAX_UNIT_MEAN = 8
 # A mean in 0..1 matches a usual one within this, which allows for rounding to two decimals.
 _MEAN_TOLERANCE = 0.006
-# Images count as normalised only if they reach below this. A bicubic resize, or noise, may take
-# an image in 0..1 a little below 0.
+# Images count as normalised only if their minimum is below this. A bicubic resize, or noise, may
+# take an image in 0..1 a little below 0.
 _NORMALIZED_BELOW = -0.25
-# Un-normalised values may miss 0..1 by this much, since all channels are undone with one mean.
+# Once a normalisation is undone, the values may miss 0..1 by this much. It is undone only roughly:
+# on the average of the channels, with the average of its means and of its deviations.
 _RANGE_TOLERANCE = 0.03
 
 
@@ -50,7 +52,8 @@ def assumed_normalization(samples: Sequence[Sample]) -> tuple[str, Normalization
 
     Returns:
         The name and the (mean, std) of the first usual normalisation that, when it is undone,
-        brings the images into 0..1. None if none does, or if they do not look normalised.
+        brings each image's extremes, averaged over its channels, into 0..1. None if none does, or
+        if the images do not look normalised.
     """
     if not all(sample.is_float and sample.channels in (1, 3) for sample in samples):
         return None

@@ -10,13 +10,14 @@ from vistx.errors import VistxError
 
 
 class Stream:
-    """The first items of an IterableDataset, which can be indexed like those of a Dataset.
+    """The first items of an IterableDataset, with indices from 0 to `len(stream) - 1`.
 
     No item is stored. One iterator stays open: to get item 7 after item 4, it makes and drops
     items 5 and 6. To get item 2 after that, the dataset is iterated again from its start.
 
     Args:
-        dataset: The IterableDataset. It is iterated here, to count its items.
+        dataset: The IterableDataset. It is iterated here, to count its items. Its `__iter__` must
+            start anew at each call.
         max_items: The most items to take.
 
     Attributes:
@@ -30,12 +31,12 @@ class Stream:
         self._iterator: Iterator[object] | None = None
         self._next_index = 0
         self._first_seed = 0  # the seed of item 0 when the open iterator made it
-        self._generators = generators_near(dataset)
-        with all_seeded(0, self._generators):
+        self._rngs = generators_near(dataset)  # such as `dataset.rng`
+        with all_seeded(0, self._rngs):
             self._count_items(max_items)
 
     def _count_items(self, max_items: int) -> None:
-        """Set the length, and raise if the dataset cannot be iterated a second time."""
+        """Set the length, and raise if counting has used the dataset up."""
         try:
             for _ in islice(self.dataset, max_items):
                 self._length += 1
@@ -52,8 +53,7 @@ class Stream:
 
     def __getitem__(self, index: int) -> object:
         with self.seeded_at(index, seed_of=lambda item_index: item_index):
-            make_item = self.seek(index)
-            return make_item()
+            return self._make_next()
 
     @contextmanager
     def seeded_at(self, index: int, seed_of: Callable[[int], int]) -> Iterator[None]:
@@ -67,21 +67,23 @@ class Stream:
             seed_of: Returns the seed for the item with a given index.
         """
         # Seeding holds a lock, which also keeps other threads away from the iterator.
-        with all_seeded(seed_of(index), self._generators):
+        with all_seeded(seed_of(index), self._rngs):
+            # Another seed for item 0 means another `seed_of`, under which all items may differ.
             first_seed = seed_of(0)
             if index < self._next_index or first_seed != self._first_seed:
                 self._restart()
                 self._first_seed = first_seed
             while self._next_index < index:
                 seed = seed_of(self._next_index)
-                with all_seeded(seed, self._generators), suppress(*FAILURES):
+                with all_seeded(seed, self._rngs), suppress(*FAILURES):
                     self._make_next()
             yield
 
     def seek(self, index: int) -> Callable[[], object]:
         """Skip to an item without seeding, and return a function that makes the item.
 
-        These are two calls so that the caller can record this item without the skipped ones.
+        This is for a caller that seeds by itself. It can watch what the returned function does, and
+        sees nothing of the skipped items.
         """
         if index < self._next_index:
             self._restart()

@@ -10,13 +10,17 @@ FAILURES = (Exception, SystemExit)
 """What to catch around the user's code. A `sys.exit()` in a dataset must not end the check."""
 
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
-# `is_users` runs for each function call that is recorded. One item uses fewer files than this.
+# `is_users` is asked about each function that runs while a dataset's `__getitem__` is watched.
+# Those functions are in fewer files than this.
 _CACHED_FILES = 4096
 
 
 @lru_cache(_CACHED_FILES)
 def is_users(file: str) -> bool:
-    """Return whether a source file is neither an installed package's nor Python's own."""
+    """Return whether a source file is neither an installed package's nor Python's own.
+
+    A package that is installed as editable counts as the user's, so callers rule out vistx by name.
+    """
     if "site-packages" in file or "dist-packages" in file:
         return False
     return not file.startswith((_STANDARD_LIBRARY, "<frozen", "<string"))

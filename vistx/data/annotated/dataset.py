@@ -11,7 +11,7 @@ from torch.utils.data import Dataset
 from vistx._compat import cached_property
 from vistx.data.folders import File, Skipped, to_valid_utf8
 from vistx.data.formats.common.base import AnnotatedImage, FormatReader
-from vistx.data.formats.common.names import split_in, split_of_file
+from vistx.data.formats.common.names import split_named_in, split_of_file
 from vistx.data.formats.common.objects import Target
 from vistx.data.formats.common.tree import FileTree
 from vistx.data.outputs.rows import add_row_fixes
@@ -40,10 +40,11 @@ class AnnotatedSet(Dataset[Any]):
         paths: Each image's full path.
         splits: All splits in the annotation files, even if only one was opened.
         skipped: A (file, reason) for each image, line or record that is left out.
-        left_out: The images that are missing for one of the reasons in `skipped`.
+        left_out: The `File` of each image that is missing. `skipped` may name only its label file.
         schema: The names of the classes and keypoints.
-        transforms: Called with the image and the target of each item, unless it is None.
-        options: The keyword arguments with which `load_annotated` opens this dataset again.
+        transforms: Called with the image and the target of each item, unless it is None. Between
+            its steps, keypoints and `iscrowd` are kept consistent with the boxes (`add_row_fixes`).
+        options: The keyword arguments that open this dataset again. `load_annotated` fills them in.
     """
 
     def __init__(self, tree: FileTree, reader: FormatReader[object], root: Path) -> None:
@@ -52,13 +53,14 @@ class AnnotatedSet(Dataset[Any]):
         self.reader = reader
         self.root = root
         self.splits = sorted(reader.splits)
+        # `keeps_rows`: a dropped box takes its keypoints with it, as `__getitem__` ensures.
         self.schema = reader.schema._replace(keeps_rows=True, box_format=reader.box_format)
         self.left_out = set(reader.log.left_out)
 
         # The names of the images below `root` start with this, which is "" for the tree's root.
         prefix = to_valid_utf8(f"{root.relative_to(tree.root).as_posix()}/").removeprefix("./")
         problems = [*tree.skipped, *reader.log.problems]
-        self.skipped: list[Skipped] = _drop_other_splits(problems, split_in(prefix))
+        self.skipped: list[Skipped] = _drop_other_splits(problems, split_named_in(prefix))
 
         self._images: list[AnnotatedImage[object]] = []
         self._sizes: dict[int, Size] = {}
@@ -99,9 +101,9 @@ class AnnotatedSet(Dataset[Any]):
             return self._sizes[index]
 
         annotated = self._images[index]
-        stored_size, is_turned = read_size_and_swap(annotated.image.path)
+        stored_size, exif_swaps_sides = read_size_and_swap(annotated.image.path)
         height, width = stored_size
-        if not is_turned:
+        if not exif_swaps_sides:
             size = stored_size
         elif height != width and self.reader.stated_size(annotated) == stored_size:
             # The labels' own size shows that they were drawn without the EXIF orientation.
@@ -130,7 +132,7 @@ class AnnotatedSet(Dataset[Any]):
             raise UnreadableError(annotated.image.name, f"{annotated.source}: {cause}") from error
 
     def label_files(self, index: int) -> tuple[str, ...]:
-        """Return the path of an image's label mask in a tuple, which is empty for other formats."""
+        """Return `(path,)` for an image with a label mask, and `()` for COCO, YOLO or VOC."""
         labels = self._images[index].labels
         if isinstance(labels, File):
             return (labels.path,)
@@ -169,7 +171,7 @@ class AnnotatedSet(Dataset[Any]):
 
     def __repr__(self) -> str:
         parts = [self.reader.title]
-        splits = self.reader.split or split_in(self.root.name) or " + ".join(self.splits)
+        splits = self.reader.split or split_named_in(self.root.name) or " + ".join(self.splits)
         if splits:
             parts.append(splits)
         parts.append(f"{len(self)} images")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from vistx.data.annotated.dataset import AnnotatedSet
-from vistx.data.annotated.opening import NotInDataset, open_dataset
+from vistx.data.annotated.opening import LabelsOfOtherImages, open_dataset
 from vistx.data.annotated.search import find_labels
 from vistx.data.folders import clean_path, suffix_of
 from vistx.data.formats import FILE_KINDS, FORMATS
@@ -36,7 +36,8 @@ def load_annotated(
     """Open COCO, YOLO, Pascal VOC or label masks as a lazy Dataset of (PIL image, target).
 
     Args:
-        path: The folder of the dataset or of its images, a COCO file, or a data.yaml.
+        path: The folder of the dataset or of its images, a COCO file, or a data.yaml. From a folder
+            such as `images/val`, the labels are also looked for in the folders that enclose it.
         annotations: The file or folder with the labels, if it is elsewhere or one of several.
         format: "coco", "yolo", "voc" or "masks", where more than one fits.
         transforms: Called with the image and the target, as a v2 transform is.
@@ -106,14 +107,17 @@ def load_folder(path: StrPath, *, lazy_headers: bool = False) -> AnnotatedSet | 
         found = find_labels(tree)
         if found.reader_class is not None:
             dataset = open_dataset(found.tree, found.reader_class, tree.root)
-            _report_unlabelled_images(dataset, tree)
+            _report_unlabelled_images(dataset, tree)  # `found.tree` may be of a folder above
             return dataset
         problems = found.unread
-    except NotInDataset:
+    except (
+        LabelsOfOtherImages
+    ):  # as for `coco/images/test` beside labels for `train`; nothing is wrong
         problems = []
     except VistxError as error:
         problems = [BadFile(tree.root.name, str(error))]
 
+    # Without labels, a labelling tool's previews count as images too, hence `all_images`.
     if not tree.all_images and not tree.skipped:
         return load_images(path)  # it says that there are no images
     skipped = [*tree.skipped, *problems]
@@ -148,7 +152,7 @@ def _report_unlabelled_images(dataset: AnnotatedSet, tree: FileTree) -> None:
     if dataset.reader.reports_unlabelled_images:
         return
     accounted_for = set(dataset.paths)
-    accounted_for.update(image.path for image in dataset.left_out)
+    accounted_for.update(image.path for image in dataset.left_out)  # these have a reason already
     reason = "no annotation file has it, so it is left out; --format none takes all images"
     for image in tree.images:
         if image.path not in accounted_for and not is_in_voc_masks(image.name):

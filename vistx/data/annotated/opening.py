@@ -16,8 +16,11 @@ from vistx.data.formats.common.tree import FileTree
 from vistx.errors import VistxError
 
 
-class NotInDataset(VistxError):
-    """The labels found near a folder are valid, but belong to other images."""
+class LabelsOfOtherImages(VistxError):
+    """The labels above the user's folder are valid, but are all for images outside that folder.
+
+    `load_folder` then opens the bare images, and reports nothing.
+    """
 
 
 def open_dataset(
@@ -33,20 +36,20 @@ def open_dataset(
     Args:
         tree: The files in which the labels were found.
         reader_class: The format.
-        root: The folder that the user gave. It is the root of `tree`, or is below that.
+        root: The folder that the user gave. It is the root of `tree`, or is below that, as
+            `coco/images/val` is if its labels were found in `coco`.
         split: The split to open, or None for all.
         keeps_crowds: Whether COCO's crowd regions are among the objects.
 
     Raises:
+        LabelsOfOtherImages: If all the labelled images are outside `root`.
         VistxError: If no image is left, or the files can be read in several ways.
     """
     # `pets/val` is read with the rest of `pets`, so that its class ids match those of `pets/train`.
-    whole_dataset = whole_dataset_of_split(tree)
-    if whole_dataset:
+    parent_tree = whole_dataset_of_split(tree)
+    if parent_tree:
         with suppress(VistxError):  # the split may still open by itself
-            return _read_dataset(
-                whole_dataset, reader_class(split, keeps_crowds=keeps_crowds), root
-            )
+            return _read_dataset(parent_tree, reader_class(split, keeps_crowds=keeps_crowds), root)
     return _read_dataset(tree, reader_class(split, keeps_crowds=keeps_crowds), root)
 
 
@@ -54,7 +57,9 @@ def _read_dataset(tree: FileTree, reader: FormatReader[object], root: Path) -> A
     with _cycle_collector_paused():
         reader.read(tree)
 
+    # "train" must not join `fold1/train` and `fold2/train` of a cross-validation.
     check_is_one_fold(reader.log, (annotated.source for annotated in reader.images.values()))
+    # An image with no YOLO file, but with an XML file beside it, is not an image without objects.
     drop_false_backgrounds(tree, reader)
 
     is_wider_than_root = tree.root != root
@@ -72,6 +77,7 @@ def _check_is_usable(
     dataset: AnnotatedSet, reader: FormatReader[object], *, is_wider_than_root: bool
 ) -> None:
     """Raise if a dataset has no images, or has no labels because every label file failed."""
+    # A problem's `name` is that of its file. A failure is a problem that cost the whole file.
     failures = [problem for problem in reader.log.problems if problem.name in reader.log.failed]
     have_all_files_failed = bool(failures) and not reader.has_labels
     if len(dataset) > 0 and not have_all_files_failed:
@@ -91,7 +97,7 @@ def _check_is_usable(
     folder = dataset.root.name
     message = f"no image in {folder} has labels that can be read as {reader.title}{first_cause}"
     if is_wider_than_root and reader.has_labels and not failures:
-        raise NotInDataset(message)
+        raise LabelsOfOtherImages(message)
     raise VistxError(message)
 
 
@@ -103,9 +109,10 @@ def _cycle_collector_paused() -> Iterator[None]:
     try:
         yield
     finally:
-        # Freezing and unfreezing moves the new objects to the oldest generation without a pass
-        # over them. It would also thaw what the user's program has frozen, so then it is skipped.
-        if gc.get_freeze_count() == 0:
+        # Once enabled, the collector would go through all the new objects. Freezing and unfreezing
+        # spares that, by moving them to the oldest generation.
+        has_user_frozen_objects = gc.get_freeze_count() > 0  # those must stay frozen
+        if not has_user_frozen_objects:
             gc.freeze()
             gc.unfreeze()
         if was_enabled:

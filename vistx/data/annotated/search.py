@@ -1,4 +1,4 @@
-"""Search a folder, and then the folders around it, for labels in a format that vistx reads."""
+"""Search a folder, and then the folders that enclose it, for labels that vistx can read."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ class FoundLabels(NamedTuple):
     Attributes:
         tree: The files to read: those of the folder itself, or of the dataset root above it.
         reader_class: The format to read them in, or None if no format was detected or requested.
-        unread: If no format was detected, the files that nevertheless look like labels.
+        unread: If no format was detected, a report for each file that looks like labels anyway.
     """
 
     tree: FileTree
@@ -37,7 +37,7 @@ def find_labels(tree: FileTree, requested: ReaderClass | None = None) -> FoundLa
         return FoundLabels(tree, reader_class, unread=[])
 
     unread_nearby: list[BadRecord] = []
-    if not tree.has_chosen_labels:  # with `annotations=`, no other place is searched
+    if not tree.has_chosen_labels:  # `load_annotated(annotations=...)` rules out other places
         for wider_tree in enclosing_trees(tree):
             reader_class = _detect(wider_tree, requested)
             if reader_class:

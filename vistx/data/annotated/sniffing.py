@@ -66,12 +66,14 @@ def is_named_for_labels(name: str) -> bool:
 
 
 def check_is_undamaged(tree: FileTree, file: File, ends: bytes) -> None:
-    """Raise `VistxError` if a file is a Git LFS pointer, or is empty or malformed XML or JSON.
+    """Raise `VistxError` if a file is a Git LFS pointer, or is plainly not its XML or JSON.
+
+    Only a small JSON file is parsed. Any other file is judged by its first character.
 
     Args:
         tree: The files of the dataset.
         file: The file to check.
-        ends: Its first and last `SNIFFED_BYTES` bytes.
+        ends: Its first and last `SNIFFED_BYTES` bytes, joined. A shorter file is there once, whole.
     """
     check_not_lfs_pointer(ends)
     suffix = suffix_of(file.name)
@@ -91,6 +93,8 @@ def check_is_undamaged(tree: FileTree, file: File, ends: bytes) -> None:
         if (is_large or is_json_lines) and first_byte in (b"{", b"["):
             return
         document = parse_json(tree.read_text(file))
+        # `{}` or `[]` is a fault in `train.json`. In `labels/1.json` it may mean "no objects", so
+        # the folder's name is left out of the test.
         if not document and is_named_for_labels(base_name(file.name)):
             raise VistxError("the file is empty")
 
@@ -101,7 +105,8 @@ def holds_geometry(file: File, ends: bytes, *, are_labels_expected: bool) -> boo
     Args:
         file: The file to judge.
         ends: Its first and last `SNIFFED_BYTES` bytes.
-        are_labels_expected: Whether its name suggests labels. Weaker signs are then enough.
+        are_labels_expected: Whether it is named for labels (`gt.txt`), or after an image (`1.txt`
+            beside `1.jpg`). Weaker signs are then enough.
     """
     suffix = suffix_of(file.name)
     if suffix in (".csv", ".tsv"):
@@ -123,6 +128,7 @@ def holds_geometry(file: File, ends: bytes, *, are_labels_expected: bool) -> boo
 
 def _is_table_of_boxes(file: File, text: bytes) -> bool:
     """Return whether enough of a text's first lines look like boxes."""
+    # A file that is only named after an image may be anything, so its lines must be as boxes are.
     allows_any_length = is_named_for_labels(file.name)
     lines = [line for line in text.splitlines() if line.strip()]
     first_lines = lines[:_SNIFFED_LINES]

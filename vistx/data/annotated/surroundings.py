@@ -30,7 +30,8 @@ def enclosing_trees(tree: FileTree) -> Iterator[FileTree]:
     """Yield a listing of each folder above a tree that may contain its labels, the nearest first.
 
     The search moves up from a folder as long as it has a standard name, such as `train` or
-    `images`. It yields the parent if one of the folder's siblings may be labels::
+    `images`. A first folder of another name, such as `clip7`, is passed over with its siblings.
+    The parent of a standard folder is yielded if one of that folder's siblings may be labels::
 
         coco/                  yielded second, because of annotations/; the search ends here
             annotations/
@@ -50,8 +51,9 @@ def enclosing_trees(tree: FileTree) -> Iterator[FileTree]:
 def whole_dataset_of_split(tree: FileTree) -> FileTree | None:
     """Return a listing of the parent if a tree is one split of it, as `pets/val` is, or else None.
 
-    That requires a sibling that is another split or may be labels. If the user said where the
-    labels are with `annotations=` (`has_chosen_labels`), the parent is not used.
+    `enclosing_trees` is for a folder that has no labels. This is for one that has them, but must
+    number its classes as the other splits do. It requires a sibling that is another split or may be
+    labels. If the user chose the labels with `load_annotated(annotations=...)`, it returns None.
     """
     if tree.has_chosen_labels or not SPLIT_FOLDER.fullmatch(tree.root.name):
         return None
@@ -70,13 +72,13 @@ def _parent_tree(folder: Path, limits: Limits) -> FileTree:
     def should_enter(name: str) -> bool:
         if name == folder.name or name.lower() == "imagesets":  # VOC's lists of splits
             return True
-        # These two accept more than the standard names, such as `raw_images` or `masks_v2`. That
-        # is enough to list a folder, but not to move the search further up.
+        # A name such as `raw_images` or `masks_v2` is not standard. It is enough to list a folder,
+        # but not to move the search further up.
         if is_image_folder(name) or is_label_folder(name):
             return True
         return bool(_STANDARD_SUBFOLDER.fullmatch(name))
 
-    return FileTree(folder.parent, annotations=None, limits=limits, enters=should_enter)
+    return FileTree(folder.parent, annotations=None, limits=limits, should_enter=should_enter)
 
 
 def _siblings(folder: Path) -> list[os.DirEntry[str]]:

@@ -2,6 +2,8 @@
 
 Such a file has boxes, outlines or points in another format, or is damaged and is named like labels.
 Without a report, the user would take "no findings" to mean that those labels are fine.
+
+An image whose only labels are in such a file is also removed (`drop_false_backgrounds`).
 """
 
 from collections.abc import Iterator, Sequence
@@ -53,13 +55,15 @@ def find_unread_labels(tree: FileTree, reader: FormatReader[object] | None) -> l
 
     Args:
         tree: The files of the dataset.
-        reader: The reader that has read the dataset, or None if no format was detected. If labels
-            were read, files in another format are only a note, since they are usually what the
-            dataset was converted from.
+        reader: The reader that has read the dataset, or None if no format was detected.
+
+    Returns:
+        A `BadFile`, which is an error, for each file or group. But if labels were read, an intact
+        file in another format is `Unlisted`, a note: it is usually what they were converted from.
     """
     files = tree.annotation_files(*_SUSPECT_SUFFIXES)
     if reader is not None:
-        files = [file for file in files if file not in reader.log.opened]
+        files = [file for file in files if file not in reader.log.handled]
 
     problems = []
     for group in _group_similar_files(tree, files):
@@ -75,7 +79,11 @@ def find_unread_labels(tree: FileTree, reader: FormatReader[object] | None) -> l
 
 
 def drop_false_backgrounds(tree: FileTree, reader: FormatReader[object]) -> None:
-    """Remove from a reader each seemingly unlabelled image that has labels in another format."""
+    """Remove from a reader each background image that has labels in another format, and log that.
+
+    A *background* image has no label file (no `source`), and so counts as showing no objects. That
+    is false for `1.jpg` in a YOLO dataset that has `1.xml` in place of `1.txt`.
+    """
     background_stems = set()
     for name, annotated in reader.images.items():
         if not annotated.source:
@@ -83,7 +91,7 @@ def drop_false_backgrounds(tree: FileTree, reader: FormatReader[object]) -> None
 
     files = []
     for file in tree.annotation_files(*_PER_IMAGE_SUFFIXES):
-        if stem_of(file.name) in background_stems and file not in reader.log.opened:
+        if stem_of(file.name) in background_stems and file not in reader.log.handled:
             files.append(file)
 
     for file, image in tree.index.pair_label_files(files):
@@ -93,7 +101,7 @@ def drop_false_backgrounds(tree: FileTree, reader: FormatReader[object]) -> None
         if is_background and _judge_file(tree, file, reader):
             del reader.images[image.name]
             reader.log.left_out.add(image)
-            reader.log.opened.add(file)
+            reader.log.handled.add(file)
             reason = f"it is not {reader.title}, and its image has no labels that are"
             reader.log.report_bad_file(file.name, reason)
 
@@ -127,8 +135,9 @@ def _judge_group(
     if not problems:
         return None
 
-    # If at least half of the non-empty text files are not labels, the group is transcripts, and
-    # the few files with numbers are dates or the like.
+    # A .txt beside each image may be its caption or the text that it shows, and a few of those have
+    # numbers by chance. So over half of them must look like labels. For other suffixes, the count
+    # is 0, and one file is enough.
     text_file_count = sum(_is_text_file_with_content(file) for file in sample)
     if len(problems) <= text_file_count / 2:
         return None
@@ -136,7 +145,7 @@ def _judge_group(
 
 
 def _is_text_file_with_content(file: File) -> bool:
-    return suffix_of(file.name) == ".txt" and bool(read_ends(file, 1))
+    return suffix_of(file.name) == ".txt" and read_ends(file, count=1) != b""
 
 
 def _mention_group_size(problem: BadRecord, group: Sequence[File]) -> BadRecord:
@@ -185,6 +194,7 @@ def _explain_not_yolo(tree: FileTree, file: File, ends: bytes) -> str:
         return "it looks like labels, but no image has its name, as that of a YOLO file must"
 
     text = ends.decode(errors="replace").lstrip("\ufeff")  # without a byte order mark
+    # In a long file, the lines and their numbers are right only up to the gap between its ends.
     for line_number, line in enumerate(text.splitlines(), start=1):
         try:
             parse_row(line)

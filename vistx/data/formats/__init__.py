@@ -28,7 +28,8 @@ READERS: list[ReaderClass] = [
 FORMATS = {reader.name: reader for reader in READERS}
 """The reader for each value of `format=`."""
 
-_DETECTED_READERS = [reader for reader in READERS if reader.is_detected]
+# The variants "yolo-polygons" and "yolo-poses" are used only if the user names them.
+_DETECTED_READERS = [reader for reader in READERS if reader.is_auto_detected]
 
 FILE_KINDS = ", ".join(reader.file_kind for reader in _DETECTED_READERS if reader.file_kind)
 """The kinds of annotation file that are read, for messages: "COCO JSON, YOLO text, VOC XML"."""

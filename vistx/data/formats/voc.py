@@ -1,4 +1,8 @@
-"""Read Pascal VOC: an XML file for each image, beside it or in a folder of its own."""
+"""Read Pascal VOC: an XML file for each image, beside it or in a folder of its own.
+
+The corners are kept as they are written, and not shifted from VOC's count from 1. An object that is
+marked `difficult` is read like any other.
+"""
 
 from contextlib import suppress
 from math import isfinite
@@ -39,11 +43,11 @@ class _ParsedFiles(NamedTuple):
 
     Attributes:
         images: The images whose file could be read.
-        pairs: The image of each XML file that has one, whether or not the file could be read.
+        image_by_xml: The image of each XML file that has one, even if the file could not be read.
     """
 
     images: list[AnnotatedImage[list[NamedBox]]]
-    pairs: dict[File, File]
+    image_by_xml: dict[File, File]
 
 
 class VocReader(FormatReader[list[NamedBox]]):
@@ -70,16 +74,19 @@ class VocReader(FormatReader[list[NamedBox]]):
 
     def read(self, tree: FileTree) -> None:
         index = ImageIndex([image for image in tree.images if not is_in_voc_masks(image.name)])
-        images, pairs = self._read_files(tree, index)
+        images, image_by_xml = self._read_files(tree, index)
 
         # An image whose XML could not be read must not count as background (having no objects).
         labelled = {annotated.image for annotated in images}
-        self.log.left_out |= set(pairs.values()) - labelled
-        for image in find_background_images(tree, pairs):
+        self.log.left_out |= set(image_by_xml.values()) - labelled
+        for image in find_background_images(tree, image_by_xml):
             if image not in self.log.left_out and not is_in_voc_masks(image.name):
                 images.append(AnnotatedImage(image, source="", labels=[]))
 
-        self._number_classes(tree, images)
+        box_classes = _class_names_in(images)
+        self._mask_reader = self._read_label_masks(tree, box_classes)
+        self._number_classes(tree, box_classes)
+
         splits = read_split_lists(tree, self.log, index)
         self.add_with_backgrounds(
             [annotated._replace(splits=splits.splits_of(annotated.image)) for annotated in images]
@@ -96,38 +103,39 @@ class VocReader(FormatReader[list[NamedBox]]):
 
     def _read_files(self, tree: FileTree, index: ImageIndex) -> _ParsedFiles:
         """Parse each XML file, and find its image."""
-        by_stem = index.pair_label_files(tree.annotation_files(".xml"))
-        pairs = {file: image for file, image in by_stem if isinstance(image, File)}
-        taken = set(pairs.values())
+        # A match is the image with the XML file's stem, or else `Unpaired`: why there is none.
+        matches = index.pair_label_files(tree.annotation_files(".xml"))
+        image_by_xml = {file: match for file, match in matches if isinstance(match, File)}
+        taken = set(image_by_xml.values())
 
         images = []
-        for file, image in by_stem:
+        for file, match in matches:
             with self.log.reading(file):
                 root = _parse_file(tree, file)
                 if root.tag != "annotation":
-                    self._skip_other_xml(file, root, has_image=file in pairs)
+                    self._skip_other_xml(file, root, has_image=file in image_by_xml)
                     continue
 
-                if isinstance(image, Unpaired):
+                if isinstance(match, Unpaired):
                     # <filename> is often stale, so it counts only where no image has the stem.
                     named_image = _find_named_image(index, file, root)
                     if named_image is None or named_image in taken:
-                        self.log.report_unpaired(file, image)
+                        self.log.report_unpaired(file, match)
                         continue
-                    image = named_image
-                    pairs[file] = image
-                    taken.add(image)
+                    image_by_xml[file] = named_image
+                    taken.add(named_image)
 
                 boxes = self._read_boxes(file, root)
+                image = image_by_xml[file]
                 images.append(AnnotatedImage(image, file.name, boxes, _read_size(root)))
-        return _ParsedFiles(images, pairs)
+        return _ParsedFiles(images, image_by_xml)
 
     def _skip_other_xml(self, file: File, root: Element, *, has_image: bool) -> None:
         """Skip XML of another kind. It is a bad file only if it has the stem of an image."""
         if has_image:
             raise VistxError(f"Pascal VOC XML starts with <annotation>, got <{root.tag:.40}>")
-        # A file that does not count as opened is reported later, if it looks like labels.
-        self.log.opened.discard(file)
+        # This hands the file on to `find_unread_labels`, which reports it if it looks like labels.
+        self.log.handled.discard(file)
 
     def _read_boxes(self, file: File, root: Element) -> list[NamedBox]:
         """Return the good objects of a file, and report the bad ones."""
@@ -137,23 +145,18 @@ class VocReader(FormatReader[list[NamedBox]]):
             try:
                 boxes.append(_read_object(element))
             except VistxError as error:
-                reasons.append(f"line {element.get('line')}: {error}")
+                line_number = element.get("line")  # `parse_xml` has added it
+                reasons.append(f"line {line_number}: {error}")
         self.log.report_bad_objects(file, reasons, good_objects=len(boxes))
         return boxes
 
-    def _number_classes(self, tree: FileTree, images: list[AnnotatedImage[list[NamedBox]]]) -> None:
+    def _number_classes(self, tree: FileTree, box_classes: set[str]) -> None:
         """Number the classes as the label masks do, or else in class-list order, then by name."""
-        names = set()
-        for annotated in images:
-            for name, _ in annotated.labels:
-                names.add(name)
-
-        self._mask_reader = self._read_label_masks(tree, names)
         if self._mask_reader:
             self.schema = self._mask_reader.schema
         else:
             listed = read_class_list(tree, self.log, defines_ids=True)
-            unlisted = sorted(names - set(listed))
+            unlisted = sorted(box_classes - set(listed))
             self.schema = Schema(listed + unlisted)
         self._class_ids = {name: class_id for class_id, name in enumerate(self.schema.classes)}
 
@@ -179,9 +182,17 @@ class VocReader(FormatReader[list[NamedBox]]):
                 "the label masks are not read, since their classes are not those of the boxes; "
                 'format="masks" (--format) reads them'
             )
-            self.log.report_unlisted(first_mask.name, reason)
+            self.log.report_note(first_mask.name, reason)
             return None
         return mask_reader
+
+
+def _class_names_in(images: list[AnnotatedImage[list[NamedBox]]]) -> set[str]:
+    names = set()
+    for annotated in images:
+        for name, _ in annotated.labels:
+            names.add(name)
+    return names
 
 
 def _parse_file(tree: FileTree, file: File) -> Element:

@@ -1,4 +1,7 @@
-"""Convert a target to a NumPy array, and test whether it may be a label mask or keypoints."""
+"""Convert a target to a NumPy array, and test whether it may be a label mask or keypoints.
+
+A target is a value that the user's dataset returns beside its image, under a key such as "seg".
+"""
 
 from contextlib import suppress
 
@@ -11,7 +14,7 @@ from vistx.data.outputs.fields import MAX_TABLE_COLUMNS, NUMERIC_KINDS
 from vistx.transforms._sizes import Size
 
 MAX_MASK_CLASSES = 64
-"""An array with more distinct values is a label mask only if its key or `roles=` says so.
+"""An array with more distinct values is a label mask only if its key or the user says so.
 
 A grey photo usually has more values than this, and the label mask of one image has fewer.
 """
@@ -61,7 +64,7 @@ def are_keypoints(array: np.ndarray) -> bool:
 
 
 def as_label_mask(
-    name: str, array: np.ndarray, size: Size, *, is_sure: bool = False, may_differ: bool = False
+    name: str, array: np.ndarray, size: Size, *, is_declared: bool = False, may_differ: bool = False
 ) -> np.ndarray | None:
     """Return an array as a label mask, or None if it does not look like one.
 
@@ -69,13 +72,16 @@ def as_label_mask(
         name: The array's key.
         array: (H, W), (N, H, W) or (H, W, N).
         size: The (height, width) of its image.
-        is_sure: Whether the user has declared the array to be a label mask.
-        may_differ: Whether its size may differ from the image's even if its key is not a mask's.
+        is_declared: Whether the user has said that it is a label mask. That overrules its key, but
+            its shape and values must still be those of a mask.
+        may_differ: Accept another size than the image's under any key. By default, that needs a
+            key such as "mask".
 
     Returns:
-        (H, W) of class ids, or (N, H, W) of 0 and 1 with one plane for each object or class.
+        (H, W) of class ids, or (N, H, W) of 0 and 1 with one plane for each object or class. The
+        colours of an RGB mask are numbered within that mask, so its ids hold for no other.
     """
-    is_named_mask = is_sure or bool(names.MASKS.search(name))
+    is_named_mask = is_declared or bool(names.MASKS.search(name))
     # Move the planes of (H, W, N) to the front.
     if array.ndim == 3 and array.shape[:2] == size and array.shape[1:] != size:
         array = array.transpose(2, 0, 1)
@@ -85,10 +91,10 @@ def as_label_mask(
     mask_size = array.shape[-2:]
     if min(mask_size) < 2:
         return None
-    if names.NOT_MASKS.search(name) and not is_sure:
+    if names.NOT_MASKS.search(name) and not is_declared:
         return None
     if mask_size != size:
-        may_be_table = min(mask_size) <= MAX_TABLE_COLUMNS
+        may_be_table = min(mask_size) <= MAX_TABLE_COLUMNS  # such as (N, 4) boxes
         if may_be_table or not (is_named_mask or may_differ):
             return None
     if not are_whole_numbers(array):
@@ -104,7 +110,7 @@ def as_label_mask(
     is_binary = array.min(initial=0) >= 0 and array.max(initial=0) <= 1
     if is_binary and (is_named_mask or not may_be_rgb):
         return array
-    if is_sure and may_be_rgb:
+    if is_declared and may_be_rgb:
         return _ids_of_colors(array)
     return None
 

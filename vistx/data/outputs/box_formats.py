@@ -32,7 +32,7 @@ class FormatsByUnit(NamedTuple):
     """The two box formats, in pixels and in 0..1, that a name such as "xyxy" may mean."""
 
     pixel_format: str
-    unit_format: str | None
+    normalized_format: str | None
 
 
 UNITLESS_FORMATS = {
@@ -40,7 +40,7 @@ UNITLESS_FORMATS = {
     "xywh": FormatsByUnit("coco", None),
     "cxcywh": FormatsByUnit("centres", "yolo"),
 }
-"""The names that a user may give in place of a box format. The unit is inferred from the values."""
+"""Names that a user may give, and that leave open whether the boxes are in pixels or in 0..1."""
 
 
 def is_unit_format(box_format: str) -> bool:
@@ -92,17 +92,20 @@ def from_pixel_xyxy(boxes: np.ndarray, box_format: str, size: Size) -> np.ndarra
 
 
 def boxes_fit(boxes: np.ndarray, box_format: str, size: Size) -> bool:
-    """Return whether, read in this format, every box has an area and is in the image."""
+    """Return whether, read in this format, every box has an area and is in the image.
+
+    No format in pixels fits if the last two numbers of every box are as small as 0..1.
+    """
     corners = to_pixel_xyxy(boxes, box_format, size)
     is_pixel_format = not is_unit_format(box_format)
     if is_pixel_format and len(boxes) > 0 and boxes[:, 2:].max() <= MAX_UNIT_VALUE:
-        return False  # these numbers are in 0..1
+        return False
     shares = corners / _sides(size)
     is_inside = (shares >= -_FIT_TOLERANCE) & (shares <= 1 + _FIT_TOLERANCE)
     return bool(is_inside.all() and (shares[:, 2:] > shares[:, :2]).all())
 
 
-def _are_in_units(boxes: np.ndarray) -> bool:
+def _are_normalized(boxes: np.ndarray) -> bool:
     return len(boxes) > 0 and not (np.abs(boxes) > MAX_UNIT_VALUE).any()
 
 
@@ -112,11 +115,11 @@ def resolve_unit(boxes: np.ndarray, unitless_format: str, size: Size) -> tuple[n
     XYWH in 0..1 has no box format, so such boxes are scaled to pixels. Others are unchanged.
     """
     formats = UNITLESS_FORMATS[unitless_format]
-    if not _are_in_units(boxes):
+    if not _are_normalized(boxes):
         return boxes, formats.pixel_format
-    if formats.unit_format is None:
+    if formats.normalized_format is None:
         return boxes * _sides(size), formats.pixel_format
-    return boxes, formats.unit_format
+    return boxes, formats.normalized_format
 
 
 def guess_format(boxes: np.ndarray, size: Size, *, is_class_first: bool, is_padded: bool) -> str:
@@ -127,12 +130,14 @@ def guess_format(boxes: np.ndarray, size: Size, *, is_class_first: bool, is_padd
         size: The (height, width) of their image.
         is_class_first: Whether their table has the class before the box. YOLO's tables do, and
             their boxes are a centre and a size.
-        is_padded: Whether their table was padded to a fixed number of rows.
+        is_padded: Whether their table was padded to a fixed number of rows. YOLOX pads its tables,
+            which have the class and then a centre and a size in pixels.
     """
     may_be_corners = bool((boxes[:, 2:] >= boxes[:, :2]).all())
 
-    if _are_in_units(boxes):
-        # With the class first, YOLO's format is likely, so its boxes may pass the edge further.
+    if _are_normalized(boxes):
+        # Do the boxes stay inside the image as a centre and a size? With the class first, that
+        # format is likely, so they may pass the edge further.
         tolerance = _FIT_TOLERANCE if is_class_first else _ROUNDING_TOLERANCE
         reach_from_middle = np.abs(boxes[:, :2] - 0.5) + boxes[:, 2:] / 2
         fits_as_yolo = (reach_from_middle <= 0.5 + tolerance).all()

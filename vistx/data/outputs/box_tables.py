@@ -19,6 +19,10 @@ A dataset often returns its boxes as a *table*, an (N, 4 to 7) array with no nam
 One table may allow several readings. `vistx.analysis.roles.table_layouts` therefore finds the
 *layout* (number of columns, their order and the format) that most tables of a dataset agree on.
 Sizes are (height, width).
+
+The entry points are `are_boxes` and `read_table`. From the loosest test to the strictest:
+`is_table` looks at the shape, `may_be_boxes` rules out other things of that shape, `are_boxes` asks
+for evidence, and `BoxTable.fits` allows no faulty box.
 """
 
 from collections.abc import Iterator
@@ -117,7 +121,9 @@ def are_boxes(name: str, array: np.ndarray, size: Size) -> bool:
     if array.shape[1] > _BOX_WIDTH:
         return any(_is_plausible(table, size) for table in _readings(rows, size))
 
-    # Four columns have no class to confirm them, so the name counts for more.
+    # Four columns have no class to confirm them, so the name decides. The second value of
+    # (image, array) is taken for boxes, even faulty ones. Under a key such as "labels", they must
+    # fit. Under any other key, they are not boxes.
     if (rows[:, 2:] < 0).mean() > _MAX_NEGATIVE_SHARE:
         return False
     if names.UNNAMED.fullmatch(name):
@@ -156,8 +162,9 @@ def _is_plausible(table: BoxTable, size: Size) -> bool:
     has_area = (corners[:, 2:] > corners[:, :2]).all(axis=1)
     if has_area.mean() < _MIN_SHARE_WITH_AREA or np.nanmax(corners) < _MIN_REACH * max(size):
         return False
-    # Corners in the right order are evidence enough. But any positive numbers are a valid position
-    # and size, so other formats need a class column, and either fractional boxes or boxes that fit.
+    # Pixel corners in the right order are evidence enough. But any positive numbers are a valid
+    # position and size, and numbers in 0..1 may be scores. So the other formats need a class
+    # column, and either fractional boxes or boxes that fit.
     if table.box_format == "pascal_voc":
         return True
     if table.classes is None:
@@ -199,7 +206,9 @@ def read_in_layout(array: np.ndarray, size: Size, layout: TableLayout) -> BoxTab
     return _read_columns(_real_rows(array), layout.columns, size, layout.box_format)
 
 
-def read_preferring(array: np.ndarray, size: Size, layout: TableLayout | None) -> BoxTable:
+def read_in_layout_if_it_fits(
+    array: np.ndarray, size: Size, layout: TableLayout | None
+) -> BoxTable:
     """Read a table in a layout if its boxes then fit, and otherwise as `read_table` does.
 
     This is for a table in mid-pipeline, which may not yet have the layout that the dataset returns.
@@ -211,7 +220,7 @@ def read_preferring(array: np.ndarray, size: Size, layout: TableLayout | None) -
     return read_table(array, size)
 
 
-def read_box_first(array: np.ndarray, size: Size, box_format: str = "") -> BoxTable:
+def read_as_albumentations(array: np.ndarray, size: Size, box_format: str = "") -> BoxTable:
     """Read a table as albumentations does: the box, and then its class. No row is dropped."""
     rows = _as_rows(array)
     columns = ("box", "class") if rows.shape[1] > _BOX_WIDTH else ("box",)
@@ -221,12 +230,12 @@ def read_box_first(array: np.ndarray, size: Size, box_format: str = "") -> BoxTa
 def all_readings(array: np.ndarray, size: Size, box_format: str = "") -> list[BoxTable]:
     """Return a reading for each order of columns that is possible, the likeliest first.
 
-    If no known order is possible, the one reading is that of `read_box_first`.
+    If no known order is possible, the one reading is that of `read_as_albumentations`.
     """
     rows = _real_rows(array)
     is_padded = len(rows) < len(array)
     readings = list(_readings(rows, size, box_format, is_padded=is_padded))
-    return readings or [read_box_first(rows, size, box_format)]
+    return readings or [read_as_albumentations(rows, size, box_format)]
 
 
 def fitting_layouts(array: np.ndarray, size: Size, box_format: str = "") -> list[TableLayout]:
@@ -319,19 +328,20 @@ def _column_orders(rows: np.ndarray, *, is_padded: bool) -> list[ColumnOrder]:
     if width == _BOX_WIDTH:
         return [("box",)]
 
-    # Whole pixel coordinates look like class ids too, but are larger. So the orders are sorted by
-    # their largest class id. All ids up to _USUAL_MAX_CLASS tie, which keeps the commoner order
-    # first. A padded table of five columns gets no such tie: YOLOX makes it, with the class first.
+    # Whole pixel coordinates look like class ids too, but are larger. So the order with the smaller
+    # class ids comes first: [3, 10, 20, 150, 200] has the class 3, and not 200. Ids up to
+    # _USUAL_MAX_CLASS tie, so [3, 10, 20, 50, 60] keeps the commoner order, with the class 60.
+    # YOLOX pads a table of five columns and has the class first, so there 3 beats 60 too.
     is_like_yolox = is_padded and width == _BOX_WIDTH + 1
 
-    def largest_class(columns: ColumnOrder) -> float:
+    def unlikeliness(columns: ColumnOrder) -> float:
         classes = _class_column(rows, columns)
         if classes is None:
             return np.inf
         largest = float(classes.max(initial=0))
         return largest if is_like_yolox else max(largest, _USUAL_MAX_CLASS)
 
-    return sorted(_possible_orders(rows), key=largest_class)
+    return sorted(_possible_orders(rows), key=unlikeliness)
 
 
 def _possible_orders(rows: np.ndarray) -> list[ColumnOrder]:

@@ -11,7 +11,8 @@ Tuples, lists, mappings and *records* are taken apart. A record is a dataclass, 
 that has a picture as a public attribute. Unlike torch's pytree, this stops at what the user thinks
 of as one value: above, the list of labels and the dict of metadata stay whole.
 
-A *picture* is anything with the shape of an image, a clip or a label mask (see `is_picture`).
+A *picture* is anything with the shape of an image, a clip or a label mask (see `is_picture`). The
+imported `is_image` is wider: it accepts any array of two or more axes, even a table of boxes.
 """
 
 import dataclasses
@@ -113,26 +114,25 @@ def _should_take_apart(value: object, depth: int) -> bool:
             return False
         if len(value) > MAX_LIST_LENGTH:
             return any(map(is_picture, _first_arrays(value)))
-        if depth == 0:  # the item itself
-            return True
-    elif isinstance(value, Mapping) or is_record(value):
-        if depth <= 1:  # the item itself, or the target in (image, target)
-            return True
-    else:
-        return False
-    return _holds_picture_or_table(value, _MAX_DEPTH - depth)
+        is_the_item = depth == 0
+        return is_the_item or _holds_picture_or_table(value, levels_left=_MAX_DEPTH - depth)
+
+    if isinstance(value, Mapping) or is_record(value):
+        is_item_or_target = depth <= 1  # as the target in (image, target) is
+        return is_item_or_target or _holds_picture_or_table(value, levels_left=_MAX_DEPTH - depth)
+    return False
 
 
-def _holds_picture_or_table(value: object, depth: int) -> bool:
+def _holds_picture_or_table(value: object, levels_left: int) -> bool:
     """Return whether a value contains an array of two or more axes, or a dict of boxes."""
     if isinstance(value, _ARRAYS):
         return is_image(value)
-    if isinstance(value, _SCALARS) or depth == 0:
+    if isinstance(value, _SCALARS) or levels_left == 0:
         return False
     if isinstance(value, Mapping) and ("boxes" in value or "bboxes" in value):
         return True
     members = islice(members_of(value), MAX_LIST_LENGTH)
-    return any(_holds_picture_or_table(member, depth - 1) for _, member in members)
+    return any(_holds_picture_or_table(member, levels_left - 1) for _, member in members)
 
 
 def members_of(value: object) -> Iterable[tuple[Hashable, object]]:
@@ -197,30 +197,31 @@ def holds_image(value: object) -> bool:
     return False
 
 
-def _first_arrays(value: object, depth: int = _PICTURE_SEARCH_DEPTH) -> Iterator[object]:
+def _first_arrays(value: object, levels_left: int = _PICTURE_SEARCH_DEPTH) -> Iterator[object]:
     """Yield the tensors, arrays and PIL images near the top and the start of a structure."""
     if isinstance(value, _ARRAYS):
         yield value
         return
-    if depth == 0 or isinstance(value, _SCALARS):
+    if levels_left == 0 or isinstance(value, _SCALARS):
         return
     is_long_list = isinstance(value, tuple | list) and len(value) > MAX_LIST_LENGTH
     limit = _SEARCHED_IN_LONG_LIST if is_long_list else _MAX_SEARCHED_MEMBERS
     for _, member in islice(members_of(value), limit):
-        yield from _first_arrays(member, depth - 1)
+        yield from _first_arrays(member, levels_left - 1)
 
 
-def hides_picture(value: object, depth: int = _HIDDEN_PICTURE_SEARCH_DEPTH) -> bool:
+def hides_picture(value: object, levels_left: int = _HIDDEN_PICTURE_SEARCH_DEPTH) -> bool:
     """Return whether a value that was not taken apart has a picture inside it.
 
     Unlike `holds_image`, this looks into the attributes of any object, the private ones too.
     """
     if isinstance(value, _LEAF_TYPES):
         return is_picture(value)
-    if depth == 0 or callable(value):
+    if levels_left == 0 or callable(value):
         return False
     members = members_of(value) or getattr(value, "__dict__", {}).items()
-    return any(hides_picture(member, depth - 1) for _, member in islice(members, MAX_LIST_LENGTH))
+    first_members = islice(members, MAX_LIST_LENGTH)
+    return any(hides_picture(member, levels_left - 1) for _, member in first_members)
 
 
 def main_keys(item: object) -> Keys:
@@ -245,7 +246,10 @@ def main_keys(item: object) -> Keys:
 
 
 def image_index(item: Sequence[object]) -> int:
-    """Return the index of the main image in a tuple or a list, or 0 if there is no image."""
+    """Return the index of the main image in a tuple or a list, or 0 if there is no image.
+
+    An array that comes first is taken whatever its shape, even one as narrow as a table of boxes.
+    """
     if is_image(item[0]):
         return 0
     for index, member in enumerate(islice(item, MAX_LIST_LENGTH)):
@@ -266,8 +270,8 @@ def image_key(item: Mapping[Hashable, object]) -> Hashable:
 def _reasons_against_main_image(key: Hashable) -> tuple[bool, bool, bool]:
     """Return a sort key that is lowest for the likeliest key. The strongest reason is first."""
     name = str(key)
-    is_no_picture = bool(NOT_PICTURES.search(name))
-    # "padded_image" has "pad" in it, but is not a map of padding.
+    is_no_picture = bool(NOT_PICTURES.search(name))  # "features"
+    # "depth" and "pad_mask" are maps of other values than brightness, but "padded_image" is not.
     is_map = bool(NOT_MASKS.search(name)) and not IMAGES.search(name)
-    is_label = bool(LABEL_KEYS.search(name))
+    is_label = bool(LABEL_KEYS.search(name))  # "gt_seg"
     return is_no_picture, is_map, is_label

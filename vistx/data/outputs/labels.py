@@ -23,6 +23,8 @@ from vistx.wording import counted, format_shape
 
 # The usual names of torchvision's box formats. Any other counts as "pascal_voc".
 _BOX_FORMAT_NAMES = {"XYWH": "coco", "CXCYWH": "centres"}
+# The foreground of a black and white mask. It is the same number as the ignore index, `IGNORE`.
+_WHITE = 255
 # A caption ignores a box that passes the image's edge by at most this many pixels, from rounding.
 _EDGE_TOLERANCE = 0.5
 # A pixel is on a keypoint if it is no further away than the image's longer side divided by this.
@@ -68,15 +70,16 @@ class Labels:
 
     Attributes:
         size: The image's (height, width).
-        unpadded: That size without the padding at the right and the bottom, which a batch may add
-            to the image but not to its masks. It is `size` if all the masks have that size.
+        unpadded: The other size that a mask may rightly have. A batch may pad an image of 90×100 to
+            128×128 and leave its mask at 90×100. This is `size` if no mask has another size.
         schema: The names of the classes and keypoints.
         boxes: (N, 4), XYXY.
         box_classes: The class of each box.
         instances: (N, H, W), with a plane for each object or class.
         instance_classes: The class of each plane.
-        ids: (H, W), the label mask.
-        box_format: The key of `BOX_FORMATS` for the format in which the user has the boxes.
+        ids: (H, W), the label mask: the class id of each pixel.
+        box_format: The format in which the user's own code has the boxes, such as "coco" (see
+            `box_formats`). `boxes` is XYXY whatever this says.
         points: (N, K, 2), with NaN for the keypoints that are not labelled.
     """
 
@@ -114,7 +117,7 @@ class Labels:
             instances = None
         instance_classes = []
         if instances is not None:
-            # Planes that come with no boxes and no classes are one for each class.
+            # With no boxes and no classes, the mask is one-hot: a plane's index is its class id.
             instance_classes = _object_classes(sample, len(instances), may_use_index=boxes is None)
 
         masks_have_image_size = all(mask.shape[-2:] == sample.size for mask in masks)
@@ -165,20 +168,22 @@ class Labels:
                 continue
             if value < 0 or (value == IGNORE and ignores_255):
                 classes[value] = IGNORED
-            elif value == IGNORE and len(self.schema.classes) == 2:  # 255 is the second class
-                classes[value] = LabelClass(IGNORE, self.schema.name(1))
+            elif value == _WHITE and len(self.schema.classes) == 2:  # it is the second class
+                classes[value] = LabelClass(_WHITE, self.schema.name(1))
             else:
                 classes[value] = LabelClass(int(value), self.schema.name(int(value)))
         return classes
 
     def _ignores_255(self, values: Sequence[int]) -> bool:
-        """Return whether 255 is the ignore index in a label mask with these values."""
-        if self.schema.has_ignore is None:
+        """Return whether 255 is the ignore index, and not a class, in a mask with these values."""
+        if self.schema.has_ignore:
+            return True
+        if self.schema.has_ignore is None:  # the dataset does not say
             # With only 0 and 255, 255 is the foreground, unless there are over two classes.
-            is_binary = set(values) <= {0, IGNORE}
+            is_binary = set(values) <= {0, _WHITE}
             return not is_binary or len(self.schema.classes) > 2
-        # If the files use 255 as the foreground but this mask has a 1, then 1 is its foreground.
-        return self.schema.has_ignore or 1 in values
+        # The dataset's files have 255 as their foreground. A 1 shows that this mask no longer does.
+        return 1 in values
 
     def mask_zoom(self, mask: np.ndarray) -> int:
         """Return how many pixels of the image, along each side, one pixel of a mask covers.
@@ -190,6 +195,7 @@ class Labels:
         mask_height, mask_width = mask.shape[-2:]
         stride = max(1, round(height / mask_height))
         is_strided = abs(height / stride - mask_height) < 1 and abs(width / stride - mask_width) < 1
+        # A mask of the unpadded size is not downscaled, even if the padding has doubled the image.
         if is_strided and (mask_height, mask_width) != self.unpadded:
             return stride
         return 1
@@ -364,7 +370,7 @@ def _first_with_ndim(arrays: Sequence[np.ndarray], ndim: int) -> np.ndarray | No
 
 def _unpadded_size(sample: Sample) -> Size:
     """Return the image's size up to its last row and its last column that are not all padding."""
-    is_real = sample.is_real()
+    is_real = sample.is_real()  # (H, W), False at the padding
     if is_real is None or not is_real.any():
         return sample.size
     real_rows = np.flatnonzero(is_real.any(axis=1))

@@ -1,6 +1,8 @@
 """Patterns for what the key of a value, or the name of its file, says about the value.
 
-Most are meant for `.search`, so that "mask" also matches the key "gt_masks".
+vistx guesses from them what each entry is in the dict that a user's dataset returns, an *item*.
+The patterns overlap, and each caller asks its own question of them. Most are meant for `.search`,
+so that "mask" also matches the key "gt_masks".
 """
 
 import os
@@ -54,13 +56,16 @@ BOXES = re.compile("box", re.IGNORECASE)
 """Keys of boxes, or of something about boxes. See `is_boxes_key`."""
 
 ANNOTATIONS = re.compile("label|target|annot|^gt|object|^det|^y$", re.IGNORECASE)
-"""Keys of any kind of annotation. A table under such a key is boxes if its numbers agree."""
+"""Keys of any annotation. A 2-D array under one is boxes if its numbers look like boxes."""
 
 NOT_BOXES = re.compile(
     "feat|embed|logit|prob|hot|matri|affine|intrinsic|extrinsic|calib|cam|pose|token|meta",
     re.IGNORECASE,
 )
-"""Keys of arrays that are not boxes, though they may have four to six columns."""
+"""Keys of arrays that are not boxes, though they may have four to six columns.
+
+Examples are "one_hot", "matrix" and "cam_pose". A key with "box" in it overrules this.
+"""
 
 POINTS = re.compile("key_?point|landmark|joint|kpt|kps", re.IGNORECASE)
 """Keys of keypoints, or of something about keypoints. See `is_keypoints_key`."""
@@ -76,7 +81,7 @@ MAYBE_COORDINATES = re.compile(
     r"|^c?x(\d|_?min)?$",
     re.IGNORECASE,
 )
-"""Keys of anything that may be coordinates, including guesses that are too unsure to be drawn."""
+"""Keys of anything that may be coordinates, such as "polygon" or "x_min". It is a loose test."""
 
 NOT_COORDINATES = re.compile(
     "attr|class|categor|area|crowd|score|weight|vis|embed|feat|token|^num|count|meta"

@@ -20,9 +20,11 @@ deepest match wins. A tuple key is not a path: it matches a dict key that is tha
     class                      a class
     other                      none of these
 
-Each role string is parsed to a `TargetRole`: a member of the enum `Role` (the first four rows are
-all `Role.IMAGE`) plus details such as the box format. With its key, that is one `Declaration`, and
-`Roles` is the collection of them. A `Field` is one value of an item, with its keys and its path.
+The whole dict is parsed to `Roles`, and each entry to a `Declaration`. Its role, of whichever row,
+becomes a `TargetRole`: "boxes:xywh" is `Role.BOXES` with a box format, and the first four rows are
+all `Role.IMAGE`.
+
+A `Field` is one value of an item, with its path. Error messages call it an *output*.
 """
 
 import ast
@@ -83,7 +85,7 @@ class Declaration:
 
     Attributes:
         key: The key as the user wrote it, as text.
-        parts: The keys of the item that it names, as text: ("2", "rects") for '[2]["rects"]'.
+        parts: The indices and dict keys in it, as text: ("2", "rects") for '[2]["rects"]'.
         is_path: Whether `parts` lead from the top of the item. A word matches at any depth.
         meaning: The parsed role string: a `Role`, with details such as the box format.
     """
@@ -94,7 +96,10 @@ class Declaration:
     meaning: TargetRole
 
     def match_depth(self, keys: Sequence[Hashable]) -> int:
-        """Return the depth at which this matches a field's keys, from 1, or 0 if it does not."""
+        """Return the depth at which this matches a field's keys, from 1, or 0 if it does not.
+
+        A word that occurs twice among the keys matches at its first, shallower place.
+        """
         if self.is_path:
             if len(keys) >= len(self.parts) and all(map(_names_key, self.parts, keys)):
                 return len(self.parts)
@@ -318,7 +323,7 @@ def _parse_role(key: str, text: object) -> TargetRole:
             f"target, view, measurements or other, got {text!r}"
         )
     box_format = box_format.strip()
-    formats = [*UNITLESS_FORMATS, *BOX_FORMATS]
+    formats = [*UNITLESS_FORMATS, *BOX_FORMATS]  # "xywh" may be pixels or 0..1; "coco" says which
     if box_format and box_format not in formats:
         choices = ", ".join(formats)
         raise VistxError(f"the box format of {key} must be one of {choices}, got {box_format!r}")

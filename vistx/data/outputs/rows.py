@@ -1,7 +1,8 @@
-"""Keep a target's keypoints in step with its boxes and its image, where torchvision does not.
+"""Keep a target's keypoints consistent with its boxes and its image, where torchvision does not.
 
-A target is a dict such as {"boxes": (N, 4), "labels": (N,), "keypoints": (N, K, 2)}, with one *row*
-for each of N objects. Two kinds of transform (*step*) leave it inconsistent:
+A target is a dict such as {"boxes": (N, 4), "keypoints": (N, K, 2), "visibility": (N, K)}, with one
+*row* for each of N objects. A visibility of 0 means no keypoint. Two kinds of transform (*step*)
+leave it inconsistent:
 
 - `SanitizeBoundingBoxes` drops a box with its label, but keeps its keypoints and its `iscrowd`.
 - A crop moves a keypoint off the image, but leaves it marked as visible.
@@ -17,17 +18,18 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
-# The targets that this module fixes.
+# The entries of a target that this module fixes.
 _ROW_KEYS = ("keypoints", "visibility", "iscrowd")
 _CONTAINERS = (v2.Compose, v2.RandomApply, v2.RandomChoice, v2.RandomOrder)
 
 
-def add_row_fixes(transform: Callable[..., object], target: Mapping[str, object]) -> Any:
-    """Return a transform that does the same, and fixes this target's rows after each step.
+def add_row_fixes(transform: Callable[..., object], example: Mapping[str, object]) -> Any:
+    """Return a transform that does the same, and fixes the target's rows after each step.
 
-    The given transform is not changed. It is returned itself if the target has no rows to fix.
+    The given transform is not changed. It is returned itself if targets with the keys of `example`
+    have no rows to fix.
     """
-    if target.keys().isdisjoint(_ROW_KEYS):
+    if example.keys().isdisjoint(_ROW_KEYS):
         return transform
     return _wrap_each_step(transform)
 
@@ -52,7 +54,7 @@ class _RowFixingStep(nn.Module):
 
     def __init__(self, step: Callable[..., object]) -> None:
         super().__init__()
-        # With this attribute, vistx treats the wrapper like a Compose and shows the step inside it.
+        # Named as in a Compose, so that a trace lists the step inside and not this wrapper.
         self.transforms = [step]
 
     def forward(self, *inputs: Any) -> object:

@@ -1,6 +1,7 @@
 """Split what the user's code returns into a main image and its targets, and put it back together.
 
-`(image, 7)`, `(7, image)` and `{"img": image, "label": 7}` all give `image` and `{"label": 7}`.
+`(image, 7)`, `(7, image)` and `{"img": image, "label": 7}` all give `image` and `{"label": 7}`. A
+`Sample` holds the two together with the image's axes, such as "CHW".
 """
 
 from collections import UserDict
@@ -29,7 +30,8 @@ _NAMES_BY_TYPE: dict[type, str] = {
     tv_tensors.KeyPoints: "keypoints",
     int: "label",
 }
-# `pictures_in` runs for each recorded function call, so by default it looks no deeper than this.
+# `pictures_in` runs for each function that a watched dataset calls, so by default it looks no
+# deeper than this.
 _SEARCH_DEPTH = 4
 
 
@@ -48,9 +50,11 @@ def split_item(item: object) -> tuple[object, dict[str, object]]:
 
     index = image_index(item)
     other_targets = _name_targets([*item[:index], *item[index + 1 :]])
-    if are_pathways(item[index]):  # SlowFast's list of two clips counts as one image
+    # The video model SlowFast takes [slow clip, fast clip], which counts as one image.
+    if are_pathways(item[index]):
         return item[index], other_targets
-    # The element with the image may be a tuple or a dict itself, as in ((crop, crop), label).
+    # The element with the image may be a tuple or a dict itself. ((crop, other_crop), 7) gives
+    # `crop` and {"target": other_crop, "label": 7}.
     image, inner_targets = split_item(item[index])
     return image, inner_targets | other_targets
 
@@ -127,8 +131,8 @@ def sample_from_item(
     Args:
         item: What a dataset or a transform has returned.
         axes_of: Returns the axes of an image, such as "CHW".
-        is_bare: Whether the item was made from an image without targets. A tuple of images is
-            then several views of that image, as FiveCrop returns, and not an image with targets.
+        is_bare: Whether the transform was given only an image, so that it cannot have returned
+            targets. A tuple of images is then several views of that image, as FiveCrop returns.
     """
     if is_bare:
         sample = _sample_of_views(item, axes_of)
@@ -138,14 +142,17 @@ def sample_from_item(
     image, targets = split_item(item)
     if is_image(image):
         return Sample(image, axes_of(image), targets=targets)
-    sample = _sample_of_views(image, axes_of)
+    sample = _sample_of_views(image, axes_of)  # as for {"image": [crop, crop]}
     if sample is None:
         return None
     return replace(sample, targets=targets)
 
 
 def _sample_of_views(value: object, axes_of: Callable[[Image], str]) -> Sample | None:
-    """Return one Sample for a tuple or a list of images that have the same axes, or else None."""
+    """Return one Sample for a tuple or a list of images that have the same axes, or else None.
+
+    Its `views` has them all. Its own image is the last, which of SlowFast's two is the full clip.
+    """
     if not isinstance(value, tuple | list):
         return None
     images = tree_leaves(value)
@@ -153,7 +160,7 @@ def _sample_of_views(value: object, axes_of: Callable[[Image], str]) -> Sample |
         return None
 
     if are_pathways(images):
-        # SlowFast's first clip may have so few frames that they look like channels.
+        # The slow clip may have so few frames that they look like channels.
         fast_axes = axes_of(images[-1])
         views = [Sample(image, fast_axes) for image in images]
     else:
@@ -171,6 +178,8 @@ def pictures_in(
     value: object, depth: int = _SEARCH_DEPTH, max_members: int = MAX_LIST_LENGTH
 ) -> list[Image]:
     """Return the images and label masks near the top of a structure, but no table of boxes.
+
+    These are *pictures*. `Image` and `is_image` are wider: they accept a table too.
 
     Args:
         value: A picture, or nested tuples, lists, dicts and dataclasses.

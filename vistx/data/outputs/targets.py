@@ -95,7 +95,7 @@ def xyxy_array(boxes: BoundingBoxes) -> np.ndarray:
 def classes_of(targets: Mapping[str, object], count: int) -> list[int] | list[str] | None:
     """Return the class id or class name of each of `count` objects, if a target lists them.
 
-    A target with a key such as "labels" is preferred to an unnamed element of a tuple.
+    A target with a key such as "labels" is preferred to an element of a tuple, called "target".
     """
     for pattern in (names.CLASSES, names.UNNAMED):
         for name, value in targets.items():
@@ -136,16 +136,18 @@ def per_object_counts(targets: Mapping[str, Any]) -> Iterator[tuple[str, int]]:
 
 
 def with_typed_targets(
-    sample: Sample, declared: str = "", like: Sample | None = None, *, is_returned: bool = True
+    sample: Sample, step_format: str = "", like: Sample | None = None, *, is_returned: bool = True
 ) -> Sample:
     """Return a copy of a sample whose plain boxes, keypoints and label masks are typed.
 
-    A role in `sample.schema.roles` overrules what a target's type, key and values suggest.
+    `sample.schema.roles` may say what a target is. A target with a role that is not spatial, such
+    as "class", is left plain or made so. A plain target takes a spatial role only if the user has
+    declared that, as in `diagnose(..., roles={"rects": "boxes"})`. Otherwise its role is guessed.
 
     Args:
         sample: An image with its targets as the user's code has them.
-        declared: The box format that a transform declares, as albumentations' Compose does.
-        like: The same image one transform earlier, with typed targets. Unless a format is declared,
+        step_format: The box format that a transform declares, as albumentations' Compose does.
+        like: The same image one transform earlier, with typed targets. Without a `step_format`,
             plain boxes are read in the format that makes them equal to its boxes. If no format
             does, it is guessed, and the schema says so.
         is_returned: Whether these are the targets that the dataset returns. A format in `roles=`
@@ -172,16 +174,18 @@ def with_typed_targets(
             array = as_table(array)
             if not box_tables.is_table(array):
                 continue
-            table, is_assumed = _read_boxes(array, size, known, declared, like, is_returned)
+            table, is_assumed = _read_boxes(
+                array, size, known, step_format, earlier=like, is_returned=is_returned
+            )
             _put_boxes(targets, name, table, size)
             schema = schema._replace(box_format=table.box_format, is_format_assumed=is_assumed)
         elif role is Role.KEYPOINTS:
             _put_keypoints(targets, name, array, size)
         else:
-            is_sure = declared_role is Role.LABEL_MASK
+            is_declared = declared_role is Role.LABEL_MASK
             # A label mask is still a label mask if a transform resizes only the image.
             was_mask = like is not None and isinstance(like.targets.get(name), Mask)
-            ids = as_label_mask(name, array, size, is_sure=is_sure, may_differ=was_mask)
+            ids = as_label_mask(name, array, size, is_declared=is_declared, may_differ=was_mask)
             if ids is not None:
                 targets[name] = _copy_as_mask(ids)
     return replace(sample, targets=targets, schema=schema)
@@ -250,6 +254,7 @@ def _read_boxes(
     size: Size,
     known: TargetRole | None,
     step_format: str,
+    *,
     earlier: Sample | None,
     is_returned: bool,
 ) -> _ReadBoxes:
@@ -257,12 +262,15 @@ def _read_boxes(
 
     1. `step_format`, which a transform declares.
     2. The format in the user's `roles=`.
-    3. The format in which the table equals the boxes of `earlier`.
+    3. The format in which the table equals the boxes of `earlier`, unless those were a guess too
+       and 4 is available.
     4. The layout (columns and format) that most tables of the dataset agree on.
     5. A guess from this table alone.
     """
-    if step_format:
-        return _ReadBoxes(box_tables.read_box_first(array, size, step_format), is_assumed=False)
+    if step_format:  # albumentations declares it, so the columns are in its order
+        return _ReadBoxes(
+            box_tables.read_as_albumentations(array, size, step_format), is_assumed=False
+        )
 
     # The user's format and the dataset's layout are sure to hold only for the returned table.
     dataset_layout = known.layout if known is not None else None
@@ -271,20 +279,26 @@ def _read_boxes(
     if is_returned and dataset_layout is not None and box_tables.has_width(array, dataset_layout):
         layout = dataset_layout
 
-    if earlier is not None and not user_format:
+    if user_format:
+        if layout is None:
+            table = box_tables.read_table(array, size, user_format)
+        else:  # the layout was inferred with the user's format, and adds the order of the columns
+            table = box_tables.read_in_layout(array, size, layout)
+        return _ReadBoxes(table, is_assumed=False)
+
+    if earlier is not None:
         was_assumed = earlier.schema.is_format_assumed
         # The dataset's layout is a better guess than one that was made from a single table.
         if not was_assumed or layout is None:
-            table = _reading_that_matches(array, earlier, size)
-            if table is not None:
-                return _ReadBoxes(table, is_assumed=was_assumed)
-    if layout is not None:  # it has the user's format, if there is one
-        return _ReadBoxes(
-            box_tables.read_in_layout(array, size, layout), is_assumed=not user_format
-        )
-    if user_format:
-        return _ReadBoxes(box_tables.read_table(array, size, user_format), is_assumed=False)
-    return _ReadBoxes(box_tables.read_preferring(array, size, dataset_layout), is_assumed=True)
+            matching = _reading_that_matches(array, earlier, size)
+            if matching is not None:
+                return _ReadBoxes(matching, is_assumed=was_assumed)
+
+    if layout is not None:
+        return _ReadBoxes(box_tables.read_in_layout(array, size, layout), is_assumed=True)
+    return _ReadBoxes(
+        box_tables.read_in_layout_if_it_fits(array, size, dataset_layout), is_assumed=True
+    )
 
 
 def _reading_that_matches(array: np.ndarray, earlier: Sample, size: Size) -> BoxTable | None:
@@ -309,7 +323,7 @@ def _put_boxes(targets: dict[str, object], name: str, table: BoxTable, size: Siz
     targets[name] = BoundingBoxes(pixels, format="XYXY", canvas_size=size)
     if table.classes is None:
         return
-    # Only a key such as "labels" overrules the table's column. An unnamed list may be a size.
+    # Only a key such as "labels" overrules the table's column. A tuple's element may be a size.
     named = {key: value for key, value in targets.items() if names.CLASSES.search(key)}
     if classes_of(named, len(pixels)) is None:
         targets[f"{name} labels"] = torch.from_numpy(table.classes.copy())

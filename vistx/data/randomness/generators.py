@@ -1,4 +1,4 @@
-"""Find, seed and restore the random generators that a dataset, a transform or a module owns.
+"""Find, seed and restore the random generators that a dataset, a transform or a model owns.
 
 A global seed does not affect an own generator such as `self.rng = np.random.default_rng()`.
 """
@@ -36,7 +36,7 @@ class OwnStates:
         self._states = [_get_state(generator) for generator in self.generators]
 
     def seed(self, seed: int) -> None:
-        """Seed the generators so that they draw differently.
+        """Seed the live generators, each with its own seed. The snapshot is not changed.
 
         Generators that were in the same state get the same seed. A dataset may rely on that to
         crop an image and its label mask alike.
@@ -111,7 +111,7 @@ def seed_generator(generator: Generator, seed: int, number: int) -> None:
 def all_seeded(seed: int, generators: Sequence[Generator]) -> Iterator[None]:
     """Seed the global generators and the given ones, and restore them all afterwards."""
     with random_state(seed), OwnStates(generators) as own:
-        own.seed(seed + 1)  # or a random.Random would repeat the draws of `random`
+        own.seed(seed + 1)  # with `seed` itself, a random.Random would draw what `random` draws
         yield
 
 
@@ -142,7 +142,7 @@ def is_own_generator(value: object) -> TypeGuard[Generator]:
     """Return whether a value is a generator that can be seeded, and is not a global one."""
     if not isinstance(value, Generator) or isinstance(value, random.SystemRandom):
         return False
-    # `from random import random` gives a method of the global generator.
+    # The search can reach a global one: `from random import random` imports its bound method.
     return not any(value is generator for generator in global_generators())
 
 

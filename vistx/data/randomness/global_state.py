@@ -36,8 +36,8 @@ class RandomState:
     Attributes:
         cpu: The state of torch's generator on the CPU.
         gpus: The state of each GPU's generator, by the device's name.
-        others: The states of `random` and NumPy. These are slow to read, so while nothing has
-            drawn from either, their seed is stored instead.
+        others: The states of `random` and NumPy. These are slow to read, so a seed stands in for
+            them in a state that `seeded` makes, and in those captured from it under `torch_only`.
     """
 
     cpu: torch.Tensor
@@ -66,7 +66,7 @@ class RandomState:
             return False
         if not all(map(torch.equal, self.gpus.values(), other.gpus.values())):
             return False
-        # Within one `random_state`, `others` stays a seed only if neither generator is used.
+        # A captured `others` is a seed only under `torch_only`, the promise to use neither.
         if self.others is other.others or isinstance(self.others, int):
             return True
         assert not isinstance(other.others, int)
@@ -118,6 +118,8 @@ def random_state(
         A function that returns the state that the generators have reached.
     """
     state = start if isinstance(start, RandomState) else RandomState.seeded(int(start))
+    # Under `torch_only`, the other states are neither read nor restored, so any value does for the
+    # caller's.
     unchanged_others = state.others if torch_only else None
     capture = partial(RandomState.capture, unchanged_others)
     with _LOCK:
@@ -130,10 +132,10 @@ def random_state(
 
 
 def step_seed(seed: int, place: int) -> int:
-    """Return the seed for the own generators of the transform at index `place` of a pipeline."""
+    """Return the seed for generators such as `self.rng` of a pipeline's step at index `place`."""
     return zlib.crc32(f"{seed}/step {place}".encode())
 
 
 def item_seed(seed: int, index: int) -> int:
-    """Return an item's seed. It depends on the index, as the file is not known before loading."""
+    """Return the seed for the item with this index."""
     return zlib.crc32(f"{seed}/item {index}".encode())

@@ -1,8 +1,8 @@
-"""Check one COCO annotation, and turn it into an object.
+"""Check one COCO annotation, and turn it into an `AnnotatedObject`.
 
 The checks run for each of perhaps a million annotations while a dataset is opened. So they work in
 place on the parsed JSON, and do not test each value's type. A malformed value simply raises, and
-the caller catches `RECORD_ERRORS`.
+`CocoReader` catches the error (see `RECORD_ERRORS` in `files.py`).
 """
 
 import re
@@ -30,7 +30,7 @@ _MAX_MASK_PIXELS = 2**32
 _PACKED_COUNTS = re.compile("(?:[P-o]{0,6}[0-O])+")
 
 
-def normalize_annotation(annotation: JsonObject, image_size: Size | None) -> None:
+def check_and_repair_annotation(annotation: JsonObject, image_size: Size | None) -> None:
     """Check an annotation, and rewrite in place what tools spell differently from COCO.
 
     Args:
@@ -52,7 +52,8 @@ def normalize_annotation(annotation: JsonObject, image_size: Size | None) -> Non
 
     box = annotation.get("bbox")
     if not box and (outline or keypoints):
-        # If no box can be derived, that should raise here, and not when the item is loaded.
+        # The box is derived again when the item is loaded. This call only raises early if the
+        # outline is unusable. Keypoints of which none is labelled give an empty box, and no error.
         _box_of(annotation)
         return
     if box:
@@ -63,7 +64,7 @@ def normalize_annotation(annotation: JsonObject, image_size: Size | None) -> Non
 
 
 def has_only_empty_polygons(annotation: JsonObject) -> bool:
-    """Return whether an annotation's outline is polygons that all have under three corners."""
+    """Return whether an outline, which must not be empty, is only polygons of under 3 corners."""
     outline = annotation["segmentation"]
     return type(outline) is list and max(map(len, outline)) < MIN_POLYGON_NUMBERS
 

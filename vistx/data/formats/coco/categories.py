@@ -20,7 +20,8 @@ class CocoClass:
 
     Attributes:
         name: The category's name.
-        first_id: Its id in the first file that has it. The classes are sorted by this.
+        first_id: Its id in the first file that has it. The classes are sorted by this. An id
+            that is not a number is infinity, and so comes last.
         label: Its index among the classes. That is known only when all files are read.
     """
 
@@ -34,6 +35,7 @@ class CategoryCollector:
 
     def __init__(self) -> None:
         # Roboflow repeats a category's name within a file, so a key is (name, 1), (name, 2), ...
+        # Those stay separate classes of one name. Only across files are equal keys merged.
         self._classes: dict[tuple[str, int], CocoClass] = {}
         self._skeleton: Skeleton | None = None
 
@@ -100,7 +102,7 @@ def _read_skeleton(category: JsonObject) -> Skeleton:
             return PERSON
         return Skeleton(names, [])
 
-    # COCO counts keypoints from 1, and some tools count from 0.
+    # COCO counts keypoints from 1, and some tools count from 0. The guess is 1 unless a limb has 0.
     lowest_index = min(min(limb) for limb in limbs)
     first_index = min(1, lowest_index)
     return Skeleton(names, [(start - first_index, end - first_index) for start, end in limbs])

@@ -34,7 +34,7 @@ def find_coco_files(tree: FileTree) -> Iterator[File]:
     """Yield the JSON files that look like COCO, the topmost first."""
     files = sorted(tree.annotation_files(".json"), key=lambda file: depth_of(file.name))
     if tree.has_chosen_labels and len(files) == 1:
-        # The user named this file, and should be told what is wrong if it is not COCO.
+        # The user gave this file as the labels, and should be told what is wrong if it is not COCO.
         yield files[0]
         return
 
@@ -51,7 +51,8 @@ def find_coco_files(tree: FileTree) -> Iterator[File]:
 def parse_coco_file(tree: FileTree, file: File) -> JsonObject:
     """Return a file's content, which has the list "images", and "annotations" or "categories"."""
     text = tree.read_text(file)
-    # Each annotation has a category_id, and each vertex has two numbers with a comma after them.
+    # Refuse a huge file before it is parsed, by rough estimates: each annotation has a category_id,
+    # and most commas follow the x or the y of a vertex.
     objects = text.count('"category_id"')
     vertices = text.count(",") // 2
     tree.count_against_limits(file, objects=objects, vertices=vertices)
@@ -74,9 +75,9 @@ def explain_record_error(error: Exception) -> str:
 def _looks_like_coco(ends: bytes) -> bool:
     """Return whether the first and last bytes of a JSON file look like COCO's object labels."""
     keys = set(_ANY_KEY.findall(ends))
-    has_annotations = bool(keys & {b"caption", b"category_id"})
+    has_annotation_records = bool(keys & {b"caption", b"category_id"})
     has_geometry = bool(keys & {b"bbox", b"segmentation", b"keypoints"})
-    if has_annotations and not has_geometry:
+    if has_annotation_records and not has_geometry:
         return False  # captions, and classes of whole images, have COCO's layout too
 
     lists = set(_COCO_LIST.findall(ends))
@@ -89,7 +90,7 @@ def _looks_like_coco(ends: bytes) -> bool:
 def _has_coco_lists(document: JsonObject) -> bool:
     """Return whether "images", "annotations" and "categories" are lists.
 
-    One of the last two may instead be missing or null.
+    One of the last two may instead be missing, null or empty.
     """
     if not isinstance(document.get("images"), list):
         return False

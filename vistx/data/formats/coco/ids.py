@@ -9,10 +9,10 @@ _Value = TypeVar("_Value")
 
 
 class IdTable(dict[Hashable, _Value]):
-    """A dict that treats the keys 1, "1", "001" and 1.0 as equal, since tools mix them.
+    """A dict in which `table[key]` takes 1, "1", "001" and 1.0 for one id, since tools mix them.
 
-    `table[key]` returns None for an unknown id, and `key in table` tests only the exact key. Fill
-    the table before looking up another spelling, since the index by number is built only once.
+    It returns None for an unknown id. `in` and `.get` know only the exact key. Fill the table
+    before looking up another spelling, since the index by number is built only once.
     """
 
     _by_number: dict[float, _Value] | None = None
@@ -25,7 +25,7 @@ class IdTable(dict[Hashable, _Value]):
 
 
 def id_as_number(key: object) -> float:
-    """Return an id as a number. A non-numeric id gives infinity, so that it sorts last."""
+    """Return an id as a number, to match or to sort by. A non-numeric id gives infinity."""
     # int comes first, because a long id would lose its last digits as a float.
     with suppress(TypeError, ValueError):
         return int(str(key))

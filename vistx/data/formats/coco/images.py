@@ -32,7 +32,7 @@ class CocoImage:
 
 
 def read_images(
-    file: File, records: list[JsonObject], index: ImageIndex, log: ReadingLog
+    json_file: File, records: list[JsonObject], index: ImageIndex, log: ReadingLog
 ) -> IdTable[CocoImage]:
     """Return the images of a COCO file by their ids, and report the bad records.
 
@@ -41,7 +41,7 @@ def read_images(
     """
     images = IdTable[CocoImage]()
     repeated_ids: set[Hashable] = set()
-    split = split_of_file(file.name)
+    split = split_of_file(json_file.name)
     # These two are keyed by the record's position in the list.
     references: dict[int, ImageReference] = {}
     errors: dict[int, Exception] = {}
@@ -53,11 +53,14 @@ def read_images(
                 repeated_ids.add(image_id)  # nothing says which of the two the annotations mean
                 raise VistxError(f"the id {image_id!r:.40} is repeated; both images are left out")
             images[image_id] = CocoImage(stated_size=_read_size(record))
-            references[position] = ImageReference.from_path(_read_path(record), file.name, split)
+            references[position] = ImageReference.from_path(
+                _read_path(record), json_file.name, split
+            )
         except RECORD_ERRORS as error:
             errors[position] = error
 
     found: set[File] = set()
+    # Each result is the image's `File`, or an `Unpaired` error that was not raised.
     results = index.pair(list(references.values()))
     for position, result in zip(references, results, strict=True):
         image_id = records[position]["id"]
@@ -74,10 +77,10 @@ def read_images(
         first = min(errors)
         example = _describe(first, errors[first])
         reason = f"none of its {len(records):,} images was found ({example})"
-        log.report_bad_record(file.name, reason)
+        log.report_bad_record(json_file.name, reason)
     else:
         for position in sorted(errors):
-            log.report_bad_record(file.name, _describe(position, errors[position]))
+            log.report_bad_record(json_file.name, _describe(position, errors[position]))
     return images
 
 

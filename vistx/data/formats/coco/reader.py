@@ -13,9 +13,9 @@ import torch
 from vistx.data.folders import File
 from vistx.data.formats.coco.annotations import (
     annotation_to_object,
+    check_and_repair_annotation,
     has_only_empty_polygons,
     is_crowd,
-    normalize_annotation,
 )
 from vistx.data.formats.coco.categories import CategoryCollector, CocoClass
 from vistx.data.formats.coco.files import (
@@ -50,7 +50,7 @@ class CocoReader(FormatReader[CocoLabels]):
     name = "coco"
     title = "COCO"
     file_kind = "COCO JSON"
-    box_format = "coco"
+    box_format = "coco"  # in the files; a target's boxes are XYXY
 
     def __init__(self, split: str | None = None, *, keeps_crowds: bool = True) -> None:
         super().__init__(split, keeps_crowds=keeps_crowds)
@@ -66,7 +66,7 @@ class CocoReader(FormatReader[CocoLabels]):
     def read(self, tree: FileTree) -> None:
         files = list(find_coco_files(tree))
         if all(split_of_file(file.name) for file in files):
-            splits = SplitMembership()  # each file's name gives its split, so no list is read
+            splits = SplitMembership()  # the files' names give the splits, so train.txt is not read
         else:
             splits = read_split_lists(tree, self.log, tree.index)
 
@@ -102,7 +102,7 @@ class CocoReader(FormatReader[CocoLabels]):
         if _only_lists_images(file, document):
             self.log.left_out.update(image.file for image in images.values() if image.file)
             reason = f"it has {counted(len(images), 'image')} and no annotations, so it is left out"
-            self.log.report_unlisted(file.name, reason)
+            self.log.report_note(file.name, reason)
             return
 
         classes = categories.add_file(file, document, self.log)
@@ -122,13 +122,14 @@ class CocoReader(FormatReader[CocoLabels]):
         for position, annotation in enumerate(annotations):
             image = None
             try:
+                # An IdTable gives None for an unknown id. A KeyError is a missing field.
                 image = images[annotation["image_id"]]
                 if classes[annotation["category_id"]] is None:
                     raise VistxError(f"there is no category {annotation['category_id']!r:.40}")
                 if image is None:
                     unknown_image_ids[annotation["image_id"]] += 1
                     continue
-                normalize_annotation(annotation, image.stated_size)
+                check_and_repair_annotation(annotation, image.stated_size)
 
                 annotation_id = annotation.get("id")
                 if annotation_id is not None and annotation_id in seen_ids:

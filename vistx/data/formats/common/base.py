@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from vistx.data.folders import File
-from vistx.data.formats.common.names import folder_of, split_in
+from vistx.data.formats.common.names import folder_of, split_named_in
 from vistx.data.formats.common.objects import Target
 from vistx.data.formats.common.reading import Ambiguous, ReadingLog
 from vistx.data.formats.common.tree import FileTree
@@ -39,9 +39,10 @@ class AnnotatedImage(NamedTuple, Generic[RawLabels]):
         """Return whether the image is in a split as the user spells it. None means all splits."""
         if split is None or split in self.splits:
             return True
-        # "valid" is another spelling of "val", but "val2014" means only the folder of that name.
+        # "valid" is another spelling of "val", but a name with digits, such as "val2014", means
+        # only the folder of that name.
         if split.isalpha():
-            return split_in(split) in self.splits
+            return split_named_in(split) in self.splits
         return split in folder_of(self.image.name).split("/")
 
 
@@ -54,6 +55,9 @@ class FormatReader(ABC, Generic[RawLabels]):
     1. `detect` is called on the class, to ask whether a folder is in this format.
     2. `read` is called once, on a new instance, to parse the annotation files.
     3. `make_target` is called each time that an item is loaded.
+
+    The first two are given a `FileTree`, which lists the folder's files, reads them, and finds the
+    image of a label file (`tree.index`).
 
     A subclass may also override `class_names`, `stated_size` and `label_problems`, and the other
     class attributes. The Dataset keeps the reader, and is pickled for a DataLoader's workers. So
@@ -69,8 +73,8 @@ class FormatReader(ABC, Generic[RawLabels]):
 
                 @classmethod
                 def detect(cls, tree):
-                    for file in pick_evenly(tree.annotation_files(".json"), 8):
-                        if read_ends(file, 16).startswith(b'[["'):
+                    for file in pick_evenly(tree.annotation_files(".json"), count=8):
+                        if read_ends(file, count=16).startswith(b'[["'):
                             return file.name
                     return None
 
@@ -105,7 +109,8 @@ class FormatReader(ABC, Generic[RawLabels]):
 
     Attributes:
         schema: The names of the classes and keypoints. `read` sets it.
-        log: The files that were read, and what was wrong with them.
+        log: The files that were read, and what was wrong with them. `report_bad_file` gives the
+            user an error, `report_bad_record` a warning and `report_note` a note.
         images: The images of the requested split, by their names. `add` fills it.
         splits: All splits that have images, whichever was requested.
         has_labels: Whether any image, of any split, has a label file that was read.
@@ -115,19 +120,19 @@ class FormatReader(ABC, Generic[RawLabels]):
     """The value of `format=` and `--format` that chooses this format, such as "voc"."""
 
     title: ClassVar[str]
-    """The format's name in messages and on the page, such as "Pascal VOC"."""
+    """The format's name in messages and in the web app, such as "Pascal VOC"."""
 
     file_kind: ClassVar[str]
-    """What messages call the annotation files, such as "VOC XML", or "" if they are pictures."""
+    """What messages call the annotation files, such as "VOC XML", or "" for label masks."""
 
     box_format: ClassVar[str] = ""
     """How the files write a box, as a key of `vistx.records.schema.BOX_FORMATS`, for messages."""
 
-    is_detected: ClassVar[bool] = True
+    is_auto_detected: ClassVar[bool] = True
     """Whether the format is tried when the user names none. False suits a variant of a format."""
 
     reports_unlabelled_images: ClassVar[bool] = False
-    """Whether `read` itself reports the images that it leaves out for having no labels."""
+    """Whether `read` reports the images that it leaves out as unlabelled, or `load_folder` must."""
 
     def __init__(self, split: str | None = None, *, keeps_crowds: bool = True) -> None:
         self.split = split
@@ -154,8 +159,9 @@ class FormatReader(ABC, Generic[RawLabels]):
         """Parse the annotation files, call `add` for each image, and set `schema`.
 
         Read every split, so that a class has the same id in all of them. `add` drops the images of
-        the splits that were not requested. Parse each file inside `with self.log.reading(file)`,
-        and raise `VistxError` if it is bad. Raise `Ambiguous` to give up on the whole dataset.
+        the splits that were not requested. Parse each file inside `self.log.reading(file)`,
+        and raise `VistxError` to skip it. Raise `Ambiguous` for anything that must stop the whole
+        dataset from opening.
 
         A dataset may be very large, so open no images here, and leave tensors to `make_target`.
         """
@@ -239,7 +245,7 @@ class FormatReader(ABC, Generic[RawLabels]):
         fact = f'the split "{split}" has {counted(len(members), "image")} and no label file'
         if split == "test":
             self.log.left_out.update(annotated.image for annotated in members)
-            self.log.report_unlisted(first_name, f"{fact}, so it is left out")
+            self.log.report_note(first_name, f"{fact}, so it is left out")
             return
 
         self.log.report_bad_record(first_name, f"{fact}, so it is all background")

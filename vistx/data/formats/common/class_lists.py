@@ -29,12 +29,14 @@ def read_class_list(tree: FileTree, log: ReadingLog, *, defines_ids: bool = Fals
         log: Receives the problems.
         defines_ids: Whether the format numbers its classes by the list. A list that cannot be read
             then stops the dataset from opening, since every id would shift.
+
+    Raises:
+        Ambiguous: If two lists disagree, or if a list that defines the ids cannot be read.
     """
-    role = "numbers the classes" if defines_ids else ""
     longest: list[str] = []
     longest_source = ""
     for file in _find_class_lists(tree):
-        with log.reading(file, essential_role=role):
+        with log.reading(file, is_essential=defines_ids, purpose="numbers the classes"):
             names = _parse_class_list(tree.read_text(file))
             shared = min(len(names), len(longest))
             if names[:shared] != longest[:shared]:
@@ -49,16 +51,16 @@ def read_class_list(tree: FileTree, log: ReadingLog, *, defines_ids: bool = Fals
 
 
 def _find_class_lists(tree: FileTree) -> list[File]:
-    """Return the likeliest class list, with the files of the same name in other folders."""
+    """Return the topmost class list, with the files of the same name in other folders."""
     files = _find_candidates(tree)
-    if tree.has_chosen_labels:  # prefer a list in the folder that `annotations=` names
+    if tree.has_chosen_labels:  # prefer a list in the folder that the user gave as the labels
         chosen = set(tree.annotation_files(".txt", ".names"))
         among_chosen = [file for file in files if file in chosen]
         files = among_chosen or files
     if not files:
         return []
-    likeliest_name = _folded_base_name(files[0])
-    return [file for file in files if _folded_base_name(file) == likeliest_name]
+    topmost_name = _folded_base_name(files[0])
+    return [file for file in files if _folded_base_name(file) == topmost_name]
 
 
 def _find_candidates(tree: FileTree) -> list[File]:
@@ -78,12 +80,15 @@ def _find_candidates(tree: FileTree) -> list[File]:
 
 
 def _has_pixel_values(file: File) -> bool:
-    """Return whether a CSV is Roboflow's table for label masks, and not one of images' classes."""
+    """Return whether a `_classes.csv` has the header "Pixel Value, Class", and lists classes.
+
+    Roboflow gives the same name to a table with a row for each image.
+    """
     return b"pixel value" in read_ends(file, _HEADER_BYTES).lower()
 
 
 def _is_label_file(tree: FileTree, file: File) -> bool:
-    """Return whether an image has the file's stem, as `labels.jpg` has that of `labels.txt`."""
+    """Return whether a file labels one image, as `labels.txt` does if there is a `labels.jpg`."""
     return _folded_base_name(file).removesuffix(".txt") in tree.index
 
 

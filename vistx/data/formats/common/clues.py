@@ -32,11 +32,11 @@ from vistx.data.formats.common.names import (
     base_name,
     endings_of,
     fold_case,
+    folded_parts,
     folder_of,
     holds_labels,
     location_of,
-    parts_of,
-    split_in,
+    split_named_in,
     split_of_file,
 )
 from vistx.data.formats.common.references import ImageReference
@@ -91,25 +91,30 @@ class SameStemImages:
         return best
 
     def _clues_from(self, reference: ImageReference) -> Iterator[Clue]:
-        """Yield the clues that a reference gives about its image, the most reliable first."""
-        source_folder = folder_of(reference.source)
-        location = location_of(reference.folder)
+        """Yield the clues that a reference gives about its image, the most reliable first.
 
-        if reference.written:
+        The examples are for the path `night/1.jpg`, written in the file `city/val.json`.
+        """
+        source_folder = folder_of(reference.source)  # "city"
+        location = location_of(reference.folder)  # ("night",)
+
+        is_written_path = bool(reference.written)  # and not a label file named after its image
+        if is_written_path:
             yield from _clues_from_written_path(reference, source_folder, location)
         else:
             yield "layout", _layout_of(reference.folder)
             yield "location", location
 
         for ending in endings_of(location):
-            yield "ending", ending
-        yield "start", location_of(source_folder)
-        yield from self._word_clues(reference)
+            yield "ending", ending  # any folder `night`
+        yield "start", location_of(source_folder)  # anywhere below `city`
+        yield from self._word_clues(reference)  # a folder with "night", "city" or "val" in its path
 
-        yield "split", split_of_file(reference.source)
+        # The rest only break ties.
+        yield "split", split_of_file(reference.source)  # `valid` too, which the word "val" misses
         yield "holds labels", False  # a label mask may have the stem of its image
-        yield "folder", fold_case(source_folder)
-        yield "spelling", _spelling_of(reference.written or reference.source)
+        yield "folder", fold_case(source_folder)  # beside the annotation file
+        yield "spelling", _spelling_of(reference.written or reference.source)  # `A.jpg` or `a.jpg`
 
     def _word_clues(self, reference: ImageReference) -> list[Clue]:
         """Return a clue for each word in the reference's folder and source, the rarest first."""
@@ -122,14 +127,16 @@ class SameStemImages:
 def _clues_from_written_path(
     reference: ImageReference, source_folder: str, location: Location
 ) -> Iterator[Clue]:
-    """Yield the clues that take a written path literally, the most reliable first."""
+    """Yield the clues that only a written path gives, the most reliable first."""
     if reference.folder:
         # The path may start at the annotation file, or at the top of the dataset.
         from_source = posixpath.normpath(posixpath.join(source_folder, reference.folder))
         yield "folder", fold_case(from_source)
-        yield "folder", "/".join(parts_of(reference.folder))
+        yield "folder", "/".join(folded_parts(reference.folder))
+    # A bare `1.jpg` in `val.json` names no folder, so the file's split is its best clue.
     if not location and split_of_file(reference.source):
         yield "split", split_of_file(reference.source)
+    # `night/1.jpg` in `city/annotations/a.json` may be `city/images/night/1.jpg`.
     if location_of(source_folder):
         yield "location", location_of(source_folder) + location
 
@@ -141,7 +148,7 @@ def _clues_about(image: File) -> Iterator[Clue]:
     yield "folder", fold_case(folder)
     yield "layout", _layout_of(folder)
     yield "location", location
-    yield "split", split_in(folder)
+    yield "split", split_named_in(folder)
     yield "holds labels", holds_labels(folder)
     yield "spelling", _spelling_of(image.name)
     for length in range(1, len(location) + 1):
@@ -159,17 +166,17 @@ def _intersect(first: _OrderedImages, second: _OrderedImages) -> _OrderedImages:
 
 
 def _layout_of(folder: str) -> tuple[Location, ...]:
-    """Return a folder's location with a gap wherever a part only names a kind of file.
+    """Return the location of each part of a folder, which shows where `images` or `labels` stood.
 
     `labels/train` and `images/train` both give ((), ("train",)). `train/images` has the same
-    location as they have, but another layout.
+    location as they have, but gives (("train",), ()).
     """
     return tuple(location_of(part) for part in folder.split("/"))
 
 
 def _words_in(path: str) -> set[str]:
     """Return each part of a path, and each word in a part."""
-    parts = parts_of(path)
+    parts = folded_parts(path)
     words = _WORD_SEPARATOR.split("/".join(parts))
     return {*parts, *words} - {""}
 

@@ -18,7 +18,10 @@ A label file and its image usually have the same location: `images/train/clip7` 
 """
 
 SPLIT_FOLDER = re.compile("(train|val|valid|test)(ing|ation)?[0-9]*", re.IGNORECASE)
-"""The pattern of a folder that is named for a split alone, such as `training` or `val2017`."""
+"""The pattern of a folder that is named for a split alone, such as `training` or `val2017`.
+
+`trainval` is not among them.
+"""
 
 LABEL_WORDS = (
     "masks?|labels?|segs?|segmentations?|gts?|gtfine|ground_?truths?|ann(?:o|ot|otation)?s?"
@@ -29,8 +32,7 @@ LABEL_WORDS = (
 _SPLIT_WORD = re.compile(
     r"(?<![a-z])(trainval|train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?)(?![a-z])"
 )
-# What "valid", "validation", "training" and "testing" have beyond the usual spelling.
-_SPLIT_WORD_ENDING = re.compile("id.*|ing")
+_USUAL_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 # The gap between the words of `myTest`. `TrainVal` is one word.
 _CAMEL_CASE_GAP = re.compile("(?<=[a-z])(?<![tT]rain)(?=[A-Z])")
 
@@ -86,37 +88,37 @@ def stem_of(name: str) -> str:
     return fold_case(without_suffix or base)
 
 
-def parts_of(path: str) -> list[str]:
+def folded_parts(path: str) -> list[str]:
     """Return the case-folded parts of a path with either kind of slash, without "." and ".."."""
     parts = fold_case(path).replace("\\", "/").split("/")
     return [part for part in parts if part not in ("", ".", "..")]
 
 
 @lru_cache(_CACHED_FOLDERS)
-def split_in(path: str) -> str:
+def split_named_in(path: str) -> str:
     """Return the split that a path names: "train", "val", "test", "trainval", or else "".
 
-    The last such word counts, in any spelling. But a folder that is named for a split alone wins
-    over a word in a longer name, so `train/test_tube` is in "train".
+    The last such word counts, in any spelling: `valid` gives "val". But a `SPLIT_FOLDER` wins over
+    a word in a longer name, so `train/test_tube` is in "train".
     """
     split_folders = [part for part in path.split("/") if SPLIT_FOLDER.fullmatch(part)]
     text = "/".join(split_folders) or path
     words = _SPLIT_WORD.findall(_CAMEL_CASE_GAP.sub("_", text).lower())
     if not words:
         return ""
-    return _SPLIT_WORD_ENDING.sub("", words[-1])
+    return _USUAL_SPELLINGS.get(words[-1], words[-1])
 
 
 def normalize_split_folder(part: str) -> str:
     """Return "val" for a folder named "valid", and any other name, such as "val2017", as it is."""
     if part.isalpha() and SPLIT_FOLDER.fullmatch(part):
-        return split_in(part)
+        return split_named_in(part)
     return part
 
 
 def split_of_file(name: str) -> str:
     """Return the split that an annotation file is named for, or else that of its folder, or ""."""
-    return split_in(base_name(name)) or split_in(folder_of(name))
+    return split_named_in(base_name(name)) or split_named_in(folder_of(name))
 
 
 def is_label_folder(part: str) -> bool:
@@ -150,12 +152,12 @@ def holds_labels(folder: str) -> bool:
 def location_of(folder: str) -> Location:
     """Return a folder's `Location`, such as ("val", "clip7") for `valid_masks/Clip7`."""
     location = []
-    for part in parts_of(folder):
+    for part in folded_parts(folder):
         names_kind_of_file = is_label_folder(part) or is_image_folder(part)
         if not names_kind_of_file:
             location.append(normalize_split_folder(part))
-        elif split_in(part):
-            location.append(split_in(part))
+        elif split_named_in(part):
+            location.append(split_named_in(part))
     return tuple(location)
 
 

@@ -65,7 +65,8 @@ def objects_to_target(
     if keypoint_count:
         keypoints = _keypoint_table(objects, keypoint_count)
         target["keypoints"] = tv_tensors.KeyPoints(keypoints[..., :2].clone(), canvas_size=size)
-        # A prediction has a confidence here, and any confidence above 0 counts as labelled.
+        # A file of predictions has a confidence in 0..1 in place of COCO's flag of 0, 1 or 2.
+        # Rounding up keeps the flags, and makes any confidence above 0 count as labelled.
         target["visibility"] = keypoints[..., 2].ceil().long()
     return target
 
@@ -87,7 +88,7 @@ def _instance_masks(objects: Sequence[AnnotatedObject], size: Size) -> torch.Ten
 def _keypoint_table(objects: Sequence[AnnotatedObject], keypoint_count: int) -> torch.Tensor:
     """Return the (N, K, 3) x, y and visibility of the objects' keypoints."""
     total = len(objects) * keypoint_count
-    limit = current_limits().vertices
+    limit = current_limits().vertices  # keypoints share the limit on the corners of polygons
     if total > limit:
         raise VistxError(f"an image has at most {limit:,} keypoints, got {total:,}")
 

@@ -36,7 +36,7 @@ _MAX_OUTLINE_LENGTH = 2_000_000
 
 
 def bounding_box(outline: Outline) -> Sequence[float]:
-    """Return the box around an outline, as XYXY."""
+    """Return the XYXY box around all of an outline's corners. Raise ValueError if it has none."""
     if isinstance(outline, dict):
         encoded = _encode_run_lengths(outline, outline["size"])
         left, top, width, height = _coco_masks().toBbox(encoded).tolist()
@@ -63,7 +63,8 @@ def paint_outline(mask: np.ndarray, outline: Outline) -> None:
     try:
         with warnings_ignored():  # NumPy warns of how pycocotools calls it
             painted = _coco_masks().decode(encoded)
-        # pycocotools raises for runs that are too long, but not for runs that are too short.
+        # pycocotools raises for runs that are too long, but not for runs that are too short. It
+        # leaves the rest of the mask uninitialised, so they are noticed only if that is not zero.
         if np.count_nonzero(painted) != _coco_masks().area(encoded):
             raise ValueError("they end early")
     except ValueError as error:

@@ -8,6 +8,8 @@ steps:
 2. If there are several, pick the likeliest by clues from the folders' names (see `clues.py`).
 3. Reject that image if it clearly belongs to another folder or split.
 
+Either kind of pointer is a *reference* (see `ImageReference` for examples of its fields).
+
 A folder's *location* is its path without parts such as `images` or `labels`. Take a dataset with
 these images, from which `images/clip8/1.jpg` is missing::
 
@@ -31,15 +33,20 @@ from vistx.data.formats.common.names import (
     endings_of,
     folder_of,
     location_of,
-    split_in,
+    split_named_in,
     stem_of,
 )
 from vistx.data.formats.common.references import ImageReference
 from vistx.errors import VistxError
 
+# A message quotes at most this many characters of a written path.
+_MAX_QUOTED_LETTERS = 300
+
 
 class Unpaired(VistxError):
     """The reason why a reference has no image, or more than one. It is returned, not raised.
+
+    It is an exception so that a reader can keep and report it with the errors of other records.
 
     Attributes:
         candidates: Some of the images that fit equally well, if there are several.
@@ -114,31 +121,36 @@ class ImageIndex:
         actual = location_of(folder_of(image.name))
         expected = location_of(reference.folder)
         if not expected:
-            # If each clip's folder has its own COCO file, the paths in it have no folder. They mean
-            # the COCO file's folder, unless the image is in a folder above that.
+            # A bare `1.jpg` in `clip8/labels.json` means `clip8`, if that folder has images. But
+            # an image in a folder above `clip8` is accepted too.
             source = location_of(folder_of(reference.source))
-            if source in self._image_endings and actual != source[: len(actual)]:
+            if source in self._image_endings and not _is_at_or_below(source, actual):
                 expected = source
 
-        shared = _count_shared_ending(expected, actual)
-        is_below_expected = expected == actual[: len(expected)]
-        if shared < len(expected) and not is_below_expected:
-            # Compare the two from their ends, up to and including the first part that differs.
-            length = shared + 1
+        shared_count = _count_shared_ending(expected, actual)
+        if shared_count < len(expected) and not _is_at_or_below(actual, expected):
+            # Take the shortest endings that differ. For the expected ("x", "clip8", "left") and the
+            # actual ("clip7", "left"), those are ("clip8", "left") and ("clip7", "left").
+            length = shared_count + 1
             if expected[-length:] in self._image_endings:
-                return False  # the expected folder exists, and this image is not in it
-            if length <= len(actual) and actual[-length:] in referenced_endings:
-                return False  # other references name this image's folder
+                return False  # `clip8/left` has images, and this is not one of them
+            has_differing_part = length <= len(actual)  # ("left",) alone contradicts nothing
+            if has_differing_part and actual[-length:] in referenced_endings:
+                return False  # other references name `clip7/left`, so the image is theirs
 
-        if shared:
+        if shared_count > 0:
             return True
-        split = self._expected_split(reference, expected)
-        return not split or split_in(folder_of(image.name)) in (split, "")
+        # The folders' names have nothing in common, so only another split rules the image out.
+        expected_split = self._expected_split(reference, expected)
+        if not expected_split:
+            return True
+        actual_split = split_named_in(folder_of(image.name))
+        return not actual_split or actual_split == expected_split
 
     def _expected_split(self, reference: ImageReference, expected: Location) -> str:
         """Return the split in whose folder the image should be, or "" if nothing says."""
-        if expected and split_in(expected[-1]):
-            return split_in(expected[-1])
+        if expected and split_named_in(expected[-1]):
+            return split_named_in(expected[-1])
         if reference.split in self._image_splits:
             return reference.split
         return ""
@@ -151,7 +163,7 @@ class ImageIndex:
     @cached_property
     def _image_splits(self) -> set[str]:
         """The splits that the images' folders are named for."""
-        return {split_in(folder) for folder in self._folders}
+        return {split_named_in(folder) for folder in self._folders}
 
 
 def _only_match(matches: list[File], reference: ImageReference) -> File | Unpaired:
@@ -162,7 +174,7 @@ def _only_match(matches: list[File], reference: ImageReference) -> File | Unpair
         names = " and ".join(repr(image.name) for image in matches)
         return Unpaired(f"it fits two images, {names}", matches)
     if reference.written:
-        return Unpaired(f"there is no image {reference.written!r:.300}")
+        return Unpaired(f"there is no image {reference.written!r:.{_MAX_QUOTED_LETTERS}}")
     return Unpaired("there is no image of its name")
 
 
@@ -176,6 +188,10 @@ def _location_endings(folders: Iterable[str]) -> set[Location]:
     for folder in folders:
         endings.update(endings_of(location_of(folder)))
     return endings
+
+
+def _is_at_or_below(inner: Location, outer: Location) -> bool:
+    return inner[: len(outer)] == outer
 
 
 def _count_shared_ending(first: Location, second: Location) -> int:

@@ -10,14 +10,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from vistx.data.folders import File, Skipped
-from vistx.data.formats.common.names import split_in
+from vistx.data.formats.common.names import split_named_in
 from vistx.data.formats.common.pairing import Unpaired
 from vistx.data.formats.common.tree import OverLimit
 from vistx.errors import VistxError
 
 
 class BadRecord(Skipped):
-    """A bad line or record of an annotation file. The rest of the file is read."""
+    """A fault that is only a warning, such as a bad line in a file whose other lines are read.
+
+    It is also the base class of the other two, so tell the three apart by `type`.
+    """
 
 
 class BadFile(BadRecord):
@@ -29,7 +32,10 @@ class Unlisted(BadRecord):
 
 
 class Ambiguous(VistxError):
-    """The files allow several interpretations, or an essential one is bad. Opening stops."""
+    """An error that stops a dataset from opening, where any other would only skip a file.
+
+    The files can be read in several ways, or the one that would settle that is bad.
+    """
 
 
 class ReadingLog:
@@ -41,9 +47,9 @@ class ReadingLog:
 
     Attributes:
         problems: What was wrong, in the order in which it was found.
-        opened: The files that were read, or whose fault is among the problems. Any other file that
-            looks like labels is reported afterwards as not read.
-        failed: The names of the opened files that gave no label.
+        handled: The files that were read, or whose fault is among the problems. Any other file
+            that looks like labels is reported afterwards as not read.
+        failed: The names of the handled files that gave no label.
         left_out: The images that are missing from the dataset because of one of the problems.
         listed_splits: The splits whose images are named by a data.yaml or a list.
     """
@@ -51,7 +57,7 @@ class ReadingLog:
     def __init__(self, requested_split: str | None = None) -> None:
         self.requested_split = requested_split
         self.problems: list[BadRecord] = []
-        self.opened: set[File] = set()
+        self.handled: set[File] = set()
         self.failed: set[str] = set()
         self.left_out: set[File] = set()
         self.listed_splits: set[str] = set()
@@ -60,27 +66,33 @@ class ReadingLog:
         """Return whether the user asked for this split alone, in any spelling."""
         if self.requested_split is None:
             return False
-        return split in (self.requested_split, split_in(self.requested_split))
+        return split in (
+            self.requested_split,
+            split_named_in(self.requested_split),
+        )  # "valid" is "val"
 
     @contextmanager
-    def reading(self, file: File, *, essential_role: str = "") -> Iterator[None]:
-        """Mark a file as opened. If the block raises `VistxError`, report the file and go on.
+    def reading(
+        self, file: File, *, is_essential: bool = False, purpose: str = ""
+    ) -> Iterator[None]:
+        """Mark a file as handled. If the block raises `VistxError`, report the file and go on.
 
         `Ambiguous` and `OverLimit` are not caught.
 
         Args:
             file: The file that the block reads.
-            essential_role: What the file does, if the dataset cannot be opened without it, such as
-                "lists the split". An error is then raised as `Ambiguous`, with these words.
+            is_essential: Whether the dataset cannot be opened without the file. An error is then
+                raised as `Ambiguous`.
+            purpose: What the file does, for that error's message, such as "lists the split".
         """
-        self.opened.add(file)
+        self.handled.add(file)
         try:
             yield
         except (OverLimit, Ambiguous):
             raise
         except VistxError as error:
-            if essential_role:
-                raise Ambiguous(f"{file.name}, which {essential_role}: {error}") from error
+            if is_essential:
+                raise Ambiguous(f"{file.name}, which {purpose}: {error}") from error
             self.failed.add(file.name)
             self.report_bad_file(file.name, str(error))
 
@@ -92,19 +104,19 @@ class ReadingLog:
         """Report a file of labels that is not read at all."""
         self.problems.append(BadFile(file_name, reason))
 
-    def report_unlisted(self, file_name: str, reason: str) -> None:
-        """Report a file that is left out, although it may be valid."""
+    def report_note(self, file_name: str, reason: str) -> None:
+        """Note a file that is left out, although it may be valid. That is not a fault."""
         self.problems.append(Unlisted(file_name, reason))
 
     def report_unpaired(self, file: File, error: Unpaired) -> None:
-        """Report a label file that fits no image, or several."""
-        self.opened.add(file)
+        """Warn of a label file that fits no image, or several. The file itself may be valid."""
+        self.handled.add(file)
         self.failed.add(file.name)
         self.left_out.update(error.candidates)
         self.report_bad_record(file.name, str(error))
 
     def report_bad_objects(self, file: File, reasons: Sequence[str], *, good_objects: int) -> None:
-        """Report the bad objects in the label file of one image. Call this inside `reading`.
+        """Report the bad objects in one image's label file. Call this inside `reading`.
 
         Args:
             file: The label file.
@@ -112,7 +124,8 @@ class ReadingLog:
             good_objects: The number of the file's objects that could be read.
 
         Raises:
-            VistxError: If all objects are bad, so that the image is not trained on as background.
+            VistxError: If all objects are bad. That ends the block before it adds the image, which
+                would otherwise seem to show no objects.
         """
         if reasons and not good_objects:
             raise VistxError(reasons[0])

@@ -1,11 +1,15 @@
-"""Read which images are in which split, from lists such as train.txt or VOC's ImageSets."""
+"""Read which images are in which split, from lists such as train.txt or VOC's ImageSets.
+
+The *requested* split is the one that the user opens, as with `split="val"`. The log knows it, since
+a fault in that split's list stops the dataset from opening, and one in another list does not.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from vistx.data.folders import File
-from vistx.data.formats.common.names import folder_of, split_in, stem_of
+from vistx.data.formats.common.names import folder_of, split_named_in, stem_of
 from vistx.data.formats.common.pairing import ImageIndex, Unpaired
 from vistx.data.formats.common.reading import Ambiguous, ReadingLog
 from vistx.data.formats.common.references import ImageReference
@@ -37,7 +41,7 @@ class SplitMembership:
         listed = [split for split, images in self.images_by_split.items() if image in images]
         if listed:
             return listed
-        folder_split = split_in(folder_of(image.name))
+        folder_split = split_named_in(folder_of(image.name))
         if folder_split and folder_split not in self.images_by_split:
             return [folder_split]
         return []
@@ -64,7 +68,7 @@ def read_split_lists(
     lists_by_split: dict[str, _ImagesByList] = {}
     for file in _find_lists(tree, index, voc_task):
         stem = stem_of(file.name)
-        split = split_in(stem) or stem
+        split = split_named_in(stem) or stem
         images = read_image_list(tree, log, index, file, split)
         # Outside ImageSets, a file that names no image is probably not a list at all.
         if images or _IMAGE_SETS.search(file.name):
@@ -72,7 +76,7 @@ def read_split_lists(
 
     for split, lists in lists_by_split.items():
         if len(lists) > 1 and log.is_requested(split):
-            _check_lists_are_of_one_fold(split, lists_by_split)
+            _check_joined_lists_do_not_leak(split, lists_by_split)
 
     log.listed_splits.update(lists_by_split)
     images_by_split = {split: _union(lists.values()) for split, lists in lists_by_split.items()}
@@ -83,9 +87,8 @@ def read_image_list(
     tree: FileTree, log: ReadingLog, index: ImageIndex, file: File, split: str
 ) -> set[File]:
     """Return the images that a list of `split` names, one to a line. Report the missing ones."""
-    role = "lists the split" if log.is_requested(split) else ""
-    text = ""
-    with log.reading(file, essential_role=role):
+    text = ""  # it stays empty if the list of another split cannot be read
+    with log.reading(file, is_essential=log.is_requested(split), purpose="lists the split"):
         text = tree.read_text(file)
 
     results = index.pair(list(_references_in(text, file, index)))
@@ -99,12 +102,12 @@ def read_image_list(
 def check_is_one_fold(log: ReadingLog, label_file_names: Iterable[str]) -> None:
     """Raise if the requested split joins several folds, such as `fold1/train` and `fold2/train`.
 
-    The training images of one fold are the validation images of another. This applies only to a
-    split that is inferred from names of files and folders. A list or a data.yaml is trusted.
+    The training images of one fold are the validation images of another. This goes by the names of
+    files and folders, so it is skipped for a split that a list or a data.yaml defines.
 
     Args:
         log: The reader's log, after it has read the dataset.
-        label_file_names: The name of the label file of each image in the split.
+        label_file_names: For each image in the split, the file that has its boxes or its mask.
     """
     if log.requested_split is None:
         return
@@ -124,6 +127,7 @@ def check_is_one_fold(log: ReadingLog, label_file_names: Iterable[str]) -> None:
 
 
 def _find_lists(tree: FileTree, index: ImageIndex, voc_task: str) -> list[File]:
+    # The pattern must match the whole stem, so `cat_train.txt`, a list for one class, is left out.
     voc_lists = tree.find_files(f"imagesets/({voc_task}/)?[a-z]+", ".txt")
     if voc_lists:
         return voc_lists
@@ -164,13 +168,13 @@ def _reference_on_line(line: str, file: File, index: ImageIndex) -> ImageReferen
     whole_line = ImageReference.from_path(line, file.name)
     first_word = ImageReference.from_path(line.split()[0], file.name)
     if first_word.stem not in index:
-        return whole_line
+        return whole_line  # `my photo.jpg`, and there is no image `my`
     if first_word.suffix or whole_line.stem not in index:
-        return first_word
-    return whole_line
+        return first_word  # `1.jpg masks/1.png`, or `1 cat`
+    return whole_line  # `my photo.jpg`, although there is an image `my` too
 
 
-def _check_lists_are_of_one_fold(split: str, lists_by_split: dict[str, _ImagesByList]) -> None:
+def _check_joined_lists_do_not_leak(split: str, lists_by_split: dict[str, _ImagesByList]) -> None:
     """Raise if joining the lists of a split would put validation images among the training images.
 
     That happens if `b/train.txt` has an image that is in `a/val.txt` and not in `a/train.txt`. An

@@ -48,12 +48,14 @@ class OverLimit(VistxError):
 class FileTree:
     """The images and annotation files below one folder.
 
+    A file's `name` is its path below that folder, such as `images/val/1.jpg`.
+
     Args:
         root: The folder.
-        annotations: The file or folder that the user chose as the labels, if any. It may be
-            outside `root`.
+        annotations: The file or folder that the user gave `load_annotated` as the labels, if any.
+            It may be outside `root`.
         limits: The maximum bytes of an annotation file, and objects and vertices of the dataset.
-        enters: Given the name of a folder directly in `root`, returns whether to list it.
+        should_enter: Given the name of a folder directly in `root`, returns whether to list it.
 
     Attributes:
         all_images: Every image file, in natural order.
@@ -68,7 +70,7 @@ class FileTree:
         root: Path,
         annotations: Path | None,
         limits: Limits,
-        enters: Callable[[str], bool] | None = None,
+        should_enter: Callable[[str], bool] | None = None,
     ) -> None:
         self.root = root
         self.limits = limits
@@ -77,7 +79,7 @@ class FileTree:
             annotations is not None and suffix_of(annotations.name) in YAML_SUFFIXES
         )
 
-        files, self.skipped = list_files(root, _LISTED_SUFFIXES, enters)
+        files, self.skipped = list_files(root, _LISTED_SUFFIXES, should_enter)
         self._root_files = _group_by_suffix(files)
         if annotations is None:
             self._annotation_files = self._root_files
@@ -88,7 +90,8 @@ class FileTree:
             self._annotation_files[".txt"] = self._root_files.get(".txt", [])
 
         self.all_images = sort_by_name(file for file in files if suffix_of(file.name) in SUFFIXES)
-        # labelme exports each image once more, with its labels drawn on it.
+        # labelme exports each image once more with its labels drawn on it, to a folder such as
+        # SegmentationClassVisualization.
         self.images = [file for file in self.all_images if "Visualization/" not in file.name]
 
         self._object_count = 0
@@ -130,11 +133,11 @@ class FileTree:
         return list(dict.fromkeys(found))  # a file may be in both groups
 
     def read_bytes(self, file: File) -> bytes:
-        """Return a file's content. Raise `VistxError` if it is unreadable or too large."""
+        """Return a file's content. Raise `VistxError` if unreadable, `OverLimit` if too large."""
         return _read_bytes(file, self.limits.annotation_bytes)
 
     def read_text(self, file: File) -> str:
-        """Return a file's text. Raise `VistxError` if it is unreadable or too large."""
+        """Return a file's text. Raise `VistxError` if unreadable, `OverLimit` if too large."""
         return read_text(file, self.limits.annotation_bytes)
 
     def count_against_limits(self, file: File, objects: int, vertices: int = 0) -> None:
@@ -163,7 +166,7 @@ def read_text(file: File, max_bytes: int) -> str:
 
 
 def read_ends(file: File, count: int) -> bytes:
-    """Return a file's first and last `count` bytes, to detect its format without parsing it.
+    """Return a file's first and last `count` bytes, joined, to detect its format cheaply.
 
     A short file is returned once, whole. A file that cannot be read gives no bytes.
     """

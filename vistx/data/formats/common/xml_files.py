@@ -51,7 +51,7 @@ def parse_xml(data: bytes) -> Element:
             reason = f"its encoding is not {declared_encoding:.40}; save it as UTF-8"
         raise VistxError(f"line {error.lineno}: {reason}") from error
     except VistxError:
-        raise  # it is a ValueError too, but says nothing about the encoding
+        raise  # keep the error of `refuse_entity`, a ValueError too, out of the next clause
     except (ValueError, LookupError) as error:
         raise VistxError(
             f"it declares the encoding {declared_encoding:.40}, which Python's XML parser cannot "

@@ -80,13 +80,14 @@ def read_color_table(tree: FileTree, log: ReadingLog) -> ColorTable:
 
     Raises:
         Ambiguous: If the table cannot be read, since the classes would get other ids without it.
+            `is_essential` turns any `VistxError` into this.
     """
     found = next(_find_tables(tree), None)
     if found is None:
         return ColorTable(class_names=[], class_by_color={})
 
     file, parse = found
-    with log.reading(file, essential_role="numbers the colours"):
+    with log.reading(file, is_essential=True, purpose="numbers the colours"):
         lines = tree.read_text(file).splitlines(keepends=True)
         return _build_table(parse(lines))
 
@@ -162,7 +163,7 @@ def _parse_csv_table(lines: list[str]) -> list[_ColorRow]:
     """Parse a CSV file by its header, or else as the columns name, r, g and b."""
     cells_by_line = _split_csv(lines)
 
-    # A title may come before the header, so every line is tried.
+    # A caption may come before the header, so every line is tried.
     for header_line, header_cells in cells_by_line.items():
         columns = _parse_header(header_cells)
         if columns is not None:
@@ -190,6 +191,7 @@ def _split_csv(lines: list[str]) -> dict[int, list[str]]:
     cells_by_line = {}
     try:
         for cells in reader:
+            # A comment needs the space, since "#" alone may be the title of a column.
             if _has_text(cells) and not cells[0].startswith("# "):
                 cells_by_line[reader.line_num] = cells
     except csv.Error as error:

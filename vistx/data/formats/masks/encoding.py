@@ -15,9 +15,12 @@ ClassByColor = dict[int, int]
 """The class id of each colour."""
 
 BLACK = 0x000000
-# A grey has three equal channels, so its colour is its level times this.
+# The foreground of a black and white mask. It is the same number as the ignore index, `IGNORE`, and
+# the dataset's `Schema.has_ignore` says which of the two is meant.
+WHITE_LEVEL = 255
+# A grey has three equal channels, so its colour is its level times this: (2, 2, 2) is 0x020202.
 GREY_STEP = 0x010101
-# Class ids are usually below this. A grey level that was chosen to be visible is above it.
+# Class ids are usually below this. A grey level that was chosen to be visible is not.
 MAX_USUAL_ID = 32
 
 _LAST_CHANNEL = 0x0000FF
@@ -28,14 +31,14 @@ class MaskEncoding:
     """The rule that turns a dataset's label masks into class ids. `infer_encoding` finds it.
 
     Attributes:
-        color_kinds: The kinds of file (1-bit, grey, palette and so on) that are read by their
-            colours. The other kinds store class ids, as greys, palette indices or 16-bit numbers.
+        kinds_read_by_color: The kinds of file whose classes are told by the colours that they show,
+            even if they are grey or have a palette. The other kinds store the class ids themselves.
         class_by_color: The class of each colour. If this is empty, a grey's level is its class.
-        is_order_arbitrary: Whether vistx has numbered the colours itself, as no table lists them.
+        is_order_arbitrary: Whether vistx numbered the colours itself, for lack of a class_dict.csv.
         foreground: If the masks are binary, the value of their foreground, 1 or 255. Else None.
     """
 
-    color_kinds: set[MaskKind] = field(default_factory=set)
+    kinds_read_by_color: set[MaskKind] = field(default_factory=set)
     class_by_color: ClassByColor = field(default_factory=dict)
     is_order_arbitrary: bool = False
     foreground: int | None = None
@@ -45,14 +48,15 @@ class MaskEncoding:
         if self._uses_table(mask):
             return _look_up_colors(mask.colors(), self.class_by_color)
 
-        if mask.kind in self.color_kinds or mask.kind is MaskKind.COLOR:
+        # An RGB file has no stored ids to fall back on, so its greys are the ids.
+        if mask.kind in self.kinds_read_by_color or mask.kind is MaskKind.COLOR:
             class_ids = _grey_levels(mask.colors())
         else:
             class_ids = mask.values
 
         # If the foreground is 255, a file of 0 and 1 is a binary mask saved with fewer bits.
-        if self.foreground == IGNORE and class_ids.max() == 1:
-            return class_ids * np.uint8(IGNORE)
+        if self.foreground == WHITE_LEVEL and class_ids.max() == 1:
+            return class_ids * np.uint8(WHITE_LEVEL)
         return class_ids
 
     def count_stray_pixels(self, mask: StoredMask) -> int:
@@ -65,7 +69,7 @@ class MaskEncoding:
         return 0
 
     def _uses_table(self, mask: StoredMask) -> bool:
-        return mask.kind in self.color_kinds and bool(self.class_by_color)
+        return mask.kind in self.kinds_read_by_color and bool(self.class_by_color)
 
 
 def are_all_grey(colors: Iterable[int]) -> bool:

@@ -27,7 +27,7 @@ _IMAGE_ENDING = re.compile(r"[_-](image|img|sat|leftimg8bit)$")
 
 _VOC_MASK_FOLDER = re.compile(r"(?:^|/)segmentation(class|object)\w*/", re.IGNORECASE)
 # VOC and Cityscapes keep instance masks and previews among their label masks.
-_OTHER_RENDERING = re.compile(r"segmentationobject|_(color|instanceids)\.", re.IGNORECASE)
+_INSTANCES_OR_PREVIEW = re.compile(r"segmentationobject|_(color|instanceids)\.", re.IGNORECASE)
 
 # In a label mask, more than this share of the pixels equal their neighbours. In a photo, few do.
 _MIN_FLAT_SHARE = 0.7
@@ -45,7 +45,7 @@ class MasksAndImages(NamedTuple):
 def separate_masks_from_images(tree: FileTree) -> MasksAndImages:
     """Sort a folder's pictures by their names, or by where the user says that the labels are."""
     candidates = []
-    if tree.has_chosen_labels:  # with `annotations=`
+    if tree.has_chosen_labels:  # with `load_annotated(annotations=...)`
         candidates = tree.annotation_files(*SUFFIXES)
     # If the chosen folder contains the images too, only the names can separate the two.
     if not candidates or set(tree.images) <= set(candidates):
@@ -53,14 +53,14 @@ def separate_masks_from_images(tree: FileTree) -> MasksAndImages:
     if not candidates:
         return MasksAndImages(masks=[], images=[])
 
-    not_images = set(candidates)
+    not_images = set(candidates)  # `tree.images` has every picture, the masks too
     images = [file for file in tree.images if file not in not_images]
-    masks = [file for file in candidates if not _OTHER_RENDERING.search(file.name)]
+    masks = [file for file in candidates if not _INSTANCES_OR_PREVIEW.search(file.name)]
     if tree.has_chosen_labels:
         # The masks that the user did not choose are not images either.
         images = [file for file in images if not _is_named_as_mask(file.name)]
         if not masks:
-            masks = candidates  # the user chose one of the other renderings
+            masks = candidates  # the user chose the instance masks or the previews
     return MasksAndImages(masks, images)
 
 
@@ -87,11 +87,11 @@ def looks_like_mask(file: File) -> bool:
 
     levels = mask.values
     if mask.kind is MaskKind.COLOR:
-        levels = levels.view(np.uint8)  # the single channels of each 0xRRGGBB
+        levels = levels.view(np.uint8)  # a colour is one integer, 0xRRGGBB; split its channels
     return bool(levels.max() < MAX_USUAL_ID)
 
 
-def have_same_shape(image: File, mask: File) -> bool:
+def have_same_aspect_ratio(image: File, mask: File) -> bool:
     """Return whether two pictures have the same aspect ratio, whichever way up they are."""
     short_side, long_side = sorted(upright_size(image.path))
     mask_short_side, mask_long_side = sorted(upright_size(mask.path))

@@ -23,6 +23,7 @@ from vistx.data.formats.masks.encoding import (
     BLACK,
     GREY_STEP,
     MAX_USUAL_ID,
+    WHITE_LEVEL,
     ClassByColor,
     MaskEncoding,
     are_all_grey,
@@ -35,15 +36,15 @@ from vistx.records.schema import IGNORE
 
 # More colours than this come from JPEG artefacts or from resizing, and are not classes.
 _MAX_COLORS = 256
-# This many files are sampled to check whether the masks use a table's colours.
-_TABLE_SAMPLE = 16
+# This many files are sampled to check whether the masks use the colours of a table, or VOC's.
+_COLOR_SAMPLE = 16
 # This many files of each kind are sampled to check whether the masks are binary.
 _BINARY_SAMPLE = 500
 # Each thread decodes this many files per chunk. Larger chunks keep the threads busier, but waste
 # more work when there are too many colours.
 _FILES_PER_THREAD = 4
 
-# These greys are too dark to have been chosen for display, so they are class ids.
+# The greys (1, 1, 1) to (31, 31, 31) are too dark to be meant for display, so they are class ids.
 _GREYS_OF_IDS = {class_id * GREY_STEP for class_id in range(1, MAX_USUAL_ID)}
 
 _FilesByKind = dict[MaskKind, list[File]]
@@ -81,12 +82,12 @@ def infer_encoding(
 
 
 def _encoding_with_table(files_by_kind: _FilesByKind, table: ClassByColor) -> MaskEncoding:
-    color_kinds = set()
+    kinds_read_by_color = set()
     for kind, files in files_by_kind.items():
         if _shows_table_colors(kind, files, table):
-            color_kinds.add(kind)
+            kinds_read_by_color.add(kind)
     # The colour of VOC's borders is the ignore index, unless the table gives it a class.
-    return MaskEncoding(color_kinds, {VOC_IGNORE_COLOR: IGNORE} | table)
+    return MaskEncoding(kinds_read_by_color, {VOC_IGNORE_COLOR: IGNORE} | table)
 
 
 def _shows_table_colors(kind: MaskKind, files: list[File], table: ClassByColor) -> bool:
@@ -113,12 +114,12 @@ def _sample_colors_except_black(files: list[File]) -> set[int]:
     colors: set[int] = set()
     sampled = 0
     # An evenly spaced sample may be all black, so all the files are tried next.
-    for _, mask in _decode(pick_evenly(files, _TABLE_SAMPLE) + files):
+    for _, mask in _decode(pick_evenly(files, _COLOR_SAMPLE) + files):
         mask_colors = mask.distinct_colors() - {BLACK}
         if mask_colors:
             colors |= mask_colors
             sampled += 1
-        if sampled == _TABLE_SAMPLE:
+        if sampled == _COLOR_SAMPLE:
             break
     return colors
 
@@ -127,27 +128,27 @@ def _encoding_without_table(
     files_by_kind: _FilesByKind, palettes: set[_Palette], *, is_voc: bool
 ) -> MaskEncoding:
     """Read the colours as grey levels or as VOC's palette if they fit, or else number them."""
-    color_kinds = {MaskKind.COLOR}
+    kinds_read_by_color = {MaskKind.COLOR}
     if _palettes_disagree(files_by_kind.get(MaskKind.PALETTE, []), palettes):
-        color_kinds.add(MaskKind.PALETTE)
+        kinds_read_by_color.add(MaskKind.PALETTE)
     color_files: list[File] = []
-    for kind in color_kinds:
+    for kind in kinds_read_by_color:
         color_files += files_by_kind.get(kind, [])
 
     if is_voc:
         # A sample is enough here: any colour in the other files that VOC lacks is a stray one.
-        sample = _collect_colors(pick_evenly(color_files, _TABLE_SAMPLE))
+        sample = _collect_colors(pick_evenly(color_files, _COLOR_SAMPLE))
         if not are_all_grey(sample) and sample <= VOC_CLASS_BY_COLOR.keys():
-            return MaskEncoding(color_kinds, VOC_CLASS_BY_COLOR)
+            return MaskEncoding(kinds_read_by_color, VOC_CLASS_BY_COLOR)
 
     colors = _collect_colors(color_files)
     if are_all_grey(colors):
-        return MaskEncoding(color_kinds)
+        return MaskEncoding(kinds_read_by_color, class_by_color={})  # a grey level is its class id
 
     # The dataset is in colour. A tool that saves each file in the fewest bits may have left some
     # without colour channels, so those are read by their colours too.
-    for kind in files_by_kind.keys() - color_kinds - {MaskKind.DEEP}:
-        color_kinds.add(kind)
+    for kind in files_by_kind.keys() - kinds_read_by_color - {MaskKind.DEEP}:
+        kinds_read_by_color.add(kind)
         for file, mask in _decode(files_by_kind[kind]):
             new_colors = mask.distinct_colors() - colors
             if new_colors & _GREYS_OF_IDS:
@@ -158,11 +159,11 @@ def _encoding_without_table(
             colors |= new_colors
 
     if colors <= VOC_CLASS_BY_COLOR.keys():
-        return MaskEncoding(color_kinds, VOC_CLASS_BY_COLOR)
+        return MaskEncoding(kinds_read_by_color, VOC_CLASS_BY_COLOR)
     class_by_color = {color: class_id for class_id, color in enumerate(sorted(colors))}
     # Black and one other colour can be numbered in only one sensible way.
     is_order_arbitrary = len(colors - {BLACK}) > 1
-    return MaskEncoding(color_kinds, class_by_color, is_order_arbitrary)
+    return MaskEncoding(kinds_read_by_color, class_by_color, is_order_arbitrary)
 
 
 def _palettes_disagree(files: Sequence[File], palettes: set[_Palette]) -> bool:
@@ -187,7 +188,13 @@ def _find_foreground(
 ) -> int | None:
     """Return the one foreground value, 1 or 255, that suits all files of a binary dataset.
 
-    Return None if the dataset is not binary, or if 255 is its ignore index.
+    The files have                            The result is
+    0 and 1                                   1
+    0 and 255                                 255
+    some 0 and 1, and others 0 and 255        255, if the 1 is only in 1-bit or palette files
+                                              None, if classes are listed: 255 is the ignore index
+                                              and otherwise the error `Ambiguous`
+    any other value, or 1 and 255 in one      None, as the dataset is not binary
     """
     # The first file of each kind that has only 0 and 1, and the first with only 0 and 255.
     first_with_1: dict[MaskKind, File] = {}
@@ -196,27 +203,27 @@ def _find_foreground(
         for file, mask in _decode(pick_evenly(files, _BINARY_SAMPLE)):
             class_ids = encoding.to_class_ids(mask)
             highest = int(class_ids.max())
-            if highest not in (0, 1, IGNORE):
+            if highest not in (0, 1, WHITE_LEVEL):
                 return None
             is_in_between = (class_ids > 0) & (class_ids < highest)
             if is_in_between.any():
                 return None
             if highest == 1:
                 first_with_1.setdefault(kind, file)
-            elif highest == IGNORE:
+            elif highest == WHITE_LEVEL:
                 first_with_255.setdefault(kind, file)
 
     if not first_with_255:
         return 1 if first_with_1 else None
 
-    # In a 1-bit or a palette file, 1 only means "not 0". In other files, 1 was chosen over 255.
-    kinds_with_chosen_1 = first_with_1.keys() - {MaskKind.ONE_BIT, MaskKind.PALETTE}
-    if not kinds_with_chosen_1:
-        return IGNORE
+    # In a 1-bit or a palette file, 1 only means "not 0". Other files could have stored 255.
+    kinds_with_literal_1 = first_with_1.keys() - {MaskKind.ONE_BIT, MaskKind.PALETTE}
+    if not kinds_with_literal_1:
+        return WHITE_LEVEL
     if has_class_names or encoding.class_by_color:
         return None
 
-    file_with_1 = first_with_1[next(iter(kinds_with_chosen_1))]
+    file_with_1 = first_with_1[next(iter(kinds_with_literal_1))]
     file_with_255 = next(iter(first_with_255.values()))
     raise Ambiguous(
         f"{file_with_1.name} has 0 and 1, and {file_with_255.name} has 0 and 255; if both are the "

@@ -1,4 +1,8 @@
-"""Read a dataset that has a label mask for each image: a picture whose pixels are classes."""
+"""Read a dataset that has a label mask for each image: a picture whose pixels are classes.
+
+The masks may store class ids, a colour for each class, or black and white. That is their
+*encoding*, which `inference.py` works out once for the whole dataset.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,9 +19,9 @@ from vistx.data.formats.common.pairing import ImageIndex, Unpaired
 from vistx.data.formats.common.splits import read_split_lists
 from vistx.data.formats.common.tree import FileTree
 from vistx.data.formats.masks.color_tables import read_color_table
-from vistx.data.formats.masks.encoding import MaskEncoding
+from vistx.data.formats.masks.encoding import WHITE_LEVEL, MaskEncoding
 from vistx.data.formats.masks.files import (
-    have_same_shape,
+    have_same_aspect_ratio,
     is_in_voc_masks,
     looks_like_mask,
     pair_masks,
@@ -42,7 +46,7 @@ class MaskReader(FormatReader[File]):
 
     name = "masks"
     title = "label masks"
-    file_kind = ""
+    file_kind = ""  # the masks are pictures, and there is no annotation file
     reports_unlabelled_images = True
 
     def __init__(self, split: str | None = None, *, keeps_crowds: bool = True) -> None:
@@ -52,14 +56,15 @@ class MaskReader(FormatReader[File]):
 
     @classmethod
     def detect(cls, tree: FileTree) -> str | None:
+        """Return the name of a label mask that has an image, or None if there seems to be none."""
         files = separate_masks_from_images(tree)
         pairs = [(mask, image) for mask, image in pair_masks(files) if isinstance(image, File)]
         for mask, image in pick_evenly(pairs, _SNIFFED_FILES):
-            if tree.has_chosen_labels:
+            if tree.has_chosen_labels:  # the user has said that these are the labels
                 return mask.name
             # Class folders may be named "mask" and "no mask" too, so the pixels are checked.
             with suppress(UnreadableError):
-                if looks_like_mask(mask) and have_same_shape(image, mask):
+                if looks_like_mask(mask) and have_same_aspect_ratio(image, mask):
                     return mask.name
         return None
 
@@ -72,11 +77,12 @@ class MaskReader(FormatReader[File]):
             else:
                 pairs[mask] = image
         self._masks = list(pairs)
-        self.log.opened.update(files.masks)
+        self.log.handled.update(files.masks)
 
         splits = read_split_lists(tree, self.log, ImageIndex(files.images), voc_task="segmentation")
         for mask, image in pairs.items():
-            self.add(AnnotatedImage(image, mask.name, labels=mask, splits=splits.splits_of(image)))
+            image_splits = splits.splits_of(image)
+            self.add(AnnotatedImage(image, source=mask.name, labels=mask, splits=image_splits))
 
         is_voc = bool(files.masks) and is_in_voc_masks(files.masks[0].name)
         # VOC has label masks for only some of its images, so that is not worth reporting.
@@ -117,14 +123,15 @@ class MaskReader(FormatReader[File]):
         if stray_pixels:
             yield f"{stray_pixels:,} pixels have a colour of no class"
 
-        # Opening a large dataset compares only some of its files, and may have missed this one.
+        # That the masks are binary with the foreground 1 was inferred from a sample of them. One
+        # outside that sample may have the foreground 255, which would then be ignored.
         if self._encoding.foreground == 1 and not self.schema.classes:
             used_ids = distinct_values(self._encoding.to_class_ids(mask)).tolist()
             if used_ids == [0, IGNORE]:
                 yield "it has 0 and 255, which is the ignore index where the others have 0 and 1"
 
     def _report_images_without_mask(self, images: list[File], masked: set[File]) -> None:
-        """Report each image that has no mask. That is a fault only if its neighbours have masks."""
+        """Report each image that has no mask. It is a warning if others in its folder have one."""
         masked_folders = {folder_of(image.name) for image in masked}
         reason = "it has no label mask, and is left out"
         for image in images:
@@ -133,7 +140,7 @@ class MaskReader(FormatReader[File]):
             if folder_of(image.name) in masked_folders:
                 self.log.report_bad_record(image.name, reason)
             else:
-                self.log.report_unlisted(image.name, reason)
+                self.log.report_note(image.name, reason)
 
     def _read_classes(self, tree: FileTree, *, is_voc: bool) -> None:
         """Find the names of the classes and the masks' encoding, and set the schema."""
@@ -154,6 +161,6 @@ class MaskReader(FormatReader[File]):
             names = []
 
         # 255 is the ignore index, unless it is a binary dataset's foreground or has a class name.
-        is_255_foreground = self._encoding.foreground == IGNORE and len(names) <= 2
+        is_255_foreground = self._encoding.foreground == WHITE_LEVEL and len(names) <= 2
         is_255_named = len(names) > IGNORE
         self.schema = Schema(names, has_ignore=not (is_255_foreground or is_255_named))

@@ -11,9 +11,9 @@ import numpy as np
 
 from vistx.data.formats.common.reading import Ambiguous
 from vistx.data.formats.yolo.lines import (
-    BOX_LENGTH,
-    MIN_POLYGON_LENGTH,
-    SCORED_BOX_LENGTH,
+    BOX_ROW_LENGTH,
+    MIN_POLYGON_ROW_LENGTH,
+    SCORED_BOX_ROW_LENGTH,
     PoseShape,
     Row,
 )
@@ -30,8 +30,8 @@ _VISIBILITIES = (0, 1, 2)
 
 
 def check_confidence_is_last(rows: Sequence[Row]) -> None:
-    """Raise if the rows have a confidence between the class and the box, as some mAP tools want."""
-    scored_rows = [row for row in rows if len(row) == SCORED_BOX_LENGTH]
+    """Raise if the rows are (class, confidence, box), the order that some mAP tools use."""
+    scored_rows = [row for row in rows if len(row) == SCORED_BOX_ROW_LENGTH]
     if not scored_rows:
         return
     table = np.array(scored_rows)
@@ -48,13 +48,14 @@ def infer_pose_shape(rows: Sequence[Row], *, are_known_poses: bool) -> PoseShape
     """Return the layout of the rows' keypoints, or None if the rows are boxes or polygons.
 
     Args:
-        rows: All rows of a dataset that has no `kpt_shape`.
-        are_known_poses: Whether the user has said that the long rows are poses.
+        rows: All rows of a dataset whose data.yaml does not give the layout, as `kpt_shape`.
+        are_known_poses: Whether the user has said that the long rows are poses. Even then, rows of
+            several lengths give None, since no one layout fits them.
 
     Raises:
         Ambiguous: If the rows fit both polygons and poses, and the user has not chosen.
     """
-    long_rows = [row for row in rows if len(row) >= MIN_POLYGON_LENGTH]
+    long_rows = [row for row in rows if len(row) >= MIN_POLYGON_ROW_LENGTH]
     lengths = {len(row) for row in long_rows}
     if len(lengths) != 1:
         return None
@@ -70,7 +71,8 @@ def infer_pose_shape(rows: Sequence[Row], *, are_known_poses: bool) -> PoseShape
     if are_known_poses:
         return fitting_shapes[0] if fitting_shapes else shapes[0]
 
-    # A single polygon may look like a pose by chance, and no other row's length can disprove it.
+    # One row alone is taken for a polygon, as it may look like a pose by chance. A polygon's length
+    # is odd: the class and pairs of x and y. An even length may be a polygon with a confidence.
     is_single_polygon = len(table) == 1 and length % 2 == 1
     if fitting_shapes and not is_single_polygon:
         raise Ambiguous(
@@ -85,7 +87,7 @@ def _possible_shapes(row_length: int) -> list[PoseShape]:
     """Return the poses that a row of this length may hold, those with no confidence first."""
     shapes = []
     for confidence_columns in (0, 1):
-        keypoint_columns = row_length - BOX_LENGTH - confidence_columns
+        keypoint_columns = row_length - BOX_ROW_LENGTH - confidence_columns
         for numbers_per_point in (2, 3):
             keypoint_count, remainder = divmod(keypoint_columns, numbers_per_point)
             if keypoint_count > 0 and remainder == 0:
@@ -95,7 +97,7 @@ def _possible_shapes(row_length: int) -> list[PoseShape]:
 
 def _keypoints_in(table: np.ndarray, shape: PoseShape) -> np.ndarray:
     """Return the (N, K, 2 or 3) keypoints in a table of N rows."""
-    columns = table[:, BOX_LENGTH : shape.row_length]
+    columns = table[:, BOX_ROW_LENGTH : shape.row_length]
     return columns.reshape(len(table), shape.keypoint_count, shape.numbers_per_point)
 
 
@@ -109,13 +111,13 @@ def _has_visibility_column(table: np.ndarray, shape: PoseShape) -> bool:
 
 def _keypoints_lie_in_boxes(table: np.ndarray, shape: PoseShape) -> bool:
     """Return whether the rows make sense as poses of this shape."""
-    boxes = table[:, None, 1:BOX_LENGTH]  # (N, 1, 4)
+    boxes = table[:, None, 1:BOX_ROW_LENGTH]  # (N, 1, 4)
     centres = boxes[..., :2]
     half_sides = boxes[..., 2:] / 2
     points = _keypoints_in(table, shape)[..., :2]  # (N, K, 2)
 
     is_inside = abs(points - centres) <= half_sides + _SLACK
-    is_unlabelled = points <= 0
+    is_unlabelled = points <= 0  # a missing point is written as (0, 0), or is negative
     is_plausible = (is_inside | is_unlabelled).all(axis=2)
     return bool(_fit_in_image(boxes).all() and is_plausible.mean() >= _MIN_SHARE_INSIDE)
 

@@ -6,7 +6,7 @@ The file may have any name, so every YAML file in the folder is tried.
 from typing import NamedTuple
 
 from vistx.data.folders import File
-from vistx.data.formats.common.names import folder_of, split_in
+from vistx.data.formats.common.names import folder_of, split_named_in
 from vistx.data.formats.common.reading import Ambiguous, ReadingLog
 from vistx.data.formats.common.splits import SplitMembership, read_image_list
 from vistx.data.formats.common.tree import ANY_STEM, YAML_SUFFIXES, FileTree
@@ -45,9 +45,11 @@ def read_data_yaml(tree: FileTree, log: ReadingLog) -> DataYaml:
     """Return the content of the folder's data.yaml, which is empty if there is none.
 
     If there are several, the topmost wins, and the others add the names and splits that it lacks.
+    `nc` and the keypoints come from the topmost alone.
 
     Raises:
-        Ambiguous: If two files disagree about the class names, or about the requested split.
+        Ambiguous: If two files disagree about the class names, or about the requested split, or if
+            that split cannot be found because a file or a path is broken.
     """
     data_yamls = _read_all(tree, log)
     if not data_yamls:
@@ -92,7 +94,7 @@ def _read_all(tree: FileTree, log: ReadingLog) -> list[DataYaml]:
     """Read each YAML file that describes a dataset, or only the one that the user has named."""
     files = tree.find_files(ANY_STEM, *YAML_SUFFIXES)[:_MAX_YAML_FILES]
     if tree.has_chosen_yaml:
-        files = files[:1]
+        files = files[:1]  # `find_files` puts the user's file before all others
 
     data_yamls = []
     failures = []
@@ -102,7 +104,7 @@ def _read_all(tree: FileTree, log: ReadingLog) -> list[DataYaml]:
                 data_yaml = _read_file(tree, log, file)
             except VistxError as error:
                 failures.append(f"{file.name}: {error}")
-                raise
+                raise  # the log reports it, and the loop goes on
             if data_yaml is not None:
                 data_yamls.append(data_yaml)
 
@@ -131,13 +133,14 @@ def _read_file(tree: FileTree, log: ReadingLog, file: File) -> DataYaml | None:
     splits = SplitMembership()
     for split_path in split_paths:
         images = splits.images_by_split.setdefault(split_path.split, set())
-        name = resolved[split_path.path]
-        if name is None:
+        found = resolved[split_path.path]  # a list of images such as "train.txt", or a folder
+        if found is None:
             _report_missing_path(tree, log, file, split_path)
-        elif name in resolver.lists:
-            images |= read_image_list(tree, log, tree.index, resolver.lists[name], split_path.split)
+        elif found in resolver.lists:
+            list_file = resolver.lists[found]
+            images |= read_image_list(tree, log, tree.index, list_file, split_path.split)
         else:
-            images.update(resolver.images_below[name])
+            images.update(resolver.images_below[found])
 
     class_names = yaml_fields.read_class_names(document)
     class_count = yaml_fields.read_class_count(document)
@@ -160,5 +163,5 @@ def _report_missing_path(
         raise Ambiguous(f"{file.name}: {reason}; mend that path")
     # People often download only one split. A missing one matters only if the folder has images
     # that the path may have meant.
-    if any(split_in(folder_of(image.name)) == split for image in tree.images):
-        log.report_unlisted(file.name, reason)
+    if any(split_named_in(folder_of(image.name)) == split for image in tree.images):
+        log.report_note(file.name, reason)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from vistx.data.folders import File
-from vistx.data.formats.common.names import fold_case, folder_of, parts_of, stem_of
+from vistx.data.formats.common.names import fold_case, folded_parts, folder_of, stem_of
 from vistx.data.formats.common.pairing import Unpaired
 from vistx.data.formats.common.reading import ReadingLog
 from vistx.data.formats.common.tree import FileTree
@@ -48,7 +48,7 @@ def detect_label_file(tree: FileTree, files: list[File]) -> str | None:
     names = [name for name, text in texts.items() if looks_like_labels(text)]
     if not names:
         return None
-    is_in_label_folder = any("labels" in parts_of(name) for name in names)
+    is_in_label_folder = any("labels" in folded_parts(name) for name in names)
     if is_in_label_folder or len(names) >= len(texts) / 2:
         return names[0]
     return None
@@ -61,7 +61,7 @@ def pair_label_files(tree: FileTree, log: ReadingLog) -> dict[File, File]:
     """
     files = []
     for file in tree.annotation_files(".txt"):
-        if file in log.opened:
+        if file in log.handled:
             continue
         has_image = stem_of(file.name) in tree.index
         if has_image or looks_like_labels(_read_text_or_nothing(tree, file)):
@@ -73,14 +73,14 @@ def pair_label_files(tree: FileTree, log: ReadingLog) -> dict[File, File]:
             log.report_unpaired(file, image)
         else:
             pairs[file] = image
-    return _drop_copied_folders(pairs, log)
+    return _drop_other_label_folders(pairs, log)
 
 
 def parse_label_file(tree: FileTree, file: File, image: File) -> ParsedLabelFile:
     """Read a label file, and parse each line that is not blank."""
     text = tree.read_text(file)
     lines = text.splitlines()
-    # Each vertex has two numbers with a decimal point.
+    # Refuse a huge file before it is parsed. As a rough estimate, a vertex has two decimal points.
     tree.count_against_limits(file, objects=len(lines), vertices=text.count(".") // 2)
 
     rows = {}
@@ -95,8 +95,11 @@ def parse_label_file(tree: FileTree, file: File, image: File) -> ParsedLabelFile
     return ParsedLabelFile(file, image, rows, errors)
 
 
-def _drop_copied_folders(pairs: dict[File, File], log: ReadingLog) -> dict[File, File]:
-    """Drop the files in a folder such as `labels_old`, if `labels` covers the same image folder."""
+def _drop_other_label_folders(pairs: dict[File, File], log: ReadingLog) -> dict[File, File]:
+    """Drop the files in a folder such as `labels_old`, if `labels` covers the same image folder.
+
+    Ultralytics looks only in `labels`, so a file is dropped even if it has no twin there.
+    """
     folder_pairs = {(folder_of(file.name), folder_of(image.name)) for file, image in pairs.items()}
     standard_folders = {}
     for label_folder, image_folder in folder_pairs:
@@ -109,9 +112,9 @@ def _drop_copied_folders(pairs: dict[File, File], log: ReadingLog) -> dict[File,
         if standard_folder is None or standard_folder == folder_of(file.name):
             kept[file] = image
         else:
-            log.opened.add(file)
+            log.handled.add(file)
             reason = f"it is not read, since its image's labels are in {standard_folder!r}"
-            log.report_unlisted(file.name, reason)
+            log.report_note(file.name, reason)
     return kept
 
 

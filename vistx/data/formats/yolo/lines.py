@@ -22,9 +22,9 @@ Row = Sequence[float]
 """The numbers of one line, with the class id first."""
 
 # The lengths of rows include the class id.
-BOX_LENGTH = 5
-SCORED_BOX_LENGTH = BOX_LENGTH + 1
-MIN_POLYGON_LENGTH = 7  # three corners
+BOX_ROW_LENGTH = 5
+SCORED_BOX_ROW_LENGTH = BOX_ROW_LENGTH + 1
+MIN_POLYGON_ROW_LENGTH = 7  # three corners
 
 # A text counts as labels if one of this many first lines is a row. This keeps long texts cheap.
 _SNIFFED_LINES = 40
@@ -48,7 +48,7 @@ class PoseShape(NamedTuple):
     @property
     def row_length(self) -> int:
         """The length of a row with the class id, the box and these keypoints."""
-        return BOX_LENGTH + self.keypoint_count * self.numbers_per_point
+        return BOX_ROW_LENGTH + self.keypoint_count * self.numbers_per_point
 
 
 def parse_row(line: str) -> Row:
@@ -70,28 +70,28 @@ def looks_like_labels(text: str) -> bool:
             row = parse_row(line)
         except VistxError:
             continue
-        if len(row) >= BOX_LENGTH and row[0].is_integer():
+        if len(row) >= BOX_ROW_LENGTH and row[0].is_integer():
             return True
     return False
 
 
-def strip_confidence(row: Row, pose_shape: PoseShape | None, *, is_file_scored: bool) -> Row:
-    """Return the row of a box, a polygon or a pose, without the confidence that may end it.
+def check_row(row: Row, pose_shape: PoseShape | None, *, is_file_scored: bool) -> Row:
+    """Check that a row is a box, a polygon or a pose, and return it without any confidence.
 
     Args:
         row: The numbers of a line.
         pose_shape: The layout of the dataset's keypoints, or None if its long rows are polygons.
-        is_file_scored: Whether every line of the file has one extra number. If only one polygon
-            does, it is more likely to have lost a number than to end in a confidence.
+        is_file_scored: Whether every line of the file has one extra number. Only then is a
+            polygon's odd number out taken for a confidence, and not for half a corner.
 
     Raises:
         VistxError: If the row is none of the three.
     """
     length = len(row)
-    if length == BOX_LENGTH:
+    if length == BOX_ROW_LENGTH:
         return row
     may_end_in_confidence = 0 <= row[-1] <= 1
-    if length == SCORED_BOX_LENGTH and may_end_in_confidence:
+    if length == SCORED_BOX_ROW_LENGTH and may_end_in_confidence:
         return row[:-1]
 
     if pose_shape is not None:
@@ -103,12 +103,13 @@ def strip_confidence(row: Row, pose_shape: PoseShape | None, *, is_file_scored: 
             f"a pose has {pose_shape.row_length} numbers, the class first, got {length}"
         )
 
-    if length < MIN_POLYGON_LENGTH:
+    if length < MIN_POLYGON_ROW_LENGTH:
         raise VistxError(
             "a box has 5 numbers, the class first, and at most a confidence from 0 to 1 after "
             f"them, got {length}"
         )
     # An object tracker appends a whole-number id, which stands out among coordinates in 0..1.
+    # A box with a confidence and an id has 7 numbers, so it gets here too.
     ends_in_track_id = row[-1] > 1 and row[-1].is_integer() and max(row[1:-1]) <= 1
     if ends_in_track_id:
         raise VistxError(f"it ends in a track id, which a label does not have, got {row[-1]:g}")

@@ -1,8 +1,10 @@
 """Read YOLO datasets as Ultralytics and Darknet write them: a text file for each image.
 
 A *row* is the numbers on one line: a class id, and then a box, a polygon or a *pose* (a box with
-keypoints). The files are read in two passes. The first only parses the numbers. All rows together
-then show whether the long rows are polygons or poses, and the second pass checks each row.
+keypoints). A model's predictions add a confidence at the end.
+
+The files are read in two passes. The first only parses the numbers. All rows together then show
+whether the long rows are polygons or poses, and the second pass checks each row.
 """
 
 from collections.abc import Container, Sequence
@@ -13,7 +15,7 @@ from vistx.data.folders import File
 from vistx.data.formats.common.backgrounds import find_background_images
 from vistx.data.formats.common.base import AnnotatedImage, FormatReader
 from vistx.data.formats.common.class_lists import read_class_list
-from vistx.data.formats.common.names import parts_of, stem_of
+from vistx.data.formats.common.names import folded_parts, stem_of
 from vistx.data.formats.common.objects import AnnotatedObject, Target, objects_to_target
 from vistx.data.formats.common.outlines import bounding_box
 from vistx.data.formats.common.splits import SplitMembership, read_split_lists
@@ -26,7 +28,7 @@ from vistx.data.formats.yolo.label_files import (
     pair_label_files,
     parse_label_file,
 )
-from vistx.data.formats.yolo.lines import BOX_LENGTH, PoseShape, Row, strip_confidence
+from vistx.data.formats.yolo.lines import BOX_ROW_LENGTH, PoseShape, Row, check_row
 from vistx.data.formats.yolo.yaml_fields import MAX_CLASSES
 from vistx.errors import VistxError
 from vistx.records.schema import Schema
@@ -65,7 +67,7 @@ class YoloReader(FormatReader[list[Row]]):
         if tree.has_chosen_labels and not tree.has_chosen_yaml:  # `annotations=` points elsewhere
             return None
         # A classification dataset may have a data.yaml too, but it has no folder named `images`.
-        if files_with_images or any("images" in parts_of(image.name) for image in tree.images):
+        if files_with_images or any("images" in folded_parts(image.name) for image in tree.images):
             return detect_data_yaml(tree)
         return None
 
@@ -79,6 +81,7 @@ class YoloReader(FormatReader[list[Row]]):
         pairs = pair_label_files(tree, self.log)
         label_files = self._parse_files(tree, pairs)
         self._pose_shape = self._find_pose_shape(data_yaml, label_files)
+        # Either the keys of the dict, or a range.
         class_ids = class_names or range(data_yaml.class_count or MAX_CLASSES)
         images = self._check_files(label_files, class_ids)
         self._build_schema(images, class_names, data_yaml)
@@ -134,7 +137,7 @@ class YoloReader(FormatReader[list[Row]]):
     def _check_files(
         self, label_files: Sequence[ParsedLabelFile], class_ids: Container[int]
     ) -> list[YoloImage]:
-        """Return each image with its good rows, unless all of its rows are bad."""
+        """Return each image with its good rows. If all are bad, the log catches that error."""
         images = []
         for label_file in label_files:
             with self.log.reading(label_file.file):
@@ -144,13 +147,13 @@ class YoloReader(FormatReader[list[Row]]):
 
     def _check_rows(self, label_file: ParsedLabelFile, class_ids: Container[int]) -> list[Row]:
         """Return a file's good rows without their confidences, and report its bad lines."""
-        # A box or a polygon has an odd number of values, the class included.
+        # A polygon has an odd number of values with its class. An even number means a confidence.
         is_file_scored = all(len(row) % 2 == 0 for row in label_file.rows.values())
         errors = dict(label_file.errors)
         good_rows = []
         for line_number, row in label_file.rows.items():
             try:
-                row = strip_confidence(row, self._pose_shape, is_file_scored=is_file_scored)
+                row = check_row(row, self._pose_shape, is_file_scored=is_file_scored)
                 class_id = row[0]
                 if not class_id.is_integer() or int(class_id) not in class_ids:
                     raise VistxError(f"there is no class {class_id:g}")
@@ -170,7 +173,7 @@ class YoloReader(FormatReader[list[Row]]):
         for annotated in images:
             rows.extend(annotated.labels)
         if self._pose_shape is None:
-            self._has_masks = any(len(row) > BOX_LENGTH for row in rows)
+            self._has_masks = any(len(row) > BOX_ROW_LENGTH for row in rows)
 
         if class_names:
             class_count = max(class_names) + 1
@@ -200,7 +203,7 @@ class YoloReader(FormatReader[list[Row]]):
         self.log.left_out.update(unlisted)
         count = counted(len(unlisted), "image")
         reason = f"its splits leave out {count}, such as {unlisted[0].name!r}"
-        self.log.report_unlisted(data_yaml.source, reason)
+        self.log.report_note(data_yaml.source, reason)
         return [annotated for annotated in images if annotated.image in listed]
 
 
@@ -208,17 +211,20 @@ class YoloPoseReader(YoloReader):
     """The reader of a YOLO dataset whose long rows the user has declared to be poses."""
 
     name = "yolo-poses"
-    is_detected = False
+    is_auto_detected = False
 
     def _infer_pose_shape(self, rows: Sequence[Row]) -> PoseShape | None:
         return infer_pose_shape(rows, are_known_poses=True)
 
 
 class YoloPolygonReader(YoloReader):
-    """The reader of a YOLO dataset whose long rows the user has declared to be polygons."""
+    """The reader of a YOLO dataset whose long rows the user has declared to be polygons.
+
+    This only replaces the guess. A `kpt_shape` in the data.yaml still makes them poses.
+    """
 
     name = "yolo-polygons"
-    is_detected = False
+    is_auto_detected = False
 
     def _infer_pose_shape(self, rows: Sequence[Row]) -> PoseShape | None:
         return None
@@ -228,7 +234,7 @@ def _row_to_object(row: Row, scale: np.ndarray, pose_shape: PoseShape | None) ->
     """Return the object of a checked row, in pixels. `scale` is the image's [width, height]."""
     label = int(row[0])
     numbers = np.array(row[1:])
-    if pose_shape is None and len(row) > BOX_LENGTH:
+    if pose_shape is None and len(row) > BOX_ROW_LENGTH:
         corners = numbers.reshape(-1, 2) * scale
         outline = [corners.ravel().tolist()]
         return AnnotatedObject(label, bounding_box(outline), outline)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from vistx.data.folders import File
-from vistx.data.formats.common.names import normalize_class_name, split_in, stem_of
+from vistx.data.formats.common.names import normalize_class_name, split_named_in, stem_of
 from vistx.data.formats.common.tree import read_text
 from vistx.data.formats.yolo.lines import PoseShape
 from vistx.errors import VistxError
@@ -29,7 +29,7 @@ _MERGE_KEY = "<<"
 
 
 class SplitPath(NamedTuple):
-    """The path of a folder or a list file that a data.yaml gives for a split, with "/" in it."""
+    """The path of a folder or a list file that a data.yaml gives for a split, with no backslash."""
 
     split: str
     path: str
@@ -41,6 +41,7 @@ def parse_yaml(file: File) -> YamlMapping:
     import yaml
 
     text = read_text(file, _MAX_FILE_BYTES)
+    # Every YAML file is tried, and others may well be empty. One named like data.yaml should not.
     if not text.strip() and "data" in stem_of(file.name):
         raise VistxError("the file is empty")
     try:
@@ -75,7 +76,7 @@ def read_split_paths(document: YamlMapping) -> list[SplitPath]:
                 f"{key} has at most {_MAX_PATHS_PER_SPLIT:,} paths, got {len(values):,}"
             )
 
-        split = split_in(key) or key
+        split = split_named_in(key) or key  # "valid" becomes "val", and "minival" stays
         distinct_paths = dict.fromkeys(map(_as_text, values))
         for path in distinct_paths:
             if path:

@@ -8,10 +8,10 @@ from vistx.data.folders import File
 from vistx.data.formats.common.names import (
     SPLIT_FOLDER,
     fold_case,
+    folded_parts,
     folder_of,
     normalize_split_folder,
-    parts_of,
-    split_in,
+    split_named_in,
 )
 from vistx.data.formats.common.references import MAX_PATH_PARTS
 from vistx.data.formats.common.tree import ANY_STEM, FileTree
@@ -25,6 +25,7 @@ class SplitPathResolver:
     A path that exists in the dataset is used as it is, as Ultralytics does. For a path from another
     machine, the longest ending that exists is used. For `/content/pets/images/train`, these are
     tried in turn: `content/pets/images/train`, `pets/images/train`, `images/train` and `train`.
+    If none exists, a single folder that ends in the whole path is used, such as `v2/images/train`.
 
     Args:
         tree: The files of the dataset.
@@ -33,8 +34,8 @@ class SplitPathResolver:
         paths: The paths of all its splits.
 
     Attributes:
-        lists: Each text file of the dataset, by its case-folded name.
-        images_below: The images in and below each folder, by the folder's case-folded name.
+        lists: Each text file, by its case-folded path below the root, such as "fold1/train.txt".
+        images_below: The images in and below each folder, by the same kind of path.
     """
 
     def __init__(
@@ -43,7 +44,7 @@ class SplitPathResolver:
         self._root = tree.root
         self._yaml_file = yaml_file
         self._base_path = base_path
-        self._parts_of_paths = [parts_of(path) for path in paths]
+        self._parts_of_paths = [folded_parts(path) for path in paths]
         self.lists: dict[str, File] = {}
         self.images_below: dict[str, list[File]] = {}
         # Most YAML files of other kinds have no paths, and need not pay for the tables.
@@ -59,7 +60,7 @@ class SplitPathResolver:
                 return name
 
         # The dataset may be in a sub-folder, or "valid" may have become "val".
-        ending = _in_usual_spelling(parts_of(path))
+        ending = _in_usual_spelling(folded_parts(path))
         matches = [name for name in names if _in_usual_spelling(name.split("/")).endswith(ending)]
         return matches[0] if len(matches) == 1 else None
 
@@ -67,7 +68,7 @@ class SplitPathResolver:
         for file in tree.find_files(ANY_STEM, ".txt"):
             self.lists[fold_case(file.name)] = file
         for image in tree.images:
-            parts = parts_of(folder_of(image.name))
+            parts = folded_parts(folder_of(image.name))
             for depth in range(len(parts) + 1):
                 folder = "/".join(parts[:depth])
                 self.images_below.setdefault(folder, []).append(image)
@@ -85,20 +86,21 @@ class SplitPathResolver:
             full_path = Path(os.path.normpath(os.path.join(base, spelling)))
             if full_path.is_relative_to(self._root):
                 name = full_path.relative_to(self._root).as_posix()
-                yield "/".join(parts_of(name))
+                yield "/".join(folded_parts(name))
 
     def _names_by_ending(self, path: str) -> Iterator[str]:
         """Yield ever shorter endings of the path, below the YAML's folder and below the root."""
-        own_parts = parts_of(path)
+        own_parts = folded_parts(path)
         all_parts = own_parts
         if not os.path.isabs(path):
-            all_parts = parts_of(self._base_path) + own_parts
-        yaml_folder = parts_of(folder_of(self._yaml_file.name))
+            all_parts = folded_parts(self._base_path) + own_parts
+        yaml_folder = folded_parts(folder_of(self._yaml_file.name))
 
         longest = min(len(all_parts), MAX_PATH_PARTS)
         for length in range(longest, 0, -1):
             ending = all_parts[-length:]
-            if length < len(own_parts) and self._loses_meaning(own_parts, ending):
+            cuts_into_path = length < len(own_parts)  # and not only into the base path before it
+            if cuts_into_path and self._loses_meaning(own_parts, ending):
                 return
             yield "/".join(yaml_folder + ending)
             yield "/".join(ending)
@@ -110,11 +112,13 @@ class SplitPathResolver:
         `fold1/train` must not become `train`.
         """
         dropped = parts[: -len(ending)]
-        drops_split = SPLIT_FOLDER.fullmatch(dropped[-1]) and not split_in("/".join(ending))
+        drops_split = SPLIT_FOLDER.fullmatch(dropped[-1]) and not split_named_in("/".join(ending))
         if drops_split:
             return True
         for other in self._parts_of_paths:
-            if other[: len(dropped)] != dropped and other[-len(ending) :] == ending:
+            starts_differently = other[: len(dropped)] != dropped
+            ends_alike = other[-len(ending) :] == ending
+            if starts_differently and ends_alike:
                 return True
         return False
 
