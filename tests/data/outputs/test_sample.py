@@ -12,7 +12,7 @@ from vistx import image_sizes, trace
 from vistx import transforms as T
 from vistx.analysis.tracer import Tracer
 from vistx.data.items import Items
-from vistx.data.outputs.sample import sample_from_item
+from vistx.data.outputs.sample import sample_from_item, with_image
 from vistx.pipelines.pipeline import Pipeline
 from vistx.records.sample import Crops, Pathways
 from vistx.session.plans import OutputSizes
@@ -87,3 +87,13 @@ def test_the_padding_of_a_pair_is_followed():
 
 
 PADDING = '{"version": 1, "steps": [{"transform": "v2.Pad", "args": {"padding": 1}}]}'
+
+
+def test_a_batch_of_one_and_a_list_of_clips_are_replaced_too():
+    new = noise(3, 8, 8)
+    returned, label = with_image(({"pixel_values": IMAGE[None]}, 7), new)
+    assert torch.equal(returned["pixel_values"], new[None])
+    assert label == 7
+
+    clips = [noise(3, 2, 8, 8), noise(3, 8, 8, 8)]
+    assert with_image((clips, 7), new)[0] is new

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import is_dataclass, replace
 from typing import Any
 
+from numpy import ndarray
+from torch import Tensor
 from torchvision import tv_tensors
 
 from vistx._compat import tree_leaves, tree_map
@@ -104,6 +106,9 @@ def named_targets(target: object) -> dict[str, object]:
 def with_image(item: object, image: object, moved: Mapping[str, object] | None = None) -> object:
     """Return a copy of an item's tuples and dicts, with another main image in them.
 
+    Values are replaced by identity, so one object under two keys is replaced under both. Other
+    containers, such as a dataclass or a UserDict, are kept as they are.
+
     Args:
         item: The item, which is not changed.
         image: Replaces the main image.
@@ -120,7 +125,24 @@ def with_image(item: object, image: object, moved: Mapping[str, object] | None =
             if name in moved:
                 replacements[id(old_target)] = moved[name]
     replacements[id(old_image)] = image
-    return tree_map(lambda leaf: replacements.get(id(leaf), leaf), item)
+    batch = _batch_of_one_in(item)
+    if batch is not None:
+        replacements[id(batch)] = image[None] if isinstance(image, Tensor | ndarray) else image
+    return tree_map(
+        lambda leaf: replacements.get(id(leaf), leaf),
+        item,
+        is_leaf=lambda value: value is old_image,  # it may be a list of clips or crops
+    )
+
+
+def _batch_of_one_in(item: object) -> object:
+    """Return the (1, C, H, W) array that `split_item` takes the main image out of, or None."""
+    if isinstance(item, tuple | list) and item:
+        return _batch_of_one_in(item[image_index(item)])
+    if not isinstance(item, dict):
+        return None
+    batch = item.get("pixel_values")
+    return None if without_batch(batch) is batch else batch
 
 
 def sample_from_item(
