@@ -81,14 +81,19 @@ def has_integer_keys(loader: DataLoader[Any]) -> bool:
 
 def has_fixed_indices(loader: DataLoader[Any] | None) -> bool:
     """Return whether a loader draws from a fixed list of indices, such as those of one split."""
-    return loader is not None and isinstance(loader.sampler, SubsetRandomSampler | Sequence)
+    return loader is not None and isinstance(_sampler_of(loader), SubsetRandomSampler | Sequence)
+
+
+def _sampler_of(loader: DataLoader[Any]) -> object:
+    """Return the sampler of single keys. `loader.sampler` is unused beside a `batch_sampler=`."""
+    return getattr(loader.batch_sampler, "sampler", loader.sampler)
 
 
 def shuffles(loader: DataLoader[Any] | None) -> bool:
     """Return whether a loader draws from the whole dataset in a random order, as in training."""
     if loader is None:
         return False
-    sampler = getattr(loader.batch_sampler, "sampler", loader.sampler)
+    sampler = _sampler_of(loader)
     if isinstance(sampler, DistributedSampler):
         return sampler.shuffle
     return isinstance(sampler, RandomSampler | WeightedRandomSampler)
