@@ -5,6 +5,7 @@ import pickle
 import shutil
 from dataclasses import replace
 
+import PIL.Image
 import pytest
 from torchvision import tv_tensors
 
@@ -142,3 +143,11 @@ def test_an_image_whose_only_object_is_bad_is_no_background(name, tmp_path):
     dataset = load_annotated(tmp_path)
     assert [each.rpartition("/")[2] for each in dataset.names] == ["a.png", "c.png"]
     assert {each.name for each in dataset.skipped} == {path}
+
+
+@pytest.mark.parametrize("folder", ["animals", "sim01", "timelapse"])
+def test_a_folder_of_label_masks_may_have_im_in_its_name(folder, tmp_path):
+    for kind, mode in (("images", "RGB"), ("masks", "L")):
+        (tmp_path / kind / folder).mkdir(parents=True)
+        PIL.Image.new(mode, (12, 8), 1).save(tmp_path / kind / folder / "a.png")
+    assert load_annotated(tmp_path).names == [f"images/{folder}/a.png"]

@@ -44,8 +44,10 @@ _LABEL_FOLDER = re.compile(
 _IMAGE_FOLDER = re.compile(r"(?:^|[_ .-])((?:jpeg|png)?images?|imgs?|leftimg8bit)(?:$|[_ .-])")
 _ENDS_IN_IMAGES = re.compile("images?$|imgs?$")
 
-# "im" within this many first letters of a folder's name suggests images: `imagery`, `rgb_im`.
-_IMAGE_HINT_LETTERS = 6
+# A looser sign of images, near the start of a name: `imagery`, `rgbimg` or `rgb_im`, but not
+# `animals`.
+_IMAGE_HINT = re.compile(r".{0,4}(imag|img|(?<![a-z])ims?(?![a-z]))", re.IGNORECASE)
+
 # The functions of a folder's name are called for each of its files. This bounds their caches.
 _CACHED_FOLDERS = 4096
 
@@ -142,8 +144,7 @@ def holds_labels(folder: str) -> bool:
     for part in reversed(folder.split("/")):
         if is_label_folder(part):
             return True
-        hints_at_images = "im" in part[:_IMAGE_HINT_LETTERS].lower()
-        if hints_at_images or is_image_folder(part):
+        if _IMAGE_HINT.match(part) or is_image_folder(part):
             return False
     return False
 
