@@ -157,7 +157,8 @@ def read_text(file: File, max_bytes: int) -> str:
     try:
         return data.decode(json.detect_encoding(data))  # as json.loads decodes bytes
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        # `start` counts within `error.object`, which lacks a byte order mark of UTF-8.
+        line = error.object.count(b"\n", 0, error.start) + 1
         bad_byte = error.object[error.start]
         raise VistxError(
             f"line {line}: its encoding is not UTF-8, as the byte {bad_byte:#x} shows; "

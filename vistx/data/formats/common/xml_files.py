@@ -45,7 +45,7 @@ def parse_xml(data: bytes) -> Element:
         parser.Parse(data, True)  # True says that no more data follows
     except expat.ExpatError as error:
         bad_byte = data[parser.ErrorByteIndex :][:1]
-        if bad_byte.isascii():
+        if bad_byte.isascii() or _is_utf8_as_declared(data, declared_encoding):
             reason = f"it is not valid XML: {expat.ErrorString(error.code)}"
         else:
             reason = f"its encoding is not {declared_encoding:.40}; save it as UTF-8"
@@ -63,3 +63,11 @@ def parse_xml(data: bytes) -> Element:
         parser.EntityDeclHandler = None
         parser.StartElementHandler = None
     return builder.close()
+
+
+def _is_utf8_as_declared(data: bytes, declared_encoding: str) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return declared_encoding.upper() == "UTF-8"
