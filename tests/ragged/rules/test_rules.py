@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
 
-from tests.ragged.oracle import Calls, check_exact, images_of
+import vistx
+from tests.ragged.oracle import SIZES, Calls, check_exact, images_of
 from vistx.ragged.packing import tiles
 from vistx.ragged.rules import RULES, pointwise, windows
 
@@ -433,3 +434,18 @@ def test_every_elementwise_function(func, count):
         return func(*[x * 1, x.mean(2, keepdim=True)][:count]).double()
 
     assert check_exact(Calls(run, (3, 1, 1)).eval(), images_of(EVERY_LAYOUT[0])) == []
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x.narrow(2, 11, 1), "start out of range"),
+        (lambda x: x.narrow(2, -11, 1), "start out of range"),
+        (lambda x: x.narrow(2, 0, -1), "must be non-negative"),
+        (lambda x: x.select(6, 0), "Dimension out of range"),
+        (lambda x: F.conv2d(x, x.new_ones(2, 3, 3, 3), None, 2, "same"), "strided convolutions"),
+    ],
+)
+def test_a_call_that_torch_refuses_is_refused(function, message):
+    with pytest.raises(vistx.VistxError, match=message):
+        vistx.exact(Calls(function).eval())(images_of(SIZES))

@@ -135,10 +135,15 @@ def _expand_ellipsis(items: Sequence[_BasicIndex], ndim: int) -> list[int | slic
 
 def _slice_of_one(position: Side, side: Side) -> slice:
     """Return the slice that holds just this position, which may count from the end."""
+    start = _resolve_position(position, side)
+    return slice(start, start + 1)
+
+
+def _resolve_position(position: Side, side: Side) -> Side:
+    """Return a position counted from the start, or decline the call if it is outside an image."""
     is_inside = apply_per_image(lambda at, length: -length <= at < length, position, side)
     require(all(values_of(is_inside)), otherwise="an index is too large")
-    start = position % side
-    return slice(start, start + 1)
+    return position % side
 
 
 def _slice(x: Packed, slices: Sequence[slice]) -> Packed:
@@ -192,7 +197,8 @@ def set_item(func: Operation, x: Packed, key: _Key, value: object) -> None:
 @composite(*operations_named("narrow"))
 def narrow(func: Operation, x: Tensor, dim: int, start: Side, length: Side) -> Tensor:
     """Rewrite `narrow` as a slice."""
-    start = start % x.shape[dim]
+    start = _resolve_position(start, x.shape[dim])
+    require_nonempty([length])
     fits = start + length <= x.shape[dim]
     require(all(values_of(fits)), otherwise="an image is too small for it")
     return _index_along(x, dim, slice(start, start + length))
@@ -205,7 +211,8 @@ def select(func: Operation, x: Tensor, dim: int, index: int) -> Tensor:
 
 
 def _index_along(x: Tensor, dim: int, index: int | slice) -> Tensor:
-    slices_before: list[int | slice] = [_ALL] * (dim % x.ndim)
+    [dim] = resolve_dims(dim, x.ndim)
+    slices_before: list[int | slice] = [_ALL] * dim
     return x[(*slices_before, index)]
 
 

@@ -26,6 +26,7 @@ from vistx.ragged.rules.table import (
     apply_to_batch,
     expand_setting,
     has_one_size,
+    require,
     require_maps,
     require_nonempty,
     rule,
@@ -130,12 +131,15 @@ def convolution(
 
     explicit_padding = 0 if isinstance(padding, str) else padding
     window = make_window(x, weight.shape[2:], stride, explicit_padding, dilation)
-    sides = output_sides(x, window)
     if padding == "same":
-        # An odd pixel of padding goes after the image, where the output's size implies it.
+        require(set(window.stride) == {1}, otherwise="it has a stride with padding='same'")
+        # A kernel of 4 needs 3 pixels of padding: 1 before the image, and 2 after it. A Window
+        # holds only the first number, since the second follows from the output's size.
         padding_before = tuple((extent - 1) // 2 for extent in window.extent)
         window = window._replace(padding=padding_before)
         sides = list(x.shape[2:])
+    else:
+        sides = output_sides(x, window)
     is_pointwise = set(window.kernel + window.stride) == {1} and not any(window.padding)
     if is_pointwise and groups == 1:
         return _mix_channels(x, weight.flatten(1), bias)
