@@ -449,3 +449,18 @@ def test_every_elementwise_function(func, count):
 def test_a_call_that_torch_refuses_is_refused(function, message):
     with pytest.raises(vistx.VistxError, match=message):
         vistx.exact(Calls(function).eval())(images_of(SIZES))
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x, _: F.pad(x, (1, 1), value=x.shape[2]), "its value differs between the images"),
+        (lambda x, _: F.pad(x, ()), "it pads nothing"),
+        (lambda x, _: torch.complex(x, x).var(), "its values are not floats"),
+        (lambda x, layer: layer(*[x[0].flatten(1).T] * 3)[0], "its input has no batch dimension"),
+    ],
+)
+def test_a_fallback_gives_the_reason_that_applies(function, reason):
+    wrapper = vistx.exact(Calls(function, nn.MultiheadAttention(3, 1)).double().eval())
+    wrapper(images_of(SIZES))
+    assert wrapper.fallbacks[-1].reason == reason

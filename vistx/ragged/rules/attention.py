@@ -135,10 +135,8 @@ def multi_head_attention(
 ) -> tuple[Tensor, Tensor | None]:
     """Spell out `nn.MultiheadAttention` for (L, N, E) inputs. Return its output and weights."""
     has_own_keys = bias_k is not None or static_k is not None or static_v is not None
-    require(
-        not has_own_keys and not add_zero_attn and query.ndim == 3,
-        otherwise="it adds keys of its own",
-    )
+    require(not has_own_keys and not add_zero_attn, otherwise="it adds keys of its own")
+    require(query.ndim == 3, otherwise="its input has no batch dimension")
 
     if not use_separate_proj_weight:
         q_proj_weight, k_proj_weight, v_proj_weight = in_weight.chunk(3)

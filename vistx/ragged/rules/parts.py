@@ -134,7 +134,9 @@ def pad(
 ) -> Packed:
     """Add a border around each image. Its widths may differ between the images."""
     ndim = len(x.shape)
-    require(0 < len(pad) <= 2 * ndim and not is_varying(value), otherwise="it pads too many sides")
+    require(len(pad) > 0, otherwise="it pads nothing")
+    require(len(pad) <= 2 * ndim, otherwise="it pads too many sides")
+    require(not is_varying(value), otherwise="its value differs between the images")
     require(all(isinstance(width, int) for width in pad), otherwise="it pads by a tensor")
     require(all(min(values_of(width)) >= 0 for width in pad), otherwise="it crops")
 

@@ -311,7 +311,8 @@ def variance(
     dims = resolve_dims(dim, x.ndim)
     degrees_of_freedom = math.prod(x.shape[d] for d in dims) - correction
     has_enough_values = min(values_of(degrees_of_freedom)) > 0
-    require(has_enough_values and x.is_floating_point(), otherwise="it has too few values")
+    require(has_enough_values, otherwise="it has too few values")
+    require(x.is_floating_point(), otherwise="its values are not floats")
 
     precise = x.to(torch.promote_types(x.dtype, torch.float32))
     mean = precise.mean(dims, keepdim=True)
