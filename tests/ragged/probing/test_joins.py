@@ -278,3 +278,17 @@ def test_a_hugging_face_model_with_labels():
     logits = torch.stack([each.logits for each in outputs])
     losses = torch.stack([each.loss for each in outputs])
     torch.testing.assert_close(losses, F.cross_entropy(logits, labels, reduction="none"))
+
+
+@pytest.mark.parametrize(
+    "draw_one",
+    [
+        lambda x: torch.randint(1, 2, x.shape),
+        lambda x: torch.randint_like(x, 1, 2, dtype=torch.long),
+        lambda x: torch.empty_like(x, dtype=torch.long).random_(1, 2),
+    ],
+)
+def test_a_random_integer_of_a_trial_is_within_its_bounds(draw_one):
+    images = images_of(SIZES)
+    outputs = vistx.exact(Calls(lambda x: x * (1 // draw_one(x))))(images)
+    torch.testing.assert_close(outputs, images)

@@ -62,8 +62,15 @@ class SteadyDraws(TorchDispatchMode):
             return result.fill_(1)
         if result.is_floating_point():
             return result.fill_(self._draw)
-        lowest_integer = args[0] if names[0] == "low" else 0
-        return result.fill_(lowest_integer)
+        return result.fill_(_lowest_integer(names, args))
+
+
+def _lowest_integer(names: Sequence[str], args: Positionals) -> int:
+    """Return the lower bound of `randint`, `randint_like` or `random_`, which is 0 by default."""
+    for name, value in zip(names, args, strict=False):
+        if name in ("low", "from"):
+            return value
+    return 0
 
 
 def non_torch_states(own_generators: Sequence[Generator]) -> OwnStates:
