@@ -292,3 +292,16 @@ def test_a_random_integer_of_a_trial_is_within_its_bounds(draw_one):
     images = images_of(SIZES)
     outputs = vistx.exact(Calls(lambda x: x * (1 // draw_one(x))))(images)
     torch.testing.assert_close(outputs, images)
+
+
+@pytest.mark.parametrize(
+    "convert", [torch.clone, torch.Tensor.float, lambda x: x.to(torch.float32)]
+)
+def test_instance_norm_written_as_batch_norm_stays_apart_after_a_cast(convert):
+    def normalise(x):
+        folded = convert(x.view(1, -1, *x.shape[2:]))
+        return F.batch_norm(folded, None, None, training=True).view(x.shape)
+
+    images = images_of(SIZES)
+    expected = [normalise(image[None])[0] for image in images]
+    torch.testing.assert_close(vistx.exact(Calls(normalise))(images), expected)

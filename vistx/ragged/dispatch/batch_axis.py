@@ -28,6 +28,10 @@ from vistx.ragged.trees import leaves
 # The length of these operations' results depends on the values of their input.
 _SELECTION_NAMES = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "nms"}
 _RESHAPES = frozenset(operations_named("view reshape"))
+# A folded tensor stays folded through these, and through no other operation.
+_COPIES_AND_CASTS = frozenset(
+    operations_named("contiguous clone detach to type_as float double half bfloat16")
+)
 _UNSQUEEZES = tuple(operations_named("unsqueeze"))
 
 
@@ -55,7 +59,7 @@ class BatchAxis(TorchFunctionMode):
         if func in _RESHAPES and len(args) > 1:
             if _starts_with_literal_one(args[1]):
                 self._folded[result] = True
-        elif func is Tensor.contiguous and args[0] in self._folded:
+        elif func in _COPIES_AND_CASTS and args and args[0] in self._folded:
             self._folded[result] = True
 
         if _selects(func, args):
