@@ -9,13 +9,17 @@ computes on no padding:
     >>> [tuple(output.shape) for output in outputs]
     [(8, 3, 5), (8, 4, 2)]
 
+The one exception to "alone" is training, where BatchNorm takes its statistics from all the images.
+
 The call takes these steps:
 
 1. The wrapper (in `module`) starts an `ExactCall` (in `call`). It checks the images (`inputs`), and
-   marks each further argument that may have an entry for each image (`arguments`).
-2. If there are such arguments, or the model is in training, `probing` tries the model on noise.
-   That shows which arguments to split, and whether the model joins the images of a batch. In
-   training, images of one size then go through the plain model as a stack, and skip steps 3 to 6.
+   marks each argument that may have an entry for each image, as `labels` has (`arguments`).
+2. If there are such arguments, or the model is in training, `probing` runs **trials**: it tries the
+   model on noise, and undoes the side effects. That shows which arguments to split between the
+   images. It also shows a **join**, an operation such as `x - x.mean(0)` that mixes the images. In
+   training, a join is an error unless all images have one size. These go through the plain model
+   as a **stack**, an ordinary (N, C, H, W) batch, and skip steps 3 to 6.
 3. `forward` cuts a long list into groups (`grouping`). It packs each group into one table with a
    row for each pixel, here 35 + 24 rows, and calls the model with a tensor that represents that
    table.
@@ -26,12 +30,6 @@ The call takes these steps:
 
 If the model does something that cannot be batched, such as a branch on the image's size, `dispatch`
 stops it (`interruptions`). `forward` then undoes the half-finished pass (`isolation`), and runs the
-model on each image alone. `trees` serves all of these: it visits nested arguments and outputs.
-
-Besides the words that `vistx.ragged.packing` defines, these have one meaning here:
-
-- A **stack** is an ordinary (N, C, H, W) batch of images of one size, and a **row** is one of them.
-- A **join** is an operation that makes an image's result depend on the other images of its batch.
-- A **trial** is a run of the model on noise, with its side effects undone.
-- A **fallback** is an operation, or the whole model, that ran image by image.
+model on each image alone, which is a **fallback**. `trees` serves all of these: it visits nested
+arguments and outputs.
 """

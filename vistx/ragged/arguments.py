@@ -12,8 +12,14 @@ Marking goes by length alone, so a mean for each of three channels would be mark
 `vistx.ragged.probing.sharing` detects such arguments by running the model on noise, and they are
 then shared.
 
-A batched run calls the model once for all images. Their entries are then merged into a `Ragged`, a
-tensor that represents one tensor for each image, or into a `PerImage`, which does so for numbers.
+The arguments are rebuilt for each of the three ways in which the model may run:
+
+    for_image(2)              one image alone                   tensor([7])
+    for_stack()               an ordinary (N, C, H, W) batch    tensor([4, 0, 7])
+    for_group(run, [0, 2])    a batched run on two images       a Ragged of [4] and [7]
+
+A *batched run* calls the model once for a group of images of different sizes. A `Ragged` is a
+tensor that represents one tensor for each of them, and a `PerImage` does so for numbers.
 """
 
 import copy
@@ -58,7 +64,8 @@ class SplitArgument:
         name: The name of the model's parameter.
         whole: The value that the caller gave.
         entries: Each image's part as a batch of one: an array's row, or a sequence of one item.
-        is_certain: False if the value may be as long as the batch by chance.
+        is_certain: Whether it surely has an entry for each image, as one listed in `split=` has.
+            Trials decide whether the others are shared.
     """
 
     # This is not a dataclass, because `leaves` and `map_leaves` would look inside one.
@@ -145,7 +152,7 @@ class FurtherArguments:
         if name in self._options.shared or isinstance(value, nn.Parameter):
             return value
         image_count = len(self._work.images)
-        is_named = name in self._options.split
+        is_listed_as_split = name in self._options.split
 
         if isinstance(value, PaddedBatch):
             if len(value) != image_count:
@@ -156,10 +163,12 @@ class FurtherArguments:
             return SplitArgument(name, value, entries, is_certain=True)
 
         if isinstance(value, list) and len(value) == image_count:
-            return _split_items(name, value, is_named=is_named)
+            return _split_items(name, value, is_listed_as_split=is_listed_as_split)
 
         if isinstance(value, Tensor | np.ndarray) and value.shape[:1] == (image_count,):
-            is_certain = is_named or image_count == 1
+            # With one image, an array's only entry equals the whole, so there is nothing to decide.
+            # A list's entry does not: `[tensor]` becomes `tensor[None]`.
+            is_certain = is_listed_as_split or image_count == 1
             if isinstance(value, Tensor):
                 return SplitArgument(name, value, self._split_tensor(value), is_certain)
             return SplitArgument(name, value, np.split(value, image_count), is_certain)
@@ -171,7 +180,7 @@ class FurtherArguments:
             items = [self._mark(name, item) for item in value]
             is_as_long = type(value) is tuple and len(value) == image_count
             if is_as_long and not _holds_batches(items):
-                return _split_items(name, value, is_named=is_named)
+                return _split_items(name, value, is_listed_as_split=is_listed_as_split)
             build = getattr(value, "_make", tuple)  # a named tuple keeps its class
             marked = build(items)
         else:
@@ -199,14 +208,17 @@ class FurtherArguments:
         return leaf
 
     def _value_for_stack(self, split: SplitArgument) -> object:
-        """Return the caller's own array if it fits, as the plain model would get it."""
+        """Return the caller's own array if it fits, and else a stacked copy of the entries.
+
+        The entries are views of the caller's array, to which the model may write. They may be
+        needed again, so if that array is returned, `split.entries` become views of the copy.
+        """
         stacked = map_leaves(self._copy_leaf, concatenate_entries(split.entries))
         whole = split.whole
         if not isinstance(whole, Tensor | np.ndarray) or whole.shape != stacked.shape:
             return stacked
         if isinstance(whole, Tensor) and whole.device != stacked.device:
             return stacked
-        # The model may write to the caller's array, and the entries may be needed again.
         split.entries = [stacked[row : row + 1] for row in range(len(stacked))]
         return whole
 
@@ -225,7 +237,7 @@ class FurtherArguments:
         first = values[0]
         if all(isinstance(value, Tensor) and value.ndim == first.ndim for value in values):
             pieces = [value.as_subclass(Tensor) for value in values]
-            if not Packed.can_pack(pieces):
+            if not Packed.can_pack(pieces):  # such as empty ones, which stay separate tensors
                 return Ragged(map_leaves(self._copy_leaf, pieces), ViewGroup(), run)
             packed = Packed.pack(pieces, run.indices)
             on_device = packed.with_data(packed.data.to(self._work.device))
@@ -250,7 +262,7 @@ def concatenate_entries(entries: Sequence[Any]) -> object:
     return items
 
 
-def _split_items(name: str, items: Sequence[object], *, is_named: bool) -> SplitArgument:
+def _split_items(name: str, items: Sequence[object], *, is_listed_as_split: bool) -> SplitArgument:
     """Split a list or tuple that has one item for each image."""
     entries: list[object] = []
     for item in items:
@@ -261,14 +273,18 @@ def _split_items(name: str, items: Sequence[object], *, is_named: bool) -> Split
         else:
             entries.append([item])
     are_targets = all(isinstance(item, dict) for item in items)  # as a detector takes them
-    return SplitArgument(name, items, entries, is_certain=is_named or are_targets)
+    return SplitArgument(name, items, entries, is_certain=is_listed_as_split or are_targets)
 
 
 def _holds_batches(marked_items: Sequence[object]) -> bool:
     """Return whether a tuple as long as the batch holds batches, and not an item for each image.
 
-    With two images, `(labels, masks)` holds batches, and `(boxes_0, boxes_1)` does not. The images'
-    own items are of one kind, and only by chance is one of them as long as the batch.
+    With two images:
+
+        (labels, masks)         batches, since the items differ in type, dtype or ndim
+        (heights, widths)       batches, since each item is itself as long as the batch
+        (boxes_0, boxes_1)      an item for each image, unless both have two boxes
+        (target_0, target_1)    an item for each image, if they are dicts as a detector takes them
     """
     if all(isinstance(item, dict) for item in marked_items):
         return False

@@ -1,15 +1,16 @@
 """Decide how one call of `vistx.exact` runs a model on its images, whose sizes may differ.
 
-There are three ways:
+`exact` runs such images together, and shows the model what looks like a batch of one. A further
+argument that is as long as the batch, such as `labels`, may have an entry for each image or belong
+to all. *Trials*, which are runs of the model on noise, decide that first. The model then runs:
 
 - **Independently**, in eval mode or with `alone=True`. Each image should get the output that it
-  gets alone, so there is nothing to check.
+  gets alone.
 - **As a stack**, in training on images of one size. The plain model runs on an ordinary batch, and
   its output is split.
 - **Checked for joins**, in training on different sizes. A *join* is an operation that mixes the
-  images, such as `x - x.mean(0)`. The model is shown what looks like a batch of one, so a join
-  would silently give wrong values. *Trials*, which are runs of the model on noise, look for joins,
-  and the call is refused if there is one.
+  images, such as `x - x.mean(0)`. On a batch of one it would silently give wrong values, so trials
+  look for joins, and the call is refused if there is one.
 """
 
 from collections.abc import Sequence
@@ -75,7 +76,7 @@ class ExactCall:
             roles = find_argument_roles(self._arguments, trials)
             shared = [self._arguments.splits[position] for position in roles.shared]
             self._arguments = self._arguments.with_shared(shared)
-            if roles.is_for_one_image:
+            if roles.is_for_one_image:  # it reads only `targets[0]`, so it never expects a batch
                 may_join = False
         if not may_join:
             return self._run_independently()
@@ -117,7 +118,7 @@ class ExactCall:
                 before.restore()
 
     def _run_checking_joins(self, trials: Trials) -> list[object]:
-        """Run all images as one group, and raise a VistxError if the model joins them."""
+        """Run all images together, and raise a VistxError if the model joins them."""
         before = ModelSnapshot(self._work.layers)
         visited_sites: set[CallSite] = set()
         per_image_loss_sites: set[CallSite] = trials.cached("per-image losses", set)
@@ -132,15 +133,18 @@ class ExactCall:
         )
         every_image = list(range(len(self._work.images)))
         try:
-            outputs = runner.run_group(every_image, before)
+            outputs = runner.run_group(every_image, before)  # if the model fails, this restores it
         except VistxError as error:
-            model_has_raised = error.__cause__ is not None
-            if model_has_raised:  # a join such as `topk(2, dim=0)` fails on one image
+            # A join such as `topk(2, dim=0)` fails on one image. The check then raises an error
+            # that names the join, in place of the one that wraps the model's own.
+            wraps_model_error = error.__cause__ is not None
+            if wraps_model_error:
                 check_takes_one_row(self._arguments, trials)
             raise
 
-        # Each new cross-entropy was scaled as a loss of the whole batch. That is wrong for one that
-        # the model takes in a loop over its images, so the call is then repeated.
+        # `losses` has scaled each cross-entropy, so that the mean of the images' losses is the
+        # batch's loss. That is wrong at a *site*, or line of the model, that is in a loop over the
+        # images. Such a site joins the cached set, which is not scaled, and the call is repeated.
         wrongly_scaled = {
             site for site in losses.sites if runs_per_image(site, self._arguments, trials)
         }
@@ -151,7 +155,7 @@ class ExactCall:
 
         try:
             check_rows_stay_apart(visited_sites, self._arguments, trials)
-            losses.check_equal_weights()
+            losses.check_images_count_equally()
         except VistxError:
             before.restore()
             raise

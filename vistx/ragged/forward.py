@@ -73,7 +73,8 @@ class GroupRunner:
         options: The options that `exact` was given.
         visited_sites: If given, the name and source line of each of the model's operations is added
             to this set.
-        losses: If given, it scales the model's cross-entropies to the batch.
+        losses: If given, it scales the model's cross-entropies, so that the mean of the images'
+            losses is the batch's loss even with class weights.
     """
 
     def __init__(
@@ -110,8 +111,7 @@ class GroupRunner:
             before: A snapshot of the model as it is now, if the caller has one already.
         """
         is_worth_packing = self._is_worth_packing(group)
-        has_given_up = any(fallback.operation is None for fallback in self._fallbacks)
-        if has_given_up or not is_worth_packing:
+        if self._has_whole_model_fallback() or not is_worth_packing:
             return self._run_each_alone(group)
 
         run = BatchRun(len(group), is_strict=self._is_strict, losses=self._losses)
@@ -122,15 +122,16 @@ class GroupRunner:
             before.check_no_ragged_kept()
         except StrictFallback:
             before.restore()
-            self._report_operations(run, before)  # this raises the VistxError that names it
-            raise
-        except (CannotFollow, Exception) as error:  # a real error recurs image by image
+            self._record_operations_or_raise(run, before)
+            raise  # not reached, since the run has a fallback and the wrapper is strict
+        except (CannotFollow, Exception) as error:  # CannotFollow is a BaseException
             before.restore()
             if is_out_of_memory(error):
                 raise
-            return self._fall_back(group, before, error)
+            return self._fall_back(group, before, error)  # a real error recurs there
 
-        self._report_operations(run, before)
+        self._record_operations_or_raise(run, before)
+        # `loss[labels >= 0].mean()` is NaN for an image that has no such label.
         if self._losses is not None and run.has_empty_selection and _has_undefined_loss(outputs):
             before.restore()
             raise VistxError(
@@ -140,15 +141,18 @@ class GroupRunner:
             )
         return outputs
 
+    def _has_whole_model_fallback(self) -> bool:
+        return any(fallback.operation is None for fallback in self._fallbacks)
+
     def _choose_groups(self) -> list[list[int]]:
         images = self._work.images
         every_image = list(range(len(images)))
-        if self._work.is_training:  # BatchNorm must see them all
+        if self._work.is_training:  # BatchNorm must see them all, so a hook sees the Ragged
             return [every_image]
         if len(images) > 1 and any(map(is_user_hook, forward_hooks(self._work.layers))):
             reason = "it has a forward hook, which sees each image in turn"
-            self._record(_whole_model_fallback(reason))
-            return [every_image]
+            self._record_or_raise(_whole_model_fallback(reason))
+            return [every_image]  # after that fallback, `run_group` runs each alone, in order
         return group_by_size([image.shape[1:] for image in images], self._limits)
 
     @cached_property
@@ -158,9 +162,11 @@ class GroupRunner:
     def _is_worth_packing(self, group: list[int]) -> bool:
         if len(group) > 1:
             return True
-        # A small image that is left over from a list still gains from channels-last memory.
+        # A table has its channels last in memory, which is quicker even for one small image that
+        # the grouping has left by itself.
         image = self._work.images[group[0]]
-        is_small = image[0].numel() < self._limits.image_pixels
+        _, height, width = image.shape
+        is_small = height * width < self._limits.image_pixels
         is_left_over = len(self._work.images) > 1
         return is_small and is_left_over and not torch.is_grad_enabled()
 
@@ -208,7 +214,7 @@ class GroupRunner:
         is_expected = isinstance(error, CannotFollow)
         if is_expected:
             fallback = _whole_model_fallback(str(error))
-            self._record(fallback)
+            self._record_or_raise(fallback)
         else:
             fallback = _whole_model_fallback(f"it raised {summarize_error(error)}")
 
@@ -231,32 +237,34 @@ class GroupRunner:
         # An unexpected error counts as a fallback only once each image has run without it.
         if not is_expected:
             if self._is_strict:
-                before.restore()
-            self._record(fallback, cause=error)
+                before.restore()  # the next line raises
+            self._record_or_raise(fallback, cause=error)
             warnings.warn(f"The model runs alone but not under exact, so {fallback}", stacklevel=2)
         if _has_taken_batch_statistics(self._work.layers, before):
             _warn_of_statistics(str(fallback))
         return outputs
 
-    def _report_operations(self, run: BatchRun, before: ModelSnapshot) -> None:
-        """Record the operations that ran image by image, and warn if BatchNorm is among them."""
+    def _record_operations_or_raise(self, run: BatchRun, before: ModelSnapshot) -> None:
+        """Record each operation that ran image by image, and warn if BatchNorm is among them."""
         if not run.fallbacks:
             return
         layer_names = {layer: name for name, layer in self._work.model.named_modules()}
         fallbacks = []
         for (layer, operation), reason in run.fallbacks.items():
             fallback = Fallback(layer_names.get(layer, ""), operation, reason)
-            self._record(fallback)
+            self._record_or_raise(fallback)
             fallbacks.append(fallback)
 
         # The run cannot see a BatchNorm inside TorchScript.
         scripted = [
             layer for layer in self._work.layers if isinstance(layer, torch.jit.ScriptModule)
         ]
-        if run.splits_statistics or (scripted and _has_taken_batch_statistics(scripted, before)):
+        if run.has_separated_batch_norm or (
+            scripted and _has_taken_batch_statistics(scripted, before)
+        ):
             _warn_of_statistics("; ".join(map(str, fallbacks)))
 
-    def _record(self, fallback: Fallback, cause: BaseException | None = None) -> None:
+    def _record_or_raise(self, fallback: Fallback, cause: BaseException | None = None) -> None:
         """Add a fallback to the list, and raise a VistxError if the wrapper is strict."""
         if fallback.operation is None:
             self._fallbacks.clear()  # the whole model includes each of its operations

@@ -21,7 +21,7 @@ from torch import nn
 _ACCELERATOR_GROUP_PIXELS = 8_000_000
 
 # On a CPU, large maps miss the cache, which favours small groups. But each call has a cost for each
-# layer and reorders every weight, so a larger model needs larger groups to make up for that.
+# layer and for each weight, so a larger model needs larger groups to make up for that.
 _CPU_GROUP_PIXELS = 120_000  # the base size of a group
 _CPU_PIXELS_PER_LAYER = 2_400  # added for each layer
 _CPU_WEIGHTS_PER_PIXEL = 125  # one more pixel for every this many weights
@@ -50,7 +50,7 @@ class GroupLimits(NamedTuple):
         if device.type != "cpu":
             return cls(group_pixels=_ACCELERATOR_GROUP_PIXELS)
 
-        model = layers[0]
+        model = layers[0]  # `modules()` starts with the model itself
         weight_count = count_parameters(model)
         for_layers = _CPU_PIXELS_PER_LAYER * len(layers)
         for_weights = weight_count / _CPU_WEIGHTS_PER_PIXEL
@@ -78,7 +78,8 @@ def group_by_size(sizes: Sequence[Sequence[int]], limits: GroupLimits) -> list[l
         else:
             groups_of_one.append([index])
 
-    # Images of similar sizes share a group, so that a convolution can cut all into equal tiles.
+    # `exact` convolves a group by cutting its images into tiles of one size, which fit best if the
+    # images are of similar sizes.
     small_images.sort(key=lambda index: tuple(sizes[index]))
     total_pixels = sum(areas[index] for index in small_images)
     group_count = math.ceil(total_pixels / limits.group_pixels)
@@ -86,6 +87,7 @@ def group_by_size(sizes: Sequence[Sequence[int]], limits: GroupLimits) -> list[l
     groups: defaultdict[int, list[int]] = defaultdict(list)
     pixels_before = 0
     for index in small_images:
+        # All pixels are cut into equal shares, and an image goes where its first pixel falls.
         group_number = pixels_before * group_count // total_pixels
         groups[group_number].append(index)
         pixels_before += areas[index]

@@ -1,7 +1,11 @@
 """Check the images that `vistx.exact` is given, and pack them or run the model on one of them.
 
-To *pack* images of different sizes is to copy them into a `Packed`: one table with a row for each
-pixel and a column for each channel, and no padding. A `Grid` gives the order of the rows.
+`exact` runs images of different sizes together if it can, and else each alone. To *pack* them is to
+copy them into a `Packed`: one table with a row for each pixel and a column for each channel, and no
+padding. A `Grid` gives the order of the rows.
+
+A Packed has the shape of a batch of one, in which a side may hold a number for each image. Images
+of 4x5 and 6x7 pixels have the shape (1, C, 4|6, 5|7).
 """
 
 from collections.abc import Sequence
@@ -21,9 +25,10 @@ from vistx.wording import summarize_error
 Images = Sequence[Tensor] | PaddedBatch
 """A caller gives the images as a list of (C, H, W) tensors, or as a padded batch."""
 
-# The dimensions of a (1, C, H, W) image that the rows of its table run through. The channels are
-# left for the columns, so they come last in memory.
-_ROW_DIMS = (0, 2, 3)
+_HEIGHT_DIM = 2
+_WIDTH_DIM = 3
+# (N, H, W) are flattened into rows. The channels are the columns, so they come last in memory.
+_ROW_DIMS = (0, _HEIGHT_DIM, _WIDTH_DIM)
 
 
 class Workload:
@@ -50,12 +55,12 @@ class Workload:
             device = self.images[0].device
         self.device = device or torch.device("cpu")
 
-    def pack(self, group: Sequence[int], indices: IndexCache) -> Packed:
+    def pack(self, group: Sequence[int], index_cache: IndexCache) -> Packed:
         """Pack the images at these positions into one table, on the model's device."""
         if self.padded_batch is not None:
-            return _pack_from_batch(self.padded_batch, group, indices, self.device)
+            return _pack_from_batch(self.padded_batch, group, index_cache, self.device)
         images = [self.images[index] for index in group]
-        return _pack_from_list(images, indices, self.device)
+        return _pack_from_list(images, index_cache, self.device)
 
 
 def device_of(model: nn.Module) -> torch.device | None:
@@ -87,17 +92,19 @@ def check_images(images: Images) -> list[Tensor]:
     return [image.as_subclass(Tensor) for image in images]
 
 
-def _pack_from_list(images: Sequence[Tensor], indices: IndexCache, device: torch.device) -> Packed:
+def _pack_from_list(
+    images: Sequence[Tensor], index_cache: IndexCache, device: torch.device
+) -> Packed:
     """Pack the images where the first one is, and move them to the device in one copy."""
     shape = (1, *shape_of(images))
     grid = Grid(shape, _ROW_DIMS, len(images))
     flat_images = [image.to(images[0].device).flatten(1) for image in images]  # each (C, H * W)
     table = torch.cat(flat_images, dim=1).T
-    return Packed.from_table(table.to(device).contiguous(), grid, indices)
+    return Packed.from_table(table.to(device).contiguous(), grid, index_cache)
 
 
 def _pack_from_batch(
-    batch: PaddedBatch, group: Sequence[int], indices: IndexCache, device: torch.device
+    batch: PaddedBatch, group: Sequence[int], index_cache: IndexCache, device: torch.device
 ) -> Packed:
     """Pack some images of a padded batch by one gather, without a copy for each image."""
     _, channels, padded_height, padded_width = batch.data.shape
@@ -109,12 +116,15 @@ def _pack_from_batch(
     # Find where each real value lies in the flattened batch, as (pixels, channels).
     channel_stride = padded_height * padded_width
     image_starts = np.array(group) * channels * channel_stride
-    pixel_offsets = grid.rows_at(image_starts, {2: padded_width, 3: 1})
+    pixel_offsets = grid.strided_offsets(
+        image_starts, strides={_HEIGHT_DIM: padded_width, _WIDTH_DIM: 1}
+    )
     channel_offsets = torch.arange(channels, device=batch.data.device) * channel_stride
-    positions = indices.index_of(pixel_offsets, batch.data.device)[:, None] + channel_offsets
+    offsets_on_device = index_cache.index_of(pixel_offsets, batch.data.device)
+    positions = offsets_on_device[:, None] + channel_offsets
 
     table = batch.data.flatten().index_select(0, positions.flatten()).view_as(positions)
-    return Packed.from_table(table.to(device), grid, indices)
+    return Packed.from_table(table.to(device), grid, index_cache)
 
 
 def run_alone(

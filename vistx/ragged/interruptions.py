@@ -8,8 +8,9 @@
         return x
 
 If one image is too small for the pooling, the whole batch takes the second branch, which is wrong
-for the other images. So errors are recorded when they are raised, and `reraise_swallowed` stops
-the run if the model has caught one. The caller then runs the model on each image alone.
+for the other images. So `BatchRun` records the error of each operation, and a CannotFollow records
+itself. `reraise_swallowed` stops the run if the model has caught one, and the caller then runs the
+model on each image alone.
 """
 
 from collections.abc import Iterator
@@ -36,7 +37,9 @@ class CannotFollow(BaseException):
 
 def record_error(error: BaseException) -> None:
     """Record an error that the batch has met, but that some image might not meet alone."""
-    _RECORDED_ERRORS.get([]).append(error)
+    recorded = _RECORDED_ERRORS.get(None)
+    if recorded is not None:  # it is None outside `reraise_swallowed`
+        recorded.append(error)
 
 
 @contextmanager
@@ -56,8 +59,8 @@ def reraise_swallowed() -> Iterator[None]:
 
 def _raise_if_swallowed(errors: list[BaseException]) -> None:
     for error in errors:
-        # An error that torch itself catches is harmless: its argument parser tries to read a
-        # per-image number as a plain one, and goes on if that is refused.
+        # An error that torch itself catches is harmless. Its argument parser calls `int` on a width
+        # that differs between the images, and goes on when that raises CannotFollow.
         if not _reached_user_code(error):
             continue
         if isinstance(error, CannotFollow):
@@ -66,6 +69,7 @@ def _raise_if_swallowed(errors: list[BaseException]) -> None:
 
 
 def _reached_user_code(error: BaseException) -> bool:
+    """Return whether the user's code is among the frames between the raise and the catch."""
     for frame, _ in walk_tb(error.__traceback__):
         module = frame.f_globals.get("__name__", "")
         package = module.partition(".")[0]

@@ -25,23 +25,31 @@ def exact(
 ) -> "Exact":
     """Wrap a model so that it takes a batch of images of different sizes, with no padding.
 
-    In eval mode, each image gets the output that it would get alone. In training, images of one
-    size go through the plain model as a stack. Where their sizes differ, BatchNorm takes its
-    statistics from the real pixels of all, and any other operation that mixes the images raises a
-    VistxError.
+    For example, `exact(model)([torch.rand(3, 20, 30), torch.rand(3, 40, 10)])` returns a list of
+    two outputs. The images run together where possible. Whatever cannot runs image by image, which
+    is slower.
+
+    - In eval mode, each image gets the output that it would get alone.
+    - In training, if all images have one size, they go through the plain model as a stack.
+    - In training on different sizes, BatchNorm takes its statistics from the pixels of all images.
+      Any other operation that mixes the images raises a VistxError.
+
+    Further arguments go to the model's `forward`. One that is as long as the list is split between
+    the images, unless a trial on noise shows that it belongs to all.
 
     Args:
-        model: Its parameters, buffers, attributes, mode and `state_dict` are the wrapper's too.
+        model: Its parameters, buffers, attributes, mode and `state_dict` are the wrapper's too. A
+            model that is wrapped already is returned as it is, unless an option is set. The new
+            options then replace all the old ones.
         strict: Raise a VistxError at the first thing that would have to run image by image.
         shared: The names of arguments that all images share, whatever their length.
         split: The names of arguments that have an entry for each image.
-        alone: In training too, let each image see only itself, apart from BatchNorm.
+        alone: In training too, let each image see only itself, apart from BatchNorm. This holds
+            even if the images have one size.
 
     Returns:
         A module from a list of N (C, H, W) tensors, or a PaddedBatch, to a list of N outputs
-        without the batch dimension. `.fallbacks` lists what ran image by image. Further arguments
-        go to the model, and an argument that has an entry for each image is split between the
-        images.
+        without the batch dimension. The module's `.fallbacks` lists what ran image by image.
     """
     if not isinstance(model, nn.Module):
         raise VistxError(f"exact needs an nn.Module, got {type(model).__name__}")
@@ -75,7 +83,8 @@ class Exact(ModuleProxy):
     """
 
     # These are declared on the class for two reasons. An old pickle may lack any of them, and
-    # ModuleProxy passes every attribute that the class lacks on to the model.
+    # ModuleProxy passes every attribute that the class lacks on to the model. Pickles also store
+    # the options under these four names, and not as one ExactOptions.
     fallbacks: list[Fallback] = []  # noqa: RUF012
     _is_strict = False
     _shared: frozenset[str] = frozenset()

@@ -4,6 +4,9 @@
 looks like a batch of one image and represents all the images. The model's output is a *tree*, such
 as a nested tuple or dict, whose *leaves* include Ragged tensors. A *piece* is one image's own part
 of a Ragged.
+
+There are two steps. `split_ragged_output` gives each image its own tree. The caller makes an
+`ImageOutput` of each, with the flags that `BatchAxis` gives, and `drop_batch_dims` takes those.
 """
 
 from collections.abc import Sequence
@@ -22,7 +25,7 @@ class ImageOutput(NamedTuple):
 
     Attributes:
         tree: A tensor, or a container of tensors such as a tuple or dict.
-        has_batch_dims: For each leaf of the tree, whether it starts with a batch dimension.
+        has_batch_dims: For each leaf of the tree, whether it seems to start with a batch dimension.
     """
 
     tree: object
@@ -32,8 +35,8 @@ class ImageOutput(NamedTuple):
 def split_ragged_output(output: object, image_count: int) -> Sequence[object]:
     """Return each image's part of an output that holds Ragged tensors.
 
-    The parts are copies. A view would keep the whole batch alive, and autograd would let nothing
-    write to it.
+    The parts are copies. A view would keep the whole batch alive, and autograd lets nothing write
+    to a view that `split` or `unbind` has made.
     """
     pieces_by_id = {}
     for leaf in leaves(output):
@@ -46,7 +49,7 @@ def _copy_pieces(tensor: Tensor, image_count: int) -> list[Tensor]:
     if type(tensor) is not Ragged:
         pieces = [tensor] * image_count
     elif tensor.is_packed and tensor.has_one_shape:
-        # One operation copies all the pieces.
+        # The pieces are the rows of one stacked tensor, so one operation copies them all.
         return list(torch.ops.aten.unbind_copy(tensor.real_tensor.contiguous()))
     else:
         pieces = tensor.pieces()
@@ -60,7 +63,7 @@ def drop_batch_dims(outputs: Sequence[ImageOutput]) -> list[object]:
     if len(leaf_counts) > 1:  # the images' leaves do not correspond
         return [_squeeze_leaves(output.tree, output.has_batch_dims) for output in outputs]
 
-    # A first side that is 1 for only some of the images is not a batch dimension.
+    # If one image has (1, 4) boxes and another (3, 4), that 1 is not a batch dimension.
     common_flags = [all(flags) for flags in zip(*flags_by_image, strict=True)]
     return [_squeeze_leaves(output.tree, common_flags) for output in outputs]
 

@@ -9,7 +9,7 @@ slower on each operation. Trees hold the user's own objects, so their leaves are
 
 import copy
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -26,7 +26,7 @@ def map_leaves(function: Callable[[Any], object], tree: object) -> Any:
     if isinstance(tree, tuple | list):
         items = [map_leaves(function, item) for item in tree]
         if isinstance(tree, torch.Size):
-            return as_size(items)
+            return as_size(items)  # torch.Size cannot hold a side that differs between the images
         # A named tuple takes an iterable only through `_make`.
         build = getattr(tree, "_make", type(tree))
         return build(items)
@@ -54,10 +54,16 @@ def leaves(*trees: object) -> list[Any]:
         elif isinstance(tree, tuple | list):
             found += leaves(*tree)
         elif isinstance(tree, slice):
-            found += (tree.start, tree.stop, tree.step)
+            found += (tree.start, tree.stop, tree.step)  # torch allows no container as a bound
         else:
             found += leaves(*_fields(tree).values())
     return found
+
+
+def with_leaves(tree: object, new_leaves: Iterable[object]) -> Any:
+    """Return a copy of the tree with these values, in order, in place of its leaves."""
+    remaining = iter(new_leaves)
+    return map_leaves(lambda _: next(remaining), tree)
 
 
 def form_of(tree: object) -> str:

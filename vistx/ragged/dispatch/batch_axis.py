@@ -1,12 +1,13 @@
 """Detect whether a tensor's first dimension is the batch dimension, for `vistx.exact`.
 
-`exact` shows the model what looks like a batch of one image, and removes the batch dimension from
-each output. A first dimension of length 1 is usually the batch. There are two exceptions:
+`exact` runs many images at once, but shows the model what looks like a batch of one. So a first
+dimension of length 1 is usually the batch. This module tracks two exceptions:
 
-- A selection, such as `boxes[scores > 0.5]`, has a row for each thing found, and may find one.
-  That dimension must stay in the image's output.
-- A folded tensor, such as `x.view(1, N * C, H, W)`, starts with 1 whatever the batch. A batch norm
-  of it is an instance norm in disguise, and must not share its statistics between the images.
+- A **selection**, such as `boxes[scores > 0.5]`, has a row for each thing found, and may find one.
+  `exact` removes the batch dimension from each output, but this dimension must stay.
+- A **folded** tensor, such as `x.view(1, N * C, H, W)`, starts with 1 whatever the batch.
+  `F.batch_norm` of it is an instance norm in disguise, and must not share its statistics between
+  the images. `x.view(x.shape[0], ...)` does not fold: that 1 is a `BatchOfOne`, a subclass of int.
 """
 
 import torch
@@ -76,10 +77,14 @@ class BatchAxis(TorchFunctionMode):
         return [self._has_batch_dim(leaf) for leaf in leaves(output)]
 
     def shares_statistics(self, layer: nn.Module | None, x: Tensor) -> bool:
-        """Return whether a batch norm of `x` in this layer takes the statistics of all images.
+        """Return whether a batch norm of `x` takes the statistics of all images.
 
-        It does not in eval mode, nor where instance norm is written as batch norm of a folded
-        tensor.
+        In training, a BatchNorm layer always does. A layer that calls `F.batch_norm` itself does so
+        unless `x` is folded.
+
+        Args:
+            layer: The layer that makes the call, or None if no layer is on the call stack.
+            x: The norm's input.
         """
         if layer is None:
             return True
@@ -88,6 +93,7 @@ class BatchAxis(TorchFunctionMode):
     def _has_batch_dim(self, leaf: object) -> bool:
         if not isinstance(leaf, Tensor) or leaf.ndim == 0:
             return False
+        # A length may differ between the images, and `is_same` asks whether it is 1 in all.
         return is_same(leaf.shape[0], 1) and leaf not in self._selections
 
     def _follow_selections(self, func: Operation, args: Positionals, result: object) -> None:

@@ -2,12 +2,12 @@
 
 `vistx.exact` calls the model once for images of different sizes, with a `Ragged`: a tensor that
 looks like a batch of one image and represents all the images. An operation that cannot run on all
-images at once runs here. A Ragged stores its values either as a `Packed`, one table for all images
-with no padding, or as a list of *pieces*, one tensor for each image. A `PerImage` is a number that
-differs between the images, such as the height.
+images at once runs here, on each image's own tensor, its *piece*. A Ragged stores either a list of
+pieces, or a `Packed`: one table for all images, which `torch.split` cuts into pieces. A `PerImage`
+is a number that differs between the images, such as the height.
 
-A *tree* is a nested tuple, list or dict, and its *leaves* are the values inside. Ragged tensors
-that are views of one another share a `ViewGroup`.
+If the results cannot be merged, `CannotFollow` makes `exact` run the whole model on each image
+alone. The "it" of its reasons is the model.
 """
 
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,7 @@ from vistx.ragged.interruptions import CannotFollow
 from vistx.ragged.packing.numbers import PerImage, is_varying, merge_values
 from vistx.ragged.packing.packed import Packed, shares_storage
 from vistx.ragged.rules.pointwise import aligned_data
-from vistx.ragged.trees import leaves, map_leaves
+from vistx.ragged.trees import leaves, map_leaves, with_leaves
 
 if TYPE_CHECKING:
     from vistx.ragged.dispatch.run import BatchRun
@@ -34,7 +34,7 @@ def split_by_image(
     """Return a copy of the tree for each image, with that image's own tensors and numbers.
 
     Args:
-        tree: The arguments or the output of a call.
+        tree: The arguments or the output of a call, as nested tuples, lists and dicts.
         image_count: The number of images.
         replacements: The pieces to use for some leaves in place of their own, by the leaf's `id`.
     """
@@ -71,17 +71,16 @@ def run_by_image(run: "BatchRun", call: RaggedCall) -> object:
         raise CannotFollow(f"it calls {name}, whose results differ in number")
 
     inputs = [leaf for leaf in leaves(call.args, call.kwargs) if isinstance(leaf, Tensor)]
-    may_copy = operations.may_copy(call.func, call.kwargs)
+    is_view_or_copy = operations.is_view_or_copy(call.func, call.kwargs)
     merged: list[object] = []
     for values in zip(*leaves_by_image, strict=True):
         if isinstance(values[0], Tensor):
-            merged.append(_merge_tensors(run, values, inputs, may_copy=may_copy))
+            merged.append(_merge_tensors(run, values, inputs, is_view_or_copy=is_view_or_copy))
         else:
             merged.append(_merge_other_values(values))
 
-    remaining = iter(merged)
-    result = map_leaves(lambda _: next(remaining), results[0])
-    if is_varying(result) and call.func in operations.CONVERSIONS:
+    result = with_leaves(results[0], merged)
+    if is_varying(result) and call.func in operations.CONVERSIONS:  # as `if x > 0` calls `bool`
         raise CannotFollow("it branches on a size or value that differs between the images")
     return result
 
@@ -120,30 +119,36 @@ def _merge_other_values(values: Sequence[object]) -> object:
 
 
 def _merge_tensors(
-    run: "BatchRun", pieces: Sequence[Tensor], inputs: list[Tensor], *, may_copy: bool
+    run: "BatchRun", pieces: Sequence[Tensor], inputs: list[Tensor], *, is_view_or_copy: bool
 ) -> Tensor:
-    """Return one tensor that represents the images' results, with the right ViewGroup.
+    """Return one tensor that represents the images' results.
+
+    Its `ViewGroup` says which other tensors a write to it reaches. Views of one another are in one
+    group. A tensor that might miss such a write gets a *linked* group, and reading it after the
+    write raises CannotFollow.
 
     Args:
         run: The active run.
         pieces: Each image's result.
         inputs: The tensors among the call's arguments.
-        may_copy: Whether strides decide if the operation gives a view of its first input.
+        is_view_or_copy: Whether the operation may give either of these, as `reshape` does.
     """
     first = pieces[0]
     if any(first is tensor for tensor in inputs):
-        return first  # a shared tensor that the operation has passed through
+        return first  # a plain tensor, such as a weight, that the operation has passed through
     if any(piece.ndim != first.ndim for piece in pieces):
         raise CannotFollow("it makes tensors whose number of dimensions differs between the images")
 
-    source = inputs[0] if may_copy else _find_viewed_input(first, inputs)
-    if type(source) is not Ragged:
-        return Ragged(list(pieces), ViewGroup(is_shared=source is not None), run)
+    source = inputs[0] if is_view_or_copy else _find_viewed_input(first, inputs)
+    if source is None:  # a new tensor
+        return Ragged(list(pieces), ViewGroup(), run)
+    if type(source) is not Ragged:  # a view of a plain tensor, which all images share
+        return Ragged(list(pieces), ViewGroup(is_shared=True), run)
     if source.is_packed and first.requires_grad:
         # Autograd lets nothing write to a view of a split, not even an in-place activation.
         copies = [piece.clone() for piece in pieces]
         return Ragged(copies, source.view_group.new_linked(), run)
-    if may_copy:
+    if is_view_or_copy:  # packing changes strides, so plain torch may have chosen the other
         return Ragged(list(pieces), source.view_group.new_linked(), run)
     return Ragged(list(pieces), source.view_group, run)
 

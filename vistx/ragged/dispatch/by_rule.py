@@ -7,9 +7,11 @@ with no padding, or as a list of *pieces*, one tensor for each image.
 
 A *rule* computes an operation on the Packed, and a *composite* rewrites it in simpler operations.
 Both are in `vistx.ragged.rules`. A call's *operands* are the arguments that differ between the
-images. Ragged tensors that are views of one another share a `ViewGroup`.
+images: Ragged tensors, and numbers such as `x.shape[2]`. A plain tensor, such as a weight, is
+*shared* by all images.
 
-Each of the three `run_by_` functions raises NotBatched if it does not cover the call.
+Each of the three `run_by_` functions raises NotBatched if it does not cover the call. Its reason,
+if it has one, is reported to the user should the call end up running image by image.
 """
 
 from typing import TYPE_CHECKING
@@ -45,9 +47,11 @@ def run_by_rule(run: "BatchRun", call: RaggedCall) -> object:
         raise NotBatched("its arguments differ between the images")
 
     source = tensors[0] if tensors else None
-    needs_own_memory = rule.is_view or call.written is not None
+    writes_in_place = call.written is not None
+    needs_own_memory = rule.is_view or writes_in_place
     if needs_own_memory and source is not None and not source.is_packed:
-        # Packing would copy the pieces, so a view or a write would miss them.
+        # Packing would copy the pieces, so a view or a write would miss them. They are separate
+        # already, so a loop over them costs nothing more and is not reported.
         raise NotBatched(is_harmless=True)
 
     if source is None:
@@ -74,7 +78,7 @@ def run_by_composite(run: "BatchRun", call: RaggedCall) -> object:
     """Call the operation's composite, whose own operations the run dispatches in turn."""
     if call.func not in COMPOSITES:
         raise NotBatched
-    # Torch switches a mode off while that mode handles a call.
+    # The run is a TorchFunctionMode, which torch switches off while it handles a call.
     with run:
         return _call_implementation(COMPOSITES[call.func], call.func, call.args, call.kwargs)
 
@@ -100,7 +104,7 @@ def run_by_vmap(run: "BatchRun", call: RaggedCall) -> object:
         # vmap expands a result that is the same for all images. Each needs memory of its own.
         if data.stride(0) == 0:
             data = data.clone()
-        return Packed(data, data.shape[1:], (), run.indices)
+        return Packed.from_stacked(data, run.indices)
 
     try:
         with warning_as_error(_VMAP_LOOP_WARNING):
@@ -125,9 +129,10 @@ def _varies_only_where_allowed(call: RaggedCall, tensors: list[Ragged], may_vary
     first = call.args[0]
     if may_vary is MayVary.INPUT:
         return type(first) is Ragged and len(call.operands) == 1
-    if type(first) is Ragged:
+    # MayVary.INPUT_AND_NUMBERS: any number may vary, but no tensor except the first argument.
+    if type(first) is Ragged:  # x[:, :length]
         return len(tensors) == 1
-    return isinstance(first, Tensor) and not tensors
+    return isinstance(first, Tensor) and not tensors  # positions[:, :length]
 
 
 def _pack_shared(tensor: Tensor, run: "BatchRun") -> Packed:
@@ -161,6 +166,9 @@ def _wrap_results(
 ) -> object:
     """Turn each Packed in a result into a Ragged, in the ViewGroup that it belongs to.
 
+    Views of one another are in one group, and see each other's writes. A tensor that might miss
+    such a write gets a *linked* group, and `exact` runs each image alone if it is read afterwards.
+
     Args:
         run: The active run.
         call: The call that gave the result.
@@ -173,15 +181,20 @@ def _wrap_results(
     def wrap(leaf: object) -> object:
         if type(leaf) is not Packed:
             return leaf
-        is_view_here = shares_storage(leaf.data, packed_source.data)
+        shares_memory = shares_storage(leaf.data, packed_source.data)
         if source is None:
-            group = ViewGroup(is_shared=is_view or is_view_here)
-        elif is_view_here and source.is_packed and not operations.may_copy(call.func, call.kwargs):
-            group = source.view_group
-        elif is_view or is_view_here:
-            group = source.view_group.new_linked()
+            # `positions[:, :length]` is a view of a shared tensor, to which no image may write.
+            group = ViewGroup(is_shared=is_view or shares_memory)
+        elif (
+            shares_memory
+            and source.is_packed
+            and not operations.is_view_or_copy(call.func, call.kwargs)
+        ):
+            group = source.view_group  # `x[:, :2]` is a view both here and in plain torch
+        elif is_view or shares_memory:
+            group = source.view_group.new_linked()  # `x[..., 1:]` is a view only in plain torch
         else:
-            group = ViewGroup()
+            group = ViewGroup()  # `x + 1` is a new tensor
         return Ragged(leaf, group, run)
 
     return map_leaves(wrap, result)

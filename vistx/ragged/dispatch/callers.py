@@ -1,9 +1,11 @@
 """Find the layer and the line of the user's model that call a torch operation.
 
-`vistx.exact` uses them to name an operation in its messages, and to recognise the same operation in
-another run.
+`vistx.exact` uses them to name an operation in its messages, and to recognise the same operation
+when it tries the model on noise. Both are read from the call stack, so that no hook has to be added
+to the user's model.
 
-Both are read from the call stack, so that no hook has to be added to the user's model.
+Two more questions about the user's code are answered here: whether a call is inside a checkpoint,
+and whether a hook is the user's own.
 """
 
 from typing import NamedTuple
@@ -17,7 +19,7 @@ from vistx.ragged.dispatch.operations import Keywords, Operation, Positionals, n
 # The module of the wrapper that `exact` returns. Frames beyond it are not the model's.
 _WRAPPER_MODULE = "vistx.ragged.module"
 
-# The hooks of these packages do not collect what they see.
+# The forward hooks of these packages do not store activations, as a user's hook may.
 _TRUSTED_HOOK_PACKAGES = ("torch", "transformers", "vistx")
 
 
@@ -67,7 +69,7 @@ def calling_site(func: Operation) -> CallSite:
 
 
 def calling_layer() -> nn.Module | None:
-    """Return the innermost module that has a method running, if there is one."""
+    """Return the innermost layer that has a method running, which may be outside the model."""
     for frame in frames():
         owner = owner_of(frame)
         if isinstance(owner, nn.Module):
@@ -81,7 +83,10 @@ def is_checkpointed() -> bool:
 
 
 def is_user_hook(hook: object) -> bool:
-    """Return whether a hook is the user's own, and so may collect what it sees."""
+    """Return whether a hook is the user's own.
+
+    Such a hook may store activations, and would get a stand-in for the whole batch in their place.
+    """
     function = getattr(hook, "func", hook)  # inside a functools.partial
     module = getattr(function, "__module__", None) or ""
     package = module.partition(".")[0]

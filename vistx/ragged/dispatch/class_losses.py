@@ -4,12 +4,16 @@
 looks like a batch of one image and represents all the images. A loss that the model computes then
 has a separate value for each image. A *site* is the line of the model's code that calls the loss.
 
-Cross-entropy divides by the total weight of the labels that it counts. In an image's own loss, the
-weight of its class would cancel, and an ignored label would give 0 / 0.
+Cross-entropy divides by the total weight of the labels that it counts. If an image has one label,
+the weight of its class would cancel in its own loss, and an ignored label would give 0 / 0.
 
 Take two images with losses `a` and `b`, whose classes have the weights 1 and 9. The batch's loss is
 `(a + 9 * b) / 10`, but the mean of their own losses is `(a + b) / 2`. So each weighted loss is
 divided by the mean weight, which is 5. The mean of `a / 5` and `9 * b / 5` is the batch's loss.
+
+Label masks of different sizes make no batch in plain torch, so `exact` defines their loss, as
+docs/exact.md states. Without class weights, each image that has a label counts equally, as in any
+other loss over pixels. With class weights, it is the loss of all their pixels together.
 """
 
 from collections import Counter, defaultdict
@@ -39,6 +43,7 @@ def is_mean_cross_entropy(func: Operation, args: Positionals, kwargs: Keywords) 
     """Return whether a call is a mean of cross-entropy over labels that are class ids."""
     if func is not F.cross_entropy and func is not F.nll_loss:
         return False
+    # Both functions pass the scores and the labels on by position, and every option by keyword.
     has_old_arguments = kwargs["size_average"] is not None or kwargs["reduce"] is not None
     is_mean = kwargs["reduction"] == "mean" and not has_old_arguments
     return is_mean and not args[1].dtype.is_floating_point
@@ -55,12 +60,13 @@ class _LossLabels(NamedTuple):
 class ClassLosses(TorchFunctionMode):
     """A mode that tracks the cross-entropies of one call of `exact` in training.
 
-    A batched run asks `claim` which losses to scale. If the model runs on each image alone,
-    nothing can be scaled. This mode then records the labels, for `check_equal_weights`.
+    A batched run asks `claim` which losses to scale. If that run fails, as on a branch on the size,
+    the model runs on each image alone, and nothing can be scaled. This mode then records the
+    labels, so that `check_images_count_equally` can refuse a loss that needed scaling.
 
     Args:
         per_image_sites: The sites where the model itself computes a loss for each image, as in a
-            loop. These losses are not scaled.
+            loop. `ExactCall` has found them by trials, and their losses are not scaled.
 
     Attributes:
         sites: The sites of the losses that were treated as losses of the whole batch.
@@ -103,7 +109,7 @@ class ClassLosses(TorchFunctionMode):
             self._call_counts[site] += 1
         return func(*args, **kwargs)
 
-    def check_equal_weights(self) -> None:
+    def check_images_count_equally(self) -> None:
         """Raise if the images have run alone, and the mean of their losses is not the batch's."""
         for (site, _), labels in self._labels.items():
             own_divisors = _total_weights(labels, torch.float32)
@@ -120,16 +126,17 @@ def scaled_class_loss(
     run: "BatchRun", func: Operation, args: Positionals, kwargs: Keywords
 ) -> Tensor:
     """Return each image's summed loss, divided so that the mean of all is the batch's loss."""
-    targets = _value_for_each_image(args[1], run.image_count)
+    scores, target = args
+    targets = _value_for_each_image(target, run.image_count)
     weights = _value_for_each_image(kwargs["weight"], run.image_count)
     labels = []
     for class_ids, class_weights in zip(targets, weights, strict=True):
         labels.append(_LossLabels(class_ids, class_weights, kwargs["ignore_index"]))
 
-    dtype = torch.promote_types(args[0].dtype, torch.float32)  # half precision would overflow
-    packed = Packed(_batch_divisors(labels, dtype), shape=(), varying=(), indices=run.indices)
-    divisors = Ragged(packed, ViewGroup(), run)
-    with run:
+    dtype = torch.promote_types(scores.dtype, torch.float32)  # half precision would overflow
+    packed = Packed.from_stacked(_batch_divisors(labels, dtype), run.indices)
+    divisors = Ragged(packed, ViewGroup(), run)  # one scalar for each image
+    with run:  # inside it, `sum()` is taken for each image
         losses = func(*args, **(kwargs | {"reduction": "none"}))
         return (losses.to(dtype).sum() / divisors).to(losses.dtype)
 
@@ -148,7 +155,8 @@ def _batch_divisors(labels: Sequence[_LossLabels], dtype: torch.dtype) -> Tensor
     shapes = {own.class_ids.shape for own in labels}
     if len(shapes) == 1 or labels[0].class_weights is not None:
         return totals.mean().repeat(len(labels))
-    # Label masks of different sizes count equally, as in any other loss, if they have a label.
+    # Each mask gets its own mean. If only 2 of 3 have a label, these are divided by 2 / 3, so that
+    # the third one's loss of 0 does not lower the mean of all.
     label_counts = totals.clamp(min=1)
     share_with_labels = (totals > 0).to(dtype).mean()
     return label_counts * share_with_labels

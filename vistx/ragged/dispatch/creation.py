@@ -1,9 +1,11 @@
 """Create a separate tensor for each image, because its size differs between them or it is random.
 
 `vistx.exact` calls the model once for images of different sizes, with a `Ragged`: a tensor that
-looks like a batch of one image and represents all the images. A tensor that the model creates from
-that tensor's size must be a Ragged too. Its values are in a `Packed`, whose `data` has the rows of
-all images end to end, with no padding.
+looks like a batch of one image and represents all the images. Its `x.shape[-1]` counts as an int,
+but holds each image's width. A tensor that the model creates from such a size must be a Ragged too.
+
+Its values are in a `Packed`, whose `data` has a row for each position along the sides that differ.
+For images of 2x2 and 1x3 pixels, zeros of (1, C, H, W) are stored as (7, 1, C, 1, 1).
 
 Examples are `torch.zeros(x.shape)`, `torch.arange(width)` and `torch.rand(len(x))`. Common forms of
 these calls run once for the whole batch, and other forms run once for each image.
@@ -57,15 +59,16 @@ def _arange_at_once(run: "BatchRun", bounds: Positionals, kwargs: Keywords) -> P
         return None
     start, end = (0, *bounds)[-2:]  # a single bound is the end
     length = end - start
-    if min(values_of(length)) < 1:
+    if min(values_of(length)) < 1:  # in any image
         return None
 
-    # The numbers are those of an index that begins at `start` and has a stride of 1.
-    grid = Grid([length], [0], run.image_count)
-    rows = grid.rows_at(starts=grid.as_array(start)[0], strides={0: 1})
+    # The numbers are those of an index with a stride of 1: lengths of 2 and 3 give 0 1 0 1 2.
+    grid = Grid(shape=[length], dims=[0], image_count=run.image_count)
+    [starts] = grid.as_array(start)
+    rows = grid.strided_offsets(starts, strides={0: 1})
     device = torch.device(kwargs.get("device") or torch.get_default_device())
     index = run.indices.index_of(rows, device)
-    numbers = index.to(dtype=kwargs.get("dtype"), copy=True)  # the index is cached
+    numbers = index.to(dtype=kwargs.get("dtype"), copy=True)  # `index` stays in the run's cache
     return Packed.from_table(numbers, grid, run.indices)
 
 
@@ -74,7 +77,7 @@ def _fill_at_once(
 ) -> Packed | None:
     """Return the result of a call that takes a shape and perhaps a value, and None for others."""
     name = name_of(func)
-    before_shape = []  # the tensor whose method is called, as in `x.new_zeros(shape)`
+    before_shape = []  # a plain tensor with the dtype and device of `x` in `x.new_zeros(shape)`
     if name.startswith("new_"):
         name = name.removeprefix("new_")
         tensor = args[0]

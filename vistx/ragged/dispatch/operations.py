@@ -3,7 +3,7 @@
 `exact` stores images of different sizes together in a `Packed`, one table with no padding, and so
 with other strides than a plain tensor has. It must know which operations create tensors, write in
 place, draw random numbers or depend on strides. An operation *cannot be followed* if it can run
-neither on that table nor in a loop over the images.
+neither on that table nor in a loop over each image's own tensor, its *piece*.
 """
 
 from collections.abc import Callable
@@ -68,7 +68,8 @@ _RANDOM_FROM_TENSOR = frozenset(
     )
 )
 
-# Whether these return a view or a copy may depend on the input's strides.
+# Under `exact`, these may copy where plain torch gives a view, or the reverse. Most go by strides.
+# `view` may need a contiguous copy of a piece, and `expand` repeats rows of the table.
 _VIEW_OR_COPY = frozenset(
     operations_named(
         "view view_as reshape reshape_as flatten unflatten ravel contiguous expand expand_as"
@@ -84,7 +85,8 @@ _UNFOLLOWABLE_NAMES = frozenset(
         *("storage", "storage_offset", "untyped_storage", "set_", "resize_", "resize_as_"),
         *("squeeze_", "unsqueeze_", "transpose_", "swapaxes_", "swapdims_", "t_"),
         *("detach_", "requires_grad_", "retain_grad", "register_hook", "backward", "grad"),
-        *("__set__", "__deepcopy__"),
+        "__set__",  # an assignment to a property, as in `x.requires_grad = True`
+        "__deepcopy__",
     }
 )
 
@@ -107,17 +109,25 @@ def writes_in_place(func: Operation, kwargs: Keywords) -> bool:
 
 def draws_from_tensor(func: Operation, kwargs: Keywords) -> bool:
     """Return whether a call draws random values for a given tensor, as dropout in training does."""
-    return func in _RANDOM_FROM_TENSOR and kwargs.get("training", True)
+    return func in _RANDOM_FROM_TENSOR and _may_be_training(kwargs)
 
 
-def may_copy(func: Operation, kwargs: Keywords) -> bool:
+def is_view_or_copy(func: Operation, kwargs: Keywords) -> bool:
     """Return whether strides decide if a call gives a view or a copy. Packing changes strides."""
     return func in _VIEW_OR_COPY or (func is Tensor.to and "memory_format" in kwargs)
 
 
 def takes_batch_statistics(func: Operation, kwargs: Keywords) -> bool:
     """Return whether a call is a batch norm that computes its statistics from its input."""
-    return "batch_norm" in name_of(func) and kwargs.get("training", True)
+    return "batch_norm" in name_of(func) and _may_be_training(kwargs)
+
+
+def _may_be_training(kwargs: Keywords) -> bool:
+    """Return False only for `training=False`, which F's functions always pass on by keyword.
+
+    A call without that keyword, such as `torch.dropout(x, p, False)`, counts as training.
+    """
+    return kwargs.get("training", True)
 
 
 def check_followable(func: Operation, kwargs: Keywords, *, needs_gradients: bool) -> None:
@@ -131,7 +141,10 @@ def check_followable(func: Operation, kwargs: Keywords, *, needs_gradients: bool
 
 
 def adapt_to_pieces(func: Operation) -> Operation:
-    """Return a form of the operation that accepts one image's non-contiguous view of a Packed."""
+    """Return a form of the operation that accepts one image's non-contiguous view of a Packed.
+
+    `view` may then return a copy. The result's `ViewGroup` detects a write that this loses.
+    """
     if func not in (Tensor.view, Tensor.view_as):
         return func
 

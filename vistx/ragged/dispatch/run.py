@@ -3,7 +3,8 @@
 `vistx.exact` calls the model once for images of different sizes, with a `Ragged`: a tensor that
 looks like a batch of one image and represents all the images. Its values are in a `Packed`, one
 table with no padding. A *rule* computes an operation on that table, and a *composite* rewrites an
-operation in simpler ones. An operation that has to run image by image is a *fallback*.
+operation in simpler ones. If neither covers a call, nor does `torch.vmap`, it runs image by image,
+which is a *fallback*. The last resort is CannotFollow: the whole model then runs on each image.
 
 Here a model runs on a 2x2 image and a 1x3 image. The sum and the subtraction have rules, so each
 runs once for both images. The median has no rule, so it runs image by image, and is recorded:
@@ -61,13 +62,14 @@ class BatchRun(TorchFunctionMode):
     Args:
         image_count: The number of images in the batch.
         is_strict: Raise StrictFallback at the first operation that runs image by image.
-        losses: Decides which cross-entropies are rescaled to the batch. None rescales no loss.
+        losses: Decides which cross-entropies are rescaled, so that the mean of the images' losses
+            is the batch's loss even with class weights. None rescales no loss.
 
     Attributes:
         indices: The index tensors that this batch's rules have built.
         fallbacks: The reason for each (layer, name of an operation) that ran image by image.
-        splits_statistics: Whether a batch norm that should have taken the statistics of the whole
-            batch ran image by image.
+        has_separated_batch_norm: Whether a batch norm that should have taken the statistics of the
+            whole batch ran image by image.
         has_empty_selection: Whether a result was empty for some image, as `x[labels >= 0]` may be.
         batch_axis: Tracks which outputs start with a batch dimension.
     """
@@ -79,7 +81,7 @@ class BatchRun(TorchFunctionMode):
         self.image_count = image_count
         self.indices = IndexCache(image_count)
         self.fallbacks: dict[tuple[nn.Module | None, str], str] = {}
-        self.splits_statistics = False
+        self.has_separated_batch_norm = False
         self.has_empty_selection = False
         self.batch_axis = BatchAxis()
         self._is_strict = is_strict
@@ -139,6 +141,7 @@ class BatchRun(TorchFunctionMode):
         self._check_readable(operands)
 
         if func in operations.FACTORIES and kwargs.get("out") is None:
+            # `x.shape[0]` is a BatchOfOne, so each image gets its own `torch.zeros(x.shape[0], 8)`.
             has_batch_length = BatchOfOne in map(type, arguments)
             if operands or has_batch_length or func in operations.RANDOM_FACTORIES:
                 self._check_repeatable(operands)
@@ -149,7 +152,7 @@ class BatchRun(TorchFunctionMode):
         operations.check_followable(func, kwargs, needs_gradients=self._needs_gradients)
         written = None
         if operations.writes_in_place(func, kwargs):
-            written = arguments[0]
+            written = arguments[0]  # `check_followable` has refused `out=`
             if type(written) is not Ragged or written.view_group.is_shared:
                 raise CannotFollow("it writes an image's values into a tensor that all share")
             written.view_group.record_write()
@@ -169,8 +172,9 @@ class BatchRun(TorchFunctionMode):
         ways = [run_by_rule, run_by_composite, run_by_vmap]
         shares_statistics = False
         if operations.takes_batch_statistics(func, kwargs):
+            # BatchNorm shares them between the images, unless it is an instance norm in disguise.
             shares_statistics = self.batch_axis.shares_statistics(calling_layer(), args[0])
-            if kwargs.get("training"):
+            if kwargs.get("training"):  # F.batch_norm has this keyword, and torch.batch_norm not
                 # The rule takes the statistics of all images, and the composite those of each.
                 ways = [run_by_rule if shares_statistics else run_by_composite]
 
@@ -179,10 +183,10 @@ class BatchRun(TorchFunctionMode):
             try:
                 return way(self, call)
             except NotBatched as refusal:
-                if refusal.is_harmless:
+                if refusal.is_harmless:  # the images are stored apart already, so nothing is lost
                     return run_by_image(self, call)
                 if refusal.args:
-                    reason = refusal.args[-1]
+                    reason = refusal.args[0]
         return self._fall_back(call, reason, shares_statistics=shares_statistics)
 
     def _fall_back(self, call: RaggedCall, reason: str, *, shares_statistics: bool) -> object:
@@ -195,7 +199,7 @@ class BatchRun(TorchFunctionMode):
         if call.written is not None or Ragged in map(type, leaves(result)):
             where = (calling_layer(), operations.name_of(call.func))
             self.fallbacks.setdefault(where, reason)
-            self.splits_statistics |= shares_statistics
+            self.has_separated_batch_norm |= shares_statistics
             if self._is_strict:
                 raise StrictFallback
         return result
@@ -216,7 +220,10 @@ class BatchRun(TorchFunctionMode):
         return create_per_image(self, func, args, kwargs)
 
     def _check_readable(self, values: Sequence[object]) -> None:
-        """Raise CannotFollow for a Ragged that is from another run, or has missed a write."""
+        """Raise CannotFollow for a Ragged that is from another run, or has missed a write.
+
+        A crop is a view in plain torch and a copy here, so `x` misses `x[..., 1:].mul_(2)`.
+        """
         for value in values:
             if type(value) is not Ragged:
                 continue

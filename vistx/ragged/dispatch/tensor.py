@@ -5,7 +5,8 @@ differ. It stores its values either as a `Packed`, one table for all images with
 or as a list of *pieces*, one tensor for each image.
 
 For a 2x2 image and a 1x3 image, the model sees one tensor whose height and width are `PerImage`
-numbers, which have a value for each image and print as `2|1`. The values are in `content`:
+numbers, which have a value for each image and print as `2|1`. The values are in `content`,
+whose table has a row for each of the 7 pixels:
 
     >>> import torch
     >>> from vistx.ragged.dispatch.run import BatchRun
@@ -14,6 +15,8 @@ numbers, which have a value for each image and print as `2|1`. The values are in
     >>> x = Ragged(Packed.pack(pieces, run.indices), ViewGroup(), run)
     >>> x.shape
     (1, 1, 2|1, 2|3)
+    >>> x.content.data.shape  # (rows, 1, C, 1, 1)
+    torch.Size([7, 1, 1, 1, 1])
     >>> x.content.data.flatten()
     tensor([1, 2, 3, 4, 5, 6, 7])
 
@@ -77,7 +80,7 @@ class ViewGroup:
         return group
 
     def record_write(self) -> None:
-        """Mark all the groups that are linked to this one as stale."""
+        """Mark the other linked groups as stale. The run has checked that this one is not."""
         for group in self._linked:
             group.is_stale = group is not self
 
@@ -126,7 +129,12 @@ class Ragged(Tensor):
         return not any(map(is_varying, self.shape))
 
     def packed(self) -> Packed:
-        """Return the content as a Packed, or raise NotBatched if it cannot be packed."""
+        """Return the content as a Packed, for the rule of an operation.
+
+        Raises:
+            NotBatched: It cannot be packed, mostly because a piece is empty. The operation, which
+                is the "it" of the reason, then runs in another way.
+        """
         if isinstance(self.content, Packed):
             return self.content
         require(Packed.can_pack(self.content), otherwise="its input is empty")
@@ -143,6 +151,8 @@ class Ragged(Tensor):
     def shape(self) -> Shape:  # type: ignore[override]
         sides = self.content.shape if isinstance(self.content, Packed) else shape_of(self.content)
         if sides and is_same(sides[0], 1):
+            # Any leading 1 is taken for the batch. Its type shows the run that a tensor such as
+            # `torch.zeros(x.shape[0], 4)` belongs to one image.
             sides = (BatchOfOne(1), *sides[1:])
         return as_size(sides)
 

@@ -14,7 +14,7 @@ from vistx.wording import summarize_error
 
 
 def copy_model(model: nn.Module, convert: Callable[[Tensor], Tensor] = torch.clone) -> nn.Module:
-    """Return a deep copy of a model that needs no gradients.
+    """Return a deep copy of a model, in which no tensor requires gradients.
 
     `deepcopy` alone refuses a tensor that has an autograd history, such as the weight under
     `weight_norm`, and the buffers of a lazy layer. So the tensors are copied first. Any other
@@ -31,7 +31,8 @@ def copy_model(model: nn.Module, convert: Callable[[Tensor], Tensor] = torch.clo
         memo[id(tensor)] = copy_tensor(tensor, convert)
 
     try:
-        return copy.deepcopy(model, dict(memo))  # a failure leaves half-made copies in its memo
+        throwaway_memo = dict(memo)  # a failure leaves half-made copies in it
+        return copy.deepcopy(model, throwaway_memo)
     except Exception:  # an attribute may raise anything
         _share_what_cannot_be_copied(model, memo)
     try:
@@ -49,8 +50,7 @@ def copy_tensor(tensor: Tensor, convert: Callable[[Tensor], Tensor] = torch.clon
         # It has no values to convert, so an empty tensor shows where `convert` would put them.
         device = convert(torch.empty(0, device=tensor.device)).device
         lazy_class: Any = type(tensor)
-        requires_grad = False
-        return lazy_class(requires_grad, device, tensor.dtype)
+        return lazy_class(requires_grad=False, device=device, dtype=tensor.dtype)
 
     copied = convert(tensor.detach())
     if isinstance(tensor, nn.Parameter):
@@ -83,7 +83,8 @@ def _attribute_values(model: nn.Module) -> list[object]:
 
 def _share_what_cannot_be_copied(model: nn.Module, memo: dict[int, object]) -> None:
     """Enter each attribute that `deepcopy` refuses into the memo, as its own copy."""
-    # An attribute that points back to a layer must not fail because of that layer's contents.
+    # A layer that is its own copy in the memo is not entered. So an attribute that points back to a
+    # layer is not blamed for what that layer holds.
     layers_by_id: dict[int, object] = {id(layer): layer for layer in model.modules()}
     for value in _attribute_values(model):
         if id(value) in layers_by_id or id(value) in memo:

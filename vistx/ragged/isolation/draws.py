@@ -6,6 +6,10 @@ alone, because the mask has another shape. A constant is the same in any shape:
     >>> with SteadyDraws(0.5):
     ...     torch.rand(3), nn.functional.dropout(torch.ones(2), p=0.75)
     (tensor([0.5000, 0.5000, 0.5000]), tensor([4., 4.]))
+
+Dropout has kept both values, and scaled them by 1 / (1 - p), since on a CPU it draws its mask by
+`bernoulli_`. A fused kernel is told not to draw, and does not scale. The two runs that are compared
+use the same device, so either will do.
 """
 
 from collections.abc import Sequence
@@ -23,7 +27,7 @@ from vistx.ragged.dispatch.operations import Keywords, Positionals
 HIGH_DRAW = 0.9
 LOW_DRAW = 0.1
 
-# The arguments by which attention, recurrent layers, dropout and RReLU are told not to draw.
+# The arguments that tell attention, recurrent layers, fused dropout and RReLU not to draw.
 _WITHOUT_DRAWS = {"dropout_p": 0.0, "dropout": 0.0, "train": False, "training": False}
 
 
@@ -31,7 +35,8 @@ class SteadyDraws(TorchDispatchMode):
     """A mode in which torch's random operations return constants, and dropout keeps everything.
 
     Args:
-        draw: The value of every random float.
+        draw: The value of every random float, whatever its distribution or range. A Bernoulli draw
+            is always 1, and a random integer is its lower bound.
     """
 
     def __init__(self, draw: float = HIGH_DRAW) -> None:
@@ -56,7 +61,7 @@ class SteadyDraws(TorchDispatchMode):
         if isinstance(result, nn.Parameter):  # a lazy layer draws its weights
             return result
         operation = func.overloadpacket.__name__
-        if operation == "randperm":  # reversed, so that a shuffle of the batch still shows
+        if operation == "randperm":  # reversed, so that a shuffle of the batch still mixes it
             return result.copy_(result.sort(descending=True).values)
         if operation in ("bernoulli", "bernoulli_"):
             return result.fill_(1)
@@ -79,15 +84,16 @@ def non_torch_states(own_generators: Sequence[Generator]) -> OwnStates:
     for generator in [*own_generators, *global_generators()]:
         if not isinstance(generator, torch.Generator):
             generators.append(generator)
-    return OwnStates(generators)
+    return OwnStates(generators)  # it saves the states of whichever generators it is given
 
 
 class SteadyArrays(TorchDispatchMode):
-    """A mode in which a tensor made from an array is constant once `random` or NumPy has drawn.
+    """A mode that hides the draws of `random` and NumPy, which torch does not see.
 
-    torch does not see those draws, so this is the only way to make a random array constant if its
-    shape varies, such as `torch.from_numpy(np.random.rand(len(x)))`. It also replaces arrays that
-    are not random, so it is used only where a seed has not been enough.
+    After the first such draw, every tensor that is made from an array or a list is filled with a
+    constant, as for `torch.from_numpy(np.random.rand(len(x)))`. Arrays that are not random are
+    filled too, so callers use this only after two runs with one seed have differed. A scalar is
+    left alone, since its draw does not depend on the size of the batch.
 
     Args:
         own_generators: The model's own generators, which are checked for draws besides the global

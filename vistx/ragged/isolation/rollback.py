@@ -2,9 +2,11 @@
 
 A hook that collects features must not collect those of a run that the user never asked for:
 
+    >>> def collect(features, layer, args, output):
+    ...     features.append(output)
     >>> features = []
     >>> model = nn.ReLU()
-    >>> _ = model.register_forward_hook(partial(lambda kept, *call: kept.append(call), features))
+    >>> _ = model.register_forward_hook(partial(collect, features))
     >>> with rolled_back(model):
     ...     _ = model(torch.ones(2))
     ...     len(features)
@@ -47,7 +49,11 @@ _MAX_OBJECTS = 20_000
 
 @contextmanager
 def rolled_back(model: nn.Module) -> Iterator[None]:
-    """On exit, restore the containers, variables and arrays that the model can reach."""
+    """On exit, restore the containers, variables and arrays that the model can reach.
+
+    These are not restored: the values of parameters, the insides of scripted and lazy layers, large
+    arrays other than buffers, and expanded tensors. `disposable_model` protects the first two.
+    """
     objects = _objects_reached_from(model)
     saved: list[_SavedState] = []
     for value in objects:
@@ -64,15 +70,16 @@ def rolled_back(model: nn.Module) -> Iterator[None]:
 def disposable_model(model: nn.Module) -> Iterator[nn.Module]:
     """Yield a version of the model that needs no gradients, and that may be changed in any way.
 
-    It is a copy, unless a hook or a replaced `forward` would lead from the copy to the original.
-    The model itself is then yielded, with copies in place of its tensors.
+    It is usually a copy. But a hook or a replaced `forward` may be a closure or a bound method that
+    still refers to the original. The model itself is then yielded, with copies in place of its
+    tensors, unless it is scripted or lazy, since that could not be undone.
     """
     layers = list(model.modules())
     has_hooks = any(map(is_user_hook, forward_hooks(layers)))
     has_replaced_forward = any("forward" in vars(layer) for layer in layers)
     leads_to_original = has_hooks or has_replaced_forward
     with rolled_back(model):
-        if leads_to_original and not _is_opaque(model):
+        if leads_to_original and not _is_scripted_or_lazy(model):
             _swap_in_copies(layers)  # the rollback puts the originals back
             yield model
         else:
@@ -88,7 +95,7 @@ def _swap_in_copies(layers: list[nn.Module]) -> None:
     """Replace each tensor and each scripted or lazy layer inside these layers by a copy."""
     copies_by_id: dict[int, object] = {}  # so that tied weights stay tied
     for layer in layers:
-        if _is_opaque(layer):
+        if _is_scripted_or_lazy(layer):
             continue
         attributes = vars(layer)
         # Parameters, buffers and submodules are in dicts among the attributes.
@@ -100,7 +107,7 @@ def _swap_in_copies(layers: list[nn.Module]) -> None:
 def _swap_values(holder: dict[str, object], copies_by_id: dict[int, object]) -> None:
     for name, value in list(holder.items()):
         if id(value) not in copies_by_id:
-            if _is_opaque(value):
+            if _is_scripted_or_lazy(value):
                 copies_by_id[id(value)] = copy_model(value)
             elif _is_plain_tensor(value) or isinstance(value, nn.Parameter):
                 copies_by_id[id(value)] = copy_tensor(value)
@@ -109,7 +116,7 @@ def _swap_values(holder: dict[str, object], copies_by_id: dict[int, object]) -> 
         holder[name] = copies_by_id[id(value)]
 
 
-def _is_opaque(value: object) -> TypeGuard[nn.Module]:
+def _is_scripted_or_lazy(value: object) -> TypeGuard[nn.Module]:
     """Return whether a value is a layer whose changes cannot be undone from its attributes."""
     return isinstance(value, torch.jit.ScriptModule | LazyModuleMixin)
 
@@ -132,15 +139,15 @@ def _objects_reached_from(model: nn.Module) -> list[object]:
     attribute_count = sum(len(vars(layer)) for layer in layers)
     return reachable(
         [*layers, *hooks],
-        is_open=partial(_is_open, packages=packages),
+        is_open=partial(_is_searched, packages=packages),
         leaf_types=(Tensor, np.ndarray, set, deque, *get_args(Generator)),
         limit=_MAX_OBJECTS + len(layers) + attribute_count,
     )
 
 
-def _is_open(value: object, packages: set[str]) -> bool:
-    """Return whether to search inside a value. Other libraries' objects are not searched."""
-    if isinstance(value, ModuleType | str | int | float | None) or _is_opaque(value):
+def _is_searched(value: object, packages: set[str]) -> bool:
+    """Return whether to search inside a value. Of libraries, only `packages` are searched."""
+    if isinstance(value, ModuleType | str | int | float | None) or _is_scripted_or_lazy(value):
         return False
     if isinstance(value, dict | list | tuple | nn.Module | SimpleNamespace | partial | type):
         return True
@@ -244,7 +251,7 @@ class _SavedCell:
 
     def __init__(self, cell: CellType) -> None:
         self._cell = cell
-        self._had_value = cell != CellType()
+        self._had_value = cell != CellType()  # which is an empty cell
         if self._had_value:
             self._value = cell.cell_contents
 

@@ -1,7 +1,7 @@
 """Save what a forward pass may change in a model, so that an abandoned pass can be undone.
 
-`vistx.exact` first tries to run all images together. If that fails half way, it *falls back*: it
-runs the model on each image alone.
+`vistx.exact` first tries to run all images together. If that fails half way, as by `CannotFollow`,
+it *falls back*: it runs the model on each image alone.
 
 Without a snapshot, a model that falls back after its first BatchNorm would count each image twice
 in that layer's running statistics: once in the batch, and once alone.
@@ -37,11 +37,14 @@ class ModelSnapshot:
     """The state of a model's layers from before a forward pass.
 
     It covers each layer's attributes, the lists and dicts among them, and the values of the buffers
-    of layers that are in training.
+    of layers that are in training. Of the dicts that every nn.Module has, it covers the one of
+    buffers, and not those of parameters, submodules and hooks.
+
+    A layer that is still lazy is left out, since it initialises itself only once. So if the very
+    first pass falls back, a LazyBatchNorm does count its images twice.
     """
 
     def __init__(self, layers: Sequence[nn.Module]) -> None:
-        # A lazy layer initialises itself only once, so that must not be undone.
         layers = [layer for layer in layers if not isinstance(layer, LazyModuleMixin)]
         self._containers = [(container, container.copy()) for container in _containers_of(layers)]
 
@@ -66,7 +69,7 @@ class ModelSnapshot:
         """Raise CannotFollow if a layer has stored a Ragged or a PerImage since the snapshot.
 
         These are the tensors and numbers that represent all images inside `exact`. A model that
-        keeps one would no longer work without the wrapper.
+        keeps one would no longer work without `exact`.
         """
         for container, saved in self._containers:
             values = _values_in(container)
@@ -76,7 +79,10 @@ class ModelSnapshot:
                 raise CannotFollow("it keeps a result in an attribute")
 
     def layers_with_new_means(self) -> list[nn.Module]:
-        """Return the layers whose `running_mean` has changed since the snapshot."""
+        """Return the layers whose `running_mean` has changed since the snapshot.
+
+        That reveals a scripted or custom BatchNorm, about which a fallback must warn.
+        """
         layers = []
         for buffer, saved_values in self._saved_buffers():
             if buffer.name != "running_mean":

@@ -1,8 +1,8 @@
 """Run an operation that needs a whole dimension at once, such as softmax, on a few padded batches.
 
 `vistx.exact` stores images of different sizes in one *table*: a tensor with a row for each pixel of
-each image, and no padding. A `Packed` is such a table with its shape, and a `Grid` gives the order
-of its rows.
+each image, and no padding. A `Packed` holds these values with their shape, and `to_table` gives
+them in the order of a `Grid`, whose `lengths` are the sides that differ, as (dims, images).
 
 A block is an ordinary padded batch of images of similar size. It is padded with a value that does
 not change the result, such as -inf for a maximum. Two sequences of 2 and 3 values make one block:
@@ -12,8 +12,8 @@ not change the result, such as -inf for a maximum. Two sequences of 2 and 3 valu
                      5 6 7           5 11 18
 
     >>> from vistx.ragged.packing.grids import IndexCache
-    >>> x = Packed.pack([torch.tensor([1, 2]), torch.tensor([5, 6, 7])], IndexCache(2))
-    >>> run_in_blocks(lambda block: block.cumsum(1), [(x, 0)], x.shape).pieces()
+    >>> x = Packed.pack([torch.tensor([1, 2]), torch.tensor([5, 6, 7])], IndexCache(image_count=2))
+    >>> run_in_blocks(lambda block: block.cumsum(1), [BlockInput(x, fill=0)], x.shape).pieces()
     [tensor([1, 3]), tensor([ 5, 11, 18])]
 
 With lengths of 1,000, 900, 20 and 10, one block would be half padding. So the two long sequences
@@ -21,7 +21,7 @@ share one block, and the two short ones share another.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,7 +30,7 @@ from torch import Tensor
 from vistx.ragged.packing.grids import Grid, IntArray, StridedRows, contiguous_strides, starts_of
 from vistx.ragged.packing.numbers import Side
 from vistx.ragged.packing.packed import Packed, places_in_data, varying_dims
-from vistx.ragged.trees import leaves, map_leaves
+from vistx.ragged.trees import leaves, with_leaves
 
 # A block may have this many rows for each real row. More wastes work, and less takes more calls.
 _MAX_GROWTH = 1.4
@@ -39,15 +39,22 @@ _MAX_GROWTH = 1.4
 _FREE_ROWS = 256
 
 
+class BlockInput(NamedTuple):
+    """An operand of `run_in_blocks`, with the value to pad it with."""
+
+    operand: Packed
+    fill: float
+
+
 def run_in_blocks(
-    function: Callable[..., object], operands: Sequence[tuple[Packed, float]], shape: Sequence[Side]
+    function: Callable[..., object], operands: Sequence[BlockInput], shape: Sequence[Side]
 ) -> Any:
     """Call a function on padded blocks of the operands, and pack its results.
 
     Args:
-        function: Called once for each block, with each operand as an (images, *longest
-            sides) tensor. Each tensor that it returns has each image's result at the start of every
-            dimension, before the padding.
+        function: Called once for each block, with a tensor for each operand. Images of (1, C, 4, 7)
+            and (1, C, 6, 5) make a block of (2, 1, C, 6, 7). Each tensor that it returns has each
+            image's result at the start of every dimension, before the padding.
         operands: Each operand, with the value to pad it with.
         shape: The shape of one image's result.
 
@@ -64,14 +71,17 @@ def run_in_blocks(
     results = list(map(function, *blocks_by_operand))
     del blocks_by_operand
 
-    blocks_by_leaf = zip(*map(leaves, results), strict=True)
-    return map_leaves(lambda _: _unpad(next(blocks_by_leaf), target, groups, first), results[0])
+    # Every block's result has one structure, such as (values, positions), which the first gives.
+    packed_leaves = []
+    for blocks in zip(*map(leaves, results), strict=True):
+        packed_leaves.append(_unpad(blocks, target, groups, first))
+    return with_leaves(results[0], packed_leaves)
 
 
 def _group_images(grids: Sequence[Grid]) -> list[IntArray]:
     """Return each block's image indices. Blocks are filled greedily, largest images first."""
-    real_rows = np.sum([grid.row_counts for grid in grids], axis=0)
-    remaining = np.argsort(-real_rows, kind="stable")
+    row_counts = np.sum([grid.row_counts for grid in grids], axis=0)
+    remaining = np.argsort(-row_counts, kind="stable")
     groups = []
     while len(remaining):
         # Entry `i` of these arrays is for a block of the first `i + 1` remaining images.
@@ -79,10 +89,10 @@ def _group_images(grids: Sequence[Grid]) -> list[IntArray]:
         for grid in grids:
             longest_sides = np.maximum.accumulate(grid.lengths[:, remaining], axis=1)
             rows_per_image += longest_sides.prod(axis=0)
-        padded_rows = rows_per_image * np.arange(1, len(remaining) + 1)
-        allowed_rows = _MAX_GROWTH * real_rows[remaining].cumsum() + _FREE_ROWS
+        block_row_counts = rows_per_image * np.arange(1, len(remaining) + 1)
+        allowed_rows = _MAX_GROWTH * row_counts[remaining].cumsum() + _FREE_ROWS
 
-        count = np.flatnonzero(padded_rows <= allowed_rows)[-1] + 1
+        count = np.flatnonzero(block_row_counts <= allowed_rows)[-1] + 1
         groups.append(remaining[:count])
         remaining = remaining[count:]
     return groups
@@ -101,21 +111,22 @@ def _lay_out_blocks(grid: Grid, groups: Sequence[IntArray]) -> tuple[StridedRows
         block_shapes.append([len(group), *longest_sides.tolist()])
 
     block_order = np.concatenate(groups)
-    padded_rows = padded_lengths.prod(axis=0)
-    starts_in_block_order = starts_of(padded_rows[block_order])
+    padded_row_counts = padded_lengths.prod(axis=0)
+    starts_in_block_order = starts_of(padded_row_counts[block_order])
     starts = starts_in_block_order[block_order.argsort()]
     return StridedRows(grid.lengths, starts, contiguous_strides(padded_lengths)), block_shapes
 
 
 def _pad(x: Packed, fill: float, groups: Sequence[IntArray]) -> list[Tensor]:
-    """Return one padded (images, *longest sides) block for each group of images."""
+    """Return one padded block for each group of images."""
     grid = x.grid()
-    real_rows, block_shapes = _lay_out_blocks(grid, groups)
+    real_positions, block_shapes = _lay_out_blocks(grid, groups)
     table = x.to_table(grid)
     row_counts = np.prod(block_shapes, axis=1).tolist()
     padded = table.new_full((sum(row_counts), *table.shape[1:]), fill)
-    padded.index_copy_(0, x.index_of(real_rows), table)
+    padded.index_copy_(0, x.index_of(real_positions), table)
 
+    # Each block goes from (images * H * W, 1, C) by (images, H, W, 1, C) to (images, 1, C, H, W).
     own_places, front_places = places_in_data(grid.dims)
     blocks = []
     for rows, block_shape in zip(padded.split(row_counts), block_shapes, strict=True):
@@ -127,10 +138,11 @@ def _unpad(
     blocks: Sequence[Tensor], grid: Grid, groups: Sequence[IntArray], operand: Packed
 ) -> Packed:
     """Pack the real values of the blocks. `operand` gives the device and the cache of indices."""
+    # Each block goes from (images, 1, C, H, W) by (images, H, W, 1, C) to (images * H * W, 1, C).
     own_places, front_places = places_in_data(grid.dims)
     padded = torch.cat(
         [block.movedim(own_places, front_places).flatten(0, len(grid.dims)) for block in blocks]
     )
-    real_rows, _ = _lay_out_blocks(grid, groups)
-    table = padded.index_select(0, operand.index_of(real_rows))
+    real_positions, _ = _lay_out_blocks(grid, groups)
+    table = padded.index_select(0, operand.index_of(real_positions))
     return Packed.from_table(table, grid, operand.indices)

@@ -1,9 +1,9 @@
 """Compute the positions and weights with which torch's kernels resize one side of an image.
 
 `vistx.exact` uses them to resize images of different sizes in one call. Each new position is a
-weighted sum of a few old positions, its *taps*. Arguments are columns with a row for each new
-position of each image, and results are (new positions, taps). Here one image goes from 2 pixels to
-4, and another from 3 pixels to 2:
+weighted sum of a few old positions, its *taps*. With P new positions in all images together,
+arguments are (P, 1) and results are (P, taps). Here one image goes from 2 pixels to 4, and another
+from 3 pixels to 2:
 
     >>> resize = ResizeFilter(
     ...     positions=np.array([[0], [1], [2], [3], [0], [1]]),
@@ -45,9 +45,9 @@ class ResizeFilter(NamedTuple):
     """The filter of `F.interpolate` along one dimension, for all images at once.
 
     Attributes:
-        positions: (new positions, 1). Each new position, counted within its own image.
-        old_lengths: (new positions, 1). The side of that image before resizing.
-        new_lengths: (new positions, 1). The side of that image after resizing.
+        positions: (P, 1). Each new position, counted within its own image.
+        old_lengths: (P, 1). The side of that image before resizing.
+        new_lengths: (P, 1). The side of that image after resizing.
         factor: The scale factor, if torch is to use it in place of the ratio of the sides.
         is_double: Whether the images are float64, so that torch computes positions in float64.
     """
@@ -61,8 +61,8 @@ class ResizeFilter(NamedTuple):
     def kernels_agree(self, mode: str) -> bool:
         """Return whether all of torch's kernels give the same result.
 
-        Torch chooses a kernel by the size and the memory format, so where the kernels differ,
-        there is no one result to reproduce.
+        Torch has several implementations, and chooses one by the size and the memory format. Where
+        they differ, there is no one result to reproduce, and the caller resizes image by image.
         """
         # Some kernels take a short cut for an unchanged or doubled side, whatever the factor.
         short_cut_ratios = (1, 2) if mode == "nearest" else (1,)
@@ -81,7 +81,7 @@ class ResizeFilter(NamedTuple):
         if mode != "nearest-exact":
             return True
 
-        # Some kernels round while half a pixel is subtracted, and add it back afterwards.
+        # Some kernels compute `floor(float32(x - 0.5) + 0.5)`, with only the sum in float64.
         rounded_early = self._as_float(self._step * (self.positions + 0.5) - 0.5)
         return np.array_equal(expected, self._pixel_at(rounded_early + np.float64(0.5)))
 
@@ -130,7 +130,10 @@ class ResizeFilter(NamedTuple):
         return self._as_float(self.old_lengths) / self._as_float(self.new_lengths)
 
     def _pixel_at(self, coordinates: FloatArray) -> IntArray:
-        """Return the old pixel that covers each coordinate, rounded through float32 as in torch."""
+        """Return the old pixel that covers each coordinate.
+
+        Even a coordinate that was computed in float64 is cast to float32 first, as in torch.
+        """
         pixels = coordinates.astype(np.float32).astype(np.int64)
         return np.minimum(pixels, self.old_lengths - 1)
 

@@ -1,10 +1,12 @@
 """Compute which rows of a table hold which positions of each image, from the sizes alone.
 
 `vistx.exact` stores images of different sizes in one *table*: a tensor with a row for each pixel of
-each image, and no padding. A *side*, the length of a dimension, is *varying* if it differs between
-the images. `merge_values` makes such a side from each image's length.
+each image, and no padding. One shape describes all the images, since a `Side`, the length of a
+dimension, may be one int or an int for each image. It is then *varying*, and `merge_values` makes
+it.
 
-A `Grid` describes the rows of a table. These are the rows for a 2x2 image and a 1x3 image:
+A `Grid` describes the rows of a table. A 2x2 image and a 1x3 image make a (7, C) table. Here each
+pixel shows the number of its row in that table:
 
     0 1      4 5 6
     2 3
@@ -21,8 +23,8 @@ does, but with other strides in each image. `StridedRows` holds these strides. T
 column, as `x[:, 1:]` does:
 
     >>> crop = Grid((height, width - 1), dims=(0, 1), image_count=2)
-    >>> rows = whole.rows_for(crop, starts={1: 1})
-    >>> IndexCache(2).index_of(rows, torch.device("cpu"))
+    >>> rows = whole.rows_for(crop, starts={1: 1})  # dimension 1 starts at 1
+    >>> IndexCache(image_count=2).index_of(rows, torch.device("cpu"))
     tensor([1, 3, 5, 6])
 
 The crop of all images is then one `index_select` with that index.
@@ -72,12 +74,13 @@ def contiguous_strides(lengths: IntArray) -> IntArray:
 class StridedRows(NamedTuple):
     """The arguments of one `as_strided` for each image, which select rows of a table.
 
-    The rows are listed image by image, and within an image the last axis changes fastest.
+    The rows are listed image by image, and within an image the last axis changes fastest. There is
+    an *axis* for each of a grid's `dims`.
 
     Attributes:
-        lengths: (axes, images). The number of steps along each axis.
+        lengths: (axes, images). The length of each axis.
         starts: (images,). The first row of each image.
-        strides: (axes, images). The number of rows from one step to the next.
+        strides: (axes, images). The number of rows from one position along an axis to the next.
     """
 
     lengths: IntArray
@@ -99,9 +102,9 @@ class StridedRows(NamedTuple):
         return rows, images
 
     def segments(self) -> IntArray:
-        """Return the first row, stride and length of each line of rows, as (3, lines).
+        """Return the first row, stride and length of each evenly spaced run, as (3, runs).
 
-        The lines run along the last axis that has more than one step.
+        The runs go along the last axis that is longer than 1. In a crop, each is a line of pixels.
         """
         long_axes = np.flatnonzero(self.lengths.max(axis=1) > 1)
         axis = int(max(long_axes, default=0))
@@ -131,14 +134,14 @@ class Grid:
         self.total_rows = int(self.row_counts.sum())
 
     def as_array(self, *numbers: Side) -> IntArray:
-        """Return each image's value of each number, as (numbers, images)."""
-        rows = []
+        """Return a (numbers, images) array: the sides 2|1 and 3 give [[2, 1], [3, 3]]."""
+        by_number = []
         for number in numbers:
             if is_varying(number):
-                rows.append(values_of(number))
+                by_number.append(values_of(number))
             else:
-                rows.append((number,) * self.image_count)
-        return np.array(rows, dtype=np.int64).reshape(len(rows), self.image_count)
+                by_number.append((number,) * self.image_count)
+        return np.array(by_number, dtype=np.int64).reshape(len(by_number), self.image_count)
 
     def stride(self, dim: int) -> IntArray:
         """Return, for each image, the number of rows between neighbours along a dimension.
@@ -173,18 +176,26 @@ class Grid:
         strides = [self.stride(dim) * steps.get(dim, 1) for dim in part.dims]
         return StridedRows(part.lengths, first_rows, np.array(strides).reshape(part.lengths.shape))
 
-    def rows_at(self, starts: IntArray, strides: Mapping[int, IntArray | int]) -> StridedRows:
-        """Return where this grid's positions are in a table that has another layout.
+    def strided_offsets(
+        self, starts: IntArray, strides: Mapping[int, IntArray | int]
+    ) -> StridedRows:
+        """Return `start + sum(stride * position)` for each of this grid's rows.
+
+        That finds the pixels in memory that has another layout. In a batch that is padded to 2x3,
+        the images above have `starts=[0, 6]` and `strides={0: 3, 1: 1}`, and are at 0 1 3 4 6 7 8.
 
         Args:
-            starts: (images,). The row at which each image starts in that table.
-            strides: That table's stride for each dimension where it is not 0.
+            starts: (images,). The offset of each image's first position.
+            strides: The stride for each dimension where it is not 0.
         """
         by_dim = [np.broadcast_to(strides.get(dim, 0), self.image_count) for dim in self.dims]
         return StridedRows(self.lengths, starts, np.array(by_dim).reshape(self.lengths.shape))
 
     def with_shape(self, shape: Sequence[Side]) -> "Grid":
-        """Return a grid through the same dimensions of another shape, the varying ones first."""
+        """Return a grid through the same dimensions of another shape.
+
+        The varying dimensions move to the front, since a `Packed` stores its rows in that order.
+        """
         return Grid(shape, varying_first(shape, self.dims), self.image_count)
 
 
@@ -198,7 +209,7 @@ class IndexCache:
     """A cache of one batch's index tensors, and of other values that depend only on its sizes.
 
     Many layers of a model see maps of the same sizes, so each index is built, and copied to the
-    device, only once.
+    device, only once. It also keeps the number of images, for whoever has only a `Packed`.
     """
 
     def __init__(self, image_count: int) -> None:

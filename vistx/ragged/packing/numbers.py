@@ -1,8 +1,9 @@
 """Numbers that differ from image to image, such as the height in `x.shape`.
 
 A model computes with its input's size, as in `F.interpolate(y, x.shape[2] * 2)`. When `vistx.exact`
-runs a batch whose images are 4 and 6 pixels high, `x.shape[2]` is a `PerImage`, and arithmetic on
-it is done for each image. A result on which all images agree becomes a plain number again:
+runs images that are 4 and 6 pixels high, the model sees what looks like a batch of one. Its
+`x.shape[2]` is a `PerImage`, and arithmetic on that is done for each image. A result on which all
+images agree becomes a plain number again:
 
     >>> height = merge_values([4, 6])
     >>> height * 2
@@ -30,13 +31,13 @@ from vistx.ragged.interruptions import CannotFollow
 _Value = TypeVar("_Value")
 
 Side = int
-"""The length of a dimension: a plain int, or a PerImage that behaves like an int."""
+"""The length of any dimension. It may be a PerImage, which counts as an int, also for mypy."""
 
 BINARY_OPERATORS = (
     *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"),
     *("and", "or", "xor", "lshift", "rshift"),
 )
-"""The operators that also have a reflected form (`__radd__`) and an in-place one (`__iadd__`)."""
+"""The operators that also have a reflected form, such as `__radd__`."""
 
 _OTHER_OPERATORS = ("eq", "ne", "lt", "le", "gt", "ge", "neg", "abs")
 
@@ -75,7 +76,7 @@ class PerImage:
     @classmethod
     def __torch_function__(cls, *_: object, **__: object) -> object:
         # Because this method exists, torch's argument parser accepts a PerImage, and passes the
-        # call on to the active BatchRun.
+        # call on. The run's TorchFunctionMode gets it first, so this body runs only outside a run.
         return NotImplemented
 
 
@@ -141,7 +142,7 @@ def is_varying(number: object) -> bool:
 
 def values_of(number: _Value | PerImage) -> tuple[_Value, ...]:
     """Return each image's value of a PerImage, or a plain number in a tuple of one."""
-    if isinstance(number, PerImage):
+    if isinstance(number, PerImage):  # true despite `__class__`, and it narrows the type
         return number.values
     return (number,)
 

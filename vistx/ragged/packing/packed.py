@@ -2,16 +2,17 @@
 
 A *side* is the length of a dimension. It is *varying* if it differs between the images, and is then
 a `PerImage`, which prints as `2|1`. Otherwise it is *uniform*. A *piece* is one image's own tensor.
-A *table* has a row for each position of each image, and a `Grid` gives the order of those rows.
 
 Here are a 2x2 image and a 1x3 image, each as the (1, C, H, W) tensor that it would be alone:
 
     >>> from vistx.ragged.packing.grids import IndexCache
     >>> first = torch.tensor([[[[1, 2], [3, 4]]]])
     >>> second = torch.tensor([[[[5, 6, 7]]]])
-    >>> x = Packed.pack([first, second], IndexCache(2))
-    >>> x.shape, x.varying
-    ((1, 1, 2|1, 2|3), (2, 3))
+    >>> x = Packed.pack([first, second], IndexCache(image_count=2))
+    >>> x.shape
+    (1, 1, 2|1, 2|3)
+    >>> x.varying  # the dimensions of the height and the width
+    (2, 3)
 
 `data` has a row for each of the 7 pixels. A row has all four dimensions, with 1 for the height and
 the width:
@@ -31,6 +32,15 @@ An operation that moves pixels gathers rows. This is `x[..., 1:]`:
 
     >>> x.take((1, 1, x.shape[2], x.shape[3] - 1), starts={3: 1}).data.flatten()
     tensor([2, 4, 6, 7])
+
+A *table* is the same values in another form. A `Grid` names the dimensions that its rows run
+through, which may be uniform ones too, and only the others remain. This one is (pixels, C):
+
+    >>> grid = x.pixel_grid()
+    >>> grid.dims, x.to_table(grid).shape
+    ((2, 3, 0), torch.Size([7, 1]))
+
+`a.rows_for(b)` gives, for each row of the grid `b`, the row of `a` that has the same position.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -94,6 +104,11 @@ class Packed:
         return cls.from_table(table, Grid(shape, dims, len(pieces)), indices)
 
     @classmethod
+    def from_stacked(cls, data: Tensor, indices: IndexCache) -> "Packed":
+        """Return the Packed in which image `i` has `data[i]`, so that no side varies."""
+        return cls(data, shape=data.shape[1:], varying=(), indices=indices)
+
+    @classmethod
     def from_shared(cls, tensor: Tensor, indices: IndexCache) -> "Packed":
         """Return a view in which every image has the same plain tensor."""
         data = tensor.expand(indices.image_count, *tensor.shape)
@@ -104,7 +119,7 @@ class Packed:
         """Return the Packed whose rows, in the order of `grid`, are `table`. See `to_table`."""
         shape = grid.shape
         # In `data`, the varying dimensions change slowest, since the others are within a row.
-        stored = grid.with_shape(shape)
+        stored = Grid(shape, varying_first(shape, grid.dims), grid.image_count)
         if _long_dims(stored) != _long_dims(grid):
             table = table.index_select(0, indices.index_of(grid.rows_for(stored), table.device))
 
@@ -151,9 +166,10 @@ class Packed:
         """Return each image's own tensor, as a view of `data`."""
         grid = self.grid()
         front_dims = list(range(len(self.varying)))
+        # This is the order in which `data` is stored, so `to_table` copies nothing.
         tables = self.to_table(grid).split(grid.row_counts.tolist())
         pieces = []
-        for table, sides in zip(tables, grid.lengths.T, strict=True):
+        for table, sides in zip(tables, grid.lengths.T, strict=True):  # each image's varying sides
             unflattened = table.view((*sides, *table.shape[1:]))
             pieces.append(unflattened.movedim(front_dims, list(self.varying)))
         return pieces
@@ -199,7 +215,8 @@ class Packed:
         """
         starts = starts or {}
         steps = steps or {}
-        dims = (*order, *self.varying, *varying_dims(shape), *starts, *steps)
+        # The rows run through every dimension that varies or moves. A grid drops the repeats.
+        dims = (*order, *self.varying, *varying_dims(shape), *starts.keys(), *steps.keys())
         source = self.grid(*dims)
         target = Grid(shape, varying_first(shape, dims), source.image_count)
         index = self.index_of(source.rows_for(target, starts, steps))
@@ -230,7 +247,8 @@ def paste(
 
     Args:
         shape: The shape of the result.
-        parts: Each part, with the position at which it starts in each dimension.
+        parts: Each part, with the position at which it starts. All parts must name the same
+            dimensions there, and fill the other dimensions whole.
         fill: The value wherever there is no part.
     """
     first, first_starts = parts[0]
@@ -262,7 +280,10 @@ def row_shape(shape: Iterable[Side]) -> list[int]:
 
 
 def places_in_data(dims: Sequence[int]) -> tuple[list[int], list[int]]:
-    """Return the arguments of the `movedim` that puts these dimensions right after the rows."""
+    """Return the arguments of the `movedim` that puts these dimensions right after the rows.
+
+    For (2, 3) they are [3, 4] and [1, 2], which turn (rows, N, C, H, W) into (rows, H, W, N, C).
+    """
     own_places = [dim + 1 for dim in dims]
     front_places = list(range(1, len(dims) + 1))
     return own_places, front_places

@@ -21,7 +21,8 @@ Row 8 is added to the table, and holds the fill value:
 The outputs marked "-" overhang their image, and are dropped. Here the window adds up ones:
 
     >>> from vistx.ragged.packing.numbers import merge_values
-    >>> grid = Grid((1, 1, merge_values([3, 5])), dims=(2, 0), image_count=2)
+    >>> shape = (1, 1, merge_values([3, 5]))  # (N, C, W), where W has a value for each image
+    >>> grid = Grid(shape, dims=(2, 0), image_count=2)  # rows run through W and N, and not C
     >>> window = Window(kernel=(3,), stride=(1,), padding=(1,), dilation=(1,))
     >>> tiles = Tiles(window, grid, grid, sides=(2,), device=torch.device("cpu"))
     >>> maps = tiles.gather_inputs(torch.ones(8, 1), fill=torch.zeros(1, 1))
@@ -98,11 +99,12 @@ def choose_tile_sides(
     """
     lengths = outputs.as_array(*outputs.shape[2:])  # (dims, images)
     choices: list[tuple[int, ...]] = []
-    for side, longest in zip(outputs.shape[2:], lengths.max(axis=1), strict=True):
-        if is_varying(side) and device.type != "cpu":
+    for output_side, longest in zip(outputs.shape[2:], lengths.max(axis=1), strict=True):
+        if is_varying(output_side) and device.type != "cpu":
             choices.append(_TILE_SIDES)
         else:
-            # A CPU can afford any shape. A tile of the longest side suits images of like size.
+            # A tile may also span the longest image, which suits images of like size. A CPU can
+            # afford any shape, and a side that all images have adds only one.
             choices.append((*_TILE_SIDES, longest))
     candidates = np.array(list(itertools.product(*choices)))  # (candidates, dims)
 
@@ -128,8 +130,8 @@ class Tiles:
 
     Args:
         window: The sliding window.
-        inputs: The pixel grid of the maps that the window slides over.
-        outputs: The pixel grid of the maps that have a position for each place of the window.
+        inputs: The pixel grid of the feature maps that the window slides over.
+        outputs: The pixel grid of the result.
         sides: The sides of a tile, in outputs.
         device: The device of the tables.
 
@@ -183,9 +185,9 @@ class Tiles:
             return _gather_tiles(table, self._input_index_without_fill)
         return _gather_tiles(torch.cat([table, fill]), self._input_index)
 
-    def collect_outputs(self, maps: Tensor) -> Tensor:
+    def collect_outputs(self, tiles: Tensor) -> Tensor:
         """Return the (output pixels, C) table of the tiles' outputs, without the overhang."""
-        table = _flatten_tiles(maps)
+        table = _flatten_tiles(tiles)
         if self.has_one_output:
             return table
         return table.index_select(0, self._inverse_output_index)
@@ -196,11 +198,11 @@ class Tiles:
             return table.reshape(*table.shape, *self._sides)
         return _gather_tiles(torch.cat([table, fill]), self._output_index)
 
-    def add_to_inputs(self, maps: Tensor) -> Tensor:
+    def add_to_inputs(self, tiles: Tensor) -> Tensor:
         """Return the (input pixels, C) table of the tiles' values, summed where tiles overlap."""
         # One more row takes whatever falls outside the images.
-        table = maps.new_zeros(self._inputs.total_rows + 1, maps.shape[1])
-        table.index_add_(0, self._input_index.flatten(), _flatten_tiles(maps))
+        table = tiles.new_zeros(self._inputs.total_rows + 1, tiles.shape[1])
+        table.index_add_(0, self._input_index.flatten(), _flatten_tiles(tiles))
         return table[:-1]
 
     @cached_property
@@ -264,22 +266,25 @@ class Tiles:
             offsets: For each spatial dimension, the positions in a tile, counted from its corner.
         """
         spatial_dims = range(2, len(grid.shape))
-        # With steps of 0, every tile gets the row at which its map starts.
+        # With steps of 0, every tile gets the row at which its image starts. For the inputs of the
+        # module's example, `map_starts` is 0 0 3 3 3, `images` is 0 0 1 1 1, and `corners` below is
+        # 0 2 0 2 4.
         map_rows = grid.rows_for(self._tile_grid, steps=dict.fromkeys(spatial_dims, 0))
         map_starts, images = map_rows.expand()
 
         terms = []
         for dim, tile_step, dim_offsets in zip(spatial_dims, tile_steps, offsets, strict=True):
             zeros = np.zeros(grid.image_count, dtype=np.int64)
-            corners, _ = self._tile_grid.rows_at(zeros, {dim: tile_step}).expand()
+            corners, _ = self._tile_grid.strided_offsets(zeros, strides={dim: tile_step}).expand()
             positions = corners[:, None] + dim_offsets
-            lengths = grid.as_array(grid.shape[dim])[0, images, None]
+            [image_lengths] = grid.as_array(grid.shape[dim])
+            lengths = image_lengths[images, None]  # of each tile's image
             is_inside = (positions >= 0) & (positions < lengths)
             rows = positions * grid.stride(dim)[images, None]
             terms.append(np.where(is_inside, rows, grid.total_rows))
         terms[0] += map_starts[:, None]
 
-        if self.has_one_output:
+        if self.has_one_output:  # `collect_outputs` takes every tile then, so none may be spare
             return terms
         # Spare tiles, which are outside every image, round the count up.
         tile_count = len(map_starts)
@@ -327,6 +332,6 @@ def _gather_tiles(table: Tensor, index: Tensor) -> Tensor:
     return rows.unflatten(0, index.shape).movedim(-1, 1)
 
 
-def _flatten_tiles(maps: Tensor) -> Tensor:
-    """Return (tiles, C, ...) maps as a contiguous (positions, C) table."""
-    return maps.movedim(1, -1).flatten(0, -2).contiguous()
+def _flatten_tiles(tiles: Tensor) -> Tensor:
+    """Return (tiles, C, ...) tiles as a contiguous (positions, C) table."""
+    return tiles.movedim(1, -1).flatten(0, -2).contiguous()

@@ -23,6 +23,10 @@ and shows a join inside a loss too.
 A loss may differ between a row and the stack, but must be the mean of the rows' own losses. If two
 rows give 1 and 3 alone, a stack that gives 2 is accepted, and one that gives 4 is refused.
 
+A further argument such as `labels` is a *split*, with an *entry* for each image. The noise has the
+size of the call's smallest image, and each row takes the entries of one image. So that a row and a
+stack can be compared, every random float that torch gives in a trial is one constant, the *draw*.
+
 A *site* is an operation's name with the line of the model that calls it. Trials are slow, so the
 sites that they have found harmless are cached as **cleared**. A later call needs trials only if it
 visits another site, as when the model takes a new branch.
@@ -91,7 +95,8 @@ def check_rows_stay_apart(
     batch_size = min(trials.image_count, _LARGE_BATCH)
     checks = trials.cached(("joins", batch_size, argument_kinds), _JoinChecks)
 
-    # The input's site represents torch's own layers, whose sites have no line in the user's code.
+    # Sites with no line in the user's code, as in a plain nn.Sequential, are not tracked singly.
+    # INPUT_SITE, which every trial visits, stands for them all, so that such a model is tried too.
     sites = {site for site in visited_sites if site.file}
     sites.add(INPUT_SITE)
     uncleared = sites - checks.cleared
@@ -145,6 +150,7 @@ def _try_to_clear(
     """Try the model on new noise, and once more with other draws if sites remain uncleared."""
     # A join such as `sort` may not show in one order of the rows, nor by chance on one noise.
     seeds = range(checks.next_seed, checks.next_seed + trials.image_count)
+    # The two draws take both branches of `if torch.rand(()) < 0.5`.
     for draw, row_seeds in [(HIGH_DRAW, seeds), (LOW_DRAW, seeds[::-1])]:
         batch = NoiseBatch(range(trials.image_count), arguments, seeds=row_seeds, draw=draw)
         checks.cleared |= _check_despite_draws(batch, trials)
@@ -154,27 +160,28 @@ def _try_to_clear(
 
 
 def _check_despite_draws(batch: NoiseBatch, trials: Trials) -> set[CallSite]:
-    """Check a batch, and again with constant arrays if draws outside torch may be to blame.
+    """Check a batch, and check it again if the draws of NumPy or `random` may be to blame.
 
-    NumPy's draws for a stack differ from those for its rows, which looks like a join.
+    NumPy's draws for a stack differ from those for its rows, which looks like a join. The second
+    check fills each tensor that is made from an array with the draw.
     """
     try:
         return _check_batch(batch, trials)
     except VistxError:
         if not trials.draws_outside_torch:
             raise
-    return _check_batch(replace(batch, steadies_arrays=True), trials)
+    return _check_batch(replace(batch, has_constant_arrays=True), trials)
 
 
 def _check_batch(batch: NoiseBatch, trials: Trials) -> set[CallSite]:
     """Raise a VistxError if a join reaches the output, and else return the sites to clear."""
     # Another image's arguments, such as its length, may not fit the size of the noise. So if the
     # model fails on the batch, it is tried on easier ones.
-    fitting = _with_entries_of_smallest(batch, trials)
-    fitting_pair = fitting.with_rows([0, 1])
+    with_equal_entries = _with_entries_of_smallest(batch, trials)
+    two_rows = with_equal_entries.with_rows([0, 1])
 
     end_rows = None  # the trials of the first and the last row alone
-    for attempt in (batch, fitting, fitting_pair):
+    for attempt in (batch, with_equal_entries, two_rows):
         end_rows = run_end_rows(attempt, trials)
         if end_rows is None:
             continue
@@ -182,15 +189,9 @@ def _check_batch(batch: NoiseBatch, trials: Trials) -> set[CallSite]:
         if stack.result is None:
             continue
 
-        _check_outputs(stack)
-        _check_losses(stack, trials)
-        if not any(row.has_join() for row in end_rows):
-            return end_rows[0].sites
-        # This join does not reach the output, but it may with other values. So nothing is cleared.
-        if attempt is batch and batch.arguments.splits:
-            _check_other_entries(batch, trials)
-        return set()
+        return _check_stack(stack, trials, has_own_entries=attempt is batch)
 
+    # No stack has run. The easiest attempt, which is the last, shows whether single rows do.
     if end_rows is None:
         raise VistxError(
             "exact cannot tell whether the model joins the images of a batch, since it "
@@ -199,10 +200,26 @@ def _check_batch(batch: NoiseBatch, trials: Trials) -> set[CallSite]:
     return end_rows[0].sites  # the model takes no stack, so it was written for one image
 
 
+def _check_stack(stack: StackTrial, trials: Trials, *, has_own_entries: bool) -> set[CallSite]:
+    """Raise a VistxError if a join reaches a stack's output, and else return the sites to clear."""
+    _check_outputs(stack)
+    _check_losses(stack, trials)
+    if not any(row.has_join() for row in stack.end_rows):
+        return stack.end_rows[0].sites
+
+    # There is a join, but the outputs have passed. Other values may fail, so nothing is cleared.
+    if has_own_entries and stack.batch.arguments.splits:
+        _check_other_entries(stack.batch, trials)
+    return set()
+
+
 def _check_other_entries(batch: NoiseBatch, trials: Trials) -> None:
-    """Raise if a join that the end rows' arguments hide reaches the output with other arguments."""
+    """Raise if a join reaches the output once the first and last rows have other entries.
+
+    A loss over pairs of one class, for example, shows nothing for a row that is in no such pair.
+    """
     rows = list(batch.rows)
-    # The last row gets the first row's entries, which makes a pair of one class.
+    # The last row gets the first row's entries, so that these two have the same label.
     orders = [[*rows[:-1], 0]]
     # Each rotation by two brings two more entries to the ends.
     for shift in range(2, min(len(rows), _LARGE_BATCH), 2):
@@ -221,7 +238,6 @@ def _check_other_entries(batch: NoiseBatch, trials: Trials) -> None:
 def _check_outputs(stack: StackTrial) -> None:
     """Raise unless each output of the first and last rows alone, except losses, is in the stack."""
     for row_trial in stack.end_rows:
-        row_trial.trace_joins()
         _check_row_outputs(row_trial, stack)
 
 
@@ -245,7 +261,11 @@ def _check_row_outputs(row_trial: RowTrial, stack: StackTrial) -> None:
 
 
 def _check_losses(stack: StackTrial, trials: Trials) -> None:
-    """Raise unless each loss of a stack is the mean of its rows' own, which the caller gets."""
+    """Raise if a stack's loss is found to differ from the mean of the losses of its rows alone.
+
+    A loss is any output of one element that differs between a row and the stack. Nothing is checked
+    if the two return different numbers of tensors, or if the model fails on the batches below.
+    """
     row_outputs = tensors_in(stack.end_rows[0].result)
     stack_outputs = tensors_in(stack.result)
     if len(row_outputs) != len(stack_outputs):
@@ -258,8 +278,8 @@ def _check_losses(stack: StackTrial, trials: Trials) -> None:
         return
 
     rows = stack.batch.rows[:_MAX_AVERAGED_ROWS]
-    for make_fitting in (_with_maps_of_smallest, _with_entries_of_smallest):
-        batch = make_fitting(stack.batch, trials)
+    for simplify in (_with_masks_of_smallest, _with_entries_of_smallest):
+        batch = simplify(stack.batch, trials)
         together = tensors_in(trials.run(batch.with_rows(rows)))
         apart = [tensors_in(trials.run(batch.with_rows([row]))) for row in rows]
         have_all_run = all(len(outputs) == len(row_outputs) for outputs in [together, *apart])
@@ -288,13 +308,13 @@ def _with_entries_of_smallest(batch: NoiseBatch, trials: Trials) -> NoiseBatch:
     return batch.with_entries(batch.arguments.splits, [trials.smallest] * len(batch.rows))
 
 
-def _with_maps_of_smallest(batch: NoiseBatch, trials: Trials) -> NoiseBatch:
+def _with_masks_of_smallest(batch: NoiseBatch, trials: Trials) -> NoiseBatch:
     """Give every row the smallest image's mask or boxes, but leave each row its own label.
 
     A mean over the labelled pixels then weighs the images equally, as it does under `exact`.
     """
-    maps = filter(_entries_differ_in_shape, batch.arguments.splits)
-    return batch.with_entries(maps, [trials.smallest] * len(batch.rows))
+    masks_or_boxes = filter(_entries_differ_in_shape, batch.arguments.splits)
+    return batch.with_entries(masks_or_boxes, [trials.smallest] * len(batch.rows))
 
 
 def _entries_differ_in_shape(split: SplitArgument) -> bool:

@@ -47,6 +47,6 @@ def _may_use_tf32(dtype: torch.dtype) -> bool:
     matmul = torch.backends.cuda.matmul
     cudnn = torch.backends.cudnn
     # From torch 2.9 on, reading `allow_tf32` raises once an `fp32_precision` has been set.
-    if not hasattr(cudnn, "conv"):
+    if not hasattr(cudnn, "conv"):  # before 2.9
         return matmul.allow_tf32 or cudnn.allow_tf32
     return any(backend.fp32_precision == "tf32" for backend in (matmul, cudnn.conv, cudnn.rnn))

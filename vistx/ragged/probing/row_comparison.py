@@ -3,20 +3,23 @@
 In training, `vistx.exact` must detect a *join*: an operation such as `x - x.mean(0)` that makes one
 image's result depend on the other images. A *trial* is a run of the model on noise images, with its
 side effects undone. A *stack* is an ordinary (N, C, H, W) batch, and a *row* is one image of a
-stack. A *place* is an operation with the line and the layer that call it.
+stack. A *site* is an operation with the line that calls it, and a *place* adds the layer.
 
 A row runs alone first, and every tensor that is computed from it is kept. Then the stack runs, and
-each of those tensors is looked for in the result of the same operation. Take a stack of the rows
-[1, 2] and [5, 8]:
+each of those tensors is looked for in the result of the same operation. Where it is found, the
+stack's values are overwritten with the row's, so that rounding does not add up. Take a stack of the
+images [1, 2] and [5, 8]:
 
     operation        first row alone    stack                 found?
     y = x * 2        [[2, 4]]           [[2, 4], [10, 16]]    yes
     m = y.mean(0)    [2, 4]             [6, 10]               no, so this is a join
     z = y - m        [[0, 0]]           [[-4, -6], [4, 6]]    no, because of `mean`
 
-A result that is one number both alone and in the stack, as a loss is, is a **summary**. It differs
-from the row's own without being a join. It becomes part of a join if a larger tensor is computed
-from it.
+A **summary** is a result that is not found, and yet is no join. There are two kinds:
+
+- One number both alone and in the stack, as a loss is. A larger tensor that is computed from it is
+  a join, and so is a root, a power or a logarithm of it.
+- A selection such as `x[mask]` that is empty for the row alone.
 """
 
 from collections import defaultdict
@@ -32,7 +35,8 @@ from vistx.ragged.probing.trial_modes import LayerSite
 from vistx.ragged.probing.trials import INPUT_SITE, NoiseBatch, Trials
 
 # The root of a mean is not the mean of the roots, so these operations make a join of a summary.
-# They are known by name, since the values would not show it where the rows differ little.
+# They are known by name, since the values would not show it where the rows differ little. The
+# values of a loss are checked too, in `joins`, so the list need not be complete.
 _NONLINEAR = {"sqrt", "rsqrt", "pow", "__pow__", "square", "exp", "log", "log2", "log10", "log1p"}
 
 
@@ -45,7 +49,7 @@ class _Intermediate:
         value: A copy of the tensor.
         inputs: The intermediates that it was computed from.
         is_found: Whether the stack's result at the same place holds these values.
-        is_summary: Whether the stack's result summarises the whole batch, which is not yet a join.
+        is_summary: Whether it may differ from the stack's result without being a join.
         join: The first operation on the way here that has made the values differ, if any has.
     """
 
@@ -78,12 +82,13 @@ class RowTrial:
         """Keep an operation's results, if the row's image or arguments have entered into them."""
         self.sites.add(place.site)
         sources = [self._by_tensor[tensor] for tensor in inputs if tensor in self._by_tensor]
-        if not sources and place.site != INPUT_SITE:
+        is_model_input = place.site == INPUT_SITE
+        if not sources and not is_model_input:
             return
         for result in results:
             intermediate = _Intermediate(place, result.detach().clone(), sources)
-            # A selection may be empty for one image and be no join. Pairs of rows, as from `pdist`,
-            # are empty for any one image, and are a join.
+            # `x[mask]` may be empty for one image and be no join. `pdist(x)`, which takes no mask
+            # or index, is empty for any one image, and is a join.
             if result.numel() == 0:
                 intermediate.is_summary = any(map(_may_select_nothing, inputs))
             self._intermediates.append(intermediate)
@@ -91,7 +96,7 @@ class RowTrial:
             self._by_tensor[result] = intermediate
 
     def match(self, place: LayerSite, stacked: Tensor, row_count: int) -> None:
-        """Look in a result of the stack for a tensor that this row gave at the same place."""
+        """Find a tensor of this row in the stack's result at the same place, and write it there."""
         # A place has several tensors if it is in a loop, or if its operation returns several.
         pending = [kept for kept in self._by_place.get(place, ()) if not kept.is_found]
         for intermediate in pending:
@@ -111,7 +116,7 @@ class RowTrial:
                 intermediate.join = _first_join(intermediate)
 
     def has_join(self) -> bool:
-        """Return whether any operation is a join, even one that does not reach the output."""
+        """Return whether the StackTrial has shown a join, even one that misses the output."""
         return any(intermediate.join for intermediate in self._intermediates)
 
     def join_before(self, tensor: Tensor) -> LayerSite | None:
@@ -134,6 +139,9 @@ class StackTrial:
         self.batch = batch
         self.end_rows = end_rows
         self.result = trials.run(batch, observer=self)
+        if self.result is not None:
+            for row_trial in end_rows:
+                row_trial.trace_joins()
 
     def observe(self, place: LayerSite, inputs: list[Tensor], results: list[Tensor]) -> None:
         """Match an operation's results with those of the rows alone."""

@@ -13,8 +13,8 @@ last of three rows gave 5 and 6 alone, and is found in two layouts:
     >>> find_row(alone, torch.tensor([1, 3, 5, 2, 4, 6]), row=2, row_count=3).flatten()
     tensor([5, 6])
 
-Only the first and the last row can be searched for. The rows may have different lengths, as with a
-box for each object, and only these two rows are at a known position.
+Only the first and the last row can be searched for. Each image's share of a result may have another
+length, as with a box for each object, and only these two are at a known position.
 """
 
 import math
@@ -47,7 +47,7 @@ def _candidate_views(
 ) -> Iterator[torch.Tensor]:
     """Yield each view of `stacked` that may contain the row's values."""
     if alone.shape == stacked.shape:
-        yield stacked
+        yield stacked  # it does not grow with the batch, like a loss or a position embedding
         return
     if alone.numel() == 0:
         return
@@ -77,10 +77,11 @@ def _views_along(
 
     if stacked.shape[dim] != row_count * length:
         return
-    # Or the batch is repeated several times, as after `cat([x, x.flip(-1)])`.
-    for rounds in _divisors_above_one(length):
-        by_round = stacked.unflatten(dim, (rounds, row_count, -1))
-        yield by_round.select(dim + 1, row)
+    # Or the batch is repeated several times, as after `cat([x, x.flip(-1)])`. That is the
+    # second layout of the module's example. The number of repeats is unknown, so each is tried.
+    for repeats in _divisors_above_one(length):
+        by_repeat = stacked.unflatten(dim, (repeats, row_count, -1))
+        yield by_repeat.select(dim + 1, row)
 
 
 def _divisors_above_one(number: int) -> list[int]:

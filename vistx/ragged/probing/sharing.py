@@ -27,7 +27,8 @@ still has three:
 That decides most arguments. An argument with which the model runs both split and whole is
 **ambiguous**. Its role depends on what the model does with its values:
 
-- If only its first entry counts, as in `targets[0]`, the model was written for one image.
+- If only its first entry counts, as in `targets[0]`, the model was written for one image. For an
+  argument of numbers that is too uncertain, and the user is asked to name its role.
 - If the model pairs its entries with the rows, as in `gains[torch.arange(len(x))]`, it is split.
 - If the model ignores it, or only returns a row for each entry, it is split too.
 - Otherwise it is shared, as in `x * gains.mean()`.
@@ -68,18 +69,19 @@ class ArgumentRoles(NamedTuple):
 
 def find_argument_roles(arguments: FurtherArguments, trials: Trials) -> ArgumentRoles:
     """Find the arguments whose length is that of the batch by chance."""
-    splits = arguments.splits
-    if trials.image_count == 1 and all(split.is_certain for split in splits):
+    candidates = arguments.splits
+    if trials.image_count == 1 and all(candidate.is_certain for candidate in candidates):
         return ArgumentRoles()
 
     finder = _RoleFinder(arguments, trials)
-    question = ("arguments", trials.image_count, tuple(map(_signature, splits)))
+    question = ("arguments", trials.image_count, tuple(map(_signature, candidates)))
     roles = trials.cached(question, finder.find_roles)
 
-    # A trial with equal entries says nothing about unequal ones. So the cached roles apply only
-    # if the same ambiguous arguments have equal entries now as when the roles were found.
+    # Trials use the call's real entries, and `steps=[5, 5, 5]` says nothing about `[4, 0, 7]`. So
+    # the first call records which ambiguous arguments had equal entries, and a call in which other
+    # ones have them gets roles of its own.
     equal_now = tuple(
-        position for position in roles.ambiguous if splits[position].has_equal_entries()
+        position for position in roles.ambiguous if candidates[position].has_equal_entries()
     )
     equal_at_first = trials.cached((question, "equal entries"), lambda: equal_now)
     if equal_now == equal_at_first:
@@ -90,8 +92,9 @@ def find_argument_roles(arguments: FurtherArguments, trials: Trials) -> Argument
 class _RoleFinder:
     """The trials that find the roles of one call's arguments.
 
-    In its methods, `shared` lists the arguments that a trial keeps whole. The trial splits the
-    others. An argument is *doubtful* unless `SplitArgument.is_certain` is true.
+    Each argument that is as long as the batch is a *candidate*. One that is listed in `split=`, or
+    is a list of dicts, is *certain* to be split, and the others are *doubtful*. In the methods,
+    `shared` lists the candidates that a trial keeps whole. The trial splits the others.
     """
 
     def __init__(self, arguments: FurtherArguments, trials: Trials) -> None:
@@ -101,29 +104,34 @@ class _RoleFinder:
         self._larger_batch = trials.rows_of_larger_batch()
 
     def find_roles(self) -> ArgumentRoles:
-        splits = self._arguments.splits
-        certain = [split for split in splits if split.is_certain]
-        doubtful = [split for split in splits if not split.is_certain]
+        candidates = self._arguments.splits
+        certain = [candidate for candidate in candidates if candidate.is_certain]
+        doubtful = [candidate for candidate in candidates if not candidate.is_certain]
+
+        # Those with which the model fails unless they are whole, as `mean` in the module's example.
         must_share = self._fewest_shared(doubtful, self._larger_batch)
         if must_share is None:
             return self._find_roles_without_batch(doubtful)
 
-        undecided = [split for split in doubtful if split not in must_share]
+        # Those with which it runs either way.
+        undecided = [candidate for candidate in doubtful if candidate not in must_share]
         may_share = self._subsets_that_may_be_shared(undecided, must_share)
         in_some_subset = set(chain.from_iterable(may_share))
-        ambiguous = [split for split in undecided if split in in_some_subset]
+        ambiguous = [candidate for candidate in undecided if candidate in in_some_subset]
 
+        # Those that it reads as `targets[0]`.
         first_entry_only = []
-        for split in certain + ambiguous:
-            if self._reads_only_first_entry(split, must_share):
-                first_entry_only.append(split)
-        for split in first_entry_only:
-            self._refuse_if_numbers(split, doubt="reads only its first entry")
+        for candidate in certain + ambiguous:
+            if self._reads_only_first_entry(candidate, must_share):
+                first_entry_only.append(candidate)
+        for candidate in first_entry_only:
+            self._refuse_if_numbers(candidate, doubt="reads only its first entry")
 
+        # The largest set that it does not pair with its rows is shared, except for any it ignores.
         shared = must_share
         for subset in may_share:
             if set(subset).isdisjoint(first_entry_only) and self._is_unpaired(must_share + subset):
-                shared = self._without_needless(must_share + subset, optional=subset)
+                shared = self._drop_ignored(must_share + subset, optional=subset)
                 break
         return ArgumentRoles(
             shared=self._positions(shared),
@@ -133,16 +141,16 @@ class _RoleFinder:
 
     def _find_roles_without_batch(self, doubtful: list[SplitArgument]) -> ArgumentRoles:
         """Find the roles for a model that takes only a batch of one."""
-        one_row = [self._trials.smallest]
+        one_row = [self._trials.smallest]  # the smallest image, whose size the noise has
         must_share = self._fewest_shared(doubtful, one_row) or []
         when_split = self._outputs(one_row, must_share)
-        for split in doubtful:
-            when_whole = self._outputs(one_row, [*must_share, split])
+        for candidate in doubtful:
+            when_whole = self._outputs(one_row, [*must_share, candidate])
             if not when_whole or self._broadcasts_to_batch(when_split, when_whole):
                 continue  # it is clearly not meant to be whole
             if not _are_close(when_split, when_whole):
                 doubt = "takes one image at a time, with it whole or split"
-                self._refuse_if_numbers(split, doubt)
+                self._refuse_if_numbers(candidate, doubt)
         return ArgumentRoles(shared=self._positions(must_share))
 
     def _broadcasts_to_batch(self, when_split: list[Tensor], when_whole: list[Tensor]) -> bool:
@@ -176,44 +184,50 @@ class _RoleFinder:
                 subsets.append(subset)
         return subsets
 
-    def _reads_only_first_entry(self, split: SplitArgument, shared: list[SplitArgument]) -> bool:
+    def _reads_only_first_entry(
+        self, candidate: SplitArgument, shared: list[SplitArgument]
+    ) -> bool:
         """Return whether the output changes with the first row's entry, and with no other's."""
 
-        def outputs_with(first_row: int, other_rows: int) -> list[Tensor]:
-            entries = [first_row] + [other_rows] * (self._image_count - 1)
-            return self._outputs(range(self._image_count), shared, {split: entries})
+        def outputs_with(first_entry: int, other_entries: int) -> list[Tensor]:
+            entries = [first_entry] + [other_entries] * (self._image_count - 1)
+            return self._outputs(range(self._image_count), shared, {candidate: entries})
 
         last = self._image_count - 1
-        all_first = outputs_with(first_row=0, other_rows=0)
-        if not _are_close(outputs_with(first_row=0, other_rows=last), all_first):
+        all_first = outputs_with(first_entry=0, other_entries=0)
+        if not _are_close(outputs_with(first_entry=0, other_entries=last), all_first):
             return False
-        all_last = outputs_with(first_row=last, other_rows=last)
-        if not _are_close(outputs_with(first_row=last, other_rows=0), all_last):
+        all_last = outputs_with(first_entry=last, other_entries=last)
+        if not _are_close(outputs_with(first_entry=last, other_entries=0), all_last):
             return False
         return not _are_close(all_first, all_last)
 
-    def _refuse_if_numbers(self, split: SplitArgument, doubt: str) -> None:
-        """Raise for an argument of numbers, where `weights[0]` is as likely as `steps[0]`."""
+    def _refuse_if_numbers(self, candidate: SplitArgument, doubt: str) -> None:
+        """Raise for a doubtful argument of numbers, whose role the trials cannot tell.
+
+        In `x * values[0]`, that may be the only image's own value, or the first of a shared list.
+        """
         numeric_types = (Tensor, np.ndarray, int, float)
-        holds_numbers = all(isinstance(leaf, numeric_types) for leaf in leaves(split.whole))
-        if holds_numbers and not split.is_certain:
+        holds_numbers = all(isinstance(leaf, numeric_types) for leaf in leaves(candidate.whole))
+        if holds_numbers and not candidate.is_certain:
             raise VistxError(
-                f"exact cannot tell whether {split.name!r} has an entry for each of the "
+                f"exact cannot tell whether {candidate.name!r} has an entry for each of the "
                 f"{self._image_count} images or belongs to all, since the model {doubt}. "
-                f"Pass split=[{split.name!r}] or shared=[{split.name!r}]"
+                f"Pass split=[{candidate.name!r}] or shared=[{candidate.name!r}]"
             )
 
     def _is_unpaired(self, shared: list[SplitArgument]) -> bool:
         """Return whether the model does not pair the entries of these arguments with its rows.
 
-        If so, putting the images in another order only moves the output's values around.
+        If so, putting the images in another order only moves the output's values around. The split
+        arguments move with their images, and the shared ones stay.
         """
         rows = list(range(self._image_count))
         in_order = self._outputs(rows, shared)
         rotated = self._outputs(rows[1:] + rows[:1], shared)
         return _are_close(_sorted_values(rotated), _sorted_values(in_order))
 
-    def _without_needless(
+    def _drop_ignored(
         self, shared: list[SplitArgument], optional: list[SplitArgument]
     ) -> list[SplitArgument]:
         """Return `shared` without the optional arguments of which one entry is enough.
@@ -222,29 +236,32 @@ class _RoleFinder:
         entry. They are tried all together, and then one by one.
         """
         when_whole = self._outputs(self._larger_batch, shared)
-        candidates = [optional]
+        attempts = [optional]
         if len(optional) > 1:
-            candidates += [[split] for split in optional]
+            attempts += [[candidate] for candidate in optional]
 
         first_and_last = (0, self._image_count - 1)
-        for candidate in candidates:
-            rest = [split for split in shared if split not in candidate]
+        for attempt in attempts:
+            rest = [candidate for candidate in shared if candidate not in attempt]
             if rest == shared:
                 continue
-            if all(self._is_enough(index, candidate, rest, when_whole) for index in first_and_last):
+            if all(
+                self._one_entry_suffices(index, attempt, rest, when_whole)
+                for index in first_and_last
+            ):
                 shared = rest
         return shared
 
-    def _is_enough(
+    def _one_entry_suffices(
         self,
         index: int,
-        splits: list[SplitArgument],
+        candidates: list[SplitArgument],
         shared: list[SplitArgument],
         when_whole: list[Tensor],
     ) -> bool:
-        """Return whether one image's entries of `splits` give the same outputs as all entries."""
+        """Return whether one image's entries of these give the same outputs as all entries."""
         entries = [index] * len(self._larger_batch)
-        when_split = self._outputs(self._larger_batch, shared, dict.fromkeys(splits, entries))
+        when_split = self._outputs(self._larger_batch, shared, dict.fromkeys(candidates, entries))
         if len(when_split) != len(when_whole):
             return False
         for split_output, whole_output in zip(when_split, when_whole, strict=True):
@@ -261,20 +278,28 @@ class _RoleFinder:
         shared: list[SplitArgument],
         entries: Mapping[SplitArgument, Sequence[int]] | None = None,
     ) -> list[Tensor]:
-        """Run a trial, and return the tensors that the model returns, or none if it fails."""
+        """Run a trial, and return the tensors that the model returns, or none if it fails.
+
+        Args:
+            rows: For each row, the index of the image whose noise and entries it takes.
+            shared: The candidates to keep whole.
+            entries: For some candidates, the images whose entries the rows take instead.
+        """
         batch = NoiseBatch(rows, self._arguments.with_shared(shared), entries or {})
         result = self._trials.run(batch)
         if result is None:
             return []
         return tensors_in(result.output)
 
-    def _positions(self, splits: list[SplitArgument]) -> list[int]:
-        return [self._arguments.splits.index(split) for split in splits]
+    def _positions(self, candidates: list[SplitArgument]) -> list[int]:
+        return [self._arguments.splits.index(candidate) for candidate in candidates]
 
 
-def _subsets(splits: list[SplitArgument], sizes: Iterable[int]) -> Iterator[list[SplitArgument]]:
+def _subsets(
+    candidates: list[SplitArgument], sizes: Iterable[int]
+) -> Iterator[list[SplitArgument]]:
     """Yield the subsets of each size in turn, up to a limit."""
-    subsets = chain.from_iterable(combinations(splits, size) for size in sizes)
+    subsets = chain.from_iterable(combinations(candidates, size) for size in sizes)
     for subset in islice(subsets, _MAX_SUBSETS):
         yield list(subset)
 
@@ -290,10 +315,10 @@ def _sorted_values(tensors: list[Tensor]) -> list[Tensor]:
     return [tensor.real.flatten().sort().values for tensor in tensors]
 
 
-def _signature(split: SplitArgument) -> tuple[object, ...]:
+def _signature(candidate: SplitArgument) -> tuple[object, ...]:
     """Return what must be the same about an argument for its cached role to apply."""
-    entry = split.entries[0]
-    signature = (split.name, split.is_certain, type(split.whole))
+    entry = candidate.entries[0]
+    signature = (candidate.name, candidate.is_certain, type(candidate.whole))
     if isinstance(entry, Tensor):
         return (*signature, entry.ndim, entry.dtype)
     return (*signature, type(entry[0]))

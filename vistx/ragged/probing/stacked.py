@@ -3,15 +3,18 @@
 In training, `vistx.exact` runs images of one size through the plain model as a *stack*, an ordinary
 (N, C, H, W) batch. The output may be a nested tuple or dict, whose values are its *leaves*.
 
-A tensor's shape alone does not show which dimension is the batch, since any side may be as long as
-the batch by chance. So a *trial* runs the model on a batch of noise of another size, and the shapes
-are compared:
+A tensor's shape alone does not show which dimension is the batch, since any dimension may be as
+long as the batch by chance. So a *trial* runs the model on another number of noise images, and the
+shapes are compared:
 
-    3 images      4 rows of noise     each image gets
+    3 images      4 noise images      each image gets
     (3, 3)        (4, 3)              its row
     (9, 3, 5)     (9, 4, 5)           its slice, as (9, 1, 5)
     (3,)          (3,)                the whole tensor
-    (6, 4)        (8, 4)              nothing, since no side is the batch
+    (6, 4)        (8, 4)              nothing, since no dimension is the batch
+
+One leaf of the last kind is enough to discard the stack's output. The images then run again, as
+images of different sizes do.
 """
 
 from collections.abc import Sequence
@@ -24,7 +27,7 @@ from torch import Tensor
 from vistx.errors import VistxError
 from vistx.ragged.arguments import FurtherArguments
 from vistx.ragged.probing.trials import NoiseBatch, Trials
-from vistx.ragged.trees import form_of, leaves, map_leaves
+from vistx.ragged.trees import form_of, leaves, with_leaves
 
 
 class NoBatchDim(Enum):
@@ -40,9 +43,11 @@ def split_stack_output(
     """Return each image's part of a stack's output, or None if its shapes do not show the parts."""
     image_count = trials.image_count
     output_leaves = leaves(output)
-    candidates = tuple(_sides_equal_to(image_count, leaf) for leaf in output_leaves)
-    question = ("batch dims", form_of(output), candidates)
-    batch_dims = trials.cached(question, lambda: _find_batch_dims(output, arguments, trials))
+    # The answer is reused for an output with the same nesting, in which the same dimensions are as
+    # long as the batch.
+    possible_dims = tuple(_sides_equal_to(image_count, leaf) for leaf in output_leaves)
+    cache_key = ("batch dims", form_of(output), possible_dims)
+    batch_dims = trials.cached(cache_key, lambda: _find_batch_dims(output, arguments, trials))
     if NoBatchDim.UNSPLITTABLE in batch_dims:
         _check_no_loss(output_leaves)
         return None
@@ -53,7 +58,7 @@ def split_stack_output(
     outputs = []
     for index in range(image_count):
         own_leaves = [pieces[index] for pieces in pieces_by_leaf]
-        outputs.append(_with_leaves(output, own_leaves))
+        outputs.append(with_leaves(output, own_leaves))
     return outputs
 
 
@@ -66,8 +71,9 @@ def _find_batch_dims(
     output: object, arguments: FurtherArguments, trials: Trials
 ) -> list[int | NoBatchDim]:
     """Return the batch dimension of each leaf of the output, by a trial of another batch size."""
+    # Each list has the indices of the images that the noise stands for, such as [0, 1, 2, 0].
     one_more = trials.rows_of_larger_batch()
-    twice_as_many = list(range(trials.image_count)) * 2  # for a model that takes rows in groups
+    twice_as_many = list(range(trials.image_count)) * 2  # for a model that takes images in pairs
     for rows in (one_more, twice_as_many):
         result = trials.run(NoiseBatch(rows, arguments))
         if result is None or form_of(result.output) != form_of(output):
@@ -114,10 +120,11 @@ def _check_no_loss(output_leaves: Sequence[object]) -> None:
 
 
 def _split_leaf(leaf: object, batch_dim: int | NoBatchDim, image_count: int) -> Sequence[object]:
-    """Return each image's piece of a leaf. Only a batch dimension that comes first is dropped."""
+    """Return each image's piece of a leaf. A batch dimension stays unless it comes first."""
     if not isinstance(leaf, Tensor):
         return [leaf] * image_count
     if isinstance(batch_dim, NoBatchDim):
+        # A leading 1 is dropped, as it is from the outputs for images of different sizes.
         views = [leaf.squeeze(0)] * image_count
     elif batch_dim == 0:
         views = list(leaf.unbind())
@@ -125,8 +132,3 @@ def _split_leaf(leaf: object, batch_dim: int | NoBatchDim, image_count: int) -> 
         views = list(leaf.split(1, batch_dim))
     # They are copied, since autograd lets nothing write to a view that a split has made.
     return [view.clone(memory_format=torch.contiguous_format) for view in views]
-
-
-def _with_leaves(tree: object, new_leaves: Sequence[object]) -> object:
-    remaining = iter(new_leaves)
-    return map_leaves(lambda _: next(remaining), tree)

@@ -2,13 +2,13 @@
 
 `vistx.exact` runs a model on images of different sizes as if each were alone. That is wrong for a
 model with a *join*: an operation such as `x - x.mean(0)`, by which one image's result depends on
-the others. So before training, `exact` runs a few *trials* on noise: a *stack*, which is an
-ordinary (N, C, H, W) batch, and then single images (*rows*) of it. If a row gets other values alone
-than in the stack, the model has a join.
+the others. So before training, `exact` runs a few *trials*. Each is one forward pass on noise: on
+a *stack*, which is an ordinary (N, C, H, W) batch, or on one image (a *row*) of it alone. If a row
+gets other values alone than in the stack, the model has a join.
 
-`TrialMode` removes the two joins that `exact` computes correctly, BatchNorm and cross-entropy, so
-that only other joins show. `CheckedIndices` keeps an index that is out of range from reaching a
-GPU.
+`TrialMode` removes the two joins that `exact` computes correctly, BatchNorm's statistics and the
+weighting of cross-entropy, so that only other joins show. `CheckedIndices` keeps an index that is
+out of range from reaching a GPU.
 """
 
 from typing import Any, NamedTuple, Protocol
@@ -94,12 +94,12 @@ class TrialMode(TorchFunctionMode):
             result = self._batch_norm(layer_site, args[0], kwargs)
         elif is_mean_cross_entropy(func, args, kwargs):
             # torch divides by the weight of all labels in the stack, so one row's labels would
-            # scale the others' losses. A plain mean over the rows is allowed for a loss.
+            # scale the others' losses. The join check accepts a plain mean of the rows' losses.
             result = func(*args, **(kwargs | {"reduction": "none"})).mean()
         else:
             result = func(*args, **kwargs)
 
-        base_name = layer_site.site.operation.partition(".")[0]  # without an ATen overload's name
+        base_name = layer_site.site.operation.partition(".")[0]  # of "empty.memory_format" too
         if base_name in _UNINITIALIZED:
             result.data.zero_()
         if self._observer is not None:
@@ -110,15 +110,15 @@ class TrialMode(TorchFunctionMode):
     def _batch_norm(self, layer_site: LayerSite, x: Tensor, options: Keywords) -> Tensor:
         """Normalise by the scale that the first trial met here, in place of the batch's statistics.
 
-        Some scale is needed, or the signal would die out or blow up in a deep model.
+        The check for joins runs a row alone before the stack. Some scale is needed, or the signal
+        would die out or blow up in a deep model.
         """
         this_input = NormInput(x.shape, x.detach().float().square().mean())
         first_input = self._norm_inputs.setdefault(layer_site, this_input)
 
-        # A model may reshape (N, C, H, W) to (1, C, N * H, W) and call F.batch_norm itself. The
-        # input then has one row, and grows with the stack. `exact` would normalise each image by
-        # itself there, so the true statistics are used and the join shows. A BatchNorm layer is
-        # exempt, since `exact` always gives it the statistics of all images.
+        # `exact` gets one case wrong, so there the true statistics are used, and the join shows: a
+        # model that reshapes (N, C, H, W) to (1, C, N * H, W), and calls F.batch_norm itself. That
+        # input starts with 1, yet has another shape in the stack than in the first trial.
         is_folded = (
             len(x) == 1 and x.shape[1] == first_input.shape[1] and x.shape != first_input.shape
         )
@@ -135,9 +135,9 @@ class TrialMode(TorchFunctionMode):
 class CheckedIndices(TorchDispatchMode):
     """A mode in which each operation that takes indices is first tried on the CPU.
 
-    A trial may give the model an argument in a form that it was not written for. A wrong index
-    raises an ordinary error on the CPU, but on a GPU it makes all later CUDA calls of the process
-    fail.
+    A trial may split an argument that is meant to be whole, such as a table that the model indexes.
+    A wrong index raises an ordinary error on the CPU, but on a GPU it makes all later CUDA calls of
+    the process fail.
     """
 
     def __torch_dispatch__(

@@ -13,8 +13,8 @@ For three images with `steps=[4, 0, 7]`, a `NoiseBatch` gives the model this:
     [2]             noise 2                               [7]
     [0, 1, 2, 0]    noise 0, noise 1, noise 2, noise 0    [4, 0, 7, 4]
 
-In a trial nothing is random, and BatchNorm takes no statistics from the batch. So two trials differ
-only by what they are given, and noise 2 gets the same values in a stack as alone:
+In a trial torch draws constants, the other generators always start from one state, and BatchNorm
+divides by a fixed scale. So noise 2 gets the same values in a stack as alone:
 
     >>> from vistx.ragged.arguments import ExactOptions
     >>> from vistx.ragged.inputs import Workload
@@ -60,7 +60,10 @@ from vistx.wording import summarize_error
 _Answer = TypeVar("_Answer")
 
 INPUT_SITE = CallSite("input")
-"""An observer is shown the model's inputs as the results of an operation at this site."""
+"""A made-up operation that takes nothing, and whose results are the model's inputs.
+
+A trial's observer, which is shown every operation, is shown this one first.
+"""
 
 # A parameter whose values are all below this, such as a gate that starts at zero, would hide all
 # that comes before it. A trial replaces it by noise with the standard deviation below.
@@ -81,31 +84,32 @@ class NoiseBatch:
     Attributes:
         rows: For each row of the stack, the index of the image whose noise and entries it takes.
         arguments: The model's further arguments.
-        entries: For some split arguments, the images whose entries the rows take instead.
+        entry_sources: For some arguments, the images whose entries the rows take instead. With
+            `{steps: [2, 2, 2]}`, the three rows of the module's example get [7, 7, 7].
         seeds: The seed of each image's noise. By default it is the image's index.
-        draw: The value of every random float that torch draws.
-        steadies_arrays: Whether tensors made from draws of `random` or NumPy are constant too.
+        draw: The value of every random float that torch draws, which is 0.9 by default.
+        has_constant_arrays: Whether tensors made from draws of `random` or NumPy are constant too.
     """
 
     rows: Sequence[int]
     arguments: FurtherArguments
-    entries: Mapping[SplitArgument, Sequence[int]] = field(default_factory=dict)
+    entry_sources: Mapping[SplitArgument, Sequence[int]] = field(default_factory=dict)
     seeds: Sequence[int] = ()
     draw: float = HIGH_DRAW
-    steadies_arrays: bool = False
+    has_constant_arrays: bool = False
 
     def with_rows(self, rows: Sequence[int]) -> "NoiseBatch":
         """Return a batch of only these rows. The rows of `self` must be 0, 1, 2 and so on."""
         entries = {}
-        for split, image_indices in self.entries.items():
+        for split, image_indices in self.entry_sources.items():
             entries[split] = [image_indices[row] for row in rows]
-        return replace(self, rows=rows, entries=entries)
+        return replace(self, rows=rows, entry_sources=entries)
 
     def with_entries(
         self, splits: Iterable[SplitArgument], image_indices: Sequence[int]
     ) -> "NoiseBatch":
         """Return a batch whose rows take the given images' entries of the arguments `splits`."""
-        return replace(self, entries=dict.fromkeys(splits, image_indices))
+        return replace(self, entry_sources=dict.fromkeys(splits, image_indices))
 
 
 class TrialResult(NamedTuple):
@@ -133,7 +137,7 @@ class Trials:
         self._model = model
         self._images = images
         self._device = device
-        self._norm_inputs: dict[LayerSite, NormInput] = {}
+        self._norm_inputs: dict[LayerSite, NormInput] = {}  # each BatchNorm's fixed scale
 
         # Each trial starts from the random state that the call starts from. A model that chooses a
         # branch by `random` then takes the same one in both.
@@ -195,13 +199,13 @@ class Trials:
             observer.observe(place, inputs=[], results=tensors_in(stack, args, kwargs))
 
         steady_arrays: AbstractContextManager[object] = nullcontext()
-        if batch.steadies_arrays:
+        if batch.has_constant_arrays:
             steady_arrays = SteadyArrays(self._generators, batch.draw)
         with (
             CheckedIndices(),  # type: ignore[no-untyped-call]
             steady_arrays,
-            SteadyDraws(batch.draw),
-            TrialMode(model, self._norm_inputs, observer),
+            SteadyDraws(batch.draw),  # torch draws constants
+            TrialMode(model, self._norm_inputs, observer),  # BatchNorm does not mix the rows
         ):
             output = model(stack, *args, **kwargs)
         buffers = [buffer for name, buffer in model.named_buffers() if "running_" not in name]
@@ -221,7 +225,7 @@ class Trials:
         """Return the entries of a split argument that a trial's rows take, as one batch."""
         template = split.entries[self.smallest]
         entries = []
-        for index in batch.entries.get(split, batch.rows):
+        for index in batch.entry_sources.get(split, batch.rows):
             entry = map_leaves(partial(self._fit_map, index), split.entries[index])
             entries.append(_fit_shape(entry, template))
         return concatenate_entries(entries)
@@ -236,7 +240,10 @@ class Trials:
 
 
 def _prepare_for_trial(model: nn.Module) -> None:
-    """Switch off the norms that `TrialMode` cannot replace, and randomise near-zero weights."""
+    """Switch off the norms that `TrialMode` cannot replace, and randomise near-zero weights.
+
+    The model is from `disposable_model`, so its weights are copies that require no gradients.
+    """
     for layer in model.modules():
         # SyncBatchNorm would wait for other processes, and a scripted norm runs outside Python.
         is_scripted_norm = getattr(layer, "original_name", "").startswith("BatchNorm")

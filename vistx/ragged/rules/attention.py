@@ -1,9 +1,9 @@
 """The rules of `vistx.exact` for attention, over sequences of different lengths.
 
-A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
-position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
-fails, `exact` runs the call in a slower way. This package's docstring has examples.
+A *rule* runs `func` once for all images, which it gets as a `Packed`. For 2 and 3 tokens, the shape
+of the queries is (1, heads, 2|3, E), where the length 2|3 *varies*. A *composite* is plain torch
+code for one image, whose operations find their own rules. If a `require` fails, `exact` runs the
+call in a slower way.
 
 Sequences of different lengths are copied into *blocks*, which are ordinary padded batches of images
 of similar size. A mask hides the padded keys. With 2 and 3 tokens, the masks of the keys are [True,
@@ -19,13 +19,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vistx.ragged.dispatch.operations import Operation
-from vistx.ragged.packing.blocks import run_in_blocks
+from vistx.ragged.packing.blocks import BlockInput, run_in_blocks
 from vistx.ragged.packing.grids import Grid
 from vistx.ragged.packing.numbers import Side, is_same, is_varying
 from vistx.ragged.packing.packed import Packed
 from vistx.ragged.rules.pointwise import with_ndim
 from vistx.ragged.rules.products import apply_to_rows
-from vistx.ragged.rules.table import MayVary, as_packed, composite, indices_of, require, rule
+from vistx.ragged.rules.table import MayVary, as_packed, composite, index_cache_of, require, rule
 
 
 @rule(F.scaled_dot_product_attention, may_vary=MayVary.ANYTHING)
@@ -43,7 +43,7 @@ def scaled_dot_product_attention(
     tensors = [query, key, value]
     if attn_mask is not None:
         tensors.append(attn_mask)
-    indices = indices_of(tensors)
+    indices = index_cache_of(tensors)
     require(not any(map(is_varying, kwargs.values())), otherwise="its scale varies")
     operands = [as_packed(tensor, indices) for tensor in tensors]
     _require_attention_shapes(query.shape, key.shape, value.shape)
@@ -54,7 +54,8 @@ def scaled_dot_product_attention(
     operands = [with_ndim(operand, len(shape)) for operand in operands]
 
     def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
-        # Torch's fast kernels take one batch dimension, so the first two are merged.
+        # `q` is (images, N, ..., L, E), or (windows, 1, ..., L, E) if only N varies. Torch's fast
+        # kernels take one batch dimension, so the first two are merged.
         batch_shape = q.shape[:2]
         if mask is not None:
             mask = mask.expand(*batch_shape, *mask.shape[2:]).flatten(0, 1)
@@ -68,14 +69,14 @@ def scaled_dot_product_attention(
             return attend(q, k, v, mask.where(is_real, -math.inf))
         return attend(q, k, v, is_real & mask)
 
-    # If only N varies, as with windows of one size, each row is a whole attention of its own.
+    # Swin cuts each image into N windows of one size. Only N varies then, so nothing is padded.
     if not any(map(_has_varying_matrix, operands)):
         return apply_to_rows(attend, operands, shape)
-    padded_operands = [(operand, 0) for operand in operands]
+    padded_operands = [BlockInput(operand, fill=0) for operand in operands]
     if is_causal or not is_varying(key.shape[-2]):
         return run_in_blocks(attend, padded_operands, shape)  # no real query sees a padded key
-    is_real = _all_true_mask(operands[0], key.shape[-2])  # its padding is False
-    return run_in_blocks(attend_to_real_keys, [(is_real, 0), *padded_operands], shape)
+    is_real = BlockInput(_all_true_mask(operands[0], key.shape[-2]), fill=False)
+    return run_in_blocks(attend_to_real_keys, [is_real, *padded_operands], shape)
 
 
 def _require_attention_shapes(
@@ -98,7 +99,7 @@ def _all_true_mask(query: Packed, key_count: Side) -> Packed:
     """Return a (1, ..., 1, S) mask that is True for each key of each image."""
     shape = [1] * len(query.shape)
     shape[-1] = key_count
-    grid = Grid(shape, [len(shape) - 1], query.indices.image_count)
+    grid = Grid(shape, dims=[len(shape) - 1], image_count=query.indices.image_count)
     table = query.data.new_ones(grid.total_rows, dtype=torch.bool)
     return Packed.from_table(table, grid, query.indices)
 
@@ -131,7 +132,7 @@ def multi_head_attention(
     static_k: Tensor | None,
     static_v: Tensor | None,
     average_attn_weights: bool,
-    **unused_hints: object,
+    **unused_hints: object,  # `is_causal`, which only describes `attn_mask`
 ) -> tuple[Tensor, Tensor | None]:
     """Spell out `nn.MultiheadAttention` for (L, N, E) inputs. Return its output and weights."""
     has_own_keys = bias_k is not None or static_k is not None or static_v is not None
@@ -182,6 +183,7 @@ def _merge_masks(
         masks.append(attn_mask)
     if key_padding_mask is not None:  # (N, S)
         masks.append(key_padding_mask[:, None, None])
+    # nn.MultiheadAttention has already turned a bool mask into floats.
     require(all(mask.is_floating_point() for mask in masks), otherwise="its mask is not a bias")
     if not masks:
         return None

@@ -1,15 +1,15 @@
 """The rules of `vistx.exact` for indexing: `x[key]`, `x[key] = value`, `flip` and `roll`.
 
-A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
-position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
-fails, `exact` runs the call in a slower way. This package's docstring has examples.
+A *rule* indexes all images at once, and gets them as a `Packed`. Images of (1, C, 2, 2) and
+(1, C, 1, 3) have the `data` (7, 1, C, 1, 1): the *varying* sides, which differ, become rows, and
+dimension `d` becomes `d + 1`. The other sides are *uniform*. A *composite* is plain torch code for
+one image. If a `require` fails, `exact` runs the call in a slower way.
 
 A slice of a uniform side, such as the channels, is a view of the packed data. A slice of a varying
 side gathers rows, and so is a copy. Each image counts from its own end:
 
     >>> from vistx.ragged.packing.grids import IndexCache
-    >>> x = Packed.pack([torch.tensor([1, 2]), torch.tensor([5, 6, 7])], IndexCache(2))
+    >>> x = Packed.pack([torch.tensor([1, 2]), torch.tensor([5, 6, 7])], IndexCache(image_count=2))
     >>> get_item(Tensor.__getitem__, x, slice(-2, None)).pieces()
     [tensor([1, 2]), tensor([6, 7])]
 
@@ -35,9 +35,9 @@ from vistx.ragged.rules.table import (
     composite,
     require,
     require_nonempty,
+    require_uniform,
     resolve_dims,
     rule,
-    uniform_dims,
 )
 from vistx.ragged.trees import leaves
 
@@ -48,6 +48,7 @@ _Key = _Index | tuple[_Index, ...]
 _ALL = slice(None)
 
 
+# `is_view` describes plain torch. The run uses it to detect a write that a copy would miss.
 @rule(Tensor.__getitem__, may_vary=MayVary.INPUT_AND_NUMBERS, is_view=True)
 def get_item(func: Operation, x: Packed, key: _Key) -> Packed:
     """Index with ints, slices, `...` and None, or with slices and one list of positions."""
@@ -56,7 +57,7 @@ def get_item(func: Operation, x: Packed, key: _Key) -> Packed:
     # A list of positions is applied first, which leaves a full slice in its place.
     list_dim = _dim_of_position_list(items)
     if list_dim is not None:
-        [dim] = uniform_dims(x, list_dim)
+        [dim] = require_uniform(x, list_dim)
         slices_before = [_ALL] * (dim + 1)
         x = x.with_data(x.data[(*slices_before, items[dim])])
         items[dim] = _ALL
@@ -74,13 +75,13 @@ def get_item(func: Operation, x: Packed, key: _Key) -> Packed:
             dropped_dims.append(dim)
     x = _slice(x, slices)
     if dropped_dims:
-        x = squeeze(func, x, dropped_dims)
+        x = squeeze(torch.squeeze, x, dropped_dims)
 
     # Each None then adds a side of 1, at its place among the dimensions that are left.
     remaining_items = [item for item in basic_items if not _is_int(item)]
     for dim, remaining_item in enumerate(remaining_items):
         if remaining_item is None:
-            x = unsqueeze(func, x, dim)
+            x = unsqueeze(torch.unsqueeze, x, dim)
     return x
 
 
@@ -153,8 +154,8 @@ def _slice(x: Packed, slices: Sequence[slice]) -> Packed:
     starts = {}
     steps = {}
     for dim, (part, side) in enumerate(zip(slices, x.shape, strict=True)):
-        has_plain_step = not is_varying(part.step) and (part.step is None or part.step > 0)
-        require(has_plain_step, otherwise="its step is odd")
+        has_one_positive_step = not is_varying(part.step) and (part.step is None or part.step > 0)
+        require(has_one_positive_step, otherwise="its step is odd")
         bounds = (part.start, part.stop, part.step)
         length = apply_per_image(_length_of_slice, side, *bounds)
         shape.append(length)
@@ -184,7 +185,7 @@ def _start_of_slice(side: int, start: int | None) -> int:
 @rule(Tensor.__setitem__, may_vary=MayVary.ANYTHING)
 def set_item(func: Operation, x: Packed, key: _Key, value: object) -> None:
     """Write to a part of `x` that is a view of the packed data, such as some channels."""
-    part = get_item(func, x, key)
+    part = get_item(Tensor.__getitem__, x, key)
     require(shares_storage(part.data, x.data), otherwise="it writes to a part of height or width")
     if isinstance(value, Packed | Tensor):
         require(len(value.shape) <= len(part.shape), otherwise="the value has more dimensions")
@@ -219,7 +220,7 @@ def _index_along(x: Tensor, dim: int, index: int | slice) -> Tensor:
 @rule(*operations_named("index_select"))
 def index_select(func: Operation, x: Packed, dim: int, index: Tensor) -> Packed:
     """Select the same positions of a uniform side in every row."""
-    [dim] = uniform_dims(x, dim)
+    [dim] = require_uniform(x, dim)
     require_nonempty([index.numel()])
     return x.with_data(func(x.data, dim + 1, index))
 
@@ -240,7 +241,8 @@ def roll(func: Operation, x: Packed, shifts: Ints, dims: Ints | None = None) -> 
     """Shift one dimension after another, wrapping round at each image's own edge."""
     require(dims is not None, otherwise="it rolls a flattened tensor")
     for dim, shift in zip(resolve_dims(dims, len(x.shape)), leaves(shifts), strict=True):
-        resampled = ResampledDim(x, dim, x.shape[dim])
+        resampled = ResampledDim(x, dim, new_side=x.shape[dim])
+        # For a side of 3 and a shift of 1, the positions 0 1 2 pick the old positions 2 0 1.
         old_positions = resampled.positions - resampled.as_column(shift)
         x = resampled.pick(old_positions % resampled.old_lengths)
     return x

@@ -1,15 +1,17 @@
 """The rules of `vistx.exact` for changes of shape, such as `permute`, `reshape` and `expand`.
 
-A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
-position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
-fails, `exact` runs the call in a slower way. This package's docstring has examples.
+A *rule* stands in for the operation `func` on all images, which it gets as a `Packed`. Images of
+(1, C, 2, 2) and (1, C, 1, 3) have the shape (1, C, 2|1, 2|3), whose *varying* sides count as ints.
+Their `data` is (7, 1, C, 1, 1): the varying sides become rows, and dimension `d` becomes `d + 1`.
+`varying` lists those dimensions in the order of the rows. A *composite* is plain torch code for one
+image. If a `require` fails, `exact` runs the call in a slower way.
 
 Most of these rules move no values. A transpose only changes which dimensions the rows run through.
 Here a 2x2 and a 1x3 image are transposed, and their data stays in its order:
 
     >>> from vistx.ragged.packing.grids import IndexCache
-    >>> x = Packed.pack([torch.tensor([[1, 2], [3, 4]]), torch.tensor([[5, 6, 7]])], IndexCache(2))
+    >>> images = [torch.tensor([[1, 2], [3, 4]]), torch.tensor([[5, 6, 7]])]
+    >>> x = Packed.pack(images, IndexCache(image_count=2))
     >>> transposed = permute(torch.permute, x, (1, 0))
     >>> x.varying, transposed.varying, transposed.data.flatten()
     ((0, 1), (1, 0), tensor([1, 2, 3, 4, 5, 6, 7]))
@@ -46,7 +48,7 @@ from vistx.ragged.trees import leaves
 
 @rule(*operations_named("permute"), is_view=True)
 def permute(func: Operation, x: Packed, *positional_dims: Ints, dims: Ints = ()) -> Packed:
-    """Permute the dimensions within each row."""
+    """Permute the dimensions within each row, and renumber the varying ones. No row moves."""
     # `leaves` gives one flat list for `permute(1, 0)`, `permute((1, 0))` and `permute(dims=...)`.
     order = resolve_dims(leaves(positional_dims, dims), len(x.shape))
     data = x.data.permute(0, *[dim + 1 for dim in order])
@@ -60,7 +62,7 @@ def reorder(func: Operation, x: Packed, *args: Ints, **kwargs: Ints) -> Packed:
     # On an empty tensor of shape (0, 1, 2, ...), the shape of the result is that permutation.
     numbered = torch.empty(tuple(range(len(x.shape))), device="cpu")
     order = tuple(func(numbered, *args, **kwargs).shape)
-    return permute(func, x, order)
+    return permute(torch.permute, x, order)
 
 
 @rule(*operations_named("unsqueeze"), is_view=True)
@@ -91,9 +93,10 @@ def contiguous(func: Operation, x: Packed, memory_format: object = None) -> Pack
 def reshape(func: Operation, x: Packed, *sides: Ints, shape: Ints = ()) -> Packed:
     """Reshape each image, and rearrange the rows only if the new shape requires it.
 
-    Both shapes are written as (leading, ..., trailing), with the same uniform `leading` and
-    `trailing`. These two stay within a row. The dimensions between them are laid out as the rows of
-    a table, in the order of a contiguous tensor, and that table is the same for both shapes.
+    Both shapes are written as (leading, ..., trailing). `leading` is the largest count that divides
+    what comes before the varying sides in both shapes, and `trailing` likewise after them. These
+    two stay within a row. All between them becomes the rows of a (rows, leading, trailing) table,
+    in the order of a contiguous tensor, and that table is the same for both shapes.
 
     From (1, 8, H, W) to (1, 2, 4, H * W), `leading` is 8 and `trailing` is 1. The rows are the
     pixels in both shapes, so nothing moves. To (1, 8 * H * W), `leading` is 1, and the channels
@@ -103,20 +106,26 @@ def reshape(func: Operation, x: Packed, *sides: Ints, shape: Ints = ()) -> Packe
     varying_shapes = filter(varying_dims, (x.shape, new_shape))
     ends = list(map(_uniform_ends, varying_shapes))
     if not ends:  # all images have one shape, and each is one row
-        return Packed(x.data.reshape(len(x.data), *new_shape), new_shape, (), x.indices)
+        return Packed(
+            x.data.reshape(len(x.data), *new_shape), new_shape, varying=(), indices=x.indices
+        )
 
     leading_counts, trailing_counts = zip(*ends, strict=True)
     leading = math.gcd(*leading_counts)
     trailing = math.gcd(*trailing_counts)
     old_grid = _middle_grid(x.shape, leading, trailing, x.indices.image_count)
     new_grid = _middle_grid(new_shape, leading, trailing, x.indices.image_count)
-    table = _reshape_rows(x, old_grid.shape).to_table(old_grid)
-    return _reshape_rows(Packed.from_table(table, new_grid, x.indices), new_shape)
+    # The comments follow the first example, with P pixels in all.
+    before = _reshape_rows(x, old_grid.shape)  # its shape is (8, 1, H, W, 1, 1)
+    table = before.to_table(old_grid)  # (P, 8, 1)
+    after = Packed.from_table(table, new_grid, x.indices)  # its shape is (8, 1, H * W, 1, 1)
+    return _reshape_rows(after, new_shape)
 
 
 def _resolve_shape(sides: list[Side], numel: Side) -> list[Side]:
     """Return the shape with its -1 filled in, or decline the call if its size is not `numel`."""
-    require(all(isinstance(side, int) for side in sides), otherwise="it takes no shape")
+    is_shape = all(isinstance(side, int) for side in sides)  # and not a dtype, as `view` may take
+    require(is_shape, otherwise="it takes no shape")
     known = [side for side in sides if not is_same(side, -1)]
     require_nonempty(known)
     shape = list(sides)
@@ -142,7 +151,8 @@ def _middle_grid(shape: Sequence[Side], leading: int, trailing: int, image_count
         middle = [own_leading // leading, *varying_span, own_trailing // trailing]
     else:
         middle = [math.prod(shape) // (leading * trailing)]
-    return Grid([leading, *middle, trailing], range(1, len(middle) + 1), image_count)
+    middle_dims = range(1, len(middle) + 1)
+    return Grid([leading, *middle, trailing], middle_dims, image_count)
 
 
 def _reshape_rows(x: Packed, shape: Sequence[Side]) -> Packed:
@@ -156,14 +166,14 @@ def _reshape_rows(x: Packed, shape: Sequence[Side]) -> Packed:
 def flatten(func: Operation, x: Packed, start_dim: int = 0, end_dim: int = -1) -> Packed:
     """Merge a range of dimensions, by a reshape."""
     start, end = resolve_dims((start_dim, end_dim), len(x.shape))
-    return reshape(func, x, x.shape[:start], -1, x.shape[end + 1 :])
+    return reshape(torch.reshape, x, x.shape[:start], -1, x.shape[end + 1 :])
 
 
 @rule(*operations_named("unflatten"), may_vary=MayVary.INPUT_AND_NUMBERS, is_view=True)
 def unflatten(func: Operation, x: Packed, dim: int, sizes: Sequence[Side]) -> Packed:
     """Split one dimension into several, by a reshape."""
     [dim] = resolve_dims(dim, len(x.shape))
-    return reshape(func, x, x.shape[:dim], sizes, x.shape[dim + 1 :])
+    return reshape(torch.reshape, x, x.shape[:dim], sizes, x.shape[dim + 1 :])
 
 
 @rule(Tensor.expand, torch.broadcast_to, may_vary=MayVary.INPUT_AND_NUMBERS, is_view=True)
@@ -174,7 +184,7 @@ def expand(func: Operation, x: Packed, *sides: Ints) -> Packed:
     x = with_ndim(x, len(requested))
 
     new_shape = []
-    shape_with_new_rows = []
+    shape_with_new_rows = []  # with only the varying sides expanded, since these need a copy
     for old, side in zip(x.shape, requested, strict=True):
         new = old if is_same(side, -1) else side
         require(
@@ -185,7 +195,7 @@ def expand(func: Operation, x: Packed, *sides: Ints) -> Packed:
     require_nonempty(new_shape)
 
     if len(varying_dims(new_shape)) > len(x.varying):
-        x = x.take(shape_with_new_rows)
+        x = x.take(shape=shape_with_new_rows)  # this repeats rows
     return x.with_data(x.data.expand(-1, *row_shape(new_shape)))
 
 

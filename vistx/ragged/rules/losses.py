@@ -1,9 +1,8 @@
 """The rules of `vistx.exact` for the losses that a model computes in its own `forward`.
 
-A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
-position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
-fails, `exact` runs the call in a slower way. This package's docstring has examples.
+`exact` runs a model on images of different sizes as if each were alone. A rule gets a `Packed` for
+a tensor that differs between the images, and a plain Tensor for one that they all share. If a
+`require` fails, the call runs in a slower way, and `otherwise` tells the user why.
 
 Each image gets a loss of its own: the loss of every position is computed in one call, and is then
 summed or averaged within each image. With squared errors of 1, 3 in one image and 2, 2, 8 in
@@ -40,13 +39,12 @@ def elementwise_loss(
 ) -> Packed:
     """Compute a loss that compares each value with the target's value at the same position."""
     _require_no_old_arguments(options)
-    require(
-        isinstance(x, Packed) and isinstance(target, Packed),
-        otherwise="all images share an operand",
-    )
-    # Weights only scale a binary cross-entropy. In other losses they may change a mean's divisor.
-    is_cross_entropy = func in (F.binary_cross_entropy, F.binary_cross_entropy_with_logits)
-    require(is_cross_entropy or options.get("weight") is None, otherwise="it has weights")
+    if not isinstance(x, Packed) or not isinstance(target, Packed):
+        raise NotBatched("all images share an operand")
+    # In a binary cross-entropy, weights just scale the values. Elsewhere they may change the
+    # divisor of the mean.
+    is_binary = func in (F.binary_cross_entropy, F.binary_cross_entropy_with_logits)
+    require(is_binary or options.get("weight") is None, otherwise="it has weights")
     losses = elementwise(func, x, target, reduction="none", **options)
     return _reduce(losses, reduction)
 
@@ -72,16 +70,18 @@ def class_loss(
     has_one_value_per_pixel = len(target.shape) < len(x.shape)
     has_class_dtype = target.data.dtype in (torch.int64, torch.uint8)
     require(has_one_value_per_pixel and has_class_dtype, otherwise="its target is soft")
-    labels = unsqueeze(func, target, 1)  # (N, 1, ...), so that the scores' grid fits it
+    labels = unsqueeze(torch.unsqueeze, target, dim=1)  # (N, 1, ...), laid out as the scores are
     for dim, side in enumerate(labels.shape):
         require(dim == 1 or is_same(x.shape[dim], side), otherwise="sizes differ")
 
+    # The grid lists the P pixels of all images in one order. The scores are then (P, C), and the
+    # class ids and the losses are (P,).
     grid = x.pixel_grid()
     indices = x.indices
 
     def shaped_as_target(values: Tensor) -> Packed:
         maps = Packed.from_table(values, grid.with_shape(labels.shape), indices)
-        return squeeze(func, maps, 1)
+        return squeeze(torch.squeeze, maps, dim=1)
 
     class_ids = labels.to_table(grid).flatten().long()
     options |= {"weight": weight, "ignore_index": ignore_index}

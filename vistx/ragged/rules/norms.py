@@ -1,13 +1,12 @@
 """The rules of `vistx.exact` for BatchNorm, GroupNorm, InstanceNorm and LayerNorm.
 
-A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
-position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
-fails, `exact` runs the call in a slower way. This package's docstring has examples.
+A norm's *rule* runs torch's own kernel once for images of different sizes. It gets them as a
+`Packed`, a table with a row for each pixel. If one of its `require` calls fails, the *composite*
+spells out the mean and the variance. That is torch code for one image, but its tensors are really
+`Ragged` ones, which represent all images, and their sizes hold a number for each. If that declines
+too, or there is none, as for RMSNorm, the norm runs in a slower way.
 
-Only BatchNorm in training mode takes statistics across the images. Each norm has a rule, which uses
-torch's own kernel where the layout allows it, and a composite, which spells out the mean and the
-variance for the other cases.
+Only BatchNorm in training mode takes statistics across the images.
 
 BatchNorm runs directly on the table. For images of 4 and 3 pixels the table is (7, C), which torch
 treats as a batch of 7 samples. So the statistics are those of the real pixels, and each pixel
@@ -33,8 +32,8 @@ from vistx.ragged.rules.table import (
     has_one_size,
     require,
     require_maps,
+    require_uniform,
     rule,
-    uniform_dims,
 )
 
 
@@ -70,7 +69,11 @@ def batch_norm_per_image(
     momentum: float,
     eps: float,
 ) -> Tensor:
-    """Normalise each image with its own statistics."""
+    """Normalise each image with its own statistics, for an instance norm in disguise.
+
+    The run chooses this over the rule for `F.batch_norm` of `x.view(1, N * C, H, W)`.
+    """
+    # Outside training, the call gets here because the rule takes no weights for each image.
     require(training, otherwise="its arguments differ between the images")
     require(running_mean is None, otherwise="it updates running statistics from each image")
     values = _standardize(x, [0, *range(2, x.ndim)], eps).values
@@ -78,7 +81,7 @@ def batch_norm_per_image(
 
 
 @rule(F.group_norm, F.instance_norm)
-def norm_of_one_size(func: Operation, x: Packed, *args: object, **kwargs: object) -> Packed:
+def norm_by_kernel(func: Operation, x: Packed, *args: object, **kwargs: object) -> Packed:
     """Run torch's own kernel, if the maps have one size or the statistics are running ones."""
     require_maps(x)
     uses_running_statistics = kwargs.get("use_input_stats") is False
@@ -116,6 +119,7 @@ def instance_norm(
     eps: float,
 ) -> Tensor:
     """Normalise each channel over the image's pixels, and update any running statistics."""
+    # With running statistics, the call gets here because the rule takes no weights for each image.
     require(use_input_stats, otherwise="its arguments differ between the images")
     values, mean, variance = _standardize(x, range(2, x.ndim), eps)
     if running_mean is not None and running_var is not None:
@@ -128,8 +132,8 @@ def instance_norm(
 
 def _update_running(running: Tensor, statistic: Tensor, momentum: float) -> None:
     """Move a shared (C,) statistic towards the mean of the images' own (N, C, 1, ...) ones."""
-    per_image = statistic.detach().mean(0).flatten()
-    # In a composite the tensor is a Ragged, which wraps a Packed. Its data is (images, C).
+    per_image = statistic.detach().mean(0).flatten()  # over each image's own N
+    # The Packed inside this Ragged has the data (images, C).
     batch_mean = per_image.packed().data.mean(0)  # type: ignore[attr-defined]
     running.lerp_(batch_mean.to(running.dtype), momentum)
 
@@ -139,7 +143,7 @@ def norm_of_uniform_sides(
     func: Operation, x: Packed, shape: Sequence[int], **kwargs: object
 ) -> Packed:
     """Run torch's own kernel, if the normalised dimensions are all uniform."""
-    uniform_dims(x, range(-len(shape), 0))  # this declines the call if one of them varies
+    require_uniform(x, range(-len(shape), 0))
     return x.with_data(func(x.data, shape, **kwargs))
 
 
@@ -189,6 +193,9 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
 
 
 def _output_dtype(x: Tensor) -> torch.dtype:
-    """Return the dtype of a norm of `x`. It depends on autocast and the device, so try one."""
+    """Return the dtype of GroupNorm or LayerNorm of `x`, by trying one.
+
+    Autocast runs both in float32 on some devices. It leaves BatchNorm and InstanceNorm alone.
+    """
     sample = torch.zeros(1, 2, 2, dtype=x.dtype, device=x.device)
     return F.group_norm(sample, 1).dtype

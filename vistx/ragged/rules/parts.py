@@ -1,16 +1,16 @@
 """The rules of `vistx.exact` for splitting, concatenating and padding.
 
-A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
-position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
-fails, `exact` runs the call in a slower way. This package's docstring has examples.
+A *rule* runs `func` once for all images, which it gets as a `Packed`. Images of (1, C, 2, 2) and
+(1, C, 1, 3) have the `data` (7, 1, C, 1, 1): the *varying* sides, which differ, become rows, and
+dimension `d` becomes `d + 1`. The other sides are *uniform*. If a `require` fails, the operation's
+*composite* is tried, which is plain torch code for one image, and then a slower way.
 
 Along a uniform side, such as the channels, each operation is one call on the packed data. Along a
 varying side, the parts are copied into a new table, so that each image gets a border at its own
 edge:
 
     >>> from vistx.ragged.packing.grids import IndexCache
-    >>> x = Packed.pack([torch.tensor([1, 2]), torch.tensor([5, 6, 7])], IndexCache(2))
+    >>> x = Packed.pack([torch.tensor([1, 2]), torch.tensor([5, 6, 7])], IndexCache(image_count=2))
     >>> pad(F.pad, x, (1, 2)).pieces()
     [tensor([0, 1, 2, 0, 0]), tensor([0, 5, 6, 7, 0, 0])]
 """
@@ -35,26 +35,26 @@ from vistx.ragged.rules.table import (
     NotBatched,
     as_packed,
     composite,
-    indices_of,
+    index_cache_of,
     require,
     require_nonempty,
+    require_uniform,
     resolve_dims,
     rule,
-    uniform_dims,
 )
 
 
 @rule(*operations_named("chunk split split_with_sizes tensor_split"), is_view=True)
 def split(func: Operation, x: Packed, parts: Ints, dim: int = 0) -> tuple[Packed, ...]:
     """Split a uniform side, into views of the packed data."""
-    [dim] = uniform_dims(x, dim)
+    [dim] = require_uniform(x, dim)
     results = func(x.data, parts, dim + 1)
     require_nonempty(result.numel() for result in results)
     return tuple(map(x.with_data, results))
 
 
 @composite(*operations_named("split split_with_sizes"))
-def split_varying_side(func: Operation, x: Tensor, parts: Ints, dim: int = 0) -> tuple[Tensor, ...]:
+def split_by_narrowing(func: Operation, x: Tensor, parts: Ints, dim: int = 0) -> tuple[Tensor, ...]:
     """Split any side into parts of given lengths, which may differ between the images."""
     if not isinstance(parts, Sequence) or not is_same(sum(parts), x.shape[dim]):
         raise NotBatched("the number of its parts may differ between the images")
@@ -69,7 +69,7 @@ def split_varying_side(func: Operation, x: Tensor, parts: Ints, dim: int = 0) ->
 @rule(*operations_named("unbind"), is_view=True)
 def unbind(func: Operation, x: Packed, dim: int = 0) -> tuple[Packed, ...]:
     """Return a view for each position along a uniform side."""
-    [dim] = uniform_dims(x, dim)
+    [dim] = require_uniform(x, dim)
     kept_dims = [d for d in range(len(x.shape)) if d != dim]
     return tuple(x.with_dims(part, kept_dims) for part in x.data.unbind(dim + 1))
 
@@ -101,8 +101,8 @@ def concatenate(func: Operation, tensors: Sequence[Packed | Tensor], dim: int = 
 @rule(torch.stack, may_vary=MayVary.ANYTHING)
 def stack(func: Operation, tensors: Sequence[Packed | Tensor], dim: int = 0) -> Packed:
     """Concatenate tensors along a new dimension."""
-    parts = [unsqueeze(func, part, dim) for part in _pack_all(tensors)]
-    return concatenate(func, parts, dim)
+    parts = [unsqueeze(torch.unsqueeze, part, dim) for part in _pack_all(tensors)]
+    return concatenate(torch.cat, parts, dim)
 
 
 def _pack_all(tensors: Sequence[Packed | Tensor]) -> list[Packed]:
@@ -110,7 +110,7 @@ def _pack_all(tensors: Sequence[Packed | Tensor]) -> list[Packed]:
     require(isinstance(tensors, Sequence), otherwise="it takes no list")
     for tensor in tensors:
         require_nonempty(tensor.shape)
-    indices = indices_of(tensors)
+    indices = index_cache_of(tensors)
     return [as_packed(tensor, indices) for tensor in tensors]
 
 
@@ -137,6 +137,7 @@ def pad(
     require(len(pad) > 0, otherwise="it pads nothing")
     require(len(pad) <= 2 * ndim, otherwise="it pads too many sides")
     require(not is_varying(value), otherwise="its value differs between the images")
+    # A width that differs between the images counts as an int too.
     require(all(isinstance(width, int) for width in pad), otherwise="it pads by a tensor")
     require(all(min(values_of(width)) >= 0 for width in pad), otherwise="it crops")
 
@@ -161,8 +162,12 @@ def pad(
 
 
 def _pad_from_image(x: Packed, dim: int, before: Side, after: Side, mode: str) -> Packed:
-    """Pad one dimension with the image's own values, by replicating, reflecting or wrapping."""
-    resampled = ResampledDim(x, dim, before + x.shape[dim] + after)
+    """Pad one dimension with the image's own values, by replicating, reflecting or wrapping.
+
+    Each new position picks an old one. To replicate a side of 3 by 1 at each end, the positions
+    -1 0 1 2 3 pick 0 0 1 2 2.
+    """
+    resampled = ResampledDim(x, dim, new_side=before + x.shape[dim] + after)
     positions = resampled.positions - resampled.as_column(before)  # negative before the image
     last = resampled.old_lengths - 1
     if mode == "replicate":

@@ -1,9 +1,10 @@
 """The rules of `vistx.exact` for elementwise operations: activations, arithmetic and casts.
 
-A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
-position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
-fails, `exact` runs the call in a slower way. This package's docstring has examples.
+A *rule* runs `func` once for all images, which it gets as a `Packed`. A *side* is the length of a
+dimension, and is *varying* if it differs between the images. (1, C, H, W) images whose H and W vary
+have the `data` (pixels, 1, C, 1, 1). By default only a rule's first argument may differ between the
+images, and `may_vary` allows more. A *composite* is plain torch code for one image. If a `require`
+fails, `exact` runs the call in a slower way.
 
 With one operand, an elementwise operation is a single call on the packed data. With several, the
 operands are first aligned, so that row `i` of each belongs to the same pixel. For images of 4 and 3
@@ -26,7 +27,7 @@ from vistx.ragged.rules.table import (
     MayVary,
     apply_to_batch,
     composite,
-    indices_of,
+    index_cache_of,
     require,
     require_maps,
     rule,
@@ -110,7 +111,7 @@ def elementwise(func: Operation, *args: object, **kwargs: object) -> Packed:
         return leaf
 
     args, kwargs = map_leaves(align, (args, kwargs))
-    return Packed(func(*args, **kwargs), shape, order, indices_of(operands))
+    return Packed(func(*args, **kwargs), shape, order, index_cache_of(operands))
 
 
 @rule(*_ARITHMETIC, may_vary=MayVary.ANYTHING)
@@ -164,8 +165,9 @@ def broadcast_shape(shapes: Sequence[Sequence[Side]]) -> list[Side]:
 def common_row_order(operands: Sequence[Packed | Tensor], shape: Sequence[Side]) -> Sequence[int]:
     """Return the order of the varying dimensions for a result of this shape.
 
-    It is the order of the first operand that has all the rows, so that this operand need not be
-    copied.
+    The rows of one operand may run through (H, W), and those of a transposed one through (W, H).
+    The first operand that varies in all of the result's varying dimensions decides, so that it need
+    not be copied.
     """
     dims = varying_dims(shape)
     for operand in operands:
@@ -184,16 +186,17 @@ def aligned_data(x: Packed, shape: Sequence[Side], order: Sequence[int]) -> Tens
     sides = list(x.shape)
     for dim in order:
         sides[dim] = shape[dim]
-    return x.take(sides, order=order).data
+    return x.take(shape=sides, order=order).data  # this repeats and reorders rows
 
 
 def with_ndim(x: Packed, ndim: int) -> Packed:
     """Return `x` with sides of 1 added in front, as broadcasting adds them."""
     if len(x.shape) >= ndim:
         return x
-    added = [None] * (ndim - len(x.shape))
-    data = x.data[(slice(None), *added)]
-    return x.with_dims(data, [*added, *range(len(x.shape))])
+    new_axes = [None] * (ndim - len(x.shape))
+    data = x.data[(slice(None), *new_axes)]
+    old_dims = [*new_axes, *range(len(x.shape))]  # [None, None, 0, 1] from 2 dimensions to 4
+    return x.with_dims(data, old_dims)
 
 
 @rule(*operations_named("to type type_as cpu cuda"), may_vary=MayVary.ANYTHING)
@@ -221,7 +224,10 @@ def metadata(func: Operation, x: Packed) -> object:
 
 @rule(*operations_named("prelu"), F.local_response_norm)
 def along_channels(func: Operation, x: Packed, *args: object, **kwargs: object) -> Packed:
-    """Run an operation that depends on the channel, but treats all pixels alike."""
+    """Run an operation that depends on the channel, but treats all pixels alike.
+
+    Where the images' sizes differ, it gets each pixel as a 1x1 feature map.
+    """
     require_maps(x)
     return apply_to_batch(x, lambda maps: func(maps, *args, **kwargs))
 

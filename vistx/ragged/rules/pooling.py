@@ -1,9 +1,9 @@
 """The rules of `vistx.exact` for max and average pooling with a sliding window.
 
-A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
-position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
-fails, `exact` runs the call in a slower way. This package's docstring has examples.
+A rule runs `func` once for images of different sizes, which it gets as a `Packed`. Its shape is
+that of a batch of one, such as (1, C, 20|31, 30|17), where a *side* may hold a length for each
+image. So may the kernel and the stride. If a `require` fails, `exact` runs the call in a slower
+way, and `otherwise` tells the user why.
 
 Each pooling rule has three cases:
 
@@ -64,7 +64,7 @@ def max_pool(
         return apply_to_batch(x, lambda maps: func(maps, *window, ceil_mode))
 
     def pool(maps: Tensor, tiles: Tiles) -> Tensor:
-        # A tile of one window holds only the inputs that it touches, and then has no dilation.
+        # `tiles.dilation` is the window's, or 1 where the tiles were gathered without its gaps.
         return func(maps, window.kernel, window.stride, padding=0, dilation=tiles.dilation)
 
     sides = output_sides(x, window, ceil_mode=ceil_mode)
@@ -125,14 +125,16 @@ def _rescale_edges(
     counted_padding = padding if count_include_pad else 0
 
     # Each array has a row for every output position of every image, along this dimension.
-    outputs = ResampledDim(x, dim, new_side=result.shape[dim])
-    starts = outputs.positions * stride - padding
+    along_dim = ResampledDim(x, dim, new_side=result.shape[dim])
+    input_lengths = along_dim.old_lengths
+    starts = along_dim.positions * stride - padding
     counted_starts = starts.clip(min=-counted_padding)
-    counted_ends = np.minimum(starts + kernel, outputs.old_lengths + counted_padding)
+    counted_ends = np.minimum(starts + kernel, input_lengths + counted_padding)
     counts = counted_ends - counted_starts
     if not (counts < kernel).any():
         return result
-    return elementwise(torch.mul, result, result.new_operand(kernel / counts, dim))
+    factors = result.new_operand(kernel / counts, dim)  # a Packed that broadcasts with `result`
+    return elementwise(torch.mul, result, factors)
 
 
 def _pooling_window(

@@ -1,13 +1,13 @@
 """The rules of `vistx.exact` for matrix products: `linear`, `matmul` and `einsum`.
 
-A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
-position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
-fails, `exact` runs the call in a slower way. This package's docstring has examples.
+A *rule* runs `func` once for all images. It gets a plain Tensor for an operand that they all share,
+and a `Packed` for one that differs. Sequences of (1, 2, E) and (1, 3, E) have the `data`
+(5, 1, 1, E), with a *packed row* for each position along the *varying* side. If a `require` fails,
+the *composite* is tried, which is plain torch code for one image, and then a slower way.
 
-A product is one call on the packed data if it can be taken row by row. If it needs a whole varying
-side at once, as the product of all tokens with all tokens does, it runs on *blocks*, which are
-ordinary padded batches of images of similar size. Their padding is 0.
+A product is one call on the packed data if each packed row is multiplied separately. If it needs
+a whole varying side at once, as the product of all tokens with all tokens does, it runs on
+*blocks*, which are ordinary padded batches of images of similar size. Their padding is 0.
 """
 
 from collections import defaultdict
@@ -19,7 +19,7 @@ from torch.nn import functional as F
 
 from vistx._compat import reshaped
 from vistx.ragged.dispatch.operations import Operation, operations_named
-from vistx.ragged.packing.blocks import run_in_blocks
+from vistx.ragged.packing.blocks import BlockInput, run_in_blocks
 from vistx.ragged.packing.numbers import Side, is_same, is_varying
 from vistx.ragged.packing.packed import Packed
 from vistx.ragged.rules.pointwise import (
@@ -29,7 +29,14 @@ from vistx.ragged.rules.pointwise import (
     common_row_order,
     with_ndim,
 )
-from vistx.ragged.rules.table import MayVary, composite, indices_of, require, rule, uniform_dims
+from vistx.ragged.rules.table import (
+    MayVary,
+    composite,
+    index_cache_of,
+    require,
+    require_uniform,
+    rule,
+)
 from vistx.ragged.trees import leaves
 
 # In an einsum, the images of a block get the first of these letters that the equation does not use.
@@ -39,14 +46,14 @@ _BLOCK_LETTERS = "ZYXWVUzyxwvu"
 @rule(F.linear)
 def linear(func: Operation, x: Packed, weight: Tensor, bias: Tensor | None = None) -> Packed:
     """Apply a shared weight to the features of all images, as one matrix product."""
-    uniform_dims(x, -1)  # this declines the call if the number of features varies
+    require_uniform(x, -1)
     require(weight.ndim == 2, otherwise="its weight is no matrix")
     rows = func(x.data.flatten(0, -2), weight, bias)
     return x.with_data(reshaped(rows, (*x.data.shape[:-1], len(weight))))
 
 
 @composite(F.linear)
-def linear_per_image(
+def linear_as_matmul(
     func: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None
 ) -> Tensor:
     """Rewrite `linear` as a product and a sum, so that the weight or the bias may vary too."""
@@ -65,14 +72,14 @@ def matmul(func: Operation, a: Packed | Tensor, b: Packed | Tensor) -> Packed:
     batch_shape = broadcast_shape([a.shape[:-2], b.shape[:-2]])
     shape = [*batch_shape, a.shape[-2], b.shape[-1]]
 
-    # Against a matrix that all images share, each row or column is multiplied separately.
+    # No side of a shared tensor varies, so k does not, and no sum runs across packed rows.
     if isinstance(a, Tensor) or isinstance(b, Tensor):
         return apply_to_rows(torch.matmul, [a, b], shape)
     matrix_sides = (a.shape[-2], a.shape[-1], b.shape[-1])
     if not any(map(is_varying, matrix_sides)):
         return apply_to_rows(torch.matmul, [a, b], shape)
     # Zeros in the padding add nothing to the sums.
-    operands = [(with_ndim(a, len(shape)), 0), (with_ndim(b, len(shape)), 0)]
+    operands = [BlockInput(with_ndim(operand, len(shape)), fill=0) for operand in (a, b)]
     return run_in_blocks(torch.matmul, operands, shape)
 
 
@@ -87,7 +94,7 @@ def apply_to_rows(
             tensors.append(aligned_data(operand, shape, order))
         else:
             tensors.append(operand)
-    return Packed(function(*tensors), shape, order, indices_of(operands))
+    return Packed(function(*tensors), shape, order, index_cache_of(operands))
 
 
 @rule(torch.einsum, may_vary=MayVary.ANYTHING)
@@ -111,7 +118,7 @@ def einsum(
     for term, operand in zip(input_terms, operands, strict=True):
         if isinstance(operand, Packed):
             block_terms.append(block_letter + term)
-            packed_operands.append((operand, 0))
+            packed_operands.append(BlockInput(operand, fill=0))
         else:
             block_terms.append(term)
     block_equation = f"{','.join(block_terms)}->{block_letter}{output_term}"

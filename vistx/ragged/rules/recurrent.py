@@ -2,7 +2,8 @@
 
 A rule runs the torch operation `func` once for images of different sizes, or declines the call with
 `require`. Here each image has become a sequence of its own length. The rule gets these as a
-`Packed`, which stores them end to end in one table, with a row for each time step.
+`Packed`, which stores them end to end in one table, with a row for each time step. Its shape is
+that of one image's own input, such as (L, 1, features).
 
 Torch's kernels take sequences of different lengths as a PackedSequence, which differs from a table
 only in the order of its rows. A table goes image by image. A PackedSequence goes step by step, with
@@ -27,7 +28,7 @@ from vistx.ragged.dispatch.operations import Operation
 from vistx.ragged.packing.grids import IntArray, concatenated_ranges, starts_of, to_device
 from vistx.ragged.packing.numbers import is_same
 from vistx.ragged.packing.packed import Packed
-from vistx.ragged.rules.table import MayVary, as_packed, require, rule, uniform_dims
+from vistx.ragged.rules.table import MayVary, as_packed, require, require_uniform, rule
 from vistx.ragged.trees import map_leaves
 
 
@@ -58,7 +59,8 @@ def recurrent(
     *settings: object,
 ) -> tuple[Packed, ...]:
     """Run the layer on all images as one PackedSequence. Return its output and last states."""
-    # The first setting is `has_biases`, unless the model has passed a PackedSequence of its own.
+    # The settings are (has_biases, num_layers, dropout, train, bidirectional, batch_first). If the
+    # model has passed a PackedSequence of its own, one more argument comes before them.
     require(
         isinstance(x, Packed) and isinstance(settings[0], bool),
         otherwise="it takes no plain sequence",
@@ -69,8 +71,9 @@ def recurrent(
     time_dim = 1 if batch_first else 0
     batch_dim = 1 - time_dim
     require(is_same(x.shape[batch_dim], 1), otherwise="each image is a batch of several")
-    uniform_dims(x, 2)  # this declines the call if the number of features varies
+    require_uniform(x, dims=2)  # the features
 
+    # With both of these dimensions in its rows, the table is (steps of all images, features).
     grid = x.grid(time_dim, batch_dim)
     order = _sequence_order(grid.row_counts, x.data.device)
 
@@ -82,7 +85,7 @@ def recurrent(
     def state_of_images(batch_state: Tensor) -> Packed:
         """Undo `state_of_batch`."""
         data = batch_state.index_select(1, order.ranks).transpose(0, 1).unsqueeze(2)
-        return Packed(data, data.shape[1:], (), x.indices)
+        return Packed.from_stacked(data, x.indices)
 
     sequence = x.to_table(grid).index_select(0, order.rows_by_step)
     first_state = map_leaves(state_of_batch, state)

@@ -1,9 +1,9 @@
 """The rules of `vistx.exact` for operations along whole dimensions: sums, extremes and softmax.
 
-A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
-position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
-fails, `exact` runs the call in a slower way. This package's docstring has examples.
+A *rule* runs `func` once for all images, which it gets as a `Packed`. Images of (1, C, 2, 2) and
+(1, C, 1, 3) have the `data` (7, 1, C, 1, 1): the *varying* sides, which differ, become rows, and
+dimension `d` becomes `d + 1`. The other sides are *uniform*. If the rule declines a call, the
+*composite* is tried, which is plain torch code for one image, and then a slower way.
 
 Along uniform sides, each operation is one call on the packed data. Along a varying side, a sum adds
 up rows with `index_add_`: for images of 4 and 3 pixels, the index is 0 0 0 0 1 1 1. The other
@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vistx.ragged.dispatch.operations import Operation, operations_named
-from vistx.ragged.packing.blocks import run_in_blocks
+from vistx.ragged.packing.blocks import BlockInput, run_in_blocks
 from vistx.ragged.packing.grids import IntArray, StridedRows, ceil_divide
 from vistx.ragged.packing.numbers import values_of
 from vistx.ragged.packing.packed import Packed
@@ -31,7 +31,8 @@ from vistx.ragged.trees import map_leaves
 
 _Result = TypeVar("_Result")
 
-# The value with which each operation's input can be padded, at no change to its result.
+# The value with which each operation's input can be padded, at no change to its result. `glu` has
+# none, since it pairs the two halves of a side.
 _NEUTRAL_FILLS = {
     **dict.fromkeys(["amax", "max", "argmax", "logsumexp", "softmax", "log_softmax"], -math.inf),
     **dict.fromkeys(["amin", "min", "argmin", "softmin"], math.inf),
@@ -74,7 +75,7 @@ def _apply_along(
         raise NotBatched("it works along a side that differs between images")
     require(x.data.is_floating_point() or math.isfinite(fill), otherwise="it works on integers")
     shape = _reduced_shape(x, dims) if reduces else x.shape
-    return run_in_blocks(function, [(x, fill)], shape)
+    return run_in_blocks(function, [BlockInput(x, fill)], shape)
 
 
 def _reduced_shape(x: Packed, dims: Sequence[int]) -> list[int]:
@@ -131,7 +132,8 @@ def extreme(
 @composite(*operations_named("max min"))
 def extreme_of_two(func: Operation, x: Tensor, other: Tensor) -> Tensor:
     """Rewrite `max(x, other)` as `maximum(x, other)`, and `min` likewise."""
-    # With a dimension for `other`, the call gets here because the rule has declined integers.
+    # `max(x, dim)` also gets here if `extreme` has declined it, as it does for integers. The user
+    # is shown the last reason, so this one repeats it.
     require(isinstance(other, Tensor), otherwise="it works on integers")
     if func.__name__ == "max":
         return torch.maximum(x, other)
@@ -235,7 +237,7 @@ def reduce_mean(
     # Each image is divided by its own count. The divisors are cached, since many layers need the
     # same ones, and each copy to a GPU has a cost.
     count = math.prod(x.shape[d] for d in dims)
-    [counts] = x.grid().as_array(count)
+    [counts] = x.grid().as_array(count)  # (images,)
     key = (counts.tobytes(), len(x.shape), sums.data.dtype, sums.data.device)
     divisors = x.indices.cached(key, lambda: sums.new_operand(counts))
     means = elementwise(torch.div, sums, divisors)
@@ -253,10 +255,11 @@ def _sum_varying(x: Packed, dims: Sequence[int], dtype: torch.dtype) -> Packed:
         data = data.sum(_data_dims(dims_in_row), keepdim=True)
     x = x.with_data(data)
 
+    # A grid gives the order of a table's rows: `source` before the sum, and `target` after it.
     source = x.grid()
     target = source.with_shape(_reduced_shape(x, dims))
     table = x.to_table(source)
-    # The reduced sides are 1 in the target, so all rows along them go to the same target row.
+    # The target row of each source row, such as 0 0 0 0 1 1 1.
     target_rows = target.rows_for(source)
 
     sums_whole_images = target.total_rows == source.image_count
@@ -283,6 +286,7 @@ def _cut_into_chunks(row_counts: IntArray) -> tuple[IntArray, IntArray]:
 
 def _repeat_each(counts: IntArray) -> StridedRows:
     """Return the rows 0, 1, 2, ..., each repeated by its count: [2, 3] gives 0 0 1 1 1."""
+    # Each entry is one axis with a stride of 0. In this form, the index is cached on the device.
     starts = np.arange(len(counts))
     return StridedRows(lengths=counts[None], starts=starts, strides=np.zeros_like(counts)[None])
 

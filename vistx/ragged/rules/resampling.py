@@ -1,16 +1,15 @@
 """The rules of `vistx.exact` for resizing: `interpolate` and adaptive pooling.
 
-A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
-position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
-fails, `exact` runs the call in a slower way. This package's docstring has examples.
+A rule runs `func` once for images of different sizes. It gets them as a `Packed`, a table with a
+*row* for each pixel, whose shape has a length for each image where they differ. A *line* is a row
+or a column of an image. If a `require` fails, `exact` runs the call in a slower way.
 
 These rules resample one dimension after another. Along a dimension, each new position reads a few
 old positions, its taps, and picks one of them, blends them or takes their maximum. Here two images
 of one line each are stretched to twice their width, by picking old position `i // 2`:
 
     >>> from vistx.ragged.packing.grids import IndexCache
-    >>> x = Packed.pack([torch.tensor([1, 2]), torch.tensor([5, 6, 7])], IndexCache(2))
+    >>> x = Packed.pack([torch.tensor([1, 2]), torch.tensor([5, 6, 7])], IndexCache(image_count=2))
     >>> resampled = ResampledDim(x, dim=0, new_side=x.shape[0] * 2)
     >>> resampled.positions.ravel().tolist()
     [0, 1, 2, 3, 0, 1, 2, 3, 4, 5]
@@ -51,7 +50,7 @@ _OutputSize = int | Sequence[int | None]
 class ResampledDim:
     """One dimension of a Packed that is being resampled to a new length.
 
-    The attributes are (new positions, 1) arrays, with a row for each new position of each image.
+    The attributes are (new positions, 1) arrays, which list the new positions of every image.
     Compute a (new positions, taps) array of old positions from them, and pass it to `pick`, `blend`
     or `maximum`.
 
@@ -95,7 +94,9 @@ class ResampledDim:
 
     def _gather(self, taps: IntArray) -> Tensor:
         """Return the values at the taps, as (taps, rows of the result, ...)."""
-        # With a step of 0, each row of the result gets the old row at which its line starts.
+        # An old row is `line start + tap * stride`. Take a 2x3 image in the rows 0 to 5. Along its
+        # width, the lines start at 0 and 3, with a stride of 1. Along its height, they start at 0,
+        # 1 and 2, with a stride of 3. A step of 0 gives each new row the start of its line.
         line_starts = self._x.index_of(self._source.rows_for(self._target, steps={self._dim: 0}))
         strides = self._source.stride(self._dim).repeat(self._line.row_counts)[:, None]
         rows = self._spread_over_rows(taps * strides) + line_starts
@@ -142,6 +143,7 @@ def interpolate(
     require(x.data.is_floating_point() or "nearest" in mode, otherwise="it blends integers")
     # A call on one pixel lets torch check the other arguments, and shows what autocast does.
     pixel = x.data.new_zeros([1] * len(x.shape))
+    # A size or factor that is missing or 0 is passed on as it is, for torch to judge.
     pixel_size = 1 if size else size
     pixel_factor = 1.0 if scale_factor else scale_factor
     dtype = func(pixel, pixel_size, pixel_factor, *options).dtype
@@ -151,7 +153,7 @@ def interpolate(
     require_nonempty(sides)
     x = x.with_data(x.data.to(dtype))
     if mode == "area":
-        return adaptive_average_pool(func, x, sides)
+        return _average_bins(x, _bin_counts(x, sides, spatial_count))
     require(mode in filters.MODES, otherwise=f"it resizes in {mode} mode")
 
     uses_factors = scale_factor is not None and not recompute_scale_factor
@@ -193,10 +195,15 @@ def _scale_sides(sides: Sequence[Side], factors: Sequence[float]) -> list[Side]:
     may_vary=MayVary.INPUT_AND_NUMBERS,
 )
 def adaptive_average_pool(func: Operation, x: Packed, output_size: _OutputSize) -> Packed:
-    """Average each bin. This also serves `interpolate` in "area" mode."""
-    sides = _bin_counts(func, x, output_size)
+    """Average each bin."""
+    sides = _bin_counts(x, output_size, spatial_count_of(func))
     if has_one_size(x) and not any(map(is_varying, sides)):
         return apply_to_batch(x, lambda maps: func(maps, output_size))
+    return _average_bins(x, sides)
+
+
+def _average_bins(x: Packed, sides: Sequence[Side]) -> Packed:
+    """Average (N, C, ...) maps into this many bins along each spatial dimension."""
     spatial_dims = range(2, len(x.shape))
     if all(is_same(side, 1) for side in sides):
         return reduce_mean(torch.mean, x, spatial_dims, keepdim=True)
@@ -216,8 +223,11 @@ def adaptive_average_pool(func: Operation, x: Packed, output_size: _OutputSize) 
 def adaptive_max_pool(
     func: Operation, x: Packed, output_size: _OutputSize, return_indices: bool = False
 ) -> Packed:
-    """Take the maximum of each bin. For a call that returns indices, torch has other functions."""
-    sides = _bin_counts(func, x, output_size)
+    """Take the maximum of each bin.
+
+    `return_indices` is always False here, since torch otherwise calls a `*_with_indices` function.
+    """
+    sides = _bin_counts(x, output_size, spatial_count_of(func))
     if has_one_size(x) and not any(map(is_varying, sides)):
         return apply_to_batch(x, lambda maps: func(maps, output_size))
     # The last side goes first, so that the first of equal values gets the gradient, as in torch.
@@ -232,9 +242,9 @@ def _bins_of(resampled: ResampledDim) -> tuple[IntArray, FloatArray]:
     return filters.adaptive_bins(resampled.positions, resampled.old_lengths, resampled.new_lengths)
 
 
-def _bin_counts(func: Operation, x: Packed, output_size: _OutputSize) -> list[Side]:
+def _bin_counts(x: Packed, output_size: _OutputSize, spatial_count: int) -> list[Side]:
     """Check a call of adaptive pooling, and return its number of bins along each spatial side."""
-    require_maps(x, None if func is F.interpolate else spatial_count_of(func))
+    require_maps(x, spatial_count)
     require(x.data.is_floating_point(), otherwise="it pools integers")
     per_dim = output_size if isinstance(output_size, Sequence) else [output_size]
     requested: Sequence[int | None] = expand_setting(per_dim, len(x.shape) - 2)

@@ -1,11 +1,16 @@
 """The registry of the rules of `vistx.exact`, and the checks that many rules make.
 
-A rule runs the torch operation `func` once for images of different sizes, or declines the call with
-`require`. It gets the images as a `Packed`, whose `data` is a table with a row for each position
-along the *varying* sides, the dimensions whose lengths differ between the images. The other,
-*uniform* sides are within a row. So (1, C, H, W) images with P pixels in all are stored as
-(P, 1, C, 1, 1). A composite rewrites an operation in simpler ones, as ordinary torch code for one
-image.
+`exact` runs a model once for images of different sizes. A *rule* runs the torch operation `func`
+for them all, or declines the call with `require`. A *composite* is tried next. It rewrites the
+operation in simpler ones, as ordinary torch code for one image. Then come `torch.vmap` and a loop.
+
+A rule gets the images as a `Packed`. Its `data` has a row for each position along the *varying*
+sides, whose lengths differ between the images. These sides stay as 1 within a row, so that
+dimension `d` is always `d + 1` of `data`. The other sides are *uniform*. For two images:
+
+    each image's own tensor             data
+    (1, C, 2, 2) and (1, C, 1, 3)       (7, 1, C, 1, 1)
+    (1, C, 2, 2) and (1, C, 2, 2)       (2, 1, C, 2, 2)
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -37,8 +42,8 @@ class NotBatched(Exception):
     if the call ends up running image by image.
 
     Attributes:
-        is_harmless: Whether each image's tensor is stored separately already. Running image by
-            image then loses nothing, and is not reported as a fallback.
+        is_harmless: Whether an earlier loop has left each image's tensor stored separately. Running
+            image by image then loses nothing, and is not reported as a fallback.
     """
 
     def __init__(self, *reason: str, is_harmless: bool = False) -> None:
@@ -69,7 +74,8 @@ class RaggedRule(NamedTuple):
         function: The rule. It takes the torch operation and then that operation's arguments, with a
             Packed for each tensor that differs between the images.
         may_vary: Which arguments may differ between the images.
-        is_view: Whether plain torch may return a view, even where the rule returns a copy.
+        is_view: Whether plain torch may return a view, even where the rule returns a copy. The run
+            then detects a write that the copy would miss.
     """
 
     function: Operation
@@ -122,7 +128,7 @@ def require_nonempty(sides: Iterable[Side]) -> None:
 
 
 def require_maps(x: Packed, spatial_count: int | None = None) -> None:
-    """Decline the call unless `x` is (N, C, ...), with the same C in every image.
+    """Decline the call unless `x` is (N, C, ...) feature maps, with the same C in every image.
 
     With `spatial_count`, exactly that many dimensions must follow C.
     """
@@ -140,7 +146,7 @@ def resolve_dims(dims: Dims, ndim: int) -> list[int]:
     return [dim % ndim for dim in given]
 
 
-def uniform_dims(x: Packed, dims: Dims) -> list[int]:
+def require_uniform(x: Packed, dims: Dims) -> list[int]:
     """Return the dimensions counted from the front, and decline the call if any of them varies."""
     resolved = resolve_dims(dims, len(x.shape))
     is_uniform = set(resolved).isdisjoint(x.varying)
@@ -149,22 +155,25 @@ def uniform_dims(x: Packed, dims: Dims) -> list[int]:
 
 
 def has_one_size(x: Packed) -> bool:
-    """Return whether (N, C, ...) maps have one size in all images. Only N may vary."""
+    """Return whether (N, C, ...) maps have one size in all images. Only N may vary.
+
+    N is an image's own first side. It varies if the model has cut each image into windows, say.
+    """
     return x.varying in ((), (0,))
 
 
 def apply_to_batch(x: Packed, function: Callable[[Tensor], Tensor]) -> Packed:
-    """Call a function of ordinary (N, C, ...) maps, in which each row of `x` counts as an image.
+    """Call a function of ordinary (N, C, ...) maps on all images at once.
 
-    If all images have one size, the function gets their real maps. Otherwise it gets each pixel as
-    a 1x1 map.
+    If the maps have one size, it gets them as (images * N, C, H, W). Otherwise it gets
+    (pixels * N, C, 1, 1), which is right only for a function that treats each pixel by itself.
     """
     result = function(x.data.flatten(0, 1))
     return x.with_data(reshaped(result, (*x.data.shape[:2], *result.shape[1:])))
 
 
-def indices_of(operands: Iterable[object]) -> IndexCache:
-    """Return the batch's cache of indices, from the first of the operands that is a Packed."""
+def index_cache_of(operands: Iterable[object]) -> IndexCache:
+    """Return the batch's cache of index tensors, from the first operand that is a Packed."""
     return next(operand.indices for operand in operands if isinstance(operand, Packed))
 
 

@@ -1,9 +1,9 @@
 """The rules of `vistx.exact` for convolutions, and the `SlidingWindow` that pooling shares.
 
-A rule runs `func` once for all images. It gets them as a `Packed`: a table with a row for each
-position along the *varying* sides, which differ between the images. The other sides are *uniform*.
-Its `.shape` is one image's, with a `PerImage` of numbers for each varying side. If a `require`
-fails, `exact` runs the call in a slower way. This package's docstring has examples.
+A rule runs `func` once for images of different sizes, which it gets as a `Packed`. A `Grid` lists
+the pixels of all images in one order, and `x.to_table(grid)` gives their values as (pixels, C).
+`x.indices` caches whatever depends only on the sizes. If a `require` fails, `exact` runs the call
+in a slower way.
 
 If all images have one size, torch's own kernel runs on them as an ordinary batch. Otherwise it runs
 on *tiles*: overlapping patches of one size, which are cut from all images and stacked into a batch.
@@ -77,7 +77,10 @@ class SlidingWindow:
         return Packed.from_table(table, self._target, self._x.indices)
 
     def apply_transposed(self, operation: TileOperation, *, multiplications: int) -> Packed:
-        """Run a transposed convolution, whose window slides over the result."""
+        """Run a transposed convolution, whose window slides over the result.
+
+        Tiles names things as the forward convolution does, so its "outputs" are this call's input.
+        """
         tiles = self._tiles(self._target, self._source, multiplications)
         maps = tiles.gather_outputs(self._x.to_table(self._source), self._fill_row(0))
         table = tiles.add_to_inputs(operation(maps, tiles))
@@ -93,16 +96,18 @@ class SlidingWindow:
         compute_cost = multiplications / _MULTIPLICATIONS_PER_COPY
         output_cost = compute_cost + outputs.shape[1] + _COPIES_PER_ROW_LOOKUP
         input_cost = inputs.shape[1] + _COPIES_PER_ROW_LOOKUP
-        ratio = output_cost / input_cost
+        ratio = output_cost / input_cost  # the higher, the more it costs to overhang an image
 
         # The choice of sides depends on the layer's cost, but the tiles depend only on the sides.
         input_key = (inputs.dims, inputs.lengths.tobytes())
         output_key = (outputs.dims, outputs.lengths.tobytes())
         key = (window, device, input_key, output_key)
-        sides = cache.cached(
+        tile_sides = cache.cached(
             (key, ratio), lambda: choose_tile_sides(window, outputs, ratio, device)
         )
-        return cache.cached((key, sides), lambda: Tiles(window, inputs, outputs, sides, device))
+        return cache.cached(
+            (key, tile_sides), lambda: Tiles(window, inputs, outputs, tile_sides, device)
+        )
 
     def _fill_row(self, fill: float) -> Tensor:
         """Return a cached (1, C) row that holds the padding's value."""
@@ -146,11 +151,12 @@ def convolution(
 
     def convolve(maps: Tensor, tiles: Tiles) -> Tensor:
         if not tiles.has_one_output or groups > 1:
+            # `tiles.dilation` is the window's, or 1 where the tiles were gathered without its gaps.
             no_padding = 0
             return func(maps, weight, bias, stride, no_padding, tiles.dilation, groups)
         # One window for each tile is a matrix product. The maps have their channels last in memory
         # and the weight has them first, so whichever is smaller is copied into the other's order.
-        if len(maps) < len(weight):
+        if len(maps) < len(weight):  # fewer tiles than output channels
             return F.linear(maps.flatten(1), weight.flatten(1), bias)
         return F.linear(maps.movedim(1, -1).flatten(1), weight.movedim(1, -1).flatten(1), bias)
 
@@ -182,7 +188,7 @@ def transposed_convolution(
     def convolve(maps: Tensor, tiles: Tiles) -> Tensor:
         if not tiles.has_one_output or groups > 1:
             return func(maps, weight, stride=stride, groups=groups, dilation=tiles.dilation)
-        # One input for each tile is a matrix product, which gives a whole kernel of outputs.
+        # Each tile is one pixel of `x`, from which a matrix product gives a whole kernel of values.
         kernels = weight.movedim(1, -1)  # (C in, *kernel, C out)
         products = maps.flatten(1) @ kernels.flatten(1)
         return products.unflatten(1, kernels.shape[1:]).movedim(-1, 1)
