@@ -205,3 +205,17 @@ def test_the_sweep_of_headers_gives_the_size_that_pillow_decodes(tmp_path, orien
     (headers := HeaderScan(Items(tmp_path))).advance()
     with PIL.Image.open(path) as image:
         assert tuple(headers.sizes[0]) == PIL.ImageOps.exif_transpose(image).size[::-1]
+
+
+@pytest.mark.parametrize(("dtype", "sample_format"), [(np.uint32, 1), (np.int32, 2)])
+def test_a_32_bit_tiff_is_scaled_from_the_range_of_its_type(tmp_path, dtype, sample_format):
+    least, greatest = np.iinfo(dtype).min, np.iinfo(dtype).max
+    values = np.array([[least, least + 2**30, greatest]], dtype)
+    path = tmp_path / "deep.tif"
+    PIL.Image.fromarray(values.view(np.int32)).save(path)
+    # Pillow writes only signed files, so the SampleFormat entry is set afterwards.
+    signed, wanted = (struct.pack("<HHIH", 339, 3, 1, value) for value in (2, sample_format))
+    path.write_bytes(path.read_bytes().replace(signed, wanted))
+
+    assert np.asarray(read_image(path))[0, :, 0].tolist() == [0, 64, 255]
+    assert find_misfit_range(path, (0, 1)) == (least, greatest)

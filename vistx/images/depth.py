@@ -27,6 +27,9 @@ DepthScaling = Range | Literal["own"]
 WHITE = 255
 FLOAT_RANGE = (0, 1)
 UINT16_RANGE = (0, 2**16 - 1)
+UINT32_RANGE = (0, 2**32 - 1)
+# A TIFF's SampleFormat for unsigned integers, which is also the default.
+TIFF_UNSIGNED = 1
 # The bits of Pillow's mode "I". This depth is assumed if a file does not state its own.
 MODE_I_BITS = 32
 # Pillow's names for pixels that are stored as 16-bit RGB, RGBA or RGBX.
@@ -75,10 +78,27 @@ def default_range(image: PIL.Image.Image) -> Range:
         return UINT16_RANGE
     if image.format == "PPM":  # a 16-bit PGM, which Pillow widens to "I"
         return UINT16_RANGE
-    # "I" is signed. Pillow opens signed 16-bit TIFFs in it, and all 32-bit ones, even if unsigned.
+    if _is_uint32_tiff(image):
+        return UINT32_RANGE
+    # "I" is signed, and Pillow opens signed 16-bit TIFFs in it too.
     tiff_tags = getattr(image, "tag_v2", {})
     bits = tiff_tags.get(Tag.BitsPerSample, (MODE_I_BITS,))[0]
     return -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
+
+
+def stored_values(image: PIL.Image.Image) -> np.ndarray:
+    """Decode a deep file to an (H, W) array of the values that it stores."""
+    values = np.asarray(image)
+    if _is_uint32_tiff(image):  # Pillow keeps the bits, but takes them for signed
+        return values.view(np.uint32)
+    return values
+
+
+def _is_uint32_tiff(image: PIL.Image.Image) -> bool:
+    if image.format != "TIFF" or image.mode != "I":
+        return False
+    tiff_tags = getattr(image, "tag_v2", {})
+    return tiff_tags.get(Tag.SampleFormat, (TIFF_UNSIGNED,))[0] == TIFF_UNSIGNED
 
 
 def scale_to_uint8(values: np.ndarray, value_range: DepthScaling) -> np.ndarray:
@@ -119,7 +139,7 @@ def find_misfit_range(path: StrPath, value_range: DepthScaling | None = None) ->
         if not is_deep(image) or value_range == "own":
             return None
         low, high = value_range or default_range(image)
-        values = np.asarray(image)
+        values = stored_values(image)
 
     values = values[np.isfinite(values)]
     if values.size == 0:

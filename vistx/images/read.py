@@ -144,7 +144,7 @@ def _scale_deep_image(
     image: PIL.Image.Image, scaling: depth.DepthScaling | None
 ) -> PIL.Image.Image:
     """Return a 16-bit, 32-bit or float image as L, or as LA if a value is marked transparent."""
-    values = np.asarray(image)
+    values = depth.stored_values(image)
     transparent_value = image.info.get("transparency")
     grey = PIL.Image.fromarray(depth.scale_to_uint8(values, scaling or depth.default_range(image)))
     if transparent_value is not None:
