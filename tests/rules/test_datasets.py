@@ -250,6 +250,8 @@ def test_a_processor_is_judged_by_what_it_makes(photos):
     assert (finding.code, finding.step) == ("value-range", "ViTImageProcessor")
     once = Files(photos, lambda _, path: processor(TO_TENSOR(read(path)), do_rescale=False))
     assert grave(None, once) == []
+    by_one = Files(photos, lambda _, path: processor(TO_TENSOR(read(path)), rescale_factor=1.0))
+    assert grave(None, by_one) == []
 
 
 def test_reversed_statistics_make_it_a_note(photos):

@@ -21,7 +21,7 @@ from vistx.steps.effects import (
 )
 
 # A call's keyword with one of these prefixes, such as `do_resize`, overrides an attribute.
-_SETTING_PREFIXES = ("do_", "image_")
+_SETTING_PREFIXES = ("do_", "image_", "rescale_")
 
 
 class _ProcessorEffect(NormalizeEffect):
@@ -69,7 +69,7 @@ class TransformersAdapter(Adapter):
         return _ProcessorEffect(may_draw=False, output_size=UNKNOWN_SIZE)
 
     def with_call_keywords(self, step: Transform, keywords: Mapping[str, object]) -> Transform:
-        """Return a copy to inspect, with one call's `do_...` and `image_...` settings."""
+        """Return a copy to inspect, with the settings that one call overrides."""
         step = copy.copy(step)
         for name, value in keywords.items():
             if name.startswith(_SETTING_PREFIXES):
