@@ -15,7 +15,7 @@ import vistx
 from tests.ui.browser import launch_chromium
 from vistx import transforms as T
 from vistx.analysis.direct import first_checkpoint, run_steps
-from vistx.data.bundled import CLIPS, SAMPLE_SETS, STILLS
+from vistx.data.bundled import CLIPS, MIXED_SIZES, SAMPLE_SETS
 from vistx.records.sample import Sample
 from vistx.ui.app import build_app
 from vistx.ui.server import serve
@@ -32,7 +32,7 @@ main {{ display: grid; grid-auto-flow: column; grid-auto-columns: 1fr; gap: 12px
 def cases():
     """Each transform, its inputs and their axes."""
     files = ("02_generated.png", "01_cat.jpg")
-    stills = [vistx.read_image(SAMPLE_SETS[STILLS] / name) for name in files]
+    stills = [vistx.read_image(SAMPLE_SETS[MIXED_SIZES] / name) for name in files]
     for step in [
         T.SmartResizePad(256),
         T.Letterbox(256, fill=114),

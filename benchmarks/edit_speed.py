@@ -16,7 +16,7 @@ from playwright.sync_api import sync_playwright
 
 from tests.ui.browser import launch_chromium
 from vistx import Pipeline, read_image
-from vistx.data.bundled import SAMPLE_SETS, STILLS
+from vistx.data.bundled import MIXED_SIZES, SAMPLE_SETS
 from vistx.pipelines.presets import PRESETS
 from vistx.pipelines.step import Step
 from vistx.ui.app import build_app
@@ -58,7 +58,7 @@ MOVE = """async ([slider, view]) => {
 
 def write_photos(folder, size):
     photos = [
-        SAMPLE_SETS[STILLS] / f"{name}.jpg"
+        SAMPLE_SETS[MIXED_SIZES] / f"{name}.jpg"
         for name in ("01_cat", "04_coffee", "08_galaxies", "09_launch")
     ]
     for i in range(8):

@@ -16,7 +16,7 @@ from vistx.pipelines.live import as_pipeline
 from vistx.pipelines.step import Step
 from vistx.steps.adapters.albumentations import AlbumentationsAdapter
 from vistx.steps.catalog import CATALOG
-from vistx.steps.effects import PointwiseEffect
+from vistx.steps.effects import ValuesOnlyEffect
 
 ON_IMAGES = [name for name, entry in CATALOG.items() if not entry.needs_targets]
 AS_ADDED = ("fill", "border_mode", "interpolation", "pad_height_divisor", "pad_width_divisor")
@@ -36,7 +36,7 @@ def test_an_entry_says_what_its_transform_does(name, data, size, seed):
         reject()
     result = trace(A.Compose([A.Pad((3, 0, 0, 0)), step]), white[:, 3:], seed)
     assert result.steps[-1].error is None
-    if isinstance(CATALOG[name].effect, PointwiseEffect):
+    if isinstance(CATALOG[name].effect, ValuesOnlyEffect):
         assert result.mask.sum() == size[0] * (size[1] - 3)
     else:
         np.testing.assert_array_equal(result.mask, result.output.any(2))

@@ -104,7 +104,7 @@ def test_an_entry_says_what_its_transform_does(name, data):
 
     for part, wanted in zip(parts, expected, strict=True):
         assert_same(part.image, wanted)
-    if not effect.may_draw:
+    if not effect.may_be_random:
         assert torch.equal(torch.get_rng_state(), torch.manual_seed(seed).get_state())
 
     sizer, size = Sizer([step]), shape_of(expected[-1])[-2:]
@@ -112,7 +112,7 @@ def test_an_entry_says_what_its_transform_does(name, data):
         assert sizer.size_after(before.size) == size
     if not sizer.is_random:
         assert shape_of(run(step, form(image), seed + 1)[-1])[-2:] == size
-    if effect.fixes_size:
+    if effect.has_fixed_size:
         assert sizer.size_after((99, 300)) == size
     if isinstance(effect, effects.SpatialEffect | effects.TemporalEffect):
         peak = math.prod(effect.peak_shape(step, before.shape if len(axes) > 3 else before.size))
@@ -120,7 +120,7 @@ def test_an_entry_says_what_its_transform_does(name, data):
         assert made <= 1.1 * peak + 4 * sum(size)  # a rotation rounds outwards
 
     white = form(255 * is_real.unsqueeze(axes.index("C")).expand(image.shape).byte())
-    if isinstance(effect, effects.PointwiseEffect | effects.ContainerEffect):
+    if isinstance(effect, effects.ValuesOnlyEffect | effects.ContainerEffect):
         assert torch.equal(stage.mask, is_real)
         assert stage.sample.size == before.size
     elif not isinstance(

@@ -78,7 +78,7 @@ class Sizer:
             effect = effect_of(step)
             if effect is None:
                 continue
-            if effect.fixes_size:  # so the sizes before this step do not matter
+            if effect.has_fixed_size:  # so the sizes before this step do not matter
                 return False
             is_choice = isinstance(effect, ContainerEffect) and not size_rule(step)
             if is_choice or effect.has_random_size(step):

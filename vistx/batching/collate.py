@@ -42,7 +42,7 @@ from vistx.batching.collating.roles import (
 )
 from vistx.batching.collating.stacking import FillValue, pad_and_stack, pad_images, pad_sequences
 from vistx.batching.padded import ListedBatch, PaddedBatch
-from vistx.data.outputs.names import NOT_MASKS
+from vistx.data.outputs.names import NOT_CLASS_IDS
 from vistx.errors import VistxError, check_int
 from vistx.records.schema import IGNORE
 
@@ -290,7 +290,7 @@ class _FieldCollator:
 
 def _holds_no_classes(name: str) -> bool:
     """Return whether a key names a map of something else, as "depth" and "pixel_mask" do."""
-    return NOT_MASKS.search(name) is not None
+    return NOT_CLASS_IDS.search(name) is not None
 
 
 def _first_view(column: Column) -> Column:

@@ -120,7 +120,7 @@ def _call_known(start: Checkpoint, step: Transform, effect: Effect, target: obje
     state_after = start.random_state
 
     deterministic_step = None  # a form of the step that needs no generator, if there is one
-    if effect.may_draw:
+    if effect.may_be_random:
         torch_only = adapter.draws_from_torch_alone
         with random_state(state_before, torch_only=torch_only) as capture_state:
             if not torch_only:

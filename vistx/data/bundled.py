@@ -8,7 +8,7 @@ _IN_CHECKOUT = Path(__file__).parents[2] / "assets" / "samples"
 _ROOT = _IN_WHEEL if _IN_WHEEL.is_dir() else _IN_CHECKOUT
 
 # The titles of the sample datasets in the menu of the web app.
-STILLS = "Mixed sizes"
+MIXED_SIZES = "Mixed sizes"
 SMALL_OBJECTS = "Small objects (generated)"
 BOXES = "Boxes and keypoints (generated)"
 MASKS = "Label masks (generated)"
@@ -16,7 +16,7 @@ SQUARES = "Four squares (255, 320, 320, 120)"  # their sides, in pixels
 CLIPS = "Clip (generated)"
 
 SAMPLE_SETS = {
-    STILLS: _ROOT / "mixed",
+    MIXED_SIZES: _ROOT / "mixed",
     SMALL_OBJECTS: _ROOT / "objects",
     BOXES: _ROOT / "detection",
     MASKS: _ROOT / "segmentation",

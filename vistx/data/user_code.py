@@ -10,13 +10,13 @@ FAILURES = (Exception, SystemExit)
 """What to catch around the user's code. A `sys.exit()` in a dataset must not end the check."""
 
 _STANDARD_LIBRARY = os.path.join(sysconfig.get_path("stdlib"), "")
-# `is_users` is asked about each function that runs while a dataset's `__getitem__` is watched.
+# `is_user_file` is asked about each function that runs while a dataset's `__getitem__` is watched.
 # Those functions are in fewer files than this.
 _CACHED_FILES = 4096
 
 
 @lru_cache(_CACHED_FILES)
-def is_users(file: str) -> bool:
+def is_user_file(file: str) -> bool:
     """Return whether a source file is neither an installed package's nor Python's own.
 
     A package that is installed as editable counts as the user's, so callers rule out vistx by name.
@@ -34,4 +34,4 @@ def is_users_definition(value: type | FunctionType | ModuleType) -> bool:
         return False
     # What a notebook defines has no file, and is the user's.
     file = getattr(sys.modules.get(module_name), "__file__", None)
-    return is_users(file or "")
+    return is_user_file(file or "")

@@ -52,7 +52,7 @@ def read_image(
         return apply_orientation(_convert_to_8_bits(image, mode, scaling), exif_orientation)
 
 
-def read_as_stored(path: StrPath) -> PIL.Image.Image:
+def read_unrotated(path: StrPath) -> PIL.Image.Image:
     """Read a file as an 8-bit RGB image, without applying its EXIF orientation."""
     with open_image(path) as image:
         return _convert_to_8_bits(image, "RGB")

@@ -18,7 +18,7 @@ from vistx.batching.collate import pad_collate
 from vistx.batching.padded import PaddedBatch
 from vistx.errors import VistxError
 from vistx.models.cropping import TokenLayout, crop_output
-from vistx.models.leaks import Leak, find_leak
+from vistx.models.leaks import Leak, compare_image
 from vistx.models.outputs import drop_batch_dim, main_output
 from vistx.models.runner import ModelRunner, pick_device
 from vistx.models.shapes import Shape
@@ -87,7 +87,7 @@ class PaddingComparison:
         """Return one image's output alone and padded. Padding *leaks* if the two differ."""
 
         def find(model: nn.Module, device: str) -> Leak:
-            return find_leak(model, self._batch.to(device), index)
+            return compare_image(model, self._batch.to(device), index)
 
         if index not in self._leaks:
             self._leaks[index] = self._runner.call(find, self._device)

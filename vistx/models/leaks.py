@@ -112,7 +112,7 @@ def find_leaks(model: nn.Module, images: Images) -> LeakReport:
         if is_lazy(model):  # running it would set it up
             model = copy_model(model)
         # The images run one at a time, so that few layer outputs are held at once.
-        leaks = [find_leak(model, batch, index) for index in range(len(batch))]
+        leaks = [compare_image(model, batch, index) for index in range(len(batch))]
         return summarize_leaks(leaks)
 
 
@@ -153,7 +153,7 @@ def absolute_change(expected: Tensor, actual: Tensor) -> Tensor:
     return change
 
 
-def find_leak(model: nn.Module, batch: PaddedBatch, index: int) -> Leak:
+def compare_image(model: nn.Module, batch: PaddedBatch, index: int) -> Leak:
     """Compare one image of a batch alone and padded.
 
     Random values would differ between the two runs, and look like a leak. Torch's random values are

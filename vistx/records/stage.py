@@ -100,7 +100,7 @@ class Stage:
         """
         if self.source_map is None:
             return None
-        if self.effect and not self.effect.only_scales_and_shifts:
+        if self.effect and not self.effect.only_resizes_pads_or_crops:
             return None
         return self.source_map.zoom
 

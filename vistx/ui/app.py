@@ -47,7 +47,7 @@ def build_app(
     if images is None and roles:
         raise VistxError(f"roles need a dataset whose outputs they name, got only {roles!r}")
     source = (
-        open_samples(bundled.STILLS)
+        open_samples(bundled.MIXED_SIZES)
         if images is None
         else Source.of(images, lazy_headers=True, roles=roles).require_images()
     )

@@ -24,7 +24,7 @@ from vistx.records.sample import Sample
 from vistx.records.schema import Schema
 from vistx.records.stage import Stage
 from vistx.steps.adapters import adapter_of
-from vistx.steps.effects import PointwiseEffect
+from vistx.steps.effects import ValuesOnlyEffect
 
 Targets = Mapping[str, object]
 """An image's labels by name."""
@@ -189,7 +189,7 @@ def _fill_in_coordinates(stages: Sequence[Stage], samples: list[Sample]) -> None
 def _moves_no_pixel(stage: Stage, before: Sample, after: Sample) -> bool:
     if before.size != after.size:
         return False
-    if isinstance(stage.effect, PointwiseEffect):
+    if isinstance(stage.effect, ValuesOnlyEffect):
         return True
     return match_values(before, after, full_trace=False, may_move=False) is not None
 

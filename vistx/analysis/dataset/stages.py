@@ -232,9 +232,9 @@ class StageBuilder:
         draws = dict(call.draws)
         if draws or not self._full_trace or not call.random_state:
             return draws
-        may_draw = call.effect is not None and call.effect.may_draw
+        may_be_random = call.effect is not None and call.effect.may_be_random
         was_applied = snapshot.image is not before.image
-        if may_draw and was_applied:
+        if may_be_random and was_applied:
             adapter = adapter_of(type(call.step))
             same_state = random_state(call.random_state, torch_only=adapter.draws_from_torch_alone)
             with suppress(Exception), same_state:

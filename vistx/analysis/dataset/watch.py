@@ -19,8 +19,8 @@ from vistx.data.outputs.sample import sample_from_item
 from vistx.data.randomness.generators import (
     OwnStates,
     all_seeded,
+    generators_in_globals,
     generators_near,
-    module_generators,
 )
 from vistx.data.randomness.global_state import RandomState, random_state
 from vistx.data.user_code import FAILURES
@@ -59,7 +59,7 @@ def watch(
     if not -len(items) <= index < len(items):
         raise VistxError(f"index must be that of one of the {len(items):,} items, got {index}")
 
-    generators = module_generators(items.dataset)
+    generators = generators_in_globals(items.dataset)
     recording = Recording(
         seed, full_trace=True, needs_maps=True, keeps_own_seeds=True, generators=generators
     )

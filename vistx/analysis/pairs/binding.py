@@ -202,7 +202,7 @@ def _is_augmented_as_a_view(stages: Ancestry) -> bool:
 
 
 def _recolors_at_random(stage: Stage) -> bool:
-    if isinstance(stage.effect, ColorEffect) and stage.effect.may_draw:
+    if isinstance(stage.effect, ColorEffect) and stage.effect.may_be_random:
         return True
     return bool(_RECOLORING_NAMES.search(stage.name))
 

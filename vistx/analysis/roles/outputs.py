@@ -15,7 +15,7 @@ from vistx.data.outputs.arrays import as_numbers, as_table
 from vistx.data.outputs.box_tables import is_table
 from vistx.data.outputs.fields import (
     Field,
-    are_coco_records,
+    are_coco_annotations,
     fields_of,
     holds_image,
     is_picture,
@@ -197,7 +197,7 @@ def _declared_verdict(
     """Return the verdict for a value whose role the user has declared."""
     value = field.value
     if role.role is Role.BOXES:
-        if isinstance(value, BoundingBoxes) or are_coco_records(value):
+        if isinstance(value, BoundingBoxes) or are_coco_annotations(value):
             return table_verdict(field.key, value, main.sample.size)
         return boxes_verdict(value, main.sample.size, role.box_format)
     if role.role in (Role.IMAGE, Role.LABEL_MASK) and not (is_image(value) or are_pathways(value)):

@@ -7,7 +7,7 @@ from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask
 from vistx.analysis.roles.verdict import CLASS, LABEL_MASK, OTHER, RoleVerdict, guessed_other
 from vistx.data.outputs import box_tables, names
 from vistx.data.outputs.arrays import are_keypoints, are_whole_numbers, as_numbers, as_table
-from vistx.data.outputs.fields import MAX_LIST_LENGTH, are_coco_records
+from vistx.data.outputs.fields import MAX_LIST_LENGTH, are_coco_annotations
 from vistx.records.item import Certainty, Role
 from vistx.records.schema import BOX_FORMATS, TableLayout
 from vistx.transforms._sizes import Size
@@ -38,7 +38,7 @@ def table_verdict(key: str, value: object, size: Size) -> RoleVerdict:
         return RoleVerdict(Role.KEYPOINTS)
     if isinstance(value, Mask):
         return LABEL_MASK
-    if are_coco_records(value):
+    if are_coco_annotations(value):
         has_boxes = "bbox" in value[0]  # type: ignore[index]
         if has_boxes:
             return RoleVerdict(Role.BOXES, remark="COCO records")

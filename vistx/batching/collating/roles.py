@@ -29,7 +29,7 @@ from torchvision import tv_tensors
 from torchvision.transforms.v2 import functional as F
 
 from vistx.batching.collating.fields import Column
-from vistx.data.outputs.names import IMAGE_KEYS, LABEL_KEYS, MASKS, NOT_MASKS
+from vistx.data.outputs.names import IMAGE_KEYS, LABEL_KEYS, MASKS, NOT_CLASS_IDS
 from vistx.data.outputs.targets import is_coordinates
 from vistx.errors import VistxError
 from vistx.records.layout import shape_of
@@ -39,7 +39,7 @@ TYPED_IMAGES = (tv_tensors.Image, tv_tensors.Video)
 #   MASKS            "mask" and "seg" outweigh even the channels of an RGB picture.
 #   LABEL_MASK_KEYS  These, "label" and "annot" decide for a single plane.
 #   LABEL_KEYS       "target", "gt" and the like mark a target, which may be a clean picture too.
-# NOT_MASKS speaks against one, as "depth" and "pixel_mask" do.
+# NOT_CLASS_IDS speaks against one, as "depth" and "pixel_mask" do.
 LABEL_MASK_KEYS = re.compile("mask|seg|label|annot", re.IGNORECASE)
 # Keys of a stack with one mask for each object, such as torchvision's "masks".
 INSTANCE_MASK_KEYS = re.compile("masks$|mask_labels|instance")
@@ -157,7 +157,7 @@ class FieldClassifier:
         the first. Types and shapes cannot distinguish the two. `is_image` counts it as an image.
         """
         first = column[0]
-        if is_declared_mask(name, first) or NOT_MASKS.search(name):
+        if is_declared_mask(name, first) or NOT_CLASS_IDS.search(name):
             return False
         if isinstance(first, PIL.Image.Image):
             may_be_target = self._is_tuple or bool(LABEL_KEYS.search(name))

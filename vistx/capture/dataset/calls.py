@@ -120,7 +120,7 @@ def enter_object(recording: Recording, code: Code, frame: FrameType) -> Hook | N
         call.replay = make_replay(call, code, frame, given)
 
     # Padding masks are made outside a full trace too, and need the draws of a step that may pad.
-    may_pad_at_random = isinstance(call.effect, SpatialEffect) and call.effect.may_draw
+    may_pad_at_random = isinstance(call.effect, SpatialEffect) and call.effect.may_be_random
     if adapter.remembers_draws:  # so it is replayed without the generators' state
         call.is_random = call.name.startswith("Random")
     elif call.replay:

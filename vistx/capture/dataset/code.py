@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from vistx._compat import cached_property
 from vistx.capture.dataset.bytecode import Statement, find_statements
-from vistx.data.user_code import is_users
+from vistx.data.user_code import is_user_file
 from vistx.steps.adapters.functions import FUNCTION_EFFECTS, PIL_WRITES_IN_PLACE
 
 _READER_NAME = re.compile("open|read|load|decode|parse|from_?file")
@@ -83,7 +83,7 @@ class Code:
 
     def _classify(self) -> CodeKind | None:
         file = self.code_object.co_filename
-        if is_users(file) and self.library != "vistx":
+        if is_user_file(file) and self.library != "vistx":
             return CodeKind.USERS
         if self.library in _THREAD_LIBRARIES:
             return CodeKind.THREADING

@@ -17,7 +17,7 @@ from vistx.capture.dataset.recording import Hook, OnReturn, Recording
 from vistx.data.outputs.sample import pictures_in
 from vistx.records.layout import Image, guess_axes
 from vistx.records.sample import Sample
-from vistx.steps.effects import PointwiseEffect
+from vistx.steps.effects import ValuesOnlyEffect
 
 BUILT_IN_READERS = ("open", "imread", "imdecode")
 """The readers that are written in C, and so are seen only through `proxies.py`."""
@@ -157,7 +157,7 @@ def _record_round_trip(recording: Recording, value: Image, encoded: ImageSnapsho
         step=None,
         key=0,
         where=recording.where,
-        effect=PointwiseEffect(may_draw=False),
+        effect=ValuesOnlyEffect(may_be_random=False),
         is_transform=False,
     )
     return recording.history.add(value, [encoded], recording.where, recording.open_calls, call)

@@ -17,7 +17,7 @@ from vistx.data.formats.common.tree import FileTree
 from vistx.data.outputs.rows import add_row_fixes
 from vistx.errors import VistxError
 from vistx.images.files import UnreadableError, read_size_and_swap
-from vistx.images.read import read_as_stored, read_image
+from vistx.images.read import read_image, read_unrotated
 from vistx.transforms._sizes import Size
 from vistx.wording import format_shape
 
@@ -119,7 +119,7 @@ class AnnotatedSet(Dataset[Any]):
         index = self._positive_index(index)
         self.size(index)  # this fills in `_labelled_as_stored`
         if index in self._labelled_as_stored:
-            return read_as_stored(self.paths[index])
+            return read_unrotated(self.paths[index])
         return read_image(self.paths[index])
 
     def target(self, index: int, size: Size) -> Target:

@@ -91,7 +91,7 @@ def as_label_mask(
     mask_size = array.shape[-2:]
     if min(mask_size) < 2:
         return None
-    if names.NOT_MASKS.search(name) and not is_declared:
+    if names.NOT_CLASS_IDS.search(name) and not is_declared:
         return None
     if mask_size != size:
         may_be_table = min(mask_size) <= MAX_TABLE_COLUMNS  # such as (N, 4) boxes

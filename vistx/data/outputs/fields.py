@@ -26,7 +26,7 @@ import PIL.Image
 import torch
 from torchvision import tv_tensors
 
-from vistx.data.outputs.names import IMAGE_KEYS, IMAGES, LABEL_KEYS, NOT_MASKS, NOT_PICTURES
+from vistx.data.outputs.names import IMAGE_KEYS, IMAGES, LABEL_KEYS, NOT_CLASS_IDS, NOT_PICTURES
 from vistx.records.layout import is_image
 from vistx.records.sample import are_pathways
 
@@ -110,7 +110,7 @@ def _should_take_apart(value: object, depth: int) -> bool:
         return False
 
     if isinstance(value, tuple | list):
-        if are_pathways(value) or are_coco_records(value):
+        if are_pathways(value) or are_coco_annotations(value):
             return False
         if len(value) > MAX_LIST_LENGTH:
             return any(map(is_picture, _first_arrays(value)))
@@ -166,7 +166,7 @@ def _public_attributes(value: object) -> dict[str, object]:
     return {name: member for name, member in attributes.items() if not name.startswith("_")}
 
 
-def are_coco_records(value: object) -> bool:
+def are_coco_annotations(value: object) -> bool:
     """Return whether a value is a list of COCO's annotations, as `CocoDetection` returns."""
     if not isinstance(value, list) or not value:
         return False
@@ -272,6 +272,6 @@ def _reasons_against_main_image(key: Hashable) -> tuple[bool, bool, bool]:
     name = str(key)
     is_no_picture = bool(NOT_PICTURES.search(name))  # "features"
     # "depth" and "pad_mask" are maps of other values than brightness, but "padded_image" is not.
-    is_map = bool(NOT_MASKS.search(name)) and not IMAGES.search(name)
+    is_map = bool(NOT_CLASS_IDS.search(name)) and not IMAGES.search(name)
     is_label = bool(LABEL_KEYS.search(name))  # "gt_seg"
     return is_no_picture, is_map, is_label

@@ -41,7 +41,7 @@ AUXILIARY_MAPS = re.compile(
 )
 """Keys of maps that say which pixels count, and show nothing of the scene."""
 
-NOT_MASKS = re.compile(f"{MEASUREMENTS.pattern}|{AUXILIARY_MAPS.pattern}", re.IGNORECASE)
+NOT_CLASS_IDS = re.compile(f"{MEASUREMENTS.pattern}|{AUXILIARY_MAPS.pattern}", re.IGNORECASE)
 """Keys of maps that hold no classes, even if the key also has "mask" in it."""
 
 NOT_PICTURES = re.compile("kernel|feat|embed|latent|logit|token|audio", re.IGNORECASE)

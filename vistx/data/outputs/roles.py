@@ -38,7 +38,7 @@ from torchvision.tv_tensors import BoundingBoxes
 from vistx.data.outputs.arrays import are_keypoints, as_numbers, as_table
 from vistx.data.outputs.box_formats import UNITLESS_FORMATS
 from vistx.data.outputs.box_tables import is_table
-from vistx.data.outputs.fields import Field, are_coco_records, holds_image
+from vistx.data.outputs.fields import Field, are_coco_annotations, holds_image
 from vistx.errors import VistxError
 from vistx.records.item import Pairing, Role
 from vistx.records.layout import is_image, shape_of
@@ -221,7 +221,7 @@ def _can_have_role(value: object, role: Role) -> bool:
         return is_image(value) or are_pathways(value)  # SlowFast's input is a list of two clips
     if role is Role.LABEL_MASK:
         return is_image(value)
-    if role is Role.BOXES and (isinstance(value, BoundingBoxes) or are_coco_records(value)):
+    if role is Role.BOXES and (isinstance(value, BoundingBoxes) or are_coco_annotations(value)):
         return True
 
     array = as_numbers(value)

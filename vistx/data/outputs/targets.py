@@ -35,7 +35,7 @@ from vistx.data.outputs.arrays import (
 )
 from vistx.data.outputs.box_formats import as_corners, to_pixel_xyxy
 from vistx.data.outputs.box_tables import BoxTable
-from vistx.data.outputs.fields import are_coco_records
+from vistx.data.outputs.fields import are_coco_annotations
 from vistx.records.item import Role
 from vistx.records.layout import shape_of
 from vistx.records.sample import Sample
@@ -224,7 +224,7 @@ def _unpack_nested_boxes(
                 unpacked[str(key)] = member
             continue
         unpacked[name] = value
-        if are_coco_records(value):
+        if are_coco_annotations(value):
             unpacked.update(_targets_of_coco_records(value, size))
     return unpacked
 

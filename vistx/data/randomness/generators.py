@@ -120,7 +120,7 @@ def generators_near(owner: object) -> list[Generator]:
     return [value for value in _objects_near(owner) if is_own_generator(value)]
 
 
-def module_generators(owner: object) -> list[Generator]:
+def generators_in_globals(owner: object) -> list[Generator]:
     """Return the generators near an object (see `generators_near`) that are global variables."""
     found = []
     for function in filter(inspect.isfunction, _objects_near(owner)):
@@ -143,10 +143,10 @@ def is_own_generator(value: object) -> TypeGuard[Generator]:
     if not isinstance(value, Generator) or isinstance(value, random.SystemRandom):
         return False
     # The search can reach a global one: `from random import random` imports its bound method.
-    return not any(value is generator for generator in global_generators())
+    return not any(value is generator for generator in default_generators())
 
 
-def global_generators() -> list[Generator]:
+def default_generators() -> list[Generator]:
     """Return the generators behind the functions of torch, `random` and NumPy."""
     # These functions are bound methods, which their type stubs do not say.
     methods: list[Any] = [random.random, np.random.random]

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor, nn
 
 from vistx._compat import TorchDispatchMode, argument_names
-from vistx.data.randomness.generators import OwnStates, global_generators
+from vistx.data.randomness.generators import OwnStates, default_generators
 from vistx.data.randomness.global_state import Generator
 from vistx.ragged.dispatch.operations import Keywords, Positionals
 
@@ -81,7 +81,7 @@ def _lowest_integer(names: Sequence[str], args: Positionals) -> int:
 def non_torch_states(own_generators: Sequence[Generator]) -> OwnStates:
     """Capture the generators of `random` and NumPy: the global ones, and a model's own."""
     generators = []
-    for generator in [*own_generators, *global_generators()]:
+    for generator in [*own_generators, *default_generators()]:
         if not isinstance(generator, torch.Generator):
             generators.append(generator)
     return OwnStates(generators)  # it saves the states of whichever generators it is given

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from vistx.batching.padded import PaddedBatch
 from vistx.errors import VistxError
-from vistx.models.leaks import find_leak
+from vistx.models.leaks import compare_image
 from vistx.models.runner import ModelRunner
 from vistx.models.shapes import ShapeProbe
 from vistx.records.finding import Level
@@ -117,7 +117,7 @@ def _leaking_layer(runner: ModelRunner, result: OutputShapes, largest: np.ndarra
         runner.check_memory(runner.probe.shapes((padded_height, padded_width)))
         image = F.pad(runner.as_input(sample), padding)
         with runner.on_device("cpu") as model:
-            leak = find_leak(model, PaddedBatch(image[None], [sample.size]), 0)
+            leak = compare_image(model, PaddedBatch(image[None], [sample.size]), 0)
     except VistxError:
         return None  # a model that cannot run shows no leak
     if not leak.layer:

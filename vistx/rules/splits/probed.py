@@ -149,7 +149,7 @@ def _is_applied_by_chance(step: Transform) -> bool:
 def _under_seeds(sample: Sample, step: Transform, limits: Limits) -> list[Sample]:
     """Return the step's result under each seed that can matter, or nothing if it fails."""
     effect = effect_of(step)
-    is_known_to_be_fixed = effect and not effect.may_draw
+    is_known_to_be_fixed = effect and not effect.may_be_random
     results = []
     for seed in range(1 if is_known_to_be_fixed else _SEEDS):
         result = result_of(sample, [step], seed, limits)

@@ -97,7 +97,7 @@ class Adapter:
     def effect_of(self, cls: type) -> Effect | None:
         """Return the effect of a class that has no entry, or None if it is not known."""
         if cls in (nn.Identity, NotRun):
-            return IdentityEffect(may_draw=False)
+            return IdentityEffect(may_be_random=False)
         return None
 
     # Building steps, and reading them back

@@ -20,17 +20,17 @@ from vistx.steps.effects import (
     Draws,
     Effect,
     NormalizeEffect,
-    PointwiseEffect,
     RecolorEffect,
     ResizeEffect,
     SpatialEffect,
     Transform,
+    ValuesOnlyEffect,
 )
 
 # For each effect and each library, the names of the functions, separated by spaces.
 _FUNCTIONS_BY_EFFECT: dict[Effect, dict[str, str]] = {
     # These move no pixel, and fit none of the next three groups.
-    PointwiseEffect(may_draw=False): {
+    ValuesOnlyEffect(may_be_random=False): {
         "torchvision": (
             "to_tensor pil_to_tensor to_pil_image to_image to_dtype convert_image_dtype "
             "rgb_to_grayscale to_grayscale gaussian_blur gaussian_noise jpeg"
@@ -39,37 +39,37 @@ _FUNCTIONS_BY_EFFECT: dict[Effect, dict[str, str]] = {
         "cv2": "GaussianBlur blur medianBlur bilateralFilter equalizeHist erode dilate",
     },
     # These may reorder or rescale the channels, and only the result shows which they did.
-    RecolorEffect(may_draw=False): {
+    RecolorEffect(may_be_random=False): {
         "cv2": "cvtColor LUT normalize convertScaleAbs threshold",
     },
     # These need any floats to be in 0..1, so they belong before Normalize. PIL's take no floats.
-    ColorEffect(may_draw=False): {
+    ColorEffect(may_be_random=False): {
         "torchvision": (
             "adjust_brightness adjust_contrast adjust_saturation adjust_hue adjust_gamma "
             "adjust_sharpness invert posterize solarize autocontrast equalize"
         ),
     },
-    NormalizeEffect(may_draw=False): {
+    NormalizeEffect(may_be_random=False): {
         "torchvision": "normalize",
     },
-    ResizeEffect(may_draw=False): {
+    ResizeEffect(may_be_random=False): {
         "torchvision": "resize",
         "PIL": "resize thumbnail reduce contain",
         "cv2": "resize",
         "torch": "interpolate",
         "skimage": "resize",
     },
-    SpatialEffect(may_draw=False, may_pad=False): {
+    SpatialEffect(may_be_random=False, may_pad=False): {
         "torchvision": "hflip vflip horizontal_flip vertical_flip",
         "PIL": "transpose mirror flip fit exif_transpose",
         "cv2": "flip rotate transpose",
     },
-    SpatialEffect(may_draw=False, only_pads_and_crops=True): {
+    SpatialEffect(may_be_random=False, only_pads_and_crops=True): {
         "torchvision": "crop center_crop pad",
         "PIL": "crop expand",
         "cv2": "copyMakeBorder",
     },
-    SpatialEffect(may_draw=False): {
+    SpatialEffect(may_be_random=False): {
         "torchvision": "rotate affine perspective elastic resized_crop",
         "PIL": "rotate transform pad",
         "cv2": "warpAffine warpPerspective remap",

@@ -4,7 +4,7 @@ An `Effect` says what a transform is known to do to an image's size and padding.
 """
 
 from vistx.steps.adapters.base import Adapter
-from vistx.steps.effects import Effect, PointwiseEffect, SpatialEffect, Transform
+from vistx.steps.effects import Effect, SpatialEffect, Transform, ValuesOnlyEffect
 from vistx.transforms._sizes import Size
 
 
@@ -14,10 +14,10 @@ def _crop_size(step: Transform, size: Size) -> Size:
 
 _EFFECTS: dict[str, Effect] = {
     "RandomResizedCropAndInterpolation": SpatialEffect(
-        output_size=_crop_size, fixes_size=True, may_pad=False
+        output_size=_crop_size, has_fixed_size=True, may_pad=False
     ),
-    "MaybeToTensor": PointwiseEffect(may_draw=False),
-    "MaybePILToTensor": PointwiseEffect(may_draw=False),
+    "MaybeToTensor": ValuesOnlyEffect(may_be_random=False),
+    "MaybePILToTensor": ValuesOnlyEffect(may_be_random=False),
 }
 
 

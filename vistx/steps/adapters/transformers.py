@@ -66,7 +66,7 @@ class TransformersAdapter(Adapter):
         return any(base.__name__ == "BaseImageProcessor" for base in cls.__mro__)
 
     def effect_of(self, cls: type) -> Effect | None:
-        return _ProcessorEffect(may_draw=False, output_size=UNKNOWN_SIZE)
+        return _ProcessorEffect(may_be_random=False, output_size=UNKNOWN_SIZE)
 
     def with_call_keywords(self, step: Transform, keywords: Mapping[str, object]) -> Transform:
         """Return a copy to inspect, with the settings that one call overrides."""

@@ -12,7 +12,7 @@ Give an entry the first effect in this table that fits its transform:
     passes the image on untouched                         IdentityEffect
     subtracts a mean and divides by a std                 NormalizeEffect
     changes colours, and needs any floats to be in 0..1   ColorEffect
-    leaves each pixel in its place in any other way       PointwiseEffect
+    leaves each pixel in its place in any other way       ValuesOnlyEffect
     scales the whole image, and no more                   ResizeEffect
     rotates, with `degrees` and `expand`                  RotateEffect
     moves pixels in any other way: pads, crops, warps     SpatialEffect
@@ -22,7 +22,7 @@ mistake, for example. Four more effects are for special cases: EraseEffect (Rand
 ManyCropsEffect (FiveCrop), PolicyEffect (RandAugment) and RecolorEffect (`cv2.cvtColor`).
 
 `Effect` documents the arguments that all of them take. By default an effect says that the step may
-be random (`may_draw`) and keeps the image's size.
+be random (`may_be_random`) and keeps the image's size.
 
 Example:
     The effect of a step that halves an image:
@@ -58,8 +58,8 @@ from vistx.steps.effects.values import (
     EraseEffect,
     IdentityEffect,
     NormalizeEffect,
-    PointwiseEffect,
     RecolorEffect,
+    ValuesOnlyEffect,
 )
 
 __all__ = [
@@ -75,7 +75,6 @@ __all__ = [
     "ManyCropsEffect",
     "NormalizeEffect",
     "PaddingMasks",
-    "PointwiseEffect",
     "PolicyEffect",
     "RecolorEffect",
     "ReorderEffect",
@@ -86,5 +85,6 @@ __all__ = [
     "SpatialEffect",
     "TemporalEffect",
     "Transform",
+    "ValuesOnlyEffect",
     "same_size",
 ]

@@ -61,12 +61,12 @@ class Effect:
     arguments is therefore a function that is given the object, as `step`.
     """
 
-    may_draw: bool = True
+    may_be_random: bool = True
     """Whether the step may draw random numbers."""
     output_size: SizeRule | None = same_size
     """The rule for the size of the result, which raises where the step would, or `UNKNOWN_SIZE`.
     An entry sets this, and other code asks `size_rule`, which a subclass may refine."""
-    fixes_size: bool = False
+    has_fixed_size: bool = False
     """Whether all images come out in one size, whatever size they had."""
     peak_size: SizeRule | None = None
     """The rule for the largest size that the step can make, also on the way to its result. Give it
@@ -76,7 +76,7 @@ class Effect:
     blur that would take too long is refused."""
 
     @property
-    def only_scales_and_shifts(self) -> bool:
+    def only_resizes_pads_or_crops(self) -> bool:
         """Whether the step is known to move pixels only by resizing, padding or cropping."""
         return False
 

@@ -44,7 +44,7 @@ class SpatialEffect(Effect):
     content_region: Callable[[Transform, Size], ContentRegion] | None = None
 
     @property
-    def only_scales_and_shifts(self) -> bool:
+    def only_resizes_pads_or_crops(self) -> bool:
         return self.only_pads_and_crops or self.content_region is not None
 
     def has_random_size(self, step: Transform) -> bool:
@@ -59,7 +59,7 @@ class ResizeEffect(SpatialEffect):
     may_pad: bool = False
 
     @property
-    def only_scales_and_shifts(self) -> bool:
+    def only_resizes_pads_or_crops(self) -> bool:
         return True
 
 

@@ -20,11 +20,11 @@ from vistx.steps.effects.base import (
 
 
 @dataclass(frozen=True, kw_only=True)
-class PointwiseEffect(Effect):
+class ValuesOnlyEffect(Effect):
     """The step moves no pixel, so the padding mask stays. It may blur, or convert the type."""
 
     @property
-    def only_scales_and_shifts(self) -> bool:
+    def only_resizes_pads_or_crops(self) -> bool:
         """True unless the size changes, as in Hugging Face's processors, which also resize."""
         return self.output_size is same_size
 
@@ -33,22 +33,22 @@ class PointwiseEffect(Effect):
         return [part.padding_mask for part in applied.before.parts]
 
 
-class IdentityEffect(PointwiseEffect):
+class IdentityEffect(ValuesOnlyEffect):
     """The image is passed on as it is. The step may still change the targets."""
 
 
-class ColorEffect(PointwiseEffect):
+class ColorEffect(ValuesOnlyEffect):
     """The step changes colours and needs any floats in 0..1, so it goes before Normalize."""
 
 
-class RecolorEffect(PointwiseEffect):
+class RecolorEffect(ValuesOnlyEffect):
     """The step may reorder or rescale the channels, and only its result shows which it did.
 
     `cv2.cvtColor` is an example.
     """
 
 
-class NormalizeEffect(PointwiseEffect):
+class NormalizeEffect(ValuesOnlyEffect):
     """The step computes `(image / divisor - mean) / std` for each channel."""
 
     def normalizations(self, step: Transform) -> tuple[Normalization, ...]:

@@ -8,7 +8,7 @@ from operator import attrgetter
 
 from torchvision.transforms import v2
 
-from vistx.steps.effects import ColorEffect, EraseEffect, PointwiseEffect
+from vistx.steps.effects import ColorEffect, EraseEffect, ValuesOnlyEffect
 from vistx.steps.entries.common import (
     FILL_OR_RANDOM,
     FIXED,
@@ -28,7 +28,7 @@ ENTRIES = [
         v2.GaussianBlur,
         summary="Blur",
         # The size of the kernel is given so that a blur that would take too long is refused.
-        effect=PointwiseEffect(kernel_size=attrgetter("kernel_size")),
+        effect=ValuesOnlyEffect(kernel_size=attrgetter("kernel_size")),
         params={
             "kernel_size": NumberParam(
                 default=5,
@@ -53,7 +53,7 @@ ENTRIES = [
     Entry(
         v2.GaussianNoise,
         summary="Add noise to a tensor",
-        effect=PointwiseEffect(),
+        effect=ValuesOnlyEffect(),
         params={
             "sigma": amount(default=0.1, slider_high=1),
             "mean": NumberParam(
@@ -65,7 +65,7 @@ ENTRIES = [
     Entry(
         v2.JPEG,
         summary="Compress and decode",
-        effect=PointwiseEffect(),
+        effect=ValuesOnlyEffect(),
         params={
             "quality": NumberParam(
                 default=(30, 90),

@@ -8,7 +8,7 @@ editor shows them, and its `effect` says what it does to an image's size and pad
 from torchvision.transforms import v2
 
 from vistx import transforms
-from vistx.steps.effects import ColorEffect, PointwiseEffect
+from vistx.steps.effects import ColorEffect, ValuesOnlyEffect
 from vistx.steps.entries.common import (
     MIN_MAX,
     NOT_NEGATIVE,
@@ -38,7 +38,7 @@ ENTRIES = [
     Entry(
         transforms.Invert,
         summary="Swap dark and light",
-        effect=ColorEffect(may_draw=False),
+        effect=ColorEffect(may_be_random=False),
     ),
     Entry(
         v2.RandomInvert,
@@ -49,7 +49,7 @@ ENTRIES = [
     Entry(
         v2.Grayscale,
         summary="Remove colour",
-        effect=PointwiseEffect(may_draw=False),
+        effect=ValuesOnlyEffect(may_be_random=False),
         params={"num_output_channels": one_of(1, 3)},
     ),
     Entry(
@@ -86,18 +86,18 @@ ENTRIES = [
     Entry(
         v2.RandomGrayscale,
         summary="Remove colour by chance",
-        effect=PointwiseEffect(),
+        effect=ValuesOnlyEffect(),
         params={"p": chance(default=0.1)},
     ),
     Entry(
         v2.RGB,
         summary="Grey to three channels",
-        effect=PointwiseEffect(may_draw=False),
+        effect=ValuesOnlyEffect(may_be_random=False),
     ),
     Entry(
         v2.RandomChannelPermutation,
         summary="Swap the channels",
-        effect=PointwiseEffect(),
+        effect=ValuesOnlyEffect(),
     ),
     Entry(
         v2.RandomAutocontrast,

@@ -161,12 +161,12 @@ PADDING_PARAMS: dict[str, Param] = {
 """The params that vistx's padding transforms share."""
 
 
-def resize_and_pad_effect(*, fixes_size: bool) -> SpatialEffect:
+def resize_and_pad_effect(*, has_fixed_size: bool) -> SpatialEffect:
     """Return what a subclass of `ResizeAndPad` does to sizes and padding, as it computes itself."""
     return SpatialEffect(
-        may_draw=False,
+        may_be_random=False,
         output_size=ResizeAndPad.output_size,
-        fixes_size=fixes_size,
+        has_fixed_size=has_fixed_size,
         content_region=content_region,
     )
 

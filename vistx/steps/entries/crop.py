@@ -56,7 +56,10 @@ ENTRIES = [
         v2.CenterCrop,
         summary="Crop the centre; pads a smaller image",
         effect=SpatialEffect(
-            may_draw=False, output_size=_crop_size, fixes_size=True, only_pads_and_crops=True
+            may_be_random=False,
+            output_size=_crop_size,
+            has_fixed_size=True,
+            only_pads_and_crops=True,
         ),
         params={"size": _SIZE},
     ),
@@ -65,7 +68,7 @@ ENTRIES = [
         summary="Crop at a random place",
         effect=SpatialEffect(
             output_size=_random_crop_size,
-            fixes_size=True,
+            has_fixed_size=True,
             peak_size=_random_crop_canvas,
             only_pads_and_crops=True,
         ),
@@ -82,7 +85,7 @@ ENTRIES = [
     Entry(
         v2.RandomResizedCrop,
         summary="Crop a random part and resize it",
-        effect=SpatialEffect(output_size=_crop_size, fixes_size=True, may_pad=False),
+        effect=SpatialEffect(output_size=_crop_size, has_fixed_size=True, may_pad=False),
         params={
             "size": _SIZE,
             "scale": NumberParam(
@@ -118,13 +121,13 @@ ENTRIES = [
     Entry(
         v2.FiveCrop,
         summary="The corners and the centre",
-        effect=ManyCropsEffect(may_draw=False, output_size=UNKNOWN_SIZE),
+        effect=ManyCropsEffect(may_be_random=False, output_size=UNKNOWN_SIZE),
         params={"size": _SIZE},
     ),
     Entry(
         v2.TenCrop,
         summary="Those five, and their flips",
-        effect=ManyCropsEffect(may_draw=False, output_size=UNKNOWN_SIZE),
+        effect=ManyCropsEffect(may_be_random=False, output_size=UNKNOWN_SIZE),
         params={"size": _SIZE, "vertical_flip": BoolParam(default=False)},
     ),
 ]

@@ -49,19 +49,19 @@ ENTRIES = [
     Entry(
         transforms.PadToSize,
         summary="Pad to at least a size",
-        effect=resize_and_pad_effect(fixes_size=False),
+        effect=resize_and_pad_effect(has_fixed_size=False),
         params={"size": image_size(default=256), **PADDING_PARAMS},
     ),
     Entry(
         transforms.PadToSquare,
         summary="Pad the shorter side",
-        effect=resize_and_pad_effect(fixes_size=False),
+        effect=resize_and_pad_effect(has_fixed_size=False),
         params=PADDING_PARAMS,
     ),
     Entry(
         transforms.PadToMultiple,
         summary="Pad each side to a multiple",
-        effect=resize_and_pad_effect(fixes_size=False),
+        effect=resize_and_pad_effect(has_fixed_size=False),
         params={
             "multiple": positive_int(label="pixels", default=32, slider_high=128),
             **PADDING_PARAMS,
@@ -70,7 +70,9 @@ ENTRIES = [
     Entry(
         v2.Pad,
         summary="Pad by a number of pixels",
-        effect=SpatialEffect(may_draw=False, output_size=padded_size, only_pads_and_crops=True),
+        effect=SpatialEffect(
+            may_be_random=False, output_size=padded_size, only_pads_and_crops=True
+        ),
         params={
             "padding": NumberParam(default=16, forms=PADDING_FORMS, slider=PADDING_SLIDER),
             "fill": FILL,

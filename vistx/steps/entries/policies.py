@@ -101,6 +101,6 @@ ENTRIES = [
     Entry(
         v2.Identity,
         summary="Do nothing",
-        effect=IdentityEffect(may_draw=False),
+        effect=IdentityEffect(may_be_random=False),
     ),
 ]

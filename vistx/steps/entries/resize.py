@@ -74,7 +74,7 @@ ENTRIES = [
     Entry(
         transforms.SmartResizePad,
         summary="Pad what fits, resize what is larger",
-        effect=resize_and_pad_effect(fixes_size=True),
+        effect=resize_and_pad_effect(has_fixed_size=True),
         params={
             "size": image_size(default=256),
             "keep_aspect": BoolParam(default=False),
@@ -85,7 +85,7 @@ ENTRIES = [
     Entry(
         transforms.Letterbox,
         summary="Scale up or down to fit, then pad",
-        effect=resize_and_pad_effect(fixes_size=True),
+        effect=resize_and_pad_effect(has_fixed_size=True),
         params={
             "size": image_size(default=256),
             **PADDING_PARAMS,
@@ -95,13 +95,13 @@ ENTRIES = [
     Entry(
         transforms.ResizeToFit,
         summary="Shrink only what is too large",
-        effect=ResizeEffect(may_draw=False, output_size=ResizeAndPad.output_size),
+        effect=ResizeEffect(may_be_random=False, output_size=ResizeAndPad.output_size),
         params={"size": image_size(default=256), "interpolation": RESIZE_INTERPOLATION},
     ),
     Entry(
         v2.Resize,
         summary="Resize the shorter side, or both",
-        effect=ResizeEffect(may_draw=False, output_size=_resize_size),
+        effect=ResizeEffect(may_be_random=False, output_size=_resize_size),
         params={
             "size": image_size(default=256, one_number="shorter side"),
             "interpolation": RESIZE_INTERPOLATION,

@@ -8,7 +8,7 @@ is what the editor starts a new step with, and need not be the library's.
 import torch
 from torchvision.transforms import v2
 
-from vistx.steps.effects import IdentityEffect, NormalizeEffect, PointwiseEffect
+from vistx.steps.effects import IdentityEffect, NormalizeEffect, ValuesOnlyEffect
 from vistx.steps.entries.common import IMAGENET_MEAN, IMAGENET_STD, POSITIVE_DIVISOR, amount, one_of
 from vistx.steps.entry import Entry
 from vistx.steps.params import BoolParam, Bounds, ChoiceParam, PerChannelParam, Slider
@@ -28,18 +28,18 @@ ENTRIES = [
     Entry(
         v2.ToImage,
         summary="PIL image to (C, H, W) tensor",
-        effect=PointwiseEffect(may_draw=False),
+        effect=ValuesOnlyEffect(may_be_random=False),
     ),
     Entry(
         v2.ToDtype,
         summary="Change the dtype",
-        effect=PointwiseEffect(may_draw=False),
+        effect=ValuesOnlyEffect(may_be_random=False),
         params={"dtype": _DTYPE, "scale": BoolParam(default=True)},
     ),
     Entry(
         v2.Normalize,
         summary="Subtract the mean, divide by the std",
-        effect=NormalizeEffect(may_draw=False),
+        effect=NormalizeEffect(may_be_random=False),
         params={
             "mean": PerChannelParam(
                 default=IMAGENET_MEAN, forms=_CHANNEL_FORMS, slider=_CHANNEL_SLIDER
@@ -56,41 +56,41 @@ ENTRIES = [
     Entry(
         v2.ToTensor,
         summary="PIL image to a 0..1 tensor",
-        effect=PointwiseEffect(may_draw=False),
+        effect=ValuesOnlyEffect(may_be_random=False),
     ),
     Entry(
         v2.PILToTensor,
         summary="PIL image to a uint8 tensor",
-        effect=PointwiseEffect(may_draw=False),
+        effect=ValuesOnlyEffect(may_be_random=False),
     ),
     Entry(
         v2.ConvertImageDtype,
         summary="Change the dtype, and scale",
-        effect=PointwiseEffect(may_draw=False),
+        effect=ValuesOnlyEffect(may_be_random=False),
         params={"dtype": _DTYPE},
     ),
     Entry(
         v2.ToPILImage,
         summary="Tensor to PIL image",
-        effect=PointwiseEffect(may_draw=False),
+        effect=ValuesOnlyEffect(may_be_random=False),
         params={"mode": _PIL_MODE},
     ),
     Entry(
         v2.ToPureTensor,
         summary="Drop the tv_tensors class",
-        effect=PointwiseEffect(may_draw=False),
+        effect=ValuesOnlyEffect(may_be_random=False),
     ),
     # These two pass on the very same image object, and change only the boxes.
     Entry(
         v2.ClampBoundingBoxes,
         summary="Keep boxes inside the image",
-        effect=IdentityEffect(may_draw=False),
+        effect=IdentityEffect(may_be_random=False),
         params={"clamping_mode": one_of("auto", "soft", "hard", None)},
     ),
     Entry(
         v2.SanitizeBoundingBoxes,
         summary="Drop empty boxes",
-        effect=IdentityEffect(may_draw=False),
+        effect=IdentityEffect(may_be_random=False),
         params={
             "min_size": amount(default=1.0, slider_high=32, step=0.5, bounds=Bounds(low=1)),
             "min_area": amount(default=1.0, slider_high=1024, step=0.5, bounds=Bounds(low=1)),

@@ -71,28 +71,28 @@ ENTRIES = [
     Entry(
         transforms.ConvertHWCtoCHW,
         summary="Channels first",
-        effect=ReorderEffect(may_draw=False, output_size=UNKNOWN_SIZE),
+        effect=ReorderEffect(may_be_random=False, output_size=UNKNOWN_SIZE),
     ),
     Entry(
         transforms.ConvertTHWCtoTCHW,
         summary="Frames, ready for image steps",
-        effect=ReorderEffect(may_draw=False, output_size=UNKNOWN_SIZE),
+        effect=ReorderEffect(may_be_random=False, output_size=UNKNOWN_SIZE),
     ),
     Entry(
         transforms.ConvertTHWCtoCTHW,
         summary="Frames, ready for a video model",
-        effect=ReorderEffect(may_draw=False, output_size=UNKNOWN_SIZE),
+        effect=ReorderEffect(may_be_random=False, output_size=UNKNOWN_SIZE),
     ),
     Entry(
         transforms.ConvertTCHWtoCTHW,
         summary="From image steps to a video model",
-        effect=ReorderEffect(may_draw=False, output_size=UNKNOWN_SIZE),
+        effect=ReorderEffect(may_be_random=False, output_size=UNKNOWN_SIZE),
     ),
     Entry(
         transforms.PadDimensions,
         summary="Zero-pad any dimension, such as time",
         effect=TemporalEffect(
-            may_draw=False,
+            may_be_random=False,
             output_size=UNKNOWN_SIZE,
             frame_masks=_pad_dimensions_masks,
             peak_shape_rule=_pad_dimensions_shape,
@@ -107,7 +107,7 @@ ENTRIES = [
         transforms.PackSlowFastPathways,
         summary="Split into slow and fast pathways",
         effect=TemporalEffect(
-            may_draw=False,
+            may_be_random=False,
             output_size=UNKNOWN_SIZE,
             frame_masks=_pathway_masks,
             expected_axes="CTHW",
@@ -118,7 +118,7 @@ ENTRIES = [
         v2.UniformTemporalSubsample,
         summary="Keep evenly spaced frames of (T, C, H, W)",
         effect=TemporalEffect(
-            may_draw=False,
+            may_be_random=False,
             output_size=UNKNOWN_SIZE,
             frame_masks=_subsample_masks,
             peak_shape_rule=_subsample_shape,

@@ -8,7 +8,7 @@ from vistx.rules.image.values.measures import grid_values, is_centred, subtracte
 from vistx.rules.rule import Docs, StepRule
 from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import Violation
-from vistx.steps.effects import ColorEffect, PointwiseEffect, PolicyEffect
+from vistx.steps.effects import ColorEffect, PolicyEffect, ValuesOnlyEffect
 
 # If at most this share of the values lies outside 0..1, or is clamped to its ends, little is lost.
 _MIN_SHARE = 0.05
@@ -49,7 +49,7 @@ class ColorAfterNormalize(StepRule):
         if run.stage.joined:
             return None
         effect = run.stage.effect
-        may_clamp = effect is None or isinstance(effect, PointwiseEffect | PolicyEffect)
+        may_clamp = effect is None or isinstance(effect, ValuesOnlyEffect | PolicyEffect)
         if not may_clamp or subtracted_mean(run) is not None:
             return None
         before = grid_values(run.before)

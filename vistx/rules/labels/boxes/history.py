@@ -10,7 +10,7 @@ from vistx.rules.labels.labelled import LabelledImage
 from vistx.rules.labels.snapshots import LabelSnapshot
 from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import LOADING
-from vistx.steps.effects import EraseEffect, PointwiseEffect, ResizeEffect, SpatialEffect
+from vistx.steps.effects import EraseEffect, ResizeEffect, SpatialEffect, ValuesOnlyEffect
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +88,7 @@ def have_moved_along(image: LabelledImage, interpretations: Iterable[np.ndarray]
 def _may_crop(run: ImageRun) -> bool:
     """Return whether a step may have cut off a part of the image."""
     effect = run.stage.effect
-    if run.is_skipped or isinstance(effect, PointwiseEffect | EraseEffect | ResizeEffect):
+    if run.is_skipped or isinstance(effect, ValuesOnlyEffect | EraseEffect | ResizeEffect):
         return False
     if not run.stage.zoom:
         return True

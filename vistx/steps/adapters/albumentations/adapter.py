@@ -29,9 +29,9 @@ from vistx.steps.effects import (
     UNKNOWN_SIZE,
     Draws,
     Effect,
-    PointwiseEffect,
     SpatialEffect,
     Transform,
+    ValuesOnlyEffect,
 )
 
 # The settings that make a step pad with black. Mode 0 is OpenCV's BORDER_CONSTANT.
@@ -72,7 +72,7 @@ class AlbumentationsAdapter(Adapter):
             return None
         base_names = {base.__name__ for base in cls.__mro__}
         if "ImageOnlyTransform" in base_names:
-            return PointwiseEffect()
+            return ValuesOnlyEffect()
         if "DualTransform" in base_names:
             return SpatialEffect(output_size=UNKNOWN_SIZE)
         return None
@@ -129,7 +129,7 @@ class AlbumentationsAdapter(Adapter):
         """Return the targets by name for a step that may move them, or None for any other."""
         if target is None:
             return None
-        is_image_only = isinstance(self.effect_of(type(step)), PointwiseEffect)
+        is_image_only = isinstance(self.effect_of(type(step)), ValuesOnlyEffect)
         if is_image_only or type(step).__name__ == "ToTensorV2":
             return None
         return named

@@ -8,7 +8,7 @@ is what the editor starts a new step with, and need not be the library's.
 from dataclasses import replace
 
 from vistx.records.sample import Normalization
-from vistx.steps.effects import ContainerEffect, NormalizeEffect, PointwiseEffect, Transform
+from vistx.steps.effects import ContainerEffect, NormalizeEffect, Transform, ValuesOnlyEffect
 from vistx.steps.entries.albumentations.shared import (
     CHANCE_DEFAULT_1,
     symmetric_range,
@@ -74,7 +74,7 @@ ENTRIES = [
     Entry(
         "RandomBrightnessContrast",
         summary="Vary brightness and contrast",
-        effect=PointwiseEffect(),
+        effect=ValuesOnlyEffect(),
         params={
             "brightness_limit": symmetric_range(limit=0.2, slider_high=1),
             "contrast_limit": symmetric_range(limit=0.2, slider_high=1),
@@ -84,7 +84,7 @@ ENTRIES = [
     Entry(
         "HueSaturationValue",
         summary="Shift hue, saturation and value",
-        effect=PointwiseEffect(),
+        effect=ValuesOnlyEffect(),
         params={
             "hue_shift_limit": _HSV_SHIFT,
             "sat_shift_limit": _HSV_SHIFT,
@@ -95,7 +95,7 @@ ENTRIES = [
     Entry(
         "RGBShift",
         summary="Shift each channel",
-        effect=PointwiseEffect(),
+        effect=ValuesOnlyEffect(),
         params={
             "r_shift_limit": _RGB_SHIFT,
             "g_shift_limit": _RGB_SHIFT,
@@ -106,7 +106,7 @@ ENTRIES = [
     Entry(
         "ColorJitter",
         summary="Vary brightness, contrast and colour",
-        effect=PointwiseEffect(),
+        effect=ValuesOnlyEffect(),
         params={
             "brightness": _JITTER,
             "contrast": _JITTER,
@@ -118,19 +118,19 @@ ENTRIES = [
     Entry(
         "RandomGamma",
         summary="Vary gamma",
-        effect=PointwiseEffect(),
+        effect=ValuesOnlyEffect(),
         params={"gamma_limit": min_max(default=(80, 120), slider_high=300), "p": chance()},
     ),
     Entry(
         "ToGray",
         summary="Remove colour",
-        effect=PointwiseEffect(),
+        effect=ValuesOnlyEffect(),
         params={"num_output_channels": replace(one_of(1, 3), default=3), "p": chance()},
     ),
     Entry(
         "CLAHE",
         summary="Local contrast",
-        effect=PointwiseEffect(),
+        effect=ValuesOnlyEffect(),
         params={
             "clip_limit": NumberParam(
                 default=(3, 7),
@@ -144,31 +144,31 @@ ENTRIES = [
     Entry(
         "Blur",
         summary="Blur with a box",
-        effect=PointwiseEffect(),
+        effect=ValuesOnlyEffect(),
         params={"blur_limit": _BLUR_LIMIT, "p": chance()},
     ),
     Entry(
         "MedianBlur",
         summary="Blur with the median",
-        effect=PointwiseEffect(),
+        effect=ValuesOnlyEffect(),
         params={"blur_limit": _BLUR_LIMIT, "p": chance()},
     ),
     Entry(
         "MotionBlur",
         summary="Blur along a line",
-        effect=PointwiseEffect(),
+        effect=ValuesOnlyEffect(),
         params={"blur_limit": _BLUR_LIMIT, "p": chance()},
     ),
     Entry(
         "GaussianBlur",
         summary="Blur",
-        effect=PointwiseEffect(),
+        effect=ValuesOnlyEffect(),
         params={"blur_limit": _BLUR_LIMIT, "p": chance()},
     ),
     Entry(
         "GaussNoise",
         summary="Add noise",
-        effect=PointwiseEffect(),
+        effect=ValuesOnlyEffect(),
         params={"std_range": min_max(default=(0.05, 0.1), slider_high=1), "p": chance()},
     ),
     Entry(
@@ -194,7 +194,7 @@ ENTRIES = [
     Entry(
         "ToTensorV2",
         summary="To a (C, H, W) tensor",
-        effect=PointwiseEffect(),
+        effect=ValuesOnlyEffect(),
         params={"transpose_mask": BoolParam(default=False), "p": CHANCE_DEFAULT_1},
     ),
     Entry(

@@ -101,7 +101,7 @@ ENTRIES = [
     Entry(
         "Resize",
         summary="Resize both sides",
-        effect=_SkippableResizeEffect(output_size=_requested_size, fixes_size=True),
+        effect=_SkippableResizeEffect(output_size=_requested_size, has_fixed_size=True),
         params={"height": _SIDE, "width": _SIDE, **INTERPOLATION_PARAMS, "p": CHANCE_DEFAULT_1},
     ),
     Entry(
@@ -135,19 +135,23 @@ ENTRIES = [
     Entry(
         "CenterCrop",
         summary="Crop the centre",
-        effect=_SkippableEffect(output_size=_crop_size, fixes_size=True, only_pads_and_crops=True),
+        effect=_SkippableEffect(
+            output_size=_crop_size, has_fixed_size=True, only_pads_and_crops=True
+        ),
         params=_CROP_PARAMS,
     ),
     Entry(
         "RandomCrop",
         summary="Crop at a random place",
-        effect=_SkippableEffect(output_size=_crop_size, fixes_size=True, only_pads_and_crops=True),
+        effect=_SkippableEffect(
+            output_size=_crop_size, has_fixed_size=True, only_pads_and_crops=True
+        ),
         params=_CROP_PARAMS,
     ),
     Entry(
         "RandomResizedCrop",
         summary="Crop a random part and resize it",
-        effect=_SkippableEffect(output_size=_requested_size, fixes_size=True, may_pad=False),
+        effect=_SkippableEffect(output_size=_requested_size, has_fixed_size=True, may_pad=False),
         params={
             "size": replace(_SIDE, default=(224, 224), forms=[HEIGHT_WIDTH]),
             "scale": min_max(default=(0.08, 1.0), slider_high=1),
@@ -159,7 +163,7 @@ ENTRIES = [
     Entry(
         "RandomSizedBBoxSafeCrop",
         summary="Crop around all boxes and resize",
-        effect=_SkippableEffect(output_size=_requested_size, fixes_size=True, may_pad=False),
+        effect=_SkippableEffect(output_size=_requested_size, has_fixed_size=True, may_pad=False),
         params={
             "height": _SIDE,
             "width": _SIDE,
@@ -179,7 +183,7 @@ ENTRIES = [
     Entry(
         "CropNonEmptyMaskIfExists",
         summary="Crop at a labelled place",
-        effect=_SkippableEffect(output_size=_requested_size, fixes_size=True, may_pad=False),
+        effect=_SkippableEffect(output_size=_requested_size, has_fixed_size=True, may_pad=False),
         params={"height": _SIDE, "width": _SIDE, "p": CHANCE_DEFAULT_1},
         needs_targets=True,
     ),
