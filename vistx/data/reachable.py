@@ -29,7 +29,7 @@ _MAX_ENTRIES = 64
 def reachable(
     roots: Iterable[object],
     *,
-    is_open: Callable[[object], bool],
+    should_visit: Callable[[object], bool],
     limit: int,
     leaf_types: tuple[type, ...] = (),
 ) -> list[object]:
@@ -37,7 +37,7 @@ def reachable(
 
     Args:
         roots: The objects to start from.
-        is_open: Returns whether to include an object and to search inside it.
+        should_visit: Returns whether to include an object and to search inside it.
         limit: The search stops when it has found this many objects.
         leaf_types: Objects of these types are included, but not searched.
     """
@@ -49,7 +49,7 @@ def reachable(
             continue
         if isinstance(value, leaf_types):
             found[id(value)] = value
-        elif is_open(value):
+        elif should_visit(value):
             found[id(value)] = value
             waiting.extend(_held_by(value))
     return list(found.values())
@@ -73,7 +73,8 @@ def _held_by(value: object) -> Iterable[object]:
     if isinstance(value, property):
         return [value.fget]
     if isinstance(value, FunctionType):
-        closure = gc.get_referents(*value.__closure__ or ())  # an empty cell has no referent
+        cells = value.__closure__ or ()
+        closure = gc.get_referents(*cells)  # the cells' contents, skipping any empty cell
         return [*closure, value.__defaults__, value.__kwdefaults__, *named_globals(value)]
     if inspect.isroutine(value):  # a method, or a decorator's wrapper
         return [getattr(value, name, None) for name in ("__self__", "__func__", "__wrapped__")]
@@ -90,6 +91,7 @@ def named_globals(function: FunctionType) -> list[object]:
     values = [function.__globals__.get(name) for name in names]
     if not is_users_definition(function):
         return [value for value in values if isinstance(value, Generator)]
+    # The names include attributes: `utils.rng` gives both "utils" and "rng".
     modules = [value for value in values if isinstance(value, ModuleType)]
     for module in modules:
         if is_users_definition(module):

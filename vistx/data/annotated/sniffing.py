@@ -1,7 +1,7 @@
 """Guess whether a file of unknown format has labels, from its name and its first and last bytes.
 
 Labels here means geometry: boxes, outlines or points. Captions, transcripts and tables of classes
-do not count.
+do not count. `check_is_undamaged` uses the same bytes to notice a file that cannot be read.
 """
 
 import re
@@ -25,7 +25,8 @@ _MIN_SHARE_OF_BOX_LINES = 0.3
 # The usual number of words in a line with a box. This rules out camera poses and the like.
 _WORDS_IN_BOX_LINE = range(5, 11)
 
-# A whole word in a file's name, as in `instances_val2017.json` or `gt.txt`.
+# A whole word in a file's name, as in `instances_val2017.json` or `gt.txt`. Annotation files are
+# often named for their split alone, as `train.json` is.
 _LABEL_FILE_WORD = re.compile(
     r"(?<![a-z])(ann(s|ot[a-z]*)?|instances|labels?|coco|gt|b?box(es)?|keypoints"
     r"|train|val|valid|test)(?![a-z])"
@@ -65,19 +66,19 @@ def is_named_for_labels(name: str) -> bool:
     return bool(_LABEL_FILE_WORD.search(base_name(name).lower()))
 
 
-def check_is_undamaged(tree: FileTree, file: File, ends: bytes) -> None:
-    """Raise `VistxError` if a file is a Git LFS pointer, or is plainly not its XML or JSON.
+def check_is_undamaged(tree: FileTree, file: File, head_and_tail: bytes) -> None:
+    """Raise `VistxError` if a file is a Git LFS pointer, or its content does not fit its suffix.
 
     Only a small JSON file is parsed. Any other file is judged by its first character.
 
     Args:
         tree: The files of the dataset.
         file: The file to check.
-        ends: Its first and last `SNIFFED_BYTES` bytes, joined. A shorter file is there once, whole.
+        head_and_tail: Its first and last `SNIFFED_BYTES` bytes, joined, or all of a shorter file.
     """
-    check_not_lfs_pointer(ends)
+    check_not_lfs_pointer(head_and_tail)
     suffix = suffix_of(file.name)
-    first_byte = ends.lstrip(_LEADING_BYTES)[:1]
+    first_byte = head_and_tail.lstrip(_LEADING_BYTES)[:1]
 
     if suffix == ".xml":
         if not first_byte:
@@ -88,8 +89,8 @@ def check_is_undamaged(tree: FileTree, file: File, ends: bytes) -> None:
     if suffix == ".json":
         # A large file is slow to parse, and JSON Lines would fail. Both are trusted if they start
         # as JSON does.
-        is_large = len(ends) >= SNIFFED_BYTES
-        is_json_lines = b"}\n{" in ends.replace(b"\r", b"")
+        is_large = len(head_and_tail) >= SNIFFED_BYTES
+        is_json_lines = b"}\n{" in head_and_tail.replace(b"\r", b"")
         if (is_large or is_json_lines) and first_byte in (b"{", b"["):
             return
         document = parse_json(tree.read_text(file))
@@ -99,36 +100,38 @@ def check_is_undamaged(tree: FileTree, file: File, ends: bytes) -> None:
             raise VistxError("the file is empty")
 
 
-def holds_geometry(file: File, ends: bytes, *, are_labels_expected: bool) -> bool:
+def holds_geometry(file: File, head_and_tail: bytes, *, are_labels_expected: bool) -> bool:
     """Return whether a text file seems to hold boxes, outlines or points.
 
     Args:
         file: The file to judge.
-        ends: Its first and last `SNIFFED_BYTES` bytes.
+        head_and_tail: Its first and last `SNIFFED_BYTES` bytes.
         are_labels_expected: Whether it is named for labels (`gt.txt`), or after an image (`1.txt`
             beside `1.jpg`). Weaker signs are then enough.
     """
     suffix = suffix_of(file.name)
     if suffix in (".csv", ".tsv"):
-        first_line = ends.partition(b"\n")[0]
+        first_line = head_and_tail.partition(b"\n")[0]
         if _GEOMETRY_COLUMN.search(first_line):
             return True
         # With no header to say so, the first line must have a box itself.
         return are_labels_expected and _is_table_of_boxes(file, first_line)
     if suffix == ".txt":
-        return are_labels_expected and _is_table_of_boxes(file, ends)
+        return are_labels_expected and _is_table_of_boxes(file, head_and_tail)
     if suffix == ".xml":
-        return bool(_GEOMETRY_TAG_OR_ATTRIBUTE.search(ends))
+        return bool(_GEOMETRY_TAG_OR_ATTRIBUTE.search(head_and_tail))
 
-    # All other suffixes are kinds of JSON.
-    if are_labels_expected and (_GEOMETRY_KEY.search(ends) or _EMPTY_COCO_ANNOTATIONS.search(ends)):
+    # The caller passes only text files that may be labels, and the remaining suffixes are JSON's.
+    if are_labels_expected and (
+        _GEOMETRY_KEY.search(head_and_tail) or _EMPTY_COCO_ANNOTATIONS.search(head_and_tail)
+    ):
         return True
-    return bool(_GEOMETRY_KEY_WITH_NUMBERS.search(ends))
+    return bool(_GEOMETRY_KEY_WITH_NUMBERS.search(head_and_tail))
 
 
 def _is_table_of_boxes(file: File, text: bytes) -> bool:
     """Return whether enough of a text's first lines look like boxes."""
-    # A file that is only named after an image may be anything, so its lines must be as boxes are.
+    # A file that is only named after an image may be anything, so the length of its lines counts.
     allows_any_length = is_named_for_labels(file.name)
     lines = [line for line in text.splitlines() if line.strip()]
     first_lines = lines[:_SNIFFED_LINES]

@@ -134,7 +134,9 @@ def generators_in_globals(owner: object) -> list[Generator]:
 
 def _objects_near(owner: object) -> list[object]:
     return reachable(
-        [owner], is_open=lambda value: not isinstance(value, _SKIPPED_TYPES), limit=_MAX_OBJECTS
+        [owner],
+        should_visit=lambda value: not isinstance(value, _SKIPPED_TYPES),
+        limit=_MAX_OBJECTS,
     )
 
 

@@ -3,13 +3,13 @@
 A script may choose its steps with a condition whose value is unknown, such as `if args.flip:`. So
 `Interpreter` follows the script several times, and each *pass* assumes one outcome for each such
 condition. The first pass assumes the outcomes of argparse's defaults, or else true. Each later pass
-*flips* one more condition than the pass that came across it. No condition is flipped twice, so
-three independent conditions take four passes and not eight.
+*flips* one condition. Three independent conditions take four passes and not eight: TTT, FTT, TFT
+and TTF. A condition that is only reached after a flip is flipped in a further pass on top of that.
 """
 
 import ast
 import warnings
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -75,9 +75,9 @@ def parse_python(text: str, values: Mapping[str, object] | None = None) -> dict[
         values: The values of names that the text leaves open, such as {"args.size": 224}.
 
     Returns:
-        The pipelines by name. Each lists the names that it still needs in `.fields`. One that the
-        script never reaches, or whose steps only running would show, is left out with a warning,
-        unless there is no other.
+        The pipelines by name. Each lists the names that it still needs in `.fields`. A pipeline
+        that the script never reaches, or whose steps only running would show, is left out with a
+        warning, unless the script has no other pipeline.
     """
     pipelines = read_pipelines(text, values or {}, LOCAL)
     usable = {name: pipeline for name, pipeline in pipelines.items() if _is_usable(pipeline)}
@@ -113,20 +113,20 @@ def read_pipelines(text: str, values: Mapping[str, object], limits: Limits) -> d
 
 def _run_passes(script: Script) -> Iterator[_FinishedPass]:
     """Yield the first pass, and then one pass for each condition whose outcome was assumed."""
-    # The decisions to force on each pass, by the condition that the pass flips.
-    forced_by_flip: dict[str, dict[str, bool]] = {"": {}}
-    queue = [""]
-    for flipped_condition in queue:  # the queue grows as passes come across conditions
-        forced = forced_by_flip[flipped_condition]
+    # Each pass has the condition that it flips ("" in the first), and all outcomes forced on it.
+    waiting: deque[tuple[str, dict[str, bool]]] = deque([("", {})])
+    planned = {""}
+    while waiting:
+        flipped_condition, forced = waiting.popleft()
         interpreter = Interpreter(script, forced)
         interpreter.follow_script()
         decisions = interpreter.decisions.truths
         yield _FinishedPass(interpreter.transforms, decisions, flipped_condition)
 
         for condition, holds in decisions.items():
-            if condition not in forced_by_flip and len(queue) < _MAX_PASSES:
-                forced_by_flip[condition] = forced | {condition: not holds}
-                queue.append(condition)
+            if condition not in planned and len(planned) < _MAX_PASSES:
+                planned.add(condition)
+                waiting.append((condition, forced | {condition: not holds}))
 
 
 class _PipelineCollector:
@@ -185,7 +185,7 @@ class _PipelineCollector:
     def _unreached_pipelines(self) -> Iterator[_FoundPipeline]:
         """Yield a placeholder pipeline for each Compose call that no pass has evaluated."""
         script = self._script
-        if script.values:  # then it may be the caller who has ruled a branch out
+        if script.values:  # the user's `values` may be what has disabled a branch
             return
         for node in script.nodes(script.tree):
             if not isinstance(node, ast.Call) or node in self._reached_calls:

@@ -54,9 +54,9 @@ _TARGET_KEYWORDS = ("bbox_params", "keypoint_params", "additional_targets")
 
 
 class PipelineBuilder:
-    """A builder of one pipeline.
+    """A builder that turns a parsed Compose, or a list of transforms, into one Pipeline.
 
-    It counts the steps against the limit, which ends the recursion after `x.append(Compose(x))`.
+    It counts the steps against their limit. That also stops a list that contains itself.
 
     Args:
         script: The script that the values come from.
@@ -116,6 +116,7 @@ class PipelineBuilder:
 
         if item.problem:
             raise VistxError(item.problem)
+        # This finds a class whose parentheses were forgotten, as in `Compose([T.ToTensor])`.
         entry = self._script.resolver.find_entry(item)
         if entry:
             raise VistxError(f"line {self._line}: {entry.title} is a class; write {entry.title}()")
@@ -135,7 +136,7 @@ class PipelineBuilder:
             raise VistxError(problem)
         needs = needs_of(own_arguments)
         if needs:
-            return CustomStep(code, needs)
+            return CustomStep(code, needs=needs)
 
         try:
             arguments = _bind_arguments(entry, call.positional, keywords)
@@ -145,17 +146,16 @@ class PipelineBuilder:
                 return CustomStep(code, note=f"the version that is installed says: {error}")
             raise _error_in_call(call, error) from error
 
+        # `entry.params` are the arguments that the editor offers. Others must be at their defaults.
         for name in list(arguments):
             if name in entry.params:
                 continue
             value = arguments.pop(name)
             if to_json_value(value) != to_json_value(entry.signature.parameters[name].default):
                 return CustomStep(code, note=f"the editor has no control for {name}")
-        return self._check_arguments(call, code, arguments)
+        return self._build_step(call, code, arguments)
 
-    def _check_arguments(
-        self, call: CatalogCall, code: str, arguments: dict[str, Value]
-    ) -> AnyStep:
+    def _build_step(self, call: CatalogCall, code: str, arguments: dict[str, Value]) -> AnyStep:
         """Return the step for a call whose arguments are all known and all have controls."""
         entry = call.entry
         inner = arguments.pop("transforms", None)
@@ -174,6 +174,7 @@ class PipelineBuilder:
                     values[name] = param.from_argument(arguments[name])
             return Step.from_args(entry.name, values)
         except VistxError as error:
+            # albumentations accepts more values than its entries do, so the call may be valid.
             if not entry.adapter.offers_all_arguments:
                 return CustomStep(code, note=str(error)[:_MAX_NOTE_LENGTH])
             raise _error_in_call(call, error) from error
@@ -221,7 +222,8 @@ def _convert_fill_by_type(entry: Entry, arguments: dict[str, Value]) -> None:
         if str(key).endswith("Mask"):
             key = Mask
         fill_by_type[key] = color
-    with suppress(TypeError):  # a colour is invalid, so the step will become a placeholder
+    # With an invalid colour the dict stays, which `_fits_json` then refuses.
+    with suppress(TypeError):
         arguments["fill"] = entry.params["fill"].from_argument(fill_by_type)
 
 

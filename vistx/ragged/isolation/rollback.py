@@ -139,7 +139,7 @@ def _objects_reached_from(model: nn.Module) -> list[object]:
     attribute_count = sum(len(vars(layer)) for layer in layers)
     return reachable(
         [*layers, *hooks],
-        is_open=partial(_is_searched, packages=packages),
+        should_visit=partial(_is_searched, packages=packages),
         leaf_types=(Tensor, np.ndarray, set, deque, *get_args(Generator)),
         limit=_MAX_OBJECTS + len(layers) + attribute_count,
     )

@@ -42,6 +42,7 @@ _LABEL_FOLDER = re.compile(
 )
 # A whole word for images, as in `raw_images`, `JPEGImages` (VOC) or `leftImg8bit` (Cityscapes).
 _IMAGE_FOLDER = re.compile(r"(?:^|[_ .-])((?:jpeg|png)?images?|imgs?|leftimg8bit)(?:$|[_ .-])")
+# A name such as `seg_images` has a word for labels, and still holds images.
 _ENDS_IN_IMAGES = re.compile("images?$|imgs?$")
 
 # A looser sign of images, near the start of a name: `imagery`, `rgbimg` or `rgb_im`, but not
@@ -100,8 +101,8 @@ def folded_parts(path: str) -> list[str]:
 def split_named_in(path: str) -> str:
     """Return the split that a path names: "train", "val", "test", "trainval", or else "".
 
-    The last such word counts, in any spelling: `valid` gives "val". But a `SPLIT_FOLDER` wins over
-    a word in a longer name, so `train/test_tube` is in "train".
+    The last word in the path that names a split counts, in any spelling: `valid` gives "val". But a
+    `SPLIT_FOLDER` wins over a word in a longer name, so `train/test_tube` is in "train".
     """
     split_folders = [part for part in path.split("/") if SPLIT_FOLDER.fullmatch(part)]
     text = "/".join(split_folders) or path
@@ -154,8 +155,8 @@ def location_of(folder: str) -> Location:
     """Return a folder's `Location`, such as ("val", "clip7") for `valid_masks/Clip7`."""
     location = []
     for part in folded_parts(folder):
-        names_kind_of_file = is_label_folder(part) or is_image_folder(part)
-        if not names_kind_of_file:
+        is_image_or_label_folder = is_label_folder(part) or is_image_folder(part)
+        if not is_image_or_label_folder:
             location.append(normalize_split_folder(part))
         elif split_named_in(part):
             location.append(split_named_in(part))
