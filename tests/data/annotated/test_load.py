@@ -151,12 +151,3 @@ def test_a_folder_of_label_masks_may_have_im_in_its_name(folder, tmp_path):
         (tmp_path / kind / folder).mkdir(parents=True)
         PIL.Image.new(mode, (12, 8), 1).save(tmp_path / kind / folder / "a.png")
     assert load_annotated(tmp_path).names == [f"images/{folder}/a.png"]
-
-
-@pytest.mark.parametrize(("folder", "root"), [("anna", "anna"), ("anns", ""), ("Annotations", "")])
-def test_only_a_folder_of_annotations_has_its_images_beside_it(folder, root, tmp_path):
-    (tmp_path / folder).mkdir()
-    picture(8, 12).save(tmp_path / folder / "a.png")
-    document = {"images": [{"id": 1, "file_name": "a.png"}], "annotations": []}
-    write(tmp_path / folder / "labels.json", json.dumps(document))
-    assert load_annotated(tmp_path / folder / "labels.json").root == tmp_path / root

@@ -6,7 +6,6 @@ raises, and `load_folder` falls back on the images without labels.
 """
 
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,9 +22,6 @@ from vistx.data.formats.yolo.yaml_paths import find_dataset_root
 from vistx.data.image_set import MAX_EAGER_HEADERS, ImageSet, LazyHeaderImageSet, load_images
 from vistx.errors import VistxError, check_choice
 from vistx.images.files import StrPath, current_limits
-
-# The start of `annotations`, `ann`, `anns_v2` or `anno`, but not of `anna` or `annual`.
-_ANNOTATIONS_FOLDER = re.compile(r"ann(ot|o?s?(?![a-z]))", re.IGNORECASE)
 
 
 def load_annotated(
@@ -176,6 +172,7 @@ def _root_for_annotation_file(file: Path) -> Path:
     """Return the folder in which to look for the images of an annotation file."""
     if suffix_of(file.name) in YAML_SUFFIXES:
         return find_dataset_root(file)
-    if _ANNOTATIONS_FOLDER.match(file.parent.name):
+    is_in_annotations_folder = file.parent.name.lower().startswith("ann")
+    if is_in_annotations_folder:
         return file.parent.parent
     return file.parent
