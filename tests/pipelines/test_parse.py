@@ -438,3 +438,30 @@ def test_an_array_of_one_number_is_broadcast(half):
 def test_the_branch_for_real_data_is_not_taken_for_fake_data():
     text = "is_real = not args.dummy\nif is_real:\n    t = T.Compose([T.Resize(8)])"
     assert parse_python(text)["t"].purpose == "images"
+
+
+@pytest.mark.parametrize("earlier", ["", "n = 3"])
+@pytest.mark.parametrize(("size", "expected"), [(32, "Pad"), (128, "Resize")])
+def test_a_guard_sees_the_name_that_its_case_captures(earlier, size, expected):
+    text = f"""
+{earlier}
+match {size}:
+    case n if n > 64:
+        t = T.Compose([T.Resize(n)])
+    case _:
+        t = T.Compose([T.Pad(4)])
+"""
+    assert titles(text) == {"t": [expected]}
+
+
+def test_the_break_of_an_inner_loop_leaves_the_outer_loop_counted():
+    text = """
+steps = []
+for size in [1, 2]:
+    for file in files:
+        if file:
+            break
+    steps.append(T.Pad(size))
+t = T.Compose(steps)
+"""
+    assert titles(text) == {"t": ["Pad", "Pad"]}

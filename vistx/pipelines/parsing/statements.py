@@ -205,7 +205,18 @@ class Interpreter(CallEvaluator):
                 items[length_before:] = [Unknown(loop_code)]
 
     def _has_break_or_continue(self, loop: ast.stmt) -> bool:
-        return any(isinstance(node, ast.Break | ast.Continue) for node in self.script.nodes(loop))
+        """Return whether a `break` or a `continue` belongs to this loop, and not to one inside."""
+        waiting = list(ast.iter_child_nodes(loop))
+        while waiting:
+            node = waiting.pop()
+            self.script.count_work(loop)
+            if isinstance(node, ast.Break | ast.Continue):
+                return True
+            if isinstance(node, ast.For | ast.AsyncFor | ast.While):
+                waiting += node.orelse  # a jump in an inner loop's `else` acts on the outer loop
+            elif not isinstance(node, ast.expr):
+                waiting += ast.iter_child_nodes(node)
+        return False
 
     def _skip(self, code: ast.AST, scope: Scope) -> None:
         """Pass over code that may or may not run, and turn whatever it sets into a field."""
@@ -323,6 +334,12 @@ def _match_as_if(node: ast.Match) -> ast.stmt:
         if case.guard:
             test = ast.copy_location(ast.BoolOp(ast.And(), [test, case.guard]), node.subject)
         branch = ast.If(test, case.body, else_body)
+        if isinstance(case.pattern, ast.MatchAs) and case.pattern.name:
+            # `case n if n > 64` assigns the subject to `n` before the guard is tested.
+            name = ast.copy_location(ast.Name(case.pattern.name, ast.Store()), case.pattern)
+            capture = ast.copy_location(ast.Assign([name], node.subject), case.pattern)
+            always = ast.copy_location(ast.Constant(True), case.pattern)
+            branch = ast.If(always, [capture, ast.copy_location(branch, node.subject)], [])
         else_body = [ast.copy_location(branch, node.subject)]
     return else_body[0]
 
