@@ -151,3 +151,11 @@ def test_a_folder_of_label_masks_may_have_im_in_its_name(folder, tmp_path):
         (tmp_path / kind / folder).mkdir(parents=True)
         PIL.Image.new(mode, (12, 8), 1).save(tmp_path / kind / folder / "a.png")
     assert load_annotated(tmp_path).names == [f"images/{folder}/a.png"]
+
+
+@pytest.mark.parametrize("folder", ["imdata", "rawIms", "rgb_im", "IMS"])
+def test_images_may_be_inside_a_folder_that_is_named_for_labels(folder, tmp_path):
+    for kind, mode in ((folder, "RGB"), ("masks", "L")):
+        (tmp_path / "segmentation" / kind).mkdir(parents=True)
+        PIL.Image.new(mode, (12, 8), 1).save(tmp_path / "segmentation" / kind / "a.png")
+    assert load_annotated(tmp_path).names == [f"segmentation/{folder}/a.png"]

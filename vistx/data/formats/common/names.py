@@ -45,9 +45,9 @@ _IMAGE_FOLDER = re.compile(r"(?:^|[_ .-])((?:jpeg|png)?images?|imgs?|leftimg8bit
 # A name such as `seg_images` has a word for labels, and still holds images.
 _ENDS_IN_IMAGES = re.compile("images?$|imgs?$")
 
-# A looser sign of images, near the start of a name: `imagery`, `rgbimg` or `rgb_im`, but not
-# `animals`.
-_IMAGE_HINT = re.compile(r".{0,4}(imag|img|(?<![a-z])ims?(?![a-z]))", re.IGNORECASE)
+# A looser sign of images, near the start of a name: `imagery`, `rgbimg`, `imdata` or `rawIms`, but
+# not `animals`.
+_IMAGE_HINT = re.compile(r".{0,4}((?i:imag|img)|(?<![a-zA-Z])(?i:im)|(?<![A-Z])I[mM])")
 
 # The functions of a folder's name are called for each of its files. This bounds their caches.
 _CACHED_FOLDERS = 4096
