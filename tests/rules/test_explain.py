@@ -36,7 +36,7 @@ def test_explain_prints_all_of_a_rules_docs(code, capsys):
 
 def test_explain_says_how_much_a_rule_must_see(capsys):
     assert main(["explain", "sizes-differ"]) == 0
-    assert "What it looks at\nAll the items together." in capsys.readouterr().out
+    assert "What it looks at\n  All the items together." in capsys.readouterr().out
 
 
 def test_only_the_titles_of_an_explanation_begin_at_the_margin(capsys):
