@@ -315,8 +315,27 @@ def test_the_step_that_moves_one_image_alone_is_named(root):
 
     (finding,), _ = misaligned(root, make)
     assert (finding.step, finding.outputs) == ("vflip", ('["B"]', '["A"]'))
-    assert finding.outputs == ('["B"]', '["A"]')
     assert len(finding.images) == COUNT
+
+
+def flipped_again(files):
+    blurred, sharp = tensors(files("blurred"), files("sharp"))
+    sharp = TF.vflip(sharp)
+    blurred = TF.vflip(blurred)
+    blurred = blurred.flip(1)  # alone
+    return blurred, sharp
+
+
+def flipped_before(files):
+    blurred, sharp = tensors(files("blurred"), files("sharp"))
+    blurred = blurred.flip(1)  # alone
+    return [TF.vflip(image) for image in (blurred, sharp)]
+
+
+@pytest.mark.parametrize(("make", "line"), [(flipped_again, 4), (flipped_before, 2)])
+def test_of_two_flips_the_one_that_the_target_lacks_is_named(root, make, line):
+    (finding,), _ = misaligned(root, make)
+    assert finding.where == f"test_target_images.py:{make.__code__.co_firstlineno + line}"
 
 
 @pytest.mark.parametrize("stack", [torch.cat, torch.stack])

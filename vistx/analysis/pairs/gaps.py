@@ -113,8 +113,11 @@ def find_culprit(first: Trajectory, second: Trajectory) -> Culprit | None:
 
     That is a step without which they would align, or else the first step in which they differ.
     """
-    for trajectory, other in ((second, first), (first, second)):
-        for index in trajectory.moving_steps:
+    orders = [(second, first), (first, second)]
+    if len(first.moving_steps) > len(second.moving_steps):  # the extra step is likely the first's
+        orders.reverse()
+    for trajectory, other in orders:
+        for index in _suspects(trajectory, other):
             gap = gap_between(trajectory.composed(without=index), other.composed())
             if gap.pixels <= MAX_GAP:
                 return Culprit(trajectory.stages[index + 1], is_of_first=trajectory is first)
@@ -130,6 +133,25 @@ def find_culprit(first: Trajectory, second: Trajectory) -> Culprit | None:
             second_stage = second.stages[second_index + 1]
             return Culprit(second_stage, is_of_first=False, counterpart=first_stage)
     return None
+
+
+def _suspects(trajectory: Trajectory, other: Trajectory) -> list[int]:
+    """Return an image's moving steps, the likeliest to be its own first.
+
+    If it is flipped twice and the other image once, leaving out either flip would align them. A
+    step that also moves the other image from the same line is the least likely. Of the rest, the
+    latest is taken for the extra one.
+    """
+    shared_calls = set()
+    for index in other.moving_steps:
+        stage = other.stages[index + 1]
+        shared_calls.add((stage.name, stage.where))
+
+    def is_shared(index: int) -> bool:
+        stage = trajectory.stages[index + 1]
+        return (stage.name, stage.where) in shared_calls
+
+    return sorted(trajectory.moving_steps, key=lambda index: (is_shared(index), -index))
 
 
 def is_middle_of(inner: Layer, outer: Layer) -> bool:
