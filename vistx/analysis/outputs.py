@@ -8,13 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from torchvision.tv_tensors import Mask
-
 from vistx.analysis.pixels.likeness import likeliest_map
 from vistx.analysis.pixels.matching import match_values
 from vistx.analysis.roles import NO_ROLES, Roles, outputs_of
+from vistx.analysis.roles.item_picture import picture_sample
 from vistx.records.item import Certainty, ItemRecord, Output, Role
-from vistx.records.layout import Image, guess_axes, is_image, shape_of
+from vistx.records.layout import Image, is_image, shape_of
 from vistx.records.sample import Crops, Sample
 from vistx.records.source_map import SourceMap
 from vistx.records.stage import Ancestry, Stage
@@ -170,12 +169,6 @@ def _leaf_stages(stages: Sequence[Stage]) -> Iterator[Stage]:
             yield from _leaf_stages(stage.inner)
         else:
             yield stage
-
-
-def picture_sample(picture: Image, files: tuple[str, ...] = ()) -> Sample:
-    """Return a label mask or a second image as a sample. A stack of masks is (N, H, W)."""
-    is_stack = isinstance(picture, Mask) and picture.ndim == 3
-    return Sample(picture, "CHW" if is_stack else guess_axes(picture), files=files)
 
 
 def with_unknown_padding(stages: Ancestry) -> Ancestry:

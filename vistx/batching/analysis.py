@@ -7,7 +7,6 @@ The batches are kept as `Groups`. The batches [0, 2] and [1, 3, 4] are the image
 """
 
 from collections.abc import Hashable, Sequence
-from itertools import chain
 
 import numpy as np
 
@@ -33,9 +32,7 @@ class PlanAnalysis:
         self.plan = plan
         self._multiple = multiple
         self._sizes: Ints = np.array(sizes, dtype=np.int64).reshape(-1, 2).T  # (2, N)
-        members = np.fromiter(chain.from_iterable(plan.batches), np.int64)
-        counts = np.array([len(batch) for batch in plan.batches], np.int64)
-        self._batches = Groups(members, counts)
+        self._batches = Groups.from_lists(plan.batches)
 
     @cached_property
     def pixels(self) -> Ints:

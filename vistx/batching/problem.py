@@ -24,6 +24,7 @@ included, and a strategy tries to make the sum of the costs small:
 """
 
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -75,6 +76,12 @@ class Groups(NamedTuple):
         shifts = self.starts[chosen] - new_starts
         old_positions = np.repeat(shifts, counts) + np.arange(counts.sum())
         return Groups(self.members[old_positions], counts)
+
+    @classmethod
+    def from_lists(cls, lists: list[list[int]]) -> Self:
+        """Return a group for each list of image indices."""
+        members = np.fromiter(chain.from_iterable(lists), np.int64)
+        return cls(members, np.array([len(group) for group in lists], np.int64))
 
     def to_lists(self) -> list[list[int]]:
         """Return a plain list of image indices for each group."""

@@ -41,7 +41,7 @@ from vistx.ragged.inputs import Workload
 from vistx.ragged.interruptions import CannotFollow
 from vistx.ragged.packing.numbers import merge_values
 from vistx.ragged.packing.packed import Packed
-from vistx.ragged.trees import form_of, leaves, map_leaves
+from vistx.ragged.trees import form_of, leaves, map_leaves, with_leaves
 
 ArgsAndKwargs = tuple[list[object], Keywords]
 """The positional arguments that follow the images, and the keyword arguments."""
@@ -227,7 +227,8 @@ class FurtherArguments:
         if len(set(map(form_of, entries))) > 1:
             raise CannotFollow("its arguments have another form for each image")
         values_by_leaf = zip(*map(leaves, entries), strict=True)
-        return map_leaves(lambda _: self._merge_leaf(run, next(values_by_leaf)), entries[0])
+        merged = [self._merge_leaf(run, values) for values in values_by_leaf]
+        return with_leaves(entries[0], merged)
 
     def _merge_leaf(self, run: BatchRun, values: Sequence[Any]) -> object:
         """Return one object that represents each image's value of a leaf."""

@@ -9,7 +9,7 @@ import PIL.Image
 import torch
 
 from vistx._compat import cached_property
-from vistx.records.layout import Image, planes, shape_of
+from vistx.records.layout import Image, guess_axes, planes, shape_of
 from vistx.records.schema import Schema
 from vistx.transforms._sizes import Size
 
@@ -149,6 +149,11 @@ class Sample:
     def all_real_masks(self) -> list[torch.Tensor]:
         """Return a padding mask that is True everywhere, for each of the `parts`."""
         return [torch.from_numpy(np.ones(part.mask_shape, bool)) for part in self.parts]
+
+
+def guess_size(image: Image) -> Size:
+    """Return the (height, width) of an image whose axes are not known."""
+    return Sample(image, guess_axes(image)).size
 
 
 def channel_ranges(counts: Iterable[int]) -> list[range]:

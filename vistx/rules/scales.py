@@ -2,11 +2,10 @@
 
 import numpy as np
 
+from vistx.records.layout import MAX_UNIT_VALUE
 from vistx.records.sample import Sample
 
-# Noise and sharp kernels overshoot 0..1, but never reach this value.
-FAR_ABOVE_ONE = 8
-# They reach this value only if they also make negative values.
+# Noise and sharp kernels overshoot 0..1 this far only if they also make negative values.
 _ABOVE_ONE = 2
 # Floats above this are too large to be 0..255 with some overshoot.
 _ABOVE_255 = 300
@@ -19,7 +18,7 @@ def white_of_floats(values: np.ndarray) -> float:
     top = float(np.abs(values).max())
     if top > _ABOVE_255:
         return top
-    if top > FAR_ABOVE_ONE or (top > _ABOVE_ONE and values.min() >= 0):
+    if top > MAX_UNIT_VALUE or (top > _ABOVE_ONE and values.min() >= 0):
         return 255
     return 1
 

@@ -11,7 +11,6 @@ import time
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 
-import numpy as np
 from cachetools import LRUCache
 
 from vistx.analysis.sizes import Sizer
@@ -169,16 +168,13 @@ class Plans:
         if not epoch:  # the loader does not batch
             epoch = [[index] for index in places]
 
-        members: list[int] = []
-        counts = []
+        batches = []
         for batch in epoch:
             kept = [places[index] for index in batch if index in places]
             if kept:
-                members += kept
-                counts.append(len(kept))
-        groups = Groups(np.array(members, np.int64), np.array(counts, np.int64))
+                batches.append(kept)
         # The batches are given, so the planner only describes them, with no rounding.
         planner = Planner(
             self.planned_sizes, batch_size=1, max_pixels=None, strategy="sequential", multiple=1
         )
-        return planner.describe(groups)
+        return planner.describe(Groups.from_lists(batches))

@@ -6,19 +6,18 @@ from dataclasses import replace
 from vistx.analysis.dataset.failures import find_decoding_failure
 from vistx.analysis.dataset.labels import MaskHistories, with_labels
 from vistx.analysis.dataset.stages import StageBuilder, files_of
-from vistx.analysis.outputs import picture_sample, with_unknown_padding
+from vistx.analysis.outputs import with_unknown_padding
 from vistx.analysis.roles import Roles, outputs_of, targets_of, with_roles
+from vistx.analysis.roles.item_picture import picture_sample
 from vistx.capture.dataset.history import ImageSnapshot
 from vistx.capture.dataset.recording import Recording
 from vistx.data.outputs.sample import pictures_in
+from vistx.data.outputs.targets import SPATIAL_ROLES
 from vistx.limits import Limits
 from vistx.records.item import Output, Role
 from vistx.records.layout import Image
 from vistx.records.sample import Sample
 from vistx.records.stage import Ancestry
-
-# Labels of these roles must move with their image.
-_SPATIAL_LABEL_ROLES = (Role.LABEL_MASK, Role.BOXES, Role.KEYPOINTS)
 
 
 class GraphBuilder:
@@ -53,7 +52,7 @@ class GraphBuilder:
 
     def _has_something_to_align(self, outputs: Sequence[Output]) -> bool:
         """Return whether the item has spatial labels or several images, which take source maps."""
-        spatial_roles = (Role.IMAGE, *_SPATIAL_LABEL_ROLES)
+        spatial_roles = (Role.IMAGE, *SPATIAL_ROLES)
         spatial = [output for output in outputs if output.role in spatial_roles]
         return len(spatial) > 1 or any(map(self._is_made_from_several, spatial))
 
@@ -86,7 +85,7 @@ class GraphBuilder:
         schema = with_roles(self._stage_builder.schema, outputs, image.path)
         labels = []
         for output in outputs:
-            if output.image_path == image.path and output.role in _SPATIAL_LABEL_ROLES:
+            if output.image_path == image.path and output.role in SPATIAL_ROLES:
                 labels.append(output)
 
         is_main_image = image is outputs[0]

@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vistx.analysis.dataset.parents import Genealogy, as_sample
-from vistx.analysis.outputs import picture_sample
+from vistx.analysis.roles.item_picture import picture_sample
 from vistx.analysis.step import analyse, analyse_group
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall, Snapshots
 from vistx.capture.replay import KnownReplay, Replay

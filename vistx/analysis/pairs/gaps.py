@@ -14,7 +14,7 @@ import numpy as np
 
 from vistx.records.source_map import Layer
 from vistx.records.stage import Ancestry, Stage
-from vistx.records.warp import pixel_centres, scaling
+from vistx.records.warp import pixel_centres, scaling, shift
 
 # Two results are compared at this many places along each side.
 _GRID = 12
@@ -159,7 +159,7 @@ def is_middle_of(inner: Layer, outer: Layer) -> bool:
     border = np.subtract(outer.size, inner.size) / 2
     if border.min() <= 0:
         return False
-    crop = np.array([[1, 0, -border[1]], [0, 1, -border[0]], [0, 0, 1]])
+    crop = shift(-border[1], -border[0])
     cropped = outer.then(Layer.of_matrix(outer.size, inner.size, crop))
     return gap_between(inner, cropped).pixels <= MAX_GAP
 

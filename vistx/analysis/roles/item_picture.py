@@ -18,6 +18,12 @@ SAMPLED_LINES = 64
 _ARRAY_FILES = (".npy", ".npz", ".pt", ".pth", ".pkl", ".h5", ".hdf5", ".safetensors")
 
 
+def picture_sample(picture: Image, files: tuple[str, ...] = ()) -> Sample:
+    """Return a label mask or a second image as a sample. A stack of masks is (N, H, W)."""
+    is_stack = isinstance(picture, tv_tensors.Mask) and picture.ndim == 3
+    return Sample(picture, "CHW" if is_stack else guess_axes(picture), files=files)
+
+
 class ItemPicture:
     """An item picture is a value with the shape of an image, and what is known of its origin.
 
@@ -36,8 +42,7 @@ class ItemPicture:
     @cached_property
     def sample(self) -> Sample:
         """The picture with its axes. A stack of masks is (N, H, W)."""
-        is_stack = isinstance(self.value, tv_tensors.Mask) and self.value.ndim == 3
-        return Sample(self.value, "CHW" if is_stack else guess_axes(self.value))
+        return picture_sample(self.value)
 
     @cached_property
     def original(self) -> Sample | None:

@@ -11,9 +11,7 @@ from vistx.data.outputs.fields import Field, Keys, is_picture
 from vistx.data.outputs.names import file_key
 from vistx.data.outputs.targets import SPATIAL_ROLES
 from vistx.records.item import Role
-from vistx.records.layout import guess_axes
-from vistx.records.sample import Sample
-from vistx.transforms._sizes import Size
+from vistx.records.sample import guess_size
 
 
 class _LabelKind(NamedTuple):
@@ -111,9 +109,9 @@ def _likeliest_owner(label: Field, candidates: Sequence[Field], as_read: AsRead 
         return candidates[0]
     keys = _file_keys(label, as_read)
     same_name = [image for image in pictures if keys and keys & _file_keys(image, as_read)]
-    size = _size(label)
+    size = guess_size(label.value)
     for image in same_name or pictures:
-        if _size(image) == size:
+        if guess_size(image.value) == size:
             return image
     return (same_name or candidates)[0]
 
@@ -123,7 +121,3 @@ def _file_keys(field: Field, as_read: AsRead | None) -> set[str]:
     if original is None:
         return set()
     return set(map(file_key, original.files))
-
-
-def _size(field: Field) -> Size:
-    return Sample(field.value, guess_axes(field.value)).size

@@ -20,8 +20,8 @@ from vistx.data.outputs.arrays import as_numbers, as_table
 from vistx.data.outputs.roles import Roles
 from vistx.data.sampling import pick_evenly
 from vistx.records.item import Certainty, Output, Role
-from vistx.records.layout import guess_axes, is_image
-from vistx.records.sample import Sample
+from vistx.records.layout import is_image
+from vistx.records.sample import guess_size
 from vistx.records.schema import TableLayout
 from vistx.transforms._sizes import Size
 
@@ -157,7 +157,7 @@ def _plain_tables(outputs: Sequence[Output]) -> Iterator[_PlainTable]:
         table = _plain_table(output)
         image = values.get(output.image_path or "")
         if table is not None and is_image(image):
-            yield _PlainTable(output, table, Sample(image, guess_axes(image)).size)
+            yield _PlainTable(output, table, guess_size(image))
 
 
 def _plain_table(output: Output) -> np.ndarray | None:

@@ -15,8 +15,8 @@ from vistx.capture.dataset.code import Code
 from vistx.capture.dataset.history import ImageSnapshot, RecordedCall
 from vistx.capture.dataset.recording import Hook, OnReturn, Recording
 from vistx.data.outputs.sample import pictures_in
-from vistx.records.layout import Image, guess_axes
-from vistx.records.sample import Sample
+from vistx.records.layout import Image
+from vistx.records.sample import guess_size
 from vistx.steps.effects import ValuesOnlyEffect
 
 BUILT_IN_READERS = ("open", "imread", "imdecode")
@@ -132,7 +132,7 @@ def _record_read(
         recording.call_counts.clear()  # a loop that reads images is no loop over boxes
         previous = history.latest(value)  # from another reader, which this reader has called
         encoded = recording.last_encoded
-        if encoded and not previous and _size_of(encoded.image) == _size_of(value):
+        if encoded and not previous and guess_size(encoded.image) == guess_size(value):
             returned.append(_record_round_trip(recording, value, encoded))
             continue
 
@@ -161,7 +161,3 @@ def _record_round_trip(recording: Recording, value: Image, encoded: ImageSnapsho
         is_transform=False,
     )
     return recording.history.add(value, [encoded], recording.where, recording.open_calls, call)
-
-
-def _size_of(image: Image) -> tuple[int, int]:
-    return Sample(image, guess_axes(image)).size

@@ -146,12 +146,12 @@ def _safe_edits(
     return placed_edits(tracer.pipeline, violations)
 
 
-def _paths_of(group: Sequence[Occurrences]) -> list[str]:
+def _paths_of(group: Sequence[Occurrences]) -> tuple[str, ...]:
     """Return the paths of the affected images, with the example's first."""
     paths = list(group[0].violation.outputs[:1])
     for found in group:
         paths += found.outputs
-    return list(dict.fromkeys(paths))
+    return _unique(paths)
 
 
 def _labels_of(group: Sequence[Occurrences]) -> tuple[str, ...]:
@@ -159,7 +159,7 @@ def _labels_of(group: Sequence[Occurrences]) -> tuple[str, ...]:
     paths = list(group[0].violation.labels)
     for found in group:
         paths += found.labels
-    return tuple(dict.fromkeys(paths))
+    return _unique(paths)
 
 
 def _named_items(group: Sequence[Occurrences], checked: CheckedSet) -> dict[int, str]:

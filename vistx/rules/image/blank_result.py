@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from vistx.records.finding import Level
-from vistx.records.sample import Sample
+from vistx.records.layout import is_one_color
 from vistx.rules.checked_set import CheckedSet
 from vistx.rules.rule import Docs, Rule, Scope
 from vistx.rules.traced import TracedImage
@@ -12,8 +12,6 @@ from vistx.wording import capitalize_first
 
 # A random crop now and then lands on a plain sky, so a few blank results are no mistake.
 _MAX_BLANK_SHARE = 0.1
-# Pixels this far apart are compared first, which settles nearly every image at little cost.
-_COARSE_STRIDE = 16
 
 
 class BlankResult(Rule):
@@ -41,10 +39,10 @@ class BlankResult(Rule):
     )
 
     def check_image(self, image: TracedImage) -> Iterator[Violation]:
-        if not image.result or not _is_flat(image.result):
+        if not image.result or not is_one_color(image.result.values()):
             return
         for run in reversed(image.image_runs):
-            if not _is_flat(run.before):
+            if not is_one_color(run.before.values()):
                 message = f"{capitalize_first(run.name)} leaves one flat colour of an image."
                 fix = "Look at the range and the dtype of its values, and at where it crops."
                 yield Violation(BlankResult, run.position, message, fix)
@@ -60,10 +58,3 @@ class BlankResult(Rule):
         if most_blanks > _MAX_BLANK_SHARE * checked.count:
             return seen
         return ()
-
-
-def _is_flat(sample: Sample) -> bool:
-    values = sample.values()
-    corner = values[:, :1, :1]
-    coarse = values[:, ::_COARSE_STRIDE, ::_COARSE_STRIDE]
-    return bool((coarse == corner).all() and (values == corner).all())

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from vistx.analysis.outputs import picture_sample
 from vistx.analysis.roles import Roles, outputs_of, targets_of, with_roles
+from vistx.analysis.roles.item_picture import picture_sample
 from vistx.batching.collating.uncollate import extract_item
 from vistx.batching.padded import PaddedBatch
 from vistx.data.outputs.fields import fields_of

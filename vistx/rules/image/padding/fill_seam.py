@@ -14,7 +14,6 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
 
 import numpy as np
 import PIL.Image
@@ -78,11 +77,6 @@ class _Backgrounds(State):
     padded: int = 0
     plain: int = 0
     flat: int = 0
-
-    def add(self, other: Self) -> None:
-        self.padded += other.padded
-        self.plain += other.plain
-        self.flat += other.flat
 
     @property
     def are_plain_by_chance(self) -> bool:

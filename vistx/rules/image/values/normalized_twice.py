@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from vistx.records.finding import Level
+from vistx.records.layout import MAX_UNIT_VALUE
 from vistx.rules import edits
 from vistx.rules.batch.checked_batch import CheckedBatch
 from vistx.rules.image.values.measures import (
@@ -13,7 +14,6 @@ from vistx.rules.image.values.measures import (
     subtracted_mean,
 )
 from vistx.rules.rule import Docs, StepRule
-from vistx.rules.scales import FAR_ABOVE_ONE
 from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import Occurrences, Violation
 
@@ -77,4 +77,4 @@ def _was_stored_centred(run: ImageRun, image: TracedImage, mean: float) -> bool:
     if not _MIN_UNIT_MEAN < mean < _MAX_UNIT_MEAN:
         return False
     dark = quantile(run.before, _DARK_QUANTILE)
-    return -FAR_ABOVE_ONE < dark < _NORMALIZED_DARK
+    return -MAX_UNIT_VALUE < dark < _NORMALIZED_DARK

@@ -7,9 +7,9 @@ import numpy as np
 import PIL.Image
 
 from vistx.records.item import inputs_of
+from vistx.records.layout import MAX_UNIT_VALUE
 from vistx.records.sample import Sample, channel_ranges
 from vistx.rules.image.values.measures import is_centred
-from vistx.rules.scales import FAR_ABOVE_ONE
 from vistx.rules.traced import TracedImage
 
 # Images are compared on a grid of this many pixels a side, whatever their sizes.
@@ -99,7 +99,7 @@ def _scale_of(values: np.ndarray) -> _ValueScale | None:
     high = float(values.max())
     if values.dtype.kind == "f" and low > -_OVERSHOOT and 0 < high < 1 + _OVERSHOOT:
         return _ValueScale.UNIT
-    if low > -_OVERSHOOT * high and FAR_ABOVE_ONE < high < 255 * (1 + _OVERSHOOT):
+    if low > -_OVERSHOOT * high and MAX_UNIT_VALUE < high < 255 * (1 + _OVERSHOOT):
         return _ValueScale.BYTES
     return None
 

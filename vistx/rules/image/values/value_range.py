@@ -16,6 +16,7 @@ import numpy as np
 
 from vistx.data.outputs.arrays import as_numbers
 from vistx.records.finding import Edit, Level
+from vistx.records.layout import MAX_UNIT_VALUE
 from vistx.records.sample import Sample, describe_channels
 from vistx.rules import edits
 from vistx.rules.batch.checked_batch import CheckedBatch
@@ -39,7 +40,7 @@ from vistx.rules.image.values.scalings import (
 from vistx.rules.image.values.unlike_scales import scaled_partner, unlike_channels
 from vistx.rules.labels.alignment.target_images import ImagePairs
 from vistx.rules.rule import Docs, StepRule
-from vistx.rules.scales import FAR_ABOVE_ONE, black_and_white, real_values
+from vistx.rules.scales import black_and_white, real_values
 from vistx.rules.traced import ImageRun, TracedImage
 from vistx.rules.violation import LOADING, Occurrences, Violation
 from vistx.steps.effects import ColorEffect, NormalizeEffect
@@ -140,12 +141,12 @@ class ValueRange(StepRule):
         if not np.isfinite(bright):
             return None
         edit = None
-        if bright > FAR_ABOVE_ONE and mean <= 1:
+        if bright > MAX_UNIT_VALUE and mean <= 1:
             problem = (
                 f"expects values from 0 to 1, but is given {format_range(run.before.values())}"
             )
             fix, edit = _suggest_scaling(image)
-        elif mean > FAR_ABOVE_ONE and grid_values(run.before).max() <= white:
+        elif mean > MAX_UNIT_VALUE and grid_values(run.before).max() <= white:
             problem = f"subtracts {mean:.4g} from values of {format_range(run.before.values())}"
             fix = "Divide its mean and std by 255."
         elif mean and bright <= ONE_LEVEL and _is_divided_twice(image, run, white):

@@ -31,7 +31,14 @@ from vistx.rules.labels.alignment.references import (
     reference_before_any_move,
     reference_under_another_seed,
 )
-from vistx.rules.labels.boxes.geometry import ROUNDING, fits, limits_of, overhang, sides_of
+from vistx.rules.labels.boxes.geometry import (
+    ROUNDING,
+    centres_of,
+    fits,
+    limits_of,
+    overhang,
+    sides_of,
+)
 from vistx.rules.labels.labelled import LabelledImage
 from vistx.rules.traced import ImageRun
 from vistx.transforms._sizes import Size
@@ -136,7 +143,7 @@ def _check_against_another_run(reference: ReferenceLabels, final: Labels) -> Ali
 
     boxes = final.boxes
     is_whole = (boxes[:, :2] > _EXACT) & (boxes[:, 2:] < np.subtract(final.size[::-1], _EXACT))
-    centres = _centres(boxes[is_whole.all(1)])
+    centres = centres_of(boxes[is_whole.all(1)])
     missed = find_step_missed_in_both_runs(reference, centres, _slack(final.size))
     if missed is None:
         return UNKNOWN
@@ -204,7 +211,7 @@ def _missed_warp(
     if layer.bends:
         is_off = np.median(matching.distances(expected, actual)) > NOTICEABLE_BEND
     else:
-        gaps = matching.distances(_centres(expected), _centres(actual))
+        gaps = matching.distances(centres_of(expected), centres_of(actual))
         is_off = np.median(gaps) > _slack(layer.size)
     if not is_off:
         return None
@@ -333,7 +340,3 @@ def _with_area(boxes: np.ndarray) -> np.ndarray:
 
 def _areas(boxes: np.ndarray) -> np.ndarray:
     return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(-1)
-
-
-def _centres(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, :2] + boxes[:, 2:]) / 2

@@ -23,6 +23,7 @@ from torch.utils.data import Subset
 from vistx.data.folders import suffix_of
 from vistx.data.outputs.fields import members_of
 from vistx.images.files import SUFFIXES
+from vistx.rules.labels.boxes.geometry import centres_of
 from vistx.transforms._sizes import Size
 
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
@@ -162,7 +163,7 @@ def are_annotated(boxes: np.ndarray, numbers: np.ndarray, size: Size) -> bool:
 
 def have_annotated_centres(boxes: np.ndarray, numbers: np.ndarray, size: Size) -> bool:
     """Return whether the numbers hold each box's centre as shares of `size`, as YOLO has it."""
-    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    centres = centres_of(boxes)
     return _are_among(centres, _pairs(numbers, gap=1) * size[::-1])
 
 

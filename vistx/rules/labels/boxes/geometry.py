@@ -18,6 +18,11 @@ def limits_of(size: Size) -> np.ndarray:
     return np.array([width, height, width, height])
 
 
+def centres_of(boxes: np.ndarray) -> np.ndarray:
+    """Return the (N, 2) centres, as (x, y)."""
+    return (boxes[:, :2] + boxes[:, 2:]) / 2
+
+
 def sides_of(boxes: np.ndarray) -> np.ndarray:
     """Return the (N, 2) widths and heights, which are negative where corners are swapped."""
     return boxes[:, 2:] - boxes[:, :2]

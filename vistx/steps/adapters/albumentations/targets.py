@@ -19,8 +19,7 @@ from torchvision.tv_tensors import BoundingBoxes, KeyPoints, Mask, TVTensor, wra
 
 from vistx.data.outputs.targets import first_of_type, xyxy_array
 from vistx.errors import warnings_ignored
-from vistx.records.layout import guess_axes
-from vistx.records.sample import Sample
+from vistx.records.sample import guess_size
 from vistx.steps.effects import Transform
 from vistx.transforms._sizes import Size
 
@@ -82,7 +81,7 @@ class StepWithTargets:
     def __call__(self, image: object) -> MovedItem:
         result = self._compose(image=image, **self._target_arrays())
         output = result["image"]
-        size = Sample(output, guess_axes(output)).size
+        size = guess_size(output)
         targets = {**self._targets, **self._moved_masks_and_points(result, size)}
         if self._boxes is None:
             return MovedItem(output, targets, kept=None)
