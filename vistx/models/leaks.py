@@ -253,8 +253,10 @@ class _LayerComparison:
         kept = self._outputs_alone[name]
         differs = False
         if kept:
-            layouts = self._own_sizes.possible_layouts(self._padded_sizes)
-            differs = _differs(kept.pop(0), output, layouts)
+            alone = kept.pop(0)
+            if self.first_leaking is None:  # only the first leak is reported
+                layouts = self._own_sizes.possible_layouts(self._padded_sizes)
+                differs = _differs(alone, output, layouts)
         self.record(name, differs=differs)
 
     def record(self, name: str, *, differs: bool) -> None:

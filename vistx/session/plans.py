@@ -151,15 +151,20 @@ class Plans:
 
     def _waste(self, arguments: SamplerArguments) -> float:
         # A chart has dozens of points, whose analyses would evict the others from `analysis`.
-        return self._analyse(arguments).plan.waste
+        self.output_sizes.measure()
+        return self._plan(arguments, self.planned_sizes).waste
 
     def _analyse(self, arguments: SamplerArguments) -> PlanAnalysis:
         self.output_sizes.measure()
         sizes = self.planned_sizes
-        if arguments.strategy == OWN_LOADER:  # its shapes are not rounded up to a multiple
-            return PlanAnalysis(self._plan_of_own_loader(arguments.seed), sizes)
-        sampler = BucketBatchSampler(sizes, **asdict(arguments), num_replicas=1)
-        return PlanAnalysis(sampler.plan, sizes, arguments.multiple)
+        # The shapes of the user's own loader are not rounded up to a multiple.
+        multiple = 1 if arguments.strategy == OWN_LOADER else arguments.multiple
+        return PlanAnalysis(self._plan(arguments, sizes), sizes, multiple)
+
+    def _plan(self, arguments: SamplerArguments, sizes: list[Size]) -> BatchPlan:
+        if arguments.strategy == OWN_LOADER:
+            return self._plan_of_own_loader(arguments.seed)
+        return BucketBatchSampler(sizes, **asdict(arguments), num_replicas=1).plan
 
     def _plan_of_own_loader(self, seed: int) -> BatchPlan:
         """Return the first epoch of the user's DataLoader, without the images that are left out."""

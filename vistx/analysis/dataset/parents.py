@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vistx.analysis.dataset.mixtures import are_merged_masks, has_gone_into, is_renumbered
+from vistx.analysis.pixels.explanation import Explanation
 from vistx.analysis.pixels.matching import match_values
 from vistx.analysis.roles.label_masks import is_label_mask
 from vistx.capture.dataset.history import ImageSnapshot, Snapshots
@@ -95,8 +96,11 @@ class Genealogy:
             return Parents(sources[0])
 
         result = as_sample(snapshot)
-        likeliest = max(sources, key=lambda source: _measure_resemblance(source, result))
-        if _is_made_from_alone(snapshot, likeliest):
+        matches = {}
+        for source in sources:
+            matches[source] = match_values(as_sample(source), result, full_trace=False)
+        likeliest = max(sources, key=lambda each: _measure_resemblance(each, result, matches[each]))
+        if _is_made_from_alone(snapshot, likeliest, matches[likeliest]):
             return Parents(likeliest)
 
         # A canvas or noise that the item has made does not count as a further image.
@@ -149,9 +153,10 @@ class _Resemblance(NamedTuple):
     has_same_size: bool
 
 
-def _measure_resemblance(source: ImageSnapshot, result: Sample) -> _Resemblance:
+def _measure_resemblance(
+    source: ImageSnapshot, result: Sample, explanation: Explanation | None
+) -> _Resemblance:
     old = as_sample(source)
-    explanation = match_values(old, result, full_trace=False)
     return _Resemblance(
         has_same_values=explanation is not None and explanation.is_same,
         is_matched=explanation is not None,
@@ -161,13 +166,14 @@ def _measure_resemblance(source: ImageSnapshot, result: Sample) -> _Resemblance:
     )
 
 
-def _is_made_from_alone(snapshot: ImageSnapshot, source: ImageSnapshot) -> bool:
+def _is_made_from_alone(
+    snapshot: ImageSnapshot, source: ImageSnapshot, explanation: Explanation | None
+) -> bool:
     """Return whether one source accounts for all of the new image, as after a crop or a flip."""
     old = as_sample(source)
     new = as_sample(snapshot)
     if np.prod(new.shape) > np.prod(old.shape):
         return False
-    explanation = match_values(old, new, full_trace=False)
     if explanation is None:
         return False
 

@@ -108,12 +108,13 @@ def _common_matrices(before: Sample, after: Sample) -> Iterator[np.ndarray]:
         return
 
     values = before.values()
+    result = after.values()
     for flip, flipped in zip(flip_matrices(old), (values, values[..., ::-1]), strict=False):
-        crop = find_within(after.values(), flipped)
+        crop = find_within(result, flipped)
         if crop:
             yield shift(-crop[1].start, -crop[0].start) @ flip
             continue
-        content = find_within(flipped, after.values())
+        content = find_within(flipped, result)
         if content:
             yield shift(content[1].start, content[0].start) @ flip
 
